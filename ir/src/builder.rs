@@ -1,6 +1,6 @@
 //! The only way to make a program, so that every program is typed as it is made.
 
-use crate::{Instruction, Op, Program, Result, Source, Type, Var, Vars, infer};
+use crate::{Instruction, Literal, Op, Program, Result, Source, Type, Var, Vars, infer};
 use smallvec::SmallVec;
 use std::convert::Infallible;
 
@@ -8,6 +8,8 @@ use std::convert::Infallible;
 #[derive(Debug, Default)]
 pub struct Builder {
     program: Program,
+    /// For each value that is no parameter, the position of its instruction.
+    origins: Vec<Option<usize>>,
     /// The source that new instructions get.
     pub source: Source,
 }
@@ -18,14 +20,15 @@ impl Builder {
         Builder::default()
     }
 
-    fn fresh(&mut self, ty: Type) -> Var {
+    fn fresh(&mut self, ty: Type, origin: Option<usize>) -> Var {
+        self.origins.push(origin);
         self.program.types.push(ty);
         Var(u32::try_from(self.program.types.len() - 1).expect("fewer than 2^32 values"))
     }
 
     /// Adds a parameter after the others, at any point.
     pub fn param(&mut self, ty: Type) -> Var {
-        let var = self.fresh(ty);
+        let var = self.fresh(ty, None);
         self.program.params.push(var);
         var
     }
@@ -45,11 +48,37 @@ impl Builder {
         self.program.types(vars)
     }
 
+    /// The op and the operands that a value comes from, unless it is a parameter.
+    pub fn origin(&self, var: Var) -> Option<(&Op, &[Var])> {
+        let instruction = &self.program.instructions[self.origins[var.index()]?];
+        Some((&instruction.op, &instruction.args))
+    }
+
+    /// The value whose elements `var` only repeats or rearranges, or else `var`.
+    pub fn unmoved(&self, var: Var) -> Var {
+        match self.origin(var) {
+            Some((Op::Broadcast { .. } | Op::Reshape(_) | Op::Transpose(_), &[x])) => {
+                self.unmoved(x)
+            }
+            _ => var,
+        }
+    }
+
+    /// The constant whose elements `var` has, if there is one.
+    pub fn constant(&self, var: Var) -> Option<&Literal> {
+        if let (Op::Constant(literal), _) = self.origin(self.unmoved(var))? {
+            Some(literal)
+        } else {
+            None
+        }
+    }
+
     /// Adds an instruction, if its operands suit it.
     pub fn try_apply(&mut self, op: Op, args: &[Var]) -> Result<Vars> {
         let types: SmallVec<[&Type; 4]> = args.iter().map(|&arg| self.ty(arg)).collect();
         let types = infer(&op, &{ types }).map_err(|error| error.at(&self.source))?;
-        let results: Vars = types.into_iter().map(|ty| self.fresh(ty)).collect();
+        let origin = Some(self.program.instructions.len());
+        let results: Vars = types.into_iter().map(|ty| self.fresh(ty, origin)).collect();
         self.program.effects |= op.has_effects();
         let (args, source) = (args.into(), self.source.clone());
         self.program.instructions.push(Instruction { op, args, results: results.clone(), source });

@@ -45,6 +45,11 @@ impl DType {
         matches!(self, Self::F16 | Self::Bf16 | Self::F32 | Self::F64)
     }
 
+    /// The type in which many of these are combined: `f32` for a 16-bit float, else this one.
+    pub fn widened(self) -> DType {
+        if matches!(self, Self::F16 | Self::Bf16) { Self::F32 } else { self }
+    }
+
     /// Whether this is a signed integer.
     pub fn is_signed(self) -> bool {
         matches!(self, Self::I8 | Self::I16 | Self::I32 | Self::I64)

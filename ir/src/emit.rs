@@ -84,6 +84,11 @@ impl Builder {
         self.emit_unless(self.ty(x).dtype == dtype, Op::Convert(dtype), x)
     }
 
+    /// `x` in `f32` if it is a 16-bit float.
+    pub fn widen(&mut self, x: Var) -> Var {
+        self.convert(x, self.ty(x).dtype.widened())
+    }
+
     pub fn broadcast(&mut self, x: Var, shape: &[usize], axes: &[usize]) -> Var {
         let op = Op::Broadcast { shape: shape.into(), axes: axes.into() };
         self.emit_unless(self.ty(x).shape[..] == *shape, op, x)

@@ -11,16 +11,18 @@ mod native;
 mod options;
 mod passes;
 mod sliding;
+mod workarounds;
 
 pub use hlo::{CallSite, Module};
 pub use native::Convolutions;
-pub use options::{Options, Target, XlaValue};
+pub use options::{Options, Target};
 pub use passes::Pass;
+pub use workarounds::{Workaround, XlaValue};
 
 use traxel_ir::{Program, Result, verify};
 
 /// The HLO module that computes `program`. It takes an array for each parameter, and returns one
-/// tuple of the results. Compile it with the target's [`xla_options`](Target::xla_options).
+/// tuple of the results. Compile it with [`Options::xla_options`].
 pub fn lower(program: &Program, options: &Options) -> Result<Module> {
     verify(program)?;
     let aliases = donation::aliases(program, &options.donate)?;
@@ -30,7 +32,6 @@ pub fn lower(program: &Program, options: &Options) -> Result<Module> {
     }
     let program = rewritten.as_ref().unwrap_or(program);
     verify(program)?;
-    let (computations, callbacks) =
-        emit::computations(program, options.replicas, options.native())?;
+    let (computations, callbacks) = emit::computations(program, options)?;
     Ok(Module::new(&options.name, options.replicas, aliases, computations, callbacks))
 }

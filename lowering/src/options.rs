@@ -1,6 +1,6 @@
 //! What a caller chooses about one lowering.
 
-use crate::Convolutions;
+use crate::{Convolutions, Workaround};
 
 /// The kind of hardware that will run a module.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -14,35 +14,6 @@ pub enum Target {
     Tpu,
 }
 
-/// The value of one of XLA's debug options.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum XlaValue {
-    /// For a switch.
-    Bool(bool),
-    /// For a name, or a list of names.
-    Text(&'static str),
-}
-
-impl Target {
-    /// The XLA options that a module for this target must be compiled with. Without them, it
-    /// can give wrong results.
-    pub fn xla_options(self) -> &'static [(&'static str, XlaValue)] {
-        match self {
-            Target::Cpu => &[
-                // XLA's default lets `maximum` and `minimum` drop a NaN.
-                ("xla_cpu_enable_fast_min_max", XlaValue::Bool(false)),
-                // The CPU plugin's XNNPACK keeps a packed copy of a product's right side if that is a
-                // parameter, and uses it again for new numbers at the same address.
-                ("xla_cpu_use_xnnpack", XlaValue::Bool(false)),
-                // This pass leaves ops with mixed layouts, which the CPU plugin's constant folding
-                // then evaluates in the wrong order, as in `sin(constant).T * 0.5`.
-                ("xla_disable_hlo_passes", XlaValue::Text("reshape-mover")),
-            ],
-            Target::Gpu | Target::Tpu => &[],
-        }
-    }
-}
-
 /// How a program is lowered.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 #[must_use]
@@ -52,6 +23,7 @@ pub struct Options {
     pub(crate) replicas: usize,
     pub(crate) donate: Vec<bool>,
     pub(crate) convolutions: Convolutions,
+    pub(crate) without: Option<Workaround>,
 }
 
 impl Options {
@@ -63,7 +35,13 @@ impl Options {
             replicas: 1,
             donate: Vec::new(),
             convolutions: Convolutions::Xla,
+            without: None,
         }
+    }
+
+    /// The same choices, for another target.
+    pub fn target(self, target: Target) -> Options {
+        Options { target, ..self }
     }
 
     /// Names the module. Characters that HLO does not allow in a name become `_`.
@@ -87,7 +65,12 @@ impl Options {
         Options { convolutions, ..self }
     }
 
-    /// That choice, if the target is the CPU.
+    /// Leaves one workaround out, to see whether XLA still needs it.
+    pub fn without(self, workaround: Workaround) -> Options {
+        Options { without: Some(workaround), ..self }
+    }
+
+    /// How convolutions are computed on this target.
     pub(crate) fn native(&self) -> Convolutions {
         if self.target == Target::Cpu { self.convolutions } else { Convolutions::Xla }
     }

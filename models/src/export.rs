@@ -6,15 +6,22 @@ use std::path::Path;
 use std::sync::OnceLock;
 
 use serde_json::{Value, json};
-use traxel_tracer::{DType, Error, Jit, Loaded, Result, Tensor, Tree, tree};
+use traxel_tracer::{DType, Error, Jit, Loaded, PortableModule, Result, Tensor, Tree, tree};
 
 use crate::weights::{self, Format, Named, Stored};
 
 const FORMAT: Format =
-    Format { name: "traxel-function", noun: "exported function", version: 1, text: "signature" };
+    Format { name: "traxel-function", noun: "exported function", version: 2, text: "signature" };
+
+const CPU: &str = "cpu";
+
+/// The name of the tensor that holds one form of a target's module.
+fn key(form: &str, target: &str) -> String {
+    if target == CPU { form.into() } else { format!("{form}.{target}") }
+}
 
 /// A function for one signature, with the tensors that it captured. It is plain HLO, with no call
-/// into traxel, so any XLA can run it.
+/// into traxel, so any XLA can run it. It has a module for each kind of platform.
 ///
 /// ```
 /// # use traxel_models::Exported;
@@ -30,8 +37,8 @@ const FORMAT: Format =
 /// # Ok::<(), traxel_tracer::Error>(())
 /// ```
 pub struct Exported {
-    proto: Vec<u8>,
-    text: String,
+    /// The CPU's is first. Version 1 has no other, and it serves on every platform.
+    modules: Vec<PortableModule>,
     captured: Vec<Tensor>,
     inputs: Vec<(String, Tensor)>,
     outputs: Vec<(String, Tensor)>,
@@ -53,8 +60,7 @@ impl Exported {
         Ok(Self {
             inputs: paths.zip(portable.arguments).collect(),
             outputs: outputs.collect(),
-            proto: portable.proto,
-            text: portable.text,
+            modules: portable.modules,
             captured: portable.captured,
             compiled: OnceLock::new(),
         })
@@ -69,9 +75,14 @@ impl Exported {
         let [inputs, outputs] =
             [&self.inputs, &self.outputs].map(|list| Value::from_iter(list.iter().map(entry)));
         let mut tensors = weights::named(&BTreeMap::from([("weights", self.captured.clone())]));
-        tensors.insert("hlo".into(), self.proto[..].into());
-        tensors.insert("hlo_text".into(), self.text.as_bytes().into());
-        let signature = json!({ "inputs": inputs, "outputs": outputs }).to_string();
+        let mut flags = BTreeMap::new();
+        for module in &self.modules {
+            tensors.insert(key("hlo", &module.target), module.proto[..].into());
+            tensors.insert(key("hlo_text", &module.target), module.text.as_bytes().into());
+            flags.insert(&module.target, &module.flags);
+        }
+        let signature =
+            json!({ "inputs": inputs, "outputs": outputs, "xla_flags": flags }).to_string();
         weights::write_whole(path, &FORMAT.encode(&signature, &tensors)?)
     }
 
@@ -95,10 +106,16 @@ impl Exported {
         };
         let list =
             |name: &str| signature[name].as_array()?.iter().map(entry).collect::<Option<_>>();
-        let bytes = |name: &str| tensors.get(name)?.to_bytes().ok();
+        let module = |(target, flags): (String, _)| {
+            let bytes = |kind| tensors.get(&key(kind, &target))?.to_bytes().ok();
+            let (proto, text) = (bytes("hlo")?, String::from_utf8(bytes("hlo_text")?).ok()?);
+            Some(PortableModule { target, proto, text, flags })
+        };
+        let mut flags: BTreeMap<String, Vec<String>> =
+            serde_json::from_value(signature["xla_flags"].clone()).unwrap_or_default();
+        flags.entry(CPU.into()).or_default();
         Some(Self {
-            proto: bytes("hlo")?,
-            text: String::from_utf8(bytes("hlo_text")?).ok()?,
+            modules: flags.into_iter().map(module).collect::<Option<_>>()?,
             captured: (0..)
                 .map_while(|index| tensors.get(&format!("weights.{index}")).cloned())
                 .collect(),
@@ -118,9 +135,14 @@ impl Exported {
         &self.outputs
     }
 
-    /// Its HLO, as XLA's parser reads it. The captured tensors are its first parameters.
+    /// Its HLO for the platform in use, as XLA's parser reads it. The captured tensors are its
+    /// first parameters.
     pub fn hlo(&self) -> &str {
-        &self.text
+        &self.module().text
+    }
+
+    fn module(&self) -> &PortableModule {
+        self.modules.iter().find(|module| module.is_for_here()).unwrap_or(&self.modules[0])
     }
 
     /// Launches it on the leaves of any tree, in order, and gives the result's leaves. The first
@@ -148,7 +170,9 @@ impl Exported {
             Some(compiled) => compiled,
             None => {
                 let results: Vec<_> = self.outputs.iter().map(|(_, like)| like.clone()).collect();
-                let compiled = Loaded::new(&self.proto, &results)?;
+                // A plugin that is named by its path tells its platform only once it has started.
+                traxel_tracer::backend()?;
+                let compiled = Loaded::new(&self.module().proto, &results)?;
                 self.compiled.get_or_init(|| compiled)
             }
         };

@@ -141,7 +141,8 @@ fn a_failure_ends_an_endless_loop_and_uses_up_what_was_donated() {
         s.show(Op::While(While { cond, body, constants: 0 }), &[x]);
     });
     let module = lower(&case.program, &cpu().donate(&[true])).unwrap();
-    let (executable, x) = (compile(&module, 1), upload(&case.args[0], 0));
+    let (executable, x) =
+        (compile(&module, &Options::new(Target::Cpu), 1), upload(&case.args[0], 0));
     assert!(executable.run(&[&x]).unwrap_err().to_string().contains("run_with_callbacks"));
     let serve = |call: traxel_runtime::HostCall| module.callbacks()[call.number].call(call.arrays);
     let error = executable.run_with_callbacks(&[vec![&x]], serve).unwrap().unwrap_err();

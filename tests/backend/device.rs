@@ -32,16 +32,22 @@ pub fn download(buffers: &[Buffer], program: &Program) -> Vec<Literal> {
     buffers.iter().zip(program.result_types()).map(read).collect()
 }
 
-pub fn compile_options() -> CompileOptions {
-    let set = |options: CompileOptions, &(name, value)| match value {
+/// A module for another target still runs on the CPU, and needs its options.
+pub fn compile_options(options: &Options) -> CompileOptions {
+    let set = |options: CompileOptions, (name, value)| match value {
         XlaValue::Bool(value) => options.xla_option(name, value),
         XlaValue::Text(value) => options.xla_option(name, value),
     };
-    Target::Cpu.xla_options().iter().fold(CompileOptions::default(), set)
+    options
+        .clone()
+        .target(Target::Cpu)
+        .xla_options()
+        .into_iter()
+        .fold(CompileOptions::default(), set)
 }
 
-pub fn compile(module: &Module, replicas: usize) -> Executable {
-    let options = compile_options().devices(&(0..replicas).collect::<Vec<_>>());
+pub fn compile(module: &Module, options: &Options, replicas: usize) -> Executable {
+    let options = compile_options(options).devices(&(0..replicas).collect::<Vec<_>>());
     let compiled = CLIENT.compile(&module.to_proto(), &options);
     compiled.unwrap_or_else(|error| panic!("{error}\n{}", module.to_text()))
 }
@@ -57,12 +63,12 @@ pub fn try_run(
     args: &[Vec<Literal>],
     options: Options,
 ) -> traxel_runtime::Result<traxel_ir::Result<Vec<Vec<Literal>>>> {
-    let module = lower(program, &options.replicas(args.len())).unwrap();
+    let module = lower(program, &options.clone().replicas(args.len())).unwrap();
     let upload_all =
         |(device, args): (_, &Vec<_>)| args.iter().map(|x| upload(x, device)).collect();
     let buffers: Vec<Vec<Buffer>> = args.iter().enumerate().map(upload_all).collect();
     let borrowed: Vec<Vec<&Buffer>> = buffers.iter().map(|args| args.iter().collect()).collect();
-    let executable = compile(&module, args.len());
+    let executable = compile(&module, &options, args.len());
     let results = match module.callbacks() {
         [] => Ok(executable.run_replicated(&borrowed)?),
         sites => executable.run_with_callbacks(&borrowed, |c| sites[c.number].call(c.arrays))?,

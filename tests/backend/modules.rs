@@ -9,7 +9,7 @@ use traxel_runtime::Error;
 
 fn optimized(case: &Case) -> String {
     let module = lower(&case.program, &Options::new(Target::Cpu)).unwrap();
-    CLIENT.optimized_hlo(&module.to_proto(), &compile_options()).unwrap()
+    CLIENT.optimized_hlo(&module.to_proto(), &compile_options(&Options::new(Target::Cpu))).unwrap()
 }
 
 #[test]
@@ -24,7 +24,7 @@ fn donated_arguments_are_consumed_if_a_result_has_their_type() {
         s.show(Op::StopGradient, &[empty]);
     });
     let options = Options::new(Target::Cpu).donate(&[true, true, true, false, true]);
-    let executable = compile(&lower(&program, &options).unwrap(), 1);
+    let executable = compile(&lower(&program, &options).unwrap(), &options, 1);
     let buffers: Vec<_> = args.iter().map(|arg| upload(arg, 0)).collect();
     let results = executable.run(&buffers.iter().collect::<Vec<_>>()).unwrap();
     assert_eq!(download(&results, &program), interpret(&program, &args).unwrap());
@@ -58,7 +58,7 @@ fn any_name_compiles() {
     for name in AWKWARD_NAMES {
         let (Case { program, args }, options) = named(name);
         let buffers: Vec<_> = args.iter().map(|arg| upload(arg, 0)).collect();
-        let executable = compile(&lower(&program, &options).unwrap(), 1);
+        let executable = compile(&lower(&program, &options).unwrap(), &options, 1);
         let results = executable.run(&buffers.iter().collect::<Vec<_>>()).unwrap();
         assert_eq!(download(&results, &program), interpret(&program, &args).unwrap(), "{name:?}");
     }

@@ -2,7 +2,7 @@
 
 use crate::cases::{Case, FAMILIES, control, edges, movement::dims, products};
 use crate::device::{TARGETS, check, run};
-use traxel_ir::{BinaryOp, UnaryOp};
+use traxel_ir::BinaryOp;
 use traxel_ir::{DType, Dot, Literal, Op, ReduceOp, Scalar, Type, Window};
 use traxel_lowering::{Convolutions, Options, Target, lower};
 
@@ -162,18 +162,6 @@ fn pointwise_convolutions_with_strides() {
         );
         check(&format!("{input} by {stride}"), &[case], &[Target::Cpu]);
     }
-}
-
-#[test]
-fn a_transposed_constant_is_folded_in_the_right_order() {
-    let case = Case::new(0, |s| {
-        let constant = Literal::from_slice(&[1f32, 4.0, 9.0, 16.0, 25.0, 36.0], &[2, 3]);
-        let constant = s.b.emit(Op::Constant(constant), &[]);
-        let roots = s.b.unary(UnaryOp::Sqrt, constant);
-        let transposed = s.b.transpose(roots, &[1, 0]);
-        s.show(Op::Binary(BinaryOp::Add), &[transposed, transposed]);
-    });
-    check("folded", &[case], &[Target::Cpu]);
 }
 
 /// XLA simplifies these by algebra, which must hold at zero and at the ends of the range too.

@@ -21,7 +21,7 @@ pub use explain::{Explanation, LineCost, LiveBuffer};
 pub use ops::*;
 pub use run::{Backend, Config, Profiler, backend, configure, device_put, shard};
 #[doc(hidden)]
-pub use run::{Loaded, Portable};
+pub use run::{Loaded, Portable, PortableModule};
 pub use shape::Shape;
 pub use tensor::Tensor;
 pub use trace::{layer, scope};

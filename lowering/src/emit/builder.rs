@@ -1,29 +1,29 @@
 //! A module under construction, and short ways to add the instructions that hold or move data.
 
-use crate::Convolutions;
+use crate::Options;
 use crate::hlo::{Attribute, CallSite, Callee, Computation, Id, Instruction, Origin, Shape};
 use std::collections::HashMap;
 use std::mem;
 use traxel_ir::{DType, Dims, Literal, Padding, Range, Result, Scalar, Type};
 
 pub(super) struct Emitter {
-    pub replicas: usize,
-    pub native: Convolutions,
+    pub options: Options,
     /// What new instructions are said to come from.
     pub origin: Option<Origin>,
     /// The runtime's ticket, as the current computation's last callback left it.
     pub ticket: Option<Id>,
     pub callbacks: Vec<CallSite>,
     /// The instructions of the innermost computation that is still open.
-    current: Vec<Instruction>,
+    /// Each has the most elements in any array that it comes from, itself included.
+    current: Vec<(Instruction, usize)>,
     finished: Vec<Computation>,
     shared: HashMap<String, Callee>,
 }
 
 impl Emitter {
-    pub fn new(replicas: usize, native: Convolutions) -> Emitter {
+    pub fn new(options: Options) -> Emitter {
         let (origin, ticket, callbacks, current, finished, shared) = Default::default();
-        Emitter { replicas, native, origin, ticket, callbacks, current, finished, shared }
+        Emitter { options, origin, ticket, callbacks, current, finished, shared }
     }
 
     pub fn finish(self) -> (Vec<Computation>, Vec<CallSite>) {
@@ -52,7 +52,8 @@ impl Emitter {
         let param = |(i, shape)| self.add("parameter", shape, &[], [Attribute::ParameterNumber(i)]);
         let params: Vec<Id> = params.into_iter().enumerate().map(param).collect();
         let root = body(self, &params)?;
-        let instructions = mem::replace(&mut self.current, outer);
+        let instructions =
+            mem::replace(&mut self.current, outer).into_iter().map(|it| it.0).collect();
         self.ticket = ticket;
         self.finished.push(Computation { label: label.into(), instructions, root });
         Ok(Callee(self.finished.len() - 1))
@@ -84,9 +85,11 @@ impl Emitter {
         operands: &[Id],
         attributes: impl Into<Vec<Attribute>>,
     ) -> Id {
-        let (shape, operands, attributes) = (shape.into(), operands.into(), attributes.into());
-        let origin = self.origin.clone();
-        self.current.push(Instruction { opcode, shape, operands, attributes, origin });
+        let (shape, attributes, origin) = (shape.into(), attributes.into(), self.origin.clone());
+        let own = if let Shape::Array(ty) = &shape { ty.count() } else { 0 };
+        let largest = operands.iter().map(|&x| self.largest_source(x)).fold(own, usize::max);
+        let operands = operands.into();
+        self.current.push((Instruction { opcode, shape, operands, attributes, origin }, largest));
         Id(self.current.len() - 1)
     }
 
@@ -96,7 +99,12 @@ impl Emitter {
     }
 
     pub fn instruction(&self, x: Id) -> &Instruction {
-        &self.current[x.0]
+        &self.current[x.0].0
+    }
+
+    /// The most elements in `x` or any array that it comes from.
+    pub fn largest_source(&self, x: Id) -> usize {
+        self.current[x.0].1
     }
 
     pub fn shape(&self, x: Id) -> Shape {

@@ -13,7 +13,7 @@ impl Emitter {
         ty: Type,
     ) -> Result<Id> {
         let (stride, size) = self.digit(axis)?;
-        let firsts = (0..self.replicas).filter(|replica| replica / stride % size == 0);
+        let firsts = (0..self.options.replicas).filter(|replica| replica / stride % size == 0);
         let groups = firsts.clone().map(|first| (first..).step_by(stride).take(size).collect());
         let groups = Attribute::ReplicaGroups(groups.collect());
         let leading = Attribute::Dimensions([0][..].into());
@@ -57,12 +57,15 @@ impl Emitter {
                 Err(Error::internal(format!("the axis `{name}` was left in a program to lower")))
             }
             Axis::Replicas { stride, size } => {
-                if stride.checked_mul(size).is_some_and(|span| self.replicas.is_multiple_of(span)) {
+                if stride
+                    .checked_mul(size)
+                    .is_some_and(|span| self.options.replicas.is_multiple_of(span))
+                {
                     return Ok((stride, size));
                 }
                 Err(Error::internal(format!(
                     "an axis of size {size} and stride {stride} does not fit {} replicas",
-                    self.replicas
+                    self.options.replicas
                 )))
             }
         }

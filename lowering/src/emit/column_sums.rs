@@ -16,7 +16,11 @@ impl Emitter {
         let size = self.ty(x).count();
         let is_tall = size >= MIN_ELEMENTS && size / ty.count() >= MIN_ROWS;
         let is_leading = axes.iter().copied().eq(0..axes.len());
-        if self.native == Convolutions::Xla || ty.dtype != DType::F32 || !is_tall || !is_leading {
+        if self.options.native() == Convolutions::Xla
+            || ty.dtype != DType::F32
+            || !is_tall
+            || !is_leading
+        {
             return None;
         }
         let factors = self.operands_of("multiply", x).unwrap_or(vec![x]);

@@ -2,6 +2,7 @@
 
 use super::Emitter;
 use super::callbacks::ticket_type;
+use crate::Workaround;
 use crate::hlo::{Attribute, Callee, Id, Shape};
 use std::sync::Arc;
 use traxel_ir::{BinaryOp, Checkpoint, CompareOp, DType, Program, Result, Scan, Type, While};
@@ -46,8 +47,8 @@ impl Emitter {
     }
 
     pub(super) fn while_loop(&mut self, op: &While, args: &[Id]) -> Result<Vec<Id>> {
-        if op.cond.has_effects() {
-            return self.while_with_effects_in_condition(op, args);
+        if op.cond.has_effects() || self.options.uses(Workaround::UncountedLoops) {
+            return self.while_with_carried_answer(op, args);
         }
         let proceed = |e: &mut Emitter, state| {
             let state = e.untuple(state);
@@ -61,9 +62,9 @@ impl Emitter {
             .split_off(op.constants))
     }
 
-    /// HLO's condition cannot give the ticket back. So ours runs before the loop and after each
-    /// step, and leaves its answer at the front of the state.
-    fn while_with_effects_in_condition(&mut self, op: &While, args: &[Id]) -> Result<Vec<Id>> {
+    /// The condition runs before the loop and after each step, and leaves its answer at the front
+    /// of the state. HLO's own could not give the ticket back, and XLA would miscount its trips.
+    fn while_with_carried_answer(&mut self, op: &While, args: &[Id]) -> Result<Vec<Id>> {
         let judged =
             |e: &mut Emitter, state: &[Id]| Ok([&e.inline(&op.cond, state)?, state].concat());
         let step = |e: &mut Emitter, state: Vec<Id>| {
@@ -72,7 +73,8 @@ impl Emitter {
         };
         let first = judged(self, args)?;
         let proceed = |e: &mut Emitter, state| Ok(e.untuple(state)[0]);
-        Ok(self.repeat("while", &first, true, proceed, step)?.split_off(1 + op.constants))
+        let effects = op.cond.has_effects() || op.body.has_effects();
+        Ok(self.repeat("while", &first, effects, proceed, step)?.split_off(1 + op.constants))
     }
 
     /// A counted loop whose state is `(steps done, operands..., ys...)`, then the steps that do

@@ -5,8 +5,8 @@
 
 use super::Emitter;
 use crate::hlo::{Attribute, Id, Labels};
-use crate::native;
 use crate::sliding::Slide;
+use crate::{Workaround, native};
 use traxel_ir::{Conv, ConvRole, Dims, Error, Padding, Range, Result, Type};
 
 /// HLO's text labels each with one digit.
@@ -14,7 +14,7 @@ const MAX_SPATIAL_AXES: usize = 10;
 
 impl Emitter {
     pub(super) fn convolution(&mut self, conv: &Conv, x: Id, y: Id, ty: Type) -> Result<Id> {
-        if self.native.covers(conv, [&self.ty(x), &self.ty(y)]) {
+        if self.options.native().covers(conv, [&self.ty(x), &self.ty(y)]) {
             let settings = self.constant(native::settings(conv));
             return Ok(self.custom_call(native::CONV, ty, &[x, y, settings], false));
         }
@@ -49,7 +49,7 @@ impl Emitter {
     /// Carries out negative padding at the low end, which Eigen's kernel gets wrong. It arises
     /// only from padding that is wider than the window.
     fn cut(&mut self, x: Id, axis: usize, slide: &mut Slide) -> Id {
-        if slide.low >= 0 {
+        if slide.low >= 0 || !self.options.uses(Workaround::CutPadding) {
             return x;
         }
         let (mut ty, (padding, range)) = (self.ty(x), slide.detach(self.ty(x).shape[axis]));

@@ -1,6 +1,7 @@
 //! HLO's names for the elementwise ops, and stand-ins where it lacks one for a type.
 
 use super::Emitter;
+use crate::Workaround;
 use crate::hlo::{Attribute, Id};
 use traxel_ir::{BinaryOp, CompareOp, DType, UnaryOp};
 
@@ -62,6 +63,9 @@ impl Emitter {
 
     /// Integer division. HLO defines `x / 0` as we do, but newer compilers fold `x / x` to 1.
     pub(super) fn quotient(&mut self, x: Id, y: Id) -> Id {
+        if !self.options.uses(Workaround::ZeroDivisors) {
+            return self.binary(BinaryOp::Div, x, y);
+        }
         let [zero, all_bits] = [0, -1].map(|value| self.full(self.ty(x), value));
         let by_zero = self.compare(CompareOp::Eq, y, zero);
         let quotient = self.binary(BinaryOp::Div, x, y);

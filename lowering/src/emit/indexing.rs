@@ -3,6 +3,7 @@
 //! One block becomes a dynamic slice or update, which XLA fuses and does in place.
 
 use super::Emitter;
+use crate::Workaround;
 use crate::hlo::{Attribute, Blocks, Id};
 use traxel_ir::{DType, Literal, Range, Result, ScatterOp, Type};
 
@@ -20,7 +21,7 @@ impl Emitter {
         sizes: &[usize],
         ty: Type,
     ) -> Id {
-        if let Some(starts) = self.single_row(indices, axes, sizes.len()) {
+        if let Some(starts) = self.single_row(x, indices, axes, sizes) {
             let block = self.dynamic_slice(x, &starts, sizes);
             return self.reshape(block, &ty.shape);
         }
@@ -38,8 +39,14 @@ impl Emitter {
     ) -> Result<Id> {
         let (ty, rows) = (self.ty(x), self.ty(indices));
         let sizes = &self.ty(updates).shape[rows.rank() - 1..];
-        if let Some(starts) = self.single_row(indices, axes, ty.rank()) {
+        if let Some(starts) = self.single_row(x, indices, axes, sizes) {
             let mut block = self.reshape(updates, sizes);
+            // Whatever shares the array's memory is at least as large.
+            if self.options.uses(Workaround::FinishedUpdates)
+                && self.largest_source(block) >= ty.count()
+            {
+                block = self.finished(block)?;
+            }
             if let Some(op) = op.binary() {
                 let old = self.dynamic_slice(x, &starts, sizes);
                 block = self.binary(op, old, block);
@@ -48,30 +55,57 @@ impl Emitter {
         }
 
         // HLO's scatter drops a block that does not fit, where its other ops clamp the start.
-        let last = |&axis: &usize| i32::try_from(ty.shape[axis] - sizes[axis]).unwrap_or(i32::MAX);
-        let lasts: Vec<i32> = axes.iter().map(last).collect();
-        let high = self.constant(Literal::from_slice(&lasts, &[axes.len()]));
-        let high = self.along("broadcast", rows.clone(), &[high], &[rows.rank() - 1]);
-        let low = self.full(rows.clone(), 0);
-        let indices = self.add("clamp", rows.clone(), &[low, indices, high], []);
-
+        let indices = self.clamped(x, indices, axes, sizes);
         let blocks = Attribute::Scatter(blocks(&rows, axes, ty.rank()));
         let combiner = self.combiner(op.binary(), ty.dtype)?;
         Ok(self.add("scatter", ty, &[x, indices, updates], [blocks, combiner]))
     }
 
-    /// A start for each of `rank` axes, if `indices` has only one row.
-    fn single_row(&mut self, indices: Id, axes: &[usize], rank: usize) -> Option<Vec<Id>> {
-        if self.ty(indices).count() != axes.len() {
+    /// `block`, by way of a call that XLA fuses nothing across.
+    ///
+    /// The CPU back end updates an array in place, and computes the block in the same loop. It sees
+    /// that the two overlap only if no reshape lies between, and it moves reshapes there by itself.
+    fn finished(&mut self, block: Id) -> Result<Id> {
+        let same = self.computation("finished", [self.shape(block)], |_, params| Ok(params[0]))?;
+        let attributes = [Attribute::ToApply(same), Attribute::Hint("inlineable", "false")];
+        Ok(self.add("call", self.shape(block), &[block], attributes))
+    }
+
+    /// The starts nearest to `indices` from which blocks of these `sizes` fit in `x`.
+    fn clamped(&mut self, x: Id, indices: Id, axes: &[usize], sizes: &[usize]) -> Id {
+        let (shape, rows) = (self.ty(x).shape, self.ty(indices));
+        let last = |&axis: &usize| i32::try_from(shape[axis] - sizes[axis]).unwrap_or(i32::MAX);
+        let lasts: Vec<i32> = axes.iter().map(last).collect();
+        let mut high = self.constant(Literal::from_slice(&lasts, &[axes.len()]));
+        if rows.rank() > 1 {
+            high = self.along("broadcast", rows.clone(), &[high], &[rows.rank() - 1]);
+        }
+        let low = self.full(rows.clone(), 0);
+        self.add("clamp", rows, &[low, indices, high], [])
+    }
+
+    /// A start for each axis of `x`, if `indices` has only one row.
+    fn single_row(
+        &mut self,
+        x: Id,
+        indices: Id,
+        axes: &[usize],
+        sizes: &[usize],
+    ) -> Option<Vec<Id>> {
+        if self.ty(indices).shape.iter().rev().skip(1).any(|&rows| rows != 1) {
             return None;
         }
-        let row = self.reshape(indices, &[axes.len()]);
+        let mut row = self.reshape(indices, &[axes.len()]);
+        // XLA merges nested slices and updates by adding their starts, as if they were in range.
+        if self.options.uses(Workaround::ClampedStarts) {
+            row = self.clamped(x, row, axes, sizes);
+        }
         let start = |(i, &axis)| {
             let start = self.slice(row, &[Range::new(i, i + 1)]);
             (axis, self.reshape(start, &[]))
         };
         let given: Vec<_> = axes.iter().enumerate().map(start).collect();
-        Some(self.starts(&given, rank))
+        Some(self.starts(&given, sizes.len()))
     }
 
     /// A start for each of `rank` axes: the one that is given with it, or else 0.

@@ -1,5 +1,5 @@
-//! Turns each IR instruction into HLO instructions. Only the calls into our own kernels depend on
-//! the target.
+//! Turns each IR instruction into HLO instructions. Only the calls into our own kernels, and some
+//! workarounds, depend on the target.
 
 mod builder;
 mod callbacks;
@@ -11,7 +11,7 @@ mod elementwise;
 mod indexing;
 mod reductions;
 
-use crate::Convolutions;
+use crate::Options;
 use crate::hlo::{Attribute, CallSite, Computation, Id, Origin, Shape};
 use builder::Emitter;
 use traxel_ir::{BinaryOp, Callback, Error, Op, Program, Result, Type};
@@ -19,13 +19,12 @@ use traxel_ir::{BinaryOp, Callback, Error, Op, Program, Result, Type};
 /// The computations of `program`, with the entry last, and its callbacks.
 pub(crate) fn computations(
     program: &Program,
-    replicas: usize,
-    native: Convolutions,
+    options: &Options,
 ) -> Result<(Vec<Computation>, Vec<CallSite>)> {
-    if replicas == 0 {
+    if options.replicas == 0 {
         return Err(Error::internal("a module needs at least one replica"));
     }
-    let mut emitter = Emitter::new(replicas, native);
+    let mut emitter = Emitter::new(options.clone());
     let effects = program.has_effects();
     let params = program.param_types().into_iter().chain(effects.then(callbacks::ticket_type));
     emitter.computation("main", params.map(Shape::from), |e, params| {

@@ -111,8 +111,16 @@ pub struct HloInstructionProto {
     pub comparison_direction: String,
     #[prost(bool, tag = "65")]
     pub custom_call_has_side_effect: bool,
+    #[prost(message, optional, tag = "68")]
+    pub frontend_attributes: Option<FrontendAttributes>,
     #[prost(int32, tag = "77")]
     pub custom_call_api_version: i32,
+}
+
+#[derive(Message)]
+pub struct FrontendAttributes {
+    #[prost(btree_map = "string, string", tag = "1")]
+    pub map: std::collections::BTreeMap<String, String>,
 }
 
 #[derive(Message)]

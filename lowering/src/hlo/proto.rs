@@ -124,6 +124,10 @@ fn set(proto: &mut HloInstructionProto, attribute: &Attribute) {
             let pair = |&(from, to)| SourceTarget { source: from as i64, target: to as i64 };
             proto.source_target_pairs = pairs.iter().map(pair).collect();
         }
+        Attribute::Hint(name, value) => {
+            let map = [((*name).into(), (*value).into())].into();
+            proto.frontend_attributes = Some(FrontendAttributes { map });
+        }
         Attribute::Call { target, operands, has_effect } => {
             proto.custom_call_target = (*target).into();
             proto.constrain_layout = true;

@@ -112,6 +112,9 @@ impl Text<'_> {
             Attribute::SourceTargetPairs(pairs) => {
                 format!("source_target_pairs={}", list(pairs.iter().map(|&(a, b)| list([a, b]))))
             }
+            Attribute::Hint(name, value) => {
+                format!("frontend_attributes={{{name}={}}}", quote(value))
+            }
             Attribute::Call { target, operands, has_effect } => format!(
                 "custom_call_target={}, operand_layout_constraints={}, \
                  custom_call_has_side_effect={has_effect}, api_version=API_VERSION_TYPED_FFI",

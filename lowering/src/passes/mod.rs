@@ -1,16 +1,19 @@
 //! The rewrites from `Program` to `Program` that come before emission, and which target gets which.
 
 mod empty_arrays;
+mod fences;
 mod forward_convolutions;
+mod functions;
 mod gathered_extremes;
+mod long_sums;
 mod matmul;
 mod patch_products;
 mod pointwise_products;
-mod saturated_erf;
 mod unrounded_moves;
 mod widen_halves;
+mod wrapping_integers;
 
-use crate::{Convolutions, Options, Target};
+use crate::{Convolutions, Options, Target, Workaround};
 use traxel_ir::{Builder, Op, Program, Result, Var};
 
 /// Adds what stands for an instruction and gives its results, or gives `None` to keep it.
@@ -53,6 +56,9 @@ impl Pass {
 }
 
 macro_rules! pass {
+    ($module:ident :: $rule:ident) => {
+        pass!($rule, Rewrite::EachOp($module::$rule))
+    };
     ($module:ident) => {
         pass!($module, Rewrite::EachOp($module::rule))
     };
@@ -64,21 +70,30 @@ macro_rules! pass {
 impl Options {
     /// The rewrites that [`lower`](crate::lower) applies with these options, in order.
     pub fn passes(&self) -> Vec<Pass> {
-        let mut passes = vec![pass!(empty_arrays)];
-        match self.target {
-            Target::Cpu => {
-                passes.extend([
-                    pass!(gathered_extremes),
-                    pass!(saturated_erf),
-                    pass!(widen_halves),
-                ]);
-                passes.push(pass!(unrounded_moves, Rewrite::Whole(unrounded_moves::rewrite)));
-                let forms =
-                    [pass!(pointwise_products), pass!(forward_convolutions), pass!(patch_products)];
-                passes.extend(forms.map(|pass| Pass { native: self.native(), ..pass }));
-            }
-            Target::Gpu | Target::Tpu => {}
-        }
-        passes
+        use Workaround::*;
+        let on_cpu = self.target == Target::Cpu;
+        let halves = if on_cpu { widen_halves::on_cpu } else { widen_halves::rule };
+        let form = |pass| (on_cpu, Pass { native: self.native(), ..pass });
+        let all = [
+            (self.uses(EmptyArrays), pass!(empty_arrays)),
+            (self.uses(GatheredExtremes), pass!(gathered_extremes)),
+            (self.uses(WrappingIntegers), pass!(wrapping_integers)),
+            (self.uses(RoundedShifts), pass!(fences::rounded_shifts)),
+            (self.uses(KeptOrder), pass!(fences::kept_order)),
+            (self.uses(TrueQuotients), pass!(fences::true_quotients)),
+            (self.uses(SaturatedErf), pass!(functions::saturated_erf)),
+            (self.uses(PreciseLog1p), pass!(functions::precise_log1p)),
+            (self.uses(ZeroAngles), pass!(functions::zero_angles)),
+            (self.uses(WideHalves), pass!(widen_halves, Rewrite::EachOp(halves))),
+            (
+                self.uses(UnroundedMoves),
+                pass!(unrounded_moves, Rewrite::Whole(unrounded_moves::rewrite)),
+            ),
+            form(pass!(pointwise_products)),
+            form(pass!(forward_convolutions)),
+            form(pass!(patch_products)),
+            (self.uses(LongSums), pass!(long_sums)),
+        ];
+        all.into_iter().filter_map(|(is_used, pass)| is_used.then_some(pass)).collect()
     }
 }

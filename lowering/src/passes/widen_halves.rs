@@ -1,23 +1,32 @@
 //! Computes long sums of `f16` and `bf16` in `f32`, and rounds once.
 //!
-//! The CPU back end would round after every addition, so that a sum of ones stalls at 2,048 or
-//! 256, and its 16-bit matrix kernels are many times slower than those for `f32`.
+//! XLA may round after every addition, so that a sum of ones stalls at 2,048 or 256.
 
-use traxel_ir::{Builder, DType, Op, ReduceOp, Var};
+use traxel_ir::{Builder, Collective, Op, ReduceOp, ScatterOp, Var};
 
 pub(super) fn rule(b: &mut Builder, op: &Op, args: &[Var]) -> Option<Vec<Var>> {
-    let accumulates = matches!(
-        op,
-        Op::Dot(_)
-            | Op::Conv(_)
-            | Op::Reduce { op: ReduceOp::Sum | ReduceOp::Prod, .. }
-            | Op::Pool { op: ReduceOp::Sum, .. }
-    );
-    let dtype = b.ty(*args.first()?).dtype;
-    if !accumulates || !matches!(dtype, DType::F16 | DType::Bf16) {
-        return None;
+    let accumulates = match op {
+        Op::Reduce { op, .. } | Op::Pool { op, .. } => matches!(op, ReduceOp::Sum | ReduceOp::Prod),
+        Op::Scatter { op: ScatterOp::Add, axes } => b.ty(args[1]).count() > axes.len(),
+        _ => false,
+    };
+    accumulates.then(|| widened(b, op, args))?
+}
+
+/// As [`rule`], with the ops that other targets have hardware for, or must send over a network.
+/// The CPU's 16-bit matrix kernels are also many times slower than those for `f32`.
+pub(super) fn on_cpu(b: &mut Builder, op: &Op, args: &[Var]) -> Option<Vec<Var>> {
+    use Collective::{Reduce, ReduceScatter};
+    match op {
+        Op::Dot(_) | Op::Conv(_) => widened(b, op, args),
+        Op::Collective { op: Reduce(ReduceOp::Sum) | ReduceScatter, .. } => widened(b, op, args),
+        _ => rule(b, op, args),
     }
-    let wide: Vec<Var> = args.iter().map(|&x| b.convert(x, DType::F32)).collect();
+}
+
+fn widened(b: &mut Builder, op: &Op, args: &[Var]) -> Option<Vec<Var>> {
+    let dtype = Some(b.ty(args[0]).dtype).filter(|dtype| dtype.widened() != *dtype)?;
+    let wide: Vec<Var> = args.iter().map(|&x| b.widen(x)).collect();
     let result = b.emit(op.clone(), &wide);
     Some(vec![b.convert(result, dtype)])
 }

@@ -1,8 +1,8 @@
 //! Each pass keeps a program's results, by the interpreter, and has something to do.
 
-use crate::cases::{Case, FAMILIES, collectives, products};
+use crate::cases::{Case, FAMILIES, collectives, movement::dims, products};
 use std::collections::BTreeSet;
-use traxel_ir::{DType, Literal, interpret_replicas};
+use traxel_ir::{BinaryOp, DType, Dot, Literal, Op, ReduceOp, UnaryOp, interpret_replicas};
 use traxel_lowering::{Options, Target};
 
 /// Compares values, since the sign of a zero depends on the order of a sum.
@@ -22,10 +22,24 @@ fn every_pass_keeps_the_results() {
     });
     let replicated = dtypes.map(|t| Case::new(0, |s| collectives::along(s, t, 1, 2)));
 
+    // What the passes for XLA's algebra and for long sums look for.
+    let hazards = Case::new(0, |s| {
+        let (x, long) = (s.small(DType::F32, &[4]), s.small(DType::F32, &[2, 4099]));
+        let (half, third) = (s.b.binary_scalar(BinaryOp::Div, x, 2), s.b.full_like(x, 3));
+        s.show(Op::Binary(BinaryOp::Div), &[half, third]);
+        let most = s.b.reduce(ReduceOp::Max, half, &[0]);
+        let most = s.b.broadcast(most, &[4], &[]);
+        s.show(Op::Binary(BinaryOp::Sub), &[half, most]);
+        let dot = Dot { contract: [dims(&[1]), dims(&[1])], ..Dot::default() };
+        s.show(Op::Dot(dot.into()), &[long, long]);
+        let wide = s.input(Literal::from_slice(&[0.0, 1e-20, 1.0, -1.0], &[4]));
+        s.show(Op::Unary(UnaryOp::Log1p), &[wide]);
+    });
+
     let passes = Options::new(Target::Cpu).passes();
     let mut idle: BTreeSet<_> = passes.iter().map(|pass| pass.name()).collect();
     for Case { mut program, args } in
-        families.chain(convolutions).chain(pointwise).chain(replicated)
+        families.chain(convolutions).chain(pointwise).chain(replicated).chain([hazards])
     {
         let reversed = |x: &Literal| {
             Literal::from_scalars(x.ty().clone(), (0..x.ty().count()).rev().map(|i| x.get(i)))

@@ -10,6 +10,7 @@ pub(crate) struct Format {
     pub name: &'static str,
     /// What messages call such a file.
     pub noun: &'static str,
+    /// The one that is written. Those before it are read too.
     pub version: u32,
     /// The key of its text.
     pub text: &'static str,
@@ -39,10 +40,13 @@ impl Format {
         let [version, text, sum] =
             ["version", self.text, "crc32"].map(|key| file.metadata(key).unwrap_or("").to_owned());
         let tensors = file.read_all()?;
-        match (version.parse::<u32>(), checksum(known, &text, &tensors)? == sum) {
-            (Ok(version), true) if version == known => Ok((text, tensors)),
-            // A version that was damaged into a later one would still have this one's checksum.
-            (Ok(version), false) if version > known => {
+        let matches = |version| checksum(version, &text, &tensors).map(|found| found == sum);
+        match version.parse::<u32>() {
+            Ok(version) if version <= known && matches(version)? => Ok((text, tensors)),
+            // A version that was damaged into a later one would still have a known one's checksum.
+            Ok(version)
+                if version > known && !(1..=known).any(|it| matches(it).unwrap_or(false)) =>
+            {
                 let title = format!(
                     "this {noun} has format version {version}, which is later than {known}"
                 );

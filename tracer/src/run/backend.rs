@@ -131,22 +131,21 @@ pub(super) fn client() -> Result<&'static Client> {
     Ok(CLIENT.get_or_init(|| client))
 }
 
-/// What to lower for. Starts no client, so that programs can be printed with no driver at hand.
-pub(super) fn lowering_options() -> traxel_lowering::Options {
-    let config = config();
-    let platform = CLIENT.get().map(Client::platform).or(config.platform);
-    let native = has_fast_convolutions() && CLIENT.get().is_none_or(Client::has_custom_calls);
-    let fastest = if native { Convolutions::Winograd } else { Convolutions::Xla };
-    traxel_lowering::Options::new(target(platform.unwrap_or(Platform::Cpu)))
-        .convolutions(config.convolutions.unwrap_or(fastest))
+/// Starts no client, so that programs can be printed with no driver at hand.
+pub(super) fn current_target() -> Target {
+    match CLIENT.get().map(Client::platform).or(config().platform) {
+        Some(Platform::Cpu) | None => Target::Cpu,
+        Some(Platform::Tpu) => Target::Tpu,
+        Some(_) => Target::Gpu,
+    }
 }
 
-pub(super) fn target(platform: Platform) -> Target {
-    match platform {
-        Platform::Cpu => Target::Cpu,
-        Platform::Tpu => Target::Tpu,
-        _ => Target::Gpu,
-    }
+/// What to lower for.
+pub(super) fn lowering_options() -> traxel_lowering::Options {
+    let native = has_fast_convolutions() && CLIENT.get().is_none_or(Client::has_custom_calls);
+    let fastest = if native { Convolutions::Winograd } else { Convolutions::Xla };
+    traxel_lowering::Options::new(current_target())
+        .convolutions(config().convolutions.unwrap_or(fastest))
 }
 
 pub(super) fn from_runtime(error: traxel_runtime::Error) -> Error {

@@ -17,4 +17,4 @@ pub(crate) use compiled::Compiled;
 pub(crate) use memory::show_bytes;
 pub use place::{device_put, shard};
 pub(crate) use plan::{Mapping, Plan};
-pub use portable::{Loaded, Portable};
+pub use portable::{Loaded, Portable, PortableModule};

@@ -1,11 +1,12 @@
 //! A program with all that decides how it is compiled, and its way down to HLO.
 
-use super::backend::{client, from_runtime, lowering_options, target};
+use super::backend::{client, from_runtime, lowering_options};
+use super::portable::{PortableModule, TARGETS};
 use crate::trace::rewriting;
 use crate::{Error, ErrorKind, Result};
 use std::sync::Arc;
 use traxel_ir::{Program, simplify, strip};
-use traxel_lowering::{Convolutions, Module, XlaValue};
+use traxel_lowering::{Module, Options, XlaValue};
 use traxel_runtime::CompileOptions;
 
 #[derive(Clone)]
@@ -75,8 +76,8 @@ impl Plan {
         Ok((traxel_lowering::lower(&program, &options)?, replicas))
     }
 
-    /// A module for one device that any XLA can run: it donates nothing, and has no custom call.
-    pub fn lower_plainly(&self) -> Result<Module> {
+    /// Modules for one device that any XLA can run: they donate nothing, and have no custom call.
+    pub fn lower_plainly(&self) -> Result<Vec<PortableModule>> {
         let (program, replicas) = self.replicated()?;
         if replicas > 1 || program.has_effects() {
             return Err(Error::unsupported(
@@ -84,10 +85,18 @@ impl Plan {
             )
             .help("export the function that one device runs, without them"));
         }
-        traxel_lowering::lower(
-            &program,
-            &lowering_options().name(&self.name).convolutions(Convolutions::Xla),
-        )
+        let flag = |(name, value)| match value {
+            XlaValue::Bool(value) => format!("--{name}={value}"),
+            XlaValue::Text(value) => format!("--{name}={value}"),
+        };
+        let lower = |(name, target): (&str, _)| {
+            let options = Options::new(target).name(&self.name);
+            let module = traxel_lowering::lower(&program, &options)?;
+            let (proto, text) = (module.to_proto(), module.to_text());
+            let flags = options.xla_options().into_iter().map(flag).collect();
+            Ok(PortableModule { target: name.into(), proto, text, flags })
+        };
+        TARGETS.into_iter().map(lower).collect()
     }
 
     pub fn optimized_hlo(&self) -> Result<String> {
@@ -129,7 +138,7 @@ impl Plan {
 
 pub(super) fn compile_options(devices: &[usize]) -> Result<CompileOptions> {
     let mut options = CompileOptions::default().devices(devices);
-    for &(name, value) in target(client()?.platform()).xla_options() {
+    for (name, value) in client().map(|_| lowering_options().xla_options())? {
         options = match value {
             XlaValue::Bool(value) => options.xla_option(name, value),
             XlaValue::Text(value) => options.xla_option(name, value),

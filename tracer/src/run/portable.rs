@@ -1,18 +1,41 @@
 //! A program as plain HLO, which runs without the function that it was traced from.
 
 use super::Compiled;
+use super::backend::current_target;
 use crate::{Result, Tensor};
+use traxel_lowering::Target;
+
+/// The targets, by the names that files have for them.
+pub(super) const TARGETS: [(&str, Target); 3] =
+    [("cpu", Target::Cpu), ("gpu", Target::Gpu), ("tpu", Target::Tpu)];
 
 /// What `Exported` is made from.
 #[doc(hidden)]
 pub struct Portable<O> {
-    /// A serialised `HloModuleProto`, which takes the captured tensors and then the argument's leaves.
-    pub proto: Vec<u8>,
-    pub text: String,
+    /// One for each target, since each has its own faults to work around. The CPU's is first.
+    pub modules: Vec<PortableModule>,
     pub captured: Vec<Tensor>,
     /// Placeholders for the argument's leaves, and for the result.
     pub arguments: Vec<Tensor>,
     pub result: O,
+}
+
+/// A module that takes the captured tensors and then the argument's leaves.
+#[doc(hidden)]
+pub struct PortableModule {
+    pub target: String,
+    /// A serialised `HloModuleProto`.
+    pub proto: Vec<u8>,
+    pub text: String,
+    /// The XLA options that it needs, each as `--name=value`.
+    pub flags: Vec<String>,
+}
+
+impl PortableModule {
+    /// Whether it is for the platform in use.
+    pub fn is_for_here(&self) -> bool {
+        TARGETS.contains(&(&self.target, current_target()))
+    }
 }
 
 /// A compiled module, on the first device.

@@ -1,6 +1,6 @@
 //! `jit`: a function compiled as one program, once for each signature.
 
-use super::staged::{Boxed, Cache, Compilation, Entry, Failure, Settings, staged_methods, widened};
+use super::staged::{Boxed, Cache, Compilation, Entry, Failure, Settings, staged_methods};
 use crate::run::{Plan, Portable};
 use crate::{Result, Tree, trace, tree};
 use std::marker::PhantomData;
@@ -40,13 +40,11 @@ impl<A: Tree, O: Tree, F: Fn(A) -> O> Jit<A, O, F> {
     #[doc(hidden)]
     #[track_caller]
     pub fn portable(&self, args: &A) -> Result<Portable<O>> {
-        let (source, wide) = (trace::here(), widened(args));
-        self.inspect(args, |plan| {
-            let (args, module) = (wide.as_ref().unwrap_or(args), plan.lower_plainly()?);
-            let entry = self.entry(args, &source)?;
+        self.prepared(args, |args, source| {
+            let modules = self.plan(args, source)?.lower_plainly()?;
+            let entry = self.traced(args, source)?;
             Ok(Portable {
-                proto: module.to_proto(),
-                text: module.to_text(),
+                modules,
                 captured: entry.closed.captures.clone(),
                 arguments: tree::flatten(&trace::stand_ins(args)),
                 result: trace::stand_ins(&entry.template),
@@ -54,12 +52,12 @@ impl<A: Tree, O: Tree, F: Fn(A) -> O> Jit<A, O, F> {
         })
     }
 
-    fn entry(&self, args: &A, source: &Source) -> Result<Arc<Entry<O>>, Failure<O>> {
+    fn traced(&self, args: &A, source: &Source) -> Result<Arc<Entry<O>>, Failure<O>> {
         self.cache.entry((&self.settings.name, &self.f), args, 1, source)
     }
 
     fn run(&self, args: A, source: &Source) -> Result<O, Failure<O>> {
-        let entry = self.entry(&args, source)?;
+        let entry = self.traced(&args, source)?;
         let leaves = if trace::is_tracing() {
             trace::call(&entry.closed.program, entry.closed.operands(&args), source)
         } else {
@@ -71,11 +69,11 @@ impl<A: Tree, O: Tree, F: Fn(A) -> O> Jit<A, O, F> {
     }
 
     fn plan(&self, args: &A, source: &Source) -> Result<Plan> {
-        self.settings.plan(&self.entry(args, source)?.closed, args)
+        self.settings.plan(&self.traced(args, source)?.closed, args)
     }
 
     fn check_memory(&self, args: &A, source: &Source) -> Result<Compilation> {
-        let entry = self.entry(args, source)?;
+        let entry = self.traced(args, source)?;
         let compiled = entry.compiled(|| self.settings.plan(&entry.closed, args))?;
         compiled.check_memory(&entry.closed.operands(args))?;
         Ok(Compilation { cached: compiled.cached() })

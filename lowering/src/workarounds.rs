@@ -1,0 +1,96 @@
+//! The faults of XLA that lowering routes around, and which targets have them.
+//!
+//! docs/xla.md describes each. `tests/backend/workarounds.rs` has a program for each that is wrong
+//! without its workaround, so that it shows when a newer XLA no longer needs one.
+
+use crate::{Options, Target};
+
+macro_rules! workarounds {
+    ($($(#[$doc:meta])* $name:ident on $targets:pat,)*) => {
+        /// A way around one of XLA's faults.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+        pub enum Workaround {
+            $($(#[$doc])* $name,)*
+        }
+
+        impl Workaround {
+            /// Every one.
+            pub const ALL: &[Workaround] = &[$(Workaround::$name),*];
+
+            fn is_for(self, target: Target) -> bool {
+                match self {
+                    $(Workaround::$name => matches!(target, $targets),)*
+                }
+            }
+        }
+    };
+}
+
+workarounds! {
+    /// The start of a dynamic slice or update is clamped before XLA sees it.
+    ClampedStarts on _,
+    /// Arrays without elements are taken from the ops that compute on them.
+    EmptyArrays on _,
+    /// A `while` carries its condition's answer, so that XLA cannot count its trips.
+    UncountedLoops on _,
+    /// An integer division by zero is selected for.
+    ZeroDivisors on _,
+    /// A convolution's negative padding is carried out first.
+    CutPadding on _,
+    /// Long sums of 16-bit floats are taken in `f32`.
+    WideHalves on _,
+    /// Signed integers that can wrap are computed as unsigned ones.
+    WrappingIntegers on _,
+    /// Quotients and constant factors are not regrouped.
+    KeptOrder on _,
+    /// A value is rounded before its maximum is taken from it.
+    RoundedShifts on _,
+    /// A constant divisor is hidden.
+    TrueQuotients on Target::Cpu,
+    /// `log1p` of an `f64` comes from `log`.
+    PreciseLog1p on Target::Cpu,
+    /// `atan2` never sees two zeros.
+    ZeroAngles on Target::Cpu,
+    /// An update that may read the array it goes into is finished first.
+    FinishedUpdates on Target::Cpu,
+    /// An extreme over replicas is taken from all their values.
+    GatheredExtremes on Target::Cpu,
+    /// `maximum` and `minimum` keep a NaN.
+    KeptNans on Target::Cpu,
+    /// A long sum is taken in parts.
+    LongSums on Target::Cpu,
+    /// The pass that moves reshapes is off.
+    NoReshapeMover on Target::Cpu,
+    /// XNNPACK is off.
+    NoXnnpack on Target::Cpu,
+    /// `erf` reaches 1.
+    SaturatedErf on Target::Cpu,
+    /// A `bf16` is widened by its bits.
+    UnroundedMoves on Target::Cpu,
+}
+
+/// The value of one of XLA's debug options.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum XlaValue {
+    /// For a switch.
+    Bool(bool),
+    /// For a name, or a list of names.
+    Text(&'static str),
+}
+
+impl Options {
+    pub(crate) fn uses(&self, workaround: Workaround) -> bool {
+        workaround.is_for(self.target) && self.without != Some(workaround)
+    }
+
+    /// The XLA options that the module must be compiled with, or it can give wrong results.
+    pub fn xla_options(&self) -> Vec<(&'static str, XlaValue)> {
+        let all = [
+            (Workaround::KeptNans, "xla_cpu_enable_fast_min_max", XlaValue::Bool(false)),
+            (Workaround::NoXnnpack, "xla_cpu_use_xnnpack", XlaValue::Bool(false)),
+            (Workaround::NoReshapeMover, "xla_disable_hlo_passes", XlaValue::Text("reshape-mover")),
+        ];
+        let used = all.into_iter().filter(|option| self.uses(option.0));
+        used.map(|(_, name, value)| (name, value)).collect()
+    }
+}

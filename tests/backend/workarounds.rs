@@ -1,0 +1,222 @@
+//! For each workaround, a program that XLA gets right with it and wrong without it.
+//!
+//! When a newer plugin makes the second half fail, that workaround can go.
+
+use crate::cases::{Case, Sheet, movement, movement::dims, products};
+use crate::device::{CLIENT, compile_options, download, run, upload};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+use traxel_ir::testing::assert_close;
+use traxel_ir::*;
+use traxel_lowering::{Options, Target, Workaround, lower};
+use traxel_runtime::Driver;
+
+fn floats(s: &mut Sheet, dtype: DType, values: &[f64]) -> Var {
+    let ty = Type::new(dtype, &[values.len()]);
+    s.input(Literal::from_scalars(ty, values.iter().map(|&x| Scalar::Float(x))))
+}
+
+fn show(s: &mut Sheet, x: Var) {
+    s.show(Op::StopGradient, &[x]);
+}
+
+fn block(s: &mut Sheet, x: Var, start: i32, size: usize) -> Var {
+    let start = s.indices(&[start], &[1]);
+    s.b.emit(Op::Gather { axes: dims(&[0]), sizes: dims(&[size]) }, &[x, start])
+}
+
+/// Adds the program that needs the workaround, as one replica has it.
+fn fill(workaround: Workaround, s: &mut Sheet, replica: usize) {
+    use DType::*;
+    let counting: Vec<_> = (0..10).map(f64::from).collect();
+    let result = match workaround {
+        Workaround::ClampedStarts => {
+            let x = floats(s, F32, &counting);
+            let inner = block(s, x, 9, 4);
+            block(s, inner, 0, 1)
+        }
+        Workaround::EmptyArrays => return movement::empty(s, F32),
+        Workaround::UncountedLoops => {
+            let part = |f: fn(&mut Builder, Var) -> Var| {
+                Arc::new(Program::build([Type::scalar(I32)], |b, i| Ok(vec![f(b, i[0])])).unwrap())
+            };
+            let cond = part(|b, i| b.compare_scalar(CompareOp::Lt, i, 1));
+            let body = part(|b, i| b.binary_scalar(BinaryOp::Add, i, 2));
+            let first = s.b.scalar(I32, 0);
+            s.b.emit(Op::While(While { cond, body, constants: 0 }), &[first])
+        }
+        Workaround::ZeroDivisors => {
+            let x = s.indices(&[0, 3], &[2]);
+            s.b.div(x, x)
+        }
+        Workaround::CutPadding => {
+            let mut axis = products::axis(3, 2, 1, 3);
+            axis.window.high = 0;
+            return products::conv_roles(s, F32, &[axis], [3, 1, 4, 4]);
+        }
+        Workaround::WideHalves => {
+            let [x, ones] = [&[0.0][..], &[1.0; 512]].map(|values| floats(s, Bf16, values));
+            let (rows, ones) = (s.indices(&[0; 512], &[512, 1]), s.b.reshape(ones, &[512, 1]));
+            s.b.emit(Op::Scatter { op: ScatterOp::Add, axes: dims(&[0]) }, &[x, rows, ones])
+        }
+        Workaround::WrappingIntegers => {
+            let x = s.input(Literal::from_slice(&[12i8, 7, -128], &[3]));
+            let square = s.b.mul(x, x);
+            s.b.compare_scalar(CompareOp::Lt, square, 0)
+        }
+        Workaround::KeptOrder => {
+            let [x, y] = [6e4, 300.0].map(|value| floats(s, F16, &[value]));
+            let quotient = s.b.div(x, y);
+            let quotient = s.b.div(quotient, y);
+            s.b.unary(UnaryOp::Ceil, quotient)
+        }
+        Workaround::RoundedShifts => {
+            let x = floats(s, F32, &[1.1e10, 0.0]);
+            let scaled = s.b.binary_scalar(BinaryOp::Mul, x, 3.3);
+            let most = s.b.reduce(ReduceOp::Max, scaled, &[0]);
+            let most = s.b.broadcast(most, &[2], &[]);
+            let shifted = s.b.sub(scaled, most);
+            s.b.unary(UnaryOp::Exp, shifted)
+        }
+        Workaround::TrueQuotients => {
+            let x = floats(s, F32, &[41.0, 82.0]);
+            let quotient = s.b.binary_scalar(BinaryOp::Div, x, 41);
+            s.b.unary(UnaryOp::Floor, quotient)
+        }
+        Workaround::PreciseLog1p => {
+            let x = floats(
+                s,
+                F64,
+                &[-0.414_189_2, 1e-20, 3e-16, 0.3, -1.0, -2.0, 1e300, f64::INFINITY],
+            );
+            s.b.unary(UnaryOp::Log1p, x)
+        }
+        Workaround::ZeroAngles => {
+            let x = floats(s, F32, &[1.0, 0.0]);
+            let is_set = s.b.compare_scalar(CompareOp::Ne, x, 0);
+            let never = s.b.binary(BinaryOp::Xor, is_set, is_set);
+            let zeros = s.b.convert(never, F32);
+            s.b.binary(BinaryOp::Atan2, zeros, zeros)
+        }
+        Workaround::FinishedUpdates => {
+            let x = floats(s, F32, &counting);
+            let (head, one) = (s.b.slice(x, vec![Range::new(0, 9)]), s.indices(&[1], &[1]));
+            let set = Op::Scatter { op: ScatterOp::Set, axes: dims(&[0]) };
+            let shifted = s.b.emit(set, &[x, one, head]);
+            s.b.reshape(shifted, &[1, 10])
+        }
+        Workaround::GatheredExtremes => {
+            let x = floats(s, F32, &[[f64::NAN, 1.0], [1.0, f64::NAN]][replica]);
+            let (op, axis) =
+                (Collective::Reduce(ReduceOp::Max), Axis::Replicas { stride: 1, size: 2 });
+            s.b.emit(Op::Collective { op, axis }, &[x])
+        }
+        Workaround::KeptNans => {
+            let [x, y] = [[f64::NAN, 1.0], [1.0, f64::NAN]].map(|values| floats(s, F32, &values));
+            s.b.binary(BinaryOp::Max, x, y)
+        }
+        // The ones are lost beside 2^24, unless they are added up first.
+        Workaround::LongSums => {
+            let mut terms = vec![1.0; 4096];
+            terms[..1024].fill(0.0);
+            terms[0] = 4096.0;
+            let x = floats(s, F32, &terms);
+            s.b.emit(
+                Op::Dot(Dot { contract: [dims(&[0]), dims(&[0])], ..Dot::default() }.into()),
+                &[x, x],
+            )
+        }
+        Workaround::NoReshapeMover => {
+            let constant = Literal::from_slice(&[1f32, 4.0, 9.0, 16.0, 25.0, 36.0], &[2, 3]);
+            let constant = s.b.emit(Op::Constant(constant), &[]);
+            let roots = s.b.unary(UnaryOp::Sqrt, constant);
+            let transposed = s.b.transpose(roots, &[1, 0]);
+            s.b.add(transposed, transposed)
+        }
+        Workaround::NoXnnpack => unreachable!("it needs two runs"),
+        Workaround::SaturatedErf => {
+            let x = floats(s, F32, &[5.0, -100.0]);
+            s.b.unary(UnaryOp::Erf, x)
+        }
+        Workaround::UnroundedMoves => {
+            let [x, y] = [1.0, 1e-3].map(|value| floats(s, Bf16, &[value]));
+            let sum = s.b.add(x, y);
+            s.b.convert(sum, F32)
+        }
+    };
+    show(s, result);
+}
+
+/// A donated matrix keeps its address from run to run. Only large products go to XNNPACK.
+fn sees_new_numbers(options: Options) -> bool {
+    let ones = |shape: &[usize]| {
+        let ty = Type::new(DType::F32, shape);
+        Literal::from_scalars(ty.clone(), (0..ty.count()).map(|_| Scalar::Int(1)))
+    };
+    let Case { program, args } = Case::new(0, |s| {
+        let (w, x) = (s.input(ones(&[784, 300])), s.input(ones(&[128, 784])));
+        let dot = Dot { contract: [dims(&[1]), dims(&[0])], ..Dot::default() };
+        let product = s.b.emit(Op::Dot(dot.into()), &[x, w]);
+        let most = s.b.reduce(ReduceOp::Max, product, &[0, 1]);
+        let one = s.b.unary(UnaryOp::Sign, most);
+        let ones = s.b.broadcast(one, &[784, 300], &[]);
+        s.show(Op::Binary(BinaryOp::Add), &[w, ones]);
+        show(s, most);
+    });
+    let options = options.donate(&[true, false]);
+    let (module, mut settings) = (lower(&program, &options).unwrap(), compile_options(&options));
+    if CLIENT.driver() == Driver::Plugin {
+        // Otherwise XLA chooses XNNPACK only on the processors that it has a cost model for.
+        let anywhere = "XNN_GRAPH_FUSION_MODE_BYPASS_COST_MODEL";
+        settings = settings.xla_option("xla_cpu_experimental_xnn_graph_fusion_mode", anywhere);
+    }
+    let executable = CLIENT.compile(&module.to_proto(), &settings).unwrap();
+    let (mut w, x) = (upload(&args[0], 0), upload(&args[1], 0));
+    (1..=6).all(|count| {
+        let mut results = executable.run(&[&w, &x]).unwrap();
+        let most = download(&results, &program)[1].get(0).to_f64();
+        w = results.remove(0);
+        most == 784.0 * f64::from(count)
+    })
+}
+
+fn is_right(workaround: Workaround, options: Options) -> bool {
+    if workaround == Workaround::NoXnnpack {
+        return sees_new_numbers(options);
+    }
+    let replicas = if workaround == Workaround::GatheredExtremes { 2 } else { 1 };
+    let cases: Vec<_> = (0..replicas).map(|i| Case::new(0, |s| fill(workaround, s, i))).collect();
+    let args: Vec<_> = cases.iter().map(|case| case.args.clone()).collect();
+    let expected = interpret_replicas(&cases[0].program, &args).unwrap().concat();
+    let actual = || run(&cases[0].program, &args, options).concat();
+    catch_unwind(AssertUnwindSafe(|| assert_close(&actual(), &expected, 2.0 * f64::EPSILON)))
+        .is_ok()
+}
+
+#[test]
+fn each_is_needed_and_enough() {
+    let (mut wrong, mut needless) = (Vec::new(), Vec::new());
+    for &workaround in Workaround::ALL {
+        // The CPU's own forms of a convolution would hide these two.
+        let is_plain = matches!(workaround, Workaround::CutPadding | Workaround::EmptyArrays);
+        let target = if is_plain { Target::Gpu } else { Target::Cpu };
+        println!("{workaround:?}");
+        wrong.extend((!is_right(workaround, Options::new(target))).then_some(workaround));
+        // The pinned plugin has all the faults but one, which the newer XLA of xla-rs has.
+        if (CLIENT.driver() == Driver::Plugin) != (workaround == Workaround::ZeroDivisors) {
+            let without = Options::new(target).without(workaround);
+            needless.extend(is_right(workaround, without).then_some(workaround));
+        }
+    }
+    assert!(wrong.is_empty() && needless.is_empty(), "wrong: {wrong:?}, needless: {needless:?}");
+}
+
+#[test]
+fn the_manual_lists_each() {
+    for workaround in Workaround::ALL {
+        assert!(
+            include_str!("../../docs/xla.md").contains(&format!("`{workaround:?}`")),
+            "{workaround:?}"
+        );
+    }
+}
