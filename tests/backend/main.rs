@@ -5,8 +5,10 @@ mod callbacks;
 mod cases;
 mod collectives;
 mod device;
+mod large;
 mod modules;
 mod ops;
 #[cfg(feature = "xla-rs")]
 mod parser;
 mod random;
+mod workarounds;

@@ -12,7 +12,7 @@ impl Generator<'_> {
         let op = match rng.below(7) {
             0 => {
                 let axis = rng.below(ty.rank() + 1);
-                let shape = ty.with_axis(axis, rng.size()).shape;
+                let shape = ty.with_axis(axis, self.size(ty.count())).shape;
                 Op::Broadcast { axes: dims_except(shape.len(), &[axis]), shape }
             }
             1 if rng.one_in(2) => Op::Reshape([ty.count()][..].into()),
@@ -37,7 +37,8 @@ impl Generator<'_> {
             _ => {
                 let axis = self.axis_of(args[0])?;
                 for _ in 0..=self.rng.below(2) {
-                    let part = ty.without_axis(axis).with_axis(axis, self.rng.size());
+                    let row = ty.without_axis(axis);
+                    let part = row.with_axis(axis, self.size(row.count()));
                     args.insert(self.rng.below(2), self.operand(&part, false));
                 }
                 Op::Concat(axis)
@@ -60,13 +61,26 @@ impl Generator<'_> {
         } else {
             axes.clear();
         }
-        let sizes = shape.iter().map(|&size| size - self.rng.below(size.max(1))).collect();
-        (self.indices(&[batch, &[axes.len()]].concat()), axes, sizes)
+        let mut sizes: Dims =
+            shape.iter().map(|&size| size - self.rng.below(size.max(1))).collect();
+        let Some(elements) = self.options.large else {
+            return (self.indices(&[batch, &[axes.len()]].concat()), axes, sizes);
+        };
+        if self.rng.one_in(2) {
+            sizes.clone_from(&shape);
+            axes.iter().for_each(|&axis| sizes[axis] = shape[axis].min(1));
+        }
+        while sizes.iter().chain(batch).product::<usize>() > elements {
+            let Some(size) = sizes.iter_mut().max().filter(|size| **size > 1) else { break };
+            *size /= 2;
+        }
+        let longest = axes.iter().fold(0, |longest, &axis| shape[axis].max(longest));
+        (self.starts(&[batch, &[axes.len()]].concat(), longest), axes, sizes)
     }
 
     fn batch(&mut self) -> Dims {
         let rank = self.rng.below(3);
-        self.rng.sizes(rank)
+        self.sizes(rank, 2)
     }
 
     pub(super) fn gather(&mut self) -> Option<()> {
@@ -90,13 +104,17 @@ impl Generator<'_> {
             return self.offer_op(Op::Scatter { op, axes }, &args);
         }
         let sum = self.b.emit(Op::Scatter { op, axes }, &vars(&args));
-        self.offer_rounded(sum, LIMIT * (1 + batch.iter().product::<usize>()) as f64)
+        self.offer_sum(
+            sum,
+            1 + batch.iter().product::<usize>(),
+            &[Value { exact: x.exact && updates.exact, ..x }],
+        )
     }
 
     /// Offers `result`, in which `op` combined up to `terms` elements of `x`.
     fn offer_combined(&mut self, op: ReduceOp, x: Value, result: Var, terms: usize) -> Option<()> {
         let floor = match op {
-            ReduceOp::Sum => return self.offer_rounded(result, LIMIT * terms as f64),
+            ReduceOp::Sum => return self.offer_sum(result, terms, &[x]),
             ReduceOp::Prod => return self.offer_rounded(result, LIMIT.powi(terms as i32)),
             ReduceOp::Max => -LIMIT,
             ReduceOp::Min => LIMIT,
@@ -133,7 +151,16 @@ impl Generator<'_> {
         let x = self.any(op.domain(), false)?;
         let rank = self.ty(x).rank();
         let window = |_| if self.rng.one_in(3) { Window::UNIT } else { self.window() };
-        let windows: Vec<_> = (0..rank).map(window).collect();
+        let mut windows: Vec<_> = (0..rank).map(window).collect();
+        if self.is_large() {
+            windows.iter_mut().skip(2).for_each(|window| *window = Window::UNIT);
+            windows = self.rng.permutation(rank).iter().map(|&axis| windows[axis]).collect();
+            if let Some(axis) = self.axis_of(x).filter(|_| self.rng.one_in(2)) {
+                let size = self.rng.choose(&[4, 5, 16, 17, 32, 33, 70]);
+                (windows[axis].size, windows[axis].stride) =
+                    (size, size / self.rng.choose(&[1, 1, 2]));
+            }
+        }
         let terms = windows.iter().map(|window| window.size).product();
         let result = self.b.emit(Op::Pool { op, windows }, &[x.var]);
         self.offer_combined(op, x, result, terms)
@@ -156,7 +183,11 @@ impl Generator<'_> {
         paired.retain(|_| !self.rng.one_in(3));
         let free = self.rng.below(2);
         let places = self.rng.permutation(paired.len() + free);
-        let mut shape = self.rng.sizes(places.len());
+        let mut shape = self.sizes(places.len(), 1);
+        if self.is_large() && free > 0 {
+            // The work is the first operand's size times this.
+            shape[places[paired.len()]] = self.size(ty.count() / 16).min(129);
+        }
         let (mut dot, mut terms) = (Dot::default(), 1);
         for (&left, &right) in paired.iter().zip(&places) {
             shape[right] = ty.shape[left];
@@ -171,19 +202,13 @@ impl Generator<'_> {
         }
         let y = self.operand(&ty.with_shape(&shape), false);
         let product = self.b.emit(Op::Dot(Box::new(dot)), &[x.var, y.var]);
-        self.offer_rounded(product, LIMIT * LIMIT * terms as f64)
+        self.offer_sum(product, terms, &[x, y])
     }
 
     pub(super) fn conv(&mut self) -> Option<()> {
         let like = self.any(Domain::Float, false)?;
         let ty = self.ty(like);
-        let spatial = 1 + self.rng.below(2);
-        let axis = |_| {
-            let input_dilation = self.rng.choose(&[1, 1, 1, 2]);
-            ConvAxis { input: 1 + self.rng.size(), input_dilation, window: self.window() }
-        };
-        let axes: Vec<_> = (0..spatial).map(axis).collect();
-        let [batch, groups, inputs, outputs] = [(); 4].map(|()| 1 + self.rng.below(2));
+        let (axes, [batch, groups, inputs, outputs]) = self.conv_sizes();
         let role = self.rng.choose(&[ConvRole::Output, ConvRole::Input, ConvRole::Kernel]);
         let operands = role.operands().map(|role| {
             let along = |size: fn(&ConvAxis) -> usize| axes.iter().map(size).collect::<Vec<_>>();
@@ -194,9 +219,46 @@ impl Generator<'_> {
                 }
                 ConvRole::Output => [vec![batch], along(ConvAxis::output), vec![groups * outputs]],
             };
-            self.operand(&ty.with_shape(&shape.concat()), false).var
+            self.operand(&ty.with_shape(&shape.concat()), false)
         });
-        let result = self.b.emit(Op::Conv(Box::new(Conv { role, axes, groups })), &operands);
+        let taps: usize = axes.iter().map(|axis| axis.window.size).product();
+        let terms = match role {
+            ConvRole::Output => taps * inputs,
+            ConvRole::Input => taps * outputs,
+            ConvRole::Kernel => batch * axes.iter().map(ConvAxis::output).product::<usize>(),
+        };
+        let result = self.b.emit(Op::Conv(Box::new(Conv { role, axes, groups })), &vars(&operands));
+        if self.is_large() {
+            return self.offer_sum(result, terms, &operands);
+        }
         self.offer_rounded(result, f64::INFINITY)
+    }
+
+    /// The spatial axes, then the batch, the groups, and each group's inputs and outputs.
+    fn conv_sizes(&mut self) -> (Vec<ConvAxis>, [usize; 4]) {
+        let spatial = 1 + self.rng.below(2);
+        let axis = |_| {
+            let input_dilation = self.rng.choose(&[1, 1, 1, 2]);
+            ConvAxis { input: 1 + self.rng.size(), input_dilation, window: self.window() }
+        };
+        let mut axes: Vec<_> = (0..spatial).map(axis).collect();
+        let mut counts = [(); 4].map(|()| 1 + self.rng.below(2));
+        if !self.is_large() {
+            return (axes, counts);
+        }
+        axes.resize(self.rng.choose(&[1, 2, 2, 2, 2, 3]), axes[0]);
+        let (is_usual, longest) = (self.rng.one_in(2), [200, 17, 6][axes.len() - 1]);
+        for axis in &mut axes {
+            axis.input = 1 + self.rng.below(longest);
+            if is_usual {
+                let window = Window { size: 3, stride: 1, dilation: 1, ..axis.window };
+                (axis.input_dilation, axis.window) = (1, window);
+            }
+        }
+        let groups = if is_usual { 1 } else { self.rng.choose(&[1, 1, 2, 9]) };
+        let mut channels =
+            || self.rng.choose(&[1usize, 3, 7, 8, 9, 15, 16, 17, 33, 48]).div_ceil(groups);
+        counts[1..].copy_from_slice(&[groups, channels(), channels()]);
+        (axes, counts)
     }
 }

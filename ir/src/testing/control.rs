@@ -101,18 +101,43 @@ impl Generator<'_> {
     /// A loop whose last carry counts down from at most 3.
     pub(super) fn while_loop(&mut self) -> Option<()> {
         let options = self.divergent().filter(|options| !options.smooth)?;
-        let (constants, carries) = (self.several(0), self.carries(1));
+        let operands = (self.several(0), self.carries(1));
         let turns = self.indices(&[]).var;
-        let turns = Value { var: self.b.binary_scalar(BinaryOp::And, turns, 3), exact: true };
-        let args = [&constants[..], &carries, &[turns]].concat();
+        let turns = self.b.binary_scalar(BinaryOp::And, turns, 3);
+        self.counting(options, operands, turns, (CompareOp::Gt, 0), -1)
+    }
+
+    /// A loop of at most 4 turns, whose start, end and step a compiler can see.
+    pub(super) fn counted_loop(&mut self) -> Option<()> {
+        use CompareOp::*;
+        let (options, operands) = (self.divergent()?, (self.several(0), self.carries(1)));
+        let dtype = self.rng.choose(&[DType::I32, DType::I32, DType::I64, DType::U32, DType::U8]);
+        let (start, stride) = (100 + self.rng.below(3) as i32, self.rng.choose(&[1, 2, 3, 16]));
+        let span = self.rng.below(5 * stride) as i32 - stride as i32;
+        let (test, sign) =
+            self.rng.choose(&[(Lt, 1), (Lt, 1), (Le, 1), (Le, 1), (Gt, -1), (Ge, -1)]);
+        let first = self.b.scalar(dtype, start);
+        self.counting(options, operands, first, (test, start + sign * span), sign * stride as i32)
+    }
+
+    /// A loop that adds `step` to `first` for as long as that passes `test` against `end`.
+    fn counting(
+        &mut self,
+        options: Options,
+        (constants, carries): (Vec<Value>, Vec<Value>),
+        first: Var,
+        (test, end): (CompareOp, i32),
+        step: i32,
+    ) -> Option<()> {
+        let args = [&constants[..], &carries, &[Value { var: first, exact: true }]].concat();
         let (params, carried) = (self.params(&args), self.b.types(&vars(&carries)));
         let counter = args.len() - 1;
         let cond = self.body(options.clone().steps(0), &params, |g, params| {
-            vec![g.b.compare_scalar(CompareOp::Gt, params[counter], 0)]
+            vec![g.b.compare_scalar(test, params[counter], end)]
         });
         let body = self.body(options, &params, |g, params| {
-            let left = g.b.binary_scalar(BinaryOp::Sub, params[counter], 1);
-            [g.results(&carried), vec![left]].concat()
+            let next = g.b.binary_scalar(BinaryOp::Add, params[counter], step);
+            [g.results(&carried), vec![next]].concat()
         });
         self.offer_call(Op::While(While { cond, body, constants: constants.len() }), &vars(&args))
     }

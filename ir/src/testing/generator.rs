@@ -50,7 +50,7 @@ impl<'a> Generator<'a> {
     pub(super) fn draw_ops(&mut self) {
         let mut drawn = 0;
         while drawn < self.options.steps {
-            let added = match self.rng.below(30) {
+            let added = match self.rng.below(if self.is_large() { 42 } else { 30 }) {
                 0..=2 => self.unary(),
                 3..=6 => self.binary(),
                 7 => self.select(),
@@ -69,7 +69,13 @@ impl<'a> Generator<'a> {
                 24 => self.checkpoint(),
                 25 => self.custom(),
                 26 => self.pmap(),
-                _ => self.collective(),
+                27..=29 => self.collective(),
+                30..=33 => self.overlapping_update(),
+                34..=36 => self.nested_slice(),
+                37 | 38 => self.counted_loop(),
+                39 => self.column_sums(),
+                40 => self.dot(),
+                _ => self.conv(),
             };
             drawn += usize::from(added.is_some());
         }
@@ -106,10 +112,32 @@ impl<'a> Generator<'a> {
         Some(())
     }
 
+    /// Offers a sum of `terms` terms, each a product of `factors`.
+    pub(super) fn offer_sum(
+        &mut self,
+        mut sum: Var,
+        terms: usize,
+        factors: &[Value],
+    ) -> Option<()> {
+        let mut bound = LIMIT.powi(factors.len() as i32) * terms as f64;
+        // Unscaled, a long one would saturate `tanh` and so hide any error. Roundings that came
+        // before may all lean one way, so after those only the mean is well conditioned.
+        if self.is_large() && self.b.ty(sum).dtype.is_float() && terms > 1 {
+            let power = if factors.iter().all(|factor| factor.exact) { -0.5 } else { -1.0 };
+            let scale = (terms as f64).powf(power).max(1e-4);
+            // An `f16` may or may not have overflowed.
+            sum = self.b.binary_scalar(BinaryOp::Min, sum, 6e4);
+            sum = self.b.binary_scalar(BinaryOp::Max, sum, -6e4);
+            sum = self.b.binary_scalar(BinaryOp::Mul, sum, scale);
+            bound *= scale;
+        }
+        self.offer_rounded(sum, bound)
+    }
+
     pub(super) fn any_type(&mut self, domain: Domain) -> Option<Type> {
         let mut dtypes = self.options.dtypes.clone();
         dtypes.retain(|&dtype| domain.contains(dtype));
-        (!dtypes.is_empty()).then(|| Type::new(self.rng.choose(&dtypes), &self.rng.shape()))
+        (!dtypes.is_empty()).then(|| Type::new(self.rng.choose(&dtypes), &self.shape()))
     }
 
     /// A value from the pool, more likely a recent one, so that chains form.
@@ -121,12 +149,13 @@ impl<'a> Generator<'a> {
         Some(value)
     }
 
-    /// A small operand of any shape. It is `exact` if asked.
+    /// An operand of any shape that is not too large. It is `exact` if asked.
     pub(super) fn any(&mut self, domain: Domain, exact: bool) -> Option<Value> {
         let smooth = self.options.smooth;
+        let (rank, count) = self.options.large.map_or((3, 32), |elements| (5, 2 * elements));
         let fits = |ty: &Type, is_exact: bool| {
             let wanted = domain.contains(ty.dtype) && (ty.dtype.is_float() || !smooth);
-            wanted && ty.rank() <= 3 && ty.count() <= 32 && (is_exact || !exact)
+            wanted && ty.rank() <= rank && ty.count() <= count && (is_exact || !exact)
         };
         let found = if self.rng.one_in(5) { None } else { self.find(fits) };
         found.or_else(|| self.any_type(domain).map(|ty| self.operand(&ty, exact)))
@@ -165,7 +194,7 @@ impl<'a> Generator<'a> {
     }
 
     /// The elements of `x`, repeated or cut short to fill `shape`.
-    fn resize(&mut self, x: Var, shape: &[usize]) -> Var {
+    pub(super) fn resize(&mut self, x: Var, shape: &[usize]) -> Var {
         let (have, need) = (self.b.ty(x).count(), shape.iter().product::<usize>());
         let copies = need.div_ceil(have).max(1);
         let repeated = if copies > 1 { self.b.repeat(x, 0, copies) } else { x };

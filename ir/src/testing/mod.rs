@@ -8,9 +8,11 @@ mod arrays;
 mod close;
 mod control;
 mod generator;
+mod hazards;
 mod rng;
+mod sizes;
 
-pub use close::{assert_close, assert_close_to_rounding};
+pub use close::{assert_close, assert_close_to_rounding, close_to_rounding};
 pub use rng::Rng;
 
 use crate::{Axis, DType, Literal, Program};
@@ -24,6 +26,7 @@ pub struct Options {
     depth: usize,
     pmaps: bool,
     axis: Option<Axis>,
+    large: Option<usize>,
 }
 
 impl Options {
@@ -31,7 +34,7 @@ impl Options {
     pub fn all_dtypes() -> Options {
         let dtypes = DType::ALL.to_vec();
         let (steps, depth) = (10, 2);
-        Options { smooth: false, dtypes, steps, depth, pmaps: false, axis: None }
+        Options { smooth: false, dtypes, steps, depth, pmaps: false, axis: None, large: None }
     }
 
     /// From `f64` to `f64`, with a derivative that finite differences can check at the inputs
@@ -43,6 +46,17 @@ impl Options {
     /// How many ops to draw at the top level, 10 by default. Each takes a few instructions.
     pub fn steps(self, steps: usize) -> Options {
         Options { steps, ..self }
+    }
+
+    /// Draws only these element types.
+    pub fn dtypes(self, dtypes: &[DType]) -> Options {
+        Options { dtypes: dtypes.into(), ..self }
+    }
+
+    /// Draws arrays of up to about `elements`, with axes on both sides of the sizes at which a
+    /// compiler changes its method, and favours the forms that compilers get wrong.
+    pub fn large(self, elements: usize) -> Options {
+        Options { large: Some(elements), ..self }
     }
 
     /// Whether to draw `pmap`s, each of two instances, with collectives. Off by default.

@@ -62,15 +62,6 @@ impl Rng {
         if self.one_in(24) { 0 } else { self.choose(&[1, 2, 2, 3, 3, 4]) }
     }
 
-    pub(super) fn sizes(&mut self, rank: usize) -> Dims {
-        (0..rank).map(|_| self.size()).collect()
-    }
-
-    pub(super) fn shape(&mut self) -> Dims {
-        let rank = self.choose(&[0, 1, 1, 2, 2, 3]);
-        self.sizes(rank)
-    }
-
     pub(super) fn permutation(&mut self, rank: usize) -> Dims {
         let mut axes = Dims::new();
         (0..rank).for_each(|axis| axes.insert(self.below(axis + 1), axis));
