@@ -10,9 +10,11 @@ pub(super) fn reduce_extreme(b: &mut Builder, axes: &[usize], x: Dual, y: Var) -
     let kept = dims_except(ty.rank(), axes);
     let extreme = b.broadcast(y, &ty.shape, &kept);
     let wins = b.compare(CompareOp::Eq, x.primal, extreme);
-    let ones = b.convert(wins, ty.dtype);
-    let (one, winners) = (b.full_like(y, 1), b.reduce(ReduceOp::Sum, ones, axes));
+    let ones = b.convert(wins, ty.dtype.widened());
+    let winners = b.reduce(ReduceOp::Sum, ones, axes);
+    let one = b.full_like(winners, 1);
     let share = b.div(one, winners);
+    let share = b.convert(share, ty.dtype);
     // A NaN has no winners, and passes on to all. Left to 0 / 0, XLA would simplify it away.
     let (is_nan, nan) = (b.compare(CompareOp::Ne, y, y), b.full_like(y, f64::NAN));
     let rest = b.mask(is_nan, nan);
@@ -37,15 +39,17 @@ pub(super) fn scatter_extreme(b: &mut Builder, axes: &[usize], args: &[Dual], y:
     let everywhere = b.full(&ty.with_dtype(DType::Bool), 1);
     let kept = scatter(b, ScatterOp::Set, everywhere, held);
 
-    let [old, new] = [kept, won].map(|wins| b.convert(wins, ty.dtype));
+    let [old, new] = [kept, won].map(|wins| b.convert(wins, ty.dtype.widened()));
     let winners = scatter(b, ScatterOp::Add, old, new);
     let winners = b.binary_scalar(BinaryOp::Max, winners, 1);
     let [old, new] = [(kept, x), (won, updates)].map(|(wins, x)| {
         let t = x.tangent_or_zeros(b);
+        let t = b.widen(t);
         b.mask(wins, t)
     });
     let total = scatter(b, ScatterOp::Add, old, new);
-    b.div(total, winners)
+    let mean = b.div(total, winners);
+    b.convert(mean, ty.dtype)
 }
 
 /// Sorts each element's row-major position along with it, and gathers the tangents from there.

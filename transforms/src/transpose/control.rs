@@ -109,7 +109,8 @@ impl Step<'_> {
         let known_constants = (0..constants).map(|i| known(&mut inner, i)).collect();
         let mut params: Vec<_> = operands(known_constants).collect();
         for &i in &summed {
-            params[i] = Operand::Linear(Some(inner.param(types[i].clone())));
+            let sum = types[i].with_dtype(types[i].dtype.widened());
+            params[i] = Operand::Linear(Some(inner.param(sum)));
         }
         params.resize(first_row, Operand::Linear(None));
         let mut seeds: Vec<_> =
@@ -129,7 +130,10 @@ impl Step<'_> {
             reverse: !scan.reverse,
             ..*scan
         });
-        args.extend(summed.iter().map(|&operand| self.take(operand)));
+        for &operand in &summed {
+            let so_far = self.take(operand);
+            args.push(self.b.widen(so_far));
+        }
         args.extend(or_zeros(self.b, cts, &types[carried]));
         args.extend(values[first_row..].iter().chain(&cts[carries..]).flatten());
         let results = self.b.apply(op, &args);

@@ -6,7 +6,6 @@
 mod control;
 mod structured;
 
-use crate::jvp::sum;
 use traxel_ir::{BinaryOp, Builder, Collective, Error, Instruction, Op, Program, ReduceOp, Result};
 use traxel_ir::{ScatterOp, Type, UnaryOp, Var, dims_except};
 
@@ -15,7 +14,7 @@ use traxel_ir::{ScatterOp, Type, UnaryOp, Var, dims_except};
 pub(crate) enum Operand {
     /// The value itself: the program is not linear in it.
     Known(Var),
-    /// The sum of its cotangents so far; `None` is zero.
+    /// The sum of its cotangents so far; `None` is zero. A sum of several 16-bit ones is in `f32`.
     Linear(Option<Var>),
 }
 
@@ -29,7 +28,8 @@ impl Operand {
     }
 }
 
-/// Adds `program`'s transpose to `b`, and gives each parameter's cotangent; `None` is zero.
+/// Adds `program`'s transpose to `b`, and gives each parameter's cotangent; `None` is zero. One that
+/// starts from a sum keeps that sum's type.
 pub(crate) fn transpose(
     b: &mut Builder,
     program: &Program,
@@ -37,8 +37,10 @@ pub(crate) fn transpose(
     cotangents: impl IntoIterator<Item = Option<Var>>,
 ) -> Result<Vec<Option<Var>>> {
     let mut values = vec![Operand::Linear(None); program.var_count()];
-    for (param, operand) in program.params().iter().zip(operands) {
+    let mut dtypes = Vec::new();
+    for (&param, operand) in program.params().iter().zip(operands) {
         values[param.index()] = operand;
+        dtypes.push(operand.cotangent().map_or(program.ty(param), |sum| b.ty(sum)).dtype);
     }
     let outer = b.source.clone();
     let source = |instruction: &Instruction| instruction.source.or(&outer).clone();
@@ -59,23 +61,26 @@ pub(crate) fn transpose(
         accumulate(b, &mut values[result.index()], cotangent);
     }
     for instruction in program.instructions().iter().rev() {
-        let cotangents: Vec<_> =
-            instruction.results.iter().map(|result| values[result.index()].cotangent()).collect();
+        b.source = source(instruction);
+        let total = |&y: &Var| Some(b.convert(values[y.index()].cotangent()?, program.ty(y).dtype));
+        let cotangents: Vec<_> = instruction.results.iter().map(total).collect();
         if cotangents.iter().any(Option::is_some) {
-            b.source = source(instruction);
             let mut step = Step { b, program, instruction, values: &mut values };
             step.rule(&cotangents).map_err(|error| error.at(&source(instruction)))?;
         }
     }
     b.source = outer;
-    Ok(program.params().iter().map(|param| values[param.index()].cotangent()).collect())
+    let total = |(x, dtype): (&Var, _)| Some(b.convert(values[x.index()].cotangent()?, dtype));
+    Ok(program.params().iter().zip(dtypes).map(total).collect())
 }
 
 /// A known value in a linear place is a zero, and has no use for a cotangent.
 fn accumulate(b: &mut Builder, value: &mut Operand, cotangent: Option<Var>) {
-    if let Operand::Linear(total) = value {
-        *total = sum(b, *total, cotangent);
-    }
+    let (Operand::Linear(total), Some(term)) = (value, cotangent) else { return };
+    *total = Some(total.map_or(term, |so_far| {
+        let [so_far, term] = [so_far, term].map(|x| b.widen(x));
+        b.add(so_far, term)
+    }));
 }
 
 /// The transposition of one instruction. Its methods name operands by their position.
@@ -130,7 +135,8 @@ impl<'a> Step<'a> {
     fn take(&mut self, operand: usize) -> Var {
         let value = &mut self.values[self.instruction.args[operand].index()];
         let so_far = std::mem::replace(value, Operand::Linear(None)).cotangent();
-        so_far.unwrap_or_else(|| self.b.full(self.ty(operand), 0))
+        let ty = self.ty(operand);
+        so_far.unwrap_or_else(|| self.b.full(&ty.with_dtype(ty.dtype.widened()), 0))
     }
 
     /// At least one of `cotangents` is not zero.

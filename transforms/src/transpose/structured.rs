@@ -52,6 +52,7 @@ impl Step<'_> {
     pub(super) fn gather(&mut self, axes: &[usize], ct: Var) -> Result<()> {
         let (indices, so_far) = (self.known(1)?, self.take(0));
         let op = Op::Scatter { op: ScatterOp::Add, axes: axes.into() };
+        let ct = self.b.convert(ct, self.b.ty(so_far).dtype);
         self.give(0, |b| b.emit(op, &[so_far, indices, ct]));
         Ok(())
     }
