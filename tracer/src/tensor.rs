@@ -11,7 +11,16 @@ use traxel_ir::{Literal, Scalar, Type};
 ///
 /// Ops return no `Result`. One that fails gives a *poisoned* tensor, which later ops pass on;
 /// the error comes back when that is read, or from the enclosing `jit` call.
+///
+/// Nothing changes a tensor, so the compiler warns of a result that is dropped:
+///
+/// ```compile_fail
+/// #![deny(unused_must_use)]
+/// # let x = traxel_tracer::Tensor::arange(3);
+/// x.at(0).set(1);
+/// ```
 #[derive(Clone)]
+#[must_use = "a tensor never changes: each op, `at(..).set` too, gives a new one"]
 pub struct Tensor {
     node: Arc<Node>,
     /// Whether it came from Rust scalars alone, and so takes the type of what it meets.
@@ -76,6 +85,10 @@ impl Tensor {
 
     /// The sizes of its axes.
     pub fn shape(&self) -> &Shape {
+        // What is computed from the sizes of a failed tensor follows from its failure.
+        if let Value::Poison(error) = self.value() {
+            trace::record(error.clone());
+        }
         &self.node.shape
     }
 
@@ -106,17 +119,17 @@ impl Tensor {
 
     #[track_caller]
     fn sizes_or<T>(&self, fallback: T, sizes: Result<T>) -> T {
-        if self.check().is_err() { fallback } else { trace::or_fail(sizes, fallback) }
+        if self.shape().known { trace::or_fail(sizes, fallback) } else { fallback }
     }
 
     /// The number of axes.
     pub fn rank(&self) -> usize {
-        self.ty().rank()
+        self.shape().len()
     }
 
     /// The number of elements.
     pub fn size(&self) -> usize {
-        self.ty().count()
+        self.shape().ty.count()
     }
 
     /// The type of its elements.

@@ -1,6 +1,6 @@
 //! Elementwise activations, with the derivatives that `jax.nn` gives them at their kinks.
 
-use crate::ops::resolve_axis;
+use crate::ops::{one_launch, resolve_axis};
 use crate::trace::attempt;
 use crate::transforms::fuse;
 use crate::{DType, Error, Tensor, custom_jvp};
@@ -9,7 +9,10 @@ use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_PI};
 /// Runs `f` as one op, on `x` as a float.
 #[track_caller]
 pub(super) fn composite(x: &Tensor, f: impl FnOnce(Tensor) -> Tensor) -> Tensor {
-    attempt(&[x], || Ok(fuse(x.clone(), |x| f(to_float(x)))))
+    attempt(&[x], || match x.exact() {
+        Some(_) if x.is_weak() => one_launch(|| f(to_float(x.clone()))),
+        _ => Ok(fuse(x.clone(), |x| f(to_float(x)))),
+    })
 }
 
 /// `x` in the float type of its quotients.

@@ -21,13 +21,17 @@ pub fn log_softmax(x: &Tensor, axes: impl IntoAxes) -> Tensor {
     normalized(x, axes, |shifted, axes| &shifted - shifted.exp().sum(axes).log())
 }
 
-/// Gives `f` the logits less their largest, which changes no result.
+/// Gives `f` the logits in at least `f32`, less their largest, which changes no result.
 #[track_caller]
 fn normalized(x: &Tensor, axes: impl IntoAxes, f: fn(Tensor, Keep<&[i64]>) -> Tensor) -> Tensor {
     let axes: Vec<_> = axes.list(x.rank()).into_iter().map(|axis| axis as i64).collect();
     let axes = Keep(&axes[..]);
-    // An empty array has no largest element.
-    composite(x, |x| f(if x.size() == 0 { x } else { &x - x.stop_gradient().max(axes) }, axes))
+    composite(x, |x| {
+        let wide = x.cast(x.dtype().widened());
+        // An empty array has no largest element.
+        let shifted = if x.size() == 0 { wide } else { &wide - wide.stop_gradient().max(axes) };
+        f(shifted, axes).cast(x.dtype())
+    })
 }
 
 /// A new last axis of size `classes`, with 1 at each label and 0 elsewhere. A label that is no

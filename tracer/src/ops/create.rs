@@ -1,7 +1,7 @@
 //! Tensors made from a shape and a rule.
 
 use super::layout::{broadcast, spread};
-use super::promote::{at_least_f32, cast, constant, inexact, require};
+use super::promote::{cast, constant, inexact, require};
 use super::{IntoShape, op, refuse, resolve_axis};
 use crate::{DType, Result, Tensor, trace};
 use traxel_ir::{Domain, Op, Scalar, Type};
@@ -79,7 +79,7 @@ impl Tensor {
     pub fn linspace(start: f64, end: f64, count: usize, dtype: DType) -> Tensor {
         op("linspace", &[], || {
             require(Domain::Number, dtype)?;
-            let float = at_least_f32(inexact((dtype, false)).0);
+            let float = inexact((dtype, false)).0.widened();
             let (index, last) = (iota(&[count], 0)?, count.saturating_sub(1).max(1));
             let share = cast(&index, float)? / last;
             let values = index.equal(last).select(end, start * (1 - &share) + end * share);

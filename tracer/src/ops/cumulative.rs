@@ -3,7 +3,7 @@
 use super::binary::binary;
 use super::join::concat;
 use super::layout::{reshape, resized};
-use super::promote::{at_least_f32, cast, kind, numeric};
+use super::promote::{cast, kind, numeric};
 use super::slice::slice;
 use super::{Step, op, resolve_axis};
 use crate::{Result, Tensor};
@@ -30,7 +30,7 @@ fn scan(op: BinaryOp, x: &Tensor, axis: usize) -> Result<Tensor> {
 /// A scan in `x`'s type, but with `i32` for `bool`, and 16-bit floats rounded only once.
 fn accumulate(op: BinaryOp, x: &Tensor, axis: usize) -> Result<Tensor> {
     let (dtype, _) = numeric(kind(x));
-    cast(&scan(op, &cast(x, at_least_f32(dtype))?, axis)?, dtype)
+    cast(&scan(op, &cast(x, dtype.widened())?, axis)?, dtype)
 }
 
 macro_rules! methods {

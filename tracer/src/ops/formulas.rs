@@ -3,7 +3,7 @@
 
 use super::binary::{align, binary_methods};
 use super::op;
-use super::promote::{as_floats, at_least_f32, cast, common, convert, inexact};
+use super::promote::{as_floats, cast, common, convert, inexact};
 use super::unary::unary_methods;
 use crate::{DType, Result, Tensor};
 use std::f64::consts::{LN_2, LOG10_E};
@@ -94,7 +94,7 @@ unary_methods! {
 /// [`formula`] for two operands.
 fn formula_of(x: &Tensor, y: &Tensor, f: fn(&Tensor, &Tensor) -> Tensor) -> Result<Tensor> {
     let kind = inexact(common(&[x, y]));
-    let ([x, y], wide) = (align(x, y, kind)?, at_least_f32(kind.0));
+    let ([x, y], wide) = (align(x, y, kind)?, kind.0.widened());
     convert(&f(&cast(&x, wide)?, &cast(&y, wide)?), kind)
 }
 

@@ -2,13 +2,13 @@
 //!
 //! The op's body is traced and runs as one cached executable, so a broadcast is never stored.
 //! What tends to change from call to call, scalars and the start of a slice, becomes an operand:
-//! else each value would compile anew.
+//! else each value would compile anew. A Rust scalar that comes from others alone needs no launch.
 
 use crate::tensor::Value;
 use crate::trace::{self, Closed};
 use crate::{Result, Tensor};
 use std::sync::Arc;
-use traxel_ir::{Builder, Checkpoint, Literal, Op, Program, Range, Var};
+use traxel_ir::{Builder, Checkpoint, Literal, Op, Program, Range, Var, interpret};
 
 /// What an op came to.
 pub(super) struct Launch {
@@ -24,24 +24,34 @@ pub(super) fn fused<const N: usize>(
         return Ok((f()?, None));
     }
     let is_traced = |x: &Tensor| matches!(x.value(), Value::Traced(_));
-    let mut outcome = None;
+    let (mut outcome, mut on_host) = (None, false);
     let body = |()| -> Vec<Tensor> {
-        outcome.insert(f()).iter().flatten().filter(|x| is_traced(x)).cloned().collect()
+        let results = outcome.insert(f()).iter().flatten().filter(|x| is_traced(x));
+        on_host =
+            trace::captures_nothing() && results.clone().all(|x| x.is_weak() && x.rank() == 0);
+        results.map(|x| if on_host { x.widened() } else { x.clone() }).collect()
     };
     let (_, closed) = trace::trace(body, &(), &trace::here());
     let mut results = outcome.expect("tracing calls the body")?;
-    let Some(launch) = as_launch(closed?)? else { return Ok((results, None)) };
+    if !results.iter().any(is_traced) {
+        return closed.map(|_| (results, None));
+    }
+    let pending = results.iter_mut().filter(|x| is_traced(x));
+    if on_host {
+        for (result, value) in pending.zip(interpret(&closed?.program, &[])?) {
+            *result = Tensor::weak_scalar(value.get(0), result.dtype());
+        }
+        return Ok((results, None));
+    }
+    let launch = as_launch(closed?)?;
     let computed = trace::apply_at(launch.op.clone(), &launch.operands, &trace::here())?;
-    for (result, value) in results.iter_mut().filter(|x| is_traced(x)).zip(computed) {
+    for (result, value) in pending.zip(computed) {
         *result = value.with_weak(result.is_weak());
     }
     Ok((results, Some(launch)))
 }
 
-fn as_launch(Closed { program, captures: mut operands }: Closed) -> Result<Option<Launch>> {
-    if program.results().is_empty() {
-        return Ok(None);
-    }
+fn as_launch(Closed { program, captures: mut operands, .. }: Closed) -> Result<Launch> {
     let program = generalized(&program, &mut operands)?;
     let op = match program.instructions() {
         [only] if only.args[..] == *program.params() && only.results[..] == *program.results() => {
@@ -49,7 +59,7 @@ fn as_launch(Closed { program, captures: mut operands }: Closed) -> Result<Optio
         }
         _ => Op::Checkpoint(Checkpoint { body: Arc::new(program), recomputed: false }),
     };
-    Ok(Some(Launch { op, operands }))
+    Ok(Launch { op, operands })
 }
 
 /// `program` with parameters for its constants, whose values join `operands`.

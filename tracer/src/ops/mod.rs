@@ -46,6 +46,15 @@ pub(crate) fn op(name: &str, operands: &[&Tensor], f: impl FnOnce() -> Result<Te
     result
 }
 
+/// `f`, as one launch outside a trace.
+pub(crate) fn one_launch(f: impl FnOnce() -> Tensor) -> Result<Tensor> {
+    let checked = || {
+        let result = f();
+        result.check().map(|()| [result])
+    };
+    fuse::fused(checked).map(|([result], _)| result)
+}
+
 /// [`op`], for one that its name and operands decide. Outside a trace, `f` is seldom called.
 #[track_caller]
 fn plain_op(

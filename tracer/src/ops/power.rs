@@ -1,7 +1,7 @@
 //! Powers. Whole exponents are multiplied out, which is exact, fast, and smooth at 0.
 
 use super::binary::{align, binary, binary_in};
-use super::promote::{as_floats, at_least_f32, cast, common, convert, kind, numeric};
+use super::promote::{as_floats, cast, common, convert, kind, numeric};
 use super::{op, refuse};
 use crate::{Result, Tensor};
 use traxel_ir::{BinaryOp, Scalar};
@@ -52,7 +52,7 @@ fn pow(x: &Tensor, y: &Tensor) -> Result<Tensor> {
         return Ok(of_integers(&x, &y));
     }
     // 16 bits would round an odd exponent to an even one. `x^0` has derivative 0 even at 0.
-    let wide = (at_least_f32(both.0), false);
+    let wide = (both.0.widened(), false);
     let [x, y] = align(&cast(x, both.0)?, y, wide)?;
     convert(&binary_in(wide, BinaryOp::Pow, &y.equal(0).select(1, x), &y)?, both)
 }

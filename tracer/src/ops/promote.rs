@@ -62,18 +62,17 @@ pub(super) fn numeric(kind: Kind) -> Kind {
     if kind.0 == DType::Bool { (DType::I32, false) } else { kind }
 }
 
-/// The type in which many floats are combined without losing the small ones.
-pub(super) fn at_least_f32(dtype: DType) -> DType {
-    if matches!(dtype, DType::F16 | DType::Bf16) { DType::F32 } else { dtype }
-}
-
 /// `x` as another type. A scalar on the host is converted there, from its unrounded value.
 pub(super) fn convert(x: &Tensor, (dtype, weak): Kind) -> Result<Tensor> {
     match x.exact() {
         _ if x.dtype() == dtype => Ok(x.with_weak(weak)),
         Some(value) if weak => Ok(Tensor::weak_scalar(value, dtype)),
         Some(value) => Ok(constant(value, dtype)),
-        None => Ok(trace::apply(Op::Convert(dtype), &[x])?.with_weak(weak)),
+        None => {
+            let gains_digits = dtype == DType::F64 && x.is_rust_float();
+            let wide = if gains_digits { trace::with_all_digits(x)? } else { None };
+            Ok(wide.map_or_else(|| trace::apply(Op::Convert(dtype), &[x]), Ok)?.into_weak(weak))
+        }
     }
 }
 
@@ -96,7 +95,7 @@ pub(super) fn cast(x: &Tensor, dtype: DType) -> Result<Tensor> {
 /// Computes `f` on `x` as floats of at least 32 bits, and gives `x`'s own float type.
 pub(super) fn as_floats(x: &Tensor, f: impl FnOnce(&Tensor) -> Result<Tensor>) -> Result<Tensor> {
     let kind = inexact(kind(x));
-    convert(&f(&cast(x, at_least_f32(kind.0))?)?, kind)
+    convert(&f(&cast(x, kind.0.widened())?)?, kind)
 }
 
 /// A scalar of exactly `dtype`.
@@ -117,6 +116,16 @@ pub(super) fn require(domain: Domain, dtype: DType) -> Result<()> {
 }
 
 impl Tensor {
+    /// Whether it comes from Rust floats, and has only the digits of an `f32` so far.
+    pub(crate) fn is_rust_float(&self) -> bool {
+        kind(self) == (DType::F32, true)
+    }
+
+    /// This with 64 bits if it [is a Rust float](Tensor::is_rust_float), and still weak.
+    pub(crate) fn widened(&self) -> Tensor {
+        if self.is_rust_float() { self.cast(DType::F64).into_weak(true) } else { self.clone() }
+    }
+
     /// Its elements as `dtype`. Integers wrap; a float that becomes an integer is truncated and
     /// saturates, and NaN becomes 0.
     #[track_caller]

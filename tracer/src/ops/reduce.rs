@@ -4,7 +4,7 @@ use super::arguments::sorted_axes;
 use super::binary::{binary, compare, select};
 use super::create::iota;
 use super::layout::{count, reshape, sizes, spread};
-use super::promote::{as_floats, at_least_f32, cast};
+use super::promote::{as_floats, cast};
 use super::{IntoAxes, emit, op, refuse};
 use crate::{DType, Result, Tensor};
 use traxel_ir::{BinaryOp, CompareOp, Dims, Op, ReduceOp, dims_except};
@@ -19,7 +19,7 @@ pub(super) fn accumulate(op: ReduceOp, x: &Tensor, axes: &[usize]) -> Result<Ten
     if axes.is_empty() {
         return Ok(x.clone());
     }
-    cast(&reduce(op, &cast(x, at_least_f32(x.dtype()))?, axes)?, x.dtype())
+    cast(&reduce(op, &cast(x, x.dtype().widened())?, axes)?, x.dtype())
 }
 
 /// `x` in the type of its sum: `bool` and narrow integers have 32 bits.

@@ -1,11 +1,15 @@
 //! Where an op goes, into a trace or to the device, and what happens when it fails.
 
 mod context;
+mod digits;
 mod stack;
 
 pub(crate) use context::{Context, NamedAxes, at, here, inherited, mapped, named_axes, named_axis};
 pub use context::{layer, scope};
-pub(crate) use stack::{Closed, Mode, Traced, detached, finds_only_shapes, is_tracing, record};
+pub(crate) use stack::{
+    Closed, Mode, Traced, captures_nothing, detached, finds_only_shapes, is_tracing, record,
+    with_all_digits,
+};
 
 use crate::run::eager;
 use crate::tensor::Value;
@@ -97,16 +101,18 @@ pub(crate) fn call(program: &Program, args: Vec<Tensor>, source: &Source) -> Res
 /// Traces `f` on values with the types of `args`' leaves.
 ///
 /// It also gives `f`'s result with placeholders for leaves, even after a failure, because only
-/// `f` can say what structure a poisoned result should have.
+/// `f` can say what structure a poisoned result should have. The program may hold the digits of
+/// Rust floats among `args`, so for one that will run on other values, pass [`stand_ins`].
 pub(crate) fn trace<A: Tree, O: Tree>(
     f: impl FnOnce(A) -> O,
     args: &A,
     source: &Source,
 ) -> (O, Result<Closed>) {
     let open = stack::Open::new(Mode::Program);
-    let args = tree::map(args, |leaf| match leaf.check() {
-        Ok(()) => open.param(leaf.ty(), source).with_weak(leaf.is_weak()),
-        Err(error) => fail(error),
+    let mut count = 0;
+    let args = tree::map(args, |leaf| {
+        count += 1;
+        leaf.check().map_or_else(fail, |()| open.param(count - 1, leaf, source))
     });
     let results = blaming_first_failure(&open, || f(args));
     let closed = open.finish(&tree::leaves(&results), source).map_err(|error| error.at(source));
@@ -122,17 +128,27 @@ pub(crate) fn unstaged<R>(mode: Mode, f: impl FnOnce() -> R) -> Result<R> {
     })
 }
 
-/// A panic after a failure, such as the `unwrap` of a read, is only its consequence.
+/// A panic after a failure, such as the `unwrap` of a read, is only its consequence. The failure
+/// takes its place: as the `Err` of an enclosing call, or with none as the panic's message.
 fn blaming_first_failure<R>(open: &stack::Open, f: impl FnOnce() -> R) -> R {
-    catch_unwind(AssertUnwindSafe(f))
-        .unwrap_or_else(|panic| resume_unwind(open.error().map_or(panic, |error| Box::new(error))))
+    catch_unwind(AssertUnwindSafe(f)).unwrap_or_else(|panic| {
+        let message = panic.downcast_ref::<String>().map_or("", String::as_str);
+        match open.cause_of(message) {
+            Some(error) if stack::can_return() => resume_unwind(Box::new(error)),
+            Some(error) if !message.contains(&error.to_string()) => panic!("{error}"),
+            _ => resume_unwind(panic),
+        }
+    })
 }
 
-/// Runs `f`, and turns a panic that followed a failure in a trace back into that failure.
+/// The body of a call that gives a `Result`. Its failure fails no trace around it, and a panic
+/// that followed a failure becomes that failure again.
 pub(crate) fn recover<R>(f: impl FnOnce() -> Result<R>) -> Result<R> {
-    catch_unwind(AssertUnwindSafe(f)).unwrap_or_else(|panic| match panic.downcast::<Error>() {
-        Ok(error) => Err(*error),
-        Err(panic) => resume_unwind(panic),
+    stack::returning(|| {
+        catch_unwind(AssertUnwindSafe(f)).unwrap_or_else(|panic| match panic.downcast::<Error>() {
+            Ok(error) => Err(*error),
+            Err(panic) => resume_unwind(panic),
+        })
     })
 }
 

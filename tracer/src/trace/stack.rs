@@ -1,9 +1,10 @@
 //! The traces in progress on this thread. Ops go to the innermost, which takes any other value
 //! that they use as an extra parameter, so every program is closed.
 
+use super::digits::{self, Digits, Recipe};
 use crate::tensor::Value;
-use crate::{Error, ErrorKind, Result, Tensor};
-use std::cell::RefCell;
+use crate::{DType, Error, ErrorKind, Result, Tensor};
+use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicU64, Ordering};
 use traxel_ir::{Builder, Op, Program, Source, Type, Var, infer};
@@ -21,6 +22,8 @@ pub(crate) struct Traced {
 pub(crate) struct Closed {
     pub program: Program,
     pub captures: Vec<Tensor>,
+    /// The argument's leaves that came from Rust floats, and met an `f64` with only 32 bits.
+    pub rounded: Vec<usize>,
 }
 
 /// What a trace does with an op.
@@ -37,16 +40,23 @@ pub(crate) enum Mode {
 pub(super) struct Frame {
     id: u64,
     mode: Mode,
-    builder: Builder,
+    pub builder: Builder,
+    pub digits: Digits,
     captures: Vec<Tensor>,
     /// The parameter for each capture, by its identity.
     captured: HashMap<usize, Var>,
     /// The first failure, kept here because its tensor may be dropped.
     error: Option<Error>,
+    /// The last failure that the traced function was given as an `Err`, and so may have handled.
+    returned: Option<Error>,
 }
+
+static NEXT_ID: AtomicU64 = AtomicU64::new(0);
 
 thread_local! {
     static STACK: RefCell<Vec<Frame>> = const { RefCell::new(Vec::new()) };
+    /// Inside a call that gives a `Result`, the first id of the traces that are part of it.
+    static FIRST_INSIDE: Cell<Option<u64>> = const { Cell::new(None) };
 }
 
 pub(crate) fn is_tracing() -> bool {
@@ -58,14 +68,35 @@ pub(crate) fn finds_only_shapes() -> bool {
     STACK.with_borrow(|stack| stack.last().is_some_and(|frame| frame.mode == Mode::Shapes))
 }
 
-/// Makes every trace in progress fail with `error`, unless it has failed already.
+/// Makes the traces in progress fail with `error`, unless they have failed already. Those around
+/// the innermost call that gives a `Result` are spared: its caller decides about them.
 pub(crate) fn record(error: Error) -> Error {
+    let first = FIRST_INSIDE.get().unwrap_or(0);
     STACK.with_borrow_mut(|stack| {
-        for frame in stack {
+        for frame in stack.iter_mut().filter(|frame| frame.id >= first) {
             frame.error.get_or_insert_with(|| error.clone());
         }
     });
     error
+}
+
+/// Runs `f` as a call whose failure goes to its caller, and not to the traces in progress.
+pub(super) fn returning<R>(f: impl FnOnce() -> Result<R>) -> Result<R> {
+    struct Restore(Option<u64>);
+    impl Drop for Restore {
+        fn drop(&mut self) {
+            FIRST_INSIDE.set(self.0);
+        }
+    }
+    let _restore = Restore(FIRST_INSIDE.replace(Some(NEXT_ID.load(Ordering::Relaxed))));
+    f().inspect_err(|error| {
+        STACK.with_borrow_mut(|stack| stack.last_mut().map(|it| it.returned = Some(error.clone())));
+    })
+}
+
+/// Whether some enclosing call can give a failure as an `Err`.
+pub(super) fn can_return() -> bool {
+    FIRST_INSIDE.get().is_some()
 }
 
 /// Runs `f` as if no trace were in progress.
@@ -85,24 +116,33 @@ pub(super) struct Open(());
 
 impl Open {
     pub fn new(mode: Mode) -> Open {
-        static NEXT_ID: AtomicU64 = AtomicU64::new(0);
         let id = NEXT_ID.fetch_add(1, Ordering::Relaxed);
-        let (builder, captures, captured) = Default::default();
+        let (builder, digits, captures, captured, error, returned) = Default::default();
         STACK.with_borrow_mut(|stack| {
-            stack.push(Frame { id, mode, builder, captures, captured, error: None })
+            stack.push(Frame { id, mode, builder, digits, captures, captured, error, returned })
         });
         Open(())
     }
 
-    pub fn param(&self, ty: &Type, source: &Source) -> Tensor {
+    /// A parameter for the argument's leaf at `position`.
+    pub fn param(&self, position: usize, leaf: &Tensor, source: &Source) -> Tensor {
         innermost(source, |frame, _| {
-            let var = frame.builder.param(ty.clone());
-            frame.tensor(var)
+            let var = frame.builder.param(leaf.ty().clone());
+            if leaf.is_weak() {
+                frame.digits.note(var, leaf, || Recipe::Argument(position, leaf.clone()));
+            }
+            frame.tensor(var).into_weak(leaf.is_weak())
         })
     }
 
     pub fn error(&self) -> Option<Error> {
         STACK.with_borrow(|stack| stack.last()?.error.clone())
+    }
+
+    /// The failure that a panic with this message follows from, if any.
+    pub fn cause_of(&self, message: &str) -> Option<Error> {
+        let returned = STACK.with_borrow(|stack| stack.last()?.returned.clone());
+        self.error().or(returned.filter(|error| message.contains(&error.to_string())))
     }
 
     pub fn finish(self, results: &[&Tensor], source: &Source) -> Result<Closed> {
@@ -111,7 +151,8 @@ impl Open {
             let results = frame.lift_all(results, outer)?;
             let (builder, captures) =
                 (std::mem::take(&mut frame.builder), std::mem::take(&mut frame.captures));
-            Ok(Closed { program: builder.finish_rotated(results, captures.len()), captures })
+            let program = builder.finish_rotated(results, captures.len());
+            Ok(Closed { program, captures, rounded: std::mem::take(&mut frame.digits.rounded) })
         })
     }
 }
@@ -137,11 +178,35 @@ pub(super) fn stage(op: Op, args: &[&Tensor], source: &Source) -> Result<Vec<Ten
             let types: Vec<_> = args.iter().map(|arg| arg.ty()).collect();
             return frame.placeholders(args, || Ok(infer(&op, &types)?.into_vec()));
         }
-        let args = frame.lift_all(args, outer)?;
-        let results = frame.builder.try_apply(op, &args)?;
+        let vars = frame.lift_all(args, outer)?;
+        let again = frame.digits.can_redo(&op, args, &vars).then(|| op.clone());
+        let results = frame.builder.try_apply(op, &vars)?;
+        if let (Some(op), &[result]) = (again, &results[..])
+            && frame.builder.ty(result).dtype == DType::F32
+        {
+            frame.digits.note_op(result, op, &vars);
+        }
         let tensor = |&var| frame.builder.ty(var).addressable_bytes().map(|_| frame.tensor(var));
         results.iter().map(tensor).collect()
     })
+}
+
+/// A weak `f32` as an `f64` of the innermost trace, with the digits that its Rust floats had.
+pub(crate) fn with_all_digits(x: &Tensor) -> Result<Option<Tensor>> {
+    STACK.with_borrow_mut(|stack| {
+        let Some((frame, outer)) = stack.split_last_mut() else { return Ok(None) };
+        if frame.mode != Mode::Program {
+            return Ok(None);
+        }
+        let narrow = frame.lift(x, outer)?;
+        let wide = digits::widen(stack, narrow);
+        Ok(stack.last().map(|frame| frame.tensor(wide)))
+    })
+}
+
+/// Whether the innermost trace has used nothing from outside it but scalars.
+pub(crate) fn captures_nothing() -> bool {
+    STACK.with_borrow(|stack| stack.last().is_some_and(|frame| frame.captures.is_empty()))
 }
 
 /// Copies a program into the innermost trace.
@@ -157,7 +222,7 @@ pub(super) fn inline(program: &Program, args: &[&Tensor], source: &Source) -> Re
 }
 
 impl Frame {
-    fn tensor(&self, var: Var) -> Tensor {
+    pub fn tensor(&self, var: Var) -> Tensor {
         let traced = Traced { trace: self.id, var, source: self.builder.source.clone() };
         Tensor::of(self.builder.ty(var).clone(), Value::Traced(traced))
     }
@@ -183,16 +248,22 @@ impl Frame {
     }
 
     /// The value in this trace that stands for `tensor`.
-    fn lift(&mut self, tensor: &Tensor, outer: &[Frame]) -> Result<Var> {
+    pub fn lift(&mut self, tensor: &Tensor, outer: &[Frame]) -> Result<Var> {
         match tensor.value() {
             Value::Poison(error) => Err(error.clone()),
-            Value::Scalar(literal, _) => Ok(self.builder.emit(Op::Constant(literal.clone()), &[])),
+            Value::Scalar(literal, exact) => {
+                let var = self.builder.emit(Op::Constant(literal.clone()), &[]);
+                self.digits.note(var, tensor, || Recipe::Number(*exact));
+                Ok(var)
+            }
             Value::Traced(traced) if traced.trace == self.id => Ok(traced.var),
             Value::Traced(traced) if !traced.is_in(outer) => Err(traced.escaped(tensor.ty())),
             Value::Traced(_) | Value::Array(_) | Value::Placeholder => {
                 Ok(*self.captured.entry(tensor.identity()).or_insert_with(|| {
                     self.captures.push(tensor.clone());
-                    self.builder.param(tensor.ty().clone())
+                    let var = self.builder.param(tensor.ty().clone());
+                    self.digits.note(var, tensor, || Recipe::Captured(tensor.clone()));
+                    var
                 }))
             }
         }
@@ -201,7 +272,12 @@ impl Frame {
 
 impl Traced {
     fn is_in(&self, frames: &[Frame]) -> bool {
-        frames.iter().any(|frame| frame.id == self.trace)
+        self.place_in(frames).is_some()
+    }
+
+    /// Which of `frames` it belongs to, and which value it is there.
+    pub(super) fn place_in(&self, frames: &[Frame]) -> Option<(usize, Var)> {
+        frames.iter().position(|frame| frame.id == self.trace).map(|depth| (depth, self.var))
     }
 
     /// Says where it comes from.

@@ -151,10 +151,10 @@ impl Division {
             .help("give them one size, or capture the tensor that every instance shares"))
     }
 
-    /// Placeholders for what one instance gets.
+    /// What one instance gets, with placeholders for its rows.
     pub fn instance<A: Tree>(&self, args: &A) -> A {
         let row = |(leaf, axis): (&Tensor, &Option<usize>)| {
-            leaf.stand_in(|ty| axis.map_or_else(|| ty.clone(), |axis| ty.without_axis(axis)))
+            axis.map_or_else(|| leaf.clone(), |axis| leaf.stand_in(|ty| ty.without_axis(axis)))
         };
         tree::rebuild(args, tree::leaves(args).into_iter().zip(&self.axes).map(row))
     }

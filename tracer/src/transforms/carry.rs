@@ -32,7 +32,8 @@ pub(super) fn trace_body<C: Tree, X: Tree, Y: Tree>(
         };
         let args = (trace::stand_ins(&init), trace::stand_ins(x));
         let ((next, outputs), closed) = trace::trace(step, &args, source);
-        if let Some(promoted) = closed.as_ref().ok().and_then(|_| promote(&init, &next)) {
+        let promoted = |closed: &Closed| promote(&init, &next).or_else(|| widen(&init, closed));
+        if let Some(promoted) = closed.as_ref().ok().and_then(promoted) {
             init = promoted;
             continue;
         }
@@ -49,6 +50,15 @@ pub(super) fn trace_body<C: Tree, X: Tree, Y: Tree>(
         });
         return Body { init, outputs, closed };
     }
+}
+
+/// `init` with 64 bits for each Rust float that meets an `f64` in the body, if any does.
+fn widen<C: Tree>(init: &C, body: &Closed) -> Option<C> {
+    let leaves = tree::leaves(init);
+    let leaf =
+        |(i, x): (_, &&Tensor)| if body.rounded.contains(&i) { x.widened() } else { (*x).clone() };
+    let any = body.rounded.iter().any(|&position| position < leaves.len());
+    any.then(|| tree::rebuild(init, leaves.iter().enumerate().map(leaf)))
 }
 
 /// `init` with the types of `next`, if that changes a weak leaf.

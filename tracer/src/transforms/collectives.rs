@@ -52,7 +52,9 @@ pub fn pmean<T: Tree>(tree: &T, axes: impl AxisNames) -> T {
     each_leaf(tree, |leaf| {
         let sizes = axes.names().iter().map(|axis| Ok(trace::named_axis(axis)?.size()));
         let count = sizes.product::<Result<usize>>()?;
-        Ok(reduce(ReduceOp::Sum, leaf, axes.names())? / count as f64)
+        let mean =
+            reduce(ReduceOp::Sum, &leaf.cast(leaf.dtype().widened()), axes.names())? / count as f64;
+        Ok(if leaf.dtype().is_float() { mean.cast(leaf.dtype()) } else { mean })
     })
 }
 

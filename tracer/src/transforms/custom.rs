@@ -26,7 +26,7 @@ where
         if !trace::is_tracing() {
             return f(args);
         }
-        let (template, closed) = trace::trace(&f, &args, &source);
+        let (template, closed) = trace::trace(&f, &trace::stand_ins(&args), &source);
         let results = closed.and_then(|closed| {
             refuse_traced_captures(&closed)?;
             let like = (trace::stand_ins(&args), trace::stand_ins(&template));

@@ -113,7 +113,8 @@ fn named_while<C: Tree>(
     let source = trace::here();
     let Body { init, closed, .. } = trace_body(name, init, &(), |c, ()| (body(c), ()), &source);
     let results = closed.and_then(|body| {
-        let (decision, condition) = trace::trace(|carry| condition(&carry), &init, &source);
+        let (decision, condition) =
+            trace::trace(|carry| condition(&carry), &trace::stand_ins(&init), &source);
         let condition = condition?;
         predicate(name, &decision).map_err(|error| error.at(&source))?;
         let (captures, programs) = Closed::share_captures(&[condition, body])?;

@@ -2,7 +2,7 @@
 
 use super::axes::{Axes, Division};
 use super::leaves::template;
-use super::staged::{Boxed, Cache, Compilation, Entry, Failure, Settings, staged_methods, widened};
+use super::staged::{Boxed, Cache, Compilation, Entry, Failure, Settings, staged_methods};
 use crate::run::{Mapping, Plan};
 use crate::{Error, Result, Tensor, Tree, trace, tree};
 use std::marker::PhantomData;
@@ -99,6 +99,10 @@ impl<A: Tree, O: Tree, F: Fn(A) -> O> Pmap<A, O, F> {
             )
         })?;
         Ok((division, entry))
+    }
+
+    fn traced(&self, args: &A, source: &Source) -> Result<Arc<Entry<O>>, Failure<O>> {
+        Ok(self.entry(args, source)?.1)
     }
 
     fn run(&self, args: A, source: &Source) -> Result<O, Failure<O>> {

@@ -28,7 +28,7 @@ impl Signature {
         walk(args, |_, event| {
             fits &= match event {
                 Event::Leaf(x) => leaves.next().is_some_and(|(ty, weak)| {
-                    ty == x.ty() && *weak == x.is_weak() && x.shape().known
+                    ty == x.ty() && *weak == x.is_weak() && x.check().is_ok()
                 }),
                 _ => parts.next().is_some_and(|part| part.is(&event)),
             }

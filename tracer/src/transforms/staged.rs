@@ -5,8 +5,8 @@ use super::signature::Signature;
 use crate::explain::Param;
 use crate::run::{Compiled, Plan};
 use crate::trace::{self, Closed};
-use crate::tree::{self, Event, walk};
-use crate::{DType, Error, Result, Tensor, Tree};
+use crate::tree::{Event, walk};
+use crate::{Error, Result, Tensor, Tree};
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use traxel_ir::Source;
@@ -87,7 +87,7 @@ impl<O: Tree> Cache<O> {
                     ));
                 }
                 let _span = tracing::info_span!(target: "traxel", "trace", name).entered();
-                match trace::trace(f, args, source) {
+                match trace::trace(f, &trace::stand_ins(args), source) {
                     (template, Ok(closed)) => {
                         Arc::new(Entry { template, closed, compiled: OnceLock::new() })
                     }
@@ -175,7 +175,7 @@ pub(super) fn params(plan: &Plan, args: &impl Tree) -> Vec<Param> {
 }
 
 /// The methods that [`Jit`](super::Jit) and [`Pmap`](super::Pmap) both have. The type provides
-/// `settings`, `cache`, and the methods `run`, `plan` and `check_memory`.
+/// `settings`, `cache`, and the methods `traced`, `run`, `plan` and `check_memory`.
 macro_rules! staged_methods {
     () => {
         /// The name that its programs and errors carry.
@@ -197,13 +197,15 @@ macro_rules! staged_methods {
         #[track_caller]
         pub fn call(&self, args: A) -> Result<O> {
             let source = trace::here();
-            trace::recover(|| Ok(self.run(widened(&args).unwrap_or(args), &source)?))
+            trace::recover(|| Ok(self.run(self.widened(&args, &source)?.unwrap_or(args), &source)?))
         }
 
         /// As `call`, for use among ops: a failure gives a poisoned result.
         #[track_caller]
         pub fn apply(&self, args: A) -> O {
-            let result = self.run(widened(&args).unwrap_or(args), &trace::here());
+            let source = trace::here();
+            let wide = self.widened(&args, &source);
+            let result = wide.and_then(|wide| self.run(wide.unwrap_or(args), &source));
             result.unwrap_or_else(|failure| tree::failed(&failure.template, failure.error))
         }
 
@@ -211,9 +213,7 @@ macro_rules! staged_methods {
         /// launch would fit in memory.
         #[track_caller]
         pub fn compile(&self, args: &A) -> Result<crate::Compilation> {
-            let (source, wide) = (trace::here(), widened(args));
-            let args = wide.as_ref().unwrap_or(args);
-            trace::recover(|| self.check_memory(args, &source)).map_err(|error| error.at(&source))
+            self.prepared(args, |args, source| self.check_memory(args, source))
         }
 
         /// Its program in traxel's IR, for people to read. This needs no driver.
@@ -251,24 +251,31 @@ macro_rules! staged_methods {
 
         #[track_caller]
         fn inspect<T>(&self, args: &A, show: impl FnOnce(&Plan) -> Result<T>) -> Result<T> {
-            let (source, wide) = (trace::here(), widened(args));
-            let args = wide.as_ref().unwrap_or(args);
-            trace::recover(|| show(&self.plan(args, &source)?)).map_err(|error| error.at(&source))
+            self.prepared(args, |args, source| show(&self.plan(args, source)?))
+        }
+
+        /// `f` of the arguments as a call would pass them.
+        #[track_caller]
+        fn prepared<T>(&self, args: &A, f: impl FnOnce(&A, &Source) -> Result<T>) -> Result<T> {
+            let source = trace::here();
+            trace::recover(|| f(self.widened(args, &source)?.as_ref().unwrap_or(args), &source))
+                .map_err(|error| error.at(&source))
+        }
+
+        /// `args` with its Rust floats in 64 bits, if it has an `f64` too or they meet one. A
+        /// parameter has one type, so the choice cannot wait for the op that uses it.
+        fn widened(&self, args: &A, source: &Source) -> Result<Option<A>, Failure<O>> {
+            let (mut has_wide, mut has_narrow) = (false, false);
+            tree::for_each(args, |x| {
+                has_wide |= x.dtype() == crate::DType::F64;
+                has_narrow |= x.is_rust_float() && x.rank() == 0;
+            });
+            let widens =
+                has_narrow && (has_wide || !self.traced(args, source)?.closed.rounded.is_empty());
+            let widen = |x: &crate::Tensor| if x.rank() == 0 { x.widened() } else { x.clone() };
+            Ok(widens.then(|| tree::map(args, widen)))
         }
     };
 }
 
 pub(super) use staged_methods;
-
-/// `args` with its Rust floats in full precision, if it has an `f64` for them to meet. A parameter
-/// has one type, so the choice cannot wait for the op that uses it.
-pub(super) fn widened<A: Tree>(args: &A) -> Option<A> {
-    let narrowed = |x: &Tensor| x.exact().filter(|_| x.is_weak() && x.dtype() == DType::F32);
-    let (mut has_wide, mut has_scalar) = (false, false);
-    tree::for_each(args, |x| {
-        has_wide |= x.dtype() == DType::F64;
-        has_scalar |= narrowed(x).is_some();
-    });
-    let widen = |x: &Tensor| narrowed(x).map_or(x.clone(), |x| Tensor::weak_scalar(x, DType::F64));
-    (has_wide && has_scalar).then(|| tree::map(args, widen))
-}

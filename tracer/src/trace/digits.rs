@@ -1,0 +1,118 @@
+//! Gives a value that comes from Rust floats all its digits, once it meets an `f64`.
+//!
+//! Such a value acts as an `f32`, and is computed as one. What it will meet is not known by then,
+//! so the trace notes how it was made, and makes it again in `f64` on demand.
+
+use super::stack::Frame;
+use crate::tensor::Value;
+use crate::{DType, Tensor};
+use rustc_hash::FxHashMap;
+use traxel_ir::{CompareOp, Op, Scalar, Var, Vars};
+
+/// Where an `f32` of a trace comes from.
+#[derive(Clone)]
+pub(super) enum Recipe {
+    Number(Scalar),
+    Op(Op, Vars),
+    /// It stands for this value of an enclosing trace.
+    Captured(Tensor),
+    /// It is the argument's leaf at this position, which is a placeholder if it can vary.
+    Argument(usize, Tensor),
+}
+
+#[derive(Default)]
+pub(super) struct Digits {
+    recipes: FxHashMap<Var, Recipe>,
+    wide: FxHashMap<Var, Var>,
+    /// The argument's leaves whose digits were wanted, and could not be had.
+    pub rounded: Vec<usize>,
+}
+
+impl Digits {
+    pub fn note(&mut self, var: Var, like: &Tensor, recipe: impl FnOnce() -> Recipe) {
+        if like.dtype() == DType::F32 && (like.is_weak() || like.exact().is_some()) {
+            self.recipes.insert(var, recipe());
+        }
+    }
+
+    /// Whether `op` could be made again from wider operands, none of which is an ordinary float.
+    pub fn can_redo(&self, op: &Op, operands: &[&Tensor], vars: &[Var]) -> bool {
+        let can_widen = |(x, var): (&&Tensor, _)| {
+            !x.dtype().is_float() || x.is_weak() || self.recipes.contains_key(var)
+        };
+        operands.iter().zip(vars).all(can_widen)
+            && op.programs().is_empty()
+            && !matches!(op, Op::Constant(_) | Op::Iota { .. } | Op::Bitcast(_))
+            && !matches!(op, Op::CustomLinear(_))
+    }
+
+    pub fn note_op(&mut self, result: Var, op: Op, args: &[Var]) {
+        self.recipes.insert(result, Recipe::Op(op, args.into()));
+    }
+}
+
+/// The `f32` value `wanted` of the last of `frames`, as an `f64`.
+pub(super) fn widen(frames: &mut [Frame], wanted: Var) -> Var {
+    let (frame, outer) = frames.split_last_mut().expect("a trace is in progress");
+    let mut pending = vec![wanted];
+    while let Some(&var) = pending.last() {
+        let is_missing = |x: &&Var| {
+            frame.builder.ty(**x).dtype == DType::F32 && !frame.digits.wide.contains_key(x)
+        };
+        if is_missing(&&var) {
+            if let Some(Recipe::Op(_, args)) = frame.digits.recipes.get(&var)
+                && let Some(&arg) = args.iter().find(is_missing)
+            {
+                pending.push(arg);
+                continue;
+            }
+            let wide = remake(frame, outer, var);
+            frame.digits.wide.insert(var, wide);
+        }
+        pending.pop();
+    }
+    frame.digits.wide[&wanted]
+}
+
+/// One step of [`widen`], once the operands have been through it.
+fn remake(frame: &mut Frame, outer: &mut [Frame], var: Var) -> Var {
+    let wide = match frame.digits.recipes.get(&var).cloned() {
+        Some(Recipe::Number(value)) => Some(frame.builder.scalar(DType::F64, value)),
+        Some(Recipe::Op(op, args)) => {
+            let args: Vars = args.iter().map(|x| *frame.digits.wide.get(x).unwrap_or(x)).collect();
+            let op = if let Op::Convert(_) = op { Op::Convert(DType::F64) } else { op };
+            Some(frame.builder.emit(op, &args))
+        }
+        Some(Recipe::Captured(tensor)) => from_outside(frame, outer, &tensor),
+        Some(Recipe::Argument(position, tensor)) => {
+            let all = from_outside(frame, outer, &tensor);
+            frame.digits.rounded.extend(all.is_none().then_some(position));
+            // Derivatives must still go through the parameter, so it is only corrected.
+            all.map(|all| {
+                let b = &mut frame.builder;
+                let [param, all] = [var, all].map(|x| b.convert(x, DType::F64));
+                let [near, all] = [param, all].map(|x| b.emit(Op::StopGradient, &[x]));
+                let rest = b.sub(all, near);
+                let size = b.unary(traxel_ir::UnaryOp::Abs, rest);
+                let is_finite = b.compare_scalar(CompareOp::Lt, size, f64::INFINITY);
+                let rest = b.mask(is_finite, rest);
+                b.add(param, rest)
+            })
+        }
+        None => None,
+    };
+    wide.unwrap_or_else(|| frame.builder.convert(var, DType::F64))
+}
+
+/// All the digits of a tensor from outside `frame`, if it has more than an `f32`'s.
+fn from_outside(frame: &mut Frame, outer: &mut [Frame], tensor: &Tensor) -> Option<Var> {
+    match tensor.value() {
+        Value::Scalar(_, exact) => Some(frame.builder.scalar(DType::F64, *exact)),
+        Value::Traced(traced) => {
+            let (depth, var) = traced.place_in(outer)?;
+            let wide = widen(&mut outer[..=depth], var);
+            frame.lift(&outer[depth].tensor(wide), outer).ok()
+        }
+        _ => None,
+    }
+}
