@@ -56,12 +56,18 @@ impl Isa {
         Isa(Arch::new())
     }
 
+    /// The widest whose vectors have at most 256 bits.
+    pub fn narrow() -> Isa {
+        #[cfg(target_arch = "x86_64")]
+        if let Some(simd) = pulp::x86::V3::try_new() {
+            return Isa(Arch::V3(simd));
+        }
+        Isa::best()
+    }
+
     /// Every one, for tests.
     pub fn all() -> Vec<Isa> {
-        let mut all = vec![Isa::best(), Isa(Arch::Scalar)];
-        #[cfg(target_arch = "x86_64")]
-        all.extend(pulp::x86::V3::try_new().map(|simd| Isa(Arch::V3(simd))));
-        all
+        vec![Isa::best(), Isa::narrow(), Isa(Arch::Scalar)]
     }
 
     /// Whether it has vectors and fused multiply-adds, without which XLA's kernels are faster.

@@ -6,10 +6,10 @@
 
 use std::ffi::CStr;
 
-use traxel_kernels::{Centred, Isa, column_sums};
+use traxel_kernels::{Centred, column_sums};
 
 use crate::custom_call::{Array, Target};
-use crate::kernel_call::{floats, in_pool};
+use crate::kernel_call::{ISA, floats, in_pool};
 
 const MALFORMED: &CStr = c"a sum takes one or two f32 matrices, each with a row that agrees";
 
@@ -28,6 +28,6 @@ impl Target for ColumnSums {
             ([x, y], []) => (centred(x), Some(centred(y))),
             _ => return Err(MALFORMED),
         };
-        in_pool(|| column_sums(Isa::best(), x, y, sums), MALFORMED)
+        in_pool(|| column_sums(*ISA, x, y, sums), MALFORMED)
     }
 }

@@ -11,13 +11,13 @@ use traxel_kernels::{Axis, Conv, Isa};
 
 use crate::ElementType;
 use crate::custom_call::{Array, Target};
-use crate::kernel_call::{floats, in_pool};
+use crate::kernel_call::{ISA, floats, in_pool};
 
 const MALFORMED: &CStr = c"a convolution takes two f32 arrays of rank 4 and a u64[7], which agree";
 
 /// Whether the kernels are faster than XLA's, in this build and on this processor.
 pub fn has_fast_convolutions() -> bool {
-    traxel_kernels::OPTIMIZED && Isa::best().is_fast()
+    traxel_kernels::OPTIMIZED && ISA.is_fast()
 }
 
 type Kernel = fn(&Conv, Isa, &[f32], &[f32], &mut [f32]);
@@ -56,6 +56,6 @@ impl Target for Convolution {
             }
         });
         let conv = Conv { batch: input[0], axes, inputs: kernel[2], outputs: kernel[3] };
-        in_pool(|| run(&conv, Isa::best(), given[0], given[1], wanted), MALFORMED)
+        in_pool(|| run(&conv, *ISA, given[0], given[1], wanted), MALFORMED)
     }
 }

@@ -7,9 +7,17 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{LazyLock, mpsc};
 
 use rayon::{ThreadPool, ThreadPoolBuilder};
+use traxel_kernels::Isa;
 
 use crate::ElementType;
 use crate::custom_call::{Array, slice};
+
+/// The kernels do without AVX-512 if XLA is told to.
+pub(crate) static ISA: LazyLock<Isa> = LazyLock::new(|| {
+    let flags = std::env::var("XLA_FLAGS").unwrap_or_default().to_uppercase();
+    let limit = flags.split_whitespace().find_map(|flag| flag.strip_prefix("--XLA_CPU_MAX_ISA="));
+    if matches!(limit, Some("SSE4_2" | "AVX" | "AVX2")) { Isa::narrow() } else { Isa::best() }
+});
 
 /// The arguments and the result, if all are aligned `f32` arrays that are not empty.
 ///

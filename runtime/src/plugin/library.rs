@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, Once};
+use std::sync::Mutex;
 
 use super::ffi::*;
 use crate::{Error, Result};
@@ -47,8 +47,7 @@ impl Api {
     }
 
     fn load(path: &Path) -> Result<Self, String> {
-        check_whole(path)?;
-        silence_info_lines();
+        let length = check_whole(path)?;
         preload_nvrtc(path);
         // SAFETY: opening a library runs its code. This one has our checksum, or the user chose it.
         let library = unsafe { libloading::Library::new(path) }.map_err(|error| {
@@ -60,6 +59,8 @@ impl Api {
         let entry =
             unsafe { library.get::<unsafe extern "C" fn() -> *const PJRT_Api>("GetPjrtApi") }
                 .map_err(|_| "it does not export GetPjrtApi")?;
+        // SAFETY: that is the entry, and the length of its file.
+        unsafe { super::quiet::silence_info_lines(*entry as *const u8, length) };
         // SAFETY: the function takes nothing.
         let start = unsafe { entry() };
         // SAFETY: the table is static, and starts in the same way in every version.
@@ -139,7 +140,8 @@ pub unsafe fn string(start: *const u8, length: usize) -> String {
 }
 
 /// The loader maps a library without checking its length, and dies of SIGBUS on a partial copy.
-fn check_whole(path: &Path) -> Result<(), String> {
+/// Gives that length.
+fn check_whole(path: &Path) -> Result<u64, String> {
     let mut header = Vec::new();
     let length = File::open(path)
         .and_then(|file| (&file).take(64).read_to_end(&mut header).and(file.metadata()))
@@ -154,7 +156,7 @@ fn check_whole(path: &Path) -> Result<(), String> {
             return Err("the file is truncated".to_owned());
         }
     }
-    Ok(())
+    Ok(length)
 }
 
 /// cuDNN's wheels look for NVRTC in a folder of another name, and find it only if it is loaded.
@@ -164,17 +166,4 @@ fn preload_nvrtc(plugin: &Path) {
         // SAFETY: it was installed along with the plugin, whose code is about to run.
         std::mem::forget(unsafe { libloading::Library::new(path) });
     }
-}
-
-/// PJRT has no call for the log level: a plugin reads it from the environment.
-fn silence_info_lines() {
-    static ONCE: Once = Once::new();
-    ONCE.call_once(|| {
-        if std::env::var_os("TF_CPP_MIN_LOG_LEVEL").is_none() {
-            // SAFETY: the standard library locks out Rust's readers, and no plugin is running yet.
-            // Other C code could be reading, but glibc leaves the environment that the process
-            // started with in place when it first adds to it.
-            unsafe { std::env::set_var("TF_CPP_MIN_LOG_LEVEL", "1") };
-        }
-    });
 }

@@ -13,6 +13,7 @@ mod layout_tests;
 mod library;
 mod pip;
 mod profiler;
+mod quiet;
 
 pub use install::{install_plugin, install_plugin_wheel, installed_plugin};
 
