@@ -141,6 +141,21 @@ def train(
     return torch.stack(rows)
 
 
+def batch_norm(x: Tensor, dtype: torch.dtype) -> list[Tensor]:
+    """The result, two derivatives and the running variance.
+
+    It is taken far from 0, where a variance from the mean of the squares would have no digits left.
+    """
+    far = (x + 1000).float().to(dtype).requires_grad_()
+    mean, variance, weight, bias = (
+        made_up(it, 3).to(dtype) for it in ("running_mean", "running_var", "weight", "bias")
+    )
+    normed = functional.batch_norm(far, mean, variance, weight, bias, training=True)
+    [slope] = torch.autograd.grad(normed.sin().sum(), far, create_graph=True)
+    [curvature] = torch.autograd.grad(slope.square().sum(), far)
+    return [normed, slope, curvature, variance]
+
+
 def layers() -> dict[str, Tensor]:
     x, state = made_up("x", 2, 3, 8) * 2, made_up("state", 2, 3, 4)
     attention = nn.MultiheadAttention(8, 2, batch_first=True).double()
@@ -160,20 +175,16 @@ def layers() -> dict[str, Tensor]:
         made_up("hidden.bias", 12),
     )
 
-    # Far from 0, where a variance from the mean of the squares would have no digits left.
-    far = (x + 1000).float().double().requires_grad_()
-    mean, variance, weight, bias = (
-        made_up(it, 3) for it in ("running_mean", "running_var", "weight", "bias")
-    )
-    normed = functional.batch_norm(far, mean, variance, weight, bias, training=True)
-    [slope] = torch.autograd.grad(normed.sin().sum(), far, create_graph=True)
-    [curvature] = torch.autograd.grad(slope.square().sum(), far)
+    exact, rounded = (batch_norm(x, it) for it in (torch.float64, torch.float32))
     return {
         "attention": attention(x, x, x)[0],
         "causal": attention(x, x, x, attn_mask=torch.ones(3, 3).triu(1).bool())[0],
         "gru": gru(x.flatten(0, 1), state.flatten(0, 1)),
         "layer_norm": functional.layer_norm(x, [8], made_up("weight", 8), made_up("bias", 8)),
-        "batch_norm": torch.cat([it.flatten() for it in (normed, slope, curvature, variance)]),
+        "batch_norm": torch.cat([it.flatten() for it in exact]),
+        "batch_norm's error in f32": torch.stack(
+            [(a - b).abs().max() for a, b in zip(exact, rounded)]
+        ),
     }
 
 

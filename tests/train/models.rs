@@ -45,7 +45,8 @@ fn attention_recurrence_and_layer_norm() {
     check("layer_norm", &made_up_like(|_| LayerNorm::new(8)).forward(&x), 1e-5);
 }
 
-/// f32 keeps four digits of these inputs' differences.
+/// f32 keeps four digits of these inputs' differences. Each part is held to PyTorch's in f64, and
+/// may be off by as much as PyTorch's is in f32.
 #[test]
 fn batch_norm_far_from_zero_with_two_derivatives() {
     four_devices();
@@ -60,7 +61,13 @@ fn batch_norm_far_from_zero_with_two_derivatives() {
         curvature(x),
         tree::leaves(&norm)[3].clone(),
     ];
-    check("batch_norm", &tree::ravel(&parts).0, 1e-3);
+    let torch = |name| recorded(include_str!("fixtures/torch.json"), name);
+    let mut exact = &torch("batch_norm")[..];
+    for (part, error) in parts.iter().zip(torch("batch_norm's error in f32")) {
+        let expected = exact.split_off(..part.size()).unwrap();
+        // The record has seven digits.
+        assert_close("batch_norm", &values(part), expected, error + 5e-7);
+    }
 }
 
 #[test]
@@ -107,6 +114,7 @@ fn resnet50_v1_and_v2_in_nchw() {
 }
 
 #[test]
+#[ignore = "it downloads pretrained weights"]
 fn pretrained_logits_in_both_dialects() {
     four_devices();
     let logits = jit(|(net, images): (ResNet, Tensor)| {

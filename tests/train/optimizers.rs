@@ -110,3 +110,41 @@ fn auto_l2_on_written_out_sequences() {
     // The accuracy of 0.9 came just before a decay, so it is not the best that later ones must beat.
     assert_eq!(decays(0.0, &[(1.0, 0.1), (2.0, 0.9), (2.0, 0.2), (0.5, 0.3), (0.4, 0.4)]), [30]);
 }
+
+/// Against the same steps on f64 weights that are rounded after each. The gradients' squares are
+/// out of f16's range, and bf16 could not hold a mean that moves by a thousandth.
+#[test]
+fn half_weights_take_the_steps_of_exact_arithmetic() {
+    fn run(optimizer: &impl Optimizer, dtype: DType, wide: bool, gradient: f64) -> Vec<f32> {
+        let held = if wide { DType::F64 } else { dtype };
+        let weights = Tensor::zeros([1], held);
+        let gradients = Tensor::full([600, 1], gradient, dtype).cast(held);
+        let start = (weights.clone(), optimizer.init(&weights));
+        let (_, steps) = scan(start, gradients, |(weights, state), gradient| {
+            let (step, state) = optimizer.step(&weights, state, gradient);
+            ((step.zeros_like(), state), step)
+        });
+        assert_eq!(steps.dtype(), held);
+        values(&steps.cast(DType::F32))
+    }
+    fn check(optimizer: impl Optimizer, gradient: f64) {
+        for (dtype, rounding) in [(DType::F16, 1e-3), (DType::Bf16, 8e-3)] {
+            let [found, exact] = [false, true].map(|wide| run(&optimizer, dtype, wide, gradient));
+            let ratios: Vec<_> = found.iter().zip(exact).map(|(x, y)| x / y).collect();
+            assert_close(&format!("{dtype} at {gradient}"), &ratios, &[1.0; 600], rounding);
+        }
+    }
+    four_devices();
+    check(adam(1e-3), 1e-3);
+    check(adamw(1e-3, 0.1), 1000.0);
+    check(momentum(0.01, 0.999), 1.0);
+    check(sgd(1e-7), 1000.0);
+}
+
+#[test]
+fn adam_on_f64_weights_has_their_digits() {
+    four_devices();
+    let (weights, adam) = (Tensor::scalar(1f64), adam(0.1));
+    let next = adam.step(&weights, adam.init(&weights), Tensor::scalar(0.3f64)).0;
+    assert!((next.item::<f64>().unwrap() - (1.0 - 0.1 * 0.3 / (0.3 + 1e-8))).abs() < 1e-15);
+}

@@ -88,3 +88,21 @@ fn saving_keeps_a_link_and_the_permissions() {
     assert!(folder.path("link").is_symlink() && folder.read("w") != b"old");
     assert_eq!(folder.path("w").metadata().unwrap().permissions().mode() & 0o777, 0o640);
 }
+
+#[test]
+fn paths_that_collide_are_refused() {
+    four_devices();
+    let (folder, x) = (Folder::new(), || Tensor::scalar(1f32));
+    let twice = BTreeMap::from([("a.b", named([("c", x())])), ("a", named([("b.c", x())]))]);
+    assert_mentions(
+        save(&twice, folder.path("w")).unwrap_err(),
+        &["`a.b.c` is taken twice", "rename"],
+    );
+    assert_mentions(
+        save(&named([("__metadata__", x())]), folder.path("w")).unwrap_err(),
+        &["taken"],
+    );
+    assert!(folder.names().is_empty());
+    save(&named([("a.b.c", x())]), folder.path("w")).unwrap();
+    assert_mentions(load(&twice, folder.path("w")).unwrap_err(), &["`a.b.c` is taken twice"]);
+}

@@ -93,15 +93,18 @@ impl BatchNorm {
         })
     }
 
-    /// `[..., channels]` less its mean, taken as a constant; the rest of the mean, which is 0 but has
-    /// its derivative; and the variance. Split so, the gradient needs two sums over `x`, not five.
+    /// `[..., channels]` less a constant near its mean; the rest of the mean; and the variance. Split
+    /// so, the gradient needs two sums over `x`, not five, and a mean far from 0 costs no digits.
     fn observe(&mut self, x: &Tensor, axis: Option<&str>) -> (Tensor, Tensor, Tensor) {
         let others: Vec<_> = (1..x.rank() as i64).map(|axis| axis - 1).collect();
         let average =
             |x: &Tensor| axis.iter().fold(x.mean(&others[..]), |x, &axis| pmean(&x, axis));
-        let mean = average(x);
-        let (centred, rest) = (x - mean.stop_gradient(), &mean - mean.stop_gradient());
-        let variance = average(&centred.square()) - rest.square();
+        // The mean of a sixteenth of any numbers is within four deviations of the mean of them all.
+        let some = if x.rank() > 1 { x.slice(0, ..x.dim(0).div_ceil(16)) } else { x.clone() };
+        let near = average(&some.stop_gradient());
+        let centred = x - &near;
+        let rest = average(&centred);
+        let (mean, variance) = (near + &rest, average(&centred.square()) - rest.square());
 
         let count = (x.size() / mean.size().max(1) * axis.map_or(1, axis_size)) as f64;
         let follow = |old: &Tensor, new: &Tensor| {

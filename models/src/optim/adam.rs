@@ -2,7 +2,7 @@
 
 use traxel_tracer::{DType, Tensor, Tree, tree};
 
-use super::{Optimizer, zip};
+use super::{Optimizer, cast_like, zeros, zip};
 
 /// Divides the gradients' running mean by the root of their running mean square.
 #[derive(Clone, Debug, Tree)]
@@ -52,18 +52,28 @@ impl Optimizer for ScaleByAdam {
     type State<W: Tree + Clone> = Moments<W>;
 
     fn init<W: Tree + Clone>(&self, weights: &W) -> Moments<W> {
-        let zeros = || tree::map(weights, Tensor::zeros_like);
-        Moments { count: Tensor::zeros([], DType::I32), mean: zeros(), square: zeros() }
+        Moments {
+            count: Tensor::zeros([], DType::I32),
+            mean: zeros(weights),
+            square: zeros(weights),
+        }
     }
 
-    fn update<W: Tree + Clone>(&self, gradients: W, state: Moments<W>, _: &W) -> (W, Moments<W>) {
+    fn update<W: Tree + Clone>(
+        &self,
+        gradients: W,
+        state: Moments<W>,
+        weights: &W,
+    ) -> (W, Moments<W>) {
         let ([b1, b2], count) = (self.decays, state.count + 1);
         let mean = zip(&state.mean, &gradients, |m, g| m * b1 + g * (1.0 - b1));
         let square = zip(&state.square, &gradients, |s, g| s * b2 + g.square() * (1.0 - b2));
         // Both start at zero, and so fall short by 1 - decay^count.
-        let [c1, c2] = self.decays.map(|decay| -(count.cast(DType::F32) * decay.ln()).expm1());
+        let is_f64 = tree::leaves(&mean).iter().any(|m| m.dtype() == DType::F64);
+        let steps = count.cast(if is_f64 { DType::F64 } else { DType::F32 });
+        let [c1, c2] = self.decays.map(|decay| -(&steps * decay.ln()).expm1());
         let updates = zip(&mean, &square, |m, s| m / &c1 / ((s / &c2).sqrt() + self.epsilon));
-        (updates, Moments { count, mean, square })
+        (cast_like(&updates, weights), Moments { count, mean, square })
     }
 
     fn is_elementwise(&self) -> bool {

@@ -2,6 +2,7 @@
 //!
 //! Each part turns gradients into updates, and a tuple of parts applies them in order. Their
 //! numbers are tensors: pass an optimiser to a jitted function, and changing one compiles nothing.
+//! For `f16` and `bf16` weights they compute, and keep their state, in `f32`.
 //!
 //! ```
 //! # use traxel_models::optim::{self, ClipByNorm, Optimizer, schedule};
@@ -89,10 +90,30 @@ pub fn adamw<S: Schedule>(
     (ScaleByAdam::new(), WeightDecay::new(decay), Rate::new(rate))
 }
 
-/// `f` of each pair of leaves, in the first one's type, so that a loop can carry it.
+/// Zeros like the weights, in at least f32: 16 bits would lose a running mean's small steps.
+#[track_caller]
+fn zeros<W: Tree>(weights: &W) -> W {
+    tree::map(weights, |weight| Tensor::zeros(weight.shape(), weight.dtype().widened()))
+}
+
+/// `values` in the types of `like`.
+#[track_caller]
+fn cast_like<W: Tree>(values: &W, like: &W) -> W {
+    tree::zip(values, like, |x, like| x.cast(like.dtype()))
+}
+
+/// `f` of each leaf, computed in at least f32, and then in its own type.
+#[track_caller]
+fn map<W: Tree>(values: &W, f: impl Fn(&Tensor) -> Tensor) -> W {
+    zip(values, values, |x, _| f(x))
+}
+
+/// `f` of each pair of leaves, computed in at least f32. It ends in the first one's type, so that a
+/// loop can carry it.
 #[track_caller]
 fn zip<W: Tree>(first: &W, second: &W, f: impl Fn(&Tensor, &Tensor) -> Tensor) -> W {
-    tree::zip(first, second, |x, y| f(x, y).cast(x.dtype()))
+    let wide = |x: &Tensor| x.cast(x.dtype().widened());
+    tree::zip(first, second, |x, y| f(&wide(x), &wide(y)).cast(x.dtype()))
 }
 
 /// `None` changes nothing.

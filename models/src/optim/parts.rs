@@ -1,8 +1,8 @@
 //! The parts of an optimiser that take a line or two each.
 
-use traxel_tracer::{DType, Tensor, Tree, tree};
+use traxel_tracer::{DType, Tensor, Tree};
 
-use super::{Optimizer, Schedule, zip};
+use super::{Optimizer, Schedule, cast_like, map, zeros, zip};
 
 /// A part with one number and no state.
 macro_rules! stateless {
@@ -44,7 +44,7 @@ macro_rules! stateless {
 stateless! {
     /// Multiplies by a factor. To descend, it must be negative.
     Scale, elementwise: true,
-    |factor, gradients, _| tree::map(&gradients, |g| (factor * g).cast(g.dtype()));
+    |factor, gradients, _| map(&gradients, |g| factor * g);
 
     /// Adds `decay * weight`. Before [`Momentum`] that is an L2 penalty, and after
     /// [`ScaleByAdam`](super::ScaleByAdam) it is AdamW's decay.
@@ -53,7 +53,7 @@ stateless! {
 
     /// Keeps each element between `-limit` and `limit`.
     Clip, elementwise: true,
-    |limit, gradients, _| tree::map(&gradients, |g| g.clip(-limit, limit).cast(g.dtype()));
+    |limit, gradients, _| map(&gradients, |g| g.clip(-limit, limit));
 
     /// Scales all the leaves down together, until their Euclidean norm is at most `limit`.
     ClipByNorm, elementwise: false,
@@ -125,13 +125,19 @@ impl Optimizer for Momentum {
     type State<W: Tree + Clone> = Velocity<W>;
 
     fn init<W: Tree + Clone>(&self, weights: &W) -> Velocity<W> {
-        Velocity { velocity: tree::map(weights, Tensor::zeros_like) }
+        Velocity { velocity: zeros(weights) }
     }
 
-    fn update<W: Tree + Clone>(&self, gradients: W, state: Velocity<W>, _: &W) -> (W, Velocity<W>) {
+    fn update<W: Tree + Clone>(
+        &self,
+        gradients: W,
+        state: Velocity<W>,
+        weights: &W,
+    ) -> (W, Velocity<W>) {
         let push = |velocity: &W| zip(velocity, &gradients, |v, g| &self.decay * v + g);
         let velocity = push(&state.velocity);
-        (if self.nesterov { push(&velocity) } else { velocity.clone() }, Velocity { velocity })
+        let updates = if self.nesterov { push(&velocity) } else { velocity.clone() };
+        (cast_like(&updates, weights), Velocity { velocity })
     }
 
     fn is_elementwise(&self) -> bool {

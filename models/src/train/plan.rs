@@ -93,6 +93,7 @@ impl<M: Classifier> Plan<M> {
         layout: Layout,
     ) -> Result<Self> {
         options.check(data)?;
+        crate::weights::check_paths(like)?;
         let (like, team) = (eval_shape(|model| model, like.clone())?, &options.team);
         let recipe = Recipe { like, options: options.clone(), data, layout };
         let parallel = DataParallel::new(recipe.clone(), team)?;

@@ -4,7 +4,7 @@ mod format;
 mod replace;
 mod stored;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::Path;
 
 use safetensors::tensor::TensorView;
@@ -31,7 +31,7 @@ const LISTED_DIFFERENCES: usize = 40;
 /// Writes the weights to a file. An older file of that name is replaced whole or not at all.
 ///
 /// # Errors
-/// If a weight is NaN or infinite, or the file cannot be written.
+/// If a weight is NaN or infinite, two have one path, or the file cannot be written.
 pub fn save<T: Tree>(weights: &T, path: impl AsRef<Path>) -> Result<()> {
     if let Some(name) = first_not_finite(weights)? {
         return Err(Error::new(ErrorKind::NotFinite, format!("`{name}` is not finite"))
@@ -95,7 +95,7 @@ pub fn load<T: Tree>(like: &T, path: impl AsRef<Path>) -> Result<T> {
     check_fit(like, &file.types(), misfit)?;
     let read = |(name, _): (String, _)| file.read_finite(&name).map(|leaf| (name, leaf));
     let tensors = tree::named_leaves(like).into_iter().map(read).collect::<Result<Named>>()?;
-    Ok(tree::map_named(like, |name, _| tensors[name].clone()))
+    Ok(arranged(like, &tensors))
 }
 
 /// A tree like `like`, with the leaves of those names in `tensors`.
@@ -110,7 +110,15 @@ pub fn assemble<T: Tree>(like: &T, tensors: &BTreeMap<String, Tensor>) -> Result
 /// As [`assemble`], where `misfit` is the error to which the differences are added.
 pub(crate) fn fill<T: Tree>(like: &T, tensors: &Named, misfit: Error) -> Result<T> {
     check_fit(like, &types(tensors), misfit)?;
-    Ok(tree::map_named(like, |name, _| tensors[name].clone()))
+    Ok(arranged(like, tensors))
+}
+
+/// `tensors`, which fit `like`, in its structure and its types.
+fn arranged<T: Tree>(like: &T, tensors: &Named) -> T {
+    tree::map_named(like, |name, leaf| {
+        let found = &tensors[name];
+        if found.dtype() == leaf.dtype() { found.clone() } else { found.cast(leaf.dtype()) }
+    })
 }
 
 pub(crate) fn named(tensors: &impl Tree) -> Named {
@@ -124,6 +132,7 @@ pub(crate) fn types(tensors: &impl Tree) -> Types {
 
 fn encode<T: Tree>(tensors: &T, metadata: Option<HashMap<String, String>>) -> Result<Vec<u8>> {
     let internal = |cause: safetensors::SafeTensorError| Error::internal(cause.to_string());
+    check_paths(tensors)?;
     let leaves = tree::named_leaves(tensors);
     let contents = leaves.iter().map(|(_, leaf)| leaf.to_bytes()).collect::<Result<Vec<_>>>()?;
     let mut views = Vec::new();
@@ -134,8 +143,31 @@ fn encode<T: Tree>(tensors: &T, metadata: Option<HashMap<String, String>>) -> Re
     safetensors::serialize(views, metadata).map_err(internal)
 }
 
+/// Refuses a tree whose leaves a file could not tell apart.
+pub(crate) fn check_paths(tensors: &impl Tree) -> Result<()> {
+    let mut taken = HashSet::from(["__metadata__".to_owned()]);
+    let mut paths = tree::named_leaves(tensors).into_iter().map(|(path, _)| path);
+    let Some(path) = paths.find(|path| !taken.insert(path.clone())) else { return Ok(()) };
+    Err(Error::new(ErrorKind::Input, format!("the path `{}` is taken twice", path.escape_debug()))
+        .note("a file names each leaf by its keys, joined with dots, and keeps `__metadata__` for itself")
+        .help("rename one of the keys"))
+}
+
+/// Whether this is an optimiser's state, which may have been saved in its weights' 16 bits.
+fn is_narrow_state(name: &str, found: &str, wanted: &str) -> bool {
+    let is_state = name.split('.').any(|key| matches!(key, "mean" | "square" | "velocity"));
+    is_state && matches!((found, wanted), ("f16" | "bf16", "f32"))
+}
+
 fn check_fit(like: &impl Tree, found: &Types, misfit: Error) -> Result<()> {
-    let wrong = differences(&types(like), found);
+    check_paths(like)?;
+    let (wanted, mut found) = (types(like), found.clone());
+    for (name, (dtype, _)) in &mut found {
+        if wanted.get(name).is_some_and(|(wanted, _)| is_narrow_state(name, dtype, wanted)) {
+            *dtype = "f32".into();
+        }
+    }
+    let wrong = differences(&wanted, &found);
     if wrong.is_empty() { Ok(()) } else { Err(wrong.into_iter().fold(misfit, Error::note)) }
 }
 
