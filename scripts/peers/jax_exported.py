@@ -1,28 +1,45 @@
-"""Runs a function that traxel exported with JAX's XLA, on arguments that are all ones."""
+"""Runs a function that traxel exported with JAX's XLA, on arguments that are all ones.
+
+It prints each result as a line of JSON, with its type and its elements.
+"""
 
 import json
+import os
 import sys
 
 import jax
-import numpy as np
+import jax.numpy as jnp
 from jax.extend.backend import get_backend, get_compile_options
 from jaxlib import _jax
 from safetensors import safe_open
 
-DTYPES = {"f": "float", "i": "int", "u": "uint", "b": "bool"}
+KINDS = {"bf": "bfloat", "f": "float", "i": "int", "u": "uint", "bool": "bool"}
 
 
-def main() -> None:
-    with safe_open(sys.argv[1], "np") as file:
-        inputs, proto = json.loads(file.metadata()["signature"])["inputs"], file.get_tensor("hlo")
-        weights = [file.get_tensor(f"weights.{i}") for i in range(len(file.keys()) - 2)]
-    ones = [
-        np.ones(it["shape"], DTYPES[it["dtype"][0]] + it["dtype"][1:].lstrip("ol")) for it in inputs
-    ]
-    module = _jax.mlir.hlo_to_stablehlo(proto.tobytes())
-    program = get_backend().compile_and_load(module, jax.devices()[:1], get_compile_options(1, 1))
-    print(*program.execute([jax.device_put(x) for x in weights + ones]), sep="\n")
+def dtype(name: str) -> str:
+    """JAX's name for one of traxel's types."""
+    kind = name.rstrip("0123456789")
+    return KINDS[kind] + name.removeprefix(kind)
+
+
+def main(path: str, target: str = "cpu") -> None:
+    with safe_open(path, "np") as file:
+        signature = json.loads(file.metadata()["signature"])
+        proto = file.get_tensor("hlo" if target == "cpu" else f"hlo.{target}").tobytes()
+        count = sum(name.startswith("weights.") for name in list(file.keys()))
+        weights = [file.get_tensor(f"weights.{index}") for index in range(count)]
+    flags = signature.get("xla_flags", {}).get(target, [])
+    os.environ["XLA_FLAGS"] = " ".join([*flags, os.environ.get("XLA_FLAGS", "")])
+    jax.config.update("jax_enable_x64", True)
+
+    device = jax.devices(target)[0]
+    ones = [jnp.ones(it["shape"], dtype(it["dtype"])) for it in signature["inputs"]]
+    module = _jax.mlir.hlo_to_stablehlo(proto)
+    program = get_backend(target).compile_and_load(module, [device], get_compile_options(1, 1))
+    for result in program.execute([jax.device_put(x, device) for x in weights + ones]):
+        elements = result.astype(float).ravel().tolist()
+        print(json.dumps({"dtype": str(result.dtype), "elements": elements}))
 
 
 if __name__ == "__main__":
-    main()
+    main(*sys.argv[1:])

@@ -1,9 +1,11 @@
 //! A function saved to a file, and run from there.
 
 use crate::common::*;
+use serde_json::{Value, json};
 use std::fs;
+use std::process::Command;
 use traxel::models::Conv;
-use traxel::{DType, Exported, Tensor, debug, jit, pmap, random, scan};
+use traxel::{Config, DType, Exported, Platform, Tensor, debug, jit, pmap, random, scan};
 
 /// Written by format version 1, and never rewritten: `x * [1, 10]`, and the sum of that.
 const VERSION_1: &str = "tests/api/function-v1.safetensors";
@@ -61,4 +63,65 @@ fn format_version_1_still_runs() {
     start();
     let results = Exported::load(VERSION_1).unwrap().call(&Tensor::ones([2], DType::F32)).unwrap();
     assert_same(&results, &vec![vector(&[1.0, 10.0]), Tensor::scalar(11f32)]);
+}
+
+/// Each process exports for its own platform, and the file must be the same.
+#[test]
+fn a_file_has_each_platforms_workarounds_wherever_it_was_written() {
+    if let Some(path) = std::env::var_os("EXPORT_TO") {
+        let platform =
+            if path.to_string_lossy().ends_with("cuda") { Platform::Cuda } else { Platform::Cpu };
+        traxel::configure(Config::new().platform(platform)).unwrap();
+        let exported = Exported::new(&jit(|x: Tensor| x.erf()), &floats(&[2])).unwrap();
+        assert_eq!(exported.hlo().contains("select("), platform == Platform::Cpu);
+        return exported.save(path).unwrap();
+    }
+    start();
+    let folder = tempfile::tempdir().unwrap();
+    let [on_cpu, on_cuda] = ["cpu", "cuda"].map(|name| {
+        let path = folder.path().join(name);
+        let test = "export::a_file_has_each_platforms_workarounds_wherever_it_was_written";
+        alone(test, &[("EXPORT_TO", path.to_str().unwrap())]);
+        Exported::load(path).unwrap()
+    });
+    assert_eq!(on_cpu.hlo(), on_cuda.hlo());
+    assert_eq!(
+        on_cuda.call(&vector(&[5.0, -9.0])).unwrap()[0].to_vec::<f32>().unwrap(),
+        [1.0, -1.0]
+    );
+}
+
+/// `.ci/run` names its own interpreter in `PYTHON`.
+#[test]
+#[ignore = "it needs Python with JAX and safetensors"]
+fn jax_runs_a_function_of_every_type() {
+    start();
+    let weights: Vec<_> = DType::ALL.iter().map(|&dtype| vector(&[0.0, 3.0]).cast(dtype)).collect();
+    let f = jit(|ones: Vec<Tensor>| {
+        let shifted = (&ones[11] + &weights[11]).at(1..).set(&ones[11].slice(0, ..1) * 7.0);
+        (traxel::tree::zip(&ones, &weights, |x, w| x.maximum(w)), shifted / 7.0)
+    });
+    let ones: Vec<_> = weights.iter().map(Tensor::ones_like).collect();
+    let folder = tempfile::tempdir().unwrap();
+    Exported::new(&f, &ones).unwrap().save(folder.path().join("f")).unwrap();
+
+    let run = |path: &std::path::Path| {
+        let python = std::env::var("PYTHON").unwrap_or("python3".into());
+        let output =
+            Command::new(python).arg("scripts/peers/jax_exported.py").arg(path).output().unwrap();
+        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+        let lines = String::from_utf8(output.stdout).unwrap();
+        lines.lines().map(|line| line.parse().unwrap()).collect::<Vec<Value>>()
+    };
+    let result = |dtype: &str, elements: &[f64]| json!({ "dtype": dtype, "elements": elements });
+    let numbers =
+        "int8 int16 int32 int64 uint8 uint16 uint32 uint64 float16 bfloat16 float32 float64";
+    let mut expected = vec![result("bool", &[1.0, 1.0])];
+    expected.extend(numbers.split(' ').map(|dtype| result(dtype, &[1.0, 3.0])));
+    expected.push(result("float32", &[(1f32 / 7.0).into(), 1.0]));
+    assert_eq!(run(&folder.path().join("f")), expected);
+    assert_eq!(
+        run(VERSION_1.as_ref()),
+        [result("float32", &[1.0, 10.0]), result("float32", &[11.0])]
+    );
 }

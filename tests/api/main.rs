@@ -1,5 +1,6 @@
 //! The transforms, through the public API and on a real driver.
 
+mod accuracy;
 mod callbacks;
 mod common;
 mod control;
@@ -14,7 +15,9 @@ mod memory;
 mod mistakes;
 mod numpy;
 mod pmap;
+mod reported;
 mod robustness;
+mod scalars;
 mod stacks;
 mod trees;
 mod vmap;

@@ -162,3 +162,36 @@ fn an_error_that_no_tensor_can_carry_is_not_lost() {
     start();
     scan(None, counting(&[2]), |_, x| (Some(x), ()));
 }
+
+#[test]
+fn under_a_bare_transform_a_panic_shows_the_first_error() {
+    start();
+    let fails = |x: Tensor| {
+        let [rows, columns] = x.reshape([7, 7]).shape().to_vec()[..] else { panic!("no matrix") };
+        x * rows as f64 * vec![0.0; columns][3]
+    };
+    let transforms: [&dyn Fn(Tensor) -> Tensor; 4] = [
+        &grad(fails),
+        &vmap(fails),
+        &|x| scan((), x, |(), x| ((), fails(x))).1,
+        &vmap(grad(|x: Tensor| x.matmul(&x.reshape([7, 7])) * x.sum(..).item::<f32>().unwrap())),
+    ];
+    for transform in transforms {
+        let run = std::panic::AssertUnwindSafe(|| transform(counting(&[2, 3])));
+        let panic = std::panic::catch_unwind(run).unwrap_err();
+        assert_says(panic.downcast::<String>().unwrap(), &["cannot put", file!()]);
+    }
+}
+
+#[test]
+fn an_inner_call_whose_error_is_handled_fails_nothing_else() {
+    start();
+    let square = jit(|x: Tensor| x.matmul(&x));
+    let careful = |x: Tensor| square.call(x.clone()).unwrap_or(x * 2.0).sum(..);
+    assert_values(&jit(careful).call(counting(&[2, 3])).unwrap(), &[30.0]);
+    assert_values(&grad(careful)(counting(&[2, 3])), &[2.0; 6]);
+    assert_values(&vmap(careful)(counting(&[1, 2, 3])), &[30.0]);
+    // One that is not handled is still the outer call's error.
+    let careless = jit(|x: Tensor| square.call(x).unwrap());
+    assert_says(careless.call(counting(&[2, 3])).unwrap_err(), &["cannot contract"]);
+}

@@ -48,7 +48,14 @@ OPS = [
     ),
     op("logaddexp", jnp.logaddexp, *PAIRS, (V * 100, W * 100)),
     op("logaddexp/edges", jnp.logaddexp, EDGES, derivatives=False),
-    op("hypot", jnp.hypot, *PAIRS, (LARGE, LARGE * 2)),
+    op("hypot", jnp.hypot, *PAIRS),
+    # In f32 JAX's gradient overflows on the way, and is off by a quarter.
+    op(
+        "hypot/large",
+        lambda x, y: jnp.hypot(x.astype(float), y.astype(float)).astype(x.dtype),
+        (LARGE, LARGE * 2),
+        wide=True,
+    ),
     op("hypot/edges", jnp.hypot, EDGES, derivatives=False),
     op("is_close", lambda x, y: jnp.isclose(x, y, 0.5, 0.1), *PAIRS, EDGES),
     op(

@@ -36,6 +36,7 @@ pub fn ops() -> Vec<Op> {
         op("logaddexp", |[x, y]| x.logaddexp(y)),
         op("logaddexp/edges", |[x, y]| x.logaddexp(y)),
         op("hypot", |[x, y]| x.hypot(y)),
+        op("hypot/large", |[x, y]| x.hypot(y)),
         op("hypot/edges", |[x, y]| x.hypot(y)),
         op("is_close", |[x, y]| x.is_close(y, 0.5, 0.1)),
         op("pow", |[x, y]| x.pow(y)),
