@@ -6,7 +6,8 @@ use traxel::Step;
 use super::*;
 
 #[test]
-fn agrees_with_transformers() {
+#[ignore = "it downloads pretrained weights"]
+fn pretrained_gpt2_agrees_with_transformers() {
     let recorded: Value = include_str!("transformers.json").parse().unwrap();
     let floats = |name: &str| Tensor::from(from_value::<Vec<f32>>(recorded[name].clone()).unwrap());
     let gap =

@@ -1,0 +1,85 @@
+"""Lists traxel's public names, signatures and flags, or checks that a released list still holds.
+
+    public_api.py DOCS COMMAND             prints the list
+    public_api.py DOCS COMMAND RELEASED    fails if a line of that file is gone
+
+DOCS is what `cargo doc` wrote for the `traxel` crate, and COMMAND is the `traxel` binary.
+"""
+
+import html
+import re
+import subprocess
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+DECLARATION = re.compile(r'<pre class="rust item-decl">(.*?)</pre>', re.DOTALL)
+HEADER = re.compile(r'<section id="([^"]*)"((?:(?!<section).)*?)</section>', re.DOTALL)
+SIGNATURE = re.compile(r'class="code-header">(.*?)</h[34]>', re.DOTALL)
+FIELD = re.compile(r'<span id="structfield\.[^"]*".*?<code>(.*?)</code>', re.DOTALL)
+REEXPORT = re.compile(r'id="reexport\.([^"]*)"')
+# These follow from the others, or are not stable.
+IMPLIED = re.compile(r"impl.* !?(Freeze|UnsafeUnpin|StructuralPartialEq) for |impl(<.*>)? !")
+
+
+def plain(markup: str) -> str:
+    """Code on one line, without the names of parameters, which no caller depends on."""
+    text = re.sub(r"<summary.*?</summary>|<a [^>]*tooltip.*?</a>", "", markup)
+    text = html.unescape(re.sub(r"<[^>]*>", "", text.replace('<div class="where">', " ")))
+    text = re.sub(r"\s+", " ", text).replace("( ", "(").replace(", )", ")").strip(" ,")
+    return re.sub(r"(?<=[(,] |.\()[a-z_0-9]+: ", "", text) if " fn " in f" {text}" else text
+
+
+def promises(page: str) -> Iterator[str]:
+    """What the page of one item promises."""
+    yield from (f"pub use {name}" for name in REEXPORT.findall(page))
+    for declaration in map(plain, DECLARATION.findall(page)):
+        # A variant or a field that is added to any other would break a user's pattern or literal.
+        is_open = re.search(r"^#\[non_exhaustive\]|private fields|\btrait ", declaration)
+        yield declaration.split(" {")[0] if is_open else declaration
+    yield from map(plain, FIELD.findall(page))
+    required, owner = [], ""
+    for name, section in HEADER.findall(page.split('id="blanket-implementations"')[0]):
+        for signature in map(plain, SIGNATURE.findall(section)):
+            if name.startswith("impl"):
+                owner = signature
+                if not IMPLIED.match(signature) and " for " in signature:
+                    yield signature
+            # The trait's own page has the signatures of its methods.
+            elif " for " not in owner or name.startswith("associatedtype"):
+                yield f"{owner}: {signature}" if owner else signature
+        if name.startswith("tymethod"):
+            required.append(name.removeprefix("tymethod."))
+    if required:
+        yield f"requires {', '.join(required)}"
+
+
+def flags(command: list[str]) -> Iterator[str]:
+    """The flags and their listed values, of a command and of those under it."""
+    text = subprocess.run([*command, "-h"], capture_output=True, text=True, check=True).stdout
+    name = " ".join(["traxel", *command[1:]])
+    for entry in re.split(r"\n(?= {2,6}-)", text)[1:]:
+        spellings = re.findall(r"(?<!\S)-[-\w]+", re.split(r"  |\n", entry.strip())[0])
+        listed = re.search(r"\[possible values: (.*?)\]", " ".join(entry.split()))
+        values = listed[1].split(", ") if listed else []
+        yield from (f"{name} {flag}" for flag in spellings)
+        yield from (f"{name} {spellings[-1]} {value}" for value in values)
+    listing = text.partition("Commands:\n")[2].partition("\n\n")[0]
+    for below in re.findall(r"^  (?!help)(\S+)", listing, re.MULTILINE):
+        yield from flags([*command, below])
+
+
+def main(docs: str, command: str, released: str | None = None) -> None:
+    lines = set(flags([command]))
+    for path in Path(docs).rglob("*.html"):
+        *modules, file = path.relative_to(docs).parts
+        item = "::".join([*modules, *file.split(".")[1:-1]]) or "traxel"
+        lines.update(f"{item} | {line}" for line in promises(path.read_text()))
+    if released is None:
+        print(*sorted(lines), sep="\n")
+    elif gone := sorted(set(Path(released).read_text().splitlines()) - lines):
+        sys.exit("\n  ".join(["error: these were released, and are gone or changed:", *gone]))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
