@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 
 use crate::dataset::stray_label;
 use crate::error::GET_AGAIN;
-use crate::input::{Input, read_up_to};
-use crate::{Dataset, Error, ImageShape, Result, Split};
+use crate::input::{Input, MOST_DEFLATE_EXPANDS, read_up_to};
+use crate::{Dataset, Error, ImageShape, Result, Split, check_room};
 
 /// The files of a set, in the order that [`load`] takes them.
 pub(crate) const FILES: [&str; 6] = [
@@ -24,6 +24,8 @@ pub(crate) const CLASSES: usize = 10;
 
 const PLANE: usize = SHAPE.height * SHAPE.width;
 const RECORD: usize = 1 + 3 * PLANE;
+/// The pixels are in memory twice while they are rearranged.
+const COPIES: u64 = 2;
 
 pub(crate) fn load(paths: &[PathBuf; 6]) -> Result<Dataset> {
     let mut lengths = Vec::new();
@@ -31,6 +33,7 @@ pub(crate) fn load(paths: &[PathBuf; 6]) -> Result<Dataset> {
         let length = path.metadata().map_err(|cause| Error::reading(path, cause))?.len();
         check_length(length, path)?;
         lengths.push(length);
+        check_room(path, lengths.iter().sum::<u64>().saturating_mul(COPIES))?;
     }
     let read = |(path, length): (&PathBuf, u64)| {
         let file = std::fs::File::open(path).map_err(|cause| Error::reading(path, cause))?;
@@ -42,7 +45,9 @@ pub(crate) fn load(paths: &[PathBuf; 6]) -> Result<Dataset> {
 /// Reads the batches straight from a tar file, gzipped or not; nothing is unpacked to disk.
 pub(crate) fn load_archive(path: &Path) -> Result<Dataset> {
     let unreadable = |cause| Error::reading(path, cause);
-    let mut archive = tar::Archive::new(Input::open(path)?.reader);
+    let input = Input::open(path)?;
+    let most = input.bytes_on_disk.saturating_mul(MOST_DEFLATE_EXPANDS);
+    let mut archive = tar::Archive::new(input.reader);
     let mut batches: [Option<Batch>; FILES.len()] = Default::default();
     for entry in archive.entries().map_err(unreadable)? {
         let entry = entry.map_err(unreadable)?;
@@ -54,6 +59,7 @@ pub(crate) fn load_archive(path: &Path) -> Result<Dataset> {
         if let Some(index) = FILES.iter().position(|&file| file == name) {
             let (length, shown) = (entry.size(), path.join(name));
             check_length(length, &shown)?;
+            check_room(&shown, length.min(most).saturating_mul(COPIES))?;
             batches[index] = Some(Batch::read(entry, length, &shown)?);
         }
     }

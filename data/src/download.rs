@@ -1,6 +1,6 @@
-//! Keeps the cache of downloaded sets, in which a file appears only once it is whole and checked.
+//! Downloads into a cache, in which a file appears only once it is whole and checked.
 
-mod http;
+pub(crate) mod http;
 #[cfg(test)]
 mod tests;
 
@@ -11,8 +11,8 @@ use std::path::{Path, PathBuf};
 use sha2::{Digest, Sha256};
 
 use crate::catalog::{PinnedFile, Published};
-use crate::{Error, Result};
-use http::Failure;
+use crate::{Error, Result, printable};
+use http::{Failure, Remote};
 
 /// Returns the paths of intact copies of the set's files, downloading those that it must.
 pub(crate) fn obtain<const N: usize>(
@@ -30,10 +30,10 @@ pub(crate) fn obtain<const N: usize>(
     }
 
     let sites = match mirror {
-        Some(mirror) => vec![mirror_site(mirror, set.name)?],
+        Some(mirror) => vec![format!("{}/{}", site("TRAXEL_DATA_MIRROR", mirror)?, set.name)],
         None => set.sites.iter().map(|&site| site.to_owned()).collect(),
     };
-    let _lock = lock(&folder)?;
+    let _lock = lock(&folder).map_err(|cause| unwritable(&folder, cause))?;
     for file in &set.files {
         let path = folder.join(file.name);
         // Whoever held the lock before may have fetched it.
@@ -43,72 +43,100 @@ pub(crate) fn obtain<const N: usize>(
         if path.exists() {
             note(&format!("`{}` is damaged; fetching it again", path.display()));
         }
-        fetch(file, &sites, &path)?;
+        fetch_from_any(file, &sites, &path)?;
     }
     Ok(paths(&folder))
 }
 
-fn mirror_site(mirror: &str, set: &str) -> Result<String> {
-    if !http::is_url(mirror) {
+/// The base URL that a variable gives.
+pub(crate) fn site<'a>(variable: &str, url: &'a str) -> Result<&'a str> {
+    if !http::is_url(url) {
         return Err(Error::bad_input(
-            format!("TRAXEL_DATA_MIRROR is `{}`, which is not an HTTP URL", http::shown(mirror)),
-            "start it with http:// or https://; for files on this machine, pass `--data PATH`",
+            format!("{variable} is `{}`, which is not an HTTP URL", http::shown(url)),
+            "start it with http:// or https://; for files on this machine, pass their path",
         ));
     }
-    Ok(format!("{}/{set}", mirror.trim_end_matches('/')))
+    Ok(url.trim_end_matches('/'))
 }
 
 /// The system frees the lock when its holder exits, so a killed download blocks nobody.
-fn lock(folder: &Path) -> Result<File> {
-    fs::create_dir_all(folder).map_err(unwritable(folder))?;
-    let path = folder.join(".lock");
-    let file = File::create(&path).map_err(unwritable(&path))?;
+pub(crate) fn lock(folder: &Path) -> io::Result<File> {
+    fs::create_dir_all(folder)?;
+    let file = File::create(folder.join(".lock"))?;
     match file.try_lock() {
-        Ok(()) => Ok(()),
+        Ok(()) => {}
         Err(TryLockError::WouldBlock) => {
-            note(&format!("waiting for another download into `{}`", folder.display()));
-            file.lock()
+            note(&format!("waiting for another download, which holds `{}`", folder.display()));
+            file.lock()?;
         }
-        Err(TryLockError::Error(cause)) => Err(cause),
+        Err(TryLockError::Error(cause)) => return Err(cause),
     }
-    .map_err(unwritable(&path))?;
     Ok(file)
 }
 
-fn fetch(file: &PinnedFile<'_>, sites: &[String], path: &Path) -> Result<()> {
-    // Under the lock a fixed name is safe, and it overwrites what an interrupted run left.
-    let partial = path.with_file_name(format!("{}.partial", file.name));
+fn fetch_from_any(file: &PinnedFile<'_>, sites: &[String], path: &Path) -> Result<()> {
     let mut attempts = Vec::new();
     for site in sites {
-        let url = format!("{site}/{}", file.name);
-        note(&format!(
-            "downloading {} ({})",
-            http::shown(&url),
-            indicatif::DecimalBytes(file.bytes)
-        ));
-        let Err(failure) = fetch_from(&url, file, &partial, path) else { return Ok(()) };
-        // The download's own failure is the one to report.
-        let _ = fs::remove_file(&partial);
-        match failure {
-            Failure::Remote(problem) => attempts.push(format!("{}: {problem}", http::shown(&url))),
-            Failure::Disk(cause) => return Err(unwritable(path)(cause)),
+        let url = &format!("{site}/{}", file.name);
+        let shown = http::shown(url);
+        note(&format!("downloading {shown} ({})", indicatif::DecimalBytes(file.bytes)));
+        let expected = Expected { bytes: Some(file.bytes), sha256: file.sha256 };
+        match fetch(&Remote { url, token: None, patience: http::PATIENCE }, &expected, path) {
+            Ok(()) => return Ok(()),
+            Err(Failure::Disk(cause)) => return Err(unwritable(path, cause)),
+            Err(failure) => attempts.push(format!("{shown}: {failure}")),
         }
     }
     Err(Error::Download { file: file.name.into(), attempts })
 }
 
-fn fetch_from(url: &str, file: &PinnedFile, partial: &Path, path: &Path) -> Result<(), Failure> {
-    let mut out = File::create(partial)?;
-    let bytes = http::get(url, file.bytes, &mut out)?;
-    out.sync_all()?;
-    let found = sha256(partial)?;
-    if !file.sha256.contains(&&*found) {
-        return Err(Failure::Remote(format!(
-            "wrong checksum: expected SHA-256 {} ({} bytes), found {found} ({bytes} bytes)",
-            file.sha256[0], file.bytes
-        )));
+/// What is known of a file before it is downloaded.
+pub(crate) struct Expected<'a> {
+    /// Its length, or with checksums the most that it may have.
+    pub bytes: Option<u64>,
+    /// Those that are accepted, if any are known.
+    pub sha256: &'a [&'a str],
+}
+
+impl Expected<'_> {
+    fn mismatch(&self, path: &Path) -> io::Result<Option<String>> {
+        let bytes = path.metadata()?.len();
+        let Some(published) = self.sha256.first() else {
+            let whole = self.bytes.filter(|&whole| whole != bytes);
+            return Ok(whole.map(|whole| format!("cut off after {bytes} of {whole} bytes")));
+        };
+        let found = sha256(path)?;
+        Ok((!self.sha256.contains(&&*found)).then(|| {
+            format!("wrong checksum: expected SHA-256 {published}, found {found} ({bytes} bytes)")
+        }))
     }
-    Ok(fs::rename(partial, path)?)
+}
+
+/// Downloads to `path`, going on from what an earlier run left beside it. The caller holds the
+/// [`lock`], which makes a fixed name safe for that.
+pub(crate) fn fetch(remote: &Remote, expected: &Expected, path: &Path) -> Result<(), Failure> {
+    let mut partial = path.as_os_str().to_owned();
+    partial.push(".partial");
+    let partial = Path::new(&partial);
+    let is_begun = || partial.metadata().is_ok_and(|it| it.len() > 0);
+    loop {
+        let was_begun = is_begun();
+        if let Err(failure) = remote.complete(partial, expected.bytes) {
+            if !is_begun() {
+                // The download's own failure is the one to report.
+                let _ = fs::remove_file(partial);
+            }
+            return Err(failure);
+        }
+        let Some(problem) = expected.mismatch(partial)? else {
+            return Ok(fs::rename(partial, path)?);
+        };
+        fs::remove_file(partial)?;
+        // Otherwise the fault may lie in what the earlier run left.
+        if !was_begun {
+            return Err(Failure::Lasting(problem));
+        }
+    }
 }
 
 fn is_intact(file: &PinnedFile<'_>, path: &Path) -> bool {
@@ -122,11 +150,11 @@ fn sha256(path: &Path) -> io::Result<String> {
     Ok(format!("{:x}", hasher.finalize()))
 }
 
-fn unwritable(path: &Path) -> impl FnOnce(io::Error) -> Error {
-    move |cause| Error::Cache { path: path.into(), cause }
+fn unwritable(path: &Path, cause: io::Error) -> Error {
+    Error::Cache { path: path.into(), cause, variable: "TRAXEL_HOME" }
 }
 
 /// Unlike `eprintln!`, this does not panic when stderr is closed.
-fn note(message: &str) {
-    let _ = writeln!(io::stderr(), "{message}");
+pub(crate) fn note(message: &str) {
+    let _ = writeln!(io::stderr(), "{}", printable(message));
 }

@@ -1,7 +1,11 @@
 //! One error type, which says what to do next and whether the input or the machine is at fault.
 
-use std::io;
+use std::fmt::Display;
+use std::fs::File;
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
+
+use indicatif::BinaryBytes;
 
 /// The result of reading or building a data set.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -47,8 +51,8 @@ pub enum Error {
     /// The folder for downloads cannot be written.
     #[error(
         "cannot write `{}`: {cause}\n  help: check the free space and the permissions there, \
-         or set TRAXEL_HOME to another folder",
-        path.display()
+         or set {variable} to another folder",
+        printable(path.display())
     )]
     #[non_exhaustive]
     Cache {
@@ -56,11 +60,30 @@ pub enum Error {
         path: PathBuf,
         /// What the system reported.
         cause: io::Error,
+        /// The environment variable that moves the folder.
+        variable: &'static str,
+    },
+    /// A file's contents would not fit in memory, and so were not read.
+    #[error(
+        "`{}` is too large: reading it needs {} of memory, but {} is available\n  help: save a \
+         part of it as a smaller file, or use a machine with more memory",
+        printable(path.display()),
+        BinaryBytes(*needs),
+        BinaryBytes(*available)
+    )]
+    #[non_exhaustive]
+    TooLarge {
+        /// The file or folder.
+        path: PathBuf,
+        /// The bytes that it would take.
+        needs: u64,
+        /// The bytes that are free.
+        available: u64,
     },
     /// The machine failed while it read a file.
     #[error(
         "cannot read `{}`: {cause}\n  help: check the disk, and that the set fits in memory",
-        path.display()
+        printable(path.display())
     )]
     #[non_exhaustive]
     Read {
@@ -74,6 +97,20 @@ pub enum Error {
 /// The help for a file whose contents are damaged.
 pub(crate) const GET_AGAIN: &str = "the file is cut short or damaged; download or copy it again";
 
+/// How a file starts that a clone without Git LFS has left, what it is, and what to do.
+pub const LFS_POINTER: (&[u8], &str, &str) = (
+    b"version https://git-lfs",
+    "a Git LFS pointer, and not the file that it points to",
+    "install Git LFS and run `git lfs pull` in its repository, or download the file itself",
+);
+
+/// Text from outside, which must not start a new line or steer a terminal. Its control characters
+/// are escaped as in JSON.
+pub fn printable(text: impl Display) -> String {
+    let escape = |c: char| if c.is_control() { format!("\\u{:04x}", c as u32) } else { c.into() };
+    text.to_string().chars().map(escape).collect()
+}
+
 impl Error {
     /// Whether the user's files or flags are at fault, rather than the network or the disk.
     pub fn is_bad_input(&self) -> bool {
@@ -81,11 +118,18 @@ impl Error {
     }
 
     pub(crate) fn bad_input(cause: impl Into<String>, help: impl Into<String>) -> Self {
-        Self::BadInput { cause: cause.into(), help: help.into() }
+        Self::BadInput { cause: printable(cause.into()), help: printable(help.into()) }
     }
 
-    /// `problem` continues a sentence that starts with the file's name.
+    /// `problem` continues a sentence that starts with the file's name. If the file only stands in
+    /// for one in Git LFS, that is said instead, whichever reader met it.
     pub(crate) fn bad_file(path: &Path, problem: impl AsRef<str>, help: impl Into<String>) -> Self {
+        let (magic, is, fix) = LFS_POINTER;
+        let start = |file: File| io::read_to_string(file.take(magic.len() as u64));
+        if path.is_file() && File::open(path).and_then(start).is_ok_and(|it| it.as_bytes() == magic)
+        {
+            return Self::bad_input(format!("`{}` is {is}", path.display()), fix);
+        }
         Self::bad_input(format!("`{}` {}", path.display(), problem.as_ref()), help)
     }
 
@@ -100,8 +144,6 @@ impl Error {
             OutOfMemory => Self::Read { path: path.into(), cause },
             // The gzip and tar decoders' complaints carry no code from the system.
             _ if cause.raw_os_error().is_none() => {
-                // tar quotes the bytes of a bad header, which may be anything.
-                let cause = cause.to_string().replace(char::is_control, "");
                 Self::bad_file(path, format!("cannot be unpacked: {cause}"), GET_AGAIN)
             }
             _ => Self::Read { path: path.into(), cause },

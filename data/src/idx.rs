@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use crate::dataset::stray_label;
 use crate::error::GET_AGAIN;
 use crate::input::{Input, MOST_DEFLATE_EXPANDS, read_up_to};
-use crate::{Dataset, Error, ImageShape, Result, Split};
+use crate::{Dataset, Error, ImageShape, Result, Split, check_room};
 
 /// The files of a set, in the order that [`load`] takes them.
 pub(crate) const FILES: [&str; 4] = [
@@ -31,6 +31,11 @@ pub(crate) fn load(paths: &[PathBuf; 4]) -> Result<Dataset> {
         let (other, ours, theirs) = (paths[0].display(), test.shape, train.shape);
         let problem = format!("holds images of {ours}, but `{other}` holds images of {theirs}");
         return Err(Error::bad_file(&paths[2], problem, SAME_SET));
+    }
+    let (mut needs, arrays) = (0u64, [&train.images, &test.images, &train.labels, &test.labels]);
+    for array in arrays {
+        needs = needs.saturating_add(array.elements.try_into().unwrap_or(u64::MAX));
+        check_room(array.path, needs)?;
     }
     let (train, test) = (train.read()?, test.read()?);
 

@@ -24,6 +24,7 @@ mod idx;
 mod image_folder;
 mod input;
 mod keras;
+mod memory;
 #[doc(hidden)]
 pub mod npy;
 #[cfg(feature = "images")]
@@ -33,6 +34,10 @@ mod split;
 
 pub use dataset::{Dataset, Outline};
 pub use error::{Error, Result};
+#[doc(hidden)]
+pub use error::{LFS_POINTER, printable};
+#[doc(hidden)]
+pub use memory::check_room;
 #[cfg(feature = "images")]
 pub use picture::{Filter, Picture};
 pub use source::Source;

@@ -10,7 +10,7 @@ use zip::{CompressionMethod, ZipArchive, ZipWriter};
 
 use crate::error::GET_AGAIN;
 use crate::input::{MOST_DEFLATE_EXPANDS, read_up_to};
-use crate::{Error, Result};
+use crate::{Error, Result, check_room};
 
 const MAGIC: &[u8] = b"\x93NUMPY";
 /// As NumPy's own limits, near enough.
@@ -78,6 +78,7 @@ impl Array {
         let needed = needed.map(|bytes| if shape.contains(&0) { 0 } else { bytes });
         let too_short = || bad(&format!("is too short for its shape {shape:?}"));
         let needed = needed.filter(|&needed| needed <= size).ok_or_else(too_short)?;
+        check_room(path, needed.saturating_mul(if by_columns { 2 } else { 1 }))?;
         // Reading to the end makes an archive check its checksum.
         let mut bytes = read_up_to(reader, needed + 1, path)?;
         if (bytes.len() as u64) < needed {
@@ -107,18 +108,26 @@ impl Array {
 }
 
 /// The arrays of a `.npz` file whose names are `wanted`.
-pub fn load_archive(path: &Path, wanted: impl Fn(&str) -> bool) -> Result<BTreeMap<String, Array>> {
+pub fn load_archive(
+    path: &Path,
+    mut wanted: impl FnMut(&str) -> bool,
+) -> Result<BTreeMap<String, Array>> {
     let damaged =
         |cause| Error::bad_file(path, format!("is not a whole `.npz` file: {cause}"), GET_AGAIN);
     let (file, size) = open(path)?;
-    let (mut archive, mut arrays) = (ZipArchive::new(file).map_err(damaged)?, BTreeMap::new());
+    let (mut archive, mut entries) = (ZipArchive::new(file).map_err(damaged)?, Vec::new());
     for index in 0..archive.len() {
         let entry = archive.by_index(index).map_err(damaged)?;
         let name = String::from_utf8_lossy(entry.name_raw()).into_owned();
         let Some(name) = name.strip_suffix(".npy").filter(|name| wanted(name)) else { continue };
         let most = entry.size().min(size.saturating_mul(MOST_DEFLATE_EXPANDS));
-        let shown = format!("{}/{}.npy", path.display(), name.escape_debug());
-        arrays.insert(name.to_owned(), Array::read(entry, most, Path::new(&shown))?);
+        entries.push((index, name.to_owned(), most));
+    }
+    check_room(path, entries.iter().map(|entry| entry.2).fold(0, u64::saturating_add))?;
+    let mut arrays = BTreeMap::new();
+    for (index, name, most) in entries {
+        let (entry, shown) = (archive.by_index(index), format!("{}/{name}.npy", path.display()));
+        arrays.insert(name, Array::read(entry.map_err(damaged)?, most, Path::new(&shown))?);
     }
     Ok(arrays)
 }

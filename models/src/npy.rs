@@ -71,7 +71,11 @@ fn array(tensor: &Tensor) -> Result<Array> {
     })
 }
 
-fn from_data(error: traxel_data::Error) -> Error {
-    let kind = if error.is_bad_input() { ErrorKind::Input } else { ErrorKind::Io };
+pub(crate) fn from_data(error: traxel_data::Error) -> Error {
+    let kind = match error {
+        traxel_data::Error::TooLarge { .. } => ErrorKind::Memory,
+        _ if error.is_bad_input() => ErrorKind::Input,
+        _ => ErrorKind::Io,
+    };
     Error::new(kind, error.to_string())
 }

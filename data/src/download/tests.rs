@@ -1,19 +1,22 @@
 //! Downloads against a server on loopback. They are unit tests because they pin a tiny file.
 
-use std::io::{BufRead, BufReader};
 use std::net::TcpListener;
-use std::sync::{Arc, Mutex};
 use std::thread;
 
 use tempfile::tempdir;
 
 use super::*;
+use server::{STALL, Server};
+
+#[path = "../../tests/mock/server.rs"]
+mod server;
 
 /// From `printf 0123456789 | sha256sum`.
 const SHA256: &str = "84d89877f0d4041efb6bf91a16f0248f2fd573e6af05c19f96bedb9f882f7882";
 const BODY: &str = "0123456789";
 const GOOD: &str = "HTTP/1.1 200 OK\r\nContent-Length: 10\r\n\r\n0123456789";
 const CUT_OFF: &str = "HTTP/1.1 200 OK\r\nContent-Length: 10\r\n\r\n0123";
+const REST: &str = "HTTP/1.1 206 Partial Content\r\nContent-Length: 6\r\n\r\n456789";
 const NOT_FOUND: &str = "HTTP/1.1 404 Not Found\r\nContent-Length: 0\r\n\r\n";
 
 const TINY: Published<1> = Published {
@@ -24,41 +27,6 @@ const TINY: Published<1> = Published {
     files: [PinnedFile { name: "a.gz", bytes: 10, sha256: &[SHA256] }],
 };
 
-/// Gives every request the same reply, and records the paths asked for.
-struct Server {
-    url: String,
-    requests: Arc<Mutex<Vec<String>>>,
-}
-
-impl Server {
-    fn replying(reply: &str) -> Self {
-        Self::start(reply.into(), false)
-    }
-
-    fn start(reply: String, stay_open: bool) -> Self {
-        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let url = format!("http://{}", listener.local_addr().unwrap());
-        let requests = Arc::new(Mutex::new(Vec::new()));
-        let log = Arc::clone(&requests);
-        thread::spawn(move || {
-            for mut stream in listener.incoming().flatten() {
-                let lines = BufReader::new(&stream).lines().map(Result::unwrap);
-                let head: Vec<_> = lines.take_while(|line| !line.is_empty()).collect();
-                log.lock().unwrap().push(head[0].split(' ').nth(1).unwrap().to_owned());
-                stream.write_all(reply.as_bytes()).unwrap();
-                if stay_open {
-                    let _ = io::copy(&mut stream, &mut io::sink());
-                }
-            }
-        });
-        Self { url, requests }
-    }
-
-    fn requests(&self) -> Vec<String> {
-        self.requests.lock().unwrap().clone()
-    }
-}
-
 #[track_caller]
 fn check_obtained(set: &Published<1>, cache: &Path, mirror: Option<&str>) -> PathBuf {
     let [path] = obtain(set, cache, mirror).unwrap();
@@ -68,6 +36,11 @@ fn check_obtained(set: &Published<1>, cache: &Path, mirror: Option<&str>) -> Pat
 
 #[track_caller]
 fn check_fails(mirror: &str, problem: &str) {
+    check_fails_leaving(mirror, problem, &[".lock"]);
+}
+
+#[track_caller]
+fn check_fails_leaving(mirror: &str, problem: &str, names: &[&str]) {
     let cache = tempdir().unwrap();
     let error = obtain(&TINY, cache.path(), Some(mirror)).unwrap_err();
     assert!(!error.is_bad_input());
@@ -75,7 +48,9 @@ fn check_fails(mirror: &str, problem: &str) {
         assert!(error.to_string().contains(part), "no `{part}` in: {error}");
     }
     let left = fs::read_dir(cache.path().join("tiny")).unwrap();
-    assert_eq!(left.map(|entry| entry.unwrap().file_name()).collect::<Vec<_>>(), [".lock"]);
+    let mut left: Vec<_> = left.map(|entry| entry.unwrap().file_name()).collect();
+    left.sort();
+    assert_eq!(left, names);
 }
 
 #[test]
@@ -95,7 +70,7 @@ fn a_failing_site_gives_way_to_the_next() {
     let (bad, good) = (Server::replying(CUT_OFF), Server::replying(GOOD));
     let set = Published { sites: &[&bad.url, &good.url], ..TINY };
     check_obtained(&set, tempdir().unwrap().path(), None);
-    assert_eq!([bad.requests(), good.requests()], [["/a.gz"], ["/a.gz"]]);
+    assert_eq!([bad.requests(), good.requests()], [vec!["/a.gz"; 4], vec!["/a.gz"]]);
 }
 
 #[test]
@@ -148,15 +123,61 @@ fn a_system_copy_is_used_only_if_intact() {
 #[test]
 fn bad_replies_are_named_and_leave_nothing() {
     check_fails(&Server::replying(NOT_FOUND).url, "status 404");
-    check_fails(&Server::replying(CUT_OFF).url, "cut off after 4 of 10 bytes");
     check_fails(&Server::replying(&GOOD.replace("789", "000")).url, SHA256);
     let long = format!("HTTP/1.1 200 OK\r\n\r\n{BODY}{BODY}");
     check_fails(&Server::replying(&long).url, "longer than the expected 10 bytes");
 }
 
 #[test]
-fn a_stalled_transfer_times_out() {
-    check_fails(&Server::start(CUT_OFF.into(), true).url, "timeout");
+fn a_transfer_that_is_cut_or_stalls_goes_on_from_there() {
+    for first in [CUT_OFF.to_owned(), format!("{CUT_OFF}{STALL}")] {
+        let server = Server::in_turn(&[&first, REST]);
+        check_obtained(&TINY, tempdir().unwrap().path(), Some(&server.url));
+        assert_eq!(server.headers("range"), ["", "bytes=4-"]);
+    }
+}
+
+#[test]
+fn a_transfer_that_keeps_moving_is_never_given_up() {
+    let piece = |at| format!("HTTP/1.1 206 Part\r\nContent-Length: {}\r\n\r\n{at}", 10 - at);
+    let pieces: Vec<_> = (0..10).map(piece).collect();
+    check_obtained(&TINY, tempdir().unwrap().path(), Some(&Server::in_turn(&pieces).url));
+}
+
+#[test]
+fn the_next_run_goes_on_from_what_a_failed_one_left() {
+    let (cut, cache) = (Server::replying(CUT_OFF), tempdir().unwrap());
+    check_fails_leaving(&cut.url, "cut off after 4 of 10 bytes", &[".lock", "a.gz.partial"]);
+    obtain(&TINY, cache.path(), Some(&cut.url)).unwrap_err();
+    let server = Server::replying(REST);
+    check_obtained(&TINY, cache.path(), Some(&server.url));
+    assert_eq!(server.headers("range"), ["bytes=4-"]);
+}
+
+#[test]
+fn a_start_that_does_not_belong_is_dropped() {
+    let beyond = NOT_FOUND.replace("404", "416");
+    for (start, reply) in [("abcd", REST), ("0123456789abc", &beyond)] {
+        let (server, cache) = (Server::in_turn(&[reply, GOOD]), tempdir().unwrap());
+        fs::create_dir(cache.path().join("tiny")).unwrap();
+        fs::write(cache.path().join("tiny/a.gz.partial"), start).unwrap();
+        check_obtained(&TINY, cache.path(), Some(&server.url));
+        assert_eq!(server.headers("range"), [format!("bytes={}-", start.len()), String::new()]);
+    }
+}
+
+#[test]
+fn a_busy_server_is_asked_again_when_it_says_and_only_so_often() {
+    let busy = |seconds| format!("HTTP/1.1 429 Busy\r\nRetry-After: {seconds}\r\n\r\n");
+    let (start, down) = (std::time::Instant::now(), NOT_FOUND.replace("404", "503"));
+    let server = Server::in_turn(&[&busy(1), "", &down, GOOD]);
+    check_obtained(&TINY, tempdir().unwrap().path(), Some(&server.url));
+    assert!(start.elapsed().as_secs() >= 1);
+    for (reply, requests) in [(&*busy(0), 4), (&busy(86_400), 1), (NOT_FOUND, 1)] {
+        let server = Server::replying(reply);
+        check_fails(&server.url, "status 4");
+        assert_eq!(server.requests().len(), requests);
+    }
 }
 
 #[test]
