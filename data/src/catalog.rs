@@ -68,6 +68,11 @@ pub(crate) const MNIST: Published<4> = Published {
     ],
 };
 
+pub(crate) const CIFAR10_CLASSES: &str =
+    "airplane,automobile,bird,cat,deer,dog,frog,horse,ship,truck";
+pub(crate) const FASHION_MNIST_CLASSES: &str =
+    "T-shirt/top,Trouser,Pullover,Dress,Coat,Sandal,Shirt,Sneaker,Bag,Ankle boot";
+
 /// Each second checksum is of the file in Debian's `dataset-fashion-mnist`, which is gzipped
 /// differently from the authors' own.
 pub(crate) const FASHION_MNIST: Published<4> = Published {

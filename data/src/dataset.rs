@@ -1,15 +1,28 @@
 //! A training and a test split that are known to fit each other, so that training checks nothing.
 
-use crate::{Error, ImageShape, Result, Split};
+use crate::{Error, ImageShape, Result, Split, Survey};
 
 /// Training and test examples of one shape, with labels in `0..classes`.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug)]
 pub struct Dataset {
     train: Split,
     validation: Option<Split>,
+    /// Whether the validation split came from the training one.
+    is_held_out: bool,
     test: Split,
     classes: usize,
+    survey: Survey,
 }
+
+/// Two sets with the same examples are equal, wherever those came from.
+impl PartialEq for Dataset {
+    fn eq(&self, other: &Self) -> bool {
+        (&self.train, &self.validation, &self.test, self.classes)
+            == (&other.train, &other.validation, &other.test, other.classes)
+    }
+}
+
+impl Eq for Dataset {}
 
 impl Dataset {
     /// Joins two splits.
@@ -41,7 +54,29 @@ impl Dataset {
                 ));
             }
         }
-        Ok(Self { train, validation: None, test, classes })
+        Ok(Self {
+            train,
+            validation: None,
+            is_held_out: false,
+            test,
+            classes,
+            survey: Survey::default(),
+        })
+    }
+
+    /// Takes a split that is known to fit, unless it is empty.
+    #[cfg(feature = "images")]
+    pub(crate) fn with_validation(self, split: Split) -> Self {
+        Self { validation: Some(split).filter(|split| !split.is_empty()), ..self }
+    }
+
+    pub(crate) fn with_survey(self, survey: Survey) -> Self {
+        Self { survey, ..self }
+    }
+
+    /// The classes' names, where each split came from, and the files that were left out.
+    pub fn survey(&self) -> &Survey {
+        &self.survey
     }
 
     /// The examples to learn from.
@@ -49,7 +84,8 @@ impl Dataset {
         &self.train
     }
 
-    /// The examples that [`Dataset::hold_out`] took from the training split.
+    /// The examples that [`Dataset::hold_out`] took from the training split, or else those of a
+    /// folder that has three splits.
     pub fn validation(&self) -> Option<&Split> {
         self.validation.as_ref()
     }
@@ -71,12 +107,13 @@ impl Dataset {
         Self { train: self.train.limit(n), validation, test: self.test.limit(n), ..self }
     }
 
-    /// Moves this share of the training examples to a validation split. They are always the same
-    /// ones, and spread evenly, even over a set that is sorted by class or cycles through them.
+    /// Moves this share of the training examples to a validation split, in place of any other. They
+    /// are always the same ones, and spread evenly, even over a set that is sorted by class or
+    /// cycles through them.
     ///
     /// # Errors
     /// If either part would be empty.
-    pub fn hold_out(self, fraction: f64) -> Result<Self> {
+    pub fn hold_out(mut self, fraction: f64) -> Result<Self> {
         /// 2^64 over the golden ratio, whose multiples have no period.
         const GOLDEN: u64 = 0x9e37_79b9_7f4a_7c15;
         let count = self.outline().hold_out(fraction)?.validation_examples;
@@ -87,13 +124,20 @@ impl Dataset {
             rows.sort_unstable();
             self.train.select(rows)
         });
-        Ok(Self { train, validation: Some(validation), ..self })
+        if self.validation.is_some() {
+            self.survey
+                .notes
+                .push("those validation examples give way to a share of the training ones".into());
+        }
+        Ok(Self { train, validation: Some(validation), is_held_out: true, ..self })
     }
 
-    /// A checksum of all the pixels and labels, which tells one set from another.
+    /// A checksum of the labels and of the pixels as bytes, which tells one set from another. A
+    /// validation split that came with the set has no effect on training, and is left out.
     pub fn fingerprint(&self) -> u32 {
         let mut sum = crc32fast::Hasher::new();
-        for split in [&self.train, &self.test].into_iter().chain(&self.validation) {
+        let held = self.validation.iter().filter(|_| self.is_held_out);
+        for split in [&self.train, &self.test].into_iter().chain(held) {
             sum.update(split.images());
             split.labels().iter().for_each(|label| sum.update(&label.to_le_bytes()));
         }
@@ -108,6 +152,7 @@ impl Dataset {
             train_examples: self.train.len(),
             validation_examples: self.validation.as_ref().map_or(0, Split::len),
             test_examples: self.test.len(),
+            has_floats: self.train.floats().or(self.test.floats()).is_some(),
         }
     }
 }
@@ -126,12 +171,21 @@ pub struct Outline {
     pub validation_examples: usize,
     /// The size of the test split.
     pub test_examples: usize,
+    /// Whether a split has [`Split::floats`].
+    pub has_floats: bool,
 }
 
 impl Outline {
     /// The sizes of a set with no validation split.
     pub const fn new(shape: ImageShape, classes: usize, [train, test]: [usize; 2]) -> Self {
-        Self { shape, classes, train_examples: train, validation_examples: 0, test_examples: test }
+        Self {
+            shape,
+            classes,
+            train_examples: train,
+            validation_examples: 0,
+            test_examples: test,
+            has_floats: false,
+        }
     }
 
     /// The sizes after [`Dataset::hold_out`].

@@ -3,14 +3,24 @@
 use std::path::Path;
 
 use crate::npy::{self, Array};
-use crate::{Dataset, Error, ImageShape, Result, Split};
+use crate::{Dataset, Error, ImageShape, Result, Skipped, Split, Survey, check_room};
 
 const NAMES: [&str; 4] = ["x_train", "y_train", "x_test", "y_test"];
 /// A larger label is a mistake, and would ask for a vast last layer.
 const MAX_CLASSES: f64 = 100_000.0;
+/// The share of their range by which floats may overshoot it, as arithmetic leaves them.
+const SLACK: f64 = 0.01;
+const RANGES: &str = "save pixels from 0 to 255, or floats from 0 to 1, and clip any that overshoot; \
+    training normalises them";
 
 pub(crate) fn load(path: &Path) -> Result<Dataset> {
-    let arrays = npy::load_archive(path, |name| NAMES.contains(&&*name.to_lowercase()))?;
+    let mut survey = Survey::default();
+    let arrays = npy::load_archive(path, |name| {
+        let is_used = NAMES.contains(&&*name.to_lowercase());
+        let skipped = Skipped { path: path.join(name), reason: "not one of the four arrays" };
+        survey.skipped.extend((!is_used).then_some(skipped));
+        is_used
+    })?;
     let mut arrays: Vec<_> = arrays.into_iter().collect();
     let [x_train, y_train, x_test, y_test] = NAMES.map(|name| {
         let at = arrays.iter().position(|(found, _)| found.eq_ignore_ascii_case(name));
@@ -19,13 +29,55 @@ pub(crate) fn load(path: &Path) -> Result<Dataset> {
             .ok_or_else(|| Error::bad_file(path, format!("lacks `{name}`"), help))
     });
     let (x_train, x_test) = (x_train?, x_test?);
-    let in_unit_range =
-        [&x_train, &x_test].iter().all(|x| x.kind == 'f' && numbers(x).all(|x| x <= 1.0));
-    let scale = if in_unit_range { 255.0 } else { 1.0 };
-    let train = split(path, "train", x_train, y_train?, scale)?;
-    let test = split(path, "test", x_test, y_test?, scale)?;
+    let scales = scales(path, [&x_train, &x_test])?;
+    for (name, _) in ["x_train", "x_test"].iter().zip(scales).filter(|&(_, scale)| scale > 1.0) {
+        survey.notes.push(format!("`{name}` has pixels from 0 to 1"));
+    }
+    let train = split(path, "train", x_train, y_train?, scales[0])?;
+    let test = split(path, "test", x_test, y_test?, scales[1])?;
     let largest = train.labels().iter().chain(test.labels()).max().copied().unwrap_or(0);
-    Dataset::new(train, test, largest as usize + 1)
+    Ok(Dataset::new(train, test, largest as usize + 1)?.with_survey(survey))
+}
+
+/// What brings the training and the test pixels to the range from 0 to 255.
+fn scales(path: &Path, arrays: [&Array; 2]) -> Result<[f64; 2]> {
+    if arrays.iter().all(|array| is_bytes(array)) {
+        return Ok([1.0; 2]);
+    }
+    let (train, test) = (range(path, "x_train", arrays[0])?, range(path, "x_test", arrays[1])?);
+    // A split may only be dark. Then scaling it takes its mean further from the other's.
+    let scale = |(is_unit, mean): (bool, f64), (other_is_unit, other_mean): (bool, f64)| {
+        let is_scaled = other_is_unit || other_mean > 255f64.sqrt() * mean;
+        let has_floats = arrays.iter().any(|array| array.kind == 'f');
+        if has_floats && is_unit && is_scaled { 255.0 } else { 1.0 }
+    };
+    Ok([scale(train, test), scale(test, train)])
+}
+
+/// Whether the pixels go up to 1 only, and their mean.
+fn range(path: &Path, name: &str, images: &Array) -> Result<(bool, f64)> {
+    let (mut least, mut most, mut sum, mut lit, mut above_one) = (0f64, 0f64, 0.0, 0u64, 0u64);
+    for pixel in numbers(images) {
+        least = if pixel < least || pixel.is_nan() { pixel } else { least };
+        (most, sum) = (most.max(pixel), sum + pixel);
+        lit += u64::from(pixel > 0.0);
+        above_one += u64::from(pixel > 1.0 + SLACK);
+    }
+    let (slack, is_unit) = (if images.kind == 'f' { SLACK } else { 0.0 }, above_one == 0);
+    let stray = if least.is_nan() || least < -slack * most.min(255.0) {
+        format!("{} in `{name}`", least as f32)
+    } else if most > 255.0 * (1.0 + slack) {
+        format!("{} in `{name}`", most as f32)
+    } else if images.kind == 'f' && !is_unit && (most < 2.0 || above_one * 10 < lit) {
+        format!("{} in `{name}`, whose others seem to run from 0 to 1", most as f32)
+    } else {
+        return Ok((is_unit, sum / (images.bytes.len() / images.width).max(1) as f64));
+    };
+    Err(Error::bad_file(path, format!("has the pixel {stray}"), RANGES))
+}
+
+fn is_bytes(array: &Array) -> bool {
+    (array.kind, array.width) == ('u', 1)
 }
 
 fn split(path: &Path, name: &str, images: Array, labels: Array, scale: f64) -> Result<Split> {
@@ -54,18 +106,19 @@ fn split(path: &Path, name: &str, images: Array, labels: Array, scale: f64) -> R
         let help = "labels are whole numbers from 0, below 100,000";
         return refuse(format!("has the label {label} in `y_{name}`"), help);
     }
-    let pixels = match (images.kind, images.width) {
-        ('u', 1) => images.bytes,
-        _ => match numbers(&images).find(|pixel| !(0.0..=255.0).contains(pixel)) {
-            None => numbers(&images).map(|pixel| (pixel * scale).round() as u8).collect(),
-            Some(pixel) => {
-                let help =
-                    "save pixels from 0 to 255, or floats from 0 to 1; training normalises them";
-                return refuse(format!("has the pixel {pixel} in `x_{name}`"), help);
-            }
-        },
-    };
-    Split::new(shape, pixels, numbers(&labels).map(|label| label as i32).collect())
+    let labels = numbers(&labels).map(|label| label as i32).collect();
+    if is_bytes(&images) && scale == 1.0 {
+        return Split::new(shape, images.bytes, labels);
+    }
+    // A float and a byte for each pixel.
+    check_room(path, (images.bytes.len() / images.width) as u64 * 5)?;
+    let pixels: Vec<_> = numbers(&images).map(|pixel| (pixel * scale) as f32).collect();
+    // Bytes that were divided by 255 are bytes again, and take a quarter of the memory.
+    let rounding = 1e-6 * pixels.iter().copied().fold(0.0, f32::max);
+    if pixels.iter().all(|pixel| (pixel - f32::from(pixel.round() as u8)).abs() <= rounding) {
+        return Split::new(shape, pixels.iter().map(|pixel| pixel.round() as u8).collect(), labels);
+    }
+    Split::from_floats(shape, pixels, labels)
 }
 
 fn numbers(array: &Array) -> impl Iterator<Item = f64> {

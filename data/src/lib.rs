@@ -31,6 +31,7 @@ pub mod npy;
 mod picture;
 mod source;
 mod split;
+mod survey;
 
 pub use dataset::{Dataset, Outline};
 pub use error::{Error, Result};
@@ -42,3 +43,4 @@ pub use memory::check_room;
 pub use picture::{Filter, Picture};
 pub use source::Source;
 pub use split::{ImageShape, Split};
+pub use survey::{Skipped, Survey};

@@ -1,12 +1,14 @@
-//! PNG and JPEG files, as a viewer shows them.
+//! Picture files, as a viewer shows them.
 
+use std::fs::File;
 use std::io::Cursor;
 use std::path::Path;
 
 use image::imageops::{self, FilterType};
-use image::{DynamicImage, ImageDecoder, ImageReader, RgbImage};
+use image::{ColorType, DynamicImage, ImageDecoder, ImageFormat, ImageReader, RgbImage};
 
 use crate::error::GET_AGAIN;
+use crate::input::read_up_to;
 use crate::{Error, ImageShape, Result};
 
 /// How pixels are interpolated. All but `Nearest` also smooth an image that shrinks, as Pillow's do.
@@ -26,24 +28,34 @@ pub struct Picture(RgbImage);
 
 /// The most pixels in a file, which is about where Pillow refuses one too.
 const MAX_PIXELS: u64 = 1 << 27;
+/// More than those pixels take, with four channels of 16 bits and no compression.
+const MAX_BYTES: u64 = 2 << 30;
+
+pub(crate) const FORMATS: &str = "PNG, JPEG, WebP, GIF, BMP, TIFF or PNM";
 
 impl Picture {
-    /// Reads a PNG or a JPEG, whatever its name is. It is turned as its EXIF data says, grey and
-    /// 16-bit pixels are converted, and transparent ones are laid over white.
+    /// Reads a PNG, JPEG, WebP, GIF, BMP, TIFF or PNM file, whatever its name is. It is turned as
+    /// its EXIF data says, grey and 16-bit pixels are converted, and transparent ones are laid over
+    /// white. Of several frames, it is the first.
     ///
     /// # Errors
-    /// If the file is missing, cut short, of another format or of more than 2^27 pixels.
+    /// If the file is missing, cut short, of another format, or of more than 2^27 pixels or 2 GiB.
     pub fn read(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
-        if !path.metadata().map_err(|cause| Error::reading(path, cause))?.is_file() {
-            return Err(Error::bad_file(path, "is not a file", "name a PNG or JPEG file"));
+        let metadata = path.metadata().map_err(|cause| Error::reading(path, cause))?;
+        if !metadata.is_file() {
+            return Err(Error::bad_file(path, "is not a file", format!("name a {FORMATS} file")));
+        }
+        let Some(format) = format(path)? else {
+            let problem = format!("is not a {FORMATS} image");
+            return Err(Error::bad_file(path, problem, "convert it to one"));
+        };
+        if metadata.len() > MAX_BYTES {
+            let problem = format!("is too large for a picture: it has {} bytes", metadata.len());
+            return Err(Error::bad_file(path, problem, "save one frame, of at most 2 GiB"));
         }
         let bytes = std::fs::read(path).map_err(|cause| Error::reading(path, cause))?;
-        let reader = ImageReader::new(Cursor::new(&bytes)).with_guessed_format().ok();
-        let Some(reader) = reader.filter(|r| r.format().is_some_and(|f| f.reading_enabled()))
-        else {
-            return Err(Error::bad_file(path, "is not a PNG or JPEG image", "convert it to one"));
-        };
+        let reader = ImageReader::with_format(Cursor::new(&bytes), format);
         let damaged =
             |cause| Error::bad_file(path, format!("cannot be decoded: {cause}"), GET_AGAIN);
         let mut decoder = reader.into_decoder().map_err(damaged)?;
@@ -51,6 +63,14 @@ impl Picture {
         if !(1..=MAX_PIXELS).contains(&(u64::from(width) * u64::from(height))) {
             let problem = format!("has {width}x{height} pixels");
             return Err(Error::bad_file(path, problem, "scale it to at most 2^27 pixels"));
+        }
+        if matches!(decoder.color_type(), ColorType::Rgb32F | ColorType::Rgba32F) {
+            let help = "save it with 8 or 16 bits, or train on a `.npz`, which keeps floats";
+            return Err(Error::bad_file(
+                path,
+                "has pixels that are floats, of no known range",
+                help,
+            ));
         }
         if is_cut_jpeg(&bytes) {
             return Err(Error::bad_file(path, "ends in the middle of its pixels", GET_AGAIN));
@@ -69,6 +89,11 @@ impl Picture {
     /// Its pixels, row by row.
     pub fn pixels(&self) -> &[u8] {
         &self.0
+    }
+
+    /// The brightness of each pixel, row by row.
+    pub fn grey_pixels(&self) -> Vec<u8> {
+        grey(&self.0)
     }
 
     /// Scales it until it just covers `cover`, and cuts `[height, width]` from the middle of that.
@@ -98,6 +123,27 @@ impl Picture {
                 .into_rgb8(),
         )
     }
+}
+
+/// Whether a file is meant as a picture. Under a name that does not say so, only some formats'
+/// first bytes are proof: text may start like a BMP, and a camera's raw file does like a TIFF.
+pub(crate) fn is_picture(path: &Path) -> bool {
+    use ImageFormat::{Gif, Jpeg, Png, WebP};
+    ImageFormat::from_path(path).is_ok_and(|format| format.reading_enabled())
+        || matches!(format(path), Ok(Some(Gif | Jpeg | Png | WebP)))
+}
+
+/// The format that the first bytes give, if it can be decoded.
+fn format(path: &Path) -> Result<Option<ImageFormat>> {
+    let file = File::open(path).map_err(|cause| Error::reading(path, cause))?;
+    Ok(image::guess_format(&read_up_to(file, 16, path)?).ok().filter(ImageFormat::reading_enabled))
+}
+
+/// By the weights of ITU-R 601, as Pillow does. A grey pixel keeps its value.
+pub(crate) fn grey(rgb: &[u8]) -> Vec<u8> {
+    let luma =
+        |&[r, g, b]: &[u8; 3]| (299 * r as u32 + 587 * g as u32 + 114 * b as u32 + 500) / 1000;
+    rgb.as_chunks().0.iter().map(|pixel| luma(pixel) as u8).collect()
 }
 
 fn over_white(image: DynamicImage) -> RgbImage {

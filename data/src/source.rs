@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
 use crate::catalog::{self, Published};
-use crate::{Dataset, Error, Outline, Result, cifar, detect, digits, download, idx};
+use crate::{Dataset, Error, Outline, Result, Survey, cifar, detect, digits, download, idx};
 
 /// Where a data set comes from. Any text that is not a set's name parses as a path.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -33,14 +33,21 @@ impl Source {
     /// # Errors
     /// If files are missing or damaged, or a download fails.
     pub fn load(&self, cache: &Path) -> Result<Dataset> {
+        let named = |set: Dataset, names: &str| {
+            let classes = names.split(',').map(String::from).collect();
+            set.with_survey(Survey { classes, ..Survey::default() })
+        };
         match self {
             Self::Digits => digits::load(),
             Self::Cifar10 => {
                 let [archive] = obtain(&catalog::CIFAR10, cache)?;
-                cifar::load_archive(&archive)
+                Ok(named(cifar::load_archive(&archive)?, catalog::CIFAR10_CLASSES))
             }
             Self::Mnist => idx::load(&obtain(&catalog::MNIST, cache)?),
-            Self::FashionMnist => idx::load(&obtain(&catalog::FASHION_MNIST, cache)?),
+            Self::FashionMnist => {
+                let set = idx::load(&obtain(&catalog::FASHION_MNIST, cache)?)?;
+                Ok(named(set, catalog::FASHION_MNIST_CLASSES))
+            }
             Self::Path(path) => load_path(path),
         }
     }

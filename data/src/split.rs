@@ -30,12 +30,16 @@ impl fmt::Display for ImageShape {
 }
 
 /// The training, validation or test part of a data set. Clones share the pixels.
-#[derive(Clone, PartialEq, Eq)]
+#[derive(Clone, PartialEq)]
 pub struct Split {
     shape: ImageShape,
     images: Arc<Vec<u8>>,
+    floats: Option<Arc<Vec<f32>>>,
     labels: Vec<i32>,
 }
+
+/// Its floats are finite.
+impl Eq for Split {}
 
 impl Split {
     /// Pairs NHWC `images` with one label each.
@@ -57,7 +61,19 @@ impl Split {
                 "pass one image for each label",
             ));
         }
-        Ok(Self { shape, images: images.into(), labels })
+        Ok(Self { shape, images: images.into(), floats: None, labels })
+    }
+
+    /// As [`Split::new`], for pixels from 0 to 255 that need not be whole.
+    ///
+    /// # Errors
+    /// As there, or if a pixel is not finite.
+    pub fn from_floats(shape: ImageShape, images: Vec<f32>, labels: Vec<i32>) -> Result<Self> {
+        if let Some(pixel) = images.iter().find(|pixel| !pixel.is_finite()) {
+            return Err(Error::bad_input(format!("a pixel is {pixel}"), "replace it by a number"));
+        }
+        let bytes = images.iter().map(|pixel| pixel.round() as u8).collect();
+        Ok(Self { floats: Some(images.into()), ..Self::new(shape, bytes, labels)? })
     }
 
     /// The number of examples.
@@ -80,6 +96,11 @@ impl Split {
         &self.images
     }
 
+    /// The pixels of which [`Split::images`] are the roundings, if they are not bytes already.
+    pub fn floats(&self) -> Option<&[f32]> {
+        self.floats.as_ref().map(|floats| &floats[..])
+    }
+
     /// The class of each image.
     pub fn labels(&self) -> &[i32] {
         &self.labels
@@ -91,17 +112,28 @@ impl Split {
     /// If there is no such example.
     #[must_use]
     pub fn select(&self, rows: &[usize]) -> Self {
+        fn pick<T: Copy>(all: &[T], size: usize, rows: &[usize]) -> Arc<Vec<T>> {
+            Vec::from_iter(rows.iter().map(|row| &all[row * size..][..size])).concat().into()
+        }
         let size = self.images.len() / self.len().max(1);
-        let images: Vec<_> = rows.iter().map(|row| &self.images[row * size..][..size]).collect();
-        let labels = rows.iter().map(|&row| self.labels[row]).collect();
-        Self { shape: self.shape, images: images.concat().into(), labels }
+        Self {
+            shape: self.shape,
+            images: pick(&self.images, size, rows),
+            floats: self.floats().map(|all| pick(all, size, rows)),
+            labels: rows.iter().map(|&row| self.labels[row]).collect(),
+        }
     }
 
     /// Each channel's mean and population standard deviation, of `pixel / 255`.
     ///
     /// A deviation of 0 is given as 1, so that it is always safe to divide by.
     pub fn channel_stats(&self) -> (Vec<f32>, Vec<f32>) {
-        (0..self.shape.channels).map(|channel| moments(&self.histogram(channel))).unzip()
+        let channels = self.shape.channels;
+        let of = |channel| match self.floats() {
+            Some(all) => float_moments(all.iter().skip(channel).step_by(channels)),
+            None => moments(&self.histogram(channel)),
+        };
+        (0..channels).map(of).unzip()
     }
 
     fn histogram(&self, channel: usize) -> [u64; 256] {
@@ -116,12 +148,8 @@ impl Split {
         counts
     }
 
-    pub(crate) fn limit(mut self, n: usize) -> Self {
-        if n < self.len() {
-            self.images = self.images[..self.images.len() / self.len() * n].to_vec().into();
-            self.labels.truncate(n);
-        }
-        self
+    pub(crate) fn limit(self, n: usize) -> Self {
+        if n < self.len() { self.select(&Vec::from_iter(0..n)) } else { self }
     }
 }
 
@@ -147,4 +175,12 @@ fn moments(histogram: &[u64; 256]) -> (f32, f32) {
         spread => (spread as f64).sqrt() / scale,
     };
     ((sum as f64 / scale) as f32, deviation as f32)
+}
+
+fn float_moments<'a>(pixels: impl ExactSizeIterator<Item = &'a f32> + Clone) -> (f32, f32) {
+    let (count, pixels) = (pixels.len().max(1) as f64, pixels.map(|&x| f64::from(x)));
+    let mean = pixels.clone().sum::<f64>() / count;
+    let variance = pixels.map(|x| (x - mean) * (x - mean)).sum::<f64>() / count;
+    let deviation = (variance.sqrt() / 255.0) as f32;
+    ((mean / 255.0) as f32, if deviation.is_normal() { deviation } else { 1.0 })
 }

@@ -20,7 +20,7 @@ use std::sync::mpsc::{Receiver, sync_channel};
 use std::thread::{self, JoinHandle};
 
 use traxel_data::Split;
-use traxel_tracer::{Tensor, Tree};
+use traxel_tracer::{DType, Tensor, Tree};
 
 /// Images with a label each.
 #[derive(Clone, Debug, Tree)]
@@ -38,15 +38,24 @@ impl Batch {
     pub fn new(images: Tensor, labels: Tensor) -> Self {
         Self { images, labels }
     }
+
+    /// A split's examples in NHWC, as bytes or as f32 from 0 to 255.
+    pub(crate) fn of(split: &Split, as_floats: bool) -> Self {
+        let (image, count) = (split.shape(), split.len());
+        let shape = [count, image.height, image.width, image.channels];
+        let images = match (as_floats, split.floats()) {
+            (false, _) => Tensor::new(split.images(), shape),
+            (true, Some(floats)) => Tensor::new(floats, shape),
+            (true, None) => Tensor::new(split.images(), shape).cast(DType::F32),
+        };
+        Self::new(images, Tensor::new(split.labels(), [count]))
+    }
 }
 
 /// All its examples, as NHWC bytes.
 impl From<&Split> for Batch {
     fn from(split: &Split) -> Self {
-        let (image, count) = (split.shape(), split.len());
-        let images =
-            Tensor::new(split.images(), [count, image.height, image.width, image.channels]);
-        Self::new(images, Tensor::new(split.labels(), [count]))
+        Self::of(split, false)
     }
 }
 

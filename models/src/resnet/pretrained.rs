@@ -80,6 +80,7 @@ impl ResNet {
     /// If the file is missing or damaged, or does not fit. The differences are listed.
     pub fn load(path: impl AsRef<Path>, options: Option<&ResNetOptions>) -> Result<Self> {
         let mut file = Stored::open(path.as_ref())?;
+        file.unwrap_names(&Types::new());
         let mut found = file.types();
         found.retain(|name, _| !name.ends_with(".num_batches_tracked"));
         let floats =

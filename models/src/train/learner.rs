@@ -34,10 +34,11 @@ impl<M: Classifier> Learner<M> {
     /// As [`Plan::new`] and [`Plan::compile`].
     pub fn new(
         model: M,
-        data: Outline,
+        mut data: Outline,
         [mean, deviation]: [&[f32]; 2],
         options: &TrainOptions,
     ) -> Result<Self> {
+        data.has_floats = false;
         let plan = Plan::in_layout(&model, data, options, model.layout())?;
         plan.compile_step(&mut |_, _, _| ())?;
         Self::from_plan(plan, model, [mean, deviation])
@@ -177,7 +178,7 @@ impl<M: Classifier> Learner<M> {
         let labels: Vec<_> =
             rows.clone().map(|row| *split.labels().get(row).unwrap_or(&-1)).collect();
         let rows: Vec<_> = rows.map(|row| row.min(split.len() - 1)).collect();
-        let mut batch = Batch::from(&split.select(&rows));
+        let mut batch = Batch::of(&split.select(&rows), self.plan.recipe().data.has_floats);
         batch.labels = Tensor::new(&labels, [labels.len()]);
         let (state, batch) = (self.state()?, self.plan.options().team.place(&batch).0);
         // The next batch is copied while this one runs, and no more than that.

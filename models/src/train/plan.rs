@@ -253,7 +253,8 @@ impl<M: Classifier> Plan<M> {
     fn batch(&self, team: &Team, rows: usize) -> Batch {
         let image = self.images(self.recipe().layout, rows);
         let labels = team.placed_shape(rows, &[], DType::I32);
-        Batch::new(team.placed_shape(rows, &image[1..], DType::U8), labels)
+        let pixel = if self.recipe().data.has_floats { DType::F32 } else { DType::U8 };
+        Batch::new(team.placed_shape(rows, &image[1..], pixel), labels)
     }
 
     fn images(&self, layout: Layout, rows: usize) -> [usize; 4] {

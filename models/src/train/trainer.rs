@@ -54,14 +54,17 @@ impl<M: Classifier> Trainer<M> {
     pub fn from_plan(plan: Plan<M>, model: M, data: &Dataset) -> Result<Self> {
         tree::wait(&model)?;
         let (recipe, options) = (plan.recipe(), plan.options());
-        if data.outline() != recipe.data || weights::types(&model) != weights::types(&recipe.like) {
+        // A plan for bytes takes floats rounded.
+        let mut outline = data.outline();
+        outline.has_floats = recipe.data.has_floats;
+        if outline != recipe.data || weights::types(&model) != weights::types(&recipe.like) {
             return Err(Error::new(ErrorKind::Input, "the plan is for another model or data set")
                 .help("make the plan from this model, and this data set's outline"));
         }
         let train = match options.is_resident() {
             true => {
                 let place = Launcher::new("place", &options.team, &[0, 1], |data: Batch| data);
-                TrainingSet::OnDevices(place.call(data.train().into())?)
+                TrainingSet::OnDevices(place.call(Batch::of(data.train(), outline.has_floats))?)
             }
             false => TrainingSet::OnHost(data.train().clone()),
         };
@@ -168,8 +171,12 @@ impl<M: Classifier> Trainer<M> {
                 let rows =
                     Tensor::new(&Vec::from_iter(rows.iter().map(|&row| row as i32)), [rows.len()]);
                 let Batch { images, labels } = self.plan().rows.call((data.clone(), rows))?;
-                Split::new(self.test.shape(), images.to_bytes()?, labels.to_vec()?)
-                    .map_err(|cause| Error::internal(cause.to_string()))?
+                let (shape, labels) = (self.test.shape(), labels.to_vec()?);
+                match self.plan().recipe().data.has_floats {
+                    true => Split::from_floats(shape, images.to_vec()?, labels),
+                    false => Split::new(shape, images.to_bytes()?, labels),
+                }
+                .map_err(|cause| Error::internal(cause.to_string()))?
             }
         };
         let train = self.learner.evaluate(&batch, "training")?;
@@ -267,7 +274,8 @@ impl<M: Classifier> Trainer<M> {
         let TrainOptions { batch, team, .. } = self.plan().options().clone();
         let (rank, hosts) = (team.hosts.rank(), team.hosts.count());
         let shares = self.rows(steps)?.into_iter().batch(batch / hosts).skip(rank).step_by(hosts);
-        let batches = shares.map(move |rows| team.place(&Batch::from(&split.select(&rows))));
+        let floats = self.plan().recipe().data.has_floats;
+        let batches = shares.map(move |rows| team.place(&Batch::of(&split.select(&rows), floats)));
         for (taken, batch) in (1usize..).zip(batches.prefetch(2)) {
             self.learner.learn(batch)?;
             if taken.is_multiple_of(UNREAD_STEPS) {

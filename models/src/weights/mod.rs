@@ -1,6 +1,8 @@
 //! Trees of tensors as safetensors files, with each leaf under its dotted path.
 
+mod foreign;
 mod format;
+mod metadata;
 mod replace;
 mod stored;
 
@@ -15,6 +17,7 @@ use replace::Replacement;
 use stored::stored_type;
 
 pub(crate) use format::Format;
+pub use metadata::{metadata, save_with_metadata};
 #[doc(hidden)]
 pub use replace::DRAFT_PREFIX;
 pub(crate) use stored::Stored;
@@ -33,11 +36,19 @@ const LISTED_DIFFERENCES: usize = 40;
 /// # Errors
 /// If a weight is NaN or infinite, two have one path, or the file cannot be written.
 pub fn save<T: Tree>(weights: &T, path: impl AsRef<Path>) -> Result<()> {
+    write(weights, path, None)
+}
+
+fn write<T: Tree>(
+    weights: &T,
+    path: impl AsRef<Path>,
+    metadata: Option<HashMap<String, String>>,
+) -> Result<()> {
     if let Some(name) = first_not_finite(weights)? {
         return Err(Error::new(ErrorKind::NotFinite, format!("`{name}` is not finite"))
             .note(format!("nothing was written to `{}`", path.as_ref().display())));
     }
-    write_whole(path, &to_bytes(weights)?)
+    write_whole(path, &encode(weights, metadata)?)
 }
 
 /// Any tree as the contents of a safetensors file.
@@ -80,7 +91,7 @@ pub fn check_writable(path: impl AsRef<Path>) -> Result<()> {
 }
 
 /// Reads weights with the names, shapes and types of those in `like`, which may be placeholders.
-/// From a [`Checkpoint`], it reads the model's.
+/// From a [`Checkpoint`], it reads the model's. PyTorch's `module.` and `_orig_mod.` are ignored.
 ///
 /// # Errors
 /// If the file is missing or damaged, holds NaN or infinity, or differs from `like`. The
@@ -92,6 +103,7 @@ pub fn load<T: Tree>(like: &T, path: impl AsRef<Path>) -> Result<T> {
     if Checkpoint::is_in(&file) {
         return fill(like, &Checkpoint::read(file)?.model(), misfit);
     }
+    file.unwrap_names(&types(like));
     check_fit(like, &file.types(), misfit)?;
     let read = |(name, _): (String, _)| file.read_finite(&name).map(|leaf| (name, leaf));
     let tensors = tree::named_leaves(like).into_iter().map(read).collect::<Result<Named>>()?;

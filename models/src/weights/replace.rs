@@ -75,5 +75,5 @@ fn full(path: &Path, cause: io::Error) -> Error {
 }
 
 fn cannot_write(kind: ErrorKind, path: &Path, cause: io::Error) -> Error {
-    Error::new(kind, format!("cannot write `{}`: {cause}", path.display()))
+    Error::new(kind, format!("cannot write `{}`: {cause}", traxel_data::printable(path.display())))
 }

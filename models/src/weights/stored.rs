@@ -1,18 +1,23 @@
 //! A safetensors file read header first, so that a large wrong file is refused without loading it.
 
+use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::fs::{self, File};
 use std::io::{self, BufReader, Cursor, Read, Seek, SeekFrom};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use safetensors::Dtype;
 use safetensors::tensor::Metadata;
+use traxel_data::{check_room, printable};
 use traxel_tracer::{DType, Error, ErrorKind, Result, Tensor};
 
-use super::{Named, Types, all_finite};
+use super::{Named, Types, all_finite, foreign};
+use crate::npy::from_data;
 
 /// The bytes at the start of a file that give its header's length.
 const PREFIX: u64 = 8;
+/// The format's own limit.
+const MAX_HEADER: u64 = 100_000_000;
 
 const TYPES: [(DType, Dtype); 13] = [
     (DType::Bool, Dtype::BOOL),
@@ -36,17 +41,21 @@ pub(crate) struct Stored<R = File> {
     source: R,
     header: Metadata,
     data_start: u64,
+    /// The name that each tensor goes by, and its name in the header.
+    names: BTreeMap<String, String>,
+    /// The file, until its tensors are known to fit in memory.
+    unchecked: Option<PathBuf>,
 }
 
 impl Stored {
     pub fn open(path: &Path) -> Result<Self> {
-        let subject = format!("`{}`", path.display());
+        let subject = format!("`{}`", printable(path.display()));
         let metadata = fs::metadata(path).map_err(|cause| unreadable(&subject, cause))?;
         if !metadata.is_file() {
             return Err(error(&subject, "is not a file").help("name a safetensors file"));
         }
         let file = File::open(path).map_err(|cause| unreadable(&subject, cause))?;
-        Self::new(subject, file, metadata.len())
+        Ok(Self { unchecked: Some(path.into()), ..Self::new(subject, file, metadata.len())? })
     }
 }
 
@@ -63,21 +72,44 @@ impl<R: Read + Seek> Stored<R> {
                 .note(cause)
                 .help("it is cut short, damaged or of another format; copy or save it again")
         };
-        let mut prefix = [0; PREFIX as usize];
-        source.read_exact(&mut prefix).map_err(|_| damaged(format!("it has only {size} bytes")))?;
+        let mut start = Vec::new();
+        (source.by_ref().take(foreign::START).read_to_end(&mut start))
+            .and_then(|_| source.seek(SeekFrom::Start(PREFIX)))
+            .map_err(|cause| unreadable(&subject, cause))?;
+        if let Some((what, help)) = foreign::identify(&start) {
+            return Err(error(&subject, format!("is {what}")).help(help));
+        }
+        let prefix =
+            *start.first_chunk().ok_or_else(|| damaged(format!("it has only {size} bytes")))?;
         let header_size = u64::from_le_bytes(prefix);
         let data_start = header_size.saturating_add(PREFIX);
         if data_start > size {
             return Err(damaged(format!("its header does not fit in its {size} bytes")));
         }
-        let header: Metadata =
-            serde_json::from_reader(BufReader::new((&mut source).take(header_size)))
-                .map_err(|cause| damaged(format!("its header cannot be read: {cause}")))?;
+        if header_size > MAX_HEADER {
+            return Err(damaged(format!("its header would take {header_size} bytes")));
+        }
+        let header: Metadata = serde_json::from_reader(BufReader::new(
+            (&mut source).take(header_size),
+        ))
+        .map_err(|cause| damaged(format!("its header cannot be read: {}", printable(cause))))?;
         let expected = data_start.saturating_add(header.data_len() as u64);
         if size != expected {
             return Err(damaged(format!("it has {size} bytes, and its header says {expected}")));
         }
-        Ok(Self { subject, source, header, data_start })
+        let names = header.tensors().into_keys().map(|name| (name.clone(), name)).collect();
+        Ok(Self { subject, source, header, data_start, names, unchecked: None })
+    }
+
+    /// Takes what PyTorch's wrappers add off each name, unless the model has the name with it.
+    pub fn unwrap_names(&mut self, wanted: &Types) {
+        for name in Vec::from_iter(self.names.keys().cloned()) {
+            let bare = foreign::unwrapped(&name, |name| wanted.contains_key(name));
+            if !self.names.contains_key(&bare) {
+                let stored = self.names.remove(&name);
+                self.names.extend(stored.map(|stored| (bare, stored)));
+            }
+        }
     }
 
     /// An entry of the header's text.
@@ -86,7 +118,10 @@ impl<R: Read + Seek> Stored<R> {
     }
 
     pub fn types(&self) -> Types {
-        let tensors = self.header.tensors().into_iter();
+        let tensors = self
+            .names
+            .iter()
+            .filter_map(|(key, stored)| Some((key.clone(), self.header.info(stored)?)));
         let name = |dtype: Dtype| dtype.to_string().to_lowercase();
         tensors.map(|(key, info)| (key, (name(info.dtype), info.shape.clone()))).collect()
     }
@@ -100,14 +135,24 @@ impl<R: Read + Seek> Stored<R> {
     }
 
     fn read(&mut self, name: &str, must_be_finite: bool) -> Result<Tensor> {
+        if let Some(path) = self.unchecked.take() {
+            check_room(&path, self.header.data_len() as u64).map_err(from_data)?;
+        }
         let shown = name.escape_debug();
-        let info = self.header.info(name).ok_or_else(|| self.error(format!("lacks `{shown}`")))?;
+        let info = self.names.get(name).and_then(|stored| self.header.info(stored));
+        let info = info.ok_or_else(|| self.error(format!("lacks `{shown}`")))?;
         let Some(&(dtype, _)) = TYPES.iter().find(|(_, stored)| *stored == info.dtype) else {
             let problem = format!("has `{shown}` in {}, which traxel lacks", info.dtype);
             return Err(self.error(problem).help("save it in a float of 16 bits or more"));
         };
         let (start, end) = info.data_offsets;
-        let mut bytes = vec![0; end - start];
+        let (mut bytes, length) = (Vec::new(), end - start);
+        // A limit on the address space would otherwise abort the process.
+        bytes.try_reserve_exact(length).map_err(|_| {
+            let title = format!("{} is too large: `{shown}` needs {length} bytes", self.subject);
+            Error::new(ErrorKind::Memory, title).help("free some memory, or raise the limit on it")
+        })?;
+        bytes.resize(length, 0);
         (self.source.seek(SeekFrom::Start(self.data_start + start as u64)))
             .and_then(|_| self.source.read_exact(&mut bytes))
             .map_err(|cause| unreadable(&self.subject, cause))?;

@@ -8,6 +8,7 @@ use traxel::models::parallel::Hosts;
 use traxel::models::weights;
 
 use crate::bad_flags;
+use crate::card::{self, Card};
 use crate::interrupt::Interrupt;
 use crate::output::Output;
 use crate::trace_file::{DeviceOps, TraceFile};
@@ -30,10 +31,13 @@ impl<'a> Context<'a> {
     }
 
     /// Saves on the first host. A signal waits for it, so that no half-written file is left.
-    pub fn save(&self, model: &impl Tree, path: Option<&Path>) -> Result<()> {
+    pub fn save(&self, model: &impl Tree, path: Option<&Path>, card: Option<&Card>) -> Result<()> {
         let Some(path) = path.filter(|_| self.hosts.rank() == 0) else { return Ok(()) };
         let _noted = self.interrupt.noted();
-        Ok(weights::save(model, path)?)
+        Ok(match card {
+            Some(card) => weights::save_with_metadata(model, path, card::KEY, &card.text()?),
+            None => weights::save(model, path),
+        }?)
     }
 
     /// Adds the devices' own ops to the trace, for as long as the result lives.

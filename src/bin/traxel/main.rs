@@ -1,6 +1,7 @@
 //! The `traxel` command: picks the subcommand, and turns its outcome into an exit status.
 
 mod bench;
+mod card;
 mod classify;
 mod context;
 mod devices;
@@ -16,11 +17,13 @@ mod settings;
 mod trace_file;
 mod train;
 
+use std::ffi::OsString;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser};
 use traxel::ErrorKind;
+use traxel::data::printable;
 use traxel::models::parallel::Hosts;
 
 use context::Context;
@@ -46,7 +49,7 @@ struct Cli {
 enum Command {
     /// Train a model; with no flags, a narrow ResNet-9 on the embedded digits
     Train(settings::TrainFlags),
-    /// Say what images show, by a pretrained ResNet
+    /// Say what images show, by a pretrained ResNet or a model that `train` saved
     Classify(classify::ClassifyFlags),
     /// Measure throughput on made-up images
     #[command(subcommand)]
@@ -70,7 +73,16 @@ enum Command {
 }
 
 fn main() -> ExitCode {
-    let Err(error) = run(Cli::parse()) else { return ExitCode::SUCCESS };
+    let cli = match Cli::try_parse() {
+        Ok(cli) => cli,
+        // clap quotes an argument as it is, and `*` makes arguments of any file's name.
+        Err(error) if error.use_stderr() && std::env::args_os().any(is_unprintable) => {
+            notice(error.to_string().trim_end());
+            return ExitCode::from(2);
+        }
+        Err(error) => error.exit(),
+    };
+    let Err(error) = run(cli) else { return ExitCode::SUCCESS };
     if let Some(Stopped(status)) = error.downcast_ref() {
         return (*status).into();
     }
@@ -79,6 +91,10 @@ fn main() -> ExitCode {
     }
     notice(format_args!("error: {error}"));
     ExitCode::from(if is_bad_input(&error) { 2 } else { 1 })
+}
+
+fn is_unprintable(argument: OsString) -> bool {
+    argument.to_string_lossy().contains(char::is_control)
 }
 
 fn run(cli: Cli) -> anyhow::Result<()> {
@@ -125,5 +141,7 @@ fn is_bad_input(error: &anyhow::Error) -> bool {
 
 /// An error in the flags or in the files that they name, which exits with status 2.
 fn bad_flags(title: impl Into<String>, help: impl Into<String>) -> anyhow::Error {
-    traxel::Error::new(ErrorKind::Input, title).help(help).into()
+    traxel::Error::new(ErrorKind::Input, printable(title.into()))
+        .help(printable(help.into()))
+        .into()
 }

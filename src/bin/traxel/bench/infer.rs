@@ -55,7 +55,7 @@ impl Job for Infer<'_> {
         };
         let result =
             bench.measure(source, *batch, |images| forward.call((model.clone(), images)), norm)?;
-        bench.context.save(&model, flags.save.as_deref())?;
+        bench.context.save(&model, flags.save.as_deref(), None)?;
         bench.context.output.emit(&result)
     }
 }

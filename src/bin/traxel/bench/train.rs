@@ -78,7 +78,7 @@ impl Job for Train<'_> {
             |batch| learner.learn(batch),
             |loss| Ok(Witness::Loss(loss.value()?)),
         )?;
-        context.save(&learner.model()?, flags.save.as_deref())?;
+        context.save(&learner.model()?, flags.save.as_deref(), None)?;
         context.output.emit(&result)
     }
 }

@@ -1,21 +1,26 @@
 //! What a model's JSON files say about its images and its classes, as timm and transformers write them.
 
+use std::fs::File;
+use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use serde_json::Value;
-use traxel::data::{Filter, hub};
+use traxel::data::{Filter, LFS_POINTER, Picture, hub};
 use traxel::models::ResNetOptions;
 
 use crate::bad_flags;
+use crate::card::Card;
 use crate::output::notice;
 
 /// A model whose config names ImageNet's classes, which timm's do not.
 const IMAGENET_NAMES: &str = "microsoft/resnet-50";
 const MAX_SIDE: u64 = 4096;
+/// Of a config or a list of names.
+const MAX_TEXT: u64 = 64 << 20;
 
 pub enum Origin {
-    Hub(String),
+    Hub { model: String, revision: String },
     Folder(PathBuf),
 }
 
@@ -23,7 +28,7 @@ impl Origin {
     /// Null for a file that a folder lacks.
     fn json(&self, name: &str) -> Result<Value> {
         let path = match self {
-            Self::Hub(model) => hub::fetch(model, name)?,
+            Self::Hub { model, revision } => hub::fetch_at(model, revision, name)?,
             Self::Folder(folder) if folder.join(name).exists() => folder.join(name),
             Self::Folder(_) => return Ok(Value::Null),
         };
@@ -33,13 +38,17 @@ impl Origin {
     }
 }
 
+#[derive(Clone)]
 pub struct Config {
     /// An image is scaled to cover this height and width, and then cut to `size`.
     pub cover: [u32; 2],
     pub size: [u32; 2],
     pub filter: Filter,
-    pub mean: [f32; 3],
-    pub deviation: [f32; 3],
+    /// For each channel, of which there are three or a grey one.
+    pub mean: Vec<f32>,
+    pub deviation: Vec<f32>,
+    /// The value of a white pixel in the training set.
+    pub white: u8,
     /// Only where the weights cannot tell.
     pub variant: Option<ResNetOptions>,
     json: Value,
@@ -93,11 +102,43 @@ impl Config {
             cover: size.map(|side| (side as f64 / share) as u32),
             size: size.map(|side| side as u32),
             filter,
-            mean,
-            deviation,
+            mean: mean.into(),
+            deviation: deviation.into(),
+            white: u8::MAX,
             variant: (json["downsample_in_bottleneck"] == true).then(ResNetOptions::resnet50_v1),
             json,
         })
+    }
+
+    /// Pictures are prepared as those of a folder are for training.
+    pub fn of_card(card: &Card) -> Result<Self> {
+        let [height, width, channels] = card.image;
+        if channels != 1 && channels != 3 {
+            let title =
+                format!("the model takes images of {channels} channels, and pictures have 1 or 3");
+            return Err(bad_flags(title, "test it with `traxel train --epochs 0 --init FILE`"));
+        }
+        let size = [height, width].map(|side| side as u32);
+        Ok(Self {
+            cover: size,
+            size,
+            filter: Filter::Bilinear,
+            mean: card.mean.clone(),
+            deviation: card.deviation.clone(),
+            white: card.white,
+            variant: None,
+            json: serde_json::json!({"label_names": card.classes}),
+        })
+    }
+
+    /// A picture as the model's training set would have it, from 0 to 255 at the most.
+    pub fn pixels(&self, picture: &Picture) -> Vec<f32> {
+        let picture = picture.fit(self.cover, self.size, self.filter);
+        let bytes = if self.mean.len() == 1 { &picture.grey_pixels() } else { picture.pixels() };
+        // One that is no brighter than that set's white was written from such a set.
+        let is_brighter = bytes.iter().any(|&byte| byte > self.white);
+        let scale = if is_brighter { f32::from(self.white) / 255.0 } else { 1.0 };
+        bytes.iter().map(|&byte| f32::from(byte) * scale).collect()
     }
 
     /// Each class's name. Names are a courtesy, so numbers stand in for those that cannot be had.
@@ -123,7 +164,8 @@ impl Config {
         };
         let mut source = self.json.clone();
         if classes == 1000 && name(&source, 0).is_none() {
-            match Origin::Hub(IMAGENET_NAMES.into()).json("config.json") {
+            let origin = Origin::Hub { model: IMAGENET_NAMES.into(), revision: "main".into() };
+            match origin.json("config.json") {
                 Ok(json) => source = json,
                 Err(_) => {
                     notice("ImageNet's class names cannot be downloaded; --labels gives others")
@@ -159,12 +201,23 @@ fn check_family(json: &Value) -> Result<()> {
 
 /// A text file in UTF-8, or in UTF-16 with a byte order mark, with any line endings.
 fn text(path: &Path) -> Result<String> {
-    let bytes = std::fs::read(path).map_err(|cause| {
-        bad_flags(
-            format!("`{}` cannot be read: {cause}", path.display()),
-            "check the path and its permissions",
-        )
-    })?;
+    let mut bytes = Vec::new();
+    File::open(path).and_then(|file| file.take(MAX_TEXT + 1).read_to_end(&mut bytes)).map_err(
+        |cause| {
+            bad_flags(
+                format!("`{}` cannot be read: {cause}", path.display()),
+                "check the path and its permissions",
+            )
+        },
+    )?;
+    if bytes.len() as u64 > MAX_TEXT {
+        let title = format!("`{}` is too large for a config or a list of names", path.display());
+        return Err(bad_flags(title, "name a text file of at most 64 MiB"));
+    }
+    let (magic, what, help) = LFS_POINTER;
+    if bytes.starts_with(magic) {
+        return Err(bad_flags(format!("`{}` is {what}", path.display()), help));
+    }
     let wide = |unit: fn([u8; 2]) -> u16| {
         String::from_utf16_lossy(
             &bytes.as_chunks().0.iter().map(|&pair| unit(pair)).collect::<Vec<_>>(),

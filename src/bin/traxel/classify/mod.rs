@@ -7,24 +7,32 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use traxel::data::{Picture, hub};
 use traxel::models::input::Pipeline;
-use traxel::models::{Classifier, ResNet};
-use traxel::{DType, Tensor, jit, nn};
+use traxel::models::{Classifier, Layout, ResNet, weights};
+use traxel::{DType, ErrorKind, Tensor, eval_shape, jit, nn, random};
 
 use crate::bad_flags;
+use crate::card::Card;
 use crate::devices::DeviceFlags;
-use crate::networks::Model;
+use crate::networks::{Initializer, Job, Model};
 use crate::output::{Event, Guess, Output, notice};
 use crate::parsers::{DTYPES, name_of, one_of, positive};
+use crate::train::last_checkpoint;
 use config::{Config, Origin};
 
 const WEIGHTS: &str = "model.safetensors";
+/// What a folder may have in its place, which is then refused with the way to convert it.
+const TORCH_WEIGHTS: &str = "pytorch_model.bin";
 
 #[derive(clap::Args)]
 #[command(args_override_self = true)]
 pub struct ClassifyFlags {
-    /// A model on the Hugging Face Hub, a safetensors file, or a folder with model.safetensors
+    /// A model on the Hugging Face Hub, a safetensors file, a folder with model.safetensors, or a
+    /// run's folder
     #[arg(long, value_name = "HUB_NAME|FILE", default_value = "timm/resnet50.a1_in1k")]
     weights: PathBuf,
+    /// The branch, tag or commit of a model on the Hub [default: main]
+    #[arg(long)]
+    revision: Option<String>,
     /// Which ResNet the weights are for [default: what they and their config say]
     #[arg(long)]
     model: Option<Model>,
@@ -37,7 +45,7 @@ pub struct ClassifyFlags {
     /// The type to compute in
     #[arg(long, default_value = "f32", value_parser = one_of(DTYPES))]
     dtype: DType,
-    /// PNG or JPEG files
+    /// PNG, JPEG, WebP, GIF, BMP, TIFF or PNM files
     #[arg(required = true, value_name = "IMAGE")]
     images: Vec<PathBuf>,
     #[command(flatten)]
@@ -45,29 +53,89 @@ pub struct ClassifyFlags {
 }
 
 pub fn run(flags: &ClassifyFlags, output: Output) -> Result<()> {
-    let no_resnet = |model| {
-        let help = "choose resnet18, resnet50, resnet50-v1 or resnet50-v2";
-        bad_flags(format!("classify does not take --model {}", name_of(model)), help)
-    };
-    let given =
-        flags.model.map(|model| model.imagenet().ok_or_else(|| no_resnet(model))).transpose()?;
     if flags.devices.ids()? != [0] {
         return Err(bad_flags("classify runs on device 0", "leave out --devices and --device-ids"));
     }
     flags.devices.configure()?;
-    let (file, origin) = locate(&flags.weights)?;
-    let config = Config::read(&origin)?;
-    let file = file.map_or_else(|| hub::fetch(&flags.weights.to_string_lossy(), WEIGHTS), Ok)?;
-    let model = ResNet::load(file, given.or(config.variant.clone()).as_ref())?;
-    let labels = config.labels(flags.labels.as_deref(), model.classes())?;
+    let origin = locate(flags)?;
+    // A model of another family is refused by its config, before its weights are downloaded.
+    let config = Config::read(&origin);
+    let (file, config) = match &origin {
+        Origin::Hub { model, revision } => {
+            let config = config?;
+            (hub::fetch_at(model, revision, WEIGHTS)?, Ok(config))
+        }
+        Origin::Folder(_) => (local_file(&flags.weights), config),
+    };
+    if let Some(card) = Card::read(&file)? {
+        let network = card.network()?;
+        if flags.model.is_some_and(|model| model != network.model) {
+            let title = format!("`{}` holds a {}", file.display(), network.name());
+            return Err(bad_flags(title, "leave out --model"));
+        }
+        let job = Trained {
+            file: &file,
+            config: Config::of_card(&card)?,
+            classes: card.classes.len(),
+            flags,
+            output,
+        };
+        return network.run(card.outline(), Layout::Nhwc, job);
+    }
+    let no_resnet = |model| {
+        let title = format!("these weights do not say what a {} was trained on", name_of(model));
+        bad_flags(
+            title,
+            format!("choose resnet18, resnet50, resnet50-v1 or resnet50-v2; {ADD_CARD}"),
+        )
+    };
+    let given =
+        flags.model.map(|model| model.imagenet().ok_or_else(|| no_resnet(model))).transpose()?;
+    let config = config?;
+    let model = ResNet::load(file, given.or(config.variant.clone()).as_ref());
+    let model = model.map_err(|error| match error.kind() {
+        ErrorKind::Input => error.note(ADD_CARD),
+        _ => error,
+    })?;
+    let classes = model.classes();
+    classify(model, classes, &config, flags, output)
+}
 
-    let [mean, deviation] = [config.mean, config.deviation].map(|values| Tensor::new(&values, [3]));
-    let probabilities = jit(|(model, image): (ResNet, Tensor)| {
-        let image = (image.cast(DType::F32) / 255.0 - &mean) / &deviation;
+const ADD_CARD: &str = "weights from `traxel train` that lack their classes get them from `traxel \
+    train --epochs 0 --init FILE --save NEW`, with the run's --data and model";
+
+/// Classifying with weights that `train` saved.
+struct Trained<'a> {
+    file: &'a Path,
+    config: Config,
+    classes: usize,
+    flags: &'a ClassifyFlags,
+    output: Output,
+}
+
+impl Job for Trained<'_> {
+    fn run<M: Classifier>(self, init: impl Initializer<M>) -> Result<()> {
+        let model = weights::load(&eval_shape(init, random::key(0))?, self.file)?;
+        classify(model, self.classes, &self.config, self.flags, self.output)
+    }
+}
+
+fn classify<M: Classifier>(
+    model: M,
+    classes: usize,
+    config: &Config,
+    flags: &ClassifyFlags,
+    output: Output,
+) -> Result<()> {
+    let labels = config.labels(flags.labels.as_deref(), classes)?;
+    let shape = [1, config.size[0] as usize, config.size[1] as usize, config.mean.len()];
+    let [mean, deviation] = [&config.mean, &config.deviation].map(|it| Tensor::new(it, [shape[3]]));
+    let probabilities = jit(|(model, image): (M, Tensor)| {
+        let image = (image / 255.0 - &mean) / &deviation;
         nn::softmax(&model.forward(&image.cast(flags.dtype)).cast(DType::F32), -1)
     });
-    let (cover, size, filter) = (config.cover, config.size, config.filter);
-    let read = move |path| Picture::read(path).map(|picture| picture.fit(cover, size, filter));
+    let config = config.clone();
+    let read = move |path| Picture::read(path).map(|picture| config.pixels(&picture));
     let mut failures = 0;
     for (path, picture) in
         flags.images.iter().zip(flags.images.clone().into_iter().map(read).prefetch(2))
@@ -88,7 +156,7 @@ pub fn run(flags: &ClassifyFlags, output: Output) -> Result<()> {
                 continue;
             }
         };
-        let pixels = Tensor::new(picture.pixels(), [1, size[0] as usize, size[1] as usize, 3]);
+        let pixels = Tensor::new(&picture, shape);
         let mut ranked: Vec<(usize, f32)> = probabilities
             .call((model.clone(), pixels))?
             .to_vec()?
@@ -111,21 +179,35 @@ pub fn run(flags: &ClassifyFlags, output: Output) -> Result<()> {
     Err(bad_flags(title, "see the errors above; any others were classified"))
 }
 
-/// The file of weights unless it has to be downloaded, and where its config is.
-fn locate(weights: &Path) -> Result<(Option<PathBuf>, Origin)> {
-    let text = weights.to_string_lossy();
-    if weights.is_dir() {
-        Ok((Some(weights.join(WEIGHTS)), Origin::Folder(weights.into())))
-    } else if !weights.exists()
-        && text.contains('/')
-        && hub::is_name(&text)
-        && !text.ends_with(".safetensors")
-    {
-        Ok((None, Origin::Hub(text.into())))
-    } else if weights.exists() {
-        Ok((Some(weights.into()), Origin::Folder(weights.with_file_name(""))))
-    } else {
+/// Where the weights and their config are.
+fn locate(flags: &ClassifyFlags) -> Result<Origin> {
+    let (weights, text) = (&flags.weights, flags.weights.to_string_lossy());
+    let is_file_name = [".safetensors", ".pth", ".pt", ".bin"].iter().any(|it| text.ends_with(it));
+    if !weights.exists() && text.contains('/') && hub::is_name(&text) && !is_file_name {
+        let revision = flags.revision.clone().unwrap_or("main".into());
+        Ok(Origin::Hub { model: text.into(), revision })
+    } else if !weights.exists() {
         let help = "name a safetensors file, or a model such as timm/resnet50.a1_in1k";
         Err(bad_flags(format!("`{text}` does not exist"), help))
+    } else if flags.revision.is_some() {
+        let title =
+            format!("--revision is for a model on the Hub, but `{text}` is on this machine");
+        Err(bad_flags(title, "leave it out"))
+    } else {
+        Ok(Origin::Folder(if weights.is_dir() {
+            weights.into()
+        } else {
+            weights.with_file_name("")
+        }))
     }
+}
+
+/// The file that `--weights` names, or the one in that folder.
+fn local_file(weights: &Path) -> PathBuf {
+    if !weights.is_dir() {
+        return weights.into();
+    }
+    let found =
+        [Some(weights.join(WEIGHTS)), last_checkpoint(weights), Some(weights.join(TORCH_WEIGHTS))];
+    found.into_iter().flatten().find(|path| path.exists()).unwrap_or(weights.join(WEIGHTS))
 }

@@ -19,6 +19,10 @@ pub enum Event<'a> {
         devices: usize,
         #[serde(skip_serializing_if = "Option::is_none")]
         hosts: Option<usize>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        classes: Option<Vec<String>>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        skipped: Option<Vec<Skipped>>,
     },
     Compile {
         name: &'a str,
@@ -113,6 +117,12 @@ pub enum Event<'a> {
     Plugin {
         path: String,
     },
+}
+
+#[derive(Serialize)]
+pub struct Skipped {
+    pub path: String,
+    pub reason: &'static str,
 }
 
 #[derive(Serialize)]

@@ -3,13 +3,14 @@
 mod events;
 mod text;
 
-pub use events::{Device, Event, Guess, Validation};
+pub use events::{Device, Event, Guess, Skipped, Validation};
 
 use std::fmt;
 use std::io::{self, IsTerminal, Write};
 
 use anyhow::{Result, anyhow};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use traxel::data::printable;
 use traxel::models::parallel::Hosts;
 
 /// The reader has gone, as `head` does. That ends the command, and is no failure.
@@ -44,7 +45,9 @@ impl Output {
         if self.silent {
             return Ok(());
         }
-        let line = if self.json { serde_json::to_string(event)? } else { event.to_string() };
+        // JSON leaves some control characters as they are.
+        let line =
+            if self.json { printable(serde_json::to_string(event)?) } else { event.to_string() };
         match writeln!(io::stdout(), "{line}") {
             Ok(()) => Ok(()),
             Err(cause) if cause.kind() != io::ErrorKind::BrokenPipe => {
@@ -75,7 +78,8 @@ impl Output {
 }
 
 /// A line on stderr, in one piece so that several ranks' do not mingle. If that is closed too,
-/// there is nowhere left to say so.
+/// there is nowhere left to say so. Whatever it quotes cannot steer the terminal.
 pub fn notice(message: impl fmt::Display) {
-    let _ = io::stderr().write_all(format!("{message}\n").as_bytes());
+    let lines: String = message.to_string().split('\n').map(|it| printable(it) + "\n").collect();
+    let _ = io::stderr().write_all(lines.as_bytes());
 }

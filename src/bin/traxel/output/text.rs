@@ -2,15 +2,12 @@
 
 use std::fmt;
 
+use traxel::data::printable;
+
 use super::{Device, Event, Guess};
 
 fn score(loss: f64, accuracy: f64) -> String {
     format!("loss {loss:.4} {:6.2}%", 100.0 * accuracy)
-}
-
-/// A name from a file must not start a new line or steer the terminal.
-fn plain(text: &str) -> String {
-    text.replace(char::is_control, "\u{fffd}")
 }
 
 impl fmt::Display for Event<'_> {
@@ -29,6 +26,7 @@ impl fmt::Display for Event<'_> {
                 ref driver,
                 devices,
                 hosts,
+                ..
             } => {
                 write!(f, "{model} with {parameters} parameters, {train_examples} training")?;
                 validation_examples
@@ -107,7 +105,7 @@ impl fmt::Display for Event<'_> {
                 write!(
                     f,
                     "batches of {batch} at {image_size}x{image_size} from {}, ",
-                    plain(input)
+                    printable(input)
                 )?;
                 write!(f, "on {devices} x {platform}{} ({driver} driver)", across(hosts))
             }
@@ -127,10 +125,10 @@ impl fmt::Display for Event<'_> {
             Self::Feed { address } => write!(f, "serving batches at {address}"),
             Self::Classify { image, ref top, .. } => {
                 let show = |it: &Guess| {
-                    format!("{} ({}) {:.1}%", plain(it.label), it.class, 100.0 * it.probability)
+                    format!("{} ({}) {:.1}%", printable(it.label), it.class, 100.0 * it.probability)
                 };
                 let guesses: Vec<_> = top.iter().flatten().map(show).collect();
-                write!(f, "{}: {}", plain(image), guesses.join("; "))
+                write!(f, "{}: {}", printable(image), guesses.join("; "))
             }
             Self::Explain(ref explained) => explained.fmt(f),
             Self::Program { text } => f.write_str(text.trim_end()),
@@ -140,7 +138,7 @@ impl fmt::Display for Event<'_> {
                     .iter()
                     .try_for_each(|Device { id, kind }| write!(f, "\ndevice {id:<2} {kind}"))
             }
-            Self::Plugin { ref path } => f.write_str(path),
+            Self::Plugin { ref path } => f.write_str(&printable(path)),
         }
     }
 }

@@ -14,6 +14,7 @@ use traxel::models::{Checkpoint, Measurement, changes};
 use super::curves;
 use super::log::Log;
 use crate::bad_flags;
+use crate::card::{self, Card};
 use crate::output::notice;
 use crate::settings::{Described, Settings};
 
@@ -37,6 +38,8 @@ pub struct RunFolder {
     path: PathBuf,
     resumes: bool,
     settings: Described,
+    /// What checkpoints have besides, which a resumed run need not share.
+    card: Described,
     /// Checkpoints that are later than the newest whole one.
     damaged: Vec<PathBuf>,
     log: Option<Log>,
@@ -56,11 +59,12 @@ impl RunFolder {
             let title = format!("another run is writing to `{}`", path.display());
             return Err(bad_flags(title, "stop it, or give --out another folder"));
         }
-        let (settings, damaged, log) = Default::default();
+        let (settings, card, damaged, log) = Default::default();
         let this = Self {
             path: path.into(),
             resumes,
             settings,
+            card,
             damaged,
             log,
             drawn: Instant::now(),
@@ -128,7 +132,7 @@ impl RunFolder {
                 bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes),
             )
         });
-        let earlier = match (checkpoint, recorded) {
+        let mut earlier = match (checkpoint, recorded) {
             (Some(checkpoint), recorded) => {
                 let planned = recorded.and_then(|file| file.ok()?.run.get("epochs")?.parse().ok());
                 let has_schedule =
@@ -149,6 +153,7 @@ impl RunFolder {
             }
             (None, None) => settings.clone(),
         };
+        earlier.remove(card::KEY);
         let wrong = changes((&settings, "now"), (&earlier, "in that run"));
         self.settings = settings;
         if wrong.is_empty() {
@@ -158,6 +163,12 @@ impl RunFolder {
         let error = traxel::Error::new(ErrorKind::Input, title)
             .help("repeat its flags, which settings.json lists, or give --out another folder");
         Err(wrong.into_iter().fold(error, traxel::Error::note).into())
+    }
+
+    /// Makes its checkpoints fit for `classify`.
+    pub fn describe(&mut self, card: &Card) -> Result<()> {
+        self.card.insert(card::KEY.into(), card.text()?);
+        Ok(())
     }
 
     /// Brings the folder to the state of a run that has these measurements.
@@ -208,7 +219,7 @@ impl RunFolder {
         measurements: &[Measurement],
     ) -> Result<()> {
         let path = self.path.join(format!("checkpoint-{step:08}.safetensors"));
-        checkpoint.with_settings(&self.settings).save(path)?;
+        checkpoint.with_settings(&self.settings).with_settings(&self.card).save(path)?;
         for old in self.checkpoints()?.iter().rev().skip(KEPT_CHECKPOINTS) {
             fs::remove_file(old).map_err(|cause| failed(old, cause))?;
         }
@@ -236,6 +247,12 @@ impl RunFolder {
             .map(|entry| entry.path())
             .collect())
     }
+}
+
+/// The latest checkpoint in a folder, if it is a run's.
+pub fn last_checkpoint(folder: &Path) -> Option<PathBuf> {
+    let paths = fs::read_dir(folder).ok()?.flatten().map(|entry| entry.path());
+    Some(paths.filter_map(|path| Some((step_of(path.file_name()?.to_str()?)?, path))).max()?.1)
 }
 
 /// The step of the checkpoint that has this name.

@@ -5,18 +5,21 @@ mod epochs;
 mod folder;
 mod log;
 mod pace;
+mod survey;
 
 use anyhow::Result;
 use traxel::data::{Dataset, Outline, Source};
 use traxel::models::{Checkpoint, Classifier, Layout, Plan, Trainer, weights};
 use traxel::{eval_shape, jit};
 
+use crate::card::{Card, class_names};
 use crate::networks::{Initializer, Job, with_memory_advice};
-use crate::output::Event;
+use crate::output::{Event, Skipped};
 use crate::settings::{Settings, TrainFlags};
 use crate::{Context, bad_flags};
 use epochs::Epochs;
 use folder::RunFolder;
+pub use folder::last_checkpoint;
 
 pub fn run(flags: TrainFlags, context: &Context) -> Result<()> {
     let mut settings = Settings::new(flags, context.hosts)?;
@@ -48,7 +51,7 @@ pub fn run(flags: TrainFlags, context: &Context) -> Result<()> {
 
     // A named set waits, as it may be a download, unless it has to be compared.
     let is_compared = settings.flags.files.out.is_some() || hosts.count() > 1;
-    let data = (is_compared || matches!(settings.data, Source::Path(_))).then(|| settings.load());
+    let data = (is_compared || matches!(settings.data, Source::Path(_))).then(|| load(&settings));
     let data = data.transpose()?;
     if let Some(decisive) =
         data.as_ref().filter(|_| is_compared).map(|data| settings.decisive(data))
@@ -62,6 +65,15 @@ pub fn run(flags: TrainFlags, context: &Context) -> Result<()> {
     let context = &Context { output: context.output.outlives_reader(has_files), ..*context };
     let run = Run { settings: &settings, outline, data, folder, checkpoint, context };
     settings.network.run(outline, Layout::Nhwc, run)
+}
+
+/// The data, of which the first host says what it found.
+fn load(settings: &Settings) -> Result<Dataset> {
+    let data = settings.load()?;
+    if settings.hosts.rank() == 0 {
+        survey::report(&data);
+    }
+    Ok(data)
 }
 
 /// The first host's checkpoint, on every host.
@@ -88,8 +100,8 @@ impl Job for Run<'_> {
         let shapes = eval_shape(init.clone(), settings.key())?;
         let plan = self.plan(&shapes)?;
         let is_read = settings.hosts.rank() == 0 && self.checkpoint.is_none();
-        let given = settings.flags.files.init.as_ref().filter(|_| is_read);
-        let given = given.map(|path| weights::load(&shapes, path)).transpose()?;
+        let init_file = settings.flags.files.init.as_ref().filter(|_| is_read);
+        let given = init_file.map(|path| weights::load(&shapes, path)).transpose()?;
         self.announce(&shapes)?;
         let _device_ops = context.record_devices()?;
         if let Some(plan) = &plan {
@@ -99,9 +111,16 @@ impl Job for Run<'_> {
             Some(model) => model,
             None => jit(init).name("init").call(settings.key()).map_err(with_memory_advice)?,
         };
-        let Some(plan) = plan else { return self.save(&model) };
+        let Some(plan) = plan else {
+            return self.save(&model, self.data.as_ref().map(|data| Card::new(settings, data)));
+        };
 
-        let data = self.data.take().map_or_else(|| settings.load(), Ok)?;
+        let data = self.data.take().map_or_else(|| load(settings), Ok)?;
+        let card = Card::new(settings, &data);
+        init_file.into_iter().for_each(|path| survey::compare(path, &card));
+        if let Some(folder) = &mut self.folder {
+            folder.describe(&card)?;
+        }
         let mut trainer = Trainer::from_plan(plan, model, &data)?;
         drop(data);
         if let Some(checkpoint) = self.checkpoint.take() {
@@ -115,7 +134,7 @@ impl Job for Run<'_> {
             context.output.emit(&Event::Resume { step })?;
         }
         Epochs::new(&mut trainer, settings, self.folder.as_mut(), context)?.run()?;
-        self.save(&trainer.model()?)
+        self.save(&trainer.model()?, Some(card))
     }
 }
 
@@ -131,6 +150,11 @@ impl Run<'_> {
     fn announce<M: Classifier>(&self, shapes: &M) -> Result<()> {
         let Settings { flags, hosts, network, .. } = self.settings;
         let backend = flags.devices.connect()?;
+        let own = self.data.as_ref().filter(|_| matches!(self.settings.data, Source::Path(_)));
+        let skipped = |it: &traxel::data::Skipped| Skipped {
+            path: it.path.display().to_string(),
+            reason: it.reason,
+        };
         self.context.output.emit(&Event::Start {
             model: &network.name(),
             parameters: shapes.parameters(),
@@ -141,6 +165,8 @@ impl Run<'_> {
             driver: backend.driver().to_string(),
             devices: flags.devices.ids()?.len() * hosts.count(),
             hosts: Some(hosts.count()).filter(|&count| count > 1),
+            classes: own.map(class_names),
+            skipped: own.map(|data| data.survey().skipped.iter().map(skipped).collect()),
         })
     }
 
@@ -156,7 +182,7 @@ impl Run<'_> {
         emitted.into_iter().collect()
     }
 
-    fn save<M: Classifier>(&self, model: &M) -> Result<()> {
-        self.context.save(model, self.settings.flags.files.save.as_deref())
+    fn save<M: Classifier>(&self, model: &M, card: Option<Card>) -> Result<()> {
+        self.context.save(model, self.settings.flags.files.save.as_deref(), card.as_ref())
     }
 }
