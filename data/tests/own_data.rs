@@ -182,7 +182,8 @@ mod pictures {
         assert_refused(load(folder.path()), "`bird`");
         fs::write(at("Train/cat/4.png"), "broken").unwrap();
         assert_refused(load(&at("Train")), "4.png");
-        save(&at("Train/fish/1.bmp"), grey(6, 0));
+        fs::create_dir(at("Train/fish")).unwrap();
+        fs::write(at("Train/fish/1.heic"), "").unwrap();
         assert_refused(load(&at("Train")), "fish` has images, but no PNG");
         ["train", "test"]
             .into_iter()

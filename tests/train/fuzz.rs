@@ -89,7 +89,7 @@ fn arrays_weights_and_pictures() {
     fuzz(&folder, "w", || weights::load_all(folder.path("w")).is_ok());
     fs::copy("tests/train/fixtures/checkpoint-v1.safetensors", folder.path("c")).unwrap();
     fuzz(&folder, "c", || Checkpoint::load(folder.path("c")).is_ok());
-    for name in ["a.png", "a.jpg"] {
+    for name in ["a.png", "a.jpg", "a.webp", "a.gif", "a.bmp", "a.tiff", "a.ppm"] {
         image::RgbImage::new(3, 2).save(folder.path(name)).unwrap();
         // A header may claim a vast image that the decoder then fills in.
         let fit = |it: Picture| {

@@ -1,0 +1,156 @@
+//! Downloads from a Hub on loopback. They run the command, since the variables are a process's.
+
+use std::fs;
+use std::io::{BufRead, BufReader};
+use std::process::Command;
+use std::sync::mpsc;
+
+use crate::command::{Folder, assert_fails};
+use server::{STALL, Server};
+
+#[path = "../../data/tests/mock/server.rs"]
+mod server;
+
+const COMMIT: &str = "0123456789abcdef0123456789abcdef01234567";
+/// A config that `classify` refuses by name, which shows that it came whole.
+const CONFIG: &str = r#"{"architecture": "mocknet"}"#;
+/// From `sha256sum`.
+const SHA256: &str = "e9e33a2a8af11dfea2c67fd6b5108d34e54cf5736d9debbb0437b580333e7d2c";
+
+fn reply(status: u16, headers: &str, body: &str) -> String {
+    format!("HTTP/1.1 {status} Any\r\n{headers}Content-Length: {}\r\n\r\n{body}", body.len())
+}
+
+/// It serves as the answer to `HEAD` too.
+fn whole() -> String {
+    reply(200, &format!("X-Repo-Commit: {COMMIT}\r\n"), CONFIG)
+}
+
+fn classify(folder: &Folder, hub: &str, flags: &str) -> Command {
+    let mut command = folder.command(&format!("classify --weights some/model {flags} a.png"));
+    for (name, _) in std::env::vars_os() {
+        let text = name.to_string_lossy().to_uppercase();
+        if text.starts_with("HF_") || text.ends_with("_PROXY") {
+            command.env_remove(name);
+        }
+    }
+    command.env("HF_HOME", folder.path("home")).env("HF_ENDPOINT", hub);
+    command.envs([("HF_HUB_DOWNLOAD_TIMEOUT", "1"), ("HF_HUB_ETAG_TIMEOUT", "1")]);
+    command
+}
+
+#[track_caller]
+fn check_fetched(command: &mut Command) {
+    assert_fails(command, 2, &["mocknet"]);
+}
+
+#[test]
+fn a_stall_a_cut_and_a_busy_hub_are_outlasted() {
+    let whole = whole();
+    let (cut, rest) = (&whole[..whole.len() - 7], reply(206, "", &CONFIG[CONFIG.len() - 7..]));
+    let busy = reply(429, "Retry-After: 0\r\n", "");
+    let stalled = format!("{cut}{STALL}");
+    let hub = Server::in_turn(&[STALL, &busy, &whole, &stalled, "", &busy, &rest]);
+    check_fetched(&mut classify(&Folder::new(), &hub.url, ""));
+    assert_eq!(hub.headers("range")[3..], ["", "bytes=20-", "bytes=20-", "bytes=20-"]);
+}
+
+#[test]
+fn a_second_process_waits_for_the_first() {
+    let (folder, (go, gate)) = (Folder::new(), mpsc::channel());
+    let hub = Server::answering(move |turn, _| {
+        if turn == 1 {
+            gate.recv().unwrap();
+        }
+        whole()
+    });
+    let start = |says: &str| {
+        let mut command = classify(&folder, &hub.url, "");
+        let mut child = command.env("HF_HUB_DOWNLOAD_TIMEOUT", "600").spawn().unwrap();
+        let mut lines = BufReader::new(child.stderr.take().unwrap()).lines().map(Result::unwrap);
+        assert!(lines.next().unwrap().starts_with(says));
+        (child, lines)
+    };
+    let both = [start("downloading"), start("waiting")];
+    go.send(()).unwrap();
+    for (mut child, mut lines) in both {
+        assert!(lines.any(|line| line.contains("mocknet")));
+        child.wait().unwrap();
+    }
+    assert_eq!(hub.requests().len(), 2);
+}
+
+#[test]
+fn a_revision_is_asked_for_and_cached_as_other_clients_do() {
+    let (folder, hub) = (Folder::new(), Server::replying(&whole()));
+    check_fetched(&mut classify(&folder, &hub.url, "--revision refs/pr/1"));
+    assert_eq!(hub.requests(), ["/some/model/resolve/refs%2Fpr%2F1/config.json"; 2]);
+    let cached = |name: &str| folder.read(&format!("home/hub/models--some--model/{name}"));
+    assert_eq!(cached("refs/refs/pr/1"), COMMIT.as_bytes());
+    assert_eq!(cached(&format!("snapshots/{COMMIT}/config.json")), CONFIG.as_bytes());
+    for revision in ["refs/pr/1", COMMIT] {
+        check_fetched(&mut classify(&folder, &hub.url, &format!("--revision {revision}")));
+    }
+    assert_eq!(hub.requests().len(), 2);
+    assert_fails(classify(&folder, &hub.url, "").env("HF_HUB_OFFLINE", "1"), 1, &["OFFLINE"]);
+    assert_fails(&mut classify(&folder, &hub.url, "--revision ../x"), 2, &["of a revision"]);
+    let hub = Server::replying(&reply(404, "", ""));
+    assert_fails(&mut classify(&folder, &hub.url, "--revision v9"), 2, &["at `v9`", "404"]);
+}
+
+/// Python's client and hf-hub keep each file in `blobs`, and link to it.
+#[cfg(unix)]
+#[test]
+fn a_cache_of_links_is_read() {
+    let (folder, hub) = (Folder::new(), Server::replying(""));
+    let at = |name: &str| folder.path(&format!("home/hub/models--some--model/{name}"));
+    for name in ["blobs", "refs", &format!("snapshots/{COMMIT}")] {
+        fs::create_dir_all(at(name)).unwrap();
+    }
+    fs::write(at("refs/main"), COMMIT).unwrap();
+    fs::write(at("blobs/1"), CONFIG).unwrap();
+    std::os::unix::fs::symlink("../../blobs/1", at(&format!("snapshots/{COMMIT}/config.json")))
+        .unwrap();
+    check_fetched(&mut classify(&folder, &hub.url, ""));
+    assert!(hub.requests().is_empty());
+}
+
+#[test]
+fn the_token_goes_to_the_hub_and_not_to_its_storage_whose_file_is_checked() {
+    for (body, status, part) in [(CONFIG, 2, "mocknet"), (&CONFIG.replace('m', "n"), 1, SHA256)] {
+        let (folder, storage) = (Folder::new(), Server::replying(&reply(200, "", body)));
+        let stored = format!(
+            "Location: {}/1\r\nX-Repo-Commit: {COMMIT}\r\nX-Linked-Etag: \"{SHA256}\"\r\n",
+            storage.url.replace("127.0.0.1", "localhost")
+        );
+        let renamed = reply(307, "Location: /new/name\r\n", "");
+        let hub = Server::in_turn(&[renamed, reply(302, &stored, "")]);
+        fs::write(folder.path("token"), "made-up\r\n").unwrap();
+        let mut command = classify(&folder, &hub.url, "");
+        assert_fails(command.env("HF_TOKEN_PATH", folder.path("token")), status, &[part]);
+        assert_eq!(hub.requests()[1..], ["/new/name"; 2]);
+        assert_eq!(hub.headers("authorization"), ["Bearer made-up"; 3]);
+        assert_eq!(storage.headers("authorization"), [""]);
+    }
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_proxy_is_used_unless_no_proxy_names_the_host() {
+    let (hub, proxy) = (Server::replying(&whole()), Server::replying(&reply(403, "", "")));
+    // The same address, spelled so that it is not known for loopback, which no proxy is asked for.
+    let (folder, url) = (Folder::new(), hub.url.replace("127.0.0.1", "127.1"));
+    let mut command = classify(&folder, &url, "");
+    assert_fails(command.env("http_proxy", &proxy.url), 1, &["proxy"]);
+    check_fetched(command.env("no_proxy", "localhost,127.1"));
+    assert_eq!([proxy.requests().len(), hub.requests().len()], [1, 2]);
+}
+
+#[test]
+fn a_cache_that_cannot_be_written_is_not_blamed_on_the_network() {
+    let (folder, hub) = (Folder::new(), Server::replying(&whole()));
+    // Permissions would not stop root.
+    fs::write(folder.path("home"), "").unwrap();
+    assert_fails(&mut classify(&folder, &hub.url, ""), 1, &["cannot write", "HF_HUB_CACHE"]);
+    assert!(hub.requests().is_empty());
+}
