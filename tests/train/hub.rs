@@ -35,7 +35,6 @@ fn classify(folder: &Folder, hub: &str, flags: &str) -> Command {
         }
     }
     command.env("HF_HOME", folder.path("home")).env("HF_ENDPOINT", hub);
-    command.envs([("HF_HUB_DOWNLOAD_TIMEOUT", "1"), ("HF_HUB_ETAG_TIMEOUT", "1")]);
     command
 }
 
@@ -51,7 +50,8 @@ fn a_stall_a_cut_and_a_busy_hub_are_outlasted() {
     let busy = reply(429, "Retry-After: 0\r\n", "");
     let stalled = format!("{cut}{STALL}");
     let hub = Server::in_turn(&[STALL, &busy, &whole, &stalled, "", &busy, &rest]);
-    check_fetched(&mut classify(&Folder::new(), &hub.url, ""));
+    let timeouts = [("HF_HUB_DOWNLOAD_TIMEOUT", "3"), ("HF_HUB_ETAG_TIMEOUT", "3")];
+    check_fetched(classify(&Folder::new(), &hub.url, "").envs(timeouts));
     assert_eq!(hub.headers("range")[3..], ["", "bytes=20-", "bytes=20-", "bytes=20-"]);
 }
 

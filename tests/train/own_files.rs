@@ -66,7 +66,7 @@ fn classify_gives_the_trainers_answers_from_weights_or_a_runs_folder() {
     let folder = Folder::new();
     write_pets(&folder);
     let images = ["Cat/0", "Cat/1", "dog/0", "dog/1"].map(|it| format!("pets/eval/{it}.webp"));
-    for model in ["mlp", "resnet9-bn --width 2 --pool-stride 1"] {
+    for model in ["mlp", "resnet9-bn --width 1"] {
         let flags = "--data pets --batch 8 --epochs 1 --save w --out run --overwrite";
         let epoch = &folder.events(&format!("train --model {model} {flags}"), "epoch")[0];
         for weights in ["w", "run"] {

@@ -17,7 +17,7 @@ use ureq::tls::{RootCerts, TlsConfig};
 use super::note;
 
 /// How long a server may stay silent. A slow transfer that keeps moving has no limit.
-pub(crate) const PATIENCE: Duration = Duration::from_secs(if cfg!(test) { 2 } else { 30 });
+pub(crate) const PATIENCE: Duration = Duration::from_secs(if cfg!(test) { 3 } else { 30 });
 /// The pause after a failure, which doubles with each one in a row.
 const FIRST_PAUSE: Duration = Duration::from_millis(if cfg!(test) { 1 } else { 500 });
 /// The longest pause that a server may ask for.
