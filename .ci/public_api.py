@@ -16,10 +16,19 @@ from pathlib import Path
 DECLARATION = re.compile(r'<pre class="rust item-decl">(.*?)</pre>', re.DOTALL)
 HEADER = re.compile(r'<section id="([^"]*)"((?:(?!<section).)*?)</section>', re.DOTALL)
 SIGNATURE = re.compile(r'class="code-header">(.*?)</h[34]>', re.DOTALL)
-FIELD = re.compile(r'<span id="structfield\.[^"]*".*?<code>(.*?)</code>', re.DOTALL)
+FIELD = re.compile(
+    r'id="(?:structfield|(variant\.\w+\.)field)\.\w+".*?<code>(.*?)</code>', re.DOTALL
+)
 REEXPORT = re.compile(r'id="reexport\.([^"]*)"')
 # These follow from the others, or are not stable.
-IMPLIED = re.compile(r"impl.* !?(Freeze|UnsafeUnpin|StructuralPartialEq) for |impl(<.*>)? !")
+IMPLIED = re.compile(r"impl.* (!\w+|Freeze|UnsafeUnpin|StructuralPartialEq) for ")
+# These parts of a page are another crate's, and change with it.
+FOREIGN = re.compile(
+    r'id="deref-methods.*?id="trait-implementations"|id="(blanket-implementations|aliased-type)".*',
+    re.DOTALL,
+)
+# The compiler finds the bounds of these, in no fixed order.
+AUTOMATIC = re.compile(r"( (?:Send|Sync|Unpin|\w*UnwindSafe) for .*?) where .*")
 
 
 def plain(markup: str) -> str:
@@ -32,19 +41,20 @@ def plain(markup: str) -> str:
 
 def promises(page: str) -> Iterator[str]:
     """What the page of one item promises."""
+    page = FOREIGN.sub("", page)
     yield from (f"pub use {name}" for name in REEXPORT.findall(page))
     for declaration in map(plain, DECLARATION.findall(page)):
         # A variant or a field that is added to any other would break a user's pattern or literal.
         is_open = re.search(r"^#\[non_exhaustive\]|private fields|\btrait ", declaration)
         yield declaration.split(" {")[0] if is_open else declaration
-    yield from map(plain, FIELD.findall(page))
+    yield from (variant + plain(field) for variant, field in FIELD.findall(page))
     required, owner = [], ""
-    for name, section in HEADER.findall(page.split('id="blanket-implementations"')[0]):
+    for name, section in HEADER.findall(page):
         for signature in map(plain, SIGNATURE.findall(section)):
             if name.startswith("impl"):
                 owner = signature
                 if not IMPLIED.match(signature) and " for " in signature:
-                    yield signature
+                    yield AUTOMATIC.sub(r"\1", signature)
             # The trait's own page has the signatures of its methods.
             elif " for " not in owner or name.startswith("associatedtype"):
                 yield f"{owner}: {signature}" if owner else signature

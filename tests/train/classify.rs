@@ -20,7 +20,8 @@ fn rings() -> RgbImage {
 }
 
 #[test]
-fn the_answer_is_timms_and_a_bad_image_does_not_stop_the_rest() {
+#[ignore = "it downloads pretrained weights"]
+fn a_pretrained_answer_is_timms_and_a_bad_image_does_not_stop_the_rest() {
     let folder = Folder::new();
     rings().save_with_format(folder.path("rings.JPG"), ImageFormat::Png).unwrap();
     fs::write(folder.path("notes.png"), "not a picture").unwrap();
@@ -46,6 +47,19 @@ fn the_answer_is_timms_and_a_bad_image_does_not_stop_the_rest() {
 }
 
 #[test]
+#[ignore = "it downloads pretrained weights"]
+fn labels_must_be_as_many_as_a_pretrained_models_classes() {
+    let folder = Folder::new();
+    fs::write(folder.path("labels"), "\u{feff}cat\r\ndog\r\n").unwrap();
+    let weights = hub::fetch(MODEL, "model.safetensors").unwrap();
+    folder.refuses(
+        &format!("classify --weights {} --labels labels a.png", weights.display()),
+        2,
+        &["2 lines, for 1000"],
+    );
+}
+
+#[test]
 fn files_that_do_not_fit_are_refused() {
     let folder = Folder::new();
     folder.refuses("classify --weights gone.safetensors a.png", 2, &["does not exist"]);
@@ -54,13 +68,6 @@ fn files_that_do_not_fit_are_refused() {
         "classify --weights w a.png",
         2,
         &["does not fit a ResNet", "`dense0.weight` (f32[64,300])"],
-    );
-    fs::write(folder.path("labels"), "\u{feff}cat\r\ndog\r\n").unwrap();
-    let weights = hub::fetch(MODEL, "model.safetensors").unwrap();
-    folder.refuses(
-        &format!("classify --weights {} --labels labels a.png", weights.display()),
-        2,
-        &["2 lines, for 1000"],
     );
     fs::write(folder.path("config.json"), r#"{"architecture": "resnetblur50"}"#).unwrap();
     folder.refuses("classify --weights w a.png", 2, &["not a plain ResNet", "resnetblur50"]);

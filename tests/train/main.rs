@@ -18,6 +18,7 @@ mod optimizers;
 mod own_files;
 mod parallel;
 mod programs;
+mod released;
 mod runs;
 mod trace;
 mod trainer;
