@@ -2,6 +2,7 @@
 
 use crate::{Instruction, Literal, Op, Program, Result, Source, Type, Var, Vars, infer};
 use smallvec::SmallVec;
+use std::collections::{HashMap, HashSet};
 use std::convert::Infallible;
 
 /// A program under construction.
@@ -123,6 +124,11 @@ impl Builder {
         results
     }
 
+    /// As [`Program::extract`], of what has been built so far.
+    pub fn extract(&self, inputs: &[Var], results: &[Var]) -> Program {
+        self.program.extract(inputs, results)
+    }
+
     /// The program that returns `results`.
     pub fn finish(mut self, results: Vec<Var>) -> Program {
         self.program.results = results;
@@ -137,6 +143,33 @@ impl Builder {
 }
 
 impl Program {
+    /// The program that computes `results` from `inputs`, as this one does. Panics if they depend on
+    /// a parameter by another way.
+    pub fn extract(&self, inputs: &[Var], results: &[Var]) -> Program {
+        let mut b = Builder::new();
+        let mut copies: HashMap<_, _> =
+            inputs.iter().copied().zip(b.params(self.types(inputs))).collect();
+        let mut missing: HashSet<_> = results.iter().filter(|y| !copies.contains_key(y)).collect();
+        let mut needed = Vec::new();
+        for instruction in self.instructions.iter().rev() {
+            if missing.is_empty() {
+                break;
+            }
+            if instruction.results.iter().filter(|y| missing.remove(y)).count() > 0 {
+                missing.extend(instruction.args.iter().filter(|x| !copies.contains_key(x)));
+                needed.push(instruction);
+            }
+        }
+        for instruction in needed.into_iter().rev() {
+            let args: Vars = instruction.args.iter().map(|arg| copies[arg]).collect();
+            b.source = instruction.source.clone();
+            copies.extend(
+                instruction.results.iter().copied().zip(b.apply(instruction.op.clone(), &args)),
+            );
+        }
+        b.finish(results.iter().map(|result| copies[result]).collect())
+    }
+
     /// The program with these parameters whose results `body` builds.
     pub fn build(
         params: impl IntoIterator<Item = Type>,

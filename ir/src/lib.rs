@@ -29,6 +29,6 @@ pub use interpret::{interpret, interpret_replicas};
 pub use literal::Literal;
 pub use op::*;
 pub use program::{Instruction, Program, Source, Var, Vars};
-pub use simplify::{prune, simplify, strip};
+pub use simplify::{inline_calls, prune, remove_dead_code, simplify, strip};
 pub use types::{Dims, Type, dims_except, show_dims};
 pub use verify::verify;

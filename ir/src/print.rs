@@ -1,6 +1,8 @@
 //! Programs as text for people: in snapshots, in bug reports, and for users who ask what was traced.
 
-use crate::{Axis, Collective, Conv, Instruction, Literal, Op, Program, Range, Var, Window};
+use crate::{
+    Axis, CallKind, Collective, Conv, Instruction, Literal, Op, Program, Range, Var, Window,
+};
 use crate::{Dims, show_dims};
 use std::fmt;
 
@@ -217,6 +219,15 @@ fn attributes(op: &Op) -> Vec<String> {
             number("unroll", scan.unroll, 1),
         ],
         Op::While(loop_) => vec![number("constants", loop_.constants, 0)],
+        Op::Call(call) => vec![match call.kind {
+            CallKind::Running { op, after, reverse } => Some(format!(
+                "{} after={after}{}",
+                op.name(),
+                if reverse { " reverse" } else { "" }
+            )),
+            CallKind::AttentionTangent { transposed: true } => Some("transposed".into()),
+            _ => None,
+        }],
         Op::Checkpoint(checkpoint) => vec![checkpoint.recomputed.then(|| "recomputed".into())],
         Op::CustomLinear(linear) => vec![number("residuals", linear.residuals, 0)],
         Op::Pmap(pmap) => vec![

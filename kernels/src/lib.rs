@@ -1,74 +1,112 @@
-//! 2-D convolutions of `f32` on the CPU, their gradients, and sums down columns.
+//! What traxel's compiled programs run on the CPU in place of XLA's own code.
 //!
-//! XLA's convolutions copy every patch of an image before they multiply it, and need whole transposed arrays
-//! for a gradient. These read NHWC images and HWIO kernels in place, and work in blocks that stay in
-//! the cache. Results do not depend on the number of threads. There is no `unsafe` code here.
+//! A kernel is a struct of settings, which lowering fills in and the program carries as bytes. A new
+//! one is a file here and a line in [`KERNELS`], with a rule in `traxel_lowering` that chooses it.
+//! Results do not depend on the number of threads. There is no `unsafe` code here.
 
-mod direct;
+mod attention;
+mod conv;
+mod machine;
+mod matrix;
+mod product;
+mod rows;
+mod running;
+mod scatter;
 mod scratch;
 mod simd;
+mod sort;
 mod sums;
-mod winograd;
 
+pub use attention::Attention;
+pub use conv::{Axis, Convolution, Role};
+pub use machine::{Alone, Machine, Threads};
+pub use matrix::Format;
+pub use product::{Batch, Factor, Product};
+pub use rows::{Combine, RowTotals, Softmax};
+pub use running::Running;
+pub use scatter::AddRows;
 pub use simd::Isa;
-pub use sums::{Centred, column_sums};
+pub use sort::{Key, Sort, TopK};
+pub use sums::ColumnSums;
+
+use bytemuck::{CheckedBitPattern, NoUninit};
 
 /// Whether this build is worth calling. Unoptimised, the kernels are far slower than XLA's.
 pub const OPTIMIZED: bool = cfg!(optimized);
 
-/// How a window slides along the rows or the columns.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[allow(missing_docs)]
-pub struct Axis {
-    pub input: usize,
-    pub output: usize,
-    pub window: usize,
-    pub stride: usize,
-    pub dilation: usize,
-    /// The zeros before the input. Those after it follow from `output`.
-    pub low: usize,
+/// The settings of one call, in which no size is zero.
+pub trait Kernel: NoUninit + CheckedBitPattern {
+    /// The custom call's name.
+    const NAME: &str;
+
+    /// Panics if an array has another size or alignment than the settings give it.
+    fn run(&self, machine: Machine, args: &[&[u8]], results: &mut [&mut [u8]]);
+
+    /// The words whose bytes [`run`] takes.
+    fn encode(&self) -> Vec<u64> {
+        let number = KERNELS.iter().position(|(name, _)| *name == Self::NAME);
+        let words: &[u64] = bytemuck::cast_slice(bytemuck::bytes_of(self));
+        [&[number.expect("it is in `KERNELS`") as u64], words].concat()
+    }
 }
 
-/// The sizes of a convolution. None is zero.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[allow(missing_docs)]
-pub struct Conv {
-    pub batch: usize,
-    pub axes: [Axis; 2],
-    /// The channels of the input.
-    pub inputs: usize,
-    /// The channels of the output.
-    pub outputs: usize,
+type Entry = (&'static str, fn(&[u8], Machine, &[&[u8]], &mut [&mut [u8]]));
+
+const fn entry<K: Kernel>() -> Entry {
+    (K::NAME, |settings, machine, args, results| {
+        bytemuck::checked::pod_read_unaligned::<K>(settings).run(machine, args, results)
+    })
 }
 
-/// Each panics if an array has another size than the convolution gives it.
-impl Conv {
-    /// The output, as plain sums of products. Equal patches give equal results, to the bit.
-    pub fn output(&self, isa: Isa, input: &[f32], kernel: &[f32], output: &mut [f32]) {
-        self.check([input, kernel, output]);
-        direct::output(self, isa, input, kernel, output);
-    }
+/// Every kernel's name, and how to run it.
+pub const KERNELS: &[Entry] = &[
+    entry::<AddRows>(),
+    entry::<Attention>(),
+    entry::<ColumnSums>(),
+    entry::<Convolution>(),
+    entry::<Product>(),
+    entry::<RowTotals>(),
+    entry::<Running>(),
+    entry::<Softmax>(),
+    entry::<Sort>(),
+    entry::<TopK>(),
+];
 
-    /// The gradient by the input, by Winograd's method: for 3x3 windows with no stride or
-    /// dilation, and at most 2 of padding.
-    pub fn input_gradient(&self, isa: Isa, output: &[f32], kernel: &[f32], input: &mut [f32]) {
-        self.check([input, kernel, output]);
-        winograd::input_gradient(self, isa, output, kernel, input);
-    }
+/// Runs the kernel whose [encoded](Kernel::encode) settings these are.
+///
+/// # Panics
+/// If they are not a kernel's, or the arrays do not suit them.
+pub fn run(settings: &[u8], machine: Machine, args: &[&[u8]], results: &mut [&mut [u8]]) {
+    let (number, settings) = settings.split_at(size_of::<u64>());
+    KERNELS[bytemuck::pod_read_unaligned::<u64>(number) as usize].1(
+        settings, machine, args, results,
+    );
+}
 
-    /// The gradient by the kernel, for the same convolutions as [`Conv::input_gradient`].
-    pub fn kernel_gradient(&self, isa: Isa, input: &[f32], output: &[f32], kernel: &mut [f32]) {
-        self.check([input, kernel, output]);
-        winograd::kernel_gradient(self, isa, input, output, kernel);
-    }
+/// Declares a struct or an enum that can be part of a kernel's settings.
+macro_rules! settings {
+    ($(#[$doc:meta])* pub struct $($rest:tt)*) => {
+        #[derive(Clone, Copy, Debug, bytemuck::NoUninit, bytemuck::CheckedBitPattern)]
+        #[repr(C)]
+        #[allow(missing_docs)]
+        $(#[$doc])*
+        pub struct $($rest)*
+    };
+    ($(#[$doc:meta])* pub enum $($rest:tt)*) => {
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, bytemuck::NoUninit, bytemuck::CheckedBitPattern)]
+        #[repr(u64)]
+        #[allow(missing_docs)]
+        $(#[$doc])*
+        pub enum $($rest)*
+    };
+}
 
-    fn check(&self, arrays: [&[f32]; 3]) {
-        let [rows, columns] = self.axes;
-        let sizes = [
-            self.batch * rows.input * columns.input * self.inputs,
-            rows.window * columns.window * self.inputs * self.outputs,
-            self.batch * rows.output * columns.output * self.outputs,
-        ];
-        assert_eq!(arrays.map(<[f32]>::len), sizes, "{self:?}");
-    }
+use settings;
+
+fn floats(bytes: &[u8]) -> &[f32] {
+    bytemuck::cast_slice(bytes)
+}
+
+fn floats_mut(bytes: &mut [u8]) -> &mut [f32] {
+    bytemuck::cast_slice_mut(bytes)
 }

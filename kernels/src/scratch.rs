@@ -2,15 +2,16 @@
 
 use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
+use std::thread::available_parallelism;
 
 use bytemuck::Pod;
 
 use crate::simd::Block;
 
-/// The most that is kept, beside a little for each thread: 64 MiB.
-const KEPT_BLOCKS: usize = 1 << 20;
-const KEPT_BLOCKS_A_THREAD: usize = 1 << 16;
+/// The most blocks that are kept: 64 MiB, and 4 MiB for each core.
+static KEPT: LazyLock<usize> =
+    LazyLock::new(|| (1 << 20) + (1 << 16) * available_parallelism().map_or(1, usize::from));
 
 static FREE: Mutex<Vec<Vec<Block>>> = Mutex::new(Vec::new());
 
@@ -18,23 +19,23 @@ fn free() -> MutexGuard<'static, Vec<Vec<Block>>> {
     FREE.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// An array of some type made of blocks. It starts with whatever its last user left.
+/// An array that is aligned as blocks are. It starts with whatever its last user left.
 pub struct Scratch<T> {
     memory: Vec<Block>,
-    blocks: usize,
+    length: usize,
     element: PhantomData<T>,
 }
 
 impl<T: Pod> Scratch<T> {
     pub fn new(length: usize) -> Self {
-        let blocks = length * size_of::<T>() / size_of::<Block>();
+        let blocks = (length * size_of::<T>()).div_ceil(size_of::<Block>());
         let kept = {
             let mut free = free();
             let fitting = (0..free.len()).filter(|&i| free[i].len() >= blocks);
             fitting.min_by_key(|&i| free[i].len()).map(|i| free.remove(i))
         };
         let memory = kept.unwrap_or_else(|| vec![Block::default(); blocks]);
-        Scratch { memory, blocks, element: PhantomData }
+        Scratch { memory, length, element: PhantomData }
     }
 }
 
@@ -42,22 +43,24 @@ impl<T: Pod> Deref for Scratch<T> {
     type Target = [T];
 
     fn deref(&self) -> &[T] {
-        bytemuck::cast_slice(&self.memory[..self.blocks])
+        bytemuck::cast_slice(
+            &bytemuck::cast_slice::<_, u8>(&self.memory)[..self.length * size_of::<T>()],
+        )
     }
 }
 
 impl<T: Pod> DerefMut for Scratch<T> {
     fn deref_mut(&mut self) -> &mut [T] {
-        bytemuck::cast_slice_mut(&mut self.memory[..self.blocks])
+        let bytes: &mut [u8] = bytemuck::cast_slice_mut(&mut self.memory);
+        bytemuck::cast_slice_mut(&mut bytes[..self.length * size_of::<T>()])
     }
 }
 
 impl<T> Drop for Scratch<T> {
     fn drop(&mut self) {
-        let most = KEPT_BLOCKS + KEPT_BLOCKS_A_THREAD * rayon::current_num_threads();
         let mut free = free();
         free.push(std::mem::take(&mut self.memory));
-        while free.iter().map(Vec::len).sum::<usize>() > most {
+        while free.iter().map(Vec::len).sum::<usize>() > *KEPT {
             free.remove(0);
         }
     }

@@ -36,6 +36,17 @@ impl Block {
         values.copy_from_slice(&self.0[..values.len()]);
     }
 
+    /// Combines its values in pairs.
+    #[inline(always)]
+    pub fn fold(mut self, combine: impl Fn(f32, f32) -> f32) -> f32 {
+        for half in [8, 4, 2, 1] {
+            for lane in 0..half {
+                self.0[lane] = combine(self.0[lane], self.0[lane + half]);
+            }
+        }
+        self.0[0]
+    }
+
     /// Writes as many of its values as there is room for.
     #[inline(always)]
     pub fn write(&self, values: &mut [f32]) {
@@ -48,35 +59,14 @@ impl Block {
 
 /// A set of vector instructions that this processor has.
 #[derive(Clone, Copy, Debug)]
-pub struct Isa(Arch);
+pub struct Isa {
+    arch: Arch,
+    /// Whether a block is one register, so that there are enough for sums of two blocks' width.
+    is_wide: bool,
+}
 
 impl Isa {
-    /// The widest.
-    pub fn best() -> Isa {
-        Isa(Arch::new())
-    }
-
-    /// The widest whose vectors have at most 256 bits.
-    pub fn narrow() -> Isa {
-        #[cfg(target_arch = "x86_64")]
-        if let Some(simd) = pulp::x86::V3::try_new() {
-            return Isa(Arch::V3(simd));
-        }
-        Isa::best()
-    }
-
-    /// Every one, for tests.
-    pub fn all() -> Vec<Isa> {
-        vec![Isa::best(), Isa::narrow(), Isa(Arch::Scalar)]
-    }
-
-    /// Whether it has vectors and fused multiply-adds, without which XLA's kernels are faster.
-    pub fn is_fast(self) -> bool {
-        !matches!(self.0, Arch::Scalar)
-    }
-
-    /// Whether a block is one register, so that there are enough for sums of two blocks' width.
-    pub(crate) fn is_wide(self) -> bool {
+    fn of(arch: Arch) -> Isa {
         struct Lanes;
         impl WithSimd for Lanes {
             type Output = usize;
@@ -84,7 +74,36 @@ impl Isa {
                 S::F32_LANES
             }
         }
-        self.0.dispatch(Lanes) == LANES
+        Isa { arch, is_wide: matches!(arch.dispatch(Lanes), 1 | LANES) }
+    }
+
+    /// The widest.
+    pub fn best() -> Isa {
+        Isa::of(Arch::new())
+    }
+
+    /// The widest whose vectors have at most 256 bits.
+    pub fn narrow() -> Isa {
+        #[cfg(target_arch = "x86_64")]
+        if let Some(simd) = pulp::x86::V3::try_new() {
+            return Isa::of(Arch::V3(simd));
+        }
+        Isa::best()
+    }
+
+    /// Every one, for tests. The last has no vectors, and takes the tiles that AVX-512 does, so that
+    /// any processor can test those.
+    pub fn all() -> [Isa; 3] {
+        [Isa::best(), Isa::narrow(), Isa::of(Arch::Scalar)]
+    }
+
+    /// Whether it has vectors and fused multiply-adds, without which XLA's kernels are faster.
+    pub fn is_fast(self) -> bool {
+        !matches!(self.arch, Arch::Scalar)
+    }
+
+    pub(crate) fn is_wide(self) -> bool {
+        self.is_wide
     }
 
     pub(crate) fn run(self, work: impl Work) {
@@ -93,21 +112,48 @@ impl Isa {
             type Output = ();
             #[inline(always)]
             fn with_simd<S: Simd>(self, simd: S) {
-                match S::F32_LANES {
-                    16 => self.0.run(Registers::<S, 1>(simd)),
-                    8 => self.0.run(Registers::<S, 2>(simd)),
-                    4 => self.0.run(Registers::<S, 4>(simd)),
-                    _ => self.0.run(Registers::<S, 16>(simd)),
+                // As conditions that are constant, so that only one branch is compiled.
+                if const { S::F32_LANES == 16 } {
+                    self.0.run(Registers::<S, 1>(simd));
+                } else if const { S::F32_LANES == 8 } {
+                    self.0.run(Registers::<S, 2>(simd));
+                } else if const { S::F32_LANES == 4 } {
+                    self.0.run(Registers::<S, 4>(simd));
+                } else {
+                    self.0.run(Registers::<S, 16>(simd));
                 }
             }
         }
-        self.0.dispatch(Dispatch(work));
+        self.arch.dispatch(Dispatch(work));
+    }
+
+    /// Runs plain loops, which the compiler vectorises by itself. They must be `#[inline(always)]`.
+    pub(crate) fn loops(self, loops: impl FnOnce()) {
+        self.arch.dispatch(loops);
     }
 }
 
 /// Code that is compiled once for each set of instructions.
 pub trait Work {
     fn run<M: Math>(self, math: M);
+}
+
+/// `exp(x)` to within one rounding, for `x` below 88, in a form that vectorises.
+#[inline(always)]
+pub fn exp(x: f32) -> f32 {
+    // Added to this, a number is rounded to a whole one, which the lowest bits then hold.
+    const SHIFT: f32 = 12_582_912.0;
+    // `ln 2` in two parts, of which the first has so few bits that its multiples are exact.
+    const LN_2: [f32; 2] = [355.0 / 512.0, -2.121_944_4e-4];
+    let shifted = x.mul_add(std::f32::consts::LOG2_E, SHIFT);
+    let halvings = SHIFT - shifted;
+    let rest = halvings.mul_add(LN_2[1], halvings.mul_add(LN_2[0], x));
+    let mut series = 1.0f32 / 5040.0;
+    for factorial in [720.0, 120.0, 24.0, 6.0, 2.0, 1.0, 1.0] {
+        series = series.mul_add(rest, 1.0 / factorial);
+    }
+    let power = f32::from_bits(shifted.to_bits().wrapping_add(127) << 23);
+    if x < -87.3 { 0.0 } else { series * power }
 }
 
 /// Arithmetic on a block in registers.
@@ -118,8 +164,20 @@ pub trait Math: Copy {
 
     fn load(self, block: &Block) -> Self::Vector;
     fn store(self, vector: Self::Vector) -> Block;
+    /// The first sixteen of `values`, with zeros for those that it lacks.
+    fn read(self, values: &[f32]) -> Self::Vector;
+    /// Writes as many of the vector's values as there is room for.
+    fn write(self, vector: Self::Vector, values: &mut [f32]);
+    /// `sum + x * y`.
+    fn add_times(self, sum: Self::Vector, x: Self::Vector, y: Self::Vector) -> Self::Vector;
+
     /// `sum + scale * vector`.
-    fn add_scaled(self, sum: Self::Vector, scale: f32, vector: Self::Vector) -> Self::Vector;
+    #[inline(always)]
+    fn add_scaled(self, sum: Self::Vector, scale: f32, vector: Self::Vector) -> Self::Vector {
+        self.add_times(sum, self.splat(scale), vector)
+    }
+
+    fn splat(self, value: f32) -> Self::Vector;
 
     #[inline(always)]
     fn zero(self) -> Self::Vector {
@@ -163,7 +221,7 @@ pub trait Math: Copy {
 struct Registers<S, const COUNT: usize>(S);
 
 impl<S: Simd, const COUNT: usize> Math for Registers<S, COUNT> {
-    const WIDE: bool = COUNT == 1;
+    const WIDE: bool = COUNT == 1 || COUNT == LANES;
     type Vector = [S::f32s; COUNT];
 
     #[inline(always)]
@@ -177,9 +235,38 @@ impl<S: Simd, const COUNT: usize> Math for Registers<S, COUNT> {
     }
 
     #[inline(always)]
-    fn add_scaled(self, mut sum: Self::Vector, scale: f32, vector: Self::Vector) -> Self::Vector {
-        for (sum, part) in sum.iter_mut().zip(vector) {
-            *sum = self.0.mul_add_e_f32s(self.0.splat_f32s(scale), part, *sum);
+    fn splat(self, value: f32) -> Self::Vector {
+        [self.0.splat_f32s(value); COUNT]
+    }
+
+    #[inline(always)]
+    fn read(self, values: &[f32]) -> Self::Vector {
+        if let Some(whole) = values.first_chunk::<LANES>() {
+            return bytemuck::cast(*whole);
+        }
+        let mut vector = self.splat(0.0);
+        for (index, part) in vector.iter_mut().enumerate() {
+            *part = self.0.partial_load_f32s(&values[values.len().min(index * S::F32_LANES)..]);
+        }
+        vector
+    }
+
+    #[inline(always)]
+    fn write(self, vector: Self::Vector, values: &mut [f32]) {
+        if let Some(whole) = values.first_chunk_mut::<LANES>() {
+            *whole = bytemuck::cast(vector);
+            return;
+        }
+        for (index, part) in vector.into_iter().enumerate() {
+            let start = values.len().min(index * S::F32_LANES);
+            self.0.partial_store_f32s(&mut values[start..], part);
+        }
+    }
+
+    #[inline(always)]
+    fn add_times(self, mut sum: Self::Vector, x: Self::Vector, y: Self::Vector) -> Self::Vector {
+        for index in 0..COUNT {
+            sum[index] = self.0.mul_add_e_f32s(x[index], y[index], sum[index]);
         }
         sum
     }

@@ -7,16 +7,16 @@
 mod donation;
 mod emit;
 mod hlo;
-mod native;
 mod options;
 mod passes;
+mod registry;
 mod sliding;
 mod workarounds;
 
 pub use hlo::{CallSite, Module};
-pub use native::Convolutions;
 pub use options::{Options, Target};
 pub use passes::Pass;
+pub use registry::Convolutions;
 pub use workarounds::{Workaround, XlaValue};
 
 use traxel_ir::{Program, Result, verify};

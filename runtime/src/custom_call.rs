@@ -8,9 +8,8 @@
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::ptr::null_mut;
 
-use crate::callback::Callback;
-use crate::column_sums::ColumnSums;
-use crate::convolution::Convolution;
+use crate::callback::{self, Callback};
+use crate::kernel_call::KernelCall;
 use crate::shape::Shape;
 use crate::signature;
 
@@ -95,20 +94,16 @@ pub(crate) type Array = (Shape, *mut u8);
 
 /// What a custom call runs.
 pub(crate) trait Target {
-    const NAME: &str;
-
     /// # Safety
     /// The arrays must be those of a running custom call.
     unsafe fn call(args: &[Array], results: &[Array]) -> Result<(), &'static CStr>;
 }
 
 /// Each target's name, and the `XLA_FFI_Handler` to register for it.
-pub(crate) fn handlers() -> [(&'static str, Handle); 3] {
-    [
-        (Callback::NAME, handle::<Callback> as Handle),
-        (ColumnSums::NAME, handle::<ColumnSums> as Handle),
-        (Convolution::NAME, handle::<Convolution> as Handle),
-    ]
+pub(crate) fn handlers() -> impl Iterator<Item = (&'static str, Handle)> {
+    let kernels =
+        traxel_kernels::KERNELS.iter().map(|(name, _)| (*name, handle::<KernelCall> as Handle));
+    kernels.chain([(callback::TARGET, handle::<Callback> as Handle)])
 }
 
 /// Returns an `XLA_FFI_Error`, or null.

@@ -1,58 +1,49 @@
-//! What the custom calls into `traxel_kernels` share: their arrays as slices, and their threads.
+//! The custom call through which a program runs any of `traxel_kernels`. Its last argument is the
+//! kernel's settings.
 
 #![allow(unsafe_code)]
 
 use std::ffi::CStr;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::{LazyLock, mpsc};
+use std::sync::LazyLock;
 
-use rayon::{ThreadPool, ThreadPoolBuilder};
-use traxel_kernels::Isa;
+use smallvec::SmallVec;
+use traxel_kernels::{Isa, Machine};
 
-use crate::ElementType;
-use crate::custom_call::{Array, slice};
+use crate::custom_call::{Array, Target, slice};
+use crate::pool::Pool;
+
+const MALFORMED: &CStr = c"a kernel's arrays do not suit its settings";
 
 /// The kernels do without AVX-512 if XLA is told to.
-pub(crate) static ISA: LazyLock<Isa> = LazyLock::new(|| {
+static ISA: LazyLock<Isa> = LazyLock::new(|| {
     let flags = std::env::var("XLA_FLAGS").unwrap_or_default().to_uppercase();
     let limit = flags.split_whitespace().find_map(|flag| flag.strip_prefix("--XLA_CPU_MAX_ISA="));
     if matches!(limit, Some("SSE4_2" | "AVX" | "AVX2")) { Isa::narrow() } else { Isa::best() }
 });
 
-/// The arguments and the result, if all are aligned `f32` arrays that are not empty.
-///
-/// # Safety
-/// The arrays must be those of a custom call, which runs for as long as the slices are used.
-pub(crate) unsafe fn floats<'a>(
-    args: &[Array],
-    result: &Array,
-) -> Option<(Vec<&'a [f32]>, &'a mut [f32])> {
-    let is_floats = |(shape, data): &Array| {
-        shape.element_type == ElementType::F32 && shape.bytes > 0 && data.cast::<f32>().is_aligned()
-    };
-    // SAFETY: each array has its shape's size and type, and the result overlaps no argument.
-    args.iter().chain([result]).all(is_floats).then(|| unsafe {
-        let args = args.iter().map(|(shape, data)| slice(data.cast::<f32>(), shape.bytes / 4));
-        (args.collect(), std::slice::from_raw_parts_mut(result.1.cast(), result.0.bytes / 4))
-    })
+/// Whether the kernels are faster than XLA's, in this build and on this processor.
+pub fn has_fast_kernels() -> bool {
+    traxel_kernels::OPTIMIZED && ISA.is_fast()
 }
 
-/// The pool is our own, and the caller only waits. With rayon's global pool, a user's parallel loop
-/// over compiled calls could have every worker waiting for a program that waits for a worker.
-pub(crate) fn in_pool(
-    work: impl FnOnce() + Send,
-    on_panic: &'static CStr,
-) -> Result<(), &'static CStr> {
-    static POOL: LazyLock<Option<ThreadPool>> = LazyLock::new(|| {
-        ThreadPoolBuilder::new().thread_name(|i| format!("traxel-{i}")).build().ok()
-    });
-    let pool = POOL.as_ref().ok_or(c"cannot start the threads for the kernels")?;
-    let (sender, finished) = mpsc::channel();
-    let succeeded = pool.in_place_scope(|scope| {
-        scope.spawn(move |_| {
-            sender.send(catch_unwind(AssertUnwindSafe(work)).is_ok()).unwrap_or_default()
-        });
-        finished.recv()
-    });
-    if succeeded == Ok(true) { Ok(()) } else { Err(on_panic) }
+pub(crate) struct KernelCall;
+
+impl Target for KernelCall {
+    unsafe fn call(args: &[Array], results: &[Array]) -> Result<(), &'static CStr> {
+        if results.iter().any(|(shape, _)| shape.bytes == 0) {
+            return Err(MALFORMED);
+        }
+        // SAFETY: each array has its shape's size, and a result overlaps no other array.
+        let (args, mut results): (SmallVec<[_; 8]>, SmallVec<[_; 4]>) = unsafe {
+            let written =
+                |(shape, data): &Array| std::slice::from_raw_parts_mut(*data, shape.bytes);
+            let read = |(shape, data): &Array| slice(*data, shape.bytes);
+            (args.iter().map(read).collect(), results.iter().map(written).collect())
+        };
+        let (settings, args) = args.split_last().ok_or(MALFORMED)?;
+        let machine = Machine { isa: *ISA, threads: Pool::get() };
+        let run = || traxel_kernels::run(settings, machine, args, &mut results);
+        catch_unwind(AssertUnwindSafe(run)).map_err(|_| MALFORMED)
+    }
 }

@@ -115,7 +115,7 @@ fn a_pools_gradient_at_nan_depends_on_neither_padding_nor_the_windows_size() {
         ([NAN, LEAST, LEAST], 1),
     ];
     for (end, winner) in cases {
-        for (size, stride) in [(3, 1), (3, 3), (20, 20), (20, 7), (255, 255)] {
+        for (size, stride) in [(3, 1), (3, 3), (20, 20), (20, 7), (40, 7), (255, 255)] {
             let x = vector(&[&vec![9.0; size - 3], &end[..]].concat()).reshape([1, size, 1]);
             // The last two have padding inside the first window.
             for (window, low, high) in

@@ -2,6 +2,7 @@
 
 mod accuracy;
 mod callbacks;
+mod calls;
 mod common;
 mod control;
 mod custom;

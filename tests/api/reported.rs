@@ -48,7 +48,10 @@ fn a_loop_between_constants_runs_as_often_as_in_rust() {
                 while_loop((first.into(), n), goes_on, |(i, n): (_, Tensor)| (i + step, n + 1)).1
             };
             let expected = (first..end + i32::from(included)).step_by(step as usize).count();
-            check(Tensor::scalar(0), count, &[expected as f64]);
+            // A loop of small ops is compiled in another way.
+            for size in [1, 2048] {
+                check(Tensor::zeros([size], I32), |n| count(n).max(..), &[expected as f64]);
+            }
         }
     }
     // 47384, and JAX's 33348

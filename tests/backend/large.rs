@@ -58,11 +58,22 @@ impl Trial {
     }
 }
 
+/// What some of the programs must have.
+const SEEN: [&str; 7] = [
+    "traxel_conv",
+    "traxel_product",
+    "traxel_sort",
+    "traxel_sums",
+    "traxel_totals",
+    "finished",
+    "small_loop",
+];
+
 #[test]
 fn large_random_programs() {
     let seeds = std::env::var("SEEDS").unwrap_or("0..150".into());
     let (start, end) = seeds.split_once("..").expect("SEEDS is a range");
-    let (mut wrong, mut unused) = (Vec::new(), vec!["traxel_conv", "traxel_sums", "inlineable"]);
+    let (mut wrong, mut unused) = (Vec::new(), Vec::from(SEEN));
     for seed in start.parse().unwrap()..end.parse().unwrap() {
         // In case XLA ends the process.
         println!("seed {seed}");

@@ -95,33 +95,6 @@ fn winograd_gradients_are_off_by_a_few_millionths() {
     }
 }
 
-/// Whole numbers again, so any stride, dilation and padding must give the interpreter's results.
-#[test]
-fn our_direct_kernel_is_exact() {
-    let options = || Options::new(Target::Cpu).convolutions(Convolutions::Direct);
-    for seed in 0..12 {
-        let axes = [seed, seed / 2 + 5].map(|n| {
-            let mut axis = products::axis(7 + n % 3, 2 + n % 2, n % 3, n % 4);
-            (axis.window.stride, axis.window.dilation) = (1 + n / 4 % 3, 1 + n / 3 % 2);
-            axis
-        });
-        let dtype = [DType::F32, DType::Bf16][seed % 2];
-        let case = Case::new(seed as u64, |s| products::conv_roles(s, dtype, &axes, [2, 1, 9, 17]));
-        assert!(
-            traxel_lowering::lower(&case.program, &options())
-                .unwrap()
-                .to_text()
-                .contains("traxel_conv")
-        );
-        let expected = traxel_ir::interpret(&case.program, &case.args).unwrap();
-        for (actual, expected) in
-            run(&case.program, &[case.args], options())[0].iter().zip(expected)
-        {
-            assert_eq!(actual.to_vec::<f32>(), expected.to_vec::<f32>(), "{axes:?}");
-        }
-    }
-}
-
 /// Only a row that is taken from every row is the kernel's to take.
 #[test]
 fn our_column_sums_are_exact() {

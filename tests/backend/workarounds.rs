@@ -36,14 +36,17 @@ fn fill(workaround: Workaround, s: &mut Sheet, replica: usize) {
             block(s, inner, 0, 1)
         }
         Workaround::EmptyArrays => return movement::empty(s, F32),
+        // The array keeps the loop from becoming a function, which would hide its start too.
         Workaround::UncountedLoops => {
-            let part = |f: fn(&mut Builder, Var) -> Var| {
-                Arc::new(Program::build([Type::scalar(I32)], |b, i| Ok(vec![f(b, i[0])])).unwrap())
+            let args = [s.b.scalar(I32, 0), s.small(F32, &[2048])];
+            let part = |f: fn(&mut Builder, &[Var]) -> Vec<Var>| {
+                Arc::new(Program::build(s.b.types(&args), |b, state| Ok(f(b, state))).unwrap())
             };
-            let cond = part(|b, i| b.compare_scalar(CompareOp::Lt, i, 1));
-            let body = part(|b, i| b.binary_scalar(BinaryOp::Add, i, 2));
-            let first = s.b.scalar(I32, 0);
-            s.b.emit(Op::While(While { cond, body, constants: 0 }), &[first])
+            let cond = part(|b, state| vec![b.compare_scalar(CompareOp::Lt, state[0], 1)]);
+            let body = part(|b, state| {
+                state.iter().map(|&x| b.binary_scalar(BinaryOp::Add, x, 2)).collect()
+            });
+            return s.show(Op::While(While { cond, body, constants: 0 }), &args);
         }
         Workaround::ZeroDivisors => {
             let x = s.indices(&[0, 3], &[2]);

@@ -4,6 +4,7 @@
 //! `traxel` crate.
 
 mod flags;
+mod hoist;
 mod jvp;
 mod replicate;
 mod rows;
@@ -13,6 +14,7 @@ mod transpose;
 mod vjp;
 mod vmap;
 
+pub use hoist::hoist_products;
 pub use jvp::jvp;
 pub use replicate::replicate;
 pub use vjp::{Vjp, vjp};

@@ -65,6 +65,7 @@ pub fn infer(op: &Op, args: &[&Type]) -> Result<SmallVec<[Type; 1]>> {
         Op::Scan(scan) => return check.scan(scan).map(Into::into),
         Op::While(loop_) => return check.while_loop(loop_).map(Into::into),
         Op::Cond(branches) => return check.cond(branches).map(Into::into),
+        Op::Call(call) => return check.call(&call.body, args).map(Into::into),
         Op::Checkpoint(checkpoint) => return check.call(&checkpoint.body, args).map(Into::into),
         Op::Custom(custom) => return check.call(&custom.primal, args).map(Into::into),
         Op::CustomLinear(linear) => {

@@ -113,6 +113,7 @@ fn step(team: &Team, op: &Op, args: Each, types: &[Type]) -> Result<Each> {
             }
             Ok(results)
         }
+        Op::Call(call) => run(team, &call.body, args),
         Op::Checkpoint(checkpoint) => run(team, &checkpoint.body, args),
         Op::Custom(custom) => run(team, &custom.primal, args),
         Op::CustomLinear(_) => {

@@ -3,11 +3,13 @@
 //! Nothing is implicit here: operands are already broadcast and of one element type, and axes
 //! are in range. The tracer adds NumPy's conveniences on top.
 
+mod call;
 mod control;
 mod elementwise;
 mod parallel;
 mod structured;
 
+pub use call::{Call, CallKind};
 pub use control::{Callback, Checkpoint, Custom, CustomLinear, Rule, Scan, While};
 pub use elementwise::{BinaryOp, CompareOp, Domain, ReduceOp, UnaryOp};
 pub use parallel::{Axis, Collective, Pmap};
@@ -84,6 +86,8 @@ pub enum Op {
     /// `(index, operands...)`. Runs the branch at the `i32` index, clamped. All have one signature.
     Cond(Vec<Arc<Program>>),
     /// The operands of its body.
+    Call(Call),
+    /// The operands of its body.
     Checkpoint(Checkpoint),
     /// The operands of its primal program.
     Custom(Custom),
@@ -128,6 +132,7 @@ impl Op {
             Op::Scan(_) => "scan",
             Op::While(_) => "while",
             Op::Cond(_) => "cond",
+            Op::Call(call) => call.name,
             Op::Checkpoint(_) => "checkpoint",
             Op::Custom(_) => "custom",
             Op::CustomLinear(_) => "custom_linear",
@@ -141,6 +146,7 @@ impl Op {
     pub fn programs(&self) -> Vec<&Arc<Program>> {
         match self {
             Op::Scan(Scan { body, .. })
+            | Op::Call(Call { body, .. })
             | Op::Checkpoint(Checkpoint { body, .. })
             | Op::Custom(Custom { primal: body, .. })
             | Op::Pmap(Pmap { body, .. }) => vec![body],
@@ -154,7 +160,10 @@ impl Op {
     pub fn map_programs(&self, mut rewrite: impl FnMut(&Program) -> Result<Program>) -> Result<Op> {
         let mut op = self.clone();
         let programs = match &mut op {
+            // Its body is only its meaning, and never runs on a device.
+            Op::Call(Call { kind: CallKind::Kernel(_), .. }) => Vec::new(),
             Op::Scan(Scan { body, .. })
+            | Op::Call(Call { body, .. })
             | Op::Checkpoint(Checkpoint { body, .. })
             | Op::Custom(Custom { primal: body, .. })
             | Op::Pmap(Pmap { body, .. }) => vec![body],

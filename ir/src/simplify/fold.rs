@@ -98,7 +98,9 @@ impl Folder {
                 (false, 0)
             }
             // The sizes of the operands and results do not bound the work in these.
-            Op::Pool { .. } | Op::Scan(_) | Op::While(_) | Op::Cond(_) => return None,
+            Op::Pool { .. } | Op::Scan(_) | Op::While(_) | Op::Cond(_) | Op::Call(_) => {
+                return None;
+            }
             // These mean more than their values.
             Op::StopGradient | Op::Checkpoint(_) | Op::Custom(_) | Op::CustomLinear(_) => {
                 return None;

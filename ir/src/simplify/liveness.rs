@@ -108,8 +108,8 @@ impl Graph {
                 }
             }
             Op::Checkpoint(_) | Op::Pmap(_) => self.call(&bodies[0], &args, &results),
-            // Its derivative rule is written for the whole signature.
-            Op::Custom(_) => {
+            // A derivative rule or a kernel is written for the whole signature.
+            Op::Custom(_) | Op::Call(_) => {
                 self.call(&bodies[0], &args, &results);
                 self.needs[this].extend(bodies[0].params().into_iter().chain(results));
             }

@@ -5,9 +5,9 @@ mod identities;
 mod liveness;
 mod prune;
 
-pub use prune::prune;
+pub use prune::{prune, remove_dead_code};
 
-use crate::{Checkpoint, Custom, Op, Program};
+use crate::{Call, CallKind, Checkpoint, Custom, Op, Program};
 
 /// `program` with the same signature and, at every depth, constants folded, common subexpressions
 /// merged and dead code removed. What later transforms need to see stays: see [`strip`].
@@ -21,10 +21,19 @@ pub fn strip(program: &Program) -> Program {
     let stripped = program.rewrite(&mut |b, op, args| {
         Ok(match op {
             Op::Custom(Custom { primal: body, .. })
+            | Op::Call(Call { body, kind: CallKind::Plain, .. })
             | Op::Checkpoint(Checkpoint { body, recomputed: false }) => Some(b.inline(body, args)),
             Op::StopGradient => Some(args.to_vec()),
             _ => None,
         })
     });
     stripped.expect("the rule cannot fail")
+}
+
+/// `program` with the body of each call in its place.
+pub fn inline_calls(program: &Program) -> Program {
+    let inlined = program.rewrite(&mut |b, op, args| {
+        Ok(if let Op::Call(call) = op { Some(b.inline(&call.body, args)) } else { None })
+    });
+    inlined.expect("the rule cannot fail")
 }

@@ -1,7 +1,7 @@
 //! Dead code removal: copies what [`liveness`](super::liveness) finds to be needed.
 
 use super::liveness::{Frame, analyse};
-use crate::{Builder, Checkpoint, Custom, Op, Pmap, Program, Scan, Var, While};
+use crate::{Builder, Call, Checkpoint, Custom, Op, Pmap, Program, Scan, Var, While};
 use std::sync::Arc;
 
 /// The program that gives only the flagged results, and which parameters it still takes. Effects
@@ -14,7 +14,7 @@ pub fn prune(program: &Program, keep_results: &[bool]) -> (Program, Vec<bool>) {
 }
 
 /// As [`prune`], with the signature unchanged.
-pub(super) fn remove_dead_code(program: &Program) -> Program {
+pub fn remove_dead_code(program: &Program) -> Program {
     let (frame, live) = analyse(program, program.results());
     copy(&frame, &live, &vec![true; program.params().len()], &vec![true; program.results().len()])
 }
@@ -86,6 +86,7 @@ fn narrow(op: &Op, bodies: &[Frame], live: &[bool], results: &[bool]) -> (Op, Op
         Op::Checkpoint(checkpoint) => {
             Op::Checkpoint(Checkpoint { body: copy(first, results), ..*checkpoint })
         }
+        Op::Call(call) => Op::Call(Call { body: copy(first, results), ..call.clone() }),
         Op::Custom(custom) => {
             Op::Custom(Custom { primal: copy(first, results), jvp: custom.jvp.clone() })
         }

@@ -5,7 +5,8 @@ use crate::Dims;
 
 /// The sizes near which XLA, a pass or a kernel changes its method: vector widths, tiles, the
 /// windows of tree reductions, the parts of long sums, and work that is split among threads.
-const THRESHOLDS: [usize; 13] = [4, 8, 8, 16, 16, 32, 32, 64, 128, 256, 1024, 2048, 1 << 16];
+const THRESHOLDS: [usize; 15] =
+    [4, 8, 8, 16, 16, 32, 32, 48, 64, 128, 192, 256, 1024, 2048, 1 << 16];
 
 impl Generator<'_> {
     pub(super) fn is_large(&self) -> bool {

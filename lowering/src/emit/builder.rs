@@ -13,6 +13,8 @@ pub(super) struct Emitter {
     /// The runtime's ticket, as the current computation's last callback left it.
     pub ticket: Option<Id>,
     pub callbacks: Vec<CallSite>,
+    /// Whether this is inside a loop that becomes one function.
+    pub is_in_one: bool,
     /// The instructions of the innermost computation that is still open.
     /// Each has the most elements in any array that it comes from, itself included.
     current: Vec<(Instruction, usize)>,
@@ -23,7 +25,7 @@ pub(super) struct Emitter {
 impl Emitter {
     pub fn new(options: Options) -> Emitter {
         let (origin, ticket, callbacks, current, finished, shared) = Default::default();
-        Emitter { options, origin, ticket, callbacks, current, finished, shared }
+        Emitter { options, is_in_one: false, origin, ticket, callbacks, current, finished, shared }
     }
 
     pub fn finish(self) -> (Vec<Computation>, Vec<CallSite>) {
@@ -33,7 +35,7 @@ impl Emitter {
     pub fn custom_call(
         &mut self,
         target: &'static str,
-        ty: Type,
+        ty: impl Into<Shape>,
         args: &[Id],
         has_effect: bool,
     ) -> Id {
@@ -98,17 +100,13 @@ impl Emitter {
         self.add(opcode, ty, args, [Attribute::Dimensions(axes.into())])
     }
 
-    pub fn instruction(&self, x: Id) -> &Instruction {
-        &self.current[x.0].0
-    }
-
     /// The most elements in `x` or any array that it comes from.
     pub fn largest_source(&self, x: Id) -> usize {
         self.current[x.0].1
     }
 
     pub fn shape(&self, x: Id) -> Shape {
-        self.instruction(x).shape.clone()
+        self.current[x.0].0.shape.clone()
     }
 
     pub fn ty(&self, x: Id) -> Type {

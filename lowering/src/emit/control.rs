@@ -5,7 +5,10 @@ use super::callbacks::ticket_type;
 use crate::Workaround;
 use crate::hlo::{Attribute, Callee, Id, Shape};
 use std::sync::Arc;
-use traxel_ir::{BinaryOp, Checkpoint, CompareOp, DType, Program, Result, Scan, Type, While};
+use traxel_ir::{
+    BinaryOp, Call, CallKind, Checkpoint, CompareOp, DType, Literal, Program, Result, Scan, Type,
+    While,
+};
 
 impl Emitter {
     /// A computation from a tuple like `parts` to the tuple of what `body` gives.
@@ -29,7 +32,7 @@ impl Emitter {
     /// The last value of `state`, to which `step` is applied while `proceed` holds.
     fn repeat(
         &mut self,
-        name: &str,
+        (name, is_one): (&str, bool),
         state: &[Id],
         effects: bool,
         proceed: impl FnOnce(&mut Emitter, Id) -> Result<Id>,
@@ -41,14 +44,19 @@ impl Emitter {
         let condition = self.computation(&label, [shape.clone()], |e, xs| proceed(e, xs[0]))?;
         let body = self.on_tuple(&format!("{name}_body"), state, effects, step)?;
         let first = self.tuple(state);
-        let last = self.add("while", shape, &[first], [Attribute::Loop { condition, body }]);
+        let parts = Attribute::Loop { condition, body };
+        let last = if is_one {
+            self.as_one(first, parts)?
+        } else {
+            self.add("while", shape, &[first], [parts])
+        };
         let last = self.untuple(last);
         Ok(self.take_ticket(last, effects))
     }
 
-    pub(super) fn while_loop(&mut self, op: &While, args: &[Id]) -> Result<Vec<Id>> {
+    pub(super) fn while_loop(&mut self, op: &While, is_one: bool, args: &[Id]) -> Result<Vec<Id>> {
         if op.cond.has_effects() || self.options.uses(Workaround::UncountedLoops) {
-            return self.while_with_carried_answer(op, args);
+            return self.while_with_carried_answer(op, is_one, args);
         }
         let proceed = |e: &mut Emitter, state| {
             let state = e.untuple(state);
@@ -58,13 +66,18 @@ impl Emitter {
             Ok([&state[..op.constants], &e.inline(&op.body, &state)?].concat())
         };
         Ok(self
-            .repeat("while", args, op.body.has_effects(), proceed, step)?
+            .repeat(("while", is_one), args, op.body.has_effects(), proceed, step)?
             .split_off(op.constants))
     }
 
     /// The condition runs before the loop and after each step, and leaves its answer at the front
     /// of the state. HLO's own could not give the ticket back, and XLA would miscount its trips.
-    fn while_with_carried_answer(&mut self, op: &While, args: &[Id]) -> Result<Vec<Id>> {
+    fn while_with_carried_answer(
+        &mut self,
+        op: &While,
+        is_one: bool,
+        args: &[Id],
+    ) -> Result<Vec<Id>> {
         let judged =
             |e: &mut Emitter, state: &[Id]| Ok([&e.inline(&op.cond, state)?, state].concat());
         let step = |e: &mut Emitter, state: Vec<Id>| {
@@ -74,12 +87,20 @@ impl Emitter {
         let first = judged(self, args)?;
         let proceed = |e: &mut Emitter, state| Ok(e.untuple(state)[0]);
         let effects = op.cond.has_effects() || op.body.has_effects();
-        Ok(self.repeat("while", &first, effects, proceed, step)?.split_off(1 + op.constants))
+        Ok(self
+            .repeat(("while", is_one), &first, effects, proceed, step)?
+            .split_off(1 + op.constants))
     }
 
     /// A counted loop whose state is `(steps done, operands..., ys...)`, then the steps that do
     /// not fill a turn of it. Each step overwrites one row of the `ys`, which XLA does in place.
-    pub(super) fn scan(&mut self, scan: &Scan, args: &[Id], types: &[Type]) -> Result<Vec<Id>> {
+    pub(super) fn scan(
+        &mut self,
+        scan: &Scan,
+        is_one: bool,
+        args: &[Id],
+        types: &[Type],
+    ) -> Result<Vec<Id>> {
         let mut state = args.to_vec();
         state.extend(types[scan.carries..].iter().map(|ty| self.full(ty.clone(), 0)));
 
@@ -101,8 +122,9 @@ impl Emitter {
                 }
                 Ok(state)
             };
-            state =
-                self.repeat("scan", &state, scan.body.has_effects(), proceed, turn)?.split_off(1);
+            state = self
+                .repeat(("scan", is_one), &state, scan.body.has_effects(), proceed, turn)?
+                .split_off(1);
         }
         for done in looped..scan.length {
             let done = self.scalar(DType::I32, done);
@@ -151,6 +173,18 @@ impl Emitter {
         let results = self.add("conditional", shape, &operands, [Attribute::Branches(callees)]);
         let results = self.untuple(results);
         Ok(self.take_ticket(results, effects))
+    }
+
+    /// A kernel gets its settings as a last operand.
+    pub(super) fn call(&mut self, call: &Call, args: &[Id], types: &[Type]) -> Result<Vec<Id>> {
+        let CallKind::Kernel(settings) = &call.kind else { return self.inline(&call.body, args) };
+        let settings = self.constant(Literal::from_slice(settings, &[settings.len()]));
+        let shape = match types {
+            [only] => only.clone().into(),
+            _ => Shape::Tuple(types.iter().cloned().map(Shape::from).collect()),
+        };
+        let results = self.custom_call(call.name, shape, &[args, &[settings]].concat(), false);
+        Ok(self.untuple(results))
     }
 
     /// The barrier keeps XLA from merging a recomputation with the first computation, and from

@@ -1,12 +1,12 @@
 //! Each role of a convolution as one HLO convolution, by relabelling its operands' axes.
 //!
 //! The GPU and TPU compilers recognise gradients in this form. For the CPU, a pass has already
-//! turned them into something else, unless they go to a kernel of ours.
+//! turned them into something else.
 
 use super::Emitter;
+use crate::Workaround;
 use crate::hlo::{Attribute, Id, Labels};
 use crate::sliding::Slide;
-use crate::{Workaround, native};
 use traxel_ir::{Conv, ConvRole, Dims, Error, Padding, Range, Result, Type};
 
 /// HLO's text labels each with one digit.
@@ -14,10 +14,6 @@ const MAX_SPATIAL_AXES: usize = 10;
 
 impl Emitter {
     pub(super) fn convolution(&mut self, conv: &Conv, x: Id, y: Id, ty: Type) -> Result<Id> {
-        if self.options.native().covers(conv, [&self.ty(x), &self.ty(y)]) {
-            let settings = self.constant(native::settings(conv));
-            return Ok(self.custom_call(native::CONV, ty, &[x, y, settings], false));
-        }
         let n = conv.axes.len();
         if n > MAX_SPATIAL_AXES {
             return Err(Error::unsupported(format!("a convolution over {n} spatial axes"))

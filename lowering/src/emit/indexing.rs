@@ -67,7 +67,7 @@ impl Emitter {
     /// that the two overlap only if no reshape lies between, and it moves reshapes there by itself.
     fn finished(&mut self, block: Id) -> Result<Id> {
         let same = self.computation("finished", [self.shape(block)], |_, params| Ok(params[0]))?;
-        let attributes = [Attribute::ToApply(same), Attribute::Hint("inlineable", "false")];
+        let attributes = [Attribute::ToApply(same), Attribute::Hints(&[("inlineable", "false")])];
         Ok(self.add("call", self.shape(block), &[block], attributes))
     }
 

@@ -1,15 +1,15 @@
-//! Turns each IR instruction into HLO instructions. Only the calls into our own kernels, and some
-//! workarounds, depend on the target.
+//! Turns each IR instruction into HLO instructions. Only some workarounds and
+//! the form of small loops depend on the target.
 
 mod builder;
 mod callbacks;
 mod collectives;
-mod column_sums;
 mod control;
 mod convolution;
 mod elementwise;
 mod indexing;
 mod reductions;
+mod small_loops;
 
 use crate::Options;
 use crate::hlo::{Attribute, CallSite, Computation, Id, Origin, Shape};
@@ -86,9 +86,10 @@ impl Emitter {
             Op::Collective { op, axis } => self.collective(op, axis, args, ty())?,
 
             Op::Sort(axis) => return self.sort(*axis, args),
-            Op::Scan(scan) => return self.scan(scan, args, types),
-            Op::While(while_loop) => return self.while_loop(while_loop, args),
+            Op::Scan(it) => return self.in_loop(op, |e, is_one| e.scan(it, is_one, args, types)),
+            Op::While(it) => return self.in_loop(op, |e, is_one| e.while_loop(it, is_one, args)),
             Op::Cond(branches) => return self.cond(branches, args[0], &args[1..], types),
+            Op::Call(call) => return self.call(call, args, types),
             Op::Checkpoint(checkpoint) => return self.checkpoint(checkpoint, args),
             Op::Custom(custom) => return self.inline(&custom.primal, args),
             Op::CustomLinear(_) => {

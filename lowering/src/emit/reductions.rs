@@ -16,11 +16,6 @@ impl Emitter {
         if axes.is_empty() {
             return Ok(x);
         }
-        if op == ReduceOp::Sum
-            && let Some(sums) = self.column_sums(x, axes, &ty)
-        {
-            return Ok(sums);
-        }
         self.fold("reduce", op, x, Attribute::Dimensions(axes.into()), ty)
     }
 

@@ -170,8 +170,8 @@ pub(crate) enum Attribute {
     Branches(Vec<Callee>),
     ReplicaGroups(Vec<Vec<usize>>),
     SourceTargetPairs(Vec<(usize, usize)>),
-    /// One of XLA's frontend attributes, and its value.
-    Hint(&'static str, &'static str),
+    /// XLA's frontend attributes, and their values.
+    Hints(&'static [(&'static str, &'static str)]),
     /// A call through XLA's FFI, with its operands kept row-major.
     Call {
         target: &'static str,

@@ -124,8 +124,8 @@ fn set(proto: &mut HloInstructionProto, attribute: &Attribute) {
             let pair = |&(from, to)| SourceTarget { source: from as i64, target: to as i64 };
             proto.source_target_pairs = pairs.iter().map(pair).collect();
         }
-        Attribute::Hint(name, value) => {
-            let map = [((*name).into(), (*value).into())].into();
+        Attribute::Hints(hints) => {
+            let map = hints.iter().map(|&(name, value)| (name.into(), value.into())).collect();
             proto.frontend_attributes = Some(FrontendAttributes { map });
         }
         Attribute::Call { target, operands, has_effect } => {

@@ -112,8 +112,9 @@ impl Text<'_> {
             Attribute::SourceTargetPairs(pairs) => {
                 format!("source_target_pairs={}", list(pairs.iter().map(|&(a, b)| list([a, b]))))
             }
-            Attribute::Hint(name, value) => {
-                format!("frontend_attributes={{{name}={}}}", quote(value))
+            Attribute::Hints(hints) => {
+                let show = |(name, value): &(&str, &str)| format!("{name}={}", quote(value));
+                format!("frontend_attributes={}", list(hints.iter().map(show)))
             }
             Attribute::Call { target, operands, has_effect } => format!(
                 "custom_call_target={}, operand_layout_constraints={}, \

@@ -6,6 +6,7 @@ mod forward_convolutions;
 mod functions;
 mod gathered_extremes;
 mod long_sums;
+mod loops_of_bits;
 mod matmul;
 mod patch_products;
 mod pointwise_products;
@@ -13,7 +14,7 @@ mod unrounded_moves;
 mod widen_halves;
 mod wrapping_integers;
 
-use crate::{Convolutions, Options, Target, Workaround};
+use crate::{Convolutions, Options, Target, Workaround, registry};
 use traxel_ir::{Builder, Op, Program, Result, Var};
 
 /// Adds what stands for an instruction and gives its results, or gives `None` to keep it.
@@ -23,6 +24,7 @@ type Rule = fn(&mut Builder, &Op, &[Var]) -> Option<Vec<Var>>;
 enum Rewrite {
     EachOp(Rule),
     Whole(fn(&Program) -> Result<Program>),
+    Kernels,
 }
 
 /// A named rewrite that keeps a program's signature and, up to rounding, its results.
@@ -30,7 +32,7 @@ enum Rewrite {
 pub struct Pass {
     name: &'static str,
     rewrite: Rewrite,
-    /// The convolutions that go to a kernel of ours as they are.
+    /// Which kernels there are. It leaves the convolutions that go to one as they are.
     native: Convolutions,
 }
 
@@ -45,10 +47,11 @@ impl Pass {
         let rule = match self.rewrite {
             Rewrite::EachOp(rule) => rule,
             Rewrite::Whole(rewrite) => return rewrite(program),
+            Rewrite::Kernels => return registry::select(program, self.native),
         };
         program.rewrite(&mut |b, op, args| {
             Ok(match op {
-                Op::Conv(conv) if self.native.covers(conv, [0, 1].map(|i| b.ty(args[i]))) => None,
+                Op::Conv(conv) if registry::covers(self.native, conv, b.ty(args[0]).dtype) => None,
                 _ => rule(b, op, args),
             })
         })
@@ -78,21 +81,23 @@ impl Options {
             (self.uses(EmptyArrays), pass!(empty_arrays)),
             (self.uses(GatheredExtremes), pass!(gathered_extremes)),
             (self.uses(WrappingIntegers), pass!(wrapping_integers)),
-            (self.uses(RoundedShifts), pass!(fences::rounded_shifts)),
-            (self.uses(KeptOrder), pass!(fences::kept_order)),
-            (self.uses(TrueQuotients), pass!(fences::true_quotients)),
             (self.uses(SaturatedErf), pass!(functions::saturated_erf)),
             (self.uses(PreciseLog1p), pass!(functions::precise_log1p)),
             (self.uses(ZeroAngles), pass!(functions::zero_angles)),
             (self.uses(WideHalves), pass!(widen_halves, Rewrite::EachOp(halves))),
+            (on_cpu, pass!(pointwise_products)),
+            form(pass!(forward_convolutions)),
+            form(pass!(patch_products)),
+            (self.uses(LongSums), pass!(long_sums)),
+            (true, Pass { name: "kernels", rewrite: Rewrite::Kernels, native: self.native() }),
+            (self.uses(RoundedShifts), pass!(fences::rounded_shifts)),
+            (self.uses(KeptOrder), pass!(fences::kept_order)),
+            (self.uses(TrueQuotients), pass!(fences::true_quotients)),
             (
                 self.uses(UnroundedMoves),
                 pass!(unrounded_moves, Rewrite::Whole(unrounded_moves::rewrite)),
             ),
-            form(pass!(pointwise_products)),
-            form(pass!(forward_convolutions)),
-            form(pass!(patch_products)),
-            (self.uses(LongSums), pass!(long_sums)),
+            (on_cpu, pass!(loops_of_bits)),
         ];
         all.into_iter().filter_map(|(is_used, pass)| is_used.then_some(pass)).collect()
     }

@@ -2,7 +2,9 @@
 
 use crate::cases::{Case, FAMILIES, collectives, movement::dims, products};
 use std::collections::BTreeSet;
-use traxel_ir::{BinaryOp, DType, Dot, Literal, Op, ReduceOp, UnaryOp, interpret_replicas};
+use traxel_ir::{
+    BinaryOp, Call, CallKind, DType, Dot, Literal, Op, ReduceOp, UnaryOp, interpret_replicas,
+};
 use traxel_lowering::{Options, Target};
 
 /// Compares values, since the sign of a zero depends on the order of a sum.
@@ -36,10 +38,16 @@ fn every_pass_keeps_the_results() {
         s.show(Op::Unary(UnaryOp::Log1p), &[wide]);
     });
 
+    let call = Case::new(0, |s| {
+        let Case { program, args } = Case::of(products::dot, DType::F32);
+        let args: Vec<_> = args.into_iter().map(|arg| s.input(arg)).collect();
+        s.show(Op::Call(Call { name: "dots", kind: CallKind::Plain, body: program.into() }), &args);
+    });
+
     let passes = Options::new(Target::Cpu).passes();
     let mut idle: BTreeSet<_> = passes.iter().map(|pass| pass.name()).collect();
     for Case { mut program, args } in
-        families.chain(convolutions).chain(pointwise).chain(replicated).chain([hazards])
+        families.chain(convolutions).chain(pointwise).chain(replicated).chain([hazards, call])
     {
         let reversed = |x: &Literal| {
             Literal::from_scalars(x.ty().clone(), (0..x.ty().count()).rev().map(|i| x.get(i)))

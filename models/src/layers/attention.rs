@@ -4,12 +4,13 @@ use traxel_tracer::random::{self, Key};
 use traxel_tracer::{DType, Tensor, Tree, layer, nn};
 
 use super::Dense;
-use crate::loss::widened;
 
 /// `softmax(queries · keysᵀ / √size) · values`, each `[..., positions, size]`.
 ///
 /// `mask` broadcasts to `[..., queries, keys]`, and is true where a query may look. A query that
 /// may look nowhere gives the mean of the values, and no NaN.
+///
+/// In `f32` on a CPU it never stores the scores, nor does its gradient, and it skips masked blocks.
 #[track_caller]
 pub fn attention(
     queries: &Tensor,
@@ -17,12 +18,7 @@ pub fn attention(
     values: &Tensor,
     mask: Option<&Tensor>,
 ) -> Tensor {
-    layer("attention", || {
-        let scores =
-            widened(&queries.matmul(&keys.swap_axes(-1, -2))) / (queries.dim(-1) as f64).sqrt();
-        let scores = mask.iter().fold(scores, |scores, mask| mask.select(scores, f32::MIN));
-        nn::softmax(&scores, -1).cast(values.dtype()).matmul(values)
-    })
+    layer("attention", || nn::attend(queries, keys, values, mask))
 }
 
 /// Self-attention with several heads, over `[..., positions, features]`.

@@ -11,8 +11,6 @@ use crate::custom_call::{Array, Target, slice};
 pub(crate) struct Callback;
 
 impl Target for Callback {
-    const NAME: &str = super::TARGET;
-
     unsafe fn call(args: &[Array], results: &[Array]) -> Result<(), &'static CStr> {
         const MALFORMED: &CStr = c"a host callback takes (u64[], u64[], arrays...) and gives u64[]";
         let ([ticket, number, arrays @ ..], [result]) = (args, results) else {

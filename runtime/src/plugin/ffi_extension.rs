@@ -46,7 +46,7 @@ pub(super) fn register_handlers(api: Api) -> bool {
     static ASKED: Mutex<BTreeMap<usize, bool>> = Mutex::new(BTreeMap::new());
     *lock(&ASKED)
         .entry(api.extensions().addr())
-        .or_insert_with(|| handlers().into_iter().all(|handler| register(api, handler).is_some()))
+        .or_insert_with(|| handlers().all(|handler| register(api, handler).is_some()))
 }
 
 fn register(api: Api, (name, handler): (&str, Handle)) -> Option<()> {

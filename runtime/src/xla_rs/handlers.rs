@@ -19,5 +19,5 @@ pub fn register() -> bool {
     let register = |(name, handler): (&str, _)| unsafe {
         traxel_register_host_handler(name.as_ptr(), name.len(), handler)
     };
-    *REGISTERED.get_or_init(|| handlers().into_iter().all(register))
+    *REGISTERED.get_or_init(|| handlers().all(register))
 }

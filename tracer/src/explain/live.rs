@@ -70,7 +70,12 @@ fn made_at_peak(program: &Program, mut reused: Vec<&Type>) -> Vec<LiveBuffer> {
         let inside = |body: &Program| {
             made_at_peak(body, body.results().iter().map(|&y| body.ty(y)).collect())
         };
-        let bodies = op.programs().into_iter().map(|body| inside(body));
+        // A kernel's body is only its meaning.
+        let bodies = op
+            .programs()
+            .into_iter()
+            .filter(|_| !matches!(op, Op::Call(_)))
+            .map(|body| inside(body));
         let inner = bodies.max_by_key(|buffers| total(buffers)).unwrap_or_default();
         if held + total(&inner) > peak.0 {
             peak = (held + total(&inner), live.clone(), inner);
@@ -81,6 +86,12 @@ fn made_at_peak(program: &Program, mut reused: Vec<&Type>) -> Vec<LiveBuffer> {
     }
     let describe = |(step, var): (usize, _)| {
         let Instruction { op, source, .. } = &instructions[step];
+        // To the user, a kernel is the op that it stands for.
+        let op = if let Op::Call(call) = op {
+            call.body.instructions().last().map_or(op, |it| &it.op)
+        } else {
+            op
+        };
         buffer(format!("{} at {}", op.name(), place(source)), program.ty(var))
     };
     peak.1.into_iter().map(describe).chain(peak.2).collect()

@@ -68,11 +68,13 @@ pub(crate) struct Param {
 }
 
 pub(crate) fn flops(plan: &Plan) -> u64 {
-    lines(&plan.simplified(), plan.instances()).iter().fold(0, |sum, x| sum.saturating_add(x.flops))
+    lines(&plan.in_primitives(), plan.instances())
+        .iter()
+        .fold(0, |sum, x| sum.saturating_add(x.flops))
 }
 
 pub(crate) fn explain(plan: &Plan, params: &[Param]) -> Result<Explanation> {
-    let program = plan.simplified();
+    let program = plan.in_primitives();
     let lines = lines(&program, plan.instances());
     let total = |of: fn(&LineCost) -> u64| lines.iter().map(of).fold(0, u64::saturating_add);
     let mut buffers = live::at_peak(&plan.rewritten()?, params, &plan.donated);

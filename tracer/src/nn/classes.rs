@@ -3,34 +3,40 @@
 use super::activations::composite;
 use crate::ops::{IntoAxes, Keep};
 use crate::trace::attempt;
-use crate::transforms::fuse;
+use crate::transforms::{call, fuse};
 use crate::{DType, Tensor};
+use traxel_ir::CallKind;
 
 /// `exp(x) / sum(exp(x))` along `axes`, without overflow.
 #[track_caller]
 pub fn softmax(x: &Tensor, axes: impl IntoAxes) -> Tensor {
-    normalized(x, axes, |shifted, axes| {
-        let powers = shifted.exp();
-        &powers / powers.sum(axes)
-    })
+    normalized(x, axes, false)
 }
 
 /// `x - log(sum(exp(x)))` along `axes`, without overflow.
 #[track_caller]
 pub fn log_softmax(x: &Tensor, axes: impl IntoAxes) -> Tensor {
-    normalized(x, axes, |shifted, axes| &shifted - shifted.exp().sum(axes).log())
+    normalized(x, axes, true)
 }
 
-/// Gives `f` the logits in at least `f32`, less their largest, which changes no result.
+/// Either, in at least `f32`.
 #[track_caller]
-fn normalized(x: &Tensor, axes: impl IntoAxes, f: fn(Tensor, Keep<&[i64]>) -> Tensor) -> Tensor {
+fn normalized(x: &Tensor, axes: impl IntoAxes, log: bool) -> Tensor {
     let axes: Vec<_> = axes.list(x.rank()).into_iter().map(|axis| axis as i64).collect();
+    let is_last = x.rank() > 0 && (axes == [-1] || axes == [x.rank() as i64 - 1]);
     let axes = Keep(&axes[..]);
+    let plain = |x: Tensor| {
+        // Taking the largest from all changes no result. An empty array has none.
+        let shifted = if x.size() == 0 { x } else { &x - x.stop_gradient().max(axes) };
+        let powers = shifted.exp();
+        if log { shifted - powers.sum(axes).log() } else { &powers / powers.sum(axes) }
+    };
     composite(x, |x| {
-        let wide = x.cast(x.dtype().widened());
-        // An empty array has no largest element.
-        let shifted = if x.size() == 0 { wide } else { &wide - wide.stop_gradient().max(axes) };
-        f(shifted, axes).cast(x.dtype())
+        let (wide, name) =
+            (x.cast(x.dtype().widened()), if log { "log_softmax" } else { "softmax" });
+        let y =
+            if is_last { call(name, CallKind::Softmax { log }, wide, plain) } else { plain(wide) };
+        y.cast(x.dtype())
     })
 }
 

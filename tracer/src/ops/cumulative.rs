@@ -3,11 +3,13 @@
 use super::binary::binary;
 use super::join::concat;
 use super::layout::{reshape, resized};
-use super::promote::{cast, kind, numeric};
+use super::promote::{cast, convert, kind, numeric};
 use super::slice::slice;
 use super::{Step, op, resolve_axis};
+use crate::trace::attempt;
+use crate::transforms::call;
 use crate::{Result, Tensor};
-use traxel_ir::BinaryOp;
+use traxel_ir::{BinaryOp, CallKind, ReduceOp};
 
 /// Combines neighbours in pairs and scans those, which gives the results at odd positions. Each
 /// even position is then one step from the odd one before it.
@@ -27,10 +29,19 @@ fn scan(op: BinaryOp, x: &Tensor, axis: usize) -> Result<Tensor> {
     concat(&[&woven, &slice(&even, axis, pairs..)?], axis)
 }
 
+/// [`scan`] as one op, in at least 32 bits if `x` is a float.
+fn running(op: ReduceOp, x: &Tensor, axis: usize) -> Result<Tensor> {
+    let call_kind = CallKind::Running { op, after: x.rank() - 1 - axis, reverse: false };
+    let wide =
+        if x.dtype().widened() == x.dtype() { x.clone() } else { cast(x, x.dtype().widened())? };
+    let y = call("running", call_kind, wide, |x| attempt(&[&x], || scan(op.binary(), &x, axis)));
+    convert(&y, kind(x))
+}
+
 /// A scan in `x`'s type, but with `i32` for `bool`, and 16-bit floats rounded only once.
-fn accumulate(op: BinaryOp, x: &Tensor, axis: usize) -> Result<Tensor> {
+fn accumulate(op: ReduceOp, x: &Tensor, axis: usize) -> Result<Tensor> {
     let (dtype, _) = numeric(kind(x));
-    cast(&scan(op, &cast(x, dtype.widened())?, axis)?, dtype)
+    running(op, &cast(x, dtype)?, axis)
 }
 
 macro_rules! methods {
@@ -40,7 +51,7 @@ macro_rules! methods {
             #[track_caller]
             pub fn $name(&self, axis: isize) -> Tensor {
                 op(stringify!($name), &[self], || {
-                    $scan(BinaryOp::$op, self, resolve_axis(axis, self.rank())?)
+                    $scan(ReduceOp::$op, self, resolve_axis(axis, self.rank())?)
                 })
             }
         )*}
@@ -49,11 +60,11 @@ macro_rules! methods {
 
 methods! {
     /// The sum of the elements up to and including each, along `axis`. `bool` gives `i32`.
-    cumsum accumulate Add;
+    cumsum accumulate Sum;
     /// The product of the elements up to and including each, along `axis`. `bool` gives `i32`.
-    cumprod accumulate Mul;
+    cumprod accumulate Prod;
     /// The largest of the elements up to and including each, along `axis`.
-    cummax scan Max;
+    cummax running Max;
     /// The smallest of the elements up to and including each, along `axis`.
-    cummin scan Min;
+    cummin running Min;
 }

@@ -8,7 +8,7 @@ use crate::tensor::Value;
 use crate::trace::{self, Closed};
 use crate::{Result, Tensor};
 use std::sync::Arc;
-use traxel_ir::{Builder, Checkpoint, Literal, Op, Program, Range, Var, interpret};
+use traxel_ir::{Builder, Call, CallKind, Literal, Op, Program, Range, Var, interpret};
 
 /// What an op came to.
 pub(super) struct Launch {
@@ -18,6 +18,7 @@ pub(super) struct Launch {
 
 /// The results of `f`, and their one launch if no trace is in progress and they need one.
 pub(super) fn fused<const N: usize>(
+    name: &'static str,
     f: impl FnOnce() -> Result<[Tensor; N]>,
 ) -> Result<([Tensor; N], Option<Launch>)> {
     if trace::is_tracing() {
@@ -43,7 +44,7 @@ pub(super) fn fused<const N: usize>(
         }
         return Ok((results, None));
     }
-    let launch = as_launch(closed?)?;
+    let launch = as_launch(name, closed?)?;
     let computed = trace::apply_at(launch.op.clone(), &launch.operands, &trace::here())?;
     for (result, value) in pending.zip(computed) {
         *result = value.with_weak(result.is_weak());
@@ -51,13 +52,16 @@ pub(super) fn fused<const N: usize>(
     Ok((results, Some(launch)))
 }
 
-fn as_launch(Closed { program, captures: mut operands, .. }: Closed) -> Result<Launch> {
+fn as_launch(
+    name: &'static str,
+    Closed { program, captures: mut operands, .. }: Closed,
+) -> Result<Launch> {
     let program = generalized(&program, &mut operands)?;
     let op = match program.instructions() {
         [only] if only.args[..] == *program.params() && only.results[..] == *program.results() => {
             only.op.clone()
         }
-        _ => Op::Checkpoint(Checkpoint { body: Arc::new(program), recomputed: false }),
+        _ => Op::Call(Call { name, kind: CallKind::Plain, body: Arc::new(program) }),
     };
     Ok(Launch { op, operands })
 }

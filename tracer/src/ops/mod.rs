@@ -41,7 +41,11 @@ use traxel_ir::Op;
 /// The body of the public op `name`. Its errors get the caller's line and the operands' types,
 /// and outside a trace it is at most one launch.
 #[track_caller]
-pub(crate) fn op(name: &str, operands: &[&Tensor], f: impl FnOnce() -> Result<Tensor>) -> Tensor {
+pub(crate) fn op(
+    name: &'static str,
+    operands: &[&Tensor],
+    f: impl FnOnce() -> Result<Tensor>,
+) -> Tensor {
     let [result] = op_n(name, operands, || Ok([f()?]));
     result
 }
@@ -52,7 +56,7 @@ pub(crate) fn one_launch(f: impl FnOnce() -> Tensor) -> Result<Tensor> {
         let result = f();
         result.check().map(|()| [result])
     };
-    fuse::fused(checked).map(|([result], _)| result)
+    fuse::fused("composite", checked).map(|([result], _)| result)
 }
 
 /// [`op`], for one that its name and operands decide. Outside a trace, `f` is seldom called.
@@ -67,7 +71,7 @@ fn plain_op(
         Some(Ok(result)) => result,
         Some(Err(error)) => trace::fail(error.at(&trace::here())),
         None => trace::attempt(operands, || {
-            let fused = fuse::fused(|| Ok([f()?]));
+            let fused = fuse::fused(name, || Ok([f()?]));
             let ([result], launch) = fused.map_err(|error| within(error, name, operands))?;
             launch.inspect(|launch| key.remember(operands, launch, &result));
             Ok(result)
@@ -78,12 +82,12 @@ fn plain_op(
 /// [`op`] with several results.
 #[track_caller]
 pub(crate) fn op_n<const N: usize>(
-    name: &str,
+    name: &'static str,
     operands: &[&Tensor],
     f: impl FnOnce() -> Result<[Tensor; N]>,
 ) -> [Tensor; N] {
     trace::attempt_n(operands, || {
-        Ok(fuse::fused(f).map_err(|error| within(error, name, operands))?.0)
+        Ok(fuse::fused(name, f).map_err(|error| within(error, name, operands))?.0)
     })
 }
 

@@ -77,7 +77,7 @@ impl Tensor {
     #[track_caller]
     fn reduction(
         &self,
-        name: &str,
+        name: &'static str,
         axes: impl IntoAxes,
         f: impl FnOnce(&Tensor, &[usize]) -> Result<Tensor>,
     ) -> Tensor {

@@ -4,8 +4,10 @@ use super::create::iota;
 use super::layout::reverse;
 use super::slice::slice;
 use super::{emit, op, op_n, refuse, resolve_axis};
+use crate::trace::attempt;
+use crate::transforms::call;
 use crate::{Result, Tensor, trace};
-use traxel_ir::Op;
+use traxel_ir::{CallKind, Op};
 
 /// The sorted elements and their positions. Reversing before and after keeps ties in order.
 fn ranked(x: &Tensor, axis: usize, descending: bool) -> Result<[Tensor; 2]> {
@@ -47,8 +49,12 @@ impl Tensor {
                 let problem = format!("cannot take the {k} largest of {size} elements");
                 return refuse(problem, "ask for at most the size of the last axis");
             }
-            let [values, positions] = ranked(self, axis, true)?;
-            Ok([slice(&values, axis, ..k)?, slice(&positions, axis, ..k)?])
+            let largest =
+                |x: Tensor| attempt(&[&x], || slice(&ranked(&x, axis, true)?[1], axis, ..k));
+            // Widening keeps the order, and the kernel takes 32 bits.
+            let positions =
+                call("top_k", CallKind::TopK, self.cast(self.dtype().widened()), largest);
+            Ok([self.take_along_axis(&positions, -1).with_weak(self.is_weak()), positions])
         });
         results.into()
     }

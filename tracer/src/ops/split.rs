@@ -7,7 +7,12 @@ use traxel_ir::show_dims;
 impl Tensor {
     /// This tensor if `check` accepts the size of `axis`, else a poisoned one.
     #[track_caller]
-    fn checked(&self, name: &str, axis: isize, check: impl FnOnce(usize) -> Result<()>) -> Tensor {
+    fn checked(
+        &self,
+        name: &'static str,
+        axis: isize,
+        check: impl FnOnce(usize) -> Result<()>,
+    ) -> Tensor {
         op(name, &[self], || {
             check(self.shape()[resolve_axis(axis, self.rank())?]).map(|()| self.clone())
         })

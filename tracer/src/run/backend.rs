@@ -3,7 +3,7 @@
 use crate::{DType, DeviceInfo, DeviceOp, Driver, Error, ErrorKind, Platform, Result};
 use std::sync::{Mutex, OnceLock, PoisonError};
 use traxel_lowering::{Convolutions, Target};
-use traxel_runtime::{Client, ClientOptions, ElementType, has_fast_convolutions};
+use traxel_runtime::{Client, ClientOptions, ElementType, has_fast_kernels};
 
 /// Where programs run. Pass it to [`configure`].
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -35,7 +35,7 @@ impl Config {
         Config { client: self.client.cpu_devices(count), ..self }
     }
 
-    /// How the CPU computes convolutions. The default is the fastest: `Winograd`, or `Xla` in a
+    /// How the CPU computes convolutions, and whether it uses traxel's other kernels. The default is the fastest: `Winograd`, or `Xla` in a
     /// debug build and on a processor without AVX2 or NEON.
     pub fn convolutions(self, convolutions: Convolutions) -> Config {
         Config { convolutions: Some(convolutions), ..self }
@@ -142,7 +142,7 @@ pub(super) fn current_target() -> Target {
 
 /// What to lower for.
 pub(super) fn lowering_options() -> traxel_lowering::Options {
-    let native = has_fast_convolutions() && CLIENT.get().is_none_or(Client::has_custom_calls);
+    let native = has_fast_kernels() && CLIENT.get().is_none_or(Client::has_custom_calls);
     let fastest = if native { Convolutions::Winograd } else { Convolutions::Xla };
     traxel_lowering::Options::new(current_target())
         .convolutions(config().convolutions.unwrap_or(fastest))

@@ -5,7 +5,7 @@ use super::portable::{PortableModule, TARGETS};
 use crate::trace::rewriting;
 use crate::{Error, ErrorKind, Result};
 use std::sync::Arc;
-use traxel_ir::{Program, simplify, strip};
+use traxel_ir::{Program, inline_calls, simplify, strip};
 use traxel_lowering::{Module, Options, XlaValue};
 use traxel_runtime::CompileOptions;
 
@@ -47,6 +47,11 @@ impl Plan {
         rewriting("simplify", || simplify(&strip(&self.program)))
     }
 
+    /// The same, with each call's body in its place.
+    pub fn in_primitives(&self) -> Program {
+        rewriting("simplify", || simplify(&inline_calls(&strip(&self.program))))
+    }
+
     /// One replica's program, after the passes for the target.
     pub fn rewritten(&self) -> Result<Program> {
         let passes = lowering_options().passes();
@@ -56,6 +61,7 @@ impl Plan {
     /// The program as it runs on each replica, and how many replicas there are.
     fn replicated(&self) -> Result<(Program, usize)> {
         let program = self.simplified();
+        let program = rewriting("hoist", || traxel_transforms::hoist_products(&program))?;
         let outer = self.mapping.as_ref().map(|mapping| (mapping.name.as_deref(), mapping.size));
         let uniform: Vec<_> =
             self.mapping.iter().flat_map(|m| &m.params).map(|mapped| !mapped).collect();

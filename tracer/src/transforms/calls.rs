@@ -1,27 +1,45 @@
 //! Ways to call a function that change what is kept or run, and not what is computed.
 
 use crate::{Result, Tree, trace};
-use traxel_ir::{Checkpoint, Op, Source};
+use std::sync::Arc;
+use traxel_ir::{Call, CallKind, Checkpoint, Op, Program, Source};
 
 /// `f`, whose intermediate values reverse mode computes again instead of keeping.
 #[track_caller]
 pub fn checkpoint<A: Tree, O: Tree>(f: impl Fn(A) -> O) -> impl Fn(A) -> O {
     let source = trace::here();
-    move |args| if trace::is_tracing() { as_one_op(&f, &args, &source) } else { f(args) }
+    let op = |body| Op::Checkpoint(Checkpoint { body, recomputed: false });
+    move |args| if trace::is_tracing() { as_one_op(op, &f, &args, &source) } else { f(args) }
 }
 
 /// `f(args)`. Outside a trace it runs as one cached executable, and not op by op.
 #[track_caller]
 pub(crate) fn fuse<A: Tree, O: Tree>(args: A, f: impl FnOnce(A) -> O) -> O {
-    if trace::is_tracing() { f(args) } else { as_one_op(f, &args, &trace::here()) }
+    if trace::is_tracing() { f(args) } else { call("composite", CallKind::Plain, args, f) }
 }
 
-fn as_one_op<A: Tree, O: Tree>(f: impl FnOnce(A) -> O, args: &A, source: &Source) -> O {
+/// `f(args)` as one op, which a target may have a kernel for. Of any other `kind` than `Plain`, `f`
+/// must compute what that says, and capture nothing but scalars.
+#[track_caller]
+pub(crate) fn call<A: Tree, O: Tree>(
+    name: &'static str,
+    kind: CallKind,
+    args: A,
+    f: impl FnOnce(A) -> O,
+) -> O {
+    as_one_op(|body| Op::Call(Call { name, kind, body }), f, &args, &trace::here())
+}
+
+fn as_one_op<A: Tree, O: Tree>(
+    op: impl FnOnce(Arc<Program>) -> Op,
+    f: impl FnOnce(A) -> O,
+    args: &A,
+    source: &Source,
+) -> O {
     let (template, closed) = trace::trace(f, args, source);
     let results = closed.and_then(|closed| {
         let operands = closed.operands(args);
-        let op = Op::Checkpoint(Checkpoint { body: closed.program.into(), recomputed: false });
-        trace::apply_at(op, &operands, source)
+        trace::apply_at(op(closed.program.into()), &operands, source)
     });
     trace::shaped_like(&template, results)
 }

@@ -24,7 +24,7 @@ mod vmap;
 
 pub use axes::Axes;
 pub use branches::{cond, switch};
-pub(crate) use calls::fuse;
+pub(crate) use calls::{call, fuse};
 pub use calls::{checkpoint, eval_shape};
 pub use collectives::{
     AxisNames, all_gather, all_to_all, axis_index, axis_size, pmax, pmean, pmin, ppermute, psum,

@@ -43,17 +43,23 @@ impl<O> From<Failure<O>> for Error {
     }
 }
 
+/// The most traces of one function that are kept. An executable takes about a hundred of the
+/// 65,530 memory mappings that Linux allows a process.
+const MOST_SIGNATURES: usize = 256;
+
 pub(super) struct Cache<O>(Mutex<Entries<O>>);
 
 struct Entries<O> {
-    all: HashMap<Arc<Signature>, Arc<Entry<O>>>,
+    /// Each with the number of the switch between signatures at which it was last used.
+    all: HashMap<Arc<Signature>, (Arc<Entry<O>>, u64)>,
+    switches: u64,
     /// That of the last call, which the next is most likely to have too.
     last: Option<(Arc<Signature>, Arc<Entry<O>>)>,
 }
 
 impl<O> Default for Cache<O> {
     fn default() -> Self {
-        Cache(Mutex::new(Entries { all: HashMap::new(), last: None }))
+        Cache(Mutex::new(Entries { all: HashMap::new(), switches: 0, last: None }))
     }
 }
 
@@ -74,7 +80,8 @@ impl<O: Tree> Cache<O> {
             last => last.map(|(signature, _)| signature),
         };
         let signature = Arc::new(Signature::of(args, instances));
-        let known = entries().all.get(&signature).filter(|_| check(args).is_ok()).cloned();
+        let known =
+            entries().all.get(&signature).filter(|_| check(args).is_ok()).map(|it| it.0.clone());
         let entry = match known {
             Some(entry) => entry,
             None => {
@@ -99,10 +106,23 @@ impl<O: Tree> Cache<O> {
         if entry.closed.traced_capture().is_some() {
             return Ok(entry);
         }
-        let mut entries = entries();
-        let entry = entries.all.entry(signature.clone()).or_insert(entry).clone();
-        entries.last = Some((signature, entry.clone()));
-        Ok(entry)
+        Ok(entries().keep(signature, entry))
+    }
+}
+
+impl<O> Entries<O> {
+    /// Gives `entry`, or the one that another thread has kept first. The least recently used may go.
+    fn keep(&mut self, signature: Arc<Signature>, entry: Arc<Entry<O>>) -> Arc<Entry<O>> {
+        self.switches += 1;
+        let (entry, used) = self.all.entry(signature.clone()).or_insert((entry, 0));
+        *used = self.switches;
+        let entry = entry.clone();
+        if self.all.len() > MOST_SIGNATURES {
+            let oldest = self.all.values().map(|it| it.1).min();
+            self.all.retain(|_, it| Some(it.1) != oldest);
+        }
+        self.last = Some((signature, entry.clone()));
+        entry
     }
 }
 

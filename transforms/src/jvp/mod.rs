@@ -3,6 +3,7 @@
 //! A rule applies only linear ops to tangents, and computes their coefficients from primal
 //! values alone. That is what lets reverse mode split the result and transpose it.
 
+mod call;
 mod control;
 mod elementwise;
 mod pool;
@@ -131,6 +132,7 @@ fn rule(b: &mut Builder, op: &Op, args: &[Dual]) -> Result<Vec<Dual>> {
         Op::Scan(scan) => control::scan(b, scan, args)?,
         Op::While(loop_) => control::while_loop(b, loop_, args)?,
         Op::Cond(branches) => control::cond(b, branches, args)?,
+        Op::Call(op) => call::rule(b, op, args)?,
         Op::Checkpoint(checkpoint) => control::checkpoint(b, checkpoint, args)?,
         Op::Custom(custom) => control::custom(b, custom, args)?,
         Op::Pmap(pmap) => control::pmap(b, pmap, args)?,

@@ -6,10 +6,12 @@
 use super::{Dual, sum};
 use crate::tiles::Tiles;
 use traxel_ir::{BinaryOp, Builder, CompareOp, DType, Dims, Padding, Range, ReduceOp, Type};
-use traxel_ir::{UnaryOp, Var, Window};
+use traxel_ir::{Op, Program, Scan, UnaryOp, Var, Window};
 
 /// Up to this many elements, a chain of selects over strided slices beats a reduction.
 const SMALL_WINDOW: usize = 16;
+/// Beyond this many, a chain takes seconds to compile, and a loop takes its place.
+const LONGEST_CHAIN: usize = 27;
 
 /// The tangent of `y`, the pool of `x`: that of each window's first extreme. As in JAX, a NaN
 /// takes over from the elements before it, and gives way to the next one.
@@ -31,6 +33,9 @@ pub(super) fn extreme(
     let pool = Pool { op, windows, positions: &b.shape(y), size, dtype, inside };
 
     let Some(tiles) = Tiles::new(windows, pool.positions) else {
+        if size > LONGEST_CHAIN && b.shape(t).iter().all(|&size| i32::try_from(size).is_ok()) {
+            return Some(pool.gathered(b, x, t));
+        }
         let winners = pool.winners(b, x);
         return (0..size).fold(None, |total, offset| {
             let wins = b.compare_scalar(CompareOp::Eq, winners, offset);
@@ -87,19 +92,83 @@ impl Pool<'_> {
         b.slice(padded, ranges.collect())
     }
 
+    /// Whether the best element so far stays so, beside the next.
+    fn holds(&self, b: &mut Builder, best: Var, next: Var, inside: Option<Var>) -> Var {
+        let at_least = if self.op == ReduceOp::Max { CompareOp::Ge } else { CompareOp::Le };
+        let holds = b.compare(at_least, best, next);
+        let is_padding = inside.map(|inside| b.unary(UnaryOp::Not, inside));
+        is_padding.map_or(holds, |is_padding| b.binary(BinaryOp::Or, holds, is_padding))
+    }
+
+    /// How far the elements at these offsets are from their windows' first, along each axis.
+    fn distances(&self, b: &mut Builder, offsets: Var) -> Vec<Var> {
+        let mut inner = self.size;
+        let along = |window: &Window| {
+            inner /= window.size;
+            let tap = b.binary_scalar(BinaryOp::Div, offsets, inner);
+            let tap = b.binary_scalar(BinaryOp::Rem, tap, window.size);
+            b.binary_scalar(BinaryOp::Mul, tap, window.dilation)
+        };
+        self.windows.iter().map(along).collect()
+    }
+
+    /// The tangent, gathered from where a loop over the offsets finds the winners.
+    fn gathered(&self, b: &mut Builder, padded: Var, tangent: Var) -> Var {
+        let (rank, offsets) = (self.windows.len(), b.iota(DType::I32, &[self.size, 1], 0));
+        let nan = b.full(&b.ty(padded).with_shape(self.positions), f64::NAN);
+        let first = b.full(&Type::new(DType::I32, self.positions), 0);
+        let arrays: Vec<_> = [padded].into_iter().chain(self.inside).collect();
+        let operands = [&arrays[..], &[nan, first, offsets]].concat();
+        let mut types = b.types(&operands);
+        types[operands.len() - 1] = Type::new(DType::I32, &[1]);
+        let body = Program::build(types, |b, params| {
+            let (arrays, &[best, winners, offset]) = params.split_last_chunk().expect("three more");
+            let distances = self.distances(b, offset);
+            let starts = b.concat(&distances, 0);
+            let reach =
+                |(window, positions): (&Window, &usize)| (positions - 1) * window.stride + 1;
+            let sizes: Dims = self.windows.iter().zip(self.positions).map(reach).collect();
+            let mut arrays = arrays.iter().map(|&x| {
+                let block = b.emit(
+                    Op::Gather { axes: (0..rank).collect(), sizes: sizes.clone() },
+                    &[x, starts],
+                );
+                self.elements(b, block, 0)
+            });
+            let (next, inside) = (arrays.next().expect("the array"), arrays.next());
+            let (holds, offset) = (self.holds(b, best, next, inside), b.reshape(offset, &[]));
+            let challenger = b.broadcast(offset, self.positions, &[]);
+            Ok(vec![b.select(holds, best, next), b.select(holds, winners, challenger)])
+        });
+        let (body, constants) = (body.expect("building cannot fail").into(), arrays.len());
+        let scan =
+            Scan { body, constants, carries: 2, length: self.size, reverse: false, unroll: 1 };
+        let (winners, column) =
+            (b.apply(Op::Scan(scan), &operands)[1], [self.positions, &[1]].concat());
+
+        let winners = b.reshape(winners, &column);
+        let mut places = self.distances(b, winners);
+        for (axis, place) in places.iter_mut().enumerate() {
+            let position = b.iota(DType::I32, &column, axis);
+            let start = b.binary_scalar(BinaryOp::Mul, position, self.windows[axis].stride);
+            *place = b.add(start, *place);
+        }
+        let places = b.concat(&places, rank);
+        let elements = b.emit(
+            Op::Gather { axes: (0..rank).collect(), sizes: vec![1; rank].into() },
+            &[tangent, places],
+        );
+        b.reshape(elements, self.positions)
+    }
+
     /// The offset of every window's first extreme.
     fn winners(&self, b: &mut Builder, padded: Var) -> Var {
-        let at_least = if self.op == ReduceOp::Max { CompareOp::Ge } else { CompareOp::Le };
         let mut best = self.elements(b, padded, 0);
         let mut winners = b.full(&b.ty(best).with_dtype(self.dtype), 0);
         for offset in 1..self.size {
             let next = self.elements(b, padded, offset);
-            let mut holds = b.compare(at_least, best, next);
-            if let Some(inside) = self.inside {
-                let inside = self.elements(b, inside, offset);
-                let is_padding = b.unary(UnaryOp::Not, inside);
-                holds = b.binary(BinaryOp::Or, holds, is_padding);
-            }
+            let inside = self.inside.map(|inside| self.elements(b, inside, offset));
+            let holds = self.holds(b, best, next, inside);
             let challenger = b.full_like(winners, offset);
             winners = b.select(holds, winners, challenger);
             best = b.select(holds, best, next);

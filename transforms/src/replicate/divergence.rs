@@ -87,6 +87,7 @@ impl Place<'_> {
                 }
                 Ok(results)
             }
+            Op::Call(call) => self.program(&call.body, &args),
             Op::Checkpoint(checkpoint) => self.program(&checkpoint.body, &args),
             Op::Custom(custom) => self.program(&custom.primal, &args),
             Op::Pmap(pmap) => {

@@ -139,6 +139,10 @@ impl Parts {
             Op::Pmap(pmap) => self.pmap(pmap, args),
             // A rule has called this function on tangents, so it is its body that is transposed.
             Op::Custom(custom) => self.run(&custom.primal, args.to_vec()),
+            Op::Call(call) => match call.kind.linear() {
+                Some((count, _)) if knowns(&args[..count]).len() == count => self.defer(op, args),
+                _ => self.run(&call.body, args.to_vec()),
+            },
             // Reverse mode never computes the tangents that this would be shown.
             Op::Callback(_) => Ok(Vec::new()),
             Op::Constant(_)

@@ -4,7 +4,9 @@ use super::{Operand, Step, transpose};
 use crate::flags::{count, pick, present, spread};
 use std::ops::Range;
 use std::sync::Arc;
-use traxel_ir::{Builder, Checkpoint, CustomLinear, Error, Op, Pmap, Program, ReduceOp, Result};
+use traxel_ir::{
+    Builder, Call, Checkpoint, CustomLinear, Error, Op, Pmap, Program, ReduceOp, Result,
+};
 use traxel_ir::{Scan, Type, Var};
 
 fn operands(known: Vec<Option<Var>>) -> impl Iterator<Item = Operand> {
@@ -64,6 +66,18 @@ impl Step<'_> {
         let body = transposed(&op.body, &present(&self.all_values()), &present(cts))?;
         let results = self.call(Op::Checkpoint(Checkpoint { body, ..*op }), cts);
         self.add_all(results);
+        Ok(())
+    }
+
+    /// It gives a cotangent for each operand that it is linear in, even one that is a known zero.
+    pub(super) fn linear_call(&mut self, call: &Call, cts: &[Option<Var>]) -> Result<()> {
+        let (count, kind) = call.kind.linear().ok_or_else(|| self.not_linear())?;
+        let mut args = (0..count).map(|i| self.known(i)).collect::<Result<Vec<_>>>()?;
+        args.extend(or_zeros(self.b, cts, &call.body.result_types()));
+        let known: Vec<_> = (0..self.instruction.args.len()).map(|i| i < count).collect();
+        let body = transposed(&call.body, &known, &vec![true; cts.len()])?;
+        let results = self.b.apply(Op::Call(Call { kind, body, ..*call }), &args);
+        self.add_all((count..).zip(results));
         Ok(())
     }
 

@@ -198,6 +198,7 @@ impl<'a> Step<'a> {
                     .help("use `scan`, `fori_loop` with fixed bounds, or forward mode (`jvp`)"));
             }
             Op::Cond(branches) => self.cond(branches, cotangents)?,
+            Op::Call(call) => self.linear_call(call, cotangents)?,
             Op::Checkpoint(checkpoint) => self.checkpoint(checkpoint, cotangents)?,
             Op::CustomLinear(linear) => self.custom_linear(linear, cotangents)?,
             Op::Pmap(pmap) => self.pmap(pmap, cotangents)?,

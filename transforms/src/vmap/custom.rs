@@ -1,4 +1,4 @@
-//! Batching of calls that carry instructions for differentiation, which must survive it.
+//! Batching of calls that carry instructions for differentiation or lowering, which must survive it.
 //!
 //! A rule is batched only when it is asked for, so the results' axes are fixed without seeing it.
 //! A derivative may depend on an operand that the value ignores; hence if anything is batched,
@@ -7,7 +7,9 @@
 use super::value::{Value, axes_of, vars_of};
 use super::{Batch, Open};
 use std::sync::Arc;
-use traxel_ir::{Builder, Checkpoint, Custom, CustomLinear, Error, Op, ReduceOp, Result, Rule};
+use traxel_ir::{
+    Builder, Call, CallKind, Checkpoint, Custom, CustomLinear, Error, Op, ReduceOp, Result, Rule,
+};
 use traxel_ir::{Source, Type};
 
 /// The axes of the float values, which are those with tangents.
@@ -28,6 +30,17 @@ fn ensure_shared(rule: &Open, source: &Source) -> Result<()> {
 }
 
 impl Batch {
+    /// A call that takes leading axes as a batch gets one more, and so keeps its kernel.
+    pub(super) fn call(&self, b: &mut Builder, call: &Call, args: &[Value]) -> Result<Vec<Value>> {
+        if matches!(call.kind, CallKind::Plain | CallKind::Kernel(_)) {
+            return self.inline(b, &call.body, args);
+        }
+        let [ins, outs] = [args.len(), call.body.results().len()].map(|count| vec![Some(0); count]);
+        let body = self.open(&call.body, &ins)?.finish_at(&outs).into();
+        let args = Value::place_all(b, args, &ins, self.size);
+        Ok(Value::zip(b.apply(Op::Call(Call { body, ..call.clone() }), &args), outs))
+    }
+
     pub(super) fn checkpoint(
         &self,
         b: &mut Builder,

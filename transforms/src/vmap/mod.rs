@@ -193,6 +193,7 @@ impl Batch {
             Op::Scan(scan) => self.scan(b, scan, args)?,
             Op::While(loop_) => self.while_loop(b, loop_, args)?,
             Op::Cond(branches) => self.cond(b, branches, args)?,
+            Op::Call(call) => self.call(b, call, args)?,
             Op::Checkpoint(checkpoint) => self.checkpoint(b, checkpoint, args)?,
             Op::Custom(custom) => self.custom(b, custom, args)?,
             Op::CustomLinear(linear) => self.custom_linear(b, linear, args),

@@ -72,7 +72,7 @@ impl At {
     }
 
     #[track_caller]
-    fn update(self, name: &str, combine: Combine, values: Tensor) -> Tensor {
+    fn update(self, name: &'static str, combine: Combine, values: Tensor) -> Tensor {
         op(name, &self.operands(Some(&values)), || {
             let mode = self.mode.unwrap_or(OutOfRange::Drop);
             let selection = Selection::new(self.tensor.shape(), &self.items, mode)?;

@@ -15,7 +15,7 @@ use std::ops::{Deref, DerefMut};
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::Conv;
+use crate::conv::Conv;
 use crate::simd::{Block, LANES};
 
 /// The side of a tile, and of the window that it depends on.
@@ -47,11 +47,15 @@ impl DerefMut for Points {
     }
 }
 
-fn check(conv: &Conv) {
-    let plain = |axis: &crate::Axis| {
-        (axis.window, axis.stride, axis.dilation) == (3, 1, 1) && axis.low <= 2
-    };
-    assert!(conv.axes.iter().all(plain), "{conv:?}");
+/// Whether it has 3x3 windows with no stride or dilation, and at most 2 of padding.
+pub fn suits(conv: &Conv) -> bool {
+    conv.axes.iter().all(|axis| {
+        let high = (axis.output + 2) as isize - axis.input as isize - axis.low;
+        let is_plain = (axis.window, axis.stride, axis.dilation) == (3, 1, 1);
+        is_plain
+            && axis.input >= 3
+            && [axis.low, high].iter().all(|padding| (0..=2).contains(padding))
+    })
 }
 
 /// An image's number, and a tile's first row and column.

@@ -2,13 +2,12 @@
 
 use std::ops::Range;
 
-use rayon::prelude::*;
-
 use super::transforms::{KERNEL, TILE, WINDOW, transform, transposed};
-use super::{Images, Points, SIDE, SPAN, check};
-use crate::Conv;
+use super::{Images, Points, SIDE, SPAN};
+use crate::Machine;
+use crate::conv::Conv;
 use crate::scratch::Scratch;
-use crate::simd::{Block, Isa, LANES, Math, Work};
+use crate::simd::{Block, LANES, Math, Work};
 
 /// The tiles that are transformed and multiplied together.
 const TILES: usize = 64;
@@ -17,8 +16,13 @@ const BLOCKS: usize = 4;
 /// With fewer pairs of channel ranges than this, the batch is divided too.
 const TASKS: usize = 16;
 
-pub fn kernel_gradient(conv: &Conv, isa: Isa, input: &[f32], output: &[f32], kernel: &mut [f32]) {
-    check(conv);
+pub fn kernel_gradient(
+    conv: &Conv,
+    machine: Machine,
+    input: &[f32],
+    output: &[f32],
+    kernel: &mut [f32],
+) {
     let (from, to) = (Images::input(conv), Images::output(conv));
     let ranges =
         |blocks| (0..blocks).step_by(BLOCKS).map(move |first| first..blocks.min(first + BLOCKS));
@@ -33,13 +37,14 @@ pub fn kernel_gradient(conv: &Conv, isa: Isa, input: &[f32], output: &[f32], ker
 
     let each = pairs[0][0].len() * LANES * pairs[0][1].len();
     let mut results = Scratch::new(tasks.len() * each);
-    tasks.par_iter().zip(results.par_chunks_mut(each)).for_each(
+    machine.each(
+        tasks.iter().zip(results.chunks_mut(each)),
         |(&((input, output), blocks), taps)| {
-            isa.run(Task { conv, input, output, blocks, taps });
+            machine.isa.run(Task { conv, input, output, blocks, taps });
         },
     );
     // Added in the order of the tasks, so that the sums do not depend on the threads.
-    kernel.par_chunks_mut(conv.inputs * conv.outputs).enumerate().for_each(|(tap, matrix)| {
+    machine.each(kernel.chunks_mut(conv.inputs * conv.outputs).enumerate(), |(tap, matrix)| {
         matrix.fill(0.0);
         for ((_, [ins, outs]), taps) in tasks.iter().zip(results.chunks(each)) {
             let rows =
@@ -75,7 +80,7 @@ impl Work for Task<'_> {
         let [windows, tiles, sums] = scratch.each_mut().map(|scratch| &mut **scratch);
         sums.fill(Points::default());
 
-        let before = conv.axes.map(|axis| axis.low);
+        let before = conv.axes.map(|axis| axis.low as usize);
         let (mut window, mut square) = (Points::default(), [[Block::default(); SIDE]; SIDE]);
         for places in to.tiles(output.len() / to.size()).chunks(TILES) {
             for (index, &place) in places.iter().enumerate() {

@@ -1,32 +1,31 @@
 //! A convolution as a matrix product whose rows are pointers into the image, so no patch is copied.
 
-use rayon::prelude::*;
-
+use super::Conv;
+use crate::Machine;
 use crate::scratch::Scratch;
-use crate::simd::{Block, Isa, LANES, Math, Work};
-use crate::{Axis, Conv};
+use crate::simd::{Block, LANES, Math, Work};
 
 /// The output pixels of one task, which go through each panel while it is in the cache.
 const TASK_PIXELS: usize = 96;
 
-pub fn output(conv: &Conv, isa: Isa, input: &[f32], kernel: &[f32], output: &mut [f32]) {
-    match isa.is_wide() && conv.outputs > LANES {
-        true => in_panels::<2>(conv, isa, input, kernel, output),
-        false => in_panels::<1>(conv, isa, input, kernel, output),
+pub fn output(conv: &Conv, machine: Machine, input: &[f32], kernel: &[f32], output: &mut [f32]) {
+    match machine.isa.is_wide() && conv.outputs > LANES {
+        true => in_panels::<2>(conv, machine, input, kernel, output),
+        false => in_panels::<1>(conv, machine, input, kernel, output),
     }
 }
 
 /// A panel is the part of the kernel for `WIDTH` blocks of output channels.
 fn in_panels<const WIDTH: usize>(
     conv: &Conv,
-    isa: Isa,
+    machine: Machine,
     input: &[f32],
     kernel: &[f32],
     output: &mut [f32],
 ) {
     let length = kernel.len() / conv.outputs;
     let mut panels = Scratch::<[Block; WIDTH]>::new(conv.outputs.div_ceil(WIDTH * LANES) * length);
-    panels.par_chunks_mut(length).enumerate().for_each(|(index, panel)| {
+    machine.each(panels.chunks_mut(length).enumerate(), |(index, panel)| {
         for (blocks, row) in panel.iter_mut().zip(kernel.chunks(conv.outputs)) {
             for (block, at) in blocks.iter_mut().zip(index * WIDTH..) {
                 *block = Block::read(row.get(at * LANES..).unwrap_or_default());
@@ -35,8 +34,8 @@ fn in_panels<const WIDTH: usize>(
     });
     let panels = &panels.chunks(length).collect::<Vec<_>>();
     let zeros = &vec![0.0; conv.inputs];
-    output.par_chunks_mut(TASK_PIXELS * conv.outputs).enumerate().for_each(|(task, output)| {
-        isa.run(Pixels { conv, input, zeros, panels, first: task * TASK_PIXELS, output });
+    machine.each(output.chunks_mut(TASK_PIXELS * conv.outputs).enumerate(), |(task, output)| {
+        machine.isa.run(Pixels { conv, input, zeros, panels, first: task * TASK_PIXELS, output });
     });
 }
 
@@ -62,23 +61,19 @@ impl<const WIDTH: usize> Pixels<'_, WIDTH> {
     fn under_taps(&self, count: usize) -> Vec<&[f32]> {
         let Conv { axes: [rows, columns], inputs, .. } = *self.conv;
         let mut pixels = vec![self.zeros; rows.window * columns.window * TASK_PIXELS];
-        let meets = |axis: Axis, position: usize, tap: usize| {
-            let at = (position * axis.stride + tap * axis.dilation).wrapping_sub(axis.low);
-            (at < axis.input).then_some(at)
-        };
         let (line_size, end) = (columns.input * inputs, self.first + count);
         for line in self.first / columns.output..end.div_ceil(columns.output) {
             let (image, row, start) =
                 (line / rows.output, line % rows.output, line * columns.output);
             let (from, to) = (start.max(self.first), end.min(start + columns.output));
             for (down, taps) in pixels.chunks_mut(columns.window * TASK_PIXELS).enumerate() {
-                let Some(y) = meets(rows, row, down) else { continue };
+                let Some(y) = rows.under(row, down) else { continue };
                 let input = &self.input[(image * rows.input + y) * line_size..][..line_size];
                 for (across, pixels) in taps.as_chunks_mut::<TASK_PIXELS>().0.iter_mut().enumerate()
                 {
                     let pixels = &mut pixels[from - self.first..to - self.first];
                     for (pixel, column) in pixels.iter_mut().zip(from - start..) {
-                        if let Some(x) = meets(columns, column, across) {
+                        if let Some(x) = columns.under(column, across) {
                             *pixel = &input[x * inputs..][..inputs];
                         }
                     }

@@ -1,30 +1,34 @@
 //! The gradient by the input: the convolution from the output back, with the kernel reversed.
 
-use rayon::prelude::*;
-
 use super::transforms::{KERNEL, TILE, WINDOW, transform, transposed};
-use super::{Images, Points, SIDE, SPAN, check};
-use crate::Conv;
+use super::{Images, Points, SIDE, SPAN};
+use crate::Machine;
+use crate::conv::Conv;
 use crate::scratch::Scratch;
-use crate::simd::{Block, Isa, LANES, Math, Work};
+use crate::simd::{Block, LANES, Math, Work};
 
 /// The tiles that are transformed and multiplied together.
 const TILES: usize = 24;
 /// The most blocks in the transformed kernel, of which only a part exists at once: 4.5 MiB.
 const KERNEL_BLOCKS: usize = 2048 * SPAN * SPAN;
 
-pub fn input_gradient(conv: &Conv, isa: Isa, output: &[f32], kernel: &[f32], input: &mut [f32]) {
-    check(conv);
-    match isa.is_wide() && conv.inputs > LANES {
-        true => in_panels::<2>(conv, isa, output, kernel, input),
-        false => in_panels::<1>(conv, isa, output, kernel, input),
+pub fn input_gradient(
+    conv: &Conv,
+    machine: Machine,
+    output: &[f32],
+    kernel: &[f32],
+    input: &mut [f32],
+) {
+    match machine.isa.is_wide() && conv.inputs > LANES {
+        true => in_panels::<2>(conv, machine, output, kernel, input),
+        false => in_panels::<1>(conv, machine, output, kernel, input),
     }
 }
 
 /// A panel is the transformed kernel for `WIDTH` blocks of input channels, as `[point, output]`.
 fn in_panels<const WIDTH: usize>(
     conv: &Conv,
-    isa: Isa,
+    machine: Machine,
     output: &[f32],
     kernel: &[f32],
     input: &mut [f32],
@@ -37,14 +41,13 @@ fn in_panels<const WIDTH: usize>(
     let images = conv.batch.div_ceil(conv.batch.div_ceil(images));
     for first in (0..count).step_by(at_once) {
         let panels = &mut panels[..at_once.min(count - first) * length];
-        panels.par_chunks_mut(length).enumerate().for_each(|(index, panel)| {
-            isa.run(Panel { conv, kernel, first: (first + index) * WIDTH * LANES, panel });
+        machine.each(panels.chunks_mut(length).enumerate(), |(index, panel)| {
+            machine.isa.run(Panel { conv, kernel, first: (first + index) * WIDTH * LANES, panel });
         });
-        let pairs =
-            output.par_chunks(images * from.size()).zip(input.par_chunks_mut(images * to.size()));
+        let pairs = output.chunks(images * from.size()).zip(input.chunks_mut(images * to.size()));
         let scratch = || [from.blocks(), WIDTH].map(|blocks| Scratch::new(TILES * blocks));
-        pairs.for_each_init(scratch, |scratch, (output, input)| {
-            isa.run(Tiles { conv, output, panels, first: first * WIDTH, input, scratch });
+        machine.each_with(pairs, scratch, |scratch, (output, input)| {
+            machine.isa.run(Tiles { conv, output, panels, first: first * WIDTH, input, scratch });
         });
     }
 }
@@ -104,7 +107,7 @@ impl<const WIDTH: usize> Work for Tiles<'_, WIDTH> {
     fn run<M: Math>(self, math: M) {
         let Tiles { conv, output, panels, first, input, scratch: [windows, products] } = self;
         let (from, to) = (Images::output(conv), Images::input(conv));
-        let before = conv.axes.map(|axis| 2 - axis.low);
+        let before = conv.axes.map(|axis| 2 - axis.low as usize);
         let (mut window, mut result) = (Points::default(), [[Block::default(); SIDE]; SIDE]);
         for tiles in to.tiles(input.len() / to.size()).chunks(TILES) {
             for (index, &tile) in tiles.iter().enumerate() {

@@ -1,0 +1,52 @@
+//! An op whose meaning is a program, and which a target may have a faster way to compute.
+
+use crate::{Program, ReduceOp};
+use std::sync::Arc;
+
+/// A call of `body`. Whatever knows nothing of its `kind` can put the body in its place.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Call {
+    /// What printed programs and errors call it.
+    pub name: &'static str,
+    /// What the body computes.
+    pub kind: CallKind,
+    /// Its meaning, in other ops.
+    pub body: Arc<Program>,
+}
+
+/// What a [`Call`]'s body computes. Except with the first two, any leading axes are a batch.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[allow(missing_docs)]
+pub enum CallKind {
+    /// Anything.
+    Plain,
+    /// What the target's kernel of the call's name does, with these settings. Lowering makes these.
+    Kernel(Arc<[u64]>),
+    /// `(x)`: the `i32` positions of the largest along the last axis, from the largest down.
+    TopK,
+    /// `(x)`: running totals along the axis that has `after` others after it.
+    Running { op: ReduceOp, after: usize, reverse: bool },
+    /// `(x)`, along the last axis, or its logarithm.
+    Softmax { log: bool },
+    /// `(queries, keys, values, mask) -> (result, logs)`, where `logs` is the logarithm of each
+    /// query's sum of powers, and has no derivative.
+    Attention,
+    /// Given those six, the result's tangent from those of the first three. If `transposed`, it
+    /// gives their cotangents from the result's.
+    AttentionTangent { transposed: bool },
+}
+
+impl CallKind {
+    /// If the call is linear in its later operands: how many come before those, and its transpose.
+    pub fn linear(&self) -> Option<(usize, CallKind)> {
+        match *self {
+            CallKind::Running { op: op @ ReduceOp::Sum, after, reverse } => {
+                Some((0, CallKind::Running { op, after, reverse: !reverse }))
+            }
+            CallKind::AttentionTangent { transposed } => {
+                Some((6, CallKind::AttentionTangent { transposed: !transposed }))
+            }
+            _ => None,
+        }
+    }
+}

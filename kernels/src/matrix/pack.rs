@@ -1,0 +1,72 @@
+//! Copies a matrix into blocks of `f32` along its rows, widening and transposing it as needed.
+
+use super::{Matrix, Stored, with_stored};
+use crate::simd::{Block, LANES, Math, Work};
+
+/// Blocks lie in panels that are `width` wide, each with all the rows. Zeros fill a row's last block.
+pub struct Pack<'a> {
+    pub matrix: Matrix<'a>,
+    pub blocks: &'a mut [Block],
+    pub width: usize,
+}
+
+impl Work for Pack<'_> {
+    #[inline(always)]
+    fn run<M: Math>(self, math: M) {
+        with_stored!(self.matrix, T => self.copy::<M, T>(math))
+    }
+}
+
+impl Pack<'_> {
+    #[inline(always)]
+    fn copy<M: Math, T: Stored>(self, math: M) {
+        let Pack { matrix, blocks, width } = self;
+        let (Matrix { shape: [rows, columns], strides: [down, across], .. }, elements) =
+            (matrix, matrix.elements::<T>());
+        let span = width * LANES;
+        if across == 1 {
+            // A row at a time, which is the order that the processor reads ahead in.
+            for row in 0..rows {
+                let mut place = row * width;
+                for values in elements[row * down..][..columns].chunks(span) {
+                    for (block, values) in blocks[place..].iter_mut().zip(values.chunks(LANES)) {
+                        *block = math.store(T::read(math, values));
+                    }
+                    place += rows * width;
+                }
+            }
+            return;
+        }
+        for (panel, start) in blocks.chunks_mut(rows * width).zip((0..columns).step_by(span)) {
+            let end = columns.min(start + span);
+            for (side, left) in (start..end).step_by(LANES).enumerate() {
+                for (top, panel) in (0..rows).step_by(LANES).zip(panel.chunks_mut(LANES * width)) {
+                    let mut square = [Block::default(); LANES];
+                    for (column, block) in (left..end).zip(&mut square) {
+                        *block = math.store(T::read(math, &elements[column * across..][top..rows]));
+                    }
+                    for (blocks, block) in panel.chunks_mut(width).zip(transposed(square)) {
+                        blocks[side] = block;
+                    }
+                }
+            }
+        }
+    }
+}
+
+/// Four perfect shuffles transpose sixteen rows of sixteen.
+#[inline(always)]
+fn transposed(square: [Block; LANES]) -> [Block; LANES] {
+    shuffled(shuffled(shuffled(shuffled(square))))
+}
+
+#[inline(always)]
+fn shuffled(square: [Block; LANES]) -> [Block; LANES] {
+    let mut woven = [[[0.0; 2]; LANES]; LANES / 2];
+    for (row, pairs) in woven.iter_mut().enumerate() {
+        for (lane, pair) in pairs.iter_mut().enumerate() {
+            *pair = [square[row].0[lane], square[row + LANES / 2].0[lane]];
+        }
+    }
+    bytemuck::cast(woven)
+}

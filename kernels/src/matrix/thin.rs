@@ -1,0 +1,143 @@
+//! A few rows times a matrix, which is read once, in the order that it is stored in.
+
+use super::pack::Pack;
+use super::{Matrix, Stored, with_stored};
+use crate::simd::{Block, Isa, LANES, Math, Work};
+
+/// With more rows than this, packing the matrix pays.
+pub const MOST_ROWS: usize = 4;
+
+/// `left`'s rows as blocks of `f32`, and how many each has.
+fn packed(isa: Isa, left: Matrix, blocks: &mut Vec<Block>) -> usize {
+    let width = left.shape[1].div_ceil(LANES);
+    blocks.resize(left.shape[0] * width, Block::default());
+    isa.run(Pack { matrix: left, blocks, width });
+    width
+}
+
+/// `left · right`, as a weighted sum of `right`'s rows, which must be contiguous.
+pub fn by_rows(isa: Isa, left: Matrix, right: Matrix, result: &mut [f32], spare: &mut Vec<Block>) {
+    let stride = packed(isa, left, spare) * LANES;
+    result.fill(0.0);
+    isa.run(Rows { left: bytemuck::cast_slice(spare), stride, right, result });
+}
+
+/// `left · right`, as inner products with `right`'s columns, which must be contiguous.
+pub fn by_columns(
+    isa: Isa,
+    left: Matrix,
+    right: Matrix,
+    result: &mut [&mut [f32]],
+    spare: &mut Vec<Block>,
+) {
+    packed(isa, left, spare);
+    isa.run(Columns { left: spare, right, result });
+}
+
+struct Rows<'a> {
+    left: &'a [f32],
+    stride: usize,
+    right: Matrix<'a>,
+    result: &'a mut [f32],
+}
+
+impl Work for Rows<'_> {
+    #[inline(always)]
+    fn run<M: Math>(mut self, math: M) {
+        let (depth, mut top) = (self.right.shape[0], 0);
+        while top < depth {
+            top += with_stored!(self.right, T => match depth - top {
+                8.. if M::WIDE => self.add::<M, T, 8>(math, top),
+                4.. => self.add::<M, T, 4>(math, top),
+                _ => self.add::<M, T, 1>(math, top),
+            });
+        }
+    }
+}
+
+impl Rows<'_> {
+    /// Adds `COUNT` rows from `top` on, and says so.
+    #[inline(always)]
+    fn add<M: Math, T: Stored, const COUNT: usize>(&mut self, math: M, top: usize) -> usize {
+        let (columns, elements) = (self.right.shape[1], self.right.elements::<T>());
+        let mut rows = [elements; COUNT];
+        for (index, row) in rows.iter_mut().enumerate() {
+            *row = &row[(top + index) * self.right.strides[0]..][..columns];
+        }
+        for (sums, weights) in self.result.chunks_mut(columns).zip(self.left.chunks(self.stride)) {
+            let weights: [f32; COUNT] = *weights[top..].first_chunk().expect("the depths agree");
+            let (whole, rest) = sums.as_chunks_mut::<LANES>();
+            for (index, sums) in whole.iter_mut().enumerate() {
+                let mut sum = math.read(sums);
+                for (row, weight) in rows.iter().zip(weights) {
+                    sum = math.add_scaled(
+                        sum,
+                        weight,
+                        T::read(math, &row.as_chunks::<LANES>().0[index]),
+                    );
+                }
+                math.write(sum, sums);
+            }
+            if !rest.is_empty() {
+                let mut sum = math.read(rest);
+                for (row, weight) in rows.iter().zip(weights) {
+                    sum = math.add_scaled(sum, weight, T::read(math, &row[columns - rest.len()..]));
+                }
+                math.write(sum, rest);
+            }
+        }
+        COUNT
+    }
+}
+
+struct Columns<'a, 'r> {
+    left: &'a [Block],
+    right: Matrix<'a>,
+    result: &'a mut [&'r mut [f32]],
+}
+
+impl Work for Columns<'_, '_> {
+    #[inline(always)]
+    fn run<M: Math>(self, math: M) {
+        with_stored!(self.right, T => self.products::<M, T>(math))
+    }
+}
+
+impl Columns<'_, '_> {
+    #[inline(always)]
+    fn products<M: Math, T: Stored>(self, math: M) {
+        const COUNT: usize = 4;
+        let ([depth, count], elements) = (self.right.shape, self.right.elements::<T>());
+        for first in (0..count).step_by(COUNT) {
+            let mut columns = [elements; COUNT];
+            for (index, column) in columns.iter_mut().enumerate() {
+                *column =
+                    &column[(count - 1).min(first + index) * self.right.strides[1]..][..depth];
+            }
+            for (result, row) in self.result.iter_mut().zip(self.left.chunks(depth.div_ceil(LANES)))
+            {
+                let (mut sums, (whole, rest)) = ([math.zero(); COUNT], row.split_at(depth / LANES));
+                for (index, block) in whole.iter().enumerate() {
+                    for (sum, column) in sums.iter_mut().zip(columns) {
+                        let values = T::read(math, &column.as_chunks::<LANES>().0[index]);
+                        *sum = math.add_times(*sum, math.load(block), values);
+                    }
+                }
+                if let [block] = rest {
+                    for (sum, column) in sums.iter_mut().zip(columns) {
+                        *sum = math.add_times(
+                            *sum,
+                            math.load(block),
+                            T::read(math, &column[whole.len() * LANES..]),
+                        );
+                    }
+                }
+                for (total, [block]) in
+                    result[first..].iter_mut().zip(math.store_all(sums.map(|sum| [sum])))
+                {
+                    *total = block.fold(|x, y| x + y);
+                }
+            }
+        }
+    }
+}

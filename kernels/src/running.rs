@@ -1,0 +1,81 @@
+//! Running sums, products and extremes along any axis. Sums and products are carried in `f64`.
+
+use crate::machine::task_rows;
+use crate::rows::{Combine, larger, smaller};
+use crate::{Kernel, Machine, floats, floats_mut};
+
+crate::settings! {
+    /// `([outer, length, inner]) -> the same`, from the end if `reverse` is 1.
+    pub struct Running {
+        pub length: usize,
+        pub inner: usize,
+        pub combine: Combine,
+        pub reverse: usize,
+    }
+}
+
+impl Kernel for Running {
+    const NAME: &str = "traxel_running";
+
+    fn run(&self, machine: Machine, args: &[&[u8]], results: &mut [&mut [u8]]) {
+        let (size, x, y) = (self.length * self.inner, floats(args[0]), floats_mut(results[0]));
+        let tasks = y.chunks_mut(task_rows(size) * size).zip(x.chunks(task_rows(size) * size));
+        let extreme = |pick: fn(f32, f32) -> f32| move |x, y| f64::from(pick(x as f32, y as f32));
+        machine.each_with(
+            tasks,
+            || vec![0.0; self.inner],
+            |totals, (y, x)| {
+                machine.isa.loops(
+                    #[inline(always)]
+                    || {
+                        for arrays in y.chunks_mut(size).zip(x.chunks(size)) {
+                            match self.combine {
+                                Combine::Sum => self.scan(arrays, totals, -0.0, |x, y| x + y),
+                                Combine::Product => self.scan(arrays, totals, 1.0, |x, y| x * y),
+                                Combine::Max => {
+                                    self.scan(arrays, totals, f64::NEG_INFINITY, extreme(larger))
+                                }
+                                Combine::Min => {
+                                    self.scan(arrays, totals, f64::INFINITY, extreme(smaller))
+                                }
+                            }
+                        }
+                    },
+                );
+            },
+        );
+    }
+}
+
+impl Running {
+    #[inline(always)]
+    fn scan(
+        &self,
+        (y, x): (&mut [f32], &[f32]),
+        totals: &mut [f64],
+        identity: f64,
+        combine: impl Fn(f64, f64) -> f64,
+    ) {
+        let step = |total: &mut f64, (y, &x): (&mut f32, &f32)| {
+            *total = combine(*total, x.into());
+            *y = *total as f32;
+        };
+        let mut total = identity;
+        match (self.inner, self.reverse) {
+            (1, 0) => y.iter_mut().zip(x).for_each(|pair| step(&mut total, pair)),
+            (1, _) => y.iter_mut().zip(x).rev().for_each(|pair| step(&mut total, pair)),
+            _ => {
+                totals.fill(identity);
+                for index in 0..self.length {
+                    let start = if self.reverse == 0 { index } else { self.length - 1 - index }
+                        * self.inner;
+                    for (total, pair) in
+                        totals.iter_mut().zip(y[start..].iter_mut().zip(&x[start..]))
+                    {
+                        step(total, pair);
+                    }
+                }
+            }
+        }
+    }
+}

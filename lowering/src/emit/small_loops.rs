@@ -1,0 +1,57 @@
+//! Has the CPU back end compile a loop of small ops as one function. It would otherwise dispatch
+//! each op of each step, which costs many times their work. A large op is slower that way, because
+//! it loses its threads and its library.
+
+use super::Emitter;
+use crate::Target;
+use crate::hlo::{Attribute, Id};
+use traxel_ir::{CallKind, Instruction, Op, Program, Result};
+
+/// The most elements that one op may compute, or multiply.
+const MOST_WORK: usize = 1 << 10;
+
+fn is_small(program: &Program, Instruction { op, args, results, .. }: &Instruction) -> bool {
+    let count = |x| program.ty(x).count();
+    let work = match op {
+        Op::Scan(_) | Op::While(_) | Op::Cond(_) | Op::Checkpoint(_) => return has_small_steps(op),
+        // One function cannot hold these.
+        Op::Call(call) if matches!(call.kind, CallKind::Kernel(_)) => return false,
+        Op::Sort(_) | Op::Conv(_) | Op::Callback(_) | Op::Collective { .. } => return false,
+        Op::Scatter { axes, .. } if count(args[1]) > axes.len() => return false,
+        // These touch only their blocks.
+        Op::Scatter { .. } => count(args[2]),
+        Op::Gather { .. } | Op::Slice(_) => count(results[0]),
+        Op::Dot(dot) => {
+            let depth = dot.contract[0].iter().map(|&axis| program.ty(args[0]).shape[axis]);
+            depth.fold(count(results[0]), usize::saturating_mul)
+        }
+        _ => args.iter().chain(results).map(|&x| count(x)).max().unwrap_or(0),
+    };
+    work <= MOST_WORK
+}
+
+fn has_small_steps(op: &Op) -> bool {
+    op.programs().iter().all(|body| body.instructions().iter().all(|it| is_small(body, it)))
+}
+
+impl Emitter {
+    /// Runs `emit` for a loop, and tells it whether to make that [one function](Emitter::as_one).
+    pub(super) fn in_loop<T>(&mut self, op: &Op, emit: impl FnOnce(&mut Emitter, bool) -> T) -> T {
+        let is_one = self.options.target == Target::Cpu && !self.is_in_one && has_small_steps(op);
+        self.is_in_one ^= is_one;
+        let results = emit(self, is_one);
+        self.is_in_one ^= is_one;
+        results
+    }
+
+    /// The `while` from the tuple `first`, inside such a function. It holds nothing else, because
+    /// XLA ends the process if a parameter of one comes to be unused.
+    pub(super) fn as_one(&mut self, first: Id, parts: Attribute) -> Result<Id> {
+        let whole = |e: &mut Emitter, params: &[Id]| {
+            Ok(e.add("while", e.shape(params[0]), params, [parts]))
+        };
+        let function = self.computation("small_loop", [self.shape(first)], whole)?;
+        let hints = Attribute::Hints(&[("inlineable", "false"), ("xla_cpu_small_call", "true")]);
+        Ok(self.add("call", self.shape(first), &[first], [Attribute::ToApply(function), hints]))
+    }
+}

@@ -1,0 +1,89 @@
+//! Which ops go to a kernel of `traxel_kernels` on the CPU, and what that kernel is told.
+//!
+//! A kernel is a barrier to XLA's fusion, so each rule declines what is too small to gain.
+
+mod attention;
+mod convolutions;
+mod ordering;
+mod products;
+mod reductions;
+
+pub use convolutions::Convolutions;
+pub(crate) use convolutions::covers;
+
+use traxel_ir::{
+    Builder, Call, CallKind, DType, Op, Program, Result, Var, remove_dead_code, simplify,
+};
+use traxel_kernels::Kernel;
+
+/// An instruction with no empty operand, for a rule to replace or decline.
+struct Site<'a> {
+    b: &'a mut Builder,
+    op: &'a Op,
+    args: &'a [Var],
+    convolutions: Convolutions,
+}
+
+/// The first that accepts an instruction replaces it.
+const RULES: &[fn(&mut Site) -> Option<Vec<Var>>] = &[
+    attention::attention,
+    convolutions::convolution,
+    ordering::sort,
+    ordering::top_k,
+    products::product,
+    reductions::add_rows,
+    reductions::column_sums,
+    reductions::row_totals,
+    reductions::running,
+    reductions::softmax,
+];
+
+/// `program` with a kernel's call for each instruction that has one, and any other call inlined.
+pub(crate) fn select(program: &Program, convolutions: Convolutions) -> Result<Program> {
+    let (mut inlined, mut selected) = (false, false);
+    let mut choose = |b: &mut Builder, op: &Op, args: &[Var]| {
+        let is_open =
+            convolutions != Convolutions::Xla && args.iter().all(|&x| b.ty(x).count() > 0);
+        let mut site = Site { b, op, args, convolutions };
+        let results = RULES.iter().filter(|_| is_open).find_map(|rule| rule(&mut site));
+        selected |= results.is_some();
+        results
+    };
+    // Calls come first, so that the ops of a body that is declined can merge with those around it.
+    let mut program = program.rewrite(&mut |b, op, args| {
+        let Op::Call(call) = op else { return Ok(None) };
+        let results = choose(b, op, args);
+        inlined |= results.is_none();
+        Ok(results.or_else(|| Some(b.inline(&call.body, args))))
+    })?;
+    if inlined {
+        program = simplify(&program);
+    }
+    program = program.rewrite(&mut |b, op, args| Ok(choose(b, op, args)))?;
+    Ok(if selected { remove_dead_code(&program) } else { program })
+}
+
+impl Site<'_> {
+    fn kind(&self) -> Option<&CallKind> {
+        if let Op::Call(call) = self.op { Some(&call.kind) } else { None }
+    }
+
+    /// The first operand's shape, if that is an `f32` of at least so many elements.
+    fn floats(&self, least: usize) -> Option<traxel_ir::Dims> {
+        let ty = self.b.ty(*self.args.first()?);
+        (ty.dtype == DType::F32 && ty.count() >= least).then(|| ty.shape.clone())
+    }
+
+    /// The instruction as a kernel's call on `inputs`, from which its operands come.
+    fn call<K: Kernel>(&mut self, kernel: K, inputs: &[Var]) -> Option<Vec<Var>> {
+        let results = self.b.apply(self.op.clone(), self.args);
+        Some(self.call_for(kernel, inputs, &results))
+    }
+
+    /// A kernel's call that gives `results` from `inputs`. What lies between becomes its body.
+    fn call_for<K: Kernel>(&mut self, kernel: K, inputs: &[Var], results: &[Var]) -> Vec<Var> {
+        let (kind, body) =
+            (CallKind::Kernel(kernel.encode().into()), self.b.extract(inputs, results));
+        self.b.apply(Op::Call(Call { name: K::NAME, kind, body: body.into() }), inputs)
+    }
+}

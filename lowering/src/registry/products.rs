@@ -1,0 +1,136 @@
+//! Matrix products. An operand is read as it is stored: before it is widened, transposed or repeated.
+
+use super::Site;
+use traxel_ir::{Builder, DType, Dims, Dot, Op, Var};
+use traxel_kernels::{Batch, Factor, Format, Product};
+
+/// With fewer multiplications, XLA's own loop is done before a call could start.
+const LEAST_WORK: usize = 1 << 12;
+
+/// An array as the elements of `stored`, with a stride for each of its axes.
+pub(super) struct View {
+    pub stored: Var,
+    shape: Dims,
+    pub strides: Dims,
+}
+
+impl View {
+    /// `x` itself.
+    pub fn of(b: &Builder, x: Var) -> View {
+        let shape = b.shape(x);
+        let strides = (0..shape.len()).map(|axis| shape[axis + 1..].iter().product()).collect();
+        View { stored: x, shape, strides }
+    }
+
+    /// The earliest array that `x` only rearranges, or with `widened` also converts to `f32`.
+    pub fn behind(b: &Builder, x: Var, widened: bool) -> View {
+        let own = View::of(b, x);
+        let Some((op, &[source])) = b.origin(x) else { return own };
+        let behind = || View::behind(b, source, widened);
+        let (inner, strides) = match op {
+            Op::Convert(DType::F32) if widened && b.ty(source).dtype.widened() == DType::F32 => {
+                return behind();
+            }
+            Op::Transpose(order) => {
+                let inner = behind();
+                let strides = order.iter().map(|&axis| inner.strides[axis]).collect();
+                (inner, strides)
+            }
+            Op::Broadcast { shape, axes } => {
+                let (inner, mut strides) = (behind(), Dims::from_elem(0, shape.len()));
+                axes.iter().zip(&inner.strides).for_each(|(&axis, &stride)| strides[axis] = stride);
+                (inner, strides)
+            }
+            Op::Reshape(_) => match behind() {
+                inner
+                    if inner
+                        .merged(&(0..inner.shape.len()).collect::<Dims>())
+                        .is_some_and(|it| it.1 == 1) =>
+                {
+                    (inner, own.strides.clone())
+                }
+                _ => return own,
+            },
+            _ => return own,
+        };
+        View { stored: inner.stored, strides, ..own }
+    }
+
+    /// The size and the stride of `axes` taken as one, if they have one stride.
+    fn merged(&self, axes: &[usize]) -> Option<(usize, usize)> {
+        let mut axes = axes.iter().rev().filter(|&&axis| self.shape[axis] > 1);
+        axes.try_fold((1, 1), |(size, stride), &axis| {
+            let stride = if size == 1 { self.strides[axis] } else { stride };
+            (self.strides[axis] == size * stride).then_some((size * self.shape[axis], stride))
+        })
+    }
+
+    pub fn batch(&self, axes: &[usize]) -> Option<Batch> {
+        let mut batch = Batch { sizes: [1; 4], strides: [0; 4] };
+        if axes.len() > batch.sizes.len() {
+            (batch.sizes[0], batch.strides[0]) = self.merged(axes)?;
+            return Some(batch);
+        }
+        for (index, &axis) in axes.iter().enumerate() {
+            (batch.sizes[index], batch.strides[index]) = (self.shape[axis], self.strides[axis]);
+        }
+        Some(batch)
+    }
+
+    /// Given the axes of the batch, the rows and the columns.
+    fn factor(&self, b: &Builder, [batch, rows, columns]: [&[usize]; 3]) -> Option<(Var, Factor)> {
+        let (rows, columns) = (self.merged(rows)?, self.merged(columns)?);
+        let (shape, mut strides) = ([rows.0, columns.0], [rows.1, columns.1]);
+        // A lone row or column has any stride, and only a true 1 says which way it is contiguous.
+        for (axis, other) in [(0, 1), (1, 0)] {
+            if shape[axis] == 1 && shape[other] > 1 && strides[other] == 1 {
+                strides[axis] = shape[other];
+            }
+        }
+        let format = match b.ty(self.stored).dtype {
+            DType::F16 => Format::F16,
+            DType::Bf16 => Format::Bf16,
+            _ => Format::F32,
+        };
+        let factor = Factor { format, batch: self.batch(batch)?, shape, strides };
+        strides.contains(&1).then_some((self.stored, factor))
+    }
+}
+
+pub(super) fn product(site: &mut Site) -> Option<Vec<Var>> {
+    let (Op::Dot(dot), b) = (site.op, &mut *site.b) else { return None };
+    let free = [0, 1].map(|side| dot.free(side, b.ty(site.args[side]).rank()));
+    let columns: usize = free[1].iter().map(|&axis| b.ty(site.args[1]).shape[axis]).product();
+    let left = b.ty(site.args[0]);
+    let depth: usize = dot.contract[0].iter().map(|&axis| left.shape[axis]).product();
+    // With no sum it is an elementwise product, which XLA fuses.
+    if left.dtype != DType::F32 || left.count().saturating_mul(columns) < LEAST_WORK || depth == 1 {
+        return None;
+    }
+
+    let mut arranged = Dot::clone(dot);
+    let [(x, left), (y, right)] = [0, 1].map(|side| {
+        let (mut x, [batch, contract]) = (site.args[side], [&dot.batch[side], &dot.contract[side]]);
+        let factor = |b: &Builder, view: View, [batch, free, contract]: [&[usize]; 3]| {
+            view.factor(
+                b,
+                if side == 0 { [batch, free, contract] } else { [batch, contract, free] },
+            )
+        };
+        let lists = [&batch[..], &free[side], contract];
+        let found = [View::behind(b, x, true), View::of(b, x)]
+            .into_iter()
+            .find_map(|view| factor(b, view, lists));
+        let found = found.unwrap_or_else(|| {
+            x = b.transpose(x, &lists.concat());
+            let all: Dims = (0..b.ty(x).rank()).collect();
+            let (batch, rest) = all.split_at(batch.len());
+            let (free, contract) = rest.split_at(free[side].len());
+            (arranged.batch[side], arranged.contract[side]) = (batch.into(), contract.into());
+            factor(b, View::of(b, x), [batch, free, contract]).expect("it is row-major")
+        });
+        (x, found)
+    });
+    let result = b.emit(Op::Dot(arranged.into()), &[x, y]);
+    Some(site.call_for(Product { left: left.1, right: right.1 }, &[left.0, right.0], &[result]))
+}

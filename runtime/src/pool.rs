@@ -1,0 +1,132 @@
+//! The threads that help a kernel.
+//!
+//! A kernel may last only microseconds. So its caller starts at once and never waits for a helper
+//! to wake, and a helper watches for the next kernel a while before it sleeps. Rayon does neither.
+
+#![allow(unsafe_code)]
+
+use std::num::NonZero;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::sync::{Arc, Condvar, Mutex, Once, PoisonError};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use traxel_kernels::Threads;
+
+use crate::in_flight::lock;
+
+/// How long an idle helper stays awake.
+const WATCH: Duration = Duration::from_micros(200);
+
+type Work<'a> = &'a (dyn Fn() + Sync);
+
+struct Job {
+    /// Valid only while the job is open, or has helpers.
+    work: Work<'static>,
+    helpers: AtomicUsize,
+    panicked: AtomicBool,
+}
+
+pub(crate) struct Pool {
+    /// The jobs that may have tasks left, and how many helpers are asleep.
+    state: Mutex<(Vec<Arc<Job>>, usize)>,
+    has_jobs: AtomicBool,
+    wake: Condvar,
+}
+
+impl Pool {
+    /// Starts the helpers the first time. They take on the caller's way with subnormal floats.
+    pub fn get() -> &'static Pool {
+        static POOL: Pool = Pool {
+            state: Mutex::new((Vec::new(), 0)),
+            has_jobs: AtomicBool::new(false),
+            wake: Condvar::new(),
+        };
+        static START: Once = Once::new();
+        START.call_once(|| {
+            let asked: Option<NonZero<usize>> =
+                std::env::var("RAYON_NUM_THREADS").ok().and_then(|it| it.parse().ok());
+            for index in 1..asked.or(thread::available_parallelism().ok()).map_or(1, usize::from) {
+                // Without this helper the kernels are only slower.
+                let _ = thread::Builder::new()
+                    .name(format!("traxel-{index}"))
+                    .spawn(move || POOL.help(index));
+            }
+        });
+        &POOL
+    }
+
+    fn help(&self, index: usize) {
+        loop {
+            let start = Instant::now();
+            while !self.has_jobs.load(Relaxed) && start.elapsed() < WATCH {
+                thread::yield_now();
+            }
+            let mut state = lock(&self.state);
+            if state.0.is_empty() && start.elapsed() >= WATCH {
+                state.1 += 1;
+                state = self.wake.wait(state).unwrap_or_else(PoisonError::into_inner);
+                state.1 -= 1;
+            }
+            let Some(job) = state.0.get(index % state.0.len().max(1)).cloned() else { continue };
+            job.helpers.fetch_add(1, Relaxed);
+            drop(state);
+            self.finish(&job);
+            job.helpers.fetch_sub(1, Release);
+        }
+    }
+
+    /// Works on a job until it has no tasks left, and then closes it.
+    fn finish(&self, job: &Arc<Job>) {
+        job.panicked.fetch_or(catch_unwind(AssertUnwindSafe(job.work)).is_err(), Relaxed);
+        let mut state = lock(&self.state);
+        state.0.retain(|other| !Arc::ptr_eq(other, job));
+        self.has_jobs.store(!state.0.is_empty(), Relaxed);
+    }
+}
+
+impl Threads for Pool {
+    fn share(&self, work: Work) {
+        // SAFETY: a helper joins a job only under the lock, while it is open. This function returns
+        // or unwinds only once the job is closed and its helpers have left.
+        let work = unsafe { std::mem::transmute::<Work, Work<'static>>(work) };
+        let job = Arc::new(Job { work, helpers: 0.into(), panicked: false.into() });
+        let mut state = lock(&self.state);
+        state.0.push(job.clone());
+        self.has_jobs.store(true, Relaxed);
+        let are_asleep = state.1 > 0;
+        drop(state);
+        if are_asleep {
+            self.wake.notify_all();
+        }
+        self.finish(&job);
+        while job.helpers.load(Acquire) > 0 {
+            thread::yield_now();
+        }
+        assert!(!job.panicked.load(Relaxed), "a kernel's task panicked");
+    }
+}
+
+#[test]
+fn every_task_is_done_once_by_the_time_that_each_caller_returns() {
+    thread::scope(|scope| {
+        for _ in 0..3 {
+            scope.spawn(|| {
+                for tasks in 0..500 {
+                    let (next, sum) = (AtomicUsize::new(0), AtomicUsize::new(0));
+                    Pool::get().share(&|| {
+                        while let task = next.fetch_add(1, Relaxed)
+                            && task < tasks
+                        {
+                            sum.fetch_add(2 * task + 1, Relaxed);
+                        }
+                    });
+                    assert_eq!(sum.into_inner(), tasks * tasks);
+                }
+            });
+        }
+    });
+    assert!(catch_unwind(|| Pool::get().share(&|| panic!("on any thread"))).is_err());
+}

@@ -1,0 +1,228 @@
+//! The ops that go to a kernel, and the loops that are rearranged, at sizes where that happens. The
+//! expected values are the same formulas in `f64`, which has no kernels, in plain ops.
+
+use crate::common::*;
+use traxel::DType::{self, Bf16, Bool, F32, F64};
+use traxel::models::attention;
+use traxel::{Keep, Scan, Static, Tensor, grad, jit, jvp, nn, random, scan, tree, vmap};
+
+type Arrays = Vec<Tensor>;
+
+fn normal(seed: u64, shape: &[usize]) -> Tensor {
+    random::normal(&random::key(seed), shape, F32)
+}
+
+/// Compares `f` in `f32` with `plain` in `f64`, and counts the calls of `kernel`.
+#[track_caller]
+fn agrees(
+    args: &Arrays,
+    f: impl Fn(Arrays) -> Arrays,
+    plain: impl Fn(Arrays) -> Arrays,
+    kernel: &str,
+) -> usize {
+    let (f, wide) = (jit(f), tree::map(args, |x| x.cast(F64)));
+    for (actual, expected) in
+        f.call(args.clone()).unwrap().iter().zip(jit(plain).call(wide).unwrap())
+    {
+        let [actual, expected] = [actual, &expected].map(|x| x.to_vec::<f64>().unwrap());
+        let largest = expected.iter().fold(1.0, |largest, x| x.abs().max(largest));
+        let wrong = actual
+            .iter()
+            .zip(&expected)
+            .find(|(a, e)| (*a - *e).abs() > 1e-5 * largest || a.is_nan());
+        assert!(actual.len() == expected.len() && wrong.is_none(), "{wrong:?} of {args:.0?}");
+    }
+    f.hlo(args).unwrap().matches(kernel).count()
+}
+
+fn gradient(f: impl Fn(&[Tensor]) -> Tensor) -> impl Fn(Arrays) -> Arrays {
+    grad(move |args: Arrays| f(&args).sin().sum(..))
+}
+
+fn plain_softmax(x: &Tensor) -> Tensor {
+    let powers = (x - x.max(Keep(-1)).stop_gradient()).exp();
+    &powers / powers.sum(Keep(-1))
+}
+
+fn plain_attention(a: &[Tensor], mask: Option<&Tensor>) -> Tensor {
+    let scores = a[0].matmul(&a[1].swap_axes(-1, -2)) / (a[0].dim(-1) as f64).sqrt();
+    plain_softmax(&mask.iter().fold(scores, |scores, mask| mask.select(scores, f32::MIN)))
+        .matmul(&a[2])
+}
+
+#[test]
+fn attention_and_its_gradient_under_any_mask() {
+    start();
+    let (queries, keys) = (203, 270);
+    let args = vec![
+        normal(0, &[2, 2, queries, 20]) * 2.0,
+        normal(1, &[2, 1, keys, 20]),
+        normal(2, &[2, 2, keys, 9]),
+    ];
+    let ones = Tensor::ones([queries, keys], Bool);
+    let masks = [
+        None,
+        Some(ones.tril(0)),
+        // A window, which leaves the first queries nothing to see.
+        Some(ones.tril(-5).triu(-40)),
+        Some(normal(3, &[2, 1, 1, keys]).greater(0)),
+        Some(normal(4, &[2, queries, 1]).greater(-1)),
+    ];
+    for mask in &masks {
+        let ours = |a: &[Tensor]| attention(&a[0], &a[1], &a[2], mask.as_ref());
+        let plain = |a: &[Tensor]| plain_attention(a, mask.as_ref());
+        let both =
+            |f: &dyn Fn(&[Tensor]) -> Tensor, a: Arrays| [vec![f(&a)], gradient(f)(a)].concat();
+        assert!(agrees(&args, |a| both(&ours, a), |a| both(&plain, a), "traxel_attention") >= 2);
+    }
+}
+
+#[test]
+fn attention_under_the_other_transforms() {
+    start();
+    let args: Arrays = (0..3).map(|seed| normal(seed, &[3, 24, 8])).collect();
+    let mask = Tensor::ones([24, 24], Bool).tril(0);
+    type Function<'a> = &'a dyn Fn(&[Tensor]) -> Tensor;
+    let stacks: [(&dyn Fn(Function, Arrays) -> Arrays, usize); 5] = [
+        (&|f, a| vmap(gradient(f))(a), 2),
+        (
+            &|f, a| {
+                gradient(|a| vmap(|q: Tensor| f(&[q, a[1].index(0), a[2].index(1)]))(a[0].clone()))(
+                    a,
+                )
+            },
+            2,
+        ),
+        (&|f, a| gradient(|v| f(&[a[0].clone(), a[1].clone(), v[0].clone()]))(a[2..].to_vec()), 2),
+        (&|f, a| vec![jvp(|a: Arrays| f(&a), a.clone(), a).1], 0),
+        (&|f, a| gradient(|a| gradient(f)(a.to_vec()).remove(1))(a), 1),
+    ];
+    for (stack, least) in stacks {
+        let ours = |a| stack(&|a| attention(&a[0], &a[1], &a[2], Some(&mask)), a);
+        assert!(
+            agrees(
+                &args,
+                ours,
+                |a| stack(&|a| plain_attention(a, Some(&mask)), a),
+                "traxel_attention"
+            ) >= least
+        );
+    }
+}
+
+#[test]
+fn softmax_of_long_rows() {
+    start();
+    let args = vec![normal(0, &[37, 1031]) * 20.0];
+    let ours = |a: &[Tensor]| nn::softmax(&a[0], -1) * 9.0 + nn::log_softmax(&a[0], 1) / 50.0;
+    let plain = |a: &[Tensor]| plain_softmax(&a[0]) * 9.0 + plain_softmax(&a[0]).log() / 50.0;
+    assert_eq!(agrees(&args, |a| vec![ours(&a)], |a| vec![plain(&a)], "traxel_softmax"), 2);
+    assert_eq!(agrees(&args, gradient(ours), gradient(plain), "traxel_softmax"), 2);
+
+    let [inf, nan] = [f32::INFINITY, f32::NAN];
+    let rows =
+        [[0.0, -inf], [-inf, -inf], [inf, 0.0], [nan, 0.0]].map(|row| vector(&row).tile([500]));
+    let shares = nn::softmax(&traxel::stack(rows, 0), 1).slice(1, ..2).to_vec::<f32>().unwrap();
+    assert!(shares[..2] == [0.002, 0.0] && shares[2..].iter().all(|x| x.is_nan()), "{shares:?}");
+}
+
+#[test]
+fn running_totals_along_each_axis() {
+    start();
+    let args = vec![normal(0, &[7, 301, 19]) * 0.05];
+    for axis in 0..3 {
+        let sum = |a: &[Tensor]| a[0].cumsum(axis);
+        assert_eq!(agrees(&args, gradient(sum), gradient(sum), "traxel_running"), 2);
+        let all =
+            |a: Arrays| vec![(&a[0] + 1.0).cumprod(axis), a[0].cummax(axis), a[0].cummin(axis)];
+        assert_eq!(agrees(&args, all, all, "traxel_running"), 3);
+    }
+    let with_nan = Tensor::arange(100).cast(F32).at(50).set(f32::NAN).cummax(0);
+    assert_eq!(with_nan.is_nan().sum(..).item::<i32>().unwrap(), 50);
+}
+
+#[test]
+fn the_largest_of_long_rows_in_rusts_order() {
+    start();
+    let ties = (normal(0, &[5, 5003]) * 30.0).round().at((1, traxel::Step(.., 700))).set(f32::NAN);
+    let rising = Tensor::arange(2 * 5003).reshape([2, 5003]);
+    for (x, count) in
+        [(ties.clone(), 50), (ties.cast(Bf16), 1), (ties.cast(DType::I32), 5003), (rising, 70)]
+    {
+        let top = jit(|x: Tensor| x.top_k(count).1);
+        assert!(top.hlo(&x).unwrap().contains("traxel_top_k"));
+        let mut expected = Vec::new();
+        for row in x.to_vec::<f64>().unwrap().chunks(5003) {
+            let (mut order, key): (Vec<_>, _) =
+                ((0..5003).collect(), |i: &i32| row[*i as usize].min(f64::INFINITY));
+            order.sort_by(|i, j| key(j).partial_cmp(&key(i)).unwrap());
+            expected.extend(&order[..count]);
+        }
+        assert_eq!(top.call(x).unwrap().to_vec::<i32>().unwrap(), expected as Vec<i32>);
+    }
+}
+
+#[test]
+fn a_scans_products_move_out_of_it() {
+    start();
+    let args =
+        vec![normal(0, &[6, 3, 130]), normal(1, &[130, 140]) * 0.1, normal(2, &[140, 140]) * 0.1];
+    let step =
+        |a: &[Tensor], h: &Tensor, x: Tensor| (x.sin().matmul(&a[1]) + h.matmul(&a[2].t())).tanh();
+    for reverse in [false, true] {
+        let looped = |a: &[Tensor]| {
+            let start = Tensor::zeros([3, 140], a[0].dtype());
+            Scan::new().reverse(reverse).apply(start, a[0].clone(), |h, x| (step(a, &h, x), ())).0
+        };
+        let unrolled = |a: &[Tensor]| {
+            let order = (0..6).map(|i| if reverse { 5 - i } else { i });
+            order.fold(Tensor::zeros([3, 140], F64), |h, i| step(a, &h, a[0].index(i)))
+        };
+        assert_eq!(agrees(&args, gradient(looped), gradient(unrolled), "traxel_product"), 6);
+        // The input's product and the weights' gradients.
+        let hlo = jit(gradient(looped)).hlo(&args).unwrap();
+        assert_eq!(hlo.split_once("ENTRY").unwrap().1.matches("traxel_product").count(), 3);
+    }
+}
+
+#[test]
+fn only_a_loop_of_small_ops_becomes_one_function() {
+    start();
+    let f = jit(|xs: Tensor| scan(xs.index(0), xs, |sum, x| (sum * 0.5 + x, ())).0);
+    for (size, is_one) in [(4, true), (5000, false)] {
+        assert_eq!(f.hlo(&floats(&[3, size])).unwrap().contains("xla_cpu_small_call"), is_one);
+        assert_values(&f.call(Tensor::ones([3, size], F32)).unwrap().max(..), &[1.875]);
+    }
+}
+
+#[test]
+fn a_loop_converts_no_whole_array_of_bf16_at_each_step() {
+    start();
+    let f = jit(|xs: Tensor| {
+        let write = |i: Tensor, all: Tensor| {
+            all.dynamic_update_slice_in_dim(&-all.dynamic_slice_in_dim(&i, 1, 0), &i, 0)
+        };
+        traxel::fori_loop(0, 50, traxel::map(xs, |x| x * 2.0), write)
+    });
+    let xs = Tensor::ones([50, 4096], Bf16);
+    let text = f.optimized_hlo(&xs).unwrap();
+    let updates: Vec<_> =
+        text.lines().filter(|line| line.contains(" dynamic-update-slice(")).collect();
+    assert!(
+        updates.len() >= 2 && updates.iter().all(|line| line.contains("= u16[50,4096]")),
+        "{text}"
+    );
+    assert_values(&f.call(xs).unwrap().max(..), &[-2.0]);
+}
+
+#[test]
+fn a_function_keeps_the_signatures_that_it_used_last() {
+    start();
+    let traces = std::cell::Cell::new(0);
+    let f = jit(|(x, _): (Tensor, Static<usize>)| (traces.set(traces.get() + 1), x).1);
+    let is_traced = |number| {
+        (traces.replace(0), f.ir(&(floats(&[]), Static(number))).unwrap(), traces.get() == 1).2
+    };
+    assert!((1..=300).all(|number| is_traced(number) && is_traced(0) == (number == 1)));
+    assert!(!is_traced(300) && !is_traced(50) && is_traced(1));
+}

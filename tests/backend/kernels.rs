@@ -1,0 +1,304 @@
+//! Each kernel against its body, with each set of vector instructions, on one thread and on several.
+//!
+//! The kernels are called directly, with the settings and the operands that lowering gave them.
+
+use crate::cases::{Case, Sheet, movement::dims, products};
+use crate::device::run;
+use std::collections::BTreeSet;
+use traxel_ir::testing::{Rng, assert_close};
+use traxel_ir::*;
+use traxel_kernels::{Alone, Isa, Machine, Threads};
+use traxel_lowering::{Convolutions, Options, Target};
+
+struct Three;
+
+impl Threads for Three {
+    fn share(&self, work: &(dyn Fn() + Sync)) {
+        std::thread::scope(|scope| (0..3).for_each(|_| drop(scope.spawn(work))));
+    }
+}
+
+/// Bytes, aligned for any element type.
+fn aligned(bytes: &[u8]) -> Vec<u64> {
+    let mut words = vec![0; bytes.len().div_ceil(8)];
+    bytemuck::cast_slice_mut(&mut words)[..bytes.len()].copy_from_slice(bytes);
+    words
+}
+
+fn call(settings: &[u64], machine: Machine, args: &[Literal], types: &[Type]) -> Vec<Literal> {
+    let stored: Vec<_> = args.iter().map(|arg| aligned(arg.bytes())).collect();
+    let args: Vec<&[u8]> = stored
+        .iter()
+        .zip(args)
+        .map(|(x, arg)| &bytemuck::cast_slice(x)[..arg.bytes().len()])
+        .collect();
+    // A kernel must write all of its results, which start as NaN.
+    let mut written: Vec<_> = types.iter().map(|ty| vec![u32::MAX; ty.count()]).collect();
+    let mut results: Vec<&mut [u8]> =
+        written.iter_mut().map(|y| bytemuck::cast_slice_mut(y)).collect();
+    traxel_kernels::run(bytemuck::cast_slice(settings), machine, &args, &mut results);
+    types.iter().zip(results).map(|(ty, bytes)| Literal::from_bytes(ty.clone(), &*bytes)).collect()
+}
+
+/// Checks each call of a kernel that lowering makes of `case`, and then the whole through XLA.
+/// `tolerance` is a share of the largest element. Gives the kernels' names.
+#[track_caller]
+pub fn check(case: &Case, convolutions: Convolutions, tolerance: f64) -> BTreeSet<&'static str> {
+    let close = |actual: &[Literal], expected: &[Literal]| {
+        for (actual, expected) in actual.chunks(1).zip(expected.chunks(1)) {
+            let sizes = expected[0].to_vec::<f64>().into_iter().map(f64::abs).filter(|&x| x < 1e30);
+            let largest = if tolerance > 0.0 { sizes.fold(1.0, f64::max) } else { 0.0 };
+            assert_close(actual, expected, tolerance * largest);
+        }
+    };
+    let (options, mut names) =
+        (Options::new(Target::Cpu).convolutions(convolutions), BTreeSet::new());
+    let lowered =
+        options.passes().iter().fold(simplify(&case.program), |it, pass| pass.run(&it).unwrap());
+    let expected = lowered.evaluate(case.args.clone(), |instruction, args| {
+        let types = args.iter().map(|arg| arg.ty().clone());
+        let alone = Program::build(types, |b, params| Ok(b.apply(instruction.op.clone(), params)))?;
+        let expected = interpret(&alone, &args)?;
+        if let Op::Call(Call { name, kind: CallKind::Kernel(settings), body }) = &instruction.op {
+            names.insert(*name);
+            for isa in Isa::all() {
+                println!("{name} of {:?} with {isa:.9?}", body.param_types());
+                let [one, three] = [&Alone as &dyn Threads, &Three].map(|threads| {
+                    call(settings, Machine { isa, threads }, &args, &body.result_types())
+                });
+                assert!(one == three, "the results depend on the threads");
+                close(&one, &expected);
+            }
+        }
+        Ok::<_, Error>(expected)
+    });
+    close(&run(&case.program, std::slice::from_ref(&case.args), options)[0], &expected.unwrap());
+    names
+}
+
+fn random(s: &mut Sheet, dtype: DType, shape: &[usize]) -> Var {
+    let seed = s.below(1 << 20) as u64;
+    s.input(Rng::new(seed).literal(&Type::new(dtype, shape)))
+}
+
+/// On small whole numbers a sum is exact in any order.
+#[track_caller]
+fn is_exact(name: &str, fill: impl FnOnce(&mut Sheet)) {
+    assert!(check(&Case::new(0, fill), Convolutions::Direct, 0.0).contains(name), "no {name}");
+}
+
+#[test]
+fn products_of_every_shape_layout_and_format() {
+    // Batch, rows, depth and columns: vectors, thin, tiny, and past each size of tile.
+    let sizes = [
+        [1, 1, 517, 131],
+        [1, 1, 70, 1100],
+        [1, 3, 301, 250],
+        [1, 203, 33, 1],
+        [1, 1, 2000, 3],
+        [5, 1, 40, 23],
+        [70, 4, 4, 4],
+        [300, 8, 8, 8],
+        [3, 13, 17, 33],
+        [1, 50, 259, 17],
+        [1, 5, 1024, 40],
+        [1, 7, 9, 790],
+        [1, 790, 5, 9],
+        [1, 100, 130, 97],
+    ];
+    for (index, [batch, rows, depth, columns]) in sizes.into_iter().enumerate() {
+        is_exact("traxel_product", |s| {
+            for layout in 0..4 {
+                let dtype = [DType::F32, DType::Bf16, DType::F32, DType::F16][(index + layout) % 4];
+                let [x, y] = [(layout & 1, rows), (layout >> 1, columns)].map(|(is_last, free)| {
+                    let shape = [[batch, depth, free], [batch, free, depth]][is_last];
+                    (s.small(dtype, &shape), 1 + is_last)
+                });
+                let dot =
+                    Dot { batch: [dims(&[0]), dims(&[0])], contract: [dims(&[x.1]), dims(&[y.1])] };
+                s.show(Op::Dot(dot.into()), &[x.0, y.0]);
+            }
+        });
+    }
+}
+
+#[test]
+fn products_of_transposed_repeated_and_interleaved_axes() {
+    is_exact("traxel_product", |s| {
+        let (x, y, row) = (
+            s.small(DType::F32, &[3, 20, 4, 9]),
+            s.small(DType::F32, &[9, 21]),
+            s.small(DType::F32, &[9]),
+        );
+        let heads = s.b.transpose(x, &[0, 2, 1, 3]);
+        let dot = |batch: [&[usize]; 2], contract: [&[usize]; 2]| {
+            Op::Dot(Dot { batch: batch.map(dims), contract: contract.map(dims) }.into())
+        };
+        let repeated =
+            [s.b.broadcast(y, &[3, 4, 9, 21], &[2, 3]), s.b.broadcast(row, &[3, 4, 9, 21], &[2])];
+        repeated.into_iter().for_each(|y| s.show(dot([&[0, 1]; 2], [&[3], &[2]]), &[heads, y]));
+        s.show(dot([&[]; 2], [&[3], &[0]]), &[heads, y]);
+        s.show(dot([&[3]; 2], [&[0, 2]; 2]), &[x, x]);
+        s.show(dot([&[]; 2], [&[3, 1], &[3, 2]]), &[x, heads]);
+    });
+}
+
+#[test]
+fn every_half_is_read_exactly() {
+    for dtype in [DType::F16, DType::Bf16] {
+        is_exact("traxel_product", |s| {
+            // XLA's threads take a subnormal `f32` as 0.
+            let is_normal = |bits: &u16| dtype == DType::F16 || bits & 0x7f80 != 0;
+            let bits: Vec<_> =
+                (0..=u16::MAX).filter(is_normal).flat_map(|bits| [bits, 0]).collect();
+            let all = s.input(Literal::from_bytes(
+                Type::new(dtype, &[bits.len() / 2, 2]),
+                bytemuck::cast_slice(&bits),
+            ));
+            let (all, ones) =
+                (s.b.convert(all, DType::F32), s.input(Literal::from_slice(&[1f32; 2], &[2])));
+            s.show(
+                Op::Dot(Dot { contract: [dims(&[1]), dims(&[0])], ..Dot::default() }.into()),
+                &[all, ones],
+            );
+        });
+    }
+}
+
+#[test]
+fn convolutions_of_any_geometry() {
+    for seed in 0..60 {
+        check(
+            &Case::new(seed, |s| products::random_conv(s, DType::F32)),
+            Convolutions::Direct,
+            0.0,
+        );
+    }
+    let axis = products::axis;
+    let transposed = |input, size| ConvAxis { input_dilation: 2, ..axis(input, size, 1, 2) };
+    let dilated = ConvAxis {
+        window: Window { dilation: 2, high: 4, ..axis(5, 2, 3, 0).window },
+        ..axis(5, 2, 3, 0)
+    };
+    // Batch, groups, inputs and outputs, with more than one task, part and vector of each.
+    let cases: [(&[ConvAxis], [usize; 4]); 10] = [
+        (&[axis(8, 3, 1, 1), axis(7, 3, 1, 1)], [3, 1, 17, 40]),
+        (&[axis(9, 7, 2, 3), dilated], [3, 1, 16, 65]),
+        (&[axis(1, 3, 1, 2), axis(13, 1, 1, 0)], [3, 1, 3, 16]),
+        (&[axis(700, 5, 1, 2)], [2, 1, 70, 9]),
+        (&[axis(6, 3, 1, 1), axis(7, 2, 2, 0), axis(9, 3, 1, 1)], [2, 1, 20, 5]),
+        (&[axis(17, 3, 1, 1), axis(18, 3, 1, 1)], [2, 3, 5, 18]),
+        (&[axis(23, 3, 1, 1), axis(24, 3, 2, 1)], [5, 37, 1, 1]),
+        (&[axis(4, 2, 1, 0), axis(3, 2, 1, 0)], [2, 1, 300, 3]),
+        (&[transposed(9, 4), transposed(8, 3)], [4, 1, 10, 17]),
+        (&[transposed(30, 4)], [2, 2, 3, 5]),
+    ];
+    for (axes, channels) in cases {
+        is_exact("traxel_conv", |s| products::conv_roles(s, DType::F32, axes, channels));
+    }
+}
+
+#[test]
+fn winograds_gradients_for_any_size_padding_and_channels() {
+    let axis = |input, low, high| ConvAxis {
+        input,
+        input_dilation: 1,
+        window: Window { size: 3, low, high, ..Window::UNIT },
+    };
+    for (batch, axes, inputs, outputs) in [
+        (8, [axis(4, 1, 1), axis(8, 1, 1)], 3, 8),
+        (8, [axis(7, 0, 0), axis(3, 2, 2)], 16, 32),
+        (8, [axis(3, 2, 0), axis(5, 0, 1)], 70, 83),
+        // More tiles than one product takes, and more images than one task.
+        (7, [axis(26, 1, 1), axis(27, 1, 2)], 5, 17),
+        (41, [axis(3, 1, 1), axis(3, 1, 1)], 18, 8),
+        // More of a transformed kernel than exists at once.
+        (16, [axis(3, 0, 0), axis(3, 1, 0)], 100, 520),
+    ] {
+        let case = Case::new(0, |s| {
+            products::conv_roles(s, DType::F32, &axes, [batch, 1, inputs, outputs])
+        });
+        assert!(check(&case, Convolutions::Winograd, 1e-5).contains("traxel_conv"));
+    }
+}
+
+#[test]
+fn sums_down_columns_of_differences_and_their_products() {
+    for shape in [[70_001, 1], [4100, 17], [300, 260]] {
+        is_exact("traxel_sums", |s| {
+            let [x, y, row] =
+                [&shape[..], &shape, &shape[1..]].map(|shape| s.small(DType::F32, shape));
+            let rows = s.b.broadcast(row, &shape, &[1]);
+            let [x, y] = [x, y].map(|x| s.b.sub(x, rows));
+            for terms in [x, s.b.mul(x, y)] {
+                s.show(Op::Reduce { op: ReduceOp::Sum, axes: dims(&[0]) }, &[terms]);
+            }
+        });
+    }
+}
+
+/// Rows of numbers, with every special value here and there in the first ones.
+fn with_edges(s: &mut Sheet, dtype: DType, shape: [usize; 2]) -> Var {
+    let (ty, edges) = (Type::new(dtype, &shape), crate::cases::edges(dtype));
+    let mut values: Vec<_> = Rng::new(1).literal(&ty).scalars().collect();
+    for edge in edges.scalars().chain(edges.scalars()) {
+        values[s.below(ty.count().div_ceil(2))] = edge;
+    }
+    s.input(Literal::from_scalars(ty, values))
+}
+
+#[test]
+fn totals_and_extremes_of_rows() {
+    for shape in [[700, 33], [3, 5000], [40, 64]] {
+        is_exact("traxel_totals", |s| {
+            let (x, y, edges) = (
+                s.small(DType::F32, &shape),
+                s.small(DType::F32, &shape),
+                with_edges(s, DType::F32, shape),
+            );
+            let product = s.b.mul(x, y);
+            for (op, terms) in [
+                (ReduceOp::Sum, x),
+                (ReduceOp::Sum, product),
+                (ReduceOp::Max, edges),
+                (ReduceOp::Min, edges),
+            ] {
+                s.show(Op::Reduce { op, axes: dims(&[1]) }, &[terms]);
+            }
+        });
+    }
+}
+
+#[test]
+fn sorts_are_stable_along_any_axis() {
+    for (dtype, shape) in [(DType::F32, [30, 150]), (DType::I32, [2, 3000]), (DType::U32, [9, 7])] {
+        is_exact("traxel_sort", |s| {
+            let (keys, ties) = (with_edges(s, dtype, shape), s.small(dtype, &shape));
+            let values = random(s, DType::F32, &shape);
+            s.show(Op::Sort(1), &[keys, values, ties]);
+            s.show(Op::Sort(0), &[ties, values]);
+        });
+    }
+}
+
+#[test]
+fn rows_are_added_into_a_table_at_clamped_indices() {
+    for [count, rows, length] in [[2000, 3, 1], [900, 50, 70], [400, 700, 100]] {
+        is_exact("traxel_add_rows", |s| {
+            let indices: Vec<_> = (0..count).map(|_| s.below(rows + 4) as i32 - 2).collect();
+            let (indices, updates) =
+                (s.indices(&indices, &[count, 1]), s.small(DType::F32, &[count, 1, length]));
+            let table = s.small(DType::F32, &[rows, length]);
+            let wanted = s.small(DType::Bool, &[count]);
+            let wanted = s.b.broadcast(wanted, &[count, 1, length], &[0]);
+            for (table, updates) in
+                [(table, updates), (s.b.full_like(table, 0), s.b.mask(wanted, updates))]
+            {
+                s.show(
+                    Op::Scatter { op: ScatterOp::Add, axes: dims(&[0]) },
+                    &[table, indices, updates],
+                );
+            }
+        });
+    }
+}

@@ -1,0 +1,58 @@
+//! Attention as one op, so that a target can compute it without storing the scores.
+
+use super::softmax;
+use crate::transforms::{call, fuse};
+use crate::{DType, Tensor};
+use traxel_ir::CallKind;
+
+fn scores(queries: &Tensor, keys: &Tensor, mask: Option<&Tensor>) -> Tensor {
+    let products = queries.matmul(&keys.swap_axes(-1, -2));
+    let scores = products.cast(crate::promote_types(products.dtype(), DType::F32))
+        / (queries.dim(-1) as f64).sqrt();
+    mask.iter().fold(scores, |scores, mask| mask.select(scores, f32::MIN))
+}
+
+/// The shape of the scores, if all three are `f32` matrices in batches that broadcast to the
+/// queries', and the mask does not add to it.
+fn usual_shape([queries, keys, values]: [&Tensor; 3], mask: Option<&Tensor>) -> Option<Vec<usize>> {
+    let ([batch @ .., count, size], [.., seen, key_size], [.., valued, _]) =
+        (&queries.shape()[..], &keys.shape()[..], &values.shape()[..])
+    else {
+        return None;
+    };
+    let fits = |shape: &[usize], to: &[usize]| {
+        shape.len() <= to.len()
+            && shape.iter().rev().zip(to.iter().rev()).all(|(&m, &n)| m == n || m == 1)
+    };
+    let shape = [batch, &[*count, *seen]].concat();
+    let suits = |x: &&Tensor| x.dtype() == DType::F32 && fits(&x.shape()[..x.rank() - 2], batch);
+    let is_masked_well =
+        mask.is_none_or(|mask| mask.dtype() == DType::Bool && fits(mask.shape(), &shape));
+    ((size, seen) == (key_size, valued)
+        && [queries, keys, values].iter().all(suits)
+        && is_masked_well)
+        .then_some(shape)
+}
+
+// What `models::attention` computes. That is its public name.
+#[doc(hidden)]
+#[track_caller]
+pub fn attend(queries: &Tensor, keys: &Tensor, values: &Tensor, mask: Option<&Tensor>) -> Tensor {
+    // For a few queries, as in decoding, the scores are smaller than the keys.
+    let Some(shape) = usual_shape([queries, keys, values], mask).filter(|_| queries.dim(-2) >= 8)
+    else {
+        return softmax(&scores(queries, keys, mask), -1).cast(values.dtype()).matmul(values);
+    };
+    let whole = |([queries, keys, values], mask): ([Tensor; 3], Tensor)| {
+        let scores = scores(&queries, &keys, Some(&mask));
+        (softmax(&scores, -1).matmul(&values), scores.stop_gradient().logsumexp(-1))
+    };
+    fuse(([queries, keys, values].map(Tensor::clone), mask.cloned()), |(arrays, mask)| {
+        let batch = &shape[..shape.len() - 2];
+        let arrays = arrays.map(|x| x.broadcast_to([batch, &x.shape()[x.rank() - 2..]].concat()));
+        // Not a constant, which would be folded to one element, and then repeated for every score.
+        let all = || Tensor::arange(shape[shape.len() - 1]).greater_equal(0);
+        let mask = mask.unwrap_or_else(all).broadcast_to(&shape[..]);
+        call("attention", CallKind::Attention, (arrays, mask), whole).0
+    })
+}

@@ -1,0 +1,46 @@
+//! Forward mode through a call. Most kinds have a rule that keeps a call, and so its kernel.
+
+use super::{Dual, pair, primals, push_forward};
+use traxel_ir::{
+    Builder, Call, CallKind, Op, Program, ReduceOp, Result, UnaryOp, Var, remove_dead_code,
+};
+
+pub(super) fn rule(b: &mut Builder, call: &Call, args: &[Dual]) -> Result<Vec<Dual>> {
+    let apply = |b: &mut Builder, args: &[Var]| b.apply(Op::Call(call.clone()), args);
+    let tangents = |b: &mut Builder, args: &[Dual]| -> Vec<Var> {
+        args.iter().map(|x| x.tangent_or_zeros(b)).collect()
+    };
+    let is_constant = |&(count, _): &(usize, _)| args[..count].iter().all(|x| x.tangent.is_none());
+    if let Some((count, _)) = call.kind.linear().filter(is_constant) {
+        let operands = [primals(&args[..count]), tangents(b, &args[count..])].concat();
+        let results = apply(b, &primals(args));
+        return Ok(pair(&results, apply(b, &operands).into_iter().map(Some).collect()));
+    }
+    Ok(match call.kind {
+        CallKind::TopK => pair(&apply(b, &primals(args)), vec![None]),
+        CallKind::Softmax { log } => {
+            let (y, t) = (apply(b, &primals(args))[0], args[0].tangent_or_zeros(b));
+            let (shape, shares) = (b.shape(y), if log { b.unary(UnaryOp::Exp, y) } else { y });
+            let terms = b.mul(t, shares);
+            let mean = b.reduce(ReduceOp::Sum, terms, &[shape.len() - 1]);
+            let mean = b.broadcast(mean, &shape, &(0..shape.len() - 1).collect::<Vec<_>>());
+            let change = b.sub(t, mean);
+            pair(&[y], vec![Some(if log { change } else { b.mul(change, y) })])
+        }
+        CallKind::Attention => {
+            let results = apply(b, &primals(args));
+            let operands = [primals(args), results.clone(), tangents(b, &args[..3])].concat();
+            let body = Program::build(b.types(&operands), |b, params| {
+                let tangents = params[6..].iter().copied().map(Some).chain([None]).collect();
+                let result = push_forward(b, &call.body, pair(&params[..4], tangents))?[0];
+                Ok(vec![result.tangent_or_zeros(b)])
+            })?;
+            let (kind, body) =
+                (CallKind::AttentionTangent { transposed: false }, remove_dead_code(&body).into());
+            let tangent =
+                b.emit(Op::Call(Call { name: "attention_tangent", kind, body }), &operands);
+            pair(&results, vec![Some(tangent), None])
+        }
+        _ => push_forward(b, &call.body, args.to_vec())?,
+    })
+}
