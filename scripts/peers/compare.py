@@ -18,8 +18,9 @@ from pathlib import Path
 
 import sides
 from job import MOMENTUM, RATE, Job
-from results import Results, chart, table
+from results import Results, beside_the_faster, chart, table
 from sides import HERE
+from workloads import WORKLOADS
 
 JOBS = {
     "resnet9-64x64": Job("resnet9", width=64, batch=64, steps=4, epochs=3),
@@ -29,7 +30,7 @@ JOBS = {
 }
 # The model, the batch and the timed steps of each `traxel bench`.
 BENCHES = {"resnet50-infer": ("resnet50-v2", 8, 6), "resnet50-train": ("resnet50-v1", 8, 3)}
-WORKS = [*JOBS, *BENCHES, "calls", "staging"]
+WORKS = [*JOBS, *BENCHES, "calls", "staging", "workloads"]
 PEERS = ["jax", "torch", "candle"]
 # How far a side's loss in the second epoch may be from the first side's.
 TOLERANCE = {"f16": 1e-2, "bf16": 3e-2}
@@ -51,7 +52,7 @@ class Comparison:
         for driver in options.drivers:
             arguments = [
                 "--bins",
-                *(f"--bench={x}" for x in ("calls", "staging") if x in options.works),
+                *(f"--bench={x}" for x in ("calls", "staging", "workloads") if x in options.works),
             ]
             arguments += ["--features=xla-rs"] * (driver == "xla-rs")
             for name, path in sides.cargo_build(*arguments).items():
@@ -134,6 +135,24 @@ class Comparison:
                 self.results[work][name].append(seconds)
                 self.results[f"{work} memory"][name].append(peak_bytes)
 
+    def workloads(self) -> None:
+        """Each side gives the sum of its results' sizes, and those must agree."""
+        driver, names = self.options.drivers[0], self.options.workloads
+        commands = {driver: [self.programs[f"{driver} workloads"], *names]}
+        commands["jax"] = python("jax_workloads", *names)
+        commands["torch"] = [self.options.torch, *python("torch_workloads", *names)[1:]]
+        figures: dict[str, float] = {}
+        for _ in range(self.options.rounds):
+            for side in [driver, *(peer for peer in self.options.peers if peer in commands)]:
+                for line in map(json.loads, subprocess.check_output(commands[side]).splitlines()):
+                    name, figure = line["name"], line["figure"]
+                    tolerance = TOLERANCE["bf16"] if "bf16" in name else TOLERANCE_F32
+                    if not math.isclose(
+                        figure, figures.setdefault(name, figure), rel_tol=tolerance
+                    ):
+                        sys.exit(f"{name}: the figure of {side} is {figure}, not {figures[name]}")
+                    self.results[name][side].append(line["seconds"])
+
     def bench(self, work: str) -> None:
         """Each side checks its own results, against the same expected values."""
         arguments: list[list[int]] = [[], [2], [8]] if work == "calls" else [[]]
@@ -153,6 +172,7 @@ def main() -> None:
     )
     add = parser.add_argument
     add("--works", nargs="+", choices=WORKS, default=WORKS, help="what to measure")
+    add("--workloads", nargs="+", default=WORKLOADS, help="kinds and sizes, for `workloads`")
     add("--drivers", nargs="+", choices=["plugin", "xla-rs"], default=["plugin"], help="of traxel")
     add("--peers", nargs="*", choices=PEERS, default=PEERS, help="who else runs")
     add("--rounds", type=int, default=3, help="turns that each side gets")
@@ -167,9 +187,13 @@ def main() -> None:
         if work in JOBS or work in BENCHES:
             with tempfile.TemporaryDirectory() as folder:
                 (comparison.train if work in JOBS else comparison.resnet)(work, Path(folder))
+        elif work == "workloads":
+            comparison.workloads()
         else:
             comparison.bench(work)
     print(table(comparison.results, options.drivers[0]))
+    if "workloads" in options.works and {"jax", "torch"} <= set(options.peers):
+        print(beside_the_faster({x: comparison.results[x] for x in options.workloads}))
     if options.chart:
         options.chart.write_text(chart(comparison.results, options.drivers[0]))
 

@@ -2,7 +2,7 @@
 
 import math
 from html import escape
-from statistics import median
+from statistics import geometric_mean, median
 
 # The figure of each round, by work and then by side. They are seconds, or bytes for memory.
 Results = dict[str, dict[str, list[float]]]
@@ -35,6 +35,18 @@ def table(results: Results, base: str) -> str:
             ratio = f"{median(each):.2f} ({min(each):.2f} to {max(each):.2f})" if each else ""
             lines.append(f"| {work} | {side} | {show(work, median(figures))} | {ratio} |")
     return "\n".join(lines)
+
+
+def beside_the_faster(results: Results) -> str:
+    """A row for each work that traxel, JAX and PyTorch did in that order, and the mean of all."""
+    lines, least = ["", "| work | traxel | JAX | PyTorch |", "| --- | ---: | ---: | ---: |"], []
+    for work, sides in results.items():
+        ours, *peers = sides.values()
+        each = [median(ratios(peer, ours)) for peer in peers]
+        least.append(min(each))
+        lines.append(f"| `{work}` | {show(work, median(ours))} | {each[0]:.2f} | {each[1]:.2f} |")
+    mean, ahead = geometric_mean(min(ratio, 4) for ratio in least), sum(x >= 1 for x in least)
+    return "\n".join([*lines, "", f"Ahead of both on {ahead} of {len(least)}, by {mean:.2f}."])
 
 
 def chart(results: Results, base: str) -> str:

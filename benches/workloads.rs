@@ -1,0 +1,187 @@
+//! Times everyday work, written as a user would write it. Each argument is a kind and its sizes,
+//! such as `matmul-64-256-10`. scripts/peers/workloads.py lists them, and has the peers' sides.
+
+use std::time::Instant;
+
+use traxel::DType::{Bf16, F32, F64, I32, I64};
+use traxel::models::{attention, cross_entropy};
+use traxel::nn::{self, ConvOptions, Padding};
+use traxel::{Keep, Tensor, grad, jit, scan, tree};
+
+type Arrays = Vec<Tensor>;
+type Work = (Arrays, Box<dyn Fn(Arrays) -> Arrays>);
+
+/// Irregular numbers from -1 to 1, which the peers make too.
+fn made_up(shape: &[usize]) -> Tensor {
+    let i = Tensor::iota([shape.iter().product::<usize>()], 0, I64);
+    (((&i * &i + &i * 7919) % 1_000_003 * 7919 % 1_000_003).cast(F32) / 500_001.0 - 1.0)
+        .reshape(shape)
+}
+
+fn weight(shape: &[usize]) -> Tensor {
+    made_up(shape) * (3.0 / shape[..shape.len() - 1].iter().product::<usize>() as f64).sqrt()
+}
+
+fn labels(count: usize, classes: usize) -> Tensor {
+    (Tensor::iota([count], 0, I64) * 7919 % classes as i64).cast(I32)
+}
+
+fn forward(arrays: Arrays, f: impl Fn(&[Tensor]) -> Tensor + 'static) -> Work {
+    (arrays, Box::new(move |a| vec![f(&a)]))
+}
+
+/// The gradient of the mean square, by all the arrays.
+fn backward(arrays: Arrays, f: impl Fn(&[Tensor]) -> Tensor + 'static) -> Work {
+    (arrays, Box::new(grad(move |a: Arrays| f(&a).square().mean(..))))
+}
+
+fn same() -> ConvOptions {
+    ConvOptions::new().padding(Padding::Same)
+}
+
+fn normed(x: &Tensor) -> Tensor {
+    let centred = x - x.mean(Keep(-1));
+    &centred * (centred.square().mean(Keep(-1)) + 1e-5).rsqrt()
+}
+
+fn causal(q: &Tensor, k: &Tensor, v: &Tensor) -> Tensor {
+    attention(q, k, v, Some(&Tensor::ones([q.dim(-2); 2], traxel::DType::Bool).tril(0)))
+}
+
+fn block(x: Tensor, w: &[Tensor]) -> Tensor {
+    let [batch, length, width] = x.dims();
+    let heads = |y: Tensor| y.reshape([batch, length, width / 64, 64]).swap_axes(1, 2);
+    let [q, k, v] = normed(&x).matmul(&w[0]).split(-1).map(heads);
+    let x = &x + causal(&q, &k, &v).swap_axes(1, 2).reshape(x.shape()).matmul(&w[1]);
+    &x + nn::gelu(&normed(&x).matmul(&w[2])).matmul(&w[3])
+}
+
+fn lstm(a: &[Tensor]) -> Tensor {
+    let zeros = a[0].index(0).zeros_like();
+    let step = |(h, c): (Tensor, Tensor), x: Tensor| {
+        let [i, f, g, o] = (x.matmul(&a[1]) + h.matmul(&a[2])).split(-1);
+        let c = nn::sigmoid(&f) * c + nn::sigmoid(&i) * g.tanh();
+        let h = nn::sigmoid(&o) * c.tanh();
+        ((h.clone(), c), h)
+    };
+    scan((zeros.clone(), zeros), a[0].clone(), step).1
+}
+
+/// A chain of coupled oscillators, with a scalar for each.
+fn oscillators(a: &[Tensor]) -> Tensor {
+    let step = |s: Arrays, x: Tensor| {
+        let next = |i: usize| &s[i] * 0.99 + (&s[(i + 1) % s.len()] * &x).sin() * 0.01;
+        ((0..s.len()).map(next).collect(), ())
+    };
+    traxel::stack(scan(a[1].unstack(0), a[0].clone(), step).0, 0)
+}
+
+fn work(kind: &str, sizes: &[usize]) -> Work {
+    match (kind, sizes) {
+        ("decode_f32" | "decode_bf16", &[layers, width, hidden]) => {
+            let layer = |_| [weight(&[width, hidden]), weight(&[hidden, width])];
+            let arrays = [made_up(&[1, width])].into_iter().chain((0..layers).flat_map(layer));
+            let arrays = arrays.map(|x| x.cast(if kind == "decode_f32" { F32 } else { Bf16 }));
+            let step = |x: Tensor, w: &[Tensor]| x.matmul(&w[0]).tanh().matmul(&w[1]) * 0.1 + x;
+            forward(arrays.collect(), move |a| a[1..].chunks(2).fold(a[0].clone(), step))
+        }
+        ("matmul", &[m, k, n]) => {
+            forward(vec![made_up(&[m, k]), weight(&[k, n])], |a| a[0].matmul(&a[1]))
+        }
+        ("batched", &[count, n]) => {
+            forward(vec![made_up(&[count, n, n]), made_up(&[count, n, n])], |a| a[0].matmul(&a[1]))
+        }
+        ("mlp", &[batch, width]) => {
+            let arrays =
+                vec![made_up(&[batch, width]), weight(&[width, width]), weight(&[width, 10])];
+            backward(arrays, |a| a[0].matmul(&a[1]).tanh().matmul(&a[2]))
+        }
+        ("depthwise", &[batch, side, c]) => {
+            let arrays =
+                vec![made_up(&[batch, side, side, c]), weight(&[3, 3, 1, c]), weight(&[c, c])];
+            backward(arrays, move |a| {
+                nn::relu(&nn::conv(&a[0], &a[1], &same().groups(c))).matmul(&a[2])
+            })
+        }
+        ("grouped", &[batch, side, c, groups]) => {
+            let arrays = vec![made_up(&[batch, side, side, c]), weight(&[3, 3, c / groups, c])];
+            backward(arrays, move |a| nn::conv(&a[0], &a[1], &same().groups(groups)))
+        }
+        ("transposed", &[batch, side, c]) => {
+            let arrays = vec![made_up(&[batch, side, side, c]), weight(&[4, 4, c, c / 2])];
+            backward(arrays, |a| nn::conv_transpose(&a[0], &a[1], &same().stride(2)))
+        }
+        ("conv1d", &[batch, length, c]) => {
+            backward(vec![made_up(&[batch, length, c]), weight(&[5, c, c])], |a| {
+                nn::conv(&a[0], &a[1], &same())
+            })
+        }
+        ("conv3d", &[batch, side, c]) => {
+            let arrays = vec![made_up(&[batch, side, side, side, c]), weight(&[3, 3, 3, c, c])];
+            backward(arrays, |a| nn::conv(&a[0], &a[1], &same()))
+        }
+        ("attention", &[heads, length, size]) => {
+            let x = made_up(&[1, heads, length, size]);
+            backward(vec![x.clone(), x.flip(2), x.flip(3)], |a| causal(&a[0], &a[1], &a[2]))
+        }
+        ("transformer", &[layers, batch, length, w]) => {
+            let layer =
+                |_| [[w, 3 * w], [w, w], [w, 4 * w], [4 * w, w]].map(|shape| weight(&shape));
+            let arrays =
+                [made_up(&[batch, length, w])].into_iter().chain((0..layers).flat_map(layer));
+            backward(arrays.collect(), |a| a[1..].chunks(4).fold(a[0].clone(), block))
+        }
+        ("lstm", &[steps, batch, w]) => backward(
+            vec![made_up(&[steps, batch, w]), weight(&[w, 4 * w]), weight(&[w, 4 * w])],
+            lstm,
+        ),
+        ("oscillators", &[steps, count]) => {
+            backward(vec![made_up(&[steps]), made_up(&[count])], oscillators)
+        }
+        ("softmax", &[rows, n]) => {
+            forward(vec![made_up(&[rows, n])], |a| nn::softmax(&a[0], -1).square().sum(-1))
+        }
+        ("layer_norm", &[rows, n]) => {
+            backward(vec![made_up(&[rows, n]), made_up(&[n])], |a| normed(&a[0]) * &a[1])
+        }
+        ("cross_entropy", &[rows, n]) => {
+            let labels = labels(rows, n);
+            backward(vec![made_up(&[rows, n])], move |a| cross_entropy(&a[0], &labels))
+        }
+        ("argmax", &[rows, n]) => forward(vec![made_up(&[rows, n])], |a| a[0].argmax(-1)),
+        ("gather", &[count, rows, n]) => {
+            forward(vec![made_up(&[rows, n]), labels(count, rows)], |a| a[0].take(&a[1], 0))
+        }
+        ("scatter", &[count, rows, n]) => {
+            let arrays = vec![made_up(&[count, n]), labels(count, rows)];
+            forward(arrays, move |a| Tensor::zeros([rows, n], F32).at(&a[1]).add(&a[0]))
+        }
+        ("cumsum", &[rows, n]) => forward(vec![made_up(&[rows, n])], |a| a[0].cumsum(-1)),
+        ("sort", &[rows, n]) => forward(vec![made_up(&[rows, n])], |a| a[0].sort(-1)),
+        ("top_k", &[rows, n, k]) => forward(vec![made_up(&[rows, n])], move |a| a[0].top_k(k).0),
+        _ => panic!("there is no workload `{kind}` of {} sizes", sizes.len()),
+    }
+}
+
+fn main() -> traxel::Result<()> {
+    for name in std::env::args().skip(1).filter(|arg| !arg.starts_with('-')) {
+        let (kind, sizes) = name.split_once('-').expect("sizes follow the kind");
+        let sizes: Vec<_> = sizes.split('-').map(|size| size.parse().expect("a size")).collect();
+        let (arrays, f) = work(kind, &sizes);
+        let f = jit(f);
+        let figure = |y: &Tensor| y.cast(F64).abs().sum(..).item::<f64>();
+        let figure: f64 = f.call(arrays.clone())?.iter().map(figure).sum::<traxel::Result<_>>()?;
+        let (start, mut times) = (Instant::now(), Vec::new());
+        while times.len() < 3 || start.elapsed().as_secs_f64() < 0.4 {
+            let call = Instant::now();
+            tree::wait(&f.call(arrays.clone())?)?;
+            times.push(call.elapsed().as_secs_f64());
+        }
+        times.sort_by(f64::total_cmp);
+        println!(
+            r#"{{"name": "{name}", "seconds": {:e}, "figure": {figure:e}}}"#,
+            times[times.len() / 2]
+        );
+    }
+    Ok(())
+}

@@ -1,0 +1,127 @@
+"""The everyday workloads, their inputs, and how a peer times them. benches/workloads.rs has ours."""
+
+import json
+import math
+import statistics
+import sys
+import time
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+
+WORKLOADS = [
+    "decode_f32-30-576-1536",
+    "decode_bf16-30-576-1536",
+    "decode_bf16-4-2048-5632",
+    "matmul-64-256-64",
+    "matmul-8-2048-2048",
+    "matmul-301-777-513",
+    "matmul-1024-1024-1024",
+    "batched-4096-8",
+    "batched-512-33",
+    "mlp-256-512",
+    "depthwise-16-56-64",
+    "depthwise-8-14-384",
+    "grouped-8-28-128-8",
+    "transposed-16-16-128",
+    "transposed-4-63-32",
+    "conv1d-16-1024-64",
+    "conv3d-2-24-16",
+    "attention-4-2048-64",
+    "attention-16-333-48",
+    "transformer-2-8-128-256",
+    "transformer-1-2-512-512",
+    "lstm-100-32-256",
+    "lstm-200-4-64",
+    "oscillators-2000-24",
+    "softmax-4096-1000",
+    "softmax-32-50257",
+    "layer_norm-4096-768",
+    "cross_entropy-512-10000",
+    "argmax-512-10000",
+    "gather-16384-50000-128",
+    "scatter-65536-1000-64",
+    "scatter-4096-30000-256",
+    "cumsum-256-16384",
+    "cumsum-1-1000003",
+    "sort-1-1000003",
+    "sort-1000-1000",
+    "top_k-8-50257-50",
+]
+
+
+def made_up(*shape: int) -> Array:
+    i = np.arange(math.prod(shape), dtype=np.int64)
+    whole = (i * i + i * 7919) % 1_000_003 * 7919 % 1_000_003
+    return np.reshape(whole.astype(np.float32) / 500_001 - 1, shape)
+
+
+def weight(*shape: int) -> Array:
+    return made_up(*shape) * math.sqrt(3 / math.prod(shape[:-1]))
+
+
+def labels(count: int, classes: int) -> Array:
+    return np.arange(count) * 7919 % classes
+
+
+def inputs(kind: str, sizes: list[int]) -> list[Array]:
+    """In traxel's layouts."""
+    match kind, sizes:
+        case "decode_f32" | "decode_bf16", [layers, w, hidden]:
+            return [made_up(1, w), *[weight(w, hidden), weight(hidden, w)] * layers]
+        case "matmul", [m, k, n]:
+            return [made_up(m, k), weight(k, n)]
+        case "batched", [count, n]:
+            return [made_up(count, n, n)] * 2
+        case "mlp", [batch, w]:
+            return [made_up(batch, w), weight(w, w), weight(w, 10)]
+        case "depthwise", [batch, side, c]:
+            return [made_up(batch, side, side, c), weight(3, 3, 1, c), weight(c, c)]
+        case "grouped", [batch, side, c, groups]:
+            return [made_up(batch, side, side, c), weight(3, 3, c // groups, c)]
+        case "transposed", [batch, side, c]:
+            return [made_up(batch, side, side, c), weight(4, 4, c, c // 2)]
+        case "conv1d", [batch, length, c]:
+            return [made_up(batch, length, c), weight(5, c, c)]
+        case "conv3d", [batch, side, c]:
+            return [made_up(batch, side, side, side, c), weight(3, 3, 3, c, c)]
+        case "attention", _:
+            x = made_up(1, *sizes)
+            return [x, np.flip(x, 2), np.flip(x, 3)]
+        case "transformer", [layers, batch, length, w]:
+            layer = [weight(w, 3 * w), weight(w, w), weight(w, 4 * w), weight(4 * w, w)]
+            return [made_up(batch, length, w), *layer * layers]
+        case "lstm", [steps, batch, w]:
+            return [made_up(steps, batch, w), *[weight(w, 4 * w)] * 2]
+        case "oscillators", [steps, count]:
+            return [made_up(steps), made_up(count)]
+        case "layer_norm", [rows, n]:
+            return [made_up(rows, n), made_up(n)]
+        case "gather", [count, rows, n]:
+            return [made_up(rows, n), labels(count, rows)]
+        case "scatter", [count, rows, n]:
+            return [made_up(count, n), labels(count, rows)]
+    return [made_up(*sizes[:2])]
+
+
+def asked() -> Iterator[tuple[str, str, list[int]]]:
+    """The name, the kind and the sizes of each workload on the command line."""
+    for name in sys.argv[1:]:
+        kind, *sizes = name.split("-")
+        yield name, kind, [int(size) for size in sizes]
+
+
+def report(name: str, call: Callable[[], Any], to_numpy: Callable[[Any], Array]) -> None:
+    """Prints the median time of a call that gives arrays, and the sum of their sizes."""
+    figure = sum(float(np.abs(to_numpy(y)).sum(dtype=np.float64)) for y in call())
+    start, times = time.perf_counter(), list[float]()
+    while len(times) < 3 or time.perf_counter() - start < 0.4:
+        before = time.perf_counter()
+        call()
+        times.append(time.perf_counter() - before)
+    seconds = statistics.median(times)
+    print(json.dumps({"name": name, "seconds": seconds, "figure": figure}), flush=True)
