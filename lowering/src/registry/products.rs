@@ -7,8 +7,8 @@ use traxel_kernels::{Batch, Factor, Format, Product};
 /// With fewer multiplications, XLA's own loop is done before a call could start.
 const LEAST_WORK: usize = 1 << 12;
 /// From this many in one product of `f32` matrices that are not thin, XLA's library is the faster.
-const LIBRARY_WORK: usize = 1 << 25;
-const THIN: usize = 16;
+const LIBRARY_WORK: usize = 1 << 21;
+const THIN: usize = 32;
 
 /// An array as the elements of `stored`, with a stride for each of its axes.
 pub(super) struct View {
