@@ -2,7 +2,7 @@
 
 use crate::{Instruction, Literal, Op, Program, Result, Source, Type, Var, Vars, infer};
 use smallvec::SmallVec;
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap};
 use std::convert::Infallible;
 
 /// A program under construction.
@@ -124,9 +124,28 @@ impl Builder {
         results
     }
 
-    /// As [`Program::extract`], of what has been built so far.
+    /// The program that computes `results` from `inputs`, as this one does. Panics if they depend on
+    /// a parameter by another way.
     pub fn extract(&self, inputs: &[Var], results: &[Var]) -> Program {
-        self.program.extract(inputs, results)
+        let mut b = Builder::new();
+        let mut copies: HashMap<_, _> =
+            inputs.iter().copied().zip(b.params(self.types(inputs))).collect();
+        let (mut pending, mut needed) = (results.to_vec(), BTreeSet::new());
+        while let Some(y) = pending.pop() {
+            if let Some(position) = self.origins[y.index()].filter(|_| !copies.contains_key(&y))
+                && needed.insert(position)
+            {
+                pending.extend(&self.program.instructions[position].args);
+            }
+        }
+        for instruction in needed.into_iter().map(|position| &self.program.instructions[position]) {
+            let args: Vars = instruction.args.iter().map(|arg| copies[arg]).collect();
+            b.source = instruction.source.clone();
+            copies.extend(
+                instruction.results.iter().copied().zip(b.apply(instruction.op.clone(), &args)),
+            );
+        }
+        b.finish(results.iter().map(|result| copies[result]).collect())
     }
 
     /// The program that returns `results`.
@@ -142,34 +161,18 @@ impl Builder {
     }
 }
 
-impl Program {
-    /// The program that computes `results` from `inputs`, as this one does. Panics if they depend on
-    /// a parameter by another way.
-    pub fn extract(&self, inputs: &[Var], results: &[Var]) -> Program {
-        let mut b = Builder::new();
-        let mut copies: HashMap<_, _> =
-            inputs.iter().copied().zip(b.params(self.types(inputs))).collect();
-        let mut missing: HashSet<_> = results.iter().filter(|y| !copies.contains_key(y)).collect();
-        let mut needed = Vec::new();
-        for instruction in self.instructions.iter().rev() {
-            if missing.is_empty() {
-                break;
-            }
-            if instruction.results.iter().filter(|y| missing.remove(y)).count() > 0 {
-                missing.extend(instruction.args.iter().filter(|x| !copies.contains_key(x)));
-                needed.push(instruction);
-            }
+impl From<Program> for Builder {
+    /// One that has built `program`, and so can say where each of its values comes from.
+    fn from(program: Program) -> Builder {
+        let mut origins = vec![None; program.var_count()];
+        for (position, instruction) in program.instructions.iter().enumerate() {
+            instruction.results.iter().for_each(|y| origins[y.index()] = Some(position));
         }
-        for instruction in needed.into_iter().rev() {
-            let args: Vars = instruction.args.iter().map(|arg| copies[arg]).collect();
-            b.source = instruction.source.clone();
-            copies.extend(
-                instruction.results.iter().copied().zip(b.apply(instruction.op.clone(), &args)),
-            );
-        }
-        b.finish(results.iter().map(|result| copies[result]).collect())
+        Builder { program, origins, source: Source::default() }
     }
+}
 
+impl Program {
     /// The program with these parameters whose results `body` builds.
     pub fn build(
         params: impl IntoIterator<Item = Type>,

@@ -6,10 +6,12 @@
 
 mod attention;
 mod conv;
+mod formats;
+mod functions;
+mod fused;
 mod machine;
 mod matrix;
 mod product;
-mod rows;
 mod running;
 mod scatter;
 mod scratch;
@@ -19,15 +21,14 @@ mod sums;
 
 pub use attention::Attention;
 pub use conv::{Axis, Convolution, Role};
+pub use formats::Format;
+pub use fused::{Assembler, Code, Element, Fused, Source, Value};
 pub use machine::{Alone, Machine, Threads};
-pub use matrix::Format;
 pub use product::{Batch, Factor, Product};
-pub use rows::{Combine, RowTotals, Softmax};
-pub use running::Running;
+pub use running::{Combine, Running};
 pub use scatter::AddRows;
 pub use simd::Isa;
 pub use sort::{Key, Sort, TopK};
-pub use sums::ColumnSums;
 
 use bytemuck::{CheckedBitPattern, NoUninit};
 
@@ -62,12 +63,10 @@ const fn entry<K: Kernel>() -> Entry {
 pub const KERNELS: &[Entry] = &[
     entry::<AddRows>(),
     entry::<Attention>(),
-    entry::<ColumnSums>(),
     entry::<Convolution>(),
+    entry::<Fused>(),
     entry::<Product>(),
-    entry::<RowTotals>(),
     entry::<Running>(),
-    entry::<Softmax>(),
     entry::<Sort>(),
     entry::<TopK>(),
 ];

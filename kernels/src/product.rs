@@ -2,7 +2,8 @@
 
 use std::ops::Range;
 
-use crate::matrix::{Format, MOST_ROWS, Matrix, Multiplier, by_columns, by_rows, parts};
+use crate::Format;
+use crate::matrix::{MOST_ROWS, Matrix, Multiplier, by_columns, by_rows, parts};
 use crate::scratch::Scratch;
 use crate::{Kernel, Machine, floats_mut};
 
@@ -14,7 +15,8 @@ const TASK_READS: usize = 1 << 15;
 const MOST_PARTS: usize = 16;
 
 crate::settings! {
-    /// Up to four batch axes, with an array's stride along each. Those not used have size 1.
+    /// Up to four batch axes, with an array's stride along each. Those not used come last, with size 1.
+    #[derive(PartialEq)]
     pub struct Batch {
         pub sizes: [usize; 4],
         pub strides: [usize; 4],
@@ -26,8 +28,18 @@ impl Batch {
         self.sizes.iter().product()
     }
 
+    /// The distance from each item to the next, if there is only one axis.
+    #[inline(always)]
+    pub(crate) fn stride(&self) -> Option<usize> {
+        (self.sizes[1] == 1).then_some(self.strides[0])
+    }
+
     /// Where the item with this row-major index starts.
+    #[inline(always)]
     pub(crate) fn offset(&self, mut index: usize) -> usize {
+        if let Some(stride) = self.stride() {
+            return index * stride;
+        }
         let mut offset = 0;
         for (&size, stride) in self.sizes.iter().zip(self.strides).rev().filter(|it| *it.0 > 1) {
             offset += index % size * stride;

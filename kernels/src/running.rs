@@ -1,8 +1,13 @@
 //! Running sums, products and extremes along any axis. Sums and products are carried in `f64`.
 
+use crate::functions::{larger, smaller};
 use crate::machine::task_rows;
-use crate::rows::{Combine, larger, smaller};
 use crate::{Kernel, Machine, floats, floats_mut};
+
+crate::settings! {
+    /// How elements are combined. An extreme keeps a NaN.
+    pub enum Combine { Sum, Product, Max, Min }
+}
 
 crate::settings! {
     /// `([outer, length, inner]) -> the same`, from the end if `reverse` is 1.

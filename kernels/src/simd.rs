@@ -138,24 +138,6 @@ pub trait Work {
     fn run<M: Math>(self, math: M);
 }
 
-/// `exp(x)` to within one rounding, for `x` below 88, in a form that vectorises.
-#[inline(always)]
-pub fn exp(x: f32) -> f32 {
-    // Added to this, a number is rounded to a whole one, which the lowest bits then hold.
-    const SHIFT: f32 = 12_582_912.0;
-    // `ln 2` in two parts, of which the first has so few bits that its multiples are exact.
-    const LN_2: [f32; 2] = [355.0 / 512.0, -2.121_944_4e-4];
-    let shifted = x.mul_add(std::f32::consts::LOG2_E, SHIFT);
-    let halvings = SHIFT - shifted;
-    let rest = halvings.mul_add(LN_2[1], halvings.mul_add(LN_2[0], x));
-    let mut series = 1.0f32 / 5040.0;
-    for factorial in [720.0, 120.0, 24.0, 6.0, 2.0, 1.0, 1.0] {
-        series = series.mul_add(rest, 1.0 / factorial);
-    }
-    let power = f32::from_bits(shifted.to_bits().wrapping_add(127) << 23);
-    if x < -87.3 { 0.0 } else { series * power }
-}
-
 /// Arithmetic on a block in registers.
 pub trait Math: Copy {
     /// As [`Isa::is_wide`].
@@ -178,6 +160,15 @@ pub trait Math: Copy {
     }
 
     fn splat(self, value: f32) -> Self::Vector;
+
+    /// [Writes](Math::write) the vector, or `adds` it.
+    #[inline(always)]
+    fn put(self, vector: Self::Vector, values: &mut [f32], adds: bool) {
+        self.write(
+            if adds { self.add_scaled(vector, 1.0, self.read(values)) } else { vector },
+            values,
+        );
+    }
 
     #[inline(always)]
     fn zero(self) -> Self::Vector {

@@ -66,6 +66,8 @@ fn attention_and_its_gradient_under_any_mask() {
         // A window, which leaves the first queries nothing to see.
         Some(ones.tril(-5).triu(-40)),
         Some(normal(3, &[2, 1, 1, keys]).greater(0)),
+        Some(ones.tril(67) & normal(3, &[2, 1, 1, keys]).greater(-1)),
+        Some(ones.triu(100) & normal(5, &[queries, keys]).greater(0)),
         Some(normal(4, &[2, queries, 1]).greater(-1)),
     ];
     for mask in &masks {
@@ -116,14 +118,71 @@ fn softmax_of_long_rows() {
     let args = vec![normal(0, &[37, 1031]) * 20.0];
     let ours = |a: &[Tensor]| nn::softmax(&a[0], -1) * 9.0 + nn::log_softmax(&a[0], 1) / 50.0;
     let plain = |a: &[Tensor]| plain_softmax(&a[0]) * 9.0 + plain_softmax(&a[0]).log() / 50.0;
-    assert_eq!(agrees(&args, |a| vec![ours(&a)], |a| vec![plain(&a)], "traxel_softmax"), 2);
-    assert_eq!(agrees(&args, gradient(ours), gradient(plain), "traxel_softmax"), 2);
+    assert_eq!(agrees(&args, |a| vec![ours(&a)], |a| vec![plain(&a)], "traxel_fused"), 1);
+    assert!(agrees(&args, gradient(ours), gradient(plain), "traxel_fused") >= 1);
 
     let [inf, nan] = [f32::INFINITY, f32::NAN];
     let rows =
         [[0.0, -inf], [-inf, -inf], [inf, 0.0], [nan, 0.0]].map(|row| vector(&row).tile([500]));
     let shares = nn::softmax(&traxel::stack(rows, 0), 1).slice(1, ..2).to_vec::<f32>().unwrap();
     assert!(shares[..2] == [0.002, 0.0] && shares[2..].iter().all(|x| x.is_nan()), "{shares:?}");
+}
+
+#[test]
+fn a_norm_or_a_loss_and_its_gradient_are_one_pass() {
+    start();
+    let (rows, width) = (150, 333);
+    let args = vec![normal(0, &[3, rows / 3, width]) + 5.0, normal(1, &[width])];
+    let labels = Tensor::arange(rows).reshape([3, rows / 3]) * 2;
+    let norm = |a: &[Tensor]| {
+        let centred = &a[0] - a[0].mean(Keep(-1));
+        &centred * (centred.square().mean(Keep(-1)) + 1e-5).rsqrt() * &a[1]
+    };
+    let loss = |a: &[Tensor]| traxel::models::cross_entropy(&(&a[0] * &a[1]), &labels);
+    let squares = |f: &dyn Fn(&[Tensor]) -> Tensor, a| grad(|a: Arrays| f(&a).square().sum(..))(a);
+    assert_eq!(agrees(&args, |a| squares(&norm, a), |a| squares(&norm, a), "traxel_fused"), 1);
+    assert!(agrees(&args, |a| squares(&loss, a), |a| squares(&loss, a), "traxel_fused") >= 1);
+}
+
+#[test]
+fn the_largest_of_computed_rows_is_found_and_its_ties_share_the_gradient() {
+    start();
+    let args = vec![(normal(0, &[40, 700]) * 2.0).round()];
+    for axis in [0, 1] {
+        let bent = |x: &Tensor| (x * 0.3).exp() * 1.7 + x;
+        let both = |a: Arrays| {
+            let slopes = gradient(|a| bent(&a[0]).max(axis) / 20.0)(a.clone());
+            [slopes, vec![bent(&a[0]).argmax(axis), bent(&a[0]).argmin(axis)]].concat()
+        };
+        assert!(agrees(&args, both, both, "traxel_fused") >= 1);
+    }
+}
+
+#[test]
+fn causal_attention_takes_memory_that_is_linear_in_its_length() {
+    start();
+    for dtype in [F32, Bf16] {
+        let f = jit(gradient(|a| {
+            let mask = Tensor::ones([a[0].dim(-2); 2], Bool).tril(0).triu(-1000);
+            attention(&a[0], &a[0], &a[0], Some(&mask))
+        }));
+        let text = f.optimized_hlo(&vec![Tensor::zeros([1, 5000, 16], dtype)]).unwrap();
+        assert!(text.contains("5000,16]") && !text.contains("5000,5000]"), "{text}");
+    }
+}
+
+#[test]
+fn attention_in_half_precision_is_that_of_f32_rounded() {
+    start();
+    let mask = Tensor::ones([70, 70], Bool).tril(0);
+    for (dtype, step) in [(Bf16, 1.0 / 128.0), (DType::F16, 1.0 / 1024.0)] {
+        let args: Arrays = (0..3).map(|seed| normal(seed, &[2, 70, 24]).cast(dtype)).collect();
+        let f = jit(|a: Arrays| attention(&a[0], &a[1], &a[2], Some(&mask)));
+        assert!(f.hlo(&args).unwrap().contains("traxel_attention"));
+        let exact = plain_attention(&tree::map(&args, |x| x.cast(F64)), Some(&mask));
+        let error = (f.call(args).unwrap().cast(F64) - &exact).abs() / (exact.abs() + 0.01);
+        assert!(error.max(..).item::<f64>().unwrap() < step);
+    }
 }
 
 #[test]

@@ -33,9 +33,13 @@ fn call(settings: &[u64], machine: Machine, args: &[Literal], types: &[Type]) ->
         .map(|(x, arg)| &bytemuck::cast_slice(x)[..arg.bytes().len()])
         .collect();
     // A kernel must write all of its results, which start as NaN.
-    let mut written: Vec<_> = types.iter().map(|ty| vec![u32::MAX; ty.count()]).collect();
-    let mut results: Vec<&mut [u8]> =
-        written.iter_mut().map(|y| bytemuck::cast_slice_mut(y)).collect();
+    let size = |ty: &Type| ty.count() * ty.dtype.size();
+    let mut written: Vec<_> = types.iter().map(|ty| aligned(&vec![u8::MAX; size(ty)])).collect();
+    let mut results: Vec<&mut [u8]> = written
+        .iter_mut()
+        .zip(types)
+        .map(|(y, ty)| &mut bytemuck::cast_slice_mut(y)[..size(ty)])
+        .collect();
     traxel_kernels::run(bytemuck::cast_slice(settings), machine, &args, &mut results);
     types.iter().zip(results).map(|(ty, bytes)| Literal::from_bytes(ty.clone(), &*bytes)).collect()
 }
@@ -44,13 +48,21 @@ fn call(settings: &[u64], machine: Machine, args: &[Literal], types: &[Type]) ->
 /// `tolerance` is a share of the largest element. Gives the kernels' names.
 #[track_caller]
 pub fn check(case: &Case, convolutions: Convolutions, tolerance: f64) -> BTreeSet<&'static str> {
-    let close = |actual: &[Literal], expected: &[Literal]| {
+    check_by(case, convolutions, |actual, expected| {
         for (actual, expected) in actual.chunks(1).zip(expected.chunks(1)) {
             let sizes = expected[0].to_vec::<f64>().into_iter().map(f64::abs).filter(|&x| x < 1e30);
             let largest = if tolerance > 0.0 { sizes.fold(1.0, f64::max) } else { 0.0 };
             assert_close(actual, expected, tolerance * largest);
         }
-    };
+    })
+}
+
+#[track_caller]
+fn check_by(
+    case: &Case,
+    convolutions: Convolutions,
+    close: impl Fn(&[Literal], &[Literal]),
+) -> BTreeSet<&'static str> {
     let (options, mut names) =
         (Options::new(Target::Cpu).convolutions(convolutions), BTreeSet::new());
     let lowered =
@@ -224,8 +236,8 @@ fn winograds_gradients_for_any_size_padding_and_channels() {
 
 #[test]
 fn sums_down_columns_of_differences_and_their_products() {
-    for shape in [[70_001, 1], [4100, 17], [300, 260]] {
-        is_exact("traxel_sums", |s| {
+    for shape in [[70_000, 1], [4100, 17], [300, 260], [9, 5000]] {
+        is_exact("traxel_fused", |s| {
             let [x, y, row] =
                 [&shape[..], &shape, &shape[1..]].map(|shape| s.small(DType::F32, shape));
             let rows = s.b.broadcast(row, &shape, &[1]);
@@ -250,7 +262,7 @@ fn with_edges(s: &mut Sheet, dtype: DType, shape: [usize; 2]) -> Var {
 #[test]
 fn totals_and_extremes_of_rows() {
     for shape in [[700, 33], [3, 5000], [40, 64]] {
-        is_exact("traxel_totals", |s| {
+        is_exact("traxel_fused", |s| {
             let (x, y, edges) = (
                 s.small(DType::F32, &shape),
                 s.small(DType::F32, &shape),
@@ -264,6 +276,82 @@ fn totals_and_extremes_of_rows() {
                 (ReduceOp::Min, edges),
             ] {
                 s.show(Op::Reduce { op, axes: dims(&[1]) }, &[terms]);
+            }
+        });
+    }
+}
+
+/// Rows shorter than a vector, several to a tile, one to a tile, and over several tiles.
+const MATRICES: [[usize; 2]; 4] = [[701, 9], [130, 48], [7, 1000], [3, 2500]];
+
+#[test]
+fn every_step_of_the_fused_kernel_at_every_special_value() {
+    use {BinaryOp as B, CompareOp as C, DType::*, UnaryOp as U};
+    let unary = [U::Neg, U::Abs, U::Exp, U::Log, U::Sqrt, U::Rsqrt, U::Tanh, U::Logistic];
+    let binary = [B::Add, B::Sub, B::Mul, B::Div, B::Max, B::Min];
+    for (shape, dtype) in MATRICES.into_iter().zip([F32, Bf16, F32, F32]) {
+        let case = Case::new(0, |s| {
+            let [x, y] = [0, 1].map(|_| with_edges(s, dtype, shape));
+            let [i, j] = [0, 1].map(|_| with_edges(s, I32, shape));
+            let mut all = Vec::from(unary.map(|op| s.b.unary(op, x)));
+            all.extend(binary.map(|op| s.b.binary(op, x, y)));
+            for op in [C::Eq, C::Ne, C::Lt, C::Le, C::Gt, C::Ge] {
+                let [first, second] = [s.b.compare(op, x, y), s.b.compare(op, i, j)];
+                all.extend([B::And, B::Or].map(|op| s.b.binary(op, first, second)));
+                all.extend([s.b.unary(U::Not, first), s.b.select(second, x, y)]);
+                all.push(s.b.select(first, i, j));
+            }
+            all.extend([
+                s.b.convert(i, F32),
+                s.b.convert(x, if dtype == F32 { Bf16 } else { F32 }),
+            ]);
+            for value in all {
+                s.show(Op::Reshape(dims(&[shape[0] * shape[1]])), &[value]);
+                for op in [ReduceOp::Max, ReduceOp::Min] {
+                    s.show(Op::Reduce { op, axes: dims(&[1]) }, &[value]);
+                }
+            }
+        });
+        // One rounding to `bf16` may go either way.
+        let tolerance = if dtype == Bf16 { 1.0 / 128.0 } else { 1e-6 };
+        let close = |actual: &[_], expected: &[_]| assert_close(actual, expected, tolerance);
+        assert!(check_by(&case, Convolutions::Direct, close).contains("traxel_fused"));
+    }
+}
+
+#[test]
+fn a_rows_totals_come_back_along_it() {
+    for (shape, stored) in
+        MATRICES.into_iter().zip([DType::F32, DType::F16, DType::Bf16, DType::F32])
+    {
+        is_exact("traxel_fused", |s| {
+            let (x, row) = (s.small(stored, &shape), s.small(DType::F32, &shape[1..]));
+            let column = s.small(DType::F32, &shape[..1]);
+            let (mut x, rows) = (s.b.convert(x, DType::F32), s.b.broadcast(row, &shape, &[1]));
+            for op in [ReduceOp::Max, ReduceOp::Min, ReduceOp::Max] {
+                let total = s.b.reduce(op, x, &[1]);
+                let total = s.b.add(total, column);
+                let spread = s.b.broadcast(total, &shape, &[0]);
+                let difference = s.b.sub(x, spread);
+                x = s.b.add(difference, rows);
+                s.show(Op::Unary(UnaryOp::Neg), &[total]);
+                s.show(Op::Reduce { op, axes: dims(&[0]) }, &[x]);
+            }
+            s.show(Op::Unary(UnaryOp::Abs), &[x]);
+        });
+    }
+}
+
+#[test]
+fn reductions_over_every_set_of_axes() {
+    for shape in [[5, 37, 3, 20], [3, 2, 130, 9], [40, 50, 2, 2]] {
+        is_exact("traxel_fused", |s| {
+            let x = s.small(DType::F32, &shape);
+            let squares = s.b.mul(x, x);
+            for set in 1..16 {
+                let axes: Dims = (0..4).filter(|axis| set >> axis & 1 == 1).collect();
+                s.show(Op::Reduce { op: ReduceOp::Sum, axes: axes.clone() }, &[squares]);
+                s.show(Op::Reduce { op: ReduceOp::Max, axes }, &[x]);
             }
         });
     }

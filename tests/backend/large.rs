@@ -59,15 +59,8 @@ impl Trial {
 }
 
 /// What some of the programs must have.
-const SEEN: [&str; 7] = [
-    "traxel_conv",
-    "traxel_product",
-    "traxel_sort",
-    "traxel_sums",
-    "traxel_totals",
-    "finished",
-    "small_loop",
-];
+const SEEN: [&str; 6] =
+    ["traxel_conv", "traxel_fused", "traxel_product", "traxel_sort", "finished", "small_loop"];
 
 #[test]
 fn large_random_programs() {

@@ -95,7 +95,7 @@ fn winograd_gradients_are_off_by_a_few_millionths() {
     }
 }
 
-/// Only a row that is taken from every row is the kernel's to take.
+/// One call reads the matrices once for all the sums.
 #[test]
 fn our_column_sums_are_exact() {
     let case = Case::new(0, |s| {
@@ -117,7 +117,10 @@ fn our_column_sums_are_exact() {
         }
     });
     let options = Options::new(Target::Cpu).convolutions(Convolutions::Direct);
-    assert_eq!(lower(&case.program, &options).unwrap().to_text().matches("traxel_sums").count(), 6);
+    assert_eq!(
+        lower(&case.program, &options).unwrap().to_text().matches("traxel_fused").count(),
+        1
+    );
     let expected = traxel_ir::interpret(&case.program, &case.args).unwrap();
     assert!(run(&case.program, &[case.args], options)[0] == expected);
 }

@@ -131,7 +131,8 @@ fn hoist(b: &mut Builder, scan: &Scan, args: &[Var]) -> Result<Option<Vec<Var>>>
     let inputs = [&args[..scan.constants], &args[first_row..]].concat();
     let own = [&body.params()[..scan.constants], &body.params()[first_row..]].concat();
     let axes: Vec<_> = (0..own.len()).map(|i| (i >= scan.constants).then_some(0)).collect();
-    let (ahead, places) = vmap(&body.extract(&own, &early), scan.length, None, &axes)?;
+    let (ahead, places) =
+        vmap(&Builder::from(body.clone()).extract(&own, &early), scan.length, None, &axes)?;
     let ahead = b.inline(&ahead, &inputs).into_iter().zip(places);
     let mut operands = args.to_vec();
     operands.extend(

@@ -1,109 +1,282 @@
-//! A convolution as a matrix product whose rows are pointers into the image, so no patch is copied.
+//! Any convolution and its gradients, as matrix products that read their left factor from a slab.
+//!
+//! In the input's gradient, the pixels that lie a stride apart are under the same taps. Each such
+//! phase is a plain convolution of the output with those taps alone, backwards.
 
-use super::Conv;
+use std::ops::Range;
+
+use super::depthwise::Channels;
+use super::slab::{Part, Slab, cut, lattice, pixels};
+use super::{Axis, Convolution, Role};
 use crate::Machine;
+use crate::matrix::{Gathered, Matrix, Pack, Panels, Tiles, panel_width, parts};
 use crate::scratch::Scratch;
-use crate::simd::{Block, LANES, Math, Work};
+use crate::simd::{Block, LANES};
+use crate::sums::add_up;
 
-/// The output pixels of one task, which go through each panel while it is in the cache.
-const TASK_PIXELS: usize = 96;
+/// The least pixels, and the least elements, that go through each panel while it is in the cache.
+const PIXELS: usize = 96;
+const ELEMENTS: usize = 1 << 13;
+/// The elements of a kernel's gradient that one task adds to, and how many tasks there should be.
+const SUMS: usize = 1 << 16;
+const TASKS: usize = 16;
 
-pub fn output(conv: &Conv, machine: Machine, input: &[f32], kernel: &[f32], output: &mut [f32]) {
-    match machine.isa.is_wide() && conv.outputs > LANES {
-        true => in_panels::<2>(conv, machine, input, kernel, output),
-        false => in_panels::<1>(conv, machine, input, kernel, output),
+impl Convolution {
+    fn is_depthwise(&self) -> bool {
+        self.inputs == 1 && self.outputs == 1
+    }
+
+    /// With the batch as a first one.
+    fn all_axes(&self) -> [Axis; 4] {
+        let batch = Axis {
+            input: self.batch,
+            output: self.batch,
+            window: 1,
+            stride: 1,
+            dilation: 1,
+            low: 0,
+        };
+        [batch, self.axes[0], self.axes[1], self.axes[2]]
+    }
+
+    /// A depthwise one does little with each pixel, so its slabs must overlap less.
+    fn part_pixels(&self, channels: usize) -> usize {
+        PIXELS.max(if self.is_depthwise() { 4 * ELEMENTS } else { ELEMENTS } / channels)
+    }
+
+    /// Each tap after its phase, in the order in which the products take them.
+    fn ordered_taps(&self) -> Vec<([usize; 4], usize)> {
+        let phase = |mut tap: usize| {
+            let mut phase = [0; 4];
+            for (phase, axis) in phase.iter_mut().zip(self.all_axes()).rev() {
+                (*phase, tap) =
+                    (tap % axis.window * axis.dilation % axis.stride, tap / axis.window);
+            }
+            phase
+        };
+        if self.role == Role::Output {
+            return (0..self.taps()).map(|tap| ([0; 4], tap)).collect();
+        }
+        let mut taps: Vec<_> = (0..self.taps()).rev().map(|tap| (phase(tap), tap)).collect();
+        taps.sort_by_key(|tap| tap.0);
+        taps
     }
 }
 
-/// A panel is the part of the kernel for `WIDTH` blocks of output channels.
-fn in_panels<const WIDTH: usize>(
-    conv: &Conv,
+impl Axis {
+    /// The windows at these positions alone.
+    fn within(&self, range: &Range<usize>) -> Axis {
+        Axis { output: range.len(), low: self.low - (range.start * self.stride) as isize, ..*self }
+    }
+
+    /// The phase of the input's pixel `first`, and the windows over the output that give the gradients
+    /// of it and of those in step with it, up to `end`.
+    fn backwards(&self, first: usize, end: usize) -> (usize, Axis) {
+        let (at, stride) = (first as isize + self.low, self.stride as isize);
+        let reaches = (0..self.window).rev().map(|tap| at - (tap * self.dilation) as isize);
+        let under: Vec<_> =
+            reaches.filter(|reach| reach % stride == 0).map(|reach| reach / stride).collect();
+        let dilation =
+            if let [first, second, ..] = under[..] { (second - first) as usize } else { 1 };
+        let (output, low) = ((end - first).div_ceil(self.stride), -under.first().unwrap_or(&0));
+        (
+            at.rem_euclid(stride) as usize,
+            Axis { input: self.output, output, window: under.len(), stride: 1, dilation, low },
+        )
+    }
+}
+
+/// Sets `offsets` to those of every channel under every tap.
+fn spread(taps: &[usize], channels: usize, offsets: &mut Vec<usize>) {
+    offsets.clear();
+    taps.iter().for_each(|&tap| offsets.extend(tap..tap + channels));
+}
+
+/// The output from the input, or the input's gradient from the output.
+pub fn image(
+    conv: &Convolution,
+    machine: Machine,
+    source: &[f32],
+    kernel: &[f32],
+    mut result: &mut [f32],
+) {
+    let (&Convolution { groups, inputs, outputs, .. }, is_output) =
+        (conv, conv.role == Role::Output);
+    let (axes, taps) = (conv.all_axes(), conv.ordered_taps());
+    let [from, to] = if is_output { [inputs, outputs] } else { [outputs, inputs] };
+    let steps = axes.map(|axis| if is_output { 1 } else { axis.stride.min(axis.input) });
+
+    // A depthwise kernel is one wide panel.
+    let (width, matrices, columns) = match conv.is_depthwise() {
+        true => (groups.div_ceil(LANES), 1, groups),
+        false => (panel_width(machine.isa, to), groups, to),
+    };
+    let (length, across) = (taps.len() * from * width, columns.div_ceil(width * LANES));
+    let mut panels = Scratch::<Block>::new(matrices * across * length);
+    machine.each(panels.chunks_mut(length).enumerate(), |(index, panel)| {
+        let (group, first) = (index / across, index % across * width * LANES);
+        for (blocks, (_, tap)) in panel.chunks_mut(from * width).zip(&taps) {
+            let all = Matrix::of(kernel, groups * outputs).rows(tap * inputs..(tap + 1) * inputs);
+            let own = if matrices == 1 {
+                all
+            } else {
+                all.columns(group * outputs..(group + 1) * outputs)
+            };
+            let matrix = if is_output || conv.is_depthwise() { own } else { own.transposed() };
+            machine.isa.run(Pack {
+                matrix: matrix.columns(first..columns.min(first + width * LANES)),
+                blocks,
+                width,
+            });
+        }
+    });
+
+    let sizes = axes.map(|axis| if is_output { axis.output } else { axis.input });
+    let tasks = cut(sizes, conv.part_pixels(groups * to) * steps.iter().product::<usize>())
+        .into_iter()
+        .map(|part| {
+            let result = result.split_off_mut(..pixels(&part) * groups * to);
+            (part, result.expect("the result has its size"))
+        });
+    machine.each_with(
+        tasks,
+        <(Slab, Vec<usize>)>::default,
+        |(slab, offsets), (part, result): (Part, _)| {
+            let mut all: Vec<_> = result.chunks_mut(groups * to).collect();
+            let counts: [usize; 4] = std::array::from_fn(|axis| steps[axis].min(part[axis].len()));
+            for mut index in 0..counts.iter().product() {
+                let (mut phase, mut windows, mut places) = ([0; 4], axes, [(0, 0); 4]);
+                let (mut first, mut size) = (0, 1);
+                for axis in (0..4).rev() {
+                    let (range, skipped) = (&part[axis], index % counts[axis]);
+                    (phase[axis], windows[axis]) = match is_output {
+                        true => (0, axes[axis].within(range)),
+                        false => axes[axis].backwards(range.start + skipped, range.end),
+                    };
+                    places[axis] = (windows[axis].output, steps[axis] * size);
+                    (index, first, size) =
+                        (index / counts[axis], first + skipped * size, size * range.len());
+                }
+                lattice(places, offsets);
+                let result = &mut offsets
+                    .iter()
+                    .map(|at| std::mem::take(&mut all[first + at]))
+                    .collect::<Vec<_>>()[..];
+                if windows.iter().any(|axis| axis.window == 0) {
+                    result.iter_mut().for_each(|pixel| pixel.fill(0.0));
+                    continue;
+                }
+                slab.fill(source, groups * from, windows);
+                spread(&slab.taps, from, offsets);
+                let skipped = taps.partition_point(|tap| tap.0 < phase) * from * width;
+                for (index, panel) in panels.chunks(length).enumerate() {
+                    let (group, first) = (index / across, index % across * width * LANES);
+                    let left = Gathered {
+                        values: &slab.values()[group * from..],
+                        starts: &slab.windows,
+                        offsets,
+                    };
+                    let panels = &panel[skipped..][..offsets.len() * width];
+                    if conv.is_depthwise() {
+                        machine.isa.run(Channels {
+                            left,
+                            right: bytemuck::cast_slice(panels),
+                            result,
+                            adds: false,
+                        });
+                    } else {
+                        let columns =
+                            group * to + first..group * to + to.min(first + width * LANES);
+                        machine.isa.run(Tiles {
+                            left,
+                            right: Panels::packed(panels, width),
+                            result,
+                            columns,
+                            adds: false,
+                        });
+                    }
+                }
+            }
+        },
+    );
+}
+
+/// Here a row of the left factor is a channel under a tap, and the sum is over the pixels.
+pub fn kernel_gradient(
+    conv: &Convolution,
     machine: Machine,
     input: &[f32],
-    kernel: &[f32],
-    output: &mut [f32],
+    mut output: &[f32],
+    kernel: &mut [f32],
 ) {
-    let length = kernel.len() / conv.outputs;
-    let mut panels = Scratch::<[Block; WIDTH]>::new(conv.outputs.div_ceil(WIDTH * LANES) * length);
-    machine.each(panels.chunks_mut(length).enumerate(), |(index, panel)| {
-        for (blocks, row) in panel.iter_mut().zip(kernel.chunks(conv.outputs)) {
-            for (block, at) in blocks.iter_mut().zip(index * WIDTH..) {
-                *block = Block::read(row.get(at * LANES..).unwrap_or_default());
-            }
-        }
-    });
-    let panels = &panels.chunks(length).collect::<Vec<_>>();
-    let zeros = &vec![0.0; conv.inputs];
-    machine.each(output.chunks_mut(TASK_PIXELS * conv.outputs).enumerate(), |(task, output)| {
-        machine.isa.run(Pixels { conv, input, zeros, panels, first: task * TASK_PIXELS, output });
-    });
-}
-
-struct Pixels<'a, const WIDTH: usize> {
-    conv: &'a Conv,
-    input: &'a [f32],
-    /// A pixel of padding.
-    zeros: &'a [f32],
-    panels: &'a [&'a [[Block; WIDTH]]],
-    first: usize,
-    output: &'a mut [f32],
-}
-
-impl<const WIDTH: usize> Work for Pixels<'_, WIDTH> {
-    #[inline(always)]
-    fn run<M: Math>(self, math: M) {
-        if M::WIDE { self.in_rows::<M, 12>(math) } else { self.in_rows::<M, 6>(math) }
-    }
-}
-
-impl<const WIDTH: usize> Pixels<'_, WIDTH> {
-    /// For each tap of the window, the input pixel under it for each output pixel of the task.
-    fn under_taps(&self, count: usize) -> Vec<&[f32]> {
-        let Conv { axes: [rows, columns], inputs, .. } = *self.conv;
-        let mut pixels = vec![self.zeros; rows.window * columns.window * TASK_PIXELS];
-        let (line_size, end) = (columns.input * inputs, self.first + count);
-        for line in self.first / columns.output..end.div_ceil(columns.output) {
-            let (image, row, start) =
-                (line / rows.output, line % rows.output, line * columns.output);
-            let (from, to) = (start.max(self.first), end.min(start + columns.output));
-            for (down, taps) in pixels.chunks_mut(columns.window * TASK_PIXELS).enumerate() {
-                let Some(y) = rows.under(row, down) else { continue };
-                let input = &self.input[(image * rows.input + y) * line_size..][..line_size];
-                for (across, pixels) in taps.as_chunks_mut::<TASK_PIXELS>().0.iter_mut().enumerate()
-                {
-                    let pixels = &mut pixels[from - self.first..to - self.first];
-                    for (pixel, column) in pixels.iter_mut().zip(from - start..) {
-                        if let Some(x) = columns.under(column, across) {
-                            *pixel = &input[x * inputs..][..inputs];
-                        }
+    let (&Convolution { groups, inputs, outputs, .. }, axes) = (conv, conv.all_axes());
+    let (channels, width) = (groups * outputs, panel_width(machine.isa, outputs));
+    let all = cut(axes.map(|axis| axis.output), conv.part_pixels(channels).max(2 * PIXELS))
+        .into_iter()
+        .map(|part| {
+            let output = output.split_off(..pixels(&part) * channels);
+            (part, output.expect("the output has its size"))
+        });
+    let (all, rows): (Vec<_>, _) = (all.collect(), kernel.len() / channels);
+    let height =
+        rows.div_ceil(rows.div_ceil((SUMS / channels).max(2 * PIXELS))).next_multiple_of(12);
+    // With few tasks for the kernel's rows, the pixels are divided too.
+    let (size, shares) =
+        (kernel.len(), all.chunks(all.len().div_ceil((TASKS / rows.div_ceil(height)).max(1))));
+    let add = |sums: &mut [f32]| {
+        let tasks = shares.clone().zip(sums.chunks_mut(size)).flat_map(|(share, sums)| {
+            parts(rows, height)
+                .zip(sums.chunks_mut(height * channels))
+                .map(move |band| (share, band))
+        });
+        machine.each_with(
+            tasks,
+            <(Slab, Vec<usize>, Vec<Block>)>::default,
+            |(slab, starts, panel), (share, (rows, sums))| {
+                let result = &mut sums.chunks_mut(channels).collect::<Vec<_>>()[..];
+                for (index, (part, output)) in share.iter().enumerate() {
+                    slab.fill(
+                        input,
+                        groups * inputs,
+                        std::array::from_fn(|axis| axes[axis].within(&part[axis])),
+                    );
+                    spread(&slab.taps, inputs, starts);
+                    let (adds, starts) = (index > 0, &starts[rows.clone()]);
+                    let left = |group: usize| Gathered {
+                        values: &slab.values()[group * inputs..],
+                        starts,
+                        offsets: &slab.windows,
+                    };
+                    if conv.is_depthwise() {
+                        machine.isa.run(Channels { left: left(0), right: output, result, adds });
+                        continue;
+                    }
+                    panel.resize(pixels(part) * width, Block::default());
+                    for (group, own) in (0..groups)
+                        .flat_map(|group| parts(outputs, width * LANES).map(move |it| (group, it)))
+                    {
+                        let columns = group * outputs + own.start..group * outputs + own.end;
+                        machine.isa.run(Pack {
+                            matrix: Matrix::of(output, channels).columns(columns.clone()),
+                            blocks: panel,
+                            width,
+                        });
+                        machine.isa.run(Tiles {
+                            left: left(group),
+                            right: Panels::packed(panel, width),
+                            result,
+                            columns,
+                            adds,
+                        });
                     }
                 }
-            }
-        }
-        pixels
+            },
+        );
+    };
+    if shares.len() == 1 {
+        return add(kernel);
     }
-
-    #[inline(always)]
-    fn in_rows<M: Math, const ROWS: usize>(mut self, math: M) {
-        let Conv { inputs, outputs, .. } = *self.conv;
-        let output = std::mem::take(&mut self.output);
-        let under_taps = self.under_taps(output.len() / outputs);
-        for (panel, first) in self.panels.iter().zip((0..).step_by(WIDTH * LANES)) {
-            for (group, output) in output.chunks_mut(ROWS * outputs).enumerate() {
-                let mut sums = [[math.zero(); WIDTH]; ROWS];
-                for (pixels, panel) in
-                    under_taps.chunks_exact(TASK_PIXELS).zip(panel.chunks_exact(inputs))
-                {
-                    math.add_product(&mut sums, pixels.as_chunks().0[group], panel);
-                }
-                // A copy, because indexing the sums by a variable would keep them in memory.
-                let blocks = math.store_all(sums);
-                for (pixel, blocks) in output.chunks_mut(outputs).zip(&blocks) {
-                    for (channels, block) in pixel[first..].chunks_mut(LANES).zip(blocks) {
-                        block.write(channels);
-                    }
-                }
-            }
-        }
-    }
+    let mut sums = Scratch::new(shares.len() * size);
+    add(&mut sums);
+    add_up(machine, &sums, kernel);
 }

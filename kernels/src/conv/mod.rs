@@ -1,12 +1,11 @@
 //! Convolutions of `f32` over up to three axes, and their gradients.
 //!
 //! XLA's copy every patch of an image before they multiply it, and need whole transposed arrays for
-//! a gradient. These read channels-last images in place, and work in blocks that stay in the cache.
+//! a gradient. These take channels-last images in blocks that stay in the cache.
 
 mod depthwise;
 mod direct;
-mod patches;
-mod runs;
+mod slab;
 mod winograd;
 
 use crate::scratch::Scratch;
@@ -14,8 +13,6 @@ use crate::{Kernel, Machine, floats, floats_mut};
 
 /// With fewer channels, most of each vector would be idle.
 const MIN_CHANNELS: usize = 8;
-/// The most products in one direct output. Beyond it, a panel of the kernel no longer fits the cache.
-const MAX_DEPTH: usize = 1 << 14;
 /// With fewer 4x4 tiles in the batch, transforming the kernel costs more than it saves.
 const MIN_TILES: usize = 16;
 
@@ -95,11 +92,6 @@ impl Convolution {
         self.axes.iter().map(|axis| axis.window).product()
     }
 
-    /// The pixels in one image of the input, and in one of the output.
-    fn pixels(&self) -> [usize; 2] {
-        self.axes.iter().fold([1, 1], |[i, o], axis| [i * axis.input, o * axis.output])
-    }
-
     /// The kernel with its taps backwards, and each group's inputs and outputs exchanged.
     fn reverse(&self, kernel: &[f32], reversed: &mut [f32]) {
         let Convolution { groups, inputs, outputs, .. } = *self;
@@ -126,21 +118,14 @@ impl Convolution {
         match role {
             // Forward results steer ReLUs and pools by their exact zeros and ties, so they are
             // never left to Winograd's method.
-            Role::Output if is_usual && self.taps() * inputs <= MAX_DEPTH => {
-                direct::output(&conv, machine, first, second, result);
-            }
             Role::Input if in_tiles && self.transposed == 0 => {
                 winograd::input_gradient(&conv, machine, first, second, result);
             }
             Role::Kernel if in_tiles => {
                 winograd::kernel_gradient(&conv, machine, first, second, result)
             }
-            _ if inputs == 1 && outputs == 1 => {
-                depthwise::compute(self, machine, first, second, result)
-            }
-            Role::Output => patches::output(self, machine, first, second, result),
-            Role::Input => patches::input_gradient(self, machine, first, second, result),
-            Role::Kernel => patches::kernel_gradient(self, machine, first, second, result),
+            Role::Kernel => direct::kernel_gradient(self, machine, first, second, result),
+            Role::Output | Role::Input => direct::image(self, machine, first, second, result),
         }
     }
 }

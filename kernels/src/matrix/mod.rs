@@ -1,22 +1,18 @@
 //! Views of matrices in any float format, and their products on one thread.
 
+mod blocks;
 mod pack;
 mod thin;
 mod tiles;
 
+pub use blocks::Multiplier;
+pub use pack::Pack;
 pub use thin::{MOST_ROWS, by_columns, by_rows};
-pub use tiles::Multiplier;
+pub use tiles::{Gathered, Panels, Tiles, panel_width};
 
 use std::ops::Range;
 
-use bytemuck::Pod;
-
-use crate::simd::{Block, LANES, Math};
-
-crate::settings! {
-    /// How floats are stored. They are always multiplied and added as `f32`.
-    pub enum Format { F32, F16, Bf16 }
-}
+use crate::formats::{Format, Stored, with_stored};
 
 /// Rows and columns at any strides, of which one must be 1.
 #[derive(Clone, Copy)]
@@ -69,84 +65,3 @@ impl<'a> Matrix<'a> {
 pub fn parts(count: usize, size: usize) -> impl Iterator<Item = Range<usize>> + Clone {
     (0..count).step_by(size).map(move |start| start..count.min(start + size))
 }
-
-/// An element in one of the formats.
-trait Stored: Pod {
-    fn widen(self) -> f32;
-
-    /// The first sixteen of `values`, with zeros for those that it lacks.
-    #[inline(always)]
-    fn read<M: Math>(math: M, values: &[Self]) -> M::Vector {
-        let mut block = Block::default();
-        match values.first_chunk::<LANES>() {
-            Some(whole) => {
-                block.0 = std::array::from_fn(
-                    #[inline(always)]
-                    |lane| whole[lane].widen(),
-                )
-            }
-            None => block.0.iter_mut().zip(values).for_each(|(wide, x)| *wide = x.widen()),
-        }
-        math.load(&block)
-    }
-}
-
-impl Stored for f32 {
-    #[inline(always)]
-    fn widen(self) -> f32 {
-        self
-    }
-
-    #[inline(always)]
-    fn read<M: Math>(math: M, values: &[f32]) -> M::Vector {
-        math.read(values)
-    }
-}
-
-#[derive(Clone, Copy, Pod, bytemuck::Zeroable)]
-#[repr(transparent)]
-struct Bf16(u16);
-
-impl Stored for Bf16 {
-    #[inline(always)]
-    fn widen(self) -> f32 {
-        f32::from_bits(u32::from(self.0) << 16)
-    }
-}
-
-#[derive(Clone, Copy, Pod, bytemuck::Zeroable)]
-#[repr(transparent)]
-struct F16(u16);
-
-impl Stored for F16 {
-    /// Without branches, so that it vectorises, and without a subnormal `f32`, which XLA flushes.
-    #[inline(always)]
-    fn widen(self) -> f32 {
-        let (sign, size) = (u32::from(self.0 & 0x8000) << 16, u32::from(self.0 & 0x7fff));
-        let bias = if size >= 0x7c00 { 255 - 31 } else { 127 - 15 };
-        let subnormal = (size as i32 as f32 / 16_777_216.0).to_bits();
-        f32::from_bits(sign | if size < 0x400 { subnormal } else { (size << 13) + (bias << 23) })
-    }
-}
-
-/// Evaluates `$body` with `$T` as the element type of `$matrix`.
-macro_rules! with_stored {
-    ($matrix:expr, $T:ident => $body:expr) => {
-        match $matrix.format {
-            super::Format::F32 => {
-                type $T = f32;
-                $body
-            }
-            super::Format::F16 => {
-                type $T = super::F16;
-                $body
-            }
-            super::Format::Bf16 => {
-                type $T = super::Bf16;
-                $body
-            }
-        }
-    };
-}
-
-use with_stored;

@@ -1,101 +1,118 @@
-//! A product in tiles whose sums stay in registers, from parts of the factors that stay in the cache.
+//! A product in tiles whose sums stay in registers. Matrix products, convolutions and attention
+//! all come down to it.
 
-use super::pack::Pack;
-use super::{Format, Matrix, parts};
-use crate::scratch::Scratch;
+use std::ops::Range;
+
 use crate::simd::{Block, Isa, LANES, Math, Work};
 
-/// The part of the right factor that is packed at once.
-const DEPTH: usize = 256;
-const COLUMNS: usize = 192;
-/// The rows of the left factor that are packed at once.
-const ROWS: usize = 48;
-/// A packed row's blocks. With an odd number, the rows spread over the sets of the cache.
-const ROW_BLOCKS: usize = DEPTH / LANES + 1;
-
-/// One thread's memory for products.
-pub struct Multiplier {
-    isa: Isa,
-    left: Scratch<Block>,
-    right: Scratch<Block>,
+/// A matrix whose element at `[i, k]` is `values[starts[i] + offsets[k]]`.
+#[derive(Clone, Copy)]
+pub struct Gathered<'a> {
+    pub values: &'a [f32],
+    pub starts: &'a [usize],
+    /// The last is the largest.
+    pub offsets: &'a [usize],
 }
 
-impl Multiplier {
-    pub fn new(isa: Isa) -> Self {
-        let [left, right] = [ROWS * ROW_BLOCKS, DEPTH * COLUMNS / LANES].map(Scratch::new);
-        Multiplier { isa, left, right }
+impl<'a> Gathered<'a> {
+    #[inline(always)]
+    pub fn span(self) -> usize {
+        self.offsets[self.offsets.len() - 1] + 1
     }
 
-    /// Writes `left · right` to the start of each row of `result`, or `adds` it.
-    pub fn multiply(&mut self, left: Matrix, right: Matrix, result: &mut [&mut [f32]], adds: bool) {
-        let ([rows, depth], columns) = (left.shape, right.shape[1]);
-        assert!(right.shape[0] == depth && result.len() == rows);
-        // Twelve rows that are a multiple of 4 KiB apart would push each other out of the cache.
-        let collides =
-            self.isa.is_wide() && left.strides[0].is_multiple_of(1024) && columns > 2 * LANES;
-        let is_usable = left.format == Format::F32 && left.strides[1] == 1 && !collides;
-        for columns in parts(columns, COLUMNS) {
-            let width = if self.isa.is_wide() && columns.len() > LANES { 2 } else { 1 };
-            for inner in parts(depth, depth.div_ceil(depth.div_ceil(DEPTH))) {
-                let (adds, depth) = (adds || inner.start > 0, inner.len());
-                let matrix = right.rows(inner.clone()).columns(columns.clone());
-                let panels =
-                    &mut self.right[..columns.len().div_ceil(width * LANES) * width * depth];
-                self.isa.run(Pack { matrix, blocks: panels, width });
-                for (rows, result) in parts(rows, ROWS).zip(result.chunks_mut(ROWS)) {
-                    let matrix = left.rows(rows).columns(inner.clone());
-                    let (left, stride) = if is_usable {
-                        (matrix.elements(), matrix.strides[0])
-                    } else {
-                        self.isa.run(Pack { matrix, blocks: &mut self.left, width: ROW_BLOCKS });
-                        (bytemuck::cast_slice(&self.left), ROW_BLOCKS * LANES)
-                    };
-                    let columns = [columns.start, columns.end];
-                    self.isa.run(Tiles {
-                        left,
-                        stride,
-                        panels,
-                        width,
-                        depth,
-                        result,
-                        columns,
-                        adds,
-                    });
-                }
-            }
+    /// The rows from `top` on, with the last for those that it lacks. Since they have one length, an
+    /// offset is checked once for all.
+    #[inline(always)]
+    pub fn rows<const ROWS: usize>(
+        self,
+        top: usize,
+        skip: usize,
+        length: usize,
+    ) -> [&'a [f32]; ROWS] {
+        let mut rows = [self.values; ROWS];
+        for (index, row) in rows.iter_mut().enumerate() {
+            *row = &row[self.starts[(self.starts.len() - 1).min(top + index)] + skip..][..length];
+        }
+        rows
+    }
+}
+
+/// A right factor, in panels of `width` blocks across.
+#[derive(Clone, Copy)]
+pub struct Panels<'a> {
+    /// Whole rows of `stride` elements, in which the first panel starts at `column`.
+    values: &'a [f32],
+    stride: usize,
+    column: usize,
+    width: usize,
+    /// Whether the next panel comes after all the rows, and not beside this one.
+    is_packed: bool,
+}
+
+impl<'a> Panels<'a> {
+    /// What [`Pack`](super::Pack) has written.
+    pub fn packed(blocks: &'a [Block], width: usize) -> Self {
+        Panels {
+            values: bytemuck::cast_slice(blocks),
+            stride: width * LANES,
+            column: 0,
+            width,
+            is_packed: true,
         }
     }
+
+    /// A matrix as it is. Each panel must fit in its rows.
+    pub fn within(values: &'a [f32], stride: usize, column: usize, width: usize) -> Self {
+        Panels { values, stride, column, width, is_packed: false }
+    }
 }
 
-struct Tiles<'a, 'r> {
-    left: &'a [f32],
-    stride: usize,
-    panels: &'a [Block],
-    width: usize,
-    depth: usize,
-    result: &'a mut [&'r mut [f32]],
-    columns: [usize; 2],
-    adds: bool,
+/// The blocks across a panel of a right factor with this many columns.
+pub fn panel_width(isa: Isa, columns: usize) -> usize {
+    match columns.div_ceil(LANES) {
+        _ if !isa.is_wide() => 1,
+        blocks @ 1..=4 => blocks,
+        blocks @ (5 | 6 | 9) => blocks.min(3),
+        _ => 4,
+    }
+}
+
+/// Writes `left · right` to some columns of each row of `result`, or `adds` it.
+pub struct Tiles<'a, 'r> {
+    pub left: Gathered<'a>,
+    pub right: Panels<'a>,
+    pub result: &'a mut [&'r mut [f32]],
+    pub columns: Range<usize>,
+    pub adds: bool,
 }
 
 impl Work for Tiles<'_, '_> {
     #[inline(always)]
-    fn run<M: Math>(mut self, math: M) {
-        let mut top = 0;
-        while top < self.result.len() {
-            top += match (M::WIDE && self.width == 2, self.result.len() - top) {
-                (true, 9..=12 | 17..) => self.band::<M, 12, 2>(math, top),
-                (true, 5..) => self.band::<M, 8, 2>(math, top),
-                (true, _) => self.band::<M, 4, 2>(math, top),
-                (false, 5..) if M::WIDE => self.band::<M, 8, 1>(math, top),
-                (false, 5..) => self.band::<M, 6, 1>(math, top),
-                (false, _) => self.band::<M, 4, 1>(math, top),
-            };
+    fn run<M: Math>(self, math: M) {
+        match self.right.width {
+            4 if M::WIDE => self.bands::<M, 6, 4, 4>(math),
+            3 if M::WIDE => self.bands::<M, 8, 4, 3>(math),
+            2 if M::WIDE => self.bands::<M, 8, 4, 2>(math),
+            _ if M::WIDE => self.bands::<M, 8, 4, 1>(math),
+            _ => self.bands::<M, 6, 4, 1>(math),
         }
     }
 }
 
 impl Tiles<'_, '_> {
+    /// In bands of `ROWS`, with those of `FEW` where they fit the last rows better.
+    #[inline(always)]
+    fn bands<M: Math, const ROWS: usize, const FEW: usize, const WIDTH: usize>(mut self, math: M) {
+        let mut top = 0;
+        while top < self.result.len() {
+            let left = self.result.len() - top;
+            top += match left <= FEW || left > ROWS && left <= 2 * FEW {
+                true => self.band::<M, FEW, WIDTH>(math, top),
+                false => self.band::<M, ROWS, WIDTH>(math, top),
+            };
+        }
+    }
+
     /// Computes `ROWS` rows from `top` on, or all that are left, and says so.
     #[inline(always)]
     fn band<M: Math, const ROWS: usize, const WIDTH: usize>(
@@ -103,26 +120,55 @@ impl Tiles<'_, '_> {
         math: M,
         top: usize,
     ) -> usize {
-        let (last, [start, end]) = (self.result.len() - 1, self.columns);
-        let mut rows = [self.left; ROWS];
-        for (index, row) in rows.iter_mut().enumerate() {
-            *row = &row[last.min(top + index) * self.stride..];
-        }
-        let panels = self.panels.as_chunks::<WIDTH>().0.chunks_exact(self.depth);
-        for (panel, first) in panels.zip((start..).step_by(WIDTH * LANES)) {
-            let mut sums = [[math.zero(); WIDTH]; ROWS];
-            math.add_product(&mut sums, rows, panel);
-            // A copy, because indexing the sums by a variable would keep them in memory.
-            for (row, blocks) in self.result[top..].iter_mut().zip(&math.store_all(sums)) {
-                for (values, block) in row[first..end].chunks_mut(LANES).zip(blocks) {
-                    let mut sum = math.load(block);
-                    if self.adds {
-                        sum = math.add_scaled(sum, 1.0, math.read(values));
+        let (offsets, rows) = (self.left.offsets, self.left.rows::<ROWS>(top, 0, self.left.span()));
+        let (Panels { mut values, stride, mut column, is_packed, .. }, mut first) =
+            (self.right, self.columns.start);
+        while first < self.columns.end {
+            let (mut sums, mut panel) = ([[math.zero(); WIDTH]; ROWS], values);
+            assert!(column < stride && stride - column >= WIDTH * LANES);
+            for &offset in offsets {
+                let line;
+                (line, panel) = panel.split_at(stride);
+                let mut vectors = [math.zero(); WIDTH];
+                for (vector, block) in
+                    vectors.iter_mut().zip(line[column..][..WIDTH * LANES].as_chunks::<LANES>().0)
+                {
+                    *vector = math.read(block);
+                }
+                for (sums, row) in sums.iter_mut().zip(rows) {
+                    for (sum, vector) in sums.iter_mut().zip(vectors) {
+                        *sum = math.add_scaled(*sum, row[offset], vector);
                     }
-                    math.write(sum, values);
                 }
             }
+            self.put(math, sums, top, first);
+            first += WIDTH * LANES;
+            (values, column) =
+                if is_packed { (panel, column) } else { (values, column + WIDTH * LANES) };
         }
         ROWS
+    }
+
+    #[inline(always)]
+    fn put<M: Math, const ROWS: usize, const WIDTH: usize>(
+        &mut self,
+        math: M,
+        sums: [[M::Vector; WIDTH]; ROWS],
+        top: usize,
+        first: usize,
+    ) {
+        // A copy, because indexing the sums by a variable would keep them in memory.
+        for (row, blocks) in self.result[top..].iter_mut().zip(&math.store_all(sums)) {
+            let values = &mut row[first..self.columns.end];
+            if let Some(whole) = values.as_chunks_mut::<LANES>().0.first_chunk_mut::<WIDTH>() {
+                for (values, block) in whole.iter_mut().zip(blocks) {
+                    math.put(math.load(block), values, self.adds);
+                }
+                continue;
+            }
+            for (values, block) in values.chunks_mut(LANES).zip(blocks) {
+                math.put(math.load(block), values, self.adds);
+            }
+        }
     }
 }

@@ -5,6 +5,7 @@ mod fences;
 mod forward_convolutions;
 mod functions;
 mod gathered_extremes;
+mod joined_pads;
 mod long_sums;
 mod loops_of_bits;
 mod matmul;
@@ -85,12 +86,14 @@ impl Options {
             (self.uses(PreciseLog1p), pass!(functions::precise_log1p)),
             (self.uses(ZeroAngles), pass!(functions::zero_angles)),
             (self.uses(WideHalves), pass!(widen_halves, Rewrite::EachOp(halves))),
+            (on_cpu, pass!(joined_pads)),
             (on_cpu, pass!(pointwise_products)),
             form(pass!(forward_convolutions)),
             form(pass!(patch_products)),
             (self.uses(LongSums), pass!(long_sums)),
             (true, Pass { name: "kernels", rewrite: Rewrite::Kernels, native: self.native() }),
             (self.uses(RoundedShifts), pass!(fences::rounded_shifts)),
+            (self.native() != Convolutions::Xla, pass!(fusion, Rewrite::Whole(registry::fuse))),
             (self.uses(KeptOrder), pass!(fences::kept_order)),
             (self.uses(TrueQuotients), pass!(fences::true_quotients)),
             (

@@ -2,7 +2,7 @@
 //!
 //! XLA may round after every addition, so that a sum of ones stalls at 2,048 or 256.
 
-use traxel_ir::{Builder, Collective, Op, ReduceOp, ScatterOp, Var};
+use traxel_ir::{Builder, Call, CallKind, Collective, Op, Program, ReduceOp, ScatterOp, Type, Var};
 
 pub(super) fn rule(b: &mut Builder, op: &Op, args: &[Var]) -> Option<Vec<Var>> {
     let accumulates = match op {
@@ -20,8 +20,26 @@ pub(super) fn on_cpu(b: &mut Builder, op: &Op, args: &[Var]) -> Option<Vec<Var>>
     match op {
         Op::Dot(_) | Op::Conv(_) => widened(b, op, args),
         Op::Collective { op: Reduce(ReduceOp::Sum) | ReduceScatter, .. } => widened(b, op, args),
+        Op::Call(
+            call @ Call { kind: CallKind::Attention | CallKind::AttentionTangent { .. }, .. },
+        ) => widened_call(b, call, args),
         _ => rule(b, op, args),
     }
+}
+
+/// The call with operands and results in `f32`, which its kernel takes.
+fn widened_call(b: &mut Builder, call: &Call, args: &[Var]) -> Option<Vec<Var>> {
+    let wide: Vec<Var> = args.iter().map(|&x| b.widen(x)).collect();
+    (wide != args).then_some(())?;
+    let narrowed = |b: &mut Builder, xs: &[Var], types: Vec<Type>| -> Vec<Var> {
+        xs.iter().zip(types).map(|(&x, ty)| b.convert(x, ty.dtype)).collect()
+    };
+    let body = Program::build(b.types(&wide), |b, params| {
+        let args = narrowed(b, params, call.body.param_types());
+        Ok(b.inline(&call.body, &args).into_iter().map(|y| b.widen(y)).collect())
+    });
+    let results = b.apply(Op::Call(Call { body: body.ok()?.into(), ..call.clone() }), &wide);
+    Some(narrowed(b, &results, call.body.result_types()))
 }
 
 fn widened(b: &mut Builder, op: &Op, args: &[Var]) -> Option<Vec<Var>> {

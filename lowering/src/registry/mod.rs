@@ -4,12 +4,15 @@
 
 mod attention;
 mod convolutions;
+mod fusion;
 mod ordering;
 mod products;
 mod reductions;
+mod view;
 
 pub use convolutions::Convolutions;
 pub(crate) use convolutions::covers;
+pub(crate) use fusion::fuse;
 
 use traxel_ir::{
     Builder, Call, CallKind, DType, Op, Program, Result, Var, remove_dead_code, simplify,
@@ -32,10 +35,7 @@ const RULES: &[fn(&mut Site) -> Option<Vec<Var>>] = &[
     ordering::top_k,
     products::product,
     reductions::add_rows,
-    reductions::column_sums,
-    reductions::row_totals,
     reductions::running,
-    reductions::softmax,
 ];
 
 /// `program` with a kernel's call for each instruction that has one, and any other call inlined.
@@ -82,8 +82,14 @@ impl Site<'_> {
 
     /// A kernel's call that gives `results` from `inputs`. What lies between becomes its body.
     fn call_for<K: Kernel>(&mut self, kernel: K, inputs: &[Var], results: &[Var]) -> Vec<Var> {
-        let (kind, body) =
-            (CallKind::Kernel(kernel.encode().into()), self.b.extract(inputs, results));
-        self.b.apply(Op::Call(Call { name: K::NAME, kind, body: body.into() }), inputs)
+        self.b.apply(call_of(kernel, self.b.extract(inputs, results)), inputs)
     }
+}
+
+fn call_of<K: Kernel>(kernel: K, body: Program) -> Op {
+    Op::Call(Call {
+        name: K::NAME,
+        kind: CallKind::Kernel(kernel.encode().into()),
+        body: body.into(),
+    })
 }

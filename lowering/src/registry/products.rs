@@ -1,8 +1,9 @@
-//! Matrix products. An operand is read as it is stored: before it is widened, transposed or repeated.
+//! Matrix products.
 
 use super::Site;
+use super::view::View;
 use traxel_ir::{Builder, DType, Dims, Dot, Op, Var};
-use traxel_kernels::{Batch, Factor, Format, Product};
+use traxel_kernels::{Factor, Format, Product};
 
 /// With fewer multiplications, XLA's own loop is done before a call could start.
 const LEAST_WORK: usize = 1 << 12;
@@ -10,76 +11,7 @@ const LEAST_WORK: usize = 1 << 12;
 const LIBRARY_WORK: usize = 1 << 21;
 const THIN: usize = 32;
 
-/// An array as the elements of `stored`, with a stride for each of its axes.
-pub(super) struct View {
-    pub stored: Var,
-    shape: Dims,
-    pub strides: Dims,
-}
-
 impl View {
-    /// `x` itself.
-    pub fn of(b: &Builder, x: Var) -> View {
-        let shape = b.shape(x);
-        let strides = (0..shape.len()).map(|axis| shape[axis + 1..].iter().product()).collect();
-        View { stored: x, shape, strides }
-    }
-
-    /// The earliest array that `x` only rearranges, or with `widened` also converts to `f32`.
-    pub fn behind(b: &Builder, x: Var, widened: bool) -> View {
-        let own = View::of(b, x);
-        let Some((op, &[source])) = b.origin(x) else { return own };
-        let behind = || View::behind(b, source, widened);
-        let (inner, strides) = match op {
-            Op::Convert(DType::F32) if widened && b.ty(source).dtype.widened() == DType::F32 => {
-                return behind();
-            }
-            Op::Transpose(order) => {
-                let inner = behind();
-                let strides = order.iter().map(|&axis| inner.strides[axis]).collect();
-                (inner, strides)
-            }
-            Op::Broadcast { shape, axes } => {
-                let (inner, mut strides) = (behind(), Dims::from_elem(0, shape.len()));
-                axes.iter().zip(&inner.strides).for_each(|(&axis, &stride)| strides[axis] = stride);
-                (inner, strides)
-            }
-            Op::Reshape(_) => match behind() {
-                inner
-                    if inner
-                        .merged(&(0..inner.shape.len()).collect::<Dims>())
-                        .is_some_and(|it| it.1 == 1) =>
-                {
-                    (inner, own.strides.clone())
-                }
-                _ => return own,
-            },
-            _ => return own,
-        };
-        View { stored: inner.stored, strides, ..own }
-    }
-
-    /// The size and the stride of `axes` taken as one, if they have one stride.
-    fn merged(&self, axes: &[usize]) -> Option<(usize, usize)> {
-        let mut axes = axes.iter().rev().filter(|&&axis| self.shape[axis] > 1);
-        axes.try_fold((1, 1), |(size, stride), &axis| {
-            let stride = if size == 1 { self.strides[axis] } else { stride };
-            (self.strides[axis] == size * stride).then_some((size * self.shape[axis], stride))
-        })
-    }
-
-    pub fn batch(&self, axes: &[usize]) -> Option<Batch> {
-        let mut batch = Batch { sizes: [1; 4], strides: [0; 4] };
-        if axes.len() > batch.sizes.len() {
-            (batch.sizes[0], batch.strides[0]) = self.merged(axes)?;
-            return Some(batch);
-        }
-        for (index, &axis) in axes.iter().enumerate() {
-            (batch.sizes[index], batch.strides[index]) = (self.shape[axis], self.strides[axis]);
-        }
-        Some(batch)
-    }
-
     /// Given the axes of the batch, the rows and the columns.
     fn factor(&self, b: &Builder, [batch, rows, columns]: [&[usize]; 3]) -> Option<(Var, Factor)> {
         let (rows, columns) = (self.merged(rows)?, self.merged(columns)?);

@@ -1,12 +1,10 @@
-//! Sums and extremes: down columns, along rows, running, and into a table.
+//! Sums and extremes that run along an axis, and sums into a table.
 
 use super::Site;
-use traxel_ir::{BinaryOp, Builder, CallKind, DType, Op, ReduceOp, ScatterOp, Type, Var};
-use traxel_kernels::{AddRows, ColumnSums, Combine, RowTotals, Running, Softmax};
+use traxel_ir::{CallKind, DType, Op, ReduceOp, ScatterOp, Type, Var};
+use traxel_kernels::{AddRows, Combine, Running};
 
-/// With fewer elements than these, or shorter sums, XLA does better by fusing.
-const LEAST_IN_COLUMNS: usize = 1 << 16;
-const LEAST_ROWS: usize = 64;
+/// With fewer elements than these, XLA does better by fusing.
 const LEAST_IN_ROWS: usize = 1 << 10;
 const LEAST_LENGTH: usize = 32;
 
@@ -17,58 +15,6 @@ fn combine(op: ReduceOp) -> Combine {
         ReduceOp::Max => Combine::Max,
         ReduceOp::Min => Combine::Min,
     }
-}
-
-fn operands(b: &Builder, op: BinaryOp, x: Var) -> Option<[Var; 2]> {
-    b.origin(x).filter(|origin| *origin.0 == Op::Binary(op))?.1.try_into().ok()
-}
-
-/// Takes in the product that is summed, and the rows that are taken from its factors.
-pub(super) fn column_sums(site: &mut Site) -> Option<Vec<Var>> {
-    let Op::Reduce { op: ReduceOp::Sum, axes } = site.op else { return None };
-    let (x, shape) = (site.args[0], site.floats(LEAST_IN_COLUMNS)?);
-    let (rows, row) = shape.split_at(axes.len());
-    if !axes.iter().copied().eq(0..axes.len()) || rows.iter().product::<usize>() < LEAST_ROWS {
-        return None;
-    }
-    let row = site.b.ty(x).with_shape(row);
-    let factors = operands(site.b, BinaryOp::Mul, x).map_or(vec![x], Vec::from);
-    let inputs: Vec<_> = factors.into_iter().flat_map(|x| centred(site.b, x, &row)).collect();
-    site.call(ColumnSums { columns: row.count() }, &inputs)
-}
-
-/// `x` as a matrix less a row of type `row`, which may have to be zeros.
-fn centred(b: &mut Builder, x: Var, row: &Type) -> [Var; 2] {
-    let rank = b.ty(x).rank();
-    if let Some([matrix, rows]) = operands(b, BinaryOp::Sub, x)
-        && let Some((Op::Broadcast { axes, .. }, &[centre])) = b.origin(rows)
-        && axes.iter().copied().eq(rank - row.rank()..rank)
-    {
-        return [matrix, centre];
-    }
-    [x, b.full(row, 0)]
-}
-
-pub(super) fn row_totals(site: &mut Site) -> Option<Vec<Var>> {
-    let &Op::Reduce { op, ref axes } = site.op else { return None };
-    let (x, shape) = (site.args[0], site.floats(LEAST_IN_ROWS)?);
-    let first = shape.len() - axes.len();
-    let length = shape[first..].iter().product();
-    // A product's overflows depend on its order.
-    if !axes.iter().copied().eq(first..shape.len()) || length < LEAST_LENGTH || op == ReduceOp::Prod
-    {
-        return None;
-    }
-    let is_stored = |&x: &Var| site.b.ty(site.b.unmoved(x)).count() == site.b.ty(x).count();
-    let factors = operands(site.b, BinaryOp::Mul, x)
-        .filter(|it| op == ReduceOp::Sum && it.iter().all(is_stored));
-    site.call(RowTotals { length, combine: combine(op) }, &factors.map_or(vec![x], Vec::from))
-}
-
-pub(super) fn softmax(site: &mut Site) -> Option<Vec<Var>> {
-    let &CallKind::Softmax { log } = site.kind()? else { return None };
-    let length = *site.floats(LEAST_IN_ROWS)?.last().filter(|&&length| length >= LEAST_LENGTH)?;
-    site.call(Softmax { length, log: log.into() }, site.args)
 }
 
 pub(super) fn running(site: &mut Site) -> Option<Vec<Var>> {

@@ -3,7 +3,8 @@
 use crate::cases::{Case, FAMILIES, collectives, movement::dims, products};
 use std::collections::BTreeSet;
 use traxel_ir::{
-    BinaryOp, Call, CallKind, DType, Dot, Literal, Op, ReduceOp, UnaryOp, interpret_replicas,
+    BinaryOp, Call, CallKind, DType, Dot, Literal, Op, Padding, ReduceOp, UnaryOp,
+    interpret_replicas,
 };
 use traxel_lowering::{Options, Target};
 
@@ -36,6 +37,10 @@ fn every_pass_keeps_the_results() {
         s.show(Op::Dot(dot.into()), &[long, long]);
         let wide = s.input(Literal::from_slice(&[0.0, 1e-20, 1.0, -1.0], &[4]));
         s.show(Op::Unary(UnaryOp::Log1p), &[wide]);
+        let parts = [(x, 5, 1), (half, 1, 5)].map(|(part, low, high)| {
+            s.b.pad(part, vec![Padding { low, high, ..Padding::default() }], 0)
+        });
+        s.show(Op::Binary(BinaryOp::Add), &parts);
     });
 
     let call = Case::new(0, |s| {

@@ -12,7 +12,7 @@ fn scores(queries: &Tensor, keys: &Tensor, mask: Option<&Tensor>) -> Tensor {
     mask.iter().fold(scores, |scores, mask| mask.select(scores, f32::MIN))
 }
 
-/// The shape of the scores, if all three are `f32` matrices in batches that broadcast to the
+/// The shape of the scores, if all three are matrices of one type, `f32` or narrower, in batches that broadcast to the
 /// queries', and the mask does not add to it.
 fn usual_shape([queries, keys, values]: [&Tensor; 3], mask: Option<&Tensor>) -> Option<Vec<usize>> {
     let ([batch @ .., count, size], [.., seen, key_size], [.., valued, _]) =
@@ -25,7 +25,10 @@ fn usual_shape([queries, keys, values]: [&Tensor; 3], mask: Option<&Tensor>) -> 
             && shape.iter().rev().zip(to.iter().rev()).all(|(&m, &n)| m == n || m == 1)
     };
     let shape = [batch, &[*count, *seen]].concat();
-    let suits = |x: &&Tensor| x.dtype() == DType::F32 && fits(&x.shape()[..x.rank() - 2], batch);
+    let suits = |x: &&Tensor| {
+        (x.dtype(), x.dtype().widened()) == (queries.dtype(), DType::F32)
+            && fits(&x.shape()[..x.rank() - 2], batch)
+    };
     let is_masked_well =
         mask.is_none_or(|mask| mask.dtype() == DType::Bool && fits(mask.shape(), &shape));
     ((size, seen) == (key_size, valued)
@@ -45,14 +48,15 @@ pub fn attend(queries: &Tensor, keys: &Tensor, values: &Tensor, mask: Option<&Te
     };
     let whole = |([queries, keys, values], mask): ([Tensor; 3], Tensor)| {
         let scores = scores(&queries, &keys, Some(&mask));
-        (softmax(&scores, -1).matmul(&values), scores.stop_gradient().logsumexp(-1))
+        (
+            softmax(&scores, -1).cast(values.dtype()).matmul(&values),
+            scores.stop_gradient().logsumexp(-1),
+        )
     };
     fuse(([queries, keys, values].map(Tensor::clone), mask.cloned()), |(arrays, mask)| {
         let batch = &shape[..shape.len() - 2];
         let arrays = arrays.map(|x| x.broadcast_to([batch, &x.shape()[x.rank() - 2..]].concat()));
-        // Not a constant, which would be folded to one element, and then repeated for every score.
-        let all = || Tensor::arange(shape[shape.len() - 1]).greater_equal(0);
-        let mask = mask.unwrap_or_else(all).broadcast_to(&shape[..]);
+        let mask = mask.unwrap_or_else(|| true.into()).broadcast_to(&shape[..]);
         call("attention", CallKind::Attention, (arrays, mask), whole).0
     })
 }

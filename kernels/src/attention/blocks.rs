@@ -1,0 +1,150 @@
+//! What both passes of attention do with a block: its products, and its mask.
+
+use std::ops::Range;
+
+use super::Attention;
+use crate::matrix::{Matrix, Multiplier, Pack, parts};
+use crate::scratch::Scratch;
+use crate::simd::{Block, Isa, LANES};
+
+/// The size of a block of scores.
+pub const QUERIES: usize = 64;
+const KEYS: usize = 96;
+
+/// A number for each query of a block.
+pub type Line = [f32; QUERIES];
+
+/// One head's operands.
+pub struct Head<'a> {
+    pub sizes: &'a Attention,
+    pub queries: &'a [f32],
+    pub keys: &'a [f32],
+    pub values: &'a [f32],
+    pub mask: &'a [u8],
+    pub scale: f32,
+}
+
+/// One thread's memory.
+pub struct Worker {
+    pub multiplier: Multiplier,
+    /// These have a line for each key.
+    pub scores: Scratch<Line>,
+    pub slopes: Scratch<Line>,
+    /// And these one for each element of a vector.
+    pub queries: Scratch<Line>,
+    pub cotangents: Scratch<Line>,
+    pub sums: Scratch<Line>,
+}
+
+impl Worker {
+    pub fn new(sizes: &Attention, isa: Isa) -> Worker {
+        let size = sizes.key_size.max(sizes.value_size);
+        let [scores, slopes, queries, cotangents, sums] =
+            [KEYS, KEYS, size, size, size].map(Scratch::new);
+        Worker { multiplier: Multiplier::new(isa), scores, slopes, queries, cotangents, sums }
+    }
+}
+
+/// The first `count` numbers of each line, as a matrix.
+pub fn matrix(lines: &[Line], count: usize) -> Matrix<'_> {
+    Matrix::of(lines.as_flattened(), QUERIES).columns(0..count)
+}
+
+/// Sets `lines` to the columns of `rows`.
+pub fn transpose_in(isa: Isa, rows: Matrix, lines: &mut [Line]) {
+    let blocks: &mut [Block] = bytemuck::cast_slice_mut(&mut lines[..rows.shape[1]]);
+    isa.run(Pack { matrix: rows.transposed(), blocks, width: QUERIES / LANES });
+}
+
+/// Sets the rows of `result` to the columns of `lines`, by way of `spare`.
+#[inline(always)]
+pub fn transpose_out(isa: Isa, lines: &[Line], result: &mut [f32], spare: &mut [Line]) {
+    let size = lines.len();
+    for part in parts(size, QUERIES) {
+        transpose_in(isa, matrix(&lines[part.clone()], result.len() / size), spare);
+        for (row, line) in result.chunks_mut(size).zip(&*spare) {
+            row[part.clone()].copy_from_slice(&line[..part.len()]);
+        }
+    }
+}
+
+/// Writes `left · right` to the lines of `result`, or `adds` it. Only whole vectors are computed.
+pub fn multiply(
+    multiplier: &mut Multiplier,
+    left: Matrix,
+    right: &[Line],
+    count: usize,
+    result: &mut [Line],
+    adds: bool,
+) {
+    let mut result: Vec<_> = result[..left.shape[0]].iter_mut().map(|line| &mut line[..]).collect();
+    let right = matrix(&right[..left.shape[1]], count.next_multiple_of(LANES));
+    multiplier.multiply_in_place(left, right, &mut result, adds);
+}
+
+impl Head<'_> {
+    #[inline(always)]
+    fn flags(&self, query: usize, keys: &Range<usize>) -> &[u8] {
+        let [down, across] = self.sizes.mask_strides;
+        &self.mask[query * down + keys.start * across..][..(keys.len() - 1) * across + 1]
+    }
+
+    /// The blocks of keys in the band of one of these queries.
+    pub fn blocks(&self, queries: &Range<usize>) -> impl Iterator<Item = Range<usize>> {
+        let [low, high] = self.sizes.band;
+        let [first, end] = [queries.start as isize + low, queries.end as isize + high]
+            .map(|at| at.clamp(0, self.sizes.keys as isize) as usize);
+        parts(end.saturating_sub(first), KEYS).map(move |it| first + it.start..first + it.end)
+    }
+
+    /// Fills `worker.scores` from `worker.queries`, unless all are masked. A masked one is minus
+    /// infinity. They are yet to be scaled.
+    #[inline(always)]
+    pub fn score(&self, worker: &mut Worker, queries: &Range<usize>, keys: &Range<usize>) -> bool {
+        let ([down, across], [low, high]) = (self.sizes.mask_strides, self.sizes.band);
+        let (mut any, mut all) = (0, 1);
+        for query in queries.clone().take(if down == 0 { 1 } else { QUERIES }) {
+            for flag in self.flags(query, keys) {
+                (any, all) = (any | flag, all & flag);
+            }
+        }
+        if any == 0 {
+            return false;
+        }
+        let left = Matrix::of(self.keys, self.sizes.key_size).rows(keys.clone());
+        multiply(
+            &mut worker.multiplier,
+            left,
+            &worker.queries,
+            queries.len(),
+            &mut worker.scores,
+            false,
+        );
+        for (key, line) in keys.clone().zip(&mut *worker.scores) {
+            let [first, end] = [-high, 1 - low].map(|by| {
+                (key as isize + by - queries.start as isize).clamp(0, QUERIES as isize) as usize
+            });
+            if first > 0 || end < QUERIES {
+                for (lane, score) in line.iter_mut().enumerate() {
+                    *score = if (lane as u32 >= first as u32) & ((lane as u32) < end as u32) {
+                        *score
+                    } else {
+                        f32::NEG_INFINITY
+                    };
+                }
+            }
+            if all == 0 && down == 0 && self.mask[key * across] == 0 {
+                line.fill(f32::NEG_INFINITY);
+            } else if all == 0 && down > 0 {
+                for (score, query) in line.iter_mut().zip(queries.clone()) {
+                    *score = if self.mask[query * down + key * across] != 0 {
+                        *score
+                    } else {
+                        f32::NEG_INFINITY
+                    };
+                }
+            }
+        }
+        true
+    }
+}

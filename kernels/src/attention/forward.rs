@@ -1,0 +1,82 @@
+//! Attention's result, by a softmax that is corrected as each block of keys comes.
+
+use super::BLIND;
+use super::blocks::{Head, QUERIES, Worker, multiply, transpose_in, transpose_out};
+use crate::functions::{bounded_exp, larger};
+use crate::matrix::Matrix;
+
+impl Head<'_> {
+    /// For the queries from `first` on.
+    #[inline(always)]
+    pub fn forward(&self, worker: &mut Worker, first: usize, result: &mut [f32], logs: &mut [f32]) {
+        let (queries, size, isa) =
+            (first..first + logs.len(), self.sizes.value_size, worker.multiplier.isa);
+        let values = Matrix::of(self.values, size);
+        transpose_in(
+            isa,
+            Matrix::of(self.queries, self.sizes.key_size).rows(queries.clone()),
+            &mut worker.queries,
+        );
+        // Each query's largest score so far, and its sum of powers beside that.
+        let (mut most, mut total) = ([BLIND; QUERIES], [0.0; QUERIES]);
+        worker.sums[..size].fill([0.0; QUERIES]);
+        for keys in self.blocks(&queries) {
+            if !self.score(worker, &queries, &keys) {
+                continue;
+            }
+            let (scores, mut fade) = (&mut worker.scores[..keys.len()], most);
+            for line in &*scores {
+                for lane in 0..QUERIES {
+                    most[lane] = larger(most[lane], line[lane] * self.scale);
+                }
+            }
+            let mut added = [0.0; QUERIES];
+            for line in &mut *scores {
+                for lane in 0..QUERIES {
+                    line[lane] = bounded_exp(line[lane] * self.scale - most[lane]);
+                    added[lane] += line[lane];
+                }
+            }
+            for lane in 0..QUERIES {
+                fade[lane] = bounded_exp(fade[lane] - most[lane]);
+                total[lane] = total[lane] * fade[lane] + added[lane];
+            }
+            for line in &mut worker.sums[..size] {
+                for lane in 0..QUERIES {
+                    line[lane] *= fade[lane];
+                }
+            }
+            multiply(
+                &mut worker.multiplier,
+                values.rows(keys).transposed(),
+                scores,
+                queries.len(),
+                &mut worker.sums,
+                true,
+            );
+        }
+        for line in &mut worker.sums[..size] {
+            for lane in 0..QUERIES {
+                line[lane] /= total[lane];
+            }
+        }
+        transpose_out(isa, &worker.sums[..size], result, &mut worker.scores);
+
+        let mut mean = None;
+        for (lane, (log, row)) in logs.iter_mut().zip(result.chunks_mut(size)).enumerate() {
+            *log = most[lane] + total[lane].ln();
+            if total[lane] == 0.0 {
+                *log = BLIND;
+                row.copy_from_slice(mean.get_or_insert_with(|| self.mean_value()));
+            }
+        }
+    }
+
+    fn mean_value(&self) -> Vec<f32> {
+        let mut sums = vec![0.0; self.sizes.value_size];
+        for value in self.values.chunks(sums.len()) {
+            sums.iter_mut().zip(value).for_each(|(sum, &x)| *sum += f64::from(x));
+        }
+        sums.into_iter().map(|sum| (sum / self.sizes.keys as f64) as f32).collect()
+    }
+}

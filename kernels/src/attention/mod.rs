@@ -1,0 +1,96 @@
+//! Attention and its gradient in blocks, so that the scores are never stored and masked blocks are
+//! skipped: Dao and others, "FlashAttention" (2022).
+//!
+//! A block of scores has a row for each key and a lane for each query. So nothing is combined across
+//! lanes, and only the queries are ever packed.
+
+mod backward;
+mod blocks;
+mod forward;
+
+use crate::{Batch, Kernel, Machine, floats, floats_mut};
+use blocks::{Head, QUERIES, Worker};
+
+/// The logarithm of the sum of powers for a query that sees no key. It gets the values' mean.
+const BLIND: f32 = f32::MIN;
+
+crate::settings! {
+    /// `(queries, keys, values, mask) -> (result, logs)`, where `logs` has the logarithm of each
+    /// query's sum of powers. Given those two and the result's cotangent as well, it gives the
+    /// cotangents of the first three. All but the mask are `f32[heads, positions, size]`.
+    pub struct Attention {
+        pub queries: usize,
+        pub keys: usize,
+        pub key_size: usize,
+        pub value_size: usize,
+        /// Where each head's mask is, and the distances along its queries and its keys. The last is 0 or 1.
+        pub masks: Batch,
+        pub mask_strides: [usize; 2],
+        /// The least and the most by which a key's position may exceed that of a query that sees it.
+        pub band: [isize; 2],
+    }
+}
+
+impl Kernel for Attention {
+    const NAME: &str = "traxel_attention";
+
+    fn run(&self, machine: Machine, args: &[&[u8]], results: &mut [&mut [u8]]) {
+        let &Attention { queries, keys, key_size, value_size, .. } = self;
+        let part =
+            |index: usize, head: usize, size: usize| &floats(args[index])[head * size..][..size];
+        let head = |head| Head {
+            sizes: self,
+            queries: part(0, head, queries * key_size),
+            keys: part(1, head, keys * key_size),
+            values: part(2, head, keys * value_size),
+            mask: &args[3][self.masks.offset(head)..],
+            scale: (key_size as f64).sqrt().recip() as f32,
+        };
+        let start = || Worker::new(self, machine.isa);
+        match results {
+            [result, logs] => {
+                let heads = floats_mut(result)
+                    .chunks_mut(queries * value_size)
+                    .zip(floats_mut(logs).chunks_mut(queries));
+                let tasks = heads.enumerate().flat_map(|(index, (result, logs))| {
+                    let blocks =
+                        result.chunks_mut(QUERIES * value_size).zip(logs.chunks_mut(QUERIES));
+                    // Under a causal mask the last have the most to do.
+                    blocks.enumerate().rev().map(move |block| (index, block))
+                });
+                machine.each_with(tasks, start, |worker, (index, (block, (result, logs)))| {
+                    machine.isa.loops(
+                        #[inline(always)]
+                        || head(index).forward(worker, block * QUERIES, result, logs),
+                    );
+                });
+            }
+            [by_queries, by_keys, by_values] => {
+                let by_queries = floats_mut(by_queries).chunks_mut(queries * key_size);
+                let by_keys = floats_mut(by_keys).chunks_mut(keys * key_size);
+                let by_values = floats_mut(by_values).chunks_mut(keys * value_size);
+                let tasks = by_queries.zip(by_keys).zip(by_values).enumerate();
+                machine.each_with(
+                    tasks,
+                    start,
+                    |worker, (index, ((by_queries, by_keys), by_values))| {
+                        let [result, cotangent] =
+                            [4, 6].map(|i| part(i, index, queries * value_size));
+                        let given = [result, part(5, index, queries), cotangent];
+                        machine.isa.loops(
+                            #[inline(always)]
+                            || {
+                                head(index).backward(
+                                    worker,
+                                    given,
+                                    [by_queries, by_keys, by_values],
+                                )
+                            },
+                        );
+                    },
+                );
+            }
+            _ => panic!("attention has two results, and its gradient three"),
+        }
+    }
+}

@@ -1,0 +1,74 @@
+//! Rewrites a large reduction so that it goes along the last axis, or down to it, and leaves the rest
+//! of its axes to a small one.
+
+use super::{LEAST_ELEMENTS, LEAST_WIDTH};
+use traxel_ir::{Builder, Op, ReduceOp, Var};
+
+/// Shorter rows than this are joined, where that can be done.
+const GOOD_WIDTH: usize = 32;
+/// A lone row of more than this many elements is cut up, for the threads.
+const LONG_ROW: usize = 1 << 16;
+/// A reshape is taken back through at most this many ops in a row.
+const DEPTH: usize = 5;
+
+pub(super) fn rule(b: &mut Builder, op: &Op, args: &[Var]) -> Option<Vec<Var>> {
+    let (op, axes) = match op {
+        // The kernel reads the short one.
+        &Op::Iota { ref ty, axis } if ty.rank() > 1 && ty.count() >= LEAST_ELEMENTS => {
+            let short = b.iota(ty.dtype, &[ty.shape[axis]], 0);
+            return Some(vec![b.broadcast(short, &ty.shape, &[axis])]);
+        }
+        // A product's overflows depend on its order.
+        Op::Reduce { op, axes } if *op != ReduceOp::Prod => (*op, axes),
+        _ => return None,
+    };
+    let (mut x, mut shape) = (args[0], b.shape(args[0]).to_vec());
+    (b.ty(x).count() >= LEAST_ELEMENTS).then_some(())?;
+    let kept: Vec<_> =
+        (0..shape.len()).filter(|axis| !axes.contains(axis)).map(|axis| shape[axis]).collect();
+    let mut is_gone: Vec<_> = (0..shape.len()).map(|axis| axes.contains(&axis)).collect();
+
+    // The last axis takes in its neighbours, while it is short or they stand in the way.
+    while let [.., before, last] = shape[..] {
+        let rank = shape.len();
+        let are_alike = is_gone[rank - 2] == is_gone[rank - 1];
+        if !(before == 1 || last == 1 || are_alike && (last < GOOD_WIDTH || !is_gone[rank - 1])) {
+            break;
+        }
+        is_gone.remove(if last == 1 { rank - 1 } else { rank - 2 });
+        shape.splice(rank - 2.., [before * last]);
+    }
+    if let [length @ (LONG_ROW..)] = shape[..]
+        && let Some(width) = (256..=4096).rev().find(|&width| length.is_multiple_of(width))
+    {
+        (shape, is_gone) = (vec![length / width, width], vec![is_gone[0]; 2]);
+    }
+    let last = shape.len() - 1;
+    let start = if is_gone[last] {
+        last
+    } else {
+        (0..last).rev().take_while(|&axis| is_gone[axis]).last()?
+    };
+    (shape[last] >= LEAST_WIDTH).then_some(())?;
+
+    x = reshaped(b, x, &shape, DEPTH);
+    let first: Vec<_> = (start..last.max(start + 1)).collect();
+    x = b.reduce(op, x, &first);
+    x = b.reduce(op, x, &(0..start).filter(|&axis| is_gone[axis]).collect::<Vec<_>>());
+    Some(vec![b.reshape(x, &kept)])
+}
+
+/// `x` in another shape. Elementwise ops are done in that one, so that their results need not be stored.
+fn reshaped(b: &mut Builder, x: Var, shape: &[usize], depth: usize) -> Var {
+    match b.origin(x).filter(|_| depth > 0 && b.ty(x).shape.last() != shape.last()) {
+        Some((
+            op @ (Op::Unary(_) | Op::Binary(_) | Op::Compare(_) | Op::Select | Op::Convert(_)),
+            args,
+        )) => {
+            let (op, args) = (op.clone(), args.to_vec());
+            let args: Vec<_> = args.into_iter().map(|x| reshaped(b, x, shape, depth - 1)).collect();
+            b.emit(op, &args)
+        }
+        _ => b.reshape(x, shape),
+    }
+}

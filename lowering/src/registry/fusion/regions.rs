@@ -1,0 +1,201 @@
+//! Divides the nodes among calls, and decides which values are stored and which computed again.
+//!
+//! Nodes that are connected are a family. If one has a reduction, the kernel takes all of it: a value that
+//! XLA computed again could differ in its last bit, and then no longer equal its row's largest. A level
+//! counts the times that a value's operands have had to leave the kernel. A region is a family's nodes
+//! of one level, so no region waits for itself.
+
+use super::nodes::{Extent, Input, Node, Nodes};
+use std::collections::HashMap;
+use traxel_ir::{Builder, Instruction, Program, Var};
+use traxel_kernels::Code;
+
+/// The most ops that a later region does again, if that saves storing a matrix.
+const MOST_REPEATED: usize = 24;
+
+pub(super) struct Regions {
+    pub nodes: Nodes,
+    /// Each instruction's level, and each value's.
+    order: Vec<usize>,
+    pub levels: Vec<usize>,
+    families: Vec<usize>,
+    /// For each value, whether it is in memory.
+    pub is_stored: Vec<bool>,
+}
+
+/// The representative of a set.
+fn head(links: &mut [usize], mut index: usize) -> usize {
+    while links[index] != index {
+        links[index] = links[links[index]];
+        index = links[index];
+    }
+    index
+}
+
+fn is_reduction(node: &Node) -> bool {
+    node.takes != node.gives
+}
+
+fn is_live(instruction: &Instruction, is_stored: &[bool]) -> bool {
+    instruction.op.has_effects() || instruction.results.iter().any(|y| is_stored[y.index()])
+}
+
+impl Regions {
+    /// Whether an instruction has a result in memory, or an effect.
+    pub fn is_live(&self, instruction: &Instruction) -> bool {
+        is_live(instruction, &self.is_stored)
+    }
+
+    pub fn of(program: &Program, b: &Builder) -> Regions {
+        let count = program.var_count();
+        let nodes = Nodes::of(b, program.instructions(), count);
+        let (levels, families) = (vec![0; count], (0..count).collect());
+        let mut regions =
+            Regions { nodes, order: Vec::new(), levels, families, is_stored: vec![false; count] };
+        regions.find_families(program);
+        regions.find_levels(program);
+        // What is stored decides what is costly to repeat, and that in turn what is stored.
+        regions.choose_stored(program, &vec![false; count]);
+        for _ in 0..2 {
+            regions.choose_stored(program, &regions.costly(program));
+        }
+        regions
+    }
+
+    /// For each instruction: its level, and its family if it is a node.
+    pub fn keys(&self, program: &Program) -> impl Iterator<Item = (usize, Option<usize>)> {
+        let family = |y: &Var| self.nodes.get(*y).map(|_| self.families[y.index()]);
+        self.order
+            .iter()
+            .copied()
+            .zip(program.instructions().iter().map(move |it| it.results.first().and_then(family)))
+    }
+
+    fn each(&self, program: &Program) -> impl Iterator<Item = (Var, &Node)> {
+        let results = program.instructions().iter().filter_map(|it| it.results.first());
+        results.filter_map(|&y| Some((y, self.nodes.get(y)?)))
+    }
+
+    fn find_families(&mut self, program: &Program) {
+        let (mut links, mut readers) = (std::mem::take(&mut self.families), HashMap::new());
+        for (y, node) in self.each(program) {
+            for input in &node.inputs {
+                let other = match *input {
+                    Input::Node(x) => x,
+                    // Those that read the same matrix can read it together.
+                    Input::Stored(x, _)
+                        if program.ty(x).count() == node.shape[0] * node.shape[1] =>
+                    {
+                        let group = if let Extent::Totals(group) = node.gives {
+                            group
+                        } else {
+                            node.shape[0]
+                        };
+                        *readers.entry((x, node.shape, group)).or_insert(y)
+                    }
+                    _ => continue,
+                };
+                let [first, second] = [other, y].map(|x| head(&mut links, x.index()));
+                links[second] = first;
+            }
+        }
+        self.families = (0..links.len()).map(|index| head(&mut links, index)).collect();
+        let mut reduces = vec![false; links.len()];
+        self.each(program)
+            .for_each(|(y, node)| reduces[self.families[y.index()]] |= is_reduction(node));
+        let all: Vec<_> = self.each(program).map(|(y, _)| y).collect();
+        all.into_iter()
+            .filter(|y| !reduces[self.families[y.index()]])
+            .for_each(|y| self.nodes.remove(y));
+    }
+
+    fn find_levels(&mut self, program: &Program) {
+        let mut last_effect = 0;
+        for instruction in program.instructions() {
+            let after = |x: Var| self.levels[x.index()] + usize::from(self.nodes.get(x).is_some());
+            let level = match instruction.results.first().and_then(|&y| self.nodes.get(y)) {
+                None => instruction.args.iter().map(|&x| after(x)).max(),
+                Some(node) => node
+                    .inputs
+                    .iter()
+                    .map(|input| match *input {
+                        Input::Node(x) => self.levels[x.index()],
+                        Input::Stored(x, _) => after(x),
+                        Input::Constant(_) => 0,
+                    })
+                    .max(),
+            };
+            let mut level = level.unwrap_or(0);
+            if instruction.op.has_effects() {
+                level = level.max(last_effect);
+                last_effect = level;
+            }
+            instruction.results.iter().for_each(|y| self.levels[y.index()] = level);
+            self.order.push(level);
+        }
+    }
+
+    /// A node is computed at its own level if it is stored, and else at the level of each that uses it.
+    fn choose_stored(&mut self, program: &Program, is_costly: &[bool]) {
+        let mut is_stored = vec![false; program.var_count()];
+        program.results().iter().for_each(|y| is_stored[y.index()] = true);
+        // The first and the last level at which each node is wanted.
+        let mut wanted = vec![None; program.var_count()];
+        for instruction in program.instructions().iter().rev() {
+            let is_live = is_live(instruction, &is_stored);
+            let Some((y, node)) =
+                instruction.results.first().and_then(|&y| Some((y.index(), self.nodes.get(y)?)))
+            else {
+                instruction.args.iter().for_each(|x| is_stored[x.index()] |= is_live);
+                continue;
+            };
+            let own = self.levels[y];
+            let Some([first, last]) = wanted[y].or(is_live.then_some([own; 2])) else { continue };
+            is_stored[y] |= if node.gives == Extent::Matrix {
+                first < last && is_costly[y]
+            } else {
+                own < last
+            };
+            let [first, last] = if is_stored[y] { [own; 2] } else { [first, last] };
+            for input in &node.inputs {
+                match *input {
+                    Input::Node(x) => {
+                        let [from, to] = wanted[x.index()].unwrap_or([first, last]);
+                        wanted[x.index()] = Some([from.min(first), to.max(last)]);
+                    }
+                    Input::Stored(x, _) => is_stored[x.index()] = true,
+                    Input::Constant(_) => {}
+                }
+            }
+        }
+        self.is_stored = is_stored;
+    }
+
+    /// For each node, whether computing it again would read more than one matrix, or take long.
+    fn costly(&self, program: &Program) -> Vec<bool> {
+        // The one matrix that it reads, and its work.
+        let mut costs = vec![(None, 0); program.var_count()];
+        for (y, node) in self.each(program).filter(|it| it.1.gives == Extent::Matrix) {
+            let is_slow =
+                |code: &Code| matches!(code, Code::Exp | Code::Log | Code::Tanh | Code::Logistic);
+            let (mut matrix, mut work) =
+                (None, 1 + 4 * node.codes.iter().filter(|it| is_slow(it)).count());
+            for input in &node.inputs {
+                let (read, more) = match *input {
+                    Input::Node(x) if !self.is_stored[x.index()] => costs[x.index()],
+                    Input::Node(x) | Input::Stored(x, _) => {
+                        ((program.ty(x).count() == program.ty(y).count()).then_some(x), 0)
+                    }
+                    Input::Constant(_) => continue,
+                };
+                let is_second = matrix.zip(read).is_some_and(|(first, second)| first != second);
+                (matrix, work) = (
+                    matrix.or(read),
+                    (work + more).min(MOST_REPEATED).max(usize::from(is_second) * MOST_REPEATED),
+                );
+            }
+            costs[y.index()] = (matrix, work);
+        }
+        costs.into_iter().map(|(_, work)| work >= MOST_REPEATED).collect()
+    }
+}

@@ -1,0 +1,94 @@
+//! How a kernel reads an array in place: before it is widened, transposed or repeated.
+
+use traxel_ir::{Builder, DType, Dims, Op, Var};
+use traxel_kernels::Batch;
+
+/// An array as the elements of `stored`, with a stride for each of its axes.
+pub(super) struct View {
+    pub stored: Var,
+    shape: Dims,
+    pub strides: Dims,
+}
+
+impl View {
+    /// `x` itself.
+    pub fn of(b: &Builder, x: Var) -> View {
+        let shape = b.shape(x);
+        let strides = (0..shape.len()).map(|axis| shape[axis + 1..].iter().product()).collect();
+        View { stored: x, shape, strides }
+    }
+
+    /// The earliest array that `x` only rearranges, or with `widened` also converts to `f32`.
+    pub fn behind(b: &Builder, x: Var, widened: bool) -> View {
+        let own = View::of(b, x);
+        let Some((op, &[source])) = b.origin(x) else { return own };
+        let behind = || View::behind(b, source, widened);
+        let (inner, strides) = match op {
+            Op::Convert(DType::F32) if widened && b.ty(source).dtype.widened() == DType::F32 => {
+                return behind();
+            }
+            Op::Transpose(order) => {
+                let inner = behind();
+                let strides = order.iter().map(|&axis| inner.strides[axis]).collect();
+                (inner, strides)
+            }
+            Op::Broadcast { shape, axes } => {
+                let (inner, mut strides) = (behind(), Dims::from_elem(0, shape.len()));
+                axes.iter().zip(&inner.strides).for_each(|(&axis, &stride)| strides[axis] = stride);
+                (inner, strides)
+            }
+            Op::Reshape(_) => {
+                let inner = behind();
+                let Some(strides) = inner.reshaped(&own.shape) else { return own };
+                (inner, strides)
+            }
+            _ => return own,
+        };
+        View { stored: inner.stored, strides, ..own }
+    }
+
+    /// The size and the stride of each run of `axes` that has one stride, from the innermost out.
+    fn runs(&self, axes: impl DoubleEndedIterator<Item = usize>) -> Vec<(usize, usize)> {
+        let mut runs: Vec<(usize, usize)> = Vec::new();
+        for axis in axes.rev().filter(|&axis| self.shape[axis] > 1) {
+            match runs.last_mut() {
+                Some((size, stride)) if self.strides[axis] == *size * *stride => {
+                    *size *= self.shape[axis]
+                }
+                _ => runs.push((self.shape[axis], self.strides[axis])),
+            }
+        }
+        runs
+    }
+
+    /// The strides of the same elements in another shape, if each of its axes has one.
+    fn reshaped(&self, shape: &[usize]) -> Option<Dims> {
+        let (mut runs, mut strides) = (self.runs(0..self.shape.len()).into_iter(), Dims::new());
+        let (mut left, mut stride) = (1, 1);
+        for &size in shape.iter().rev() {
+            if left == 1 && size > 1 {
+                (left, stride) = runs.next()?;
+            }
+            (size > 0 && left.is_multiple_of(size)).then(|| strides.insert(0, stride))?;
+            (left, stride) = (left / size, stride * size);
+        }
+        Some(strides)
+    }
+
+    /// The size and the stride of `axes` taken as one, if they have one stride.
+    pub fn merged(&self, axes: &[usize]) -> Option<(usize, usize)> {
+        match self.runs(axes.iter().copied())[..] {
+            [] => Some((1, 1)),
+            [only] => Some(only),
+            _ => None,
+        }
+    }
+
+    pub fn batch(&self, axes: &[usize]) -> Option<Batch> {
+        let mut batch = Batch { sizes: [1; 4], strides: [0; 4] };
+        for (index, run) in self.runs(axes.iter().copied()).into_iter().rev().enumerate() {
+            (*batch.sizes.get_mut(index)?, batch.strides[index]) = run;
+        }
+        Some(batch)
+    }
+}
