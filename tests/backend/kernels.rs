@@ -261,7 +261,7 @@ fn with_edges(s: &mut Sheet, dtype: DType, shape: [usize; 2]) -> Var {
 
 #[test]
 fn totals_and_extremes_of_rows() {
-    for shape in [[700, 33], [3, 5000], [40, 64]] {
+    for shape in [[700, 33], [3, 5000], [80, 64]] {
         is_exact("traxel_fused", |s| {
             let (x, y, edges) = (
                 s.small(DType::F32, &shape),
