@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use traxel::DType::{Bf16, F32, F64, I32, I64};
 use traxel::models::{attention, cross_entropy};
-use traxel::nn::{self, ConvOptions, Padding};
+use traxel::nn::{self, ConvOptions, Padding, PoolOptions};
 use traxel::{Keep, Tensor, grad, jit, scan, tree};
 
 type Arrays = Vec<Tensor>;
@@ -65,6 +65,28 @@ fn lstm(a: &[Tensor]) -> Tensor {
         ((h.clone(), c), h)
     };
     scan((zeros.clone(), zeros), a[0].clone(), step).1
+}
+
+fn gru(a: &[Tensor]) -> Tensor {
+    let step = |h: Tensor, x: Tensor| {
+        let ([r, z, n], [hr, hz, hn]) = (x.matmul(&a[1]).split(-1), h.matmul(&a[2]).split(-1));
+        let (z, n) = (nn::sigmoid(&(z + hz)), (n + nn::sigmoid(&(r + hr)) * hn).tanh());
+        let h = (1.0 - &z) * n + z * h;
+        (h.clone(), h)
+    };
+    scan(a[0].index(0).zeros_like(), a[0].clone(), step).1
+}
+
+fn swiglu(a: &[Tensor]) -> Tensor {
+    let normed = &a[0] * (a[0].square().mean(Keep(-1)) + 1e-5).rsqrt();
+    let [gate, value] = normed.matmul(&a[1]).split(-1);
+    (nn::silu(&gate) * value).matmul(&a[2])
+}
+
+fn group_norm(a: &[Tensor]) -> Tensor {
+    let x = a[0].reshape([a[0].dim(0), a[0].dim(1) * a[0].dim(2), 8, a[0].dim(3) / 8]);
+    let normed = (&x - x.mean(Keep([1, 3]))) * (x.var(Keep([1, 3])) + 1e-5).rsqrt();
+    nn::silu(&(normed.reshape(a[0].shape()) * &a[1]))
 }
 
 /// A chain of coupled oscillators, with a scalar for each.
@@ -159,6 +181,41 @@ fn work(kind: &str, sizes: &[usize]) -> Work {
         ("cumsum", &[rows, n]) => forward(vec![made_up(&[rows, n])], |a| a[0].cumsum(-1)),
         ("sort", &[rows, n]) => forward(vec![made_up(&[rows, n])], |a| a[0].sort(-1)),
         ("top_k", &[rows, n, k]) => forward(vec![made_up(&[rows, n])], move |a| a[0].top_k(k).0),
+        ("gru", &[steps, batch, w]) => {
+            let weights = weight(&[w, 3 * w]);
+            backward(vec![made_up(&[steps, batch, w]), weights.clone(), weights], gru)
+        }
+        ("swiglu", &[rows, w]) => {
+            backward(vec![made_up(&[rows, w]), weight(&[w, 6 * w]), weight(&[3 * w, w])], swiglu)
+        }
+        ("dilated", &[batch, side, c]) => {
+            let arrays = vec![made_up(&[batch, side, side, c]), weight(&[3, 3, c, c])];
+            backward(arrays, |a| nn::conv(&a[0], &a[1], &same().dilation(2)))
+        }
+        ("group_norm", &[batch, side, c]) => {
+            backward(vec![made_up(&[batch, side, side, c]), made_up(&[c])], group_norm)
+        }
+        ("batch_norm", &[batch, side, c]) => {
+            backward(vec![made_up(&[batch, side, side, c]), made_up(&[c])], |a| {
+                let scale = (a[0].var([0, 1, 2]) + 1e-5).rsqrt() * &a[1];
+                nn::relu(&((&a[0] - a[0].mean([0, 1, 2])) * scale))
+            })
+        }
+        ("strided", &[batch, side, c]) => {
+            let arrays = vec![made_up(&[batch, side, side, c]), weight(&[5, 5, c, 2 * c])];
+            backward(arrays, |a| nn::conv(&a[0], &a[1], &ConvOptions::new().stride(2)))
+        }
+        ("max_pool", &[batch, side, c]) => backward(vec![made_up(&[batch, side, side, c])], |a| {
+            nn::max_pool(&a[0], &PoolOptions::new([3, 3]).stride(2))
+        }),
+        ("kmeans", &[count, n, centres]) => {
+            forward(vec![made_up(&[count, n]), weight(&[centres, n])], |a| {
+                (a[1].square().sum(-1) - a[0].matmul(&a[1].t()) * 2.0).argmin(-1)
+            })
+        }
+        ("logistic", &[rows, n]) => forward(vec![made_up(&[rows, n]), weight(&[n, 1])], |a| {
+            a[0].t().matmul(&nn::sigmoid(&a[0].matmul(&a[1])))
+        }),
         _ => panic!("there is no workload `{kind}` of {} sizes", sizes.len()),
     }
 }

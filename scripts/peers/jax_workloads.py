@@ -12,10 +12,11 @@ from workloads import asked, inputs, labels, report
 Work = Callable[..., Array]
 
 
-def conv(x: Array, w: Array, groups: int = 1) -> Array:
+def conv(x: Array, w: Array, groups: int = 1, dilation: int = 1) -> Array:
     axes = "DHW"[5 - x.ndim :]
     layouts = (f"N{axes}C", f"{axes}IO", f"N{axes}C")
-    return lax.conv_general_dilated(x, w, [1] * len(axes), "SAME", None, None, layouts, groups)
+    strides, gaps = [1] * len(axes), [dilation] * len(axes)
+    return lax.conv_general_dilated(x, w, strides, "SAME", None, gaps, layouts, groups)
 
 
 def decode(x: Array, *w: Array) -> Array:
@@ -52,6 +53,31 @@ def lstm(xs: Array, by_input: Array, by_state: Array) -> Array:
     return lax.scan(step, (jnp.zeros_like(xs[0]), jnp.zeros_like(xs[0])), xs)[1]
 
 
+def gru(xs: Array, by_input: Array, by_state: Array) -> Array:
+    def step(h: Array, x: Array) -> tuple[Array, Array]:
+        (r, z, n), (hr, hz, hn) = (jnp.split(y, 3, -1) for y in (x @ by_input, h @ by_state))
+        z, n = nn.sigmoid(z + hz), jnp.tanh(n + nn.sigmoid(r + hr) * hn)
+        h = (1 - z) * n + z * h
+        return h, h
+
+    return lax.scan(step, jnp.zeros_like(xs[0]), xs)[1]
+
+
+def swiglu(x: Array, up: Array, down: Array) -> Array:
+    gate, value = jnp.split(x * lax.rsqrt(jnp.square(x).mean(-1, keepdims=True) + 1e-5) @ up, 2, -1)
+    return (nn.silu(gate) * value) @ down
+
+
+def group_norm(x: Array, w: Array) -> Array:
+    groups = x.reshape(len(x), -1, 8, x.shape[-1] // 8)
+    return nn.silu(nn.standardize(groups, (1, 3), epsilon=1e-5).reshape(x.shape) * w)
+
+
+def max_pool(x: Array) -> Array:
+    pooled: Array = lax.reduce_window(x, -np.inf, lax.max, (1, 3, 3, 1), (1, 2, 2, 1), "VALID")
+    return pooled
+
+
 def oscillators(xs: Array, start: Array) -> Array:
     def step(s: list[Array], x: Array) -> tuple[list[Array], None]:
         return [a * 0.99 + jnp.sin(b * x) * 0.01 for a, b in zip(s, s[1:] + s[:1])], None
@@ -76,6 +102,8 @@ def work(kind: str, sizes: list[int]) -> Callable[[list[Array]], list[Array]]:
         "cumsum": lambda x: x.cumsum(-1),
         "sort": jnp.sort,
         "top_k": lambda x: lax.top_k(x, sizes[2])[0],
+        "kmeans": lambda x, c: (jnp.square(c).sum(-1) - x @ c.T * 2).argmin(-1),
+        "logistic": lambda x, w: nn.sigmoid(x @ w[:, 0]) @ x,
     }
     backward: dict[str, Work] = {
         "mlp": lambda x, v, w: jnp.tanh(x @ v) @ w,
@@ -87,6 +115,15 @@ def work(kind: str, sizes: list[int]) -> Callable[[list[Array]], list[Array]]:
         "attention": causal,
         "transformer": transformer,
         "lstm": lstm,
+        "gru": gru,
+        "swiglu": swiglu,
+        "dilated": partial(conv, dilation=2),
+        "group_norm": group_norm,
+        "batch_norm": lambda x, w: nn.relu(nn.standardize(x, (0, 1, 2), epsilon=1e-5) * w),
+        "strided": lambda x, w: lax.conv_general_dilated(
+            x, w, (2, 2), "VALID", dimension_numbers=("NHWC", "HWIO", "NHWC")
+        ),
+        "max_pool": max_pool,
         "oscillators": oscillators,
         "layer_norm": lambda x, w: normed(x) * w,
         "cross_entropy": cross_entropy,

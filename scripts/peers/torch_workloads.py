@@ -35,6 +35,15 @@ def lstm(xs: Tensor, *w: Tensor) -> Tensor:
     return torch.lstm(xs, zeros, w, False, 1, 0.0, True, False, False)[0]
 
 
+def gru(xs: Tensor, *w: Tensor) -> Tensor:
+    return torch.gru(xs, torch.zeros_like(xs[:1]), w, False, 1, 0.0, True, False, False)[0]
+
+
+def swiglu(x: Tensor, up: Tensor, down: Tensor) -> Tensor:
+    gate, value = (functional.rms_norm(x, x.shape[-1:], eps=1e-5) @ up).chunk(2, -1)
+    return (functional.silu(gate) * value) @ down
+
+
 def oscillators(xs: Tensor, s: Tensor) -> Tensor:
     for x in xs:
         s = s * 0.99 + (s.roll(-1) * x).sin() * 0.01
@@ -43,13 +52,15 @@ def oscillators(xs: Tensor, s: Tensor) -> Tensor:
 
 def arranged(kind: str, arrays: list[Tensor]) -> list[Tensor]:
     x, *w = arrays
-    if kind.startswith("decode") or kind == "lstm":
+    if kind.startswith("decode") or kind in ("lstm", "gru"):
         return [x, *(it.T.contiguous() for it in w)]
     if kind == "transposed":
         return [x.movedim(-1, 1), w[0].flip(0, 1).permute(2, 0, 1, 3).contiguous().movedim(-1, 1)]
     if kind == "conv1d":
         return [x.mT.contiguous(), w[0].permute(2, 1, 0).contiguous()]
-    if kind in ("depthwise", "grouped", "conv3d"):
+    if kind in ("group_norm", "batch_norm", "max_pool"):
+        return [x.movedim(-1, 1), *w]
+    if kind in ("depthwise", "grouped", "conv3d", "dilated", "strided"):
         kernels = [it if it.ndim > 2 else it[None, None] for it in w]
         return [it.movedim(-1, 1) for it in [x, *(k.movedim(-1, 0).contiguous() for k in kernels)]]
     return arrays
@@ -70,6 +81,8 @@ def work(kind: str, sizes: list[int]) -> tuple[Work, bool]:
         "cumsum": lambda x: x.cumsum(-1),
         "sort": lambda x: x.sort(-1).values,
         "top_k": lambda x: x.topk(sizes[2]).values,
+        "kmeans": lambda x, c: torch.addmm(c.square().sum(-1), x, c.T, alpha=-2).argmin(-1),
+        "logistic": lambda x, w: torch.mv(x.T, torch.mv(x, w[:, 0]).sigmoid()),
     }
     backward: dict[str, Work] = {
         "mlp": lambda x, v, w: (x @ v).tanh() @ w,
@@ -81,6 +94,13 @@ def work(kind: str, sizes: list[int]) -> tuple[Work, bool]:
         "attention": partial(functional.scaled_dot_product_attention, is_causal=True),
         "transformer": transformer,
         "lstm": lstm,
+        "gru": gru,
+        "swiglu": swiglu,
+        "dilated": partial(functional.conv2d, padding=2, dilation=2),
+        "group_norm": lambda x, w: functional.silu(functional.group_norm(x, 8, w)),
+        "batch_norm": lambda x, w: functional.batch_norm(x, None, None, w, training=True).relu(),
+        "strided": partial(functional.conv2d, stride=2),
+        "max_pool": lambda x: functional.max_pool2d(x, 3, 2),
         "oscillators": oscillators,
         "layer_norm": lambda x, w: functional.layer_norm(x, w.shape, w),
         "cross_entropy": partial(

@@ -41,6 +41,8 @@ WORKLOADS = [
     "softmax-4096-1000",
     "softmax-32-50257",
     "layer_norm-4096-768",
+    "group_norm-8-32-128",
+    "max_pool-16-56-64",
     "cross_entropy-512-10000",
     "argmax-512-10000",
     "gather-16384-50000-128",
@@ -51,6 +53,15 @@ WORKLOADS = [
     "sort-1-1000003",
     "sort-1000-1000",
     "top_k-8-50257-50",
+    # Nothing was tuned on these.
+    "gru-50-16-192",
+    "swiglu-500-384",
+    "dilated-4-40-48",
+    "batch_norm-32-27-48",
+    "strided-8-57-24",
+    "kmeans-20000-32-50",
+    "logistic-20000-200",
+    "attention-8-700-80",
 ]
 
 
@@ -101,6 +112,22 @@ def inputs(kind: str, sizes: list[int]) -> list[Array]:
             return [made_up(steps), made_up(count)]
         case "layer_norm", [rows, n]:
             return [made_up(rows, n), made_up(n)]
+        case "gru", [steps, batch, w]:
+            return [made_up(steps, batch, w), *[weight(w, 3 * w)] * 2]
+        case "swiglu", [rows, w]:
+            return [made_up(rows, w), weight(w, 6 * w), weight(3 * w, w)]
+        case "dilated", [batch, side, c]:
+            return [made_up(batch, side, side, c), weight(3, 3, c, c)]
+        case "group_norm" | "batch_norm", [batch, side, c]:
+            return [made_up(batch, side, side, c), made_up(c)]
+        case "strided", [batch, side, c]:
+            return [made_up(batch, side, side, c), weight(5, 5, c, 2 * c)]
+        case "max_pool", [batch, side, c]:
+            return [made_up(batch, side, side, c)]
+        case "kmeans", [count, n, centres]:
+            return [made_up(count, n), weight(centres, n)]
+        case "logistic", [rows, n]:
+            return [made_up(rows, n), weight(n, 1)]
         case "gather", [count, rows, n]:
             return [made_up(rows, n), labels(count, rows)]
         case "scatter", [count, rows, n]:
