@@ -225,7 +225,8 @@ fn attributes(op: &Op) -> Vec<String> {
                 op.name(),
                 if reverse { " reverse" } else { "" }
             )),
-            CallKind::AttentionTangent { transposed: true } => Some("transposed".into()),
+            CallKind::AttentionTangent { transposed: true }
+            | CallKind::PoolTangent { transposed: true, .. } => Some("transposed".into()),
             _ => None,
         }],
         Op::Checkpoint(checkpoint) => vec![checkpoint.recomputed.then(|| "recomputed".into())],

@@ -45,11 +45,11 @@ pub fn bounded_exp(x: f32) -> f32 {
 
 #[inline(always)]
 pub fn exp(x: f32) -> f32 {
-    let (exponent, excess) = in_octaves(if x > 89.0 { 89.0 } else { x });
-    // The largest results have a power of two that is not itself a number.
-    let half = exponent >> 1;
-    let result = (excess + 1.0) * power_of_two(half) * power_of_two(exponent.wrapping_sub(half));
-    if x < -104.0 { 0.0 } else { result }
+    let (exponent, excess) = in_octaves(x);
+    let scaled = f32::from_bits((excess + 1.0).to_bits().wrapping_add((exponent as u32) << 23));
+    // Between these bounds the result is a normal number.
+    let result = if x <= 88.722_83 { scaled } else { x * f32::INFINITY };
+    if x < -87.336_54 { 0.0 } else { result }
 }
 
 #[inline(always)]

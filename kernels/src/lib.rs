@@ -5,12 +5,14 @@
 //! Results do not depend on the number of threads. There is no `unsafe` code here.
 
 mod attention;
+mod batch;
 mod conv;
 mod formats;
 mod functions;
 mod fused;
 mod machine;
 mod matrix;
+mod pool;
 mod product;
 mod running;
 mod scatter;
@@ -18,17 +20,21 @@ mod scratch;
 mod simd;
 mod sort;
 mod sums;
+mod unset;
 
 pub use attention::Attention;
+pub use batch::Batch;
 pub use conv::{Axis, Convolution, Role};
 pub use formats::Format;
 pub use fused::{Assembler, Code, Element, Fused, Source, Value};
 pub use machine::{Alone, Machine, Threads};
-pub use product::{Batch, Factor, Product};
+pub use pool::PoolGradient;
+pub use product::{Factor, Product};
 pub use running::{Combine, Running};
 pub use scatter::AddRows;
 pub use simd::Isa;
 pub use sort::{Key, Sort, TopK};
+pub use unset::Unset;
 
 use bytemuck::{CheckedBitPattern, NoUninit};
 
@@ -65,10 +71,12 @@ pub const KERNELS: &[Entry] = &[
     entry::<Attention>(),
     entry::<Convolution>(),
     entry::<Fused>(),
+    entry::<PoolGradient>(),
     entry::<Product>(),
     entry::<Running>(),
     entry::<Sort>(),
     entry::<TopK>(),
+    entry::<Unset>(),
 ];
 
 /// Runs the kernel whose [encoded](Kernel::encode) settings these are.

@@ -11,6 +11,9 @@ pub const TASK_ELEMENTS: usize = 1 << 14;
 pub trait Threads: Sync {
     /// Runs `work` on this thread, and on any others that are free. Returns once all have.
     fn share(&self, work: &(dyn Fn() + Sync));
+
+    /// The most that run it. A kernel may cut its work to suit, but no sum.
+    fn count(&self) -> usize;
 }
 
 /// No help.
@@ -19,6 +22,10 @@ pub struct Alone;
 impl Threads for Alone {
     fn share(&self, work: &(dyn Fn() + Sync)) {
         work();
+    }
+
+    fn count(&self) -> usize {
+        1
     }
 }
 

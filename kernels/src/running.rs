@@ -2,7 +2,12 @@
 
 use crate::functions::{larger, smaller};
 use crate::machine::task_rows;
+use crate::simd::fetch;
 use crate::{Kernel, Machine, floats, floats_mut};
+
+/// The elements of a row that are taken together, and how far ahead the next are asked for.
+const GROUP: usize = 8;
+const AHEAD: usize = 512;
 
 crate::settings! {
     /// How elements are combined. An extreme keeps a NaN.
@@ -67,7 +72,29 @@ impl Running {
         };
         let mut total = identity;
         match (self.inner, self.reverse) {
-            (1, 0) => y.iter_mut().zip(x).for_each(|pair| step(&mut total, pair)),
+            (1, 0) => {
+                // Only the last of each group waits for the one before.
+                let ((groups, y), (from, x)) = (y.as_chunks_mut::<GROUP>(), x.as_chunks::<GROUP>());
+                for (y, x) in groups.iter_mut().zip(from) {
+                    fetch(x, AHEAD);
+                    let mut own = [0.0; GROUP];
+                    for lane in 0..GROUP {
+                        own[lane] = x[lane].into();
+                    }
+                    for distance in [1, 2, 4] {
+                        let mut before = [identity; GROUP];
+                        before[distance..].copy_from_slice(&own[..GROUP - distance]);
+                        for lane in 0..GROUP {
+                            own[lane] = combine(before[lane], own[lane]);
+                        }
+                    }
+                    for lane in 0..GROUP {
+                        y[lane] = combine(total, own[lane]) as f32;
+                    }
+                    total = combine(total, own[GROUP - 1]);
+                }
+                y.iter_mut().zip(x).for_each(|pair| step(&mut total, pair));
+            }
             (1, _) => y.iter_mut().zip(x).rev().for_each(|pair| step(&mut total, pair)),
             _ => {
                 totals.fill(identity);

@@ -1,12 +1,19 @@
 //! Adds rows into a table, as an embedding's gradient and a segment sum do.
 
+use std::ops::Range;
+
 use crate::machine::TASK_ELEMENTS;
+use crate::matrix::parts;
+use crate::scratch::Scratch;
+use crate::simd::{LANES, fetch};
+use crate::sums::add_up;
 use crate::{Kernel, Machine, floats, floats_mut};
 
-/// Each task goes through all the indices, and takes those in its part of the table.
 const MOST_TASKS: usize = 8;
-/// A task takes rows here and there, so each must be long enough to be read ahead in.
+/// A task that takes rows here and there needs each to be long enough to be read ahead in.
 const LENGTH_A_TASK: usize = 32;
+/// How many elements ahead the updates are asked for.
+const AHEAD: usize = 1 << 10;
 
 crate::settings! {
     /// `(i32[count], bool[count], f32[count, length], table) -> table`. It adds the rows that are
@@ -22,28 +29,56 @@ impl Kernel for AddRows {
     fn run(&self, machine: Machine, args: &[&[u8]], results: &mut [&mut [u8]]) {
         let (indices, updates) = (bytemuck::cast_slice::<_, i32>(args[0]), floats(args[2]));
         let (table, length) = (floats_mut(results[0]), self.length);
-        let count = (updates.len().max(table.len()) / TASK_ELEMENTS).min(length / LENGTH_A_TASK);
-        let last = table.len() / length - 1;
-        let size = (last + 1).div_ceil(count.clamp(1, MOST_TASKS)) * length;
-        machine.each(table.chunks_mut(size).zip((0..).step_by(size)), |(part, first)| {
-            match args.get(3) {
+        let (size, last) = (table.len(), table.len() / length - 1);
+        // Adds some of the updates to the part of a table from the element `first` on.
+        let add = |part: &mut [f32], first: usize, some: Range<usize>| {
+            match args.get(3).filter(|_| some.start == 0) {
                 Some(table) => part.copy_from_slice(&floats(table)[first..][..part.len()]),
                 None => part.fill(0.0),
             }
             machine.isa.loops(
                 #[inline(always)]
                 || {
-                    let rows = indices.iter().zip(updates.chunks_exact(length)).zip(args[1]);
-                    for ((&index, terms), _) in rows.filter(|it| *it.1 != 0) {
-                        let start = (last.min(index.max(0) as usize) * length).wrapping_sub(first);
-                        for (sum, term) in
-                            part.get_mut(start..).unwrap_or_default().iter_mut().zip(terms)
+                    for at in some.filter(|&at| args[1][at] != 0) {
+                        let row = last.min(indices[at].max(0) as usize);
+                        let start = (row * length).wrapping_sub(first);
+                        let Some(sums) = part.get_mut(start..).and_then(|it| it.get_mut(..length))
+                        else {
+                            continue;
+                        };
+                        let terms = &updates[at * length..][..length];
+                        let (whole, rest) = sums.as_chunks_mut::<LANES>();
+                        for (index, (sums, block)) in
+                            whole.iter_mut().zip(terms.as_chunks::<LANES>().0).enumerate()
                         {
+                            fetch(terms, index * LANES + AHEAD);
+                            *sums = std::array::from_fn(
+                                #[inline(always)]
+                                |lane| sums[lane] + block[lane],
+                            );
+                        }
+                        for (sum, term) in rest.iter_mut().zip(&terms[whole.len() * LANES..]) {
                             *sum += term;
                         }
                     }
                 },
             );
+        };
+
+        // A small table is made several times over, each from a share of the updates.
+        let copies = (updates.len() / (4 * size).max(TASK_ELEMENTS)).min(MOST_TASKS);
+        if copies > 1 {
+            let shares = parts(indices.len(), indices.len().div_ceil(copies));
+            let mut tables = Scratch::new(shares.clone().count() * size);
+            let tasks = tables.chunks_mut(size).zip(shares);
+            machine.each(tasks, |(table, share)| add(table, 0, share));
+            return add_up(machine, &tables, table);
+        }
+        // Otherwise each task goes through all the indices, and takes those in its part.
+        let count = (updates.len().max(size) / TASK_ELEMENTS).min(length / LENGTH_A_TASK);
+        let size = (last + 1).div_ceil(count.clamp(1, MOST_TASKS)) * length;
+        machine.each(table.chunks_mut(size).zip((0..).step_by(size)), |(part, first)| {
+            add(part, first, 0..indices.len());
         });
     }
 }

@@ -57,6 +57,17 @@ impl Block {
     }
 }
 
+/// Asks for the cache line of `values[index]` ahead of its use. The index may be out of bounds.
+#[inline(always)]
+#[cfg_attr(not(target_arch = "x86_64"), expect(unused_variables))]
+pub fn fetch<T>(values: &[T], index: usize) {
+    #[cfg(target_arch = "x86_64")]
+    if let Some(sse) = pulp::core_arch::x86::Sse::try_new() {
+        let line = values.as_ptr().wrapping_add(index).cast();
+        sse._mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T1 }>(line);
+    }
+}
+
 /// A set of vector instructions that this processor has.
 #[derive(Clone, Copy, Debug)]
 pub struct Isa {
@@ -160,6 +171,8 @@ pub trait Math: Copy {
     }
 
     fn splat(self, value: f32) -> Self::Vector;
+    /// Of its values.
+    fn sum(self, vector: Self::Vector) -> f32;
 
     /// [Writes](Math::write) the vector, or `adds` it.
     #[inline(always)]
@@ -228,6 +241,15 @@ impl<S: Simd, const COUNT: usize> Math for Registers<S, COUNT> {
     #[inline(always)]
     fn splat(self, value: f32) -> Self::Vector {
         [self.0.splat_f32s(value); COUNT]
+    }
+
+    #[inline(always)]
+    fn sum(self, vector: Self::Vector) -> f32 {
+        let mut sum = vector[0];
+        for &part in &vector[1..] {
+            sum = self.0.add_f32s(sum, part);
+        }
+        self.0.reduce_sum_f32s(sum)
     }
 
     #[inline(always)]

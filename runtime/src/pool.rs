@@ -9,7 +9,7 @@ use std::num::NonZero;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicUsize};
-use std::sync::{Arc, Condvar, Mutex, Once, PoisonError};
+use std::sync::{Arc, Condvar, LazyLock, Mutex, Once, PoisonError};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -19,6 +19,12 @@ use crate::in_flight::lock;
 
 /// How long an idle helper stays awake.
 const WATCH: Duration = Duration::from_micros(200);
+
+static THREADS: LazyLock<usize> = LazyLock::new(|| {
+    let asked: Option<NonZero<usize>> =
+        std::env::var("RAYON_NUM_THREADS").ok().and_then(|it| it.parse().ok());
+    asked.or(thread::available_parallelism().ok()).map_or(1, usize::from)
+});
 
 type Work<'a> = &'a (dyn Fn() + Sync);
 
@@ -46,9 +52,7 @@ impl Pool {
         };
         static START: Once = Once::new();
         START.call_once(|| {
-            let asked: Option<NonZero<usize>> =
-                std::env::var("RAYON_NUM_THREADS").ok().and_then(|it| it.parse().ok());
-            for index in 1..asked.or(thread::available_parallelism().ok()).map_or(1, usize::from) {
+            for index in 1..*THREADS {
                 // Without this helper the kernels are only slower.
                 let _ = thread::Builder::new()
                     .name(format!("traxel-{index}"))
@@ -106,6 +110,10 @@ impl Threads for Pool {
             thread::yield_now();
         }
         assert!(!job.panicked.load(Relaxed), "a kernel's task panicked");
+    }
+
+    fn count(&self) -> usize {
+        *THREADS
     }
 }
 

@@ -238,9 +238,59 @@ fn a_scans_products_move_out_of_it() {
             order.fold(Tensor::zeros([3, 140], F64), |h, i| step(a, &h, a[0].index(i)))
         };
         assert_eq!(agrees(&args, gradient(looped), gradient(unrolled), "traxel_product"), 6);
-        // The input's product and the weights' gradients.
+        // The input's product, and the gradients of the input and the weights.
         let hlo = jit(gradient(looped)).hlo(&args).unwrap();
-        assert_eq!(hlo.split_once("ENTRY").unwrap().1.matches("traxel_product").count(), 3);
+        assert_eq!(hlo.split_once("ENTRY").unwrap().1.matches("traxel_product").count(), 4);
+    }
+}
+
+#[test]
+fn a_product_that_a_scan_only_stacks_is_made_after_it() {
+    start();
+    let args = vec![normal(0, &[5, 3, 130]), normal(1, &[130, 140]) * 0.1, normal(2, &[140])];
+    let step = |a: &[Tensor], h: Tensor, x: Tensor| {
+        let h = (h + &x).sin();
+        let y = (h.matmul(&a[1]) + &a[2]).tanh() * x.sum(Keep(-1)) + h.max(Keep(-1));
+        (h, y)
+    };
+    let looped = |a: Arrays| vec![scan(a[0].index(0), a[0].clone(), |h, x| step(&a, h, x)).1];
+    let unrolled = |a: Arrays| {
+        let rows = a[0].unstack(0).into_iter().scan(a[0].index(0), |h, x| {
+            let y;
+            (*h, y) = step(&a, h.clone(), x);
+            Some(y)
+        });
+        vec![traxel::stack(rows.collect::<Vec<_>>(), 0)]
+    };
+    assert_eq!(agrees(&args, looped, unrolled, "traxel_product"), 1);
+    let hlo = jit(looped).hlo(&args).unwrap();
+    assert!(hlo.split_once("ENTRY").unwrap().1.contains("traxel_product"));
+}
+
+#[test]
+fn a_pools_gradient_keeps_its_kernel_under_vmap_and_has_a_derivative() {
+    start();
+    let args = vec![normal(0, &[2, 3, 11, 12, 5])];
+    let pool = |x: Tensor| nn::max_pool(&x.square(), &nn::PoolOptions::new([3, 3]).stride(2));
+    let first = |a: Arrays| vec![vmap(grad(|x: Tensor| pool(x).sin().sum(..)))(a[0].clone())];
+    assert_eq!(agrees(&args, first, first, "traxel_pool_gradient"), 1);
+    let second = gradient(|a| first(a.to_vec()).remove(0) * 0.01);
+    assert!(agrees(&args, &second, &second, "traxel_pool_gradient") > 0);
+}
+
+#[test]
+fn a_scans_large_stacks_are_neither_cleared_nor_copied() {
+    start();
+    let args = vec![normal(0, &[9, 2000])];
+    for unroll in [1, 2] {
+        let stacks = |a: Arrays| {
+            let step = |sum: Tensor, x: Tensor| (&sum + &x, vec![sum.sin(), x.cos()]);
+            Scan::new().unroll(unroll).apply(a[0].index(0), a[0].clone(), step).1
+        };
+        let plain = |a: Arrays| vec![(a[0].cumsum(0) - &a[0] + a[0].index(0)).sin(), a[0].cos()];
+        assert_eq!(agrees(&args, stacks, plain, "traxel_unset"), 2);
+        let text = jit(stacks).optimized_hlo(&args).unwrap();
+        assert!(!text.contains("f32[9,2000]{1,0} copy("), "{text}");
     }
 }
 

@@ -13,6 +13,10 @@ use traxel_lowering::{Convolutions, Options, Target};
 struct Three;
 
 impl Threads for Three {
+    fn count(&self) -> usize {
+        3
+    }
+
     fn share(&self, work: &(dyn Fn() + Sync)) {
         std::thread::scope(|scope| (0..3).for_each(|_| drop(scope.spawn(work))));
     }
@@ -117,6 +121,10 @@ fn products_of_every_shape_layout_and_format() {
         [1, 7, 9, 790],
         [1, 790, 5, 9],
         [1, 100, 130, 97],
+        // Few rows, with a matrix too large to be read at once; a long sum; and packed tiles.
+        [1, 20, 300, 203],
+        [1, 60, 1100, 50],
+        [1, 203, 270, 150],
     ];
     for (index, [batch, rows, depth, columns]) in sizes.into_iter().enumerate() {
         is_exact("traxel_product", |s| {
@@ -131,6 +139,18 @@ fn products_of_every_shape_layout_and_format() {
                 s.show(Op::Dot(dot.into()), &[x.0, y.0]);
             }
         });
+    }
+}
+
+#[test]
+fn products_round_alike_on_any_number_of_threads() {
+    for [rows, depth, columns] in [[20, 300, 700], [400, 90, 100], [110, 300, 260], [9, 2000, 70]] {
+        let case = Case::new(0, |s| {
+            let [x, y] = [[rows, depth], [depth, columns]].map(|it| random(s, DType::F32, &it));
+            let dot = Dot { contract: [dims(&[1]), dims(&[0])], ..Dot::default() };
+            s.show(Op::Dot(dot.into()), &[x, y]);
+        });
+        assert!(check(&case, Convolutions::Direct, 1e-5).contains("traxel_product"));
     }
 }
 
@@ -358,6 +378,48 @@ fn reductions_over_every_set_of_axes() {
 }
 
 #[test]
+fn sums_over_a_long_axis_and_a_short_last_one() {
+    is_exact("traxel_fused", |s| {
+        let shape = [3, 70, 5, 6];
+        let (x, means) = (s.small(DType::F32, &shape), s.small(DType::F32, &[3, 5]));
+        let scales = s.small(DType::F32, &[5, 6]);
+        let [means, scales] =
+            [(means, [0, 2]), (scales, [2, 3])].map(|(x, axes)| s.b.broadcast(x, &shape, &axes));
+        let centred = s.b.sub(x, means);
+        let terms = s.b.mul(centred, scales);
+        s.show(Op::Reduce { op: ReduceOp::Sum, axes: dims(&[1, 3]) }, &[terms]);
+    });
+}
+
+#[test]
+fn a_pools_gradient_goes_to_the_first_extreme_of_each_window() {
+    let window = |size, stride, dilation, low, high| Window { size, stride, dilation, low, high };
+    // The first has several bands.
+    for (shape, windows) in [
+        ([2, 61, 19, 37], [window(3, 2, 1, 1, 1), window(3, 2, 1, 0, 1)]),
+        ([3, 9, 30, 3], [window(2, 3, 2, 0, 0), window(4, 1, 1, 3, 5)]),
+        ([2, 1, 50, 16], [Window::UNIT, window(30, 7, 1, 0, 0)]),
+    ] {
+        for op in [ReduceOp::Max, ReduceOp::Min] {
+            is_exact("traxel_pool_gradient", |s| {
+                let windows = vec![Window::UNIT, windows[0], windows[1], Window::UNIT];
+                let pool = Program::build([Type::new(DType::F32, &shape)], |b, x| {
+                    Ok(b.apply(Op::Pool { op, windows }, x))
+                });
+                let passes = traxel_transforms::vjp(&pool.unwrap(), &[true], &[true]).unwrap();
+                let edges = with_edges(s, DType::F32, [shape.iter().product(), 1]);
+                for x in [s.small(DType::F32, &shape), s.b.reshape(edges, &shape)] {
+                    let made = s.b.inline(&passes.forward, &[x]);
+                    let weights = s.small(DType::F32, &s.b.shape(made[0]));
+                    let gradient = s.b.inline(&passes.backward, &[&made[1..], &[weights]].concat());
+                    s.show(Op::Unary(UnaryOp::Neg), &gradient);
+                }
+            });
+        }
+    }
+}
+
+#[test]
 fn sorts_are_stable_along_any_axis() {
     for (dtype, shape) in [(DType::F32, [30, 150]), (DType::I32, [2, 3000]), (DType::U32, [9, 7])] {
         is_exact("traxel_sort", |s| {
@@ -371,7 +433,7 @@ fn sorts_are_stable_along_any_axis() {
 
 #[test]
 fn rows_are_added_into_a_table_at_clamped_indices() {
-    for [count, rows, length] in [[2000, 3, 1], [900, 50, 70], [400, 700, 100]] {
+    for [count, rows, length] in [[2000, 3, 1], [900, 50, 70], [400, 700, 100], [1500, 9, 37]] {
         is_exact("traxel_add_rows", |s| {
             let indices: Vec<_> = (0..count).map(|_| s.below(rows + 4) as i32 - 2).collect();
             let (indices, updates) =

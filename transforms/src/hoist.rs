@@ -1,11 +1,11 @@
 //! Takes out of a scan the matrix products that need not wait for its carry, as one large product.
 //!
-//! A product of a few rows reads a whole matrix for little work. Two kinds can move: one of a step's
-//! input with a constant, ahead of the loop, and one that is only added up, as a weight's gradient
-//! is, behind it. Both cost an array with a row for each step.
+//! A product of a few rows reads a whole matrix for little work. One of a step's input with a constant
+//! moves ahead of the loop. One that is only added up, as a weight's gradient is, or only stacked, as
+//! an input's is, moves behind it. Each costs an array with a row for each step.
 
 use crate::vmap;
-use traxel_ir::{BinaryOp, Builder, Dot, Op, Program, Result, Scan, Var, remove_dead_code};
+use traxel_ir::{BinaryOp, Builder, Dot, Error, Op, Program, Result, Scan, Var, remove_dead_code};
 
 /// A smaller matrix stays in the nearest cache from step to step.
 const LEAST_MATRIX: usize = 1 << 14;
@@ -42,6 +42,10 @@ struct Total {
     order: Option<Op>,
 }
 
+fn is_plain(op: &Op) -> bool {
+    op.programs().is_empty() && !matches!(op, Op::Collective { .. })
+}
+
 fn hoist(b: &mut Builder, scan: &Scan, args: &[Var]) -> Result<Option<Vec<Var>>> {
     let (body, first_row) = (&*scan.body, scan.constants + scan.carries);
     let is_matrix = |x: Var| body.ty(x).count() >= LEAST_MATRIX;
@@ -59,10 +63,9 @@ fn hoist(b: &mut Builder, scan: &Scan, args: &[Var]) -> Result<Option<Vec<Var>>>
     for instruction in body.instructions() {
         let (op, operands) = (&instruction.op, &instruction.args);
         let need = operands.iter().map(|x| needs[x.index()]).max().unwrap_or(Need::Constants);
-        let is_plain = op.programs().is_empty() && !matches!(op, Op::Collective { .. });
         for &y in &instruction.results {
             origins[y.index()] = Some(instruction);
-            if is_plain && (need == Need::Constants || fits(y)) {
+            if is_plain(op) && (need == Need::Constants || fits(y)) {
                 needs[y.index()] = need;
             }
             let has_matrix =
@@ -99,7 +102,27 @@ fn hoist(b: &mut Builder, scan: &Scan, args: &[Var]) -> Result<Option<Vec<Var>>>
         })
     };
     let totals: Vec<_> = (0..scan.carries).filter_map(total).collect();
-    if early.is_empty() && totals.is_empty() {
+    // A result that comes from a product with a constant: its position, and what else it takes.
+    let stacked = |at: usize| {
+        let (mut x, mut inputs) = (body.results()[at], Vec::new());
+        loop {
+            let it =
+                made_for_one(x).filter(|it| needs[x.index()] == Need::Carry && is_plain(&it.op))?;
+            let (constants, varying): (Vec<Var>, Vec<Var>) =
+                it.args.iter().partition(|x| needs[x.index()] == Need::Constants);
+            if matches!(it.op, Op::Dot(_)) && constants.into_iter().any(is_matrix) {
+                inputs.extend(varying);
+                inputs.sort();
+                inputs.dedup();
+                return inputs.iter().all(|&x| fits(x)).then_some((at, inputs));
+            }
+            let is_next = |x: &&Var| needs[x.index()] == Need::Carry && made_for_one(**x).is_some();
+            x = *varying.iter().find(is_next).filter(|&&x| fits(x))?;
+            inputs.extend(varying.into_iter().filter(|&other| other != x));
+        }
+    };
+    let late: Vec<_> = (scan.carries..body.results().len()).filter_map(stacked).collect();
+    if early.is_empty() && totals.is_empty() && late.is_empty() {
         return Ok(None);
     }
 
@@ -123,38 +146,44 @@ fn hoist(b: &mut Builder, scan: &Scan, args: &[Var]) -> Result<Option<Vec<Var>>>
         }
     }
     let mut results: Vec<_> = body.results().iter().map(|y| copy(&copies, y)).collect();
-    for total in &totals {
-        results[total.carry] = params[scan.constants + total.carry];
-        results.extend(total.factors.iter().map(|x| copy(&copies, x)));
+    late.iter().for_each(|(at, inputs)| results[*at] = copy(&copies, &inputs[0]));
+    totals.iter().for_each(|it| results[it.carry] = params[scan.constants + it.carry]);
+    // A row that goes in has its stack already.
+    let given = |x: Var| body.params()[first_row..].iter().position(|&row| row == x);
+    let factors = totals.iter().flat_map(|it| &it.factors);
+    for x in factors.chain(late.iter().flat_map(|it| &it.1)).filter(|&&x| given(x).is_none()) {
+        if !results[scan.carries..].contains(&copy(&copies, x)) {
+            results.push(copy(&copies, x));
+        }
     }
 
-    let inputs = [&args[..scan.constants], &args[first_row..]].concat();
-    let own = [&body.params()[..scan.constants], &body.params()[first_row..]].concat();
-    let axes: Vec<_> = (0..own.len()).map(|i| (i >= scan.constants).then_some(0)).collect();
-    let (ahead, places) =
-        vmap(&Builder::from(body.clone()).extract(&own, &early), scan.length, None, &axes)?;
-    let ahead = b.inline(&ahead, &inputs).into_iter().zip(places);
-    let mut operands = args.to_vec();
-    operands.extend(
-        ahead
-            .collect::<Vec<_>>()
-            .into_iter()
-            .map(|(rows, axis)| b.move_axis(rows, axis.unwrap_or(0), 0)),
-    );
+    // What the body makes of some rows and its constants, for all the steps at once.
+    let whole = Builder::from(body.clone());
+    let for_all = |b: &mut Builder, rows: &[Var], stacks: &[Var], wanted: &[Var]| {
+        let own = [&body.params()[..scan.constants], rows].concat();
+        let axes: Vec<_> = (0..own.len()).map(|i| (i >= scan.constants).then_some(0)).collect();
+        let (all, places) = vmap(&whole.extract(&own, wanted), scan.length, None, &axes)?;
+        let made = b.inline(&all, &[&args[..scan.constants], stacks].concat());
+        let first = |(rows, axis): (Var, Option<usize>)| b.move_axis(rows, axis.unwrap_or(0), 0);
+        Ok::<Vec<_>, Error>(made.into_iter().zip(places).map(first).collect())
+    };
+    let ahead = for_all(b, &body.params()[first_row..], &args[first_row..], &early)?;
 
-    let body = remove_dead_code(&inner.finish(results)).into();
-    let mut results = b.apply(Op::Scan(Scan { body, ..*scan }), &operands);
-    let stacks = results.split_off(scan.body.results().len());
-    for (Total { carry, mut dot, factors, order }, stacks) in
-        totals.into_iter().zip(stacks.chunks(2))
-    {
+    let shorter = remove_dead_code(&inner.finish(results.clone())).into();
+    let made = b.apply(Op::Scan(Scan { body: shorter, ..*scan }), &[args, &ahead].concat());
+    let stack = |x: Var| match given(x) {
+        Some(row) => args[first_row + row],
+        None => made[results.iter().rposition(|&y| y == copy(&copies, &x)).expect("it is stacked")],
+    };
+    let mut results = made[..body.results().len()].to_vec();
+    for (at, inputs) in late {
+        let stacks: Vec<_> = inputs.iter().map(|&x| stack(x)).collect();
+        results[at] = for_all(b, &inputs, &stacks, &[body.results()[at]])?[0];
+    }
+    for Total { carry, mut dot, factors, order } in totals {
         dot.batch.iter_mut().chain(&mut dot.contract).flatten().for_each(|axis| *axis += 1);
         dot.contract.iter_mut().for_each(|axes| axes.insert(0, 0));
-        // A factor that is a row going in has its stack already.
-        let given = |x: Var| scan.body.params()[first_row..].iter().position(|&row| row == x);
-        let stacks =
-            [0, 1].map(|i| given(factors[i]).map_or(stacks[i], |row| args[first_row + row]));
-        let product = b.emit(Op::Dot(dot.into()), &stacks);
+        let product = b.emit(Op::Dot(dot.into()), &factors.map(stack));
         let product = order.map_or(product, |order| b.emit(order, &[product]));
         results[carry] = b.add(args[scan.constants + carry], product);
     }

@@ -1,6 +1,6 @@
 //! An op whose meaning is a program, and which a target may have a faster way to compute.
 
-use crate::{Program, ReduceOp};
+use crate::{Program, ReduceOp, Window};
 use std::sync::Arc;
 
 /// A call of `body`. Whatever knows nothing of its `kind` can put the body in its place.
@@ -34,6 +34,9 @@ pub enum CallKind {
     /// Given those six, the result's tangent from those of the first three. If `transposed`, it
     /// gives their cotangents from the result's.
     AttentionTangent { transposed: bool },
+    /// `(x, tangent)`: the tangent of a pool of extremes along the two axes before the last. If
+    /// `transposed`, it gives the cotangent of `x` from the pool's.
+    PoolTangent { op: ReduceOp, windows: Box<[Window; 2]>, transposed: bool },
 }
 
 impl CallKind {
@@ -45,6 +48,10 @@ impl CallKind {
             }
             CallKind::AttentionTangent { transposed } => {
                 Some((6, CallKind::AttentionTangent { transposed: !transposed }))
+            }
+            CallKind::PoolTangent { op, ref windows, transposed } => {
+                let (windows, transposed) = (windows.clone(), !transposed);
+                Some((1, CallKind::PoolTangent { op, windows, transposed }))
             }
             _ => None,
         }

@@ -168,6 +168,9 @@ pub fn image(
                 }
                 slab.fill(source, groups * from, windows);
                 spread(&slab.taps, from, offsets);
+                // The taps of a line may be side by side too.
+                let line = windows[3].window * from;
+                let run = if offsets[line - 1] - offsets[0] == line - 1 { line } else { from };
                 let skipped = taps.partition_point(|tap| tap.0 < phase) * from * width;
                 for (index, panel) in panels.chunks(length).enumerate() {
                     let (group, first) = (index / across, index % across * width * LANES);
@@ -175,6 +178,7 @@ pub fn image(
                         values: &slab.values()[group * from..],
                         starts: &slab.windows,
                         offsets,
+                        run,
                     };
                     let panels = &panel[skipped..][..offsets.len() * width];
                     if conv.is_depthwise() {
@@ -246,6 +250,7 @@ pub fn kernel_gradient(
                         values: &slab.values()[group * inputs..],
                         starts,
                         offsets: &slab.windows,
+                        run: 1,
                     };
                     if conv.is_depthwise() {
                         machine.isa.run(Channels { left: left(0), right: output, result, adds });

@@ -1,11 +1,11 @@
 //! Turns values into steps, and gives each value its place in a thread's memory.
 
-use super::{Code, Fused, Source, Step, TILE};
+use super::{Code, Fused, GROUP, Source, Step, TILE};
 use crate::machine::task_rows;
 use crate::simd::LANES;
 
 /// A place is the number of a block, with these two bits after it: the value has room for a whole
-/// band, so that later stages can read it; it has one block, which stands for all.
+/// band, so that later stages can read it; it has one group of blocks, which stands for all.
 pub const KEPT: usize = 1;
 pub const UNIFORM: usize = 2;
 
@@ -13,6 +13,10 @@ pub const UNIFORM: usize = 2;
 const BAND: usize = 2 * TILE;
 /// Each task keeps its own totals of columns, so there are at most this many.
 const MOST_TOTALS: usize = 64;
+const AMPLE_TASKS: usize = 32;
+const BANDS: usize = 16;
+/// A longer row would leave the cache before its turn, if it were asked for ahead.
+const MOST_AHEAD: usize = 1 << 16;
 
 /// What a step gives.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -82,8 +86,9 @@ impl Assembler {
         let (mut places, mut free, mut memory) = (vec![0; entries.len()], Vec::new(), 0usize);
         // The odd block keeps tiles from lying a multiple of 4 KiB apart, which stalls their loads.
         let mut fresh = |blocks: usize| {
-            memory += blocks | 1;
-            (memory - (blocks | 1)) << 2
+            let room = (blocks + GROUP - 1) | 1;
+            memory += room;
+            (memory - room) << 2
         };
         let mut steps = Vec::new();
         for stage in 0..=entries.iter().map(|entry| entry.stage).max().unwrap_or(0) {
@@ -114,8 +119,15 @@ impl Assembler {
 
         let totals = self.results[1];
         let least = if totals > 0 { (rows / MOST_TOTALS).max(LANES) } else { 1 };
-        let task = task_rows(width).max(least).next_multiple_of(band);
-        let fused = Fused { rows, width, group, totals, band, task, memory: memory + TILE };
+        // A task's first band is not asked for ahead, so it has many where there are enough.
+        let ample = (rows / AMPLE_TASKS).min(BANDS * band);
+        let task = task_rows(width).max(least).max(ample).next_multiple_of(band);
+        let on_matrices = entries.iter().filter(|it| it.stage % 2 == 1).count();
+        let turns = (on_matrices * (band * blocks).div_ceil(TILE)).max(1);
+        let share = if width <= MOST_AHEAD { (band * blocks).div_ceil(turns) * LANES } else { 0 };
+        let tile = [(TILE / blocks).max(1), blocks.div_ceil(blocks.div_ceil(TILE)) * LANES];
+        let fused =
+            Fused { rows, width, group, totals, band, task, tile, share, memory: memory + TILE };
         (fused, [bytemuck::cast_slice(&steps).into(), bytemuck::cast_slice(&self.sources).into()])
     }
 }

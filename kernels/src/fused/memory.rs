@@ -1,13 +1,33 @@
 //! The steps that read an operand and write a result.
 
+use std::ops::Range;
+
 use bytemuck::cast_slice;
 
 use super::steps::Worker;
 use super::{Element, Source, Step, Tile};
 use crate::formats::{Bf16, F16, Stored};
-use crate::simd::{Block, LANES, Math};
+use crate::simd::{Block, LANES, Math, fetch};
 
 impl Worker<'_> {
+    /// Asks ahead for these elements of every whole matrix that is read or written.
+    #[inline(always)]
+    pub fn fetch(&self, elements: Range<usize>) {
+        let width = self.fused.width;
+        let ask = |bytes: &[u8], size: usize, first: usize| {
+            let all = (elements.start - first) * size..(elements.end - first) * size;
+            all.step_by(size_of::<Block>()).for_each(|at| fetch(bytes, at));
+        };
+        for &(bytes, size) in self.matrices {
+            ask(bytes, size, 0);
+        }
+        for bytes in &self.results {
+            if bytes.len() == size_of::<f32>() * self.rows.len() * width {
+                ask(bytes, size_of::<f32>(), self.rows.start * width);
+            }
+        }
+    }
+
     #[inline(always)]
     pub fn load<M: Math>(&self, math: M, step: &Step, tile: &Tile) {
         let index = step.from[0];

@@ -17,7 +17,6 @@ use bytemuck::checked::cast_slice;
 use bytemuck::{CheckedBitPattern, NoUninit};
 
 use crate::functions::{larger, smaller};
-use crate::matrix::parts;
 use crate::scratch::Scratch;
 use crate::simd::LANES;
 use crate::{Batch, Kernel, Machine, floats_mut};
@@ -25,6 +24,8 @@ use steps::Worker;
 
 /// The most blocks that one step covers.
 const TILE: usize = 64;
+/// An elementwise step takes this many at a time, and so may write past a tile's last.
+const GROUP: usize = 4;
 
 /// What a step does. Every lane has 32 bits: a flag is the float 0 or 1, and a `bf16` is widened.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, NoUninit, CheckedBitPattern)]
@@ -82,6 +83,10 @@ crate::settings! {
         /// The rows that go through all the stages together, and those of one task.
         band: usize,
         task: usize,
+        /// The most rows and columns in a tile.
+        tile: [usize; 2],
+        /// The elements of the next band that each step on matrices asks for.
+        share: usize,
         /// The blocks of a thread's memory.
         memory: usize,
     }
@@ -107,15 +112,22 @@ impl Kernel for Fused {
                 rest.iter_mut().filter_map(|(bytes, y)| y.split_off_mut(..rows.len() * *bytes));
             (parts.collect::<Vec<_>>(), rows, totals)
         });
+        let operands = &args[2..];
+        let is_whole = |it: &Source| it.step == 1 && it.rows.stride() == Some(width);
+        let mut matrices: Vec<_> = (operands.iter().zip(sources).filter(|it| is_whole(it.1)))
+            .map(|(&bytes, _)| (bytes, bytes.len() / (rows * width)))
+            .collect();
+        matrices.sort_by_key(|it| it.0.as_ptr());
+        matrices.dedup_by_key(|it| it.0.as_ptr());
         let start = || (Scratch::new(self.memory * LANES), vec![0.0; steps.len()]);
         machine.each_with(tasks, start, |(memory, sums), (results, rows, totals)| {
-            let (memory, operands) =
-                (Cell::from_mut(&mut memory[..]).as_slice_of_cells().as_chunks().0, &args[2..]);
+            let memory = Cell::from_mut(&mut memory[..]).as_slice_of_cells().as_chunks().0;
             machine.isa.run(Worker {
                 fused: self,
                 steps,
                 sources,
                 operands,
+                matrices: &matrices,
                 memory,
                 sums,
                 rows,
@@ -158,28 +170,28 @@ struct Tile {
 }
 
 impl Fused {
-    fn tiles(&self, band: Range<usize>, is_matrix: bool) -> impl Iterator<Item = Tile> {
-        let blocks = self.width.div_ceil(LANES);
-        let (height, length, all) = match is_matrix {
-            true => {
-                ((TILE / blocks).max(1), blocks.div_ceil(blocks.div_ceil(TILE)) * LANES, self.width)
-            }
-            false => (band.len(), 1, 1),
-        };
-        parts(band.len(), height).flat_map(move |rows| {
-            let first = band.start;
-            parts(all, length).map(move |columns| {
-                let across = columns.len().div_ceil(LANES);
-                Tile {
-                    rows: first + rows.start..first + rows.end,
-                    start: rows.start * blocks + columns.start / LANES,
-                    count: if is_matrix { rows.len() * across } else { rows.len().div_ceil(LANES) },
-                    row: rows.start,
-                    columns,
-                    is_matrix,
-                    across,
-                }
-            })
-        })
+    /// The one that starts at this row of the band, and this column.
+    #[inline(always)]
+    fn tile(&self, band: &Range<usize>, is_matrix: bool, [row, column]: [usize; 2]) -> Tile {
+        let ([height, length], width) =
+            if is_matrix { (self.tile, self.width) } else { ([band.len(), 1], 1) };
+        let rows = band.start + row..band.end.min(band.start + row + height);
+        let columns = column..width.min(column + length);
+        let across = columns.len().div_ceil(LANES);
+        let count = if is_matrix { rows.len() * across } else { rows.len().div_ceil(LANES) };
+        let start = row * self.width.div_ceil(LANES) + column / LANES;
+        Tile { rows, columns, is_matrix, row, start, across, count }
+    }
+
+    #[inline(always)]
+    fn after(&self, band: &Range<usize>, last: &Tile) -> Option<Tile> {
+        let is_in_row = last.columns.end < self.width;
+        let place =
+            if is_in_row { [last.row, last.columns.end] } else { [last.row + last.rows.len(), 0] };
+        if last.is_matrix && place[0] < band.len() {
+            Some(self.tile(band, true, place))
+        } else {
+            None
+        }
     }
 }

@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::ops::Range;
 
 use super::assemble::{KEPT, UNIFORM};
-use super::{Code, Fused, Source, Step, TILE, Tile};
+use super::{Code, Fused, GROUP, Source, Step, TILE, Tile};
 use crate::functions::{exp, larger, log, logistic, smaller, tanh, to_bf16};
 use crate::matrix::parts;
 use crate::simd::{Block, LANES, Math, Work};
@@ -17,6 +17,8 @@ pub struct Worker<'a> {
     pub steps: &'a [Step],
     pub sources: &'a [Source],
     pub operands: &'a [&'a [u8]],
+    /// The operands that are whole matrices, with the bytes in an element.
+    pub matrices: &'a [(&'a [u8], usize)],
     pub memory: &'a [Cells],
     /// For each step that adds up a long row, the sum so far.
     pub sums: &'a mut [f64],
@@ -25,28 +27,43 @@ pub struct Worker<'a> {
     pub totals: &'a mut [f64],
 }
 
-/// A tile's blocks of one value. If all its elements are the same, it has only the first.
+/// A tile's blocks of one value. If all its elements are the same, it has only the first group.
 #[derive(Clone, Copy)]
 pub struct Register<'a> {
     blocks: &'a [Cells; TILE],
     mask: usize,
 }
 
-impl Register<'_> {
+impl<'a> Register<'a> {
+    #[inline(always)]
+    fn group(self, index: usize) -> &'a [Cells; GROUP] {
+        &self.blocks.as_chunks().0[index & self.mask & (TILE / GROUP - 1)]
+    }
+
     #[inline(always)]
     pub fn get(self, index: usize) -> Block {
-        let mut block = Block::default();
-        for (x, cell) in block.0.iter_mut().zip(&self.blocks[index & self.mask & (TILE - 1)]) {
-            *x = cell.get();
-        }
-        block
+        get(&self.group(index / GROUP)[index % GROUP])
     }
 
     #[inline(always)]
     pub fn set(self, index: usize, block: Block) {
-        for (cell, x) in self.blocks[index & (TILE - 1)].iter().zip(block.0) {
-            cell.set(x);
-        }
+        set(&self.blocks[index & (TILE - 1)], block);
+    }
+}
+
+#[inline(always)]
+fn get(cells: &Cells) -> Block {
+    let mut block = Block::default();
+    for (x, cell) in block.0.iter_mut().zip(cells) {
+        *x = cell.get();
+    }
+    block
+}
+
+#[inline(always)]
+fn set(cells: &Cells, block: Block) {
+    for (cell, x) in cells.iter().zip(block.0) {
+        cell.set(x);
     }
 }
 
@@ -79,12 +96,22 @@ impl Work for Worker<'_> {
         for band in parts(self.rows.len(), self.fused.band) {
             let band = self.rows.start + band.start..self.rows.start + band.end;
             let (mut at, mut is_matrix) = (0, false);
+            // Each step asks for a share of the next band, so that memory is busy while they work.
+            let Fused { width, share, .. } = *self.fused;
+            let end = if share == 0 { 0 } else { self.rows.end.min(band.end + band.len()) * width };
+            let mut next = band.end * width;
             while let Some(stage) = self.steps.get(at) {
                 let steps = at + 1..at + 1 + stage.to;
                 if !steps.is_empty() {
-                    for tile in self.fused.tiles(band.clone(), is_matrix) {
+                    let mut upcoming = Some(self.fused.tile(&band, is_matrix, [0, 0]));
+                    while let Some(tile) = upcoming {
+                        upcoming = self.fused.after(&band, &tile);
                         for index in steps.clone() {
                             self.step(math, index, &tile);
+                            if is_matrix && next < end {
+                                self.fetch(next..next + share);
+                                next += share;
+                            }
                         }
                     }
                 }
@@ -115,14 +142,17 @@ impl<'a> Worker<'a> {
             (|$($x:ident),*| $y:expr) => {{
                 let (to, mut places) = (self.register(step.to, tile), step.from.iter());
                 $(let $x = self.register(*places.next().expect("at most three"), tile);)*
-                for index in 0..tile.count {
-                    $(let $x = $x.get(index);)*
-                    let mut block = Block::default();
-                    for lane in 0..LANES {
-                        $(let $x = $x.0[lane];)*
-                        block.0[lane] = $y;
+                for index in 0..tile.count.div_ceil(GROUP) {
+                    $(let $x = $x.group(index);)*
+                    for (part, cells) in to.group(index).iter().enumerate() {
+                        $(let $x = get(&$x[part]);)*
+                        let mut block = Block::default();
+                        for lane in 0..LANES {
+                            $(let $x = $x.0[lane];)*
+                            block.0[lane] = $y;
+                        }
+                        set(cells, block);
                     }
-                    to.set(index, block);
                 }
             }};
         }
@@ -130,9 +160,7 @@ impl<'a> Worker<'a> {
             Code::Stage => unreachable!("stages do not nest"),
             Code::Load => self.load(math, step, tile),
             Code::Store => self.store(step, tile),
-            Code::Constant => self
-                .register(step.to, tile)
-                .set(0, Block([f32::from_bits(step.from[0] as u32); LANES])),
+            Code::Constant => self.fill(step.to, tile, 0, f32::from_bits(step.from[0] as u32)),
             Code::Spread => {
                 for row in 0..tile.rows.len() {
                     self.fill(step.to, tile, row, self.element(step.from[0], tile.row + row).get());
@@ -188,7 +216,7 @@ impl<'a> Worker<'a> {
     /// Sets one of a tile's rows to `value`.
     #[inline(always)]
     pub fn fill(&self, place: usize, tile: &Tile, row: usize, value: f32) {
-        let count = if place & UNIFORM != 0 { 1 } else { tile.across };
+        let count = if place & UNIFORM != 0 { GROUP } else { tile.across };
         let to = self.register(place, tile);
         for index in 0..count {
             to.set(row * tile.across + index, Block([value; LANES]));
@@ -213,9 +241,11 @@ impl<'a> Worker<'a> {
             for lane in 0..LANES {
                 lanes.0[lane] = if (lane as u32) < used { lanes.0[lane] } else { identity };
             }
-            for at in (0..last / 4).map(|four| first + 4 * four) {
-                let low = merged(from.get(at), from.get(at + 1), combine);
-                let high = merged(from.get(at + 2), from.get(at + 3), combine);
+            for four in 0..last / 4 {
+                let at = if from.mask == 0 { 0 } else { first + 4 * four };
+                let [a, b, c, d] = from.blocks[at..].first_chunk().expect("they are in the tile");
+                let (low, high) =
+                    (merged(get(a), get(b), combine), merged(get(c), get(d), combine));
                 lanes = merged(lanes, merged(low, high, combine), combine);
             }
             for at in last / 4 * 4..last {

@@ -5,7 +5,7 @@ mod pack;
 mod thin;
 mod tiles;
 
-pub use blocks::Multiplier;
+pub use blocks::{Multiplier, NEAR};
 pub use pack::Pack;
 pub use thin::{MOST_ROWS, by_columns, by_rows};
 pub use tiles::{Gathered, Panels, Tiles, panel_width};
@@ -18,7 +18,7 @@ use crate::formats::{Format, Stored, with_stored};
 #[derive(Clone, Copy)]
 pub struct Matrix<'a> {
     bytes: &'a [u8],
-    format: Format,
+    pub format: Format,
     start: usize,
     pub shape: [usize; 2],
     pub strides: [usize; 2],

@@ -1,7 +1,10 @@
 //! Copies a matrix into blocks of `f32` along its rows, widening and transposing it as needed.
 
 use super::{Matrix, Stored, with_stored};
-use crate::simd::{Block, LANES, Math, Work};
+use crate::simd::{Block, LANES, Math, Work, fetch};
+
+/// How many rows ahead are asked for.
+const AHEAD: usize = 8;
 
 /// Blocks lie in panels that are `width` wide, each with all the rows. Zeros fill a row's last block.
 pub struct Pack<'a> {
@@ -28,11 +31,18 @@ impl Pack<'_> {
             // A row at a time, which is the order that the processor reads ahead in.
             for row in 0..rows {
                 let mut place = row * width;
-                for values in elements[row * down..][..columns].chunks(span) {
-                    for (block, values) in blocks[place..].iter_mut().zip(values.chunks(LANES)) {
-                        *block = math.store(T::read(math, values));
+                let ((whole, rest), mut side) =
+                    (elements[row * down..][..columns].as_chunks::<LANES>(), 0);
+                for values in whole {
+                    fetch(values, AHEAD * down);
+                    blocks[place + side] = math.store(T::read(math, values));
+                    side += 1;
+                    if side == width {
+                        (place, side) = (place + rows * width, 0);
                     }
-                    place += rows * width;
+                }
+                if !rest.is_empty() {
+                    blocks[place + side] = math.store(T::read(math, rest));
                 }
             }
             return;

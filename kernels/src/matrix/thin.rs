@@ -2,7 +2,7 @@
 
 use super::pack::Pack;
 use super::{Matrix, Stored, with_stored};
-use crate::simd::{Block, Isa, LANES, Math, Work};
+use crate::simd::{Block, Isa, LANES, Math, Work, fetch};
 
 /// With more rows than this, packing the matrix pays.
 pub const MOST_ROWS: usize = 4;
@@ -60,21 +60,22 @@ impl Rows<'_> {
     #[inline(always)]
     fn add<M: Math, T: Stored, const COUNT: usize>(&mut self, math: M, top: usize) -> usize {
         let (columns, elements) = (self.right.shape[1], self.right.elements::<T>());
-        let mut rows = [elements; COUNT];
+        let (mut rows, ahead) = ([elements; COUNT], 2 * COUNT * self.right.strides[0]);
         for (index, row) in rows.iter_mut().enumerate() {
             *row = &row[(top + index) * self.right.strides[0]..][..columns];
         }
         for (sums, weights) in self.result.chunks_mut(columns).zip(self.left.chunks(self.stride)) {
             let weights: [f32; COUNT] = *weights[top..].first_chunk().expect("the depths agree");
             let (whole, rest) = sums.as_chunks_mut::<LANES>();
+            let mut blocks = [&[][..]; COUNT];
+            for (blocks, row) in blocks.iter_mut().zip(rows) {
+                *blocks = &row.as_chunks::<LANES>().0[..whole.len()];
+            }
             for (index, sums) in whole.iter_mut().enumerate() {
                 let mut sum = math.read(sums);
-                for (row, weight) in rows.iter().zip(weights) {
-                    sum = math.add_scaled(
-                        sum,
-                        weight,
-                        T::read(math, &row.as_chunks::<LANES>().0[index]),
-                    );
+                for (row, weight) in blocks.iter().zip(weights) {
+                    fetch(row.as_flattened(), index * LANES + ahead);
+                    sum = math.add_scaled(sum, weight, T::read(math, &row[index]));
                 }
                 math.write(sum, sums);
             }
@@ -117,9 +118,14 @@ impl Columns<'_, '_> {
             for (result, row) in self.result.iter_mut().zip(self.left.chunks(depth.div_ceil(LANES)))
             {
                 let (mut sums, (whole, rest)) = ([math.zero(); COUNT], row.split_at(depth / LANES));
+                let mut blocks = [&[][..]; COUNT];
+                for (blocks, column) in blocks.iter_mut().zip(columns) {
+                    *blocks = &column.as_chunks::<LANES>().0[..whole.len()];
+                }
                 for (index, block) in whole.iter().enumerate() {
-                    for (sum, column) in sums.iter_mut().zip(columns) {
-                        let values = T::read(math, &column.as_chunks::<LANES>().0[index]);
+                    for (sum, column) in sums.iter_mut().zip(blocks) {
+                        fetch(column.as_flattened(), index * LANES + COUNT * self.right.strides[1]);
+                        let values = T::read(math, &column[index]);
                         *sum = math.add_times(*sum, math.load(block), values);
                     }
                 }
@@ -132,11 +138,11 @@ impl Columns<'_, '_> {
                         );
                     }
                 }
-                for (total, [block]) in
-                    result[first..].iter_mut().zip(math.store_all(sums.map(|sum| [sum])))
-                {
-                    *total = block.fold(|x, y| x + y);
+                let mut totals = [0.0; COUNT];
+                for (total, sum) in totals.iter_mut().zip(sums) {
+                    *total = math.sum(sum);
                 }
+                result[first..].iter_mut().zip(totals).for_each(|(to, total)| *to = total);
             }
         }
     }

@@ -12,6 +12,8 @@ pub struct Gathered<'a> {
     pub starts: &'a [usize],
     /// The last is the largest.
     pub offsets: &'a [usize],
+    /// They come in runs of this many that are side by side.
+    pub run: usize,
 }
 
 impl<'a> Gathered<'a> {
@@ -40,10 +42,9 @@ impl<'a> Gathered<'a> {
 /// A right factor, in panels of `width` blocks across.
 #[derive(Clone, Copy)]
 pub struct Panels<'a> {
-    /// Whole rows of `stride` elements, in which the first panel starts at `column`.
+    /// From the first panel on, in rows that are `stride` apart.
     values: &'a [f32],
     stride: usize,
-    column: usize,
     width: usize,
     /// Whether the next panel comes after all the rows, and not beside this one.
     is_packed: bool,
@@ -55,15 +56,14 @@ impl<'a> Panels<'a> {
         Panels {
             values: bytemuck::cast_slice(blocks),
             stride: width * LANES,
-            column: 0,
             width,
             is_packed: true,
         }
     }
 
-    /// A matrix as it is. Each panel must fit in its rows.
-    pub fn within(values: &'a [f32], stride: usize, column: usize, width: usize) -> Self {
-        Panels { values, stride, column, width, is_packed: false }
+    /// A matrix as it is. Its last panel is read whole.
+    pub fn within(values: &'a [f32], stride: usize, width: usize) -> Self {
+        Panels { values, stride, width, is_packed: false }
     }
 }
 
@@ -99,6 +99,27 @@ impl Work for Tiles<'_, '_> {
     }
 }
 
+/// Adds a multiple of the blocks at `at` to each row of `sums`.
+#[inline(always)]
+fn add_line<M: Math, const ROWS: usize, const WIDTH: usize>(
+    math: M,
+    sums: &mut [[M::Vector; WIDTH]; ROWS],
+    scales: [f32; ROWS],
+    values: &[f32],
+    at: usize,
+) {
+    let mut vectors = [math.zero(); WIDTH];
+    let line = values[at..at + WIDTH * LANES].as_chunks::<LANES>().0;
+    for (vector, block) in vectors.iter_mut().zip(line) {
+        *vector = math.read(block);
+    }
+    for (sums, scale) in sums.iter_mut().zip(scales) {
+        for (sum, vector) in sums.iter_mut().zip(vectors) {
+            *sum = math.add_scaled(*sum, scale, vector);
+        }
+    }
+}
+
 impl Tiles<'_, '_> {
     /// In bands of `ROWS`, with those of `FEW` where they fit the last rows better.
     #[inline(always)]
@@ -120,31 +141,46 @@ impl Tiles<'_, '_> {
         math: M,
         top: usize,
     ) -> usize {
-        let (offsets, rows) = (self.left.offsets, self.left.rows::<ROWS>(top, 0, self.left.span()));
-        let (Panels { mut values, stride, mut column, is_packed, .. }, mut first) =
-            (self.right, self.columns.start);
+        let Gathered { values: left, starts, offsets, run } = self.left;
+        let rows = self.left.rows::<ROWS>(top, 0, self.left.span());
+        let are_adjacent = starts[top..]
+            .first_chunk::<ROWS>()
+            .is_some_and(|own| own.iter().copied().eq(own[0]..own[0] + ROWS));
+        let Panels { values, stride, is_packed, .. } = self.right;
+        let (mut column, mut first) = (0, self.columns.start);
+        let last = values.len().checked_sub(WIDTH * LANES).expect("it has a panel");
         while first < self.columns.end {
-            let (mut sums, mut panel) = ([[math.zero(); WIDTH]; ROWS], values);
-            assert!(column < stride && stride - column >= WIDTH * LANES);
-            for &offset in offsets {
-                let line;
-                (line, panel) = panel.split_at(stride);
-                let mut vectors = [math.zero(); WIDTH];
-                for (vector, block) in
-                    vectors.iter_mut().zip(line[column..][..WIDTH * LANES].as_chunks::<LANES>().0)
-                {
-                    *vector = math.read(block);
+            let (mut sums, mut at) = ([[math.zero(); WIDTH]; ROWS], column);
+            // Either loop has few checks and pointers, which would hold the multiplications up.
+            if are_adjacent {
+                let left = &left[starts[top]..];
+                let end = left.len().checked_sub(ROWS).expect("it has these rows");
+                for &offset in offsets {
+                    assert!(offset <= end && at <= last);
+                    let scales = *left[offset..].first_chunk().expect("it has these rows");
+                    add_line(math, &mut sums, scales, values, at);
+                    at += stride;
                 }
-                for (sums, row) in sums.iter_mut().zip(rows) {
-                    for (sum, vector) in sums.iter_mut().zip(vectors) {
-                        *sum = math.add_scaled(*sum, row[offset], vector);
+            } else {
+                for &offset in offsets.iter().step_by(run) {
+                    let mut own = rows;
+                    for row in &mut own {
+                        *row = &row[offset..][..run];
+                    }
+                    for index in 0..run {
+                        assert!(at <= last);
+                        let scales = std::array::from_fn(
+                            #[inline(always)]
+                            |row| own[row][index],
+                        );
+                        add_line(math, &mut sums, scales, values, at);
+                        at += stride;
                     }
                 }
             }
             self.put(math, sums, top, first);
             first += WIDTH * LANES;
-            (values, column) =
-                if is_packed { (panel, column) } else { (values, column + WIDTH * LANES) };
+            column = if is_packed { at } else { column + WIDTH * LANES };
         }
         ROWS
     }

@@ -1,53 +1,22 @@
 //! Batches of matrix products of any shape, divided among threads.
 
-use std::ops::Range;
+mod tasks;
 
-use crate::Format;
-use crate::matrix::{MOST_ROWS, Matrix, Multiplier, by_columns, by_rows, parts};
+use crate::matrix::{MOST_ROWS, Matrix, Multiplier, NEAR, Pack, by_columns, by_rows};
 use crate::scratch::Scratch;
-use crate::{Kernel, Machine, floats_mut};
+use crate::simd::{Block, LANES};
+use crate::{Batch, Format, Kernel, Machine, floats_mut};
+use tasks::tasks;
 
 /// The multiplications that make a task worth another thread's while.
 const TASK_WORK: usize = 1 << 19;
 /// The same for a thin product, which waits for memory.
 const TASK_READS: usize = 1 << 15;
-/// The most parts of one thin product's sum.
+/// The most parts of one product's sum, and the most elements in a result that is made in parts.
 const MOST_PARTS: usize = 16;
-
-crate::settings! {
-    /// Up to four batch axes, with an array's stride along each. Those not used come last, with size 1.
-    #[derive(PartialEq)]
-    pub struct Batch {
-        pub sizes: [usize; 4],
-        pub strides: [usize; 4],
-    }
-}
-
-impl Batch {
-    pub(crate) fn count(&self) -> usize {
-        self.sizes.iter().product()
-    }
-
-    /// The distance from each item to the next, if there is only one axis.
-    #[inline(always)]
-    pub(crate) fn stride(&self) -> Option<usize> {
-        (self.sizes[1] == 1).then_some(self.strides[0])
-    }
-
-    /// Where the item with this row-major index starts.
-    #[inline(always)]
-    pub(crate) fn offset(&self, mut index: usize) -> usize {
-        if let Some(stride) = self.stride() {
-            return index * stride;
-        }
-        let mut offset = 0;
-        for (&size, stride) in self.sizes.iter().zip(self.strides).rev().filter(|it| *it.0 > 1) {
-            offset += index % size * stride;
-            index /= size;
-        }
-        offset
-    }
-}
+const MOST_SUMS: usize = 1 << 18;
+/// So few rows do not repay a copy of the right factor.
+const FEW_ROWS: usize = 48;
 
 crate::settings! {
     /// A batch of matrices as they are stored. One of the two strides is 1.
@@ -88,39 +57,69 @@ impl Kernel for Product {
         let ([left, right], result) = (items(0), floats_mut(results[0]));
         let ([rows, depth], columns) = (left.shape, right.shape[1]);
         assert_eq!(result.len(), self.left.batch.count() * rows * columns);
-        if rows > MOST_ROWS || rows > 1 && depth * columns < 1024 {
-            in_tiles(machine, &items, result);
-        } else if right.strides[0] == 1 && depth > 1 {
-            let width = TASK_READS.div_ceil(depth).next_multiple_of(16);
-            let tasks =
-                tasks(result, [rows, columns], [rows, width], TASK_READS / (depth * columns));
-            machine.each_with(tasks, Vec::new, |spare, mut task| {
-                for (item, result) in (task.item..).zip(task.result.chunks_mut(rows)) {
-                    let [left, right] = items(item);
-                    by_columns(
-                        machine.isa,
-                        left,
-                        right.columns(task.columns.clone()),
-                        result,
-                        spare,
-                    );
-                }
+        let (is_lone, reads) = (result.len() == rows * columns, depth * columns);
+        let is_thin = rows == 1 || rows <= MOST_ROWS && reads >= 1024;
+        let is_by_columns = right.strides[0] == 1 && depth > 1;
+        if is_thin && is_by_columns {
+            as_inner_products(machine, &items, result);
+        } else if is_thin && (rows == 1 || right.format != Format::F32) {
+            let counts = [reads.div_ceil(4 * TASK_READS), (TASK_READS / reads.max(256)).max(1)];
+            in_parts(machine, &items, result, counts, Vec::new, |spare, [left, right], sums| {
+                by_rows(machine.isa, left, right, sums, spare)
+            });
+        } else if is_lone && rows <= FEW_ROWS && is_by_columns && columns >= 4 * rows {
+            turned(machine, left, right, result);
+        } else if is_lone && depth >= 4 * rows.max(columns).max(128) && result.len() <= MOST_SUMS {
+            let counts = [(depth / rows.max(columns).max(256)).min(MOST_PARTS / 2), 1];
+            let (start, multiply) = (|| Multiplier::new(machine.isa), method(left, right));
+            in_parts(machine, &items, result, counts, start, |multiplier, [left, right], sums| {
+                let result = &mut sums.chunks_mut(columns).collect::<Vec<_>>();
+                multiply(multiplier, left, right, result, false);
             });
         } else {
-            in_parts(machine, &items, result);
+            in_tiles(machine, &items, result);
         }
     }
 }
 
-fn in_tiles(machine: Machine, items: Items, result: &mut [f32]) {
+/// How to multiply any part of these factors.
+fn method(
+    left: Matrix,
+    right: Matrix,
+) -> fn(&mut Multiplier, Matrix, Matrix, &mut [&mut [f32]], bool) {
+    let is_near = |Matrix { shape, strides, .. }| {
+        (shape[0] - 1) * strides[0] + (shape[1] - 1) * strides[1] < NEAR - LANES
+    };
+    match left.shape[0] <= FEW_ROWS || is_near(right) && (left.strides[1] == 1 || is_near(left)) {
+        true => Multiplier::multiply_in_place,
+        false => Multiplier::multiply,
+    }
+}
+
+fn as_inner_products(machine: Machine, items: Items, result: &mut [f32]) {
     let ([rows, depth], columns) = (items(0)[0].shape, items(0)[1].shape[1]);
-    // Each task packs its part of both factors, so tiles are only as small as the threads need.
-    let wanted = (result.len().saturating_mul(depth) / TASK_WORK).clamp(1, 8);
+    let width = TASK_READS.div_ceil(depth).next_multiple_of(16);
+    let tasks = tasks(result, [rows, columns], [rows, width], TASK_READS / (depth * columns));
+    machine.each_with(tasks, Vec::new, |spare, mut task| {
+        for (item, result) in (task.item..).zip(task.result.chunks_mut(rows)) {
+            let [left, right] = items(item);
+            by_columns(machine.isa, left, right.columns(task.columns.clone()), result, spare);
+        }
+    });
+}
+
+fn in_tiles(machine: Machine, items: Items, result: &mut [f32]) {
+    let [left, right] = items(0);
+    let ([rows, depth], columns) = (left.shape, right.shape[1]);
+    // A task may pack its part of both factors, so tiles are only as small as the threads need.
+    // With few rows, a tile's width decides the order of its sums, and must not depend on them.
+    let most = if rows <= FEW_ROWS { 8 } else { 2 * machine.threads.count() };
+    let wanted = (result.len().saturating_mul(depth) / TASK_WORK).clamp(1, most);
     let mut counts = [rows.div_ceil(1536), columns.div_ceil(768)];
     let tile = |[down, across]: [usize; 2]| [rows.div_ceil(down), columns.div_ceil(across)];
     while counts[0] * counts[1] * (result.len() / (rows * columns)) < wanted {
         let [height, width] = tile(counts);
-        match (height >= 48, width >= 64) {
+        match (height > FEW_ROWS, width >= 128) {
             (true, _) if height > width && width < 256 => counts[0] *= 2,
             (_, true) => counts[1] *= 2,
             (true, _) => counts[0] *= 2,
@@ -130,36 +129,59 @@ fn in_tiles(machine: Machine, items: Items, result: &mut [f32]) {
     let [height, width] = tile(counts);
     // A tiny product costs more than its multiplications.
     let together = TASK_WORK / (rows * columns).saturating_mul(depth).max(4096);
-    let tile = [height.next_multiple_of(12), width.next_multiple_of(32)];
-    let start = || Multiplier::new(machine.isa);
-    machine.each_with(
-        tasks(result, [rows, columns], tile, together),
-        start,
-        |multiplier, mut task| {
-            for (item, result) in (task.item..).zip(task.result.chunks_mut(task.rows.len())) {
-                let [left, right] = items(item);
-                let (left, right) =
-                    (left.rows(task.rows.clone()), right.columns(task.columns.clone()));
-                multiplier.multiply(left, right, result, false);
-            }
-        },
-    );
+    let tile = [height.next_multiple_of(6), width.next_multiple_of(64)];
+    let (start, multiply) = (|| Multiplier::new(machine.isa), method(left, right));
+    let tasks = tasks(result, [rows, columns], tile, together);
+    machine.each_with(tasks, start, |multiplier, mut task| {
+        for (item, result) in (task.item..).zip(task.result.chunks_mut(task.rows.len())) {
+            let [left, right] = items(item);
+            let (left, right) = (left.rows(task.rows.clone()), right.columns(task.columns.clone()));
+            multiply(multiplier, left, right, result, false);
+        }
+    });
 }
 
-/// Each task sums some of the right factor's rows.
-fn in_parts(machine: Machine, items: Items, result: &mut [f32]) {
+/// As the transpose of `rightᵀ · leftᵀ`, so that only the small factor is copied.
+fn turned(machine: Machine, left: Matrix, right: Matrix, result: &mut [f32]) {
+    let ([rows, depth], columns) = (left.shape, right.shape[1]);
+    let width = rows.div_ceil(LANES);
+    let mut small = Scratch::<Block>::new(depth * width);
+    machine.isa.run(Pack { matrix: left.transposed(), blocks: &mut small, width });
+    let small = Matrix::of(bytemuck::cast_slice(&small), width * LANES);
+    let share = TASK_WORK.div_ceil(rows * depth).next_multiple_of(24);
+    let start = || (Multiplier::new(machine.isa), Scratch::<f32>::new(share * width * LANES));
+    let tasks = tasks(result, [rows, columns], [rows, share], 1);
+    machine.each_with(tasks, start, |(multiplier, sums), task| {
+        let mut lines: Vec<_> = sums.chunks_mut(width * LANES).take(task.columns.len()).collect();
+        let large = right.columns(task.columns).transposed();
+        multiplier.multiply_in_place(large, small, &mut lines, false);
+        for (index, row) in task.result.into_iter().enumerate() {
+            row.iter_mut().zip(&lines).for_each(|(sum, line)| *sum = line[index]);
+        }
+    });
+}
+
+/// Cuts each sum into about `wanted` parts. A task has this many of them `together`.
+fn in_parts<S>(
+    machine: Machine,
+    items: Items,
+    result: &mut [f32],
+    [wanted, together]: [usize; 2],
+    start: impl Fn() -> S + Sync,
+    multiply: impl Fn(&mut S, [Matrix; 2], &mut [f32]) + Sync,
+) {
     let ([rows, depth], columns) = (items(0)[0].shape, items(0)[1].shape[1]);
-    let (size, reads) = (rows * columns, depth * columns);
-    let wanted = (reads / TASK_READS).min(MOST_PARTS / (result.len() / size)).max(1);
+    let size = rows * columns;
+    let wanted = wanted.min(MOST_PARTS / (result.len() / size)).max(1);
     let part = depth.div_ceil(wanted).next_multiple_of(8);
-    let (count, together) = (depth.div_ceil(part), (TASK_READS / reads.max(256)).max(1));
+    let count = depth.div_ceil(part);
     let sum_parts = |sums: &mut [f32]| {
         let tasks = sums.chunks_mut(together * size).enumerate();
-        machine.each_with(tasks, Vec::new, |spare, (task, sums)| {
+        machine.each_with(tasks, &start, |state, (task, sums)| {
             for (index, sums) in (task * together..).zip(sums.chunks_mut(size)) {
                 let ([left, right], start) = (items(index / count), index % count * part);
                 let inner = start..depth.min(start + part);
-                by_rows(machine.isa, left.columns(inner.clone()), right.rows(inner), sums, spare);
+                multiply(state, [left.columns(inner.clone()), right.rows(inner)], sums);
             }
         });
     };
@@ -171,39 +193,4 @@ fn in_parts(machine: Machine, items: Items, result: &mut [f32]) {
     for (totals, sums) in result.chunks_mut(size).zip(sums.chunks(count * size)) {
         crate::sums::add_up(machine, sums, totals);
     }
-}
-
-/// The same rectangle of one or more results in a row.
-struct Task<'a> {
-    item: usize,
-    rows: Range<usize>,
-    columns: Range<usize>,
-    result: Vec<&'a mut [f32]>,
-}
-
-/// Cuts results of this shape into tiles. Where a tile is a whole one, a task has several `together`.
-fn tasks(
-    result: &mut [f32],
-    [rows, columns]: [usize; 2],
-    [height, width]: [usize; 2],
-    together: usize,
-) -> Box<dyn Iterator<Item = Task<'_>> + Send + '_> {
-    if height >= rows && width >= columns {
-        let groups = result.chunks_mut(together.max(1) * rows * columns).enumerate();
-        return Box::new(groups.map(move |(index, group)| {
-            let result = group.chunks_mut(columns).collect();
-            Task { item: index * together.max(1), rows: 0..rows, columns: 0..columns, result }
-        }));
-    }
-    let bands = result.chunks_mut(rows * columns).enumerate().flat_map(move |(item, result)| {
-        parts(rows, height).zip(result.chunks_mut(height * columns)).map(move |band| (item, band))
-    });
-    Box::new(bands.flat_map(move |(item, (rows, band))| {
-        let mut pieces: Vec<_> =
-            band.chunks_mut(columns).map(|row| row.chunks_mut(width)).collect();
-        parts(columns, width).map(move |columns| {
-            let result = pieces.iter_mut().filter_map(Iterator::next).collect();
-            Task { item, rows: rows.clone(), columns, result }
-        })
-    }))
 }

@@ -15,6 +15,8 @@ pub(super) struct Emitter {
     pub callbacks: Vec<CallSite>,
     /// Whether this is inside a loop that becomes one function.
     pub is_in_one: bool,
+    /// How many arrays have been left for loops to fill.
+    pub unset_arrays: usize,
     /// The instructions of the innermost computation that is still open.
     /// Each has the most elements in any array that it comes from, itself included.
     current: Vec<(Instruction, usize)>,
@@ -25,7 +27,17 @@ pub(super) struct Emitter {
 impl Emitter {
     pub fn new(options: Options) -> Emitter {
         let (origin, ticket, callbacks, current, finished, shared) = Default::default();
-        Emitter { options, is_in_one: false, origin, ticket, callbacks, current, finished, shared }
+        Emitter {
+            options,
+            is_in_one: false,
+            unset_arrays: 0,
+            origin,
+            ticket,
+            callbacks,
+            current,
+            finished,
+            shared,
+        }
     }
 
     pub fn finish(self) -> (Vec<Computation>, Vec<CallSite>) {

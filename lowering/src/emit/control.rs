@@ -2,6 +2,7 @@
 
 use super::Emitter;
 use super::callbacks::ticket_type;
+use crate::Convolutions;
 use crate::Workaround;
 use crate::hlo::{Attribute, Callee, Id, Shape};
 use std::sync::Arc;
@@ -9,6 +10,10 @@ use traxel_ir::{
     BinaryOp, Call, CallKind, Checkpoint, CompareOp, DType, Literal, Program, Result, Scan, Type,
     While,
 };
+use traxel_kernels::{Kernel, Unset};
+
+/// A smaller stack is filled with zeros before a call could start.
+const LEAST_UNSET: usize = 1 << 14;
 
 impl Emitter {
     /// A computation from a tuple like `parts` to the tuple of what `body` gives.
@@ -102,7 +107,12 @@ impl Emitter {
         types: &[Type],
     ) -> Result<Vec<Id>> {
         let mut state = args.to_vec();
-        state.extend(types[scan.carries..].iter().map(|ty| self.full(ty.clone(), 0)));
+        // A loop that is inside one function can call no kernel.
+        let has_kernels = self.options.native() != Convolutions::Xla && self.is_in_one == is_one;
+        for ty in &types[scan.carries..] {
+            let is_large = has_kernels && ty.count() >= LEAST_UNSET;
+            state.push(if is_large { self.unset(ty) } else { self.full(ty.clone(), 0) });
+        }
 
         let turns = scan.length / scan.unroll;
         let looped = if turns > 1 { turns * scan.unroll } else { 0 };
@@ -173,6 +183,14 @@ impl Emitter {
         let results = self.add("conditional", shape, &operands, [Attribute::Branches(callees)]);
         let results = self.untuple(results);
         Ok(self.take_ticket(results, effects))
+    }
+
+    /// An array whose every element will be written before any is read.
+    fn unset(&mut self, ty: &Type) -> Id {
+        self.unset_arrays += 1;
+        let settings = Unset { number: self.unset_arrays }.encode();
+        let settings = self.constant(Literal::from_slice(&settings, &[settings.len()]));
+        self.custom_call(Unset::NAME, ty.clone(), &[settings], false)
     }
 
     /// A kernel gets its settings as a last operand.

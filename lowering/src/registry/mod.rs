@@ -35,6 +35,7 @@ const RULES: &[fn(&mut Site) -> Option<Vec<Var>>] = &[
     ordering::top_k,
     products::product,
     reductions::add_rows,
+    reductions::pool_gradient,
     reductions::running,
 ];
 

@@ -1,8 +1,8 @@
-//! Sums and extremes that run along an axis, and sums into a table.
+//! Sums and extremes that run along an axis, the gradients of pools, and sums into a table.
 
 use super::Site;
-use traxel_ir::{CallKind, DType, Op, ReduceOp, ScatterOp, Type, Var};
-use traxel_kernels::{AddRows, Combine, Running};
+use traxel_ir::{CallKind, DType, Op, ReduceOp, ScatterOp, Type, Var, Window};
+use traxel_kernels::{AddRows, Axis, Combine, PoolGradient, Running};
 
 /// With fewer elements than these, XLA does better by fusing.
 const LEAST_IN_ROWS: usize = 1 << 10;
@@ -23,6 +23,27 @@ pub(super) fn running(site: &mut Site) -> Option<Vec<Var>> {
     let (length, inner) = shape[shape.len() - 1 - after..].split_first()?;
     let (length, inner, reverse) = (*length, inner.iter().product(), reverse.into());
     site.call(Running { length, inner, combine: combine(op), reverse }, site.args)
+}
+
+pub(super) fn pool_gradient(site: &mut Site) -> Option<Vec<Var>> {
+    let CallKind::PoolTangent { op, windows, transposed: true } = site.kind()? else { return None };
+    let inputs = *site.floats(LEAST_IN_ROWS)?.last_chunk::<3>()?;
+    let outputs = *site.b.ty(site.args[1]).shape.last_chunk::<3>()?;
+    let axes = [0, 1].map(|axis| {
+        let Window { size: window, stride, dilation, low, .. } = windows[axis];
+        Axis {
+            input: inputs[axis],
+            output: outputs[axis],
+            window,
+            stride,
+            dilation,
+            low: low as isize,
+        }
+    });
+    site.call(
+        PoolGradient { axes, channels: inputs[2], least: (*op == ReduceOp::Min).into() },
+        site.args,
+    )
 }
 
 /// The kernel copies the table, so unless that is zeros the updates must be a good part of it.

@@ -6,7 +6,7 @@
 use super::{Dual, sum};
 use crate::tiles::Tiles;
 use traxel_ir::{BinaryOp, Builder, CompareOp, DType, Dims, Padding, Range, ReduceOp, Type};
-use traxel_ir::{Op, Program, Scan, UnaryOp, Var, Window};
+use traxel_ir::{Call, CallKind, Op, Program, Scan, UnaryOp, Var, Window};
 
 /// Up to this many elements, a chain of selects over strided slices beats a reduction.
 const SMALL_WINDOW: usize = 16;
@@ -23,14 +23,37 @@ pub(super) fn extreme(
     y: Var,
 ) -> Option<Var> {
     let t = x.tangent.filter(|_| b.ty(y).count() > 0 && b.ty(x.primal).count() > 0)?;
+    let (args, positions) = ([x.primal, t], b.shape(y));
+    // Where windows overlap, that loop would find each winner many times over, so there is a kernel.
+    if let [batch @ .., rows, columns, Window::UNIT] = windows
+        && batch.iter().all(|window| *window == Window::UNIT)
+        && Tiles::new(windows, &positions).is_none()
+    {
+        let body = Program::build(b.types(&args), |b, params| {
+            Ok(Vec::from_iter(of_winners(b, op, windows, [params[0], params[1]], &positions)))
+        });
+        let kind =
+            CallKind::PoolTangent { op, windows: [*rows, *columns].into(), transposed: false };
+        let body = body.expect("building cannot fail").into();
+        return Some(b.emit(Op::Call(Call { name: "pool_tangent", kind, body }), &args));
+    }
+    of_winners(b, op, windows, args, &positions)
+}
+
+fn of_winners(
+    b: &mut Builder,
+    op: ReduceOp,
+    windows: &[Window],
+    [x, t]: [Var; 2],
+    positions: &[usize],
+) -> Option<Var> {
     let padding = windows.iter().map(|w| Padding { low: w.low, high: w.high, interior: 0 });
-    let inside = inside(b, windows, &b.shape(x.primal));
+    let inside = inside(b, windows, &b.shape(x));
     // So padding at the start gives way even to an infinity.
-    let (x, t) =
-        (b.pad(x.primal, padding.clone().collect(), f64::NAN), b.pad(t, padding.collect(), 0));
+    let (x, t) = (b.pad(x, padding.clone().collect(), f64::NAN), b.pad(t, padding.collect(), 0));
     let size = windows.iter().map(|window| window.size).product();
     let dtype = if size < 256 { DType::U8 } else { DType::I32 };
-    let pool = Pool { op, windows, positions: &b.shape(y), size, dtype, inside };
+    let pool = Pool { op, windows, positions, size, dtype, inside };
 
     let Some(tiles) = Tiles::new(windows, pool.positions) else {
         if size > LONGEST_CHAIN && b.shape(t).iter().all(|&size| i32::try_from(size).is_ok()) {

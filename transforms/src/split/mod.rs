@@ -107,6 +107,8 @@ struct Parts {
     imported: HashMap<Var, Var>,
     /// How to make a known value again, where that is cheaper than keeping it.
     recipes: HashMap<Var, Instruction>,
+    /// For a known value that comes from one `tanh` or logistic alone, that function's result.
+    gates: HashMap<Var, Var>,
 }
 
 impl Parts {

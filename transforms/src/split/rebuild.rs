@@ -3,18 +3,32 @@
 //! A value is made again when that takes next to no time and what it is made from is no larger.
 
 use super::{Parts, Value};
-use traxel_ir::{Instruction, Op, Var};
+use traxel_ir::{BinaryOp, Instruction, Op, UnaryOp, Var};
 
 impl Parts {
     pub(super) fn apply_known(&mut self, op: Op, args: &[Var]) -> Vec<Var> {
-        let cheap = self.is_cheap(&op, args).then(|| op.clone());
+        let gate = self.gate(&op, args);
+        let cheap = (gate.is_some() || self.is_cheap(&op, args)).then(|| op.clone());
+        let is_gate = matches!(op, Op::Unary(UnaryOp::Tanh | UnaryOp::Logistic));
         let results = self.known.apply(op, args);
+        if let Some(gate) = gate.or_else(|| is_gate.then(|| results[0])) {
+            self.gates.insert(results[0], gate);
+        }
         if let Some(op) = cheap {
             let source = self.known.source.clone();
             let recipe = Instruction { op, args: args.into(), results: results[..].into(), source };
             self.recipes.insert(results[0], recipe);
         }
         results
+    }
+
+    /// The `tanh` or logistic that this is a polynomial of, as their slopes are. A recurrent
+    /// network would otherwise stack each gate and its slope too.
+    fn gate(&self, op: &Op, args: &[Var]) -> Option<Var> {
+        matches!(op, Op::Binary(BinaryOp::Add | BinaryOp::Sub | BinaryOp::Mul)).then_some(())?;
+        let gate = *args.iter().find_map(|x| self.gates.get(x))?;
+        let suits = |x: &Var| self.gates.get(x) == Some(&gate) || self.known.constant(*x).is_some();
+        args.iter().all(suits).then_some(gate)
     }
 
     fn is_cheap(&self, op: &Op, args: &[Var]) -> bool {

@@ -22,10 +22,23 @@ fn kept(f: &Program) -> String {
 
 #[test]
 fn a_scan_stacks_only_what_changes() {
-    // The weights once, and at each step the state and the slope of `tanh`.
+    // The weights once, and at each step the state and the result of `tanh`.
     assert_eq!(kept(&recurrence(1000)), "f64[1000,4] f64[1000,4] f64[4,4]");
     assert_eq!(kept(&recurrence(10000)), "f64[10000,4] f64[10000,4] f64[4,4]");
     assert_eq!(all_ops(&grad(&recurrence(10))).len(), all_ops(&grad(&recurrence(10000))).len());
+}
+
+#[test]
+fn a_gate_is_stacked_and_not_its_slope() {
+    for gate in [UnaryOp::Tanh, UnaryOp::Logistic] {
+        let f = program(&[&[2], &[9, 2]], |b, x| {
+            scan(b, [&[], &x[..1], &x[1..]], &|b, x| {
+                let gate = b.unary(gate, x[0]);
+                vec![b.mul(gate, x[1])]
+            })
+        });
+        assert_eq!(kept(&f), "f64[9,2]");
+    }
 }
 
 #[test]

@@ -24,6 +24,19 @@ pub(super) fn rule(b: &mut Builder, op: &Op, args: &[Var]) -> Option<Vec<Var>> {
     };
     let (mut x, mut shape) = (args[0], b.shape(args[0]).to_vec());
     (b.ty(x).count() >= LEAST_ELEMENTS).then_some(())?;
+    // As in a group norm, a short last axis waits until a long one that lies apart from it is gone.
+    let joined =
+        axes.iter().rev().zip((0..shape.len()).rev()).take_while(|it| *it.0 == it.1).count();
+    let (early, late) = axes.split_at(axes.len() - joined);
+    let size = |axes: &[usize]| axes.iter().map(|&axis| shape[axis]).product::<usize>();
+    if joined > 0
+        && size(late) < GOOD_WIDTH
+        && size(early) >= GOOD_WIDTH
+        && let Some(partial) = rule(b, &Op::Reduce { op, axes: early.into() }, args)
+    {
+        let late: Vec<_> = late.iter().map(|axis| axis - early.len()).collect();
+        return Some(vec![b.reduce(op, partial[0], &late)]);
+    }
     let kept: Vec<_> =
         (0..shape.len()).filter(|axis| !axes.contains(axis)).map(|axis| shape[axis]).collect();
     let mut is_gone: Vec<_> = (0..shape.len()).map(|axis| axes.contains(&axis)).collect();
@@ -69,6 +82,31 @@ fn reshaped(b: &mut Builder, x: Var, shape: &[usize], depth: usize) -> Var {
             let args: Vec<_> = args.into_iter().map(|x| reshaped(b, x, shape, depth - 1)).collect();
             b.emit(op, &args)
         }
+        Some((Op::Broadcast { axes, .. }, &[small])) => {
+            let axes = axes.clone();
+            repeated(b, small, &axes, &b.shape(x), shape).unwrap_or_else(|| b.reshape(x, shape))
+        }
         _ => b.reshape(x, shape),
     }
+}
+
+/// `small`, on these axes of `whole`, in a `shape` that joins the last axes of that. It is repeated in
+/// memory only along those.
+fn repeated(
+    b: &mut Builder,
+    small: Var,
+    axes: &[usize],
+    whole: &[usize],
+    shape: &[usize],
+) -> Option<Var> {
+    let (&width, leading) = shape.split_last()?;
+    let (before, within) = axes.split_at(axes.partition_point(|&axis| axis < leading.len()));
+    (whole.starts_with(leading) && !within.is_empty() && before.len() < leading.len())
+        .then_some(())?;
+    let sizes: Vec<_> = before.iter().map(|&axis| shape[axis]).collect();
+    let moved = within.iter().map(|axis| axis - leading.len() + before.len());
+    let places: Vec<_> = (0..before.len()).chain(moved).collect();
+    let rows = b.broadcast(small, &[&sizes, &whole[leading.len()..]].concat(), &places);
+    let rows = b.reshape(rows, &[&sizes[..], &[width]].concat());
+    Some(b.broadcast(rows, shape, &[before, &[leading.len()]].concat()))
 }
