@@ -4,6 +4,9 @@
 //! one is a file here and a line in [`KERNELS`], with a rule in `traxel_lowering` that chooses it.
 //! Results do not depend on the number of threads. There is no `unsafe` code here.
 
+// Loops over lanes are written out, so that they are inlined and vectorised: see `simd`.
+#![expect(clippy::needless_range_loop)]
+
 mod attention;
 mod batch;
 mod conv;

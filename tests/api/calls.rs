@@ -85,7 +85,8 @@ fn attention_under_the_other_transforms() {
     let args: Arrays = (0..3).map(|seed| normal(seed, &[3, 24, 8])).collect();
     let mask = Tensor::ones([24, 24], Bool).tril(0);
     type Function<'a> = &'a dyn Fn(&[Tensor]) -> Tensor;
-    let stacks: [(&dyn Fn(Function, Arrays) -> Arrays, usize); 5] = [
+    type Stack<'a> = &'a dyn Fn(Function, Arrays) -> Arrays;
+    let stacks: [(Stack, usize); 5] = [
         (&|f, a| vmap(gradient(f))(a), 2),
         (
             &|f, a| {

@@ -83,7 +83,7 @@ fn each_of_nested_slices_is_clamped() {
 fn indices_of_any_type() {
     // 48718, 48717, 45401, 34260 and 44890
     check(Tensor::scalar(200u8), |i| Tensor::zeros([300], F32).at(&i).set(1.0).argmax(0), &[200.0]);
-    check(Tensor::arange(5), |x| x.index(&Tensor::scalar(0x8000_0001u32)), &[4.0]);
+    check(Tensor::arange(5), |x| x.index(Tensor::scalar(0x8000_0001u32)), &[4.0]);
     check(ints(&[0, 0]), |i| Tensor::scalar(3).reshape([1]).take(&i, 0), &[3.0; 2]);
     let table = || Tensor::arange(6).reshape([2, 3]).cast(F32).square();
     check((), |()| table().take(&Tensor::arange(3), 1) + 1, &[1.0, 2.0, 5.0, 10.0, 17.0, 26.0]);

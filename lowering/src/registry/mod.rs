@@ -27,8 +27,10 @@ struct Site<'a> {
     convolutions: Convolutions,
 }
 
+type Rule = fn(&mut Site) -> Option<Vec<Var>>;
+
 /// The first that accepts an instruction replaces it.
-const RULES: &[fn(&mut Site) -> Option<Vec<Var>>] = &[
+const RULES: &[Rule] = &[
     attention::attention,
     convolutions::convolution,
     ordering::sort,
