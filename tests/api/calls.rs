@@ -160,6 +160,27 @@ fn the_largest_of_computed_rows_is_found_and_its_ties_share_the_gradient() {
 }
 
 #[test]
+fn an_extreme_is_found_whatever_shape_its_reduction_takes() {
+    start();
+    let cases: [(&[usize], &[i64]); 4] = [
+        (&[512, 4, 4], &[1, 2]),
+        (&[64, 8, 16], &[0]),
+        (&[65536], &[0]),
+        (&[9, 70, 3, 5], &[1, 3]),
+    ];
+    for (shape, axes) in cases {
+        let args = vec![normal(0, shape) * 0.4];
+        let bent = |x: &Tensor| (x * 0.3 + 0.1).tanh().exp();
+        let all = |a: Arrays| {
+            let slopes = gradient(|a| bent(&a[0]).max(axes) + bent(&a[0]).min(axes))(a.clone());
+            let shares = nn::softmax(&(&a[0] * 1.1e12 + 0.7e12), axes);
+            [slopes, vec![shares]].concat()
+        };
+        assert!(agrees(&args, all, all, "traxel_fused") >= 1);
+    }
+}
+
+#[test]
 fn causal_attention_takes_memory_that_is_linear_in_its_length() {
     start();
     for dtype in [F32, Bf16] {

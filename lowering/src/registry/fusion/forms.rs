@@ -2,6 +2,7 @@
 //! of its axes to a small one.
 
 use super::{LEAST_ELEMENTS, LEAST_WIDTH};
+use std::collections::HashSet;
 use traxel_ir::{Builder, Op, ReduceOp, Var};
 
 /// Shorter rows than this are joined, where that can be done.
@@ -11,7 +12,16 @@ const LONG_ROW: usize = 1 << 16;
 /// A reshape is taken back through at most this many ops in a row.
 const DEPTH: usize = 5;
 
-pub(super) fn rule(b: &mut Builder, op: &Op, args: &[Var]) -> Option<Vec<Var>> {
+/// The values whose extremes are taken. Each must be computed only once: a copy could differ in its last
+/// bit, and then nowhere equal its largest, or exceed it. A like value of another body is only stored needlessly.
+pub(super) type Pinned = HashSet<Var>;
+
+pub(super) fn rule(
+    b: &mut Builder,
+    pinned: &mut Pinned,
+    op: &Op,
+    args: &[Var],
+) -> Option<Vec<Var>> {
     let (op, axes) = match op {
         // The kernel reads the short one.
         &Op::Iota { ref ty, axis } if ty.rank() > 1 && ty.count() >= LEAST_ELEMENTS => {
@@ -24,6 +34,9 @@ pub(super) fn rule(b: &mut Builder, op: &Op, args: &[Var]) -> Option<Vec<Var>> {
     };
     let (mut x, mut shape) = (args[0], b.shape(args[0]).to_vec());
     (b.ty(x).count() >= LEAST_ELEMENTS).then_some(())?;
+    if op != ReduceOp::Sum {
+        pinned.extend([x, b.unmoved(x)]);
+    }
     // As in a group norm, a short last axis waits until a long one that lies apart from it is gone.
     let joined =
         axes.iter().rev().zip((0..shape.len()).rev()).take_while(|it| *it.0 == it.1).count();
@@ -32,7 +45,7 @@ pub(super) fn rule(b: &mut Builder, op: &Op, args: &[Var]) -> Option<Vec<Var>> {
     if joined > 0
         && size(late) < GOOD_WIDTH
         && size(early) >= GOOD_WIDTH
-        && let Some(partial) = rule(b, &Op::Reduce { op, axes: early.into() }, args)
+        && let Some(partial) = rule(b, pinned, &Op::Reduce { op, axes: early.into() }, args)
     {
         let late: Vec<_> = late.iter().map(|axis| axis - early.len()).collect();
         return Some(vec![b.reduce(op, partial[0], &late)]);
@@ -64,7 +77,7 @@ pub(super) fn rule(b: &mut Builder, op: &Op, args: &[Var]) -> Option<Vec<Var>> {
     };
     (shape[last] >= LEAST_WIDTH).then_some(())?;
 
-    x = reshaped(b, x, &shape, DEPTH);
+    x = reshaped(b, pinned, x, &shape, DEPTH);
     let first: Vec<_> = (start..last.max(start + 1)).collect();
     x = b.reduce(op, x, &first);
     x = b.reduce(op, x, &(0..start).filter(|&axis| is_gone[axis]).collect::<Vec<_>>());
@@ -72,14 +85,18 @@ pub(super) fn rule(b: &mut Builder, op: &Op, args: &[Var]) -> Option<Vec<Var>> {
 }
 
 /// `x` in another shape. Elementwise ops are done in that one, so that their results need not be stored.
-fn reshaped(b: &mut Builder, x: Var, shape: &[usize], depth: usize) -> Var {
-    match b.origin(x).filter(|_| depth > 0 && b.ty(x).shape.last() != shape.last()) {
+fn reshaped(b: &mut Builder, pinned: &Pinned, x: Var, shape: &[usize], depth: usize) -> Var {
+    let is_free = depth > 0 && !pinned.contains(&x);
+    match b.origin(x).filter(|_| is_free && b.ty(x).shape.last() != shape.last()) {
         Some((
             op @ (Op::Unary(_) | Op::Binary(_) | Op::Compare(_) | Op::Select | Op::Convert(_)),
             args,
         )) => {
             let (op, args) = (op.clone(), args.to_vec());
-            let args: Vec<_> = args.into_iter().map(|x| reshaped(b, x, shape, depth - 1)).collect();
+            // The same holds for a value that is compared, perhaps with one of its own elements.
+            let depth = if matches!(op, Op::Compare(_)) { 0 } else { depth - 1 };
+            let args: Vec<_> =
+                args.into_iter().map(|x| reshaped(b, pinned, x, shape, depth)).collect();
             b.emit(op, &args)
         }
         Some((Op::Broadcast { axes, .. }, &[small])) => {

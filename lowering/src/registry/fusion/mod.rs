@@ -30,8 +30,9 @@ pub(crate) fn fuse(program: &Program) -> Result<Program> {
     if !has_large_reduction(program) {
         return Ok(program.clone());
     }
-    let formed = simplify(&program.rewrite(&mut |b, op, args| Ok(forms::rule(b, op, args)))?);
-    in_regions(&formed)
+    let mut pinned = forms::Pinned::new();
+    let formed = program.rewrite(&mut |b, op, args| Ok(forms::rule(b, &mut pinned, op, args)))?;
+    in_regions(&simplify(&formed))
 }
 
 fn in_regions(program: &Program) -> Result<Program> {
