@@ -144,7 +144,7 @@ fn products_of_every_shape_layout_and_format() {
 
 #[test]
 fn products_round_alike_on_any_number_of_threads() {
-    for [rows, depth, columns] in [[20, 300, 700], [400, 90, 100], [110, 300, 260], [9, 2000, 70]] {
+    for [rows, depth, columns] in [[20, 300, 700], [400, 90, 56], [60, 300, 260], [9, 2000, 70]] {
         let case = Case::new(0, |s| {
             let [x, y] = [[rows, depth], [depth, columns]].map(|it| random(s, DType::F32, &it));
             let dot = Dot { contract: [dims(&[1]), dims(&[0])], ..Dot::default() };

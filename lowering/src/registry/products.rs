@@ -7,6 +7,10 @@ use traxel_kernels::{Factor, Format, Product};
 
 /// With fewer multiplications, XLA's own loop is done before a call could start.
 const LEAST_WORK: usize = 1 << 12;
+/// From this many in one product of `f32` matrices that are not thin, XLA's library is as fast, and
+/// faster in a loop of small layers.
+const LIBRARY_WORK: usize = 1 << 21;
+const THIN: usize = 64;
 
 impl View {
     /// Given the axes of the batch, the rows and the columns.
@@ -37,6 +41,13 @@ pub(super) fn product(site: &mut Site) -> Option<Vec<Var>> {
     let depth: usize = dot.contract[0].iter().map(|&axis| left.shape[axis]).product();
     // With no sum it is an elementwise product, which XLA fuses.
     if left.dtype != DType::F32 || left.count().saturating_mul(columns) < LEAST_WORK || depth == 1 {
+        return None;
+    }
+
+    let rows: usize = free[0].iter().map(|&axis| left.shape[axis]).product();
+    let is_f32 = |&x: &Var| b.ty(View::behind(b, x, true).stored).dtype == DType::F32;
+    let is_large = (rows * depth).saturating_mul(columns) >= LIBRARY_WORK;
+    if is_large && rows.min(columns) > THIN && site.args.iter().all(is_f32) {
         return None;
     }
 
