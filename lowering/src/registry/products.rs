@@ -2,14 +2,14 @@
 
 use super::Site;
 use super::view::View;
+use std::ops::Range;
 use traxel_ir::{Builder, DType, Dims, Dot, Op, Var};
 use traxel_kernels::{Factor, Format, Product};
 
 /// With fewer multiplications, XLA's own loop is done before a call could start.
 const LEAST_WORK: usize = 1 << 12;
-/// From this many in one product of `f32` matrices that are not thin, XLA's library is as fast, and
-/// faster in a loop of small layers.
-const LIBRARY_WORK: usize = 1 << 21;
+/// With this many in one product of `f32` matrices that are not thin, XLA's library is the faster.
+const LIBRARY_WORK: Range<usize> = 1 << 21..1 << 26;
 const THIN: usize = 64;
 
 impl View {
@@ -46,8 +46,8 @@ pub(super) fn product(site: &mut Site) -> Option<Vec<Var>> {
 
     let rows: usize = free[0].iter().map(|&axis| left.shape[axis]).product();
     let is_f32 = |&x: &Var| b.ty(View::behind(b, x, true).stored).dtype == DType::F32;
-    let is_large = (rows * depth).saturating_mul(columns) >= LIBRARY_WORK;
-    if is_large && rows.min(columns) > THIN && site.args.iter().all(is_f32) {
+    let is_middling = LIBRARY_WORK.contains(&(rows * depth).saturating_mul(columns));
+    if is_middling && rows.min(columns) > THIN && site.args.iter().all(is_f32) {
         return None;
     }
 
