@@ -1,8 +1,6 @@
 //! Stops the algebra by which XLA makes a float's result worse than the program as written.
 
-use traxel_ir::{
-    BinaryOp, Builder, Checkpoint, CompareOp, DType, Literal, Op, Program, ReduceOp, Var,
-};
+use traxel_ir::{BinaryOp, Builder, CompareOp, DType, Literal, Op, ReduceOp, Var};
 
 /// `x`, by a step that XLA fuses as usual, but does no algebra across.
 pub(super) fn fence(b: &mut Builder, x: Var) -> Var {
@@ -26,19 +24,10 @@ pub(super) fn true_quotients(b: &mut Builder, op: &Op, args: &[Var]) -> Option<V
     if divisors.scalars().all(|y| is_exact(y.to_f64())) {
         return None;
     }
-    let y = hidden(b, y);
+    // A barrier would not do: newer versions of XLA simplify again once they have removed it.
+    let is_number = b.compare(CompareOp::Eq, x, x);
+    let y = b.select(is_number, y, x);
     Some(vec![b.div(x, y)])
-}
-
-/// A constant with a barrier under the ops that repeat it, so that those still fuse.
-fn hidden(b: &mut Builder, constant: Var) -> Var {
-    if let Some((op, &[x])) = b.origin(constant) {
-        let (op, x) = (op.clone(), hidden(b, x));
-        return b.emit(op, &[x]);
-    }
-    let body = Program::build([b.ty(constant).clone()], |_, params| Ok(params.into()));
-    let body = body.expect("building cannot fail").into();
-    b.emit(Op::Checkpoint(Checkpoint { body, recomputed: true }), &[constant])
 }
 
 /// XLA takes `a / b / c` as `a / (b * c)`, and `a * b * c` as `a * (b * c)` if `b` and `c` are

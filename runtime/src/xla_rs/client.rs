@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use xla::{PjRtClient, PjRtLoadedExecutable, XlaComputation};
 
 use super::executable::XlaExecutable;
-use super::{buffer, buffer_assignment, failed, flags, handlers, hlo, huge_arrays};
+use super::{buffer, buffer_assignment, failed, flags, guards, handlers, hlo};
 use crate::backend::{Backend, RawBuffer, RawExecutable};
 use crate::dump::Dump;
 use crate::plugin::accelerators;
@@ -34,7 +34,7 @@ impl XlaClient {
     }
 
     fn load(&self, module: &[u8], options: &CompileOptions) -> Result<PjRtLoadedExecutable> {
-        flags::with(&huge_arrays::guard(module, options).xla_options, || {
+        flags::with(&guards::guard(module, options).xla_options, || {
             let computation = XlaComputation::from_proto(&hlo::parse(module)?);
             let loaded = self.client.compile_replicated(&computation, options.devices.len());
             loaded.map_err(failed("compile the program"))

@@ -5,9 +5,9 @@ mod buffer_assignment;
 mod client;
 mod executable;
 mod flags;
+mod guards;
 mod handlers;
 mod hlo;
-mod huge_arrays;
 
 use std::sync::Once;
 

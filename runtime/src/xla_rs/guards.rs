@@ -1,7 +1,8 @@
-//! Keeps XLA's tiled CPU emitter away from arrays on which it divides by zero.
+//! Turns off the parts of this driver's XLA that would fail on a module.
 //!
-//! A negation of 2^38 elements is enough. Such a program must still compile, because only its
-//! memory statistics can tell the user that it does not fit.
+//! Its tiled CPU emitter divides by zero on a negation of 2^38 elements. Such a program must still
+//! compile, because only its memory statistics can tell the user that it does not fit. And it hands
+//! products to a library even in a loop that becomes one function, which cannot call that.
 
 use prost::Message;
 
@@ -10,20 +11,30 @@ use crate::{CompileOptions, OptionValue};
 /// Below this, even a count of one-element tiles fits in 32 bits.
 const HUGE: i64 = 1 << 31;
 
-/// `options`, without the tiled emitter if any value in `module` is huge.
+/// What marks a loop that becomes one function.
+const SMALL_CALL: &[u8] = b"xla_cpu_small_call";
+
+/// `options`, with whatever `module` needs.
 pub fn guard(module: &[u8], options: &CompileOptions) -> CompileOptions {
     let computations = HloModuleProto::decode(module).unwrap_or_default().computations;
     let mut shapes = computations.iter().flat_map(|c| &c.instructions).map(|i| &i.shape);
-    if !shapes.any(ShapeProto::is_huge) {
-        return options.clone();
+    let mut options = options.clone();
+    if shapes.any(ShapeProto::is_huge) {
+        options = listing(options, "xla_backend_extra_options", "xla_cpu_disable_tiled_emitter");
     }
-    // XLA ignores the entries of this list that it does not know, so any version accepts it.
-    let (name, entry) = ("xla_backend_extra_options", "xla_cpu_disable_tiled_emitter");
+    if module.windows(SMALL_CALL.len()).any(|bytes| bytes == SMALL_CALL) {
+        options = listing(options, "xla_disable_hlo_passes", "dot-library-rewriter");
+    }
+    options
+}
+
+/// XLA ignores the entries of these lists that it does not know, so any version accepts them.
+fn listing(options: CompileOptions, name: &str, entry: &str) -> CompileOptions {
     let list = match options.xla_options.get(name) {
         Some(OptionValue::String(others)) => format!("{others},{entry}"),
         _ => entry.to_owned(),
     };
-    options.clone().xla_option(name, list)
+    options.xla_option(name, list)
 }
 
 #[derive(Message)]
