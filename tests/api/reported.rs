@@ -118,6 +118,7 @@ fn huge_logits_have_a_softmax() {
 
 #[test]
 fn arithmetic_is_done_as_written() {
+    start();
     let multiples = || Tensor::arange(1000).cast(F32) * 41.0;
     check(multiples(), |x| (x / 41.0).floor().sum(..), &[499_500.0]);
     check(vector(&[3e38]), |x| x / 3e38, &[1.0]);
