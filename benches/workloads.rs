@@ -146,11 +146,12 @@ fn work(kind: &str, sizes: &[usize]) -> Work {
             let x = made_up(&[1, heads, length, size]);
             backward(vec![x.clone(), x.flip(2), x.flip(3)], |a| causal(&a[0], &a[1], &a[2]))
         }
-        ("transformer", &[layers, batch, length, w]) => {
+        ("transformer" | "transformer_bf16", &[layers, batch, length, w]) => {
             let layer =
                 |_| [[w, 3 * w], [w, w], [w, 4 * w], [4 * w, w]].map(|shape| weight(&shape));
             let arrays =
                 [made_up(&[batch, length, w])].into_iter().chain((0..layers).flat_map(layer));
+            let arrays = arrays.map(|x| x.cast(if kind == "transformer" { F32 } else { Bf16 }));
             backward(arrays.collect(), |a| a[1..].chunks(4).fold(a[0].clone(), block))
         }
         ("lstm", &[steps, batch, w]) => backward(
@@ -221,6 +222,8 @@ fn work(kind: &str, sizes: &[usize]) -> Work {
 }
 
 fn main() -> traxel::Result<()> {
+    let with_cudnn = std::env::args().any(|arg| arg == "--cudnn-attention");
+    traxel::configure(traxel::Config::new().cudnn_attention(with_cudnn))?;
     for name in std::env::args().skip(1).filter(|arg| !arg.starts_with('-')) {
         let (kind, sizes) = name.split_once('-').expect("sizes follow the kind");
         let sizes: Vec<_> = sizes.split('-').map(|size| size.parse().expect("a size")).collect();

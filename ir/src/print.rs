@@ -1,7 +1,8 @@
 //! Programs as text for people: in snapshots, in bug reports, and for users who ask what was traced.
 
 use crate::{
-    Axis, CallKind, Collective, Conv, Instruction, Literal, Op, Program, Range, Var, Window,
+    Axis, CallKind, Collective, Conv, Instruction, Literal, Op, Precision, Program, Range, Var,
+    Window,
 };
 use crate::{Dims, show_dims};
 use std::fmt;
@@ -208,9 +209,13 @@ fn attributes(op: &Op) -> Vec<String> {
                 (!left.is_empty())
                     .then(|| format!("{name}={}x{}", show_dims(left), show_dims(right)))
             };
-            vec![pairs("batch", &dot.batch), pairs("contract", &dot.contract)]
+            vec![
+                pairs("batch", &dot.batch),
+                pairs("contract", &dot.contract),
+                rounded(dot.precision),
+            ]
         }
-        Op::Conv(conv) => conv_attributes(conv),
+        Op::Conv(conv) => [conv_attributes(conv), vec![rounded(conv.precision)]].concat(),
         Op::Scan(scan) => vec![
             Some(format!("length={}", scan.length)),
             number("constants", scan.constants, 0),
@@ -275,6 +280,10 @@ fn sliding(windows: &[Window]) -> Vec<Attribute> {
 
 fn padding(windows: &[Window]) -> Vec<Attribute> {
     vec![list("low", windows, |w| w.low, 0), list("high", windows, |w| w.high, 0)]
+}
+
+fn rounded(precision: Precision) -> Option<String> {
+    (precision != Precision::F32).then(|| format!("precision={precision:?}").to_lowercase())
 }
 
 fn conv_attributes(conv: &Conv) -> Vec<Attribute> {

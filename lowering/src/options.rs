@@ -23,6 +23,8 @@ pub struct Options {
     pub(crate) replicas: usize,
     pub(crate) donate: Vec<bool>,
     pub(crate) convolutions: Convolutions,
+    pub(crate) deterministic: bool,
+    pub(crate) cudnn_attention: bool,
     pub(crate) without: Option<Workaround>,
 }
 
@@ -35,6 +37,8 @@ impl Options {
             replicas: 1,
             donate: Vec::new(),
             convolutions: Convolutions::Xla,
+            deterministic: false,
+            cudnn_attention: false,
             without: None,
         }
     }
@@ -63,6 +67,16 @@ impl Options {
     /// How the CPU computes convolutions; by default, by XLA alone.
     pub fn convolutions(self, convolutions: Convolutions) -> Options {
         Options { convolutions, ..self }
+    }
+
+    /// Whether a GPU must give the same bits in every run.
+    pub fn deterministic(self, deterministic: bool) -> Options {
+        Options { deterministic, ..self }
+    }
+
+    /// Whether a GPU's attention in 16 bits goes to cuDNN.
+    pub fn cudnn_attention(self, cudnn_attention: bool) -> Options {
+        Options { cudnn_attention, ..self }
     }
 
     /// Leaves one workaround out, to see whether XLA still needs it.

@@ -91,6 +91,8 @@ impl Options {
             (Workaround::NoReshapeMover, "xla_disable_hlo_passes", XlaValue::Text("reshape-mover")),
         ];
         let used = all.into_iter().filter(|option| self.uses(option.0));
-        used.map(|(_, name, value)| (name, value)).collect()
+        let is_fixed = self.deterministic && self.target == Target::Gpu;
+        let fixed = is_fixed.then_some(("xla_gpu_deterministic_ops", XlaValue::Bool(true)));
+        used.map(|(_, name, value)| (name, value)).chain(fixed).collect()
     }
 }

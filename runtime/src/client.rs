@@ -12,7 +12,7 @@ use crate::shape::Shape;
 use crate::signature::Signature;
 use crate::{
     Buffer, ClientOptions, CompileOptions, Driver, ElementType, Error, Executable, Platform,
-    Profiler, Result, host_memory, log, plugin,
+    Profiler, Result, host_memory, log, nvidia, plugin,
 };
 
 /// XLA starts threads for each virtual device, and aborts when the system refuses one.
@@ -50,12 +50,14 @@ impl Client {
             ));
         }
         host_memory::user_limit()?;
+        let mut options = options.clone();
+        options.platform = options.chosen_platform()?;
         let (driver, cache) = (options.chosen_driver()?, Cache::from_environment()?);
         let _span = tracing::info_span!(target: "traxel", "start", %driver).entered();
         let backend = match driver {
-            Driver::Plugin => plugin::connect(options)?,
+            Driver::Plugin => plugin::connect(&options)?,
             #[cfg(feature = "xla-rs")]
-            Driver::XlaRs => crate::xla_rs::connect(options)?,
+            Driver::XlaRs => crate::xla_rs::connect(&options)?,
             #[cfg(not(feature = "xla-rs"))]
             Driver::XlaRs => {
                 return Err(Error::unavailable(
@@ -67,6 +69,14 @@ impl Client {
         };
         if cache.is_some() && backend.loader().is_none() {
             log(format_args!("the {driver} driver cannot use the compile cache"));
+        }
+        let is_hidden = std::env::var_os("CUDA_VISIBLE_DEVICES").is_some_and(|it| it.is_empty());
+        let is_unasked = options.platform.is_none() && backend.platform() == Platform::Cpu;
+        if is_unasked && !is_hidden && nvidia::is_listed_in("/dev".as_ref()) {
+            eprintln!(
+                "note: this runs on the CPU, and the machine has an NVIDIA GPU. To use it, pass \
+                 `--platform cuda` or set TRAXEL_PLATFORM=cuda; naming `cpu` hides this note"
+            );
         }
         Ok(Self(Arc::new(Shared { driver, window: Window::default(), backend, cache })))
     }
@@ -220,7 +230,7 @@ impl Client {
                     self.version()
                 ),
                 help: "return the values from the compiled function and use them outside it, \
-                       or run on the CPU with traxel's own plugin"
+                       or use the driver `plugin` on the CPU or on CUDA"
                     .to_owned(),
             });
         }

@@ -8,7 +8,7 @@
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::ptr::null_mut;
 
-use crate::callback::{self, Callback};
+use crate::callback::{self, Callback, CudaCallback};
 use crate::kernel_call::KernelCall;
 use crate::shape::Shape;
 use crate::signature;
@@ -50,12 +50,22 @@ pub struct XLA_FFI_Error_Create_Args {
 }
 
 #[repr(C)]
+pub struct XLA_FFI_Stream_Get_Args {
+    pub struct_size: usize,
+    pub extension_start: Handle,
+    pub ctx: Handle,
+    pub stream: Handle,
+}
+
+#[repr(C)]
 pub struct XLA_FFI_Api {
     pub struct_size: usize,
     pub extension_start: Handle,
     pub api_version: XLA_FFI_Api_Version,
     pub internal_api: Handle,
     pub error_create: unsafe extern "C" fn(*mut XLA_FFI_Error_Create_Args) -> Handle,
+    pub unused: [Handle; 3],
+    pub stream_get: unsafe extern "C" fn(*mut XLA_FFI_Stream_Get_Args) -> Handle,
 }
 
 #[repr(C)]
@@ -95,15 +105,39 @@ pub(crate) type Array = (Shape, *mut u8);
 /// What a custom call runs.
 pub(crate) trait Target {
     /// # Safety
-    /// The arrays must be those of a running custom call.
-    unsafe fn call(args: &[Array], results: &[Array]) -> Result<(), &'static CStr>;
+    /// The frame and the arrays must be those of a running custom call.
+    unsafe fn call(frame: &XLA_FFI_CallFrame, args: &[Array], results: &[Array]) -> Outcome;
 }
 
-/// Each target's name, and the `XLA_FFI_Handler` to register for it.
+pub(crate) type Outcome = Result<(), &'static CStr>;
+
+impl XLA_FFI_CallFrame {
+    /// The CUDA stream that the call's arrays are computed on.
+    ///
+    /// # Safety
+    /// The call must be running.
+    pub(crate) unsafe fn stream(&self) -> Option<Handle> {
+        let mut args = XLA_FFI_Stream_Get_Args {
+            struct_size: size_of::<XLA_FFI_Stream_Get_Args>(),
+            extension_start: null_mut(),
+            ctx: self.ctx,
+            stream: null_mut(),
+        };
+        // SAFETY: the caller's promise.
+        unsafe { ((*self.api).stream_get)(&mut args) }.is_null().then_some(args.stream)
+    }
+}
+
+/// Each target's name, and the `XLA_FFI_Handler` to register for it on the CPU.
 pub(crate) fn handlers() -> impl Iterator<Item = (&'static str, Handle)> {
     let kernels =
         traxel_kernels::KERNELS.iter().map(|(name, _)| (*name, handle::<KernelCall> as Handle));
     kernels.chain([(callback::TARGET, handle::<Callback> as Handle)])
+}
+
+/// The same for CUDA, which has only callbacks.
+pub(crate) fn cuda_handler() -> (&'static str, Handle) {
+    (callback::TARGET, handle::<CudaCallback> as Handle)
 }
 
 /// Returns an `XLA_FFI_Error`, or null.
@@ -129,7 +163,7 @@ unsafe extern "C" fn handle<T: Target>(frame: *const XLA_FFI_CallFrame) -> Handl
             return null_mut();
         }
         let outcome = match buffers(&frame.args).zip(buffers(&frame.rets)) {
-            Some((args, results)) => T::call(&args, &results),
+            Some((args, results)) => T::call(frame, &args, &results),
             None => Err(c"a custom call has an array of an unknown type"),
         };
         let Err(message) = outcome else { return null_mut() };

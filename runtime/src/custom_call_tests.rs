@@ -25,10 +25,11 @@ fn declarations_match_the_headers() {
         XLA_FFI_Metadata { api_version, traits }
         XLA_FFI_Metadata_Extension { r#type = "extension_base.type", metadata }
         XLA_FFI_Error_Create_Args { message, errc }
-        XLA_FFI_Api { error_create = "XLA_FFI_Error_Create" }
+        XLA_FFI_Api { error_create = "XLA_FFI_Error_Create", stream_get = "XLA_FFI_Stream_Get" }
+        XLA_FFI_Stream_Get_Args { ctx, stream }
         XLA_FFI_Buffer { dtype, data, rank, dims }
         XLA_FFI_Args { size, args }
-        XLA_FFI_CallFrame { extension_start, api, args, rets }
+        XLA_FFI_CallFrame { extension_start, api, ctx, args, rets }
         PJRT_Extension_Base { r#type, next }
         PJRT_FFI_Extension { register_handler }
         PJRT_FFI_Register_Handler_Args {

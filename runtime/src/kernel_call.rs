@@ -10,7 +10,7 @@ use std::sync::LazyLock;
 use smallvec::SmallVec;
 use traxel_kernels::{Isa, Machine};
 
-use crate::custom_call::{Array, Target, slice};
+use crate::custom_call::{Array, Outcome, Target, XLA_FFI_CallFrame, slice};
 use crate::pool::Pool;
 
 const MALFORMED: &CStr = c"a kernel's arrays do not suit its settings";
@@ -30,7 +30,7 @@ pub fn has_fast_kernels() -> bool {
 pub(crate) struct KernelCall;
 
 impl Target for KernelCall {
-    unsafe fn call(args: &[Array], results: &[Array]) -> Result<(), &'static CStr> {
+    unsafe fn call(_: &XLA_FFI_CallFrame, args: &[Array], results: &[Array]) -> Outcome {
         if results.iter().any(|(shape, _)| shape.bytes == 0) {
             return Err(MALFORMED);
         }

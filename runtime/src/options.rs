@@ -93,7 +93,7 @@ impl ClientOptions {
         Self { driver: Some(driver), ..self }
     }
 
-    /// The default is the CPU, or whatever the plugin named by `TRAXEL_PLUGIN` drives.
+    /// The default is `TRAXEL_PLATFORM`, else what the plugin in `TRAXEL_PLUGIN` drives, else the CPU.
     pub fn platform(self, platform: Platform) -> Self {
         Self { platform: Some(platform), ..self }
     }
@@ -107,7 +107,27 @@ impl ClientOptions {
     pub fn needs_no_download(&self) -> bool {
         !matches!(self.chosen_driver(), Ok(Driver::Plugin))
             || crate::home::variable("TRAXEL_PLUGIN").is_some()
-            || crate::installed_plugin(self.platform.unwrap_or(Platform::Cpu)).is_some()
+            || match self.named_platform() {
+                None | Some(Platform::Cpu) => crate::installed_plugin(Platform::Cpu).is_some(),
+                Some(platform) => crate::plugin::accelerators::find(platform).is_ok(),
+            }
+    }
+
+    /// The platform, if the caller or the environment names one.
+    pub fn named_platform(&self) -> Option<Platform> {
+        self.chosen_platform().ok().flatten()
+    }
+
+    pub(crate) fn chosen_platform(&self) -> Result<Option<Platform>> {
+        let (None, Some(name)) = (self.platform, crate::home::variable("TRAXEL_PLATFORM")) else {
+            return Ok(self.platform);
+        };
+        name.to_string_lossy().parse().map(Some).map_err(|_| {
+            Error::invalid_option(
+                format!("TRAXEL_PLATFORM is `{}`, which is not a platform", name.display()),
+                "set it to `cpu`, `cuda` or `tpu`, or unset it",
+            )
+        })
     }
 
     pub(crate) fn chosen_driver(&self) -> Result<Driver> {

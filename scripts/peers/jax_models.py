@@ -44,6 +44,18 @@ class Model:
             weights[f"{name}.bias"] = jnp.zeros(shape[-1])
         return weights
 
+    def in_half(self, loss_scale: float) -> "Model":
+        """The same network in f16. Its gradients are scaled for as long as they have that type."""
+
+        def scaled(x: Array, factor: float) -> Array:
+            return lax.stop_gradient(x) + (x - lax.stop_gradient(x)) * factor
+
+        def logits(weights: Weights, x: Array) -> Array:
+            halves = {name: scaled(w, 1 / loss_scale).astype("f2") for name, w in weights.items()}
+            return scaled(self.logits(halves, x.astype("f2")).astype("f4"), loss_scale)
+
+        return Model(self.shapes, logits)
+
 
 def dense(weights: Weights, name: str, x: Array) -> Array:
     return x @ weights[f"{name}.weight"] + weights[f"{name}.bias"]

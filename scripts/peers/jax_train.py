@@ -9,7 +9,7 @@ from pathlib import Path
 import jax
 import jax_models as peer
 import numpy as np
-from job import MOMENTUM, RATE, Job, report
+from job import LOSS_SCALE, MOMENTUM, RATE, Job, report
 from numpy.typing import NDArray
 from safetensors.numpy import load_file, save_file
 
@@ -62,6 +62,7 @@ def main() -> None:
     folder, form = Path(sys.argv[1]), sys.argv[2]
     job = Job(**json.loads((folder / "job.json").read_text()))
     model = peer.mlp(job.image) if job.model == "mlp" else peer.resnet9(job.image, job.width)
+    model = model.in_half(LOSS_SCALE) if job.is_half else model
     training = peer.Training(model, job.batch, RATE, MOMENTUM, seed=0)
     if form == "prepare":
         return prepare(job, training, folder)

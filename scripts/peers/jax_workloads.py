@@ -114,6 +114,7 @@ def work(kind: str, sizes: list[int]) -> Callable[[list[Array]], list[Array]]:
         "conv3d": conv,
         "attention": causal,
         "transformer": transformer,
+        "transformer_bf16": transformer,
         "lstm": lstm,
         "gru": gru,
         "swiglu": swiglu,

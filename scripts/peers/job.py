@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 RATE = 0.003
 MOMENTUM = 0.9
+LOSS_SCALE = 128.0
 
 
 @dataclass(frozen=True)
@@ -16,6 +17,8 @@ class Job:
     batch: int
     steps: int
     epochs: int
+    # Whether it computes in f16, with weights in f32 and the loss multiplied by LOSS_SCALE.
+    is_half: bool = False
 
     @property
     def image(self) -> tuple[int, int, int]:

@@ -5,13 +5,14 @@ import torch
 from safetensors.torch import load_file
 from torch import Tensor
 from torch.nn import functional
+from torch_device import DEVICE
 
 
 def main() -> None:
     work, file, size, steps, form = job.arguments()
     learns = work == "train"
     memory = torch.channels_last if form == "last" else torch.contiguous_format
-    weights = load_file(file)
+    weights = load_file(file, DEVICE)
     for name, weight in weights.items():
         if weight.ndim == 4:
             weight = weight.permute(3, 2, 0, 1).contiguous(memory_format=memory)
@@ -33,7 +34,7 @@ def main() -> None:
     layers = job.Layers[Tensor](
         conv, norm, torch.relu_, torch.add, lambda x: functional.max_pool2d(x, 3, 2, 1), head
     )
-    fixed, labels = map(torch.from_numpy, job.batch(0, size))
+    fixed, labels = (torch.from_numpy(x).to(DEVICE) for x in job.batch(0, size))
     optimizer = (
         torch.optim.SGD(trained, job.RATE, weight_decay=2 * job.L2, fused=True) if learns else None
     )
@@ -41,7 +42,7 @@ def main() -> None:
     def step(index: int) -> Tensor:
         if optimizer is None:
             with torch.inference_mode():
-                images = torch.from_numpy(job.batch(index, size)[0]) / 255
+                images = torch.from_numpy(job.batch(index, size)[0]).to(DEVICE) / 255
                 return layers.v2(images.contiguous(memory_format=memory))
         images = ((fixed / 255 - job.MEAN) / job.DEVIATION).contiguous(memory_format=memory)
         loss = functional.cross_entropy(layers.v1(images), labels)

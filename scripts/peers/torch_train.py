@@ -6,10 +6,11 @@ import time
 from pathlib import Path
 
 import torch
-from job import MOMENTUM, RATE, Job, report
+from job import LOSS_SCALE, MOMENTUM, RATE, Job, report
 from safetensors.torch import load_file
 from torch import Tensor
 from torch.nn import functional
+from torch_device import DEVICE, wait
 
 Weights = dict[str, Tensor]
 
@@ -40,24 +41,28 @@ def main() -> None:
     folder = Path(sys.argv[1])
     layout = {"contiguous": torch.contiguous_format, "last": torch.channels_last}[sys.argv[2]]
     job = Job(**json.loads((folder / "job.json").read_text()))
-    data, weights = (load_file(folder / f"{name}.safetensors") for name in ("data", "init"))
+    data, weights = (load_file(folder / f"{name}.safetensors", DEVICE) for name in ("data", "init"))
     for name, w in weights.items():
         w = w.permute(3, 2, 0, 1).clone(memory_format=layout) if w.ndim == 4 else w.t().contiguous()
         weights[name] = w.requires_grad_()
     model = mlp if job.model == "mlp" else resnet9
     optimizer = torch.optim.SGD(weights.values(), RATE, MOMENTUM, fused=True)
+    scaler = torch.amp.GradScaler(DEVICE, LOSS_SCALE, enabled=job.is_half)
     for order in data["orders"]:
         start, losses, right = time.perf_counter(), [], []
         for rows in order:
             images = (data["images"][rows] / 255 - data["mean"]) / data["deviation"]
-            logits = model(weights, images.permute(0, 3, 1, 2).contiguous(memory_format=layout))
+            with torch.autocast(DEVICE, torch.float16, enabled=job.is_half):
+                logits = model(weights, images.permute(0, 3, 1, 2).contiguous(memory_format=layout))
             labels = data["labels"][rows]
-            loss = functional.cross_entropy(logits, labels)
+            loss = functional.cross_entropy(logits.float(), labels)
             optimizer.zero_grad()
-            loss.backward()
-            optimizer.step()
+            scaler.scale(loss).backward()
+            scaler.step(optimizer)
+            scaler.update()
             losses.append(loss.detach())
             right.append((logits.argmax(-1) == labels).sum())
+        wait()
         report(time.perf_counter() - start, torch.stack(losses).mean().item())
 
 

@@ -9,6 +9,7 @@ from functools import partial
 import torch
 from torch import Tensor
 from torch.nn import functional
+from torch_device import DEVICE, wait
 from workloads import asked, inputs, labels, report
 
 Work = Callable[..., Tensor]
@@ -93,6 +94,7 @@ def work(kind: str, sizes: list[int]) -> tuple[Work, bool]:
         "conv3d": partial(functional.conv3d, padding=1),
         "attention": partial(functional.scaled_dot_product_attention, is_causal=True),
         "transformer": transformer,
+        "transformer_bf16": transformer,
         "lstm": lstm,
         "gru": gru,
         "swiglu": swiglu,
@@ -112,9 +114,12 @@ def work(kind: str, sizes: list[int]) -> tuple[Work, bool]:
 
 def run(f: Work, differentiates: bool, arrays: list[Tensor]) -> object:
     if differentiates:
-        return torch.autograd.grad(f(*arrays).square().mean(), arrays)
-    with torch.inference_mode():
-        return [f(*arrays)]
+        results = list(torch.autograd.grad(f(*arrays).square().mean(), arrays))
+    else:
+        with torch.inference_mode():
+            results = [f(*arrays)]
+    wait()
+    return results
 
 
 def main() -> None:
@@ -122,8 +127,8 @@ def main() -> None:
         f, differentiates = work(kind, sizes)
         dtype = torch.bfloat16 if kind.endswith("bf16") else None
         arrays = arranged(kind, [torch.tensor(x.copy(), dtype=dtype) for x in inputs(kind, sizes)])
-        arrays = [x.requires_grad_(differentiates) for x in arrays]
-        report(name, partial(run, f, differentiates, arrays), lambda y: y.double().numpy())
+        arrays = [x.to(DEVICE).requires_grad_(differentiates) for x in arrays]
+        report(name, partial(run, f, differentiates, arrays), lambda y: y.double().cpu().numpy())
 
 
 if __name__ == "__main__":

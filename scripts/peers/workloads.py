@@ -103,7 +103,7 @@ def inputs(kind: str, sizes: list[int]) -> list[Array]:
         case "attention", _:
             x = made_up(1, *sizes)
             return [x, np.flip(x, 2), np.flip(x, 3)]
-        case "transformer", [layers, batch, length, w]:
+        case "transformer" | "transformer_bf16", [layers, batch, length, w]:
             layer = [weight(w, 3 * w), weight(w, w), weight(w, 4 * w), weight(4 * w, w)]
             return [made_up(batch, length, w), *layer * layers]
         case "lstm", [steps, batch, w]:

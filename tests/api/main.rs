@@ -16,6 +16,7 @@ mod memory;
 mod mistakes;
 mod numpy;
 mod pmap;
+mod precision;
 mod reported;
 mod robustness;
 mod scalars;

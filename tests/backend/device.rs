@@ -83,7 +83,8 @@ pub fn check(name: &str, replicas: &[Case], targets: &[Target]) {
     let args: Vec<_> = replicas.iter().map(|case| case.args.clone()).collect();
     let expected = interpret_replicas(program, &args).unwrap();
     let mut faults = Vec::new();
-    for &target in targets {
+    // A GPU would round the products of the CPU's forms, which ask for no precision.
+    for &target in targets.iter().filter(|&&it| it != Target::Cpu || !is_on_gpu()) {
         for (actual, expected) in run(program, &args, Options::new(target)).iter().zip(&expected) {
             for ((actual, expected), var) in actual.iter().zip(expected).zip(program.results()) {
                 let mut instructions = program.instructions().iter();
@@ -100,6 +101,10 @@ pub fn check(name: &str, replicas: &[Case], targets: &[Target]) {
     assert!(faults.is_empty(), "{name}:\n{}", faults.join("\n"));
 }
 
+fn is_on_gpu() -> bool {
+    CLIENT.platform() == traxel_runtime::Platform::Cuda
+}
+
 /// Whether two results of `op` are the same: exactly, unless XLA approximates the function.
 fn agree(op: &Op, dtype: DType, actual: Scalar, expected: Scalar) -> bool {
     use UnaryOp::*;
@@ -113,11 +118,14 @@ fn agree(op: &Op, dtype: DType, actual: Scalar, expected: Scalar) -> bool {
         _ => (f64::EPSILON, f64::MIN_POSITIVE),
     };
     let same = x.to_bits() == y.to_bits() || x.is_nan() && y.is_nan();
+    let is_near = y.is_finite() && (x - y).abs() <= (4.0 * epsilon * y.abs()).max(least_normal);
     same || match op {
-        Op::Unary(Exp | Expm1 | Log | Log1p | Rsqrt | Sin | Cos | Tan | Tanh | Logistic | Erf)
-        | Op::Binary(BinaryOp::Pow | BinaryOp::Atan2) => {
-            y.is_finite() && (x - y).abs() <= (4.0 * epsilon * y.abs()).max(least_normal)
+        // XLA picks PTX's `div.full` and `sqrt.approx`, which may be 2 units off in the last place.
+        Op::Unary(Sqrt) | Op::Binary(BinaryOp::Div) => {
+            is_near && dtype != DType::F64 && is_on_gpu()
         }
+        Op::Unary(Exp | Expm1 | Log | Log1p | Rsqrt | Sin | Cos | Tan | Tanh | Logistic | Erf)
+        | Op::Binary(BinaryOp::Pow | BinaryOp::Atan2) => is_near,
         // The sign of a zero depends on the order of the terms.
         Op::Binary(BinaryOp::Max | BinaryOp::Min) | Op::Reduce { .. } | Op::Pool { .. } => x == y,
         Op::Dot(_) | Op::Conv(_) | Op::Collective { op: Collective::Reduce(_), .. } => x == y,

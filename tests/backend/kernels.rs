@@ -134,8 +134,11 @@ fn products_of_every_shape_layout_and_format() {
                     let shape = [[batch, depth, free], [batch, free, depth]][is_last];
                     (s.small(dtype, &shape), 1 + is_last)
                 });
-                let dot =
-                    Dot { batch: [dims(&[0]), dims(&[0])], contract: [dims(&[x.1]), dims(&[y.1])] };
+                let dot = Dot {
+                    batch: [dims(&[0]), dims(&[0])],
+                    contract: [dims(&[x.1]), dims(&[y.1])],
+                    precision: Default::default(),
+                };
                 s.show(Op::Dot(dot.into()), &[x.0, y.0]);
             }
         });
@@ -164,7 +167,14 @@ fn products_of_transposed_repeated_and_interleaved_axes() {
         );
         let heads = s.b.transpose(x, &[0, 2, 1, 3]);
         let dot = |batch: [&[usize]; 2], contract: [&[usize]; 2]| {
-            Op::Dot(Dot { batch: batch.map(dims), contract: contract.map(dims) }.into())
+            Op::Dot(
+                Dot {
+                    batch: batch.map(dims),
+                    contract: contract.map(dims),
+                    precision: Default::default(),
+                }
+                .into(),
+            )
         };
         let repeated =
             [s.b.broadcast(y, &[3, 4, 9, 21], &[2, 3]), s.b.broadcast(row, &[3, 4, 9, 21], &[2])];

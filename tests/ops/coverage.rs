@@ -129,6 +129,24 @@ fn every_op_works_under_every_transform_as_the_doc_says() {
     assert!(written == text, "docs/coverage.md is stale: run `{REGENERATE}`");
 }
 
+/// A GPU compiles slowly, and there may be only one.
+#[test]
+#[ignore = "the GPU bundle runs it, in place of the test above"]
+fn every_op_works_under_every_transform_of_one_device() {
+    std::thread::scope(|scope| {
+        for (_, cases) in families::all().into_iter().filter(|(title, _)| *title != "Collectives") {
+            scope.spawn(move || {
+                let rows: Vec<_> = cases.iter().filter(|case| is_row(case)).collect();
+                let cells = COLUMNS
+                    .iter()
+                    .filter(|&&name| name != "pmap")
+                    .flat_map(|name| column(name, &rows));
+                assert_none(cells.filter_map(Result::err).collect());
+            });
+        }
+    });
+}
+
 /// The documented functions in a directory of the tracer, whether written out or by a macro.
 /// Those that take `self` by value or give `Self` set options, or belong to `at`.
 fn public_functions(directory: &Path) -> Vec<String> {

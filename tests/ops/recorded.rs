@@ -71,7 +71,7 @@ pub fn float_bytes(value: f64, dtype: DType) -> Vec<u8> {
     Tensor::scalar(value).cast(dtype).to_bytes().unwrap()
 }
 
-/// The relative error that rounding explains.
+/// The relative error that rounding explains. A GPU gets no more: docs/gpu.md says why.
 fn tolerance(dtype: DType) -> f64 {
     match dtype {
         DType::F64 => 1e-12,

@@ -14,7 +14,7 @@ pub struct Call {
     pub body: Arc<Program>,
 }
 
-/// What a [`Call`]'s body computes. Except with the first two, any leading axes are a batch.
+/// What a [`Call`]'s body computes. Except with the first three, any leading axes are a batch.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 #[allow(missing_docs)]
 pub enum CallKind {
@@ -22,6 +22,8 @@ pub enum CallKind {
     Plain,
     /// What the target's kernel of the call's name does, with these settings. Lowering makes these.
     Kernel(Arc<[u64]>),
+    /// What the library's function of the call's name does, with this configuration. Likewise.
+    Library(Arc<str>),
     /// `(x)`: the `i32` positions of the largest along the last axis, from the largest down.
     TopK,
     /// `(x)`: running totals along the axis that has `after` others after it.

@@ -13,7 +13,7 @@ pub use call::{Call, CallKind};
 pub use control::{Callback, Checkpoint, Custom, CustomLinear, Rule, Scan, While};
 pub use elementwise::{BinaryOp, CompareOp, Domain, ReduceOp, UnaryOp};
 pub use parallel::{Axis, Collective, Pmap};
-pub use structured::{Conv, ConvAxis, ConvRole, Dot, Padding, Range, ScatterOp, Window};
+pub use structured::{Conv, ConvAxis, ConvRole, Dot, Padding, Precision, Range, ScatterOp, Window};
 
 use crate::{DType, Dims, Literal, Program, Result, Type};
 use std::sync::Arc;

@@ -95,6 +95,20 @@ impl ScatterOp {
     }
 }
 
+/// How far an accelerator may round the `f32` operands of a product or a convolution, for speed.
+/// The sum is in `f32` with each, and a CPU never rounds them.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Precision {
+    /// Not at all.
+    #[default]
+    F32,
+    /// To TensorFloat-32, with errors near 1e-3. It is JAX's default on a GPU.
+    Tf32,
+    /// To `bf16`, with errors near 1e-2. It is JAX's default on a TPU.
+    Bf16,
+}
+
 /// A general product. Index 0 is the left operand's axes and index 1 the right's, in pairs.
 ///
 /// The result has the batch axes, then the left's free axes, then the right's. 16-bit floats
@@ -104,6 +118,7 @@ impl ScatterOp {
 pub struct Dot {
     pub batch: [Dims; 2],
     pub contract: [Dims; 2],
+    pub precision: Precision,
 }
 
 impl Dot {
@@ -179,4 +194,6 @@ pub struct Conv {
     pub axes: Vec<ConvAxis>,
     /// Channels are split into this many consecutive groups, which do not mix.
     pub groups: usize,
+    /// How far its operands may be rounded.
+    pub precision: Precision,
 }

@@ -227,7 +227,10 @@ impl Generator<'_> {
             ConvRole::Input => taps * outputs,
             ConvRole::Kernel => batch * axes.iter().map(ConvAxis::output).product::<usize>(),
         };
-        let result = self.b.emit(Op::Conv(Box::new(Conv { role, axes, groups })), &vars(&operands));
+        let result = self.b.emit(
+            Op::Conv(Box::new(Conv { role, axes, groups, precision: Default::default() })),
+            &vars(&operands),
+        );
         if self.is_large() {
             return self.offer_sum(result, terms, &operands);
         }

@@ -89,6 +89,7 @@ fn op(name: &str, args: &[Type], result: &Type) -> Op {
         "dot" => Op::Dot(Box::new(Dot {
             batch: [dims(&[1]), dims(&[3])],
             contract: [dims(&[3, 0]), dims(&[0, 2])],
+            ..Dot::default()
         })),
         "scan" | "scan_reverse" => {
             let body = program("f64[2] f64[2] f64[2]", |b, x| {
@@ -120,7 +121,7 @@ fn conv(role: ConvRole) -> Op {
         ConvAxis { input: 5, input_dilation: 1, window: rows },
         ConvAxis { input: 3, input_dilation: 2, window: columns },
     ];
-    Op::Conv(Box::new(Conv { role, axes, groups: 2 }))
+    Op::Conv(Box::new(Conv { role, axes, groups: 2, precision: Default::default() }))
 }
 
 /// A collective over one axis of 2 by 3 instances.

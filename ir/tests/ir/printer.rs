@@ -7,7 +7,12 @@ fn array_ops() {
     let program = program("f32[8,6,6,3] f32[3,3,3,4] i32[5,1]", |b, x| {
         let conv = |window, input_dilation| {
             let axes = vec![ConvAxis { input: 6, input_dilation, window }; 2];
-            Op::Conv(Box::new(Conv { role: ConvRole::Output, axes, groups: 1 }))
+            Op::Conv(Box::new(Conv {
+                role: ConvRole::Output,
+                axes,
+                groups: 1,
+                precision: Default::default(),
+            }))
         };
         let same = Window { size: 3, low: 1, high: 1, ..Window::UNIT };
         b.emit(conv(Window { stride: 2, low: 2, ..same }, 2), &x[..2]);

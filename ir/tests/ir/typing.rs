@@ -46,7 +46,12 @@ fn products() {
     let dot = Dot { contract: [dims(&[1]), dims(&[0])], ..Dot::default() };
     let conv = |groups| {
         let axes = vec![ConvAxis { input: 5, input_dilation: 1, window: Window::UNIT }];
-        Op::Conv(Box::new(Conv { role: ConvRole::Output, axes, groups }))
+        Op::Conv(Box::new(Conv {
+            role: ConvRole::Output,
+            axes,
+            groups,
+            precision: Default::default(),
+        }))
     };
     let cases = vec![
         (Op::Reduce { op: ReduceOp::Sum, axes: dims(&[0]) }, "bool[2]"),

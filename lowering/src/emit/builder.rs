@@ -52,7 +52,14 @@ impl Emitter {
         has_effect: bool,
     ) -> Id {
         let operands = args.iter().map(|&arg| self.shape(arg)).collect();
-        self.add("custom-call", ty, args, [Attribute::Call { target, operands, has_effect }])
+        let call = Attribute::Call { target, operands, has_effect, config: None };
+        self.add("custom-call", ty, args, [call])
+    }
+
+    /// The operand of `x`, if that is a conversion.
+    pub fn unconverted(&self, x: Id) -> Option<Id> {
+        let instruction = &self.current[x.0].0;
+        (instruction.opcode == "convert").then(|| instruction.operands[0])
     }
 
     /// Adds a computation whose root `body` builds. Only its own values can be used in there.

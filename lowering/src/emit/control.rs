@@ -195,7 +195,12 @@ impl Emitter {
 
     /// A kernel gets its settings as a last operand.
     pub(super) fn call(&mut self, call: &Call, args: &[Id], types: &[Type]) -> Result<Vec<Id>> {
-        let CallKind::Kernel(settings) = &call.kind else { return self.inline(&call.body, args) };
+        let settings = match &call.kind {
+            CallKind::Kernel(settings) => settings,
+            CallKind::TopK => return Ok(vec![self.top_k(args[0], &types[0])]),
+            CallKind::Library(config) => return Ok(self.library(call.name, config, args, types)),
+            _ => return self.inline(&call.body, args),
+        };
         let settings = self.constant(Literal::from_slice(settings, &[settings.len()]));
         let shape = match types {
             [only] => only.clone().into(),
@@ -203,6 +208,22 @@ impl Emitter {
         };
         let results = self.custom_call(call.name, shape, &[args, &[settings]].concat(), false);
         Ok(self.untuple(results))
+    }
+
+    /// XLA gives the library its workspace as one more result, and sets its size.
+    fn library(
+        &mut self,
+        target: &'static str,
+        config: &str,
+        args: &[Id],
+        types: &[Type],
+    ) -> Vec<Id> {
+        let results = types.iter().cloned().chain([Type::new(DType::U8, &[0])]).map(Shape::from);
+        let operands = args.iter().map(|&arg| self.shape(arg)).collect();
+        let call =
+            Attribute::Call { target, operands, has_effect: false, config: Some(config.into()) };
+        let results = self.add("custom-call", Shape::Tuple(results.collect()), args, [call]);
+        self.untuple(results)[..types.len()].into()
     }
 
     /// The barrier keeps XLA from merging a recomputation with the first computation, and from

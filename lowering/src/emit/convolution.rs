@@ -39,6 +39,7 @@ impl Emitter {
             ConvRole::Output | ConvRole::Input => Attribute::FeatureGroups(conv.groups),
             ConvRole::Kernel => Attribute::BatchGroups(conv.groups),
         }));
+        attributes.extend(self.precision(conv.precision, &ty));
         Ok(self.add("convolution", ty, &[x, y], attributes))
     }
 

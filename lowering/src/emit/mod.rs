@@ -1,5 +1,5 @@
-//! Turns each IR instruction into HLO instructions. Only some workarounds and
-//! the form of small loops depend on the target.
+//! Turns each IR instruction into HLO instructions. Only some workarounds, precisions
+//! and the forms of sorts and small loops depend on the target.
 
 mod builder;
 mod callbacks;
@@ -8,6 +8,8 @@ mod control;
 mod convolution;
 mod elementwise;
 mod indexing;
+mod ordering;
+mod products;
 mod reductions;
 mod small_loops;
 
@@ -81,7 +83,7 @@ impl Emitter {
 
             Op::Reduce { op, axes } => self.reduce(*op, args[0], axes, ty())?,
             Op::Pool { op, windows } => self.pool(*op, args[0], windows, ty())?,
-            Op::Dot(dot) => self.add("dot", ty(), args, [Attribute::Dot(dot.clone())]),
+            Op::Dot(dot) => self.dot(dot, [args[0], args[1]], ty()),
             Op::Conv(conv) => self.convolution(conv, args[0], args[1], ty())?,
             Op::Collective { op, axis } => self.collective(op, axis, args, ty())?,
 

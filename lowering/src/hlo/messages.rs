@@ -91,12 +91,16 @@ pub struct HloInstructionProto {
     pub operand_ids: Vec<i64>,
     #[prost(int64, repeated, tag = "38")]
     pub called_computation_ids: Vec<i64>,
+    #[prost(string, tag = "43")]
+    pub backend_config: String,
     #[prost(message, optional, tag = "48")]
     pub scatter_dimension_numbers: Option<BlockDimensionNumbers>,
     #[prost(message, repeated, tag = "49")]
     pub replica_groups: Vec<ReplicaGroup>,
     #[prost(int64, tag = "50")]
     pub feature_group_count: i64,
+    #[prost(message, optional, tag = "51")]
+    pub precision_config: Option<PrecisionConfig>,
     #[prost(message, repeated, tag = "52")]
     pub source_target_pairs: Vec<SourceTarget>,
     #[prost(bool, tag = "56")]
@@ -113,8 +117,20 @@ pub struct HloInstructionProto {
     pub custom_call_has_side_effect: bool,
     #[prost(message, optional, tag = "68")]
     pub frontend_attributes: Option<FrontendAttributes>,
+    #[prost(string, tag = "72")]
+    pub comparison_type: String,
     #[prost(int32, tag = "77")]
     pub custom_call_api_version: i32,
+    #[prost(int64, tag = "81")]
+    pub k: i64,
+    #[prost(bool, tag = "85")]
+    pub largest: bool,
+}
+
+#[derive(Message)]
+pub struct PrecisionConfig {
+    #[prost(int32, repeated, tag = "1")]
+    pub operand_precision: Vec<i32>,
 }
 
 #[derive(Message)]

@@ -150,6 +150,12 @@ pub(crate) enum Attribute {
     IotaDimension(usize),
     Dimensions(Dims),
     Direction(CompareOp),
+    /// Floats are compared by their bits, with -0 below 0 and NaNs at both ends.
+    TotalOrder,
+    /// How many of the largest.
+    Largest(usize),
+    /// For both operands: 1 is high, and 2 highest.
+    Precision(i32),
     Slice(Vec<Range>),
     DynamicSliceSizes(Dims),
     Padding(Vec<Padding>),
@@ -172,12 +178,14 @@ pub(crate) enum Attribute {
     SourceTargetPairs(Vec<(usize, usize)>),
     /// XLA's frontend attributes, and their values.
     Hints(&'static [(&'static str, &'static str)]),
-    /// A call through XLA's FFI, with its operands kept row-major.
+    /// A custom call, with its operands kept row-major.
     Call {
         target: &'static str,
         operands: Vec<Shape>,
         /// Whether it must run even if nothing uses its result.
         has_effect: bool,
+        /// For one that XLA itself hands to a library. Any other goes through its FFI.
+        config: Option<String>,
     },
 }
 

@@ -8,6 +8,7 @@ use traxel_ir::{DType, Literal, Padding, Range};
 
 const MAY_ALIAS: i32 = 1;
 const TUPLE: i32 = 13;
+const STATUS_RETURNING: i32 = 2;
 const TYPED_FFI: i32 = 4;
 
 pub(super) fn module(module: &Module) -> HloModuleProto {
@@ -72,6 +73,11 @@ fn set(proto: &mut HloInstructionProto, attribute: &Attribute) {
         Attribute::IotaDimension(axis) => proto.dimensions = ints(&[*axis]),
         Attribute::Dimensions(axes) => proto.dimensions = ints(axes),
         Attribute::Direction(op) => proto.comparison_direction = direction(*op),
+        Attribute::TotalOrder => proto.comparison_type = "TOTALORDER".into(),
+        Attribute::Largest(count) => (proto.k, proto.largest) = (*count as i64, true),
+        Attribute::Precision(level) => {
+            proto.precision_config = Some(PrecisionConfig { operand_precision: vec![*level; 2] });
+        }
         Attribute::Slice(ranges) => proto.slice_dimensions = ranges.iter().map(range).collect(),
         Attribute::DynamicSliceSizes(sizes) => proto.dynamic_slice_sizes = ints(sizes),
         Attribute::Padding(axes) => {
@@ -128,12 +134,14 @@ fn set(proto: &mut HloInstructionProto, attribute: &Attribute) {
             let map = hints.iter().map(|&(name, value)| (name.into(), value.into())).collect();
             proto.frontend_attributes = Some(FrontendAttributes { map });
         }
-        Attribute::Call { target, operands, has_effect } => {
+        Attribute::Call { target, operands, has_effect, config } => {
             proto.custom_call_target = (*target).into();
             proto.constrain_layout = true;
             proto.operand_shapes_with_layout = operands.iter().map(shape).collect();
             proto.custom_call_has_side_effect = *has_effect;
-            proto.custom_call_api_version = TYPED_FFI;
+            proto.custom_call_api_version =
+                if config.is_some() { STATUS_RETURNING } else { TYPED_FFI };
+            proto.backend_config = config.clone().unwrap_or_default();
         }
     }
 }

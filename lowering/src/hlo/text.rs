@@ -64,6 +64,14 @@ impl Text<'_> {
             Attribute::IotaDimension(axis) => format!("iota_dimension={axis}"),
             Attribute::Dimensions(axes) => format!("dimensions={}", list(axes)),
             Attribute::Direction(op) => format!("direction={}", direction(*op)),
+            Attribute::TotalOrder => "type=TOTALORDER".into(),
+            Attribute::Largest(count) => format!("k={count}, largest=true"),
+            Attribute::Precision(level) => {
+                format!(
+                    "operand_precision={}",
+                    list([if *level == 1 { "high" } else { "highest" }; 2])
+                )
+            }
             Attribute::Slice(ranges) => format!("slice={}", list(ranges.iter().map(range))),
             Attribute::DynamicSliceSizes(sizes) => format!("dynamic_slice_sizes={}", list(sizes)),
             Attribute::Padding(padding) => {
@@ -116,11 +124,14 @@ impl Text<'_> {
                 let show = |(name, value): &(&str, &str)| format!("{name}={}", quote(value));
                 format!("frontend_attributes={}", list(hints.iter().map(show)))
             }
-            Attribute::Call { target, operands, has_effect } => format!(
+            Attribute::Call { target, operands, has_effect, config } => format!(
                 "custom_call_target={}, operand_layout_constraints={}, \
-                 custom_call_has_side_effect={has_effect}, api_version=API_VERSION_TYPED_FFI",
+                 custom_call_has_side_effect={has_effect}, api_version=API_VERSION_{}",
                 quote(target),
-                list(operands)
+                list(operands),
+                config.as_ref().map_or("TYPED_FFI".into(), |config| format!(
+                    "STATUS_RETURNING, backend_config={config}"
+                ))
             ),
         }
     }

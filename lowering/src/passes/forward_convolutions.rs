@@ -59,6 +59,7 @@ fn forward(b: &mut Builder, conv: &Conv, mut x: Var, kernel: Var) -> Var {
         let window = Window { size, stride, dilation, low: low as usize, high: high as usize };
         axes.push(ConvAxis { input: b.shape(x)[index], input_dilation: base_dilation, window });
     }
-    let conv = Conv { role: ConvRole::Output, axes, groups: conv.groups };
+    let conv =
+        Conv { role: ConvRole::Output, axes, groups: conv.groups, precision: Default::default() };
     b.emit(Op::Conv(conv.into()), &[x, kernel])
 }

@@ -10,6 +10,10 @@ pub(super) fn product(
     contract: [usize; 2],
 ) -> Var {
     let lists = |pair: [usize; 2]| pair.map(|axis| Dims::from_slice(&[axis]));
-    let dot = Dot { batch: batch.map(lists).unwrap_or_default(), contract: lists(contract) };
+    let dot = Dot {
+        batch: batch.map(lists).unwrap_or_default(),
+        contract: lists(contract),
+        precision: Default::default(),
+    };
     b.emit(Op::Dot(dot.into()), &operands)
 }

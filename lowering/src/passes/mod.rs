@@ -25,7 +25,7 @@ type Rule = fn(&mut Builder, &Op, &[Var]) -> Option<Vec<Var>>;
 enum Rewrite {
     EachOp(Rule),
     Whole(fn(&Program) -> Result<Program>),
-    Kernels,
+    Kernels(&'static [registry::Rule]),
 }
 
 /// A named rewrite that keeps a program's signature and, up to rounding, its results.
@@ -48,7 +48,7 @@ impl Pass {
         let rule = match self.rewrite {
             Rewrite::EachOp(rule) => rule,
             Rewrite::Whole(rewrite) => return rewrite(program),
-            Rewrite::Kernels => return registry::select(program, self.native),
+            Rewrite::Kernels(rules) => return registry::select(program, rules, self.native),
         };
         program.rewrite(&mut |b, op, args| {
             Ok(match op {
@@ -78,6 +78,7 @@ impl Options {
         let on_cpu = self.target == Target::Cpu;
         let halves = if on_cpu { widen_halves::on_cpu } else { widen_halves::rule };
         let form = |pass| (on_cpu, Pass { native: self.native(), ..pass });
+        let kernels = pass!(kernels, Rewrite::Kernels(registry::rules(self)));
         let all = [
             (self.uses(EmptyArrays), pass!(empty_arrays)),
             (self.uses(GatheredExtremes), pass!(gathered_extremes)),
@@ -91,7 +92,7 @@ impl Options {
             form(pass!(forward_convolutions)),
             form(pass!(patch_products)),
             (self.uses(LongSums), pass!(long_sums)),
-            (true, Pass { name: "kernels", rewrite: Rewrite::Kernels, native: self.native() }),
+            (true, Pass { native: self.native(), ..kernels }),
             (self.uses(RoundedShifts), pass!(fences::rounded_shifts)),
             (self.native() != Convolutions::Xla, pass!(fusion, Rewrite::Whole(registry::fuse))),
             (self.uses(KeptOrder), pass!(fences::kept_order)),

@@ -22,15 +22,11 @@ pub(super) fn attention(site: &mut Site) -> Option<Vec<Var>> {
         return None;
     };
     let [queries, keys, key_size, value_size] = [*queries, *keys, *key_size, *value_size];
-    if queries < LEAST_QUERIES
-        || queries * keys < LEAST_SCORES
-        || queries.max(keys) > FARTHEST as usize
-    {
+    if !is_worth_a_kernel(queries, keys) {
         return None;
     }
     let (shape, b) = (site.b.shape(site.args[3]), &mut *site.b);
-    let (rank, mut band) = (shape.len(), [-(queries as isize), keys as isize]);
-    let rest = without_band(b, site.args[3], [Some(rank - 2), Some(rank - 1)], &mut band, DEPTH);
+    let (rank, (band, rest)) = (shape.len(), band_of(b, site.args[3]));
     let rest = rest.unwrap_or_else(|| b.full(&Type::new(DType::Bool, &shape), 1));
     let heads: Dims = (0..rank - 2).collect();
     let (stored, masks) =
@@ -40,12 +36,8 @@ pub(super) fn attention(site: &mut Site) -> Option<Vec<Var>> {
         })?;
 
     // The same mask, from what the kernel is given.
-    let [query, key] = [rank - 2, rank - 1].map(|axis| b.iota(DType::I32, &shape, axis));
-    let (offsets, mut args) = (b.sub(key, query), site.args.to_vec());
-    args[3] = [CompareOp::Ge, CompareOp::Le].into_iter().zip(band).fold(rest, |mask, (op, end)| {
-        let inside = b.compare_scalar(op, offsets, end as i32);
-        b.binary(BinaryOp::And, mask, inside)
-    });
+    let mut args = site.args.to_vec();
+    args[3] = within(b, band, rest);
     let results = b.apply(site.op.clone(), &args);
     args[3] = stored.stored;
     let mask_strides = [stored.strides[rank - 2], stored.strides[rank - 1]];
@@ -54,6 +46,31 @@ pub(super) fn attention(site: &mut Site) -> Option<Vec<Var>> {
         &args,
         &results,
     ))
+}
+
+pub(super) fn is_worth_a_kernel(queries: usize, keys: usize) -> bool {
+    queries >= LEAST_QUERIES
+        && queries * keys >= LEAST_SCORES
+        && queries.max(keys) <= FARTHEST as usize
+}
+
+/// The least and the most by which a key in `mask` is after its query, and any other conditions.
+pub(super) fn band_of(b: &mut Builder, mask: Var) -> ([isize; 2], Option<Var>) {
+    let (shape, rank) = (b.shape(mask), b.ty(mask).rank());
+    let mut band = [-(shape[rank - 2] as isize), shape[rank - 1] as isize];
+    let rest = without_band(b, mask, [Some(rank - 2), Some(rank - 1)], &mut band, DEPTH);
+    (band, rest)
+}
+
+/// Undoes [`band_of`].
+pub(super) fn within(b: &mut Builder, band: [isize; 2], rest: Var) -> Var {
+    let shape = b.shape(rest);
+    let [query, key] = [2, 1].map(|back| b.iota(DType::I32, &shape, shape.len() - back));
+    let offsets = b.sub(key, query);
+    [CompareOp::Ge, CompareOp::Le].into_iter().zip(band).fold(rest, |mask, (op, end)| {
+        let inside = b.compare_scalar(op, offsets, end as i32);
+        b.binary(BinaryOp::And, mask, inside)
+    })
 }
 
 /// Which of an array's axes count the queries and the keys.

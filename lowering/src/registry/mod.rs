@@ -1,9 +1,11 @@
-//! Which ops go to a kernel of `traxel_kernels` on the CPU, and what that kernel is told.
+//! Which ops go to a kernel, and what it is told: one of `traxel_kernels` on the CPU, and one that
+//! XLA brings on an accelerator.
 //!
 //! A kernel is a barrier to XLA's fusion, so each rule declines what is too small to gain.
 
 mod attention;
 mod convolutions;
+mod cudnn;
 mod fusion;
 mod ordering;
 mod products;
@@ -14,22 +16,23 @@ pub use convolutions::Convolutions;
 pub(crate) use convolutions::covers;
 pub(crate) use fusion::fuse;
 
+use crate::{Options, Target};
 use traxel_ir::{
     Builder, Call, CallKind, DType, Op, Program, Result, Var, remove_dead_code, simplify,
 };
 use traxel_kernels::Kernel;
 
 /// An instruction with no empty operand, for a rule to replace or decline.
-struct Site<'a> {
+pub(crate) struct Site<'a> {
     b: &'a mut Builder,
     op: &'a Op,
     args: &'a [Var],
     convolutions: Convolutions,
 }
 
-type Rule = fn(&mut Site) -> Option<Vec<Var>>;
+pub(crate) type Rule = fn(&mut Site) -> Option<Vec<Var>>;
 
-/// The first that accepts an instruction replaces it.
+/// The CPU's.
 const RULES: &[Rule] = &[
     attention::attention,
     convolutions::convolution,
@@ -41,14 +44,27 @@ const RULES: &[Rule] = &[
     reductions::running,
 ];
 
+/// The first that accepts an instruction replaces it.
+pub(crate) fn rules(options: &Options) -> &'static [Rule] {
+    match options.target {
+        Target::Cpu if options.convolutions == Convolutions::Xla => &[],
+        Target::Cpu => RULES,
+        Target::Gpu if options.cudnn_attention => &[ordering::xla_top_k, cudnn::attention],
+        Target::Gpu | Target::Tpu => &[ordering::xla_top_k],
+    }
+}
+
 /// `program` with a kernel's call for each instruction that has one, and any other call inlined.
-pub(crate) fn select(program: &Program, convolutions: Convolutions) -> Result<Program> {
+pub(crate) fn select(
+    program: &Program,
+    rules: &[Rule],
+    convolutions: Convolutions,
+) -> Result<Program> {
     let (mut inlined, mut selected) = (false, false);
     let mut choose = |b: &mut Builder, op: &Op, args: &[Var]| {
-        let is_open =
-            convolutions != Convolutions::Xla && args.iter().all(|&x| b.ty(x).count() > 0);
+        let is_open = args.iter().all(|&x| b.ty(x).count() > 0);
         let mut site = Site { b, op, args, convolutions };
-        let results = RULES.iter().filter(|_| is_open).find_map(|rule| rule(&mut site));
+        let results = rules.iter().filter(|_| is_open).find_map(|rule| rule(&mut site));
         selected |= results.is_some();
         results
     };

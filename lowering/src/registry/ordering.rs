@@ -31,3 +31,10 @@ pub(super) fn top_k(site: &mut Site) -> Option<Vec<Var>> {
     let length = *site.b.shape(site.args[0]).last()?;
     site.call(TopK { length, key: key(site)?, count }, site.args)
 }
+
+/// Keeps the call, for which HLO has an op.
+pub(super) fn xla_top_k(site: &mut Site) -> Option<Vec<Var>> {
+    let (Op::Call(call), CallKind::TopK) = (site.op, site.kind()?) else { return None };
+    let is_kept = site.floats(1).is_some() && call.body.result_types()[0].count() > 0;
+    is_kept.then(|| site.b.apply(site.op.clone(), site.args))
+}

@@ -64,7 +64,13 @@ fn patch_products() {
     let case = Case::new(0, |s| {
         let args = [s.small(DType::F32, &[8, 2, 2, 5]), s.small(DType::F32, &[3, 3, 5, 7])];
         let axes = vec![products::axis(2, 3, 1, 1); 2];
-        s.show(Op::Conv(Conv { role: ConvRole::Output, axes, groups: 1 }.into()), &args);
+        s.show(
+            Op::Conv(
+                Conv { role: ConvRole::Output, axes, groups: 1, precision: Default::default() }
+                    .into(),
+            ),
+            &args,
+        );
     });
     snapshot("cpu_patch_products", &case, Options::new(Target::Cpu));
 }

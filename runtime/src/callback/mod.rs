@@ -14,7 +14,7 @@ use std::any::Any;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::thread;
 
-pub(crate) use handler::Callback;
+pub(crate) use handler::{Callback, CudaCallback};
 use inbox::Ticket;
 
 use crate::{Error, Result};

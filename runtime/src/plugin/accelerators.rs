@@ -8,52 +8,86 @@ use super::pip;
 use crate::{Error, Platform, Result};
 
 pub(super) struct Maker {
-    platform: Platform,
+    /// What messages call it.
+    name: &'static str,
     /// Below traxel's home.
     folder: &'static str,
     /// Below the folder. It finds the other packages' libraries by their places beside it.
-    library: &'static str,
+    pub library: &'static str,
     size: &'static str,
     requirements: &'static [&'static str],
 }
 
-/// The plugins and the least versions that JAX 0.10.2 is released with.
-const MAKERS: [Maker; 2] = [
-    Maker {
-        platform: Platform::Cuda,
-        folder: "plugins/jax-cuda12-pjrt-0.10.2",
-        library: "jax_plugins/xla_cuda12/xla_cuda_plugin.so",
-        size: "5 GB once unpacked",
-        requirements: &[
-            "jax-cuda12-pjrt==0.10.2",
-            "nvidia-cublas-cu12>=12.1.3.1",
-            "nvidia-cuda-cupti-cu12>=12.1.105",
-            "nvidia-cuda-nvcc-cu12>=12.6.85",
-            "nvidia-cuda-nvrtc-cu12>=12.1.55",
-            "nvidia-cuda-runtime-cu12>=12.1.105",
-            "nvidia-cudnn-cu12>=9.8,<10",
-            "nvidia-cufft-cu12>=11.0.2.54",
-            "nvidia-cusolver-cu12>=11.4.5.107",
-            "nvidia-cusparse-cu12>=12.1.0.106",
-            "nvidia-nccl-cu12>=2.18.1",
-            "nvidia-nvjitlink-cu12>=12.1.105",
-            "nvidia-nvshmem-cu12>=3.2.5",
-        ],
-    },
-    Maker {
-        platform: Platform::Tpu,
-        folder: "plugins/libtpu-0.0.42",
-        library: "libtpu/libtpu.so",
-        size: "1 GB once unpacked",
-        requirements: &["libtpu==0.0.42.*"],
-    },
-];
+// The plugins and the least versions that JAX 0.10.2 is released with.
+
+pub(super) const CUDA_12: Maker = Maker {
+    name: "the plugin for CUDA 12",
+    folder: "plugins/jax-cuda12-pjrt-0.10.2",
+    library: "jax_plugins/xla_cuda12/xla_cuda_plugin.so",
+    size: "5 GB",
+    requirements: &[
+        "jax-cuda12-pjrt==0.10.2",
+        "nvidia-cublas-cu12>=12.1.3.1",
+        "nvidia-cuda-cupti-cu12>=12.1.105",
+        "nvidia-cuda-nvcc-cu12>=12.6.85",
+        "nvidia-cuda-nvrtc-cu12>=12.1.55",
+        "nvidia-cuda-runtime-cu12>=12.1.105",
+        "nvidia-cudnn-cu12>=9.8,<10",
+        "nvidia-cufft-cu12>=11.0.2.54",
+        "nvidia-cusolver-cu12>=11.4.5.107",
+        "nvidia-cusparse-cu12>=12.1.0.106",
+        "nvidia-nccl-cu12>=2.18.1",
+        "nvidia-nvjitlink-cu12>=12.1.105",
+        "nvidia-nvshmem-cu12>=3.2.5",
+    ],
+};
+
+pub(super) const CUDA_13: Maker = Maker {
+    name: "the plugin for CUDA 13",
+    folder: "plugins/jax-cuda13-pjrt-0.10.2",
+    library: "jax_plugins/xla_cuda13/xla_cuda_plugin.so",
+    size: "4 GB",
+    requirements: &[
+        "jax-cuda13-pjrt==0.10.2",
+        "nvidia-cublas>=13.0.0.19,<14",
+        "nvidia-cuda-cupti>=13.0.48,<14",
+        "nvidia-cuda-nvcc>=13.0.48,<14",
+        "nvidia-cuda-nvrtc>=13.0.48,<14",
+        "nvidia-cuda-runtime>=13.0.48,<14",
+        "nvidia-cudnn-cu13>=9.12.0.46,<10",
+        "nvidia-cufft>=12.0.0.15,<13",
+        "nvidia-cusolver>=12.0.3.29,<13",
+        "nvidia-cusparse>=12.6.2.49,<13",
+        "nvidia-nccl-cu13>=2.27.7",
+        "nvidia-nvjitlink>=13.0.39,<14",
+        "nvidia-nvshmem-cu13>=3.3.20",
+        "nvidia-nvvm>=13.0.48,<14",
+    ],
+};
+
+/// As much of that as compiling needs.
+pub(super) const CUDA_COMPILER: Maker = Maker {
+    name: "XLA's compiler for CUDA",
+    folder: "plugins/cuda13-compiler-0.10.2",
+    size: "0.7 GB",
+    requirements: &[
+        "jax-cuda13-pjrt==0.10.2",
+        "nvidia-cuda-nvcc>=13.0.48,<14",
+        "nvidia-cuda-runtime>=13.0.48,<14",
+        "nvidia-nvvm>=13.0.48,<14",
+    ],
+    ..CUDA_13
+};
+
+pub(super) const TPU: Maker = Maker {
+    name: "the plugin for TPUs",
+    folder: "plugins/libtpu-0.0.42",
+    library: "libtpu/libtpu.so",
+    size: "1 GB",
+    requirements: &["libtpu==0.0.42.*"],
+};
 
 impl Maker {
-    pub fn of(platform: Platform) -> Option<&'static Maker> {
-        MAKERS.iter().find(|maker| maker.platform == platform)
-    }
-
     pub fn installed_in(&self, home: &Path) -> Option<PathBuf> {
         Some(home.join(self.folder).join(self.library)).filter(|path| path.is_file())
     }
@@ -67,14 +101,14 @@ impl Maker {
         if let Some(path) = self.installed_in(home) {
             return Ok(path);
         }
-        let Self { platform, size, requirements, .. } = self;
+        let Self { name, size, requirements, .. } = self;
         eprintln!(
-            "Downloading the plugin for {platform} and its libraries ({}, about {size})",
+            "Downloading {name} and its libraries ({}, about {size} once unpacked)",
             requirements[0]
         );
         let failure = |cause: &str, fix: &str| {
             Error::unavailable(
-                format!("cannot install the plugin for {platform}: {cause}"),
+                format!("cannot install {name}: {cause}"),
                 format!(
                     "{fix}. With no network, set PIP_NO_INDEX=1, and PIP_FIND_LINKS to a folder \
                      from `pip download --no-deps '{}'`",
@@ -102,7 +136,8 @@ impl Maker {
 
 /// The plugin for an accelerator. It is too large to download unasked.
 pub(crate) fn find(platform: Platform) -> Result<PathBuf> {
-    let path = super::installed_plugin(platform).ok_or_else(|| {
+    let of_jax = || (platform == Platform::Cuda).then(super::cuda::of_jax).flatten();
+    let path = super::installed_plugin(platform).or_else(of_jax).ok_or_else(|| {
         Error::unavailable(
             format!("the plugin for {platform} is not installed"),
             format!("run `traxel plugin install {platform}`, or set TRAXEL_PLUGIN to one"),
@@ -118,9 +153,7 @@ pub(crate) fn find(platform: Platform) -> Result<PathBuf> {
 pub(crate) fn no_device(platform: Platform, cause: impl std::fmt::Display) -> Error {
     let (device, check) = match platform {
         Platform::Tpu => ("TPU", "run on a TPU's own host"),
-        _ => {
-            ("NVIDIA GPU", "check that `nvidia-smi` lists one, with a driver for CUDA 12 or later")
-        }
+        _ => ("NVIDIA GPU", "check that `nvidia-smi` lists one, with a driver of 525 or later"),
     };
     Error::unavailable(
         format!("no {device} can be used: {cause}"),

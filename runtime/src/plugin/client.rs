@@ -10,8 +10,10 @@ use super::accelerators::no_device;
 use super::buffer::{Event, PluginBuffer};
 use super::executable::PluginExecutable;
 use super::ffi::*;
-use super::ffi_extension::register_handlers;
+use super::ffi_extension::{is_for_gpus, register_handlers};
 use super::library::{Api, copy, string};
+use super::named_values::{self, Value};
+use super::{compile_options, cuda};
 use crate::backend::{Backend, DeviceMemory, Loader, RawBuffer, RawExecutable};
 use crate::dump::Dump;
 use crate::shape::Shape;
@@ -31,28 +33,8 @@ unsafe impl Send for Connection {}
 unsafe impl Sync for Connection {}
 
 impl Connection {
-    /// A plugin refuses another platform's options, so one whose platform is not known gets none.
-    fn new(api: Api, platform: Option<Platform>, cpu_devices: usize) -> Result<Self> {
-        // The value is a union, whose narrower members are the low bytes on every system with a plugin.
-        let option = |name: &'static str, r#type, int64_value| PJRT_NamedValue {
-            name: name.as_ptr(),
-            name_size: name.len(),
-            r#type,
-            int64_value,
-            value_size: 1,
-            ..Default::default()
-        };
-        let options = match platform {
-            Some(Platform::Cpu) => {
-                vec![option("cpu_device_count", NAMED_VALUE_INT64, cpu_devices as i64)]
-            }
-            // By default each process would take three quarters of every GPU at once.
-            Some(Platform::Cuda) => vec![
-                option("preallocate", NAMED_VALUE_BOOL, 0),
-                option("memory_fraction", NAMED_VALUE_FLOAT, 0.9f32.to_bits().into()),
-            ],
-            Some(Platform::Tpu) | None => Vec::new(),
-        };
+    fn new(api: Api, options: &[(&'static str, Value)]) -> Result<Self> {
+        let options = named_values::encode(options);
         let args = PJRT_Client_Create_Args {
             create_options: options.as_ptr(),
             num_options: options.len(),
@@ -123,18 +105,20 @@ pub struct PluginClient {
 impl PluginClient {
     pub fn new(path: &Path, options: &ClientOptions) -> Result<Self> {
         let api = Api::open(path)?;
-        let cpu_devices = options.cpu_devices.unwrap_or(1);
-        let mut connection =
-            match (Connection::new(api, options.platform, cpu_devices), options.platform) {
-                (Err(error), Some(platform)) if platform != Platform::Cpu => {
-                    return Err(no_device(platform, error));
-                }
-                (connection, _) => connection?,
-            };
+        let is_cuda = is_for_gpus(api) && options.platform.is_none_or(|it| it == Platform::Cuda);
+        let on_cpu = [("cpu_device_count", Value::Int(options.cpu_devices.unwrap_or(1) as i64))];
+        // A plugin refuses another platform's options, so one whose platform is not known gets none.
+        let mut connection = match options.platform {
+            _ if is_cuda => Connection::new(api, &cuda::client_options(path)?)
+                .map_err(|error| no_device(Platform::Cuda, error))?,
+            _ if is_for_gpus(api) => return Err(wrong_platform(path, "cuda", options.platform)),
+            Some(Platform::Cpu) => Connection::new(api, &on_cpu)?,
+            Some(other) => Connection::new(api, &[]).map_err(|error| no_device(other, error))?,
+            None => Connection::new(api, &[])?,
+        };
         let (name, build) = connection.platform()?;
-        // Only a client can say what a plugin drives.
         if options.platform.is_none() && name == "cpu" {
-            connection = Connection::new(api, Some(Platform::Cpu), cpu_devices)?;
+            connection = Connection::new(api, &on_cpu)?;
         }
         let platform = match (name.parse(), options.platform) {
             (Ok(found), wanted) if wanted.is_none_or(|wanted| wanted == found) => found,
@@ -151,21 +135,17 @@ impl PluginClient {
             version: format!("PJRT API {} ({build})", api.version()),
             identity: format!("{:?}", (&name, &build, path, file, kinds)),
             devices,
-            has_custom_calls: platform == Platform::Cpu && register_handlers(api),
+            has_custom_calls: register_handlers(api, platform),
             connection: Arc::new(connection),
         })
     }
 
+    fn encode(&self, options: &CompileOptions) -> Vec<u8> {
+        compile_options::encode(options, options.devices.iter().map(|&at| self.devices[at].id))
+    }
+
     fn load(&self, module: &[u8], options: &CompileOptions) -> Result<PluginExecutable> {
-        let format = "hlo";
-        let program = PJRT_Program {
-            code: module.as_ptr(),
-            code_size: module.len(),
-            format: format.as_ptr(),
-            format_size: format.len(),
-            ..Default::default()
-        };
-        let encoded = super::compile_options::encode(options, &self.devices);
+        let (program, encoded) = (program(module), self.encode(options));
         let args = PJRT_Client_Compile_Args {
             client: self.connection.client,
             program: &program,
@@ -277,7 +257,7 @@ impl Loader for PluginClient {
     }
 
     fn reload(&self, bytes: &[u8], options: &CompileOptions) -> Result<Box<dyn RawExecutable>> {
-        let encoded = super::compile_options::encode(options, &self.devices);
+        let encoded = self.encode(options);
         let args = PJRT_Executable_DeserializeAndLoad_Args {
             client: self.connection.client,
             serialized_executable: bytes.as_ptr(),

@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 
 use prost::Message;
 
-use crate::{CompileOptions, DeviceInfo, OptionValue};
+use crate::{CompileOptions, OptionValue};
 
-pub fn encode(options: &CompileOptions, devices: &[DeviceInfo]) -> Vec<u8> {
-    let replica_device_ids =
-        options.devices.iter().map(|&index| devices[index].id as i64).collect();
+/// `ids` are PJRT's numbers for the replicas' devices.
+pub fn encode(options: &CompileOptions, ids: impl Iterator<Item = usize>) -> Vec<u8> {
+    let replica_device_ids = ids.map(|id| id as i64).collect();
     let overrides = options.xla_options.iter().map(|(name, value)| {
         let mut field = OptionOverrideProto::default();
         match value {

@@ -11,7 +11,7 @@ use smallvec::{SmallVec, smallvec};
 use super::buffer::{Event, PluginBuffer};
 use super::client::Connection;
 use super::ffi::*;
-use super::library::copy;
+use super::library::{Api, copy};
 use crate::backend::{Fence, Launched, RawBuffer, RawExecutable, downcast};
 use crate::{MemoryStats, Result};
 
@@ -45,18 +45,10 @@ impl PluginExecutable {
         let mut this = Self { connection, loaded, devices, outputs: 0, memory: None };
         let (outputs, stats) = this.inspect(|executable| {
             let outputs = PJRT_Executable_NumOutputs_Args { executable, ..Default::default() };
-            let stats =
-                PJRT_Executable_GetCompiledMemoryStats_Args { executable, ..Default::default() };
             // SAFETY: `executable` is alive.
-            unsafe { (api.call(action, outputs), api.call(action, stats)) }
+            unsafe { (api.call(action, outputs), memory_of(api, executable)) }
         })?;
-        this.outputs = outputs?.num_outputs;
-        this.memory = stats.ok().map(|stats| MemoryStats {
-            argument_bytes: stats.argument_size_in_bytes as u64,
-            output_bytes: stats.output_size_in_bytes as u64,
-            alias_bytes: stats.alias_size_in_bytes as u64,
-            temp_bytes: stats.temp_size_in_bytes as u64,
-        });
+        (this.outputs, this.memory) = (outputs?.num_outputs, stats.ok());
         Ok(this)
     }
 
@@ -124,6 +116,20 @@ impl PluginExecutable {
         }
         Ok(Launched { results, fence: with_fence.then(|| Box::new(fence) as _) })
     }
+}
+
+/// # Safety
+/// `executable` must be a live `PJRT_Executable` of this plugin.
+pub unsafe fn memory_of(api: Api, executable: Handle) -> Result<MemoryStats> {
+    let args = PJRT_Executable_GetCompiledMemoryStats_Args { executable, ..Default::default() };
+    // SAFETY: the caller's promise.
+    let stats = unsafe { api.call("describe the program", args) }?;
+    Ok(MemoryStats {
+        argument_bytes: stats.argument_size_in_bytes as u64,
+        output_bytes: stats.output_size_in_bytes as u64,
+        alias_bytes: stats.alias_size_in_bytes as u64,
+        temp_bytes: stats.temp_size_in_bytes as u64,
+    })
 }
 
 impl RawExecutable for PluginExecutable {

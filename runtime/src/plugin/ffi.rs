@@ -17,7 +17,9 @@ pub type Handle = *mut c_void;
 pub type Later = [usize; 16];
 
 pub const API_MAJOR: c_int = 0;
+pub const NAMED_VALUE_STRING: c_int = 0;
 pub const NAMED_VALUE_INT64: c_int = 1;
+pub const NAMED_VALUE_INT64_LIST: c_int = 2;
 pub const NAMED_VALUE_FLOAT: c_int = 3;
 pub const NAMED_VALUE_BOOL: c_int = 4;
 pub const IMMUTABLE_ONLY_DURING_CALL: c_int = 0;
@@ -39,6 +41,18 @@ pub fn buffer_type(element_type: ElementType) -> c_int {
         ElementType::F32 => 11,
         ElementType::F64 => 12,
         ElementType::Bf16 => 13,
+    }
+}
+
+/// A serialised `HloModuleProto`, into which the result points.
+pub fn program(module: &[u8]) -> PJRT_Program {
+    let format = "hlo";
+    PJRT_Program {
+        code: module.as_ptr(),
+        code_size: module.len(),
+        format: format.as_ptr(),
+        format_size: format.len(),
+        ..Default::default()
     }
 }
 
@@ -313,6 +327,24 @@ declare! {
     PJRT_Buffer_ReadyEvent_Args = 72 {
         buffer: Handle,
         event: Handle,
+    }
+    PJRT_TopologyDescription_Create_Args = 82 {
+        topology_name: *const u8,
+        topology_name_size: usize,
+        create_options: *const PJRT_NamedValue,
+        num_options: usize,
+        topology: Handle,
+    }
+    PJRT_TopologyDescription_Destroy_Args = 83 {
+        topology: Handle,
+    }
+    PJRT_Compile_Args = 89 {
+        topology: Handle,
+        program: *const PJRT_Program,
+        compile_options: *const u8,
+        compile_options_size: usize,
+        client: Handle,
+        executable: Handle,
     }
     PJRT_Executable_GetCompiledMemoryStats_Args = 96 {
         executable: Handle,

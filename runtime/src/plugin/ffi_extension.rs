@@ -8,9 +8,11 @@ use std::sync::Mutex;
 
 use super::ffi::Handle;
 use super::library::Api;
-use crate::custom_call::handlers;
+use crate::Platform;
+use crate::custom_call::{cuda_handler, handlers};
 use crate::in_flight::lock;
 
+pub const GPU_EXTENSION: c_int = 0;
 pub const FFI_EXTENSION: c_int = 5;
 
 #[repr(C)]
@@ -40,17 +42,24 @@ pub struct PJRT_FFI_Register_Handler_Args {
     pub traits: c_int,
 }
 
-/// Whether a plugin for the CPU can run custom calls. XLA's table of handlers has no lock, so each
-/// plugin is asked only once, before it compiles anything.
-pub(super) fn register_handlers(api: Api) -> bool {
-    static ASKED: Mutex<BTreeMap<usize, bool>> = Mutex::new(BTreeMap::new());
-    *lock(&ASKED)
-        .entry(api.extensions().addr())
-        .or_insert_with(|| handlers().all(|handler| register(api, handler).is_some()))
+/// Whether the plugin drives GPUs. Its platform's name is known only once a client has taken them.
+pub(super) fn is_for_gpus(api: Api) -> bool {
+    // SAFETY: every extension starts with this.
+    unsafe { extension::<PJRT_Extension_Base>(api, GPU_EXTENSION) }.is_some()
 }
 
-fn register(api: Api, (name, handler): (&str, Handle)) -> Option<()> {
-    let platform = "Host";
+/// Whether the plugin can run custom calls. XLA's table of handlers has no lock, so each plugin is
+/// asked only once, before it compiles anything.
+pub(super) fn register_handlers(api: Api, platform: Platform) -> bool {
+    static ASKED: Mutex<BTreeMap<usize, bool>> = Mutex::new(BTreeMap::new());
+    *lock(&ASKED).entry(api.extensions().addr()).or_insert_with(|| match platform {
+        Platform::Cpu => handlers().all(|handler| register(api, "Host", handler).is_some()),
+        Platform::Cuda => register(api, "CUDA", cuda_handler()).is_some(),
+        Platform::Tpu => false,
+    })
+}
+
+fn register(api: Api, platform: &str, (name, handler): (&str, Handle)) -> Option<()> {
     let mut args = PJRT_FFI_Register_Handler_Args {
         struct_size: size_of::<PJRT_FFI_Register_Handler_Args>(),
         target_name: name.as_ptr(),

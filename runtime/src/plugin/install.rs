@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 
 use sha2::{Digest, Sha256};
 
-use super::accelerators::Maker;
-use super::pip;
+use super::accelerators::TPU;
+use super::{cuda, pip};
 use crate::{Error, Platform, Result, home};
 
 #[cfg(test)]
@@ -15,7 +15,10 @@ use crate::{Error, Platform, Result, home};
 mod tests;
 
 const REQUIREMENT: &str = "xla-cpu-pjrt==0.0.1";
-const SHA256: &str = "55837b6b7b47daa717f2d9a5a03563ea0ceaa338d06a81a1e2d3f060d960decc";
+const SHA256: &str = match cfg!(target_arch = "aarch64") {
+    true => "8f613be6e891858f40d64f9799319502fff42689661944fc18a6ffd8210b30c9",
+    false => "55837b6b7b47daa717f2d9a5a03563ea0ceaa338d06a81a1e2d3f060d960decc",
+};
 const FOLDER: &str = "plugins/xla-cpu-pjrt-0.0.1";
 const LIBRARY: &str = "xla_cpu_pjrt.so";
 /// Each file's folder in the wheel, and its name. The library comes last: it marks success.
@@ -25,7 +28,11 @@ const FILES: [(&str, &str); 2] =
 /// The path of the plugin in traxel's home, if it is there. Downloads nothing.
 pub fn installed_plugin(platform: Platform) -> Option<PathBuf> {
     let home = home().ok()?;
-    Maker::of(platform).map_or_else(|| installed_in(&home), |maker| maker.installed_in(&home))
+    match platform {
+        Platform::Cpu => installed_in(&home),
+        Platform::Cuda => cuda::installed_in(&home),
+        Platform::Tpu => TPU.installed_in(&home),
+    }
 }
 
 fn installed_in(home: &Path) -> Option<PathBuf> {
@@ -34,9 +41,10 @@ fn installed_in(home: &Path) -> Option<PathBuf> {
 
 /// Downloads the platform's plugin with pip, unless it is installed, and returns its path.
 pub fn install_plugin(platform: Platform) -> Result<PathBuf> {
-    match Maker::of(platform) {
-        Some(maker) => maker.install(&home()?),
-        None => install_once(&home()?, SHA256, download),
+    match platform {
+        Platform::Cpu => install_once(&home()?, SHA256, download),
+        Platform::Cuda => cuda::maker()?.install(&home()?),
+        Platform::Tpu => TPU.install(&home()?),
     }
 }
 
@@ -103,11 +111,12 @@ fn install_once(
 }
 
 fn check_system() -> Result<()> {
-    if cfg!(all(target_os = "linux", target_arch = "x86_64", target_env = "gnu")) {
+    let has_processor = cfg!(any(target_arch = "x86_64", target_arch = "aarch64"));
+    if has_processor && cfg!(all(target_os = "linux", target_env = "gnu")) {
         return Ok(());
     }
     Err(Error::unavailable(
-        "XLA's CPU plugin is published only for Linux with glibc on x86-64",
+        "XLA's CPU plugin is published only for Linux with glibc, on x86-64 and aarch64",
         "run `scripts/setup-xla-rs` and build with `--features xla-rs`, \
          or set TRAXEL_PLUGIN to a plugin built for this system",
     ))

@@ -10,6 +10,9 @@ fn assumptions() -> Vec<(String, usize)> {
     use ElementType::*;
     let constants = [
         ("PJRT_API_MAJOR", ffi::API_MAJOR),
+        ("PJRT_Extension_Type_Gpu_Custom_Call", super::ffi_extension::GPU_EXTENSION),
+        ("PJRT_NamedValue_kString", ffi::NAMED_VALUE_STRING),
+        ("PJRT_NamedValue_kInt64List", ffi::NAMED_VALUE_INT64_LIST),
         ("PJRT_NamedValue_kInt64", ffi::NAMED_VALUE_INT64),
         ("PJRT_NamedValue_kFloat", ffi::NAMED_VALUE_FLOAT),
         ("PJRT_NamedValue_kBool", ffi::NAMED_VALUE_BOOL),

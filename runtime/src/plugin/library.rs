@@ -48,7 +48,6 @@ impl Api {
 
     fn load(path: &Path) -> Result<Self, String> {
         let length = check_whole(path)?;
-        preload_nvrtc(path);
         // SAFETY: opening a library runs its code. This one has our checksum, or the user chose it.
         let library = unsafe { libloading::Library::new(path) }.map_err(|error| {
             std::error::Error::source(&error).map_or(error.to_string(), ToString::to_string)
@@ -157,13 +156,4 @@ fn check_whole(path: &Path) -> Result<u64, String> {
         }
     }
     Ok(length)
-}
-
-/// cuDNN's wheels look for NVRTC in a folder of another name, and find it only if it is loaded.
-fn preload_nvrtc(plugin: &Path) {
-    let path = plugin.with_file_name("../../nvidia/cuda_nvrtc/lib/libnvrtc.so.12");
-    if plugin.ends_with("jax_plugins/xla_cuda12/xla_cuda_plugin.so") && check_whole(&path).is_ok() {
-        // SAFETY: it was installed along with the plugin, whose code is about to run.
-        std::mem::forget(unsafe { libloading::Library::new(path) });
-    }
 }

@@ -1,9 +1,11 @@
 //! The plugin driver: XLA as a shared library with PJRT's C API, opened at run time.
 
+mod absent_gpu;
 pub(crate) mod accelerators;
 mod buffer;
 mod client;
 mod compile_options;
+mod cuda;
 mod executable;
 mod ffi;
 pub(crate) mod ffi_extension;
@@ -11,10 +13,12 @@ mod install;
 #[cfg(test)]
 mod layout_tests;
 mod library;
+mod named_values;
 mod pip;
 mod profiler;
 mod quiet;
 
+pub use absent_gpu::{memory_on, optimized_hlo_on};
 pub use install::{install_plugin, install_plugin_wheel, installed_plugin};
 
 use self::client::PluginClient;

@@ -47,6 +47,16 @@ OPS = [
         (DOUBLE, W),
     ),
     op(
+        "matmul_with",
+        lambda x, y: jnp.matmul(
+            x, y, preferred_element_type="f4" if jnp.issubdtype(x.dtype, jnp.floating) else "i4"
+        ),
+        (M, real(4, 2)),
+        (HALF, HALF),
+        (BRAIN, BRAIN),
+        (BYTES, BYTES),
+    ),
+    op(
         "dot",
         jnp.dot,
         (T, real(2, 4, 2)),

@@ -1,11 +1,11 @@
 //! The flags that say where a command runs, and `traxel devices`, which shows what they find.
 
 use anyhow::Result;
-use traxel::{Backend, Config, Convolutions, Driver, Platform};
+use traxel::{Backend, Config, Convolutions, Driver, Platform, Precision};
 
 use crate::bad_flags;
 use crate::output::{Device, Event, Output};
-use crate::parsers::positive;
+use crate::parsers::{PRECISIONS, one_of, positive};
 
 /// More than any machine has, and few enough to list.
 const MAX_DEVICES: usize = 1 << 16;
@@ -13,9 +13,9 @@ const MAX_DEVICES: usize = 1 << 16;
 #[derive(clap::Args)]
 #[command(next_help_heading = "Devices")]
 pub struct DeviceFlags {
-    /// cpu, cuda or tpu [default: cpu, or what TRAXEL_PLUGIN drives]
+    /// cpu, cuda or tpu [default: TRAXEL_PLATFORM, else what TRAXEL_PLUGIN drives, else cpu]
     #[arg(long)]
-    platform: Option<Platform>,
+    pub platform: Option<Platform>,
     /// plugin or xla-rs [default: TRAXEL_DRIVER, else xla-rs if it is built in, else plugin]
     #[arg(long)]
     driver: Option<Driver>,
@@ -28,6 +28,12 @@ pub struct DeviceFlags {
     /// How a CPU computes convolutions [default: the fastest]
     #[arg(long, value_name = "HOW")]
     convolutions: Option<Method>,
+    /// How far a GPU or TPU may round f32 in products and convolutions
+    #[arg(long, default_value = "f32", value_parser = one_of(PRECISIONS))]
+    precision: Precision,
+    /// Make a GPU give the same bits in every run, which is slower [default: true with --out]
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    pub deterministic: Option<bool>,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -59,7 +65,10 @@ impl DeviceFlags {
 
     /// Records the choice for the driver's first use, and starts nothing.
     pub fn configure(&self) -> Result<()> {
-        let mut config = Config::new().cpu_devices(self.highest()? + 1);
+        let mut config = Config::new()
+            .cpu_devices(self.highest()? + 1)
+            .precision(self.precision)
+            .deterministic(self.deterministic == Some(true));
         if let Some(driver) = self.driver {
             config = config.driver(driver);
         }

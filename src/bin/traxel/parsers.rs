@@ -4,9 +4,9 @@ use std::str::FromStr;
 
 use clap::ValueEnum;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use traxel::DType;
 use traxel::models::parallel::VariableUpdate;
 use traxel::models::{Layout, Loss, Method, Mode, RateSchedule};
+use traxel::{DType, Precision};
 
 type Parsed<T> = Result<T, &'static str>;
 
@@ -101,3 +101,5 @@ pub const UPDATES: &[(&str, VariableUpdate)] = &[
     ("parameter-server", VariableUpdate::ParameterServer),
     ("sharded", VariableUpdate::Sharded),
 ];
+pub const PRECISIONS: &[(&str, Precision)] =
+    &[("f32", Precision::F32), ("tf32", Precision::Tf32), ("bf16", Precision::Bf16)];

@@ -3,10 +3,11 @@
 use anyhow::Result;
 use clap::ValueEnum;
 use traxel::data::Outline;
-use traxel::eval_shape;
 use traxel::models::parallel::Hosts;
 use traxel::models::{Classifier, Layout, Part, Plan};
+use traxel::{Gpu, Platform, eval_shape, planning_for};
 
+use crate::bad_flags;
 use crate::networks::{Initializer, Job};
 use crate::settings::{Settings, TrainFlags};
 
@@ -15,6 +16,9 @@ pub struct ProgramFlags {
     /// Which program
     #[arg(long, default_value = "epoch")]
     program: PartFlag,
+    /// Compile for GPUs that need not be there: a100, a100-40gb, h100, h200 or rtx4090
+    #[arg(long, value_name = "MODEL")]
+    gpu: Option<Gpu>,
     #[command(flatten)]
     train: TrainFlags,
 }
@@ -41,14 +45,21 @@ impl ProgramFlags {
             PartFlag::Step => Part::Step,
             PartFlag::Epoch => Part::Epoch,
         };
+        if let (Some(gpu), Some(other)) = (self.gpu, self.train.devices.platform)
+            && other != Platform::Cuda
+        {
+            let title = format!("--gpu {gpu} is not for --platform {other}");
+            return Err(bad_flags(title, "use --platform cuda, or leave one of the two out"));
+        }
         let settings = Settings::new(self.train, Hosts::alone())?;
         settings.flags.devices.configure()?;
         let data = settings.outline()?;
-        settings.network.run(
-            data,
-            Layout::Nhwc,
-            Planned { settings: &settings, data, part, inspection },
-        )
+        let planned = Planned { settings: &settings, data, part, inspection };
+        let run = || settings.network.run(data, Layout::Nhwc, planned);
+        match self.gpu {
+            Some(gpu) => planning_for(gpu, run),
+            None => run(),
+        }
     }
 }
 

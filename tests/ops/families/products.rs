@@ -1,11 +1,16 @@
 //! Products of vectors, matrices and their batches.
 
 use crate::case::{Op, op};
-use traxel::einsum;
+use traxel::{DType, ProductOptions, Tensor, einsum};
+
+fn wider(x: &Tensor) -> DType {
+    if x.dtype().is_float() { DType::F32 } else { DType::I32 }
+}
 
 pub fn ops() -> Vec<Op> {
     vec![
         op("matmul", |[x, y]| x.matmul(y)),
+        op("matmul_with", |[x, y]| x.matmul_with(y, &ProductOptions::new().dtype(wider(x)))),
         op("dot", |[x, y]| x.dot(y)),
         op("outer", |[x, y]| x.outer(y)),
         op("tensordot", |[x, y]| x.tensordot(y, [-1, 1], [0, -1])),

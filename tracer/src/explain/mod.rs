@@ -6,8 +6,8 @@ mod pools;
 mod report;
 mod traps;
 
-use crate::Result;
 use crate::run::{self, Compiled, Plan};
+use crate::{Gpu, Result};
 use std::collections::HashMap;
 use traxel_ir::{Instruction, Op, Program, Source};
 
@@ -26,12 +26,21 @@ pub struct Explanation {
     pub peak_bytes: u64,
     /// Whether `peak_bytes` is traxel's estimate, for want of a driver or devices, and not XLA's own plan.
     pub peak_is_estimate: bool,
+    /// The GPU that [`planning_for`](crate::planning_for) named.
+    pub gpu: Option<Gpu>,
     /// The lines that cost anything, those with the most operations first.
     pub lines: Vec<LineCost>,
     /// The largest arrays that are held at the peak, by traxel's estimate.
     pub buffers: Vec<LiveBuffer>,
     /// Known traps that the program has, each with its place and a fix.
     pub warnings: Vec<String>,
+}
+
+impl Explanation {
+    /// Whether `peak_bytes` fits in each `gpu`, if there is one.
+    pub fn fits(&self) -> Option<bool> {
+        self.gpu.map(|gpu| self.peak_bytes <= gpu.usable_bytes())
+    }
 }
 
 /// The cost of one source line, with that of its derivatives.
@@ -79,8 +88,11 @@ pub(crate) fn explain(plan: &Plan, params: &[Param]) -> Result<Explanation> {
     let total = |of: fn(&LineCost) -> u64| lines.iter().map(of).fold(0, u64::saturating_add);
     let mut buffers = live::at_peak(&plan.rewritten()?, params, &plan.donated);
     let estimate = buffers.iter().fold(0, |sum: u64, buffer| sum.saturating_add(buffer.bytes));
-    let compiles = run::is_at_hand() && plan.has_devices()?;
-    let planned = if compiles { Compiled::new(plan)?.peak_bytes() } else { None };
+    let planned = match plan.gpu {
+        Some(gpu) => Some(plan.peak_bytes_on(gpu)?),
+        None if run::is_at_hand() && plan.has_devices()? => Compiled::new(plan)?.peak_bytes(),
+        None => None,
+    };
     buffers.sort_by_key(|buffer| std::cmp::Reverse(buffer.bytes));
     buffers.truncate(LARGEST);
     Ok(Explanation {
@@ -88,6 +100,7 @@ pub(crate) fn explain(plan: &Plan, params: &[Param]) -> Result<Explanation> {
         bytes: total(|line| line.bytes),
         peak_bytes: planned.unwrap_or(estimate),
         peak_is_estimate: planned.is_none(),
+        gpu: plan.gpu,
         warnings: traps::find(&program, params, &plan.donated),
         lines,
         buffers,

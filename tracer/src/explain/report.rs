@@ -42,6 +42,14 @@ impl fmt::Display for Explanation {
         for buffer in &self.buffers {
             write!(f, "\n  {:>11}  {:<22} {}", show_bytes(buffer.bytes), buffer.ty, buffer.origin)?;
         }
+        if let Some((gpu, fits)) = self.gpu.zip(self.fits()) {
+            let verb = if fits { "fits" } else { "does not fit" };
+            write!(
+                f,
+                "\nthat {verb} in the {} that each {gpu} offers",
+                show_bytes(gpu.usable_bytes())
+            )?;
+        }
         self.warnings.iter().try_for_each(|warning| write!(f, "\n\nwarning: {warning}"))
     }
 }

@@ -1,10 +1,10 @@
 //! Convolutions in any layout, brought to the one layout that the IR has.
 
 use super::sliding::{Padding, PerAxis, Sliding, fits_layout, positions, spatial_letters};
-use crate::trace::{apply, attempt};
+use crate::trace::{self, apply, attempt};
 use crate::transforms::fuse;
 use crate::{Error, Result, Tensor};
-use traxel_ir::{Conv, ConvAxis, ConvRole, Dims, Op, Range, Window};
+use traxel_ir::{Conv, ConvAxis, ConvRole, Dims, Op, Precision, Range, Window};
 
 /// How [`conv`] and [`conv_transpose`] slide their kernel.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -15,6 +15,7 @@ pub struct ConvOptions {
     groups: usize,
     layout: Option<[String; 3]>,
     transpose_kernel: bool,
+    precision: Option<Precision>,
 }
 
 impl Default for ConvOptions {
@@ -25,6 +26,7 @@ impl Default for ConvOptions {
             groups: 1,
             layout: None,
             transpose_kernel: false,
+            precision: None,
         }
     }
 }
@@ -77,6 +79,11 @@ impl ConvOptions {
         Self { transpose_kernel, ..self }
     }
 
+    /// In place of the scope's or the process's.
+    pub fn precision(self, precision: Precision) -> Self {
+        Self { precision: Some(precision), ..self }
+    }
+
     /// For input, kernel and output: where each axis of the IR's layout stands in the user's.
     fn axes(&self, op: &str, x: &Tensor, kernel: &Tensor) -> Result<[Dims; 3]> {
         if x.rank() != kernel.rank() || x.rank() < 3 {
@@ -116,7 +123,7 @@ pub fn conv(x: &Tensor, kernel: &Tensor, options: &ConvOptions) -> Tensor {
         let sizes: Dims = (0..spatial).map(|i| axis(i, Window::UNIT).dilated()).collect();
         let windows = options.sliding.windows("conv", &kernel.shape()[..spatial], &sizes)?;
         let axes = windows.into_iter().enumerate().map(|(i, window)| axis(i, window));
-        convolve(x, kernel, axes.collect(), options.groups)
+        convolve(x, kernel, axes.collect(), options)
     })
 }
 
@@ -161,7 +168,7 @@ pub fn conv_transpose(x: &Tensor, kernel: &Tensor, options: &ConvOptions) -> Ten
             true => adjoint(kernel, options.groups)?,
             false => kernel.clone(),
         };
-        let y = convolve(x, &kernel, axes, options.groups)?;
+        let y = convolve(x, &kernel, axes, options)?;
         let kept = |(&size, [low, high]): (&usize, [usize; 2])| {
             let end = size.saturating_sub(high);
             Range::new(low.min(end), end)
@@ -188,8 +195,17 @@ fn adjoint(kernel: &Tensor, groups: usize) -> Result<Tensor> {
     reshaped(&swapped, &[outputs / groups, groups.saturating_mul(inputs)])
 }
 
-fn convolve(x: &Tensor, kernel: &Tensor, axes: Vec<ConvAxis>, groups: usize) -> Result<Tensor> {
-    apply(Op::Conv(Box::new(Conv { role: ConvRole::Output, axes, groups })), &[x, kernel])
+fn convolve(
+    x: &Tensor,
+    kernel: &Tensor,
+    axes: Vec<ConvAxis>,
+    options: &ConvOptions,
+) -> Result<Tensor> {
+    let (groups, precision) = (options.groups, options.precision.unwrap_or_else(trace::precision));
+    apply(
+        Op::Conv(Box::new(Conv { role: ConvRole::Output, axes, groups, precision })),
+        &[x, kernel],
+    )
 }
 
 /// Runs `f` on operands with channels last, and lays its result out as the options say.

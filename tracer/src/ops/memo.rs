@@ -9,13 +9,13 @@ use crate::{Result, Tensor, trace};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError};
-use traxel_ir::{Scalar, Type};
+use traxel_ir::{Precision, Scalar, Type};
 
 /// The table starts again from this size, because each new scalar is a new key.
 const MOST_ENTRIES: usize = 4096;
 
 #[derive(PartialEq, Eq, Hash)]
-pub(super) struct Key(&'static str, SmallVec<[(Type, bool, Operand); 2]>);
+pub(super) struct Key(&'static str, Precision, SmallVec<[(Type, bool, Operand); 2]>);
 
 #[derive(PartialEq, Eq, Hash)]
 enum Operand {
@@ -56,7 +56,7 @@ impl Key {
         if trace::is_tracing() {
             return None;
         }
-        Some(Key(name, operands.iter().map(describe).collect::<Option<_>>()?))
+        Some(Key(name, trace::precision(), operands.iter().map(describe).collect::<Option<_>>()?))
     }
 
     pub(super) fn find(&self) -> Option<Arc<Memo>> {

@@ -32,6 +32,7 @@ pub use einsum::einsum;
 pub use index::{At, Ellipsis, Indices, NewAxis, OutOfRange};
 pub use join::{concatenate, stack};
 pub use pad::PadMode;
+pub use products::ProductOptions;
 pub use promote::promote_types;
 pub use slice::{Span, Step};
 

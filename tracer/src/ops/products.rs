@@ -5,7 +5,7 @@ use super::binary::binary;
 use super::layout::{common_shape, reshape, sizes, transpose};
 use super::promote::{cast, common, convert};
 use super::{IntoAxes, emit, op, refuse};
-use crate::{DType, Result, Tensor};
+use crate::{DType, Precision, Result, Tensor, trace, with_precision};
 use traxel_ir::{BinaryOp, Dims, Dot, Op};
 
 /// A tensor with a different label on each axis.
@@ -59,7 +59,8 @@ impl Labelled {
 
 /// The primitive, in the operands' common type.
 fn product(dot: Dot, x: &Tensor, y: &Tensor) -> Result<Tensor> {
-    let (kind, dot) = (common(&[x, y]), Op::Dot(Box::new(dot)));
+    let (kind, dot) =
+        (common(&[x, y]), Op::Dot(Dot { precision: trace::precision(), ..dot }.into()));
     if kind.0 == DType::Bool {
         return cast(&emit(dot, &[&cast(x, DType::F32)?, &cast(y, DType::F32)?])?, DType::Bool);
     }
@@ -103,12 +104,64 @@ fn matmul(x: &Tensor, y: &Tensor) -> Result<Tensor> {
     result.arranged(&(0..inner).collect::<Dims>())
 }
 
+/// How [`Tensor::matmul_with`] computes.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+#[must_use]
+pub struct ProductOptions {
+    precision: Option<Precision>,
+    dtype: Option<DType>,
+}
+
+impl ProductOptions {
+    /// As [`Tensor::matmul`] does.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// In place of the scope's or the process's.
+    pub fn precision(self, precision: Precision) -> Self {
+        Self { precision: Some(precision), ..self }
+    }
+
+    /// A wider type for the sums and the result: JAX's `preferred_element_type`. For 16-bit floats
+    /// the default precision is then their own, which also rounds the gradient's factors.
+    pub fn dtype(self, dtype: DType) -> Self {
+        Self { dtype: Some(dtype), ..self }
+    }
+}
+
+fn matmul_with(x: &Tensor, y: &Tensor, options: &ProductOptions) -> Result<Tensor> {
+    let kind = common(&[x, y]);
+    let (own, dtype) = (kind.0, options.dtype.unwrap_or(kind.0));
+    if crate::promote_types(own, dtype) != dtype {
+        return refuse(
+            format!("a product of {own} cannot give {dtype}"),
+            "name a type that is at least as wide, or cast the result",
+        );
+    }
+    let precision = options.precision.unwrap_or(match own {
+        _ if own == dtype => trace::precision(),
+        DType::Bf16 => Precision::Bf16,
+        DType::F16 => Precision::Tf32,
+        _ => trace::precision(),
+    });
+    // An accelerator is given the operands as they were before this.
+    let widened = |x| convert(&convert(x, kind)?, (dtype, kind.1 && own == dtype));
+    with_precision(precision, || matmul(&widened(x)?, &widened(y)?))
+}
+
 impl Tensor {
     /// The matrix product over the last two axes, like Python's `@`. The axes before them
     /// broadcast, and a vector stands for a row on the left or a column on the right.
     #[track_caller]
     pub fn matmul(&self, other: &Tensor) -> Tensor {
         super::plain_op("matmul", &[self, other], || matmul(self, other))
+    }
+
+    /// [`Tensor::matmul`], with a precision of its own or a result of a wider type.
+    #[track_caller]
+    pub fn matmul_with(&self, other: &Tensor, options: &ProductOptions) -> Tensor {
+        op("matmul_with", &[self, other], || matmul_with(self, other, options))
     }
 
     /// NumPy's `dot`: sums over this one's last axis and the other's last but one, or its only one.

@@ -1,6 +1,7 @@
 //! The one client of the process, started on first use.
 
-use crate::{DType, DeviceInfo, DeviceOp, Driver, Error, ErrorKind, Platform, Result};
+use crate::{DType, DeviceInfo, DeviceOp, Driver, Error, ErrorKind, Platform, Precision, Result};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Mutex, OnceLock, PoisonError};
 use traxel_lowering::{Convolutions, Target};
 use traxel_runtime::{Client, ClientOptions, ElementType, has_fast_kernels};
@@ -10,8 +11,10 @@ use traxel_runtime::{Client, ClientOptions, ElementType, has_fast_kernels};
 #[must_use]
 pub struct Config {
     client: ClientOptions,
-    platform: Option<Platform>,
     convolutions: Option<Convolutions>,
+    precision: Precision,
+    deterministic: bool,
+    cudnn_attention: bool,
 }
 
 impl Config {
@@ -25,9 +28,9 @@ impl Config {
         Config { client: self.client.driver(driver), ..self }
     }
 
-    /// The default is the CPU, or whatever the plugin named by `TRAXEL_PLUGIN` drives.
+    /// The default is `TRAXEL_PLATFORM`, else what the plugin in `TRAXEL_PLUGIN` drives, else the CPU.
     pub fn platform(self, platform: Platform) -> Config {
-        Config { client: self.client.platform(platform), platform: Some(platform), ..self }
+        Config { client: self.client.platform(platform), ..self }
     }
 
     /// How many virtual devices the CPU platform has, for `pmap`.
@@ -40,9 +43,29 @@ impl Config {
     pub fn convolutions(self, convolutions: Convolutions) -> Config {
         Config { convolutions: Some(convolutions), ..self }
     }
+
+    /// The precision of products and convolutions outside [`with_precision`](crate::with_precision).
+    pub fn precision(self, precision: Precision) -> Config {
+        Config { precision, ..self }
+    }
+
+    /// Makes a GPU give the same bits in every run, as a CPU does, at some cost in speed. A run
+    /// that must resume exactly needs it.
+    pub fn deterministic(self, deterministic: bool) -> Config {
+        Config { deterministic, ..self }
+    }
+
+    /// Hands a GPU's attention in `f16` or `bf16` to cuDNN, which stores no scores. It needs an
+    /// A100 or a later GPU, and is off by default because it has not run on one.
+    pub fn cudnn_attention(self, cudnn_attention: bool) -> Config {
+        Config { cudnn_attention, ..self }
+    }
 }
 
 static CONFIG: Mutex<Option<Config>> = Mutex::new(None);
+/// The configured precision's place in `PRECISIONS`, which every call reads and so needs no lock for.
+static PRECISION: AtomicUsize = AtomicUsize::new(0);
+const PRECISIONS: [Precision; 3] = [Precision::F32, Precision::Tf32, Precision::Bf16];
 static CLIENT: OnceLock<Client> = OnceLock::new();
 
 /// Chooses where programs run. Call it before the first op; after that it accepts only the
@@ -53,8 +76,13 @@ pub fn configure(config: Config) -> Result<()> {
         return Err(Error::new(ErrorKind::Input, "traxel has already started with other settings")
             .help("call `configure` once, before the first op, `compile` or `explain`"));
     }
+    PRECISION.store(config.precision as usize, Relaxed);
     *current = Some(config);
     Ok(())
+}
+
+pub(crate) fn precision() -> Precision {
+    PRECISIONS[PRECISION.load(Relaxed)]
 }
 
 /// The driver, platform and devices in use.
@@ -133,7 +161,7 @@ pub(super) fn client() -> Result<&'static Client> {
 
 /// Starts no client, so that programs can be printed with no driver at hand.
 pub(super) fn current_target() -> Target {
-    match CLIENT.get().map(Client::platform).or(config().platform) {
+    match CLIENT.get().map(Client::platform).or_else(|| config().client.named_platform()) {
         Some(Platform::Cpu) | None => Target::Cpu,
         Some(Platform::Tpu) => Target::Tpu,
         Some(_) => Target::Gpu,
@@ -144,8 +172,11 @@ pub(super) fn current_target() -> Target {
 pub(super) fn lowering_options() -> traxel_lowering::Options {
     let native = has_fast_kernels() && CLIENT.get().is_none_or(Client::has_custom_calls);
     let fastest = if native { Convolutions::Winograd } else { Convolutions::Xla };
+    let Config { convolutions, deterministic, cudnn_attention, .. } = config();
     traxel_lowering::Options::new(current_target())
-        .convolutions(config().convolutions.unwrap_or(fastest))
+        .convolutions(convolutions.unwrap_or(fastest))
+        .deterministic(deterministic)
+        .cudnn_attention(cudnn_attention)
 }
 
 pub(super) fn from_runtime(error: traxel_runtime::Error) -> Error {

@@ -27,10 +27,23 @@ pub(crate) struct Compiled {
     results: Vec<Type>,
 }
 
+/// With `TRAXEL_CHECK_GPU`, a whole run on any platform shows that it compiles for that model.
+fn check_for_gpu(plan: &Plan) -> Result<()> {
+    let Some(name) = std::env::var_os("TRAXEL_CHECK_GPU").filter(|name| !name.is_empty()) else {
+        return Ok(());
+    };
+    let gpu = name.to_string_lossy().parse();
+    let gpu = gpu.map_err(|error| from_runtime(error).note("in TRAXEL_CHECK_GPU"))?;
+    let bytes = memory::show_bytes(plan.peak_bytes_on(gpu)?);
+    traxel_runtime::log(format_args!("`{}` needs {bytes} on each {gpu}", plan.name));
+    Ok(())
+}
+
 impl Compiled {
     pub fn new(plan: &Plan) -> Result<Compiled> {
         // What is lowered depends on the client, so that starts first.
         let (module, replicas) = client().and_then(|_| plan.lower())?;
+        check_for_gpu(plan)?;
         let mut results = plan.program.result_types();
         if let Some(mapping) = &plan.mapping {
             for (ty, _) in results.iter_mut().zip(&mapping.results).filter(|(_, stacked)| **stacked)
@@ -71,8 +84,7 @@ impl Compiled {
 
     /// The most that one device holds during a launch, if the driver can tell.
     pub fn peak_bytes(&self) -> Option<u64> {
-        let stats = self.executable.memory()?;
-        Some(memory::working_bytes(stats).saturating_add(stats.argument_bytes))
+        self.executable.memory().map(memory::peak_bytes)
     }
 
     /// Whether it came from the cache on disk.

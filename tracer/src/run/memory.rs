@@ -12,6 +12,11 @@ pub(super) fn working_bytes(stats: MemoryStats) -> u64 {
     stats.output_bytes.saturating_sub(stats.alias_bytes).saturating_add(stats.temp_bytes)
 }
 
+/// The same, with them.
+pub(super) fn peak_bytes(stats: MemoryStats) -> u64 {
+    working_bytes(stats).saturating_add(stats.argument_bytes)
+}
+
 /// Checks that each device has room for its entry in `needs`.
 pub(super) fn check(name: &str, devices: &[usize], needs: &[u64]) -> Result<()> {
     let client = client()?;

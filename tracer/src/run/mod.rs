@@ -11,8 +11,8 @@ mod plan;
 mod portable;
 
 pub(crate) use array::Array;
-pub(crate) use backend::is_at_hand;
 pub use backend::{Backend, Config, Profiler, backend, configure};
+pub(crate) use backend::{is_at_hand, precision};
 pub(crate) use compiled::Compiled;
 pub(crate) use memory::show_bytes;
 pub use place::{device_put, shard};

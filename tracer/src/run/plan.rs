@@ -3,10 +3,10 @@
 use super::backend::{client, from_runtime, lowering_options};
 use super::portable::{PortableModule, TARGETS};
 use crate::trace::rewriting;
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, ErrorKind, Gpu, Result};
 use std::sync::Arc;
 use traxel_ir::{Program, inline_calls, simplify, strip};
-use traxel_lowering::{Module, Options, XlaValue};
+use traxel_lowering::{Module, Options, Target, XlaValue};
 use traxel_runtime::CompileOptions;
 
 #[derive(Clone)]
@@ -19,6 +19,8 @@ pub(crate) struct Plan {
     pub mapping: Option<Mapping>,
     /// The devices to use; by default the first ones.
     pub devices: Option<Vec<usize>>,
+    /// Set if it is only inspected, for GPUs that need not be there.
+    pub gpu: Option<Gpu>,
 }
 
 #[derive(Clone)]
@@ -34,7 +36,12 @@ pub(crate) struct Mapping {
 impl Plan {
     /// Runs `program` on the first device.
     pub fn new(name: &str, program: Program) -> Plan {
-        Plan { name: name.into(), program, donated: Vec::new(), mapping: None, devices: None }
+        let (donated, mapping, devices, gpu) = Default::default();
+        Plan { name: name.into(), program, donated, mapping, devices, gpu }
+    }
+
+    fn options(&self) -> Options {
+        self.gpu.iter().fold(lowering_options(), |options, _| options.target(Target::Gpu))
     }
 
     /// How many instances of the program run.
@@ -54,7 +61,7 @@ impl Plan {
 
     /// One replica's program, after the passes for the target.
     pub fn rewritten(&self) -> Result<Program> {
-        let passes = lowering_options().passes();
+        let passes = self.options().passes();
         passes.iter().try_fold(self.replicated()?.0, |program, pass| pass.run(&program))
     }
 
@@ -77,7 +84,7 @@ impl Plan {
         let (program, replicas) = self.replicated()?;
         let mut donated = self.donated.clone();
         donated.resize(program.params().len(), false);
-        let options = lowering_options().name(&self.name).replicas(replicas).donate(&donated);
+        let options = self.options().name(&self.name).replicas(replicas).donate(&donated);
         let _span = tracing::info_span!(target: "traxel", "lower", name = &*self.name).entered();
         Ok((traxel_lowering::lower(&program, &options)?, replicas))
     }
@@ -105,7 +112,26 @@ impl Plan {
         TARGETS.into_iter().map(lower).collect()
     }
 
+    /// The most that each device of this model would hold during a launch.
+    pub fn peak_bytes_on(&self, gpu: Gpu) -> Result<u64> {
+        self.compile_for(gpu, traxel_runtime::memory_on).map(super::memory::peak_bytes)
+    }
+
+    fn compile_for<T>(
+        &self,
+        gpu: Gpu,
+        compile: fn(Gpu, &[u8], &CompileOptions) -> traxel_runtime::Result<T>,
+    ) -> Result<T> {
+        let plan = Plan { gpu: Some(gpu), ..self.clone() };
+        let (module, replicas) = plan.lower()?;
+        let options = compile_options_for(&plan.options(), &Vec::from_iter(0..replicas));
+        compile(gpu, &module.to_proto(), &options).map_err(from_runtime)
+    }
+
     pub fn optimized_hlo(&self) -> Result<String> {
+        if let Some(gpu) = self.gpu {
+            return self.compile_for(gpu, traxel_runtime::optimized_hlo_on);
+        }
         let (client, (module, replicas)) = (client()?, self.lower()?);
         let options = compile_options(&self.choose_devices(replicas)?)?;
         client.optimized_hlo(&module.to_proto(), &options).map_err(from_runtime)
@@ -143,12 +169,16 @@ impl Plan {
 }
 
 pub(super) fn compile_options(devices: &[usize]) -> Result<CompileOptions> {
+    client().map(|_| compile_options_for(&lowering_options(), devices))
+}
+
+fn compile_options_for(lowered_with: &Options, devices: &[usize]) -> CompileOptions {
     let mut options = CompileOptions::default().devices(devices);
-    for (name, value) in client().map(|_| lowering_options().xla_options())? {
+    for (name, value) in lowered_with.xla_options() {
         options = match value {
             XlaValue::Bool(value) => options.xla_option(name, value),
             XlaValue::Text(value) => options.xla_option(name, value),
         };
     }
-    Ok(options)
+    options
 }

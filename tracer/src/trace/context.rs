@@ -1,6 +1,7 @@
-//! What a thread knows of where it is in the user's code: the line, name scopes and named axes.
+//! What a thread knows of where it is in the user's code: the line, name scopes, named axes, and
+//! the settings that hold for a scope.
 
-use crate::{Error, Result};
+use crate::{Error, Gpu, Precision, Result};
 use std::cell::RefCell;
 use std::panic::Location;
 use std::sync::Arc;
@@ -14,6 +15,8 @@ pub(crate) struct Context {
     /// Its location is set inside a composite op, whose parts all report the user's line.
     source: Source,
     axes: NamedAxes,
+    precision: Option<Precision>,
+    gpu: Option<Gpu>,
 }
 
 thread_local! {
@@ -52,7 +55,29 @@ pub(crate) fn inherited() -> Source {
 
 /// Runs `f` with every op in it reported at `source`.
 pub(crate) fn at<R>(source: Source, f: impl FnOnce() -> R) -> R {
-    Context { source, axes: named_axes() }.enter(f)
+    Context { source, ..Context::current() }.enter(f)
+}
+
+/// Runs `f` with this precision for the products and convolutions in it, and their derivatives.
+pub fn with_precision<R>(precision: Precision, f: impl FnOnce() -> R) -> R {
+    Context { precision: Some(precision), ..Context::current() }.enter(f)
+}
+
+/// That of the innermost scope, or else of the process.
+pub(crate) fn precision() -> Precision {
+    CONTEXT.with_borrow(|context| context.precision).unwrap_or_else(crate::run::precision)
+}
+
+/// Runs `f` with `hlo`, `optimized_hlo` and `explain` answering for GPUs of this model, as many as
+/// a function needs. None has to be there. Ops and calls in `f` still run where they did.
+///
+/// The last two use XLA's compiler for CUDA, and download it if no CUDA plugin is installed.
+pub fn planning_for<R>(gpu: Gpu, f: impl FnOnce() -> R) -> R {
+    Context { gpu: Some(gpu), ..Context::current() }.enter(f)
+}
+
+pub(crate) fn planned_gpu() -> Option<Gpu> {
+    CONTEXT.with_borrow(|context| context.gpu)
 }
 
 /// Runs `f` with `name` added to the name scope that its ops carry into errors and into HLO.

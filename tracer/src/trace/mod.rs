@@ -5,7 +5,8 @@ mod digits;
 mod stack;
 
 pub(crate) use context::{Context, NamedAxes, at, here, inherited, mapped, named_axes, named_axis};
-pub use context::{layer, scope};
+pub use context::{layer, planning_for, scope, with_precision};
+pub(crate) use context::{planned_gpu, precision};
 pub(crate) use stack::{
     Closed, Mode, Traced, captures_nothing, detached, finds_only_shapes, is_tracing, record,
     with_all_digits,

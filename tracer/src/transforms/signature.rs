@@ -3,7 +3,7 @@
 use crate::Tree;
 use crate::trace::{self, NamedAxes};
 use crate::tree::{self, Event, Structure, walk};
-use traxel_ir::Type;
+use traxel_ir::{Precision, Type};
 
 #[derive(PartialEq, Eq, Hash)]
 pub(super) struct Signature {
@@ -11,6 +11,7 @@ pub(super) struct Signature {
     /// Each leaf's type, and whether it is weak.
     leaves: Vec<(Type, bool)>,
     axes: NamedAxes,
+    precision: Precision,
     /// The number of instances, which the types of one do not show.
     instances: usize,
 }
@@ -18,13 +19,15 @@ pub(super) struct Signature {
 impl Signature {
     pub fn of(args: &impl Tree, instances: usize) -> Signature {
         let leaves = tree::leaves(args).iter().map(|x| (x.ty().clone(), x.is_weak())).collect();
-        Signature { structure: Structure::of(args), leaves, axes: trace::named_axes(), instances }
+        let (axes, precision) = (trace::named_axes(), trace::precision());
+        Signature { structure: Structure::of(args), leaves, axes, precision, instances }
     }
 
     /// Whether it is the signature of these arguments, none of them poisoned. It allocates nothing.
     pub fn fits(&self, args: &impl Tree, instances: usize) -> bool {
         let (mut leaves, mut parts) = (self.leaves.iter(), self.structure.parts());
         let mut fits = instances == self.instances && trace::named_axes() == self.axes;
+        fits &= trace::precision() == self.precision;
         walk(args, |_, event| {
             fits &= match event {
                 Event::Leaf(x) => leaves.next().is_some_and(|(ty, weak)| {
@@ -57,6 +60,7 @@ impl Signature {
             old if old != instances => {
                 format!("the mapped axis had size {old}, and now {instances}")
             }
+            _ if trace::precision() != self.precision => "the precision has changed".into(),
             _ => "the named axes around it have changed".into(),
         })
     }

@@ -261,7 +261,8 @@ macro_rules! staged_methods {
         }
 
         /// Where a call's work and memory go, and the traps that it has. This runs nothing, and
-        /// starts the driver and compiles only if that needs no download.
+        /// starts the driver and compiles only if that needs no download. For a GPU that is not
+        /// there, see [`planning_for`](crate::planning_for).
         #[track_caller]
         pub fn explain(&self, args: &A) -> Result<crate::Explanation> {
             self.inspect(args, |plan| {
@@ -271,7 +272,8 @@ macro_rules! staged_methods {
 
         #[track_caller]
         fn inspect<T>(&self, args: &A, show: impl FnOnce(&Plan) -> Result<T>) -> Result<T> {
-            self.prepared(args, |args, source| show(&self.plan(args, source)?))
+            let gpu = trace::planned_gpu();
+            self.prepared(args, |args, source| show(&Plan { gpu, ..self.plan(args, source)? }))
         }
 
         /// `f` of the arguments as a call would pass them.

@@ -130,6 +130,7 @@ impl Step<'_> {
         let mut product = Dot {
             batch: [(0..batch).collect(), dot.batch[other].clone()],
             contract: [(start..start + free[other].len()).collect(), free[other].clone()],
+            precision: dot.precision,
         };
         // The axes that were contracted come back in the order that the known operand has them.
         let restored: Dims =

@@ -25,7 +25,14 @@ pub fn indices(b: &mut Builder, values: &[i32], shape: &[usize]) -> Var {
 }
 
 pub fn dot(batch: [&[usize]; 2], contract: [&[usize]; 2]) -> Op {
-    Op::Dot(Dot { batch: batch.map(Into::into), contract: contract.map(Into::into) }.into())
+    Op::Dot(
+        Dot {
+            batch: batch.map(Into::into),
+            contract: contract.map(Into::into),
+            precision: Default::default(),
+        }
+        .into(),
+    )
 }
 
 pub fn window(size: usize, stride: usize) -> Window {

@@ -117,7 +117,12 @@ fn convolutions_in_each_role() {
             ConvRole::Kernel => &[2, 2, 1, 4],
             ConvRole::Output => &[1, 2, 2, 4],
         });
-        check_op(Op::Conv(Conv { role, axes: axes.clone(), groups: 2 }.into()), &shapes);
+        check_op(
+            Op::Conv(
+                Conv { role, axes: axes.clone(), groups: 2, precision: Default::default() }.into(),
+            ),
+            &shapes,
+        );
     }
 }
 

@@ -93,7 +93,11 @@ fn reductions() {
 }
 
 fn dot(batch: [&[usize]; 2], contract: [&[usize]; 2]) -> Op {
-    Op::Dot(Box::new(Dot { batch: batch.map(dims), contract: contract.map(dims) }))
+    Op::Dot(Box::new(Dot {
+        batch: batch.map(dims),
+        contract: contract.map(dims),
+        precision: Default::default(),
+    }))
 }
 
 #[test]
@@ -113,7 +117,15 @@ fn conv(role: ConvRole, axes: &[ConvAxis], groups: usize) -> Program {
             ConvRole::Output => [vec![2], along(|a| a.output()), vec![groups * 3]].concat(),
         })
     };
-    single(Op::Conv(Box::new(Conv { role, axes: axes.to_vec(), groups })), &role.operands().map(ty))
+    single(
+        Op::Conv(Box::new(Conv {
+            role,
+            axes: axes.to_vec(),
+            groups,
+            precision: Default::default(),
+        })),
+        &role.operands().map(ty),
+    )
 }
 
 const ROLES: [ConvRole; 3] = [ConvRole::Output, ConvRole::Input, ConvRole::Kernel];

@@ -29,8 +29,12 @@ pub fn dot(s: &mut Sheet, dtype: DType) {
     }
     let (x, y) = (s.small(dtype, &[2, 3, 4]), s.small(dtype, &[4, 5, 2]));
     let pairs = |[left, right]: [&[usize]; 2]| [dims(left), dims(right)];
-    let dot =
-        |batch, contract| Op::Dot(Dot { batch: pairs(batch), contract: pairs(contract) }.into());
+    let dot = |batch, contract| {
+        Op::Dot(
+            Dot { batch: pairs(batch), contract: pairs(contract), precision: Default::default() }
+                .into(),
+        )
+    };
     s.show(dot([&[], &[]], [&[2], &[0]]), &[x, y]);
     s.show(dot([&[0], &[2]], [&[2], &[0]]), &[x, y]);
     s.show(dot([&[], &[]], [&[2, 0], &[0, 2]]), &[x, y]);
@@ -57,7 +61,9 @@ pub fn conv_roles(
     let input = array(&[batch], |axis| axis.input, &[groups * inputs]);
     let kernel = array(&[], |axis| axis.window.size, &[inputs, groups * outputs]);
     let output = array(&[batch], ConvAxis::output, &[groups * outputs]);
-    let conv = |role| Op::Conv(Conv { role, axes: axes.into(), groups }.into());
+    let conv = |role| {
+        Op::Conv(Conv { role, axes: axes.into(), groups, precision: Default::default() }.into())
+    };
     s.show(conv(ConvRole::Output), &[input, kernel]);
     s.show(conv(ConvRole::Input), &[output, kernel]);
     s.show(conv(ConvRole::Kernel), &[input, output]);

@@ -40,7 +40,9 @@ pub struct Settings {
 }
 
 impl Settings {
-    pub fn new(flags: TrainFlags, hosts: Hosts) -> Result<Self> {
+    pub fn new(mut flags: TrainFlags, hosts: Hosts) -> Result<Self> {
+        // Such a run can be resumed, and must then go on bit for bit.
+        flags.devices.deterministic.get_or_insert(flags.files.out.is_some());
         let (preset, descent) = (Defaults::of(flags.preset), &flags.descent);
         let team = Team::new().devices(&flags.devices.ids()?).hosts(hosts);
         let batch_grew = preset.batch_grows && flags.batch.is_none();

@@ -1,0 +1,49 @@
+//! The callback for CUDA, on a made-up driver whose copies happen only when they are waited for.
+
+use std::ffi::c_int;
+
+use super::*;
+use crate::shape::Shape;
+
+type Queue = Vec<(*mut u8, *const u8, usize)>;
+
+unsafe extern "C" fn enqueue(to: *mut u8, from: *const u8, bytes: usize, stream: Stream) -> c_int {
+    // SAFETY: the test's stream is a queue.
+    unsafe { &mut *stream.cast::<Queue>() }.push((to, from, bytes));
+    c_int::from(bytes == 0)
+}
+
+unsafe extern "C" fn synchronize(stream: Stream) -> c_int {
+    // SAFETY: so it is here, and the handler keeps both ends of each copy alive.
+    unsafe { (*stream.cast::<Queue>()).drain(..).for_each(|(to, from, n)| to.copy_from(from, n)) };
+    0
+}
+
+#[test]
+fn arrays_are_copied_in_their_streams_order() {
+    extern "C" fn init(_: u32) -> c_int {
+        unreachable!()
+    }
+    extern "C" fn count(_: *mut c_int) -> c_int {
+        unreachable!()
+    }
+    extern "C" fn attribute(_: *mut c_int, _: c_int, _: c_int) -> c_int {
+        unreachable!()
+    }
+    let (copy_to_host, copy_on_device) = (enqueue, enqueue);
+    let driver =
+        Driver { version: 0, init, count, attribute, copy_to_host, copy_on_device, synchronize };
+    let ticket = inbox::Ticket::new(true);
+    let ([mut id, mut number, mut result], mut bytes) = ([ticket.id, 7, 0], [0u8; 3]);
+    let word = |x: &mut u64| (Shape::new(ElementType::U64, vec![]).unwrap(), (&raw mut *x).cast());
+    let start = bytes.as_mut_ptr();
+    let array = |length| (Shape::new(ElementType::U8, vec![length]).unwrap(), start);
+    // The array is still to be computed.
+    let mut queue: Queue = vec![(start, b"abc".as_ptr(), 3)];
+    let args = [word(&mut id), word(&mut number), array(3), array(0)];
+    // SAFETY: this driver's device is the host.
+    unsafe { from_gpu(&driver, (&raw mut queue).cast(), &args, &[word(&mut result)]) }.unwrap();
+    assert_eq!(result, ticket.id);
+    let arrays = vec![b"abc".to_vec(), Vec::new()];
+    assert_eq!(ticket.inbox.take(), Some(HostCall { number: 7, arrays }));
+}

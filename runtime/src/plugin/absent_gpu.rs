@@ -1,0 +1,86 @@
+//! Compiles for a GPU that is only described, with the CUDA plugin and no client.
+
+#![allow(unsafe_code)]
+
+use std::sync::OnceLock;
+
+use super::accelerators::CUDA_COMPILER;
+use super::executable::memory_of;
+use super::ffi::*;
+use super::ffi_extension::{is_for_gpus, register_handlers};
+use super::library::Api;
+use super::named_values::{self, Value};
+use super::{compile_options, cuda};
+use crate::dump::Dump;
+use crate::{CompileOptions, Gpu, MemoryStats, Platform, Result, home};
+
+/// The memory that each replica of a module would need on `gpu`.
+pub fn memory_on(gpu: Gpu, module: &[u8], options: &CompileOptions) -> Result<MemoryStats> {
+    // A radix sort asks the device for the size of its scratch memory.
+    compile(gpu, module, &options.clone().xla_option("xla_gpu_enable_cub_radix_sort", false))
+}
+
+/// A module as XLA's passes for `gpu` leave it.
+pub fn optimized_hlo_on(gpu: Gpu, module: &[u8], options: &CompileOptions) -> Result<String> {
+    let dump = Dump::new()?;
+    // A radix sort fails only later, when the module has been dumped.
+    let outcome = compile(gpu, module, &dump.capture(options));
+    dump.optimized_hlo().or_else(|error| outcome.and(Err(error)))
+}
+
+/// Any CUDA plugin at hand will do. Else the part that compiles is downloaded.
+fn compiler() -> Result<Api> {
+    static COMPILER: OnceLock<Api> = OnceLock::new();
+    if let Some(&api) = COMPILER.get() {
+        return Ok(api);
+    }
+    let named = home::variable("TRAXEL_PLUGIN").map(|path| Api::open(path.as_ref())).transpose()?;
+    let api = match named.filter(|&api| is_for_gpus(api)) {
+        Some(api) => api,
+        None => {
+            let home = home()?;
+            let own = cuda::installed_in(&home).or_else(|| CUDA_COMPILER.installed_in(&home));
+            Api::open(&own.or_else(cuda::of_jax).map_or_else(|| CUDA_COMPILER.install(&home), Ok)?)?
+        }
+    };
+    register_handlers(api, Platform::Cuda);
+    Ok(*COMPILER.get_or_init(|| api))
+}
+
+fn compile(gpu: Gpu, module: &[u8], options: &CompileOptions) -> Result<MemoryStats> {
+    let (api, name) = (compiler()?, "gpu");
+    let description = [
+        ("target_config", Value::Text(gpu.target_config())),
+        ("topology", Value::Text(format!("1x1x{}", options.devices.len()))),
+    ];
+    let description = named_values::encode(&description);
+    let args = PJRT_TopologyDescription_Create_Args {
+        topology_name: name.as_ptr(),
+        topology_name_size: name.len(),
+        create_options: description.as_ptr(),
+        num_options: description.len(),
+        ..Default::default()
+    };
+    // SAFETY: the name and the options outlive the call.
+    let topology = unsafe { api.call("describe the GPU", args) }?.topology;
+    let encoded = compile_options::encode(options, 0..options.devices.len());
+    let program = program(module);
+    let args = PJRT_Compile_Args {
+        topology,
+        program: &program,
+        compile_options: encoded.as_ptr(),
+        compile_options_size: encoded.len(),
+        ..Default::default()
+    };
+    // SAFETY: the program and options outlive the call. The topology and the executable are handed
+    // to us, and each is destroyed after its last use.
+    unsafe {
+        let memory = api.call("compile the program for the GPU", args).and_then(|made| {
+            let (memory, executable) = (memory_of(api, made.executable), made.executable);
+            let args = PJRT_Executable_Destroy_Args { executable, ..Default::default() };
+            api.call("free a program", args).and(memory)
+        });
+        let args = PJRT_TopologyDescription_Destroy_Args { topology, ..Default::default() };
+        api.call("free the GPU's description", args).and(memory)
+    }
+}

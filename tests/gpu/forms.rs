@@ -1,0 +1,123 @@
+//! Single ops: whether each becomes the kernel that XLA has for it.
+
+use traxel::models::attention;
+use traxel::nn::{self, ConvOptions, Padding};
+use traxel::{Config, DType, Precision, ProductOptions, Tensor, grad, with_precision};
+
+use crate::common::*;
+
+#[test]
+#[ignore = "downloads XLA's compiler for CUDA"]
+fn sorts_and_top_k_on_a_gpu() {
+    for dtype in [DType::F32, DType::Bf16, DType::I32] {
+        let x = || Tensor::placeholder([1 << 20], dtype);
+        let orders = |x: Tensor| [x.sort(0), (&x + 1).argsort(0), x.argsort_descending(0)];
+        let text = optimized(orders, x());
+        assert!(text.contains("DeviceRadixSort") || text.contains("cub_sort"), "{dtype}");
+        assert!(!text.contains(" sort("), "{dtype}");
+    }
+    let text = optimized(|x: Tensor| x.top_k(8), floats([4, 16, 50257]));
+    assert!(text.contains("__gpu$TopK") && !text.contains(" sort("));
+}
+
+#[test]
+#[ignore = "downloads XLA's compiler for CUDA"]
+fn convolutions_of_every_kind_on_a_gpu() {
+    type Conv = fn(&Tensor, &Tensor, &ConvOptions) -> Tensor;
+    let same = || ConvOptions::new().padding(Padding::Same);
+    let kinds: [(Conv, _, &[usize], &[usize]); 7] = [
+        (nn::conv, same().stride(2), &[8, 33, 33, 16], &[3, 3, 16, 32]),
+        (nn::conv, same().dilation(2), &[8, 32, 32, 16], &[3, 3, 16, 32]),
+        (nn::conv, same().groups(4), &[8, 32, 32, 16], &[3, 3, 4, 32]),
+        (nn::conv, same().groups(16), &[8, 32, 32, 16], &[3, 3, 1, 16]),
+        (nn::conv, same(), &[8, 100, 16], &[5, 16, 32]),
+        (nn::conv, same(), &[2, 8, 8, 8, 16], &[3, 3, 3, 16, 16]),
+        (nn::conv_transpose, same().stride(2), &[8, 16, 16, 16], &[4, 4, 16, 8]),
+    ];
+    for (conv, options, x, kernel) in kinds {
+        let loss = |[x, kernel]: [Tensor; 2]| conv(&x, &kernel, &options).square().sum(..);
+        let text =
+            optimized(grad(loss), [x, kernel].map(|shape| Tensor::placeholder(shape, DType::F32)));
+        let calls: Vec<_> = text.lines().filter(|line| line.contains("=\"__cudnn$conv")).collect();
+        let is_exact = |line: &&str| line.contains("operand_precision={highest,highest}");
+        assert!(calls.len() == 3 && calls.iter().all(is_exact), "{options:?}: {calls:#?}");
+    }
+}
+
+#[test]
+#[ignore = "downloads XLA's compiler for CUDA"]
+fn each_precision_reaches_a_gpus_product() {
+    let product = |text: &str| text.lines().find(|line| line.contains(" dot(")).unwrap().to_owned();
+    let plain = |precision| {
+        let f = |[x, y]: [Tensor; 2]| x.matmul(&y);
+        with_precision(precision, || optimized(f, [floats([512, 512]), floats([512, 512])]))
+    };
+    assert!(product(&plain(Precision::F32)).contains("highest"));
+    assert!(!product(&plain(Precision::Tf32)).contains("highest"));
+    assert!(plain(Precision::Bf16).contains("= bf16["));
+
+    let wide = |[x, y]: [Tensor; 2]| x.matmul_with(&y, &ProductOptions::new().dtype(DType::F32));
+    let text = optimized(wide, [(); 2].map(|()| Tensor::placeholder([512, 512], DType::F16)));
+    assert!(product(&text).contains("= f32[") && !text.contains(" convert("), "{text}");
+}
+
+#[test]
+#[ignore = "downloads XLA's compiler for CUDA"]
+fn the_gpus_compiler_accepts_prints() {
+    let f = |x: Tensor| {
+        traxel::debug::print("x is {}", &x);
+        x + 1
+    };
+    assert!(optimized(f, floats([3])).contains("traxel_callback"));
+}
+
+/// Whether this process is for `test` alone, and so can be configured. If not, it starts that one.
+fn is_configured(test: &str, config: Config) -> bool {
+    if std::env::var_os("ALONE").is_some() {
+        return traxel::configure(config).map(|()| true).unwrap();
+    }
+    let mut command = std::process::Command::new(std::env::current_exe().unwrap());
+    let output = command.args([test, "--exact", "--ignored"]).env("ALONE", "1").output().unwrap();
+    assert!(String::from_utf8_lossy(&output.stdout).contains("1 passed"), "{output:?}");
+    false
+}
+
+#[test]
+#[ignore = "downloads XLA's compiler for CUDA"]
+fn attention_on_a_gpu_goes_to_cudnn_if_asked() {
+    let is_on = is_configured(
+        "forms::attention_on_a_gpu_goes_to_cudnn_if_asked",
+        Config::new().cudnn_attention(true),
+    );
+    let calls = |shape: &[usize], dtype, diagonal: Option<isize>| {
+        let loss = |[q, k, v]: [Tensor; 3]| {
+            let mask = diagonal.map(|at| Tensor::ones([256; 2], DType::Bool).tril(at));
+            attention(&q, &k, &v, mask.as_ref()).square().sum(..)
+        };
+        let text = optimized(grad(loss), [(); 3].map(|()| Tensor::placeholder(shape, dtype)));
+        ["=\"__cudnn$fmhaSoftmax", "CAUSAL"].map(|name| text.matches(name).count())
+    };
+    let both = 2 * usize::from(is_on);
+    assert_eq!(calls(&[2, 4, 256, 64], DType::Bf16, Some(0)), [both, both]);
+    if is_on {
+        assert_eq!(calls(&[256, 32], DType::F16, None), [2, 0]);
+        assert_eq!(calls(&[2, 256, 64], DType::Bf16, Some(1)), [0, 0]);
+        assert_eq!(calls(&[2, 256, 64], DType::F32, Some(0)), [0, 0]);
+    }
+}
+
+#[test]
+#[ignore = "downloads XLA's compiler for CUDA"]
+fn a_deterministic_gpu_does_not_add_rows_at_once() {
+    let is_on = is_configured(
+        "forms::a_deterministic_gpu_does_not_add_rows_at_once",
+        Config::new().deterministic(true),
+    );
+    let add = |(table, rows, x): (Tensor, Tensor, Tensor)| table.at(&rows).add(&x);
+    let text = optimized(
+        add,
+        (floats([100, 64]), Tensor::placeholder([4096], DType::I32), floats([4096, 64])),
+    );
+    let races = |line: &str| line.contains(" scatter(") && !line.contains("unique_indices=true");
+    assert_eq!(text.lines().any(races), !is_on, "{text}");
+}
