@@ -13,4 +13,5 @@ pub use traxel_models::{Exported, npy};
 #[cfg(doctest)]
 #[doc = concat!(include_str!("../docs/guide.md"), include_str!("../docs/scaling.md"), include_str!("../docs/training.md"))]
 #[doc = concat!(include_str!("../docs/tensors.md"), include_str!("../docs/transforms.md"), include_str!("../docs/profiling.md"))]
+#[doc = include_str!("../docs/gpu.md")]
 struct Manual;

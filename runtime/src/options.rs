@@ -85,6 +85,7 @@ pub struct ClientOptions {
     driver: Option<Driver>,
     pub(crate) platform: Option<Platform>,
     pub(crate) cpu_devices: Option<usize>,
+    pub(crate) all_gpus: bool,
 }
 
 impl ClientOptions {
@@ -101,6 +102,11 @@ impl ClientOptions {
     /// How many virtual devices the CPU platform has; one by default. Other platforms ignore it.
     pub fn cpu_devices(self, count: usize) -> Self {
         Self { cpu_devices: Some(count), ..self }
+    }
+
+    /// Whether an MPI rank opens all its host's GPUs, and not only its share.
+    pub fn all_gpus(self, all_gpus: bool) -> Self {
+        Self { all_gpus, ..self }
     }
 
     /// Whether a client could start without a download.

@@ -28,6 +28,11 @@ every_family_on!(bool Bool, i8 I8, i16 I16, i32 I32, i64 I64, u8 U8, u16 U16, u3
 every_family_on!(f16 F16, bf16 Bf16, f32 F32, f64 F64);
 
 #[test]
+fn top_k_keeps_our_order() {
+    check("top_k", &[Case::new(0, crate::cases::movement::top_k)], &TARGETS);
+}
+
+#[test]
 fn convolutions_of_any_geometry() {
     for seed in 0..40 {
         let dtype = if seed % 8 == 0 { DType::F64 } else { DType::F32 };

@@ -51,6 +51,7 @@ fn text_and_proto_are_the_same_module() {
         let case = Case::new(0, |s| collectives::along(s, dtype, 2, 2));
         assert_one_module(&case, &Options::new(Target::Cpu).replicas(8));
     }
+    assert_one_module(&Case::new(0, crate::cases::movement::top_k), &Options::new(Target::Gpu));
     let case = Case::new(0, |s| callbacks::everywhere(s, &Default::default()));
     assert_one_module(&case, &Options::new(Target::Cpu));
 }

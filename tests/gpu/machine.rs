@@ -80,6 +80,9 @@ fn each_rank_opens_its_own_gpus() {
             &[&format!("visible_devices = {own};")],
         );
     }
+    let named = "MPI_LOCALRANKID=1 MPI_LOCALNRANKS=8 devices --platform cuda";
+    machine.run(named, 0, &["visible_devices = 1;"]);
+    assert!(!machine.run(&format!("{named} --device-ids 0"), 0, &[]).contains("visible"));
 }
 
 #[test]

@@ -73,3 +73,12 @@ fn every_pass_keeps_the_results() {
     }
     assert!(idle.is_empty(), "nothing exercises {idle:?}");
 }
+
+#[test]
+fn only_an_accelerator_keeps_top_k() {
+    let case = Case::new(0, crate::cases::movement::top_k);
+    for (target, is_kept) in [(Target::Cpu, false), (Target::Gpu, true), (Target::Tpu, true)] {
+        let text = traxel_lowering::lower(&case.program, &Options::new(target)).unwrap().to_text();
+        assert_eq!((text.contains(" topk("), text.contains(" sort(")), (is_kept, !is_kept));
+    }
+}

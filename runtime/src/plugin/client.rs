@@ -109,7 +109,7 @@ impl PluginClient {
         let on_cpu = [("cpu_device_count", Value::Int(options.cpu_devices.unwrap_or(1) as i64))];
         // A plugin refuses another platform's options, so one whose platform is not known gets none.
         let mut connection = match options.platform {
-            _ if is_cuda => Connection::new(api, &cuda::client_options(path)?)
+            _ if is_cuda => Connection::new(api, &cuda::client_options(path, options.all_gpus)?)
                 .map_err(|error| no_device(Platform::Cuda, error))?,
             _ if is_for_gpus(api) => return Err(wrong_platform(path, "cuda", options.platform)),
             Some(Platform::Cpu) => Connection::new(api, &on_cpu)?,

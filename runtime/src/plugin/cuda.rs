@@ -121,7 +121,7 @@ pub(super) fn of_jax() -> Option<PathBuf> {
 }
 
 /// Checks that `plugin` can start a client, since its own errors name no fix.
-pub(super) fn client_options(plugin: &Path) -> Result<Vec<(&'static str, Value)>> {
+pub(super) fn client_options(plugin: &Path, all_gpus: bool) -> Result<Vec<(&'static str, Value)>> {
     let missing = |cause: &str| no_device(Platform::Cuda, cause);
     let driver = Driver::get().ok_or_else(|| missing("NVIDIA's driver is not installed"))?;
     let count = match driver.gpus() {
@@ -135,7 +135,9 @@ pub(super) fn client_options(plugin: &Path) -> Result<Vec<(&'static str, Value)>
     // By default each process would take three quarters of every GPU at once.
     let memory =
         [("preallocate", Value::Bool(false)), ("memory_fraction", Value::Float(MEMORY_SHARE))];
-    let own = local_rank().map(|rank| ("visible_devices", Value::List(share(count, rank))));
+    let own = local_rank()
+        .filter(|_| !all_gpus)
+        .map(|rank| ("visible_devices", Value::List(share(count, rank))));
     Ok(memory.into_iter().chain(own).collect())
 }
 

@@ -67,6 +67,7 @@ impl DeviceFlags {
     pub fn configure(&self) -> Result<()> {
         let mut config = Config::new()
             .cpu_devices(self.highest()? + 1)
+            .all_gpus(!self.device_ids.is_empty())
             .precision(self.precision)
             .deterministic(self.deterministic == Some(true));
         if let Some(driver) = self.driver {

@@ -38,6 +38,12 @@ impl Config {
         Config { client: self.client.cpu_devices(count), ..self }
     }
 
+    /// Makes an MPI rank open all its host's GPUs. By default it opens only its share of them,
+    /// and numbers those from 0.
+    pub fn all_gpus(self, all_gpus: bool) -> Config {
+        Config { client: self.client.all_gpus(all_gpus), ..self }
+    }
+
     /// How the CPU computes convolutions, and whether it uses traxel's other kernels. The default is the fastest: `Winograd`, or `Xla` in a
     /// debug build and on a processor without AVX2 or NEON.
     pub fn convolutions(self, convolutions: Convolutions) -> Config {

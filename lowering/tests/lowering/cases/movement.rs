@@ -64,6 +64,24 @@ pub fn sort(s: &mut Sheet, dtype: DType) {
     s.show(Op::Sort(0), &[key, value]);
 }
 
+/// All of each row's edge values twice, so that ties, both zeros and NaNs of both signs count.
+pub fn top_k(s: &mut Sheet) {
+    let row = s.input(edges(DType::F32));
+    let negated = s.b.unary(traxel_ir::UnaryOp::Neg, row);
+    let row = s.b.concat(&[row, negated], 0);
+    let shape = [2, 3, s.b.shape(row)[0]];
+    let rows = s.b.broadcast(row, &shape, &[2]);
+    let body = traxel_ir::Program::build(s.b.types(&[rows]), |b, x| {
+        let turned =
+            [x[0], b.iota(DType::I32, &shape, 2)].map(|x| b.emit(Op::Reverse(dims(&[2])), &[x]));
+        let sorted = b.apply(Op::Sort(2), &turned)[1];
+        let sorted = b.emit(Op::Reverse(dims(&[2])), &[sorted]);
+        Ok(vec![b.slice(sorted, Range::whole(&[2, 3, shape[2] - 1]))])
+    });
+    let (kind, body) = (traxel_ir::CallKind::TopK, body.unwrap().into());
+    s.show(Op::Call(traxel_ir::Call { name: "top_k", kind, body }), &[rows]);
+}
+
 pub fn empty(s: &mut Sheet, dtype: DType) {
     let (none, x, scalar) = (s.small(dtype, &[0, 3]), s.small(dtype, &[2, 3]), s.small(dtype, &[]));
     s.show(Op::Sort(0), &[none, none]);
