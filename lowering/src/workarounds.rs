@@ -58,7 +58,7 @@ workarounds! {
     /// `maximum` and `minimum` keep a NaN.
     KeptNans on Target::Cpu,
     /// A long sum is taken in parts.
-    LongSums on Target::Cpu,
+    LongSums on Target::Cpu | Target::Gpu,
     /// The pass that moves reshapes is off.
     NoReshapeMover on Target::Cpu,
     /// XNNPACK is off.

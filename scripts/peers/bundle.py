@@ -24,7 +24,7 @@ from sides import HERE
 
 BIN = HERE.parent / "bin"
 # In seconds: from the start to the end of the tests and of all, and for one side of one work.
-TESTS_END, END, LONGEST = 150, 465, 75
+TESTS_END, END, LONGEST = 120, 465, 80
 # The op cases and the transforms. The other tests read the source, or are about the CPU itself.
 TESTS = {
     "ops": r"families::|.*of_one_device",
@@ -43,6 +43,7 @@ class Bundle:
     def __init__(self, options: argparse.Namespace, folder: Path) -> None:
         self.options, self.folder, self.start = options, folder, time.monotonic()
         self.lines: list[str] = []
+        self.causes: list[str] = []
         self.has_failed = False
 
     def say(self, line: str, is_failure: bool = False) -> None:
@@ -102,10 +103,15 @@ class Bundle:
         for side, command in commands.items():
             if side.split()[0] not in ("traxel", *self.options.peers):
                 continue
+            # The sides' helpers leave stderr alone, so a shell keeps it for the report.
+            log = self.folder / "stderr"
+            logged = ["sh", "-c", '"$@" 2>"$0" || { echo "status $?" >>"$0"; exit 1; }', str(log)]
             try:
-                seconds, figure = measure(self.limited(*command))
-            except (RuntimeError, subprocess.SubprocessError, ValueError, LookupError):
-                self.say(f"| {work} | {side} | **failed, or out of time** | | |", is_failure=True)
+                seconds, figure = measure([*logged, *self.limited(*command)])
+            except (RuntimeError, subprocess.SubprocessError, ValueError, LookupError) as error:
+                self.say(f"| {work} | {side} | **failed** | | |", is_failure=True)
+                cause = log.read_text(errors="replace")[-3000:].strip() or repr(error)
+                self.causes.append(f"\n**{work}, {side}** failed:\n```\n{cause}\n```")
                 continue
             ours = (seconds, figure) if side == "traxel" else ours
             differs = not math.isclose(figure, ours[1] if ours else figure, rel_tol=TOLERANCE)
@@ -157,14 +163,6 @@ class Bundle:
         }
         self.compare(f"ResNet-9 in f16, an epoch of {job.steps} steps", epoch, commands)
 
-        sizes = [f"--batch={batch}", f"--steps={steps}", "--epochs=1", "--precision=tf32"]
-        commands = {
-            "traxel": [traxel, "bench", "train", "--json", f"--init={weights}", *sizes],
-            "jax": self.peer("jax_resnet", "train", weights, batch, steps, "NHWC"),
-            "torch": self.peer("torch_resnet", "train", weights, batch, steps, "last"),
-        }
-        self.compare("ResNet-50 in TF32, an image", lambda x: sides.bench(x)[:2], commands)
-
         name = "transformer_bf16-" + ("1-1-32-64" if tiny else "6-8-1024-768")
         commands = {
             "traxel": [str(BIN / "workloads"), name],
@@ -172,7 +170,20 @@ class Bundle:
             "torch": self.peer("torch_workloads", name),
             "traxel with cuDNN's attention": [str(BIN / "workloads"), name, "--cudnn-attention"],
         }
+        if self.options.platform == "cuda":
+            with_cudnn = ["env", "ATTENTION=cudnn", *commands["jax"]]
+            commands["jax with cuDNN's attention"] = with_cudnn
         self.compare("a transformer in bf16, a gradient", workload, commands)
+
+        sizes = [f"--batch={batch}", f"--steps={steps}", "--epochs=1", "--precision=tf32"]
+        commands = {
+            "traxel": [traxel, "bench", "train", "--json", f"--init={weights}", *sizes],
+            "jax": self.peer("jax_resnet", "train", weights, batch, steps, "NHWC"),
+            "torch": self.peer("torch_resnet", "train", weights, batch, steps, "last"),
+        }
+        self.compare("ResNet-50 in TF32, an image", lambda x: sides.bench(x)[:2], commands)
+        for cause in self.causes:
+            self.say(cause)
         self.say(f"\nIt took {time.monotonic() - self.start:.0f} s.")
 
 

@@ -1,7 +1,9 @@
 """JAX's side of the everyday workloads that are named on the command line."""
 
+import os
 from collections.abc import Callable
 from functools import partial
+from typing import Literal
 
 import jax
 import jax.numpy as jnp
@@ -10,6 +12,7 @@ from jax import Array, lax, nn
 from workloads import asked, inputs, labels, report
 
 Work = Callable[..., Array]
+ATTENTION: Literal["cudnn"] | None = "cudnn" if os.environ.get("ATTENTION") == "cudnn" else None
 
 
 def conv(x: Array, w: Array, groups: int = 1, dilation: int = 1) -> Array:
@@ -38,7 +41,8 @@ def causal(*arrays: Array) -> Array:
 def transformer(x: Array, *w: Array) -> Array:
     for i in range(0, len(w), 4):
         q, k, v = (y.reshape(*x.shape[:2], -1, 64) for y in jnp.split(normed(x) @ w[i], 3, -1))
-        x += nn.dot_product_attention(q, k, v, is_causal=True).reshape(x.shape) @ w[i + 1]
+        y = nn.dot_product_attention(q, k, v, is_causal=True, implementation=ATTENTION)
+        x += y.reshape(x.shape) @ w[i + 1]
         x += nn.gelu(normed(x) @ w[i + 2]) @ w[i + 3]
     return x
 

@@ -132,3 +132,28 @@ fn a_pools_gradient_at_nan_depends_on_neither_padding_nor_the_windows_size() {
         }
     }
 }
+
+#[test]
+fn attentions_scores_may_pass_the_range_of_f16() {
+    start();
+    // One query takes another path than many. The first key's product is 102,400.
+    for count in [1, 32] {
+        let queries = Tensor::full([count, 64], 40, DType::F16);
+        let keys = Tensor::full([16, 64], 39, DType::F16).at(0).set(40);
+        let values = Tensor::iota([16, 64], 0, DType::F16) + 3;
+        let result = traxel::models::attention(&queries, &keys, &values, None);
+        assert_values(&result.mean(..), &[3.0]);
+    }
+}
+
+/// Rows this long, and so few of each, go to a kernel of its own on a GPU.
+#[test]
+fn top_k_puts_nans_first_and_keeps_ties_in_order() {
+    start();
+    let mut row = vec![-1.0; 4096];
+    let largest = [-f32::NAN, f32::NAN, f32::INFINITY, f32::MAX, 2.0, 2.0, -0.0, 0.0];
+    let positions = [700, 3000, 5, 4095, 64, 2048, 9, 1000];
+    positions.into_iter().zip(largest).for_each(|(at, value)| row[at] = value);
+    let found = vector(&row).broadcast_to([3, 4096]).top_k(8).1.to_vec::<i32>().unwrap();
+    assert_eq!(found, positions.map(|at| at as i32).repeat(3));
+}

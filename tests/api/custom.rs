@@ -26,10 +26,9 @@ fn a_custom_jvp_serves_both_modes_at_any_depth() {
 
     let xs = vector(&[1.0, 2.0]);
     let (compiled, mapped) = (jit(steep), pmap(steep));
+    let scanned = |x| scan((), x, |(), x| ((), steep(x))).1;
     let forms: [&dyn Fn(Tensor) -> Tensor; 4] =
-        [&vmap(steep), &|x| compiled.apply(x), &|x| mapped.apply(x), &|x| {
-            scan((), x, |(), x| ((), steep(x))).1
-        }];
+        [&vmap(steep), &|x| compiled.apply(x), &scanned, &|x| mapped.apply(x)];
     for form in forms {
         assert_values(&grad(|x| form(x).sum(..))(xs.clone()), &[10.0, 20.0]);
     }

@@ -38,11 +38,15 @@ fn check(outer: &str) {
         let close = actual.iter().zip(&expected[&name]).all(|(a, e)| (a - e).abs() < 1e-9);
         assert!(close, "{name}: {actual:?} is not {:?}", expected[&name]);
     };
-    for middle in TRANSFORMS {
+    // A machine may have one GPU.
+    let has_devices = traxel::backend().unwrap().devices().len() >= DEVICES;
+    let others = || TRANSFORMS.into_iter().filter(|&name| has_devices || name != "pmap");
+    for middle in others() {
         compare(&[outer, middle], &stacked(&[outer, middle], x.clone()));
-        let all =
-            jit(|x: Tensor| TRANSFORMS.map(|inner| stacked(&[outer, middle, inner], x.clone())));
-        for (inner, actual) in TRANSFORMS.into_iter().zip(all.apply(x.clone())) {
+        let all = jit(|x: Tensor| {
+            Vec::from_iter(others().map(|inner| stacked(&[outer, middle, inner], x.clone())))
+        });
+        for (inner, actual) in others().zip(all.apply(x.clone())) {
             compare(&[outer, middle, inner], &actual);
         }
     }

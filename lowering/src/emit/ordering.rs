@@ -22,7 +22,7 @@ impl Emitter {
         let (operand, count) = (self.ty(x), ty.shape[ty.rank() - 1]);
         let rows = ty.count() / count;
         let x = self.reshape(x, &[rows, operand.count() / rows]);
-        let x = self.canonical(x);
+        let x = self.without_nans(x);
         let results =
             [operand.dtype, ty.dtype].map(|dtype| Type::new(dtype, &[rows, count]).into());
         let results =
@@ -46,6 +46,22 @@ impl Emitter {
         let nan = self.compare(CompareOp::Ne, y, y);
         let number_then_nan = self.binary(BinaryOp::And, number, nan);
         self.binary(BinaryOp::Or, less, number_then_nan)
+    }
+
+    /// Numbers in the order of the `f32`s `x`, for a kernel that compares by `>`. The positive ones
+    /// move down a step, which leaves infinity for NaN, and ties only the least subnormal with 0.
+    fn without_nans(&mut self, x: Id) -> Id {
+        const PAST_INFINITY: usize = 0x7f80_0001;
+        let (ty, x) = (self.ty(x), self.canonical(x));
+        let bits = self.add("bitcast-convert", ty.with_dtype(DType::I32), &[x], []);
+        let capped = self.binary_scalar(BinaryOp::Min, bits, PAST_INFINITY);
+        let (sign, lower) = (
+            self.binary_scalar(BinaryOp::Min, bits, 0),
+            self.binary_scalar(BinaryOp::Sub, capped, 1),
+        );
+        let is_positive = self.compare(CompareOp::Ne, bits, sign);
+        let bits = self.add("select", self.ty(bits), &[is_positive, lower, bits], []);
+        self.add("bitcast-convert", ty, &[bits], [])
     }
 
     /// `x` with one zero and one NaN, so that HLO's total order is ours.

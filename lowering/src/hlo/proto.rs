@@ -74,7 +74,10 @@ fn set(proto: &mut HloInstructionProto, attribute: &Attribute) {
         Attribute::Dimensions(axes) => proto.dimensions = ints(axes),
         Attribute::Direction(op) => proto.comparison_direction = direction(*op),
         Attribute::TotalOrder => proto.comparison_type = "TOTALORDER".into(),
-        Attribute::Largest(count) => (proto.k, proto.largest) = (*count as i64, true),
+        // Newer versions may break ties in any order unless told, and their text is stable by default.
+        Attribute::Largest(count) => {
+            (proto.k, proto.largest, proto.is_stable) = (*count as i64, true, true)
+        }
         Attribute::Precision(level) => {
             proto.precision_config = Some(PrecisionConfig { operand_precision: vec![*level; 2] });
         }

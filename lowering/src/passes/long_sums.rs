@@ -1,10 +1,10 @@
-//! Takes a very long sum in parts, where the CPU back end would add its terms one by one.
+//! Takes a very long sum in parts, where XLA may add its terms one by one.
 //!
 //! It does so in a product with at most three rows or columns, and in a scatter. The error then
 //! grows with the length, to 6% of a sum of 25 million squares in `f32`.
 
 use std::cmp::Reverse;
-use traxel_ir::{Builder, DType, Dims, Dot, Op, Padding, ReduceOp, ScatterOp, Var};
+use traxel_ir::{Builder, DType, Dims, Dot, Op, Padding, ReduceOp, ScatterOp, Type, Var};
 
 /// A part has from this many terms to four times as many.
 const PART: usize = 256;
@@ -18,7 +18,9 @@ const LONGEST_IN_THIN: usize = 1 << 16;
 const MANY_BLOCKS: usize = 1 << 20;
 
 pub(super) fn rule(b: &mut Builder, op: &Op, args: &[Var]) -> Option<Vec<Var>> {
-    let ty = Some(b.ty(*args.first()?).clone()).filter(|ty| ty.dtype.is_float())?;
+    // Parts in 16 bits would each be rounded.
+    let is_wide = |ty: &Type| matches!(ty.dtype, DType::F32 | DType::F64);
+    let ty = Some(b.ty(*args.first()?).clone()).filter(is_wide)?;
     match op {
         Op::Dot(dot) => product(b, dot, [args[0], args[1]]).map(|sum| vec![sum]),
         Op::Scatter { op: ScatterOp::Add, axes } => {
@@ -48,7 +50,7 @@ fn product(b: &mut Builder, dot: &Dot, mut operands: [Var; 2]) -> Option<Var> {
     let mut pairs: Vec<_> =
         dot.contract[0].iter().zip(&dot.contract[1]).map(|(&i, &j)| [i, j]).collect();
     pairs.sort_by_key(|pair| Reverse(shapes[0][pair[0]]));
-    let (mut split, mut terms) = (Dot { batch: dot.batch.clone(), ..Dot::default() }, 1);
+    let (mut split, mut terms) = (Dot { contract: Default::default(), ..dot.clone() }, 1);
     let add = |lists: &mut [Dims; 2], pair: [usize; 2]| (0..2).for_each(|i| lists[i].push(pair[i]));
     let size = shapes[0][pairs[0][0]];
     if size > 4 * PART {

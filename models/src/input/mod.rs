@@ -9,7 +9,7 @@
 //! let examples = (0..10).cycle().map(|index| index as f32);
 //! let batches = examples.batch(4).map(|rows| Tensor::new(&rows, [4])).prefetch(150);
 //! let team = Team::new();
-//! let on_the_devices = batches.map(move |batch| team.place(&batch)).prefetch(1);
+//! let on_the_devices = batches.map(move |batch| team.place(&batch)).prefetch(2);
 //! assert_eq!(on_the_devices.take(3).count(), 3);
 //! ```
 

@@ -2,13 +2,16 @@
 
 use super::softmax;
 use crate::transforms::{call, fuse};
-use crate::{DType, Tensor};
+use crate::{DType, ProductOptions, Tensor};
 use traxel_ir::CallKind;
 
 fn scores(queries: &Tensor, keys: &Tensor, mask: Option<&Tensor>) -> Tensor {
-    let products = queries.matmul(&keys.swap_axes(-1, -2));
-    let scores = products.cast(crate::promote_types(products.dtype(), DType::F32))
-        / (queries.dim(-1) as f64).sqrt();
+    // In 16 bits, a large score would overflow or lose the digits that its share depends on.
+    let dtype =
+        [queries, keys].iter().fold(DType::F32, |all, x| crate::promote_types(all, x.dtype()));
+    let products =
+        queries.matmul_with(&keys.swap_axes(-1, -2), &ProductOptions::new().dtype(dtype));
+    let scores = products / (queries.dim(-1) as f64).sqrt();
     mask.iter().fold(scores, |scores, mask| mask.select(scores, f32::MIN))
 }
 

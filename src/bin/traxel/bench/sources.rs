@@ -102,7 +102,8 @@ impl Bench<'_> {
                 regroup(consumer, images).prefetch(depth)
             }
         };
-        let batches = waiting.map(move |batch| batch.map(|batch| place(&batch))).prefetch(1);
+        // A GPU's copy waits for the steps that were launched before it, so it starts two ahead.
+        let batches = waiting.map(move |batch| batch.map(|batch| place(&batch))).prefetch(2);
         Ok(Source { _stop: stop, batches: Box::new(batches) })
     }
 }
