@@ -46,7 +46,7 @@ workarounds! {
     /// A value is rounded before its maximum is taken from it.
     RoundedShifts on _,
     /// A constant divisor is hidden.
-    TrueQuotients on Target::Cpu,
+    TrueQuotients on Target::Cpu | Target::Gpu,
     /// `log1p` of an `f64` comes from `log`.
     PreciseLog1p on Target::Cpu,
     /// `atan2` never sees two zeros.
@@ -65,8 +65,8 @@ workarounds! {
     NoXnnpack on Target::Cpu,
     /// `erf` reaches 1.
     SaturatedErf on Target::Cpu,
-    /// A `bf16` is widened by its bits.
-    UnroundedMoves on Target::Cpu,
+    /// A `bf16` is rounded for all its readers.
+    UnroundedMoves on Target::Cpu | Target::Gpu,
 }
 
 /// The value of one of XLA's debug options.
@@ -91,8 +91,12 @@ impl Options {
             (Workaround::NoReshapeMover, "xla_disable_hlo_passes", XlaValue::Text("reshape-mover")),
         ];
         let used = all.into_iter().filter(|option| self.uses(option.0));
-        let is_fixed = self.deterministic && self.target == Target::Gpu;
-        let fixed = is_fixed.then_some(("xla_gpu_deterministic_ops", XlaValue::Bool(true)));
-        used.map(|(_, name, value)| (name, value)).chain(fixed).collect()
+        let for_gpus = [
+            (self.uses(Workaround::UnroundedMoves), "xla_allow_excess_precision", false),
+            (self.deterministic, "xla_gpu_deterministic_ops", true),
+        ];
+        let for_gpus = for_gpus.into_iter().filter(|it| it.0 && self.target == Target::Gpu);
+        let for_gpus = for_gpus.map(|(_, name, value)| (name, XlaValue::Bool(value)));
+        used.map(|(_, name, value)| (name, value)).chain(for_gpus).collect()
     }
 }

@@ -28,7 +28,8 @@ TESTS_END, END, LONGEST = 120, 465, 80
 # The op cases and the transforms. The other tests read the source, or are about the CPU itself.
 TESTS = {
     "ops": r"families::|.*of_one_device",
-    "api": r"(accuracy|callbacks|control|custom|derivatives|eager|jit|numpy|pmap|precision|scalars|stacks|trees|vmap)::",
+    "api": r"(accuracy|callbacks|control|custom|derivatives|eager|jit|numpy|pmap|precision|scalars|stacks|trees|vmap)::"
+    r"|reported::(?!arithmetic|special_values)",
 }
 FEW_TESTS = {"ops": "families::ordering", "api": "vmap::"}
 TOO_FEW_DEVICES = re.compile(r"devices, but there are|there is no device \d")
@@ -126,7 +127,7 @@ class Bundle:
 
         job = Job("resnet9", *((4, 8, 2, 2) if tiny else (64, 512, 48, 4)), is_half=True)
         (folder / "job.json").write_text(json.dumps(asdict(job)))
-        weights, (batch, steps) = folder / "weights", (2, 1) if tiny else (64, 30)
+        weights, (batch, steps) = folder / "weights", (8, 1) if tiny else (64, 30)
         infer = [
             "bench",
             "infer",

@@ -121,3 +121,13 @@ fn a_deterministic_gpu_does_not_add_rows_at_once() {
     let races = |line: &str| line.contains(" scatter(") && !line.contains("unique_indices=true");
     assert_eq!(text.lines().any(races), !is_on, "{text}");
 }
+
+/// XLA may skip such a rounding for some of its readers, so that a value differs from itself.
+#[test]
+#[ignore = "downloads XLA's compiler for CUDA"]
+fn a_gpu_rounds_halves_where_the_program_does() {
+    let text = optimized(|x: Tensor| x.cast(DType::Bf16).cast(DType::F32).exp(), floats([64]));
+    assert!(text.contains("= bf16[64]"), "{text}");
+    let text = optimized(|x: Tensor| x / 3.3, Tensor::placeholder([64], DType::Bf16));
+    assert!(text.contains(" divide("), "{text}");
+}

@@ -30,6 +30,11 @@ pub(super) fn true_quotients(b: &mut Builder, op: &Op, args: &[Var]) -> Option<V
     Some(vec![b.div(x, y)])
 }
 
+/// The same for a GPU, whose own division of `f32` is no nearer than that.
+pub(super) fn true_quotients_on_gpu(b: &mut Builder, op: &Op, args: &[Var]) -> Option<Vec<Var>> {
+    (b.ty(*args.first()?).dtype != DType::F32).then(|| true_quotients(b, op, args))?
+}
+
 /// XLA takes `a / b / c` as `a / (b * c)`, and `a * b * c` as `a * (b * c)` if `b` and `c` are
 /// scalars. Their product can leave the type's range where nothing written does.
 pub(super) fn kept_order(b: &mut Builder, op: &Op, args: &[Var]) -> Option<Vec<Var>> {

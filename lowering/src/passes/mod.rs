@@ -77,6 +77,7 @@ impl Options {
         use Workaround::*;
         let on_cpu = self.target == Target::Cpu;
         let halves = if on_cpu { widen_halves::on_cpu } else { widen_halves::rule };
+        let quotients = if on_cpu { fences::true_quotients } else { fences::true_quotients_on_gpu };
         let form = |pass| (on_cpu, Pass { native: self.native(), ..pass });
         let kernels = pass!(kernels, Rewrite::Kernels(registry::rules(self)));
         let all = [
@@ -96,9 +97,9 @@ impl Options {
             (self.uses(RoundedShifts), pass!(fences::rounded_shifts)),
             (self.native() != Convolutions::Xla, pass!(fusion, Rewrite::Whole(registry::fuse))),
             (self.uses(KeptOrder), pass!(fences::kept_order)),
-            (self.uses(TrueQuotients), pass!(fences::true_quotients)),
+            (self.uses(TrueQuotients), pass!(true_quotients, Rewrite::EachOp(quotients))),
             (
-                self.uses(UnroundedMoves),
+                on_cpu && self.uses(UnroundedMoves),
                 pass!(unrounded_moves, Rewrite::Whole(unrounded_moves::rewrite)),
             ),
             (on_cpu, pass!(loops_of_bits)),
