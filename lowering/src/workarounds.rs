@@ -45,7 +45,7 @@ workarounds! {
     KeptOrder on _,
     /// A value is rounded before its maximum is taken from it.
     RoundedShifts on _,
-    /// A constant divisor is hidden.
+    /// A divisor that is constant or repeated is hidden.
     TrueQuotients on Target::Cpu | Target::Gpu,
     /// `log1p` of an `f64` comes from `log`.
     PreciseLog1p on Target::Cpu,

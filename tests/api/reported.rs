@@ -121,6 +121,8 @@ fn arithmetic_is_done_as_written() {
     start();
     let multiples = || Tensor::arange(1000).cast(F32) * 41.0;
     check(multiples(), |x| (x / 41.0).floor().sum(..), &[499_500.0]);
+    let rows = || multiples().slice(0, 1..).expand_dims(1).broadcast_to([999, 4]) + 0.0;
+    check(rows(), |x| (&x / x.max(Keep(1))).floor().sum(..), &[3996.0]);
     check(vector(&[3e38]), |x| x / 3e38, &[1.0]);
     check(vector(&[61_440.0]).cast(F16), |x| x / 320.0 / 384.0, &[0.5]);
     check(vector(&[1.0 / 1024.0]).cast(F16), |x| x * 384.0 * 320.0, &[120.0]);

@@ -14,14 +14,18 @@ fn made_by(b: &Builder, op: BinaryOp, x: Var) -> Option<[Var; 2]> {
     (*origin == Op::Binary(op) && b.ty(x).dtype.is_float()).then(|| [args[0], args[1]])
 }
 
-/// XLA multiplies by a constant's reciprocal, so that `41 / 41` falls short of 1.
+/// XLA multiplies by a constant's reciprocal, so that `41 / 41` falls short of 1. Newer versions do
+/// so for any divisor that is repeated.
 pub(super) fn true_quotients(b: &mut Builder, op: &Op, args: &[Var]) -> Option<Vec<Var>> {
     let (Op::Binary(BinaryOp::Div), &[x, y]) = (op, args) else { return None };
-    let divisors = b.constant(y).filter(|y| y.ty().dtype.is_float())?;
     // Powers of two have exact reciprocals, unless those are out of range.
     let is_exact =
         |y: f64| y.to_bits() << 12 == 0 && (2f64.powi(-14)..=2f64.powi(14)).contains(&y.abs());
-    if divisors.scalars().all(|y| is_exact(y.to_f64())) {
+    let is_safe = match b.constant(y) {
+        Some(divisors) => divisors.scalars().all(|y| is_exact(y.to_f64())),
+        None => b.ty(b.unmoved(y)).count() == b.ty(y).count(),
+    };
+    if is_safe || !b.ty(y).dtype.is_float() {
         return None;
     }
     // A barrier would not do: newer versions of XLA simplify again once they have removed it.
