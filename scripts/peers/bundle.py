@@ -22,7 +22,6 @@ from job import MOMENTUM, RATE, Job
 from results import show
 from sides import HERE
 
-BIN = HERE.parent / "bin"
 # In seconds: from the start to the end of the tests and of all, and for one side of one work.
 TESTS_END, END, LONGEST = 120, 465, 80
 # The op cases and the transforms. The other tests read the source, or are about the CPU itself.
@@ -43,6 +42,8 @@ Timing = tuple[float, float]
 class Bundle:
     def __init__(self, options: argparse.Namespace, folder: Path) -> None:
         self.options, self.folder, self.start = options, folder, time.monotonic()
+        subprocess.run(["tar", "-xzf", HERE.parent / "bin.tar.gz", "-C", folder], check=True)
+        self.bin = folder / "bin"
         self.lines: list[str] = []
         self.causes: list[str] = []
         self.has_failed = False
@@ -80,11 +81,13 @@ class Bundle:
         """Each test has a process of its own, so that a crash loses no other."""
         commands = dict(others)
         for program, chosen in (FEW_TESTS if self.options.tiny else TESTS).items():
-            listed = re.findall(r"(\S+): test", self.attempt(BIN / program, "--list")[1])
+            listed = re.findall(r"(\S+): test", self.attempt(self.bin / program, "--list")[1])
             names = [name for name in listed if re.match(chosen, name)]
             if not names:
                 self.say(f"**{program}** cannot list its tests", is_failure=True)
-            commands |= {x: [str(BIN / program), x, "--exact", "--include-ignored"] for x in names}
+            commands |= {
+                x: [str(self.bin / program), x, "--exact", "--include-ignored"] for x in names
+            }
         with ThreadPoolExecutor(min(os.cpu_count() or 1, 16)) as pool:
             outcomes = dict(zip(commands, pool.map(lambda x: self.attempt(*x), commands.values())))
         failed = {name: text for name, (has_passed, text) in outcomes.items() if not has_passed}
@@ -121,7 +124,7 @@ class Bundle:
             self.say(f"| {work} | {side} | {' | '.join(cells)} |", is_failure=differs)
 
     def run(self) -> None:
-        folder, traxel, tiny = self.folder, str(BIN / "traxel"), self.options.tiny
+        folder, traxel, tiny = self.folder, str(self.bin / "traxel"), self.options.tiny
         is_there, devices = self.attempt(traxel, "devices")
         self.say(f"# traxel on {self.options.platform}\n\n```\n{devices}\n```", not is_there)
 
@@ -166,10 +169,14 @@ class Bundle:
 
         name = "transformer_bf16-" + ("1-1-32-64" if tiny else "6-8-1024-768")
         commands = {
-            "traxel": [str(BIN / "workloads"), name],
+            "traxel": [str(self.bin / "workloads"), name],
             "jax": self.peer("jax_workloads", name),
             "torch": self.peer("torch_workloads", name),
-            "traxel with cuDNN's attention": [str(BIN / "workloads"), name, "--cudnn-attention"],
+            "traxel with cuDNN's attention": [
+                str(self.bin / "workloads"),
+                name,
+                "--cudnn-attention",
+            ],
         }
         if self.options.platform == "cuda":
             with_cudnn = ["env", "ATTENTION=cudnn", *commands["jax"]]
