@@ -55,11 +55,9 @@ impl Emitter {
         let (ty, x) = (self.ty(x), self.canonical(x));
         let bits = self.add("bitcast-convert", ty.with_dtype(DType::I32), &[x], []);
         let capped = self.binary_scalar(BinaryOp::Min, bits, PAST_INFINITY);
-        let (sign, lower) = (
-            self.binary_scalar(BinaryOp::Min, bits, 0),
-            self.binary_scalar(BinaryOp::Sub, capped, 1),
-        );
-        let is_positive = self.compare(CompareOp::Ne, bits, sign);
+        let (lower, zero) =
+            (self.binary_scalar(BinaryOp::Sub, capped, 1), self.full(self.ty(bits), 0));
+        let is_positive = self.compare(CompareOp::Gt, bits, zero);
         let bits = self.add("select", self.ty(bits), &[is_positive, lower, bits], []);
         self.add("bitcast-convert", ty, &[bits], [])
     }

@@ -7,7 +7,7 @@ use traxel_ir::{DType, Dot, Precision, Type};
 
 impl Emitter {
     pub(super) fn dot(&mut self, dot: &Dot, args: [Id; 2], ty: Type) -> Id {
-        let narrow = self.narrowed(dot, args).filter(|_| self.may_round(&ty));
+        let narrow = self.may_round(&ty).then(|| self.narrowed(dot, args)).flatten();
         let precision = narrow.is_none().then(|| self.precision(dot.precision, &ty)).flatten();
         let attributes = [Attribute::Dot(dot.clone().into())].into_iter().chain(precision);
         self.add("dot", ty, &narrow.unwrap_or(args), Vec::from_iter(attributes))
@@ -21,7 +21,7 @@ impl Emitter {
         {
             return Some([x, y]);
         }
-        (dot.precision == Precision::Bf16 && self.may_round(&self.ty(args[0]))).then(|| {
+        (dot.precision == Precision::Bf16).then(|| {
             args.map(|x| self.add("convert", self.ty(x).with_dtype(DType::Bf16), &[x], []))
         })
     }
