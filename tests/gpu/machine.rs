@@ -106,6 +106,9 @@ fn what_is_missing_is_named_with_its_fix() {
         |setting, expected| machine.run(&format!("{setting} devices --platform cuda"), 1, expected);
     fails("CUDA=12040", &["driver is too old", "version 580", "traxel plugin install cuda"]);
     fails("GPUS=0", &["the driver sees none", "nvidia-smi"]);
+    let cudnn = fs::File::options().write(true).open(machine.folder.path().join(CUDNN));
+    cudnn.unwrap().set_len(4096).unwrap();
+    fails("GPUS=1", &["needs libcudnn.so.9", "`nvidia-cudnn-cu13`"]);
     fs::remove_file(machine.folder.path().join(CUDNN)).unwrap();
     fails("GPUS=1", &["needs libcudnn.so.9", "`nvidia-cudnn-cu13`"]);
     machine.run("explain --gpu h100 --platform tpu", 2, &["--gpu h100 is not for --platform tpu"]);

@@ -8,6 +8,7 @@ use std::process::{Command, Stdio};
 use libloading::Library;
 
 use super::accelerators::{CUDA_12, CUDA_13, Maker, no_device};
+use super::library::check_whole;
 use super::named_values::Value;
 use crate::gpu::MEMORY_SHARE;
 use crate::home::variable;
@@ -81,8 +82,14 @@ impl Release {
     fn load_libraries(&self, plugin: &Path) -> Result<()> {
         self.libraries.iter().try_for_each(|(folder, name, package)| {
             let beside = plugin.with_file_name(format!("../../nvidia/{folder}/lib/{name}"));
+            let whole = check_whole(&beside).map(|_| beside);
             // SAFETY: the plugin, whose code is already running, would load the same library.
-            let library = unsafe { Library::new(beside).or_else(|_| Library::new(*name)) };
+            let library = unsafe {
+                whole
+                    .ok()
+                    .and_then(|it| Library::new(it).ok())
+                    .map_or_else(|| Library::new(*name), Ok)
+            };
             library.map(std::mem::forget).map_err(|_| {
                 Error::unavailable(
                     format!("{} needs {name}, which cannot be loaded", plugin.display()),

@@ -140,7 +140,7 @@ pub unsafe fn string(start: *const u8, length: usize) -> String {
 
 /// The loader maps a library without checking its length, and dies of SIGBUS on a partial copy.
 /// Gives that length.
-fn check_whole(path: &Path) -> Result<u64, String> {
+pub(super) fn check_whole(path: &Path) -> Result<u64, String> {
     let mut header = Vec::new();
     let length = File::open(path)
         .and_then(|file| (&file).take(64).read_to_end(&mut header).and(file.metadata()))
