@@ -1,13 +1,96 @@
 #![doc = include_str!("../README.md")]
 
-pub use traxel_tracer::*;
+// Each name here is a promise, so none comes by a glob.
+
+pub use traxel_tracer::{
+    At, Axes, AxisNames, Backend, Compilation, Config, Convolutions, DType, DeviceInfo, DeviceOp,
+    Driver, Element, Ellipsis, Error, ErrorKind, Explanation, Gpu, Indices, IntoAxes, IntoShape,
+    Jit, Keep, Kernel, LineCost, LiveBuffer, NewAxis, NewShape, Objective, OutOfRange, PadMode,
+    Platform, Pmap, Precision, ProductOptions, Profiler, Result, Scan, Shape, Span, Static, Step,
+    Tensor, Tree, Vmap, all_gather, all_to_all, axis_index, axis_size, backend, checkpoint,
+    concatenate, cond, configure, custom_jvp, custom_vjp, debug, device_put, einsum, eval_shape,
+    fori_loop, grad, grad_mut, hessian, jacfwd, jacrev, jit, jvp, launches, layer, map, nn,
+    parallel, planning_for, pmap, pmax, pmean, pmin, ppermute, promote_types, psum, psum_scatter,
+    random, scan, scope, serial, shard, stack, switch, tree, value_and_grad, vjp, vmap, while_loop,
+    with_precision,
+};
 
 #[doc(inline)]
 pub use traxel_data as data;
 #[doc(inline)]
-pub use traxel_models as models;
+pub use traxel_files::{Exported, npy};
 #[doc(inline)]
-pub use traxel_models::{Exported, npy};
+pub use traxel_layers::{metrics, optim};
+#[doc(inline)]
+pub use traxel_training::{input, parallel};
+
+/// Layers, losses and sampling.
+///
+/// A layer is a tree whose weights are public fields, and `from_weights` builds one. It casts them to
+/// its input's type, which is all that mixed precision asks of it.
+pub mod layers {
+    #[doc(inline)]
+    pub use traxel_layers::{
+        Attention, BatchNorm, Buckets, Conv, ConvTranspose, CrossEntropy, Dense, Embedding,
+        GroupNorm, Gru, KeyValues, LayerNorm, Lora, Loss, Lstm, MultiHeadAttention, Phase, RmsNorm,
+        Rotary, Sampler, attention, cross_entropy, cross_entropy_each, dropout, init, is_correct,
+        sum_of_squares,
+    };
+}
+
+/// Trees of tensors as safetensors files, with each leaf under its dotted path.
+pub mod weights {
+    #[doc(inline)]
+    pub use traxel_files::Checkpoint;
+    #[doc(hidden)]
+    pub use traxel_files::weights::{DRAFT_PREFIX, write_whole};
+    #[doc(inline)]
+    pub use traxel_files::weights::{
+        Loader, Repository, assemble, check_writable, from_bytes, load, load_all, metadata, save,
+        save_with_metadata, to_bytes,
+    };
+}
+
+/// A folder that keeps a long loop's checkpoints, log and curves, so that it can stop and go on.
+pub mod run {
+    #[doc(inline)]
+    pub use traxel_files::run::{Run, RunOptions, last_checkpoint};
+}
+
+/// The trainer of image classifiers, which `traxel train` runs.
+pub mod trainer {
+    #[doc(inline)]
+    pub use traxel_training::train::{
+        AutoL2, Epoch, Learner, Measurement, Method, Metrics, Mode, Part, Plan, RateSchedule,
+        Stage, TrainOptions, Trainer,
+    };
+}
+
+/// Networks that classify images. Its other names are second paths to those of the other modules.
+pub mod models {
+    #[doc(inline)]
+    pub use traxel_models::{
+        Classifier, Layout, Mlp, ResNet, ResNet9, ResNet9Options, ResNetOptions,
+    };
+
+    #[doc(hidden)]
+    pub use traxel_files::changes;
+    #[doc(inline)]
+    pub use {
+        crate::weights,
+        traxel_files::{Checkpoint, Exported, npy},
+        traxel_layers::{
+            Attention, BatchNorm, Conv, Dense, Embedding, Gru, KeyValues, LayerNorm, Loss, Phase,
+            attention, cross_entropy, cross_entropy_each, dropout, is_correct, metrics, optim,
+            sum_of_squares,
+        },
+        traxel_training::train::{
+            AutoL2, Epoch, Learner, Measurement, Method, Metrics, Mode, Part, Plan, RateSchedule,
+            Stage, TrainOptions, Trainer,
+        },
+        traxel_training::{input, parallel},
+    };
+}
 
 /// The manual's examples, so that `cargo test` runs them.
 #[cfg(doctest)]

@@ -31,15 +31,12 @@ pub fn fetch(model: &str, file: &str) -> Result<PathBuf> {
 /// As there, or if there is no such revision.
 pub fn fetch_at(model: &str, revision: &str, file: &str) -> Result<PathBuf> {
     check_names(model, revision, file)?;
-    let cache = variable("HF_HUB_CACHE").map(PathBuf::from).or_else(|| Some(home()?.join("hub")));
-    let cache = cache.ok_or_else(|| Error::bad_input("there is no home folder", "set HF_HOME"))?;
-    let name = format!("models--{}", model.replace('/', "--"));
+    let cache =
+        cache().ok_or_else(|| Error::bad_input("there is no home folder", "set HF_HOME"))?;
+    let name = folder_name(model);
     let reference = cache.join(&name).join("refs").join(revision);
     let snapshot = |commit: &str| cache.join(&name).join("snapshots").join(commit).join(file);
-    let cached = || {
-        let commit = fs::read_to_string(&reference).unwrap_or_else(|_| revision.into());
-        Some(snapshot(commit.trim())).filter(|path| path.is_file())
-    };
+    let cached = || cached(model, revision, file);
     // Reading takes no lock, so a cache that has the file may be read-only.
     if let Some(path) = cached() {
         return Ok(path);
@@ -75,6 +72,23 @@ pub fn fetch_at(model: &str, revision: &str, file: &str) -> Result<PathBuf> {
         Ok(path)
     };
     download().map_err(explain)
+}
+
+/// The path of a file, if the cache has it.
+#[doc(hidden)]
+pub fn cached(model: &str, revision: &str, file: &str) -> Option<PathBuf> {
+    check_names(model, revision, file).ok()?;
+    let folder = cache()?.join(folder_name(model));
+    let commit = fs::read_to_string(folder.join("refs").join(revision)).unwrap_or(revision.into());
+    Some(folder.join("snapshots").join(commit.trim()).join(file)).filter(|path| path.is_file())
+}
+
+fn cache() -> Option<PathBuf> {
+    variable("HF_HUB_CACHE").map(PathBuf::from).or_else(|| Some(home()?.join("hub")))
+}
+
+fn folder_name(model: &str) -> String {
+    format!("models--{}", model.replace('/', "--"))
 }
 
 /// Whether this could be `owner/model`, or an old model's name with no owner.

@@ -6,13 +6,16 @@ mod tests;
 
 use std::time::Instant;
 
-use traxel::models::optim::{self, Optimizer};
-use traxel::models::{Attention, Dense, Embedding, KeyValues, LayerNorm, cross_entropy, weights};
+use tokenizers::Tokenizer;
+use traxel::layers::{Attention, Dense, Embedding, KeyValues, LayerNorm, cross_entropy};
+use traxel::optim::{self, Optimizer};
 use traxel::random::{self, Key};
-use traxel::{DType, Scan, Tensor, Tree, data::hub, eval_shape, jit, nn, tree, value_and_grad};
+use traxel::weights::{Loader, Repository};
+use traxel::{DType, Scan, Tensor, Tree, eval_shape, jit, nn, value_and_grad};
 
-type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
+type Result<T> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
 
+const NAME: &str = "distilbert/distilgpt2";
 const PROMPT: &str = "NASA said on Monday that its";
 const WIDTH: usize = 768;
 const NEW_TOKENS: usize = 64;
@@ -52,19 +55,10 @@ impl Gpt2 {
     }
 
     fn load() -> Result<Self> {
-        let file = weights::load_all(hub::fetch("distilbert/distilgpt2", "model.safetensors")?)?;
-        let names = [
-            ("qkv", "c_attn"),
-            ("output", "c_proj"),
-            ("mlp.0", "mlp.c_fc"),
-            ("mlp.1", "mlp.c_proj"),
-        ];
-        let theirs = |path: &str| {
-            names.iter().fold(format!("transformer.{path}"), |it, (a, b)| it.replace(a, b))
-        };
-        Ok(tree::map_named(&eval_shape(Self::new, random::key(0))?, |path, _| {
-            file[&theirs(path)].clone()
-        }))
+        let loader = Loader::new().rename("transformer.", "").ignore(["*.attn.bias", "lm_head.*"]);
+        let loader = loader.rename("c_attn", "qkv").rename("attn.c_proj", "attn.output");
+        let loader = loader.rename("c_fc", "0").rename("c_proj", "1");
+        Ok(loader.load(&eval_shape(Self::new, random::key(0))?, NAME)?)
     }
 
     fn caches(&self, length: usize) -> [KeyValues; 6] {
@@ -106,14 +100,19 @@ fn fine_tune((model, tokens): (Gpt2, Tensor)) -> (Gpt2, Tensor) {
     (sgd.step(&model, sgd.init(&model), gradients).0, loss)
 }
 
+fn words() -> Result<Tokenizer> {
+    Repository::open(NAME)?.text("tokenizer.json")?.parse()
+}
+
 fn main() -> Result<()> {
-    let (model, words) = (Gpt2::load()?, tiktoken_rs::r50k_base()?);
+    let (model, words) = (Gpt2::load()?, words()?);
     let prompt = std::env::args().nth(1).unwrap_or(PROMPT.into());
-    let tokens = Tensor::from(words.encode_ordinary(&prompt)).cast(DType::I32).expand_dims(0);
+    let tokens =
+        Tensor::from(words.encode(&*prompt, false)?.get_ids()).cast(DType::I32).expand_dims(0);
 
     let generate = jit(generate);
     let text = generate.call((model.clone(), tokens.clone()))?.to_vec()?;
-    println!("{prompt}{}", words.decode(text)?);
+    println!("{prompt}{}", words.decode(&text, false)?);
     let start = Instant::now();
     generate.call((model.clone(), tokens.clone()))?.wait()?;
     println!("{:.1} tokens a second", NEW_TOKENS as f64 / start.elapsed().as_secs_f64());

@@ -12,7 +12,7 @@ fn pretrained_gpt2_agrees_with_transformers() {
     let floats = |name: &str| Tensor::from(from_value::<Vec<f32>>(recorded[name].clone()).unwrap());
     let gap =
         |x: Tensor, name: &str| (x.flatten(0) - floats(name)).abs().max(..).item::<f32>().unwrap();
-    let prompt = tiktoken_rs::r50k_base().unwrap().encode_ordinary(PROMPT);
+    let prompt = words().unwrap().encode(PROMPT, false).unwrap().get_ids().to_vec();
     assert_eq!(recorded["prompt"], Value::from(prompt.clone()));
     let (model, tokens) =
         (Gpt2::load().unwrap(), Tensor::from(prompt).cast(DType::I32).expand_dims(0));

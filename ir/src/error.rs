@@ -26,6 +26,8 @@ pub enum ErrorKind {
     Runtime,
     /// A bug in traxel.
     Internal,
+    /// Ctrl-C or SIGTERM stopped a run.
+    Interrupted,
 }
 
 /// A failure, with the line of the user's code that caused it and a way to fix it.

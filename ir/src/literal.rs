@@ -20,6 +20,16 @@ impl Literal {
         Literal { ty, bytes }
     }
 
+    /// An array whose bytes `fill` writes in place, over zeros. Panics if `ty` has too many.
+    pub fn filled<E>(
+        ty: Type,
+        fill: impl FnOnce(&mut [u8]) -> Result<(), E>,
+    ) -> Result<Literal, E> {
+        let mut bytes = bytemuck::zeroed_arc_slice(ty.bytes().expect("its size fits in memory"));
+        fill(Arc::get_mut(&mut bytes).expect("it is new"))?;
+        Ok(Literal { ty, bytes })
+    }
+
     /// An array from its elements. Panics if their number is wrong.
     pub fn from_slice<T: Element>(values: &[T], shape: &[usize]) -> Literal {
         Literal::from_bytes(Type::new(T::DTYPE, shape), bytemuck::cast_slice::<T, u8>(values))

@@ -1,8 +1,7 @@
 //! What the trainer needs from a network, so that one trainer serves them all.
 
+use traxel_layers::Phase;
 use traxel_tracer::{Tensor, Tree, tree};
-
-use crate::Phase;
 
 /// The order of the axes in a batch of images.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -42,7 +41,7 @@ pub trait Classifier: Tree + Clone + Send + Sync + 'static {
     /// The images' type is the type to compute in.
     fn forward(&self, images: &Tensor) -> Tensor;
 
-    /// As [`Classifier::forward`], in any phase. A network with a [`BatchNorm`](crate::BatchNorm)
+    /// As [`Classifier::forward`], in any phase. A network with a [`BatchNorm`](traxel_layers::BatchNorm)
     /// must write this, and pass the phase on.
     fn forward_in(&mut self, images: &Tensor, _phase: Phase) -> Tensor {
         self.forward(images)
@@ -53,16 +52,16 @@ pub trait Classifier: Tree + Clone + Send + Sync + 'static {
         Layout::Nhwc
     }
 
-    /// Whether gradients change the leaf at this dotted path. By default they change all but batch
-    /// norm's running statistics.
+    /// Whether gradients change the leaf at this dotted path, unless it is [frozen](tree::trained).
+    /// By default they change all but those named as batch norm's running statistics are.
     fn is_trained(&self, path: &str) -> bool {
         !matches!(path.rsplit('.').next(), Some("running_mean" | "running_var"))
     }
 
     /// How many numbers are trained.
     fn parameters(&self) -> usize {
-        let trained =
-            tree::named_leaves(self).into_iter().filter(|(path, _)| self.is_trained(path));
-        trained.fold(0, |count, (_, leaf)| count.saturating_add(leaf.size()))
+        let leaves = tree::named_leaves(self).into_iter().zip(tree::trained(self));
+        let trained = leaves.filter(|((path, _), trained)| *trained && self.is_trained(path));
+        trained.fold(0, |count, ((_, leaf), _)| count.saturating_add(leaf.size()))
     }
 }

@@ -1,11 +1,12 @@
 //! The multi-layer perceptron: the smallest network worth training, and all matrix products.
 
 use traxel_data::ImageShape;
+use traxel_layers::Dense;
 use traxel_tracer::nn::relu;
 use traxel_tracer::random::{self, Key};
 use traxel_tracer::{Tensor, Tree};
 
-use crate::{Classifier, Dense};
+use crate::Classifier;
 
 /// Three dense layers with ReLUs between them, over flattened images.
 ///

@@ -1,11 +1,12 @@
 //! ResNet-9: eight convolutions, two of whose pairs are residual, and a dense layer.
 
 use traxel_data::ImageShape;
+use traxel_layers::{BatchNorm, Conv, Dense, Phase};
 use traxel_tracer::nn::{PoolOptions, max_pool, relu};
 use traxel_tracer::random::{self, Key};
 use traxel_tracer::{Error, ErrorKind, Result, Tensor, Tree, layer};
 
-use crate::{BatchNorm, Classifier, Conv, Dense, Phase};
+use crate::Classifier;
 
 /// The size of a [`ResNet9`].
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -73,9 +73,17 @@ pub(crate) trait Fence: Send {
     fn wait(&self);
 }
 
+/// The bytes in a part of a large array that is being read.
+pub(crate) const PART: usize = 1 << 20;
+
 pub(crate) trait RawBuffer: Any + Send + Sync {
     fn read_into(&self, shape: &Shape, out: &mut [u8]) -> Result<()>;
     fn wait(&self, shape: &Shape) -> Result<()>;
+
+    /// Gives `take` the bytes a part at a time, as the device lays them out, if the driver can.
+    fn read_in_parts(&self, _: &Shape, _take: &mut dyn FnMut(&[u8])) -> Option<Result<()>> {
+        None
+    }
 }
 
 /// A driver's own view of an argument.

@@ -3,9 +3,9 @@
 use std::fmt;
 use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
 
-use crate::backend::RawBuffer;
+use crate::backend::{PART, RawBuffer};
 use crate::shape::Shape;
-use crate::{Client, Error, Result};
+use crate::{Client, Error, Platform, Result};
 
 /// Empty once donated.
 type Slot = Option<Box<dyn RawBuffer>>;
@@ -35,6 +35,22 @@ impl Buffer {
         let raw = slot.as_ref().ok_or(Error::Donated)?;
         let _span = transfer("to host", self.device, out.len());
         if out.is_empty() { raw.wait(&self.shape) } else { raw.read_into(&self.shape, out) }
+    }
+
+    /// As [`Buffer::read_into`], but it gives `take` the bytes in parts of whole elements, so that
+    /// the host needs little memory.
+    pub fn read_in_parts(&self, mut take: impl FnMut(&[u8])) -> Result<()> {
+        // Only on the CPU is a device's own layout known to be row-major.
+        if self.shape.bytes > PART && self.client.platform() == Platform::Cpu {
+            let slot = self.slot.read().unwrap_or_else(PoisonError::into_inner);
+            let raw = slot.as_ref().ok_or(Error::Donated)?;
+            let _span = transfer("to host", self.device, self.shape.bytes);
+            if let Some(outcome) = raw.read_in_parts(&self.shape, &mut take) {
+                return outcome;
+            }
+        }
+        let mut whole = vec![0; self.shape.bytes];
+        self.read_into(&mut whole).map(|()| take(&whole))
     }
 
     /// Waits until the array has been computed, and reports the failure if it could not be.

@@ -1,4 +1,4 @@
-"""Runs a function that traxel exported with JAX's XLA, on arguments that are all ones.
+"""Runs an exported function's first signature with JAX's XLA, on arguments that are all ones.
 
 It prints each result as a line of JSON, with its type and its elements.
 """
@@ -27,7 +27,8 @@ def main(path: str, target: str = "cpu") -> None:
         signature = json.loads(file.metadata()["signature"])
         proto = file.get_tensor("hlo" if target == "cpu" else f"hlo.{target}").tobytes()
         count = sum(name.startswith("weights.") for name in list(file.keys()))
-        weights = [file.get_tensor(f"weights.{index}") for index in range(count)]
+        taken = signature.get("weights", range(count))
+        weights = [file.get_tensor(f"weights.{index}") for index in taken]
     flags = signature.get("xla_flags", {}).get(target, [])
     os.environ["XLA_FLAGS"] = " ".join([*flags, os.environ.get("XLA_FLAGS", "")])
     jax.config.update("jax_enable_x64", True)

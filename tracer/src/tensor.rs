@@ -176,6 +176,54 @@ impl Tensor {
     }
 }
 
+/// For traxel's own crates.
+#[doc(hidden)]
+impl Tensor {
+    /// An array whose bytes `fill` writes in place. A `bool` must be 0 or 1.
+    pub fn filled(
+        shape: &[usize],
+        dtype: DType,
+        fill: impl FnOnce(&mut [u8]) -> Result<()>,
+    ) -> Result<Tensor> {
+        let ty = Type::new(dtype, shape);
+        ty.addressable_bytes()?;
+        Literal::filled(ty, fill).map(Tensor::literal)
+    }
+
+    /// Gives `take` its bytes in parts of whole elements, without a copy of them all.
+    #[track_caller]
+    pub fn read_in_parts(&self, mut take: impl FnMut(&[u8])) -> Result<()> {
+        match self.value() {
+            Value::Array(array) => array.read_in_parts(self.ty(), take),
+            _ => self.read().map(|literal| take(literal.bytes())),
+        }
+    }
+
+    /// A tensor that has failed at the caller's line.
+    #[track_caller]
+    pub fn failed(error: Error) -> Tensor {
+        trace::fail(error.at(&trace::here()))
+    }
+
+    /// Why it has failed, if it has.
+    pub fn failure(&self) -> Option<Error> {
+        self.check().err()
+    }
+
+    pub fn is_weak(&self) -> bool {
+        self.weak
+    }
+
+    pub fn with_weak(&self, weak: bool) -> Tensor {
+        self.clone().into_weak(weak)
+    }
+
+    /// Whether the two are clones of one.
+    pub fn is_same(&self, other: &Tensor) -> bool {
+        self.identity() == other.identity()
+    }
+}
+
 fn fills(ty: &Type, needed: usize, given: usize, unit: &str) -> Result<()> {
     if needed == given {
         return Ok(());
@@ -211,14 +259,6 @@ impl Tensor {
 
     pub(crate) fn ty(&self) -> &Type {
         &self.node.shape.ty
-    }
-
-    pub(crate) fn is_weak(&self) -> bool {
-        self.weak
-    }
-
-    pub(crate) fn with_weak(&self, weak: bool) -> Tensor {
-        self.clone().into_weak(weak)
     }
 
     pub(crate) fn into_weak(self, weak: bool) -> Tensor {

@@ -5,11 +5,12 @@ mod pretrained;
 
 pub use options::ResNetOptions;
 
+use traxel_layers::{BatchNorm, Conv, Dense, Phase};
 use traxel_tracer::nn::{Padding, PoolOptions, max_pool, relu};
 use traxel_tracer::random::{self, Key};
 use traxel_tracer::{Tensor, Tree, scope};
 
-use crate::{BatchNorm, Classifier, Conv, Dense, Layout, Phase};
+use crate::{Classifier, Layout};
 use options::Form;
 
 /// A stem, groups of residual blocks, a mean over the positions, and a dense layer.
@@ -82,7 +83,7 @@ impl ResNet {
 
     /// How many logits it gives an image.
     pub fn classes(&self) -> usize {
-        self.dense.outputs()
+        self.dense.weight.dim(1)
     }
 }
 

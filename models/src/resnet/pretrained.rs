@@ -1,12 +1,11 @@
 //! Reads ImageNet ResNets as other libraries save them, whose names and axes differ from ours.
 
-use std::collections::BTreeMap;
 use std::path::Path;
 
-use traxel_tracer::{DType, Error, Result, Tensor, eval_shape, jit, random, tree};
+use traxel_files::weights::{Stored, Types, differences};
+use traxel_tracer::{DType, Error, Result, Tensor, eval_shape, random, tree};
 
 use super::{ResNet, ResNetOptions};
-use crate::weights::{Stored, Types, differences};
 
 /// Whose names a file has.
 #[derive(Clone, Copy, PartialEq)]
@@ -95,16 +94,13 @@ impl ResNet {
                 .fold(file.error("does not fit a ResNet"), Error::note)
                 .help("use the weights of a plain ResNet, as timm or transformers saves them"));
         }
-        let mut stored = BTreeMap::new();
-        for (path, _) in tree::named_leaves(&like) {
-            stored.insert(path.clone(), file.read_finite(&dialect.name(&path))?);
-        }
-        let arrange = |stored: BTreeMap<String, Tensor>| {
-            tree::map_named(&like, |path, leaf| {
-                stored[path].cast(DType::F32).transpose(&dialect.axes(leaf.rank())[..])
-            })
+        let read = |(path, leaf): (String, &Tensor)| {
+            let leaf =
+                file.read_as(&dialect.name(&path), DType::F32, &dialect.axes(leaf.rank()))?;
+            Ok((path, leaf))
         };
-        jit(arrange).name("arrange_weights").call(stored)
+        let leaves = tree::named_leaves(&like).into_iter().map(read).collect::<Result<_>>()?;
+        Ok(tree::replace(&like, &leaves))
     }
 }
 

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use super::client::Connection;
 use super::ffi::*;
 use crate::Result;
-use crate::backend::RawBuffer;
+use crate::backend::{PART, RawBuffer};
 use crate::shape::Shape;
 
 pub struct PluginBuffer {
@@ -53,6 +53,26 @@ impl RawBuffer for PluginBuffer {
             let event = self.connection.api.call("read an array", args)?.event;
             Event::new(self.connection.clone(), event).wait()
         }
+    }
+
+    fn read_in_parts(&self, shape: &Shape, take: &mut dyn FnMut(&[u8])) -> Option<Result<()>> {
+        let mut part = vec![0; PART];
+        let read = |offset| {
+            let part = &mut part[..PART.min(shape.bytes - offset)];
+            let args = PJRT_Buffer_CopyRawToHost_Args {
+                buffer: self.handle,
+                dst: part.as_mut_ptr(),
+                offset: offset as i64,
+                transfer_size: part.len() as i64,
+                ..Default::default()
+            };
+            // SAFETY: as for `read_into`, and the part lies inside the array.
+            unsafe {
+                let event = self.connection.api.call("read an array", args)?.event;
+                Event::new(self.connection.clone(), event).wait().map(|()| take(part))
+            }
+        };
+        Some(self.wait(shape).and_then(|()| (0..shape.bytes).step_by(PART).try_for_each(read)))
     }
 
     fn wait(&self, _: &Shape) -> Result<()> {

@@ -328,6 +328,13 @@ declare! {
         buffer: Handle,
         event: Handle,
     }
+    PJRT_Buffer_CopyRawToHost_Args = 100 {
+        buffer: Handle,
+        dst: *mut u8,
+        offset: i64,
+        transfer_size: i64,
+        event: Handle,
+    }
     PJRT_TopologyDescription_Create_Args = 82 {
         topology_name: *const u8,
         topology_name_size: usize,

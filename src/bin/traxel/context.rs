@@ -5,11 +5,11 @@ use std::path::Path;
 use anyhow::Result;
 use traxel::Tree;
 use traxel::models::parallel::Hosts;
-use traxel::models::weights;
+use traxel::weights;
+use traxel_files::run::Interrupt;
 
 use crate::bad_flags;
 use crate::card::{self, Card};
-use crate::interrupt::Interrupt;
 use crate::output::Output;
 use crate::trace_file::{DeviceOps, TraceFile};
 
@@ -17,7 +17,7 @@ use crate::trace_file::{DeviceOps, TraceFile};
 pub struct Context<'a> {
     pub output: Output,
     pub hosts: Hosts,
-    pub interrupt: &'a Interrupt,
+    pub interrupt: &'static Interrupt,
     pub trace: Option<&'a TraceFile>,
 }
 

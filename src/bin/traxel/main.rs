@@ -7,7 +7,6 @@ mod context;
 mod devices;
 mod explain;
 mod hlo;
-mod interrupt;
 mod networks;
 mod output;
 mod parsers;
@@ -25,9 +24,9 @@ use clap::{CommandFactory, Parser};
 use traxel::ErrorKind;
 use traxel::data::printable;
 use traxel::models::parallel::Hosts;
+use traxel_files::run::Interrupt;
 
 use context::Context;
-use interrupt::{Interrupt, Stopped};
 use output::{Event, Output, StdoutClosed, notice};
 use trace_file::TraceFile;
 
@@ -72,6 +71,18 @@ enum Command {
     },
 }
 
+/// A signal ended the command. This is its exit status.
+#[derive(Clone, Copy, Debug)]
+struct Stopped(u8);
+
+impl std::fmt::Display for Stopped {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("stopped by a signal")
+    }
+}
+
+impl std::error::Error for Stopped {}
+
 fn main() -> ExitCode {
     let cli = match Cli::try_parse() {
         Ok(cli) => cli,
@@ -98,7 +109,7 @@ fn is_unprintable(argument: OsString) -> bool {
 }
 
 fn run(cli: Cli) -> anyhow::Result<()> {
-    let interrupt = &Interrupt::install()?;
+    let interrupt = Interrupt::install()?;
     let trains =
         matches!(cli.command, Command::Train(_) | Command::Bench(bench::Command::Train(_)));
     let hosts = if trains { Hosts::connect()? } else { Hosts::alone() };
@@ -127,7 +138,9 @@ fn run(cli: Cli) -> anyhow::Result<()> {
     if outcome.as_ref().err().is_none_or(|error| error.is::<Stopped>()) {
         hosts.finish();
     }
-    outcome.and(written).and(interrupt.signal().map_or(Ok(()), |stopped| Err(stopped.into())))
+    outcome
+        .and(written)
+        .and(interrupt.signal().map_or(Ok(()), |status| Err(Stopped(status).into())))
 }
 
 /// Whether the flags or the input files are at fault.

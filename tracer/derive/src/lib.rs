@@ -1,15 +1,18 @@
-//! `#[derive(Tree)]`, which lets a struct of tensors pass through traxel's transforms.
+//! `#[derive(Tree)]`, which lets a struct or an enum of tensors pass through traxel's transforms.
 
 use proc_macro2::{Ident, TokenStream, TokenTree};
-use quote::{ToTokens, quote, quote_spanned};
+use quote::{ToTokens, format_ident, quote, quote_spanned};
+use syn::ext::IdentExt;
 use syn::spanned::Spanned;
-use syn::{Data, DeriveInput, Error, Field, Member, Path, Result, Token, parse_quote};
+use syn::{Data, DeriveInput, Error, Field, Member, Path, Result, parse_quote};
 
-/// Makes a struct a tree whose children are its fields.
+/// Makes a struct or an enum a tree whose children are its fields. An enum's variant is part of the
+/// structure, and not of the leaves' paths.
 ///
 /// A field marked `#[tree(static)]` holds no tensors: it is part of the structure, so `jit`
 /// traces again when it changes. It must be `Clone + Debug + PartialEq + Send + Sync`.
-/// `#[tree(crate = path)]` on the struct says where traxel is, if it has been renamed.
+/// One marked `#[tree(frozen)]` is carried and saved, but neither differentiated nor decayed.
+/// `#[tree(crate = path)]` on the type says where traxel is, if it has been renamed.
 #[proc_macro_derive(Tree, attributes(tree))]
 pub fn derive_tree(input: proc_macro::TokenStream) -> proc_macro::TokenStream {
     syn::parse(input).and_then(expand).unwrap_or_else(Error::into_compile_error).into()
@@ -17,33 +20,43 @@ pub fn derive_tree(input: proc_macro::TokenStream) -> proc_macro::TokenStream {
 
 fn expand(mut input: DeriveInput) -> Result<TokenStream> {
     let traxel = crate_path(&input)?;
-    let Data::Struct(data) = &input.data else {
-        let message = "only a struct can derive `Tree`; for a choice, use `Option` fields";
-        return Err(Error::new_spanned(&input.ident, message));
+    let variants = match &input.data {
+        Data::Struct(data) => vec![(None, &data.fields)],
+        Data::Enum(data) => data.variants.iter().map(|it| (Some(&it.ident), &it.fields)).collect(),
+        Data::Union(_) => return Err(Error::new_spanned(&input.ident, "a union cannot be a tree")),
     };
     let generic = input.generics.type_params().next().is_some();
     let bounds = &mut input.generics.make_where_clause().predicates;
-    let (mut visits, mut maps) = (Vec::new(), Vec::new());
-    for (field, member) in data.fields.iter().zip(data.fields.members()) {
-        let name = match &member {
-            Member::Named(name) => name.to_string().trim_start_matches("r#").to_owned(),
-            Member::Unnamed(index) => index.index.to_string(),
-        };
-        let ty = &field.ty;
-        if is_static(field)? {
-            visits.push(quote!(visitor.fixed(#name, &self.#member);));
-            maps.push(quote!(#member: ::core::clone::Clone::clone(&self.#member)));
-            bounds.extend(generic.then(|| -> syn::WherePredicate {
-                parse_quote!(#ty: #traxel::tree::Fixed + ::core::clone::Clone)
-            }));
-        } else {
-            visits.push(quote_spanned!(ty.span()=> visitor.field(#name, &self.#member);));
-            maps.push(quote_spanned!(ty.span()=> #member: #traxel::tree::Tree::map_leaves(&self.#member, map)));
-            // A bound on a field that holds the struct itself could never be proved.
-            if generic && !mentions(ty.to_token_stream(), &input.ident) {
-                bounds.push(parse_quote!(#ty: #traxel::tree::Tree));
+    let (mut visit_arms, mut map_arms) = (Vec::new(), Vec::new());
+    for (variant, fields) in variants {
+        let label = variant.map(|variant| variant.unraw().to_string());
+        let mut visits = Vec::from_iter(label.map(|it| quote!(visitor.fixed("variant", &#it);)));
+        let (mut bindings, mut maps) = (Vec::new(), Vec::new());
+        for (index, (field, member)) in fields.iter().zip(fields.members()).enumerate() {
+            let name = match &member {
+                Member::Named(name) => name.unraw().to_string(),
+                Member::Unnamed(index) => index.index.to_string(),
+            };
+            let (ty, method) = (&field.ty, visitor_method(field)?);
+            let value = format_ident!("field_{index}", span = ty.span());
+            bindings.push(quote!(#member: ref #value));
+            visits.push(quote_spanned!(ty.span()=> visitor.#method(#name, #value);));
+            if method == "fixed" {
+                maps.push(quote!(#member: ::core::clone::Clone::clone(#value)));
+                bounds.extend(generic.then(|| -> syn::WherePredicate {
+                    parse_quote!(#ty: #traxel::tree::Fixed + ::core::clone::Clone)
+                }));
+            } else {
+                maps.push(quote_spanned!(ty.span()=> #member: #traxel::tree::Tree::map_leaves(#value, map)));
+                // A bound on a field that holds the type itself could never be proved.
+                if generic && !mentions(ty.to_token_stream(), &input.ident) {
+                    bounds.push(parse_quote!(#ty: #traxel::tree::Tree));
+                }
             }
         }
+        let path = variant.map_or(quote!(Self), |variant| quote!(Self::#variant));
+        visit_arms.push(quote!(#path { #(#bindings,)* } => { #(#visits)* }));
+        map_arms.push(quote!(#path { #(#bindings,)* } => #path { #(#maps,)* },));
     }
     let name = &input.ident;
     let (parameters, arguments, bounds) = input.generics.split_for_impl();
@@ -52,14 +65,14 @@ fn expand(mut input: DeriveInput) -> Result<TokenStream> {
         #[allow(unused_variables)]
         impl #parameters #traxel::tree::Tree for #name #arguments #bounds {
             fn visit<'tree>(&'tree self, visitor: &mut #traxel::tree::Visitor<'tree, '_>) {
-                #(#visits)*
+                match *self { #(#visit_arms)* }
             }
 
             fn map_leaves(
                 &self,
                 map: &mut dyn ::core::ops::FnMut(&#traxel::Tensor) -> #traxel::Tensor,
             ) -> Self {
-                Self { #(#maps,)* }
+                match *self { #(#map_arms)* }
             }
         }
     })
@@ -78,7 +91,7 @@ fn crate_path(input: &DeriveInput) -> Result<Path> {
     for attribute in input.attrs.iter().filter(|attribute| attribute.path().is_ident("tree")) {
         attribute.parse_nested_meta(|meta| {
             if !meta.path.is_ident("crate") {
-                return Err(meta.error("a struct takes only `#[tree(crate = path)]`"));
+                return Err(meta.error("a type takes only `#[tree(crate = path)]`"));
             }
             path = meta.value()?.parse()?;
             Ok(())
@@ -87,11 +100,15 @@ fn crate_path(input: &DeriveInput) -> Result<Path> {
     Ok(path)
 }
 
-fn is_static(field: &Field) -> Result<bool> {
+/// The method of `Visitor` that is shown this field.
+fn visitor_method(field: &Field) -> Result<Ident> {
     let Some(attribute) = field.attrs.iter().find(|attribute| attribute.path().is_ident("tree"))
     else {
-        return Ok(false);
+        return Ok(format_ident!("field"));
     };
-    let parsed = attribute.parse_args::<Token![static]>();
-    parsed.map(|_| true).map_err(|error| Error::new(error.span(), "expected `#[tree(static)]`"))
+    match attribute.parse_args_with(Ident::parse_any) {
+        Ok(mark) if mark == "static" => Ok(format_ident!("fixed")),
+        Ok(mark) if mark == "frozen" => Ok(mark),
+        _ => Err(Error::new_spanned(attribute, "expected `#[tree(static)]` or `#[tree(frozen)]`")),
+    }
 }

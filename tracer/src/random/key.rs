@@ -62,6 +62,29 @@ impl Tree for Key {
     }
 }
 
+/// A source of new keys, for a loop to carry. It is a tree.
+#[derive(Clone, Debug, crate::Tree)]
+#[tree(crate = crate)]
+pub struct Keys {
+    key: Key,
+}
+
+impl Keys {
+    /// The keys that follow from this one.
+    pub fn new(key: Key) -> Self {
+        Self { key }
+    }
+
+    /// A key that it has not given before: JAX's `key, subkey = split(key)`.
+    #[allow(clippy::should_implement_trait, reason = "it never ends, so it needs no `Option`")]
+    #[track_caller]
+    pub fn next(&mut self) -> Key {
+        let [kept, given] = split(&self.key);
+        self.key = kept;
+        given
+    }
+}
+
 /// The key for a seed. From 2^32 up, it is the one that JAX gives with `jax_enable_x64`.
 pub fn key(seed: u64) -> Key {
     Key(Tensor::new(&[(seed >> 32) as u32, seed as u32], [2]))

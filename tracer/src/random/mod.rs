@@ -12,4 +12,4 @@ mod threefry;
 
 pub use continuous::*;
 pub use discrete::*;
-pub use key::{Key, bits, fold_in, key, split, split_n};
+pub use key::{Key, Keys, bits, fold_in, key, split, split_n};

@@ -123,19 +123,32 @@ impl Array {
         if let Some(literal) = &copies.host {
             return Ok(literal.clone());
         }
-        let mut bytes = vec![0; ty.addressable_bytes()?];
-        let find = |row| self.all(copies).find(|(place, _)| place.row == row);
-        if let Some((_, whole)) = find(None) {
-            whole.read_into(&mut bytes).map_err(from_runtime)?;
-        } else {
-            let size = bytes.len() / ty.shape[0];
-            for row in 0..ty.shape[0] {
-                let (_, buffer) =
-                    find(Some(row)).ok_or_else(|| Error::internal("an array lacks a row"))?;
-                buffer.read_into(&mut bytes[row * size..][..size]).map_err(from_runtime)?;
-            }
+        let buffers = self.in_order(copies, ty)?;
+        Literal::filled(ty.clone(), |bytes| {
+            let size = bytes.len() / buffers.len();
+            let mut parts = buffers.iter().enumerate();
+            parts.try_for_each(|(index, it)| it.read_into(&mut bytes[index * size..][..size]))
+        })
+        .map_err(from_runtime)
+    }
+
+    /// Gives `take` its bytes in order, without a copy of them all.
+    pub fn read_in_parts(&self, ty: &Type, mut take: impl FnMut(&[u8])) -> Result<()> {
+        let copies = self.copies();
+        if let Some(literal) = &copies.host {
+            take(literal.bytes());
+            return Ok(());
         }
-        Ok(Literal::from_bytes(ty.clone(), bytes))
+        let mut buffers = self.in_order(&copies, ty)?.into_iter();
+        buffers.try_for_each(|buffer| buffer.read_in_parts(&mut take)).map_err(from_runtime)
+    }
+
+    /// A buffer with all of it, or else one for each row.
+    fn in_order<'a>(&'a self, copies: &'a Copies, ty: &Type) -> Result<Vec<&'a Buffer>> {
+        let find = |row| self.all(copies).find(|(place, _)| place.row == row).map(|it| it.1);
+        let rows = || (0..ty.shape[0]).map(|row| find(Some(row))).collect();
+        let buffers = find(None).map(|whole| vec![whole]).or_else(rows);
+        buffers.ok_or_else(|| Error::internal("an array lacks a row"))
     }
 }
 

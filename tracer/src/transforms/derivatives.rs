@@ -1,6 +1,6 @@
 //! Forward and reverse differentiation of functions over trees.
 
-use super::leaves::{abandon, derivative_leaves, float_flags, path, with_floats};
+use super::leaves::{abandon, derivative_leaves, float_flags, path, with_flagged, with_floats};
 use crate::{Error, Result, Tensor, Tree, trace, tree};
 use traxel_ir::{Literal, Program, Source};
 
@@ -19,7 +19,8 @@ mod sealed {
 
 /// The gradient of a scalar function, by every leaf of its argument.
 ///
-/// What `f` captures is held constant.
+/// What `f` captures is held constant. So is a leaf that is not [trained](tree::trained), whose
+/// gradient is zero.
 #[track_caller]
 pub fn grad<A: Tree>(f: impl Fn(A) -> Tensor) -> impl Fn(A) -> A {
     let both = value_and_grad(f);
@@ -30,24 +31,43 @@ pub fn grad<A: Tree>(f: impl Fn(A) -> Tensor) -> impl Fn(A) -> A {
 #[track_caller]
 pub fn value_and_grad<A: Tree, O: Objective>(f: impl Fn(A) -> O) -> impl Fn(A) -> (O, A) {
     let source = trace::here();
-    move |args| {
-        if let Err(error) = check_differentiable(&args) {
-            return (
-                abandon(&f, &args, error.clone(), &source),
-                tree::poisoned(&args, error.at(&source)),
-            );
-        }
-        let (value, pullback) = Pullback::of(&f, &args, only_the_loss, &source);
-        let one = Tensor::literal(Literal::scalar(tree::leaves(&value)[0].dtype(), 1));
-        (value, pullback.apply(Ok(vec![one])))
-    }
+    move |args| differentiate(&f, &args, &source)
 }
 
+/// As [`value_and_grad`], for a function that may change the model, as batch norm does its running
+/// statistics. The changes stay.
+#[track_caller]
+pub fn grad_mut<A: Tree, O: Objective>(model: &mut A, f: impl FnOnce(&mut A) -> O) -> (O, A) {
+    let changing = |mut model| (f(&mut model), model);
+    let ((value, changed), gradients) = differentiate(changing, model, &trace::here());
+    *model = changed;
+    (value, gradients)
+}
+
+/// `f`'s result, and the gradient of that result's first leaf.
+fn differentiate<A: Tree, O: Tree>(f: impl FnOnce(A) -> O, args: &A, source: &Source) -> (O, A) {
+    if let Err(error) = check_differentiable(args) {
+        return (abandon(f, args, error.clone(), source), tree::poisoned(args, error.at(source)));
+    }
+    let (value, pullback) = Pullback::of(f, args, only_the_loss, source);
+    let one = Tensor::literal(Literal::scalar(tree::leaves(&value)[0].dtype(), 1));
+    (value, pullback.apply(Ok(vec![one])))
+}
+
+/// Refuses an argument of which no leaf is trained.
 pub(super) fn check_differentiable(args: &impl Tree) -> Result<()> {
-    let Some(index) = float_flags(args).iter().position(|float| !float) else { return Ok(()) };
-    let (name, ty) = (path("argument", args, index), tree::leaves(args)[index].ty());
-    Err(Error::mismatch(format!("cannot differentiate by `{name}`, which is {ty}"))
-        .help("cast it to a float type, or capture it in the closure to hold it constant"))
+    let leaves = tree::leaves(args);
+    let Some(first) = leaves.first().filter(|_| !tree::trained(args).contains(&true)) else {
+        return Ok(());
+    };
+    let (state, help) = match first.dtype().is_float() {
+        true => ("frozen".into(), "leave a field that is not `#[tree(frozen)]`"),
+        false => (first.ty().to_string(), "cast it to a float type"),
+    };
+    let name = path("argument", args, 0);
+    let error = Error::mismatch(format!("cannot differentiate by `{name}`, which is {state}"));
+    let others = (leaves.len() > 1).then_some("no other leaf is trained either");
+    Err(others.into_iter().fold(error, Error::note).help(help))
 }
 
 fn only_the_loss(value: &impl Tree) -> Result<Vec<bool>> {
@@ -65,6 +85,7 @@ fn only_the_loss(value: &impl Tree) -> Result<Vec<bool>> {
 /// `f(primals)`, and a function from a cotangent of that to a cotangent of `primals`.
 ///
 /// Leaves that are not floats have no derivative: theirs is ignored going in, and zero coming out.
+/// Frozen leaves of `primals` are held constant.
 #[track_caller]
 pub fn vjp<A: Tree, O: Tree>(f: impl FnOnce(A) -> O, primals: A) -> (O, impl Fn(O) -> A) {
     let (value, pullback) =
@@ -95,7 +116,7 @@ impl<A: Tree> Pullback<A> {
     ) -> (O, Self) {
         let (template, closed) = trace::trace(f, args, source);
         let passes = closed.and_then(|closed| {
-            let (wrt, of) = (closed.flags(false, float_flags(args)), of(&template)?);
+            let (wrt, of) = (closed.flags(false, tree::trained(args)), of(&template)?);
             let passes =
                 trace::rewriting("grad", || traxel_transforms::vjp(&closed.program, &wrt, &of))?;
             let mut results = trace::call(&passes.forward, closed.operands(args), source)?;
@@ -113,22 +134,28 @@ impl<A: Tree> Pullback<A> {
             self.backward.as_ref().map_err(Error::clone).and_then(|(program, residuals)| {
                 trace::call(program, [residuals.clone(), cotangents?].concat(), &self.source)
             });
-        with_floats(&self.template, floats.map_err(|error| error.at(&self.source)))
+        let floats = floats.map_err(|error| error.at(&self.source));
+        with_flagged(&self.template, tree::trained(&self.template), floats)
     }
 }
 
 /// `f(primals)`, and its derivative in the direction `tangents`.
 ///
 /// Leaves that are not floats have no derivative: theirs is ignored going in, and zero coming out.
+/// Frozen leaves of `primals` are held constant.
 #[track_caller]
 pub fn jvp<A: Tree, O: Tree>(f: impl FnOnce(A) -> O, primals: A, tangents: A) -> (O, O) {
     let source = trace::here();
     let tangents = derivative_leaves(("argument", &primals), ("tangent", tangents));
     let (template, closed) = trace::trace(f, &primals, &source);
     let both = closed.and_then(|closed| {
-        let wrt = closed.flags(false, float_flags(&primals));
+        let trained = tree::trained(&primals);
+        let of_floats = trained.iter().zip(float_flags(&primals)).filter(|(_, float)| *float);
+        let tangents = tangents?.into_iter().zip(of_floats).filter(|(_, (trained, _))| **trained);
+        let tangents = tangents.map(|(tangent, _)| tangent).collect();
+        let wrt = closed.flags(false, trained);
         let program = trace::rewriting("jvp", || traxel_transforms::jvp(&closed.program, &wrt))?;
-        let operands = [closed.operands(&primals), tangents?].concat();
+        let operands = [closed.operands(&primals), tangents].concat();
         let mut results = trace::call(&program, operands, &source)?;
         let tangents = results.split_off(closed.program.results().len());
         Ok((results, tangents))

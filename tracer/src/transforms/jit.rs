@@ -1,8 +1,9 @@
 //! `jit`: a function compiled as one program, once for each signature.
 
-use super::staged::{Boxed, Cache, Compilation, Entry, Failure, Settings, staged_methods};
-use crate::run::{Plan, Portable};
-use crate::{Result, Tree, trace, tree};
+use super::staged::{Boxed, Cache, Compilation, Entry, Failure, Settings, boxed, staged_methods};
+use crate::run::{Compiled, Plan, Portable};
+use crate::trace::Closed;
+use crate::{Result, Tensor, Tree, trace, tree};
 use std::marker::PhantomData;
 use std::sync::Arc;
 use traxel_ir::Source;
@@ -16,12 +17,46 @@ pub fn jit<A: Tree, O: Tree, F: Fn(A) -> O>(f: F) -> Jit<A, O, F> {
 }
 
 /// A function compiled by [`jit`]. It runs on the first device.
+///
+/// Threads can call it at once, and its clones share what it has compiled.
 #[must_use]
 pub struct Jit<A, O, F = Boxed<A, O>> {
     f: F,
     settings: Settings,
     cache: Cache<O>,
     argument: PhantomData<fn(A)>,
+}
+
+impl<A, O, F: Clone> Clone for Jit<A, O, F> {
+    fn clone(&self) -> Self {
+        let Jit { f, settings, cache, argument } = self;
+        Jit { f: f.clone(), settings: settings.clone(), cache: cache.clone(), argument: *argument }
+    }
+}
+
+impl<S: Tree, O: Tree, F: Fn(S) -> (S, O)> Jit<S, (S, O), F> {
+    /// Calls a function from a state to the next state and an output. It donates `state`, and
+    /// replaces it. If the function cannot be traced or compiled, `state` stays as it was.
+    #[track_caller]
+    pub fn update(&self, state: &mut S) -> Result<O> {
+        let (next, output) = self.donating(state, usize::MAX)?;
+        *state = next;
+        Ok(output)
+    }
+}
+
+impl<S: Tree, X: Tree, O: Tree, F: Fn((S, X)) -> (S, O)> Jit<(S, X), (S, O), F> {
+    /// As [`Jit::update`], for a function that also takes an input, such as a batch.
+    #[track_caller]
+    pub fn update_with(&self, state: &mut S, input: X) -> Result<O> {
+        // A second handle to a leaf would make the launch copy it.
+        let args = (std::mem::replace(state, trace::stand_ins(state)), input);
+        let outcome = self.donating(&args, tree::leaves(state).len());
+        *state = args.0;
+        let (next, output) = outcome?;
+        *state = next;
+        Ok(output)
+    }
 }
 
 impl<A: Tree, O: Tree, F: Fn(A) -> O> Jit<A, O, F> {
@@ -33,7 +68,7 @@ impl<A: Tree, O: Tree, F: Fn(A) -> O> Jit<A, O, F> {
         F: Send + Sync + 'static,
     {
         let Jit { f, settings, cache, argument } = self;
-        Jit { f: Box::new(f), settings, cache, argument }
+        Jit { f: boxed(f), settings, cache, argument }
     }
 
     /// What `Exported::new` saves.
@@ -58,14 +93,23 @@ impl<A: Tree, O: Tree, F: Fn(A) -> O> Jit<A, O, F> {
 
     fn run(&self, args: A, source: &Source) -> Result<O, Failure<O>> {
         let entry = self.traced(&args, source)?;
-        let leaves = if trace::is_tracing() {
-            trace::call(&entry.closed.program, entry.closed.operands(&args), source)
-        } else {
-            let compiled = entry.compiled(|| self.settings.plan(&entry.closed, &args));
-            let operands = entry.closed.borrowed_operands(&args);
-            compiled.and_then(|compiled| trace::at(source.clone(), || compiled.run(&operands)))
-        };
-        entry.result(leaves, source)
+        let compiled = || entry.compiled(|| self.settings.plan(&entry.closed, &args));
+        entry.result(launch(&entry.closed, compiled, &args, source), source)
+    }
+
+    /// A call that donates the first `count` leaves.
+    #[track_caller]
+    fn donating(&self, args: &A, count: usize) -> Result<O> {
+        self.prepared(args, |args, source| {
+            let entry = self.traced(args, source)?;
+            let plan = || {
+                let donated = (0..tree::leaves(args).len()).map(|index| index < count);
+                let plan = Plan::new(&self.settings.name, entry.closed.program.clone());
+                Ok(Plan { donated: entry.closed.flags(false, donated), ..plan })
+            };
+            Ok(entry
+                .result(launch(&entry.closed, || entry.updating(plan), args, source), source)?)
+        })
     }
 
     fn plan(&self, args: &A, source: &Source) -> Result<Plan> {
@@ -78,4 +122,18 @@ impl<A: Tree, O: Tree, F: Fn(A) -> O> Jit<A, O, F> {
         compiled.check_memory(&entry.closed.operands(args))?;
         Ok(Compilation { cached: compiled.cached() })
     }
+}
+
+/// Runs the executable, or inside a trace adds the program to that.
+fn launch<'a>(
+    closed: &Closed,
+    compiled: impl FnOnce() -> Result<&'a Compiled>,
+    args: &impl Tree,
+    source: &Source,
+) -> Result<Vec<Tensor>> {
+    if trace::is_tracing() {
+        return trace::call(&closed.program, closed.operands(args), source);
+    }
+    let compiled = compiled()?;
+    trace::at(source.clone(), || compiled.run(&closed.borrowed_operands(args)))
 }

@@ -93,13 +93,22 @@ pub(super) fn derivative_leaves<T: Tree>(
 
 /// The tree like `template` whose float leaves are `floats`, and whose others are zeros.
 pub(super) fn with_floats<T: Tree>(template: &T, floats: Result<Vec<Tensor>>) -> T {
-    let leaves = floats.and_then(|floats| {
-        let mut floats = floats.into_iter();
-        let leaf = |like: &Tensor| match like.dtype().is_float().then(|| floats.next()).flatten() {
-            Some(float) => Ok(float),
+    with_flagged(template, float_flags(template), floats)
+}
+
+/// The same, for the leaves that are flagged.
+pub(super) fn with_flagged<T: Tree>(
+    template: &T,
+    flags: Vec<bool>,
+    given: Result<Vec<Tensor>>,
+) -> T {
+    let leaves = given.and_then(|given| {
+        let mut given = given.into_iter();
+        let leaf = |(like, flag): (&Tensor, bool)| match flag.then(|| given.next()).flatten() {
+            Some(leaf) => Ok(leaf),
             None => zeros(like.ty()),
         };
-        tree::leaves(template).into_iter().map(leaf).collect()
+        tree::leaves(template).into_iter().zip(flags).map(leaf).collect()
     });
     trace::shaped_like(template, leaves)
 }

@@ -31,7 +31,7 @@ pub use collectives::{
     psum_scatter,
 };
 pub use custom::{custom_jvp, custom_vjp};
-pub use derivatives::{Objective, grad, jvp, value_and_grad, vjp};
+pub use derivatives::{Objective, grad, grad_mut, jvp, value_and_grad, vjp};
 pub use jacobians::{hessian, jacfwd, jacrev};
 pub use jit::{Jit, jit};
 pub use kernels::{Kernel, parallel, serial};

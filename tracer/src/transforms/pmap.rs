@@ -2,7 +2,7 @@
 
 use super::axes::{Axes, Division};
 use super::leaves::template;
-use super::staged::{Boxed, Cache, Compilation, Entry, Failure, Settings, staged_methods};
+use super::staged::{Boxed, Cache, Compilation, Entry, Failure, Settings, boxed, staged_methods};
 use crate::run::{Mapping, Plan};
 use crate::{Error, Result, Tensor, Tree, trace, tree};
 use std::marker::PhantomData;
@@ -30,6 +30,14 @@ pub struct Pmap<A, O, F = Boxed<A, O>> {
     argument: PhantomData<fn(A)>,
 }
 
+impl<A, O, F: Clone> Clone for Pmap<A, O, F> {
+    fn clone(&self) -> Self {
+        let (layout, settings) = (self.layout.clone(), self.settings.clone());
+        Pmap { f: self.f.clone(), layout, settings, cache: self.cache.clone(), ..*self }
+    }
+}
+
+#[derive(Clone)]
 struct Layout {
     in_axes: Axes,
     out_axes: Axes,
@@ -75,7 +83,7 @@ impl<A: Tree, O: Tree, F: Fn(A) -> O> Pmap<A, O, F> {
         F: Send + Sync + 'static,
     {
         let Pmap { f, layout, settings, cache, argument } = self;
-        Pmap { f: Box::new(f), layout, settings, cache, argument }
+        Pmap { f: boxed(f), layout, settings, cache, argument }
     }
 
     fn with(mut self, change: impl FnOnce(&mut Layout)) -> Self {

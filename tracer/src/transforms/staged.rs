@@ -13,7 +13,29 @@ use traxel_ir::Source;
 use traxel_runtime::log;
 
 /// The function type of a [`Jit`](super::Jit) or [`Pmap`](super::Pmap) after `boxed`.
-pub(super) type Boxed<A, O> = Box<dyn Fn(A) -> O + Send + Sync>;
+pub(super) type Boxed<A, O> = Box<dyn Function<A, O>>;
+
+/// A function that threads can share, and whose box can be cloned.
+pub trait Function<A, O>: Fn(A) -> O + Send + Sync + 'static {
+    fn clone_box(&self) -> Boxed<A, O>;
+}
+
+impl<A, O, F: Fn(A) -> O + Clone + Send + Sync + 'static> Function<A, O> for F {
+    fn clone_box(&self) -> Boxed<A, O> {
+        Box::new(self.clone())
+    }
+}
+
+impl<A: 'static, O: 'static> Clone for Boxed<A, O> {
+    fn clone(&self) -> Self {
+        (**self).clone_box()
+    }
+}
+
+pub(super) fn boxed<A, O>(f: impl Fn(A) -> O + Send + Sync + 'static) -> Boxed<A, O> {
+    let f = Arc::new(f);
+    Box::new(move |args| f(args))
+}
 
 /// What compiling a function came to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -28,7 +50,8 @@ pub(super) struct Entry<O> {
     /// Placeholders for its result.
     pub template: O,
     pub closed: Closed,
-    compiled: OnceLock<Compiled>,
+    /// With the function's own donations, and with those of `update`.
+    compiled: [OnceLock<Compiled>; 2],
 }
 
 /// A failure to trace, with the structure that the result would have had.
@@ -47,7 +70,14 @@ impl<O> From<Failure<O>> for Error {
 /// 65,530 memory mappings that Linux allows a process.
 const MOST_SIGNATURES: usize = 256;
 
-pub(super) struct Cache<O>(Mutex<Entries<O>>);
+/// Its clones share it.
+pub(super) struct Cache<O>(Arc<Mutex<Entries<O>>>);
+
+impl<O> Clone for Cache<O> {
+    fn clone(&self) -> Self {
+        Cache(self.0.clone())
+    }
+}
 
 struct Entries<O> {
     /// Each with the number of the switch between signatures at which it was last used.
@@ -59,7 +89,7 @@ struct Entries<O> {
 
 impl<O> Default for Cache<O> {
     fn default() -> Self {
-        Cache(Mutex::new(Entries { all: HashMap::new(), switches: 0, last: None }))
+        Cache(Mutex::new(Entries { all: HashMap::new(), switches: 0, last: None }).into())
     }
 }
 
@@ -96,7 +126,7 @@ impl<O: Tree> Cache<O> {
                 let _span = tracing::info_span!(target: "traxel", "trace", name).entered();
                 match trace::trace(f, &trace::stand_ins(args), source) {
                     (template, Ok(closed)) => {
-                        Arc::new(Entry { template, closed, compiled: OnceLock::new() })
+                        Arc::new(Entry { template, closed, compiled: Default::default() })
                     }
                     (template, Err(error)) => return Err(Failure { template, error }),
                 }
@@ -140,12 +170,21 @@ impl<O: Tree> Entry<O> {
 
     /// The executable, made from `plan` the first time.
     pub fn compiled(&self, plan: impl FnOnce() -> Result<Plan>) -> Result<&Compiled> {
-        if let Some(compiled) = self.compiled.get() {
-            return Ok(compiled);
-        }
-        let compiled = Compiled::new(&plan()?)?;
-        Ok(self.compiled.get_or_init(|| compiled))
+        once(&self.compiled[0], plan)
     }
+
+    /// The same for the one that `update` launches.
+    pub fn updating(&self, plan: impl FnOnce() -> Result<Plan>) -> Result<&Compiled> {
+        once(&self.compiled[1], plan)
+    }
+}
+
+fn once(slot: &OnceLock<Compiled>, plan: impl FnOnce() -> Result<Plan>) -> Result<&Compiled> {
+    if let Some(compiled) = slot.get() {
+        return Ok(compiled);
+    }
+    let compiled = Compiled::new(&plan()?)?;
+    Ok(slot.get_or_init(|| compiled))
 }
 
 /// How a staged function is compiled.

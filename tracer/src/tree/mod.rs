@@ -1,13 +1,17 @@
 //! Trees of tensors: what transforms take and return.
 //!
-//! Tuples, `Vec`s, arrays, `Option`s, maps and structs with `#[derive(Tree)]` are trees. Each
-//! leaf has a dotted path, such as `layers.0.weight`, which errors and weight files both use.
+//! Tuples, `Vec`s, arrays, `Option`s, maps, and structs and enums with `#[derive(Tree)]` are trees.
+//! Each leaf has a dotted path, such as `layers.0.weight`, which errors and weight files both use.
 
 mod containers;
+mod mask;
 mod structure;
 mod visitor;
 
+#[doc(hidden)]
+pub use containers::Setting;
 pub use containers::Static;
+pub use mask::{Mask, replace, select};
 pub(crate) use structure::Structure;
 pub(crate) use visitor::{Event, walk};
 pub use visitor::{Fixed, Visitor};
@@ -41,6 +45,18 @@ pub(crate) fn for_each<'a>(tree: &'a impl Tree, mut f: impl FnMut(&'a Tensor)) {
             f(leaf);
         }
     });
+}
+
+/// Whether each leaf is trained. One that is no float, or is in a field marked `#[tree(frozen)]`, is
+/// carried and saved like the others, but has a derivative of zero, and no optimiser changes it.
+pub fn trained(tree: &impl Tree) -> Vec<bool> {
+    let mut flags = Vec::new();
+    walk(tree, |path, event| {
+        if let Event::Leaf(leaf) = event {
+            flags.push(leaf.dtype().is_float() && !path.is_frozen());
+        }
+    });
+    flags
 }
 
 /// The leaves in order, each with its dotted path.

@@ -46,6 +46,7 @@ pub(crate) enum Event<'tree> {
 enum Label<'tree> {
     Position,
     Field(&'tree str),
+    Frozen(&'tree str),
     Key(&'tree dyn std::fmt::Display),
 }
 
@@ -54,6 +55,10 @@ enum Label<'tree> {
 pub(crate) struct Path<'tree>(SmallVec<[(usize, Label<'tree>); 6]>);
 
 impl Path<'_> {
+    pub fn is_frozen(&self) -> bool {
+        self.0.iter().any(|step| matches!(step.1, Label::Frozen(_)))
+    }
+
     pub fn positions(&self) -> impl Iterator<Item = usize> {
         self.0.iter().map(|step| step.0)
     }
@@ -61,7 +66,7 @@ impl Path<'_> {
     pub fn show(&self, root: &str) -> String {
         let steps = self.0.iter().map(|(position, label)| match label {
             Label::Position => position.to_string(),
-            Label::Field(name) => (*name).to_owned(),
+            Label::Field(name) | Label::Frozen(name) => (*name).to_owned(),
             Label::Key(key) => key.to_string(),
         });
         let root = (!root.is_empty()).then(|| root.to_owned());
@@ -81,6 +86,11 @@ impl<'tree> Visitor<'tree, '_> {
     /// A child with a name.
     pub fn field(&mut self, name: &'tree str, child: &'tree impl Tree) {
         self.child(Label::Field(name), child);
+    }
+
+    /// A child with a name, whose leaves are not [trained](super::trained).
+    pub fn frozen(&mut self, name: &'tree str, child: &'tree impl Tree) {
+        self.child(Label::Frozen(name), child);
     }
 
     /// A value that is part of the structure.

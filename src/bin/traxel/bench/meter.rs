@@ -40,7 +40,7 @@ impl Bench<'_> {
         let (mut total, mut busy, mut taken) = (Duration::ZERO, Duration::ZERO, 1);
         let mut first = None;
         for epoch in 1..=self.epochs {
-            let (bar, start) = (self.context.output.bar(self.steps, 0)?, Instant::now());
+            let (bar, start) = (self.context.output.bar(self.steps, 0), Instant::now());
             // One step is watched and one waits behind it, so the devices always have the next.
             let (launched, results) = sync_channel(0);
             busy += thread::scope(|scope| {

@@ -16,7 +16,6 @@ use crate::devices::DeviceFlags;
 use crate::networks::{Initializer, Job, Model};
 use crate::output::{Event, Guess, Output, notice};
 use crate::parsers::{DTYPES, name_of, one_of, positive};
-use crate::train::last_checkpoint;
 use config::{Config, Origin};
 
 const WEIGHTS: &str = "model.safetensors";
@@ -207,7 +206,10 @@ fn local_file(weights: &Path) -> PathBuf {
     if !weights.is_dir() {
         return weights.into();
     }
-    let found =
-        [Some(weights.join(WEIGHTS)), last_checkpoint(weights), Some(weights.join(TORCH_WEIGHTS))];
+    let found = [
+        Some(weights.join(WEIGHTS)),
+        traxel::run::last_checkpoint(weights),
+        Some(weights.join(TORCH_WEIGHTS)),
+    ];
     found.into_iter().flatten().find(|path| path.exists()).unwrap_or(weights.join(WEIGHTS))
 }

@@ -9,7 +9,7 @@ use std::fmt;
 use std::io::{self, IsTerminal, Write};
 
 use anyhow::{Result, anyhow};
-use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use indicatif::ProgressBar;
 use traxel::data::printable;
 use traxel::models::parallel::Hosts;
 
@@ -63,17 +63,8 @@ impl Output {
     }
 
     /// A bar of steps, which goes when it is dropped.
-    pub fn bar(self, steps: usize, done: usize) -> Result<ProgressBar> {
-        if !self.shows_bars() {
-            return Ok(ProgressBar::hidden());
-        }
-        let bar = ProgressBar::new(steps as u64)
-            .with_style(ProgressStyle::with_template("{wide_bar} step {pos} of {len}, {eta} left")?)
-            .with_finish(ProgressFinish::AndClear)
-            .with_position(done as u64);
-        bar.reset_eta();
-        bar.tick();
-        Ok(bar)
+    pub fn bar(self, steps: usize, done: usize) -> ProgressBar {
+        if self.shows_bars() { traxel_files::run::bar(steps, done) } else { ProgressBar::hidden() }
     }
 }
 

@@ -2,13 +2,13 @@
 
 use anyhow::Result;
 use traxel::models::{Classifier, Epoch, Metrics, Part, Trainer};
+use traxel_files::run::TERMINATED;
 
 use super::folder::RunFolder;
 use super::pace::Pace;
-use crate::Context;
-use crate::interrupt::Stopped;
 use crate::output::{Event, Validation, notice};
 use crate::settings::Settings;
+use crate::{Context, Stopped};
 
 /// A run with checkpoints uses the one program for pieces throughout, so that where it was cut
 /// cannot change a bit.
@@ -88,7 +88,7 @@ impl<'a, M: Classifier> Epochs<'a, M> {
         let (hosts, signal) = (self.context.hosts, self.context.interrupt.signal());
         let piece = self.pace.piece().filter(|_| hosts.rank() == 0);
         let sums = hosts.sum(vec![u8::from(signal.is_some()).into(), piece.unwrap_or(0) as f32]);
-        let signal = (sums[0] > 0.0).then(|| signal.unwrap_or(Stopped::TERMINATED));
+        let signal = (sums[0] > 0.0).then(|| Stopped(signal.unwrap_or(TERMINATED)));
         (signal, Some(sums[1] as usize).filter(|&steps| steps > 0))
     }
 

@@ -1,45 +1,55 @@
-//! `log.csv`: a row for each measurement. A checkpoint has the rows up to itself, so a run that
-//! resumes writes them afresh, and none is missing or repeated.
+//! What `log.csv` and `curves.svg` show of each measurement.
 
-use std::fs::File;
-use std::io::Write;
-use std::path::PathBuf;
+use traxel::trainer::Measurement;
+use traxel_files::run::Panel;
 
-use anyhow::Result;
-use traxel::models::Measurement;
-use traxel::models::weights::write_whole;
-
-use super::folder::failed;
 use crate::settings::Settings;
 
 const HEADER: &str = "train_loss,test_loss,train_acc,test_acc,train_bareloss,train_L2,\
     test_bareloss,test_L2,L2_t,learning_rate,width,batch_size,step\n";
 
+type Line = (&'static str, fn(&Measurement) -> f64);
+
+/// A title, whether the axis is logarithmic where it can be, and the lines.
+const PANELS: [(&str, bool, &[Line]); 4] = [
+    (
+        "loss, without L2",
+        true,
+        &[("training batch", |m| m.train_bare_loss), ("test", |m| m.test_bare_loss)],
+    ),
+    ("accuracy", false, &[("training batch", |m| m.train_accuracy), ("test", |m| m.test_accuracy)]),
+    ("learning rate", false, &[("", |m| m.learning_rate.into())]),
+    ("L2", true, &[("", |m| m.l2)]),
+];
+
+pub fn panels(measurements: &[Measurement]) -> [Panel; 4] {
+    let line = |(name, value): &Line| {
+        ((*name).into(), measurements.iter().map(|m| [m.step as f64, value(m)]).collect())
+    };
+    PANELS.map(|(title, logarithmic, lines)| Panel {
+        title: title.into(),
+        logarithmic,
+        lines: lines.iter().map(line).collect(),
+    })
+}
+
+#[derive(Default)]
 pub struct Log {
-    path: PathBuf,
     /// The width and the batch.
     constants: String,
 }
 
 impl Log {
-    pub fn start(path: PathBuf, settings: &Settings, earlier: &[Measurement]) -> Result<Self> {
-        let this = Self {
-            path,
-            constants: format!("{},{}", settings.network.logged_width(), settings.batch),
-        };
-        let rows: String = earlier.iter().map(|measurement| this.row(measurement)).collect();
-        write_whole(&this.path, (HEADER.to_owned() + &rows).as_bytes())?;
-        Ok(this)
+    pub fn new(settings: &Settings) -> Self {
+        Self { constants: format!("{},{}", settings.network.logged_width(), settings.batch) }
     }
 
-    pub fn append(&mut self, measurement: &Measurement) -> Result<()> {
-        let file = File::options().append(true).open(&self.path);
-        let written = file.and_then(|mut file| file.write_all(self.row(measurement).as_bytes()));
-        written.map_err(|cause| failed(&self.path, cause))
+    pub fn text(&self, measurements: &[Measurement]) -> String {
+        HEADER.to_owned() + &String::from_iter(measurements.iter().map(|it| self.row(it)))
     }
 
     /// Each number has the digits that an f32 needs.
-    fn row(&self, it: &Measurement) -> String {
+    pub fn row(&self, it: &Measurement) -> String {
         let (train, test) = (it.train(), it.test());
         let numbers = [
             train.loss,

@@ -1,6 +1,5 @@
 //! `traxel train`. Whatever can be refused is refused before the first step, cheapest check first.
 
-mod curves;
 mod epochs;
 mod folder;
 mod log;
@@ -19,7 +18,6 @@ use crate::settings::{Settings, TrainFlags};
 use crate::{Context, bad_flags};
 use epochs::Epochs;
 use folder::RunFolder;
-pub use folder::last_checkpoint;
 
 pub fn run(flags: TrainFlags, context: &Context) -> Result<()> {
     let mut settings = Settings::new(flags, context.hosts)?;

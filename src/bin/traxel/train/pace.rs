@@ -49,7 +49,7 @@ impl Pace {
     ) -> Result<Option<Epoch>> {
         let (start, first) = (Instant::now(), trainer.step());
         if self.piece().is_some() && self.bar.is_none() {
-            self.bar = Some(self.output.bar(self.steps, first % self.steps)?);
+            self.bar = Some(self.output.bar(self.steps, first % self.steps));
         }
         let epoch = match steps {
             Some(steps) => trainer.train_steps(steps)?,

@@ -1,0 +1,128 @@
+//! Fine-tunes a Llama on a text by LoRA. The base stays frozen in bf16, and only the adapters are trained
+//! and saved. However it is stopped, the same command goes on from its last checkpoint.
+
+#[path = "../llama/config.rs"]
+#[allow(dead_code, reason = "the other example reads the rest")]
+mod config;
+#[path = "../llama/model.rs"]
+mod model;
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::time::Instant;
+
+use anyhow::{Context, Error, Result, ensure};
+use clap::{Parser, value_parser};
+use tokenizers::Tokenizer;
+use traxel::layers::cross_entropy;
+use traxel::optim::{self, Accumulate, Optimizer};
+use traxel::random::{self, Keys};
+use traxel::run::RunOptions;
+use traxel::weights::{self, Repository};
+use traxel::{DType, Tensor, grad_mut, jit, scan, tree};
+
+use {config::Config, model::Llama};
+
+/// Fine-tunes a Llama on a text by LoRA
+#[derive(Parser)]
+struct Flags {
+    /// A file of UTF-8 text
+    text: PathBuf,
+    /// A folder, or a name on the Hugging Face Hub
+    #[arg(long, default_value = model::DEFAULT)]
+    model: String,
+    /// The folder for the checkpoints, the log, the curves and adapters.safetensors
+    #[arg(long, default_value = "runs/lora")]
+    out: PathBuf,
+    #[arg(long, default_value_t = 50)]
+    steps: usize,
+    /// The batches whose gradients make one step
+    #[arg(long, default_value_t = 4, value_parser = value_parser!(u16).range(1..))]
+    accumulate: u16,
+    #[arg(long, default_value_t = 2, value_parser = value_parser!(u16).range(1..))]
+    batch: u16,
+    /// The tokens in an example
+    #[arg(long, default_value_t = 128, value_parser = value_parser!(u16).range(1..))]
+    length: u16,
+    #[arg(long, default_value_t = 8, value_parser = value_parser!(u16).range(1..))]
+    rank: u16,
+    #[arg(long, default_value_t = 1e-3)]
+    lr: f64,
+}
+
+/// Gives the losses of the steps that it took.
+fn train(flags: &Flags) -> Result<Vec<f64>> {
+    let [parts, batch, length, rank] =
+        [flags.accumulate, flags.batch, flags.length, flags.rank].map(usize::from);
+    let text = std::fs::read_to_string(&flags.text)
+        .with_context(|| format!("cannot read {:?} as UTF-8", flags.text))?;
+    let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
+    let files = Repository::open(&flags.model)?;
+    let config = Config::read(&files)?;
+    let mut tokenizer: Tokenizer = files.text("tokenizer.json")?.parse().map_err(Error::msg)?;
+    let tokens = tokenizer
+        .with_truncation(None)
+        .and_then(|it| it.encode(&*text, false))
+        .map_err(Error::msg)?;
+    let tokens = tokens.get_ids();
+    ensure!(
+        tokens.len() > length,
+        "the text has only {} tokens\n  help: lower --length below that",
+        tokens.len()
+    );
+
+    let (mut model, mut keys) =
+        (Llama::load(&flags.model, &config, DType::Bf16)?, Keys::new(random::key(0)));
+    for block in &mut model.layers {
+        block.self_attn.query.add_lora(&keys.next(), rank, 2.0 * rank as f64);
+        block.self_attn.value.add_lora(&keys.next(), rank, 2.0 * rank as f64);
+    }
+    let optimizer = Accumulate::new(flags.accumulate.into(), optim::adamw(flags.lr, 0.01));
+    let adapters = tree::select(&model, "*.lora.*")?;
+    let mut state = (adapters.clone(), optimizer.init(&adapters));
+
+    let step = jit(|(state, batches)| {
+        scan(state, batches, |(mut adapters, mut moments): (BTreeMap<_, _>, _), tokens: Tensor| {
+            let (loss, gradients) = grad_mut(&mut adapters, |adapters| {
+                let model = tree::replace(&model, adapters);
+                let features = model.features(&tokens.slice(1, ..-1), &mut []);
+                cross_entropy(&model.logits(&features), &tokens.slice(1, 1..))
+            });
+            optimizer.apply(&mut adapters, &mut moments, gradients);
+            ((adapters, moments), loss)
+        })
+    });
+    // Multiples of the golden ratio spread the examples evenly over the text.
+    let example = |number: usize| {
+        let start =
+            (number as f64 * 0.618_033_988_749_895).fract() * (tokens.len() - length) as f64;
+        &tokens[start as usize..][..=length]
+    };
+
+    let options = RunOptions::new()
+        .checkpoint_every(1)
+        .setting("model", &flags.model)
+        .setting("lr", flags.lr);
+    let options = options
+        .setting("batches", format!("{parts}x{batch}x{length}"))
+        .setting("tokens", tokens.len());
+    let (mut run, mut losses) = (options.open(&flags.out, flags.steps, &mut state)?, Vec::new());
+    while let Some(number) = run.next(&state)? {
+        let (start, count) = (Instant::now(), parts * batch);
+        let examples = Vec::from_iter((number * count..).take(count).map(example)).concat();
+        let each =
+            step.update_with(&mut state, Tensor::new(&examples, [parts, batch, length + 1]))?;
+        let (loss, seconds) = (each.mean(..).item()?, start.elapsed().as_secs_f64());
+        run.log("loss", loss);
+        run.aside(|| println!("step {}: loss {loss:.5}, {seconds:.3} s", number + 1));
+        losses.push(loss);
+    }
+    weights::save(&state.0, flags.out.join("adapters.safetensors"))?;
+    Ok(losses)
+}
+
+fn main() -> Result<()> {
+    train(&Flags::parse()).map(drop)
+}

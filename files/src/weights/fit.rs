@@ -1,0 +1,91 @@
+//! Whether named tensors fit a tree, and the list of what does not.
+
+use std::collections::{BTreeMap, HashSet};
+
+use traxel_tracer::{Error, ErrorKind, Result, Tensor, Tree, tree};
+
+/// Tensors by their dotted paths.
+pub type Named = BTreeMap<String, Tensor>;
+
+/// The element type and the shape of each of a file's tensors.
+pub type Types = BTreeMap<String, (String, Vec<usize>)>;
+
+/// A wrong network differs in hundreds of tensors, of which the first tell the story.
+const LISTED_DIFFERENCES: usize = 40;
+
+/// A tree like `like` of `tensors`. `misfit` is the error to which the differences are added.
+pub fn fill<T: Tree>(like: &T, tensors: &Named, misfit: Error) -> Result<T> {
+    check_fit(like, &types(tensors), misfit)?;
+    Ok(tree::map_named(like, |name, leaf| match &tensors[name] {
+        found if found.size() != leaf.size() => leaf.zeros_like(),
+        found if found.dtype() != leaf.dtype() => found.cast(leaf.dtype()),
+        found => found.clone(),
+    }))
+}
+
+#[doc(hidden)]
+pub fn named(tensors: &impl Tree) -> Named {
+    tree::named_leaves(tensors).into_iter().map(|(name, leaf)| (name, leaf.clone())).collect()
+}
+
+#[doc(hidden)]
+pub fn types(tensors: &impl Tree) -> Types {
+    let entry = |(name, x): (_, &Tensor)| (name, (x.dtype().to_string(), x.shape().to_vec()));
+    tree::named_leaves(tensors).into_iter().map(entry).collect()
+}
+
+/// Refuses a tree whose leaves a file could not tell apart.
+pub fn check_paths(tensors: &impl Tree) -> Result<()> {
+    let mut taken = HashSet::from(["__metadata__".to_owned()]);
+    let mut paths = tree::named_leaves(tensors).into_iter().map(|(path, _)| path);
+    let Some(path) = paths.find(|path| !taken.insert(path.clone())) else { return Ok(()) };
+    Err(Error::new(ErrorKind::Input, format!("the path `{}` is taken twice", path.escape_debug()))
+        .note("a file names each leaf by its keys, joined with dots, and keeps `__metadata__` for itself")
+        .help("rename one of the keys"))
+}
+
+/// Whether this is an optimiser's state in an earlier form: in its weights' 16 bits, or with elements
+/// for a leaf that is now frozen.
+fn is_earlier_state(
+    name: &str,
+    found: &(String, Vec<usize>),
+    wanted: &(String, Vec<usize>),
+) -> bool {
+    let is_state = name.split('.').any(|key| matches!(key, "mean" | "square" | "velocity"));
+    let is_narrow = matches!((&*found.0, &*wanted.0), ("f16" | "bf16", "f32"));
+    is_state && (is_narrow || found.0 == wanted.0) && (found.1 == wanted.1 || wanted.1 == [0])
+}
+
+pub(super) fn check_fit(like: &impl Tree, found: &Types, misfit: Error) -> Result<()> {
+    check_paths(like)?;
+    let (wanted, mut found) = (types(like), found.clone());
+    for (name, found) in &mut found {
+        if let Some(wanted) = wanted.get(name).filter(|it| is_earlier_state(name, found, it)) {
+            *found = wanted.clone();
+        }
+    }
+    let wrong = differences(&wanted, &found);
+    if wrong.is_empty() { Ok(()) } else { Err(wrong.into_iter().fold(misfit, Error::note)) }
+}
+
+/// A line for each tensor that has another type, is missing, or is not wanted.
+pub fn differences(wanted: &Types, found: &Types) -> Vec<String> {
+    let show = |(dtype, shape): &(String, Vec<usize>)| format!("{dtype}{shape:?}").replace(' ', "");
+    let changed = wanted.iter().filter_map(|(name, wanted)| {
+        let (found, wanted) =
+            (show(found.get(name).filter(|&found| found != wanted)?), show(wanted));
+        Some(format!("`{name}` is {found} in the file, {wanted} in the model"))
+    });
+    let missing = (wanted.iter().filter(|(name, _)| !found.contains_key(*name)))
+        .map(|(name, ty)| format!("`{name}` ({}) is missing from the file", show(ty)));
+    let extra = (found.iter().filter(|(name, _)| !wanted.contains_key(*name)))
+        .map(|(name, ty)| format!("`{}` ({}) is not in the model", name.escape_debug(), show(ty)));
+    let kinds: [Vec<_>; 3] = [changed.collect(), missing.collect(), extra.collect()];
+    let shortened = |mut lines: Vec<String>| {
+        if let more @ 1.. = lines.len().saturating_sub(LISTED_DIFFERENCES) {
+            lines.splice(LISTED_DIFFERENCES.., [format!("and {more} more like these")]);
+        }
+        lines
+    };
+    kinds.into_iter().flat_map(shortened).collect()
+}

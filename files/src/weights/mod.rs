@@ -1,0 +1,149 @@
+//! Trees of tensors as safetensors files, with each leaf under its dotted path.
+
+mod elements;
+mod fit;
+mod foreign;
+mod format;
+mod loader;
+mod metadata;
+mod replace;
+mod repository;
+mod stored;
+mod write;
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use traxel_tracer::{Error, ErrorKind, Result, Tensor, Tree, tree};
+
+use crate::Checkpoint;
+use elements::all_finite;
+use write::{Contents, Texts};
+
+pub(crate) use elements::has_nan;
+#[doc(hidden)]
+pub use fit::{Named, Types, check_paths, differences, fill, named, types};
+pub(crate) use format::Format;
+pub use loader::Loader;
+pub use metadata::{metadata, save_with_metadata};
+#[doc(hidden)]
+pub use replace::DRAFT_PREFIX;
+pub(crate) use replace::Replacement;
+pub use repository::Repository;
+#[doc(hidden)]
+pub use stored::Stored;
+pub(crate) use write::in_memory;
+
+/// Writes the weights to a file. An older file of that name is replaced whole or not at all.
+///
+/// # Errors
+/// If a weight is NaN or infinite, two have one path, or the file cannot be written.
+pub fn save<T: Tree>(weights: &T, path: impl AsRef<Path>) -> Result<()> {
+    write(weights, path, None)
+}
+
+fn write<T: Tree>(weights: &T, path: impl AsRef<Path>, texts: Texts) -> Result<()> {
+    let (contents, path, mut spoilt) = (Contents::of(weights)?, path.as_ref(), None);
+    Replacement::of(path)?.commit(|sink| {
+        contents.header(sink, texts)?;
+        contents.tensors(sink, |name, leaf, part| {
+            if spoilt.is_none() && !all_finite(part, leaf.dtype()) {
+                spoilt = Some(format!("`{name}` is not finite"));
+            }
+        })?;
+        spoilt.map_or(Ok(()), |title| Err(unsaved(title, path)))
+    })
+}
+
+pub(crate) fn unsaved(title: String, path: &Path) -> Error {
+    Error::new(ErrorKind::NotFinite, title)
+        .note(format!("nothing was written to `{}`", path.display()))
+}
+
+/// Any tree as the contents of a safetensors file.
+///
+/// # Errors
+/// If a leaf could not be computed.
+pub fn to_bytes<T: Tree>(tensors: &T) -> Result<Vec<u8>> {
+    let contents = Contents::of(tensors)?;
+    in_memory(|sink| {
+        contents.header(sink, None).and_then(|()| contents.tensors(sink, |_, _, _| ()))
+    })
+}
+
+/// Every tensor in the contents of a safetensors file, by its name.
+///
+/// # Errors
+/// If the contents are damaged, or have a type that traxel lacks.
+pub fn from_bytes(bytes: &[u8]) -> Result<BTreeMap<String, Tensor>> {
+    Stored::of_bytes(bytes, "the data")?.read_all()
+}
+
+/// Every tensor in a safetensors file, by its name, whatever it holds.
+///
+/// # Errors
+/// As [`from_bytes`], or if the file cannot be read.
+pub fn load_all(path: impl AsRef<Path>) -> Result<BTreeMap<String, Tensor>> {
+    Stored::open(path.as_ref())?.read_all()
+}
+
+/// Writes any file beside its target, syncs it and renames it, so that a crash or a full disk
+/// loses nothing.
+#[doc(hidden)]
+pub fn write_whole(path: impl AsRef<Path>, contents: &[u8]) -> Result<()> {
+    Replacement::of(path.as_ref())?
+        .commit(|sink| sink.output.write_all(contents).map_err(sink.failed))
+}
+
+/// Checks that [`save`] could write to this path, and changes nothing there.
+///
+/// # Errors
+/// If it could not. Better to learn that before training than after.
+pub fn check_writable(path: impl AsRef<Path>) -> Result<()> {
+    Replacement::of(path.as_ref()).map(drop)
+}
+
+/// Reads weights with the names, shapes and types of those in `like`, which may be placeholders.
+/// From a [`Checkpoint`], it reads the model's. PyTorch's `module.` and `_orig_mod.` are ignored.
+/// For another library's names, axes or types, or a folder, use a [`Loader`].
+///
+/// # Errors
+/// If the file is missing or damaged, holds NaN or infinity, or differs from `like`. The
+/// differences are listed.
+pub fn load<T: Tree>(like: &T, path: impl AsRef<Path>) -> Result<T> {
+    let mut file = Stored::open(path.as_ref())?;
+    let misfit = file.error("does not fit the model");
+    let misfit = misfit.help("use the model, size and data set that the weights were saved with");
+    if Checkpoint::is_in(&file) {
+        return fill(like, &Checkpoint::read(file)?.model(), misfit);
+    }
+    file.unwrap_names(&types(like));
+    fit::check_fit(like, &file.types(), misfit.clone())?;
+    let read = |(name, leaf): (String, &Tensor)| {
+        file.read_as(&name, leaf.dtype(), &[]).map(|leaf| (name, leaf))
+    };
+    let tensors = tree::named_leaves(like).into_iter().map(read).collect::<Result<Named>>()?;
+    fill(like, &tensors, misfit)
+}
+
+/// A tree like `like`, with the leaves of those names in `tensors`.
+///
+/// # Errors
+/// If any name, shape or type differs. The differences are listed.
+pub fn assemble<T: Tree>(like: &T, tensors: &BTreeMap<String, Tensor>) -> Result<T> {
+    let misfit = Error::new(ErrorKind::Input, "the tensors do not fit the model");
+    fill(like, tensors, misfit.help("rename, reshape or drop those that are listed"))
+}
+
+/// The name of the first leaf with a NaN or an infinity. This reads the leaves: it is no launch.
+#[doc(hidden)]
+pub fn first_not_finite<T: Tree>(weights: &T) -> Result<Option<String>> {
+    for (name, leaf) in tree::named_leaves(weights) {
+        let mut finite = true;
+        leaf.read_in_parts(|part| finite &= all_finite(part, leaf.dtype()))?;
+        if !finite {
+            return Ok(Some(name));
+        }
+    }
+    Ok(None)
+}

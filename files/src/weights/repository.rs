@@ -1,0 +1,145 @@
+//! Where a model's files are: in a folder, or on the Hugging Face Hub.
+
+use std::collections::BTreeSet;
+use std::fs::{self, File};
+use std::io::Read;
+use std::path::{Component, Path, PathBuf};
+
+use serde_json::Value;
+use traxel_data::LFS_POINTER;
+use traxel_tracer::Result;
+
+use crate::bad_input;
+
+const WHOLE: &str = "model.safetensors";
+/// It says which of several files has each tensor.
+const INDEX: &str = "model.safetensors.index.json";
+const MOST_TEXT: u64 = 100 << 20;
+
+/// A model's files, as transformers lays them out.
+#[derive(Clone, Debug)]
+pub struct Repository(Place);
+
+#[derive(Clone, Debug)]
+enum Place {
+    /// With the file of weights, if one was named.
+    Folder(PathBuf, Option<PathBuf>),
+    #[cfg(feature = "hub")]
+    Hub { model: String, revision: String },
+}
+
+impl Repository {
+    /// A folder, a safetensors file in one, or with the feature `hub` a name such as `owner/model` or
+    /// `owner/model@revision`. A path that exists comes first. Nothing is downloaded yet.
+    ///
+    /// # Errors
+    /// If it is none of those.
+    pub fn open(source: impl AsRef<Path>) -> Result<Self> {
+        let path = source.as_ref();
+        if path.is_dir() {
+            return Ok(Self(Place::Folder(path.into(), None)));
+        }
+        if path.exists() {
+            return Ok(Self(Place::Folder(
+                path.parent().unwrap_or(path).into(),
+                Some(path.into()),
+            )));
+        }
+        let text = path.to_string_lossy();
+        #[cfg(feature = "hub")]
+        {
+            let (model, revision) = text.split_once('@').unwrap_or((&text, "main"));
+            if traxel_data::hub::is_name(model) && !model.ends_with(".safetensors") {
+                return Ok(Self(Place::Hub { model: model.into(), revision: revision.into() }));
+            }
+        }
+        let help = match cfg!(feature = "hub") {
+            true => "name a folder, a safetensors file, or a model on the Hub as `owner/model`",
+            false => {
+                "name a folder or a safetensors file; a model on the Hub needs traxel's feature `hub`"
+            }
+        };
+        Err(bad_input(format!("there is no `{text}`"), help))
+    }
+
+    /// The path of one of its files, such as `tokenizer.json`, which is downloaded if need be.
+    ///
+    /// # Errors
+    /// Of the kind `Input` if it has no such file, and `Io` if a download fails.
+    pub fn file(&self, name: &str) -> Result<PathBuf> {
+        match &self.0 {
+            Place::Folder(folder, _) => self.at_hand(name).ok_or_else(|| {
+                let title = format!("there is no `{}`", folder.join(name).display());
+                bad_input(
+                    title,
+                    "name the folder that has the model's files, with its weights as safetensors",
+                )
+            }),
+            #[cfg(feature = "hub")]
+            Place::Hub { model, revision } => {
+                traxel_data::hub::fetch_at(model, revision, name).map_err(crate::from_data)
+            }
+        }
+    }
+
+    /// The contents of one of its files of text, such as `config.json`.
+    ///
+    /// # Errors
+    /// As [`Repository::file`], or if it is not UTF-8, or has over 100 MiB.
+    pub fn text(&self, name: &str) -> Result<String> {
+        read_text(&self.file(name)?)
+    }
+
+    /// A file that needs no download.
+    fn at_hand(&self, name: &str) -> Option<PathBuf> {
+        match &self.0 {
+            Place::Folder(folder, _) => Some(folder.join(name)).filter(|path| path.exists()),
+            #[cfg(feature = "hub")]
+            Place::Hub { model, revision } => traxel_data::hub::cached(model, revision, name),
+        }
+    }
+
+    /// The files that hold its weights.
+    pub(super) fn weights(&self) -> Result<Vec<PathBuf>> {
+        let first = match &self.0 {
+            Place::Folder(_, Some(named)) => named.clone(),
+            _ => match self.at_hand(WHOLE).or_else(|| self.at_hand(INDEX)) {
+                Some(path) => path,
+                None => self.file(WHOLE).or_else(|error| self.file(INDEX).map_err(|_| error))?,
+            },
+        };
+        if first.extension().is_none_or(|it| it != "json") {
+            return Ok(vec![first]);
+        }
+        let index: Value = read_text(&first)?.parse().unwrap_or_default();
+        // A name must not lead out of the folder.
+        let is_inner =
+            |name: &&str| Path::new(name).components().all(|it| matches!(it, Component::Normal(_)));
+        let names = index["weight_map"].as_object().and_then(|map| {
+            map.values().map(|it| it.as_str().filter(is_inner)).collect::<Option<BTreeSet<_>>>()
+        });
+        let names = names.ok_or_else(|| {
+            let title = format!(
+                "`{}` has no `weight_map` from tensors to files beside it",
+                first.display()
+            );
+            bad_input(title, "copy or download it again")
+        })?;
+        names.into_iter().map(|name| self.file(name)).collect()
+    }
+}
+
+fn read_text(path: &Path) -> Result<String> {
+    let refuse = |problem: &str, help| bad_input(format!("`{}` {problem}", path.display()), help);
+    if !fs::metadata(path).is_ok_and(|it| it.is_file() && it.len() <= MOST_TEXT) {
+        return Err(refuse("is no file of at most 100 MiB", "copy or download it again"));
+    }
+    let mut text = String::new();
+    File::open(path).and_then(|mut file| file.read_to_string(&mut text)).map_err(|cause| {
+        refuse(&format!("cannot be read: {cause}"), "check its permissions, and save it as UTF-8")
+    })?;
+    if text.as_bytes().starts_with(LFS_POINTER.0) {
+        return Err(refuse(&format!("is {}", LFS_POINTER.1), LFS_POINTER.2));
+    }
+    Ok(text.strip_prefix('\u{feff}').unwrap_or(&text).into())
+}

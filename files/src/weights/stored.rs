@@ -1,0 +1,235 @@
+//! A safetensors file read header first, so that a large wrong file is refused without loading it.
+
+use std::collections::BTreeMap;
+use std::fmt::Display;
+use std::fs::{self, File};
+use std::io::{self, BufReader, Cursor, Read, Seek, SeekFrom};
+use std::path::{Path, PathBuf};
+
+use safetensors::Dtype;
+use safetensors::tensor::Metadata;
+use traxel_data::{check_room, printable};
+use traxel_tracer::{DType, Error, ErrorKind, Result, Tensor};
+
+use super::elements::{all_finite, cast, scatter};
+use super::{Named, Types, foreign};
+use crate::from_data;
+
+/// The bytes at the start of a file that give its header's length.
+const PREFIX: u64 = 8;
+/// The format's own limit.
+const MAX_HEADER: u64 = 100_000_000;
+
+/// The elements that are converted at once.
+const BLOCK: usize = 1 << 16;
+
+const TYPES: [(DType, Dtype); 13] = [
+    (DType::Bool, Dtype::BOOL),
+    (DType::I8, Dtype::I8),
+    (DType::I16, Dtype::I16),
+    (DType::I32, Dtype::I32),
+    (DType::I64, Dtype::I64),
+    (DType::U8, Dtype::U8),
+    (DType::U16, Dtype::U16),
+    (DType::U32, Dtype::U32),
+    (DType::U64, Dtype::U64),
+    (DType::F16, Dtype::F16),
+    (DType::Bf16, Dtype::BF16),
+    (DType::F32, Dtype::F32),
+    (DType::F64, Dtype::F64),
+];
+
+#[doc(hidden)]
+pub struct Stored<R = File> {
+    /// What a sentence about it starts with.
+    subject: String,
+    source: R,
+    header: Metadata,
+    data_start: u64,
+    /// The name that each tensor goes by, and its name in the header.
+    names: BTreeMap<String, String>,
+    /// The file, until its tensors are known to fit in memory.
+    unchecked: Option<PathBuf>,
+}
+
+impl Stored {
+    pub fn open(path: &Path) -> Result<Self> {
+        let subject = format!("`{}`", printable(path.display()));
+        let metadata = fs::metadata(path).map_err(|cause| unreadable(&subject, cause))?;
+        if !metadata.is_file() {
+            return Err(error(&subject, "is not a file").help("name a safetensors file"));
+        }
+        let file = File::open(path).map_err(|cause| unreadable(&subject, cause))?;
+        Ok(Self { unchecked: Some(path.into()), ..Self::new(subject, file, metadata.len())? })
+    }
+}
+
+impl<'a> Stored<Cursor<&'a [u8]>> {
+    pub fn of_bytes(bytes: &'a [u8], subject: &str) -> Result<Self> {
+        Self::new(subject.into(), Cursor::new(bytes), bytes.len() as u64)
+    }
+}
+
+impl<R: Read + Seek> Stored<R> {
+    fn new(subject: String, mut source: R, size: u64) -> Result<Self> {
+        let damaged = |cause: String| {
+            error(&subject, "is not a whole safetensors file")
+                .note(cause)
+                .help("it is cut short, damaged or of another format; copy or save it again")
+        };
+        let mut start = Vec::new();
+        (source.by_ref().take(foreign::START).read_to_end(&mut start))
+            .and_then(|_| source.seek(SeekFrom::Start(PREFIX)))
+            .map_err(|cause| unreadable(&subject, cause))?;
+        if let Some((what, help)) = foreign::identify(&start) {
+            return Err(error(&subject, format!("is {what}")).help(help));
+        }
+        let prefix =
+            *start.first_chunk().ok_or_else(|| damaged(format!("it has only {size} bytes")))?;
+        let header_size = u64::from_le_bytes(prefix);
+        let data_start = header_size.saturating_add(PREFIX);
+        if data_start > size {
+            return Err(damaged(format!("its header does not fit in its {size} bytes")));
+        }
+        if header_size > MAX_HEADER {
+            return Err(damaged(format!("its header would take {header_size} bytes")));
+        }
+        let header: Metadata = serde_json::from_reader(BufReader::new(
+            (&mut source).take(header_size),
+        ))
+        .map_err(|cause| damaged(format!("its header cannot be read: {}", printable(cause))))?;
+        let expected = data_start.saturating_add(header.data_len() as u64);
+        if size != expected {
+            return Err(damaged(format!("it has {size} bytes, and its header says {expected}")));
+        }
+        let names = header.tensors().into_keys().map(|name| (name.clone(), name)).collect();
+        Ok(Self { subject, source, header, data_start, names, unchecked: None })
+    }
+
+    /// Takes what PyTorch's wrappers add off each name, unless the model has the name with it.
+    pub fn unwrap_names(&mut self, wanted: &Types) {
+        for name in Vec::from_iter(self.names.keys().cloned()) {
+            let bare = foreign::unwrapped(&name, |name| wanted.contains_key(name));
+            if !self.names.contains_key(&bare) {
+                let stored = self.names.remove(&name);
+                self.names.extend(stored.map(|stored| (bare, stored)));
+            }
+        }
+    }
+
+    /// For a caller that has checked the memory for what it will read.
+    pub(super) fn with_room(&mut self) -> &mut Self {
+        self.unchecked = None;
+        self
+    }
+
+    /// An entry of the header's text.
+    pub fn metadata(&self, key: &str) -> Option<&str> {
+        self.header.metadata().as_ref()?.get(key).map(String::as_str)
+    }
+
+    pub fn types(&self) -> Types {
+        let tensors = self
+            .names
+            .iter()
+            .filter_map(|(key, stored)| Some((key.clone(), self.header.info(stored)?)));
+        let name = |dtype: Dtype| dtype.to_string().to_lowercase();
+        tensors.map(|(key, info)| (key, (name(info.dtype), info.shape.clone()))).collect()
+    }
+
+    pub fn read_all(&mut self) -> Result<Named> {
+        self.types().into_keys().map(|name| self.read(&name, None).map(|x| (name, x))).collect()
+    }
+
+    /// A tensor of finite numbers, with its axes in the order `axes`. If it has floats, it is cast to `dtype`.
+    pub fn read_as(&mut self, name: &str, dtype: DType, axes: &[usize]) -> Result<Tensor> {
+        self.read(name, Some((dtype, axes)))
+    }
+
+    fn read(&mut self, name: &str, form: Option<(DType, &[usize])>) -> Result<Tensor> {
+        if let Some(path) = self.unchecked.take() {
+            check_room(&path, self.header.data_len() as u64).map_err(from_data)?;
+        }
+        let (shown, subject) = (name.escape_debug(), &self.subject);
+        let info = self.names.get(name).and_then(|stored| self.header.info(stored));
+        let info = info.ok_or_else(|| self.error(format!("lacks `{shown}`")))?;
+        let Some(&(stored, _)) = TYPES.iter().find(|(_, stored)| *stored == info.dtype) else {
+            let problem = format!("has `{shown}` in {}, which traxel lacks", info.dtype);
+            return Err(self.error(problem).help("save it in a float of 16 bits or more"));
+        };
+        let dtype =
+            form.map(|it| it.0).filter(|it| it.is_float() && stored.is_float()).unwrap_or(stored);
+        let axes = form.map(|it| it.1).filter(|axes| !axes.is_sorted());
+        let shape =
+            axes.map_or(info.shape.clone(), |axes| axes.iter().map(|&it| info.shape[it]).collect());
+        let (start, end) = info.data_offsets;
+        let (count, size) = ((end - start) / stored.size(), dtype.size());
+        // A limit on the address space would otherwise abort the process.
+        Vec::<u8>::new().try_reserve_exact(count * size).map_err(|_| {
+            let title = format!("{subject} is too large: `{shown}` needs {} bytes", count * size);
+            Error::new(ErrorKind::Memory, title).help("free some memory, or raise the limit on it")
+        })?;
+        let source = &mut self.source;
+        source
+            .seek(SeekFrom::Start(self.data_start + start as u64))
+            .map_err(|it| unreadable(subject, it))?;
+
+        Tensor::filled(&shape, dtype, |out| {
+            let row = axes.map_or(1, |_| count / info.shape[0].max(1)).max(1);
+            let (mut block, mut sizes) = (Vec::new(), info.shape.clone());
+            for first in (0..count).step_by(BLOCK.next_multiple_of(row)) {
+                let length = BLOCK.next_multiple_of(row).min(count - first);
+                block.resize(length * stored.size(), 0);
+                source.read_exact(&mut block).map_err(|cause| unreadable(subject, cause))?;
+                if form.is_some() && !all_finite(&block, stored) {
+                    return Err(error(subject, format!("holds NaN or infinity in `{shown}`"))
+                        .help("use weights from before the run that wrote them diverged"));
+                }
+                if dtype != stored {
+                    block = cast(&block, stored, dtype);
+                    if !all_finite(&block, dtype) {
+                        let problem =
+                            format!("holds numbers in `{shown}` that are too large for {dtype}");
+                        return Err(error(subject, problem).help("load it in bf16 or a wider type"));
+                    }
+                }
+                if dtype == DType::Bool {
+                    block.iter_mut().for_each(|byte| *byte = u8::from(*byte != 0));
+                }
+                let Some(axes) = axes else {
+                    out[first * size..][..block.len()].copy_from_slice(&block);
+                    continue;
+                };
+                let mut strides = vec![0; axes.len()];
+                (0..axes.len()).for_each(|at| strides[axes[at]] = shape[at + 1..].iter().product());
+                sizes[0] = length / row;
+                scatter(
+                    &block,
+                    size,
+                    &sizes,
+                    &strides,
+                    &mut out[first / row * strides[0] * size..],
+                );
+            }
+            Ok(())
+        })
+    }
+
+    /// `problem` continues a sentence that starts with the file's name.
+    pub fn error(&self, problem: impl Display) -> Error {
+        error(&self.subject, problem)
+    }
+}
+
+fn error(subject: &str, problem: impl Display) -> Error {
+    Error::new(ErrorKind::Input, format!("{subject} {problem}"))
+}
+
+fn unreadable(subject: &str, cause: io::Error) -> Error {
+    error(subject, format!("cannot be read: {cause}")).help("check the path and its permissions")
+}
+
+pub(super) fn stored_type(dtype: DType) -> Result<Dtype> {
+    let found = TYPES.iter().find(|(ours, _)| *ours == dtype).map(|&(_, stored)| stored);
+    found.ok_or_else(|| Error::unsupported(format!("safetensors cannot hold {dtype}")))
+}

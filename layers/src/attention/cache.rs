@@ -1,0 +1,83 @@
+//! What generating keeps of the positions so far.
+
+use traxel_tracer::{DType, Tensor, Tree, layer};
+
+use crate::refuse;
+
+/// The keys and values of the positions so far, in room of a fixed size, so that a loop can carry it.
+///
+/// For prompts of unequal lengths, pad them at the end, extend by them all, and then
+/// [`truncate`](KeyValues::truncate) each row to its own length.
+#[derive(Clone, Debug, Tree)]
+#[tree(crate = traxel_tracer)]
+pub struct KeyValues {
+    keys: Tensor,
+    values: Tensor,
+    filled: Tensor,
+}
+
+impl KeyValues {
+    /// How many positions it holds, in i32: a scalar if its rows have one length, or else `[batch]`.
+    pub fn filled(&self) -> &Tensor {
+        &self.filled
+    }
+
+    /// Forgets each row's positions from its entry of `lengths` on. With 0, a row is free for another sequence.
+    #[track_caller]
+    pub fn truncate(&mut self, lengths: &Tensor) {
+        self.filled = layer("truncate", || {
+            let batch = self.keys.dim(0);
+            if !lengths.dtype().is_integer() || lengths.rank() > 0 && lengths.shape() != [batch] {
+                let problem = format!(
+                    "{}{:?} are no lengths of {batch} rows",
+                    lengths.dtype(),
+                    lengths.shape()
+                );
+                return refuse(lengths, problem, "give one integer for each row, or one for all");
+            }
+            self.filled.minimum(lengths.cast(DType::I32)).maximum(0)
+        });
+    }
+
+    /// Each is `[batch, heads, room, size]`.
+    pub(super) fn empty(keys: Tensor, values: Tensor) -> Self {
+        Self { keys, values, filled: Tensor::scalar(0) }
+    }
+
+    pub(super) fn contents(&self) -> [&Tensor; 2] {
+        [&self.keys, &self.values]
+    }
+
+    /// A failure, if these keys could never be added.
+    pub(super) fn misfit(&self, keys: &Tensor) -> Option<Tensor> {
+        let ([batch, heads, room, size], given) = (self.keys.dims(), keys.shape());
+        let problem = match given[..] {
+            [rows, own, count, last] if [rows, own, last] == [batch, heads, size] => (count > room)
+                .then(|| format!("{count} positions do not fit a cache with room for {room}"))?,
+            _ => format!("keys of {given:?} do not fit a cache of {:?}", self.keys.shape()),
+        };
+        Some(refuse(
+            keys,
+            problem,
+            "make this layer's `cache` for the batch and its longest sequence",
+        ))
+    }
+
+    /// Adds `[batch, heads, positions, size]` after each row's last. Gives where there was no room.
+    pub(super) fn push(&mut self, keys: &Tensor, values: &Tensor) -> Tensor {
+        let ([batch, heads, room, _], count) = (self.keys.dims(), keys.dim(2));
+        let places = Tensor::arange(count) + self.filled.expand_dims([-2, -1]);
+        for (stored, new) in [(&mut self.keys, keys), (&mut self.values, values)] {
+            *stored = if self.filled.rank() == 0 {
+                stored.dynamic_update_slice_in_dim(new, &self.filled, 2)
+            } else {
+                let rows = Tensor::iota([batch, 1, 1], 0, DType::I32);
+                stored.at((&rows, &Tensor::iota([heads, 1], 0, DType::I32), &places)).set(new)
+            };
+        }
+        self.filled += count as i32;
+        // A slice that does not fit moves back over earlier positions, and so spoils all.
+        let last = if self.filled.rank() == 0 { &self.filled - 1 } else { places.expand_dims(-1) };
+        last.greater_equal(room as i32)
+    }
+}

@@ -1,0 +1,121 @@
+//! The fully connected layer, and its adapter of low rank: Hu and others, "LoRA" (2021).
+
+use traxel_tracer::random::Key;
+use traxel_tracer::tree::Visitor;
+use traxel_tracer::{DType, Tensor, Tree, layer};
+
+use crate::{compute_type, init, widened};
+
+/// A fully connected layer: `x · weight + bias`.
+#[derive(Clone, Debug)]
+pub struct Dense {
+    /// `[inputs, outputs]`.
+    pub weight: Tensor,
+    /// `[outputs]`.
+    pub bias: Option<Tensor>,
+    /// What is added to the result. While it has one, `weight` and `bias` are frozen.
+    pub lora: Option<Lora>,
+    name: String,
+}
+
+impl Tree for Dense {
+    fn visit<'tree>(&'tree self, visitor: &mut Visitor<'tree, '_>) {
+        if self.lora.is_some() {
+            visitor.frozen("weight", &self.weight);
+            visitor.frozen("bias", &self.bias);
+        } else {
+            visitor.field("weight", &self.weight);
+            visitor.field("bias", &self.bias);
+        }
+        visitor.field("lora", &self.lora);
+        visitor.fixed("name", &self.name);
+    }
+
+    fn map_leaves(&self, map: &mut dyn FnMut(&Tensor) -> Tensor) -> Self {
+        let (weight, bias) = (map(&self.weight), self.bias.map_leaves(map));
+        Self { weight, bias, lora: self.lora.map_leaves(map), name: self.name.clone() }
+    }
+}
+
+impl Dense {
+    /// A layer with LeCun normal weights and zero biases.
+    #[track_caller]
+    pub fn new(key: &Key, inputs: usize, outputs: usize) -> Self {
+        let weight = init::lecun_normal(key, [inputs, outputs]);
+        Self::from_weights(weight, Some(Tensor::zeros([outputs], DType::F32)))
+    }
+
+    /// A layer with these weights.
+    pub fn from_weights(weight: Tensor, bias: Option<Tensor>) -> Self {
+        Self { weight, bias, lora: None, name: "dense".into() }
+    }
+
+    /// Drops the bias.
+    #[must_use]
+    pub fn without_bias(self) -> Self {
+        Self { bias: None, ..self }
+    }
+
+    /// Names the layer in errors and in HLO metadata. The default is `dense`.
+    #[must_use]
+    pub fn named(self, name: impl Into<String>) -> Self {
+        Self { name: name.into(), ..self }
+    }
+
+    /// Gives it an adapter of this rank, scaled by `alpha / rank`, which at first adds nothing.
+    #[track_caller]
+    pub fn add_lora(&mut self, key: &Key, rank: usize, alpha: f64) {
+        let [inputs, outputs] = self.weight.dims();
+        // This is the variance that PEFT starts with.
+        let down = init::lecun_uniform(key, [inputs, rank]) / 3f64.sqrt();
+        let up = Tensor::zeros([rank, outputs], DType::F32);
+        self.lora = Some(Lora::from_weights(down, up, alpha / rank.max(1) as f64));
+    }
+
+    /// Adds its adapter into `weight`, and drops it.
+    #[track_caller]
+    pub fn merge_lora(&mut self) {
+        let Some(lora) = self.lora.take() else { return };
+        let change = widened(&lora.down).matmul(&widened(&lora.up)) * lora.scale;
+        self.weight = (widened(&self.weight) + change).cast(self.weight.dtype());
+    }
+
+    /// Maps `[..., inputs]` to `[..., outputs]`.
+    #[track_caller]
+    pub fn forward(&self, x: &Tensor) -> Tensor {
+        layer(&self.name, || {
+            let dtype = compute_type(x);
+            let y = x.cast(dtype).matmul(&self.weight.cast(dtype));
+            let y = self.bias.iter().fold(y, |y, bias| y + bias.cast(dtype));
+            self.lora.iter().fold(y, |y, lora| y + lora.forward(x))
+        })
+    }
+}
+
+/// A change of low rank to a [`Dense`] layer's weight: `scale * down · up`.
+#[derive(Clone, Debug, Tree)]
+#[tree(crate = traxel_tracer)]
+pub struct Lora {
+    /// `[inputs, rank]`.
+    pub down: Tensor,
+    /// `[rank, outputs]`.
+    pub up: Tensor,
+    #[tree(static)]
+    scale: f64,
+}
+
+impl Lora {
+    /// An adapter with these weights.
+    pub fn from_weights(down: Tensor, up: Tensor, scale: f64) -> Self {
+        Self { down, up, scale }
+    }
+
+    /// Maps `[..., inputs]` to `[..., outputs]`.
+    #[track_caller]
+    pub fn forward(&self, x: &Tensor) -> Tensor {
+        layer("lora", || {
+            let dtype = compute_type(x);
+            (x.cast(dtype).matmul(&self.down.cast(dtype)) * self.scale).matmul(&self.up.cast(dtype))
+        })
+    }
+}

@@ -1,0 +1,157 @@
+//! The layers that bring activations to a variance of 1. They compute in at least f32.
+
+mod batch;
+
+pub use batch::{BatchNorm, Phase};
+
+use traxel_tracer::{DType, IntoAxes, Keep, Tensor, Tree, layer};
+
+use crate::{compute_type, refuse, widened};
+
+/// `x` over the root of its mean square along `axes`.
+fn unit(x: &Tensor, axes: impl IntoAxes, epsilon: f64) -> Tensor {
+    x * (x.square().mean(Keep(axes)) + epsilon).rsqrt()
+}
+
+/// `x` with a mean of 0 and a variance of 1 along `axes`.
+fn standard(x: &Tensor, axes: impl IntoAxes + Copy, epsilon: f64) -> Tensor {
+    unit(&(x - x.mean(Keep(axes))), axes, epsilon)
+}
+
+/// Layer norm, over the last axis.
+#[derive(Clone, Debug, Tree)]
+#[tree(crate = traxel_tracer)]
+#[must_use]
+pub struct LayerNorm {
+    /// `[features]`.
+    pub weight: Tensor,
+    /// `[features]`.
+    pub bias: Tensor,
+    #[tree(static)]
+    epsilon: f64,
+}
+
+impl LayerNorm {
+    /// A layer with weights of 1 and biases of 0.
+    #[track_caller]
+    pub fn new(features: usize) -> Self {
+        Self::from_weights(
+            Tensor::ones([features], DType::F32),
+            Tensor::zeros([features], DType::F32),
+        )
+    }
+
+    /// A layer with these weights.
+    pub fn from_weights(weight: Tensor, bias: Tensor) -> Self {
+        Self { weight, bias, epsilon: 1e-5 }
+    }
+
+    /// What is added to the variance; 1e-5 by default.
+    pub fn epsilon(self, epsilon: f64) -> Self {
+        Self { epsilon, ..self }
+    }
+
+    /// Maps `[..., features]` to the same shape.
+    #[track_caller]
+    pub fn forward(&self, x: &Tensor) -> Tensor {
+        layer("layer_norm", || {
+            (standard(&widened(x), -1, self.epsilon) * &self.weight + &self.bias)
+                .cast(compute_type(x))
+        })
+    }
+}
+
+/// Divides by the root mean square over the last axis: Zhang and Sennrich (2019).
+#[derive(Clone, Debug, Tree)]
+#[tree(crate = traxel_tracer)]
+#[must_use]
+pub struct RmsNorm {
+    /// `[features]`.
+    pub weight: Tensor,
+    #[tree(static)]
+    epsilon: f64,
+}
+
+impl RmsNorm {
+    /// A layer with weights of 1.
+    #[track_caller]
+    pub fn new(features: usize) -> Self {
+        Self::from_weights(Tensor::ones([features], DType::F32))
+    }
+
+    /// A layer with these weights.
+    pub fn from_weights(weight: Tensor) -> Self {
+        Self { weight, epsilon: 1e-6 }
+    }
+
+    /// What is added to the mean square; 1e-6 by default.
+    pub fn epsilon(self, epsilon: f64) -> Self {
+        Self { epsilon, ..self }
+    }
+
+    /// Maps `[..., features]` to the same shape.
+    #[track_caller]
+    pub fn forward(&self, x: &Tensor) -> Tensor {
+        layer("rms_norm", || {
+            (unit(&widened(x), -1, self.epsilon) * &self.weight).cast(compute_type(x))
+        })
+    }
+}
+
+/// Normalises each example's groups of consecutive channels: Wu and He (2018).
+#[derive(Clone, Debug, Tree)]
+#[tree(crate = traxel_tracer)]
+#[must_use]
+pub struct GroupNorm {
+    /// `[channels]`.
+    pub weight: Tensor,
+    /// `[channels]`.
+    pub bias: Tensor,
+    #[tree(static)]
+    groups: usize,
+    #[tree(static)]
+    epsilon: f64,
+}
+
+impl GroupNorm {
+    /// A layer with weights of 1 and biases of 0.
+    #[track_caller]
+    pub fn new(groups: usize, channels: usize) -> Self {
+        let LayerNorm { weight, bias, .. } = LayerNorm::new(channels);
+        Self::from_weights(groups, weight, bias)
+    }
+
+    /// A layer with these weights.
+    pub fn from_weights(groups: usize, weight: Tensor, bias: Tensor) -> Self {
+        Self { weight, bias, groups, epsilon: 1e-5 }
+    }
+
+    /// What is added to the variance; 1e-5 by default.
+    pub fn epsilon(self, epsilon: f64) -> Self {
+        Self { epsilon, ..self }
+    }
+
+    /// Maps `[batch, ..., channels]` to the same shape.
+    #[track_caller]
+    pub fn forward(&self, x: &Tensor) -> Tensor {
+        layer("group_norm", || {
+            let groups = self.groups;
+            let shape = match &x.shape()[..] {
+                [batch, places @ .., channels] if groups > 0 && channels.is_multiple_of(groups) => {
+                    [*batch, places.iter().product(), groups, channels / groups]
+                }
+                _ => {
+                    let problem =
+                        format!("{:?} has no batch of channels in {groups} groups", x.shape());
+                    return refuse(
+                        x,
+                        problem,
+                        "put the channels last, in a multiple of the groups",
+                    );
+                }
+            };
+            let y = standard(&widened(x).reshape(shape), [1, 3], self.epsilon).reshape(x.shape());
+            (y * &self.weight + &self.bias).cast(compute_type(x))
+        })
+    }
+}

@@ -1,0 +1,177 @@
+//! The parts of an optimiser that take a line or two each.
+
+use traxel_tracer::tree::{self, Setting, Visitor};
+use traxel_tracer::{DType, Tensor, Tree};
+
+use super::{Optimizer, Schedule, cast_like, map, zeros, zip};
+
+/// A part with one number and no state.
+macro_rules! stateless {
+    ($(
+        $(#[$doc:meta])* $name:ident, elementwise: $elementwise:literal,
+        |$number:ident, $gradients:ident, $weights:pat_param| $body:expr;
+    )*) => {$(
+        $(#[$doc])*
+        #[derive(Clone, Debug, Tree)]
+        #[tree(crate = traxel_tracer)]
+        pub struct $name {
+            $number: Tensor,
+        }
+
+        impl $name {
+            /// The part, with its one number.
+            pub fn new($number: impl Into<Tensor>) -> Self {
+                Self { $number: $number.into() }
+            }
+        }
+
+        impl Optimizer for $name {
+            type State<W: Tree + Clone> = ();
+
+            fn init<W: Tree + Clone>(&self, _: &W) {}
+
+            fn update<W: Tree + Clone>(&self, $gradients: W, (): (), $weights: &W) -> (W, ()) {
+                let $number = &self.$number;
+                ($body, ())
+            }
+
+            fn is_elementwise(&self) -> bool {
+                $elementwise
+            }
+        }
+    )*};
+}
+
+stateless! {
+    /// Multiplies by a factor. To descend, it must be negative.
+    Scale, elementwise: true,
+    |factor, gradients, _| map(&gradients, |g| factor * g);
+
+    /// Adds `decay * weight`. Before [`Momentum`] that is an L2 penalty, and after
+    /// [`ScaleByAdam`](super::ScaleByAdam) it is AdamW's decay.
+    WeightDecay, elementwise: true,
+    |decay, gradients, weights| zip(&gradients, weights, |g, w| g + decay * w);
+
+    /// Keeps each element between `-limit` and `limit`.
+    Clip, elementwise: true,
+    |limit, gradients, _| map(&gradients, |g| g.clip(-limit, limit));
+
+    /// Scales all the leaves down together, until their Euclidean norm is at most `limit`.
+    ClipByNorm, elementwise: false,
+    |limit, gradients, weights| {
+        let norm = crate::sum_of_squares(&gradients).sqrt();
+        Scale::new(norm.greater(limit).select(limit / norm, 1)).update(gradients, (), weights).0
+    };
+}
+
+/// Makes every update zero.
+#[derive(Clone, Copy, Debug, Tree)]
+#[tree(crate = traxel_tracer)]
+pub struct Freeze;
+
+impl Optimizer for Freeze {
+    type State<W: Tree + Clone> = ();
+
+    fn init<W: Tree + Clone>(&self, _: &W) {}
+
+    fn update<W: Tree + Clone>(&self, gradients: W, (): (), _: &W) -> (W, ()) {
+        (tree::map(&gradients, Tensor::zeros_like), ())
+    }
+
+    fn is_elementwise(&self) -> bool {
+        true
+    }
+}
+
+/// Multiplies by minus the learning rate. Its state counts the steps, for the schedule.
+///
+/// It is a tree unless its schedule is a closure. A rate that is an `f64` is static there.
+#[derive(Clone, Debug)]
+pub struct Rate<S> {
+    schedule: S,
+}
+
+impl<S: Setting> Tree for Rate<S> {
+    fn visit<'tree>(&'tree self, visitor: &mut Visitor<'tree, '_>) {
+        self.schedule.show("schedule", visitor);
+    }
+
+    fn map_leaves(&self, map: &mut dyn FnMut(&Tensor) -> Tensor) -> Self {
+        Self { schedule: self.schedule.mapped(map) }
+    }
+}
+
+impl<S: Schedule> Rate<S> {
+    /// A rate that is a number, a tensor, or a function of the steps taken so far.
+    pub fn new(schedule: S) -> Self {
+        Self { schedule }
+    }
+}
+
+impl<S: Schedule> Optimizer for Rate<S> {
+    type State<W: Tree + Clone> = Tensor;
+
+    fn init<W: Tree + Clone>(&self, _: &W) -> Tensor {
+        Tensor::zeros([], DType::I32)
+    }
+
+    fn update<W: Tree + Clone>(&self, gradients: W, step: Tensor, weights: &W) -> (W, Tensor) {
+        (Scale::new(-self.schedule.at(&step)).update(gradients, (), weights).0, step + 1)
+    }
+
+    fn is_elementwise(&self) -> bool {
+        true
+    }
+}
+
+/// Sums the gradients so far, the older ones decayed: `velocity = decay * velocity + gradient`.
+#[derive(Clone, Debug, Tree)]
+#[tree(crate = traxel_tracer)]
+pub struct Momentum {
+    decay: Tensor,
+    #[tree(static)]
+    nesterov: bool,
+}
+
+/// [`Momentum`]'s state.
+#[derive(Clone, Debug, Tree)]
+#[tree(crate = traxel_tracer)]
+pub struct Velocity<W> {
+    pub(super) velocity: W,
+}
+
+impl Momentum {
+    /// The update is the velocity.
+    pub fn new(decay: impl Into<Tensor>) -> Self {
+        Self { decay: decay.into(), nesterov: false }
+    }
+
+    /// The update looks a step ahead: `decay * velocity + gradient` once more.
+    pub fn nesterov(decay: impl Into<Tensor>) -> Self {
+        Self { decay: decay.into(), nesterov: true }
+    }
+}
+
+impl Optimizer for Momentum {
+    type State<W: Tree + Clone> = Velocity<W>;
+
+    fn init<W: Tree + Clone>(&self, weights: &W) -> Velocity<W> {
+        Velocity { velocity: zeros(weights) }
+    }
+
+    fn update<W: Tree + Clone>(
+        &self,
+        gradients: W,
+        state: Velocity<W>,
+        weights: &W,
+    ) -> (W, Velocity<W>) {
+        let push = |velocity: &W| zip(velocity, &gradients, |v, g| &self.decay * v + g);
+        let velocity = push(&state.velocity);
+        let updates = if self.nesterov { push(&velocity) } else { velocity.clone() };
+        (cast_like(&updates, weights), Velocity { velocity })
+    }
+
+    fn is_elementwise(&self) -> bool {
+        true
+    }
+}

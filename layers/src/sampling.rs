@@ -1,0 +1,77 @@
+//! Drawing the next token from a language model's logits.
+
+use traxel_tracer::random::{self, Key};
+use traxel_tracer::{DType, Keep, Tensor, layer, nn};
+
+use crate::{refuse, widened};
+
+/// How to draw from logits `[..., tokens]`. As in transformers, the temperature comes first, then top-k,
+/// and then top-p.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[must_use]
+pub struct Sampler {
+    temperature: f64,
+    top_k: Option<usize>,
+    top_p: f64,
+}
+
+impl Default for Sampler {
+    fn default() -> Self {
+        Self { temperature: 1.0, top_k: None, top_p: 1.0 }
+    }
+}
+
+impl Sampler {
+    /// Draws from the softmax of the logits.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// What the logits are divided by. At 0, the likeliest token is always drawn.
+    pub fn temperature(self, temperature: f64) -> Self {
+        Self { temperature, ..self }
+    }
+
+    /// Keeps only the `k` likeliest.
+    pub fn top_k(self, k: usize) -> Self {
+        Self { top_k: Some(k), ..self }
+    }
+
+    /// Keeps only the fewest likeliest whose probabilities add up to `p`.
+    pub fn top_p(self, p: f64) -> Self {
+        Self { top_p: p, ..self }
+    }
+
+    /// An i32 token for each row.
+    #[track_caller]
+    pub fn sample(&self, key: &Key, logits: &Tensor) -> Tensor {
+        layer("sample", || {
+            let Self { temperature, top_k, top_p } = *self;
+            let is_sound =
+                temperature >= 0.0 && temperature.is_finite() && top_p > 0.0 && top_p <= 1.0;
+            if !is_sound || top_k == Some(0) {
+                let help = "use a temperature of at least 0, a top-k of at least 1, and a top-p above 0 and at most 1";
+                return refuse(logits, format!("cannot draw with {self:?}"), help);
+            }
+            if temperature == 0.0 {
+                return logits.argmax(-1);
+            }
+            // With the largest at 0, the lowest temperature overflows nothing upwards.
+            let cooled = |x: &Tensor| (x - x.max(Keep(-1))) / temperature.max(1e-30);
+            if top_k.is_none() && top_p == 1.0 {
+                return random::categorical(key, &cooled(&widened(logits)), -1);
+            }
+            let all = logits.shape().last().copied().unwrap_or(1);
+            let (likeliest, tokens) = widened(logits).top_k(top_k.map_or(all, |k| k.min(all)));
+            let mut kept = cooled(&likeliest);
+            if top_p < 1.0 {
+                let shares = nn::softmax(&kept, -1);
+                let is_first = Tensor::iota(kept.shape(), -1, DType::I32).equal(0);
+                kept = (is_first | (shares.cumsum(-1) - shares).less(top_p))
+                    .select(kept, f64::NEG_INFINITY);
+            }
+            let place = random::categorical(key, &kept, -1);
+            tokens.take_along_axis(&place.expand_dims(-1), -1).squeeze(-1)
+        })
+    }
+}

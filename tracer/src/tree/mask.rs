@@ -1,0 +1,133 @@
+//! Choosing some of a tree's leaves at run time, by their paths.
+
+use super::{Tree, map_named, named_leaves, poisoned};
+use crate::{Error, Result, Tensor, trace};
+use std::collections::{BTreeMap, HashSet};
+use std::fmt;
+use std::ops::Not;
+use std::sync::Arc;
+use wildmatch::WildMatch;
+
+/// The most paths that an error lists.
+const EXAMPLES: usize = 4;
+
+/// A choice of leaves. It is made from a pattern, or an array of them, that must match a whole
+/// dotted path: `*` stands for any text, dots included, and `?` for one character. `!mask` is the others.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Mask {
+    rule: Rule,
+    inverted: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+enum Rule {
+    Patterns(Vec<String>),
+    Rank(usize),
+    Test(Test),
+}
+
+type Predicate = dyn Fn(&str, &Tensor) -> bool + Send + Sync;
+
+#[derive(Clone)]
+struct Test(Arc<Predicate>);
+
+impl PartialEq for Test {
+    fn eq(&self, other: &Test) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+}
+
+impl fmt::Debug for Test {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a function")
+    }
+}
+
+impl Mask {
+    /// The leaves with this many axes.
+    pub fn rank(rank: usize) -> Mask {
+        Mask { rule: Rule::Rank(rank), inverted: false }
+    }
+
+    /// The leaves for which `test` of the path and the leaf is true. It may look at a leaf's shape
+    /// and type, but not at its elements.
+    pub fn by(test: impl Fn(&str, &Tensor) -> bool + Send + Sync + 'static) -> Mask {
+        Mask { rule: Rule::Test(Test(Arc::new(test))), inverted: false }
+    }
+
+    /// Whether it chooses this leaf.
+    pub fn has(&self, path: &str, leaf: &Tensor) -> bool {
+        self.inverted
+            != match &self.rule {
+                Rule::Patterns(all) => all.iter().any(|it| WildMatch::new(it).matches(path)),
+                Rule::Rank(rank) => leaf.rank() == *rank,
+                Rule::Test(test) => test.0(path, leaf),
+            }
+    }
+
+    /// Whether the paths alone decide.
+    #[doc(hidden)]
+    pub fn is_by_path(&self) -> bool {
+        matches!(self.rule, Rule::Patterns(_))
+    }
+
+    /// Refuses a pattern that no leaf matches, which is most likely misspelt.
+    #[doc(hidden)]
+    pub fn check(&self, tree: &impl Tree) -> Result<()> {
+        let Rule::Patterns(patterns) = &self.rule else { return Ok(()) };
+        let paths: Vec<_> = named_leaves(tree).into_iter().map(|(path, _)| path).collect();
+        let is_idle = |it: &&String| !paths.iter().any(|path| WildMatch::new(it).matches(path));
+        let Some(pattern) = patterns.iter().find(is_idle) else { return Ok(()) };
+        Err(Error::mismatch(format!("no leaf's path matches `{}`", pattern.escape_debug()))
+            .note(format!("the paths start with {:?}", &paths[..paths.len().min(EXAMPLES)]))
+            .help(
+                "a pattern covers the whole path, as in `*.bias`; `tree::named_leaves` lists them",
+            ))
+    }
+}
+
+impl From<&str> for Mask {
+    fn from(pattern: &str) -> Mask {
+        [pattern].into()
+    }
+}
+
+impl<const N: usize> From<[&str; N]> for Mask {
+    fn from(patterns: [&str; N]) -> Mask {
+        Mask { rule: Rule::Patterns(patterns.map(String::from).into()), inverted: false }
+    }
+}
+
+impl Not for Mask {
+    type Output = Mask;
+
+    fn not(self) -> Mask {
+        Mask { inverted: !self.inverted, ..self }
+    }
+}
+
+/// The leaves that `mask` chooses, by their paths. That is a tree too, to train or save by itself.
+///
+/// # Errors
+/// If one of its patterns matches no leaf.
+#[track_caller]
+pub fn select(tree: &impl Tree, mask: impl Into<Mask>) -> Result<BTreeMap<String, Tensor>> {
+    let (mask, source) = (mask.into(), trace::here());
+    mask.check(tree).map_err(|error| error.at(&source))?;
+    let chosen = named_leaves(tree).into_iter().filter(|(path, leaf)| mask.has(path, leaf));
+    Ok(chosen.map(|(path, leaf)| (path, leaf.clone())).collect())
+}
+
+/// `tree`, with these leaves in place of those that have their paths. It must have each path.
+#[track_caller]
+pub fn replace<T: Tree>(tree: &T, leaves: &BTreeMap<String, Tensor>) -> T {
+    let paths: HashSet<_> = named_leaves(tree).into_iter().map(|(path, _)| path).collect();
+    if let Some(path) = leaves.keys().find(|path| !paths.contains(*path)) {
+        let error = Error::mismatch(format!("the tree has no leaf `{}`", path.escape_debug()));
+        return poisoned(
+            tree,
+            error.help("`tree::named_leaves` lists its paths").at(&trace::here()),
+        );
+    }
+    map_named(tree, |path, leaf| leaves.get(path).unwrap_or(leaf).clone())
+}
