@@ -123,7 +123,8 @@ fn train(flags: &Flags) -> Result<(Gpt, Vec<f64>)> {
     let optimizer = (ClipByNorm::new(1.0), optim::ScaleByAdam::new(), decay, optim::sgd(rate));
     let model =
         jit(|keys| Gpt::new(keys, [length, width, layers])).call(Keys::new(random::key(0)))?;
-    let mut state = (model.clone(), optimizer.init(&model));
+    let moments = optimizer.init(&model);
+    let mut state = (model, moments);
 
     let epoch = jit(|(state, key)| {
         let order =

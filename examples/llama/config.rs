@@ -1,5 +1,7 @@
 //! transformers' `config.json`, and what in it would make a model another than Llama.
 
+use std::num::NonZero;
+
 use anyhow::{Context, Result, bail, ensure};
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -11,7 +13,7 @@ pub struct Config {
     pub vocab_size: usize,
     pub hidden_size: usize,
     pub intermediate_size: usize,
-    pub num_hidden_layers: u16,
+    pub num_hidden_layers: NonZero<u16>,
     pub num_attention_heads: usize,
     pub num_key_value_heads: Option<usize>,
     pub head_dim: Option<usize>,

@@ -81,7 +81,7 @@ impl Llama {
         };
         Self {
             embed_tokens: Embedding::from_weights(like(&[config.vocab_size, width])),
-            layers: vec![block; config.num_hidden_layers.into()],
+            layers: vec![block; config.num_hidden_layers.get().into()],
             norm,
             lm_head: (!config.tie_word_embeddings).then(|| dense(width, config.vocab_size, false)),
             dtype,

@@ -1,1 +1,91 @@
+//! Against what scripts/peers/write_llama.py recorded from transformers.
 
+use std::collections::BTreeMap;
+use std::fs;
+
+use serde_json::{Value, from_value, json};
+use tempfile::TempDir;
+use traxel::weights;
+
+use super::*;
+
+#[path = "../../tests/train/made_up.rs"]
+mod made_up;
+
+fn recorded() -> Value {
+    include_str!("transformers.json").parse().unwrap()
+}
+
+/// A folder with a tiny model, and these changes to its configuration.
+fn tiny(case: &Value, changes: Value) -> TempDir {
+    let (folder, mut config) = (TempDir::new().unwrap(), case["config"].clone());
+    config.as_object_mut().unwrap().extend(changes.as_object().unwrap().clone());
+    fs::write(folder.path().join("config.json"), config.to_string()).unwrap();
+    let shapes: BTreeMap<String, Vec<usize>> = from_value(case["shapes"].clone()).unwrap();
+    let tensors = BTreeMap::from_iter(shapes.into_iter().map(|(name, shape)| {
+        let leaf = made_up::made_up(&name, &shape);
+        (name.clone(), if name.contains("proj.weight") { leaf * 2.0 } else { leaf })
+    }));
+    weights::save(&tensors, folder.path().join("model.safetensors")).unwrap();
+    folder
+}
+
+/// Each prompt's next 12 tokens.
+fn write(folder: &TempDir, lengths: &[u32]) -> Result<Vec<Vec<u32>>> {
+    let config = Config::read(&Repository::open(folder)?)?;
+    let model = Llama::load(folder.path().to_str().unwrap(), &config, DType::F32)?;
+    let writer =
+        Writer::new(model, Sampler::new().temperature(0.0), config.max_position_embeddings);
+    let prompts =
+        Vec::from_iter(lengths.iter().map(|&length| (0..length).map(|n| n * n % 97).collect()));
+    let mut rows = vec![Vec::new(); prompts.len()];
+    writer.write(&prompts, (12, random::key(0)), |tokens| {
+        rows.iter_mut().zip(tokens).for_each(|(row, &token)| row.push(token));
+        Ok(true)
+    })?;
+    Ok(rows)
+}
+
+#[test]
+fn every_variant_of_llama_gives_transformers_tokens_for_unequal_prompts() {
+    for case in recorded()["tiny"].as_array().unwrap() {
+        assert_eq!(json!(write(&tiny(case, json!({})), &[3, 300, 70]).unwrap()), case["written"]);
+    }
+}
+
+#[test]
+fn another_architecture_or_too_long_a_prompt_is_refused() {
+    for (changes, length, problem) in [
+        (json!({}), 589, "too long: its 589 tokens and 12 new ones do not fit a cache of 600"),
+        (json!({}), 0, "empty"),
+        (
+            json!({ "model_type": "qwen2" }),
+            1,
+            "architecture is not Llama's: its `model_type` is \"qwen2\"",
+        ),
+        (json!({ "hidden_act": "gelu" }), 1, "`hidden_act`"),
+        (json!({ "rope_scaling": { "type": "yarn" } }), 1, "by \"yarn\""),
+        (
+            json!({ "num_hidden_layers": 3 }),
+            1,
+            "`layers.2.down_proj.weight` (f32[80,48]) is missing",
+        ),
+        (json!({ "num_hidden_layers": 0 }), 1, "architecture"),
+    ] {
+        let error = write(&tiny(&recorded()["tiny"][0], changes), &[length]).unwrap_err();
+        assert!(format!("{error:#}").contains(problem), "{error:#}");
+    }
+}
+
+#[test]
+#[ignore = "it downloads pretrained weights"]
+fn pretrained_smol_agrees_with_transformers() {
+    let (recorded, flags) =
+        (recorded(), Flags::parse_from("llama --greedy --raw --dtype f32 --tokens 24".split(' ')));
+    let [prompts, turns]: [Vec<String>; 2] =
+        ["prompts", "turns"].map(|it| from_value(recorded[it].clone()).unwrap());
+    let (model, batch) =
+        (load(&flags).unwrap(), Vec::from_iter(prompts.into_iter().map(|it| vec![it])));
+    assert_eq!(json!(answer(&flags, &model, &batch).unwrap()), recorded["texts"]);
+    assert_eq!(json!(model.0.conversation(&turns).unwrap()), recorded["conversation"]);
+}

@@ -81,7 +81,8 @@ fn train(flags: &Flags) -> Result<Vec<f64>> {
     }
     let optimizer = Accumulate::new(flags.accumulate.into(), optim::adamw(flags.lr, 0.01));
     let adapters = tree::select(&model, "*.lora.*")?;
-    let mut state = (adapters.clone(), optimizer.init(&adapters));
+    let moments = optimizer.init(&adapters);
+    let mut state = (adapters, moments);
 
     let step = jit(|(state, batches)| {
         scan(state, batches, |(mut adapters, mut moments): (BTreeMap<_, _>, _), tokens: Tensor| {

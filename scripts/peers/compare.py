@@ -16,6 +16,7 @@ from collections import defaultdict
 from dataclasses import asdict
 from pathlib import Path
 
+import language
 import sides
 from job import MOMENTUM, RATE, Job
 from results import Results, beside_the_faster, chart, table
@@ -30,8 +31,8 @@ JOBS = {
 }
 # The model, the batch and the timed steps of each `traxel bench`.
 BENCHES = {"resnet50-infer": ("resnet50-v2", 8, 6), "resnet50-train": ("resnet50-v1", 8, 3)}
-WORKS = [*JOBS, *BENCHES, "calls", "staging", "workloads"]
-PEERS = ["jax", "torch", "candle"]
+WORKS = [*JOBS, *BENCHES, "calls", "staging", "workloads", *language.WORKS]
+PEERS = ["jax", "torch", "candle", "llama.cpp"]
 # How far a side's loss in the second epoch may be from the first side's.
 TOLERANCE = {"f16": 1e-2, "bf16": 3e-2}
 TOLERANCE_F32 = 1e-3
@@ -54,6 +55,8 @@ class Comparison:
                 "--bins",
                 *(f"--bench={x}" for x in ("calls", "staging", "workloads") if x in options.works),
             ]
+            examples = {x.split("-")[0] for x in options.works if x in language.WORKS}
+            arguments += [f"--example={x}" for x in examples]
             arguments += ["--features=xla-rs"] * (driver == "xla-rs")
             for name, path in sides.cargo_build(*arguments).items():
                 self.programs[f"{driver} {name}"] = shutil.copy(path, f"{path}-{driver}")
@@ -135,6 +138,11 @@ class Comparison:
                 self.results[work][name].append(seconds)
                 self.results[f"{work} memory"][name].append(peak_bytes)
 
+    def example(self, work: str, folder: Path) -> None:
+        driver = self.options.drivers[0]
+        program = self.programs[f"{driver} {work.split('-')[0]}"]
+        language.Language(self.options, driver, program, folder, self.results).measure(work)
+
     def workloads(self) -> None:
         """Each side gives the sum of its results' sizes, and those must agree."""
         driver, names = self.options.drivers[0], self.options.workloads
@@ -178,6 +186,8 @@ def main() -> None:
     add("--rounds", type=int, default=3, help="turns that each side gets")
     add("--patience", type=float, default=40, help="seconds that a first epoch may take")
     add("--torch", default=sys.executable, help="a Python that has PyTorch")
+    add("--llama-bench", default="llama-bench", help="llama.cpp's program of that name")
+    add("--lora-dtypes", nargs="+", default=["bf16", "f32"], help="of PyTorch's base, for `lora`")
     add("--chart", type=Path, help="an SVG file to draw the ratios in")
     options = parser.parse_args()
 
@@ -187,6 +197,9 @@ def main() -> None:
         if work in JOBS or work in BENCHES:
             with tempfile.TemporaryDirectory() as folder:
                 (comparison.train if work in JOBS else comparison.resnet)(work, Path(folder))
+        elif work in language.WORKS:
+            with tempfile.TemporaryDirectory() as folder:
+                comparison.example(work, Path(folder))
         elif work == "workloads":
             comparison.workloads()
         else:

@@ -125,3 +125,29 @@ fn jax_runs_a_function_of_every_type() {
         [result("float32", &[1.0, 10.0]), result("float32", &[11.0])]
     );
 }
+
+#[test]
+fn signatures_share_one_copy_of_the_weights() {
+    start();
+    let (weight, shift) = (counting(&[200, 250]) / 1e4, vector(&[7.0]));
+    let product = jit(|x: Tensor| x.matmul(&weight));
+    let shifted = jit(|x: Tensor| x * &shift + weight.max(..));
+    let exported = Exported::new(&product, &floats(&[1, 200])).unwrap();
+    let exported =
+        exported.with(&product, &floats(&[8, 200])).unwrap().with(&shifted, &floats(&[])).unwrap();
+    let file = tempfile::NamedTempFile::new().unwrap();
+    exported.save(file.path()).unwrap();
+    assert!((200_000..250_000).contains(&fs::metadata(file.path()).unwrap().len()));
+
+    let loaded = Exported::load(file.path()).unwrap();
+    assert_eq!(loaded.signatures().len(), 3);
+    for x in [counting(&[8, 200]), counting(&[1, 200])] {
+        assert_same(&loaded.call(&x).unwrap()[0], &product.call(x).unwrap());
+    }
+    assert_values(&loaded.call(&Tensor::scalar(2f32)).unwrap()[0], &[18.9999]);
+    assert_says(loaded.call(&shift).unwrap_err(), &["(f32[1,200]) or (f32[8,200]) or (f32[])"]);
+    assert_says(
+        exported.with(&product, &floats(&[8, 200])).unwrap_err(),
+        &["(f32[8,200]) already"],
+    );
+}

@@ -226,3 +226,52 @@ fn a_product_sees_the_new_numbers_of_a_matrix_that_has_not_moved() {
         assert_values(&y, &[784.0 * f64::from(count)]);
     }
 }
+
+#[test]
+fn clones_share_what_is_compiled_on_any_thread() {
+    use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+    #[derive(Clone)]
+    struct Server {
+        double: traxel::Jit<Tensor, Tensor>,
+    }
+    static TRACES: AtomicUsize = AtomicUsize::new(0);
+    start();
+    let double = jit(|x: Tensor| {
+        TRACES.fetch_add(1, SeqCst);
+        x * 2.0
+    });
+    assert_values(&double.clone().call(vector(&[1.0])).unwrap(), &[2.0]);
+    let server = Server { double: double.boxed() };
+    let call =
+        |server: Server| std::thread::spawn(move || server.double.call(vector(&[4.0])).unwrap());
+    for thread in [server.clone(), server].map(call) {
+        assert_values(&thread.join().unwrap(), &[8.0]);
+    }
+    assert_eq!(TRACES.load(SeqCst), 1);
+}
+
+#[test]
+fn update_donates_the_state_alone_and_keeps_it_after_a_mistake() {
+    const TEST: &str = "jit::update_donates_the_state_alone_and_keeps_it_after_a_mistake";
+    if !is_alone() {
+        return drop(alone(TEST, &[]));
+    }
+    start();
+    let add = jit(|(state, x): (Tensor, Tensor)| (&state + x, state.sum(..)));
+    let (mut state, x) = (vector(&[1.0, 2.0]) * 1.0, vector(&[10.0, 20.0]) * 1.0);
+    let launches = |f: &mut dyn FnMut() -> Tensor| {
+        let before = traxel::launches();
+        (f().item::<f32>().unwrap(), traxel::launches() - before)
+    };
+    assert_eq!(launches(&mut || add.update_with(&mut state, x.clone()).unwrap()), (3.0, 1));
+    // The second launch is the copy that spares a clone.
+    let kept = state.clone();
+    assert_eq!(launches(&mut || add.update_with(&mut state, x.clone()).unwrap()), (33.0, 2));
+    assert_says(add.update_with(&mut state, vector(&[0.0; 3])).unwrap_err(), &["[3]", file!()]);
+    let halve = jit(|state: Tensor| (&state / 2.0, state.sum(..)));
+    assert_eq!(launches(&mut || halve.update(&mut state).unwrap()), (63.0, 1));
+    assert_same(
+        &(kept, state, x),
+        &(vector(&[11.0, 22.0]), vector(&[10.5, 21.0]), vector(&[10.0, 20.0])),
+    );
+}

@@ -5,7 +5,9 @@ use std::sync::Once;
 use traxel::data::{Dataset, Source};
 use traxel::models::{Mlp, ResNet9, ResNet9Options};
 use traxel::random::{self, Key};
-use traxel::{Config, Tensor, Tree, eval_shape, jit, tree};
+use traxel::{Config, Tree, eval_shape, jit, tree};
+
+pub use crate::made_up::made_up;
 
 /// Every test calls this before it uses a tensor: the number of devices is set once a process.
 pub fn four_devices() {
@@ -52,27 +54,23 @@ pub fn recorded(json: &str, name: &str) -> Vec<f32> {
     serde_json::from_value(json.parse::<serde_json::Value>().unwrap()[name].take()).unwrap()
 }
 
-/// A leaf by the formula of scripts/peers/write_torch.py.
-pub fn made_up(name: &str, shape: &[usize]) -> Tensor {
-    let (count, seed) =
-        (shape.iter().product::<usize>(), name.bytes().map(u64::from).sum::<u64>() << 32);
-    let (scale, shift) = match shape {
-        [_] => (0.3, f64::from(name.ends_with("weight") || name.ends_with("running_var"))),
-        _ => ((3.0 / (count / shape[shape.len() - 1]) as f64).sqrt(), 0.0),
-    };
-    let (mut values, mut index) = (vec![0f32; count], 0);
-    while index < count {
-        let z = (seed + index as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15);
-        let z = (z ^ z >> 32).wrapping_mul(0x9e37_79b9_7f4a_7c15);
-        values[index] = (((z >> 40) as f64 / 8_388_608.0 - 1.0) * scale + shift) as f32;
-        index += 1;
-    }
-    Tensor::new(&values, shape)
-}
-
 /// What `init` makes, with every leaf made up.
 pub fn made_up_like<T: Tree>(init: impl FnOnce(Key) -> T) -> T {
     tree::map_named(&eval_shape(init, random::key(0)).unwrap(), |name, leaf| {
         made_up(name, leaf.shape())
     })
+}
+
+const CHILD: &str = "TRAXEL_TEST_CHILD";
+
+/// The command that runs one test of this binary in a process of its own.
+pub fn rerun(test: &str) -> std::process::Command {
+    let mut command = std::process::Command::new(std::env::current_exe().unwrap());
+    command.args([test, "--exact", "--nocapture"]).env(CHILD, "1");
+    command
+}
+
+/// Whether this is such a process.
+pub fn is_child() -> bool {
+    std::env::var_os(CHILD).is_some()
 }

@@ -3,6 +3,7 @@
 mod against_jax;
 mod bad_input;
 mod bench;
+mod building;
 mod cache;
 mod classify;
 mod command;
@@ -13,6 +14,9 @@ mod fuzz;
 mod hosts;
 mod hub;
 mod layers;
+mod loader;
+mod loops;
+mod made_up;
 mod models;
 mod optimizers;
 mod own_files;

@@ -3,22 +3,38 @@
 
 use traxel::models::metrics::{Mean, merge};
 use traxel::models::optim::*;
-use traxel::models::{AutoL2, TrainOptions, Trainer};
-use traxel::{DType, Tensor, jit, scan, tree};
+use traxel::models::{AutoL2, BatchNorm, Classifier, Dense, Phase, TrainOptions, Trainer};
+use traxel::tree::Mask;
+use traxel::{DType, Tensor, Tree, jit, scan, tree};
 
-use crate::common::{assert_close, digits, four_devices, mlp, recorded, values};
+use crate::common::{assert_close, assert_mentions, digits, four_devices, mlp, recorded, values};
 
 #[track_caller]
-fn check(name: &str, optimizer: impl Optimizer) {
-    let run = jit(|weights: [Tensor; 2]| {
-        let start = (weights.clone(), optimizer.init(&weights));
-        scan(start, Tensor::arange(8), |(weights, state), step| {
-            let next =
-                optimizer.step(&weights, state, tree::map(&weights, |w| w * (w + &step).cos()));
-            (next.clone(), tree::ravel(&next.0).0)
-        })
-    });
-    let history = run.call([vec![1f32, -2.0, 0.5].into(), vec![3f32].into()]).unwrap().1;
+fn check(name: &str, optimizer: impl Optimizer + Tree) {
+    fn history(optimizer: impl Optimizer, weights: Vec<Tensor>, averages: bool) -> Tensor {
+        let start = (weights.clone(), optimizer.init(&weights), MovingAverage::new(&weights, 0.8));
+        let (_, history) =
+            scan(start, Tensor::arange(8), |(mut weights, mut state, mut average), step| {
+                let gradients = tree::map(&weights, |w| w * (w + &step).cos());
+                optimizer.apply(&mut weights, &mut state, gradients);
+                average.update(&weights);
+                let shown = tree::ravel(&if averages {
+                    average.weights(&weights)
+                } else {
+                    weights.clone()
+                })
+                .0;
+                ((weights, state, average), shown)
+            });
+        history
+    }
+    let mut weights: Vec<Tensor> = vec![vec![1f32, -2.0, 0.5].into(), vec![3f32].into()];
+    if name == "muon" {
+        let squares = Vec::from_iter((0..15).map(|it| f64::from(it * it).sin() as f32));
+        weights.extend([[3, 5], [5, 3]].map(|shape| Tensor::new(&squares, shape)));
+    }
+    let run = jit(|(optimizer, weights)| history(optimizer, weights, name == "average"));
+    let history = run.call((optimizer, weights)).unwrap();
     assert_close(
         name,
         &values(&history),
@@ -46,6 +62,110 @@ fn updates_match_optax() {
     check("stairs", sgd(schedule::stairs(0.2, 0.5, [2, 5])));
     check("cosine", sgd(schedule::cosine(0.2, 2, 6)));
     check("one cycle", sgd(schedule::one_cycle(0.2, 2, 6)));
+    check("nadam", (ScaleByAdam::new().nesterov(), sgd(0.1)));
+    check("lion", lion(0.1, 0.3));
+    check("lion with options", (ScaleByLion::new().decays(0.5, 0.8), sgd(0.1)));
+    check("masked", (ScaleByAdam::new(), masked("0", WeightDecay::new(0.3)), sgd(0.1)));
+    check("only", only(!Mask::from("0"), adam(0.1)));
+    check(
+        "by path",
+        ByPath::new(Mask::by(|_, leaf| leaf.size() == 3), adam(0.1), momentum(0.1, 0.9)),
+    );
+    check("accumulate", Accumulate::new(3, adamw(schedule::linear(0.2, 0.05, 2), 0.3)));
+    check("muon", muon(0.1, 0.3));
+    check("average", sgd(0.1));
+}
+
+#[derive(Clone, Tree)]
+struct Partly {
+    weight: Tensor,
+    #[tree(frozen)]
+    table: Tensor,
+    count: Tensor,
+    norm: BatchNorm,
+}
+
+#[test]
+fn no_optimiser_changes_or_keeps_state_for_a_leaf_that_is_not_trained() {
+    fn check(optimizer: impl Optimizer) {
+        let (table, count) =
+            (Tensor::full([500, 2], -0.0, DType::Bf16), Tensor::from(vec![7; 500]));
+        let model = Partly {
+            weight: Tensor::ones([2, 2], DType::F32),
+            table,
+            count,
+            norm: BatchNorm::new(2),
+        };
+        let run = jit(|mut model: Partly| {
+            let mut state = optimizer.init(&model);
+            for _ in 0..2 {
+                let gradients = tree::map(&model, Tensor::ones_like);
+                optimizer.apply(&mut model, &mut state, gradients);
+            }
+            (model, state)
+        });
+        let (next, state) = run.call(model.clone()).unwrap();
+        let same = tree::zip(&model, &next, |a, b| {
+            (a.to_bytes().unwrap() == b.to_bytes().unwrap()).into()
+        });
+        assert_eq!(values(&same), [0.0, 1.0, 1.0, 0.0, 0.0, 1.0, 1.0]);
+        assert!(values(&state).len() < 50);
+    }
+    four_devices();
+    check((ClipByNorm::new(1.0), adamw(0.1, 0.3)));
+    check((WeightDecay::new(0.3), Clip::new(1.0), nesterov(0.1, 0.9)));
+    check(Accumulate::new(2, lion(0.1, 0.3)));
+    check(muon(0.1, 0.3));
+}
+
+#[test]
+fn a_new_schedule_compiles_nothing_and_a_misspelt_pattern_is_an_error() {
+    four_devices();
+    let (traces, x) = (std::cell::Cell::new(0), vec![Tensor::scalar(1f32)]);
+    let step = jit(|optimizer: Rate<schedule::Curve>| {
+        traces.set(traces.get() + 1);
+        optimizer.step(&x, optimizer.init(&x), x.clone()).0
+    });
+    let after = [0.5, 0.25].map(|rate| step.call(sgd(schedule::linear(rate, 0.0, 9))).unwrap());
+    assert_eq!((values(&after), traces.get()), (vec![0.5, 0.75], 1));
+
+    let misspelt = only("*.bais", sgd(0.1));
+    let after = misspelt.step(&x, misspelt.init(&x), x.clone()).0;
+    assert_mentions(tree::wait(&after).unwrap_err(), &["`*.bais`", r#"["0"]"#, file!()]);
+}
+
+#[test]
+fn the_trainer_carries_frozen_and_integer_leaves() {
+    #[derive(Clone, Tree)]
+    struct Tuned {
+        #[tree(frozen)]
+        base: Dense,
+        head: Dense,
+        seen: Tensor,
+    }
+    impl Classifier for Tuned {
+        fn forward(&self, images: &Tensor) -> Tensor {
+            self.head.forward(&self.base.forward(&images.flatten(1)))
+        }
+
+        fn forward_in(&mut self, images: &Tensor, _: Phase) -> Tensor {
+            self.seen += 1;
+            self.forward(images)
+        }
+    }
+    let (data, key) = (digits(48), traxel::random::key(0));
+    let net = Tuned {
+        base: Dense::new(&key, 64, 9),
+        head: Dense::new(&key, 9, 10),
+        seen: Tensor::scalar(0),
+    };
+    assert_eq!(net.parameters(), 100);
+    let options = TrainOptions::new().batch(24).weight_decay(Some(0.1)).devices(&[0, 1, 2]);
+    let mut trainer = Trainer::new(net.clone(), &data, &options).unwrap();
+    trainer.train_epoch().unwrap();
+    let after = trainer.model().unwrap();
+    assert!(values(&after.base) == values(&net.base) && values(&after.head) != values(&net.head));
+    assert_eq!((after.seen.dtype(), values(&after.seen)), (DType::I32, vec![2.0]));
 }
 
 #[test]

@@ -60,3 +60,35 @@ fn an_optimisers_state_in_16_bits_is_widened() {
     assert_eq!(values(&loaded), values(&old));
     assert!(tree::leaves(&loaded).iter().all(|x| x.dtype().size() == 4));
 }
+
+/// That release kept state for batch norm's running statistics too, which are now frozen.
+#[test]
+fn an_optimisers_state_for_frozen_leaves_is_dropped() {
+    four_devices();
+    let (folder, norm) = (Folder::new(), traxel::models::BatchNorm::new(3));
+    let state = optim::adam(0.1).init(&norm);
+    let old = tree::map(&state, |x| if x.rank() == 1 { &norm.weight * 2.0 } else { x + 5 });
+    save(&old, folder.path("state")).unwrap();
+    let loaded = load(&state, folder.path("state")).unwrap();
+    assert_eq!(values(&loaded), [&[5.0][..], &[2.0; 12], &[5.0]].concat());
+}
+
+/// The signatures that `.ci/public_api.py` lists as changed, used as that release allowed.
+#[test]
+fn programs_for_the_changed_signatures_still_compile() {
+    fn rate(schedule: impl optim::Schedule + Clone + Send + Sync + 'static) -> Vec<f32> {
+        values(&schedule.clone().at(&Tensor::scalar(1)))
+    }
+    fn leaves<S: traxel::Tree>(rate: &optim::Rate<S>) -> usize {
+        tree::leaves(rate).len()
+    }
+    four_devices();
+    assert_eq!(rate(optim::schedule::linear(1.0, 0.0, 2)), [0.5]);
+    assert_eq!(leaves(&optim::sgd(Tensor::scalar(1f32))), 1);
+    let lock = std::sync::Mutex::new(2.0);
+    let functions: [traxel::Jit<Tensor, Tensor>; 2] = [
+        traxel::jit(move |x: Tensor| x * *lock.lock().unwrap()).boxed(),
+        traxel::jit(Box::new(|x: Tensor| x)),
+    ];
+    assert_eq!(values(&functions.map(|f| f.call(Tensor::scalar(3f32)).unwrap())), [6.0, 3.0]);
+}

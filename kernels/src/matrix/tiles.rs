@@ -151,14 +151,35 @@ impl Tiles<'_, '_> {
         let last = values.len().checked_sub(WIDTH * LANES).expect("it has a panel");
         while first < self.columns.end {
             let (mut sums, mut at) = ([[math.zero(); WIDTH]; ROWS], column);
-            // Either loop has few checks and pointers, which would hold the multiplications up.
+            // Each loop has few checks and pointers, which would hold the multiplications up. With
+            // narrow vectors even the count does, so those take four packed lines at a time.
+            let fours = |at: usize, count: usize| match !M::WIDE && stride == WIDTH * LANES {
+                true => {
+                    let blocks = values[at..][..count * stride].as_chunks::<LANES>().0;
+                    blocks.as_chunks::<WIDTH>().0.as_chunks::<4>().0
+                }
+                false => &[],
+            };
             if are_adjacent {
                 let left = &left[starts[top]..];
                 let end = left.len().checked_sub(ROWS).expect("it has these rows");
-                for &offset in offsets {
-                    assert!(offset <= end && at <= last);
-                    let scales = *left[offset..].first_chunk().expect("it has these rows");
-                    add_line(math, &mut sums, scales, values, at);
+                let (fours, scales) = (
+                    fours(at, offsets.len()),
+                    #[inline(always)]
+                    |offset: usize| {
+                        assert!(offset <= end);
+                        *left[offset..].first_chunk().expect("it has these rows")
+                    },
+                );
+                for (lines, offsets) in fours.iter().zip(offsets.as_chunks::<4>().0) {
+                    for k in 0..4 {
+                        add_line(math, &mut sums, scales(offsets[k]), lines[k].as_flattened(), 0);
+                    }
+                }
+                at += 4 * fours.len() * stride;
+                for &offset in &offsets[4 * fours.len()..] {
+                    assert!(at <= last);
+                    add_line(math, &mut sums, scales(offset), values, at);
                     at += stride;
                 }
             } else {
@@ -167,7 +188,21 @@ impl Tiles<'_, '_> {
                     for row in &mut own {
                         *row = &row[offset..][..run];
                     }
-                    for index in 0..run {
+                    let (fours, mut quads) = (fours(at, run), [&[][..]; ROWS]);
+                    for (quads, row) in quads.iter_mut().zip(own) {
+                        *quads = &row.as_chunks::<4>().0[..fours.len()];
+                    }
+                    for (index, lines) in fours.iter().enumerate() {
+                        for k in 0..4 {
+                            let scales = std::array::from_fn(
+                                #[inline(always)]
+                                |row| quads[row][index][k],
+                            );
+                            add_line(math, &mut sums, scales, lines[k].as_flattened(), 0);
+                        }
+                    }
+                    at += 4 * fours.len() * stride;
+                    for index in 4 * fours.len()..run {
                         assert!(at <= last);
                         let scales = std::array::from_fn(
                             #[inline(always)]

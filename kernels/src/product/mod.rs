@@ -63,7 +63,9 @@ impl Kernel for Product {
         if is_thin && is_by_columns {
             as_inner_products(machine, &items, result);
         } else if is_thin && (rows == 1 || right.format != Format::F32) {
-            let counts = [reads.div_ceil(4 * TASK_READS), (TASK_READS / reads.max(256)).max(1)];
+            // A power of two divides evenly among the usual numbers of threads.
+            let parts = reads.div_ceil(4 * TASK_READS).max((reads / TASK_READS).min(2));
+            let counts = [parts.next_power_of_two(), (TASK_READS / reads.max(256)).max(1)];
             in_parts(machine, &items, result, counts, Vec::new, |spare, [left, right], sums| {
                 by_rows(machine.isa, left, right, sums, spare)
             });

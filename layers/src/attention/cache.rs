@@ -1,6 +1,6 @@
 //! What generating keeps of the positions so far.
 
-use traxel_tracer::{DType, Tensor, Tree, layer};
+use traxel_tracer::{DType, OutOfRange, Tensor, Tree, layer};
 
 use crate::refuse;
 
@@ -65,19 +65,22 @@ impl KeyValues {
 
     /// Adds `[batch, heads, positions, size]` after each row's last. Gives where there was no room.
     pub(super) fn push(&mut self, keys: &Tensor, values: &Tensor) -> Tensor {
-        let ([batch, heads, room, _], count) = (self.keys.dims(), keys.dim(2));
-        let places = Tensor::arange(count) + self.filled.expand_dims([-2, -1]);
+        let ([batch, _, room, _], count) = (self.keys.dims(), keys.dim(2));
+        let places = Tensor::arange(count) + self.filled.expand_dims(-1);
+        // Clipping is cheaper, and moves a lone position only onto one that nothing can follow.
+        let mode = if count == 1 { OutOfRange::Clip } else { OutOfRange::Drop };
         for (stored, new) in [(&mut self.keys, keys), (&mut self.values, values)] {
             *stored = if self.filled.rank() == 0 {
                 stored.dynamic_update_slice_in_dim(new, &self.filled, 2)
             } else {
-                let rows = Tensor::iota([batch, 1, 1], 0, DType::I32);
-                stored.at((&rows, &Tensor::iota([heads, 1], 0, DType::I32), &places)).set(new)
+                let rows = Tensor::iota([batch, 1], 0, DType::I32);
+                stored.at((&rows, .., &places)).out_of_range(mode).set(new.swap_axes(1, 2))
             };
         }
         self.filled += count as i32;
         // A slice that does not fit moves back over earlier positions, and so spoils all.
-        let last = if self.filled.rank() == 0 { &self.filled - 1 } else { places.expand_dims(-1) };
+        let last =
+            if self.filled.rank() == 0 { &self.filled - 1 } else { places.expand_dims([1, 3]) };
         last.greater_equal(room as i32)
     }
 }

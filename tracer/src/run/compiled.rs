@@ -108,6 +108,11 @@ impl Compiled {
 
     /// Refuses a launch on `args` that would not fit in memory.
     pub fn check_memory(&self, args: &[impl Borrow<Tensor>]) -> Result<()> {
+        self.check_memory_from(0, args)
+    }
+
+    /// The same, if it needs at least so many bytes beside the arguments that are in place.
+    fn check_memory_from(&self, least: u64, args: &[impl Borrow<Tensor>]) -> Result<()> {
         let Some(stats) = self.executable.memory() else { return Ok(()) };
         let mut needs = vec![memory::working_bytes(stats); self.devices.len()];
         for (index, arg) in args.iter().map(Borrow::borrow).enumerate() {
@@ -118,13 +123,16 @@ impl Compiled {
                 }
             }
         }
+        if needs.iter().all(|&need| need < least) {
+            return Ok(());
+        }
         memory::check(&self.name, &self.devices, &needs)
     }
 
     /// Launches it. A donated argument that has no other handle is used up.
     pub fn run(&self, args: &[impl Borrow<Tensor>]) -> Result<Vec<Tensor>> {
         if self.peak_bytes() >= Some(memory::WORTH_CHECKING) {
-            self.check_memory(args)?;
+            self.check_memory_from(memory::WORTH_CHECKING, args)?;
         }
         let replicas = self.devices.len();
         let mut buffers = Buffers::with_capacity(args.len() * replicas);

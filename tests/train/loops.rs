@@ -1,0 +1,166 @@
+//! A run's folder around a user's own loop.
+
+use std::fs;
+use std::io::{BufRead, BufReader};
+use std::path::Path;
+use std::process::{Command, Stdio};
+
+use traxel::layers::{BatchNorm, Dense, dropout};
+use traxel::optim::{self, Accumulate, Optimizer, schedule};
+use traxel::random::{self, Keys};
+use traxel::run::{Run, RunOptions, last_checkpoint};
+use traxel::{DType, ErrorKind, Result, Tensor, Tree, grad_mut, jit, weights};
+
+use crate::command::Folder;
+use crate::common::{assert_mentions, four_devices, is_child, rerun, values};
+
+#[derive(Tree)]
+struct State<M> {
+    net: (Dense, BatchNorm),
+    moments: M,
+    keys: Keys,
+}
+
+/// It prints each step's number.
+fn train(folder: &Path, every: usize) -> Result<()> {
+    let optimizer = Accumulate::new(3, optim::adamw(schedule::cosine(0.05, 2, 50), 0.1));
+    let weight = Tensor::new(&[0.5f32, -1.0, 0.25, 2.0], [2, 2]);
+    let net = (Dense::from_weights(weight, None), BatchNorm::new(2));
+    let mut state = State { moments: optimizer.init(&net), net, keys: Keys::new(random::key(0)) };
+    let step = jit(|mut state: State<_>| {
+        let x = random::normal(&state.keys.next(), [16, 2], DType::F32);
+        let (loss, gradients) = grad_mut(&mut state.net, |(dense, norm)| {
+            (dropout(&state.keys.next(), &norm.train(&dense.forward(&x)), 0.1) - &x)
+                .square()
+                .mean(..)
+        });
+        optimizer.apply(&mut state.net, &mut state.moments, gradients);
+        (state, loss)
+    });
+    let mut run = RunOptions::new().checkpoint_every(every).open(folder, 150, &mut state)?;
+    while let Some(number) = run.next(&state)? {
+        run.log("train_loss", step.update(&mut state)?.item()?);
+        if number % 40 == 39 {
+            run.log("test_loss", number as f64);
+        }
+        println!("step {number}");
+        // The test lets it go on, a line a step.
+        std::io::stdin().lines().take(is_child().into()).for_each(drop);
+    }
+    weights::save(&state, folder.join("end"))
+}
+
+#[test]
+fn kills_and_ctrl_c_change_no_bit() {
+    four_devices();
+    if let Some(folder) = std::env::var_os("RUN_IN") {
+        let error = train(folder.as_ref(), 7).unwrap_err();
+        return println!("{:?}: {error}", error.kind());
+    }
+    let folder = Folder::new();
+    train(&folder.path("unbroken"), 1000).unwrap();
+    let mut stopped = 0;
+    for (signal, allowed) in [("KILL", 6), ("INT", 37), ("KILL", 12), ("TERM", 3), ("KILL", 42)] {
+        let mut command = rerun("loops::kills_and_ctrl_c_change_no_bit");
+        command.env("RUN_IN", folder.path("broken")).stdin(Stdio::piped()).stdout(Stdio::piped());
+        let mut child = command.spawn().unwrap();
+        let mut input = child.stdin.take().unwrap();
+        std::io::Write::write_all(&mut input, "\n".repeat(allowed).as_bytes()).unwrap();
+        let mut lines = BufReader::new(child.stdout.take().unwrap()).lines().map(|it| it.unwrap());
+        let numbers = lines.by_ref().filter_map(|it| it.rsplit_once("step ")?.1.parse().ok());
+        let numbers: Vec<usize> = numbers.take(allowed + 1).collect();
+        assert_eq!(numbers[0], stopped);
+        let error = Run::open(folder.path("broken"), 1, &mut ()).err().unwrap();
+        assert_mentions(error, &["another run is writing"]);
+        assert!(
+            Command::new("sh")
+                .args(["-c", &format!("kill -{signal} {}", child.id())])
+                .status()
+                .unwrap()
+                .success()
+        );
+        drop(input);
+        let rest = String::from_iter(lines);
+        child.wait().unwrap();
+        stopped = numbers[allowed] / 7 * 7;
+        if signal != "KILL" {
+            stopped = numbers[allowed] + 1;
+            assert_mentions(rest, &[&format!("Interrupted: stopped after step {stopped}")]);
+        }
+    }
+    train(&folder.path("broken"), 50).unwrap();
+    for file in ["end", "log.csv", "curves.svg"] {
+        assert!(
+            folder.read(&format!("broken/{file}")) == folder.read(&format!("unbroken/{file}")),
+            "{file}"
+        );
+    }
+    let log = String::from_utf8(folder.read("broken/log.csv")).unwrap();
+    let rows: Vec<_> = log.lines().collect();
+    assert_eq!((rows.len(), rows[0]), (151, "step,train_loss,test_loss"));
+    assert!(rows[39].ends_with(',') && rows[40].starts_with("40,") && rows[40].ends_with(",39.0"));
+}
+
+/// Adds 1 at each step.
+fn count(
+    options: &RunOptions,
+    folder: &Folder,
+    steps: usize,
+    mut state: Vec<Tensor>,
+) -> Result<Vec<Tensor>> {
+    let mut run = options.clone().signals(false).open(folder.path("run"), steps, &mut state)?;
+    while run.next(&state)?.is_some() {
+        state[0] += Tensor::scalar(1f32);
+    }
+    Ok(state)
+}
+
+#[test]
+fn a_folder_goes_on_only_with_the_same_settings_and_state() {
+    four_devices();
+    let (folder, options) =
+        (Folder::new(), RunOptions::new().checkpoint_every(1).setting("rate", 0.1));
+    // Of two Rust numbers, the first takes another type, and the second still yields to any.
+    let start = || vec![0.into(), f64::INFINITY.into()];
+    count(&options, &folder, 4, start()).unwrap();
+    let longer = count(&options, &folder, 5, start()).unwrap();
+    assert_eq!(values(&longer), [5.0, f32::INFINITY]);
+    let half = Tensor::ones([], DType::Bf16);
+    assert_eq!([0, 1].map(|it| (&longer[it] * &half).dtype()), [DType::F32, DType::Bf16]);
+
+    let other = options.clone().setting("rate", 0.2);
+    assert_mentions(
+        count(&other, &folder, 6, start()).unwrap_err(),
+        &["rate is 0.2 now, and 0.1 in that run"],
+    );
+    assert_mentions(
+        count(&options, &folder, 6, vec![Tensor::arange(2)]).unwrap_err(),
+        &["`0` is f32[]", "`1`"],
+    );
+    let last = last_checkpoint(folder.path("run")).unwrap();
+    assert_eq!(values(&weights::load(&longer, &last).unwrap()), values(&longer));
+    fs::write(&last, "cut").unwrap();
+    assert_eq!(values(&count(&options, &folder, 0, start()).unwrap())[0], 4.0);
+    assert!(last.with_extension("damaged").exists());
+    assert_eq!(values(&count(&other.overwrite(true), &folder, 1, start()).unwrap())[0], 1.0);
+}
+
+#[test]
+fn a_diverged_state_replaces_no_checkpoint_and_names_stay_text() {
+    four_devices();
+    let (folder, mut state) = (Folder::new(), vec![Tensor::scalar(1f32)]);
+    let options = RunOptions::new().checkpoint_every(1).signals(false);
+    let mut run = options.open(folder.path(""), 9, &mut state).unwrap();
+    for value in [-2.5, f64::NAN, f64::INFINITY] {
+        run.next(&state).unwrap();
+        run.log("=a,\"<b>&", value);
+    }
+    let error = run.next(&vec![Tensor::scalar(f32::NAN)]).unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::NotFinite);
+    assert!(last_checkpoint(folder.path("")).unwrap().ends_with("checkpoint-00000002.safetensors"));
+    let [log, curves] =
+        ["log.csv", "curves.svg"].map(|it| String::from_utf8(folder.read(it)).unwrap());
+    assert_eq!(log, "step,\"'=a,\"\"<b>&\"\n1,-2.5\n2,NaN\n3,inf\n");
+    assert_mentions(&curves, &["&lt;b&gt;&amp;", ">-2.5<"]);
+    assert!(!curves.contains("NaN") && !curves.contains("inf"), "{curves}");
+}
