@@ -29,6 +29,11 @@ FOREIGN = re.compile(
 )
 # The compiler finds the bounds of these, in no fixed order.
 AUTOMATIC = re.compile(r"( (?:Send|Sync|Unpin|\w*UnwindSafe) for .*?) where .*")
+# Released text, and what stands for it now and allows all that it did. tests/train/released.rs
+# uses each in the released way.
+WIDENED = {
+    "-> impl Schedule + Clone": "-> Curve",
+}
 
 
 def plain(markup: str) -> str:
@@ -87,7 +92,11 @@ def main(docs: str, command: str, released: str | None = None) -> None:
         lines.update(f"{item} | {line}" for line in promises(path.read_text()))
     if released is None:
         print(*sorted(lines), sep="\n")
-    elif gone := sorted(set(Path(released).read_text().splitlines()) - lines):
+        return
+    promised = Path(released).read_text()
+    for old, new in WIDENED.items():
+        promised = promised.replace(old, new)
+    if gone := sorted(set(promised.splitlines()) - lines):
         sys.exit("\n  ".join(["error: these were released, and are gone or changed:", *gone]))
 
 

@@ -1,6 +1,6 @@
 //! Each example's own gradient, by `vmap` of `grad`, clipped as private training needs it.
 
-use traxel::models::{Dense, cross_entropy, sum_of_squares};
+use traxel::layers::{Dense, cross_entropy, sum_of_squares};
 use traxel::{DType, Tensor, grad, jit, random, tree, vmap};
 
 const LIMIT: f64 = 2.0;

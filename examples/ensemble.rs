@@ -1,7 +1,7 @@
 //! Eight networks trained at once: `vmap` of a whole training run, from its key on.
 
-use traxel::models::Dense;
-use traxel::models::optim::{self, Optimizer};
+use traxel::layers::Dense;
+use traxel::optim::{self, Optimizer};
 use traxel::random::{self, Key};
 use traxel::{DType, Tensor, fori_loop, grad, jit, vmap};
 

@@ -2,7 +2,7 @@
 //!
 //! `K(a, b)` is the dot product of the network's gradients at `a` and at `b`, by all its weights.
 
-use traxel::models::Dense;
+use traxel::layers::Dense;
 use traxel::{Config, DType, Kernel, Result, Tensor, Tree};
 use traxel::{grad, nn, parallel, random, serial, tree, vmap};
 

@@ -1,9 +1,9 @@
 //! A recurrent network by `scan`: a GRU learns to name the token that it saw five steps ago.
 
-use traxel::models::optim::{self, ClipByNorm, Optimizer};
-use traxel::models::{Dense, Embedding, Gru, cross_entropy, dropout};
+use traxel::layers::{Dense, Embedding, Gru, cross_entropy, dropout};
+use traxel::optim::{self, ClipByNorm, Optimizer};
 use traxel::random::{self, Key};
-use traxel::{DType, Tensor, Tree, jit, scan, value_and_grad};
+use traxel::{DType, Tensor, Tree, grad_mut, jit, scan};
 
 const TOKENS: usize = 4;
 const HIDDEN: usize = 48;
@@ -37,12 +37,12 @@ fn main() -> traxel::Result<()> {
     let optimizer = (ClipByNorm::new(1.0), optim::adam(0.02));
 
     let train = jit(|(net, keys): (Echo, Key)| {
-        scan((net.clone(), optimizer.init(&net)), keys, |(net, state), key| {
+        scan((optimizer.init(&net), net), keys, |(mut moments, mut net), key| {
             let [data, noise] = random::split(&key);
             let tokens = random::randint(&data, 0, TOKENS as i32, [20, 32], DType::I32);
-            let (loss, gradients) =
-                value_and_grad(|net: Echo| net.loss(&tokens, &noise))(net.clone());
-            (optimizer.step(&net, state, gradients), loss)
+            let (loss, gradients) = grad_mut(&mut net, |net| net.loss(&tokens, &noise));
+            optimizer.apply(&mut net, &mut moments, gradients);
+            ((moments, net), loss)
         })
     });
     let (_, losses) = train.call((net, random::split_n(&steps, 400)))?;

@@ -96,5 +96,5 @@ pub mod models {
 #[cfg(doctest)]
 #[doc = concat!(include_str!("../docs/guide.md"), include_str!("../docs/scaling.md"), include_str!("../docs/training.md"))]
 #[doc = concat!(include_str!("../docs/tensors.md"), include_str!("../docs/transforms.md"), include_str!("../docs/profiling.md"))]
-#[doc = include_str!("../docs/gpu.md")]
+#[doc = concat!(include_str!("../docs/gpu.md"), include_str!("../docs/serving.md"))]
 struct Manual;

@@ -25,6 +25,7 @@ mod plugin;
 mod pool;
 mod profile;
 mod shape;
+mod shared;
 mod signature;
 #[cfg(feature = "xla-rs")]
 mod xla_rs;
@@ -43,5 +44,6 @@ pub use plugin::{install_plugin, install_plugin_wheel, installed_plugin};
 pub use plugin::{memory_on, optimized_hlo_on};
 pub use profile::{DeviceOp, Profiler};
 pub use shape::ElementType;
+pub use shared::Shared;
 #[cfg(feature = "xla-rs")]
 pub use xla_rs::{canonical_hlo_from_proto, canonical_hlo_from_text, hlo_text_to_proto};

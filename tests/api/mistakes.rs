@@ -92,7 +92,7 @@ fn in_derivatives() {
     let leaky = |y: Tensor| custom_jvp(|x: Tensor| x * &y, |x, dx| (x, dx))(y.clone());
     let messages = [
         message(grad(|x: Tensor| x * 2.0)),
-        message(|x| grad(|(x, _)| x)((x.sum(..), x.argmax(0)))),
+        message(|x| grad(|_| x.sum(..))(x.argmax(0))),
         message(|x| jvp(|x| x, x.clone(), x.t())),
         message(|x| vjp(|x: Tensor| x.t(), x.clone()).1(x)),
         message(jacfwd(|x: Tensor| x.matmul(&x))),

@@ -174,7 +174,7 @@ fn public_functions(directory: &Path) -> Vec<String> {
 #[test]
 fn every_public_op_has_a_row() {
     /// No ops on tensors, but used by the cases.
-    const OTHERS: [&str; 5] = ["at", "data", "from_data", "key", "promote_types"];
+    const OTHERS: [&str; 6] = ["at", "data", "from_data", "key", "next", "promote_types"];
     let source = Path::new(env!("CARGO_MANIFEST_DIR")).join("tracer/src");
     let mut names =
         ["ops", "nn", "random"].map(|name| public_functions(&source.join(name))).concat();

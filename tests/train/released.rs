@@ -85,10 +85,20 @@ fn programs_for_the_changed_signatures_still_compile() {
     four_devices();
     assert_eq!(rate(optim::schedule::linear(1.0, 0.0, 2)), [0.5]);
     assert_eq!(leaves(&optim::sgd(Tensor::scalar(1f32))), 1);
-    let lock = std::sync::Mutex::new(2.0);
-    let functions: [traxel::Jit<Tensor, Tensor>; 2] = [
+}
+
+/// Cloning a `Jit` asks nothing new of a closure, nor changes the type of a boxed one.
+#[test]
+fn jitted_functions_keep_their_released_types() {
+    type Function = Box<dyn Fn(Tensor) -> Tensor + Send + Sync>;
+    four_devices();
+    let (lock, cell) = (std::sync::Mutex::new(2.0), std::cell::Cell::new(5.0));
+    let functions: [traxel::Jit<Tensor, Tensor, Function>; 2] = [
         traxel::jit(move |x: Tensor| x * *lock.lock().unwrap()).boxed(),
-        traxel::jit(Box::new(|x: Tensor| x)),
+        traxel::jit(Box::new(|x: Tensor| x) as Function),
     ];
     assert_eq!(values(&functions.map(|f| f.call(Tensor::scalar(3f32)).unwrap())), [6.0, 3.0]);
+    let unshared = traxel::jit(move |x: Tensor| x * cell.get());
+    let result = std::thread::spawn(move || unshared.call(Tensor::scalar(3f32)));
+    assert_eq!(values(&result.join().unwrap().unwrap()), [15.0]);
 }

@@ -7,13 +7,15 @@ use crate::{Result, Tensor, Tree, trace, tree};
 use std::marker::PhantomData;
 use std::sync::Arc;
 use traxel_ir::Source;
+use traxel_runtime::Shared;
 
 /// Compiles `f` as one program.
 ///
 /// `f` runs only when it is traced: once for each structure, set of leaf types and static values
 /// of its argument. The tensors that it captures become hidden parameters, never constants.
 pub fn jit<A: Tree, O: Tree, F: Fn(A) -> O>(f: F) -> Jit<A, O, F> {
-    Jit { f, settings: Settings::named("main"), cache: Cache::default(), argument: PhantomData }
+    let settings = Settings::named("main");
+    Jit { f: f.into(), settings, cache: Cache::default(), argument: PhantomData }
 }
 
 /// A function compiled by [`jit`]. It runs on the first device.
@@ -21,13 +23,13 @@ pub fn jit<A: Tree, O: Tree, F: Fn(A) -> O>(f: F) -> Jit<A, O, F> {
 /// Threads can call it at once, and its clones share what it has compiled.
 #[must_use]
 pub struct Jit<A, O, F = Boxed<A, O>> {
-    f: F,
+    f: Shared<F>,
     settings: Settings,
     cache: Cache<O>,
     argument: PhantomData<fn(A)>,
 }
 
-impl<A, O, F: Clone> Clone for Jit<A, O, F> {
+impl<A, O, F: Send + Sync> Clone for Jit<A, O, F> {
     fn clone(&self) -> Self {
         let Jit { f, settings, cache, argument } = self;
         Jit { f: f.clone(), settings: settings.clone(), cache: cache.clone(), argument: *argument }
@@ -88,7 +90,7 @@ impl<A: Tree, O: Tree, F: Fn(A) -> O> Jit<A, O, F> {
     }
 
     fn traced(&self, args: &A, source: &Source) -> Result<Arc<Entry<O>>, Failure<O>> {
-        self.cache.entry((&self.settings.name, &self.f), args, 1, source)
+        self.cache.entry((&self.settings.name, &*self.f), args, 1, source)
     }
 
     fn run(&self, args: A, source: &Source) -> Result<O, Failure<O>> {

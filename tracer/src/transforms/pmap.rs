@@ -8,6 +8,7 @@ use crate::{Error, Result, Tensor, Tree, trace, tree};
 use std::marker::PhantomData;
 use std::sync::Arc;
 use traxel_ir::{Op, Source};
+use traxel_runtime::Shared;
 
 /// Compiles `f`, and runs it on one device for each row of its argument.
 ///
@@ -17,20 +18,20 @@ pub fn pmap<A: Tree, O: Tree, F: Fn(A) -> O>(f: F) -> Pmap<A, O, F> {
     let layout =
         Layout { in_axes: 0.into(), out_axes: 0.into(), name: None, size: None, devices: None };
     let settings = Settings::named("pmap");
-    Pmap { f, layout, settings, cache: Cache::default(), argument: PhantomData }
+    Pmap { f: f.into(), layout, settings, cache: Cache::default(), argument: PhantomData }
 }
 
 /// A function compiled by [`pmap`].
 #[must_use]
 pub struct Pmap<A, O, F = Boxed<A, O>> {
-    f: F,
+    f: Shared<F>,
     layout: Layout,
     settings: Settings,
     cache: Cache<O>,
     argument: PhantomData<fn(A)>,
 }
 
-impl<A, O, F: Clone> Clone for Pmap<A, O, F> {
+impl<A, O, F: Send + Sync> Clone for Pmap<A, O, F> {
     fn clone(&self) -> Self {
         let (layout, settings) = (self.layout.clone(), self.settings.clone());
         Pmap { f: self.f.clone(), layout, settings, cache: self.cache.clone(), ..*self }
@@ -96,11 +97,11 @@ impl<A: Tree, O: Tree, F: Fn(A) -> O> Pmap<A, O, F> {
         let division =
             Division::new(("pmap", "argument"), in_axes, args, *size).map_err(|error| {
                 let error = error.at(source);
-                Failure { template: template(&self.f, args, &error, source), error }
+                Failure { template: template(&*self.f, args, &error, source), error }
             })?;
         let entry = trace::mapped(name.as_ref(), division.size, || {
             self.cache.entry(
-                (&self.settings.name, &self.f),
+                (&self.settings.name, &*self.f),
                 &division.instance(args),
                 division.size,
                 source,

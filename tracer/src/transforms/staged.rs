@@ -10,31 +10,16 @@ use crate::{Error, Result, Tensor, Tree};
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use traxel_ir::Source;
+use traxel_runtime::Shared;
 use traxel_runtime::log;
 
 /// The function type of a [`Jit`](super::Jit) or [`Pmap`](super::Pmap) after `boxed`.
-pub(super) type Boxed<A, O> = Box<dyn Function<A, O>>;
+pub(super) type Boxed<A, O> = Box<dyn Fn(A) -> O + Send + Sync>;
 
-/// A function that threads can share, and whose box can be cloned.
-pub trait Function<A, O>: Fn(A) -> O + Send + Sync + 'static {
-    fn clone_box(&self) -> Boxed<A, O>;
-}
-
-impl<A, O, F: Fn(A) -> O + Clone + Send + Sync + 'static> Function<A, O> for F {
-    fn clone_box(&self) -> Boxed<A, O> {
-        Box::new(self.clone())
-    }
-}
-
-impl<A: 'static, O: 'static> Clone for Boxed<A, O> {
-    fn clone(&self) -> Self {
-        (**self).clone_box()
-    }
-}
-
-pub(super) fn boxed<A, O>(f: impl Fn(A) -> O + Send + Sync + 'static) -> Boxed<A, O> {
-    let f = Arc::new(f);
-    Box::new(move |args| f(args))
+pub(super) fn boxed<A, O>(
+    f: Shared<impl Fn(A) -> O + Send + Sync + 'static>,
+) -> Shared<Boxed<A, O>> {
+    Shared::from(Box::new(move |args| f(args)) as Boxed<A, O>)
 }
 
 /// What compiling a function came to.
