@@ -158,3 +158,21 @@ fn keys_follow_jaxs_idiom() {
         &[first, traxel::random::split::<2>(&kept)[1].clone()],
     );
 }
+
+#[test]
+fn keys_that_are_drawn_under_grad_outlive_it() {
+    use traxel::random::{self, Keys};
+    start();
+    let noise = |key| random::uniform(&key, [], traxel::DType::F32);
+    let step = |mut keys: Keys| {
+        let (_, slope) = traxel::grad_mut(&mut Tensor::scalar(1f32), |x| &*x * noise(keys.next()));
+        vec![slope, noise(keys.next())]
+    };
+    let [rest, first] = random::split(&random::key(3));
+    let [_, second] = random::split(&rest);
+    let expected = [first, second].map(|key| noise(key).item::<f32>().unwrap());
+    let keys = Keys::new(random::key(3));
+    for drawn in [step(keys.clone()), traxel::jit(step).call(keys).unwrap()] {
+        assert_eq!(Vec::from_iter(drawn.iter().map(|x| x.item::<f32>().unwrap())), expected);
+    }
+}

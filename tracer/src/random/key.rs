@@ -2,7 +2,7 @@
 
 use super::threefry::{counters, encrypt};
 use crate::ops::IntoShape;
-use crate::trace::{attempt, attempt_n};
+use crate::trace::{self, attempt, attempt_n};
 use crate::transforms::fuse;
 use crate::tree::{Tree, Visitor};
 use crate::{DType, Error, Result, Tensor, stack};
@@ -62,24 +62,42 @@ impl Tree for Key {
     }
 }
 
-/// A source of new keys, for a loop to carry. It is a tree.
-#[derive(Clone, Debug, crate::Tree)]
-#[tree(crate = crate)]
+/// A source of new keys, for a loop to carry. It is a tree, and `grad_mut`'s closure may draw from it.
+#[derive(Debug)]
 pub struct Keys {
     key: Key,
+    /// How many traces were open where it was made. A key from a later one would not outlive that.
+    depth: usize,
+}
+
+impl Clone for Keys {
+    fn clone(&self) -> Self {
+        Self::new(self.key.clone())
+    }
+}
+
+impl Tree for Keys {
+    fn visit<'tree>(&'tree self, visitor: &mut Visitor<'tree, '_>) {
+        visitor.field("key", &self.key);
+    }
+
+    fn map_leaves(&self, map: &mut dyn FnMut(&Tensor) -> Tensor) -> Keys {
+        Keys::new(self.key.map_leaves(map))
+    }
 }
 
 impl Keys {
     /// The keys that follow from this one.
     pub fn new(key: Key) -> Self {
-        Self { key }
+        Self { key, depth: trace::depth() }
     }
 
     /// A key that it has not given before: JAX's `key, subkey = split(key)`.
     #[allow(clippy::should_implement_trait, reason = "it never ends, so it needs no `Option`")]
     #[track_caller]
     pub fn next(&mut self) -> Key {
-        let [kept, given] = split(&self.key);
+        let source = trace::here();
+        let [kept, given] = trace::at(source, || trace::at_depth(self.depth, || split(&self.key)));
         self.key = kept;
         given
     }

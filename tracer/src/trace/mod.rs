@@ -8,8 +8,8 @@ pub(crate) use context::{Context, NamedAxes, at, here, inherited, mapped, named_
 pub use context::{layer, planning_for, scope, with_precision};
 pub(crate) use context::{planned_gpu, precision};
 pub(crate) use stack::{
-    Closed, Mode, Traced, captures_nothing, detached, finds_only_shapes, is_tracing, record,
-    with_all_digits,
+    Closed, Mode, Traced, at_depth, captures_nothing, depth, detached, finds_only_shapes,
+    is_tracing, record, with_all_digits,
 };
 
 use crate::run::eager;

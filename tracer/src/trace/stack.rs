@@ -99,15 +99,30 @@ pub(super) fn can_return() -> bool {
     FIRST_INSIDE.get().is_some()
 }
 
+/// How many traces are in progress.
+pub(crate) fn depth() -> usize {
+    STACK.with_borrow(Vec::len)
+}
+
+/// Runs `f` in the trace that had this [`depth`], unless a later one must run nothing.
+pub(crate) fn at_depth<R>(depth: usize, f: impl FnOnce() -> R) -> R {
+    let is_inert = STACK.with_borrow(|it| it.iter().skip(depth).any(|it| it.mode != Mode::Program));
+    if is_inert { f() } else { without_frames_from(depth, f) }
+}
+
 /// Runs `f` as if no trace were in progress.
 pub(crate) fn detached<R>(f: impl FnOnce() -> R) -> R {
+    without_frames_from(0, f)
+}
+
+fn without_frames_from<R>(depth: usize, f: impl FnOnce() -> R) -> R {
     struct Restore(Vec<Frame>);
     impl Drop for Restore {
         fn drop(&mut self) {
-            STACK.set(std::mem::take(&mut self.0));
+            STACK.with_borrow_mut(|stack| stack.append(&mut self.0));
         }
     }
-    let _restore = Restore(STACK.take());
+    let _restore = Restore(STACK.with_borrow_mut(|stack| stack.split_off(depth.min(stack.len()))));
     f()
 }
 
