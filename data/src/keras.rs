@@ -21,6 +21,10 @@ pub(crate) fn load(path: &Path) -> Result<Dataset> {
         survey.skipped.extend((!is_used).then_some(skipped));
         is_used
     })?;
+    if let Some((name, _)) = arrays.iter().find(|(_, array)| array.kind == 'c') {
+        let problem = format!("has complex numbers in `{name}`");
+        return Err(Error::bad_file(path, problem, "convert them to integers or floats"));
+    }
     let mut arrays: Vec<_> = arrays.into_iter().collect();
     let [x_train, y_train, x_test, y_test] = NAMES.map(|name| {
         let at = arrays.iter().position(|(found, _)| found.eq_ignore_ascii_case(name));

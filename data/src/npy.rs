@@ -20,7 +20,7 @@ const MAX_RANK: usize = 64;
 /// An array, little-endian and in row-major order.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Array {
-    /// NumPy's letter: `b`, `i`, `u` or `f`.
+    /// NumPy's letter: `b`, `i`, `u`, `f` or `c`.
     pub kind: char,
     /// The bytes in an element.
     pub width: usize,
@@ -86,7 +86,7 @@ impl Array {
         }
         bytes.truncate(needed as usize);
         if big_endian {
-            bytes.chunks_mut(width).for_each(<[u8]>::reverse);
+            bytes.chunks_mut(if kind == 'c' { width / 2 } else { width }).for_each(<[u8]>::reverse);
         }
         let array = Self { kind, width, shape, bytes };
         Ok(if by_columns { array.by_rows() } else { array })
@@ -175,6 +175,8 @@ fn parse(header: &str) -> Option<(String, bool, Vec<usize>)> {
 /// Whether it is big-endian, its kind and its width.
 fn element(descr: &str) -> Option<(bool, char, usize)> {
     match *descr.as_bytes() {
+        [order @ (b'<' | b'>' | b'='), b'c', b'8'] => Some((order == b'>', 'c', 8)),
+        [order @ (b'<' | b'>' | b'='), b'c', b'1', b'6'] => Some((order == b'>', 'c', 16)),
         [order @ (b'<' | b'>' | b'|' | b'='), kind, width] => {
             let known = matches!(
                 (kind, width),

@@ -9,7 +9,7 @@ use traxel_tracer::{DType, Error, ErrorKind, Result, Tensor, Tree};
 use crate::from_data;
 use crate::weights::{named, write_whole};
 
-/// Reads an array of booleans, integers or floats, in any byte order and either order of axes.
+/// Reads an array of booleans or numbers, in any byte order and either order of axes.
 ///
 /// # Errors
 /// If the file is missing or damaged, or holds anything else. Nothing is ever unpickled.

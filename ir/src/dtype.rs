@@ -1,6 +1,7 @@
 //! Element types, and the Rust types that stand for them.
 
 use half::{bf16, f16};
+use num_complex::{Complex, Complex64};
 use std::fmt;
 
 /// The type of a tensor's elements.
@@ -21,13 +22,17 @@ pub enum DType {
     Bf16,
     F32,
     F64,
+    /// A complex number of two `f32`s.
+    C64,
+    /// A complex number of two `f64`s.
+    C128,
 }
 
 impl DType {
     /// Every element type.
     pub const ALL: &[DType] = {
         use DType::*;
-        &[Bool, I8, I16, I32, I64, U8, U16, U32, U64, F16, Bf16, F32, F64]
+        &[Bool, I8, I16, I32, I64, U8, U16, U32, U64, F16, Bf16, F32, F64, C64, C128]
     };
 
     /// Bytes in one element.
@@ -36,13 +41,44 @@ impl DType {
             Self::Bool | Self::I8 | Self::U8 => 1,
             Self::I16 | Self::U16 | Self::F16 | Self::Bf16 => 2,
             Self::I32 | Self::U32 | Self::F32 => 4,
-            Self::I64 | Self::U64 | Self::F64 => 8,
+            Self::I64 | Self::U64 | Self::F64 | Self::C64 => 8,
+            Self::C128 => 16,
         }
     }
 
     /// Whether this is `f16`, `bf16`, `f32` or `f64`.
     pub fn is_float(self) -> bool {
         matches!(self, Self::F16 | Self::Bf16 | Self::F32 | Self::F64)
+    }
+
+    /// Whether this is `c64` or `c128`.
+    pub fn is_complex(self) -> bool {
+        matches!(self, Self::C64 | Self::C128)
+    }
+
+    /// Whether this is a float or complex, and so has derivatives.
+    pub fn is_inexact(self) -> bool {
+        self.is_float() || self.is_complex()
+    }
+
+    /// The type of a complex one's parts, or else this one.
+    pub fn real(self) -> DType {
+        match self {
+            Self::C64 => Self::F32,
+            Self::C128 => Self::F64,
+            _ => self,
+        }
+    }
+
+    /// `c128` for `f64` and itself, or else `c64`.
+    pub fn complex(self) -> DType {
+        if self.real() == Self::F64 { Self::C128 } else { Self::C64 }
+    }
+
+    /// `c128` for a complex one, or else `f64`.
+    #[doc(hidden)]
+    pub fn double(self) -> DType {
+        if self.is_complex() { Self::C128 } else { Self::F64 }
     }
 
     /// The type in which many of these are combined: `f32` for a 16-bit float, else this one.
@@ -78,6 +114,7 @@ impl fmt::Display for DType {
 pub enum Scalar {
     Int(i128),
     Float(f64),
+    Complex(f64, f64),
 }
 
 impl Scalar {
@@ -96,8 +133,13 @@ impl Scalar {
         f64::from_scalar(self)
     }
 
+    /// The nearest `c128`.
+    pub fn to_complex(self) -> Complex64 {
+        Complex64::from_scalar(self)
+    }
+
     /// Converts as XLA does: integers wrap, floats round, and a float that becomes an integer
-    /// is truncated and saturates, with NaN going to 0.
+    /// is truncated and saturates, with NaN going to 0. A complex number gives its real part.
     pub fn cast(self, dtype: DType) -> Scalar {
         with_element!(dtype, T => T::from_scalar(self).to_scalar())
     }
@@ -106,6 +148,12 @@ impl Scalar {
 impl From<f64> for Scalar {
     fn from(value: f64) -> Self {
         Scalar::Float(value)
+    }
+}
+
+impl From<Complex64> for Scalar {
+    fn from(value: Complex64) -> Self {
+        Scalar::Complex(value.re, value.im)
     }
 }
 
@@ -122,7 +170,7 @@ impl From<usize> for Scalar {
 }
 
 mod sealed {
-    pub trait Sealed {}
+    pub trait Sealed: bytemuck::CheckedBitPattern {}
 }
 
 /// A Rust type that a tensor can hold.
@@ -148,7 +196,8 @@ macro_rules! element {
             fn from_scalar(value: Scalar) -> Self {
                 match value {
                     Scalar::Int(value) => $from_int(value),
-                    Scalar::Float(value) => $from_float(value),
+                    Scalar::Complex(re, im) if Self::DTYPE == DType::Bool => $from_float(re.hypot(im)),
+                    Scalar::Float(value) | Scalar::Complex(value, _) => $from_float(value),
                 }
             }
             fn to_scalar(self) -> Scalar {
@@ -169,11 +218,33 @@ element!(f16, F16, Float, read, |v| f16::from_f64(v as f64), f16::from_f64);
 element!(bf16, Bf16, Float, read, |v| bf16::from_f64(v as f64), bf16::from_f64);
 element!(bool, Bool, Int, |bytes: &[u8]| bytes[0] != 0, |v| v != 0, |v| v != 0.0);
 
+macro_rules! complex {
+    ($($part:ty: $dtype:ident),*) => {$(
+        impl sealed::Sealed for Complex<$part> {}
+        impl Element for Complex<$part> {
+            const DTYPE: DType = DType::$dtype;
+            fn from_bytes(bytes: &[u8]) -> Self {
+                read(bytes)
+            }
+            fn from_scalar(value: Scalar) -> Self {
+                let im = if let Scalar::Complex(_, im) = value { im } else { 0.0 };
+                Complex::new(<$part>::from_scalar(value), im as $part)
+            }
+            fn to_scalar(self) -> Scalar {
+                Scalar::Complex(self.re.into(), self.im.into())
+            }
+        }
+    )*};
+}
+
+complex!(f32: C64, f64: C128);
+
 /// Evaluates `$body` with `$T` standing for the Rust type of `$dtype`.
 macro_rules! with_element {
     ($dtype:expr, $T:ident => $body:expr) => {
         with_element!(@arms $dtype, $T, $body, Bool bool, I8 i8, I16 i16, I32 i32, I64 i64, U8 u8,
-            U16 u16, U32 u32, U64 u64, F16 half::f16, Bf16 half::bf16, F32 f32, F64 f64)
+            U16 u16, U32 u32, U64 u64, F16 half::f16, Bf16 half::bf16, F32 f32, F64 f64,
+            C64 num_complex::Complex32, C128 num_complex::Complex64)
     };
     (@arms $dtype:expr, $T:ident, $body:expr, $($name:ident $type:ty),*) => {
         match $dtype {

@@ -84,6 +84,22 @@ impl Builder {
         self.emit_unless(self.ty(x).dtype == dtype, Op::Convert(dtype), x)
     }
 
+    /// The complex conjugate.
+    pub fn conj(&mut self, z: Var) -> Var {
+        let [real, imag] = [Op::Real, Op::Imag].map(|part| self.emit(part, &[z]));
+        let negated = self.unary(UnaryOp::Neg, imag);
+        self.emit(Op::Complex, &[real, negated])
+    }
+
+    /// The lower or upper triangle of the last two axes, with the diagonal unless it is `strict`.
+    pub fn triangle(&mut self, x: Var, lower: bool, strict: bool) -> Var {
+        let shape = self.shape(x);
+        let [rows, columns] = [2, 1].map(|back| self.iota(DType::I32, &shape, shape.len() - back));
+        let [near, far] = if lower { [columns, rows] } else { [rows, columns] };
+        let inside = self.compare(if strict { CompareOp::Lt } else { CompareOp::Le }, near, far);
+        self.mask(inside, x)
+    }
+
     /// `x` in `f32` if it is a 16-bit float.
     pub fn widen(&mut self, x: Var) -> Var {
         self.convert(x, self.ty(x).dtype.widened())

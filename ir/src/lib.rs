@@ -27,6 +27,7 @@ pub use error::{Error, ErrorKind, Result};
 pub use infer::infer;
 pub use interpret::{interpret, interpret_replicas};
 pub use literal::Literal;
+pub use num_complex::Complex;
 pub use op::*;
 pub use program::{Instruction, Program, Source, Var, Vars};
 pub use simplify::{inline_calls, prune, remove_dead_code, simplify, strip};

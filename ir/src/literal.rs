@@ -86,6 +86,8 @@ impl Literal {
             (_, Scalar::Int(value)) => value.to_string(),
             (DType::F64, Scalar::Float(value)) => format!("{value:?}"),
             (_, Scalar::Float(value)) => format!("{:?}", value as f32),
+            (DType::C128, Scalar::Complex(re, im)) => format!("({re:?}, {im:?})"),
+            (_, Scalar::Complex(re, im)) => format!("({:?}, {:?})", re as f32, im as f32),
         }
     }
 

@@ -1,8 +1,8 @@
 //! Programs as text for people: in snapshots, in bug reports, and for users who ask what was traced.
 
 use crate::{
-    Axis, CallKind, Collective, Conv, Instruction, Literal, Op, Precision, Program, Range, Var,
-    Window,
+    Axis, CallKind, Collective, Conv, Fft, Instruction, Literal, Op, Precision, Program, Range,
+    Routine, Solve, Var, Window,
 };
 use crate::{Dims, show_dims};
 use std::fmt;
@@ -170,6 +170,10 @@ fn attributes(op: &Op) -> Vec<String> {
     let attributes = match op {
         Op::Unary(_) | Op::Binary(_) | Op::Compare(_) | Op::Select | Op::StopGradient => vec![],
         Op::Convert(_) | Op::Bitcast(_) | Op::Reshape(_) => vec![],
+        Op::Complex | Op::Real | Op::Imag | Op::Host(_) => vec![],
+        Op::Fft(Fft { kind, lengths }) => {
+            vec![Some(format!("{kind:?}").to_lowercase()), dims(lengths)]
+        }
         Op::Cond(_) | Op::Custom(_) | Op::Callback(_) => vec![],
         Op::Constant(literal) => {
             let count = literal.ty().count();
@@ -232,6 +236,16 @@ fn attributes(op: &Op) -> Vec<String> {
             )),
             CallKind::AttentionTangent { transposed: true }
             | CallKind::PoolTangent { transposed: true, .. } => Some("transposed".into()),
+            CallKind::Linalg(Routine::Solve(Solve { lower, unit, transposed, right })) => {
+                let flags = [
+                    (lower, "lower"),
+                    (!lower, "upper"),
+                    (unit, "unit"),
+                    (transposed, "transposed"),
+                    (right, "right"),
+                ];
+                Some(Vec::from_iter(flags.iter().filter(|it| it.0).map(|it| it.1)).join(" "))
+            }
             _ => None,
         }],
         Op::Checkpoint(checkpoint) => vec![checkpoint.recomputed.then(|| "recomputed".into())],

@@ -2,7 +2,7 @@
 //!
 //! A kernel is a struct of settings, which lowering fills in and the program carries as bytes. A new
 //! one is a file here and a line in [`KERNELS`], with a rule in `traxel_lowering` that chooses it.
-//! Results do not depend on the number of threads. There is no `unsafe` code here.
+//! Results do not depend on the number of threads, except in `linalg`. There is no `unsafe` code here.
 
 // Loops over lanes are written out, so that they are inlined and vectorised: see `simd`.
 #![expect(clippy::needless_range_loop)]
@@ -13,6 +13,7 @@ mod conv;
 mod formats;
 mod functions;
 mod fused;
+mod linalg;
 mod machine;
 mod matrix;
 mod pool;
@@ -30,6 +31,7 @@ pub use batch::Batch;
 pub use conv::{Axis, Convolution, Role};
 pub use formats::Format;
 pub use fused::{Assembler, Code, Element, Fused, Source, Value};
+pub use linalg::{DoubleProduct, Job, Linalg, Number};
 pub use machine::{Alone, Machine, Threads};
 pub use pool::PoolGradient;
 pub use product::{Factor, Product};
@@ -73,7 +75,9 @@ pub const KERNELS: &[Entry] = &[
     entry::<AddRows>(),
     entry::<Attention>(),
     entry::<Convolution>(),
+    entry::<DoubleProduct>(),
     entry::<Fused>(),
+    entry::<Linalg>(),
     entry::<PoolGradient>(),
     entry::<Product>(),
     entry::<Running>(),

@@ -38,7 +38,7 @@ pub fn dropout(key: &Key, x: &Tensor, rate: f64) -> Tensor {
 
 /// Casting the weights to an integer input's type would round them all to zero.
 fn compute_type(x: &Tensor) -> DType {
-    if x.dtype().is_float() { x.dtype() } else { DType::F32 }
+    if x.dtype().is_inexact() { x.dtype() } else { DType::F32 }
 }
 
 /// `x` in f32, unless it is in f64.
@@ -51,4 +51,9 @@ fn widened(x: &Tensor) -> Tensor {
 #[track_caller]
 fn refuse(input: &Tensor, problem: impl Into<String>, help: &str) -> Tensor {
     Tensor::failed(input.failure().unwrap_or_else(|| Error::mismatch(problem).help(help)))
+}
+
+/// The square of each element's size.
+fn power(x: &Tensor) -> Tensor {
+    if x.dtype().is_complex() { (x * x.conj()).real() } else { x.square() }
 }

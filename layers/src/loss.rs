@@ -44,7 +44,7 @@ impl Loss {
 /// The sum of the squares of all the leaves' elements, in at least f32.
 #[track_caller]
 pub fn sum_of_squares(weights: &impl Tree) -> Tensor {
-    let each = tree::leaves(weights).into_iter().map(|leaf| widened(leaf).square().sum(..));
+    let each = tree::leaves(weights).into_iter().map(|leaf| crate::power(&widened(leaf)).sum(..));
     each.fold(Tensor::scalar(0f32), |total, one| total + one)
 }
 

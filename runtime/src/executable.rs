@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 use crate::backend::{Launched, RawBuffer, RawExecutable};
 use crate::buffer::Hold;
 use crate::signature::Signature;
-use crate::{Buffer, Client, ElementType, Error, HostCall, Result, callback, in_flight};
+use crate::{Buffer, Client, Compute, ElementType, Error, HostCall, Result, callback, in_flight};
 
 thread_local! {
     static LAUNCHES: Cell<u64> = const { Cell::new(0) };
@@ -80,10 +80,12 @@ impl Executable {
     /// thread meanwhile, for each replica's calls in their order.
     ///
     /// The inner error is `callback`'s first, after which it is not called again. That stops a
-    /// program of one replica. Several run to their end, since they may wait for one another.
+    /// program of one replica. Several run to their end, since they may wait for one another. So
+    /// it is if `compute` fails, which serves the calls that have results.
     pub fn run_with_callbacks<E>(
         &self,
         args: &[Vec<&Buffer>],
+        compute: Compute,
         callback: impl FnMut(HostCall) -> Result<(), E>,
     ) -> Result<Result<Vec<Vec<Buffer>>, E>> {
         self.check_replicas(args.len())?;
@@ -99,7 +101,7 @@ impl Executable {
             results.iter_mut().filter_map(Vec::pop).try_for_each(|ticket| ticket.wait())?;
             Ok(results)
         };
-        let outcome = callback::serve(self.devices.len() == 1, launch, callback)?;
+        let outcome = callback::serve((self.devices.len() == 1, compute), launch, callback)?;
         LAUNCHES.set(LAUNCHES.get() + 1);
         Ok(outcome)
     }

@@ -31,7 +31,7 @@ mod signature;
 mod xla_rs;
 
 pub use buffer::Buffer;
-pub use callback::HostCall;
+pub use callback::{Compute, HostCall};
 pub use client::{Client, DeviceInfo};
 pub use error::{Error, Result};
 pub use executable::{Executable, MemoryStats, launches};

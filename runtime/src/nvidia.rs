@@ -1,4 +1,4 @@
-//! NVIDIA's driver: what it says of the machine, and copies from a GPU.
+//! NVIDIA's driver: what it says of the machine, and copies to and from a GPU.
 
 #![allow(unsafe_code)]
 
@@ -21,6 +21,7 @@ pub(crate) struct Driver {
     pub count: unsafe extern "C" fn(*mut c_int) -> c_int,
     pub attribute: unsafe extern "C" fn(*mut c_int, c_int, c_int) -> c_int,
     pub copy_to_host: unsafe extern "C" fn(*mut u8, *const u8, usize, Stream) -> c_int,
+    pub copy_to_device: unsafe extern "C" fn(*mut u8, *const u8, usize, Stream) -> c_int,
     pub copy_on_device: unsafe extern "C" fn(*mut u8, *const u8, usize, Stream) -> c_int,
     pub synchronize: unsafe extern "C" fn(Stream) -> c_int,
 }
@@ -47,6 +48,7 @@ impl Driver {
                 count: *library.get("cuDeviceGetCount").ok()?,
                 attribute: *library.get("cuDeviceGetAttribute").ok()?,
                 copy_to_host: *library.get("cuMemcpyDtoHAsync_v2").ok()?,
+                copy_to_device: *library.get("cuMemcpyHtoDAsync_v2").ok()?,
                 copy_on_device: *library.get("cuMemcpyDtoDAsync_v2").ok()?,
                 synchronize: *library.get("cuStreamSynchronize").ok()?,
             })

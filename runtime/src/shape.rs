@@ -21,6 +21,8 @@ pub enum ElementType {
     Bf16,
     F32,
     F64,
+    C64,
+    C128,
 }
 
 impl ElementType {
@@ -30,7 +32,8 @@ impl ElementType {
             Self::Bool | Self::I8 | Self::U8 => 1,
             Self::I16 | Self::U16 | Self::F16 | Self::Bf16 => 2,
             Self::I32 | Self::U32 | Self::F32 => 4,
-            Self::I64 | Self::U64 | Self::F64 => 8,
+            Self::I64 | Self::U64 | Self::F64 | Self::C64 => 8,
+            Self::C128 => 16,
         }
     }
 }

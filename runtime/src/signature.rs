@@ -78,7 +78,9 @@ pub(crate) fn shape(element_type: i32, dims: &[i64]) -> Option<Shape> {
         10 => ElementType::F16,
         11 => ElementType::F32,
         12 => ElementType::F64,
+        15 => ElementType::C64,
         16 => ElementType::Bf16,
+        18 => ElementType::C128,
         _ => return None,
     };
     let dims: Option<_> = dims.iter().map(|&dim| usize::try_from(dim).ok()).collect();

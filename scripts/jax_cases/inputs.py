@@ -47,3 +47,10 @@ GRID = i32([[3, -1, 4, 1], [-5, 9, 2, 6], [5, 3, 5, -8]])
 BYTES = cast([200, 100, 0, 255, 3], "uint8")
 BOOLS = cast([1, 0, 0, 1, 0], "bool")
 MASK = GRID > 2
+
+Z, Y = cast(V + 1j * W, "complex64"), cast(real(5, seed=2) + 1j * UNIT, "complex64")
+WAVES = cast(M + 1j * N, "complex64")
+
+
+def wide(x: Array) -> Array:
+    return cast(x, "complex128" if np.iscomplexobj(x) else "float64")

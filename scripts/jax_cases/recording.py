@@ -16,7 +16,7 @@ Array = NDArray[Any]
 Inputs = Array | tuple[Array, ...]
 Function = Callable[..., Any]
 
-NAMES = {"bool": "bool", "bfloat16": "bf16"} | {
+NAMES = {"bool": "bool", "bfloat16": "bf16", "complex64": "c64", "complex128": "c128"} | {
     f"{kind}{bits}": f"{kind[0]}{bits}"
     for kind in ("int", "uint", "float")
     for bits in (8, 16, 32, 64)
@@ -54,12 +54,15 @@ def op(
 
 
 def is_float(x: Any) -> bool:
-    return bool(jnp.issubdtype(x.dtype, jnp.floating))
+    return bool(jnp.issubdtype(x.dtype, jnp.inexact))
 
 
 def weights(like: Any, position: int) -> Any:
     indices = (np.arange(like.size) + 2 * position) % len(WEIGHTS)
-    return jnp.asarray(np.take(WEIGHTS, indices).reshape(like.shape), like.dtype)
+    values = np.take(WEIGHTS, indices)
+    if np.iscomplexobj(like):
+        values = values + 1j * np.take(WEIGHTS, indices + 3, mode="wrap")
+    return jnp.asarray(values.reshape(like.shape), like.dtype)
 
 
 def twin(x: Array) -> Array:
@@ -73,6 +76,8 @@ def show(role: str, arrays: Sequence[Any]) -> Iterator[str]:
     for x in map(np.asarray, arrays):
         narrow = x.astype(np.float32) if is_float(x) and x.itemsize < 4 else x
         numbers = narrow.astype(int) if x.dtype == bool else narrow
+        if np.iscomplexobj(x):
+            numbers = np.stack([x.real, x.imag], -1)
         elements = (str(element).removesuffix(".0") for element in numbers.flat)
         yield " ".join([role, f"{NAMES[x.dtype.name]}[{','.join(map(str, x.shape))}]", *elements])
 
@@ -111,7 +116,7 @@ def record(op: Op) -> Iterator[str]:
         yield f"\ncase {op.name}"
         yield from ["exact"] * op.exact + ["values"] * (not op.derivatives)
         yield from show("in", inputs)
-        with jax.enable_x64(op.wide or any(x.itemsize == 8 for x in inputs)):
+        with jax.enable_x64(op.wide or any(x.real.itemsize == 8 for x in inputs)):
             arrays = [jnp.asarray(x) for x in inputs]
             yield from show("out", jax.jit(f)(*arrays))
             if op.derivatives:

@@ -17,6 +17,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 import language
+import science
 import sides
 from job import MOMENTUM, RATE, Job
 from results import Results, beside_the_faster, chart, table
@@ -31,7 +32,8 @@ JOBS = {
 }
 # The model, the batch and the timed steps of each `traxel bench`.
 BENCHES = {"resnet50-infer": ("resnet50-v2", 8, 6), "resnet50-train": ("resnet50-v1", 8, 3)}
-WORKS = [*JOBS, *BENCHES, "calls", "staging", "workloads", *language.WORKS]
+EXAMPLES = [*language.WORKS, *science.WORKS]
+WORKS = [*JOBS, *BENCHES, "calls", "staging", "workloads", *EXAMPLES]
 PEERS = ["jax", "torch", "candle", "llama.cpp"]
 # How far a side's loss in the second epoch may be from the first side's.
 TOLERANCE = {"f16": 1e-2, "bf16": 3e-2}
@@ -55,7 +57,7 @@ class Comparison:
                 "--bins",
                 *(f"--bench={x}" for x in ("calls", "staging", "workloads") if x in options.works),
             ]
-            examples = {x.split("-")[0] for x in options.works if x in language.WORKS}
+            examples = {x.split("-")[0] for x in options.works if x in EXAMPLES}
             arguments += [f"--example={x}" for x in examples]
             arguments += ["--features=xla-rs"] * (driver == "xla-rs")
             for name, path in sides.cargo_build(*arguments).items():
@@ -141,7 +143,10 @@ class Comparison:
     def example(self, work: str, folder: Path) -> None:
         driver = self.options.drivers[0]
         program = self.programs[f"{driver} {work.split('-')[0]}"]
-        language.Language(self.options, driver, program, folder, self.results).measure(work)
+        if work in science.WORKS:
+            science.measure(work, program, folder, self.options, self.results)
+        else:
+            language.Language(self.options, driver, program, folder, self.results).measure(work)
 
     def workloads(self) -> None:
         """Each side gives the sum of its results' sizes, and those must agree."""
@@ -197,7 +202,7 @@ def main() -> None:
         if work in JOBS or work in BENCHES:
             with tempfile.TemporaryDirectory() as folder:
                 (comparison.train if work in JOBS else comparison.resnet)(work, Path(folder))
-        elif work in language.WORKS:
+        elif work in EXAMPLES:
             with tempfile.TemporaryDirectory() as folder:
                 comparison.example(work, Path(folder))
         elif work == "workloads":

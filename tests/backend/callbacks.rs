@@ -145,7 +145,10 @@ fn a_failure_ends_an_endless_loop_and_uses_up_what_was_donated() {
         (compile(&module, &Options::new(Target::Cpu), 1), upload(&case.args[0], 0));
     assert!(executable.run(&[&x]).unwrap_err().to_string().contains("run_with_callbacks"));
     let serve = |call: traxel_runtime::HostCall| module.callbacks()[call.number].call(call.arrays);
-    let error = executable.run_with_callbacks(&[vec![&x]], serve).unwrap().unwrap_err();
+    let error = executable
+        .run_with_callbacks(&[vec![&x]], std::sync::Arc::new(|_, _, _| false), serve)
+        .unwrap()
+        .unwrap_err();
     assert_eq!((error.to_string(), count.load(Relaxed)), ("enough".into(), 6));
     assert_eq!(x.wait(), Err(traxel_runtime::Error::Donated));
     assert!(check(everywhere) > 0);

@@ -71,7 +71,11 @@ pub fn try_run(
     let executable = compile(&module, &options, args.len());
     let results = match module.callbacks() {
         [] => Ok(executable.run_replicated(&borrowed)?),
-        sites => executable.run_with_callbacks(&borrowed, |c| sites[c.number].call(c.arrays))?,
+        sites => {
+            executable.run_with_callbacks(&borrowed, std::sync::Arc::new(|_, _, _| false), |c| {
+                sites[c.number].call(c.arrays)
+            })?
+        }
     };
     Ok(results.map(|results| results.iter().map(|results| download(results, program)).collect()))
 }

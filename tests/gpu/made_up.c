@@ -17,6 +17,7 @@ int cuDeviceGetAttribute(int *value, int which, int device) {
   return *value = which == 75 ? setting("CAPABILITY") / 10 : setting("CAPABILITY") % 10, 0;
 }
 int cuMemcpyDtoHAsync_v2(void) { return 1; }
+int cuMemcpyHtoDAsync_v2(void) { return 1; }
 int cuMemcpyDtoDAsync_v2(void) { return 1; }
 int cuStreamSynchronize(void) { return 1; }
 

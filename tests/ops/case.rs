@@ -48,24 +48,28 @@ pub fn start() {
 }
 
 pub fn floats(tensors: &[Tensor]) -> Vec<Tensor> {
-    tensors.iter().filter(|x| x.dtype().is_float()).cloned().collect()
+    tensors.iter().filter(|x| x.dtype().is_inexact()).cloned().collect()
 }
 
 /// The tangent or cotangent that the script gives the float at `position`.
-fn weights((position, like): (usize, &Tensor)) -> Tensor {
+pub fn weights((position, like): (usize, &Tensor)) -> Tensor {
     const WEIGHTS: [f64; 7] = [1.0, -0.5, 2.0, 0.75, -1.5, 0.25, 1.25];
-    let element = |i| float_bytes(WEIGHTS[(i + 2 * position) % WEIGHTS.len()], like.dtype());
-    let bytes: Vec<u8> = (0..like.size()).flat_map(element).collect();
+    let part = |i| float_bytes(WEIGHTS[(i + 2 * position) % WEIGHTS.len()], like.dtype().real());
+    let parts = |i| [i].into_iter().chain(like.dtype().is_complex().then_some(i + 3));
+    let bytes: Vec<u8> = (0..like.size()).flat_map(parts).flat_map(part).collect();
     Tensor::from_bytes(bytes, like.shape(), like.dtype())
 }
 
+/// `inputs`, with `primals` in place of the floats among them.
+pub fn with_floats(inputs: &[Tensor], primals: Vec<Tensor>) -> Vec<Tensor> {
+    let mut primals = primals.into_iter();
+    let input = |x: &Tensor| if x.dtype().is_inexact() { primals.next() } else { Some(x.clone()) };
+    inputs.iter().filter_map(input).collect()
+}
+
 impl Case {
-    /// The function, with `primals` in place of the floats among `inputs`.
     fn of_floats(&self, inputs: &[Tensor], primals: Vec<Tensor>) -> Vec<Tensor> {
-        let mut primals = primals.into_iter();
-        let input =
-            |x: &Tensor| if x.dtype().is_float() { primals.next() } else { Some(x.clone()) };
-        (self.f)(&inputs.iter().filter_map(input).collect::<Vec<_>>())
+        (self.f)(&with_floats(inputs, primals))
     }
 
     /// The results, and the gradient of the weighted sum of those that are floats.

@@ -177,7 +177,7 @@ fn every_public_op_has_a_row() {
     const OTHERS: [&str; 6] = ["at", "data", "from_data", "key", "next", "promote_types"];
     let source = Path::new(env!("CARGO_MANIFEST_DIR")).join("tracer/src");
     let mut names =
-        ["ops", "nn", "random"].map(|name| public_functions(&source.join(name))).concat();
+        ["ops", "nn", "random", "linalg"].map(|name| public_functions(&source.join(name))).concat();
     assert!(["tanh", "sum", "take", "conv"].iter().all(|name| names.iter().any(|x| x == name)));
     let families = families::all();
     let rows = || families.iter().flat_map(|(_, cases)| cases).filter(|case| is_row(case));

@@ -5,3 +5,4 @@ mod coverage;
 mod errors;
 mod families;
 mod recorded;
+mod second_order;

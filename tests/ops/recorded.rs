@@ -55,8 +55,8 @@ fn parse_array(text: &str) -> Tensor {
     let shape: Vec<usize> = sizes.split_terminator(',').map(|size| size.parse().unwrap()).collect();
     let elements = elements.split_whitespace();
     let bytes: Vec<u8> = match dtype {
-        _ if dtype.is_float() => {
-            elements.flat_map(|x| float_bytes(x.parse().unwrap(), dtype)).collect()
+        _ if dtype.is_inexact() => {
+            elements.flat_map(|x| float_bytes(x.parse().unwrap(), dtype.real())).collect()
         }
         _ => {
             let bytes = |x: &str| x.parse::<i128>().unwrap().to_le_bytes();
@@ -81,16 +81,26 @@ fn tolerance(dtype: DType) -> f64 {
     }
 }
 
+/// Each element, or both parts of each complex one.
+pub fn parts(x: &Tensor) -> traxel::Result<Vec<f64>> {
+    Tensor::from_bytes(
+        x.to_bytes()?,
+        [x.size() * x.dtype().size() / x.dtype().real().size()],
+        x.dtype().real(),
+    )
+    .to_vec()
+}
+
 fn agree(actual: &Tensor, expected: &Tensor, exact: bool) -> traxel::Result<bool> {
     actual.wait()?;
     if actual.dtype() != expected.dtype() || actual.shape() != expected.shape() {
         return Ok(false);
     }
-    if exact || !expected.dtype().is_float() {
+    if exact || !expected.dtype().is_inexact() {
         return Ok(actual.to_bytes()? == expected.to_bytes()?);
     }
     let (tolerance, actual, expected) =
-        (tolerance(expected.dtype()), actual.to_vec::<f64>()?, expected.to_vec::<f64>()?);
+        (tolerance(expected.dtype().real()), parts(actual)?, parts(expected)?);
     // A small element may be the difference of ordinary ones, and carries their rounding.
     let largest = expected.iter().filter(|x| x.is_finite()).fold(0f64, |most, x| most.max(x.abs()));
     let floor = 0.2 * largest.min(1.0);

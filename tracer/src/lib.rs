@@ -6,12 +6,15 @@
 
 mod convert;
 mod explain;
+pub mod fft;
+pub mod linalg;
 pub mod nn;
 mod ops;
 mod print;
 pub mod random;
 mod run;
 mod shape;
+pub mod stats;
 mod tensor;
 mod trace;
 mod transforms;
@@ -27,7 +30,7 @@ pub use tensor::Tensor;
 pub use trace::{layer, planning_for, scope, with_precision};
 pub use transforms::*;
 pub use traxel_derive::Tree;
-pub use traxel_ir::{DType, Element, Error, ErrorKind, Precision, Result};
+pub use traxel_ir::{Complex, DType, Element, Error, ErrorKind, Precision, Result};
 pub use traxel_lowering::Convolutions;
 pub use traxel_runtime::{DeviceInfo, DeviceOp, Driver, Gpu, Platform, launches};
 pub use tree::{Static, Tree};

@@ -51,6 +51,11 @@ impl Tensor {
 fn scalar(literal: &Literal) -> String {
     let dtype = literal.ty().dtype;
     match literal.get(0) {
+        Scalar::Complex(re, im) => {
+            let [real, imag] = [re, im].map(|x| scalar(&Literal::scalar(dtype.real(), x)));
+            let [real, imag] = [&real, &imag].map(|text| text.trim_end_matches(".0"));
+            if real == "0" { format!("{imag}j") } else { format!("({real}{}j)", signed(imag)) }
+        }
         Scalar::Float(x) if x.is_finite() => {
             let (x, high) =
                 (shortest(x, dtype), if dtype == DType::F64 { 1e16 } else { cutoff(dtype) });
@@ -130,11 +135,31 @@ fn words(literal: &Literal, indices: &[usize], precision: usize) -> Vec<String> 
         DType::Bool => {
             values.map(|x| if x.to_f64() == 0.0 { "False" } else { " True" }.into()).collect()
         }
+        _ if dtype.is_complex() => {
+            let parts = values
+                .map(|z| (z.to_complex().re, z.to_complex().im))
+                .unzip::<_, _, Vec<_>, Vec<_>>();
+            let [real, imag] = [parts.0, parts.1].map(|it| floats(&it, dtype.real(), precision));
+            let imag = aligned(Vec::from_iter(imag.iter().map(|text| signed(text))));
+            let word = |(real, imag): (&String, String)| {
+                let (number, spaces) = imag.split_at(imag.trim_end().len());
+                format!("{real}{number}j{spaces}")
+            };
+            aligned(real).iter().zip(imag).map(word).collect()
+        }
         _ if dtype.is_float() => {
             floats(&values.map(Scalar::to_f64).collect::<Vec<_>>(), dtype, precision)
         }
         _ => indices.iter().map(|&index| literal.show(index)).collect(),
     };
+    aligned(words)
+}
+
+fn signed(number: &str) -> String {
+    format!("{}{number}", if number.starts_with('-') { "" } else { "+" })
+}
+
+fn aligned(words: Vec<String>) -> Vec<String> {
     let width = words.iter().map(String::len).max().unwrap_or(0);
     words.iter().map(|word| format!("{word:>width$}")).collect()
 }

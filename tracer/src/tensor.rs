@@ -291,6 +291,10 @@ impl Tensor {
         Arc::as_ptr(&self.node).addr()
     }
 
+    pub(crate) fn is_traced(&self) -> bool {
+        matches!(self.value(), Value::Traced(_))
+    }
+
     pub(crate) fn is_shared(&self) -> bool {
         Arc::strong_count(&self.node) > 1
     }

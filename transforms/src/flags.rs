@@ -46,7 +46,7 @@ pub(crate) fn check_floats(flags: &[bool], types: &[Type], what: &str) -> Result
     if flags.len() != types.len() {
         return Err(Error::internal(format!("{} flags for {} {what}s", flags.len(), types.len())));
     }
-    match pick(types, flags, true).iter().find(|ty| !ty.dtype.is_float()) {
+    match pick(types, flags, true).iter().find(|ty| !ty.dtype.is_inexact()) {
         Some(ty) => Err(Error::mismatch(format!("cannot differentiate a {what} of type {ty}"))
             .help("only floats have derivatives: convert with `cast`")),
         None => Ok(()),

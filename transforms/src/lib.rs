@@ -6,6 +6,7 @@
 mod flags;
 mod hoist;
 mod jvp;
+mod nans;
 mod replicate;
 mod rows;
 mod split;
@@ -16,6 +17,7 @@ mod vmap;
 
 pub use hoist::hoist_products;
 pub use jvp::jvp;
+pub use nans::check_nans;
 pub use replicate::replicate;
 pub use vjp::{Vjp, vjp};
 pub use vmap::vmap;

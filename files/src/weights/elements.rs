@@ -22,7 +22,7 @@ fn any_beyond(bytes: &[u8], dtype: DType, beyond: u8) -> bool {
             })
         }};
     }
-    match dtype {
+    match dtype.real() {
         DType::F16 => any!(u16, f16::INFINITY),
         DType::Bf16 => any!(u16, bf16::INFINITY),
         DType::F32 => any!(u32, f32::INFINITY),

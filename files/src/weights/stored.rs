@@ -23,7 +23,7 @@ const MAX_HEADER: u64 = 100_000_000;
 /// The elements that are converted at once.
 const BLOCK: usize = 1 << 16;
 
-const TYPES: [(DType, Dtype); 13] = [
+const TYPES: [(DType, Dtype); 14] = [
     (DType::Bool, Dtype::BOOL),
     (DType::I8, Dtype::I8),
     (DType::I16, Dtype::I16),
@@ -37,6 +37,7 @@ const TYPES: [(DType, Dtype); 13] = [
     (DType::Bf16, Dtype::BF16),
     (DType::F32, Dtype::F32),
     (DType::F64, Dtype::F64),
+    (DType::C64, Dtype::C64),
 ];
 
 #[doc(hidden)]
@@ -231,5 +232,8 @@ fn unreadable(subject: &str, cause: io::Error) -> Error {
 
 pub(super) fn stored_type(dtype: DType) -> Result<Dtype> {
     let found = TYPES.iter().find(|(ours, _)| *ours == dtype).map(|&(_, stored)| stored);
-    found.ok_or_else(|| Error::unsupported(format!("safetensors cannot hold {dtype}")))
+    found.ok_or_else(|| {
+        Error::unsupported(format!("safetensors cannot hold {dtype}"))
+            .help("keep its `real` and `imag` parts as two leaves, or use `npy::save_npz`")
+    })
 }

@@ -16,7 +16,7 @@ pub fn infer(op: &Op, args: &[&Type]) -> Result<SmallVec<[Type; 1]>> {
         Op::Constant(literal) => check.operands::<0>().map(|_| literal.ty().clone())?,
         Op::Iota { ty, axis } => {
             check.operands::<0>()?;
-            check.domain(Domain::Number, ty)?;
+            check.domain(Domain::Real, ty)?;
             check.axes(&[*axis], ty.rank())?;
             ty.clone()
         }
@@ -24,10 +24,25 @@ pub fn infer(op: &Op, args: &[&Type]) -> Result<SmallVec<[Type; 1]>> {
         Op::Binary(op) => check.elementwise::<2>(op.domain())?,
         Op::Compare(op) => check.elementwise::<2>(op.domain())?.with_dtype(DType::Bool),
         Op::StopGradient => check.elementwise::<1>(Domain::Any)?,
-        Op::Convert(dtype) => check.elementwise::<1>(Domain::Any)?.with_dtype(*dtype),
+        Op::Convert(dtype) => {
+            let x = check.elementwise::<1>(Domain::Any)?;
+            let fits = x.dtype.is_complex() == dtype.is_complex();
+            check.that(fits, || "cannot go between real and complex numbers".into())?;
+            x.with_dtype(*dtype)
+        }
+        Op::Complex => {
+            let x = check.elementwise::<2>(Domain::Float)?;
+            check.that(x.dtype.size() >= 4, || "needs parts of f32 or f64".into())?;
+            x.with_dtype(x.dtype.complex())
+        }
+        Op::Real | Op::Imag => {
+            let [z] = check.operands()?;
+            check.that(z.dtype.is_complex(), || "needs complex numbers".into())?;
+            z.with_dtype(z.dtype.real())
+        }
         Op::Bitcast(dtype) => {
-            let x = check.elementwise::<1>(Domain::Number)?;
-            let fits = *dtype != DType::Bool && dtype.size() == x.dtype.size();
+            let x = check.elementwise::<1>(Domain::Real)?;
+            let fits = Domain::Real.contains(*dtype) && dtype.size() == x.dtype.size();
             check.that(fits, || {
                 format!("needs a number type as wide as its operand's, not {dtype}")
             })?;
@@ -59,6 +74,7 @@ pub fn infer(op: &Op, args: &[&Type]) -> Result<SmallVec<[Type; 1]>> {
         Op::Pool { op, windows } => check.pool(*op, windows)?,
         Op::Dot(dot) => check.dot(dot)?,
         Op::Conv(conv) => check.conv(conv)?,
+        Op::Fft(fft) => check.fft(fft)?,
         Op::Collective { op, axis } => check.collective(op, axis.size())?,
 
         Op::Sort(axis) => return check.sort(*axis).map(Into::into),
@@ -73,6 +89,7 @@ pub fn infer(op: &Op, args: &[&Type]) -> Result<SmallVec<[Type; 1]>> {
             return Ok(linear.results.clone().into());
         }
         Op::Callback(_) => return Ok(SmallVec::new()),
+        Op::Host(host) => return Ok(host.results.clone().into()),
         Op::Pmap(pmap) => return check.pmap(pmap).map(Into::into),
     };
     Ok(smallvec![result])

@@ -1,13 +1,32 @@
 //! Typing rules of the ops that combine many elements: reductions, pools, products, convolutions.
 
 use super::Check;
-use crate::{Conv, ConvRole, Dims, Domain, Dot, ReduceOp, Result, Type, Window, dims_except};
+use crate::{
+    Conv, ConvRole, Dims, Domain, Dot, Fft, FftKind, ReduceOp, Result, Type, Window, dims_except,
+};
 
 fn sizes(x: &Type, axes: &[usize]) -> Dims {
     axes.iter().map(|&axis| x.shape[axis]).collect()
 }
 
 impl Check<'_> {
+    pub(super) fn fft(&self, Fft { kind, lengths }: &Fft) -> Result<Type> {
+        let [x] = self.operands()?;
+        let is_sized = (1..=3).contains(&lengths.len()) && !lengths.contains(&0);
+        self.that(is_sized, || "needs one to three axes that are not empty".into())?;
+        let mut half = lengths.clone();
+        half[lengths.len() - 1] = half[lengths.len() - 1] / 2 + 1;
+        let complex = x.dtype.complex();
+        let (takes, gives) = match kind {
+            FftKind::Forward | FftKind::Inverse => ((complex, lengths), (complex, lengths)),
+            FftKind::FromReal => ((complex.real(), lengths), (complex, &half)),
+            FftKind::ToReal => ((complex, &half), (complex.real(), lengths)),
+        };
+        let fits = x.dtype == takes.0 && x.shape.ends_with(takes.1);
+        self.that(fits, || format!("needs {} whose shape ends with {:?}", takes.0, takes.1))?;
+        Ok(Type::new(gives.0, &[&x.shape[..x.rank() - lengths.len()], gives.1].concat()))
+    }
+
     pub(super) fn reduce(&self, op: ReduceOp, axes: &[usize]) -> Result<Type> {
         let [x] = self.operands()?;
         self.domain(op.domain(), x)?;

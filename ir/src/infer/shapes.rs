@@ -98,6 +98,7 @@ impl Check<'_> {
     pub(super) fn sort(&self, axis: usize) -> Result<Vec<Type>> {
         let key = self.first()?;
         self.axes(&[axis], key.rank())?;
+        self.domain(Domain::Ordered, key)?;
         let fits = self.args.iter().all(|x| x.shape == key.shape);
         self.that(fits, || "needs operands of one shape".into())?;
         Ok(self.args.iter().map(|&x| x.clone()).collect())

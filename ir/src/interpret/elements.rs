@@ -1,8 +1,11 @@
 //! The elementwise ops on single elements. Results are left wide: storing one wraps or rounds it.
 
-use crate::{BinaryOp, CompareOp, DType, Element, Scalar, UnaryOp};
+use crate::{BinaryOp, CompareOp, Complex, DType, Element, Scalar, UnaryOp};
 
 pub(super) fn unary(op: UnaryOp, dtype: DType, value: Scalar) -> Scalar {
+    if dtype.is_complex() {
+        return of_complex(op, value.to_complex()).into();
+    }
     let x = value.to_f64();
     Scalar::Float(match (op, value) {
         (UnaryOp::Neg, Scalar::Int(n)) => return Scalar::Int(-n),
@@ -32,9 +35,43 @@ pub(super) fn unary(op: UnaryOp, dtype: DType, value: Scalar) -> Scalar {
     })
 }
 
+fn of_complex(op: UnaryOp, z: Complex<f64>) -> Complex<f64> {
+    match op {
+        UnaryOp::Neg => -z,
+        UnaryOp::Exp => z.exp(),
+        // These two keep the digits of a small operand.
+        UnaryOp::Expm1 if z.norm() < 1.0 => 2.0 * (z / 2.0).exp() * (z / 2.0).sinh(),
+        UnaryOp::Log1p if z.norm() < 0.5 => {
+            Complex::new((z.re * (2.0 + z.re) + z.im * z.im).ln_1p() / 2.0, (1.0 + z).arg())
+        }
+        UnaryOp::Expm1 => z.exp() - 1.0,
+        UnaryOp::Log1p => (1.0 + z).ln(),
+        UnaryOp::Log => z.ln(),
+        UnaryOp::Sqrt => z.sqrt(),
+        UnaryOp::Rsqrt => z.sqrt().finv(),
+        UnaryOp::Sin => z.sin(),
+        UnaryOp::Cos => z.cos(),
+        UnaryOp::Tan => z.tan(),
+        UnaryOp::Tanh => z.tanh(),
+        _ => unreachable!("{} is typed for real numbers", op.name()),
+    }
+}
+
+fn on_complex(op: BinaryOp, x: Complex<f64>, y: Complex<f64>) -> Complex<f64> {
+    match op {
+        BinaryOp::Add => x + y,
+        BinaryOp::Sub => x - y,
+        BinaryOp::Mul => x * y,
+        BinaryOp::Div => x.fdiv(y),
+        BinaryOp::Pow => x.powc(y),
+        _ => unreachable!("{} is typed for real numbers", op.name()),
+    }
+}
+
 pub(super) fn binary(op: BinaryOp, dtype: DType, x: Scalar, y: Scalar) -> Scalar {
     match (x, y) {
         (Scalar::Int(x), Scalar::Int(y)) => Scalar::Int(on_integers(op, dtype, x, y)),
+        (Scalar::Complex(..), _) => on_complex(op, x.to_complex(), y.to_complex()).into(),
         _ => Scalar::Float(on_floats(op, x.to_f64(), y.to_f64())),
     }
 }

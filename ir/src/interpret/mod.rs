@@ -4,11 +4,12 @@
 
 mod array;
 mod elements;
+mod fourier;
 mod movement;
 mod products;
 mod team;
 
-use crate::{Error, Literal, Op, Program, Result, Scalar, Scan, Type, While};
+use crate::{CustomLinear, Error, Literal, Op, Program, Result, Scalar, Scan, Type, While};
 use array::{indices, row, stack};
 use team::Team;
 
@@ -80,7 +81,9 @@ fn step(team: &Team, op: &Op, args: Each, types: &[Type]) -> Result<Each> {
         Op::Unary(op) => map(&|x| elements::unary(*op, types[0].dtype, x[0])),
         Op::Binary(op) => map(&|x| elements::binary(*op, types[0].dtype, x[0], x[1])),
         Op::Compare(op) => map(&|x| Scalar::Int(elements::compare(*op, x[0], x[1]).into())),
-        Op::Convert(_) => map(&|x| x[0]),
+        Op::Convert(_) | Op::Real => map(&|x| x[0]),
+        Op::Imag => map(&|x| x[0].to_complex().im.into()),
+        Op::Complex => map(&|x| Scalar::Complex(x[0].to_f64(), x[1].to_f64())),
         Op::Select => each(&|x, _| movement::select(&x[0], &x[1], &x[2])),
         Op::Bitcast(_) | Op::Reshape(_) | Op::StopGradient => {
             each(&|x, ty| Literal::from_bytes(ty.clone(), x[0].bytes()))
@@ -98,6 +101,7 @@ fn step(team: &Team, op: &Op, args: Each, types: &[Type]) -> Result<Each> {
         Op::Sort(axis) => Ok(args.iter().map(|x| movement::sort(x, *axis)).collect()),
         Op::Dot(dot) => each(&|x, ty| products::dot(dot, &x[0], &x[1], ty)),
         Op::Conv(conv) => each(&|x, ty| products::conv(conv, &x[0], &x[1], ty)),
+        Op::Fft(fft) => each(&|x, ty| fourier::fft(fft, &x[0], ty)),
 
         Op::Scan(scan) => run_scan(team, scan, args, types),
         Op::While(loop_) => run_while(team, loop_, args),
@@ -116,6 +120,8 @@ fn step(team: &Team, op: &Op, args: Each, types: &[Type]) -> Result<Each> {
         Op::Call(call) => run(team, &call.body, args),
         Op::Checkpoint(checkpoint) => run(team, &checkpoint.body, args),
         Op::Custom(custom) => run(team, &custom.primal, args),
+        Op::CustomLinear(CustomLinear { forward: Some(body), .. }) => run(team, body, args),
+        Op::Host(host) => args.iter().map(|args| host.call(args)).collect(),
         Op::CustomLinear(_) => {
             Err(Error::unsupported("forward mode through a custom_vjp function")
                 .help("use custom_jvp, which serves both modes"))

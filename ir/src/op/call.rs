@@ -39,6 +39,44 @@ pub enum CallKind {
     /// `(x, tangent)`: the tangent of a pool of extremes along the two axes before the last. If
     /// `transposed`, it gives the cotangent of `x` from the pool's.
     PoolTangent { op: ReduceOp, windows: Box<[Window; 2]>, transposed: bool },
+    /// A routine on the matrices in the last two axes, of 32 bits or more.
+    Linalg(Routine),
+}
+
+/// A routine of linear algebra. Only `Solve` has a derivative here: the tracer gives the others theirs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[allow(missing_docs)]
+pub enum Routine {
+    /// `(hermitian) -> lower`. The lower triangle is all NaN unless it is positive definite.
+    Cholesky,
+    /// `(a, b) -> x`.
+    Solve(Solve),
+    /// `(a) -> (factors, rows)`. Row `i` of `l u` is row `rows[i]` of `a`, and `l`'s ones are left out.
+    Lu,
+    /// `(tall) -> (q, r)`, with `r` square.
+    Qr,
+    /// `(hermitian) -> (ascending values, vectors)`, or the values alone.
+    Eigh { vectors: bool },
+    /// `(tall) -> (descending values, u, v)`, with `v` square, or the values alone.
+    Svd { vectors: bool },
+}
+
+/// The system `a x = b`, of which only one triangle of `a` is read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Solve {
+    /// Which triangle, as it is stored.
+    pub lower: bool,
+    /// Whether the diagonal is taken to be ones.
+    pub unit: bool,
+    /// Whether `a`'s transpose stands in its place.
+    pub transposed: bool,
+    /// Whether the system is `x a = b`.
+    pub right: bool,
+}
+
+impl Routine {
+    /// With no more rows and columns than this, the body of one of the first four has no loop.
+    pub const TINY: usize = 8;
 }
 
 impl CallKind {
@@ -54,6 +92,10 @@ impl CallKind {
             CallKind::PoolTangent { op, ref windows, transposed } => {
                 let (windows, transposed) = (windows.clone(), !transposed);
                 Some((1, CallKind::PoolTangent { op, windows, transposed }))
+            }
+            CallKind::Linalg(Routine::Solve(solve)) => {
+                let transposed = Solve { transposed: !solve.transposed, ..solve };
+                Some((1, CallKind::Linalg(Routine::Solve(transposed))))
             }
             _ => None,
         }

@@ -50,10 +50,11 @@ pub struct Custom {
     /// `(operands..., tangents...) -> (results..., tangents...)`, linear in the tangents. There
     /// is a tangent for each float operand and result, and none for the others.
     pub jvp: Rule,
+    /// How many operands, at the start, the rule holds constant. By those, `primal` is differentiated.
+    pub captures: usize,
 }
 
-/// A linear map known only by its transpose: the tangent of a function with a custom VJP.
-/// It cannot run, so only reverse mode removes it.
+/// A linear map with a transpose of its own, such as the tangent of a function with a custom VJP.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct CustomLinear {
     /// `(residuals..., a cotangent for each result) -> (a cotangent for each tangent operand)`.
@@ -62,6 +63,8 @@ pub struct CustomLinear {
     pub residuals: usize,
     /// The results' types.
     pub results: Vec<Type>,
+    /// What it computes. Without this it cannot run, so only reverse mode removes it.
+    pub forward: Option<Arc<Program>>,
 }
 
 type Make = Box<dyn FnOnce() -> Result<Arc<Program>> + Send>;

@@ -7,8 +7,14 @@ use crate::{DType, Scalar};
 #[allow(missing_docs)]
 pub enum Domain {
     Any,
-    /// Integers and floats.
+    /// All but `bool`.
     Number,
+    /// All but complex numbers.
+    Ordered,
+    /// Integers and floats.
+    Real,
+    /// Floats and complex numbers.
+    Inexact,
     Float,
     Integer,
     /// Integers and `bool`.
@@ -21,16 +27,21 @@ impl Domain {
         match self {
             Domain::Any => true,
             Domain::Number => dtype != DType::Bool,
+            Domain::Ordered => !dtype.is_complex(),
+            Domain::Real => dtype.is_integer() || dtype.is_float(),
+            Domain::Inexact => dtype.is_inexact(),
             Domain::Float => dtype.is_float(),
             Domain::Integer => dtype.is_integer(),
-            Domain::Bits => !dtype.is_float(),
+            Domain::Bits => !dtype.is_inexact(),
         }
     }
 
     pub(crate) fn describe(self) -> &'static str {
         match self {
             Domain::Any => "any type",
-            Domain::Number => "integers or floats",
+            Domain::Number | Domain::Real => "integers or floats",
+            Domain::Ordered => "real numbers",
+            Domain::Inexact => "floats or complex numbers",
             Domain::Float => "floats",
             Domain::Integer => "integers",
             Domain::Bits => "integers or bool",
@@ -66,24 +77,24 @@ family! {
     /// An elementwise function of one operand. Integers wrap.
     UnaryOp {
         Neg "neg" Number,
-        Abs "abs" Number,
+        Abs "abs" Real,
         /// -1, 0 or 1; a NaN or a zero is returned as it is.
-        Sign "sign" Number,
+        Sign "sign" Real,
         Not "not" Bits,
         Floor "floor" Float,
         Ceil "ceil" Float,
         /// Halves go to the even neighbour.
         Round "round" Float,
-        Exp "exp" Float,
-        Expm1 "expm1" Float,
-        Log "log" Float,
-        Log1p "log1p" Float,
-        Sqrt "sqrt" Float,
-        Rsqrt "rsqrt" Float,
-        Sin "sin" Float,
-        Cos "cos" Float,
-        Tan "tan" Float,
-        Tanh "tanh" Float,
+        Exp "exp" Inexact,
+        Expm1 "expm1" Inexact,
+        Log "log" Inexact,
+        Log1p "log1p" Inexact,
+        Sqrt "sqrt" Inexact,
+        Rsqrt "rsqrt" Inexact,
+        Sin "sin" Inexact,
+        Cos "cos" Inexact,
+        Tan "tan" Inexact,
+        Tanh "tanh" Inexact,
         Logistic "logistic" Float,
         Erf "erf" Float,
     }
@@ -98,13 +109,13 @@ family! {
         /// Integers truncate; `x / 0` has all bits set.
         Div "div" Number,
         /// Has the dividend's sign; the integer `x % 0` is `x`.
-        Rem "rem" Number,
-        Pow "pow" Float,
+        Rem "rem" Real,
+        Pow "pow" Inexact,
         Atan2 "atan2" Float,
         /// NaN if either is. At a tie, each operand gets half of the derivative.
-        Max "max" Any,
+        Max "max" Ordered,
         /// As `Max`.
-        Min "min" Any,
+        Min "min" Ordered,
         And "and" Bits,
         Or "or" Bits,
         Xor "xor" Bits,
@@ -120,10 +131,10 @@ family! {
     CompareOp {
         Eq "eq" Any,
         Ne "ne" Any,
-        Lt "lt" Any,
-        Le "le" Any,
-        Gt "gt" Any,
-        Ge "ge" Any,
+        Lt "lt" Ordered,
+        Le "le" Ordered,
+        Gt "gt" Ordered,
+        Ge "ge" Ordered,
     }
 }
 
@@ -133,9 +144,9 @@ family! {
         Sum "sum" Number,
         Prod "prod" Number,
         /// Elements that tie share the derivative equally.
-        Max "max" Any,
+        Max "max" Ordered,
         /// As `Max`.
-        Min "min" Any,
+        Min "min" Ordered,
     }
 }
 

@@ -6,14 +6,18 @@
 mod call;
 mod control;
 mod elementwise;
+mod host;
 mod parallel;
 mod structured;
 
-pub use call::{Call, CallKind};
+pub use call::{Call, CallKind, Routine, Solve};
 pub use control::{Callback, Checkpoint, Custom, CustomLinear, Rule, Scan, While};
 pub use elementwise::{BinaryOp, CompareOp, Domain, ReduceOp, UnaryOp};
+pub use host::{Batching, Compute, Host, HostFunction};
 pub use parallel::{Axis, Collective, Pmap};
-pub use structured::{Conv, ConvAxis, ConvRole, Dot, Padding, Precision, Range, ScatterOp, Window};
+pub use structured::{
+    Conv, ConvAxis, ConvRole, Dot, Fft, FftKind, Padding, Precision, Range, ScatterOp, Window,
+};
 
 use crate::{DType, Dims, Literal, Program, Result, Type};
 use std::sync::Arc;
@@ -35,8 +39,14 @@ pub enum Op {
     Compare(CompareOp),
     /// `(condition, on_true, on_false)`, all of one shape.
     Select,
-    /// `(x)`, by [`Scalar::cast`](crate::Scalar::cast).
+    /// `(x)`, by [`Scalar::cast`](crate::Scalar::cast). Both types are complex, or neither is.
     Convert(DType),
+    /// `(real, imaginary)`, of `f32` or `f64`.
+    Complex,
+    /// `(z)`, which is complex. Its real part.
+    Real,
+    /// `(z)`, likewise. Its imaginary part.
+    Imag,
     /// `(x)`. The same bits as another type of the same width; neither is `bool`.
     Bitcast(DType),
     /// `(x)`. The identity, with no derivative.
@@ -78,6 +88,8 @@ pub enum Op {
     Dot(Box<Dot>),
     /// The two operands that [`ConvRole::operands`] names.
     Conv(Box<Conv>),
+    /// `(x)`.
+    Fft(Fft),
 
     /// `(constants..., carries..., xs...)`, giving `(carries..., ys...)`.
     Scan(Scan),
@@ -95,6 +107,8 @@ pub enum Op {
     CustomLinear(CustomLinear),
     /// `(x, ...)`, giving nothing. The one op with an effect.
     Callback(Callback),
+    /// `(x, ...)`.
+    Host(Host),
 
     /// The operands of its body, the mapped ones with a leading axis.
     Pmap(Pmap),
@@ -113,6 +127,9 @@ impl Op {
             Op::Compare(op) => op.name(),
             Op::Select => "select",
             Op::Convert(_) => "convert",
+            Op::Complex => "complex",
+            Op::Real => "real",
+            Op::Imag => "imag",
             Op::Bitcast(_) => "bitcast",
             Op::StopGradient => "stop_gradient",
             Op::Broadcast { .. } => "broadcast",
@@ -129,6 +146,7 @@ impl Op {
             Op::Sort(_) => "sort",
             Op::Dot(_) => "dot",
             Op::Conv(conv) => conv.role.name(),
+            Op::Fft(_) => "fft",
             Op::Scan(_) => "scan",
             Op::While(_) => "while",
             Op::Cond(_) => "cond",
@@ -137,6 +155,7 @@ impl Op {
             Op::Custom(_) => "custom",
             Op::CustomLinear(_) => "custom_linear",
             Op::Callback(_) => "callback",
+            Op::Host(host) => host.name,
             Op::Pmap(_) => "pmap",
             Op::Collective { op, .. } => op.name(),
         }
@@ -179,6 +198,7 @@ impl Op {
 
     /// Whether this must run, once and in order, even if nothing uses its results.
     pub fn has_effects(&self) -> bool {
-        matches!(self, Op::Callback(_)) || self.programs().iter().any(|body| body.has_effects())
+        matches!(self, Op::Callback(_) | Op::Host(Host { is_ordered: true, .. }))
+            || self.programs().iter().any(|body| body.has_effects())
     }
 }

@@ -197,3 +197,22 @@ pub struct Conv {
     /// How far its operands may be rounded.
     pub precision: Precision,
 }
+
+/// A discrete Fourier transform over the last axes. An inverse divides by the product of `lengths`.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Fft {
+    /// Which one.
+    pub kind: FftKind,
+    /// The signal's size along each of one to three axes. None is zero.
+    pub lengths: Dims,
+}
+
+/// A real signal's spectrum has only the first `length / 2 + 1` elements of the last axis.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[allow(missing_docs)]
+pub enum FftKind {
+    Forward,
+    Inverse,
+    FromReal,
+    ToReal,
+}

@@ -90,7 +90,7 @@ impl Folder {
                 return Some(results);
             }
             Op::Unary(_) | Op::Binary(_) | Op::Compare(_) | Op::Select => (true, 0),
-            Op::Convert(_) | Op::Bitcast(_) => (true, 0),
+            Op::Convert(_) | Op::Bitcast(_) | Op::Complex | Op::Real | Op::Imag => (true, 0),
             Op::Broadcast { .. } | Op::Reshape(_) | Op::Transpose(_) | Op::Reverse(_) => (false, 1),
             Op::Slice(_) | Op::Gather { .. } => (false, 1),
             Op::Pad(_) | Op::Concat(_) => (false, args.len()),
@@ -105,7 +105,9 @@ impl Folder {
             Op::StopGradient | Op::Checkpoint(_) | Op::Custom(_) | Op::CustomLinear(_) => {
                 return None;
             }
-            Op::Callback(_) | Op::Pmap(_) | Op::Collective { .. } => return None,
+            Op::Fft(_) | Op::Host(_) | Op::Callback(_) | Op::Pmap(_) | Op::Collective { .. } => {
+                return None;
+            }
         };
         if !self.splats.contains_key(&args[0]) && !self.arrays.contains_key(&args[0]) {
             return None;

@@ -31,7 +31,7 @@ impl Folder {
             self.splat(var).is_some_and(|splat| *splat == Literal::scalar(splat.ty().dtype, value))
         };
         let (neutral, commutes) = match op {
-            BinaryOp::Add => (Scalar::Float(-0.0), true),
+            BinaryOp::Add => (Scalar::Complex(-0.0, -0.0), true),
             BinaryOp::Mul => (Scalar::Int(1), true),
             BinaryOp::Div => (Scalar::Int(1), false),
             BinaryOp::Sub | BinaryOp::Shl | BinaryOp::Shr => (Scalar::Int(0), false),

@@ -7,7 +7,7 @@ mod prune;
 
 pub use prune::{prune, remove_dead_code};
 
-use crate::{Call, CallKind, Checkpoint, Custom, Op, Program};
+use crate::{Call, CallKind, Checkpoint, Custom, CustomLinear, Op, Program};
 
 /// `program` with the same signature and, at every depth, constants folded, common subexpressions
 /// merged and dead code removed. What later transforms need to see stays: see [`strip`].
@@ -23,6 +23,9 @@ pub fn strip(program: &Program) -> Program {
             Op::Custom(Custom { primal: body, .. })
             | Op::Call(Call { body, kind: CallKind::Plain, .. })
             | Op::Checkpoint(Checkpoint { body, recomputed: false }) => Some(b.inline(body, args)),
+            Op::CustomLinear(CustomLinear { forward: Some(body), .. }) => {
+                Some(b.inline(&strip(body), args))
+            }
             Op::StopGradient => Some(args.to_vec()),
             _ => None,
         })

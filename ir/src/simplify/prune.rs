@@ -87,9 +87,7 @@ fn narrow(op: &Op, bodies: &[Frame], live: &[bool], results: &[bool]) -> (Op, Op
             Op::Checkpoint(Checkpoint { body: copy(first, results), ..*checkpoint })
         }
         Op::Call(call) => Op::Call(Call { body: copy(first, results), ..call.clone() }),
-        Op::Custom(custom) => {
-            Op::Custom(Custom { primal: copy(first, results), jvp: custom.jvp.clone() })
-        }
+        Op::Custom(custom) => Op::Custom(Custom { primal: copy(first, results), ..custom.clone() }),
         Op::Pmap(pmap) => Op::Pmap(Pmap {
             body: copy(first, results),
             mapped: kept(&pmap.mapped, &args),

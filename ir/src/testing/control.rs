@@ -231,5 +231,5 @@ fn scaled_sine(ty: Type) -> Op {
             Ok(vec![b.emit(scaled_sine(ty), &[x, y]), b.add(by_x, by_y)])
         })
     });
-    Op::Custom(Custom { primal: Arc::new(primal.expect("building cannot fail")), jvp })
+    Op::Custom(Custom { captures: 0, primal: Arc::new(primal.expect("building cannot fail")), jvp })
 }

@@ -79,7 +79,12 @@ fn callbacks_run_in_order_even_once_simplified() {
 #[test]
 fn failures_are_errors() {
     let one = |op| program("f32[]", |b, x| b.apply(op, x));
-    let linear = CustomLinear { transpose: no_rule(), residuals: 0, results: vec![ty("f32[]")] };
+    let linear = CustomLinear {
+        forward: None,
+        transpose: no_rule(),
+        residuals: 0,
+        results: vec![ty("f32[]")],
+    };
     let failing = Callback::new(|_| Err(Error::new(ErrorKind::Runtime, "the callback failed")));
     let cases = [
         (one(Op::StopGradient), "i32[] 1"),

@@ -84,7 +84,8 @@ fn calls() -> Arc<Program> {
         vec![
             b.apply(Op::Cond(vec![pair(0), pair(1)]), &x[..4])[0],
             b.apply(Op::Pmap(mapped), &[x[1], x[4], x[3]])[0],
-            b.apply(Op::Custom(Custom { primal: pair(0), jvp: no_rule() }), &x[1..4])[0],
+            b.apply(Op::Custom(Custom { captures: 0, primal: pair(0), jvp: no_rule() }), &x[1..4])
+                [0],
             b.apply(checkpoint(pair(0), false), &x[1..4])[0],
             b.apply(checkpoint(pair(0), true), &x[1..4])[0],
             b.apply(checkpoint(pair(0), true), &x[1..4])[0],

@@ -74,7 +74,7 @@ impl Optimizer for ScaleByAdam {
     ) -> (W, Moments<W>) {
         let ([b1, b2], count) = (self.decays, state.count + 1);
         let mean = zip(&state.mean, &gradients, |m, g| m * b1 + g * (1.0 - b1));
-        let square = zip(&state.square, &gradients, |s, g| s * b2 + g.square() * (1.0 - b2));
+        let square = zip(&state.square, &gradients, |s, g| s * b2 + crate::power(g) * (1.0 - b2));
         let [c1, c2] = self.decays.map(|decay| warmth(&count, decay, &mean));
         let root = |s: &Tensor| (s / &c2).sqrt() + self.epsilon;
         let updates = match self.nesterov {

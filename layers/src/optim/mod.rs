@@ -133,7 +133,7 @@ fn cast_like<W: Tree>(values: &W, weights: &W) -> W {
 
 /// By how much a mean that started at zero falls short: `1 - decay^count`, with the digits of `like`.
 fn warmth(count: &Tensor, decay: f64, like: &impl Tree) -> Tensor {
-    let is_f64 = tree::leaves(like).iter().any(|leaf| leaf.dtype() == DType::F64);
+    let is_f64 = tree::leaves(like).iter().any(|leaf| leaf.dtype().real() == DType::F64);
     -(count.cast(if is_f64 { DType::F64 } else { DType::F32 }) * decay.ln()).expm1()
 }
 

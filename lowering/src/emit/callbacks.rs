@@ -4,7 +4,7 @@
 //! the next, and loops and branches with effects carry the ticket at the end of their tuples.
 
 use super::Emitter;
-use crate::hlo::{CallSite, Id};
+use crate::hlo::{CallSite, HostSide, Id, Shape};
 use traxel_ir::{Callback, DType, Type};
 
 const TARGET: &str = "traxel_callback";
@@ -15,15 +15,25 @@ pub(super) fn ticket_type() -> Type {
 
 impl Emitter {
     pub(super) fn callback(&mut self, callback: &Callback, args: &[Id]) -> Vec<Id> {
+        self.call_host(HostSide::Callback(callback.clone()), args, &[])
+    }
+
+    /// Any results follow the ticket.
+    pub(super) fn call_host(&mut self, function: HostSide, args: &[Id], types: &[Type]) -> Vec<Id> {
         let number = self.scalar(DType::U64, self.callbacks.len());
         self.callbacks.push(CallSite {
-            callback: callback.clone(),
+            function,
             operands: args.iter().map(|&arg| self.ty(arg)).collect(),
             source: self.origin.as_ref().map(|origin| origin.source.clone()).unwrap_or_default(),
         });
         let args = [&self.add_ticket(&[], true)[..], &[number], args].concat();
-        self.ticket = Some(self.custom_call(TARGET, ticket_type(), &args, true));
-        Vec::new()
+        let all = [ticket_type()].into_iter().chain(types.iter().cloned()).map(Shape::from);
+        let shape =
+            if types.is_empty() { ticket_type().into() } else { Shape::Tuple(all.collect()) };
+        let results = self.custom_call(TARGET, shape, &args, true);
+        let mut results = self.untuple(results);
+        self.ticket = Some(results.remove(0));
+        results
     }
 
     /// `values`, followed by the ticket if there are `effects`.

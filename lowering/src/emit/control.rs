@@ -198,6 +198,7 @@ impl Emitter {
         let settings = match &call.kind {
             CallKind::Kernel(settings) => settings,
             CallKind::TopK => return Ok(vec![self.top_k(args[0], &types[0])]),
+            CallKind::Linalg(routine) => return self.linalg(*routine, args, types),
             CallKind::Library(config) => return Ok(self.library(call.name, config, args, types)),
             _ => return self.inline(&call.body, args),
         };

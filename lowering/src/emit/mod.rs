@@ -8,13 +8,14 @@ mod control;
 mod convolution;
 mod elementwise;
 mod indexing;
+mod linalg;
 mod ordering;
 mod products;
 mod reductions;
 mod small_loops;
 
 use crate::Options;
-use crate::hlo::{Attribute, CallSite, Computation, Id, Origin, Shape};
+use crate::hlo::{Attribute, CallSite, Computation, HostSide, Id, Origin, Shape};
 use builder::Emitter;
 use traxel_ir::{BinaryOp, Callback, Error, Op, Program, Result, Type};
 
@@ -68,6 +69,7 @@ impl Emitter {
             Op::Compare(op) => self.compare(*op, args[0], args[1]),
             Op::Select => self.add("select", ty(), args, []),
             Op::Convert(_) => self.add("convert", ty(), args, []),
+            Op::Complex | Op::Real | Op::Imag => self.add(op.name(), ty(), args, []),
             Op::Bitcast(_) => self.add("bitcast-convert", ty(), args, []),
             Op::StopGradient => args[0],
 
@@ -85,6 +87,7 @@ impl Emitter {
             Op::Pool { op, windows } => self.pool(*op, args[0], windows, ty())?,
             Op::Dot(dot) => self.dot(dot, [args[0], args[1]], ty()),
             Op::Conv(conv) => self.convolution(conv, args[0], args[1], ty())?,
+            Op::Fft(fft) => self.add("fft", ty(), args, [Attribute::Fft(fft.clone())]),
             Op::Collective { op, axis } => self.collective(op, axis, args, ty())?,
 
             Op::Sort(axis) => return self.sort(*axis, args),
@@ -99,6 +102,7 @@ impl Emitter {
                     .help("define it with `custom_jvp`, or use reverse mode (`grad`, `vjp`)"));
             }
             Op::Callback(callback) => return Ok(self.callback(callback, args)),
+            Op::Host(host) => return Ok(self.call_host(HostSide::Op(host.clone()), args, types)),
             Op::Pmap(_) => return Err(Error::internal("a pmap was left in a program to lower")),
         };
         Ok(vec![result])

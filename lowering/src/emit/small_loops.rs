@@ -15,7 +15,10 @@ fn is_small(program: &Program, Instruction { op, args, results, .. }: &Instructi
     let work = match op {
         Op::Scan(_) | Op::While(_) | Op::Cond(_) | Op::Checkpoint(_) => return has_small_steps(op),
         // One function cannot hold these.
-        Op::Call(call) if matches!(call.kind, CallKind::Kernel(_)) => return false,
+        Op::Call(call) if matches!(call.kind, CallKind::Kernel(_) | CallKind::Linalg(_)) => {
+            return false;
+        }
+        Op::Fft(_) | Op::Host(_) => return false,
         Op::Sort(_) | Op::Conv(_) | Op::Callback(_) | Op::Collective { .. } => return false,
         Op::Scatter { axes, .. } if count(args[1]) > axes.len() => return false,
         // These touch only their blocks.

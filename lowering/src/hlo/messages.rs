@@ -81,6 +81,10 @@ pub struct HloInstructionProto {
     pub custom_call_target: String,
     #[prost(message, optional, tag = "30")]
     pub dot_dimension_numbers: Option<DotDimensionNumbers>,
+    #[prost(int32, tag = "31")]
+    pub fft_type: i32,
+    #[prost(int64, repeated, tag = "32")]
+    pub fft_length: Vec<i64>,
     #[prost(message, optional, tag = "33")]
     pub gather_dimension_numbers: Option<BlockDimensionNumbers>,
     #[prost(int64, repeated, tag = "34")]
@@ -109,8 +113,12 @@ pub struct HloInstructionProto {
     pub operand_shapes_with_layout: Vec<ShapeProto>,
     #[prost(int64, tag = "58")]
     pub batch_group_count: i64,
+    #[prost(message, optional, tag = "59")]
+    pub triangular_solve_options: Option<TriangularSolveOptions>,
     #[prost(bool, tag = "60")]
     pub is_stable: bool,
+    #[prost(message, optional, tag = "62")]
+    pub cholesky_options: Option<CholeskyOptions>,
     #[prost(string, tag = "63")]
     pub comparison_direction: String,
     #[prost(bool, tag = "65")]
@@ -125,6 +133,25 @@ pub struct HloInstructionProto {
     pub k: i64,
     #[prost(bool, tag = "85")]
     pub largest: bool,
+}
+
+#[derive(Message)]
+pub struct TriangularSolveOptions {
+    #[prost(bool, tag = "1")]
+    pub left_side: bool,
+    #[prost(bool, tag = "2")]
+    pub lower: bool,
+    #[prost(bool, tag = "3")]
+    pub unit_diagonal: bool,
+    /// 1 for none, and 2 for a transpose.
+    #[prost(int32, tag = "4")]
+    pub transpose_a: i32,
+}
+
+#[derive(Message)]
+pub struct CholeskyOptions {
+    #[prost(bool, tag = "1")]
+    pub lower: bool,
 }
 
 #[derive(Message)]
@@ -203,6 +230,8 @@ pub struct LiteralProto {
     pub f64s: Vec<f64>,
     #[prost(bytes = "vec", tag = "11")]
     pub f16s: Vec<u8>,
+    #[prost(float, repeated, tag = "12")]
+    pub c64s: Vec<f32>,
     #[prost(bytes = "vec", tag = "13")]
     pub bf16s: Vec<u8>,
     #[prost(bytes = "vec", tag = "15")]
@@ -211,6 +240,8 @@ pub struct LiteralProto {
     pub u16s: Vec<u8>,
     #[prost(bytes = "vec", tag = "17")]
     pub s16s: Vec<u8>,
+    #[prost(double, repeated, tag = "18")]
+    pub c128s: Vec<f64>,
 }
 
 #[derive(Message)]

@@ -10,7 +10,8 @@ mod text;
 
 use crate::sliding::Slide;
 use traxel_ir::{
-    Callback, CompareOp, Dims, Dot, Error, Literal, Padding, Range, Result, Source, Type,
+    Callback, CompareOp, Dims, Dot, Error, Fft, FftKind, Host, Literal, Padding, Range, Result,
+    Solve, Source, Type,
 };
 
 /// An XLA HLO module.
@@ -60,20 +61,40 @@ impl Module {
 /// A place where a module calls the host.
 #[derive(Clone, Debug)]
 pub struct CallSite {
-    pub(crate) callback: Callback,
+    pub(crate) function: HostSide,
     pub(crate) operands: Vec<Type>,
     pub(crate) source: Source,
 }
 
+#[derive(Clone, Debug)]
+pub(crate) enum HostSide {
+    Callback(Callback),
+    Op(Host),
+}
+
 impl CallSite {
+    /// Runs an op on the bytes of its operands and results, in place. An error is placed at the call.
+    pub fn compute(&self, operands: &[&[u8]], results: &mut [&mut [u8]]) -> Result<()> {
+        let HostSide::Op(host) = &self.function else {
+            return Err(Error::internal("a host callback was asked for results"));
+        };
+        let operands = Vec::from_iter(self.operands.iter().zip(operands.iter().copied()));
+        let results = host.results.iter().zip(results.iter_mut().map(|bytes| &mut **bytes));
+        (host.function.compute)(&operands, &mut Vec::from_iter(results))
+            .map_err(|error| error.at(&self.source))
+    }
+
     /// Runs the callback on the bytes of its operands. An error is placed at the call.
     pub fn call(&self, arrays: Vec<Vec<u8>>) -> Result<()> {
         if !arrays.iter().map(|bytes| Some(bytes.len())).eq(self.operands.iter().map(Type::bytes)) {
             return Err(Error::internal("a host callback got arrays of the wrong size"));
         }
+        let HostSide::Callback(callback) = &self.function else {
+            return Err(Error::internal("an op on the host was given no room for results"));
+        };
         let typed = self.operands.iter().cloned().zip(arrays);
         let literals: Vec<_> = typed.map(|(ty, bytes)| Literal::from_bytes(ty, bytes)).collect();
-        self.callback.call(&literals).map_err(|error| error.at(&self.source))
+        callback.call(&literals).map_err(|error| error.at(&self.source))
     }
 
     /// Where in the user's code it is.
@@ -164,6 +185,10 @@ pub(crate) enum Attribute {
     Stable,
     Window(Vec<Slide>),
     Dot(Box<Dot>),
+    Fft(Fft),
+    /// Of a Cholesky factor.
+    Lower,
+    Solve(Solve),
     /// For the array, the window that slides over it, and the result.
     DimLabels(Box<[Labels; 3]>),
     FeatureGroups(usize),
@@ -206,6 +231,16 @@ pub(crate) struct Labels {
     /// Batch and feature; in the window, input feature and output feature.
     pub named: [usize; 2],
     pub spatial: Dims,
+}
+
+/// HLO's name for a transform, and its number.
+fn fft_type(kind: FftKind) -> (&'static str, i32) {
+    match kind {
+        FftKind::Forward => ("FFT", 0),
+        FftKind::Inverse => ("IFFT", 1),
+        FftKind::FromReal => ("RFFT", 2),
+        FftKind::ToReal => ("IRFFT", 3),
+    }
 }
 
 /// HLO's name for a comparison.

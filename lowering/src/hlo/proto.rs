@@ -2,9 +2,9 @@
 
 use super::messages::*;
 use super::names::Numbered;
-use super::{Alias, Attribute, Blocks, Callee, Id, Module, Origin, Shape, direction};
+use super::{Alias, Attribute, Blocks, Callee, Id, Module, Origin, Shape, direction, fft_type};
 use crate::sliding::Slide;
-use traxel_ir::{DType, Literal, Padding, Range};
+use traxel_ir::{Complex, DType, Literal, Padding, Range};
 
 const MAY_ALIAS: i32 = 1;
 const TUPLE: i32 = 13;
@@ -102,6 +102,18 @@ fn set(proto: &mut HloInstructionProto, attribute: &Attribute) {
                 rhs_contracting_dimensions: ints(&dot.contract[1]),
                 lhs_batch_dimensions: ints(&dot.batch[0]),
                 rhs_batch_dimensions: ints(&dot.batch[1]),
+            });
+        }
+        Attribute::Fft(fft) => {
+            (proto.fft_type, proto.fft_length) = (fft_type(fft.kind).1, ints(&fft.lengths))
+        }
+        Attribute::Lower => proto.cholesky_options = Some(CholeskyOptions { lower: true }),
+        Attribute::Solve(solve) => {
+            proto.triangular_solve_options = Some(TriangularSolveOptions {
+                left_side: !solve.right,
+                lower: solve.lower,
+                unit_diagonal: solve.unit,
+                transpose_a: 1 + i32::from(solve.transposed),
             });
         }
         Attribute::DimLabels(labels) => {
@@ -224,9 +236,15 @@ fn primitive_type(dtype: DType) -> i32 {
         DType::F16 => 10,
         DType::F32 => 11,
         DType::F64 => 12,
+        DType::C64 => 15,
         DType::Bf16 => 16,
+        DType::C128 => 18,
         _ => unreachable!("{dtype} has no HLO type"),
     }
+}
+
+fn parts<T>(numbers: Vec<Complex<T>>) -> Vec<T> {
+    numbers.into_iter().flat_map(|z| [z.re, z.im]).collect()
 }
 
 fn literal(value: &Literal) -> LiteralProto {
@@ -246,6 +264,8 @@ fn literal(value: &Literal) -> LiteralProto {
         DType::Bf16 => proto.bf16s = value.bytes().into(),
         DType::F32 => proto.f32s = value.to_vec(),
         DType::F64 => proto.f64s = value.to_vec(),
+        DType::C64 => proto.c64s = parts(value.to_vec()),
+        DType::C128 => proto.c128s = parts(value.to_vec()),
         dtype => unreachable!("{dtype} has no HLO type"),
     }
     proto

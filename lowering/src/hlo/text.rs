@@ -1,10 +1,10 @@
 //! A module as the text that XLA's parser reads.
 
 use super::names::Numbered;
-use super::{Alias, Attribute, Blocks, Id, Labels, Module, Origin, Shape, direction};
+use super::{Alias, Attribute, Blocks, Id, Labels, Module, Origin, Shape, direction, fft_type};
 use crate::sliding::Slide;
 use std::fmt::{self, Display, Formatter};
-use traxel_ir::{DType, Literal, Padding, Range, show_dims};
+use traxel_ir::{DType, Literal, Padding, Range, Solve, show_dims};
 
 pub(super) struct Text<'a> {
     pub module: &'a Module,
@@ -100,6 +100,15 @@ impl Text<'_> {
                 };
                 join(batch.into_iter().chain([("contracting", &dot.contract)]).map(show), ", ")
             }
+            Attribute::Fft(fft) => {
+                format!("fft_type={}, fft_length={}", fft_type(fft.kind).0, list(&fft.lengths))
+            }
+            Attribute::Lower => "lower=true".into(),
+            &Attribute::Solve(Solve { lower, unit, transposed, right }) => format!(
+                "left_side={}, lower={lower}, unit_diagonal={unit}, transpose_a={}TRANSPOSE",
+                !right,
+                if transposed { "" } else { "NO_" }
+            ),
             Attribute::DimLabels(labels) => {
                 let show = |i: usize, letters| dim_labels(&labels[i], letters);
                 let (array, window) = (['b', 'f'], ['i', 'o']);
@@ -130,7 +139,8 @@ impl Text<'_> {
                 quote(target),
                 list(operands),
                 config.as_ref().map_or("TYPED_FFI".into(), |config| format!(
-                    "STATUS_RETURNING, backend_config={config}"
+                    "STATUS_RETURNING, backend_config={}",
+                    if config.starts_with('{') { config.clone() } else { quote(config) }
                 ))
             ),
         }
@@ -192,6 +202,7 @@ fn dim_labels(Labels { named, spatial }: &Labels, letters: [char; 2]) -> String 
 fn elements(literal: &Literal, shape: &[usize], block: usize) -> String {
     match shape {
         [size, rest @ ..] => list((0..*size).map(|i| elements(literal, rest, block * size + i))),
+        [] if literal.ty().dtype.is_complex() => literal.show(block).to_lowercase(),
         [] if literal.get(block).to_f64().is_nan() => nan(literal, block),
         [] => literal.show(block),
     }

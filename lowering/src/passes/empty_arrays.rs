@@ -12,7 +12,9 @@ pub(super) fn rule(b: &mut Builder, op: &Op, args: &[Var]) -> Option<Vec<Var>> {
         Op::Scan(_) | Op::While(_) | Op::Cond(_) | Op::Checkpoint(_) | Op::Custom(_) => {
             return None;
         }
-        Op::Call(_) | Op::CustomLinear(_) | Op::Callback(_) | Op::Pmap(_) => return None,
+        Op::Call(_) | Op::CustomLinear(_) | Op::Callback(_) | Op::Host(_) | Op::Pmap(_) => {
+            return None;
+        }
         _ => infer(op, &operands.iter().collect::<Vec<_>>()).ok()?,
     };
     let (ty, is_empty) = (&types[0], |ty: &Type| ty.count() == 0);

@@ -7,6 +7,7 @@ mod attention;
 mod convolutions;
 mod cudnn;
 mod fusion;
+mod linalg;
 mod ordering;
 mod products;
 mod reductions;
@@ -18,7 +19,7 @@ pub(crate) use fusion::fuse;
 
 use crate::{Options, Target};
 use traxel_ir::{
-    Builder, Call, CallKind, DType, Op, Program, Result, Var, remove_dead_code, simplify,
+    Builder, Call, CallKind, DType, Host, Op, Program, Result, Var, remove_dead_code, simplify,
 };
 use traxel_kernels::Kernel;
 
@@ -36,6 +37,7 @@ pub(crate) type Rule = fn(&mut Site) -> Option<Vec<Var>>;
 const RULES: &[Rule] = &[
     attention::attention,
     convolutions::convolution,
+    linalg::routine,
     ordering::sort,
     ordering::top_k,
     products::product,
@@ -47,10 +49,12 @@ const RULES: &[Rule] = &[
 /// The first that accepts an instruction replaces it.
 pub(crate) fn rules(options: &Options) -> &'static [Rule] {
     match options.target {
-        Target::Cpu if options.convolutions == Convolutions::Xla => &[],
+        Target::Cpu if options.convolutions == Convolutions::Xla => &[linalg::xla_form],
         Target::Cpu => RULES,
-        Target::Gpu if options.cudnn_attention => &[ordering::xla_top_k, cudnn::attention],
-        Target::Gpu | Target::Tpu => &[ordering::xla_top_k],
+        Target::Gpu if options.cudnn_attention => {
+            &[linalg::xla_form, ordering::xla_top_k, cudnn::attention]
+        }
+        Target::Gpu | Target::Tpu => &[linalg::xla_form, ordering::xla_top_k],
     }
 }
 
@@ -78,7 +82,16 @@ pub(crate) fn select(
     if inlined {
         program = simplify(&program);
     }
-    program = program.rewrite(&mut |b, op, args| Ok(choose(b, op, args)))?;
+    program = program.rewrite(&mut |b, op, args| {
+        Ok(match op {
+            Op::Call(_) => None,
+            // A user's own kernel is never declined.
+            Op::Host(host) => {
+                Some(b.apply(Op::Host(Host { is_ordered: true, ..host.clone() }), args))
+            }
+            _ => choose(b, op, args),
+        })
+    })?;
     Ok(if selected { remove_dead_code(&program) } else { program })
 }
 

@@ -4,13 +4,15 @@ use super::Site;
 use super::view::View;
 use std::ops::Range;
 use traxel_ir::{Builder, DType, Dims, Dot, Op, Var};
-use traxel_kernels::{Factor, Format, Product};
+use traxel_kernels::{DoubleProduct, Factor, Format, Number, Product};
 
 /// With fewer multiplications, XLA's own loop is done before a call could start.
 const LEAST_WORK: usize = 1 << 12;
 /// With this many in one product of `f32` matrices that are not thin, XLA's library is the faster.
 const LIBRARY_WORK: Range<usize> = 1 << 21..1 << 26;
 const THIN: usize = 64;
+/// The least rows, columns and depth of a product of `f64` or `c128` that a kernel takes.
+const LEAST_DOUBLE: usize = 32;
 
 impl View {
     /// Given the axes of the batch, the rows and the columns.
@@ -40,11 +42,18 @@ pub(super) fn product(site: &mut Site) -> Option<Vec<Var>> {
     let left = b.ty(site.args[0]);
     let depth: usize = dot.contract[0].iter().map(|&axis| left.shape[axis]).product();
     // With no sum it is an elementwise product, which XLA fuses.
-    if left.dtype != DType::F32 || left.count().saturating_mul(columns) < LEAST_WORK || depth == 1 {
+    if left.count().saturating_mul(columns) < LEAST_WORK || depth == 1 {
         return None;
     }
 
     let rows: usize = free[0].iter().map(|&axis| left.shape[axis]).product();
+    let number = match left.dtype {
+        DType::F32 => Number::F32,
+        _ if rows.min(columns).min(depth) < LEAST_DOUBLE => return None,
+        DType::F64 => Number::F64,
+        DType::C128 => Number::C128,
+        _ => return None,
+    };
     let is_f32 = |&x: &Var| b.ty(View::behind(b, x, true).stored).dtype == DType::F32;
     let is_middling = LIBRARY_WORK.contains(&(rows * depth).saturating_mul(columns));
     if is_middling && rows.min(columns) > THIN && site.args.iter().all(is_f32) {
@@ -75,5 +84,9 @@ pub(super) fn product(site: &mut Site) -> Option<Vec<Var>> {
         (x, found)
     });
     let result = b.emit(Op::Dot(arranged.into()), &[x, y]);
-    Some(site.call_for(Product { left: left.1, right: right.1 }, &[left.0, right.0], &[result]))
+    let (inputs, left, right) = ([left.0, right.0], left.1, right.1);
+    Some(match number {
+        Number::F32 => site.call_for(Product { left, right }, &inputs, &[result]),
+        _ => site.call_for(DoubleProduct { left, right, number }, &inputs, &[result]),
+    })
 }

@@ -24,7 +24,8 @@ fn refusal(op: Op) -> Error {
 fn forward_mode_through_a_custom_vjp_names_the_alternatives() {
     let transpose = Rule::new(|| panic!("lowering has no use for a transpose"));
     let results = vec![Type::scalar(DType::F32)];
-    let error = refusal(Op::CustomLinear(CustomLinear { transpose, residuals: 0, results }));
+    let error =
+        refusal(Op::CustomLinear(CustomLinear { forward: None, transpose, residuals: 0, results }));
     assert_eq!(error.kind(), ErrorKind::Unsupported);
     let text = error.to_string();
     assert!(text.starts_with("forward mode through a custom_vjp function"), "{text}");

@@ -30,10 +30,24 @@ fn arrays_are_copied_in_their_streams_order() {
     extern "C" fn attribute(_: *mut c_int, _: c_int, _: c_int) -> c_int {
         unreachable!()
     }
-    let (copy_to_host, copy_on_device) = (enqueue, enqueue);
-    let driver =
-        Driver { version: 0, init, count, attribute, copy_to_host, copy_on_device, synchronize };
-    let ticket = inbox::Ticket::new(true);
+    let (copy_to_host, copy_to_device, copy_on_device) = (enqueue, enqueue, enqueue);
+    let driver = Driver {
+        version: 0,
+        init,
+        count,
+        attribute,
+        copy_to_host,
+        copy_to_device,
+        copy_on_device,
+        synchronize,
+    };
+    let ticket = inbox::Ticket::new(
+        true,
+        std::sync::Arc::new(|_, arrays, results| {
+            results[0].iter_mut().zip(arrays[0]).for_each(|(to, from)| *to = from + 1);
+            true
+        }),
+    );
     let ([mut id, mut number, mut result], mut bytes) = ([ticket.id, 7, 0], [0u8; 3]);
     let word = |x: &mut u64| (Shape::new(ElementType::U64, vec![]).unwrap(), (&raw mut *x).cast());
     let start = bytes.as_mut_ptr();
@@ -46,4 +60,10 @@ fn arrays_are_copied_in_their_streams_order() {
     assert_eq!(result, ticket.id);
     let arrays = vec![b"abc".to_vec(), Vec::new()];
     assert_eq!(ticket.inbox.take(), Some(HostCall { number: 7, arrays }));
+
+    let mut answer = [0u8; 3];
+    let results = [word(&mut result), (array(3).0, answer.as_mut_ptr())];
+    // SAFETY: likewise.
+    unsafe { from_gpu(&driver, (&raw mut queue).cast(), &args, &results) }.unwrap();
+    assert_eq!(&answer, b"bcd");
 }

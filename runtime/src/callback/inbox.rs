@@ -1,11 +1,12 @@
 //! The queue of calls between XLA's threads and the thread that launched their program.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::time::Duration;
 
-use super::HostCall;
+use super::{Compute, HostCall};
 use crate::in_flight::lock;
 
 /// A program that is this far ahead of its callbacks waits for them.
@@ -24,10 +25,10 @@ pub struct Ticket {
 }
 
 impl Ticket {
-    pub fn new(stoppable: bool) -> Self {
+    pub fn new(stoppable: bool, compute: Compute) -> Self {
         static NEXT: AtomicU64 = AtomicU64::new(1);
         let id = NEXT.fetch_add(1, Ordering::Relaxed);
-        let inbox = Arc::new(Inbox { stoppable, ..Inbox::default() });
+        let inbox = Arc::new(Inbox { stoppable, compute: Some(compute), ..Inbox::default() });
         lock(&INBOXES).insert(id, inbox.clone());
         Self { id, inbox }
     }
@@ -46,6 +47,7 @@ pub fn find(id: u64) -> Option<Arc<Inbox>> {
 #[derive(Default)]
 pub struct Inbox {
     stoppable: bool,
+    compute: Option<Compute>,
     state: Mutex<State>,
     changed: Condvar,
 }
@@ -63,6 +65,12 @@ struct State {
 }
 
 impl Inbox {
+    /// Runs a call that has results, on this thread, and tells whether the program should go on.
+    pub fn compute(&self, number: usize, arrays: &[&[u8]], results: &mut [&mut [u8]]) -> bool {
+        let run = || self.compute.as_ref().is_some_and(|compute| compute(number, arrays, results));
+        catch_unwind(AssertUnwindSafe(run)).unwrap_or(false) || !self.stoppable
+    }
+
     /// Adds a call, and tells whether the program should go on.
     pub fn put(&self, call: HostCall) -> bool {
         let mut state = lock(&self.state);

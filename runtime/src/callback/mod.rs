@@ -6,12 +6,15 @@
 //!
 //! XLA's thread only copies the arrays, so the user's code never runs inside XLA. It may panic,
 //! block or launch other programs, and no replica is left waiting at a collective.
+//!
+//! A call that gives results after the ticket is a pure function, which does run on XLA's thread.
 
 mod handler;
 mod inbox;
 
 use std::any::Any;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::sync::Arc;
 use std::thread;
 
 pub(crate) use handler::{Callback, CudaCallback};
@@ -31,14 +34,17 @@ pub struct HostCall {
     pub arrays: Vec<Vec<u8>>,
 }
 
+/// Writes the results of the call with this number, over zeros, and tells whether that went well.
+pub type Compute = Arc<dyn Fn(usize, &[&[u8]], &mut [&mut [u8]]) -> bool + Send + Sync>;
+
 /// Runs `launch`, which must wait for its program, and meanwhile gives the program's calls to
 /// `callback`. The first failure ends the calls, and the program too if it is `stoppable`.
 pub(crate) fn serve<T: Send, E>(
-    stoppable: bool,
+    (stoppable, compute): (bool, Compute),
     launch: impl FnOnce(u64) -> Result<T> + Send,
     mut callback: impl FnMut(HostCall) -> Result<(), E>,
 ) -> Result<Result<T, E>> {
-    let ticket = Ticket::new(stoppable);
+    let ticket = Ticket::new(stoppable, compute);
     let (id, inbox) = (ticket.id, &*ticket.inbox);
     thread::scope(|scope| {
         // XLA may run the whole program on the thread that launches it.

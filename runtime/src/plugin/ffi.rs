@@ -41,6 +41,8 @@ pub fn buffer_type(element_type: ElementType) -> c_int {
         ElementType::F32 => 11,
         ElementType::F64 => 12,
         ElementType::Bf16 => 13,
+        ElementType::C64 => 14,
+        ElementType::C128 => 15,
     }
 }
 

@@ -20,8 +20,10 @@ fn assumptions() -> Vec<(String, usize)> {
         ("PJRT_Buffer_MemoryLayout_Type_Tiled", ffi::LAYOUT_TILED),
     ];
     let mut all = Vec::from(constants.map(|(name, value)| (name.to_owned(), value as usize)));
-    let names = "PRED S8 S16 S32 S64 U8 U16 U32 U64 F16 BF16 F32 F64".split(' ');
-    for (name, ty) in names.zip([Bool, I8, I16, I32, I64, U8, U16, U32, U64, F16, Bf16, F32, F64]) {
+    let names = "PRED S8 S16 S32 S64 U8 U16 U32 U64 F16 BF16 F32 F64 C64 C128".split(' ');
+    for (name, ty) in
+        names.zip([Bool, I8, I16, I32, I64, U8, U16, U32, U64, F16, Bf16, F32, F64, C64, C128])
+    {
         all.push((format!("PJRT_Buffer_Type_{name}"), ffi::buffer_type(ty) as usize));
     }
     let version = std::mem::offset_of!(PJRT_Api, pjrt_api_version);

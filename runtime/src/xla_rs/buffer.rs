@@ -7,15 +7,21 @@ use crate::backend::RawBuffer;
 use crate::shape::Shape;
 use crate::{ElementType, Result};
 
-/// The crate has a Rust type for every element type but this one.
-#[derive(Clone, Copy)]
-struct Pred;
+/// The crate has a Rust type for every element type but these.
+macro_rules! elements {
+    ($($name:ident $bytes:literal),*) => {$(
+        #[derive(Clone, Copy)]
+        struct $name;
 
-impl ArrayElement for Pred {
-    const TY: xla::ElementType = xla::ElementType::Pred;
-    const ELEMENT_SIZE_IN_BYTES: usize = 1;
-    const ZERO: Self = Self;
+        impl ArrayElement for $name {
+            const TY: xla::ElementType = xla::ElementType::$name;
+            const ELEMENT_SIZE_IN_BYTES: usize = $bytes;
+            const ZERO: Self = Self;
+        }
+    )*};
 }
+
+elements!(Pred 1, C64 8, C128 16);
 
 type Wait = fn(&PjRtBuffer) -> xla::Result<()>;
 
@@ -39,6 +45,8 @@ fn describe(element_type: ElementType) -> (xla::ElementType, Wait) {
         ElementType::Bf16 => of::<xla::Bf16>(),
         ElementType::F32 => of::<f32>(),
         ElementType::F64 => of::<f64>(),
+        ElementType::C64 => of::<C64>(),
+        ElementType::C128 => of::<C128>(),
     }
 }
 

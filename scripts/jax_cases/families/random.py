@@ -14,6 +14,7 @@ from inputs import (
     f32,
     i32,
     inf,
+    wide,
 )
 from jax import random
 from recording import op
@@ -126,6 +127,14 @@ OPS = [
         KEY,
         wide=True,
     ),
+    op("random::gamma", lambda k, a: random.gamma(k, a, (2, 5), a.dtype), (KEY, POSITIVE), (OTHER, wide(POSITIVE) ** 3)),
+    op("random::loggamma", lambda k, a: random.loggamma(k, a, (5,)), (KEY, POSITIVE / 4)),
+    op("random::beta", lambda k, a: random.beta(k, a, 2.0, (5,)), (KEY, POSITIVE)),
+    op("random::dirichlet", lambda k, a: random.dirichlet(k, a, (2,)), (KEY, POSITIVE)),
+    op("random::t", lambda k, a: random.t(k, a, (5,)), (KEY, POSITIVE + 1)),
+    op("random::poisson", lambda k, a: random.poisson(k, a, (6, 7)), (KEY, f32([0, 0.4, 3, 9.5, 10, 70, 900]))),
+    op("random::binomial", lambda k, n: random.binomial(k, n[:, None], f32([0, 0.1, 0.5, 0.97, 1, 2]), (4, 6)), (KEY, i32([0, 7, 50, 900]))),
+    op("random::multivariate_normal", lambda k, a: random.multivariate_normal(k, a[0], a.T @ a + np.eye(4), (2,)), (KEY, M)),
     op("random::cauchy", lambda k: random.cauchy(k, (2, 3)), KEY),
     op(
         "random::bernoulli",

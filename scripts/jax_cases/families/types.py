@@ -38,8 +38,10 @@ ALL = [
     "bfloat16",
     "float32",
     "float64",
+    "complex64",
+    "complex128",
 ]
-NARROW = [name for name in ALL if "64" not in name]
+NARROW = [name for name in ALL if "64" not in name and "128" not in name]
 EXTREME = f32([nan, inf, -inf, 3e9, -3e9, 300.7, -1.7, 0.4, 70000])
 
 
@@ -78,7 +80,7 @@ OPS = [
     op(
         "cast/weak scalars",
         lambda x: (x + 1, x * 0.1, x + True),
-        *each_type(i32([3, 0]), [*NARROW, "float64"]),
+        *each_type(i32([3, 0]), [*NARROW, "float64", "complex64"]),
     ),
     op("cast/weak int64", lambda x: x + 2**40, *each_type(BYTES, ["int64", "uint64"])),
     op(

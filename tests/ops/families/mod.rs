@@ -24,15 +24,21 @@ macro_rules! families {
 mod arranging;
 mod binary;
 mod collectives;
+mod complex;
 mod control;
+mod equations;
 mod formulas;
+mod fourier;
 mod indexing;
 mod layout;
+mod linalg;
 mod nn;
 mod ordering;
 mod products;
 mod random;
 mod reductions;
+mod special;
+mod statistics;
 mod types;
 mod unary;
 
@@ -49,6 +55,12 @@ families! {
     products "Products",
     nn "Neural networks",
     random "Random numbers",
+    complex "Complex numbers",
+    linalg "Linear algebra",
+    fourier "Fourier transforms",
+    special "Special functions and densities",
+    statistics "Statistics and grids",
+    equations "Equations and trees",
     control "Control flow and custom derivatives",
     collectives "Collectives",
 }

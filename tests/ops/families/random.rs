@@ -49,6 +49,30 @@ pub fn ops() -> Vec<Op> {
         op("random::logistic/types", |[k]| {
             [F16, Bf16, F64].map(|dtype| logistic(&of(k), [5], dtype))
         }),
+        op("random::gamma", |[k, a]| gamma(&of(k), a, [2, 5], a.dtype())),
+        op("random::loggamma", |[k, a]| loggamma(&of(k), a, [5], F32)),
+        op("random::beta", |[k, a]| beta(&of(k), a, 2.0, [5], F32)),
+        op("random::dirichlet", |[k, a]| dirichlet(&of(k), a, [2], F32)),
+        op("random::t", |[k, a]| t(&of(k), a, [5], F32)),
+        op("random::poisson", |[k, a]| poisson(&of(k), a, [6, 7])),
+        op("random::binomial", |[k, n]| {
+            binomial(
+                &of(k),
+                n.expand_dims(1),
+                Tensor::from(vec![0f32, 0.1, 0.5, 0.97, 1.0, 2.0]),
+                [4, 6],
+                F32,
+            )
+        }),
+        op("random::multivariate_normal", |[k, a]| {
+            multivariate_normal(
+                &of(k),
+                &a.index(0),
+                &(a.t().matmul(a) + Tensor::eye(4, F32)),
+                [2],
+                F32,
+            )
+        }),
         op("random::cauchy", |[k]| cauchy(&of(k), [2, 3], F32)),
         op("random::bernoulli", |[k, p]| bernoulli(&of(k), p, [4, 5])),
         op("random::bernoulli/scalar", |[k]| bernoulli(&of(k), 0.3, [20])),

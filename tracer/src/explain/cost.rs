@@ -13,7 +13,7 @@ pub(super) fn size(ty: &Type) -> u64 {
 pub(super) fn flops(program: &Program, instruction: &Instruction) -> u64 {
     let Instruction { op, args, results, .. } = instruction;
     let arg = |index: usize| program.ty(args[index]);
-    let Some(result) = results.first().map(|&y| program.ty(y)).filter(|y| y.dtype.is_float())
+    let Some(result) = results.first().map(|&y| program.ty(y)).filter(|y| y.dtype.is_inexact())
     else {
         return 0;
     };

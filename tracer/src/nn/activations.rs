@@ -2,8 +2,8 @@
 
 use crate::ops::{one_launch, resolve_axis};
 use crate::trace::attempt;
-use crate::transforms::fuse;
-use crate::{DType, Error, Tensor, custom_jvp};
+use crate::transforms::{fuse, with_rule};
+use crate::{DType, Error, Tensor};
 use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_PI};
 
 /// Runs `f` as one op, on `x` as a float.
@@ -30,7 +30,7 @@ fn ramp(x: &Tensor, f: fn(Tensor) -> Tensor, slopes: fn(&Tensor) -> Tensor) -> T
         (y, tangent)
     };
     attempt(&[x], || {
-        Ok(fuse(x.clone(), |x| if x.dtype().is_float() { custom_jvp(f, rule)(x) } else { f(x) }))
+        Ok(fuse(x.clone(), |x| if x.dtype().is_float() { with_rule(f, rule)(x) } else { f(x) }))
     })
 }
 
@@ -70,7 +70,7 @@ pub fn softplus(x: &Tensor) -> Tensor {
     // The two kinks of this form cancel, but their derivatives at 0 would not.
     let value = |x: Tensor| x.maximum(0) + (-x.abs()).exp().log1p();
     let rule = |x: Tensor, tangent: Tensor| (softplus(&x), tangent * sigmoid(&x));
-    composite(x, custom_jvp(value, rule))
+    composite(x, with_rule(value, rule))
 }
 
 /// `x / (1 + |x|)`.

@@ -92,8 +92,8 @@ pub fn max_pool(x: &Tensor, options: &PoolOptions) -> Tensor {
 pub fn avg_pool(x: &Tensor, options: &PoolOptions) -> Tensor {
     attempt(&[x], || {
         let windows = options.windows("avg_pool", x)?;
-        let dtype = if x.dtype().is_float() { x.dtype() } else { DType::F32 };
-        let wide = if dtype == DType::F64 { dtype } else { DType::F32 };
+        let dtype = if x.dtype().is_inexact() { x.dtype() } else { DType::F32 };
+        let wide = dtype.widened();
         let sum = Op::Pool { op: ReduceOp::Sum, windows: windows.clone() };
         let sum = |x: Tensor| attempt(&[&x], || apply(sum.clone(), &[&x]));
         Ok(fuse(x.clone(), |x| {

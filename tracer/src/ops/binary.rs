@@ -32,6 +32,7 @@ pub(super) fn binary(op: BinaryOp, x: &Tensor, y: &Tensor) -> Result<Tensor> {
 
 pub(super) fn compare(op: CompareOp, x: &Tensor, y: &Tensor) -> Result<Tensor> {
     let [x, y] = align(x, y, common(&[x, y]))?;
+    require(op.domain(), x.dtype())?;
     trace::apply(Op::Compare(op), &[&x, &y])
 }
 
@@ -100,7 +101,7 @@ macro_rules! binary_methods {
             #[track_caller]
             pub fn $name(&self, other: impl Into<Tensor>) -> Tensor {
                 let ($x, $y) = (self, &other.into());
-                super::plain_op(stringify!($name), &[$x, $y], || $body)
+                crate::ops::plain_op(stringify!($name), &[$x, $y], || $body)
             }
         )*}
     };

@@ -79,11 +79,11 @@ impl Tensor {
     pub fn linspace(start: f64, end: f64, count: usize, dtype: DType) -> Tensor {
         op("linspace", &[], || {
             require(Domain::Number, dtype)?;
-            let float = inexact((dtype, false)).0.widened();
+            let float = inexact((dtype.real(), false)).0.widened();
             let (index, last) = (iota(&[count], 0)?, count.saturating_sub(1).max(1));
             let share = cast(&index, float)? / last;
             let values = index.equal(last).select(end, start * (1 - &share) + end * share);
-            cast(&if dtype.is_float() { values } else { values.floor() }, dtype)
+            cast(&if dtype.is_inexact() { values } else { values.floor() }, dtype)
         })
     }
 
@@ -93,7 +93,7 @@ impl Tensor {
         op("iota", &[], || {
             let ty = Type::new(dtype, &shape.into_shape()?);
             let axis = resolve_axis(axis, ty.rank())?;
-            require(Domain::Number, dtype)?;
+            require(Domain::Real, dtype)?;
             ty.addressable_bytes()?;
             trace::apply(Op::Iota { ty, axis }, &[])
         })

@@ -5,28 +5,76 @@ use super::join::concat;
 use super::layout::{reshape, resized};
 use super::promote::{cast, convert, kind, numeric};
 use super::slice::slice;
-use super::{Step, op, resolve_axis};
-use crate::trace::attempt;
-use crate::transforms::call;
-use crate::{Result, Tensor};
-use traxel_ir::{BinaryOp, CallKind, ReduceOp};
+use super::{Step, op, refuse, resolve_axis};
+use crate::trace::{self, attempt};
+use crate::transforms::{call, fuse};
+use crate::{Result, Tensor, Tree, tree};
+use std::ops::Range;
+use traxel_ir::{CallKind, ReduceOp};
+
+type Combine<'a> = &'a dyn Fn(Vec<Tensor>, Vec<Tensor>) -> Result<Vec<Tensor>>;
 
 /// Combines neighbours in pairs and scans those, which gives the results at odd positions. Each
 /// even position is then one step from the odd one before it.
-fn scan(op: BinaryOp, x: &Tensor, axis: usize) -> Result<Tensor> {
-    let size = x.shape()[axis];
+fn scan(combine: Combine, xs: Vec<Tensor>, axis: usize) -> Result<Vec<Tensor>> {
+    let size = xs[0].shape()[axis];
     if size < 2 {
-        return Ok(x.clone());
+        return Ok(xs);
     }
-    let (pairs, every_other) = (size / 2, |start, end| slice(x, axis, Step(start..end, 2)));
-    let odd = scan(op, &binary(op, &every_other(0, size - 1)?, &every_other(1, size)?)?, axis)?;
-    let even = binary(op, &slice(&odd, axis, ..(size - 1) / 2)?, &every_other(2, size)?)?;
-    let even = concat(&[&slice(x, axis, ..1)?, &even], axis)?;
+    let cut = |xs: &[Tensor], range: Range<usize>, step| -> Result<Vec<_>> {
+        xs.iter().map(|x| slice(x, axis, Step(range.clone(), step))).collect()
+    };
+    let odd = scan(combine, combine(cut(&xs, 0..size - 1, 2)?, cut(&xs, 1..size, 2)?)?, axis)?;
+    let even = combine(cut(&odd, 0..(size - 1) / 2, 1)?, cut(&xs, 2..size, 2)?)?;
+    let weave = |((x, even), odd): ((&Tensor, Tensor), Tensor)| {
+        let (even, pairs) = (concat(&[&slice(x, axis, ..1)?, &even], axis)?, size / 2);
+        let column = odd.ty().with_axis(axis + 1, 1).shape;
+        let columns = [&reshape(&slice(&even, axis, ..pairs)?, &column)?, &reshape(&odd, &column)?];
+        let woven = reshape(&concat(&columns, axis + 1)?, &resized(x, axis, 2 * pairs))?;
+        concat(&[&woven, &slice(&even, axis, pairs..)?], axis)
+    };
+    xs.iter().zip(even).zip(odd).map(weave).collect()
+}
 
-    let column = odd.ty().with_axis(axis + 1, 1).shape;
-    let columns = [&reshape(&slice(&even, axis, ..pairs)?, &column)?, &reshape(&odd, &column)?];
-    let woven = reshape(&concat(&columns, axis + 1)?, &resized(x, axis, 2 * pairs))?;
-    concat(&[&woven, &slice(&even, axis, pairs..)?], axis)
+/// Running totals along `axis` by `combine(earlier, later)`, which must be associative. It is given many
+/// pairs at once, along that axis, so the depth is logarithmic.
+#[track_caller]
+pub fn associative_scan<T: Tree>(xs: T, axis: isize, combine: impl Fn(T, T) -> T) -> T {
+    let source = trace::here();
+    let totals = |xs: T| {
+        let leaves = tree::flatten(&xs);
+        let Some(first) = leaves.first() else { return xs };
+        let pairs = |earlier: Vec<Tensor>, later| {
+            let both = tree::flatten(&combine(
+                tree::rebuild(&xs, earlier.clone()),
+                tree::rebuild(&xs, later),
+            ));
+            both.iter().try_for_each(Tensor::check)?;
+            if both.iter().map(Tensor::shape).eq(earlier.iter().map(Tensor::shape)) {
+                return Ok(both);
+            }
+            refuse(
+                "associative_scan's function changes a shape",
+                "make it give what each of its arguments is",
+            )
+        };
+        let axis = leaves
+            .iter()
+            .try_for_each(Tensor::check)
+            .and_then(|()| resolve_axis(axis, first.rank()));
+        let totals = axis.and_then(|axis| {
+            match leaves.iter().find(|x| x.shape().get(axis) != Some(&first.shape()[axis])) {
+                Some(other) => {
+                    let problem =
+                        format!("{} and {} differ in axis {axis}", first.ty(), other.ty());
+                    refuse(problem, "give associative_scan leaves of one length")
+                }
+                None => scan(&pairs, leaves.clone(), axis),
+            }
+        });
+        trace::shaped_like(&xs, totals.map_err(|error| error.at(&source)))
+    };
+    fuse(xs, totals)
 }
 
 /// [`scan`] as one op, in at least 32 bits if `x` is a float.
@@ -34,7 +82,10 @@ fn running(op: ReduceOp, x: &Tensor, axis: usize) -> Result<Tensor> {
     let call_kind = CallKind::Running { op, after: x.rank() - 1 - axis, reverse: false };
     let wide =
         if x.dtype().widened() == x.dtype() { x.clone() } else { cast(x, x.dtype().widened())? };
-    let y = call("running", call_kind, wide, |x| attempt(&[&x], || scan(op.binary(), &x, axis)));
+    let combine = |x: Vec<Tensor>, y: Vec<Tensor>| Ok(vec![binary(op.binary(), &x[0], &y[0])?]);
+    let totals =
+        |x: Tensor| attempt(&[&x], || Ok(scan(&combine, vec![x.clone()], axis)?.remove(0)));
+    let y = call("running", call_kind, wide, totals);
     convert(&y, kind(x))
 }
 

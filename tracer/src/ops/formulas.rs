@@ -2,9 +2,9 @@
 //! too, is right near 0 and for large operands.
 
 use super::binary::{align, binary_methods};
-use super::op;
 use super::promote::{as_floats, cast, common, convert, inexact};
 use super::unary::unary_methods;
+use super::{complex, op};
 use crate::{DType, Result, Tensor};
 use std::f64::consts::{LN_2, LOG10_E};
 
@@ -27,6 +27,9 @@ fn cosh(x: &Tensor) -> Tensor {
 
 /// `log(a + sqrt(a² + 1))` for `a = |x|`, which is `log(2a)` long before `a²` overflows.
 fn asinh(x: &Tensor) -> Tensor {
+    if x.dtype().is_complex() {
+        return complex::asinh(x);
+    }
     let a = x.abs();
     let large = a.greater(1e9);
     // Each form sees only operands that suit it, or its zero cotangent would meet an infinity.
@@ -52,12 +55,24 @@ fn largest_finite(dtype: DType) -> f64 {
 }
 
 fn nan_to_num(x: &Tensor) -> Tensor {
+    if x.dtype().is_complex() {
+        return Tensor::complex(nan_to_num(&x.real()), nan_to_num(&x.imag()));
+    }
     if !x.dtype().is_float() {
         return x.clone();
     }
     let most = largest_finite(x.dtype());
     let bounded = x.equal(f64::INFINITY).select(most, x.equal(f64::NEG_INFINITY).select(-most, x));
     x.is_nan().select(0, bounded)
+}
+
+/// [`formula`], with another one for complex numbers.
+fn either(
+    x: &Tensor,
+    real: fn(&Tensor) -> Tensor,
+    complex: fn(&Tensor) -> Tensor,
+) -> Result<Tensor> {
+    formula(x, if x.dtype().is_complex() { complex } else { real })
 }
 
 fn formula(x: &Tensor, f: impl FnOnce(&Tensor) -> Tensor) -> Result<Tensor> {
@@ -72,11 +87,11 @@ unary_methods! {
     /// The logarithm to base 10.
     log10(x) formula(x, |x| x.log() * LOG10_E);
     /// The inverse sine, in radians.
-    asin(x) formula(x, |x| x.atan2(other_leg(x)));
+    asin(x) either(x, |x| x.atan2(other_leg(x)), |z| complex::turned(z, asinh));
     /// The inverse cosine, in radians.
-    acos(x) formula(x, |x| other_leg(x).atan2(x));
+    acos(x) either(x, |x| other_leg(x).atan2(x), |z| 2 * ((1 - z) * 0.5).sqrt().asin());
     /// The inverse tangent, in radians.
-    atan(x) formula(x, |x| x.atan2(1));
+    atan(x) either(x, |x| x.atan2(1), |z| complex::turned(z, Tensor::atanh));
     /// The hyperbolic sine.
     sinh(x) formula(x, sinh);
     /// The hyperbolic cosine.

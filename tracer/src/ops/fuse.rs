@@ -4,7 +4,6 @@
 //! What tends to change from call to call, scalars and the start of a slice, becomes an operand:
 //! else each value would compile anew. A Rust scalar that comes from others alone needs no launch.
 
-use crate::tensor::Value;
 use crate::trace::{self, Closed};
 use crate::{Result, Tensor};
 use std::sync::Arc;
@@ -24,7 +23,7 @@ pub(super) fn fused<const N: usize>(
     if trace::is_tracing() {
         return Ok((f()?, None));
     }
-    let is_traced = |x: &Tensor| matches!(x.value(), Value::Traced(_));
+    let is_traced = Tensor::is_traced;
     let (mut outcome, mut on_host) = (None, false);
     let body = |()| -> Vec<Tensor> {
         let results = outcome.insert(f()).iter().flatten().filter(|x| is_traced(x));

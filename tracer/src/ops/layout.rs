@@ -63,7 +63,7 @@ pub(super) fn broadcast(x: &Tensor, shape: &[usize]) -> Result<Tensor> {
 }
 
 /// The shape to which all of these broadcast.
-pub(super) fn common_shape<'a>(shapes: impl IntoIterator<Item = &'a [usize]>) -> Result<Dims> {
+pub(crate) fn common_shape<'a>(shapes: impl IntoIterator<Item = &'a [usize]>) -> Result<Dims> {
     shapes.into_iter().try_fold(Dims::new(), |a, b| {
         let (long, short) = if a.len() > b.len() { (&a[..], b) } else { (b, &a[..]) };
         let mut shape = Dims::from(long);

@@ -65,6 +65,9 @@ impl Key {
 
     /// Records that the op came to this launch, which gave `result`.
     pub(super) fn remember(self, operands: &[&Tensor], launch: &Launch, result: &Tensor) {
+        if crate::run::debugs_nans() {
+            return;
+        }
         let Ok(compiled) = eager::compiled(&launch.op, &launch.operands, &trace::here()) else {
             return;
         };

@@ -5,34 +5,45 @@
 
 mod arguments;
 mod binary;
+mod complex;
+mod counting;
 mod create;
 mod cumulative;
 mod einsum;
 mod formulas;
 mod fuse;
+mod grids;
 mod index;
 mod join;
 mod layout;
 mod matrices;
 mod memo;
+mod missing;
 mod operators;
 mod pad;
 mod power;
 mod products;
 mod promote;
+mod quantiles;
 mod reduce;
 mod slice;
 mod sort;
+pub(crate) mod special;
 mod split;
 mod unary;
 
+pub(crate) use arguments::resolve_axes;
 pub(crate) use arguments::resolve_axis;
 pub use arguments::{IntoAxes, IntoShape, Keep, NewShape};
+pub use cumulative::associative_scan;
 pub use einsum::einsum;
+pub use grids::{Side, meshgrid, meshgrid_ij};
 pub use index::{At, Ellipsis, Indices, NewAxis, OutOfRange};
 pub use join::{concatenate, stack};
+pub(crate) use layout::common_shape;
 pub use pad::PadMode;
 pub use products::ProductOptions;
+pub(crate) use promote::inexact_type;
 pub use promote::promote_types;
 pub use slice::{Span, Step};
 
@@ -62,7 +73,7 @@ pub(crate) fn one_launch(f: impl FnOnce() -> Tensor) -> Result<Tensor> {
 
 /// [`op`], for one that its name and operands decide. Outside a trace, `f` is seldom called.
 #[track_caller]
-fn plain_op(
+pub(crate) fn plain_op(
     name: &'static str,
     operands: &[&Tensor],
     f: impl FnOnce() -> Result<Tensor>,
@@ -110,7 +121,7 @@ fn within(error: Error, name: &str, operands: &[&Tensor]) -> Error {
 }
 
 /// Fails with a problem and its fix.
-fn refuse<T>(problem: impl Into<String>, help: impl Into<String>) -> Result<T> {
+pub(crate) fn refuse<T>(problem: impl Into<String>, help: impl Into<String>) -> Result<T> {
     Err(Error::mismatch(problem).help(help))
 }
 

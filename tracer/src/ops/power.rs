@@ -17,7 +17,7 @@ fn multiplied(x: &Tensor, n: u128) -> Tensor {
 }
 
 fn to_constant(x: &Tensor, n: i128) -> Result<Tensor> {
-    match (x.dtype().is_float(), n < 0) {
+    match (x.dtype().is_inexact(), n < 0) {
         // Inverting first keeps the derivative at 0 infinite, where the other order gives NaN.
         (true, true) => as_floats(x, |x| Ok(multiplied(&x.reciprocal(), n.unsigned_abs()))),
         (true, false) if n > 2 => as_floats(x, |x| Ok(multiplied(x, n.unsigned_abs()))),
@@ -41,13 +41,13 @@ fn of_integers(x: &Tensor, n: &Tensor) -> Tensor {
 
 fn pow(x: &Tensor, y: &Tensor) -> Result<Tensor> {
     let both = numeric(common(&[x, y]));
-    if y.dtype().is_float() {
+    if y.dtype().is_inexact() {
         return binary(BinaryOp::Pow, x, y);
     }
     if let Some(Scalar::Int(n)) = y.exact() {
         return to_constant(&convert(x, if y.is_weak() { numeric(kind(x)) } else { both })?, n);
     }
-    if !both.0.is_float() {
+    if !both.0.is_inexact() {
         let [x, y] = align(x, y, both)?;
         return Ok(of_integers(&x, &y));
     }

@@ -2,7 +2,7 @@
 
 use super::{emit, op, refuse};
 use crate::{DType, Element, Result, Tensor, trace};
-use traxel_ir::{Domain, Literal, Op, Scalar};
+use traxel_ir::{Complex, Domain, Literal, Op, Scalar};
 
 /// An element type, and whether it is weak.
 pub(super) type Kind = (DType, bool);
@@ -15,8 +15,13 @@ pub fn promote_types(a: DType, b: DType) -> DType {
     join((a, false), (b, false)).0
 }
 
-/// The least upper bound in the lattice `bool < weak int < integers < weak float < floats`.
+/// The least upper bound in the lattice `bool < weak int < integers < weak float < floats`. Complex
+/// numbers go by their parts.
 fn join(a: Kind, b: Kind) -> Kind {
+    if a.0.is_complex() || b.0.is_complex() {
+        let (parts, weak) = join((a.0.real(), a.1), (b.0.real(), b.1));
+        return (parts.complex(), weak);
+    }
     let level = |(dtype, weak): Kind| match dtype {
         DType::Bool => 0,
         _ => 2 + 2 * u8::from(dtype.is_float()) - u8::from(weak),
@@ -53,8 +58,13 @@ pub(super) fn kind(x: &Tensor) -> Kind {
 pub(super) fn inexact((dtype, weak): Kind) -> Kind {
     match dtype {
         DType::I64 | DType::U64 if !weak => (DType::F64, false),
-        _ => (if dtype.is_float() { dtype } else { DType::F32 }, weak),
+        _ => (if dtype.is_inexact() { dtype } else { DType::F32 }, weak),
     }
+}
+
+/// The type in which such a function of all these computes.
+pub(crate) fn inexact_type(tensors: &[&Tensor]) -> DType {
+    inexact(common(tensors)).0
 }
 
 /// The same type, but `i32` for `bool`.
@@ -68,8 +78,16 @@ pub(super) fn convert(x: &Tensor, (dtype, weak): Kind) -> Result<Tensor> {
         _ if x.dtype() == dtype => Ok(x.with_weak(weak)),
         Some(value) if weak => Ok(Tensor::weak_scalar(value, dtype)),
         Some(value) => Ok(constant(value, dtype)),
+        None if dtype.is_complex() && !x.dtype().is_complex() => {
+            let real = convert(x, (dtype.real(), weak))?;
+            emit(Op::Complex, &[&real, &real.zeros_like()])
+        }
+        None if x.dtype().is_complex() && dtype == DType::Bool => Ok(x.not_equal(0)),
+        None if x.dtype().is_complex() && !dtype.is_complex() => {
+            convert(&emit(Op::Real, &[x])?, (dtype, weak))
+        }
         None => {
-            let gains_digits = dtype == DType::F64 && x.is_rust_float();
+            let gains_digits = dtype.real() == DType::F64 && x.is_rust_float();
             let wide = if gains_digits { trace::with_all_digits(x)? } else { None };
             Ok(wide.map_or_else(|| trace::apply(Op::Convert(dtype), &[x]), Ok)?.into_weak(weak))
         }
@@ -93,9 +111,11 @@ pub(super) fn cast(x: &Tensor, dtype: DType) -> Result<Tensor> {
 }
 
 /// Computes `f` on `x` as floats of at least 32 bits, and gives `x`'s own float type.
+/// Complex numbers stay so, unless `f` makes them real.
 pub(super) fn as_floats(x: &Tensor, f: impl FnOnce(&Tensor) -> Result<Tensor>) -> Result<Tensor> {
     let kind = inexact(kind(x));
-    convert(&f(&cast(x, kind.0.widened())?)?, kind)
+    let y = f(&cast(x, kind.0.widened())?)?;
+    convert(&y, if y.dtype().is_complex() { kind } else { (kind.0.real(), kind.1) })
 }
 
 /// A scalar of exactly `dtype`.
@@ -107,10 +127,17 @@ pub(super) fn constant(value: impl Into<Scalar>, dtype: DType) -> Tensor {
 pub(super) fn require(domain: Domain, dtype: DType) -> Result<()> {
     let (wanted, help) = match domain {
         _ if domain.contains(dtype) => return Ok(()),
-        Domain::Number => ("numbers", "convert with `cast`, or use `!`, `&`, `|` and `^` on bool"),
+        Domain::Ordered | Domain::Real | Domain::Float if dtype.is_complex() => {
+            ("real numbers", "take `real`, `imag` or `abs` first")
+        }
+        Domain::Number | Domain::Real => {
+            ("numbers", "convert with `cast`, or use `!`, `&`, `|` and `^` on bool")
+        }
         Domain::Bits => ("integers or bool", "convert with `cast`, or `bitcast` to work on bits"),
         Domain::Integer => ("integers", "convert with `cast`"),
-        Domain::Float | Domain::Any => ("floats", "convert with `cast`"),
+        Domain::Float | Domain::Inexact | Domain::Ordered | Domain::Any => {
+            ("floats", "convert with `cast`")
+        }
     };
     refuse(format!("expected {wanted}, found {dtype}"), help)
 }
@@ -118,16 +145,20 @@ pub(super) fn require(domain: Domain, dtype: DType) -> Result<()> {
 impl Tensor {
     /// Whether it comes from Rust floats, and has only the digits of an `f32` so far.
     pub(crate) fn is_rust_float(&self) -> bool {
-        kind(self) == (DType::F32, true)
+        self.is_weak() && self.dtype().real() == DType::F32
     }
 
     /// This with 64 bits if it [is a Rust float](Tensor::is_rust_float), and still weak.
     pub(crate) fn widened(&self) -> Tensor {
-        if self.is_rust_float() { self.cast(DType::F64).into_weak(true) } else { self.clone() }
+        if self.is_rust_float() {
+            self.cast(self.dtype().double()).into_weak(true)
+        } else {
+            self.clone()
+        }
     }
 
     /// Its elements as `dtype`. Integers wrap; a float that becomes an integer is truncated and
-    /// saturates, and NaN becomes 0.
+    /// saturates, and NaN becomes 0. A complex number that becomes real loses its imaginary part.
     #[track_caller]
     pub fn cast(&self, dtype: DType) -> Tensor {
         op("cast", &[self], || cast(self, dtype))
@@ -141,7 +172,9 @@ impl Tensor {
             if from == dtype {
                 return Ok(self.with_weak(false));
             }
-            if from.size() != dtype.size() || [from, dtype].contains(&DType::Bool) {
+            if from.size() != dtype.size()
+                || [from, dtype].iter().any(|&it| !Domain::Real.contains(it))
+            {
                 let help = "bitcast between number types of one width, or convert with `cast`";
                 return refuse(format!("cannot read the bits of {from} as {dtype}"), help);
             }
@@ -191,3 +224,4 @@ macro_rules! weak_scalars {
 
 weak_scalars!(v => weak_integer(v as i128), i8, i16, i32, i64, isize, u8, u16, u32, u64, usize);
 weak_scalars!(v => Tensor::weak_scalar(v.to_scalar(), DType::F32), f32, f64);
+weak_scalars!(v => Tensor::weak_scalar(v.to_scalar(), DType::C64), Complex<f32>, Complex<f64>);

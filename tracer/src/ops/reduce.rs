@@ -4,7 +4,7 @@ use super::arguments::sorted_axes;
 use super::binary::{binary, compare, select};
 use super::create::iota;
 use super::layout::{count, reshape, sizes, spread};
-use super::promote::{as_floats, cast};
+use super::promote::{as_floats, cast, require};
 use super::{IntoAxes, emit, op, refuse};
 use crate::{DType, Result, Tensor};
 use traxel_ir::{BinaryOp, CompareOp, Dims, Op, ReduceOp, dims_except};
@@ -36,11 +36,12 @@ fn extreme(op: ReduceOp, x: &Tensor, axes: &[usize]) -> Result<Tensor> {
         let problem = format!("axis {axis} is empty, so it has no extreme");
         return refuse(problem, "check the sizes, or `pad` the axis with a starting value");
     }
+    require(op.domain(), x.dtype())?;
     reduce(op, x, axes)
 }
 
 /// Repeats a reduction of `x` along the axes that it removed.
-fn restore(reduced: &Tensor, x: &Tensor, axes: &[usize]) -> Result<Tensor> {
+pub(super) fn restore(reduced: &Tensor, x: &Tensor, axes: &[usize]) -> Result<Tensor> {
     spread(reduced, x.shape(), &dims_except(x.rank(), axes))
 }
 
@@ -60,7 +61,7 @@ fn mean(x: &Tensor, axes: &[usize]) -> Result<Tensor> {
 }
 
 fn variance(x: &Tensor, axes: &[usize], ddof: usize) -> Result<Tensor> {
-    let squares = (x - restore(&mean(x, axes)?, x, axes)?).square();
+    let squares = (x - restore(&mean(x, axes)?, x, axes)?).power();
     let freedom = count(&sizes(x, axes)).checked_sub(ddof).filter(|&freedom| freedom > 0);
     Ok(reduce(ReduceOp::Sum, &squares, axes)? / freedom.map_or(f64::NAN, |n| n as f64))
 }
@@ -75,7 +76,7 @@ fn logsumexp(x: &Tensor, axes: &[usize]) -> Result<Tensor> {
 impl Tensor {
     /// Resolves the axes for `f`, and puts them back with size 1 if they are to be kept.
     #[track_caller]
-    fn reduction(
+    pub(super) fn reduction(
         &self,
         name: &'static str,
         axes: impl IntoAxes,
@@ -99,19 +100,20 @@ impl Tensor {
     }
 }
 
-macro_rules! methods {
+macro_rules! reductions {
     ($($(#[$doc:meta])* $name:ident($x:ident, $axes:ident) $body:expr;)*) => {
         impl Tensor {$(
             $(#[$doc])*
             #[track_caller]
-            pub fn $name(&self, axes: impl IntoAxes) -> Tensor {
+            pub fn $name(&self, axes: impl crate::IntoAxes) -> Tensor {
                 self.reduction(stringify!($name), axes, |$x, $axes| $body)
             }
         )*}
     };
 }
+pub(super) use reductions;
 
-methods! {
+reductions! {
     /// The sum. `bool` and integers of under 32 bits give `i32` or `u32`.
     sum(x, axes) accumulate(ReduceOp::Sum, &widened(x)?, axes);
     /// The product, in the same type as [`Tensor::sum`].
@@ -135,7 +137,7 @@ methods! {
     /// The square root of [`Tensor::var`].
     std(x, axes) as_floats(x, |x| Ok(variance(x, axes, 0)?.sqrt()));
     /// The Euclidean norm: the square root of the sum of squares.
-    norm(x, axes) as_floats(x, |x| Ok(reduce(ReduceOp::Sum, &x.square(), axes)?.sqrt()));
+    norm(x, axes) as_floats(x, |x| Ok(reduce(ReduceOp::Sum, &x.power(), axes)?.sqrt()));
     /// `log(sum(exp(x)))`, without overflow.
     logsumexp(x, axes) as_floats(x, |x| logsumexp(x, axes));
 }

@@ -21,12 +21,12 @@ fn on_floats(op: UnaryOp, x: &Tensor) -> Result<Tensor> {
 
 /// A rounding, which leaves other types than floats as they are.
 fn rounding(x: &Tensor, round: impl FnOnce() -> Result<Tensor>) -> Result<Tensor> {
-    if x.dtype().is_float() { round() } else { Ok(x.clone()) }
+    if x.dtype().is_inexact() { round() } else { Ok(x.clone()) }
 }
 
 /// A test of floats, whose answer for all other types is `otherwise`.
 fn test(x: &Tensor, otherwise: bool, test: impl FnOnce() -> Tensor) -> Result<Tensor> {
-    if x.dtype().is_float() {
+    if x.dtype().is_inexact() {
         Ok(test())
     } else {
         filled(x.shape(), i32::from(otherwise), DType::Bool)
@@ -40,7 +40,7 @@ macro_rules! unary_methods {
             #[track_caller]
             pub fn $name(&self) -> Tensor {
                 let $x = self;
-                super::plain_op(stringify!($name), &[$x], || $body)
+                crate::ops::plain_op(stringify!($name), &[$x], || $body)
             }
         )*}
     };
@@ -48,13 +48,17 @@ macro_rules! unary_methods {
 pub(super) use unary_methods;
 
 unary_methods! {
-    /// The absolute value. Its derivative at 0 is 1.
-    abs(x) match x.dtype().is_float() || x.dtype().is_signed() {
-        true => unary(UnaryOp::Abs, x),
-        false => Ok(x.clone()),
+    /// The absolute value. Its derivative at 0 is 1, or 0 for a complex number.
+    abs(x) match x.dtype() {
+        dtype if dtype.is_complex() => Ok(x.equal(0).select(0, x.real().hypot(x.imag()))),
+        dtype if dtype.is_float() || dtype.is_signed() => unary(UnaryOp::Abs, x),
+        _ => Ok(x.clone()),
     };
-    /// -1, 0 or 1. A NaN stays.
-    sign(x) unary(UnaryOp::Sign, x);
+    /// -1, 0 or 1, or a complex number over its size. A NaN stays.
+    sign(x) match x.dtype().is_complex() {
+        true => Ok(x / x.equal(0).select(1, x.abs())),
+        false => unary(UnaryOp::Sign, x),
+    };
     /// Rounds down.
     floor(x) rounding(x, || unary(UnaryOp::Floor, x));
     /// Rounds up.
@@ -88,7 +92,7 @@ unary_methods! {
     /// The hyperbolic tangent.
     tanh(x) on_floats(UnaryOp::Tanh, x);
     /// `1 / (1 + exp(-x))`, the sigmoid.
-    logistic(x) on_floats(UnaryOp::Logistic, x);
+    logistic(x) if x.dtype().is_complex() { Ok(1 / (1 + (-x).exp())) } else { on_floats(UnaryOp::Logistic, x) };
     /// The error function.
     erf(x) on_floats(UnaryOp::Erf, x);
     /// Where it is neither infinite nor NaN.

@@ -1,8 +1,8 @@
-//! Distributions over the reals, each a function of one uniform number.
+//! Distributions over the reals, with one uniform number for each that is drawn.
 
-use super::floats::{Format, erf_inv};
+use super::floats::Format;
 use super::key::{Key, bits, shape_for};
-use crate::ops::IntoShape;
+use crate::ops::{IntoShape, special::erf_inv};
 use crate::{DType, Tensor};
 use std::f64::consts::{PI, SQRT_2};
 
@@ -59,6 +59,31 @@ fn just_above_minus_one(format: Format) -> f64 {
 #[track_caller]
 pub fn normal(key: &Key, shape: impl IntoShape, dtype: DType) -> Tensor {
     from_uniform("normal", key, (shape, dtype), just_above_minus_one, |u| erf_inv(&u) * SQRT_2)
+}
+
+/// Normal vectors, of shape `[shape..., size]`. The leading axes of `mean` and `covariance` broadcast to `shape`.
+#[track_caller]
+pub fn multivariate_normal(
+    key: &Key,
+    mean: &Tensor,
+    covariance: &Tensor,
+    shape: impl IntoShape,
+    dtype: DType,
+) -> Tensor {
+    const OP: &str = "multivariate_normal";
+    key.draw(OP, [mean.cast(dtype), covariance.cast(dtype)], |key, [mean, covariance]| {
+        Format::of(OP, dtype)?;
+        let (size, lower) = (
+            crate::stats::size_of_normal(&mean, &covariance)?,
+            crate::linalg::cholesky(&covariance),
+        );
+        let shape = shape_for(
+            OP,
+            [&shape.into_shape()?[..], &[size]].concat(),
+            &[&mean, &lower.diagonal(0)],
+        )?;
+        Ok(mean + crate::einsum("...ij,...j->...i", [&lower, &normal(key, shape, dtype)]))
+    })
 }
 
 /// Standard normal numbers that lie strictly between `low` and `high`, which broadcast to `shape`.

@@ -5,11 +5,15 @@
 //! and uniform numbers match JAX's exactly, and the other distributions to rounding.
 
 mod continuous;
+mod counts;
 mod discrete;
 mod floats;
+mod gamma;
 mod key;
 mod threefry;
 
 pub use continuous::*;
+pub use counts::*;
 pub use discrete::*;
+pub use gamma::*;
 pub use key::{Key, Keys, bits, fold_in, key, split, split_n};

@@ -1,8 +1,8 @@
 //! The one client of the process, started on first use.
 
 use crate::{DType, DeviceInfo, DeviceOp, Driver, Error, ErrorKind, Platform, Precision, Result};
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::sync::{Mutex, OnceLock, PoisonError};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::sync::{LazyLock, Mutex, OnceLock, PoisonError};
 use traxel_lowering::{Convolutions, Target};
 use traxel_runtime::{Client, ClientOptions, ElementType, has_fast_kernels};
 
@@ -15,6 +15,7 @@ pub struct Config {
     precision: Precision,
     deterministic: bool,
     cudnn_attention: bool,
+    debug_nans: bool,
 }
 
 impl Config {
@@ -66,12 +67,19 @@ impl Config {
     pub fn cudnn_attention(self, cudnn_attention: bool) -> Config {
         Config { cudnn_attention, ..self }
     }
+
+    /// Makes the first op that gives a NaN fail, and name its line, in compiled programs and derivatives too.
+    /// They run many times slower. `TRAXEL_DEBUG_NANS=1` does the same.
+    pub fn debug_nans(self, debug_nans: bool) -> Config {
+        Config { debug_nans, ..self }
+    }
 }
 
 static CONFIG: Mutex<Option<Config>> = Mutex::new(None);
 /// The configured precision's place in `PRECISIONS`, which every call reads and so needs no lock for.
 static PRECISION: AtomicUsize = AtomicUsize::new(0);
 const PRECISIONS: [Precision; 3] = [Precision::F32, Precision::Tf32, Precision::Bf16];
+static DEBUG_NANS: AtomicBool = AtomicBool::new(false);
 static CLIENT: OnceLock<Client> = OnceLock::new();
 
 /// Chooses where programs run. Call it before the first op; after that it accepts only the
@@ -83,12 +91,20 @@ pub fn configure(config: Config) -> Result<()> {
             .help("call `configure` once, before the first op, `compile` or `explain`"));
     }
     PRECISION.store(config.precision as usize, Relaxed);
+    DEBUG_NANS.store(config.debug_nans, Relaxed);
     *current = Some(config);
     Ok(())
 }
 
 pub(crate) fn precision() -> Precision {
     PRECISIONS[PRECISION.load(Relaxed)]
+}
+
+pub(crate) fn debugs_nans() -> bool {
+    static ASKED: LazyLock<bool> = LazyLock::new(|| {
+        std::env::var_os("TRAXEL_DEBUG_NANS").is_some_and(|it| !it.is_empty() && it != "0")
+    });
+    *ASKED || DEBUG_NANS.load(Relaxed)
 }
 
 /// The driver, platform and devices in use.
@@ -209,5 +225,5 @@ pub(super) fn element_type(dtype: DType) -> Result<ElementType> {
             }
         };
     }
-    same_names!(Bool I8 I16 I32 I64 U8 U16 U32 U64 F16 Bf16 F32 F64)
+    same_names!(Bool I8 I16 I32 I64 U8 U16 U32 U64 F16 Bf16 F32 F64 C64 C128)
 }

@@ -8,10 +8,10 @@ use crate::tensor::Value;
 use crate::{Result, Tensor};
 use smallvec::SmallVec;
 use std::borrow::Borrow;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use traxel_ir::Type;
 use traxel_lowering::CallSite;
-use traxel_runtime::{Buffer, Executable, HostCall};
+use traxel_runtime::{Buffer, Compute, Executable, HostCall};
 
 /// A launch's arguments, each for every replica in turn.
 type Buffers<'a> = SmallVec<[Held<'a>; 8]>;
@@ -19,7 +19,7 @@ type Buffers<'a> = SmallVec<[Held<'a>; 8]>;
 pub(crate) struct Compiled {
     name: Arc<str>,
     executable: Executable,
-    callbacks: Vec<CallSite>,
+    callbacks: Arc<[CallSite]>,
     devices: Vec<usize>,
     donated: Vec<bool>,
     mapping: Option<Mapping>,
@@ -51,7 +51,7 @@ impl Compiled {
                 *ty = ty.with_axis(0, mapping.size);
             }
         }
-        let (devices, callbacks) = (plan.choose_devices(replicas)?, module.callbacks().to_vec());
+        let (devices, callbacks) = (plan.choose_devices(replicas)?, module.callbacks().into());
         let plain = Compiled::of_proto(&plan.name, &module.to_proto(), devices, results)?;
         Ok(Compiled {
             callbacks,
@@ -171,7 +171,17 @@ impl Compiled {
             running = Some(site);
             site.call(call.arrays).inspect(|()| running = None)
         };
-        let outcome = self.executable.run_with_callbacks(replicas, serve);
+        let (failure, sites) = (Arc::new(OnceLock::new()), self.callbacks.clone());
+        let first = failure.clone();
+        let compute: Compute = Arc::new(move |number, operands, results| {
+            first.get().is_none()
+                && sites[number]
+                    .compute(operands, results)
+                    .map_err(|error| first.set(error))
+                    .is_ok()
+        });
+        let outcome = self.executable.run_with_callbacks(replicas, compute, serve);
+        failure.get().cloned().map_or(Ok(()), Err)?;
         outcome.map_err(|error| match running {
             Some(panicked) => from_runtime(error).at(panicked.source()),
             None => from_runtime(error),

@@ -5,7 +5,7 @@ use crate::{Result, Tensor};
 use rustc_hash::FxHashMap;
 use std::borrow::Borrow;
 use std::sync::{Arc, LazyLock, Mutex, PoisonError};
-use traxel_ir::{Builder, Op, Program, Source, Type, strip};
+use traxel_ir::{Builder, Call, CallKind, CustomLinear, Op, Program, Source, Type, strip};
 
 /// The cache starts again from this size, so that ever-changing shapes do not use up memory.
 const MOST_EXECUTABLES: usize = 4096;
@@ -13,13 +13,26 @@ const MOST_EXECUTABLES: usize = 4096;
 /// An op, its operands' types, and the device if it is not the default.
 type Key = (Op, Vec<Type>, Option<usize>);
 
-static CACHE: LazyLock<Mutex<FxHashMap<Key, Arc<Compiled>>>> = LazyLock::new(Mutex::default);
+type Place = Option<&'static std::panic::Location<'static>>;
+
+static CACHE: LazyLock<Mutex<FxHashMap<(Key, Place), Arc<Compiled>>>> =
+    LazyLock::new(Mutex::default);
 
 pub(crate) fn apply(op: &Op, args: &[&Tensor], source: &Source) -> Result<Vec<Tensor>> {
     args.iter().try_for_each(|arg| arg.check())?;
     match op {
         Op::Constant(literal) => Ok(vec![Tensor::literal(literal.clone())]),
         Op::Custom(custom) => evaluate(&custom.primal, args.iter().copied().cloned().collect()),
+        Op::CustomLinear(CustomLinear { forward: Some(body), .. }) => apply(
+            &Op::Call(Call { name: op.name(), kind: CallKind::Plain, body: body.clone() }),
+            args,
+            source,
+        ),
+        Op::Host(host) => {
+            let results =
+                host.call(&args.iter().map(|arg| arg.read()).collect::<Result<Vec<_>>>()?)?;
+            Ok(results.into_iter().map(Tensor::literal).collect())
+        }
         Op::Callback(callback) => {
             callback.call(&args.iter().map(|arg| arg.read()).collect::<Result<Vec<_>>>()?)?;
             Ok(Vec::new())
@@ -57,11 +70,13 @@ pub(super) fn identity(ty: Type, device: usize) -> Result<Arc<Compiled>> {
 }
 
 fn executable(key: Key, source: &Source) -> Result<Arc<Compiled>> {
+    // A check for NaN has the caller's line compiled in.
+    let key = (key, source.location.filter(|_| super::debugs_nans()));
     let cache = || CACHE.lock().unwrap_or_else(PoisonError::into_inner);
     if let Some(compiled) = cache().get(&key) {
         return Ok(compiled.clone());
     }
-    let (op, types, device) = &key;
+    let (op, types, device) = &key.0;
     let mut b = Builder::new();
     b.source = source.clone();
     let params = b.params(types.iter().cloned());

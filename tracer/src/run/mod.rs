@@ -12,7 +12,7 @@ mod portable;
 
 pub(crate) use array::Array;
 pub use backend::{Backend, Config, Profiler, backend, configure};
-pub(crate) use backend::{is_at_hand, precision};
+pub(crate) use backend::{debugs_nans, is_at_hand, precision};
 pub(crate) use compiled::Compiled;
 pub(crate) use memory::show_bytes;
 pub use place::{device_put, shard};

@@ -81,7 +81,10 @@ impl Plan {
 
     /// The module, and its number of replicas.
     pub fn lower(&self) -> Result<(Module, usize)> {
-        let (program, replicas) = self.replicated()?;
+        let (mut program, replicas) = self.replicated()?;
+        if super::debugs_nans() {
+            program = traxel_transforms::check_nans(&program)?;
+        }
         let mut donated = self.donated.clone();
         donated.resize(program.params().len(), false);
         let options = self.options().name(&self.name).replicas(replicas).donate(&donated);
@@ -92,11 +95,11 @@ impl Plan {
     /// Modules for one device that any XLA can run: they donate nothing, and have no custom call.
     pub fn lower_plainly(&self) -> Result<Vec<PortableModule>> {
         let (program, replicas) = self.replicated()?;
+        let refusal =
+            Error::unsupported("a function with a pmap, a print or a callback cannot be exported")
+                .help("export the function that one device runs, without them");
         if replicas > 1 || program.has_effects() {
-            return Err(Error::unsupported(
-                "a function with a pmap, a print or a callback cannot be exported",
-            )
-            .help("export the function that one device runs, without them"));
+            return Err(refusal);
         }
         let flag = |(name, value)| match value {
             XlaValue::Bool(value) => format!("--{name}={value}"),
@@ -105,6 +108,9 @@ impl Plan {
         let lower = |(name, target): (&str, _)| {
             let options = Options::new(target).name(&self.name);
             let module = traxel_lowering::lower(&program, &options)?;
+            if !module.callbacks().is_empty() {
+                return Err(refusal.clone().note("a `CustomOp` is a callback too"));
+            }
             let (proto, text) = (module.to_proto(), module.to_text());
             let flags = options.xla_options().into_iter().map(flag).collect();
             Ok(PortableModule { target: name.into(), proto, text, flags })

@@ -1,7 +1,7 @@
 //! What a thread knows of where it is in the user's code: the line, name scopes, named axes, and
 //! the settings that hold for a scope.
 
-use crate::{Error, Gpu, Precision, Result};
+use crate::{Error, Gpu, Precision, Result, Tensor};
 use std::cell::RefCell;
 use std::panic::Location;
 use std::sync::Arc;
@@ -17,6 +17,10 @@ pub(crate) struct Context {
     axes: NamedAxes,
     precision: Option<Precision>,
     gpu: Option<Gpu>,
+    /// Inside a custom rule, the values of traces that may have ended, but that its op has as operands.
+    admitted: Vec<Tensor>,
+    /// Whether a rule is being traced only to see what it captures.
+    is_surveying: bool,
 }
 
 thread_local! {
@@ -26,6 +30,14 @@ thread_local! {
 impl Context {
     pub fn current() -> Context {
         CONTEXT.with_borrow(Context::clone)
+    }
+
+    pub fn admitting(self, operands: &[Tensor]) -> Context {
+        Context { admitted: operands.iter().filter(|x| x.is_traced()).cloned().collect(), ..self }
+    }
+
+    pub fn surveying(self) -> Context {
+        Context { is_surveying: true, ..self }
     }
 
     /// Runs `f` in this context, and puts the old one back even if `f` panics.
@@ -39,6 +51,18 @@ impl Context {
         let _restore = Restore(CONTEXT.replace(self));
         f()
     }
+}
+
+pub(crate) fn admitted() -> Vec<Tensor> {
+    CONTEXT.with_borrow(|context| context.admitted.clone())
+}
+
+pub(super) fn admits(tensor: &Tensor) -> bool {
+    CONTEXT.with_borrow(|context| context.admitted.iter().any(|x| x.is_same(tensor)))
+}
+
+pub(crate) fn is_surveying() -> bool {
+    CONTEXT.with_borrow(|context| context.is_surveying)
 }
 
 /// The user's line and the name scopes around it.

@@ -30,7 +30,7 @@ pub(super) struct Digits {
 
 impl Digits {
     pub fn note(&mut self, var: Var, like: &Tensor, recipe: impl FnOnce() -> Recipe) {
-        if like.dtype() == DType::F32 && (like.is_weak() || like.exact().is_some()) {
+        if like.dtype().real() == DType::F32 && (like.is_weak() || like.exact().is_some()) {
             self.recipes.insert(var, recipe());
         }
     }
@@ -38,12 +38,12 @@ impl Digits {
     /// Whether `op` could be made again from wider operands, none of which is an ordinary float.
     pub fn can_redo(&self, op: &Op, operands: &[&Tensor], vars: &[Var]) -> bool {
         let can_widen = |(x, var): (&&Tensor, _)| {
-            !x.dtype().is_float() || x.is_weak() || self.recipes.contains_key(var)
+            !x.dtype().is_inexact() || x.is_weak() || self.recipes.contains_key(var)
         };
         operands.iter().zip(vars).all(can_widen)
             && op.programs().is_empty()
             && !matches!(op, Op::Constant(_) | Op::Iota { .. } | Op::Bitcast(_))
-            && !matches!(op, Op::CustomLinear(_))
+            && !matches!(op, Op::CustomLinear(_) | Op::Host(_))
     }
 
     pub fn note_op(&mut self, result: Var, op: Op, args: &[Var]) {
@@ -57,7 +57,7 @@ pub(super) fn widen(frames: &mut [Frame], wanted: Var) -> Var {
     let mut pending = vec![wanted];
     while let Some(&var) = pending.last() {
         let is_missing = |x: &&Var| {
-            frame.builder.ty(**x).dtype == DType::F32 && !frame.digits.wide.contains_key(x)
+            frame.builder.ty(**x).dtype.real() == DType::F32 && !frame.digits.wide.contains_key(x)
         };
         if is_missing(&&var) {
             if let Some(Recipe::Op(_, args)) = frame.digits.recipes.get(&var)
@@ -76,11 +76,12 @@ pub(super) fn widen(frames: &mut [Frame], wanted: Var) -> Var {
 
 /// One step of [`widen`], once the operands have been through it.
 fn remake(frame: &mut Frame, outer: &mut [Frame], var: Var) -> Var {
+    let double = frame.builder.ty(var).dtype.double();
     let wide = match frame.digits.recipes.get(&var).cloned() {
-        Some(Recipe::Number(value)) => Some(frame.builder.scalar(DType::F64, value)),
+        Some(Recipe::Number(value)) => Some(frame.builder.scalar(double, value)),
         Some(Recipe::Op(op, args)) => {
             let args: Vars = args.iter().map(|x| *frame.digits.wide.get(x).unwrap_or(x)).collect();
-            let op = if let Op::Convert(_) = op { Op::Convert(DType::F64) } else { op };
+            let op = if let Op::Convert(_) = op { Op::Convert(double) } else { op };
             Some(frame.builder.emit(op, &args))
         }
         Some(Recipe::Captured(tensor)) => from_outside(frame, outer, &tensor),
@@ -90,24 +91,24 @@ fn remake(frame: &mut Frame, outer: &mut [Frame], var: Var) -> Var {
             // Derivatives must still go through the parameter, so it is only corrected.
             all.map(|all| {
                 let b = &mut frame.builder;
-                let [param, all] = [var, all].map(|x| b.convert(x, DType::F64));
+                let [param, all] = [var, all].map(|x| b.convert(x, double));
                 let [near, all] = [param, all].map(|x| b.emit(Op::StopGradient, &[x]));
                 let rest = b.sub(all, near);
-                let size = b.unary(traxel_ir::UnaryOp::Abs, rest);
-                let is_finite = b.compare_scalar(CompareOp::Lt, size, f64::INFINITY);
+                let zero = b.sub(rest, rest);
+                let is_finite = b.compare_scalar(CompareOp::Eq, zero, 0);
                 let rest = b.mask(is_finite, rest);
                 b.add(param, rest)
             })
         }
         None => None,
     };
-    wide.unwrap_or_else(|| frame.builder.convert(var, DType::F64))
+    wide.unwrap_or_else(|| frame.builder.convert(var, double))
 }
 
 /// All the digits of a tensor from outside `frame`, if it has more than an `f32`'s.
 fn from_outside(frame: &mut Frame, outer: &mut [Frame], tensor: &Tensor) -> Option<Var> {
     match tensor.value() {
-        Value::Scalar(_, exact) => Some(frame.builder.scalar(DType::F64, *exact)),
+        Value::Scalar(_, exact) => Some(frame.builder.scalar(tensor.dtype().double(), *exact)),
         Value::Traced(traced) => {
             let (depth, var) = traced.place_in(outer)?;
             let wide = widen(&mut outer[..=depth], var);

@@ -5,8 +5,8 @@ mod digits;
 mod stack;
 
 pub(crate) use context::{Context, NamedAxes, at, here, inherited, mapped, named_axes, named_axis};
+pub(crate) use context::{admitted, is_surveying, planned_gpu, precision};
 pub use context::{layer, planning_for, scope, with_precision};
-pub(crate) use context::{planned_gpu, precision};
 pub(crate) use stack::{
     Closed, Mode, Traced, at_depth, captures_nothing, depth, detached, finds_only_shapes,
     is_tracing, record, with_all_digits,
@@ -184,6 +184,14 @@ impl Closed {
     /// `capture` for each capture, then `args`: a flag for each parameter.
     pub fn flags<T: Clone>(&self, capture: T, args: impl IntoIterator<Item = T>) -> Vec<T> {
         std::iter::repeat_n(capture, self.captures.len()).chain(args).collect()
+    }
+
+    /// The same function with more captures in front, which it ignores.
+    pub fn also_capturing(self, more: Vec<Tensor>) -> Result<Closed> {
+        let params = more.iter().map(|x| x.ty().clone()).chain(self.program.param_types());
+        let program =
+            Program::build(params, |b, params| Ok(b.inline(&self.program, &params[more.len()..])))?;
+        Ok(Closed { program, captures: [more, self.captures].concat(), ..self })
     }
 
     /// The captures of all, and each one's program made to take them all.

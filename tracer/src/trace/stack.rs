@@ -197,7 +197,7 @@ pub(super) fn stage(op: Op, args: &[&Tensor], source: &Source) -> Result<Vec<Ten
         let again = frame.digits.can_redo(&op, args, &vars).then(|| op.clone());
         let results = frame.builder.try_apply(op, &vars)?;
         if let (Some(op), &[result]) = (again, &results[..])
-            && frame.builder.ty(result).dtype == DType::F32
+            && frame.builder.ty(result).dtype.real() == DType::F32
         {
             frame.digits.note_op(result, op, &vars);
         }
@@ -272,7 +272,9 @@ impl Frame {
                 Ok(var)
             }
             Value::Traced(traced) if traced.trace == self.id => Ok(traced.var),
-            Value::Traced(traced) if !traced.is_in(outer) => Err(traced.escaped(tensor.ty())),
+            Value::Traced(traced) if !traced.is_in(outer) && !super::context::admits(tensor) => {
+                Err(traced.escaped(tensor.ty()))
+            }
             Value::Traced(_) | Value::Array(_) | Value::Placeholder => {
                 Ok(*self.captured.entry(tensor.identity()).or_insert_with(|| {
                     self.captures.push(tensor.clone());

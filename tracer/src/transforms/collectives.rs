@@ -54,7 +54,7 @@ pub fn pmean<T: Tree>(tree: &T, axes: impl AxisNames) -> T {
         let count = sizes.product::<Result<usize>>()?;
         let mean =
             reduce(ReduceOp::Sum, &leaf.cast(leaf.dtype().widened()), axes.names())? / count as f64;
-        Ok(if leaf.dtype().is_float() { mean.cast(leaf.dtype()) } else { mean })
+        Ok(if leaf.dtype().is_inexact() { mean.cast(leaf.dtype()) } else { mean })
     })
 }
 

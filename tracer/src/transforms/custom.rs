@@ -1,17 +1,19 @@
 //! Functions that bring their own derivative.
 //!
 //! A rule is traced only when a transform asks for it, because it usually calls its own function.
+//! One that may capture a traced value is also surveyed at once, since that must become an operand.
 
 use super::leaves::{derivative_leaves, difference, float_flags, with_floats};
 use crate::trace::{self, Closed, Context};
 use crate::{Error, ErrorKind, Result, Tensor, Tree, tree};
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use traxel_ir::{Builder, Custom, CustomLinear, Op, Program, Rule, Source, Type};
 
 /// `f`, differentiated by `rule(primals, tangents)`, which gives the result and its tangent.
 ///
-/// The tangent must be linear in `tangents`; reverse mode then follows from it. Neither function
-/// may capture a traced value: pass that as an argument.
+/// The tangent must be linear in `tangents`; reverse mode then follows from it. Both functions may
+/// capture traced values. The rule holds those constant, and their derivatives come from `f` itself.
 #[track_caller]
 pub fn custom_jvp<A, O>(
     f: impl Fn(A) -> O,
@@ -21,19 +23,44 @@ where
     A: Tree + Send + 'static,
     O: Tree + Send + 'static,
 {
+    let may_capture = size_of_val(&rule) > 0;
+    custom(f, rule, may_capture)
+}
+
+/// [`custom_jvp`], for a rule that captures no tensor.
+#[track_caller]
+pub(crate) fn with_rule<A: Tree + Send + 'static, O: Tree + Send + 'static>(
+    f: impl Fn(A) -> O,
+    rule: impl Fn(A, A) -> (O, O) + Send + Sync + 'static,
+) -> impl Fn(A) -> O {
+    custom(f, rule, false)
+}
+
+#[track_caller]
+fn custom<A: Tree + Send + 'static, O: Tree + Send + 'static>(
+    f: impl Fn(A) -> O,
+    rule: impl Fn(A, A) -> (O, O) + Send + Sync + 'static,
+    may_capture: bool,
+) -> impl Fn(A) -> O {
     let (rule, source) = (Arc::new(rule), trace::here());
     move |args| {
         if !trace::is_tracing() {
             return f(args);
         }
         let (template, closed) = trace::trace(&f, &trace::stand_ins(&args), &source);
-        let results = closed.and_then(|closed| {
-            refuse_traced_captures(&closed)?;
+        let results = closed.and_then(|mut closed| {
+            if may_capture && !trace::is_surveying() && !trace::finds_only_shapes() {
+                closed = closed.also_capturing(survey(&*rule, &args, &source))?;
+            }
             let like = (trace::stand_ins(&args), trace::stand_ins(&template));
             let (jvp, operands) =
                 (jvp_rule(rule.clone(), &closed, like, &source), closed.operands(&args));
             trace::apply_at(
-                Op::Custom(Custom { primal: closed.program.into(), jvp }),
+                Op::Custom(Custom {
+                    captures: closed.captures.len(),
+                    primal: closed.program.into(),
+                    jvp,
+                }),
                 &operands,
                 &source,
             )
@@ -57,34 +84,49 @@ where
     O: Tree + Send + 'static,
     R: Tree + Send + 'static,
 {
+    let may_capture = size_of_val(&forward) + size_of_val(&backward) > 0;
     let (backward, source) = (Arc::new(backward), trace::here());
-    custom_jvp(f, move |primals, tangents| {
+    let rule = move |primals: A, tangents: A| {
         let args = trace::stand_ins(&primals);
         let (result, residuals) = forward(primals);
-        let (kept, results) = (tree::flatten(&residuals), float_types(&result));
+        if trace::is_surveying() {
+            let cotangent =
+                backward(tree::map(&residuals, Tensor::clone), tree::map(&result, Tensor::clone));
+            tree::map(&cotangent, Tensor::stop_gradient);
+        }
+        // What the passes capture goes with the residuals.
+        let captures = trace::admitted();
+        let (kept, results) =
+            ([captures.clone(), tree::flatten(&residuals)].concat(), float_types(&result));
         let params = [types(&kept), results.clone()].concat();
         let (like, backward) =
             ((trace::stand_ins(&residuals), trace::stand_ins(&result)), backward.clone());
-        let count = kept.len();
-        let transpose = lazily(params, Vec::new(), &source, move |mut params| {
+        let (first, count) = (captures.len(), kept.len());
+        let transpose = lazily(params, captures, &source, move |mut params| {
             let cotangent = with_floats(&like.1, Ok(params.split_off(count)));
-            let residuals = trace::shaped_like(&like.0, Ok(params));
+            let residuals = trace::shaped_like(&like.0, Ok(params.split_off(first)));
             derivative_leaves(("argument", &args), ("cotangent", backward(residuals, cotangent)))
         });
-        let floats = tree::flatten(&tangents).into_iter().filter(|leaf| leaf.dtype().is_float());
+        let floats = tree::flatten(&tangents).into_iter().filter(|leaf| leaf.dtype().is_inexact());
         let operands: Vec<_> = kept.into_iter().chain(floats).collect();
-        let op = Op::CustomLinear(CustomLinear { transpose, residuals: count, results });
+        let op =
+            Op::CustomLinear(CustomLinear { transpose, residuals: count, results, forward: None });
         let tangent = with_floats(&result, trace::apply_at(op, &operands, &source));
         (result, tangent)
-    })
+    };
+    custom(f, rule, may_capture)
 }
 
-fn refuse_traced_captures(closed: &Closed) -> Result<()> {
-    closed.traced_capture().map_or(Ok(()), |origin| {
-        Err(Error::unsupported("a function with a custom derivative captures a traced value")
-            .note(origin)
-            .help("pass it as part of the argument, and give it a derivative in the rule"))
-    })
+/// The traced values that `rule` captures. If it fails, that is reported when it is needed.
+fn survey<A: Tree, O: Tree>(
+    rule: &impl Fn(A, A) -> (O, O),
+    args: &A,
+    source: &Source,
+) -> Vec<Tensor> {
+    let both = (trace::stand_ins(args), trace::stand_ins(args));
+    let traced = || trace::recover(|| trace::trace(|(x, dx)| rule(x, dx), &both, source).1);
+    let closed = catch_unwind(AssertUnwindSafe(|| Context::current().surveying().enter(traced)));
+    closed.into_iter().flatten().flat_map(|it| it.captures).filter(Tensor::is_traced).collect()
 }
 
 /// `rule` in the form that [`Custom`] holds. `like` is the function's argument and result.
@@ -120,19 +162,20 @@ fn about_rules(error: Error) -> Error {
     if error.kind() != ErrorKind::Trace {
         return error;
     }
-    error.note("a custom rule cannot capture a traced value, and in a transform all new tensors are traced")
+    error
+        .note("a custom rule can capture only what is still traced where its function is called")
         .help("make it inside the rule, or pass it as part of the argument")
 }
 
 /// The rule that traces `f` on `params`, the first of which hold the tensors `known`.
 /// It has no other operands, so any other tensor that `f` captures becomes a constant.
-fn lazily(
+pub(super) fn lazily(
     params: Vec<Type>,
     known: Vec<Tensor>,
     source: &Source,
     f: impl FnOnce(Vec<Tensor>) -> Result<Vec<Tensor>> + Send + 'static,
 ) -> Rule {
-    let (context, source) = (Context::current(), source.clone());
+    let (context, source) = (Context::current().admitting(&known), source.clone());
     let make = move || {
         let args = params.iter().map(|ty| Tensor::placeholder(&ty.shape[..], ty.dtype)).collect();
         let f = |args| f(args).unwrap_or_else(|error| vec![trace::fail(error.at(&source))]);

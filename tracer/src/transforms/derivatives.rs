@@ -60,7 +60,7 @@ pub(super) fn check_differentiable(args: &impl Tree) -> Result<()> {
     let Some(first) = leaves.first().filter(|_| !tree::trained(args).contains(&true)) else {
         return Ok(());
     };
-    let (state, help) = match first.dtype().is_float() {
+    let (state, help) = match first.dtype().is_inexact() {
         true => ("frozen".into(), "leave a field that is not `#[tree(frozen)]`"),
         false => (first.ty().to_string(), "cast it to a float type"),
     };

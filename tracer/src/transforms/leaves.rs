@@ -33,7 +33,8 @@ pub(super) fn check(tree: &impl Tree) -> Result<()> {
 
 /// Whether `leaf` came from Rust scalars, and can become a `dtype` without losing its kind.
 pub(super) fn yields_to(leaf: &Tensor, dtype: DType) -> bool {
-    leaf.is_weak() && (dtype.is_float() || dtype.is_integer() && !leaf.dtype().is_float())
+    let level = |dtype: DType| (dtype.is_complex(), dtype.is_inexact());
+    leaf.is_weak() && dtype != DType::Bool && level(dtype) >= level(leaf.dtype())
 }
 
 /// `given`, with each weak leaf cast to the type of its counterpart in `like`.
@@ -68,7 +69,7 @@ pub(super) fn path(root: &str, tree: &impl Tree, index: usize) -> String {
 
 /// Whether each leaf is a float, and so has a derivative.
 pub(super) fn float_flags(tree: &impl Tree) -> Vec<bool> {
-    tree::leaves(tree).iter().map(|leaf| leaf.dtype().is_float()).collect()
+    tree::leaves(tree).iter().map(|leaf| leaf.dtype().is_inexact()).collect()
 }
 
 /// The float leaves of `derivative`, which must have the types of those of `value`.
@@ -84,11 +85,11 @@ pub(super) fn derivative_leaves<T: Tree>(
     };
     Structure::difference(root, value, &derivative).map_or(Ok(()), |text| Err(refuse(text)))?;
     let derivative = tree::zip(value, &adopt(value, derivative), |value, derivative| {
-        if value.dtype().is_float() { derivative } else { value }.clone()
+        if value.dtype().is_inexact() { derivative } else { value }.clone()
     });
     let describe = |a: &Type, b: &Type| format!("is {a}, but its {name} is {b}");
     difference(root, value, &derivative, describe).map_or(Ok(()), |text| Err(refuse(text)))?;
-    Ok(tree::flatten(&derivative).into_iter().filter(|leaf| leaf.dtype().is_float()).collect())
+    Ok(tree::flatten(&derivative).into_iter().filter(|leaf| leaf.dtype().is_inexact()).collect())
 }
 
 /// The tree like `template` whose float leaves are `floats`, and whose others are zeros.

@@ -97,10 +97,28 @@ pub fn map<X: Tree, Y: Tree>(xs: X, f: impl Fn(X) -> Y) -> Y {
 
 /// Applies `body` to the carry for as long as `condition` gives true.
 ///
-/// It has no reverse-mode derivative: for that, use [`scan`] or [`fori_loop`].
+/// It has no reverse-mode derivative: for that, use [`bounded_while_loop`].
 #[track_caller]
 pub fn while_loop<C: Tree>(init: C, condition: impl Fn(&C) -> Tensor, body: impl Fn(C) -> C) -> C {
     named_while("while_loop", init, condition, body)
+}
+
+/// [`while_loop`] that also ends after `most_steps`, and so has a reverse-mode derivative. That keeps room for
+/// so many steps, however few are taken.
+#[track_caller]
+pub fn bounded_while_loop<C: Tree>(
+    most_steps: usize,
+    init: C,
+    condition: impl Fn(&C) -> Tensor,
+    body: impl Fn(C) -> C,
+) -> C {
+    let (source, copy) = (trace::here(), |carry: &C| tree::map(carry, Tensor::clone));
+    let step = |carry: C, ()| {
+        let (goes_on, inherited) = (condition(&carry), trace::inherited());
+        let next = || trace::at(inherited.clone(), || body(copy(&carry)));
+        (trace::at(source.clone(), || super::cond(&goes_on, next, || copy(&carry))), ())
+    };
+    Scan::new().length(most_steps).named("bounded_while_loop", init, (), step).0
 }
 
 #[track_caller]

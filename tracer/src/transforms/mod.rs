@@ -12,6 +12,8 @@ mod collectives;
 mod custom;
 pub mod debug;
 mod derivatives;
+mod host;
+mod implicit;
 mod jacobians;
 mod jit;
 mod kernels;
@@ -30,12 +32,16 @@ pub use collectives::{
     AxisNames, all_gather, all_to_all, axis_index, axis_size, pmax, pmean, pmin, ppermute, psum,
     psum_scatter,
 };
+pub(crate) use custom::with_rule;
 pub use custom::{custom_jvp, custom_vjp};
 pub use derivatives::{Objective, grad, grad_mut, jvp, value_and_grad, vjp};
-pub use jacobians::{hessian, jacfwd, jacrev};
+pub use host::{CustomOp, Input, Output, pure_callback};
+pub(crate) use implicit::{Solver, by_solver};
+pub use implicit::{SolverOptions, custom_root, fixed_point, root};
+pub use jacobians::{hessian, hessian_tree, jacfwd, jacfwd_tree, jacrev, jacrev_tree};
 pub use jit::{Jit, jit};
 pub use kernels::{Kernel, parallel, serial};
-pub use loops::{Scan, fori_loop, map, scan, while_loop};
+pub use loops::{Scan, bounded_while_loop, fori_loop, map, scan, while_loop};
 pub use pmap::{Pmap, pmap};
 pub use staged::Compilation;
 pub use vmap::{Vmap, vmap};

@@ -313,7 +313,7 @@ macro_rules! staged_methods {
         fn widened(&self, args: &A, source: &Source) -> Result<Option<A>, Failure<O>> {
             let (mut has_wide, mut has_narrow) = (false, false);
             tree::for_each(args, |x| {
-                has_wide |= x.dtype() == crate::DType::F64;
+                has_wide |= x.dtype().real() == crate::DType::F64;
                 has_narrow |= x.is_rust_float() && x.rank() == 0;
             });
             let widens =

@@ -53,7 +53,7 @@ pub fn trained(tree: &impl Tree) -> Vec<bool> {
     let mut flags = Vec::new();
     walk(tree, |path, event| {
         if let Event::Leaf(leaf) = event {
-            flags.push(leaf.dtype().is_float() && !path.is_frozen());
+            flags.push(leaf.dtype().is_inexact() && !path.is_frozen());
         }
     });
     flags

@@ -2,7 +2,8 @@
 
 use super::{Dual, pair, primals, push_forward};
 use traxel_ir::{
-    Builder, Call, CallKind, Op, Program, ReduceOp, Result, UnaryOp, Var, remove_dead_code,
+    Builder, Call, CallKind, Dot, Op, Program, ReduceOp, Result, Routine, Solve, UnaryOp, Var,
+    remove_dead_code,
 };
 
 pub(super) fn rule(b: &mut Builder, call: &Call, args: &[Dual]) -> Result<Vec<Dual>> {
@@ -40,6 +41,24 @@ pub(super) fn rule(b: &mut Builder, call: &Call, args: &[Dual]) -> Result<Vec<Du
             let tangent =
                 b.emit(Op::Call(Call { name: "attention_tangent", kind, body }), &operands);
             pair(&results, vec![Some(tangent), None])
+        }
+        // From `a x = b`, `a dx = db - da x`.
+        CallKind::Linalg(Routine::Solve(Solve { lower, unit, transposed, right })) => {
+            let (x, da) = (apply(b, &primals(args))[0], args[0].tangent_or_zeros(b));
+            let (da, rows) = (b.triangle(da, lower, unit), b.ty(x).rank() - 2);
+            let (operands, contract) = match right {
+                true => ([x, da], [rows + 1, rows + usize::from(transposed)]),
+                false => ([da, x], [rows + usize::from(!transposed), rows]),
+            };
+            let batch = [(0..rows).collect(), (0..rows).collect()];
+            let dot =
+                Dot { batch, contract: contract.map(|axis| [axis][..].into()), ..Dot::default() };
+            let change = b.emit(Op::Dot(dot.into()), &operands);
+            let rest = match args[1].tangent {
+                Some(db) => b.sub(db, change),
+                None => b.unary(UnaryOp::Neg, change),
+            };
+            pair(&[x], vec![Some(apply(b, &[args[0].primal, rest])[0])])
         }
         _ => push_forward(b, &call.body, args.to_vec())?,
     })

@@ -3,7 +3,7 @@
 //! In the programs made here each tangent directly follows its primal, so that constants, carries
 //! and rows stay in consecutive runs. A value is *active* if it has a tangent.
 
-use super::{Dual, pair, primals, push_forward};
+use super::{Dual, pair, primals, push_forward, sum};
 use crate::flags::{count, include, pick, spread};
 use std::sync::Arc;
 use traxel_ir::{Builder, Checkpoint, Custom, Error, Op, Pmap, Program, Result, Scan, Var, While};
@@ -113,7 +113,7 @@ pub(super) fn custom(b: &mut Builder, custom: &Custom, args: &[Dual]) -> Result<
     let rule = custom.jvp.get()?;
     let [(operands, float_operands), (results, float_results)] =
         [custom.primal.param_types(), custom.primal.result_types()].map(|types| {
-            let floats: Vec<_> = types.iter().map(|ty| ty.dtype.is_float()).collect();
+            let floats: Vec<_> = types.iter().map(|ty| ty.dtype.is_inexact()).collect();
             ([&types[..], &pick(&types, &floats, true)].concat(), floats)
         });
     if rule.param_types() != operands || rule.result_types() != results {
@@ -125,5 +125,13 @@ pub(super) fn custom(b: &mut Builder, custom: &Custom, args: &[Dual]) -> Result<
     operands.extend(pick(args, &float_operands, true).iter().map(|x| x.tangent_or_zeros(b)));
     let mut results = b.inline(&rule, &operands);
     let tangents = results.split_off(float_results.len());
-    Ok(pair(&results, spread(tangents, &float_results)))
+    let mut results = pair(&results, spread(tangents, &float_results));
+    if args[..custom.captures].iter().any(|x| x.tangent.is_some()) {
+        let mut held = args.to_vec();
+        held[custom.captures..].iter_mut().for_each(|x| x.tangent = None);
+        for (y, by_captures) in results.iter_mut().zip(push_forward(b, &custom.primal, held)?) {
+            y.tangent = sum(b, y.tangent, by_captures.tangent);
+        }
+    }
+    Ok(results)
 }

@@ -10,12 +10,14 @@ mod pool;
 mod selection;
 
 use crate::flags::{check_floats, keep_results, pick, spread};
-use traxel_ir::{Builder, Collective, Error, Op, Program, ReduceOp, Result, ScatterOp, Var};
+use traxel_ir::{
+    Builder, Collective, CustomLinear, Error, Op, Program, ReduceOp, Result, ScatterOp, Var,
+};
 
 /// Differentiates `program` by the parameters flagged in `wrt`, in forward mode:
 /// `(params..., a tangent for each of those) -> (results..., a tangent for each float result)`.
 pub fn jvp(program: &Program, wrt: &[bool]) -> Result<Program> {
-    let floats: Vec<_> = program.result_types().iter().map(|ty| ty.dtype.is_float()).collect();
+    let floats: Vec<_> = program.result_types().iter().map(|ty| ty.dtype.is_inexact()).collect();
     jvp_of(program, wrt, &floats)
 }
 
@@ -79,7 +81,7 @@ fn rule(b: &mut Builder, op: &Op, args: &[Dual]) -> Result<Vec<Dual>> {
     let linear = |b: &mut Builder| {
         with(b, &|b, _| {
             let operand = |x: &Dual| {
-                if b.ty(x.primal).dtype.is_float() { x.tangent_or_zeros(b) } else { x.primal }
+                if b.ty(x.primal).dtype.is_inexact() { x.tangent_or_zeros(b) } else { x.primal }
             };
             let operands: Vec<_> = args.iter().map(operand).collect();
             Some(b.emit(op.clone(), &operands))
@@ -87,12 +89,21 @@ fn rule(b: &mut Builder, op: &Op, args: &[Dual]) -> Result<Vec<Dual>> {
     };
 
     Ok(match op {
-        Op::CustomLinear(_) => {
+        Op::CustomLinear(CustomLinear { forward: None, .. }) => {
             return Err(Error::unsupported("forward mode cannot go through `custom_vjp`")
                 .help("use reverse mode (`grad`, `vjp`, `jacrev`), or define a `custom_jvp`"));
         }
         _ if args.iter().all(|x| x.tangent.is_none()) => constant(b),
-        Op::Convert(dtype) if dtype.is_float() => linear(b),
+        Op::CustomLinear(CustomLinear { forward: Some(body), .. }) => {
+            push_forward(b, body, args.to_vec())?
+        }
+        Op::Host(host) if !host.results.iter().any(|ty| ty.dtype.is_inexact()) => constant(b),
+        Op::Host(host) => {
+            return Err(Error::unsupported(format!("`{}` has no derivative", host.name)).help(
+                "give it a rule, as `custom_jvp` does, or apply `stop_gradient` to its operands",
+            ));
+        }
+        Op::Convert(dtype) if dtype.is_inexact() => linear(b),
         Op::Constant(_)
         | Op::Iota { .. }
         | Op::Compare(_)
@@ -102,6 +113,10 @@ fn rule(b: &mut Builder, op: &Op, args: &[Dual]) -> Result<Vec<Dual>> {
         | Op::Callback(_) => constant(b),
 
         Op::Select
+        | Op::Complex
+        | Op::Real
+        | Op::Imag
+        | Op::Fft(_)
         | Op::Broadcast { .. }
         | Op::Reshape(_)
         | Op::Transpose(_)

@@ -7,7 +7,6 @@ mod rebuild;
 
 use crate::flags::include;
 use std::collections::HashMap;
-use std::sync::Arc;
 use traxel_ir::{Builder, Custom, Instruction, Op, Program, Result, Rule, Var};
 
 /// A program in two parts.
@@ -126,7 +125,9 @@ impl Parts {
     fn rule(&mut self, op: &Op, args: &[Value]) -> Result<Vec<Value>> {
         match op {
             // Tangents that are known are zeros, and this op cannot run.
-            Op::CustomLinear(linear) if knowns(args).len() == args.len() => {
+            Op::CustomLinear(linear)
+                if linear.forward.is_none() && knowns(args).len() == args.len() =>
+            {
                 Ok(linear.results.iter().map(|ty| Value::Known(self.known.full(ty, 0))).collect())
             }
             _ if knowns(args).len() == args.len() => Ok(self
@@ -154,6 +155,11 @@ impl Parts {
             | Op::Compare(_)
             | Op::Select
             | Op::Convert(_)
+            | Op::Complex
+            | Op::Real
+            | Op::Imag
+            | Op::Fft(_)
+            | Op::Host(_)
             | Op::Bitcast(_)
             | Op::StopGradient
             | Op::Broadcast { .. }
@@ -195,10 +201,10 @@ fn without_effects(program: &Program) -> Result<Program> {
     program.rewrite(&mut |b, op, args| {
         Ok(match op {
             Op::Callback(_) => Some(Vec::new()),
-            Op::Custom(Custom { primal, jvp }) => {
-                let rule = jvp.clone();
+            Op::Custom(custom) => {
+                let rule = custom.jvp.clone();
                 let jvp = Rule::new(move || without_effects(&*rule.get()?));
-                Some(b.apply(Op::Custom(Custom { primal: Arc::clone(primal), jvp }), args))
+                Some(b.apply(Op::Custom(Custom { jvp, ..custom.clone() }), args))
             }
             _ => None,
         })

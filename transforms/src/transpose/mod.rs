@@ -4,6 +4,7 @@
 //! results or uses no linear value at all.
 
 mod control;
+mod fourier;
 mod structured;
 
 use traxel_ir::{BinaryOp, Builder, Collective, Error, Instruction, Op, Program, ReduceOp, Result};
@@ -167,9 +168,27 @@ impl<'a> Step<'a> {
                     b.select(condition, zeros, ct)
                 });
             }
-            Op::Convert(dtype) if dtype.is_float() && x.dtype.is_float() => {
+            Op::Convert(dtype) if dtype.is_inexact() && x.dtype.is_inexact() => {
                 self.give(0, |b| b.convert(ct, x.dtype));
             }
+            // As in JAX, a complex cotangent acts by its product's real part, with no conjugate.
+            Op::Complex => {
+                self.give(0, |b| b.emit(Op::Real, &[ct]));
+                self.give(1, |b| {
+                    let imag = b.emit(Op::Imag, &[ct]);
+                    b.unary(UnaryOp::Neg, imag)
+                });
+            }
+            part @ (Op::Real | Op::Imag) => self.give(0, |b| {
+                let zeros = b.full_like(ct, 0);
+                let parts = if *part == Op::Real {
+                    [ct, zeros]
+                } else {
+                    [zeros, b.unary(UnaryOp::Neg, ct)]
+                };
+                b.emit(Op::Complex, &parts)
+            }),
+            Op::Fft(fft) => self.give(0, |b| fourier::transposed(b, fft, ct)),
 
             Op::Broadcast { shape, axes } => {
                 self.give(0, |b| b.reduce(ReduceOp::Sum, ct, &dims_except(shape.len(), axes)));
@@ -195,7 +214,7 @@ impl<'a> Step<'a> {
             Op::While(_) => {
                 return Err(Error::unsupported("reverse mode cannot go through `while_loop`")
                     .note("its number of steps is not known ahead, so they cannot be recorded")
-                    .help("use `scan`, `fori_loop` with fixed bounds, or forward mode (`jvp`)"));
+                    .help("use `bounded_while_loop`, `scan`, `fori_loop` with fixed bounds, or forward mode (`jvp`)"));
             }
             Op::Cond(branches) => self.cond(branches, cotangents)?,
             Op::Call(call) => self.linear_call(call, cotangents)?,
@@ -223,6 +242,7 @@ impl<'a> Step<'a> {
             | Op::Scatter { .. }
             | Op::Reduce { .. }
             | Op::Pool { .. }
+            | Op::Host(_)
             | Op::Sort(_) => return Err(self.not_linear()),
             Op::Constant(_) | Op::Iota { .. } | Op::Custom(_) | Op::Callback(_) => {
                 return Err(Error::internal("a split left an op that cannot be linear"));

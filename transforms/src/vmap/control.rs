@@ -210,7 +210,7 @@ impl Batch {
         let lender = b.reshape(lender, &[1]);
 
         let guard = |&arg: &Value| {
-            let float = b.ty(arg.var).dtype.is_float();
+            let float = b.ty(arg.var).dtype.is_inexact();
             let frozen = if float { b.emit(Op::StopGradient, &[arg.var]) } else { arg.var };
             match arg.axis {
                 Some(_) if talks => choose(b, taken, arg, Value { var: frozen, ..arg }),

@@ -10,11 +10,11 @@ use std::sync::Arc;
 use traxel_ir::{
     Builder, Call, CallKind, Checkpoint, Custom, CustomLinear, Error, Op, ReduceOp, Result, Rule,
 };
-use traxel_ir::{Source, Type};
+use traxel_ir::{Program, Routine, Source, Type};
 
 /// The axes of the float values, which are those with tangents.
 fn tangent_axes(types: &[Type], axes: &[Option<usize>]) -> Vec<Option<usize>> {
-    types.iter().zip(axes).filter(|(ty, _)| ty.dtype.is_float()).map(|(_, &axis)| axis).collect()
+    types.iter().zip(axes).filter(|(ty, _)| ty.dtype.is_inexact()).map(|(_, &axis)| axis).collect()
 }
 
 /// Refuses a rule that tells the instances apart when its function did not.
@@ -35,10 +35,36 @@ impl Batch {
         if matches!(call.kind, CallKind::Plain | CallKind::Kernel(_)) {
             return self.inline(b, &call.body, args);
         }
+        if let (CallKind::Linalg(Routine::Solve(solve)), None) = (&call.kind, args[0].axis) {
+            return self.more_columns(b, call, solve.right, args).map(|x| vec![x]);
+        }
         let [ins, outs] = [args.len(), call.body.results().len()].map(|count| vec![Some(0); count]);
         let body = self.open(&call.body, &ins)?.finish_at(&outs).into();
         let args = Value::place_all(b, args, &ins, self.size);
         Ok(Value::zip(b.apply(Op::Call(Call { body, ..call.clone() }), &args), outs))
+    }
+
+    /// A system that all instances share is solved once, for all their right-hand sides.
+    fn more_columns(
+        &self,
+        b: &mut Builder,
+        call: &Call,
+        by_rows: bool,
+        args: &[Value],
+    ) -> Result<Value> {
+        let mut merged = args[1].instance_type(b).shape;
+        let axis = merged.len() - 1 - usize::from(by_rows);
+        merged[axis] *= self.size;
+        let sides = args[1].at(b, axis, self.size);
+        let (apart, operands) = (b.shape(sides), [args[0].var, b.reshape(sides, &merged)]);
+        let each = self.open(&call.body, &[None, Some(axis)])?.finish_at(&[Some(axis)]);
+        let body = Program::build(b.types(&operands), |b, params| {
+            let sides = b.reshape(params[1], &apart);
+            let x = b.inline(&each, &[params[0], sides])[0];
+            Ok(vec![b.reshape(x, &merged)])
+        })?;
+        let x = b.emit(Op::Call(Call { body: body.into(), ..call.clone() }), &operands);
+        Ok(Value::batched(b.reshape(x, &apart), axis))
     }
 
     pub(super) fn checkpoint(
@@ -55,7 +81,7 @@ impl Batch {
     pub(super) fn custom(
         &self,
         b: &mut Builder,
-        Custom { primal, jvp }: &Custom,
+        Custom { primal, jvp, captures }: &Custom,
         args: &[Value],
     ) -> Result<Vec<Value>> {
         let in_axes = axes_of(args);
@@ -74,7 +100,11 @@ impl Batch {
             }
             Ok(rule.finish_at(&rule_out))
         });
-        let op = Op::Custom(Custom { primal: Arc::new(open.finish_at(&out_axes)), jvp });
+        let op = Op::Custom(Custom {
+            primal: Arc::new(open.finish_at(&out_axes)),
+            jvp,
+            captures: *captures,
+        });
         Ok(Value::zip(b.apply(op, &vars_of(args)), out_axes))
     }
 
@@ -83,7 +113,7 @@ impl Batch {
         b: &mut Builder,
         linear: &CustomLinear,
         args: &[Value],
-    ) -> Vec<Value> {
+    ) -> Result<Vec<Value>> {
         let axis = args.iter().any(|arg| arg.axis.is_some()).then_some(0);
         let out_axes = vec![axis; linear.results.len()];
         let mut rule_in = axes_of(args);
@@ -106,7 +136,15 @@ impl Batch {
             Ok(rule.finish_at(&rule_out))
         });
         let results = linear.results.iter().map(|ty| self.ty(ty, axis)).collect();
-        let op = Op::CustomLinear(CustomLinear { transpose, residuals: linear.residuals, results });
-        Value::zip(b.apply(op, &vars_of(args)), out_axes)
+        let batched = |body: &Arc<_>| {
+            let open = self.open(body, &axes_of(args))?;
+            if axis.is_none() {
+                ensure_shared(&open, &b.source)?;
+            }
+            Ok::<_, Error>(Arc::new(open.finish_at(&out_axes)))
+        };
+        let forward = linear.forward.as_ref().map(batched).transpose()?;
+        let op = Op::CustomLinear(CustomLinear { transpose, results, forward, ..*linear });
+        Ok(Value::zip(b.apply(op, &vars_of(args)), out_axes))
     }
 }

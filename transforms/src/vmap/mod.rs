@@ -12,7 +12,9 @@ mod shapes;
 mod value;
 
 use std::sync::Arc;
-use traxel_ir::{Axis, Builder, Error, Instruction, Op, Program, Range, Result, Type, Window};
+use traxel_ir::{
+    Axis, Builder, Error, Host, HostFunction, Instruction, Op, Program, Range, Result, Type, Window,
+};
 use value::{Value, axes_of, shift, shift_all, vars_of};
 
 /// The program that runs `size` instances of `program`, and where each result's batch axis is.
@@ -155,6 +157,9 @@ impl Batch {
             | Op::Compare(_)
             | Op::Select
             | Op::Convert(_)
+            | Op::Complex
+            | Op::Real
+            | Op::Imag
             | Op::Bitcast(_)
             | Op::StopGradient => aligned(b, op.clone(), axis),
 
@@ -189,6 +194,10 @@ impl Batch {
             Op::Sort(along) => aligned(b, Op::Sort(shift(*along, axis)), axis),
             Op::Dot(dot) => vec![products::dot(b, dot, [args[0], args[1]])],
             Op::Conv(conv) => vec![self.conv(b, conv, [args[0], args[1]])],
+            Op::Fft(_) => {
+                let x = args[0].at(b, 0, size);
+                vec![Value::batched(b.emit(op.clone(), &[x]), 0)]
+            }
 
             Op::Scan(scan) => self.scan(b, scan, args)?,
             Op::While(loop_) => self.while_loop(b, loop_, args)?,
@@ -196,8 +205,12 @@ impl Batch {
             Op::Call(call) => self.call(b, call, args)?,
             Op::Checkpoint(checkpoint) => self.checkpoint(b, checkpoint, args)?,
             Op::Custom(custom) => self.custom(b, custom, args)?,
-            Op::CustomLinear(linear) => self.custom_linear(b, linear, args),
-            Op::Callback(_) => self.one_by_one(b, op, args)?,
+            Op::CustomLinear(linear) => self.custom_linear(b, linear, args)?,
+            Op::Host(Host { function: HostFunction { batching: Some(rule), .. }, .. }) => {
+                let args: Vec<_> = args.iter().map(|arg| arg.at(b, 0, size)).collect();
+                Value::zip(b.inline(&rule(size)?, &args), std::iter::repeat(Some(0)))
+            }
+            Op::Callback(_) | Op::Host(_) => self.one_by_one(b, op, args)?,
             Op::Pmap(pmap) => self.pmap(b, pmap, args)?,
             Op::Collective { op, axis } => vec![self.collective(b, op, axis, args)?],
         })

@@ -65,7 +65,8 @@ fn a_rule_of_the_wrong_type() {
 #[test]
 fn a_rule_whose_result_uses_its_tangent() {
     let jvp = Rule::new(|| Ok(program(&[&[], &[]], |_, x| vec![x[1], x[1]])));
-    let op = Op::Custom(Custom { primal: program(&[&[]], |_, x| x.to_vec()).into(), jvp });
+    let op =
+        Op::Custom(Custom { captures: 0, primal: program(&[&[]], |_, x| x.to_vec()).into(), jvp });
     let error = vjp(&program(&[&[]], |b, x| b.apply(op, x)), &[true], &[true]).unwrap_err();
     assert!(error.to_string().contains("uses its tangents"), "{error}");
 }

@@ -105,14 +105,18 @@ pub fn with_tangent(tangent: fn(&mut Builder, Var, Var) -> Var) -> Op {
             vec![b.emit(with_tangent(tangent), &x[..1]), tangent(b, x[0], x[1])]
         }))
     };
-    Op::Custom(Custom { primal: program(&[&[]], |_, x| x.to_vec()).into(), jvp: Rule::new(rule) })
+    Op::Custom(Custom {
+        captures: 0,
+        primal: program(&[&[]], |_, x| x.to_vec()).into(),
+        jvp: Rule::new(rule),
+    })
 }
 
 /// The identity on scalars, whose backward pass multiplies by the operand.
 pub fn with_backward() -> Op {
     with_tangent(|b, x, t| {
         let transpose = Rule::new(|| Ok(program(&[&[], &[]], |b, x| vec![b.mul(x[0], x[1])])));
-        let op = CustomLinear { transpose, residuals: 1, results: b.types(&[t]) };
+        let op = CustomLinear { forward: None, transpose, residuals: 1, results: b.types(&[t]) };
         b.emit(Op::CustomLinear(op), &[x, t])
     })
 }

@@ -8,7 +8,10 @@ use traxel_transforms::vmap;
 
 fn custom(primal: Program, jvp: Program) -> Program {
     let params = primal.param_types();
-    single(Op::Custom(Custom { primal: Arc::new(primal), jvp: Rule::new(|| Ok(jvp)) }), &params)
+    single(
+        Op::Custom(Custom { captures: 0, primal: Arc::new(primal), jvp: Rule::new(|| Ok(jvp)) }),
+        &params,
+    )
 }
 
 fn rule_of(program: &Program) -> Result<Arc<Program>> {
@@ -39,7 +42,8 @@ fn a_jvp_rule_is_batched_like_its_function() {
 #[test]
 fn a_rule_is_not_made_until_it_is_used() {
     let primal = Arc::new(single(Op::Unary(UnaryOp::Sin), &[f(&[])]));
-    let op = Op::Custom(Custom { primal, jvp: Rule::new(|| panic!("the rule was made")) });
+    let op =
+        Op::Custom(Custom { captures: 0, primal, jvp: Rule::new(|| panic!("the rule was made")) });
     check_named(&single(op, &[f(&[])]));
 }
 
@@ -67,8 +71,12 @@ fn a_transpose_sums_the_cotangents_of_a_shared_tangent() {
     let types = [f(&[2]), f(&[2]), f(&[2])];
     let transpose = build(&types[..2], |b, x| vec![b.mul(x[0], x[1]), x[0]]);
     let rule = transpose.clone();
-    let linear =
-        CustomLinear { transpose: Rule::new(|| Ok(rule)), residuals: 1, results: vec![f(&[2])] };
+    let linear = CustomLinear {
+        forward: None,
+        transpose: Rule::new(|| Ok(rule)),
+        residuals: 1,
+        results: vec![f(&[2])],
+    };
     let program = single(Op::CustomLinear(linear), &types);
     for axes in all_axes(&types).into_iter().skip(1) {
         let (batched, out) = vmap(&program, 3, None, &axes).unwrap();

@@ -66,5 +66,5 @@ pub fn calls(s: &mut Sheet, dtype: DType) {
         s.show(Op::Checkpoint(Checkpoint { body: body.clone(), recomputed }), &args);
     }
     let jvp = Rule::new(|| panic!("lowering has no use for a derivative"));
-    s.show(Op::Custom(Custom { primal: body, jvp }), &args);
+    s.show(Op::Custom(Custom { captures: 0, primal: body, jvp }), &args);
 }

@@ -111,7 +111,7 @@ updates! {
 /// What JAX reads outside an array: NaN, or the integer that is farthest from 0.
 fn missing(dtype: DType) -> Tensor {
     let value = match dtype {
-        _ if dtype.is_float() => Scalar::Float(f64::NAN),
+        _ if dtype.is_inexact() => Scalar::Float(f64::NAN),
         _ if dtype.is_signed() => Scalar::lowest(dtype),
         _ => Scalar::highest(dtype),
     };

@@ -26,7 +26,7 @@ pub(super) enum Combine {
 /// `values` as `dtype`, unless that would drop fractions or turn numbers into flags.
 pub(super) fn storable(values: &Tensor, dtype: DType) -> Result<Tensor> {
     let from = values.dtype();
-    let level = |dtype: DType| (dtype.is_float(), dtype != DType::Bool);
+    let level = |dtype: DType| (dtype.is_complex(), dtype.is_inexact(), dtype != DType::Bool);
     if level(from) > level(dtype) {
         let wider = promote_types(from, dtype);
         let help = format!("`cast` the values to {dtype}, or the tensor to {wider}");

@@ -1,0 +1,77 @@
+//! Factorisations and triangular systems. A tiny one is left to its body, which a loop can fuse.
+
+use super::{Convolutions, Site};
+use traxel_ir::{BinaryOp, CallKind, CompareOp, DType, Op, ReduceOp, Routine, Solve, Var};
+use traxel_kernels::{Job, Linalg, Number};
+
+/// The most rows of a matrix whose body is faster than a kernel in any batch.
+const ALWAYS_TINY: usize = 4;
+/// The most elements in a batch of larger ones, or in their right-hand sides.
+const FEW: usize = 1 << 10;
+
+fn unless_tiny(site: &Site) -> Option<Routine> {
+    let &CallKind::Linalg(routine) = site.kind()? else { return None };
+    let size = *site.b.shape(site.args[0]).last_chunk::<2>()?.iter().max()?;
+    let is_few = site.args.iter().all(|&x| site.b.ty(x).count() <= FEW);
+    let is_tiny = size <= if is_few { Routine::TINY } else { ALWAYS_TINY };
+    // An iteration cannot be unrolled, so a kernel is faster than its body at any size.
+    let iterates = matches!(routine, Routine::Eigh { .. } | Routine::Svd { .. });
+    (!is_tiny || iterates && site.convolutions != Convolutions::Xla).then_some(routine)
+}
+
+pub(super) fn routine(site: &mut Site) -> Option<Vec<Var>> {
+    let (routine, Op::Call(call)) = (unless_tiny(site)?, site.op) else { return None };
+    let (b, types) = (&mut *site.b, call.body.result_types());
+    let (ty, last) = (b.ty(site.args[0]).clone(), b.shape(*site.args.last()?));
+    let (job, flags) = match routine {
+        Routine::Cholesky => (Job::Cholesky, [false; 4]),
+        Routine::Solve(Solve { lower, unit, transposed, right }) => {
+            (Job::Solve, [lower, unit, transposed, right])
+        }
+        Routine::Lu => (Job::Lu, [false; 4]),
+        Routine::Qr => (Job::Qr, [false; 4]),
+        Routine::Eigh { .. } => (Job::Eigh, [false; 4]),
+        Routine::Svd { .. } => (Job::Svd, [false; 4]),
+    };
+    let (number, dtype) = match ty.dtype {
+        DType::F32 if matches!(job, Job::Cholesky | Job::Solve | Job::Lu) => {
+            (Number::F32, DType::F32)
+        }
+        DType::F32 | DType::F64 => (Number::F64, DType::F64),
+        _ => (Number::C128, DType::C128),
+    };
+    let operands: Vec<_> = site.args.iter().map(|&x| b.convert(x, dtype)).collect();
+    let narrowed = operands.iter().map(|&x| b.convert(x, ty.dtype)).collect::<Vec<_>>();
+    let widened = b.apply(site.op.clone(), &narrowed).into_iter().map(|y| match b.ty(y).dtype {
+        own if own.is_inexact() && dtype != ty.dtype => b.convert(y, own.double()),
+        _ => y,
+    });
+    let widened: Vec<_> = widened.collect();
+    let kernel = Linalg { job, number, shape: *last.last_chunk()?, flags: flags.map(usize::from) };
+    let results = site.call_for(kernel, &operands, &widened);
+    Some(results.into_iter().zip(types).map(|(y, ty)| site.b.convert(y, ty.dtype)).collect())
+}
+
+/// Keeps the call, if HLO has an op for it, and makes that op's results what the body's are.
+pub(super) fn xla_form(site: &mut Site) -> Option<Vec<Var>> {
+    let routine =
+        unless_tiny(site).filter(|it| !matches!(it, Routine::Lu | Routine::Svd { .. }))?;
+    let b = &mut *site.b;
+    let mut results = b.apply(site.op.clone(), site.args);
+    match routine {
+        Routine::Cholesky => {
+            let (lower, shape) = (b.triangle(results[0], true, false), b.shape(results[0]));
+            // Only a NaN or an infinity gives NaN.
+            let zeros = b.binary(BinaryOp::Sub, lower, lower);
+            let is_finite = b.compare(CompareOp::Eq, zeros, zeros);
+            let all = b.reduce(ReduceOp::Min, is_finite, &[shape.len() - 2, shape.len() - 1]);
+            let all = b.broadcast(all, &shape, &Vec::from_iter(0..shape.len() - 2));
+            let nans = b.full_like(lower, f64::NAN);
+            let factor = b.select(all, lower, nans);
+            results[0] = b.triangle(factor, true, false);
+        }
+        Routine::Qr => results[1] = b.triangle(results[1], false, false),
+        _ => {}
+    }
+    Some(results)
+}

@@ -1,0 +1,46 @@
+"""Implicit derivatives, against JAX's of the same solution found directly; and Jacobians of trees."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from inputs import POSITIVE, WAVES, M, V, W, real, wide
+from recording import op
+
+
+def repeated(f: Any, x: Any) -> Any:
+    return jax.lax.fori_loop(0, 200, lambda _, x: f(x), x)
+
+
+def bounded(x: Any, w: Any) -> Any:
+    for _ in range(6):
+        x = jnp.where((x * x).sum() < 50, x * 2 + jnp.sin(x * w), x)
+    return x
+
+
+def pair(x: Any, y: Any) -> Any:
+    return jnp.sin(x) * y.sum(), x[0] * y**2
+
+
+def steep(x: Any, w: Any) -> Any:
+    """By `x` the slope is `3 w`, and by `w` it is the function's own."""
+    return jnp.sin(jax.lax.stop_gradient(x) * w) + 3 * jax.lax.stop_gradient(w) * (x - jax.lax.stop_gradient(x))
+
+
+PAIR = (real(2), real(3))
+
+
+OPS = [
+    op("linalg::cg", lambda a, b: jnp.linalg.solve(a @ a.T.conj() + jnp.eye(3), b), (wide(M), wide(real(3)))),
+    op("linalg::cg/complex", lambda a, b: jnp.linalg.solve(a @ a.T.conj() + jnp.eye(3), b), (wide(WAVES), wide(WAVES[:, 0]))),
+    op("root", lambda c: (jnp.sqrt(c), jnp.log(c.sum())), wide(POSITIVE)),
+    op("custom_root", jnp.sqrt, POSITIVE),
+    op("fixed_point", lambda a, b: repeated(lambda x: jnp.tanh(a @ x / 6 + b), b * 0), (wide(real(3, 3)), wide(real(3)))),
+    op("bounded_while_loop", bounded, (V, W), (V * 9, W), (V / 999, W)),
+    op("jacfwd_tree", jax.jacfwd(pair, (0, 1)), PAIR),
+    op("jacrev_tree", jax.jacrev(pair, (0, 1)), PAIR),
+    op("hessian_tree", jax.hessian(lambda x, y: pair(x, y)[0].prod(), (0, 1)), PAIR),
+    op("pure_callback", lambda x: jnp.sort(x), V.astype("int32")),
+    op("CustomOp", jnp.cbrt, wide(POSITIVE)),
+    op("custom_root/rules that capture", lambda x, w: (steep(x, w), steep(x, w)), (V, W)),
+]

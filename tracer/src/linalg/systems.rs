@@ -1,0 +1,192 @@
+//! Square systems of equations, inverses and determinants.
+
+use super::factors::packed_lu;
+use super::{batch, bodies, cross, epsilon, identity, on_diagonal, plain, routine, square};
+use crate::ops::{common_shape, refuse};
+use crate::transforms::with_rule;
+use crate::{Ellipsis, Keep, Result, Tensor};
+use traxel_ir::{Routine, Solve};
+
+/// Which part of a matrix [`solve_triangular`] reads, and how.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[must_use]
+pub struct Triangle(Solve);
+
+impl Triangle {
+    /// The diagonal and what is below it.
+    pub const LOWER: Self =
+        Self(Solve { lower: true, unit: false, transposed: false, right: false });
+    /// The diagonal and what is above it.
+    pub const UPPER: Self = Self(Solve { lower: false, ..Self::LOWER.0 });
+
+    /// With ones in place of the diagonal.
+    pub fn unit_diagonal(self) -> Self {
+        Self(Solve { unit: true, ..self.0 })
+    }
+
+    /// That triangle's conjugate transpose.
+    pub fn adjoint(self) -> Self {
+        Self(Solve { transposed: !self.0.transposed, ..self.0 })
+    }
+
+    /// `a⁻¹ b`, for matrices with one batch.
+    pub(super) fn solve(self, a: &Tensor, b: &Tensor) -> Tensor {
+        bodies::solve(&if self.0.transposed { a.conj() } else { a.clone() }, b, self.0)
+    }
+
+    /// `b a⁻¹`.
+    pub(super) fn solve_right(self, a: &Tensor, b: &Tensor) -> Tensor {
+        Self(Solve { right: true, ..self.0 }).solve(a, b)
+    }
+}
+
+/// `solve` of matrices with one batch, for a `b` that may be a vector or have another.
+fn system([a, b]: [Tensor; 2], solve: impl FnOnce(Tensor, Tensor) -> Tensor) -> Result<Tensor> {
+    let (size, sides) = (square(&a)?, if b.rank() == 1 { b.expand_dims(-1) } else { b.clone() });
+    let columns = columns_of(&sides, size)?;
+    let shape = [&common_shape([batch(&a), batch(&sides)])?[..], &[size, columns]].concat();
+    let x = if shape.contains(&0) {
+        Tensor::zeros(shape, a.dtype())
+    } else if a.rank() == 2 {
+        let sides = sides.move_axis(-2, 0);
+        solve(a, sides.flatten(1)).reshape(sides.shape()).move_axis(0, -2)
+    } else {
+        solve(
+            a.broadcast_to([&shape[..shape.len() - 1], &[size]].concat()),
+            sides.broadcast_to(shape),
+        )
+    };
+    Ok(if b.rank() == 1 { x.squeeze(-1) } else { x })
+}
+
+/// How many right-hand sides there are, if they have so many rows.
+pub(super) fn columns_of(sides: &Tensor, rows: usize) -> Result<usize> {
+    match sides.shape().last_chunk() {
+        Some(&[own, columns]) if own == rows => Ok(columns),
+        _ => refuse(
+            format!("the right-hand side does not have the matrix's {rows} rows"),
+            format!(
+                "give one vector [{rows}], or columns [..., {rows}, k]; `expand_dims(-1)` makes those of a batch of vectors"
+            ),
+        ),
+    }
+}
+
+/// The rows of `x` in this order. A gather's transpose could not be fused into a loop, so tiny ones go by a mask.
+pub(super) fn in_order(x: &Tensor, order: &Tensor) -> Tensor {
+    let [rows, columns] = [-2, -1].map(|axis| x.dim(axis));
+    if rows <= Routine::TINY {
+        let is_chosen = order.expand_dims(-1).equal(Tensor::arange(rows)).expand_dims(-1);
+        return is_chosen.select(x.expand_dims(-3), 0).sum(-2);
+    }
+    let starts = Tensor::arange(order.size() / rows).reshape([batch(x), &[1]].concat()) * rows;
+    x.reshape([order.size(), columns]).index(starts + order)
+}
+
+/// The `x` for which `a x = b`, with a triangle of `a` in its place. `b` is as for [`solve`].
+#[track_caller]
+pub fn solve_triangular(a: &Tensor, b: &Tensor, triangle: Triangle) -> Tensor {
+    let [x] = routine("solve_triangular", [a, b], |both| {
+        Ok([system(both, |a, b| triangle.solve(&a, &b))?])
+    });
+    x
+}
+
+/// [`solve`], given the matrix's [`cholesky`](super::cholesky) factor.
+#[track_caller]
+pub fn cho_solve(lower: &Tensor, b: &Tensor) -> Tensor {
+    let solve = |l, b| Triangle::LOWER.adjoint().solve(&l, &Triangle::LOWER.solve(&l, &b));
+    plain("cho_solve", [lower, b], |both| system(both, solve))
+}
+
+/// The `x` for which `a x = b`. `b` is one vector, or columns `[..., rows, k]` whose batch broadcasts with `a`'s.
+#[track_caller]
+pub fn solve(a: &Tensor, b: &Tensor) -> Tensor {
+    plain("solve", [a, b], |both| system(both, |a, b| solved((a.clone(), packed_lu(a), b))))
+}
+
+fn by_factors([factors, order]: &[Tensor; 2], b: &Tensor) -> Tensor {
+    Triangle::UPPER
+        .solve(factors, &Triangle::LOWER.unit_diagonal().solve(factors, &in_order(b, order)))
+}
+
+/// The first derivative needs none of the factors', though a second one does.
+fn solved(operands: (Tensor, [Tensor; 2], Tensor)) -> Tensor {
+    let rule = |operands: (Tensor, [Tensor; 2], Tensor), (da, _, db): (Tensor, _, Tensor)| {
+        let x = solved(operands.clone());
+        (x.clone(), by_factors(&operands.1, &(db - da.matmul(&x))))
+    };
+    with_rule(|(_, factors, b)| by_factors(&factors, &b), rule)(operands)
+}
+
+/// The inverse. To apply it, [`solve`] is faster and more exact.
+#[track_caller]
+pub fn inv(a: &Tensor) -> Tensor {
+    plain("inv", [a], |[a]| square(&a).map(|size| solve(&a, &identity(&a, [size; 2]))))
+}
+
+/// 1 or -1, for an even or odd number of pairs out of order.
+fn parity(order: &Tensor) -> Tensor {
+    1 - 2 * (order.expand_dims(-1).greater(order.expand_dims(-2)).triu(1).sum([-2, -1]) & 1)
+}
+
+/// The trace of `x y`.
+fn trace_of(x: &Tensor, y: &Tensor) -> Tensor {
+    (x.swap_axes(-1, -2) * y).sum([-2, -1])
+}
+
+/// The determinant. It has a first derivative at a singular matrix too.
+#[track_caller]
+pub fn det(a: &Tensor) -> Tensor {
+    plain("det", [a], |[a]| {
+        let (row, at) =
+            (|i: i32| a.index((Ellipsis, i, ..)), |i: i32, j: i32| a.index((Ellipsis, i, j)));
+        Ok(match square(&a)? {
+            0 | 1 => a.diagonal(0).prod(-1),
+            2 => at(0, 0) * at(1, 1) - at(0, 1) * at(1, 0),
+            3 => (row(0) * cross(&row(1), &row(2))).sum(-1),
+            _ => determinant(a.clone()),
+        })
+    })
+}
+
+fn determinant(a: Tensor) -> Tensor {
+    let of_factors = |[factors, order]: &[Tensor; 2]| factors.diagonal(0).prod(-1) * parity(order);
+    // The adjugate is continuous, so a pivot of zero can be nudged by a rounding error.
+    let rule = move |a: Tensor, change: Tensor| {
+        let [factors, order] = packed_lu(a.clone());
+        let nudge = a.stop_gradient().abs().max(Keep([-2, -1])) * epsilon(&a);
+        let nudge = (on_diagonal(&a) & factors.equal(0))
+            .select(nudge.equal(0).select(epsilon(&a), &nudge), 0);
+        let nudged = [factors + nudge, order];
+        let inverse = by_factors(&nudged, &identity(&a, [a.dim(-1); 2]));
+        (determinant(a), trace_of(&(inverse * of_factors(&nudged).expand_dims([-2, -1])), &change))
+    };
+    with_rule(|a| of_factors(&packed_lu(a)), rule)(a)
+}
+
+/// The determinant's sign and the logarithm of its size. A singular matrix gives 0 and minus infinity.
+#[track_caller]
+pub fn slogdet(a: &Tensor) -> (Tensor, Tensor) {
+    routine("slogdet", [a], |[a]| square(&a).map(|_| sign_and_log(a))).into()
+}
+
+fn sign_and_log(a: Tensor) -> [Tensor; 2] {
+    let value = |a| {
+        let [factors, order] = packed_lu(a);
+        [
+            factors.diagonal(0).sign().prod(-1) * parity(&order),
+            factors.diagonal(0).abs().log().sum(-1),
+        ]
+    };
+    let rule = |a: Tensor, change: Tensor| {
+        let (share, [sign, log]) = (trace_of(&inv(&a), &change), sign_and_log(a));
+        let turn = if sign.dtype().is_complex() {
+            &sign * (&share - share.real())
+        } else {
+            sign.zeros_like()
+        };
+        ([sign, log], [turn, share.real()])
+    };
+    with_rule(value, rule)(a)
+}

@@ -1,0 +1,55 @@
+//! Reductions that pass over NaNs.
+
+use super::promote::as_floats;
+use super::reduce::{reductions, restore};
+use crate::{Result, Tensor};
+
+/// `x` with `value` for each NaN.
+fn filled(x: &Tensor, value: f64) -> Tensor {
+    if x.dtype().is_inexact() { x.is_nan().select(value, x) } else { x.clone() }
+}
+
+/// `reduce` with `filler` for each NaN, and `nothing` where all are NaN.
+fn of_some(
+    x: &Tensor,
+    axes: &[usize],
+    filler: f64,
+    nothing: impl Into<Tensor>,
+    reduce: impl Fn(Tensor) -> Tensor,
+) -> Result<Tensor> {
+    let y = reduce(filled(x, filler));
+    Ok(if x.dtype().is_float() { x.is_nan().all(axes).select(nothing, y) } else { y })
+}
+
+/// The mean of `terms` where `x` is a number.
+fn mean(terms: &Tensor, x: &Tensor, axes: &[usize]) -> Tensor {
+    x.is_nan().select(0, terms).sum(axes) / (!x.is_nan()).sum(axes)
+}
+
+fn variance(x: &Tensor, axes: &[usize]) -> Result<Tensor> {
+    let gaps = filled(x, 0.0) - restore(&filled(&mean(x, x, axes), 0.0), x, axes)?;
+    Ok(mean(&gaps.power(), x, axes))
+}
+
+const INFINITY: f64 = f64::INFINITY;
+
+reductions! {
+    /// The sum of the elements that are not NaN.
+    nansum(x, axes) Ok(filled(x, 0.0).sum(axes));
+    /// Their product.
+    nanprod(x, axes) Ok(filled(x, 1.0).prod(axes));
+    /// The largest of them, or NaN if there is none.
+    nanmax(x, axes) of_some(x, axes, -INFINITY, f64::NAN, |x| x.max(axes));
+    /// The smallest of them, or NaN if there is none.
+    nanmin(x, axes) of_some(x, axes, INFINITY, f64::NAN, |x| x.min(axes));
+    /// The index of the largest of them, or -1 if there is none.
+    nanargmax(x, axes) of_some(x, axes, -INFINITY, -1, |x| x.argmax(axes));
+    /// The index of the smallest of them, or -1 if there is none.
+    nanargmin(x, axes) of_some(x, axes, INFINITY, -1, |x| x.argmin(axes));
+    /// Their mean.
+    nanmean(x, axes) as_floats(x, |x| Ok(mean(x, x, axes)));
+    /// Their variance.
+    nanvar(x, axes) as_floats(x, |x| variance(x, axes));
+    /// Its square root.
+    nanstd(x, axes) as_floats(x, |x| Ok(variance(x, axes)?.sqrt()));
+}

@@ -1,0 +1,144 @@
+//! The incomplete gamma and beta functions, by series and continued fractions.
+//!
+//! Each is summed from its far end, with a number of terms that the orders decide. Stopping once the value
+//! settles would be too soon for its derivatives: at a whole order a fraction ends, but theirs go on.
+
+use super::gamma::{betaln, digamma};
+use super::{is_double, log_weight};
+use crate::ops::reduce::reduce;
+use crate::trace::attempt;
+use crate::transforms::with_rule;
+use crate::{Tensor, Tree, jvp, while_loop};
+use std::sync::Arc;
+use traxel_ir::ReduceOp;
+
+/// A larger one would take over a million terms.
+const LARGEST_ORDER: f64 = 1e10;
+
+type Formula<const N: usize> = Arc<dyn Fn([Tensor; N]) -> Tensor + Send + Sync>;
+
+/// An elementwise `f` of operands of one shape, whose slopes come from forward mode. So reverse mode, to any
+/// order, need not go through its loop. `last` is its slope by the last operand, if that has a formula.
+fn elementwise<const N: usize>(
+    f: Formula<N>,
+    last: Option<fn([Tensor; N]) -> Tensor>,
+    operands: [Tensor; N],
+) -> Tensor {
+    let kept = f.clone();
+    let rule = move |operands: [Tensor; N], tangents: [Tensor; N]| {
+        let slope = |index: usize| match (last, kept.clone()) {
+            (Some(slope), _) if index == N - 1 => slope(operands.clone()),
+            (_, f) => {
+                elementwise(Arc::new(move |all| slope_by(index, &*f, all)), None, operands.clone())
+            }
+        };
+        let tangent = (1..N)
+            .fold(slope(0) * &tangents[0], |sum, index| sum + slope(index) * &tangents[index]);
+        (elementwise(kept.clone(), last, operands), tangent)
+    };
+    with_rule(|operands| f(operands), rule)(operands)
+}
+
+fn slope_by<const N: usize>(
+    index: usize,
+    f: &dyn Fn([Tensor; N]) -> Tensor,
+    mut operands: [Tensor; N],
+) -> Tensor {
+    let x = operands[index].clone();
+    let along = |x| {
+        operands[index] = x;
+        f(operands)
+    };
+    jvp(along, x.clone(), x.ones_like()).1
+}
+
+fn is_order(a: &Tensor) -> Tensor {
+    a.greater(0) & a.less_equal(LARGEST_ORDER)
+}
+
+/// `step(n, so far)` for each `n` down to 1, from as far as the largest order needs.
+fn from_the_end<T: Tree>(
+    orders: &Tensor,
+    start: impl Fn(&Tensor) -> T,
+    step: impl Fn(&Tensor, T) -> T,
+) -> T {
+    let all = is_order(orders).select(orders.stop_gradient(), 0).flatten(0);
+    let largest = attempt(&[&all], || reduce(ReduceOp::Max, &all, &[0])).maximum(0);
+    let terms = (largest.sqrt() * 9).ceil() + if is_double(orders) { 100 } else { 30 };
+    let start = (terms.clone(), start(&terms));
+    while_loop(start, |(n, _)| n.greater(0), |(n, so_far)| (&n - 1, step(&n, so_far))).1
+}
+
+/// Where the upper tail is the one to compute.
+fn is_upper(a: &Tensor, x: &Tensor) -> Tensor {
+    x.greater(a + 1)
+}
+
+/// That tail over the exponential of [`log_weight`]: Legendre's fraction for the upper, and a series for the lower.
+fn ratio([a, x]: [Tensor; 2]) -> Tensor {
+    let is_upper = is_upper(&a, &x);
+    let (near, far) = (is_upper.select(0, &x), is_upper.select(&x - &a, 2));
+    let step = |n: &Tensor, (sum, fraction): (Tensor, Tensor)| {
+        (1 + sum * &near / (&a + n), &far + (2 * n - 1) - n * (n - &a) / fraction)
+    };
+    let (sum, fraction) = from_the_end(&a, |n| (x.ones_like(), &far + (2 * n + 1)), step);
+    is_upper.select(1 / fraction, sum / a)
+}
+
+pub(super) fn gamma<const UPPER: bool>(operands: [Tensor; 2]) -> Tensor {
+    let value = |[a, x]: [Tensor; 2]| {
+        let (is_none, is_all) = (x.equal(0), x.equal(f64::INFINITY) | (a.equal(0) & x.greater(0)));
+        let inside = (&is_none | &is_all).select(1, &x);
+        let tail = log_weight(&a, &inside).exp() * ratio([a.clone(), inside.clone()]);
+        let y = is_upper(&a, &inside).equal(UPPER).select(&tail, 1 - &tail);
+        let y = is_none.select(i32::from(UPPER), is_all.select(i32::from(!UPPER), y));
+        (is_order(&a) | (a.equal(0) & is_all)).select(y, f64::NAN)
+    };
+    let density = |[a, x]: [Tensor; 2]| {
+        let is_end = x.equal(0) | x.equal(f64::INFINITY);
+        let (inside, at_end) = (is_end.select(1, &x), (&a - 1).xlogy(&x).stop_gradient());
+        let log = is_end.select(
+            x.equal(0).select(at_end, f64::NEG_INFINITY),
+            log_weight(&a, &inside) - inside.log(),
+        );
+        if UPPER { -log.exp() } else { log.exp() }
+    };
+    elementwise(Arc::new(value), Some(density), operands)
+}
+
+/// How the logarithm of a gamma draw moves with its order, if its place in the distribution stays:
+/// Figurnov and others, "Implicit reparameterization gradients" (2018).
+pub(crate) fn gamma_draw_slope(a: &Tensor, log: &Tensor) -> Tensor {
+    let slope = |[a, log]: [Tensor; 2]| {
+        let both = [a.clone(), log.exp()];
+        let change = (&log - digamma(&a)) * ratio(both.clone()) + slope_by(0, &ratio, both);
+        is_upper(&a, &log.exp()).select(&change, -&change)
+    };
+    elementwise(Arc::new(slope), None, [a.clone(), log.clone()])
+}
+
+/// The fraction converges below the mean, and `I(a, b, x) = 1 - I(b, a, 1 - x)` serves above it.
+pub(super) fn beta(operands: [Tensor; 3]) -> Tensor {
+    let value = |[a, b, x]: [Tensor; 3]| {
+        let is_end = x.equal(0) | x.equal(1);
+        let inside = is_end.select(0.5, &x);
+        let weight = (&a * inside.log() + &b * (-&inside).log1p() - betaln(&a, &b)).exp();
+        let (is_valid, swaps) =
+            (is_order(&a) & is_order(&b), inside.greater((&a + 1) / (&a + &b + 2)));
+        let (a, b, inside) =
+            (swaps.select(&b, &a), swaps.select(&a, &b), swaps.select(1 - &inside, &inside));
+        let odd =
+            |m: &Tensor| -(&a + m) / (&a + 2 * m) * ((&a + &b + m) / (&a + 2 * m + 1)) * &inside;
+        let even = |m: &Tensor| m / (&a + 2 * m - 1) * ((&b - m) / (&a + 2 * m)) * &inside;
+        let rest = from_the_end(
+            &a.maximum(&b),
+            |_| x.ones_like(),
+            |m, rest| 1 + even(m) / (1 + odd(m) / rest),
+        );
+        let tail = weight / (&a * (1 + odd(&x.zeros_like()) / rest));
+        is_valid.select(is_end.select(&x, swaps.select(1 - &tail, &tail)), f64::NAN)
+    };
+    let density =
+        |[a, b, x]: [Tensor; 3]| ((&a - 1).xlogy(&x) + (&b - 1).xlog1py(-x) - betaln(&a, &b)).exp();
+    elementwise(Arc::new(value), Some(density), operands)
+}

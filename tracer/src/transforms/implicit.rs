@@ -1,0 +1,222 @@
+//! Solutions of equations, whose derivatives come from the equations and not from the steps that found them.
+//!
+//! A tree is raveled into one vector, and a function is traced once, so that what it captures becomes operands.
+
+use super::custom::{lazily, with_rule};
+use super::leaves::{adopt, difference};
+use crate::ops::inexact_type;
+use crate::{
+    DType, Error, Result, Tensor, Tree, jacfwd, jvp, linalg, trace, tree, vjp, while_loop,
+};
+use std::sync::Arc;
+use traxel_ir::{CustomLinear, Op};
+
+/// When an iteration stops.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[must_use]
+pub struct SolverOptions {
+    tolerance: Option<f64>,
+    most_steps: Option<usize>,
+}
+
+impl SolverOptions {
+    /// A tolerance of 1e-10 for 64-bit floats, and otherwise 1e-5.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// The relative size of a residual or a step that is small enough.
+    pub fn tolerance(self, tolerance: f64) -> Self {
+        Self { tolerance: Some(tolerance), ..self }
+    }
+
+    /// In place of the solver's own limit.
+    pub fn most_steps(self, steps: usize) -> Self {
+        Self { most_steps: Some(steps), ..self }
+    }
+
+    pub(crate) fn tolerance_for(self, x: &Tensor) -> f64 {
+        self.tolerance.unwrap_or(if x.dtype().real() == DType::F64 { 1e-10 } else { 1e-5 })
+    }
+
+    pub(crate) fn steps_or(self, default: usize) -> usize {
+        self.most_steps.unwrap_or(default).min(i32::MAX as usize)
+    }
+
+    /// Adds `step(x)` to `x` until it is small beside `x`, or for a solution at 0, beside the first step.
+    /// It gives NaN if that never happens.
+    fn iterate(
+        self,
+        default_steps: usize,
+        start: Tensor,
+        step: &dyn Fn(Tensor) -> Tensor,
+    ) -> Tensor {
+        let (tolerance, most) = (self.tolerance_for(&start), self.steps_or(default_steps));
+        let size = |x: &Tensor| x.abs().sum(..);
+        let next = |(count, x, first, _): (Tensor, Tensor, Tensor, Tensor)| {
+            let change = step(x.clone());
+            let (x, first) = (x + &change, count.equal(0).select(size(&change), first));
+            let is_done =
+                size(&change).less_equal(size(&x).maximum(&first * tolerance) * tolerance);
+            (count + 1, x.clone(), first, is_done & x.is_finite().all(..))
+        };
+        let start = (0.into(), start.clone(), size(&start), false.into());
+        let goes_on = |(count, x, _, is_done): &(Tensor, Tensor, Tensor, Tensor)| {
+            !is_done & count.less(most) & !x.is_nan().any(..)
+        };
+        let (_, x, _, is_done) = while_loop(start, goes_on, next);
+        is_done.select(x, f64::NAN)
+    }
+}
+
+/// A function of a vector, after its other operands.
+type Map = Arc<dyn Fn(&[Tensor], Tensor) -> Tensor + Send + Sync>;
+
+/// From a linear function and a right-hand side to the solution.
+pub(crate) type Solver = Arc<dyn Fn(&dyn Fn(Tensor) -> Tensor, Tensor) -> Tensor + Send + Sync>;
+
+/// `solve(f, its captures, x)` on vectors, as a tree like `x`.
+#[track_caller]
+fn on_vectors<T: Tree>(
+    name: &str,
+    f: impl Fn(T) -> T,
+    x: T,
+    solve: impl FnOnce(Map, Vec<Tensor>, Tensor) -> Tensor,
+) -> T {
+    let source = trace::here();
+    // A Rust number takes the type that `f` gives it.
+    let x = tree::map(&x, |leaf| if leaf.dtype().is_inexact() { leaf.clone() } else { leaf / 1 });
+    let x = match tree::leaves(&x).iter().any(|leaf| leaf.is_weak()) {
+        true => adopt(&trace::trace(&f, &trace::stand_ins(&x), &source).0, x),
+        false => x,
+    };
+    let (vector, unravel) = tree::ravel(&x);
+    let flat = |vector: Tensor| {
+        let y = adopt(&x, f(unravel(&vector)));
+        match difference("x", &x, &y, |a, b| format!("is {a}, but the function gives {b}")) {
+            None => tree::ravel(&y).0.cast(vector.dtype()),
+            Some(difference) => {
+                let error = Error::mismatch(format!("{name}'s function must give what it takes"));
+                trace::fail(error.note(difference).help("cast or reshape one to agree").at(&source))
+            }
+        }
+    };
+    let vector = vector.cast(inexact_type(&[&vector]));
+    let solution = trace::trace(flat, &trace::stand_ins(&vector), &source).1.map(|closed| {
+        let (program, place) = (closed.program, source.clone());
+        let map: Map = Arc::new(move |captures, x| {
+            let results = trace::call(&program, [captures, &[x]].concat(), &place);
+            results.map_or_else(trace::fail, |mut results| results.remove(0))
+        });
+        trace::at(source.clone(), || {
+            super::fuse((closed.captures, vector), |(captures, x)| solve(map, captures, x))
+        })
+    });
+    match solution.and_then(|vector| vector.check().map(|()| vector)) {
+        Ok(vector) => unravel(&vector),
+        Err(error) => tree::failed(&x, error),
+    }
+}
+
+/// The solution of `matrix(x) = b` by `solver`, with derivatives of any order.
+#[track_caller]
+pub(crate) fn by_solver<T: Tree>(name: &str, matrix: impl Fn(T) -> T, b: T, solver: Solver) -> T {
+    on_vectors(name, matrix, b, |matrix, captures, b| linear(&matrix, &solver, (captures, b)))
+}
+
+/// From `a x = b`, `a dx = db - da x`. Its transpose solves the transposed system.
+fn linear(matrix: &Map, solver: &Solver, operands: (Vec<Tensor>, Tensor)) -> Tensor {
+    let (source, kept) = (trace::here(), (matrix.clone(), solver.clone()));
+    let rule = move |(captures, b): (Vec<Tensor>, Tensor), (changes, db): (Vec<Tensor>, Tensor)| {
+        let (matrix, solver) = &kept;
+        let x = linear(matrix, solver, (captures.clone(), b));
+        let (_, change) = jvp(|captures| matrix(&captures, x.clone()), captures.clone(), changes);
+        (x, linear(matrix, solver, (captures, db - change)))
+    };
+    let value = with_rule(|(captures, b): (Vec<_>, _)| solver(&|x| matrix(&captures, x), b), rule);
+    let (all, (matrix, solver)) = (tree::flatten(&operands), (matrix.clone(), solver.clone()));
+    let transposed: Map =
+        Arc::new(move |captures, y| vjp(|x| matrix(captures, x), y.zeros_like()).1(y));
+    let transpose = lazily(
+        all.iter().map(|x| x.ty().clone()).collect(),
+        Vec::new(),
+        &source,
+        move |mut all| {
+            let cotangent = all.remove(all.len() - 1);
+            Ok(vec![linear(&transposed, &solver, (all, cotangent))])
+        },
+    );
+    let apply = || -> Result<Tensor> {
+        let forward =
+            Some(trace::trace(value, &trace::stand_ins(&operands), &source).1?.program.into());
+        let op = CustomLinear {
+            transpose,
+            residuals: operands.0.len(),
+            results: vec![operands.1.ty().clone()],
+            forward,
+        };
+        Ok(trace::apply_at(Op::CustomLinear(op), &all, &source)?.remove(0))
+    };
+    apply().unwrap_or_else(trace::fail)
+}
+
+/// `x`, at which `residual` is zero, as a function of the captures. Without a `solver`, the Jacobian is factorised.
+fn implicit(residual: &Map, solver: Option<&Solver>, operands: (Vec<Tensor>, Tensor)) -> Tensor {
+    let (residual, solver) = (residual.clone(), solver.cloned());
+    let rule = move |operands: (Vec<Tensor>, Tensor), (changes, _): (Vec<Tensor>, Tensor)| {
+        let (x, captures) = (implicit(&residual, solver.as_ref(), operands.clone()), operands.0);
+        let side = -jvp(|captures| residual(&captures, x.clone()), captures.clone(), changes).1;
+        let Some(solver) = &solver else {
+            return (x.clone(), linalg::solve(&jacfwd(|x| residual(&captures, x))(x), &side));
+        };
+        let residual = residual.clone();
+        let jacobian: Map =
+            Arc::new(move |all, v| jvp(|x| residual(&all[1..], x), all[0].clone(), v).1);
+        (x.clone(), linear(&jacobian, solver, ([vec![x], captures].concat(), side)))
+    };
+    with_rule(|(_, x)| x, rule)((operands.0, operands.1.stop_gradient()))
+}
+
+fn held(captures: &[Tensor]) -> Vec<Tensor> {
+    captures.iter().map(Tensor::stop_gradient).collect()
+}
+
+/// The real `x` near `guess` for which `f(x)` is zero, by Newton's method with the whole Jacobian.
+///
+/// It is NaN unless the steps, by default at most 100, settle. Its derivatives are by what `f` captures.
+#[track_caller]
+pub fn root<T: Tree>(f: impl Fn(T) -> T, guess: T, options: &SolverOptions) -> T {
+    on_vectors("root", f, guess, |f, captures, guess| {
+        let fixed = held(&captures);
+        let step = |x: Tensor| {
+            let y = f(&fixed, x.clone());
+            // At a root the Jacobian may be singular.
+            y.equal(0).all(..).select(0, -linalg::solve(&jacfwd(|x| f(&fixed, x))(x), &y))
+        };
+        implicit(&f, None, (captures, options.iterate(100, guess.stop_gradient(), &step)))
+    })
+}
+
+/// `solution`, a root of `f` that was found in any way, with the derivatives of [`root`].
+#[track_caller]
+pub fn custom_root<T: Tree>(f: impl Fn(T) -> T, solution: T) -> T {
+    on_vectors("custom_root", f, solution, |f, captures, x| implicit(&f, None, (captures, x)))
+}
+
+/// The `x` for which `f(x) = x`, by applying `f` to `guess` over and over.
+///
+/// It is NaN unless the steps, by default at most 10,000, settle. Its derivatives are by what `f` captures. They
+/// iterate too, and make no Jacobian.
+#[track_caller]
+pub fn fixed_point<T: Tree>(f: impl Fn(T) -> T, guess: T, options: &SolverOptions) -> T {
+    const STEPS: usize = 10_000;
+    let options = *options;
+    on_vectors("fixed_point", f, guess, |f, captures, guess| {
+        let (fixed, residual): (_, Map) =
+            (held(&captures), Arc::new(move |captures, x| &x - f(captures, x.clone())));
+        let x = options.iterate(STEPS, guess.stop_gradient(), &|x| -residual(&fixed, x));
+        let solver: Solver =
+            Arc::new(move |matrix, b| options.iterate(STEPS, b.clone(), &|x| &b - matrix(x)));
+        implicit(&residual, Some(&solver), (captures, x))
+    })
+}
