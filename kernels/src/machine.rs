@@ -14,6 +14,11 @@ pub trait Threads: Sync {
 
     /// The most that run it. A kernel may cut its work to suit, but no sum.
     fn count(&self) -> usize;
+
+    /// Runs `work` on this thread, which does not flush subnormal floats meanwhile, nor do those that it starts.
+    fn with_subnormals(&self, work: &mut dyn FnMut()) {
+        work();
+    }
 }
 
 /// No help.

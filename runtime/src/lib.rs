@@ -27,6 +27,7 @@ mod profile;
 mod shape;
 mod shared;
 mod signature;
+mod subnormals;
 #[cfg(feature = "xla-rs")]
 mod xla_rs;
 

@@ -115,6 +115,10 @@ impl Threads for Pool {
     fn count(&self) -> usize {
         *THREADS
     }
+
+    fn with_subnormals(&self, work: &mut dyn FnMut()) {
+        crate::subnormals::kept(work);
+    }
 }
 
 #[test]

@@ -17,6 +17,7 @@ fn double(calls: Arc<AtomicUsize>) -> CustomOp {
         calls.fetch_add(1, Relaxed);
         let x = inputs[0].values::<f32>()?;
         assert!(!x.contains(&13.0), "unlucky");
+        assert!(std::hint::black_box(f32::MIN_POSITIVE) / 2.0 > 0.0, "subnormals are flushed");
         if x.iter().any(|&x| x < 0.0) {
             return Err("a negative number".into());
         }

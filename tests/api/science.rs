@@ -49,7 +49,7 @@ fn hard_matrices(rows: usize, columns: usize, dtype: DType) -> [Tensor; 5] {
 fn assert_small(residuals: Vec<Tensor>, a: &Tensor) {
     let most = if a.dtype().real() == DType::F64 { 1e-12 } else { 2e-4 };
     let all = Vec::from_iter(residuals.iter().map(|x| x.item::<f64>().unwrap()));
-    assert!(all.iter().all(|&x| x < most), "{all:?} for {a:?}");
+    assert!(all.iter().all(|&x| x < most), "{all:?} for {:?}", a.shape());
 }
 
 #[test]

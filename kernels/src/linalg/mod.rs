@@ -91,7 +91,8 @@ impl Kernel for Linalg {
         let [rows, columns] = self.shape;
         let count = args[args.len() - 1].len() / (rows * columns * (4 << self.number as usize));
         let depth = if self.job == Solve { self.shape[self.flags[3]] } else { rows.min(columns) };
-        each(machine, [count, rows * columns * depth], results, &|item, par, results| {
+        let scales = self.number == C128 || matches!(self.job, Qr | Eigh | Svd);
+        each(machine, [count, rows * columns * depth], scales, results, &|item, par, results| {
             let own = args.iter().map(|all| &all[all.len() / count * item..][..all.len() / count]);
             routine(self, par, &Vec::from_iter(own), results);
         });
@@ -104,7 +105,7 @@ impl Kernel for DoubleProduct {
     fn run(&self, machine: Machine, args: &[&[u8]], results: &mut [&mut [u8]]) {
         let product = if self.number == Number::C128 { Self::one::<c64> } else { Self::one::<f64> };
         let work = self.left.shape[0] * self.right.shape[0] * self.right.shape[1];
-        each(machine, [self.left.batch.count(), work], results, &|item, par, results| {
+        each(machine, [self.left.batch.count(), work], false, results, &|item, par, results| {
             product(self, item, par, args, results[0]);
         });
     }
@@ -130,28 +131,39 @@ impl DoubleProduct {
 
 type Item<'a> = &'a (dyn Fn(usize, Par, &mut [&mut [u8]]) + Sync);
 
-/// Runs `item` on each one's share of the results, given how many there are and the work of one.
-fn each(machine: Machine, [count, work]: [usize; 2], results: &mut [&mut [u8]], item: Item) {
+/// Runs `item` on each one's share of the results, given how many there are and the work of one. Subnormal floats
+/// are slow, so they are kept only if it `scales` by tiny numbers, as `faer` does in a norm or a complex quotient.
+fn each(
+    machine: Machine,
+    [count, work]: [usize; 2],
+    scales: bool,
+    results: &mut [&mut [u8]],
+    item: Item,
+) {
     let mut shares = Vec::from_iter(results.iter_mut().map(|all| {
         let size = all.len() / count;
         all.chunks_mut(size)
     }));
     let mut items =
         (0..count).map(|index| (index, Vec::from_iter(shares.iter_mut().flat_map(|it| it.next()))));
+    let suitably = |work: &mut dyn FnMut()| {
+        if scales { machine.threads.with_subnormals(work) } else { work() }
+    };
     let threads = machine.threads.count();
     if work >= SHARED_WORK && count < threads {
         // The user's own pool may be waiting for this program, and so may a task that the caller would steal.
-        static POOL: OnceLock<rayon::ThreadPool> = OnceLock::new();
+        static POOLS: [OnceLock<rayon::ThreadPool>; 2] = [const { OnceLock::new() }; 2];
         let build =
             || rayon::ThreadPoolBuilder::new().num_threads(threads).build().expect("threads");
-        let all = || items.for_each(|(index, mut own)| item(index, Par::rayon(0), &mut own));
-        std::thread::scope(|scope| drop(scope.spawn(|| POOL.get_or_init(build).install(all))));
-        return;
+        let mut all =
+            || items.by_ref().for_each(|(index, mut own)| item(index, Par::rayon(0), &mut own));
+        let mut in_pool = || POOLS[usize::from(scales)].get_or_init(build).install(&mut all);
+        return suitably(&mut || std::thread::scope(|scope| drop(scope.spawn(&mut in_pool))));
     }
     let size = TASK_WORK.div_ceil(work);
     let tasks = (0..count.div_ceil(size)).map(|_| Vec::from_iter(items.by_ref().take(size)));
-    machine.each(tasks, |task| {
-        task.into_iter().for_each(|(index, mut own)| item(index, Par::Seq, &mut own))
+    machine.each(tasks, |mut task| {
+        suitably(&mut || task.iter_mut().for_each(|(index, own)| item(*index, Par::Seq, own)))
     });
 }
 

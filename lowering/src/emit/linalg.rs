@@ -2,7 +2,7 @@
 
 use super::Emitter;
 use crate::hlo::{Attribute, Id, Shape};
-use traxel_ir::{DType, Error, Result, Routine, Type};
+use traxel_ir::{Error, Result, Routine, Type};
 
 impl Emitter {
     /// What lies outside a factor's triangle is not defined.
@@ -24,43 +24,20 @@ impl Emitter {
             )],
             Routine::Qr => {
                 let both = Shape::Tuple(vec![a.clone().into(), diagonal.into()]);
-                let packed = self.expanded("Qr", "", both, args);
-                let q = self.expanded(
-                    "ProductOfElementaryHouseholderReflectors",
-                    "",
-                    a.into(),
-                    &packed,
-                );
+                let packed = self.expanded("Qr", both, args);
+                let q =
+                    self.expanded("ProductOfElementaryHouseholderReflectors", a.into(), &packed);
                 vec![q[0], self.slice(packed[0], &traxel_ir::Range::whole(&types[1].shape))]
             }
-            Routine::Eigh { .. } => {
-                // From the lower triangle, sorted, with the most sweeps and a tolerance.
-                let config =
-                    if a.dtype.real() == DType::F64 { "1,1,30,1e-15" } else { "1,1,30,1e-7" };
-                let both = Shape::Tuple(vec![a.into(), types[0].clone().into()]);
-                self.expanded("Eigh", config, both, args)
-                    .into_iter()
-                    .rev()
-                    .take(types.len())
-                    .collect()
-            }
-            Routine::Lu | Routine::Svd { .. } => {
-                return Err(Error::internal("XLA has no LU or SVD"));
-            }
+            _ => return Err(Error::internal("a routine that XLA lacks was left to it")),
         })
     }
 
     /// A custom call that XLA's compiler replaces by plain ops.
-    fn expanded(
-        &mut self,
-        target: &'static str,
-        config: &str,
-        shape: Shape,
-        args: &[Id],
-    ) -> Vec<Id> {
+    fn expanded(&mut self, target: &'static str, shape: Shape, args: &[Id]) -> Vec<Id> {
         let operands = args.iter().map(|&arg| self.shape(arg)).collect();
         let call =
-            Attribute::Call { target, operands, has_effect: false, config: Some(config.into()) };
+            Attribute::Call { target, operands, has_effect: false, config: Some(String::new()) };
         let results = self.add("custom-call", shape, args, [call]);
         self.untuple(results)
     }

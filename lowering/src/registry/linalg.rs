@@ -1,6 +1,6 @@
 //! Factorisations and triangular systems. A tiny one is left to its body, which a loop can fuse.
 
-use super::{Convolutions, Site};
+use super::Site;
 use traxel_ir::{BinaryOp, CallKind, CompareOp, DType, Op, ReduceOp, Routine, Solve, Var};
 use traxel_kernels::{Job, Linalg, Number};
 
@@ -16,7 +16,7 @@ fn unless_tiny(site: &Site) -> Option<Routine> {
     let is_tiny = size <= if is_few { Routine::TINY } else { ALWAYS_TINY };
     // An iteration cannot be unrolled, so a kernel is faster than its body at any size.
     let iterates = matches!(routine, Routine::Eigh { .. } | Routine::Svd { .. });
-    (!is_tiny || iterates && site.convolutions != Convolutions::Xla).then_some(routine)
+    (!is_tiny || iterates).then_some(routine)
 }
 
 pub(super) fn routine(site: &mut Site) -> Option<Vec<Var>> {
@@ -52,10 +52,11 @@ pub(super) fn routine(site: &mut Site) -> Option<Vec<Var>> {
     Some(results.into_iter().zip(types).map(|(y, ty)| site.b.convert(y, ty.dtype)).collect())
 }
 
-/// Keeps the call, if HLO has an op for it, and makes that op's results what the body's are.
+/// Keeps the call, if HLO has an op for it, and makes that op's results what the body's are. XLA's `Eigh` is not
+/// used: it stops once half the digits are right, and can give numbers for a matrix with a NaN.
 pub(super) fn xla_form(site: &mut Site) -> Option<Vec<Var>> {
-    let routine =
-        unless_tiny(site).filter(|it| !matches!(it, Routine::Lu | Routine::Svd { .. }))?;
+    let routine = unless_tiny(site)
+        .filter(|it| matches!(it, Routine::Cholesky | Routine::Solve(_) | Routine::Qr))?;
     let b = &mut *site.b;
     let mut results = b.apply(site.op.clone(), site.args);
     match routine {

@@ -67,8 +67,11 @@ struct State {
 impl Inbox {
     /// Runs a call that has results, on this thread, and tells whether the program should go on.
     pub fn compute(&self, number: usize, arrays: &[&[u8]], results: &mut [&mut [u8]]) -> bool {
-        let run = || self.compute.as_ref().is_some_and(|compute| compute(number, arrays, results));
-        catch_unwind(AssertUnwindSafe(run)).unwrap_or(false) || !self.stoppable
+        let mut went_well = false;
+        let mut run =
+            || went_well = self.compute.as_ref().is_some_and(|it| it(number, arrays, results));
+        catch_unwind(AssertUnwindSafe(|| crate::subnormals::kept(&mut run))).is_ok() && went_well
+            || !self.stoppable
     }
 
     /// Adds a call, and tells whether the program should go on.

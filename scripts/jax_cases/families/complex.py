@@ -11,6 +11,11 @@ AXES = cast([2, -2, 2j, -2j, 0.5, -0.5j], "complex64")
 EDGES = cast([0, complex(inf, 1), complex(1, nan), 3e30 + 4e30j], "complex64")
 
 
+def acosh(z: jax.Array) -> jax.Array:
+    """On the left of the plane, the derivative of JAX's own has the wrong sign."""
+    return jnp.log(z + jnp.sqrt(z + 1) * jnp.sqrt(z - 1))
+
+
 OPS = [
     op("complex", lax.complex, (V, W), (DOUBLE, wide(W))),
     op("real", jnp.real, Z, V, INTS),
@@ -18,7 +23,7 @@ OPS = [
     op("conj", jnp.conj, Z, wide(Z), V),
     op("angle", jnp.angle, Z, V),
     op("adjoint", lambda z: z.mT.conj(), WAVES),
-    op("functions of complex numbers", lambda z: [getattr(jnp, name)(z) for name in FUNCTIONS.split()], Z, wide(Y)),
+    op("functions of complex numbers", lambda z: [acosh(z) if name == "acosh" else getattr(jnp, name)(z) for name in FUNCTIONS.split()], Z, wide(Y)),
     op("functions of complex numbers/branch cuts", lambda z: [getattr(jnp, name)(z) for name in FUNCTIONS.split()], AXES, derivatives=False),
     op("functions of complex numbers/others", lambda z: (abs(z), lax.rsqrt(z), lax.logistic(z), -z), Z, wide(Z)),
     op("functions of complex numbers/edges", lambda z: (abs(z), jnp.isfinite(z), jnp.isnan(z), z.astype(bool)), EDGES, derivatives=False),

@@ -56,6 +56,11 @@ def svd(a: Any) -> Any:
     return s, (u * jnp.sin(s)[..., None, :]) @ vh
 
 
+def lstsq(a: Any, b: Any) -> Any:
+    x, residuals, rank, values = linalg.lstsq(a, b)
+    return x, residuals, rank.astype("int32"), values
+
+
 def triangles(a: Any, b: Any) -> Any:
     forms: list[dict[str, Any]] = [{"lower": True}, {"trans": "C"}, {"unit_diagonal": True}]
     return [scipy.solve_triangular(a, b, **form) for form in forms]
@@ -106,8 +111,8 @@ OPS = [
     op("linalg::svd_full", lambda a: outside(linalg.svd(a, full_matrices=False)[0]), TALL),
     op("linalg::svdvals", linalg.svdvals, TALL, FLAT, f32(np.zeros((2, 0)))),
     op("linalg::pinv", linalg.pinv, TALL, FLAT, LOW_RANK, f32(np.eye(3)), waves(3, 2), f32(np.zeros((2, 0)))),
-    op("linalg::lstsq", linalg.lstsq, (TALL, real(4, 2)), (wide(made_up(12, 9)), wide(real(12)))),
-    op("linalg::lstsq/low rank", linalg.lstsq, (LOW_RANK, wide(V)), (LOW_RANK.T, wide(real(3))), derivatives=False),
+    op("linalg::lstsq", lstsq, (TALL, real(4, 2)), (wide(made_up(12, 9)), wide(real(12)))),
+    op("linalg::lstsq/low rank", lstsq, (LOW_RANK, wide(V)), (LOW_RANK.T, wide(real(3))), derivatives=False),
     op("linalg::expm", scipy.expm, SMALL / 2, wide(SMALL) * 3, waves(2, 2)),
     op("linalg::matrix_norm", lambda a: [linalg.matrix_norm(a, ord=x) for x in NORMS], TALL, BATCH),
     op("linalg::kron", jnp.kron, (TALL, real(2, 2)), (W, INTS)),

@@ -13,7 +13,7 @@ from recording import Function, Inputs, Op, op
 
 def exact(name: str, f: Function, *inputs: Inputs) -> Op:
     def rounded(*given: Any) -> Any:
-        return f(*(x.astype(float) for x in given)).astype(jnp.result_type(*given, 1.0))
+        return f(*(x.astype(float) for x in given)).astype(jnp.result_type(*given, "float16"))
 
     return op(name, rounded, *inputs, wide=True)
 
@@ -46,8 +46,9 @@ COUNTS = i32([0, 1, 4, 9, 30])
 
 
 OPS = [
-    exact("lgamma", special.gammaln, V * 3, DOUBLE * 7, HALF, i32([1, 2, 5])),
-    exact("digamma", special.digamma, V * 3, DOUBLE * 7),
+    exact("lgamma", special.gammaln, V * 3, DOUBLE * 7, HALF, f32([1, 2, 5])),
+    # Further below 0, JAX's derivative is wrong.
+    exact("digamma", special.digamma, V * 3, wide(ORDERS), DOUBLE),
     exact("erfc", special.erfc, V * 2, DOUBLE),
     exact("erfinv", special.erfinv, UNIT, wide(UNIT)),
     exact("ndtr", special.ndtr, V * 2, DOUBLE),

@@ -5,7 +5,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from inputs import BOOLS, DOUBLE, GRID, INTS, POSITIVE, TIES, WAVES, M, N, T, V, W, f32, i32, nan, real
+from inputs import BOOLS, DOUBLE, GRID, INTS, POSITIVE, TIES, WAVES, M, N, T, V, W, f32, i32, nan, real, wide
 from recording import op
 
 GAPS, ALL_GAPS = f32([[1, nan, 3, 0.5], [nan, 2, -1, nan]]), f32([[nan, nan], [1, nan]])
@@ -26,7 +26,7 @@ OPS = [
     op("associative_scan/matrices", lambda x: jax.lax.associative_scan(jnp.matmul, x), real(7, 2, 2) / 2),
     op("searchsorted", lambda a, v: [jnp.searchsorted(jnp.sort(a), v, side) for side in ("left", "right")], (V, M), (TIES[0], TIES), (GAPS[0], GAPS), (V[:0], V), (INTS, V)),
     op("searchsorted/rows", lambda a, v: jax.vmap(jnp.searchsorted)(jnp.sort(a), v), (M, N)),
-    op("interp", lambda x, xp, fp: jnp.interp(x, jnp.sort(xp), fp), (M, V, W), (DOUBLE, V, W), (f32([0, 1, 2]), f32([0, 1, 1]), V[:3]), (V, V[:1], W[:1])),
+    op("interp", lambda x, xp, fp: jnp.interp(x, jnp.sort(xp), fp), (M, V, W), (wide(M), DOUBLE, wide(W)), (f32([0, 1, 2]), f32([0, 1, 1]), V[:3]), (V, V[:1], W[:1])),
     op("diff", lambda x: (jnp.diff(x), jnp.diff(x, 2, 0)), M, INTS, BOOLS),
     op("meshgrid", jnp.meshgrid, (V, real(2), i32([1, 2, 3]))),
     op("meshgrid_ij", partial(jnp.meshgrid, indexing="ij"), (V, real(2))),

@@ -1,5 +1,5 @@
 //! Each [`Routine`] as a call, whose body is the textbook's algorithm. That runs where a matrix is tiny, and
-//! where a target has no kernel: XLA has no LU and no SVD of its own.
+//! where a target has no kernel: XLA has no LU, no SVD and no exact `eigh`.
 
 use super::{batch, epsilon, identity, padded, phase, zeros};
 use crate::transforms::call;

@@ -51,10 +51,15 @@ pub(super) fn turned(z: &Tensor, f: fn(&Tensor) -> Tensor) -> Tensor {
 
 /// `log(z + sqrt(z² + 1))`, on the side where the two do not cancel.
 pub(super) fn asinh(z: &Tensor) -> Tensor {
-    let is_left = (1 / z.real()).less(0);
+    let is_left = (1 / z.real().stop_gradient()).less(0);
     let z = is_left.select(-z, z);
     let (re, im) = (z.real(), z.imag());
     let root = Tensor::complex(1 - &im, &re).sqrt() * Tensor::complex(1 + &im, -&re).sqrt();
     let y = (&z + &z * (&z / (1 + root))).log1p();
     is_left.select(-&y, &y)
+}
+
+/// `2 asin(sqrt((1 - z) / 2))`, by parts, which keeps the sign of a zero and so the side of a cut.
+pub(super) fn acos(z: &Tensor) -> Tensor {
+    2 * Tensor::complex((1 - z.real()) * 0.5, z.imag() * -0.5).sqrt().asin()
 }

@@ -89,7 +89,7 @@ unary_methods! {
     /// The inverse sine, in radians.
     asin(x) either(x, |x| x.atan2(other_leg(x)), |z| complex::turned(z, asinh));
     /// The inverse cosine, in radians.
-    acos(x) either(x, |x| other_leg(x).atan2(x), |z| 2 * ((1 - z) * 0.5).sqrt().asin());
+    acos(x) either(x, |x| other_leg(x).atan2(x), complex::acos);
     /// The inverse tangent, in radians.
     atan(x) either(x, |x| x.atan2(1), |z| complex::turned(z, Tensor::atanh));
     /// The hyperbolic sine.

@@ -51,7 +51,7 @@ fn interp(x: &Tensor, points: &Tensor, values: &Tensor) -> Result<Tensor> {
     let (before, after, width) =
         (x.less(points.index(0)), x.greater(points.index(-1)), right - &left);
     let inside = (&before | &after).select(&left, x);
-    let share = (inside - left) / width.equal(0).select(1, &width);
+    let share = width.equal(0).select(0, (inside - left) / width.equal(0).select(1, &width));
     Ok(after.select(&high, &low + share * (&high - &low)))
 }
 
