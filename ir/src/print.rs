@@ -235,6 +235,7 @@ fn attributes(op: &Op) -> Vec<String> {
                 if reverse { " reverse" } else { "" }
             )),
             CallKind::AttentionTangent { transposed: true }
+            | CallKind::Linalg(Routine::LowerProduct { transposed: true })
             | CallKind::PoolTangent { transposed: true, .. } => Some("transposed".into()),
             CallKind::Linalg(Routine::Solve(Solve { lower, unit, transposed, right })) => {
                 let flags = [

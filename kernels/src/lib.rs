@@ -11,6 +11,7 @@ mod attention;
 mod batch;
 mod conv;
 mod formats;
+mod fourier;
 mod functions;
 mod fused;
 mod linalg;
@@ -30,6 +31,7 @@ pub use attention::Attention;
 pub use batch::Batch;
 pub use conv::{Axis, Convolution, Role};
 pub use formats::Format;
+pub use fourier::Fourier;
 pub use fused::{Assembler, Code, Element, Fused, Source, Value};
 pub use linalg::{DoubleProduct, Job, Linalg, Number};
 pub use machine::{Alone, Machine, Threads};
@@ -76,6 +78,7 @@ pub const KERNELS: &[Entry] = &[
     entry::<Attention>(),
     entry::<Convolution>(),
     entry::<DoubleProduct>(),
+    entry::<Fourier>(),
     entry::<Fused>(),
     entry::<Linalg>(),
     entry::<PoolGradient>(),

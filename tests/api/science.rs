@@ -78,6 +78,25 @@ fn so_they_do_by_xlas_own_forms_and_by_the_bodies() {
 }
 
 #[test]
+fn large_fourier_transforms_agree_with_xlas() {
+    start();
+    let f = jit(|z: Tensor| {
+        vec![
+            fft::fftn(&z, ..),
+            fft::ifft(&z, 1),
+            fft::rfftn(&z.real(), ..),
+            fft::irfftn(&z, 202, [1, 2]),
+        ]
+    });
+    let z = noise(&[5, 331, 150], DType::C128);
+    for (ours, theirs) in
+        f.call(z.clone()).unwrap().iter().zip(Exported::new(&f, &z).unwrap().call(&z).unwrap())
+    {
+        assert_small(vec![(ours - &theirs).norm(..) / theirs.norm(..)], &z);
+    }
+}
+
+#[test]
 fn bad_matrices_give_no_finite_answer_and_spare_their_neighbours() {
     start();
     let all = |a: Tensor| {

@@ -43,7 +43,7 @@ pub enum CallKind {
     Linalg(Routine),
 }
 
-/// A routine of linear algebra. Only `Solve` has a derivative here: the tracer gives the others theirs.
+/// A routine of linear algebra. The tracer gives the factorisations their derivatives.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[allow(missing_docs)]
 pub enum Routine {
@@ -51,6 +51,8 @@ pub enum Routine {
     Cholesky,
     /// `(a, b) -> x`.
     Solve(Solve),
+    /// `(a, b)`: the lower triangle of the product of theirs, or of `a`'s transpose and `b`'s.
+    LowerProduct { transposed: bool },
     /// `(a) -> (factors, rows)`. Row `i` of `l u` is row `rows[i]` of `a`, and `l`'s ones are left out.
     Lu,
     /// `(tall) -> (q, r)`, with `r` square.
@@ -75,7 +77,7 @@ pub struct Solve {
 }
 
 impl Routine {
-    /// With no more rows and columns than this, the body of one of the first four has no loop.
+    /// With no more rows and columns than this, only the bodies of the last two have a loop.
     pub const TINY: usize = 8;
 }
 
@@ -96,6 +98,9 @@ impl CallKind {
             CallKind::Linalg(Routine::Solve(solve)) => {
                 let transposed = Solve { transposed: !solve.transposed, ..solve };
                 Some((1, CallKind::Linalg(Routine::Solve(transposed))))
+            }
+            CallKind::Linalg(Routine::LowerProduct { transposed }) => {
+                Some((1, CallKind::Linalg(Routine::LowerProduct { transposed: !transposed })))
             }
             _ => None,
         }

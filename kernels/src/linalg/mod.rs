@@ -5,7 +5,8 @@ mod factors;
 use std::sync::OnceLock;
 
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
-use faer::linalg::{matmul::matmul, triangular_solve};
+use faer::linalg::matmul::{matmul, triangular};
+use faer::linalg::triangular_solve;
 use faer::traits::{ComplexField, math_utils::one};
 use faer::{Accum, MatMut, MatRef, Par, c64};
 
@@ -30,6 +31,7 @@ crate::settings! {
     pub enum Job {
         Cholesky,
         Solve,
+        LowerProduct,
         Lu,
         Qr,
         Eigh,
@@ -44,7 +46,7 @@ crate::settings! {
         pub number: Number,
         /// That of the last operand's matrices.
         pub shape: [usize; 2],
-        /// For a system, 1 or 0: lower, unit, transposed, right.
+        /// For a system or a product, 1 or 0: lower, unit, transposed, right.
         pub flags: [usize; 4],
     }
 }
@@ -77,6 +79,9 @@ impl Kernel for Linalg {
             (Solve, F32) => solve::<f32>,
             (Solve, F64) => solve::<f64>,
             (Solve, C128) => solve::<c64>,
+            (LowerProduct, F32) => lower_product::<f32>,
+            (LowerProduct, F64) => lower_product::<f64>,
+            (LowerProduct, C128) => lower_product::<c64>,
             (Lu, F32) => lu::<f32>,
             (Lu, F64) => lu::<f64>,
             (Lu, C128) => lu::<c64>,
@@ -190,4 +195,13 @@ fn solve<T: Entry>(settings: &Linalg, par: Par, args: &[&[u8]], results: &mut [&
         (false, false) => triangular_solve::solve_upper_triangular_in_place(a, x, par),
         (false, true) => triangular_solve::solve_unit_upper_triangular_in_place(a, x, par),
     }
+}
+
+fn lower_product<T: Entry>(settings: &Linalg, par: Par, args: &[&[u8]], results: &mut [&mut [u8]]) {
+    use triangular::BlockStructure::{TriangularLower as Lower, TriangularUpper as Upper};
+    let [a, b] = [0, 1].map(|side| matrix::<T>(args[side], settings.shape[1]));
+    let (a, part) = if settings.flags[2] == 1 { (a.transpose(), Upper) } else { (a, Lower) };
+    results[0].fill(0);
+    let result = matrix_mut::<T>(results[0], settings.shape[1]);
+    triangular::matmul(result, Lower, Accum::Replace, a, part, b, Lower, one::<T>(), par);
 }

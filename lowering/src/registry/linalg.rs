@@ -1,8 +1,10 @@
-//! Factorisations and triangular systems. A tiny one is left to its body, which a loop can fuse.
+//! Factorisations, triangular systems and Fourier transforms. A tiny one is left to its body, which a loop can fuse.
 
 use super::Site;
-use traxel_ir::{BinaryOp, CallKind, CompareOp, DType, Op, ReduceOp, Routine, Solve, Var};
-use traxel_kernels::{Job, Linalg, Number};
+use traxel_ir::{
+    BinaryOp, CallKind, CompareOp, DType, Fft, FftKind, Op, ReduceOp, Routine, Solve, Var,
+};
+use traxel_kernels::{Fourier, Job, Linalg, Number};
 
 /// The most rows of a matrix whose body is faster than a kernel in any batch.
 const ALWAYS_TINY: usize = 4;
@@ -28,15 +30,16 @@ pub(super) fn routine(site: &mut Site) -> Option<Vec<Var>> {
         Routine::Solve(Solve { lower, unit, transposed, right }) => {
             (Job::Solve, [lower, unit, transposed, right])
         }
+        Routine::LowerProduct { transposed } => {
+            (Job::LowerProduct, [true, false, transposed, false])
+        }
         Routine::Lu => (Job::Lu, [false; 4]),
         Routine::Qr => (Job::Qr, [false; 4]),
         Routine::Eigh { .. } => (Job::Eigh, [false; 4]),
         Routine::Svd { .. } => (Job::Svd, [false; 4]),
     };
     let (number, dtype) = match ty.dtype {
-        DType::F32 if matches!(job, Job::Cholesky | Job::Solve | Job::Lu) => {
-            (Number::F32, DType::F32)
-        }
+        DType::F32 if !matches!(job, Job::Qr | Job::Eigh | Job::Svd) => (Number::F32, DType::F32),
         DType::F32 | DType::F64 => (Number::F64, DType::F64),
         _ => (Number::C128, DType::C128),
     };
@@ -75,4 +78,14 @@ pub(super) fn xla_form(site: &mut Site) -> Option<Vec<Var>> {
         _ => {}
     }
     Some(results)
+}
+
+pub(super) fn fourier(site: &mut Site) -> Option<Vec<Var>> {
+    let Op::Fft(Fft { kind, lengths: own }) = site.op else { return None };
+    let mut lengths = [1; 3];
+    lengths[3 - own.len()..].copy_from_slice(own);
+    let inverse = matches!(kind, FftKind::Inverse | FftKind::ToReal).into();
+    let real = matches!(kind, FftKind::FromReal | FftKind::ToReal).into();
+    let double = (site.b.ty(site.args[0]).dtype.real() == DType::F64).into();
+    site.call(Fourier { lengths, inverse, real, double }, site.args)
 }

@@ -37,6 +37,7 @@ pub(crate) type Rule = fn(&mut Site) -> Option<Vec<Var>>;
 const RULES: &[Rule] = &[
     attention::attention,
     convolutions::convolution,
+    linalg::fourier,
     linalg::routine,
     ordering::sort,
     ordering::top_k,

@@ -76,6 +76,14 @@ pub(super) fn solve(a: &Tensor, b: &Tensor, system: Solve) -> Tensor {
     )
 }
 
+/// The product of two lower triangles. It and its transpose take a sixth of a whole product's work.
+pub(super) fn lower_product(a: &Tensor, b: &Tensor) -> Tensor {
+    let kind = CallKind::Linalg(Routine::LowerProduct { transposed: false });
+    call("lower_product", kind, [a.clone(), b.clone()], |[a, b]| {
+        a.tril(0).matmul(&b.tril(0)).tril(0)
+    })
+}
+
 pub(super) fn lu(a: &Tensor) -> [Tensor; 2] {
     call("lu", CallKind::Linalg(Routine::Lu), a.clone(), |a| {
         let [rows, columns] = [-2, -1].map(|axis| Tensor::arange(a.dim(axis)));

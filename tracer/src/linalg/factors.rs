@@ -21,8 +21,8 @@ fn root(a: Tensor) -> Tensor {
     let rule = |a, change: Tensor| {
         let l = root(a);
         let both = Triangle::LOWER.solve(&l, &Triangle::LOWER.adjoint().solve_right(&l, &change));
-        let half = on_diagonal(&l).select(&both * 0.5, both.tril(-1));
-        (l.clone(), l.matmul(&half))
+        let half = on_diagonal(&l).select(&both * 0.5, &both);
+        (l.clone(), bodies::lower_product(&l, &half))
     };
     with_rule(|a| bodies::cholesky(&a), rule)(a)
 }
