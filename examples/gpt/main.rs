@@ -25,6 +25,9 @@ struct Flags {
     /// The folder for the checkpoints, the log, the curves and model.safetensors
     #[arg(long, default_value = "runs/gpt")]
     out: PathBuf,
+    /// Replace the run that the folder holds
+    #[arg(long)]
+    overwrite: bool,
     #[arg(long, default_value_t = 10)]
     epochs: u16,
     #[arg(long, default_value_t = 16, value_parser = value_parser!(u16).range(1..))]
@@ -109,6 +112,12 @@ fn train(flags: &Flags) -> Result<(Gpt, Vec<f64>)> {
         [flags.batch, flags.length, flags.width, flags.layers].map(usize::from);
     let text =
         std::fs::read(&flags.text).with_context(|| format!("cannot read {:?}", flags.text))?;
+    ensure!(!text.contains(&0), "the file is not text, or is UTF-16\n  help: save it as UTF-8");
+    let file = flags.out.join("model.safetensors");
+    ensure!(
+        flags.overwrite || !file.exists() || flags.out.join("settings.json").exists(),
+        "{file:?} is not from a run\n  help: give --out another folder"
+    );
     let (size, count) = (text.len(), text.len() / (length + 1));
     ensure!(
         count > 0,
@@ -140,7 +149,8 @@ fn train(flags: &Flags) -> Result<(Gpt, Vec<f64>)> {
     });
 
     let options = RunOptions::new()
-        .setting("bytes", size)
+        .overwrite(flags.overwrite)
+        .setting("text", crc32fast::hash(&text))
         .setting("batch", batch)
         .setting("epochs", flags.epochs);
     let (mut run, mut losses) =
@@ -154,7 +164,7 @@ fn train(flags: &Flags) -> Result<(Gpt, Vec<f64>)> {
         run.aside(|| println!("epoch {}: loss {loss:.5}, {seconds:.3} s", number + 1));
         losses.push(loss);
     }
-    weights::save(&state.0, flags.out.join("model.safetensors"))?;
+    weights::save(&state.0, file)?;
     Ok((state.0, losses))
 }
 

@@ -16,4 +16,9 @@ fn it_has_the_peers_losses_and_goes_on_from_its_folder() {
     let write = jit(Gpt::write);
     let [first, second] = [model, again].map(|it| write.call(it).unwrap().to_vec::<u8>().unwrap());
     assert!(first.len() == 32 && first == second);
+
+    let other = folder.path().join("other");
+    std::fs::write(&other, std::fs::read_to_string("LICENSE").unwrap().to_uppercase()).unwrap();
+    let error = train(&Flags { text: other, ..flags }).err().unwrap();
+    assert!(error.to_string().contains("other settings"), "{error}");
 }

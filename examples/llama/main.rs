@@ -7,14 +7,15 @@ mod tests;
 mod text;
 mod writer;
 
-use std::io::{Write, stdin, stdout};
+use std::io::{BufRead, Write, stdin, stdout};
+use std::path::PathBuf;
 use std::time::Instant;
 
 use anyhow::{Error, Result};
 use clap::Parser;
 use traxel::layers::Sampler;
-use traxel::weights::Repository;
-use traxel::{DType, random};
+use traxel::weights::{self, Repository};
+use traxel::{DType, random, tree};
 
 use {config::Config, model::Llama, text::Text, writer::Writer};
 
@@ -26,6 +27,9 @@ struct Flags {
     /// A folder, or a name on the Hugging Face Hub
     #[arg(long, default_value = model::DEFAULT)]
     model: String,
+    /// A file that the `lora` example has saved
+    #[arg(long)]
+    adapters: Option<PathBuf>,
     /// The type of the weights
     #[arg(long, default_value = "bf16", value_parser = ["bf16", "f16", "f32"])]
     dtype: String,
@@ -54,7 +58,13 @@ fn load(flags: &Flags) -> Result<(Text, Writer)> {
     let dtype = DType::ALL.iter().find(|it| it.to_string() == flags.dtype).unwrap_or(&DType::Bf16);
     let temperature = if flags.greedy { 0.0 } else { flags.temperature };
     let sampler = Sampler::new().temperature(temperature).top_k(flags.top_k).top_p(flags.top_p);
-    let model = Llama::load(&flags.model, &config, *dtype)?;
+    let mut model = Llama::load(&flags.model, &config, *dtype)?;
+    if let Some(file) = &flags.adapters {
+        let rank =
+            weights::load_all(file)?.values().next().and_then(|it| it.shape().last().copied());
+        model = model.with_adapters(rank.unwrap_or(1));
+        model = tree::replace(&model, &weights::load(&tree::select(&model, "*.lora.*")?, file)?);
+    }
     Ok((text, Writer::new(model, sampler, config.max_position_embeddings)))
 }
 
@@ -106,12 +116,22 @@ fn main() -> Result<()> {
     }
     eprintln!("[type a line, or Ctrl-D to end]");
     let mut turns = Vec::new();
-    for line in stdin().lines().filter(|line| !line.as_ref().is_ok_and(|it| it.trim().is_empty())) {
-        if flags.raw {
-            turns.clear();
+    for line in stdin().lock().split(b'\n') {
+        let Ok(line) = String::from_utf8(line?) else {
+            eprintln!("[that line is not UTF-8, and is left out]");
+            continue;
+        };
+        let line = line.trim_start_matches('\u{feff}').trim_end_matches('\r');
+        if line.trim().is_empty() {
+            continue;
         }
-        turns.push(line?);
-        turns.extend(answer(&flags, &model, std::slice::from_ref(&turns))?);
+        let asked = [if flags.raw { &[] } else { &turns[..] }, &[line.to_owned()]].concat();
+        match answer(&flags, &model, std::slice::from_ref(&asked)) {
+            Ok(answers) => turns = [asked, answers].concat(),
+            // Its reader has gone.
+            Err(error) if error.is::<std::io::Error>() => return Err(error),
+            Err(error) => eprintln!("error: {error}"),
+        }
     }
     Ok(())
 }

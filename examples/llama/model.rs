@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 use traxel::layers::{Dense, Embedding, KeyValues, MultiHeadAttention, RmsNorm, Rotary};
+use traxel::random::{self, Keys};
 use traxel::weights::Loader;
 use traxel::{DType, Platform, Tensor, Tree, backend, nn};
 
@@ -86,6 +87,16 @@ impl Llama {
             lm_head: (!config.tie_word_embeddings).then(|| dense(width, config.vocab_size, false)),
             dtype,
         }
+    }
+
+    /// With a new adapter on each block's queries and values.
+    pub fn with_adapters(mut self, rank: usize) -> Self {
+        let mut keys = Keys::new(random::key(0));
+        for block in &mut self.layers {
+            block.self_attn.query.add_lora(&keys.next(), rank, 2.0 * rank as f64);
+            block.self_attn.value.add_lora(&keys.next(), rank, 2.0 * rank as f64);
+        }
+        self
     }
 
     /// The features of `[batch, positions]` tokens, which follow those in the caches if there are any.

@@ -18,7 +18,6 @@ use clap::{Parser, value_parser};
 use tokenizers::Tokenizer;
 use traxel::layers::cross_entropy;
 use traxel::optim::{self, Accumulate, Optimizer};
-use traxel::random::{self, Keys};
 use traxel::run::RunOptions;
 use traxel::weights::{self, Repository};
 use traxel::{DType, Tensor, grad_mut, jit, scan, tree};
@@ -33,9 +32,12 @@ struct Flags {
     /// A folder, or a name on the Hugging Face Hub
     #[arg(long, default_value = model::DEFAULT)]
     model: String,
-    /// The folder for the checkpoints, the log, the curves and adapters.safetensors
+    /// The folder for the checkpoints, the log, the curves and adapters.safetensors, which `llama` takes
     #[arg(long, default_value = "runs/lora")]
     out: PathBuf,
+    /// Replace the run that the folder holds
+    #[arg(long)]
+    overwrite: bool,
     #[arg(long, default_value_t = 50)]
     steps: usize,
     /// The batches whose gradients make one step
@@ -56,8 +58,14 @@ struct Flags {
 fn train(flags: &Flags) -> Result<Vec<f64>> {
     let [parts, batch, length, rank] =
         [flags.accumulate, flags.batch, flags.length, flags.rank].map(usize::from);
-    let text = std::fs::read_to_string(&flags.text)
-        .with_context(|| format!("cannot read {:?} as UTF-8", flags.text))?;
+    let text = std::fs::read_to_string(&flags.text).with_context(|| {
+        format!("cannot read {:?}\n  help: name a file of UTF-8 text", flags.text)
+    })?;
+    let file = flags.out.join("adapters.safetensors");
+    ensure!(
+        flags.overwrite || !file.exists() || flags.out.join("settings.json").exists(),
+        "{file:?} is not from a run\n  help: give --out another folder"
+    );
     let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
     let files = Repository::open(&flags.model)?;
     let config = Config::read(&files)?;
@@ -69,16 +77,11 @@ fn train(flags: &Flags) -> Result<Vec<f64>> {
     let tokens = tokens.get_ids();
     ensure!(
         tokens.len() > length,
-        "the text has only {} tokens\n  help: lower --length below that",
+        "the text has only {} tokens\n  help: give a longer one, or lower --length",
         tokens.len()
     );
 
-    let (mut model, mut keys) =
-        (Llama::load(&flags.model, &config, DType::Bf16)?, Keys::new(random::key(0)));
-    for block in &mut model.layers {
-        block.self_attn.query.add_lora(&keys.next(), rank, 2.0 * rank as f64);
-        block.self_attn.value.add_lora(&keys.next(), rank, 2.0 * rank as f64);
-    }
+    let model = Llama::load(&flags.model, &config, DType::Bf16)?.with_adapters(rank);
     let optimizer = Accumulate::new(flags.accumulate.into(), optim::adamw(flags.lr, 0.01));
     let adapters = tree::select(&model, "*.lora.*")?;
     let moments = optimizer.init(&adapters);
@@ -108,7 +111,8 @@ fn train(flags: &Flags) -> Result<Vec<f64>> {
         .setting("lr", flags.lr);
     let options = options
         .setting("batches", format!("{parts}x{batch}x{length}"))
-        .setting("tokens", tokens.len());
+        .setting("text", crc32fast::hash(text.as_bytes()))
+        .overwrite(flags.overwrite);
     let (mut run, mut losses) = (options.open(&flags.out, flags.steps, &mut state)?, Vec::new());
     while let Some(number) = run.next(&state)? {
         let (start, count) = (Instant::now(), parts * batch);
@@ -120,7 +124,7 @@ fn train(flags: &Flags) -> Result<Vec<f64>> {
         run.aside(|| println!("step {}: loss {loss:.5}, {seconds:.3} s", number + 1));
         losses.push(loss);
     }
-    weights::save(&state.0, flags.out.join("adapters.safetensors"))?;
+    weights::save(&state.0, file)?;
     Ok(losses)
 }
 

@@ -36,7 +36,7 @@ impl Loss {
         match self {
             Self::CrossEntropy => surprise().sum(-1),
             Self::CrossEntropyPerClass => surprise().mean(-1),
-            Self::MeanSquare => (&logits - targets).square().mean(-1) * 0.5,
+            Self::MeanSquare => crate::power(&(&logits - targets)).mean(-1) * 0.5,
         }
     }
 }

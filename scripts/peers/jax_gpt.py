@@ -72,7 +72,9 @@ def main(form: str, text: str, file: str, *sizes: str) -> None:
             state, value = (whole if form == "scan" else one)(state, rows)
             losses.append(value)
         mean = np.mean(losses)
-        print(f"epoch {epoch + 1}: loss {mean:.5f}, {time.perf_counter() - began:.3f} s", flush=True)
+        print(
+            f"epoch {epoch + 1}: loss {mean:.5f}, {time.perf_counter() - began:.3f} s", flush=True
+        )
 
 
 if __name__ == "__main__":

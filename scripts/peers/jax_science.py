@@ -55,7 +55,9 @@ def hmc(draws: int = 2000) -> None:
         first, second = random.split(key)
         p = random.normal(first, (10,))
         there, then = lax.fori_loop(0, 16, leap, (q, p))
-        q = jnp.where(jnp.log(random.uniform(second)) < energy(q, p) - energy(there, then), there, q)
+        q = jnp.where(
+            jnp.log(random.uniform(second)) < energy(q, p) - energy(there, then), there, q
+        )
         return q, q[0] * 5
 
     def chain(key: Array) -> Array:

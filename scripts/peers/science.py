@@ -27,7 +27,9 @@ def report(name: str, call: Callable[[], object], figure: float) -> None:
     print(f"{name}: {figure:.9e}, in {statistics.median(times):.6f} s")
 
 
-def measure(work: str, program: str, folder: Path, options: argparse.Namespace, results: Results) -> None:
+def measure(
+    work: str, program: str, folder: Path, options: argparse.Namespace, results: Results
+) -> None:
     """Every side's figure must agree. The flow is in f32, and the others in f64."""
     commands = {options.drivers[0]: [program, str(folder / "flow.png")]}
     if "jax" in options.peers:

@@ -62,7 +62,9 @@ def main(file: str) -> None:
             optimizer.zero_grad()
             schedule.step()
             total += value.item() / len(all_rows)
-        print(f"epoch {epoch + 1}: loss {total:.5f}, {time.perf_counter() - began:.3f} s", flush=True)
+        print(
+            f"epoch {epoch + 1}: loss {total:.5f}, {time.perf_counter() - began:.3f} s", flush=True
+        )
 
 
 if __name__ == "__main__":

@@ -24,7 +24,9 @@ def main(name: str, dtype: str, count: str) -> None:
                 times.append(time.perf_counter())
         seconds, rate = times[1] - times[0], (len(times) - 2) / (times[-1] - times[1])
         print(words.decode(text, skip_special_tokens=True), flush=True)
-        report = f"[{prompt.numel()} tokens read in {seconds:.3f} s, then {rate:.1f} steps a second]"
+        report = (
+            f"[{prompt.numel()} tokens read in {seconds:.3f} s, then {rate:.1f} steps a second]"
+        )
         print(report, file=sys.stderr)
 
 

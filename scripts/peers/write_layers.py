@@ -36,7 +36,10 @@ def attentions() -> dict[str, Tensor]:
     """Each result and its gradient, of which only the last features are kept."""
     x = (made_up("x", 2, POSITIONS, FEATURES) * 12).requires_grad_()
     back = torch.arange(POSITIONS)[:, None] - torch.arange(POSITIONS)
-    context, real = made_up("context", 2, 9, FEATURES) * 6, torch.tensor([9, 5])[:, None, None, None]
+    context, real = (
+        made_up("context", 2, 9, FEATURES) * 6,
+        torch.tensor([9, 5])[:, None, None, None],
+    )
     results = {
         "grouped": attention(x, x, None, False),
         "rotary causal": attention(x, x, back >= 0, True),

@@ -138,6 +138,8 @@ fn a_singular_matrixs_determinant_has_a_gradient() {
     let a = Tensor::from(vec![0f64, 2.0, 3.0, 4.0, 5.0]).diag();
     let slopes = jit(grad(|a: Tensor| linalg::det(&a))).call(a.clone()).unwrap();
     assert_values(&slopes, &a.zeros_like().at((0, 0)).set(120).to_vec().unwrap());
+    let scaled = jit(grad(|d: Tensor| linalg::det(&d.diag()))).call(vector(&[1e8, 1.0, 1.0, 0.0]));
+    assert_values(&(scaled.unwrap() / 1e8), &[0.0, 0.0, 0.0, 1.0]);
 }
 
 /// Central differences of SciPy's `betainc(a, b, 0.3)` at a = 2 and b = 3, where the fraction ends.
@@ -147,6 +149,36 @@ fn the_incomplete_beta_has_slopes_by_its_orders() {
     let slopes =
         jit(grad(|x: Tensor| x.index(0).betainc(x.index(1), 0.3))).call(vec![2f64, 3.0].into());
     assert_values(&slopes.unwrap(), &[-0.24609373, 0.12954506]);
+}
+
+/// A zero tangent meets an infinite density; a tie must not halve a second derivative; and a Rust number has all its digits.
+#[test]
+fn edges_of_special_functions() {
+    start();
+    let slope = jit(|a| traxel::jvp(|a: Tensor| a.gammainc(0.0), a, 1.0.into()).1);
+    assert_values(&slope.call(Tensor::scalar(0.5f32)).unwrap(), &[0.0]);
+    let curvature =
+        jit(traxel::hessian(|v: Tensor| Tensor::complex(v.index(0), v.index(1)).abs().square()));
+    assert_values(&curvature.call(vector(&[1.0, 1.0])).unwrap(), &[2.0, 0.0, 0.0, 2.0]);
+    let sum = |x: Tensor| x + (Tensor::from(0.1) * 5).lgamma();
+    for y in [sum(Tensor::scalar(0f64)), jit(sum).call(Tensor::scalar(0f64)).unwrap()] {
+        assert!((y.item::<f64>().unwrap() - std::f64::consts::PI.ln() / 2.0).abs() < 1e-14);
+    }
+    assert_eq!(
+        (Tensor::arange(11) + 1).histogram(10).0.to_vec::<i32>().unwrap(),
+        [1, 1, 1, 1, 1, 1, 1, 1, 1, 2]
+    );
+}
+
+#[test]
+fn iterations_go_on_past_a_step_that_only_looks_small() {
+    start();
+    let options = SolverOptions::new();
+    let mixed = |x: Tensor| traxel::stack([x.index(0) - 1e6, x.index(1).square() - 2], 0);
+    assert_values(&traxel::root(mixed, vector(&[1e6, 10.0]), &options), &[1e6, 2f64.sqrt()]);
+    assert_values(&traxel::root(|x: Tensor| x.pow(3) - 8, vector(&[1e-5]), &options), &[2.0]);
+    let slow = traxel::fixed_point(|x: Tensor| x * 0.998 + 2, vector(&[0.0]), &options);
+    assert!((slow.item::<f32>().unwrap() - 1000.0).abs() < 0.1, "{slow}");
 }
 
 #[test]

@@ -131,3 +131,22 @@ fn a_gpu_rounds_halves_where_the_program_does() {
     let text = optimized(|x: Tensor| x / 3.3, Tensor::placeholder([64], DType::Bf16));
     assert!(text.contains(" divide("), "{text}");
 }
+
+/// The op cases compile for a GPU too, but few of them are large enough for XLA's own forms.
+#[test]
+#[ignore = "downloads XLA's compiler for CUDA"]
+fn linear_algebra_and_ffts_on_a_gpu() {
+    use traxel::{fft, linalg};
+    let loss = |a: Tensor| {
+        let parts = [
+            linalg::cholesky(&a),
+            linalg::inv(&a),
+            linalg::qr(&a).1,
+            linalg::eigh(&a).1,
+            fft::rfft(&a, -1).abs(),
+        ];
+        traxel::concatenate(parts, -1).square().sum(..)
+    };
+    let text = optimized(grad(loss), floats([2, 100, 100]));
+    assert!(text.contains("__cublas$triangularSolve") && text.contains(" fft("));
+}

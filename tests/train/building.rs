@@ -245,3 +245,25 @@ fn mistakes_name_the_callers_line() {
         assert_mentions(result.wait().unwrap_err(), &[problem, file!()]);
     }
 }
+
+#[test]
+fn a_row_that_overflowed_its_cache_can_be_used_again() {
+    use traxel::layers::MultiHeadAttention;
+    four_devices();
+    let layer = MultiHeadAttention::new(&traxel::random::key(0), 4, 2, 1);
+    let x = Tensor::arange(4).cast(DType::F32).reshape([1, 1, 4]);
+    let mut caches = [0, 1].map(|_| layer.cache(1, 2, DType::F32));
+    let step =
+        |caches: &mut [_; 2]| caches.iter_mut().fold(x.clone(), |x, cache| layer.extend(&x, cache));
+    let all = [0; 3].map(|_| values(&step(&mut caches)));
+    assert!(all[2][0].is_nan());
+    caches.iter_mut().for_each(|cache| cache.truncate(&Tensor::from(vec![0])));
+    assert_eq!(values(&step(&mut caches)), all[0]);
+}
+
+#[test]
+fn frozen_leaves_are_not_selected() {
+    four_devices();
+    let chosen = traxel::tree::select(&traxel::layers::BatchNorm::new(2), "*");
+    assert!(chosen.unwrap().keys().eq(["bias", "weight"]));
+}

@@ -164,3 +164,43 @@ fn a_diverged_state_replaces_no_checkpoint_and_names_stay_text() {
     assert_mentions(&curves, &["&lt;b&gt;&amp;", ">-2.5<"]);
     assert!(!curves.contains("NaN") && !curves.contains("inf"), "{curves}");
 }
+
+#[test]
+fn a_run_cannot_be_shortened_and_one_that_never_began_takes_any_settings() {
+    four_devices();
+    let (folder, options) = (Folder::new(), RunOptions::new().setting("rate", 1));
+    count(&RunOptions::new(), &folder, 0, vec![0.into()]).unwrap();
+    count(&options, &folder, 4, vec![0.into()]).unwrap();
+    assert_mentions(
+        count(&options, &folder, 3, vec![0.into()]).unwrap_err(),
+        &["has taken 4 steps"],
+    );
+}
+
+#[test]
+fn a_later_run_forgets_a_signal_and_a_second_one_does_not_wait() {
+    if !is_child() {
+        let output = rerun("loops::a_later_run_forgets_a_signal_and_a_second_one_does_not_wait")
+            .output()
+            .unwrap();
+        assert_mentions(String::from_utf8_lossy(&output.stdout), &["it went on"]);
+        return assert_eq!(output.status.code(), Some(130));
+    }
+    let (folder, pause) =
+        (Folder::new(), || std::thread::sleep(std::time::Duration::from_millis(300)));
+    let signal = || {
+        Command::new("sh")
+            .args(["-c", &format!("kill -INT {}", std::process::id())])
+            .status()
+            .unwrap();
+        pause();
+    };
+    let mut run = Run::open(folder.path("first"), 5, &mut ()).unwrap();
+    signal();
+    assert_eq!(run.next(&()).unwrap_err().kind(), ErrorKind::Interrupted);
+    let mut run = Run::open(folder.path("second"), 5, &mut ()).unwrap();
+    assert_eq!(run.next(&()).unwrap(), Some(0));
+    signal();
+    println!("it went on");
+    signal();
+}

@@ -41,14 +41,32 @@ impl Interrupt {
             flag::register(signal_hook::consts::SIGXFSZ, Arc::default())?;
             Ok(this)
         });
-        installed
-            .as_ref()
-            .map_err(|cause| Error::new(ErrorKind::Io, format!("cannot catch Ctrl-C: {cause}")))
+        installed.as_ref().map_err(uncaught)
     }
 
     pub fn noted(&'static self) -> Noted {
         self.count(1);
         Noted(self)
+    }
+
+    /// As [`Interrupt::noted`], for a user's loop, whose step may be long: a second signal ends the process.
+    /// Those that an earlier loop has dealt with are forgotten.
+    pub(super) fn noted_once(&'static self) -> Result<Noted> {
+        static HAS_COME: OnceLock<io::Result<Arc<AtomicBool>>> = OnceLock::new();
+        let has_come = HAS_COME.get_or_init(|| {
+            let has_come = Arc::<AtomicBool>::default();
+            for signal in [SIGINT, SIGTERM] {
+                flag::register_conditional_shutdown(signal, 128 + signal, has_come.clone())?;
+                flag::register(signal, has_come.clone())?;
+            }
+            Ok(has_come)
+        });
+        let has_come = has_come.as_ref().map_err(uncaught)?;
+        if self.immediate.load(SeqCst) {
+            has_come.store(false, SeqCst);
+            self.status.store(0, SeqCst);
+        }
+        Ok(self.noted())
     }
 
     /// The exit status that a signal has asked for.
@@ -61,6 +79,10 @@ impl Interrupt {
         *listeners = listeners.saturating_add_signed(change);
         self.immediate.store(*listeners == 0, SeqCst);
     }
+}
+
+fn uncaught(cause: &io::Error) -> Error {
+    Error::new(ErrorKind::Io, format!("cannot catch Ctrl-C: {cause}"))
 }
 
 impl Noted {

@@ -26,7 +26,7 @@ use crate::{bad_input, weights};
 use log::Log;
 
 const WORDS: Words =
-    Words { out: "the run", resume: "the same program", overwrite: "`overwrite(true)`" };
+    Words { out: "the run", resume: "the same program", overwrite: "the option `overwrite`" };
 const CHECKPOINT_PERIOD: Duration = Duration::from_secs(60);
 
 /// How to open a [`Run`].
@@ -61,8 +61,8 @@ impl RunOptions {
         Self { overwrite, ..self }
     }
 
-    /// Whether the run catches Ctrl-C and SIGTERM, as it does by default. Once it is dropped they end the
-    /// process, so turn this off in a program that has handlers of its own.
+    /// Whether the run catches Ctrl-C and SIGTERM, as it does by default. A second one ends the process, as any does
+    /// once the run is dropped, so turn this off in a program that has handlers of its own.
     pub fn signals(self, catches: bool) -> Self {
         Self { leaves_signals: !catches, ..self }
     }
@@ -85,7 +85,8 @@ impl RunOptions {
         let checkpoint = folder.newest()?;
         let earlier = match &checkpoint {
             Some(checkpoint) => Some(state::settings(checkpoint)),
-            None => folder.recorded()?.map(|[settings, _]| settings),
+            // With nothing to resume, any settings will do, but the file must be a run's.
+            None => folder.recorded().map(|_| None)?,
         };
         let changes =
             earlier.iter().flat_map(|it| differing((&self.settings, "now"), (it, "in that run")));
@@ -94,8 +95,15 @@ impl RunOptions {
             Some(checkpoint) => state::restore(checkpoint, state, folder.path())?,
             None => Default::default(),
         };
+        if step > steps {
+            let title = format!(
+                "the run in `{}` has taken {step} steps, and only {steps} are asked for",
+                folder.path().display()
+            );
+            return Err(bad_input(title, "ask for at least as many, or use another folder"));
+        }
         let noted =
-            (!self.leaves_signals).then(Interrupt::install).transpose()?.map(Interrupt::noted);
+            (!self.leaves_signals).then(|| Interrupt::install()?.noted_once()).transpose()?;
         folder.begin(&self.settings, &[("steps".into(), steps.to_string())].into())?;
         log.write(&folder)?;
         folder.draw(&log.panels())?;
@@ -126,7 +134,8 @@ impl Run {
     /// checkpoint, whose leaves replace those of `state`. More steps make a finished run longer.
     ///
     /// # Errors
-    /// If the folder cannot be written, another run is using it, or its checkpoint does not fit `state`.
+    /// If the folder cannot be written, another run is using it, or its checkpoint does not fit `state` or is
+    /// past `steps`.
     pub fn open(folder: impl AsRef<Path>, steps: usize, state: &mut impl Tree) -> Result<Self> {
         RunOptions::new().open(folder, steps, state)
     }

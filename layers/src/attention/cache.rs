@@ -69,7 +69,10 @@ impl KeyValues {
         let places = Tensor::arange(count) + self.filled.expand_dims(-1);
         // Clipping is cheaper, and moves a lone position only onto one that nothing can follow.
         let mode = if count == 1 { OutOfRange::Clip } else { OutOfRange::Drop };
+        // What has no room may be NaN, which would spoil the row's next sequence.
+        let has_room = places.less(room).expand_dims([-3, -1]);
         for (stored, new) in [(&mut self.keys, keys), (&mut self.values, values)] {
+            let new = &has_room.select(new, 0);
             *stored = if self.filled.rank() == 0 {
                 stored.dynamic_update_slice_in_dim(new, &self.filled, 2)
             } else {

@@ -128,7 +128,8 @@ impl BatchNorm {
         let near = average(&some.stop_gradient());
         let centred = x - &near;
         let rest = average(&centred);
-        let (mean, variance) = (near + &rest, average(&centred.square()) - rest.square());
+        let (mean, variance) =
+            (near + &rest, average(&crate::power(&centred)) - crate::power(&rest));
 
         let count = (x.size() / mean.size().max(1) * axis.map_or(1, axis_size)) as f64;
         let follow = |old: &Tensor, new: &Tensor| {

@@ -10,7 +10,7 @@ use crate::{compute_type, refuse, widened};
 
 /// `x` over the root of its mean square along `axes`.
 fn unit(x: &Tensor, axes: impl IntoAxes, epsilon: f64) -> Tensor {
-    x * (x.square().mean(Keep(axes)) + epsilon).rsqrt()
+    x * (crate::power(x).mean(Keep(axes)) + epsilon).rsqrt()
 }
 
 /// `x` with a mean of 0 and a variance of 1 along `axes`.

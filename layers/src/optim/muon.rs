@@ -78,7 +78,7 @@ fn orthogonalized(x: &Tensor) -> Tensor {
     };
     let inputs = x.size() / outputs.max(1);
     let turned = |x: Tensor| if inputs > outputs { x.t() } else { x };
-    let start = turned(x.reshape([inputs, outputs])) / (x.square().sum(..).sqrt() + 1e-8);
+    let start = turned(x.reshape([inputs, outputs])) / (x.norm(..) + 1e-8);
     let end = fori_loop(0, ROUNDS, start, |_, x| {
         let ([a, b, c], square) = (POLYNOMIAL, x.matmul(&x.t()));
         (&square * b + square.matmul(&square) * c).matmul(&x) + x * a

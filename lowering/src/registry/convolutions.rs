@@ -15,7 +15,7 @@ pub enum Convolutions {
     Winograd,
     /// By traxel's own kernels, as plain sums of products.
     Direct,
-    /// By XLA alone, so that the HLO has no custom call.
+    /// By XLA alone, so that the HLO calls no kernel of ours.
     Xla,
 }
 

@@ -24,18 +24,32 @@ def pair(x: Any, y: Any) -> Any:
 
 def steep(x: Any, w: Any) -> Any:
     """By `x` the slope is `3 w`, and by `w` it is the function's own."""
-    return jnp.sin(jax.lax.stop_gradient(x) * w) + 3 * jax.lax.stop_gradient(w) * (x - jax.lax.stop_gradient(x))
+    return jnp.sin(jax.lax.stop_gradient(x) * w) + 3 * jax.lax.stop_gradient(w) * (
+        x - jax.lax.stop_gradient(x)
+    )
 
 
 PAIR = (real(2), real(3))
 
 
 OPS = [
-    op("linalg::cg", lambda a, b: jnp.linalg.solve(a @ a.T.conj() + jnp.eye(3), b), (wide(M), wide(real(3)))),
-    op("linalg::cg/complex", lambda a, b: jnp.linalg.solve(a @ a.T.conj() + jnp.eye(3), b), (wide(WAVES), wide(WAVES[:, 0]))),
+    op(
+        "linalg::cg",
+        lambda a, b: jnp.linalg.solve(a @ a.T.conj() + jnp.eye(3), b),
+        (wide(M), wide(real(3))),
+    ),
+    op(
+        "linalg::cg/complex",
+        lambda a, b: jnp.linalg.solve(a @ a.T.conj() + jnp.eye(3), b),
+        (wide(WAVES), wide(WAVES[:, 0])),
+    ),
     op("root", lambda c: (jnp.sqrt(c), jnp.log(c.sum())), wide(POSITIVE)),
     op("custom_root", jnp.sqrt, POSITIVE),
-    op("fixed_point", lambda a, b: repeated(lambda x: jnp.tanh(a @ x / 6 + b), b * 0), (wide(real(3, 3)), wide(real(3)))),
+    op(
+        "fixed_point",
+        lambda a, b: repeated(lambda x: jnp.tanh(a @ x / 6 + b), b * 0),
+        (wide(real(3, 3)), wide(real(3))),
+    ),
     op("bounded_while_loop", bounded, (V, W), (V * 9, W), (V / 999, W)),
     op("jacfwd_tree", jax.jacfwd(pair, (0, 1)), PAIR),
     op("jacrev_tree", jax.jacrev(pair, (0, 1)), PAIR),

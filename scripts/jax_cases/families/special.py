@@ -58,19 +58,48 @@ OPS = [
     exact("i1e", special.i1e, V * 5, DOUBLE * 9, f32([0, 1e-9])),
     exact("xlogy", special.xlogy, (V, POSITIVE), (V * 0, POSITIVE)),
     exact("xlog1py", special.xlog1py, (V, UNIT)),
-    exact("betaln", lambda a, b: special.gammaln(a) + special.gammaln(b) - special.gammaln(a + b), (ORDERS, POSITIVE)),
+    exact(
+        "betaln",
+        lambda a, b: special.gammaln(a) + special.gammaln(b) - special.gammaln(a + b),
+        (ORDERS, POSITIVE),
+    ),
     exact("gammainc", special.gammainc, (ORDERS, POSITIVE * 4), (wide(ORDERS), wide(POSITIVE) * 3)),
     exact("gammaincc", special.gammaincc, (ORDERS, POSITIVE * 4)),
     exact("betainc", lambda x: special.betainc(2.5, wide(ORDERS), x), SHARES, wide(SHARES)),
     exact("stats::norm::logpdf", stats.norm.logpdf, (V, W, POSITIVE)),
-    exact("stats::gamma::logpdf", lambda x, a, scale: stats.gamma.logpdf(x, a, 0, scale), (POSITIVE, ORDERS, SHARES), (wide(POSITIVE), ORDERS, SHARES)),
-    exact("stats::beta::logpdf", lambda x, a, b: special.xlogy(a - 1, x) + special.xlog1py(b - 1, -x) + special.gammaln(a + b) - special.gammaln(a) - special.gammaln(b), (SHARES, ORDERS, POSITIVE)),
+    exact(
+        "stats::gamma::logpdf",
+        lambda x, a, scale: stats.gamma.logpdf(x, a, 0, scale),
+        (POSITIVE, ORDERS, SHARES),
+        (wide(POSITIVE), ORDERS, SHARES),
+    ),
+    exact(
+        "stats::beta::logpdf",
+        lambda x, a, b: (
+            special.xlogy(a - 1, x)
+            + special.xlog1py(b - 1, -x)
+            + special.gammaln(a + b)
+            - special.gammaln(a)
+            - special.gammaln(b)
+        ),
+        (SHARES, ORDERS, POSITIVE),
+    ),
     exact("stats::t::logpdf", stats.t.logpdf, (V, ORDERS, W, POSITIVE)),
     exact("stats::poisson::logpmf", stats.poisson.logpmf, (COUNTS, POSITIVE)),
     exact("stats::binom::logpmf", lambda k, p: stats.binom.logpmf(k, 30, p), (COUNTS, SHARES)),
     exact("stats::dirichlet::logpdf", dirichlet, (M, ORDERS[:4])),
     exact("stats::multivariate_normal::logpdf", multivariate, (M, real(4), real(4, 4))),
-    op("stats::gamma::logpdf/out of range", lambda x: (stats.gamma.logpdf(x, 2.0), stats.beta.logpdf(x, 2.0, 1.0), stats.poisson.logpmf(x, 2.0), stats.binom.logpmf(jnp.floor(x), 2, 0.5)), f32([-1, 0, 0.5, 1, 3]), derivatives=False),
+    op(
+        "stats::gamma::logpdf/out of range",
+        lambda x: (
+            stats.gamma.logpdf(x, 2.0),
+            stats.beta.logpdf(x, 2.0, 1.0),
+            stats.poisson.logpmf(x, 2.0),
+            stats.binom.logpmf(jnp.floor(x), 2, 0.5),
+        ),
+        f32([-1, 0, 0.5, 1, 3]),
+        derivatives=False,
+    ),
     by_scipy("lgamma", BROAD, f32([nan, inf, 0, -1, 1, 2, 1e30, 1e-30])),
     by_scipy("digamma", BROAD, f32([nan, inf, -1])),
     by_scipy("erfc", BROAD, f32([nan, inf, -inf, 0, 5, 9])),
@@ -81,7 +110,11 @@ OPS = [
     by_scipy("i1e", BROAD, SPECIAL),
     by_scipy("xlogy", (f32([0, 2])[:, None], SPECIAL)),
     by_scipy("betaln", (np.array([0.5, 3, 30])[:, None], np.array([1e-3, 9, 100, 1e9]))),
-    by_scipy("gammainc", (GRID[0][:-1], GRID[1]), (f32([1e4, 1e4, 0, -1, 1]), f32([9900, 10100, 1, 1, -1]))),
+    by_scipy(
+        "gammainc",
+        (GRID[0][:-1], GRID[1]),
+        (f32([1e4, 1e4, 0, -1, 1]), f32([9900, 10100, 1, 1, -1])),
+    ),
     by_scipy("gammaincc", GRID),
     by_scipy("betainc", (GRID[0][:-1, None], GRID[0][:-1], np.array([0, 1e-3, 0.4, 0.97, 1]))),
 ]

@@ -42,7 +42,7 @@ enum Method {
     Winograd,
     /// traxel's kernel, as plain sums
     Direct,
-    /// XLA alone, with no custom call in the HLO
+    /// XLA alone, with none of traxel's kernels
     Xla,
 }
 

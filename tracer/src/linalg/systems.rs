@@ -155,9 +155,9 @@ fn determinant(a: Tensor) -> Tensor {
     // The adjugate is continuous, so a pivot of zero can be nudged by a rounding error.
     let rule = move |a: Tensor, change: Tensor| {
         let [factors, order] = packed_lu(a.clone());
-        let nudge = a.stop_gradient().abs().max(Keep([-2, -1])) * epsilon(&a);
-        let nudge = (on_diagonal(&a) & factors.equal(0))
-            .select(nudge.equal(0).select(epsilon(&a), &nudge), 0);
+        let sizes = factors.stop_gradient().diagonal(0).abs();
+        let least = sizes.equal(0).select(1, &sizes).min(Keep(-1)).expand_dims(-1);
+        let nudge = (on_diagonal(&a) & factors.equal(0)).select(least * epsilon(&a), 0);
         let nudged = [factors + nudge, order];
         let inverse = by_factors(&nudged, &identity(&a, [a.dim(-1); 2]));
         (determinant(a), trace_of(&(inverse * of_factors(&nudged).expand_dims([-2, -1])), &change))

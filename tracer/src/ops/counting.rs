@@ -110,8 +110,9 @@ impl Tensor {
             let x = self.cast(inexact_type(&[self]).widened());
             let (low, high) = (x.nanmin(..), x.nanmax(..));
             let margin = low.equal(&high).cast(x.dtype()) * 0.5;
-            let shares = Tensor::linspace(0.0, 1.0, bins.saturating_add(1), x.dtype());
-            let edges = (low - &margin) * (1 - &shares) + (high + margin) * shares;
+            let (low, high, places) =
+                (low - &margin, high + margin, Tensor::arange(bins.saturating_add(1)));
+            let edges = places.equal(bins).select(&high, &places * ((&high - &low) / bins) + low);
             Ok([histogram(&x, &edges)?, edges])
         });
         both.into()

@@ -128,8 +128,9 @@ fn logaddexp(x: &Tensor, y: &Tensor) -> Tensor {
 
 fn hypot(x: &Tensor, y: &Tensor) -> Tensor {
     let (x, y) = (x.abs(), y.abs());
-    let (high, low) = (x.maximum(&y), x.minimum(&y));
+    let (high, low) = ordered(&x, &y);
     let length = &high * (1 + (low / high.equal(0).select(1, &high)).square()).sqrt();
+    let length = high.equal(0).select((&x + &y) * 0.5, length);
     (x.is_infinite() | y.is_infinite()).select(f64::INFINITY, length)
 }
 

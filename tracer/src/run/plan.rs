@@ -92,7 +92,7 @@ impl Plan {
         Ok((traxel_lowering::lower(&program, &options)?, replicas))
     }
 
-    /// Modules for one device that any XLA can run: they donate nothing, and have no custom call.
+    /// Modules for one device that any XLA can run: they donate nothing, and call no kernel of ours.
     pub fn lower_plainly(&self) -> Result<Vec<PortableModule>> {
         let (program, replicas) = self.replicated()?;
         let refusal =

@@ -43,8 +43,9 @@ impl SolverOptions {
         self.most_steps.unwrap_or(default).min(i32::MAX as usize)
     }
 
-    /// Adds `step(x)` to `x` until it is small beside `x`, or for a solution at 0, beside the first step.
-    /// It gives NaN if that never happens.
+    /// Adds `step(x)` to `x` until what is left of each element's way is within the tolerance. One that is 0, or
+    /// lost in the others' rounding, never gets there. So it also ends once the steps are small beside all of `x`
+    /// and have stopped shrinking. It gives NaN if they are not small by then.
     fn iterate(
         self,
         default_steps: usize,
@@ -53,20 +54,51 @@ impl SolverOptions {
     ) -> Tensor {
         let (tolerance, most) = (self.tolerance_for(&start), self.steps_or(default_steps));
         let size = |x: &Tensor| x.abs().sum(..);
-        let next = |(count, x, first, _): (Tensor, Tensor, Tensor, Tensor)| {
+        let guess = size(&start);
+        let next = |Progress { count, x, scale, last, least, .. }| {
             let change = step(x.clone());
-            let (x, first) = (x + &change, count.equal(0).select(size(&change), first));
-            let is_done =
-                size(&change).less_equal(size(&x).maximum(&first * tolerance) * tolerance);
-            (count + 1, x.clone(), first, is_done & x.is_finite().all(..))
+            let (x, length) = (x + &change, size(&change));
+            // A solution at 0 is measured by where the search began.
+            let scale = count
+                .equal(0)
+                .select(guess.greater(0).select(guess.minimum(&length), &length), scale);
+            let is_small = length.less_equal(size(&x).maximum(&scale * tolerance) * tolerance)
+                & x.is_finite().all(..);
+            // Steps that shrink by a ratio add up to the first over one less that ratio.
+            let share = length.less(&last).select(1 - &length / last, 0);
+            let is_close = change.abs().less_equal(x.abs() * share * tolerance).all(..);
+            let least = (least.0.minimum(&length), length.less(&least.0).select(&count, least.1));
+            let has_stalled = (&count - &least.1).greater((&count >> 3) + 2);
+            let is_over = (&is_small & (is_close | has_stalled)) | x.is_nan().any(..);
+            Progress { count: count + 1, x, scale, last: length, least, is_small, is_over }
         };
-        let start = (0.into(), start.clone(), size(&start), false.into());
-        let goes_on = |(count, x, _, is_done): &(Tensor, Tensor, Tensor, Tensor)| {
-            !is_done & count.less(most) & !x.is_nan().any(..)
+        let [scale, last, least] = [0.0, 0.0, f64::INFINITY].map(|it| guess.full_like(it));
+        let (is_small, is_over) = (false.into(), false.into());
+        let start = Progress {
+            count: 0.into(),
+            x: start,
+            scale,
+            last,
+            least: (least, 0.into()),
+            is_small,
+            is_over,
         };
-        let (_, x, _, is_done) = while_loop(start, goes_on, next);
-        is_done.select(x, f64::NAN)
+        let end = while_loop(start, |it| !&it.is_over & it.count.less(most), next);
+        end.is_small.select(end.x, f64::NAN)
     }
+}
+
+#[derive(Tree)]
+#[tree(crate = crate)]
+struct Progress {
+    count: Tensor,
+    x: Tensor,
+    scale: Tensor,
+    /// The length of the last step; and that of the shortest, with its number.
+    last: Tensor,
+    least: (Tensor, Tensor),
+    is_small: Tensor,
+    is_over: Tensor,
 }
 
 /// A function of a vector, after its other operands.

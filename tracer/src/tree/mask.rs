@@ -106,7 +106,7 @@ impl Not for Mask {
     }
 }
 
-/// The leaves that `mask` chooses, by their paths. That is a tree too, to train or save by itself.
+/// The [trained](super::trained) leaves that `mask` chooses, by their paths. That is a tree too, to train or save by itself.
 ///
 /// # Errors
 /// If one of its patterns matches no leaf.
@@ -114,8 +114,9 @@ impl Not for Mask {
 pub fn select(tree: &impl Tree, mask: impl Into<Mask>) -> Result<BTreeMap<String, Tensor>> {
     let (mask, source) = (mask.into(), trace::here());
     mask.check(tree).map_err(|error| error.at(&source))?;
-    let chosen = named_leaves(tree).into_iter().filter(|(path, leaf)| mask.has(path, leaf));
-    Ok(chosen.map(|(path, leaf)| (path, leaf.clone())).collect())
+    let chosen = named_leaves(tree).into_iter().zip(super::trained(tree));
+    let chosen = chosen.filter(|((path, leaf), is_trained)| *is_trained && mask.has(path, leaf));
+    Ok(chosen.map(|((path, leaf), _)| (path, leaf.clone())).collect())
 }
 
 /// `tree`, with these leaves in place of those that have their paths. It must have each path.

@@ -27,7 +27,11 @@ fn elementwise<const N: usize>(
     let kept = f.clone();
     let rule = move |operands: [Tensor; N], tangents: [Tensor; N]| {
         let slope = |index: usize| match (last, kept.clone()) {
-            (Some(slope), _) if index == N - 1 => slope(operands.clone()),
+            // It must be finite, since an operand that does not move has a tangent of zeros.
+            (Some(slope), _) if index == N - 1 => {
+                let slope = slope(operands.clone());
+                slope.is_infinite().select(slope.nan_to_num(), &slope)
+            }
             (_, f) => {
                 elementwise(Arc::new(move |all| slope_by(index, &*f, all)), None, operands.clone())
             }
@@ -112,7 +116,7 @@ pub(crate) fn gamma_draw_slope(a: &Tensor, log: &Tensor) -> Tensor {
     let slope = |[a, log]: [Tensor; 2]| {
         let both = [a.clone(), log.exp()];
         let change = (&log - digamma(&a)) * ratio(both.clone()) + slope_by(0, &ratio, both);
-        is_upper(&a, &log.exp()).select(&change, -&change)
+        a.greater(LARGEST_ORDER).select(1 / &a, is_upper(&a, &log.exp()).select(&change, -&change))
     };
     elementwise(Arc::new(slope), None, [a.clone(), log.clone()])
 }

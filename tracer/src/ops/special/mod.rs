@@ -28,15 +28,10 @@ pub(crate) fn of_reals<const N: usize>(
     require(Domain::Float, kind.0)?;
     common_shape(operands.map(|x| &**x.shape()))?;
     // Rust numbers alone keep all their digits, since the result may yet meet an `f64`.
-    let are_numbers = kind.1 && operands.iter().all(|x| x.exact().is_some());
+    let are_numbers = kind.1 && operands.iter().all(|x| x.rank() == 0);
     let dtype = if are_numbers { DType::F64 } else { kind.0.widened() };
     let wide = operands.iter().map(|x| cast(x, dtype)).collect::<Result<Vec<_>>>()?;
-    let value = || f(std::array::from_fn(|i| wide[i].clone()));
-    if !are_numbers {
-        return convert(&value(), (kind.0, false));
-    }
-    let program = crate::trace::trace(|()| value(), &(), &crate::trace::here()).1?.program;
-    Ok(Tensor::weak_scalar(traxel_ir::interpret(&program, &[])?[0].get(0), kind.0))
+    convert(&f(std::array::from_fn(|i| wide[i].clone())).into_weak(kind.1), kind)
 }
 
 /// The operands with one shape.
