@@ -224,7 +224,10 @@ impl Signature {
     /// Undoes [`Signature::describe`], in a file with `count` weights. Before version 3 it takes them all.
     fn read(number: usize, text: &Value, tensors: &Named, count: usize) -> Option<Self> {
         let entry = |entry: &Value| {
-            let dtype = DType::ALL.iter().find(|dtype| entry["dtype"] == dtype.to_string())?;
+            let dtype = DType::ALL
+                .iter()
+                .chain(DType::COMPLEX)
+                .find(|dtype| entry["dtype"] == dtype.to_string())?;
             let shape: Vec<usize> = serde_json::from_value(entry["shape"].clone()).ok()?;
             Some((entry["name"].as_str()?.to_owned(), Tensor::placeholder(shape, *dtype)))
         };

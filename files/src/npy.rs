@@ -50,8 +50,10 @@ fn kind(dtype: DType) -> Option<char> {
 }
 
 fn tensor(Array { kind: letter, width, shape, bytes }: Array) -> Result<Tensor> {
-    let dtype =
-        DType::ALL.iter().find(|&&dtype| kind(dtype) == Some(letter) && dtype.size() == width);
+    let dtype = DType::ALL
+        .iter()
+        .chain(DType::COMPLEX)
+        .find(|&&dtype| kind(dtype) == Some(letter) && dtype.size() == width);
     let dtype =
         dtype.ok_or_else(|| Error::internal(format!("there is no type {letter}{width}")))?;
     let tensor = Tensor::from_bytes(bytes, shape, *dtype);

@@ -29,11 +29,14 @@ pub enum DType {
 }
 
 impl DType {
-    /// Every element type.
+    /// Every element type but the [complex](DType::COMPLEX) ones, which some ops and files do not take.
     pub const ALL: &[DType] = {
         use DType::*;
-        &[Bool, I8, I16, I32, I64, U8, U16, U32, U64, F16, Bf16, F32, F64, C64, C128]
+        &[Bool, I8, I16, I32, I64, U8, U16, U32, U64, F16, Bf16, F32, F64]
     };
+
+    /// The complex types.
+    pub const COMPLEX: &[DType] = &[DType::C64, DType::C128];
 
     /// Bytes in one element.
     pub fn size(self) -> usize {

@@ -6,7 +6,7 @@ from pathlib import Path
 import jax
 
 SCALED = [f"{who}_{kind}" for who in ("lecun", "glorot", "he") for kind in ("normal", "uniform")]
-CASES = [(name, (2, 3, 5)) for name in SCALED]
+CASES: list[tuple[str, tuple[int, ...]]] = [(name, (2, 3, 5)) for name in SCALED]
 CASES += [("orthogonal", shape) for shape in ((2, 3, 4), (3, 7), (200, 200))]
 
 

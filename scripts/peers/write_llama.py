@@ -59,8 +59,8 @@ def tiny(variant: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-@torch.no_grad()
 def main() -> None:
+    torch.set_grad_enabled(False)
     model = AutoModelForCausalLM.from_pretrained(MODEL, dtype=torch.float32).eval()
     words = AutoTokenizer.from_pretrained(MODEL)
     prompts = [words(prompt).input_ids for prompt in PROMPTS]

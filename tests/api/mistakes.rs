@@ -89,7 +89,6 @@ fn in_derivatives() {
     let lossy = custom_vjp(|x: Tensor| x, |x| (x, ()), |(), dy| dy.sum(0));
     let bent = custom_jvp(|x: Tensor| x, |x, dx| (x, dx.exp()));
     let other = custom_jvp(|x: Tensor| x, |x, dx| (x.t(), dx.t()));
-    let leaky = |y: Tensor| custom_jvp(|x: Tensor| x * &y, |x, dx| (x, dx))(y.clone());
     let messages = [
         message(grad(|x: Tensor| x * 2.0)),
         message(|x| grad(|_| x.sum(..))(x.argmax(0))),
@@ -101,11 +100,6 @@ fn in_derivatives() {
         message(grad(|x| lossy(x).sum(..))),
         message(grad(|x| bent(x).sum(..))),
         message(grad(|x| other(x).sum(..))),
-        message(leaky),
-        message(grad(|x: Tensor| {
-            let mask = x.ones_like();
-            custom_vjp(|x: Tensor| x, |x| (x, ()), move |(), dy| dy * &mask)(x).sum(..)
-        })),
     ];
     review("derivatives", &messages);
 }

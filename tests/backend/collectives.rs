@@ -12,7 +12,7 @@ fn check_replicas(name: &str, fill: impl Fn(&mut Sheet, usize)) {
 
 #[test]
 fn on_every_element_type() {
-    for &dtype in DType::ALL {
+    for &dtype in DType::ALL.iter().chain(DType::COMPLEX) {
         check_replicas(&dtype.to_string(), |s, _| collectives::along(s, dtype, 1, DEVICES));
     }
 }

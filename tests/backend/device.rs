@@ -17,8 +17,12 @@ pub static CLIENT: LazyLock<Client> =
 
 pub fn upload(value: &Literal, device: usize) -> Buffer {
     use ElementType::*;
-    let types = [Bool, I8, I16, I32, I64, U8, U16, U32, U64, F16, Bf16, F32, F64];
-    let index = DType::ALL.iter().position(|&dtype| dtype == value.ty().dtype).unwrap();
+    let types = [Bool, I8, I16, I32, I64, U8, U16, U32, U64, F16, Bf16, F32, F64, C64, C128];
+    let index = DType::ALL
+        .iter()
+        .chain(DType::COMPLEX)
+        .position(|&dtype| dtype == value.ty().dtype)
+        .unwrap();
     CLIENT.upload(types[index], &value.ty().shape, value.bytes(), device).unwrap()
 }
 

@@ -28,6 +28,13 @@ every_family_on!(bool Bool, i8 I8, i16 I16, i32 I32, i64 I64, u8 U8, u16 U16, u3
 every_family_on!(f16 F16, bf16 Bf16, f32 F32, f64 F64);
 
 #[test]
+fn complex_numbers_and_ffts() {
+    for dtype in [DType::F32, DType::F64] {
+        check(&dtype.to_string(), &[Case::of(crate::cases::elementwise::complex, dtype)], &TARGETS);
+    }
+}
+
+#[test]
 fn top_k_keeps_our_order() {
     check("top_k", &[Case::new(0, crate::cases::movement::top_k)], &TARGETS);
 }

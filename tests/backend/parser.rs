@@ -56,6 +56,34 @@ fn text_and_proto_are_the_same_module() {
     assert_one_module(&case, &Options::new(Target::Cpu));
 }
 
+/// These calls are never run, so their bodies need only their types.
+#[test]
+fn so_they_are_for_complex_numbers_and_linear_algebra() {
+    use traxel_ir::{Call, CallKind, Op, Program, Routine, Solve};
+    for dtype in [DType::F32, DType::F64] {
+        assert_one_module(
+            &Case::of(crate::cases::elementwise::complex, dtype),
+            &Options::new(Target::Gpu),
+        );
+    }
+    let solve = Routine::Solve(Solve { lower: true, unit: true, transposed: true, right: false });
+    for (routine, operands, results) in
+        [(Routine::Cholesky, 1, 1), (solve, 2, 1), (Routine::Qr, 1, 2)]
+    {
+        let case = Case::new(0, |s| {
+            let operands = vec![s.small(DType::F32, &[9, 9]); operands];
+            let body = Program::build(s.b.types(&operands), |_, x| Ok(vec![x[0]; results]))
+                .unwrap()
+                .into();
+            s.show(
+                Op::Call(Call { name: "routine", kind: CallKind::Linalg(routine), body }),
+                &operands,
+            );
+        });
+        assert_one_module(&case, &Options::new(Target::Gpu));
+    }
+}
+
 #[test]
 fn names_stay_text() {
     for name in AWKWARD_NAMES {

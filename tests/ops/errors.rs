@@ -5,8 +5,16 @@ use crate::families;
 use traxel::{DType, ErrorKind, Tensor, jit};
 
 const SHAPES: [&[usize]; 8] = [&[], &[0], &[1], &[2], &[5], &[3, 4], &[2, 0, 3], &[2, 3, 4, 2]];
-const DTYPES: [DType; 7] =
-    [DType::Bool, DType::U8, DType::I32, DType::U32, DType::I64, DType::Bf16, DType::F32];
+const DTYPES: [DType; 8] = [
+    DType::Bool,
+    DType::U8,
+    DType::I32,
+    DType::U32,
+    DType::I64,
+    DType::Bf16,
+    DType::F32,
+    DType::C64,
+];
 
 /// The case's inputs, with one of them given each other shape, and then each other type.
 fn wrong_inputs(case: &Case) -> impl Iterator<Item = Vec<Tensor>> {

@@ -16,7 +16,8 @@ pub(super) fn fft(Fft { kind, lengths }: &Fft, x: &Literal, ty: &Type) -> Litera
             let turns: f64 = axes.map(|((j, k), &n)| (j * k % n) as f64 / n as f64).sum();
             // A term of a half spectrum also stands for its mirror image, unless it is that.
             let last = lengths.len() - 1;
-            let is_twice = *kind == FftKind::ToReal && 2 * from[last] % lengths[last] != 0;
+            let is_twice =
+                *kind == FftKind::ToReal && !(2 * from[last]).is_multiple_of(lengths[last]);
             let size = if is_twice { 2.0 } else { 1.0 } / scale;
             let value = element(x, &[&at[..first], &from].concat()).to_complex();
             value * Complex::from_polar(size, sign * TAU * turns)

@@ -32,7 +32,7 @@ pub struct Options {
 impl Options {
     /// Every element type, and every op that one device can run.
     pub fn all_dtypes() -> Options {
-        let dtypes = DType::ALL.iter().copied().filter(|it| !it.is_complex()).collect();
+        let dtypes = DType::ALL.to_vec();
         let (steps, depth) = (10, 2);
         Options { smooth: false, dtypes, steps, depth, pmaps: false, axis: None, large: None }
     }

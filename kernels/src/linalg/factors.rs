@@ -69,7 +69,7 @@ fn singular_lu<T: Entry>(a: MatRef<T>) -> (Mat<T>, Vec<usize>) {
         faer::perm::swap_rows_idx(a.as_mut(), at, best);
         if a[(at, at)] != zero() {
             let (done, above, mut left, rest) = a.split_at_mut(at + 1, at + 1);
-            left.rb_mut().col_mut(at).iter_mut().for_each(|x| *x = *x * recip(&done[(at, at)]));
+            left.rb_mut().col_mut(at).iter_mut().for_each(|x| *x *= recip(&done[(at, at)]));
             let (column, row) = (left.rb().col(at).as_mat(), above.rb().row(at).as_mat());
             faer::linalg::matmul::matmul(
                 rest,

@@ -14,6 +14,16 @@ fn snapshot(name: &str, case: &Case, options: Options) {
 }
 
 #[test]
+fn complex_constants_are_pairs() {
+    let case = Case::of(crate::cases::elementwise::complex, DType::F32);
+    let text = lower(&case.program, &Options::new(Target::Cpu)).unwrap().to_text();
+    assert!(
+        text.contains("c64[] constant((0.5, -0.25))")
+            && text.contains("fft_type=IRFFT, fft_length={3,7}")
+    );
+}
+
+#[test]
 fn op_families() {
     for &(name, family) in FAMILIES {
         snapshot(name, &Case::of(family, DType::F32), Options::new(Target::Gpu));

@@ -13,7 +13,7 @@ from recording import Array, op
 def made_up(*shape: int, seed: int = 0) -> Array:
     """Well conditioned, with rows that need exchanging."""
     noise = np.random.default_rng([seed, *shape]).uniform(-1, 1, shape).round(2)
-    return f32(noise + np.roll(np.eye(*shape[-2:]), 1, 0) * (1 + min(shape[-2:]) ** 0.5))
+    return f32(noise + np.roll(np.eye(shape[-2], shape[-1]), 1, 0) * (1 + min(shape[-2:]) ** 0.5))
 
 
 def waves(*shape: int) -> Array:

@@ -114,7 +114,7 @@ OPS = [
     op(
         "quantile",
         lambda x, q: jnp.quantile(x, q, 1),
-        (M, f32(0.3)),
+        (M, f32([0.3, 0.8])),
         (T, POSITIVE / 3),
         (GRID, f32([0.1, 0.9])),
     ),

@@ -198,10 +198,10 @@ fn turn_pairs(columns: &Tensor, size: usize) -> (Tensor, Tensor) {
     let (left, right) = (&cosine * &left - sine.conj() * &right, sine * left + cosine * right);
     let parts = match left.dim(-1) {
         1 => vec![left, right],
-        _ => vec![
+        half => vec![
             left.slice(-1, ..1),
             right.slice(-1, ..1),
-            left.slice(-1, 1..-1),
+            left.slice(-1, 1..half - 1),
             right.slice(-1, 1..),
             left.slice(-1, -1..),
         ],

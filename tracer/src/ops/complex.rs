@@ -59,7 +59,10 @@ pub(super) fn asinh(z: &Tensor) -> Tensor {
     is_left.select(-&y, &y)
 }
 
-/// `2 asin(sqrt((1 - z) / 2))`, by parts, which keeps the sign of a zero and so the side of a cut.
+/// Kahan's form (1987), by parts, which keeps the sign of a zero and so the side of a cut.
 pub(super) fn acos(z: &Tensor) -> Tensor {
-    2 * Tensor::complex((1 - z.real()) * 0.5, z.imag() * -0.5).sqrt().asin()
+    let [below, above] =
+        [Tensor::complex(1 - z.real(), -z.imag()), Tensor::complex(1 + z.real(), z.imag())]
+            .map(|it| it.sqrt());
+    Tensor::complex(2 * below.real().atan2(above.real()), (above.conj() * below).imag().asinh())
 }

@@ -40,7 +40,8 @@ fn scan(combine: Combine, xs: Vec<Tensor>, axis: usize) -> Result<Vec<Tensor>> {
 /// pairs at once, along that axis, so the depth is logarithmic.
 #[track_caller]
 pub fn associative_scan<T: Tree>(xs: T, axis: isize, combine: impl Fn(T, T) -> T) -> T {
-    let source = trace::here();
+    let (source, inherited) = (trace::here(), trace::inherited());
+    let combine = |earlier, later| trace::at(inherited.clone(), || combine(earlier, later));
     let totals = |xs: T| {
         let leaves = tree::flatten(&xs);
         let Some(first) = leaves.first() else { return xs };
@@ -50,11 +51,11 @@ pub fn associative_scan<T: Tree>(xs: T, axis: isize, combine: impl Fn(T, T) -> T
                 tree::rebuild(&xs, later),
             ));
             both.iter().try_for_each(Tensor::check)?;
-            if both.iter().map(Tensor::shape).eq(earlier.iter().map(Tensor::shape)) {
+            if both.iter().map(Tensor::ty).eq(earlier.iter().map(Tensor::ty)) {
                 return Ok(both);
             }
             refuse(
-                "associative_scan's function changes a shape",
+                "associative_scan's function changes a shape or a type",
                 "make it give what each of its arguments is",
             )
         };
@@ -69,7 +70,7 @@ pub fn associative_scan<T: Tree>(xs: T, axis: isize, combine: impl Fn(T, T) -> T
                         format!("{} and {} differ in axis {axis}", first.ty(), other.ty());
                     refuse(problem, "give associative_scan leaves of one length")
                 }
-                None => scan(&pairs, leaves.clone(), axis),
+                None => trace::at(source.clone(), || scan(&pairs, leaves.clone(), axis)),
             }
         });
         trace::shaped_like(&xs, totals.map_err(|error| error.at(&source)))

@@ -13,10 +13,10 @@ const MOST_EXECUTABLES: usize = 4096;
 /// An op, its operands' types, and the device if it is not the default.
 type Key = (Op, Vec<Type>, Option<usize>);
 
-type Place = Option<&'static std::panic::Location<'static>>;
+/// With the caller's line, if that is compiled in.
+type Placed = (Key, Option<&'static std::panic::Location<'static>>);
 
-static CACHE: LazyLock<Mutex<FxHashMap<(Key, Place), Arc<Compiled>>>> =
-    LazyLock::new(Mutex::default);
+static CACHE: LazyLock<Mutex<FxHashMap<Placed, Arc<Compiled>>>> = LazyLock::new(Mutex::default);
 
 pub(crate) fn apply(op: &Op, args: &[&Tensor], source: &Source) -> Result<Vec<Tensor>> {
     args.iter().try_for_each(|arg| arg.check())?;

@@ -19,7 +19,7 @@ pub(super) type Boxed<A, O> = Box<dyn Fn(A) -> O + Send + Sync>;
 pub(super) fn boxed<A, O>(
     f: Shared<impl Fn(A) -> O + Send + Sync + 'static>,
 ) -> Shared<Boxed<A, O>> {
-    Shared::from(Box::new(move |args| f(args)) as Boxed<A, O>)
+    Shared::from(Box::new(move |args| (*f)(args)) as Boxed<A, O>)
 }
 
 /// What compiling a function came to.

@@ -22,7 +22,7 @@ fn fails(kind: ErrorKind, text: &str, body: Body) {
 #[test]
 fn reverse_mode_through_a_while() {
     let looped: Body = &|b, x| while_loop(b, &[], x, &|b, x| vec![sin(b, x[0])])[..1].to_vec();
-    fails(ErrorKind::Unsupported, "use `scan`, `fori_loop`", looped);
+    fails(ErrorKind::Unsupported, "use `bounded_while_loop`, `scan`, `fori_loop`", looped);
     fails(ErrorKind::Unsupported, "`while_loop`", &|b, x| scan(b, [&[], x, &[]], looped));
     fails(ErrorKind::Unsupported, "`while_loop`", &|b, x| checkpoint(b, x, looped));
 }

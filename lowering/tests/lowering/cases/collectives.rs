@@ -11,8 +11,10 @@ pub fn along(s: &mut Sheet, dtype: DType, stride: usize, size: usize) {
         s.show(op(Collective::Reduce(ReduceOp::Sum)), &[x]);
         s.show(op(Collective::ReduceScatter), &[x]);
     }
-    s.show(op(Collective::Reduce(ReduceOp::Max)), &[x]);
-    s.show(op(Collective::Reduce(ReduceOp::Min)), &[x]);
+    if !dtype.is_complex() {
+        s.show(op(Collective::Reduce(ReduceOp::Max)), &[x]);
+        s.show(op(Collective::Reduce(ReduceOp::Min)), &[x]);
+    }
     s.show(op(Collective::Gather), &[x]);
     s.show(op(Collective::AllToAll), &[x]);
     s.show(op(Collective::Permute((0..size).map(|i| (i, (i + 1) % size)).collect())), &[x]);

@@ -59,3 +59,37 @@ pub fn constants(s: &mut Sheet, dtype: DType) {
         s.show(Op::Iota { ty: Type::new(dtype, &[2, 300]), axis: 1 }, &[]);
     }
 }
+
+/// Each op of complex numbers whose parts are of this type, and each Fourier transform. Results are shown by parts.
+pub fn complex(s: &mut Sheet, dtype: DType) {
+    use traxel_ir::{Fft, FftKind, Scalar};
+    let [x, y] = [0.3, -0.4].map(|shift| {
+        let whole = s.small(dtype, &[2, 3, 4]);
+        s.b.binary_scalar(BinaryOp::Add, whole, shift)
+    });
+    let (z, dtype) = (s.b.emit(Op::Complex, &[x, y]), dtype.complex());
+    let w = s.b.full_like(z, Scalar::Complex(0.5, -0.25));
+    let fft = |kind, lengths: &[usize]| Op::Fft(Fft { kind, lengths: lengths.into() });
+    let mut all = vec![
+        (fft(FftKind::Forward, &[4]), vec![z]),
+        (fft(FftKind::Inverse, &[2, 3, 4]), vec![z]),
+        (fft(FftKind::FromReal, &[3, 4]), vec![x]),
+    ];
+    all.extend(
+        UnaryOp::ALL
+            .iter()
+            .filter(|op| op.domain().contains(dtype))
+            .map(|&op| (Op::Unary(op), vec![z])),
+    );
+    all.extend(
+        BinaryOp::ALL
+            .iter()
+            .filter(|op| op.domain().contains(dtype))
+            .map(|&op| (Op::Binary(op), vec![z, w])),
+    );
+    for (op, operands) in all {
+        let result = s.b.emit(op, &operands);
+        [Op::Real, Op::Imag].into_iter().for_each(|part| s.show(part, &[result]));
+    }
+    [6, 7].into_iter().for_each(|length| s.show(fft(FftKind::ToReal, &[3, length]), &[z]));
+}
