@@ -111,7 +111,12 @@ fn bad_matrices_give_no_finite_answer_and_spare_their_neighbours() {
     for size in [3, 12] {
         let eye = Tensor::eye(size, DType::F32);
         let batch = traxel::stack(
-            [&eye, &eye.at((1, 0)).set(f64::NAN), &eye.at((1, 1)).set(f64::INFINITY), &(&eye * 0)],
+            [
+                &eye,
+                &eye.at((1, 0)).set(f64::NAN),
+                &eye.at((1, 1)).set(f64::INFINITY),
+                &(&eye * 0.0),
+            ],
             0,
         );
         let f = jit(all);
@@ -337,7 +342,7 @@ fn the_first_nan_is_named_by_its_line() {
     let (line, step) = (line!(), |x: Tensor| x.log());
     let looped = jit(|x| traxel::fori_loop(0, 5, x, |_, x| step(x) * 2).exp());
     names(looped.call(x.clone()).unwrap_err(), line);
-    let (line, slope) = (line!(), grad(|x: Tensor| (x * 0).norm(..)));
+    let (line, slope) = (line!(), grad(|x: Tensor| (x * 0.0).norm(..)));
     names(jit(slope).call(x.clone()).unwrap_err(), line);
     x.sqrt().wait().unwrap();
     names((-x).sqrt().wait().unwrap_err(), line!());

@@ -27,10 +27,24 @@ macro_rules! every_family_on {
 every_family_on!(bool Bool, i8 I8, i16 I16, i32 I32, i64 I64, u8 U8, u16 U16, u32 U32, u64 U64);
 every_family_on!(f16 F16, bf16 Bf16, f32 F32, f64 F64);
 
+/// The error of a part, or of a transform's element, goes with the size of the whole.
 #[test]
 fn complex_numbers_and_ffts() {
-    for dtype in [DType::F32, DType::F64] {
-        check(&dtype.to_string(), &[Case::of(crate::cases::elementwise::complex, dtype)], &TARGETS);
+    for (dtype, epsilon) in [(DType::F32, f32::EPSILON.into()), (DType::F64, f64::EPSILON)] {
+        let case = Case::of(crate::cases::elementwise::complex, dtype);
+        let args = [case.args];
+        let expected = traxel_ir::interpret_replicas(&case.program, &args).unwrap().remove(0);
+        for target in TARGETS {
+            let actual = crate::device::run(&case.program, &args, Options::new(target)).remove(0);
+            for (number, (x, y)) in actual.iter().zip(&expected).enumerate() {
+                let pairs = (0..y.ty().count()).map(|i| [x, y].map(|it| it.get(i).to_complex()));
+                let size = pairs.clone().map(|[_, y]| y.norm()).fold(0.0, f64::max);
+                for [x, y] in pairs {
+                    let is_near = (x - y).norm() <= 16.0 * epsilon * size;
+                    assert!(is_near, "{dtype}, {target:?}: result {number} has {x}, not {y}");
+                }
+            }
+        }
     }
 }
 

@@ -31,7 +31,8 @@ fn attention_and_its_gradient_match_pytorch() {
     let (plain, turning, windowed) = (grouped(), turning(), turning().window(5));
     let context = made_up("context", &[2, 9, 16]) * 6.0;
     let real = Tensor::arange(9).less(Tensor::new(&[9, 5], [2, 1, 1, 1]));
-    let cases: [(_, &dyn Fn(&Tensor) -> Tensor); 6] = [
+    type Layer<'a> = &'a dyn Fn(&Tensor) -> Tensor;
+    let cases: [(_, Layer); 6] = [
         ("grouped", &|x| plain.forward(x, None)),
         ("rotary causal", &|x| turning.causal(x)),
         ("window causal", &|x| windowed.causal(x)),

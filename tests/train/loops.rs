@@ -140,7 +140,8 @@ fn a_folder_goes_on_only_with_the_same_settings_and_state() {
     let last = last_checkpoint(folder.path("run")).unwrap();
     assert_eq!(values(&weights::load(&longer, &last).unwrap()), values(&longer));
     fs::write(&last, "cut").unwrap();
-    assert_eq!(values(&count(&options, &folder, 0, start()).unwrap())[0], 4.0);
+    assert_mentions(count(&options, &folder, 0, start()).unwrap_err(), &["taken 4 steps"]);
+    assert_eq!(values(&count(&options, &folder, 4, start()).unwrap())[0], 4.0);
     assert!(last.with_extension("damaged").exists());
     assert_eq!(values(&count(&other.overwrite(true), &folder, 1, start()).unwrap())[0], 1.0);
 }

@@ -7,7 +7,8 @@ from jax import lax
 from recording import op
 
 FUNCTIONS = "exp expm1 log log1p sqrt sin cos tan tanh sinh cosh asin acos atan asinh acosh atanh exp2 log2 square reciprocal"
-AXES = cast([2, -2, 2j, -2j, 0.5, -0.5j], "complex64")
+# With a negative zero, as in `-2j`, JAX and NumPy take different sides of a cut.
+AXES = cast([2, -2, 2j, 0 - 2j, 0.5, 0 - 0.5j], "complex64")
 EDGES = cast([0, complex(inf, 1), complex(1, nan), 3e30 + 4e30j], "complex64")
 
 

@@ -66,3 +66,9 @@ pub(super) fn acos(z: &Tensor) -> Tensor {
             .map(|it| it.sqrt());
     Tensor::complex(2 * below.real().atan2(above.real()), (above.conj() * below).imag().asinh())
 }
+
+/// Kahan's form, as for [`acos`].
+pub(super) fn acosh(z: &Tensor) -> Tensor {
+    let [below, above] = [-1, 1].map(|it| Tensor::complex(z.real() + it, z.imag()).sqrt());
+    Tensor::complex((below.conj() * &above).real().asinh(), 2 * below.imag().atan2(above.real()))
+}

@@ -99,7 +99,7 @@ unary_methods! {
     /// The inverse hyperbolic sine.
     asinh(x) formula(x, asinh);
     /// The inverse hyperbolic cosine.
-    acosh(x) formula(x, |x| 2 * asinh(&((x - 1) * 0.5).sqrt()));
+    acosh(x) either(x, |x| 2 * asinh(&((x - 1) * 0.5).sqrt()), complex::acosh);
     /// The inverse hyperbolic tangent.
     atanh(x) formula(x, |x| (x.log1p() - (-x).log1p()) * 0.5);
     /// 0 for NaN, and the largest finite number of its sign for an infinity.

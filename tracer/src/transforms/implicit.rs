@@ -55,7 +55,7 @@ impl SolverOptions {
         let (tolerance, most) = (self.tolerance_for(&start), self.steps_or(default_steps));
         let size = |x: &Tensor| x.abs().sum(..);
         let guess = size(&start);
-        let next = |Progress { count, x, scale, last, least, .. }| {
+        let next = |Progress { count, x, scale, least, .. }| {
             let change = step(x.clone());
             let (x, length) = (x + &change, size(&change));
             // A solution at 0 is measured by where the search began.
@@ -64,21 +64,22 @@ impl SolverOptions {
                 .select(guess.greater(0).select(guess.minimum(&length), &length), scale);
             let is_small = length.less_equal(size(&x).maximum(&scale * tolerance) * tolerance)
                 & x.is_finite().all(..);
-            // Steps that shrink by a ratio add up to the first over one less that ratio.
-            let share = length.less(&last).select(1 - &length / last, 0);
+            // Steps that shrink by a ratio add up to the first over one less that ratio. Rounded ones shrink in jumps.
+            let is_least = length.less(&least.0);
+            let share = (&is_least & count.greater(0))
+                .select((1 - &length / &least.0) / (&count - &least.1), 0);
             let is_close = change.abs().less_equal(x.abs() * share * tolerance).all(..);
-            let least = (least.0.minimum(&length), length.less(&least.0).select(&count, least.1));
+            let least = (least.0.minimum(&length), is_least.select(&count, least.1));
             let has_stalled = (&count - &least.1).greater((&count >> 3) + 2);
             let is_over = (&is_small & (is_close | has_stalled)) | x.is_nan().any(..);
-            Progress { count: count + 1, x, scale, last: length, least, is_small, is_over }
+            Progress { count: count + 1, x, scale, least, is_small, is_over }
         };
-        let [scale, last, least] = [0.0, 0.0, f64::INFINITY].map(|it| guess.full_like(it));
+        let [scale, least] = [0.0, f64::INFINITY].map(|it| guess.full_like(it));
         let (is_small, is_over) = (false.into(), false.into());
         let start = Progress {
             count: 0.into(),
             x: start,
             scale,
-            last,
             least: (least, 0.into()),
             is_small,
             is_over,
@@ -94,8 +95,7 @@ struct Progress {
     count: Tensor,
     x: Tensor,
     scale: Tensor,
-    /// The length of the last step; and that of the shortest, with its number.
-    last: Tensor,
+    /// The length of the shortest step, and its number.
     least: (Tensor, Tensor),
     is_small: Tensor,
     is_over: Tensor,

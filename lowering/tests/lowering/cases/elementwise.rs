@@ -87,9 +87,7 @@ pub fn complex(s: &mut Sheet, dtype: DType) {
             .filter(|op| op.domain().contains(dtype))
             .map(|&op| (Op::Binary(op), vec![z, w])),
     );
-    for (op, operands) in all {
-        let result = s.b.emit(op, &operands);
-        [Op::Real, Op::Imag].into_iter().for_each(|part| s.show(part, &[result]));
-    }
+    all.extend([Op::Real, Op::Imag].map(|part| (part, vec![z])));
+    all.into_iter().for_each(|(op, operands)| s.show(op, &operands));
     [6, 7].into_iter().for_each(|length| s.show(fft(FftKind::ToReal, &[3, length]), &[z]));
 }
