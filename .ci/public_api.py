@@ -33,6 +33,9 @@ AUTOMATIC = re.compile(r"( (?:Send|Sync|Unpin|\w*UnwindSafe) for .*?) where .*")
 # uses each in the released way.
 WIDENED = {
     "-> impl Schedule + Clone": "-> Curve",
+    "Tree for Rate<S> where S: Tree": "Tree for Rate<S> where S: Setting",
+    "| pub struct Embedding\n": "| #[non_exhaustive]pub struct Embedding\n",
+    "| pub struct Gru\n": "| #[non_exhaustive]pub struct Gru\n",
 }
 
 

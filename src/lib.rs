@@ -45,11 +45,11 @@ pub mod weights {
     #[doc(inline)]
     pub use traxel_files::Checkpoint;
     #[doc(hidden)]
-    pub use traxel_files::weights::{DRAFT_PREFIX, write_whole};
+    pub use traxel_files::weights::write_whole;
     #[doc(inline)]
     pub use traxel_files::weights::{
-        Loader, Repository, assemble, check_writable, from_bytes, load, load_all, metadata, save,
-        save_with_metadata, to_bytes,
+        DRAFT_PREFIX, Loader, Repository, assemble, check_writable, from_bytes, load, load_all,
+        metadata, save, save_with_metadata, to_bytes,
     };
 }
 
@@ -75,12 +75,10 @@ pub mod models {
         Classifier, Layout, Mlp, ResNet, ResNet9, ResNet9Options, ResNetOptions,
     };
 
-    #[doc(hidden)]
-    pub use traxel_files::changes;
     #[doc(inline)]
     pub use {
         crate::weights,
-        traxel_files::{Checkpoint, Exported, npy},
+        traxel_files::{Checkpoint, Exported, changes, npy},
         traxel_layers::{
             Attention, BatchNorm, Conv, Dense, Embedding, Gru, KeyValues, LayerNorm, Loss, Phase,
             attention, cross_entropy, cross_entropy_each, dropout, is_correct, metrics, optim,

@@ -6,9 +6,7 @@ pub mod npy;
 pub mod run;
 pub mod weights;
 
-pub use checkpoint::Checkpoint;
-#[doc(hidden)]
-pub use checkpoint::changes;
+pub use checkpoint::{Checkpoint, changes};
 pub use export::Exported;
 
 use traxel_tracer::{Error, ErrorKind};

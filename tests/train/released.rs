@@ -7,7 +7,7 @@ use std::fs;
 
 use traxel::models::optim::{self, Optimizer};
 use traxel::models::weights::{load, load_all, save};
-use traxel::{DType, Tensor, tree};
+use traxel::{DType, Tensor, models, tree};
 
 use crate::command::Folder;
 use crate::common::{assert_close, four_devices, values};
@@ -65,7 +65,7 @@ fn an_optimisers_state_in_16_bits_is_widened() {
 #[test]
 fn an_optimisers_state_for_frozen_leaves_is_dropped() {
     four_devices();
-    let (folder, norm) = (Folder::new(), traxel::models::BatchNorm::new(3));
+    let (folder, norm) = (Folder::new(), models::BatchNorm::new(3));
     let state = optim::adam(0.1).init(&norm);
     let old = tree::map(&state, |x| if x.rank() == 1 { &norm.weight * 2.0 } else { x + 5 });
     save(&old, folder.path("state")).unwrap();
@@ -82,6 +82,7 @@ fn programs_for_the_changed_signatures_still_compile() {
     fn leaves<S: traxel::Tree>(rate: &optim::Rate<S>) -> usize {
         tree::leaves(rate).len()
     }
+    let _ = |models::Embedding { .. }, models::Gru { .. }| ();
     four_devices();
     assert_eq!(rate(optim::schedule::linear(1.0, 0.0, 2)), [0.5]);
     assert_eq!(leaves(&optim::sgd(Tensor::scalar(1f32))), 1);
