@@ -213,4 +213,13 @@ impl CompileOptions {
         self.xla_options.insert(name.into(), value.into());
         self
     }
+
+    /// Adds to an option that is a list. XLA ignores the entries that it does not know, so any version accepts them.
+    pub(crate) fn listing(self, name: &str, entry: &str) -> Self {
+        let list = match self.xla_options.get(name) {
+            Some(OptionValue::String(others)) => format!("{others},{entry}"),
+            _ => entry.to_owned(),
+        };
+        self.xla_option(name, list)
+    }
 }

@@ -48,6 +48,10 @@ fn compiler() -> Result<Api> {
 }
 
 fn compile(gpu: Gpu, module: &[u8], options: &CompileOptions) -> Result<MemoryStats> {
+    cuda::compile_with_retry(options, |options| compile_once(gpu, module, options))
+}
+
+fn compile_once(gpu: Gpu, module: &[u8], options: &CompileOptions) -> Result<MemoryStats> {
     let (api, name) = (compiler()?, "gpu");
     let description = [
         ("target_config", Value::Text(gpu.target_config())),

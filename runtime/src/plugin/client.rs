@@ -145,6 +145,10 @@ impl PluginClient {
     }
 
     fn load(&self, module: &[u8], options: &CompileOptions) -> Result<PluginExecutable> {
+        cuda::compile_with_retry(options, |options| self.load_once(module, options))
+    }
+
+    fn load_once(&self, module: &[u8], options: &CompileOptions) -> Result<PluginExecutable> {
         let (program, encoded) = (program(module), self.encode(options));
         let args = PJRT_Client_Compile_Args {
             client: self.connection.client,

@@ -13,7 +13,7 @@ use super::named_values::Value;
 use crate::gpu::MEMORY_SHARE;
 use crate::home::variable;
 use crate::nvidia::Driver;
-use crate::{Error, Platform, Result};
+use crate::{CompileOptions, Error, Platform, Result, log};
 
 /// A major version of CUDA.
 struct Release {
@@ -163,4 +163,20 @@ fn local_rank() -> Option<[usize; 2]> {
 fn share(gpus: usize, [rank, ranks]: [usize; 2]) -> Vec<i64> {
     let each = (gpus / ranks).max(1);
     (rank * each..(rank + 1) * each).map(|gpu| (gpu % gpus) as i64).collect()
+}
+
+/// XLA makes a Triton kernel of what looks like a softmax, and cannot always compile it if it joins arrays. Such a
+/// program is compiled again without those kernels.
+pub(super) fn compile_with_retry<T>(
+    options: &CompileOptions,
+    compile: impl Fn(&CompileOptions) -> Result<T>,
+) -> Result<T> {
+    match compile(options) {
+        // That is how MLIR reports a kernel that is not well formed.
+        Err(Error::Xla { message, .. }) if message.contains("error: loc(") => {
+            log(format_args!("a program is compiled again, without Triton's softmax"));
+            compile(&options.clone().listing("xla_disable_hlo_passes", "triton-softmax-rewriter"))
+        }
+        outcome => outcome,
+    }
 }

@@ -6,7 +6,7 @@
 
 use prost::Message;
 
-use crate::{CompileOptions, OptionValue};
+use crate::CompileOptions;
 
 /// Below this, even a count of one-element tiles fits in 32 bits.
 const HUGE: i64 = 1 << 31;
@@ -20,21 +20,12 @@ pub fn guard(module: &[u8], options: &CompileOptions) -> CompileOptions {
     let mut shapes = computations.iter().flat_map(|c| &c.instructions).map(|i| &i.shape);
     let mut options = options.clone();
     if shapes.any(ShapeProto::is_huge) {
-        options = listing(options, "xla_backend_extra_options", "xla_cpu_disable_tiled_emitter");
+        options = options.listing("xla_backend_extra_options", "xla_cpu_disable_tiled_emitter");
     }
     if module.windows(SMALL_CALL.len()).any(|bytes| bytes == SMALL_CALL) {
-        options = listing(options, "xla_disable_hlo_passes", "dot-library-rewriter");
+        options = options.listing("xla_disable_hlo_passes", "dot-library-rewriter");
     }
     options
-}
-
-/// XLA ignores the entries of these lists that it does not know, so any version accepts them.
-fn listing(options: CompileOptions, name: &str, entry: &str) -> CompileOptions {
-    let list = match options.xla_options.get(name) {
-        Some(OptionValue::String(others)) => format!("{others},{entry}"),
-        _ => entry.to_owned(),
-    };
-    options.xla_option(name, list)
 }
 
 #[derive(Message)]
