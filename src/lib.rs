@@ -3,18 +3,19 @@
 // Each name here is a promise, so none comes by a glob.
 
 pub use traxel_tracer::{
-    At, Axes, AxisNames, Backend, Compilation, Complex, Config, Convolutions, CustomOp, DType,
-    DeviceInfo, DeviceOp, Driver, Element, Ellipsis, Error, ErrorKind, Explanation, Gpu, Indices,
-    Input, IntoAxes, IntoShape, Jit, Keep, Kernel, LineCost, LiveBuffer, NewAxis, NewShape,
-    Objective, OutOfRange, Output, PadMode, Platform, Pmap, Precision, ProductOptions, Profiler,
-    Result, Scan, Shape, Side, SolverOptions, Span, Static, Step, Tensor, Tree, Vmap, all_gather,
-    all_to_all, associative_scan, axis_index, axis_size, backend, bounded_while_loop, checkpoint,
-    concatenate, cond, configure, custom_jvp, custom_root, custom_vjp, debug, device_put, einsum,
-    eval_shape, fft, fixed_point, fori_loop, grad, grad_mut, hessian, hessian_tree, jacfwd,
-    jacfwd_tree, jacrev, jacrev_tree, jit, jvp, launches, layer, linalg, map, meshgrid,
-    meshgrid_ij, nn, parallel, planning_for, pmap, pmax, pmean, pmin, ppermute, promote_types,
-    psum, psum_scatter, pure_callback, random, root, scan, scope, serial, shard, stack, stats,
-    switch, tree, value_and_grad, vjp, vmap, while_loop, with_precision,
+    At, Axes, AxisNames, Backend, CollectiveCost, Compilation, Complex, Config, Convolutions,
+    CustomOp, DType, DeviceInfo, DeviceOp, Driver, Element, Ellipsis, Error, ErrorKind,
+    Explanation, Gpu, Indices, Input, IntoAxes, IntoShape, Jit, Keep, Kernel, LineCost, LiveBuffer,
+    NewAxis, NewShape, Objective, OutOfRange, Output, PadMode, Platform, Pmap, Precision,
+    ProductOptions, Profiler, Result, Scan, Shape, ShardedArray, Side, SolverOptions, Span, Static,
+    Step, Tensor, Tree, Vmap, all_gather, all_to_all, associative_scan, axis_index, axis_size,
+    backend, bounded_while_loop, checkpoint, concatenate, cond, configure, custom_jvp, custom_root,
+    custom_vjp, debug, device_put, einsum, eval_shape, fft, fixed_point, fori_loop, grad, grad_mut,
+    hessian, hessian_tree, jacfwd, jacfwd_tree, jacrev, jacrev_tree, jit, jvp, launches, layer,
+    linalg, map, meshgrid, meshgrid_ij, nn, parallel, planning_for, pmap, pmax, pmean, pmin,
+    ppermute, promote_types, psum, psum_scatter, pure_callback, random, root, scan, scope, serial,
+    shard, sharding, stack, stats, switch, tree, value_and_grad, vjp, vmap, while_loop,
+    with_precision,
 };
 
 #[doc(inline)]

@@ -1,6 +1,8 @@
 //! Trains a small GPT from scratch on the bytes of any text, each epoch as one compiled scan, and then
-//! writes in its style. However it is stopped, the same command goes on from its last checkpoint.
+//! writes in its style. However it is stopped, the same command goes on from its last checkpoint, on any
+//! mesh of devices.
 
+mod layout;
 #[cfg(test)]
 mod tests;
 
@@ -13,8 +15,11 @@ use traxel::layers::{Attention, Dense, Embedding, KeyValues, LayerNorm, Sampler,
 use traxel::optim::{self, ClipByNorm, Optimizer, masked, schedule};
 use traxel::random::{self, Keys};
 use traxel::run::RunOptions;
+use traxel::sharding::{Mesh, device_put};
 use traxel::tree::Mask;
-use traxel::{DType, Scan, Tensor, Tree, grad_mut, jit, nn, scan, weights};
+use traxel::{Config, DType, Scan, Tensor, Tree, grad_mut, jit, nn, scan, weights};
+
+use layout::Layout;
 
 const HEADS: usize = 4;
 
@@ -40,6 +45,21 @@ struct Flags {
     width: u16,
     #[arg(long, default_value_t = 4, value_parser = value_parser!(u16).range(1..))]
     layers: u16,
+    /// The devices along the mesh's axis `data`
+    #[arg(long, default_value_t = 1)]
+    data: usize,
+    /// The devices along its axis `model`
+    #[arg(long, default_value_t = 1)]
+    model: usize,
+    /// How they share the work
+    #[arg(long, default_value = "data")]
+    layout: Layout,
+}
+
+impl Flags {
+    fn mesh(&self) -> Result<Mesh> {
+        Ok(Mesh::new([("data", self.data), ("model", self.model)])?)
+    }
 }
 
 #[derive(Clone, Tree)]
@@ -130,8 +150,9 @@ fn train(flags: &Flags) -> Result<(Gpt, Vec<f64>)> {
     let rate = schedule::cosine(3e-3, 10, (steps * usize::from(flags.epochs)) as f64);
     let decay = masked(Mask::rank(2), optim::WeightDecay::new(0.1));
     let optimizer = (ClipByNorm::new(1.0), optim::ScaleByAdam::new(), decay, optim::sgd(rate));
-    let model =
-        jit(|keys| Gpt::new(keys, [length, width, layers])).call(Keys::new(random::key(0)))?;
+    let (rules, shares) = flags.layout.rules(&flags.mesh()?);
+    let init = jit(|keys| device_put(&Gpt::new(keys, [length, width, layers]), &rules));
+    let model = init.call(Keys::new(random::key(0)))?;
     let moments = optimizer.init(&model);
     let mut state = (model, moments);
 
@@ -139,7 +160,7 @@ fn train(flags: &Flags) -> Result<(Gpt, Vec<f64>)> {
         let order =
             random::permutation(&key, count).slice(0, ..steps * batch).reshape([steps, batch]);
         scan(state, order, |(mut model, mut moments): (Gpt, _), rows| {
-            let bytes = examples.index(rows).cast(DType::I32);
+            let bytes = device_put(&examples.index(rows), &shares).cast(DType::I32);
             let (loss, gradients) = grad_mut(&mut model, |model| {
                 cross_entropy(&model.logits(&bytes.slice(1, ..-1), &mut []), &bytes.slice(1, 1..))
             });
@@ -169,7 +190,9 @@ fn train(flags: &Flags) -> Result<(Gpt, Vec<f64>)> {
 }
 
 fn main() -> Result<()> {
-    let bytes = jit(Gpt::write).call(train(&Flags::parse())?.0)?.to_vec()?;
+    let flags = Flags::parse();
+    traxel::configure(Config::new().cpu_devices(flags.mesh()?.size()))?;
+    let bytes = jit(Gpt::write).call(train(&flags)?.0)?.to_vec()?;
     // Any byte may come, and some would steer a terminal.
     println!(
         "{}",

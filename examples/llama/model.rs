@@ -32,6 +32,20 @@ pub struct Block {
     down_proj: Dense,
 }
 
+impl Block {
+    pub fn forward(&self, mut x: Tensor, cache: Option<&mut KeyValues>) -> Tensor {
+        let y = self.input_layernorm.forward(&x);
+        x += match cache {
+            Some(cache) => self.self_attn.extend(&y, cache),
+            None => self.self_attn.causal(&y),
+        };
+        let y = self.post_attention_layernorm.forward(&x);
+        x + self
+            .down_proj
+            .forward(&(nn::silu(&self.gate_proj.forward(&y)) * self.up_proj.forward(&y)))
+    }
+}
+
 impl Llama {
     /// From a folder or a name on the Hub, with weights of this type.
     pub fn load(source: &str, config: &Config, dtype: DType) -> Result<Self> {
@@ -53,7 +67,7 @@ impl Llama {
         Ok(loader.transpose("layers.*").load(&shapes, source)?)
     }
 
-    fn placeholders(config: &Config, rotary: Rotary, dtype: DType) -> Self {
+    pub fn placeholders(config: &Config, rotary: Rotary, dtype: DType) -> Self {
         let &Config {
             hidden_size: width,
             intermediate_size: inner,
@@ -103,15 +117,7 @@ impl Llama {
     pub fn features(&self, tokens: &Tensor, caches: &mut [KeyValues]) -> Tensor {
         let mut x = self.embed_tokens.forward(tokens).cast(self.dtype);
         for (index, block) in self.layers.iter().enumerate() {
-            let y = block.input_layernorm.forward(&x);
-            x += match caches.get_mut(index) {
-                Some(cache) => block.self_attn.extend(&y, cache),
-                None => block.self_attn.causal(&y),
-            };
-            let y = block.post_attention_layernorm.forward(&x);
-            x += block
-                .down_proj
-                .forward(&(nn::silu(&block.gate_proj.forward(&y)) * block.up_proj.forward(&y)));
+            x = block.forward(x, caches.get_mut(index));
         }
         x
     }

@@ -29,7 +29,7 @@ impl Checkpoint {
     /// # Errors
     /// Of the kind `Input` if it is missing or damaged, and `Unsupported` if a later release wrote it.
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
-        Self::read(Stored::open(path.as_ref())?)
+        Self::read(Stored::open(path.as_ref())?, &Named::new())
     }
 
     /// Writes it and syncs it. An older file of that name is replaced whole or not at all.
@@ -56,7 +56,7 @@ impl Checkpoint {
     /// # Errors
     /// As there.
     pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
-        Self::read(Stored::of_bytes(bytes, "the checkpoint")?)
+        Self::read(Stored::of_bytes(bytes, "the checkpoint")?, &Named::new())
     }
 
     /// The contents of its file.
@@ -97,8 +97,10 @@ impl Checkpoint {
         FORMAT.is_in(file)
     }
 
-    pub(crate) fn read(mut file: Stored<impl Read + Seek>) -> Result<Self> {
-        let (settings, tensors) = FORMAT.decode(&mut file)?;
+    /// The model's leaves are sharded as those of `like` are.
+    pub(crate) fn read(mut file: Stored<impl Read + Seek>, like: &Named) -> Result<Self> {
+        let like = like.iter().map(|(path, leaf)| (format!("{MODEL}{path}"), leaf.clone()));
+        let (settings, tensors) = FORMAT.decode(&mut file, &like.collect())?;
         let unreadable = |cause| file.error(format!("has settings that cannot be read: {cause}"));
         Ok(Self { tensors, settings: serde_json::from_str(&settings).map_err(unreadable)? })
     }

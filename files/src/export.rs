@@ -124,7 +124,7 @@ impl Exported {
     /// If it is missing or damaged, or a later release wrote it.
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
         let mut file = Stored::open(path.as_ref())?;
-        let (signature, tensors) = FORMAT.decode(&mut file)?;
+        let (signature, tensors) = FORMAT.decode(&mut file, &Default::default())?;
         let parsed =
             serde_json::from_str(&signature).ok().and_then(|json| Self::assemble(&json, &tensors));
         parsed.ok_or_else(|| file.error("lacks a part of its function").help("export it again"))

@@ -234,6 +234,7 @@ fn attributes(op: &Op) -> Vec<String> {
                 op.name(),
                 if reverse { " reverse" } else { "" }
             )),
+            CallKind::Sharded { ref sharding, .. } => Some(format!("spec={sharding}")),
             CallKind::AttentionTangent { transposed: true }
             | CallKind::Linalg(Routine::LowerProduct { transposed: true })
             | CallKind::PoolTangent { transposed: true, .. } => Some("transposed".into()),
@@ -253,12 +254,14 @@ fn attributes(op: &Op) -> Vec<String> {
         Op::CustomLinear(linear) => vec![number("residuals", linear.residuals, 0)],
         Op::Pmap(pmap) => vec![
             pmap.name.as_ref().map(|name| format!("axis={name:?}")),
+            pmap.mesh.as_ref().map(|mesh| format!("mesh=({mesh})")),
             Some(format!("size={}", pmap.size)),
             pmap.mapped.contains(&false).then(|| format!("mapped={}", show_dims(&pmap.mapped))),
         ],
         Op::Collective { op, axis } => {
             let mut attributes = match axis {
                 Axis::Named { name, .. } => vec![Some(format!("axis={name:?}"))],
+                Axis::Hosts { size } => vec![Some(format!("hosts={size}"))],
                 Axis::Replicas { stride, size } => {
                     vec![Some(format!("replicas={size}")), number("stride", *stride, 1)]
                 }

@@ -118,6 +118,11 @@ impl Program {
         self.effects
     }
 
+    /// The first answer that `look` gives for an op at any depth.
+    pub fn find<T>(&self, look: &impl Fn(&Op) -> Option<T>) -> Option<T> {
+        self.instructions.iter().find_map(|instruction| instruction.op.find(look))
+    }
+
     /// Runs the program forwards over any kind of value, for rewrites and interpreters alike.
     ///
     /// `step` gets each instruction with its operands' values and gives its results' values.

@@ -14,7 +14,7 @@ mod sliding;
 mod workarounds;
 
 pub use hlo::{CallSite, Module};
-pub use options::{Options, Target};
+pub use options::{Options, Partitioning, Target};
 pub use passes::Pass;
 pub use registry::Convolutions;
 pub use workarounds::{Workaround, XlaValue};
@@ -25,13 +25,9 @@ use traxel_ir::{Program, Result, verify};
 /// tuple of the results. Compile it with [`Options::xla_options`].
 pub fn lower(program: &Program, options: &Options) -> Result<Module> {
     verify(program)?;
-    let aliases = donation::aliases(program, &options.donate)?;
-    let mut rewritten = None;
-    for pass in options.passes() {
-        rewritten = Some(pass.run(rewritten.as_ref().unwrap_or(program))?);
-    }
-    let program = rewritten.as_ref().unwrap_or(program);
-    verify(program)?;
-    let (computations, callbacks) = emit::computations(program, options)?;
-    Ok(Module::new(&options.name, options.replicas, aliases, computations, callbacks))
+    let mut options = options.clone();
+    let aliases = donation::aliases(program, &options.donate, options.partitioning.as_mut())?;
+    let program = options.rewrite(program)?;
+    let (computations, callbacks) = emit::computations(&program, &options)?;
+    Ok(Module::new(&options, aliases, computations, callbacks))
 }

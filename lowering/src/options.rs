@@ -1,6 +1,7 @@
 //! What a caller chooses about one lowering.
 
 use crate::{Convolutions, Workaround};
+use traxel_ir::Sharding;
 
 /// The kind of hardware that will run a module.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -21,11 +22,22 @@ pub struct Options {
     pub(crate) target: Target,
     pub(crate) name: String,
     pub(crate) replicas: usize,
+    pub(crate) hosts: usize,
+    pub(crate) partitioning: Option<Partitioning>,
     pub(crate) donate: Vec<bool>,
     pub(crate) convolutions: Convolutions,
     pub(crate) deterministic: bool,
     pub(crate) cudnn_attention: bool,
     pub(crate) without: Option<Workaround>,
+}
+
+/// How a program on a mesh takes and gives its arrays.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Partitioning {
+    /// That of each parameter.
+    pub params: Vec<Sharding>,
+    /// That of each result, or `None` for XLA to choose.
+    pub results: Vec<Option<Sharding>>,
 }
 
 impl Options {
@@ -35,6 +47,8 @@ impl Options {
             target,
             name: "main".into(),
             replicas: 1,
+            hosts: 1,
+            partitioning: None,
             donate: Vec::new(),
             convolutions: Convolutions::Xla,
             deterministic: false,
@@ -56,6 +70,16 @@ impl Options {
     /// How many copies of the module run in step. Collectives divide them into groups.
     pub fn replicas(self, replicas: usize) -> Options {
         Options { replicas, ..self }
+    }
+
+    /// How many hosts run that many, for a target whose own collectives reach them.
+    pub fn hosts(self, hosts: usize) -> Options {
+        Options { hosts, ..self }
+    }
+
+    /// Makes the copies the partitions of one program, which XLA cuts up.
+    pub fn partitioned(self, partitioning: Partitioning) -> Options {
+        Options { partitioning: Some(partitioning), ..self }
     }
 
     /// A flag for each parameter: whether a result of the same type may take over its memory.
@@ -84,8 +108,12 @@ impl Options {
         Options { without: Some(workaround), ..self }
     }
 
-    /// How convolutions are computed on this target.
+    /// How convolutions are computed on this target. XLA cannot cut a kernel up.
     pub(crate) fn native(&self) -> Convolutions {
-        if self.target == Target::Cpu { self.convolutions } else { Convolutions::Xla }
+        if self.target == Target::Cpu && self.partitioning.is_none() {
+            self.convolutions
+        } else {
+            Convolutions::Xla
+        }
     }
 }

@@ -4,7 +4,7 @@ use std::any::Any;
 
 use crate::shape::Shape;
 use crate::signature::Signature;
-use crate::{CompileOptions, DeviceInfo, MemoryStats, Platform, Profiler, Result};
+use crate::{CompileOptions, DeviceInfo, Error, MemoryStats, Platform, Profiler, Result};
 
 pub(crate) trait Backend: Send + Sync {
     fn platform(&self) -> Platform;
@@ -13,6 +13,17 @@ pub(crate) trait Backend: Send + Sync {
     /// Whether XLA has the handlers of custom calls.
     fn has_custom_calls(&self) -> bool;
     fn upload(&self, shape: &Shape, bytes: &[u8], device: usize) -> Result<Box<dyn RawBuffer>>;
+    /// To another device than its own.
+    fn copy(
+        &self,
+        buffer: &dyn RawBuffer,
+        shape: &Shape,
+        device: usize,
+    ) -> Result<Box<dyn RawBuffer>>;
+    /// How many processes' devices its collectives can reach.
+    fn hosts(&self) -> usize {
+        1
+    }
     fn compile(
         &self,
         module: &[u8],
@@ -56,6 +67,10 @@ pub(crate) trait RawExecutable: Send + Sync {
         self.launch(args, with_fence)
     }
     fn memory(&self) -> Option<MemoryStats>;
+    /// A serialised `HloModuleProtoWithConfig`, as XLA's passes left it.
+    fn compiled_module(&self) -> Result<Vec<u8>> {
+        Err(Error::InvalidModule("this driver cannot show what it compiled".to_owned()))
+    }
     fn serialize(&self) -> Option<Vec<u8>> {
         None
     }

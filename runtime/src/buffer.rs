@@ -59,6 +59,14 @@ impl Buffer {
         slot.as_ref().ok_or(Error::Donated)?.wait(&self.shape)
     }
 
+    /// Starts a copy to another device than its own, which does not pass through the host.
+    pub fn copy_to(&self, device: usize) -> Result<Buffer> {
+        let slot = self.slot.read().unwrap_or_else(PoisonError::into_inner);
+        let _span = transfer("between devices", device, self.shape.bytes);
+        let raw = self.client.copy(slot.as_deref().ok_or(Error::Donated)?, &self.shape, device)?;
+        Ok(Buffer::new(raw, self.shape.clone(), device, self.client.clone()))
+    }
+
     /// The index of its device in [`Client::devices`].
     pub fn device(&self) -> usize {
         self.device

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use tracing::field::Empty;
 
-use crate::backend::{Backend, RawExecutable};
+use crate::backend::{Backend, RawBuffer, RawExecutable};
 use crate::cache::{Cache, Key};
 use crate::in_flight::Window;
 use crate::shape::Shape;
@@ -106,6 +106,11 @@ impl Client {
         self.0.backend.devices()
     }
 
+    /// Whether XLA's own collectives reach the same devices of so many processes.
+    pub fn spans_hosts(&self, count: usize) -> bool {
+        count == 1 || self.0.backend.hosts() == count
+    }
+
     /// Copies a row-major array to a device.
     pub fn upload(
         &self,
@@ -126,11 +131,14 @@ impl Client {
     /// Compiles a serialised `HloModuleProto` that takes arrays and returns a tuple of arrays.
     /// A module that any process has compiled before comes from the cache on disk.
     pub fn compile(&self, module: &[u8], options: &CompileOptions) -> Result<Executable> {
-        let signature = self.check_compilation(module, options)?;
+        let mut signature = self.check_compilation(module, options)?;
         let span =
             tracing::info_span!(target: "traxel", "compile", name = signature.name, cached = Empty);
         let (raw, cached) = span.in_scope(|| self.load_or_compile(module, &signature, options))?;
         span.record("cached", cached);
+        if options.free_results.is_some() {
+            signature = signature.partitioned(&raw.compiled_module()?, options.devices.len())?;
+        }
         Ok(Executable::new(raw, cached, signature, options.devices.clone(), self.clone()))
     }
 
@@ -192,6 +200,15 @@ impl Client {
         }
     }
 
+    pub(crate) fn copy(
+        &self,
+        raw: &dyn RawBuffer,
+        shape: &Shape,
+        device: usize,
+    ) -> Result<Box<dyn RawBuffer>> {
+        self.check_device(device).and_then(|()| self.0.backend.copy(raw, shape, device))
+    }
+
     pub(crate) fn is(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.0, &other.0)
     }
@@ -221,6 +238,18 @@ impl Client {
             ));
         }
         devices.iter().try_for_each(|&device| self.check_device(device))?;
+        if options.free_results.is_some() && self.driver() != Driver::Plugin {
+            return Err(Error::Unsupported {
+                cause: format!("the {} driver cannot run a program on a mesh", self.driver()),
+                help: "use the driver `plugin`, as with TRAXEL_DRIVER=plugin".to_owned(),
+            });
+        }
+        if !self.spans_hosts(options.hosts) {
+            return Err(Error::Mismatch(format!(
+                "this client does not span {} hosts",
+                options.hosts
+            )));
+        }
         let signature = Signature::of(module)?;
         if signature.calls_host && !self.0.backend.has_custom_calls() {
             let (driver, platform) = (self.driver(), self.platform());

@@ -106,6 +106,11 @@ impl Executable {
         Ok(outcome)
     }
 
+    /// If it is partitioned: for each result and device, which block that has along each axis.
+    pub fn blocks(&self) -> &[Vec<Vec<usize>>] {
+        &self.signature.blocks
+    }
+
     /// Whether it was loaded from the cache on disk.
     pub fn cached(&self) -> bool {
         self.cached

@@ -21,6 +21,7 @@ mod kernel_call;
 mod log;
 mod nvidia;
 mod options;
+mod peers;
 mod plugin;
 mod pool;
 mod profile;
@@ -28,6 +29,7 @@ mod shape;
 mod shared;
 mod signature;
 mod subnormals;
+mod tiling;
 #[cfg(feature = "xla-rs")]
 mod xla_rs;
 
@@ -41,8 +43,9 @@ pub use home::home;
 pub use kernel_call::has_fast_kernels;
 pub use log::log;
 pub use options::{ClientOptions, CompileOptions, Driver, OptionValue, Platform};
+pub use peers::{Peers, set_peers};
 pub use plugin::{install_plugin, install_plugin_wheel, installed_plugin};
-pub use plugin::{memory_on, optimized_hlo_on};
+pub use plugin::{optimized_hlo_on, plan_on};
 pub use profile::{DeviceOp, Profiler};
 pub use shape::ElementType;
 pub use shared::Shared;

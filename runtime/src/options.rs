@@ -192,12 +192,15 @@ impl From<String> for OptionValue {
 #[must_use]
 pub struct CompileOptions {
     pub(crate) devices: Vec<usize>,
+    pub(crate) hosts: usize,
+    /// Set for partitions.
+    pub(crate) free_results: Option<Vec<bool>>,
     pub(crate) xla_options: BTreeMap<String, OptionValue>,
 }
 
 impl Default for CompileOptions {
     fn default() -> Self {
-        Self { devices: vec![0], xla_options: BTreeMap::new() }
+        Self { devices: vec![0], hosts: 1, free_results: None, xla_options: BTreeMap::new() }
     }
 }
 
@@ -205,6 +208,16 @@ impl CompileOptions {
     /// Runs one replica on each of these devices, in this order. The default is `[0]`.
     pub fn devices(self, devices: &[usize]) -> Self {
         Self { devices: devices.to_vec(), ..self }
+    }
+
+    /// Runs as many on the same devices of each of so many hosts. See [`Client::spans_hosts`](crate::Client::spans_hosts).
+    pub fn hosts(self, hosts: usize) -> Self {
+        Self { hosts, ..self }
+    }
+
+    /// Has XLA cut the module up among the devices, and choose the sharding of each result that is flagged.
+    pub fn partitioned(self, free_results: &[bool]) -> Self {
+        Self { free_results: Some(free_results.into()), ..self }
     }
 
     /// Sets one of XLA's debug options, such as `xla_cpu_enable_fast_math`, for this compilation.

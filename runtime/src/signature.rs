@@ -5,6 +5,7 @@ use std::sync::Arc;
 use prost::Message;
 
 use crate::shape::{ElementType, Shape};
+use crate::tiling::OpSharding;
 use crate::{Error, Result, callback};
 
 #[derive(Debug)]
@@ -16,6 +17,8 @@ pub(crate) struct Signature {
     pub calls_host: bool,
     /// Whether its replicas wait for one another.
     pub has_collectives: bool,
+    /// See [`Executable::blocks`](crate::Executable::blocks).
+    pub blocks: Vec<Vec<Vec<usize>>>,
 }
 
 #[derive(Debug)]
@@ -26,7 +29,31 @@ pub(crate) struct Parameter {
 
 impl Signature {
     pub fn of(module: &[u8]) -> Result<Self> {
-        let module = HloModuleProto::decode(module).map_err(|error| invalid(&error.to_string()))?;
+        Self::of_decoded(
+            HloModuleProto::decode(module).map_err(|error| invalid(&error.to_string()))?,
+        )
+    }
+
+    /// That of each of `count` devices, from the `HloModuleProtoWithConfig` that XLA has cut up among them.
+    pub fn partitioned(self, compiled: &[u8], count: usize) -> Result<Self> {
+        let module =
+            WithConfig::decode(compiled).map_err(|error| invalid(&error.to_string()))?.module;
+        let shardings = module.spmd_output_sharding.clone().unwrap_or_default().tuple_shardings;
+        let mut own = Self::of_decoded(module)?;
+        let blocks =
+            own.results.iter().zip(shardings).map(|(shape, it)| it.blocks(shape.dims.len(), count));
+        own.blocks = blocks.collect::<Option<_>>().unwrap_or_default();
+        if own.blocks.len() != self.results.len() || own.parameters.len() != self.parameters.len() {
+            return Err(invalid("XLA has cut it up in a way that traxel cannot read"));
+        }
+        own.parameters
+            .iter_mut()
+            .zip(self.parameters)
+            .for_each(|(own, whole)| own.donated |= whole.donated);
+        Ok(Self { name: self.name, calls_host: self.calls_host, ..own })
+    }
+
+    fn of_decoded(module: HloModuleProto) -> Result<Self> {
         let program = module.host_program_shape.ok_or_else(|| invalid("it has no signature"))?;
         let root = program.result.filter(|root| root.element_type == TUPLE);
         let root = root.ok_or_else(|| invalid("its root is not a tuple"))?;
@@ -49,7 +76,14 @@ impl Signature {
         if calls_host && !last.iter().all(|s| s.is_some_and(|s| s.is_scalar(ElementType::U64))) {
             return Err(invalid("it has host callbacks, but does not take and return a ticket"));
         }
-        Ok(Self { name: module.name, parameters, results, calls_host, has_collectives })
+        Ok(Self {
+            name: module.name,
+            parameters,
+            results,
+            calls_host,
+            has_collectives,
+            blocks: Vec::new(),
+        })
     }
 }
 
@@ -100,6 +134,14 @@ pub(crate) struct HloModuleProto {
     pub host_program_shape: Option<ProgramShapeProto>,
     #[prost(message, optional, tag = "8")]
     pub input_output_alias: Option<AliasesProto>,
+    #[prost(message, optional, tag = "12")]
+    pub spmd_output_sharding: Option<OpSharding>,
+}
+
+#[derive(Message)]
+struct WithConfig {
+    #[prost(message, required, tag = "1")]
+    module: HloModuleProto,
 }
 
 #[derive(Message)]

@@ -22,6 +22,8 @@ mod reported;
 mod robustness;
 mod scalars;
 mod science;
+#[cfg(not(feature = "xla-rs"))]
+mod sharding;
 mod stacks;
 mod trees;
 mod vmap;

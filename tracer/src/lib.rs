@@ -14,17 +14,18 @@ mod print;
 pub mod random;
 mod run;
 mod shape;
+pub mod sharding;
 pub mod stats;
 mod tensor;
 mod trace;
 mod transforms;
 pub mod tree;
 
-pub use explain::{Explanation, LineCost, LiveBuffer};
+pub use explain::{CollectiveCost, Explanation, LineCost, LiveBuffer, ShardedArray};
 pub use ops::*;
 pub use run::{Backend, Config, Profiler, backend, configure, device_put, shard};
 #[doc(hidden)]
-pub use run::{Loaded, Portable, PortableModule};
+pub use run::{Loaded, Portable, PortableModule, job};
 pub use shape::Shape;
 pub use tensor::Tensor;
 pub use trace::{layer, planning_for, scope, with_precision};

@@ -5,7 +5,7 @@ use crate::run::Array;
 use crate::trace::{self, Traced, attempt};
 use crate::{DType, Element, Error, ErrorKind, Result, Shape};
 use std::sync::Arc;
-use traxel_ir::{Literal, Scalar, Type};
+use traxel_ir::{Literal, Scalar, Sharding, Type};
 
 /// An immutable array. Clones share it.
 ///
@@ -30,6 +30,8 @@ pub struct Tensor {
 struct Node {
     shape: Shape,
     value: Value,
+    /// Of a traced value, it is known only for an argument or a result of `device_put`.
+    sharding: Option<Sharding>,
 }
 
 pub(crate) enum Value {
@@ -142,6 +144,12 @@ impl Tensor {
         if let Value::Array(array) = self.value() { array.devices() } else { Vec::new() }
     }
 
+    /// How it lies on a mesh, if it is on one. Inside a trace that is known only of arguments and results of
+    /// `sharding::device_put`: XLA chooses for the rest.
+    pub fn sharding(&self) -> Option<&Sharding> {
+        self.node.sharding.as_ref()
+    }
+
     /// Waits until it has been computed, and reports the failure if it could not be.
     #[track_caller]
     pub fn wait(&self) -> Result<()> {
@@ -234,8 +242,20 @@ fn fills(ty: &Type, needed: usize, given: usize, unit: &str) -> Result<()> {
 
 impl Tensor {
     pub(crate) fn of(ty: Type, value: Value) -> Tensor {
+        Tensor::sharded(ty, value, None)
+    }
+
+    pub(crate) fn sharded(ty: Type, value: Value, sharding: Option<Sharding>) -> Tensor {
         let shape = Shape { ty, known: !matches!(value, Value::Poison(_)) };
-        Tensor { node: Arc::new(Node { shape, value }), weak: false }
+        Tensor { node: Arc::new(Node { shape, value, sharding }), weak: false }
+    }
+
+    /// A traced value or a placeholder that has just been made, with its sharding.
+    pub(crate) fn known_as(mut self, sharding: Option<&Sharding>) -> Tensor {
+        if let Some(node) = Arc::get_mut(&mut self.node) {
+            node.sharding = sharding.cloned();
+        }
+        self
     }
 
     pub(crate) fn literal(literal: Literal) -> Tensor {
@@ -281,7 +301,11 @@ impl Tensor {
     /// A placeholder that is as weak as this, of a type made from this one's. Poison stays.
     pub(crate) fn stand_in(&self, ty: impl FnOnce(&Type) -> Type) -> Tensor {
         match self.check() {
-            Ok(()) => Tensor::of(ty(self.ty()), Value::Placeholder).with_weak(self.weak),
+            Ok(()) => {
+                let ty = ty(self.ty());
+                let sharding = self.sharding().filter(|_| ty.shape == self.ty().shape).cloned();
+                Tensor::sharded(ty, Value::Placeholder, sharding).into_weak(self.weak)
+            }
             Err(_) => self.clone(),
         }
     }

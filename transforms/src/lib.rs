@@ -3,10 +3,13 @@
 //! They compose because each gives ordinary IR. This crate is internal: the stable API is the
 //! `traxel` crate.
 
+mod blocks;
+mod exchange;
 mod flags;
 mod hoist;
 mod jvp;
 mod nans;
+mod partition;
 mod replicate;
 mod rows;
 mod split;
@@ -15,9 +18,12 @@ mod transpose;
 mod vjp;
 mod vmap;
 
+pub use blocks::{constraint, shard_map};
+pub use exchange::{Link, Transfer, exchange, hosts_in};
 pub use hoist::hoist_products;
 pub use jvp::jvp;
 pub use nans::check_nans;
+pub use partition::{mesh_of, on_rows, partition};
 pub use replicate::replicate;
 pub use vjp::{Vjp, vjp};
 pub use vmap::vmap;

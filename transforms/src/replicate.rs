@@ -5,9 +5,11 @@
 
 mod divergence;
 
+pub(crate) use divergence::varying;
+
 use crate::rows::take;
 use std::sync::Arc;
-use traxel_ir::{Axis, Builder, Collective, Error, Op, Pmap, Program, Result, Var};
+use traxel_ir::{Axis, Builder, Collective, Error, Mesh, Op, Pmap, Program, Result, Var};
 
 /// `program` with no `Pmap` and only [`Axis::Replicas`] collectives, and its number of replicas.
 ///
@@ -27,11 +29,25 @@ pub fn replicate(
         return Err(Error::mismatch("pmap needs at least one instance"));
     }
     let replicas = times(size, width(program)?)?;
-    let scope = Scope { name, size, stride: replicas / size, outer: None };
+    let scope = Scope { name, mesh: None, size, stride: replicas / size, outer: None };
     if replicas > 1 {
         divergence::check(program, &scope, uniform)?;
     }
     Ok((scope.program(program)?, replicas))
+}
+
+/// `program` as each device of a mesh runs it: as its own instance, or else as one that all share.
+pub(crate) fn on_mesh(program: &Program, mesh: &Mesh, is_own: bool) -> Result<Program> {
+    let (scope, needed) = (Scope::of(mesh, is_own), width(program)?);
+    if !scope.stride.is_multiple_of(needed) {
+        let title = format!("a pmap over {needed} devices does not fit the mesh ({mesh})");
+        return Err(Error::mismatch(title).help("use `shard_map` on that mesh, or `vmap`"));
+    }
+    // A `shard_map` was checked as it was traced, when more was known of its operands.
+    if !is_own {
+        divergence::check(program, &scope, &[])?;
+    }
+    scope.program(program)
 }
 
 fn times(a: usize, b: usize) -> Result<usize> {
@@ -63,6 +79,7 @@ fn width(program: &Program) -> Result<usize> {
 /// One of the maps around an instruction.
 struct Scope<'a> {
     name: Option<&'a str>,
+    mesh: Option<&'a Mesh>,
     size: usize,
     /// How many replicas run each instance.
     stride: usize,
@@ -100,25 +117,37 @@ fn needed_whole(program: &Program) -> Vec<bool> {
 }
 
 impl<'a> Scope<'a> {
+    fn of(mesh: &'a Mesh, is_own: bool) -> Scope<'a> {
+        let (size, stride) = if is_own { (mesh.size(), 1) } else { (1, mesh.size()) };
+        Scope { name: None, mesh: is_own.then_some(mesh), size, stride, outer: None }
+    }
+
     fn enter(&'a self, pmap: &'a Pmap) -> Scope<'a> {
-        let Pmap { ref name, size, .. } = *pmap;
-        Scope { name: name.as_deref(), size, stride: self.stride / size, outer: Some(self) }
+        let (name, mesh, size) = (pmap.name.as_deref(), pmap.mesh.as_ref(), pmap.size);
+        Scope { name, mesh, size, stride: self.stride / size, outer: Some(self) }
     }
 
     fn axis(&self) -> Axis {
         Axis::Replicas { stride: self.stride, size: self.size }
     }
 
-    /// The map that a collective spans.
-    fn find(&self, axis: &Axis) -> Result<&Scope<'a>> {
-        let Axis::Named { name, size } = axis else {
-            return Err(Error::internal("a program is replicated twice"));
+    /// The replicas that a collective spans.
+    fn find(&self, axis: &Axis) -> Result<Axis> {
+        let (name, size) = match axis {
+            Axis::Named { name, size } => (&**name, *size),
+            Axis::Hosts { .. } => return Ok(axis.clone()),
+            Axis::Replicas { .. } => return Err(Error::internal("a program is replicated twice")),
         };
-        let mut scopes = std::iter::successors(Some(self), |scope| scope.outer);
-        match scopes.find(|scope| scope.name == Some(name)) {
-            Some(scope) if scope.size == *size => Ok(scope),
-            Some(Scope { size: actual, .. }) => Err(Error::mismatch(format!(
-                "a collective over {size} instances is in a pmap of {actual}"
+        let bound = |scope: &Scope| {
+            let own = (scope.name == Some(name)).then_some((1, scope.size));
+            let (stride, size) = own.or_else(|| scope.mesh?.digit(name))?;
+            Some(Axis::Replicas { stride: stride * scope.stride, size })
+        };
+        match std::iter::successors(Some(self), |scope| scope.outer).find_map(bound) {
+            Some(found) if found.size() == size => Ok(found),
+            Some(found) => Err(Error::mismatch(format!(
+                "a collective over {size} instances is in a pmap of {}",
+                found.size()
             ))),
             None => Err(Error::mismatch(format!("the axis name `{name}` is not bound"))
                 .help("give this name to an enclosing `pmap` or `vmap`")),
@@ -179,7 +208,7 @@ impl<'a> Scope<'a> {
     fn op(&self, b: &mut Builder, op: &Op, args: &[Var]) -> Result<Vec<Var>> {
         Ok(match op {
             Op::Collective { op, axis } => {
-                b.apply(Op::Collective { op: op.clone(), axis: self.find(axis)?.axis() }, args)
+                b.apply(Op::Collective { op: op.clone(), axis: self.find(axis)? }, args)
             }
             Op::Callback(_) if self.stride > 1 => {
                 // The index is clamped, so all but the first of an instance's replicas stay silent.

@@ -12,7 +12,7 @@ use traxel_tracer::{Error, ErrorKind, Result};
 
 use super::curves::{self, Panel};
 use crate::checkpoint::Settings;
-use crate::weights::{DRAFT_PREFIX, check_writable, write_whole};
+use crate::weights::{DRAFT_PREFIX, Named, Stored, check_writable, write_whole};
 use crate::{Checkpoint, bad_input};
 
 const SETTINGS: &str = "settings.json";
@@ -75,10 +75,10 @@ impl Folder {
         &self.path
     }
 
-    /// The checkpoint to resume from. It warns of later ones that are damaged.
-    pub fn newest(&mut self) -> Result<Option<Checkpoint>> {
+    /// The checkpoint to resume from, with its model sharded as `like` is. It warns of later ones that are damaged.
+    pub fn newest(&mut self, like: &Named) -> Result<Option<Checkpoint>> {
         for path in self.checkpoints()?.into_iter().rev().filter(|_| self.resumes) {
-            match Checkpoint::load(&path) {
+            match Stored::open(&path).and_then(|file| Checkpoint::read(file, like)) {
                 Ok(checkpoint) => return Ok(Some(checkpoint)),
                 Err(error) if error.kind() == ErrorKind::Input => {
                     let warning =

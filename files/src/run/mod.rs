@@ -82,7 +82,7 @@ impl RunOptions {
         }
         weights::check_paths(state)?;
         let mut folder = Folder::open(folder.as_ref(), !self.overwrite, self.overwrite, WORDS)?;
-        let checkpoint = folder.newest()?;
+        let checkpoint = folder.newest(&weights::named(state))?;
         let earlier = match &checkpoint {
             Some(checkpoint) => Some(state::settings(checkpoint)),
             // With nothing to resume, any settings will do, but the file must be a run's.
@@ -131,7 +131,7 @@ pub struct Run {
 
 impl Run {
     /// Starts a run of so many steps. If the folder holds one, it goes on from its last whole
-    /// checkpoint, whose leaves replace those of `state`. More steps make a finished run longer.
+    /// checkpoint, whose leaves replace those of `state` and take their shardings. More steps make a finished run longer.
     ///
     /// # Errors
     /// If the folder cannot be written, another run is using it, or its checkpoint does not fit `state` or is

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use traxel_tracer::{Error, ErrorKind, Result, Tensor, Tree, tree};
+use traxel_tracer::{Error, ErrorKind, Result, Tensor, Tree, sharding, tree};
 
 /// Tensors by their dotted paths.
 pub type Named = BTreeMap<String, Tensor>;
@@ -16,11 +16,30 @@ const LISTED_DIFFERENCES: usize = 40;
 /// A tree like `like` of `tensors`. `misfit` is the error to which the differences are added.
 pub fn fill<T: Tree>(like: &T, tensors: &Named, misfit: Error) -> Result<T> {
     check_fit(like, &types(tensors), misfit)?;
-    Ok(tree::map_named(like, |name, leaf| match &tensors[name] {
-        found if found.size() != leaf.size() => leaf.zeros_like(),
-        found if found.dtype() != leaf.dtype() => found.cast(leaf.dtype()),
-        found => found.clone(),
-    }))
+    let fitted = |(name, leaf): (String, &Tensor)| {
+        let found = match &tensors[&name] {
+            found if found.size() != leaf.size() => leaf.zeros_like(),
+            found if found.dtype() != leaf.dtype() => found.cast(leaf.dtype()),
+            found => found.clone(),
+        };
+        Ok((name, placed(found, Some(leaf))?))
+    };
+    Ok(tree::replace(
+        like,
+        &tree::named_leaves(like).into_iter().map(fitted).collect::<Result<_>>()?,
+    ))
+}
+
+/// `found` on the mesh of `like`, if that has one and the same shape. Done as each tensor is read, this keeps all but one
+/// out of the host's memory.
+pub(crate) fn placed(found: Tensor, like: Option<&Tensor>) -> Result<Tensor> {
+    let Some(sharding) =
+        like.filter(|it| it.shape()[..] == found.shape()[..]).and_then(Tensor::sharding)
+    else {
+        return Ok(found);
+    };
+    let placed = sharding::device_put(&found, sharding);
+    placed.failure().map_or(Ok(placed), Err)
 }
 
 #[doc(hidden)]

@@ -7,7 +7,7 @@ use crc32fast::Hasher;
 use traxel_tracer::{Error, ErrorKind, Result, Tensor};
 
 use super::write::{Contents, Sink};
-use super::{Named, Stored};
+use super::{Named, Stored, placed};
 
 pub(crate) struct Format {
     pub name: &'static str,
@@ -49,17 +49,24 @@ impl Format {
         contents.header(sink, texts(&sums))
     }
 
-    /// The text and the tensors. A later version is [`ErrorKind::Unsupported`].
-    pub fn decode(&self, file: &mut Stored<impl Read + Seek>) -> Result<(String, Named)> {
+    /// The text and the tensors, each sharded as its namesake in `like`. A later version is [`ErrorKind::Unsupported`].
+    pub fn decode(
+        &self,
+        file: &mut Stored<impl Read + Seek>,
+        like: &Named,
+    ) -> Result<(String, Named)> {
         let Self { noun, version: known, .. } = *self;
         if !self.is_in(file) {
             return Err(file.error(format!("is no {noun}")).help("name one that traxel wrote"));
         }
         let [version, text, sum] =
             ["version", self.text, "crc32"].map(|key| file.metadata(key).unwrap_or("").to_owned());
-        let (tensors, mut sums) = (file.read_all()?, Sums::new());
-        for (name, tensor) in &tensors {
+        let (mut tensors, mut sums) = (Named::new(), Sums::new());
+        for name in file.for_leaves(like.values()).types().into_keys() {
+            let tensor = file.read(&name, None)?;
             tensor.read_in_parts(|part| sums.entry(name.clone()).or_default().update(part))?;
+            let tensor = placed(tensor, like.get(&name))?;
+            tensors.insert(name, tensor);
         }
         let matches = |version| checksum(version, &text, &tensors, &sums) == sum;
         match version.parse::<u32>() {

@@ -7,7 +7,7 @@ use traxel_data::{check_room, printable};
 use traxel_tracer::tree::{self, Mask};
 use traxel_tracer::{DType, Error, ErrorKind, Result, Tensor, Tree};
 
-use super::{Named, Repository, Stored, Types, check_paths, differences, foreign, types};
+use super::{Named, Repository, Stored, Types, check_paths, differences, foreign, placed, types};
 use crate::{bad_input, from_data};
 
 /// Rules that turn a file's tensors into a model's leaves. Floats are cast to the leaves' types.
@@ -68,7 +68,8 @@ impl Loader {
     }
 
     /// A model like `like`, which may be placeholders, with the weights of a [`Repository`]. They may be
-    /// in several files. It needs no driver, and little more memory than the result.
+    /// in several files. It needs little more memory than the result. A leaf that is sharded in `like` goes to its devices
+    /// as soon as it has been read, and the others need no driver.
     ///
     /// # Errors
     /// If a file is missing or damaged, or holds NaN or infinity, or if any tensor is missing, left over
@@ -129,11 +130,15 @@ impl Loader {
 
         let bytes =
             |path: &String| (leaves[path].size() * self.dtype(path, leaves[path]).size()) as u64;
-        check_room(source, places.keys().map(bytes).fold(0, u64::saturating_add))
-            .map_err(from_data)?;
+        let on_host = places.keys().filter(|path| leaves[*path].sharding().is_none());
+        check_room(source, on_host.map(bytes).fold(0, u64::saturating_add)).map_err(from_data)?;
         let read = |(path, (number, name, axes)): (String, (usize, String, Option<Vec<_>>))| {
             let (file, dtype) = (files[number].with_room(), self.dtype(&path, leaves[&path]));
-            Ok((path, file.read_as(&name, dtype, &axes.unwrap_or_default())?))
+            let found = placed(
+                file.read_as(&name, dtype, &axes.unwrap_or_default())?,
+                Some(leaves[&path]),
+            )?;
+            Ok((path, found))
         };
         Ok(tree::replace(like, &places.into_iter().map(read).collect::<Result<Named>>()?))
     }

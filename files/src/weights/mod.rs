@@ -21,6 +21,7 @@ use elements::all_finite;
 use write::{Contents, Texts};
 
 pub(crate) use elements::has_nan;
+pub(crate) use fit::placed;
 #[doc(hidden)]
 pub use fit::{Named, Types, check_paths, differences, fill, named, types};
 pub(crate) use format::Format;
@@ -102,7 +103,8 @@ pub fn check_writable(path: impl AsRef<Path>) -> Result<()> {
     Replacement::of(path.as_ref()).map(drop)
 }
 
-/// Reads weights with the names, shapes and types of those in `like`, which may be placeholders.
+/// Reads weights with the names, shapes and types of those in `like`, which may be placeholders. A leaf
+/// that is sharded there is sharded alike, as soon as it has been read.
 /// From a [`Checkpoint`], it reads the model's. PyTorch's `module.` and `_orig_mod.` are ignored.
 /// For another library's names, axes or types, or a folder, use a [`Loader`].
 ///
@@ -114,12 +116,13 @@ pub fn load<T: Tree>(like: &T, path: impl AsRef<Path>) -> Result<T> {
     let misfit = file.error("does not fit the model");
     let misfit = misfit.help("use the model, size and data set that the weights were saved with");
     if Checkpoint::is_in(&file) {
-        return fill(like, &Checkpoint::read(file)?.model(), misfit);
+        return fill(like, &Checkpoint::read(file, &named(like))?.model(), misfit);
     }
-    file.unwrap_names(&types(like));
+    file.for_leaves(tree::leaves(like).into_iter()).unwrap_names(&types(like));
     fit::check_fit(like, &file.types(), misfit.clone())?;
     let read = |(name, leaf): (String, &Tensor)| {
-        file.read_as(&name, leaf.dtype(), &[]).map(|leaf| (name, leaf))
+        let found = placed(file.read_as(&name, leaf.dtype(), &[])?, Some(leaf))?;
+        Ok((name, found))
     };
     let tensors = tree::named_leaves(like).into_iter().map(read).collect::<Result<Named>>()?;
     fill(like, &tensors, misfit)

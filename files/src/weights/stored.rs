@@ -124,6 +124,14 @@ impl<R: Read + Seek> Stored<R> {
         self
     }
 
+    /// What goes to a mesh need not fit in the host's memory.
+    pub(super) fn for_leaves<'a>(
+        &mut self,
+        mut like: impl Iterator<Item = &'a Tensor>,
+    ) -> &mut Self {
+        if like.any(|leaf| leaf.sharding().is_some()) { self.with_room() } else { self }
+    }
+
     /// An entry of the header's text.
     pub fn metadata(&self, key: &str) -> Option<&str> {
         self.header.metadata().as_ref()?.get(key).map(String::as_str)
@@ -147,7 +155,7 @@ impl<R: Read + Seek> Stored<R> {
         self.read(name, Some((dtype, axes)))
     }
 
-    fn read(&mut self, name: &str, form: Option<(DType, &[usize])>) -> Result<Tensor> {
+    pub(super) fn read(&mut self, name: &str, form: Option<(DType, &[usize])>) -> Result<Tensor> {
         if let Some(path) = self.unchecked.take() {
             check_room(&path, self.header.data_len() as u64).map_err(from_data)?;
         }

@@ -4,24 +4,19 @@ use super::Each;
 use super::array::{row, stack};
 use super::products::fold;
 use crate::{Axis, Collective, DType, Error, Literal, Pmap, ReduceOp, Result, Scalar, Type};
-use std::sync::Arc;
 
 /// The instances that have reached the same instruction.
 pub(super) struct Team {
-    /// The names of the enclosing maps, outermost first. The first, unnamed, is over replicas.
-    names: Vec<Option<Arc<str>>>,
-    sizes: Vec<usize>,
-    /// Each instance's index along every map, in ascending order.
+    replicas: usize,
+    /// The enclosing maps, outermost first.
+    maps: Vec<Pmap>,
+    /// Each instance's replica and index along every map, in ascending order.
     places: Vec<Vec<usize>>,
 }
 
 impl Team {
     pub(super) fn replicas(count: usize) -> Team {
-        Team {
-            names: vec![None],
-            sizes: vec![count],
-            places: (0..count).map(|r| vec![r]).collect(),
-        }
+        Team { replicas: count, maps: Vec::new(), places: (0..count).map(|r| vec![r]).collect() }
     }
 
     pub(super) fn len(&self) -> usize {
@@ -31,15 +26,15 @@ impl Team {
     /// The instances with these ascending numbers: those that take one way through a branch.
     pub(super) fn subset(&self, members: &[usize]) -> Team {
         let places = members.iter().map(|&i| self.places[i].clone()).collect();
-        Team { names: self.names.clone(), sizes: self.sizes.clone(), places }
+        Team { maps: self.maps.clone(), places, ..*self }
     }
 
     /// Each instance split into those of `pmap`.
     pub(super) fn mapped(&self, pmap: &Pmap) -> Team {
         let split = |place| (0..pmap.size).map(move |i| [place, &[i][..]].concat());
         Team {
-            names: self.names.iter().chain([&pmap.name]).cloned().collect(),
-            sizes: [&self.sizes[..], &[pmap.size]].concat(),
+            replicas: self.replicas,
+            maps: self.maps.iter().chain([pmap]).cloned().collect(),
             places: self.places.iter().map(Vec::as_slice).flat_map(split).collect(),
         }
     }
@@ -48,18 +43,19 @@ impl Team {
     fn locate(&self, axis: &Axis) -> Result<(usize, usize)> {
         match axis {
             Axis::Named { name, size } => {
-                let level = self.names.iter().rposition(|other| other.as_ref() == Some(name));
-                let level = level.ok_or_else(|| {
+                let bound =
+                    (1..).zip(&self.maps).filter_map(|(at, map)| Some((at, map.digit(name)?)));
+                let (level, (stride, actual)) = bound.last().ok_or_else(|| {
                     Error::mismatch(format!("the axis name {name:?} is unbound"))
                         .help("give that name to an enclosing pmap or vmap")
                 })?;
-                let actual = self.sizes[level];
-                (actual == *size).then_some((level, 1)).ok_or_else(|| {
+                (actual == *size).then_some((level, stride)).ok_or_else(|| {
                     Error::mismatch(format!("the axis {name:?} has size {actual}, not {size}"))
                 })
             }
+            Axis::Hosts { .. } => Err(Error::unsupported("the interpreter has no other hosts")),
             Axis::Replicas { stride, size } => {
-                let count = self.sizes[0];
+                let count = self.replicas;
                 let fits = count.checked_rem(stride.saturating_mul(*size)) == Some(0);
                 fits.then_some((0, *stride)).ok_or_else(|| {
                     Error::mismatch(format!(

@@ -1,6 +1,6 @@
 //! An op whose meaning is a program, and which a target may have a faster way to compute.
 
-use crate::{Program, ReduceOp, Window};
+use crate::{Manual, Program, ReduceOp, Sharding, Window};
 use std::sync::Arc;
 
 /// A call of `body`. Whatever knows nothing of its `kind` can put the body in its place.
@@ -14,7 +14,7 @@ pub struct Call {
     pub body: Arc<Program>,
 }
 
-/// What a [`Call`]'s body computes. Except with the first three, any leading axes are a batch.
+/// What a [`Call`]'s body computes. Except with the first four, any leading axes are a batch.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 #[allow(missing_docs)]
 pub enum CallKind {
@@ -24,6 +24,13 @@ pub enum CallKind {
     Kernel(Arc<[u64]>),
     /// What the library's function of the call's name does, with this configuration. Likewise.
     Library(Arc<str>),
+    /// What the devices of a mesh come to, each by itself. Partitioning makes these.
+    Manual(Arc<Manual>),
+    /// `(x)`: itself, with its last `rank` axes laid out so.
+    Sharded { sharding: Sharding, rank: usize },
+    /// `(x)`, whose last axes are the mesh's and then a block's `rank`. Along each axis of the mesh that the
+    /// sharding does not use, the blocks are equal, and only the first is kept.
+    FirstCopy { sharding: Sharding, rank: usize },
     /// `(x)`: the `i32` positions of the largest along the last axis, from the largest down.
     TopK,
     /// `(x)`: running totals along the axis that has `after` others after it.
@@ -85,6 +92,7 @@ impl CallKind {
     /// If the call is linear in its later operands: how many come before those, and its transpose.
     pub fn linear(&self) -> Option<(usize, CallKind)> {
         match *self {
+            CallKind::Sharded { .. } => Some((0, self.clone())),
             CallKind::Running { op: op @ ReduceOp::Sum, after, reverse } => {
                 Some((0, CallKind::Running { op, after, reverse: !reverse }))
             }

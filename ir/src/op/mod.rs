@@ -14,7 +14,7 @@ pub use call::{Call, CallKind, Routine, Solve};
 pub use control::{Callback, Checkpoint, Custom, CustomLinear, Rule, Scan, While};
 pub use elementwise::{BinaryOp, CompareOp, Domain, ReduceOp, UnaryOp};
 pub use host::{Batching, Compute, Host, HostFunction};
-pub use parallel::{Axis, Collective, Pmap};
+pub use parallel::{Axis, Collective, Manual, Pmap};
 pub use structured::{
     Conv, ConvAxis, ConvRole, Dot, Fft, FftKind, Padding, Precision, Range, ScatterOp, Window,
 };
@@ -180,7 +180,7 @@ impl Op {
         let mut op = self.clone();
         let programs = match &mut op {
             // Its body is only its meaning, and never runs on a device.
-            Op::Call(Call { kind: CallKind::Kernel(_), .. }) => Vec::new(),
+            Op::Call(Call { kind: CallKind::Kernel(_) | CallKind::Manual(_), .. }) => Vec::new(),
             Op::Scan(Scan { body, .. })
             | Op::Call(Call { body, .. })
             | Op::Checkpoint(Checkpoint { body, .. })
@@ -198,7 +198,15 @@ impl Op {
 
     /// Whether this must run, once and in order, even if nothing uses its results.
     pub fn has_effects(&self) -> bool {
-        matches!(self, Op::Callback(_) | Op::Host(Host { is_ordered: true, .. }))
-            || self.programs().iter().any(|body| body.has_effects())
+        match self {
+            Op::Callback(_) | Op::Host(Host { is_ordered: true, .. }) => true,
+            Op::Call(Call { kind: CallKind::Manual(manual), .. }) => manual.local.has_effects(),
+            _ => self.programs().iter().any(|body| body.has_effects()),
+        }
+    }
+
+    /// The first answer that `look` gives for this op, or for one at any depth in its programs.
+    pub fn find<T>(&self, look: &impl Fn(&Op) -> Option<T>) -> Option<T> {
+        look(self).or_else(|| self.programs().iter().find_map(|body| body.find(look)))
     }
 }

@@ -1,6 +1,6 @@
 //! Mapping over devices, and the ops through which the instances of a map talk to each other.
 
-use crate::{Program, ReduceOp};
+use crate::{Mesh, Program, ReduceOp, Sharding};
 use std::sync::Arc;
 
 /// Runs `size` instances of a body in step, and stacks every result along a new leading axis.
@@ -14,6 +14,27 @@ pub struct Pmap {
     pub size: usize,
     /// For each operand, whether instance `i` gets its row `i`, rather than all of it.
     pub mapped: Vec<bool>,
+    /// Set if the instances are the devices of this mesh, whose axes' names are then bound too.
+    pub mesh: Option<Mesh>,
+}
+
+impl Pmap {
+    /// The distance between neighbours along the axis of this name, and its size, if the map binds it.
+    pub fn digit(&self, name: &str) -> Option<(usize, usize)> {
+        let own = (self.name.as_deref() == Some(name)).then_some((1, self.size));
+        own.or_else(|| self.mesh.as_ref()?.digit(name))
+    }
+}
+
+/// What each device of a mesh runs on its own blocks, unseen by XLA's partitioner.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Manual {
+    /// From blocks to blocks. Its replicas are the mesh's devices.
+    pub local: Program,
+    /// Which blocks it takes.
+    pub operands: Vec<Sharding>,
+    /// Which blocks it gives.
+    pub results: Vec<Sharding>,
 }
 
 /// The instances that a collective spans.
@@ -25,13 +46,15 @@ pub enum Axis {
     /// Replicas of the whole program. Replica `r` has index `r / stride % size`, and talks to
     /// those that differ from it in that digit alone.
     Replicas { stride: usize, size: usize },
+    /// The processes of a job, each of which runs the whole program. A replica talks to its like in the others.
+    Hosts { size: usize },
 }
 
 impl Axis {
     /// The number of instances.
     pub fn size(&self) -> usize {
         match *self {
-            Axis::Named { size, .. } | Axis::Replicas { size, .. } => size,
+            Axis::Named { size, .. } | Axis::Replicas { size, .. } | Axis::Hosts { size } => size,
         }
     }
 }

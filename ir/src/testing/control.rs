@@ -183,7 +183,10 @@ impl Generator<'_> {
             g.collective();
             g.any_results()
         });
-        self.offer_call(Op::Pmap(Pmap { body, name: Some(name), size, mapped }), &vars(&args))
+        self.offer_call(
+            Op::Pmap(Pmap { body, name: Some(name), size, mapped, mesh: None }),
+            &vars(&args),
+        )
     }
 
     pub(super) fn collective(&mut self) -> Option<()> {

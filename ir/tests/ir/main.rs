@@ -47,7 +47,13 @@ fn scan(body: Arc<Program>, constants: usize, carries: usize, length: usize) -> 
 }
 
 fn pmap(name: &str, size: usize, body: Arc<Program>) -> Pmap {
-    Pmap { name: Some(name.into()), size, mapped: vec![true; body.params().len()], body }
+    Pmap {
+        name: Some(name.into()),
+        size,
+        mapped: vec![true; body.params().len()],
+        body,
+        mesh: None,
+    }
 }
 
 fn named(op: Collective, name: &str, size: usize) -> Op {

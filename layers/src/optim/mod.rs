@@ -118,7 +118,8 @@ fn each<W: Tree>(values: &W, mut f: impl FnMut(&Tensor, bool) -> Tensor) -> W {
 #[track_caller]
 fn zeros<W: Tree>(weights: &W) -> W {
     each(weights, |weight, trained| {
-        Tensor::zeros(if trained { &weight.shape()[..] } else { &[0] }, weight.dtype().widened())
+        let dtype = weight.dtype().widened();
+        if trained { weight.zeros_as(dtype) } else { Tensor::zeros([0], dtype) }
     })
 }
 

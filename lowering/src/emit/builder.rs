@@ -1,7 +1,7 @@
 //! A module under construction, and short ways to add the instructions that hold or move data.
 
 use crate::Options;
-use crate::hlo::{Attribute, CallSite, Callee, Computation, Id, Instruction, Origin, Shape};
+use crate::hlo::{Attribute, CallSite, Callee, Computation, Id, Instruction, Origin, Shape, Tiles};
 use std::collections::HashMap;
 use std::mem;
 use traxel_ir::{DType, Dims, Literal, Padding, Range, Result, Scalar, Type};
@@ -15,6 +15,10 @@ pub(super) struct Emitter {
     pub callbacks: Vec<CallSite>,
     /// Whether this is inside a loop that becomes one function.
     pub is_in_one: bool,
+    /// Whether this is a part of a partitioned module that each device runs by itself.
+    pub is_manual: bool,
+    /// How many collectives among partitions there have been.
+    pub channels: usize,
     /// How many arrays have been left for loops to fill.
     pub unset_arrays: usize,
     /// The instructions of the innermost computation that is still open.
@@ -30,6 +34,8 @@ impl Emitter {
         Emitter {
             options,
             is_in_one: false,
+            is_manual: false,
+            channels: 0,
             unset_arrays: 0,
             origin,
             ticket,
@@ -92,9 +98,9 @@ impl Emitter {
             return Ok(callee);
         }
         let params = dtypes.iter().flat_map(|&dtype| [dtype; 2]).map(|t| Type::scalar(t).into());
-        let origin = self.origin.take();
+        let outer = (self.origin.take(), mem::take(&mut self.is_manual));
         let callee = self.computation(&label, params, |e, params| Ok(body(e, params)))?;
-        self.origin = origin;
+        (self.origin, self.is_manual) = outer;
         self.shared.insert(label, callee);
         Ok(callee)
     }
@@ -106,12 +112,18 @@ impl Emitter {
         operands: &[Id],
         attributes: impl Into<Vec<Attribute>>,
     ) -> Id {
-        let (shape, attributes, origin) = (shape.into(), attributes.into(), self.origin.clone());
+        let (shape, mut attributes, origin) =
+            (shape.into(), attributes.into(), self.origin.clone());
+        attributes.extend(self.is_manual.then_some(Attribute::Sharding(Tiles::Manual)));
         let own = if let Shape::Array(ty) = &shape { ty.count() } else { 0 };
         let largest = operands.iter().map(|&x| self.largest_source(x)).fold(own, usize::max);
         let operands = operands.into();
         self.current.push((Instruction { opcode, shape, operands, attributes, origin }, largest));
         Id(self.current.len() - 1)
+    }
+
+    pub fn lay_out(&mut self, x: Id, tiles: Tiles) {
+        self.current[x.0].0.attributes.push(Attribute::Sharding(tiles));
     }
 
     /// An instruction whose only attribute is a list of axes.

@@ -5,7 +5,7 @@
 
 use super::Emitter;
 use crate::hlo::{CallSite, HostSide, Id, Shape};
-use traxel_ir::{Callback, DType, Type};
+use traxel_ir::{Callback, DType, Manual, Op, Program, Result, Type};
 
 const TARGET: &str = "traxel_callback";
 
@@ -16,6 +16,16 @@ pub(super) fn ticket_type() -> Type {
 impl Emitter {
     pub(super) fn callback(&mut self, callback: &Callback, args: &[Id]) -> Vec<Id> {
         self.call_host(HostSide::Callback(callback.clone()), args, &[])
+    }
+
+    /// One that does nothing.
+    pub(super) fn idle_callback(&mut self) -> Result<Vec<Id>> {
+        let call = Op::Callback(Callback::new(|_| Ok(())));
+        let local = Program::build([], |b, _| Ok(b.apply(call, &[])))?;
+        match self.options.partitioning {
+            Some(_) => self.manual(&Manual { local, operands: vec![], results: vec![] }, &[], &[]),
+            None => self.inline(&local, &[]),
+        }
     }
 
     /// Any results follow the ticket.

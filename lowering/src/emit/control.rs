@@ -197,6 +197,10 @@ impl Emitter {
     pub(super) fn call(&mut self, call: &Call, args: &[Id], types: &[Type]) -> Result<Vec<Id>> {
         let settings = match &call.kind {
             CallKind::Kernel(settings) => settings,
+            CallKind::Manual(manual) => return self.manual(manual, args, types),
+            CallKind::Sharded { sharding, rank } => {
+                return Ok(vec![self.sharded(args[0], sharding, *rank)]);
+            }
             CallKind::TopK => return Ok(vec![self.top_k(args[0], &types[0])]),
             CallKind::Linalg(routine) => return self.linalg(*routine, args, types),
             CallKind::Library(config) => return Ok(self.library(call.name, config, args, types)),

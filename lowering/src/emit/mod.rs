@@ -12,12 +12,13 @@ mod linalg;
 mod ordering;
 mod products;
 mod reductions;
+mod sharding;
 mod small_loops;
 
 use crate::Options;
-use crate::hlo::{Attribute, CallSite, Computation, HostSide, Id, Origin, Shape};
+use crate::hlo::{Attribute, CallSite, Computation, HostSide, Id, Origin, Shape, Tiles};
 use builder::Emitter;
-use traxel_ir::{BinaryOp, Callback, Error, Op, Program, Result, Type};
+use traxel_ir::{BinaryOp, Error, Op, Program, Result, Type};
 
 /// The computations of `program`, with the entry last, and its callbacks.
 pub(crate) fn computations(
@@ -31,14 +32,26 @@ pub(crate) fn computations(
     let effects = program.has_effects();
     let params = program.param_types().into_iter().chain(effects.then(callbacks::ticket_type));
     emitter.computation("main", params.map(Shape::from), |e, params| {
+        if let Some(partitioning) = &options.partitioning {
+            for (number, &x) in params.iter().enumerate() {
+                e.lay_out(x, sharding::tiles(partitioning.params.get(number), e.ty(x).rank()));
+            }
+        }
         let params = e.take_ticket(params.into(), effects);
         let results = e.inline(program, &params)?;
         // The runtime knows the ticket by the calls, and a scan of no steps emits none.
         if effects && e.callbacks.is_empty() {
-            e.callback(&Callback::new(|_| Ok(())), &[]);
+            e.idle_callback()?;
         }
         let results = e.add_ticket(&results, effects);
-        Ok(e.tuple(&results))
+        let root = e.tuple(&results);
+        if let Some(partitioning) = options.partitioning.as_ref().filter(|_| !results.is_empty()) {
+            let given = partitioning.results.iter().map(Option::as_ref).chain([None]);
+            let tiles =
+                results.iter().zip(given).map(|(&y, it)| sharding::tiles(it, e.ty(y).rank()));
+            e.lay_out(root, Tiles::Tuple(tiles.collect()));
+        }
+        Ok(root)
     })?;
     Ok(emitter.finish())
 }

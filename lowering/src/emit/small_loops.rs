@@ -40,7 +40,9 @@ fn has_small_steps(op: &Op) -> bool {
 impl Emitter {
     /// Runs `emit` for a loop, and tells it whether to make that [one function](Emitter::as_one).
     pub(super) fn in_loop<T>(&mut self, op: &Op, emit: impl FnOnce(&mut Emitter, bool) -> T) -> T {
-        let is_one = self.options.target == Target::Cpu && !self.is_in_one && has_small_steps(op);
+        // The partitioner may put a collective in any loop that it cuts up.
+        let can_be = self.options.target == Target::Cpu && self.options.partitioning.is_none();
+        let is_one = can_be && !self.is_in_one && has_small_steps(op);
         self.is_in_one ^= is_one;
         let results = emit(self, is_one);
         self.is_in_one ^= is_one;

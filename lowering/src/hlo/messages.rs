@@ -77,6 +77,8 @@ pub struct HloInstructionProto {
     pub dynamic_slice_sizes: Vec<i64>,
     #[prost(message, optional, tag = "21")]
     pub padding_config: Option<PaddingConfig>,
+    #[prost(int64, tag = "26")]
+    pub channel_id: i64,
     #[prost(string, tag = "28")]
     pub custom_call_target: String,
     #[prost(message, optional, tag = "30")]
@@ -95,6 +97,8 @@ pub struct HloInstructionProto {
     pub operand_ids: Vec<i64>,
     #[prost(int64, repeated, tag = "38")]
     pub called_computation_ids: Vec<i64>,
+    #[prost(message, optional, tag = "40")]
+    pub sharding: Option<OpSharding>,
     #[prost(string, tag = "43")]
     pub backend_config: String,
     #[prost(message, optional, tag = "48")]
@@ -125,6 +129,8 @@ pub struct HloInstructionProto {
     pub custom_call_has_side_effect: bool,
     #[prost(message, optional, tag = "68")]
     pub frontend_attributes: Option<FrontendAttributes>,
+    #[prost(bool, tag = "71")]
+    pub use_global_device_ids: bool,
     #[prost(string, tag = "72")]
     pub comparison_type: String,
     #[prost(int32, tag = "77")]
@@ -133,6 +139,21 @@ pub struct HloInstructionProto {
     pub k: i64,
     #[prost(bool, tag = "85")]
     pub largest: bool,
+}
+
+#[derive(Message)]
+pub struct OpSharding {
+    /// 0 is replicated, 2 a tuple, 3 tiled and 4 manual.
+    #[prost(int32, tag = "1")]
+    pub kind: i32,
+    #[prost(int64, repeated, tag = "3")]
+    pub tile_assignment_dimensions: Vec<i64>,
+    #[prost(int64, repeated, tag = "4")]
+    pub tile_assignment_devices: Vec<i64>,
+    #[prost(message, repeated, tag = "5")]
+    pub tuple_shardings: Vec<OpSharding>,
+    #[prost(bool, tag = "6")]
+    pub replicate_on_last_tile_dim: bool,
 }
 
 #[derive(Message)]

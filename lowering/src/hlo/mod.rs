@@ -9,9 +9,10 @@ mod proto;
 mod text;
 
 use crate::sliding::Slide;
+use crate::{Options, Partitioning};
 use traxel_ir::{
     Callback, CompareOp, Dims, Dot, Error, Fft, FftKind, Host, Literal, Padding, Range, Result,
-    Solve, Source, Type,
+    Solve, Source, Type, show_dims,
 };
 
 /// An XLA HLO module.
@@ -19,6 +20,9 @@ use traxel_ir::{
 pub struct Module {
     name: String,
     replicas: usize,
+    partitions: usize,
+    hosts: usize,
+    free_results: Option<Vec<bool>>,
     aliases: Vec<Alias>,
     /// Each after those that it calls, so the entry is last.
     computations: Vec<Computation>,
@@ -27,13 +31,43 @@ pub struct Module {
 
 impl Module {
     pub(crate) fn new(
-        name: &str,
-        replicas: usize,
+        options: &Options,
         aliases: Vec<Alias>,
         computations: Vec<Computation>,
         callbacks: Vec<CallSite>,
     ) -> Module {
-        Module { name: names::sanitize(name), replicas, aliases, computations, callbacks }
+        let partitions = if options.partitioning.is_some() { options.replicas } else { 1 };
+        let (name, replicas) =
+            (names::sanitize(&options.name), options.hosts * options.replicas / partitions);
+        let ticket = (!callbacks.is_empty()).then_some(false);
+        let free =
+            |it: &Partitioning| it.results.iter().map(Option::is_none).chain(ticket).collect();
+        let free_results = options.partitioning.as_ref().map(free);
+        Module {
+            name,
+            replicas,
+            partitions,
+            hosts: options.hosts,
+            free_results,
+            aliases,
+            computations,
+            callbacks,
+        }
+    }
+
+    /// How many hosts run it.
+    pub fn hosts(&self) -> usize {
+        self.hosts
+    }
+
+    /// How many devices of each do.
+    pub fn devices(&self) -> usize {
+        self.replicas * self.partitions / self.hosts
+    }
+
+    /// If it is partitioned: for each result, whether XLA is to choose its sharding.
+    pub fn free_results(&self) -> Option<&[bool]> {
+        self.free_results.as_deref()
     }
 
     /// The host callbacks, by the numbers that the module calls them with. If there are any, it
@@ -201,6 +235,17 @@ pub(crate) enum Attribute {
     Branches(Vec<Callee>),
     ReplicaGroups(Vec<Vec<usize>>),
     SourceTargetPairs(Vec<(usize, usize)>),
+    /// Of a collective among partitions. If it `is_global`, its groups number those of all replicas.
+    Channel {
+        number: usize,
+        is_global: bool,
+    },
+    Sharding(Tiles),
+    /// A custom call that is a word to the partitioner. It may choose for so many leading axes.
+    Mark {
+        target: &'static str,
+        free: usize,
+    },
     /// XLA's frontend attributes, and their values.
     Hints(&'static [(&'static str, &'static str)]),
     /// A custom call, with its operands kept row-major.
@@ -212,6 +257,26 @@ pub(crate) enum Attribute {
         /// For one that XLA itself hands to a library. Any other goes through its FFI.
         config: Option<String>,
     },
+}
+
+/// How an instruction's result lies among the partitions.
+#[derive(Clone, Debug)]
+pub(crate) enum Tiles {
+    Replicated,
+    /// Each has an array of its own.
+    Manual,
+    /// `devices` in row-major order. If it `has_copies`, those of a block lie along one more axis.
+    Grid {
+        counts: Dims,
+        devices: Vec<usize>,
+        has_copies: bool,
+    },
+    Tuple(Vec<Tiles>),
+}
+
+/// A mark's configuration, if it needs one.
+fn unspecified(free: usize) -> Option<String> {
+    (free > 0).then(|| format!("unspecified_dims={}", show_dims(&Vec::from_iter(0..free))))
 }
 
 /// How a gather or a scatter finds its blocks.

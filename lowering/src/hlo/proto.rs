@@ -2,12 +2,14 @@
 
 use super::messages::*;
 use super::names::Numbered;
-use super::{Alias, Attribute, Blocks, Callee, Id, Module, Origin, Shape, direction, fft_type};
+use super::{Alias, Attribute, Blocks, Callee, Id, Module, Origin, Shape, Tiles};
+use super::{direction, fft_type, unspecified};
 use crate::sliding::Slide;
 use traxel_ir::{Complex, DType, Literal, Padding, Range};
 
 const MAY_ALIAS: i32 = 1;
 const TUPLE: i32 = 13;
+const ORIGINAL: i32 = 1;
 const STATUS_RETURNING: i32 = 2;
 const TYPED_FFI: i32 = 4;
 
@@ -145,6 +147,15 @@ fn set(proto: &mut HloInstructionProto, attribute: &Attribute) {
             let pair = |&(from, to)| SourceTarget { source: from as i64, target: to as i64 };
             proto.source_target_pairs = pairs.iter().map(pair).collect();
         }
+        Attribute::Channel { number, is_global } => {
+            (proto.channel_id, proto.use_global_device_ids) = (*number as i64, *is_global);
+        }
+        Attribute::Sharding(tiles) => proto.sharding = Some(sharding(tiles)),
+        Attribute::Mark { target, free } => {
+            (proto.custom_call_target, proto.custom_call_api_version) =
+                ((*target).into(), ORIGINAL);
+            proto.backend_config = unspecified(*free).unwrap_or_default();
+        }
         Attribute::Hints(hints) => {
             let map = hints.iter().map(|&(name, value)| (name.into(), value.into())).collect();
             proto.frontend_attributes = Some(FrontendAttributes { map });
@@ -158,6 +169,23 @@ fn set(proto: &mut HloInstructionProto, attribute: &Attribute) {
                 if config.is_some() { STATUS_RETURNING } else { TYPED_FFI };
             proto.backend_config = config.clone().unwrap_or_default();
         }
+    }
+}
+
+fn sharding(tiles: &Tiles) -> OpSharding {
+    let plain = |kind| OpSharding { kind, ..Default::default() };
+    match tiles {
+        Tiles::Replicated => plain(0),
+        Tiles::Manual => plain(4),
+        Tiles::Tuple(all) => {
+            OpSharding { tuple_shardings: all.iter().map(sharding).collect(), ..plain(2) }
+        }
+        Tiles::Grid { counts, devices, has_copies } => OpSharding {
+            tile_assignment_dimensions: ints(counts),
+            tile_assignment_devices: ints(devices),
+            replicate_on_last_tile_dim: *has_copies,
+            ..plain(3)
+        },
     }
 }
 

@@ -1,7 +1,8 @@
 //! A module as the text that XLA's parser reads.
 
 use super::names::Numbered;
-use super::{Alias, Attribute, Blocks, Id, Labels, Module, Origin, Shape, direction, fft_type};
+use super::{Alias, Attribute, Blocks, Id, Labels, Module, Origin, Shape, Tiles};
+use super::{direction, fft_type, unspecified};
 use crate::sliding::Slide;
 use std::fmt::{self, Display, Formatter};
 use traxel_ir::{DType, Literal, Padding, Range, Solve, show_dims};
@@ -13,7 +14,7 @@ pub(super) struct Text<'a> {
 
 impl Display for Text<'_> {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        let Module { name, replicas, aliases, .. } = self.module;
+        let Module { name, replicas, partitions, aliases, .. } = self.module;
         write!(f, "HloModule {name}")?;
         if !aliases.is_empty() {
             let show = |a: &Alias| format!("{{{}}}: ({}, {{}}, may-alias)", a.result, a.parameter);
@@ -21,6 +22,9 @@ impl Display for Text<'_> {
         }
         if *replicas > 1 {
             write!(f, ", replica_count={replicas}")?;
+        }
+        if *partitions > 1 {
+            write!(f, ", num_partitions={partitions}")?;
         }
         writeln!(f)?;
         for scope in self.module.numbered() {
@@ -40,15 +44,14 @@ impl Text<'_> {
         let instruction = &scope.computation.instructions[id.0];
         let root = if id.0 == scope.computation.root.0 { "ROOT " } else { "" };
         write!(f, "  {root}{} = {} {}(", scope.name(id), instruction.shape, instruction.opcode)?;
-        match &instruction.attributes[..] {
-            [only @ (Attribute::ParameterNumber(_) | Attribute::Literal(_))] => {
-                write!(f, "{})", self.attribute(only))?;
+        let (inside, attributes) = match &instruction.attributes[..] {
+            [first @ (Attribute::ParameterNumber(_) | Attribute::Literal(_)), rest @ ..] => {
+                (self.attribute(first), rest)
             }
-            attributes => {
-                write!(f, "{})", join(instruction.operands.iter().map(|&x| scope.name(x)), ", "))?;
-                attributes.iter().try_for_each(|a| write!(f, ", {}", self.attribute(a)))?;
-            }
-        }
+            all => (join(instruction.operands.iter().map(|&x| scope.name(x)), ", "), all),
+        };
+        write!(f, "{inside})")?;
+        attributes.iter().try_for_each(|a| write!(f, ", {}", self.attribute(a)))?;
         if let Some(origin) = instruction.origin.as_ref().filter(|_| self.sources) {
             write!(f, ", metadata={{{}}}", metadata(origin))?;
         }
@@ -129,6 +132,18 @@ impl Text<'_> {
             Attribute::SourceTargetPairs(pairs) => {
                 format!("source_target_pairs={}", list(pairs.iter().map(|&(a, b)| list([a, b]))))
             }
+            Attribute::Channel { number, is_global } => {
+                format!(
+                    "channel_id={number}{}",
+                    if *is_global { ", use_global_device_ids=true" } else { "" }
+                )
+            }
+            Attribute::Sharding(tiles) => format!("sharding={}", sharding(tiles)),
+            Attribute::Mark { target, free } => {
+                let config =
+                    unspecified(*free).map(|it| format!(", backend_config={}", quote(&it)));
+                format!("custom_call_target={}{}", quote(target), config.unwrap_or_default())
+            }
             Attribute::Hints(hints) => {
                 let show = |(name, value): &(&str, &str)| format!("{name}={}", quote(value));
                 format!("frontend_attributes={}", list(hints.iter().map(show)))
@@ -170,6 +185,18 @@ fn join(items: impl IntoIterator<Item: ToString>, separator: &str) -> String {
 
 fn list(items: impl IntoIterator<Item: ToString>) -> String {
     format!("{{{}}}", join(items, ","))
+}
+
+fn sharding(tiles: &Tiles) -> String {
+    match tiles {
+        Tiles::Replicated => list(["replicated"]),
+        Tiles::Manual => list(["manual"]),
+        Tiles::Tuple(all) => list(all.iter().map(sharding)),
+        Tiles::Grid { counts, devices, has_copies } => {
+            let last = if *has_copies { " last_tile_dim_replicate" } else { "" };
+            format!("{{devices={}{}{last}}}", show_dims(counts), join(devices, ","))
+        }
+    }
 }
 
 fn range(&Range { start, end, step }: &Range) -> String {

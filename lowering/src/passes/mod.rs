@@ -16,7 +16,7 @@ mod widen_halves;
 mod wrapping_integers;
 
 use crate::{Convolutions, Options, Target, Workaround, registry};
-use traxel_ir::{Builder, Op, Program, Result, Var};
+use traxel_ir::{Builder, Op, Program, Result, Var, verify};
 
 /// Adds what stands for an instruction and gives its results, or gives `None` to keep it.
 type Rule = fn(&mut Builder, &Op, &[Var]) -> Option<Vec<Var>>;
@@ -72,6 +72,16 @@ macro_rules! pass {
 }
 
 impl Options {
+    /// `program` after all the [passes](Options::passes).
+    pub fn rewrite(&self, program: &Program) -> Result<Program> {
+        let mut rewritten = None;
+        for pass in self.passes() {
+            rewritten = Some(pass.run(rewritten.as_ref().unwrap_or(program))?);
+        }
+        let program = rewritten.unwrap_or_else(|| program.clone());
+        verify(&program).map(|()| program)
+    }
+
     /// The rewrites that [`lower`](crate::lower) applies with these options, in order.
     pub fn passes(&self) -> Vec<Pass> {
         use Workaround::*;

@@ -50,6 +50,8 @@ const RULES: &[Rule] = &[
 /// The first that accepts an instruction replaces it.
 pub(crate) fn rules(options: &Options) -> &'static [Rule] {
     match options.target {
+        // XLA would gather the operands of a library's function, so only the layouts stay.
+        _ if options.partitioning.is_some() => &[linalg::xla_form, layout],
         Target::Cpu if options.convolutions == Convolutions::Xla => &[linalg::xla_form],
         Target::Cpu => RULES,
         Target::Gpu if options.cudnn_attention => {
@@ -57,6 +59,11 @@ pub(crate) fn rules(options: &Options) -> &'static [Rule] {
         }
         Target::Gpu | Target::Tpu => &[linalg::xla_form, ordering::xla_top_k],
     }
+}
+
+fn layout(site: &mut Site) -> Option<Vec<Var>> {
+    matches!(site.kind()?, CallKind::Sharded { .. })
+        .then(|| site.b.apply(site.op.clone(), site.args))
 }
 
 /// `program` with a kernel's call for each instruction that has one, and any other call inlined.
@@ -76,6 +83,9 @@ pub(crate) fn select(
     // Calls come first, so that the ops of a body that is declined can merge with those around it.
     let mut program = program.rewrite(&mut |b, op, args| {
         let Op::Call(call) = op else { return Ok(None) };
+        if let CallKind::Manual(_) = call.kind {
+            return Ok(None);
+        }
         let results = choose(b, op, args);
         inlined |= results.is_none();
         Ok(results.or_else(|| Some(b.inline(&call.body, args))))

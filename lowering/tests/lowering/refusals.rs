@@ -37,7 +37,7 @@ fn what_the_pmap_rewrite_removes_is_a_bug() {
     let body = program(vec![Type::scalar(DType::F32)], |_, params| params.into());
     let gather = |axis| Op::Collective { op: Collective::Gather, axis };
     for op in [
-        Op::Pmap(Pmap { body, name: None, size: 2, mapped: vec![true] }),
+        Op::Pmap(Pmap { body, name: None, size: 2, mapped: vec![true], mesh: None }),
         gather(Axis::Named { name: "i".into(), size: 4 }),
         gather(Axis::Replicas { stride: 1, size: 3 }),
         gather(Axis::Replicas { stride: 0, size: 2 }),

@@ -14,10 +14,15 @@ use super::{compile_options, cuda};
 use crate::dump::Dump;
 use crate::{CompileOptions, Gpu, MemoryStats, Platform, Result, home};
 
-/// The memory that each replica of a module would need on `gpu`.
-pub fn memory_on(gpu: Gpu, module: &[u8], options: &CompileOptions) -> Result<MemoryStats> {
+/// The memory that each device would need for a module on `gpu`. With several devices, also [`optimized_hlo_on`].
+pub fn plan_on(gpu: Gpu, module: &[u8], options: &CompileOptions) -> Result<(MemoryStats, String)> {
     // A radix sort asks the device for the size of its scratch memory.
-    compile(gpu, module, &options.clone().xla_option("xla_gpu_enable_cub_radix_sort", false))
+    let options = options.clone().xla_option("xla_gpu_enable_cub_radix_sort", false);
+    if options.hosts * options.devices.len() == 1 {
+        return Ok((compile(gpu, module, &options)?, String::new()));
+    }
+    let dump = Dump::new()?;
+    Ok((compile(gpu, module, &dump.capture(&options))?, dump.optimized_hlo()?))
 }
 
 /// A module as XLA's passes for `gpu` leave it.
@@ -53,9 +58,12 @@ fn compile(gpu: Gpu, module: &[u8], options: &CompileOptions) -> Result<MemorySt
 
 fn compile_once(gpu: Gpu, module: &[u8], options: &CompileOptions) -> Result<MemoryStats> {
     let (api, name) = (compiler()?, "gpu");
+    // A machine holds eight at most, so more are on several.
+    let count = options.hosts * options.devices.len();
+    let each_host = Some(options.devices.len()).filter(|it| !it.is_multiple_of(8)).unwrap_or(8);
     let description = [
         ("target_config", Value::Text(gpu.target_config())),
-        ("topology", Value::Text(format!("1x1x{}", options.devices.len()))),
+        ("topology", Value::Text(format!("1x{}x{}", count / each_host, each_host))),
     ];
     let description = named_values::encode(&description);
     let args = PJRT_TopologyDescription_Create_Args {
@@ -67,7 +75,7 @@ fn compile_once(gpu: Gpu, module: &[u8], options: &CompileOptions) -> Result<Mem
     };
     // SAFETY: the name and the options outlive the call.
     let topology = unsafe { api.call("describe the GPU", args) }?.topology;
-    let encoded = compile_options::encode(options, 0..options.devices.len());
+    let encoded = compile_options::encode(options, 0..count);
     let program = program(module);
     let args = PJRT_Compile_Args {
         topology,

@@ -2,7 +2,7 @@
 
 #![allow(unsafe_code)]
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use std::sync::Arc;
 
@@ -13,8 +13,8 @@ use super::ffi::*;
 use super::ffi_extension::{is_for_gpus, register_handlers};
 use super::library::{Api, copy, string};
 use super::named_values::{self, Value};
-use super::{compile_options, cuda};
-use crate::backend::{Backend, DeviceMemory, Loader, RawBuffer, RawExecutable};
+use super::{compile_options, cuda, key_values};
+use crate::backend::{Backend, DeviceMemory, Loader, RawBuffer, RawExecutable, downcast};
 use crate::dump::Dump;
 use crate::shape::Shape;
 use crate::signature::Signature;
@@ -34,12 +34,15 @@ unsafe impl Sync for Connection {}
 
 impl Connection {
     fn new(api: Api, options: &[(&'static str, Value)]) -> Result<Self> {
-        let options = named_values::encode(options);
-        let args = PJRT_Client_Create_Args {
-            create_options: options.as_ptr(),
-            num_options: options.len(),
+        let encoded = named_values::encode(options);
+        let mut args = PJRT_Client_Create_Args {
+            create_options: encoded.as_ptr(),
+            num_options: encoded.len(),
             ..Default::default()
         };
+        if options.iter().any(|option| option.0 == cuda::NODE) {
+            args = key_values::added_to(args);
+        }
         // SAFETY: the options outlive the call.
         let client = unsafe { api.call("start", args) }?.client;
         let mut connection = Self { api, client, devices: Vec::new() };
@@ -67,20 +70,37 @@ impl Connection {
         }
     }
 
-    fn describe(&self, index: usize) -> Result<DeviceInfo> {
-        let (device, action) = (self.devices[index], "describe a device");
+    /// PJRT's numbers for the devices of each process.
+    fn hosts(&self) -> Result<Vec<Vec<usize>>> {
+        let args = PJRT_Client_Devices_Args { client: self.client, ..Default::default() };
+        // SAFETY: the client is alive, and owns the list.
+        let all = unsafe {
+            let list = self.api.call("list its devices", args)?;
+            copy(list.devices, list.num_devices)
+        };
+        let mut hosts = BTreeMap::<_, Vec<_>>::new();
+        for device in all {
+            let (host, device) = self.describe(device)?;
+            hosts.entry(host).or_default().push(device.id);
+        }
+        Ok(hosts.into_values().collect())
+    }
+
+    /// With the number of its process.
+    fn describe(&self, device: Handle) -> Result<(i32, DeviceInfo)> {
+        let action = "describe a device";
         let args = PJRT_Device_GetDescription_Args { device, ..Default::default() };
         // SAFETY: the device lives as long as the client.
         let device_description = unsafe { self.api.call(action, args) }?.device_description;
         let id = PJRT_DeviceDescription_Id_Args { device_description, ..Default::default() };
         let kind = PJRT_DeviceDescription_Kind_Args { device_description, ..Default::default() };
+        let host =
+            PJRT_DeviceDescription_ProcessIndex_Args { device_description, ..Default::default() };
         // SAFETY: so do the description and its string.
         unsafe {
             let (id, kind) = (self.api.call(action, id)?.id, self.api.call(action, kind)?);
-            Ok(DeviceInfo {
-                id: id as usize,
-                kind: string(kind.device_kind, kind.device_kind_size),
-            })
+            let kind = string(kind.device_kind, kind.device_kind_size);
+            Ok((self.api.call(action, host)?.process_index, DeviceInfo { id: id as usize, kind }))
         }
     }
 }
@@ -99,6 +119,7 @@ pub struct PluginClient {
     version: String,
     identity: String,
     devices: Vec<DeviceInfo>,
+    hosts: Vec<Vec<usize>>,
     has_custom_calls: bool,
 }
 
@@ -124,16 +145,21 @@ impl PluginClient {
             (Ok(found), wanted) if wanted.is_none_or(|wanted| wanted == found) => found,
             (_, wanted) => return Err(wrong_platform(path, &name, wanted)),
         };
-        let devices = (0..connection.devices.len()).map(|index| connection.describe(index));
+        let devices = connection.devices.iter().map(|&device| Ok(connection.describe(device)?.1));
         let build = build.split_whitespace().collect::<Vec<_>>().join(" ");
         let devices: Vec<_> = devices.collect::<Result<_>>()?;
         // The CPU plugin reports no version of its own, and hashing its file would take too long.
         let file = path.metadata().map(|file| (file.len(), file.modified().ok())).ok();
         let kinds: BTreeSet<_> = devices.iter().map(|device| &device.kind).collect();
+        let hosts = connection.hosts()?;
         Ok(Self {
             platform,
             version: format!("PJRT API {} ({build})", api.version()),
-            identity: format!("{:?}", (&name, &build, path, file, kinds)),
+            identity: format!(
+                "{:?}",
+                (&name, &build, path, file, kinds, (hosts.len() > 1).then_some(&devices))
+            ),
+            hosts,
             devices,
             has_custom_calls: register_handlers(api, platform),
             connection: Arc::new(connection),
@@ -141,7 +167,12 @@ impl PluginClient {
     }
 
     fn encode(&self, options: &CompileOptions) -> Vec<u8> {
-        compile_options::encode(options, options.devices.iter().map(|&at| self.devices[at].id))
+        let own = [Vec::from_iter(self.devices.iter().map(|device| device.id))];
+        let hosts = if options.hosts > 1 { &self.hosts[..] } else { &own };
+        compile_options::encode(
+            options,
+            hosts.iter().flat_map(|ids| options.devices.iter().map(|&at| ids[at])),
+        )
     }
 
     fn load(&self, module: &[u8], options: &CompileOptions) -> Result<PluginExecutable> {
@@ -188,6 +219,22 @@ impl Backend for PluginClient {
 
     fn has_custom_calls(&self) -> bool {
         self.has_custom_calls
+    }
+
+    fn hosts(&self) -> usize {
+        let are_alike = self.hosts.iter().all(|ids| ids.len() == self.devices.len());
+        if are_alike { self.hosts.len() } else { 1 }
+    }
+
+    fn copy(&self, buffer: &dyn RawBuffer, _: &Shape, device: usize) -> Result<Box<dyn RawBuffer>> {
+        let (buffer, dst_device) =
+            (downcast::<PluginBuffer>(buffer).handle, self.connection.devices[device]);
+        let args = PJRT_Buffer_CopyToDevice_Args { buffer, dst_device, ..Default::default() };
+        // SAFETY: the buffer and the device are alive, and the copy is handed to us.
+        unsafe {
+            let copy = self.connection.api.call("copy between devices", args)?.dst_buffer;
+            Ok(Box::new(PluginBuffer::new(self.connection.clone(), copy)))
+        }
     }
 
     fn upload(&self, shape: &Shape, bytes: &[u8], device: usize) -> Result<Box<dyn RawBuffer>> {

@@ -6,9 +6,13 @@ use prost::Message;
 
 use crate::{CompileOptions, OptionValue};
 
-/// `ids` are PJRT's numbers for the replicas' devices.
+/// `ids` are PJRT's numbers for the devices, host by host.
 pub fn encode(options: &CompileOptions, ids: impl Iterator<Item = usize>) -> Vec<u8> {
-    let replica_device_ids = ids.map(|id| id as i64).collect();
+    let ids = Vec::from_iter(ids.map(|id| id as i64));
+    let partitions = if options.free_results.is_some() { options.devices.len() } else { 1 };
+    let of_partition = |first| ComputationDevice {
+        replica_device_ids: ids.iter().copied().skip(first).step_by(partitions).collect(),
+    };
     let overrides = options.xla_options.iter().map(|(name, value)| {
         let mut field = OptionOverrideProto::default();
         match value {
@@ -21,12 +25,14 @@ pub fn encode(options: &CompileOptions, ids: impl Iterator<Item = usize>) -> Vec
     let build = ExecutableBuildOptionsProto {
         // Not set: the assignment says where the program runs.
         device_ordinal: -1,
-        num_replicas: options.devices.len() as i64,
-        num_partitions: 1,
+        num_replicas: (ids.len() / partitions) as i64,
+        num_partitions: partitions as i64,
+        use_spmd_partitioning: options.free_results.is_some(),
+        allow_spmd_sharding_propagation_to_output: options.free_results.clone().unwrap_or_default(),
         device_assignment: Some(DeviceAssignmentProto {
-            replica_count: options.devices.len() as i32,
-            computation_count: 1,
-            computation_devices: vec![ComputationDevice { replica_device_ids }],
+            replica_count: (ids.len() / partitions) as i32,
+            computation_count: partitions as i32,
+            computation_devices: (0..partitions).map(of_partition).collect(),
         }),
     };
     CompileOptionsProto {
@@ -52,8 +58,12 @@ struct ExecutableBuildOptionsProto {
     num_replicas: i64,
     #[prost(int64, tag = "5")]
     num_partitions: i64,
+    #[prost(bool, tag = "6")]
+    use_spmd_partitioning: bool,
     #[prost(message, optional, tag = "9")]
     device_assignment: Option<DeviceAssignmentProto>,
+    #[prost(bool, repeated, tag = "12")]
+    allow_spmd_sharding_propagation_to_output: Vec<bool>,
 }
 
 #[derive(Message)]

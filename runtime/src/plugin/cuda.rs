@@ -13,7 +13,11 @@ use super::named_values::Value;
 use crate::gpu::MEMORY_SHARE;
 use crate::home::variable;
 use crate::nvidia::Driver;
+use crate::peers::PEERS;
 use crate::{CompileOptions, Error, Platform, Result, log};
+
+/// The option by which a client knows that it has peers.
+pub(super) const NODE: &str = "node_id";
 
 /// A major version of CUDA.
 struct Release {
@@ -145,7 +149,11 @@ pub(super) fn client_options(plugin: &Path, all_gpus: bool) -> Result<Vec<(&'sta
     let own = local_rank()
         .filter(|_| !all_gpus)
         .map(|rank| ("visible_devices", Value::List(share(count, rank))));
-    Ok(memory.into_iter().chain(own).collect())
+    // NCCL refuses two ranks on one GPU.
+    let is_own = !all_gpus && local_rank().is_none_or(|[_, ranks]| ranks <= count);
+    let place = PEERS.get().filter(|_| is_own).into_iter().flat_map(|peers| peers.place());
+    let job = [NODE, "num_nodes"].into_iter().zip(place.map(|it| Value::Int(it as i64)));
+    Ok(memory.into_iter().chain(own).chain(job).collect())
 }
 
 /// This process's rank among those on its host, and their number: from Open MPI, or MPICH.

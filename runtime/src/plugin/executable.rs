@@ -147,6 +147,25 @@ impl RawExecutable for PluginExecutable {
         self.memory
     }
 
+    fn compiled_module(&self) -> Result<Vec<u8>> {
+        self.inspect(|executable| {
+            let mut program = PJRT_Program::default();
+            let read = |program: *mut PJRT_Program| {
+                let args = PJRT_Executable_OptimizedProgram_Args {
+                    executable,
+                    program,
+                    ..Default::default()
+                };
+                // SAFETY: `executable` is alive. The first call gives only the size, and the second has room for that.
+                unsafe { self.connection.api.call("describe the program", args) }
+            };
+            read(&mut program)?;
+            let mut bytes = vec![0; program.code_size];
+            program.code = bytes.as_mut_ptr();
+            read(&mut program).map(|_| bytes)
+        })?
+    }
+
     fn serialize(&self) -> Option<Vec<u8>> {
         let serialize = |executable| {
             let args = PJRT_Executable_Serialize_Args { executable, ..Default::default() };

@@ -24,6 +24,11 @@ pub const NAMED_VALUE_FLOAT: c_int = 3;
 pub const NAMED_VALUE_BOOL: c_int = 4;
 pub const IMMUTABLE_ONLY_DURING_CALL: c_int = 0;
 pub const LAYOUT_TILED: c_int = 0;
+pub const DEADLINE_EXCEEDED: c_int = 4;
+pub const NOT_FOUND: c_int = 5;
+
+/// How a callback makes the `PJRT_Error` that it returns: from a code and a message.
+pub type CallbackError = unsafe extern "C" fn(c_int, *const u8, usize) -> Handle;
 
 /// `PJRT_Buffer_Type`, which is not numbered like the types in a module.
 pub fn buffer_type(element_type: ElementType) -> c_int {
@@ -171,6 +176,33 @@ declare! {
         incarnation_ids: *mut i64,
         later: Later,
     }
+    PJRT_KeyValueGetCallback_Args {
+        key: *const u8,
+        key_size: usize,
+        timeout_in_ms: c_int,
+        callback_error: *const CallbackError,
+        user_arg: Handle,
+        value: *const u8,
+        value_size: usize,
+        value_deleter_callback: Option<extern "C" fn(*const u8)>,
+    }
+    PJRT_KeyValueTryGetCallback_Args {
+        key: *const u8,
+        key_size: usize,
+        callback_error: *const CallbackError,
+        user_arg: Handle,
+        value: *const u8,
+        value_size: usize,
+        value_deleter_callback: Option<extern "C" fn(*const u8)>,
+    }
+    PJRT_KeyValuePutCallback_Args {
+        key: *const u8,
+        key_size: usize,
+        value: *const u8,
+        value_size: usize,
+        callback_error: *const CallbackError,
+        user_arg: Handle,
+    }
 
     PJRT_Error_Destroy_Args = 0 {
         error: Handle,
@@ -211,6 +243,11 @@ declare! {
         platform_version: *const u8,
         platform_version_size: usize,
     }
+    PJRT_Client_Devices_Args = 15 {
+        client: Handle,
+        devices: *const Handle,
+        num_devices: usize,
+    }
     PJRT_Client_AddressableDevices_Args = 16 {
         client: Handle,
         addressable_devices: *const Handle,
@@ -241,6 +278,10 @@ declare! {
     PJRT_DeviceDescription_Id_Args = 23 {
         device_description: Handle,
         id: c_int,
+    }
+    PJRT_DeviceDescription_ProcessIndex_Args = 24 {
+        device_description: Handle,
+        process_index: c_int,
     }
     PJRT_DeviceDescription_Kind_Args = 26 {
         device_description: Handle,
@@ -283,6 +324,10 @@ declare! {
         executable: Handle,
         num_outputs: usize,
     }
+    PJRT_Executable_OptimizedProgram_Args = 48 {
+        executable: Handle,
+        program: *mut PJRT_Program,
+    }
     PJRT_Executable_Serialize_Args = 49 {
         executable: Handle,
         serialized_bytes: *const u8,
@@ -318,6 +363,11 @@ declare! {
     }
     PJRT_Buffer_Destroy_Args = 58 {
         buffer: Handle,
+    }
+    PJRT_Buffer_CopyToDevice_Args = 69 {
+        buffer: Handle,
+        dst_device: Handle,
+        dst_buffer: Handle,
     }
     PJRT_Buffer_ToHostBuffer_Args = 70 {
         src: Handle,

@@ -18,6 +18,8 @@ fn assumptions() -> Vec<(String, usize)> {
         ("PJRT_NamedValue_kBool", ffi::NAMED_VALUE_BOOL),
         ("PJRT_HostBufferSemantics_kImmutableOnlyDuringCall", ffi::IMMUTABLE_ONLY_DURING_CALL),
         ("PJRT_Buffer_MemoryLayout_Type_Tiled", ffi::LAYOUT_TILED),
+        ("PJRT_Error_Code_DEADLINE_EXCEEDED", ffi::DEADLINE_EXCEEDED),
+        ("PJRT_Error_Code_NOT_FOUND", ffi::NOT_FOUND),
     ];
     let mut all = Vec::from(constants.map(|(name, value)| (name.to_owned(), value as usize)));
     let names = "PRED S8 S16 S32 S64 U8 U16 U32 U64 F16 BF16 F32 F64 C64 C128".split(' ');

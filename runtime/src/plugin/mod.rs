@@ -10,6 +10,7 @@ mod executable;
 mod ffi;
 pub(crate) mod ffi_extension;
 mod install;
+mod key_values;
 #[cfg(test)]
 mod layout_tests;
 mod library;
@@ -18,7 +19,7 @@ mod pip;
 mod profiler;
 mod quiet;
 
-pub use absent_gpu::{memory_on, optimized_hlo_on};
+pub use absent_gpu::{optimized_hlo_on, plan_on};
 pub use install::{install_plugin, install_plugin_wheel, installed_plugin};
 
 use self::client::PluginClient;

@@ -1,6 +1,6 @@
 //! Reading and waiting for the `xla` crate's buffers, whatever their element type.
 
-use xla::{ArrayElement, PjRtBuffer};
+use xla::{ArrayElement, PjRtBuffer, PjRtClient};
 
 use super::failed;
 use crate::backend::RawBuffer;
@@ -56,6 +56,18 @@ pub fn element_type(element_type: ElementType) -> xla::ElementType {
 
 pub fn wait(buffer: &PjRtBuffer, element_type: ElementType) -> Result<()> {
     describe(element_type).1(buffer).map_err(failed("run the program"))
+}
+
+/// It waits, because a launch with an unfinished argument would run later, outside the lock on the flags.
+pub fn copy(
+    client: &PjRtClient,
+    buffer: &PjRtBuffer,
+    element_type: ElementType,
+    device: usize,
+) -> Result<PjRtBuffer> {
+    let device = client.addressable_devices().swap_remove(device);
+    let copy = buffer.copy_to_device(device).map_err(failed("copy between devices"))?;
+    wait(&copy, element_type).map(|()| copy)
 }
 
 impl RawBuffer for PjRtBuffer {

@@ -6,7 +6,7 @@ use xla::{PjRtClient, PjRtLoadedExecutable, XlaComputation};
 
 use super::executable::XlaExecutable;
 use super::{buffer, buffer_assignment, failed, flags, guards, handlers, hlo};
-use crate::backend::{Backend, RawBuffer, RawExecutable};
+use crate::backend::{Backend, RawBuffer, RawExecutable, downcast};
 use crate::dump::Dump;
 use crate::plugin::accelerators;
 use crate::shape::Shape;
@@ -105,6 +105,15 @@ impl Backend for XlaClient {
         let made =
             self.client.buffer_from_host_raw_bytes(element_type, bytes, &shape.dims, Some(device));
         Ok(Box::new(made.map_err(failed("copy an array to the device"))?))
+    }
+
+    fn copy(
+        &self,
+        raw: &dyn RawBuffer,
+        shape: &Shape,
+        device: usize,
+    ) -> Result<Box<dyn RawBuffer>> {
+        Ok(Box::new(buffer::copy(&self.client, downcast(raw), shape.element_type, device)?))
     }
 
     fn compile(

@@ -4,7 +4,7 @@
 
 use xla::{PjRtBuffer, PjRtLoadedExecutable};
 
-use super::buffer::wait;
+use super::buffer::{copy, wait};
 use super::{failed, flags};
 use crate::backend::{Launched, RawBuffer, RawExecutable, downcast};
 use crate::signature::Signature;
@@ -36,12 +36,8 @@ impl XlaExecutable {
         types: &[ElementType],
         device: usize,
     ) -> Result<Vec<PjRtBuffer>> {
-        let copy = |(buffer, &element_type): (&PjRtBuffer, _)| {
-            let device = self.loaded.client().addressable_devices().swap_remove(device);
-            let copy = buffer.copy_to_device(device).map_err(failed("copy between devices"))?;
-            // A launch with an unfinished argument would run later, outside the lock on the flags.
-            wait(&copy, element_type).map(|()| copy)
-        };
+        let copy =
+            |(buffer, &element_type)| copy(self.loaded.client(), buffer, element_type, device);
         buffers.into_iter().zip(types).map(copy).collect()
     }
 }

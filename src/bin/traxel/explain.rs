@@ -6,7 +6,7 @@ use anyhow::Result;
 use serde::{Serialize, Serializer};
 use serde_json::json;
 use traxel::models::{Classifier, Part, Plan};
-use traxel::{Explanation, LineCost, LiveBuffer};
+use traxel::{CollectiveCost, Explanation, LineCost, LiveBuffer};
 
 use crate::output::{Event, Output};
 use crate::program::{Inspection, ProgramFlags};
@@ -35,11 +35,13 @@ impl Serialize for Explained<'_> {
             gpu,
             lines,
             buffers,
+            collectives,
             warnings,
             ..
         } = self.0;
         let line = |LineCost { location, scope, flops, bytes, .. }: &_| json!({ "location": location, "scope": scope, "flops": flops, "bytes": bytes });
         let buffer = |LiveBuffer { origin, ty, bytes, .. }: &_| json!({ "origin": origin, "type": ty, "bytes": bytes });
+        let collective = |CollectiveCost { kind, location, devices, bytes, times, .. }: &_| json!({ "kind": kind, "location": location, "devices": devices, "bytes": bytes, "times": times });
         json!({
             "flops": flops,
             "bytes": bytes,
@@ -50,6 +52,7 @@ impl Serialize for Explained<'_> {
             "fits": self.0.fits(),
             "lines": lines.iter().map(line).collect::<Vec<_>>(),
             "buffers": buffers.iter().map(buffer).collect::<Vec<_>>(),
+            "collectives": collectives.iter().map(collective).collect::<Vec<_>>(),
             "warnings": warnings,
         })
         .serialize(serializer)

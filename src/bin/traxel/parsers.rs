@@ -100,6 +100,7 @@ pub const UPDATES: &[(&str, VariableUpdate)] = &[
     ("replicated", VariableUpdate::Replicated),
     ("parameter-server", VariableUpdate::ParameterServer),
     ("sharded", VariableUpdate::Sharded),
+    ("fully-sharded", VariableUpdate::FullySharded),
 ];
 pub const PRECISIONS: &[(&str, Precision)] =
     &[("f32", Precision::F32), ("tf32", Precision::Tf32), ("bf16", Precision::Bf16)];

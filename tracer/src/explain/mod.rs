@@ -1,5 +1,6 @@
 //! What a program will cost, told by the user's own source lines, without running it.
 
+mod collectives;
 mod cost;
 mod live;
 mod pools;
@@ -9,7 +10,7 @@ mod traps;
 use crate::run::{self, Compiled, Plan};
 use crate::{Gpu, Result};
 use std::collections::HashMap;
-use traxel_ir::{Instruction, Op, Program, Source};
+use traxel_ir::{Axis, Instruction, Op, Program, Sharding, Source, Type};
 
 /// How many of the largest arrays are listed.
 const LARGEST: usize = 8;
@@ -32,6 +33,10 @@ pub struct Explanation {
     pub lines: Vec<LineCost>,
     /// The largest arrays that are held at the peak, by traxel's estimate.
     pub buffers: Vec<LiveBuffer>,
+    /// On a mesh, the arguments and then the results. With no devices to compile for, only the arguments.
+    pub arrays: Vec<ShardedArray>,
+    /// What the devices and hosts exchange, with the largest total first. Without a compiler, only what hosts do.
+    pub collectives: Vec<CollectiveCost>,
     /// Known traps that the program has, each with its place and a fix.
     pub warnings: Vec<String>,
 }
@@ -69,6 +74,36 @@ pub struct LiveBuffer {
     pub bytes: u64,
 }
 
+/// An argument or a result of a program on a mesh.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct ShardedArray {
+    /// Such as `argument.0.weight` or `result.1`.
+    pub path: String,
+    /// Its type, such as `f32[64,10]`.
+    pub ty: String,
+    /// How it is cut.
+    pub sharding: Sharding,
+    /// The size of each device's block.
+    pub bytes: u64,
+}
+
+/// The like collectives that one source line comes to.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct CollectiveCost {
+    /// XLA's name, such as `all-reduce`. Or for one that goes through MPI, traxel's.
+    pub kind: String,
+    /// As `file:line`. Of several that XLA has merged, it is one's.
+    pub location: String,
+    /// How many take part in each.
+    pub devices: usize,
+    /// The larger of what a device gives and what it gets.
+    pub bytes: u64,
+    /// How many there are in a call. A `while_loop` counts as one turn.
+    pub times: u64,
+}
+
 /// What a parameter of a program is to the user.
 pub(crate) struct Param {
     pub path: String,
@@ -82,29 +117,81 @@ pub(crate) fn flops(plan: &Plan) -> u64 {
         .fold(0, |sum, x| sum.saturating_add(x.flops))
 }
 
-pub(crate) fn explain(plan: &Plan, params: &[Param]) -> Result<Explanation> {
+/// `results` are the paths of the results.
+pub(crate) fn explain(plan: &Plan, params: &[Param], results: &[String]) -> Result<Explanation> {
     let program = plan.in_primitives();
     let lines = lines(&program, plan.instances());
     let total = |of: fn(&LineCost) -> u64| lines.iter().map(of).fold(0, u64::saturating_add);
     let mut buffers = live::at_peak(&plan.rewritten()?, params, &plan.donated);
     let estimate = buffers.iter().fold(0, |sum: u64, buffer| sum.saturating_add(buffer.bytes));
-    let planned = match plan.gpu {
-        Some(gpu) => Some(plan.peak_bytes_on(gpu)?),
-        None if run::is_at_hand() && plan.has_devices()? => Compiled::new(plan)?.peak_bytes(),
-        None => None,
-    };
     buffers.sort_by_key(|buffer| std::cmp::Reverse(buffer.bytes));
     buffers.truncate(LARGEST);
+
+    let (mesh, devices) = (plan.mesh(), plan.devices_needed()?);
+    let compiled = plan.gpu.is_none() && run::is_at_hand() && plan.has_devices()?;
+    let compiled = compiled.then(|| Compiled::new(plan)).transpose()?;
+    let (planned, hlo) = match (plan.gpu, &compiled) {
+        (Some(gpu), _) => plan.planned_on(gpu).map(|(bytes, hlo)| (Some(bytes), hlo))?,
+        (_, Some(compiled)) if devices > 1 => (compiled.peak_bytes(), plan.optimized_hlo()?),
+        _ => (compiled.as_ref().and_then(Compiled::peak_bytes), String::new()),
+    };
+    let types = program.param_types();
+    let largest = types
+        .iter()
+        .zip(&plan.shardings)
+        .filter(|it| it.1.is_some())
+        .map(|it| it.0.count() as u64)
+        .max();
+    let (mut collectives, gathers) = collectives::read(&hlo, devices, largest.unwrap_or(0));
+    if plan.calls_out()? {
+        collectives.extend(across_hosts(&program));
+    }
+    let array = |(path, (ty, sharding)): (&String, (&Type, Option<&Sharding>))| {
+        let sharding = sharding.cloned().or_else(|| Some(mesh.as_ref()?.sharding(())))?;
+        let bytes = cost::size(&ty.with_shape(&sharding.block_shape(&ty.shape)));
+        Some(ShardedArray { path: path.clone(), ty: ty.to_string(), sharding, bytes })
+    };
+    let given = types
+        .iter()
+        .enumerate()
+        .map(|(at, ty)| (ty, plan.shardings.get(at).and_then(Option::as_ref)));
+    let arrays = params
+        .iter()
+        .map(|it| &it.path)
+        .zip(given)
+        .chain(results.iter().zip(compiled.iter().flat_map(Compiled::results)));
     Ok(Explanation {
         flops: total(|line| line.flops),
         bytes: total(|line| line.bytes),
-        peak_bytes: planned.unwrap_or(estimate),
+        peak_bytes: planned.unwrap_or(estimate / mesh.as_ref().map_or(1, |it| it.size() as u64)),
         peak_is_estimate: planned.is_none(),
         gpu: plan.gpu,
-        warnings: traps::find(&program, params, &plan.donated),
+        warnings: [traps::find(&program, params, &plan.donated), gathers].concat(),
+        arrays: arrays.filter_map(array).collect(),
+        collectives,
         lines,
         buffers,
     })
+}
+
+fn across_hosts(program: &Program) -> Vec<CollectiveCost> {
+    let mut all = Vec::new();
+    visit(program, 1, &mut |program, it, times| {
+        if let (&Op::Collective { axis: Axis::Hosts { size: devices @ 2.. }, .. }, [x]) =
+            (&it.op, &it.args[..])
+        {
+            let bytes = cost::size(program.ty(*x)).max(cost::size(program.ty(it.results[0])));
+            let kind = format!("{} over hosts", it.op.name());
+            all.push(CollectiveCost {
+                kind,
+                location: location(&it.source),
+                devices,
+                bytes,
+                times,
+            });
+        }
+    });
+    all
 }
 
 fn lines(program: &Program, instances: u64) -> Vec<LineCost> {

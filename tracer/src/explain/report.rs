@@ -1,6 +1,6 @@
 //! An explanation as text for people.
 
-use super::Explanation;
+use super::{CollectiveCost, Explanation, ShardedArray};
 use crate::run::show_bytes;
 use std::fmt;
 
@@ -38,7 +38,14 @@ impl fmt::Display for Explanation {
         }
 
         let source = if self.peak_is_estimate { "estimated" } else { "as XLA plans it" };
-        write!(f, "\npeak memory {} ({source}), with these arrays", show_bytes(self.peak_bytes))?;
+        let mesh = self.arrays.first().map(|it| it.sharding.mesh());
+        let place = mesh.map(|mesh| format!(" on each device of ({mesh})")).unwrap_or_default();
+        let whole = if mesh.is_some() { ", here before they are cut" } else { "" };
+        write!(
+            f,
+            "\npeak memory {}{place} ({source}), with these arrays{whole}",
+            show_bytes(self.peak_bytes)
+        )?;
         for buffer in &self.buffers {
             write!(f, "\n  {:>11}  {:<22} {}", show_bytes(buffer.bytes), buffer.ty, buffer.origin)?;
         }
@@ -48,6 +55,42 @@ impl fmt::Display for Explanation {
                 f,
                 "\nthat {verb} in the {} that each {gpu} offers",
                 show_bytes(gpu.usable_bytes())
+            )?;
+        }
+        if mesh.is_some() {
+            write!(f, "\n\nshardings, with each device's share")?;
+        }
+        // Those of a model's like layers get one row.
+        let key = |it: &ShardedArray| {
+            (
+                it.path.split('.').filter(|it| it.parse::<usize>().is_err()).collect::<String>(),
+                it.ty.clone(),
+                it.sharding.clone(),
+            )
+        };
+        let keys = Vec::from_iter(self.arrays.iter().map(key));
+        for (at, it) in
+            self.arrays.iter().enumerate().filter(|(at, _)| !keys[..*at].contains(&keys[*at]))
+        {
+            let others = keys[at + 1..].iter().filter(|key| **key == keys[at]).count();
+            let others = if others > 0 { format!(", and {others} like it") } else { String::new() };
+            write!(
+                f,
+                "\n  {:>11}  {:<22} {:<16} {}{others}",
+                show_bytes(it.bytes),
+                it.ty,
+                it.sharding.to_string(),
+                it.path
+            )?;
+        }
+        if !self.collectives.is_empty() {
+            write!(f, "\n\ncollectives")?;
+        }
+        for CollectiveCost { kind, location, devices, bytes, times } in &self.collectives {
+            write!(
+                f,
+                "\n  {:>11} x {times:<5} {kind:<18} among {devices:<3} {location}",
+                show_bytes(*bytes)
             )?;
         }
         self.warnings.iter().try_for_each(|warning| write!(f, "\n\nwarning: {warning}"))

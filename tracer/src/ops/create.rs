@@ -47,25 +47,37 @@ impl Tensor {
         op("full", &[&value], || broadcast(&cast(&value, dtype)?, &shape.into_shape()?))
     }
 
-    /// Zeros of this shape and type.
+    /// Zeros of this shape, type and sharding.
     #[track_caller]
     pub fn zeros_like(&self) -> Tensor {
         self.full_like(0)
     }
 
-    /// Ones of this shape and type.
+    /// Ones of this shape, type and sharding.
     #[track_caller]
     pub fn ones_like(&self) -> Tensor {
         self.full_like(1)
     }
 
-    /// An array of this shape and type, filled with `value`.
+    /// An array of this shape, type and sharding, filled with `value`.
     #[track_caller]
     pub fn full_like(&self, value: impl Into<Tensor>) -> Tensor {
         let value = value.into();
         op("full_like", &[self, &value], || {
-            Ok(broadcast(&cast(&value, self.dtype())?, self.shape())?.with_weak(self.is_weak()))
+            let full = broadcast(&cast(&value, self.dtype())?, self.shape())?;
+            Ok(self.laid_alike(&full)?.with_weak(self.is_weak()))
         })
+    }
+
+    /// Zeros of this shape and sharding, and of any type.
+    #[doc(hidden)]
+    #[track_caller]
+    pub fn zeros_as(&self, dtype: DType) -> Tensor {
+        op("zeros", &[self], || self.laid_alike(&filled(self.shape(), 0, dtype)?))
+    }
+
+    fn laid_alike(&self, other: &Tensor) -> Result<Tensor> {
+        self.sharding().map_or_else(|| Ok(other.clone()), |it| crate::sharding::put(other, it))
     }
 
     /// `0, 1, ..., count - 1`, as `i32`.

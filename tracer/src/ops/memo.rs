@@ -42,11 +42,11 @@ fn position(operands: &[&Tensor], x: &Tensor) -> Option<usize> {
 }
 
 impl Key {
-    /// `None` unless the op would run now.
+    /// `None` unless the op would run now, on the first device.
     pub(super) fn of(name: &'static str, operands: &[&Tensor]) -> Option<Key> {
         let describe = |x: &&Tensor| {
             let operand = match x.value() {
-                Value::Array(_) => Operand::Array(position(operands, x)?),
+                Value::Array(_) if x.sharding().is_none() => Operand::Array(position(operands, x)?),
                 Value::Scalar(_, Scalar::Int(value)) => Operand::Int(*value),
                 Value::Scalar(_, Scalar::Float(value)) => Operand::Float(value.to_bits()),
                 _ => return None,

@@ -1,21 +1,15 @@
 //! The places where a concrete tensor's numbers are, and how they get to where they are needed.
 
 use super::backend::{client, element_type, from_runtime};
-use crate::{Error, Result};
+use super::{Place, reshard};
+use crate::Result;
 use smallvec::SmallVec;
 use std::ops::Deref;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use traxel_ir::{Literal, Type};
+use traxel_ir::{Dims, Literal, Type};
 use traxel_runtime::Buffer;
 
-/// A part of an array on a device: one row of its leading axis, or with no row all of it.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) struct Place {
-    pub row: Option<usize>,
-    pub device: usize,
-}
-
-/// An array's copies. It is whole on the host, whole on a device, or has every row on a device.
+/// An array's copies. Each is whole on the host, whole on a device, or in equal blocks on several.
 pub(crate) struct Array {
     /// What a launch gave. These never change, so the usual call takes no lock.
     results: SmallVec<[(Place, Buffer); 1]>,
@@ -27,6 +21,14 @@ pub(crate) struct Array {
 struct Copies {
     host: Option<Literal>,
     buffers: Vec<(Place, Arc<Buffer>)>,
+}
+
+/// How a block that no device has is made of those that some have.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Route {
+    /// This compiles nothing and launches nothing.
+    ThroughHost,
+    OnDevices,
 }
 
 /// A buffer, for the length of a launch.
@@ -60,9 +62,9 @@ impl Array {
         self.copies.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn all<'a>(&'a self, copies: &'a Copies) -> impl Iterator<Item = (Place, &'a Buffer)> {
-        let results = self.results.iter().map(|(place, buffer)| (*place, buffer));
-        results.chain(copies.buffers.iter().map(|(place, buffer)| (*place, &**buffer)))
+    fn all<'a>(&'a self, copies: &'a Copies) -> impl Iterator<Item = (&'a Place, &'a Buffer)> {
+        let results = self.results.iter().map(|(place, buffer)| (place, buffer));
+        results.chain(copies.buffers.iter().map(|(place, buffer)| (place, &**buffer)))
     }
 
     pub fn devices(&self) -> Vec<usize> {
@@ -84,7 +86,7 @@ impl Array {
         self.read_from(&self.copies(), ty)
     }
 
-    pub(super) fn is_at(&self, place: Place) -> bool {
+    pub(super) fn is_at(&self, place: &Place) -> bool {
         self.all(&self.copies()).any(|(held, _)| held == place)
     }
 
@@ -92,24 +94,22 @@ impl Array {
     pub(super) fn buffers<'a>(
         &'a self,
         ty: &Type,
-        places: impl Iterator<Item = Place>,
+        (places, route): (&[Place], Route),
         mut take: impl FnMut(Held<'a>),
     ) -> Result<()> {
         let mut locked = None;
         for place in places {
-            if let Some((_, buffer)) = self.results.iter().find(|(held, _)| *held == place) {
+            if let Some((_, buffer)) = self.results.iter().find(|(held, _)| held == place) {
                 take(Held::Result(buffer));
                 continue;
             }
             let copies = locked.get_or_insert_with(|| self.copies());
-            if let Some((_, buffer)) = copies.buffers.iter().find(|(held, _)| *held == place) {
+            if let Some((_, buffer)) = copies.buffers.iter().find(|(held, _)| held == place) {
                 take(Held::Copy(buffer.clone()));
                 continue;
             }
-            let literal = self.read_from(copies, ty)?;
-            let bytes = copies.host.insert(literal).bytes();
-            let buffer = Arc::new(upload(ty, bytes, place)?);
-            copies.buffers.push((place, buffer.clone()));
+            let buffer = Arc::new(self.copy(copies, ty, place, route)?);
+            copies.buffers.push((place.clone(), buffer.clone()));
             take(Held::Copy(buffer));
         }
         // The devices have all of it now, and a data set should not be in memory twice.
@@ -119,47 +119,111 @@ impl Array {
         Ok(())
     }
 
-    fn read_from(&self, copies: &Copies, ty: &Type) -> Result<Literal> {
-        if let Some(literal) = &copies.host {
-            return Ok(literal.clone());
-        }
-        let buffers = self.in_order(copies, ty)?;
-        Literal::filled(ty.clone(), |bytes| {
-            let size = bytes.len() / buffers.len();
-            let mut parts = buffers.iter().enumerate();
-            parts.try_for_each(|(index, it)| it.read_into(&mut bytes[index * size..][..size]))
-        })
-        .map_err(from_runtime)
+    /// A new buffer at each place, which this array does not keep.
+    pub(super) fn copied(
+        &self,
+        ty: &Type,
+        (places, route): (&[Place], Route),
+    ) -> Result<Vec<Buffer>> {
+        let mut copies = self.copies();
+        let host = copies.host.clone();
+        let buffers = places.iter().map(|place| self.copy(&mut copies, ty, place, route)).collect();
+        copies.host = host;
+        buffers
     }
 
-    /// Gives `take` its bytes in order, without a copy of them all.
+    fn copy(&self, copies: &mut Copies, ty: &Type, place: &Place, route: Route) -> Result<Buffer> {
+        let is_there = self.all(copies).any(|(held, _)| held == place);
+        if is_there || (route == Route::OnDevices && copies.host.is_none()) {
+            return reshard::block(ty, &self.blocks(copies, ty, Some(place)), place);
+        }
+        let literal = self.read_from(copies, ty)?;
+        upload(ty, copies.host.insert(literal).bytes(), place)
+    }
+
+    fn read_from(&self, copies: &Copies, ty: &Type) -> Result<Literal> {
+        match &copies.host {
+            Some(literal) => Ok(literal.clone()),
+            None => Literal::filled(ty.clone(), |bytes| {
+                download(ty, &self.blocks(copies, ty, None), 0, bytes)
+            }),
+        }
+    }
+
+    /// Gives `take` its bytes in order. The host holds little of them at once, or else the blocks that share some rows.
     pub fn read_in_parts(&self, ty: &Type, mut take: impl FnMut(&[u8])) -> Result<()> {
         let copies = self.copies();
         if let Some(literal) = &copies.host {
             take(literal.bytes());
             return Ok(());
         }
-        let mut buffers = self.in_order(&copies, ty)?.into_iter();
-        buffers.try_for_each(|buffer| buffer.read_in_parts(&mut take)).map_err(from_runtime)
+        let (blocks, rows) =
+            (self.blocks(&copies, ty, None), |place: &Place| place.ranges(ty).first().cloned());
+        blocks.chunk_by(|a, b| rows(a.0) == rows(b.0)).try_for_each(|band| {
+            if let [(_, only)] = band {
+                return only.read_in_parts(&mut take).map_err(from_runtime);
+            }
+            let mut bytes = vec![0; band.len() * band[0].0.ty(ty).addressable_bytes()?];
+            let start = band[0].0.runs(ty).first().map_or(0, |run| run.start);
+            download(ty, band, start, &mut bytes).map(|()| take(&bytes))
+        })
     }
 
-    /// A buffer with all of it, or else one for each row.
-    fn in_order<'a>(&'a self, copies: &'a Copies, ty: &Type) -> Result<Vec<&'a Buffer>> {
-        let find = |row| self.all(copies).find(|(place, _)| place.row == row).map(|it| it.1);
-        let rows = || (0..ty.shape[0]).map(|row| find(Some(row))).collect();
-        let buffers = find(None).map(|whole| vec![whole]).or_else(rows);
-        buffers.ok_or_else(|| Error::internal("an array lacks a row"))
+    /// Equal blocks that make up the array, in row-major order. If it can, it takes those that best serve `wanted`.
+    fn blocks<'a>(
+        &'a self,
+        copies: &'a Copies,
+        ty: &Type,
+        wanted: Option<&Place>,
+    ) -> Vec<(&'a Place, &'a Buffer)> {
+        let cost = |place: &Place| {
+            (
+                wanted != Some(place),
+                !place.is_whole(),
+                wanted.is_some_and(|it| it.device != place.device),
+            )
+        };
+        let mut blocks = Vec::from_iter(self.all(copies));
+        blocks.sort_by_key(|(place, _)| cost(place));
+        let best = blocks.first().map(|(place, _)| place.ty(ty));
+        blocks.retain(|(place, _)| Some(place.ty(ty)) == best);
+        blocks.sort_by_cached_key(|(place, _)| {
+            Dims::from_iter(place.ranges(ty).iter().map(|it| it.start))
+        });
+        blocks.dedup_by(|a, b| a.0.has_block_of(b.0));
+        blocks
     }
 }
 
-/// Copies the part of a whole array that belongs at a place.
-pub(super) fn upload(ty: &Type, bytes: &[u8], Place { row, device }: Place) -> Result<Buffer> {
-    let (shape, bytes) = match row {
-        None => (&ty.shape[..], bytes),
-        Some(row) => {
-            let size = bytes.len() / ty.shape[0];
-            (&ty.shape[1..], &bytes[row * size..][..size])
+/// Copies blocks into `bytes`, which are the array's from `start` on.
+fn download(ty: &Type, blocks: &[(&Place, &Buffer)], start: usize, bytes: &mut [u8]) -> Result<()> {
+    for (place, buffer) in blocks {
+        let runs = Vec::from_iter(
+            place.runs(ty).into_iter().map(|run| run.start - start..run.end - start),
+        );
+        if let [only] = &runs[..] {
+            buffer.read_into(&mut bytes[only.clone()]).map_err(from_runtime)?;
+            continue;
         }
+        let mut block = vec![0; runs.iter().map(|run| run.len()).sum()];
+        buffer.read_into(&mut block).map_err(from_runtime)?;
+        for (number, run) in runs.into_iter().enumerate() {
+            bytes[run.clone()].copy_from_slice(&block[number * run.len()..][..run.len()]);
+        }
+    }
+    Ok(())
+}
+
+/// Copies the part of a whole array that belongs at a place.
+pub(super) fn upload(ty: &Type, bytes: &[u8], place: &Place) -> Result<Buffer> {
+    let send = |shape: &[usize], bytes: &[u8]| {
+        client()?.upload(element_type(ty.dtype)?, shape, bytes, place.device).map_err(from_runtime)
     };
-    client()?.upload(element_type(ty.dtype)?, shape, bytes, device).map_err(from_runtime)
+    if place.is_whole() {
+        return send(&ty.shape, bytes);
+    }
+    match &Vec::from_iter(place.runs(ty).into_iter().map(|run| &bytes[run]))[..] {
+        [only] => send(&place.ty(ty).shape, only),
+        runs => send(&place.ty(ty).shape, &runs.concat()),
+    }
 }

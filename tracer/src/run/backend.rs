@@ -3,6 +3,7 @@
 use crate::{DType, DeviceInfo, DeviceOp, Driver, Error, ErrorKind, Platform, Precision, Result};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::sync::{LazyLock, Mutex, OnceLock, PoisonError};
+use traxel_ir::Mesh;
 use traxel_lowering::{Convolutions, Target};
 use traxel_runtime::{Client, ClientOptions, ElementType, has_fast_kernels};
 
@@ -179,6 +180,20 @@ pub(super) fn client() -> Result<&'static Client> {
     }
     let client = Client::new(&config.clone().unwrap_or_default().client).map_err(from_runtime)?;
     Ok(CLIENT.get_or_init(|| client))
+}
+
+pub(super) fn check_devices(mesh: &Mesh) -> Result<()> {
+    let (available, needed) = (
+        client()?.devices().len(),
+        mesh.devices().iter().max().map_or(0, |it| it.saturating_add(1)),
+    );
+    if needed <= available {
+        return Ok(());
+    }
+    let title = format!("the mesh ({mesh}) needs {needed} devices, but there are {available}");
+    Err(Error::new(ErrorKind::Input, title).help(format!(
+        "make it smaller, or on the CPU start with `configure(Config::new().cpu_devices({needed}))`"
+    )))
 }
 
 /// Starts no client, so that programs can be printed with no driver at hand.

@@ -1,15 +1,15 @@
 //! An executable, with what it takes to feed it tensors and get tensors back.
 
-use super::array::{Array, Held, Place, upload};
+use super::array::{Array, Held, Route, upload};
 use super::backend::{client, from_runtime};
-use super::plan::{Mapping, Plan, compile_options};
-use super::{eager, memory};
+use super::plan::{Plan, compile_options};
+use super::{Place, layout, memory};
 use crate::tensor::Value;
 use crate::{Result, Tensor};
 use smallvec::SmallVec;
 use std::borrow::Borrow;
 use std::sync::{Arc, OnceLock};
-use traxel_ir::Type;
+use traxel_ir::{Sharding, Type};
 use traxel_lowering::CallSite;
 use traxel_runtime::{Buffer, Compute, Executable, HostCall};
 
@@ -22,9 +22,19 @@ pub(crate) struct Compiled {
     callbacks: Arc<[CallSite]>,
     devices: Vec<usize>,
     donated: Vec<bool>,
-    mapping: Option<Mapping>,
-    /// The results' types, with the leading axis of those that are stacked.
-    results: Vec<Type>,
+    /// The places of an array that is whole on every device.
+    whole: Arc<[Place]>,
+    /// Those of each parameter; empty if all are whole.
+    params: Vec<Arc<[Place]>>,
+    results: Vec<Output>,
+    route: Route,
+}
+
+struct Output {
+    ty: Type,
+    places: Arc<[Place]>,
+    /// Only those of a program on a mesh have one, and so take later programs there.
+    sharding: Option<Sharding>,
 }
 
 /// With `TRAXEL_CHECK_GPU`, a whole run on any platform shows that it compiles for that model.
@@ -34,7 +44,7 @@ fn check_for_gpu(plan: &Plan) -> Result<()> {
     };
     let gpu = name.to_string_lossy().parse();
     let gpu = gpu.map_err(|error| from_runtime(error).note("in TRAXEL_CHECK_GPU"))?;
-    let bytes = memory::show_bytes(plan.peak_bytes_on(gpu)?);
+    let bytes = memory::show_bytes(plan.planned_on(gpu)?.0);
     traxel_runtime::log(format_args!("`{}` needs {bytes} on each {gpu}", plan.name));
     Ok(())
 }
@@ -42,23 +52,71 @@ fn check_for_gpu(plan: &Plan) -> Result<()> {
 impl Compiled {
     pub fn new(plan: &Plan) -> Result<Compiled> {
         // What is lowered depends on the client, so that starts first.
-        let (module, replicas) = client().and_then(|_| plan.lower())?;
+        let (client, module) = (client()?, plan.lower()?);
         check_for_gpu(plan)?;
-        let mut results = plan.program.result_types();
-        if let Some(mapping) = &plan.mapping {
-            for (ty, _) in results.iter_mut().zip(&mapping.results).filter(|(_, stacked)| **stacked)
-            {
-                *ty = ty.with_axis(0, mapping.size);
-            }
-        }
-        let (devices, callbacks) = (plan.choose_devices(replicas)?, module.callbacks().into());
-        let plain = Compiled::of_proto(&plan.name, &module.to_proto(), devices, results)?;
-        Ok(Compiled {
-            callbacks,
+        let (devices, program) = (plan.choose_devices(module.devices())?, &plan.program);
+        let executable =
+            client.compile(&module.to_proto(), &plan.compile_options(&module, &devices));
+        let plain = Compiled::plain(
+            &plan.name,
+            executable.map_err(from_runtime)?,
+            devices,
+            program.result_types(),
+        );
+        let mut this = Compiled {
+            callbacks: module.callbacks().into(),
             donated: plan.donated.clone(),
-            mapping: plan.mapping.clone(),
             ..plain
-        })
+        };
+        if let Some(mapping) = &plan.mapping {
+            let rows = layout::rows(mapping.size, this.devices.len())?;
+            let placed = |row: Type, is_mapped: bool| {
+                let ty = if is_mapped { row.with_axis(0, mapping.size) } else { row };
+                let places = || {
+                    Place::all(&rows, &ty.shape)
+                        .into_iter()
+                        .zip(&this.devices)
+                        .map(|(it, &to)| it.on(to))
+                };
+                Output {
+                    places: if is_mapped { places().collect() } else { this.whole.clone() },
+                    ty,
+                    sharding: None,
+                }
+            };
+            let all = |types: Vec<Type>, flags: &[bool]| {
+                Vec::from_iter(types.into_iter().zip(flags).map(|(ty, &it)| placed(ty, it)))
+            };
+            let (params, results) = (
+                all(program.param_types(), &mapping.params),
+                all(program.result_types(), &mapping.results),
+            );
+            (this.params, this.results) =
+                (params.into_iter().map(|it| it.places).collect(), results);
+        }
+        let Some(mesh) = plan.mesh() else { return Ok(this) };
+        let chosen = |at: usize| match this.executable.blocks().get(at) {
+            Some(blocks) => mesh.sharding_of(blocks),
+            None => Some(mesh.sharding(())),
+        };
+        let chosen = Vec::from_iter((0..this.results.len()).map(chosen));
+        if chosen.contains(&None) {
+            // XLA has cut an axis of the mesh itself, which no spec can say.
+            let pinned =
+                chosen.into_iter().map(|it| it.or_else(|| Some(mesh.sharding(())))).collect();
+            return Compiled::new(&Plan { pinned, ..plan.clone() });
+        }
+        for (result, sharding) in this.results.iter_mut().zip(chosen.into_iter().flatten()) {
+            (result.places, result.sharding) =
+                (Place::all(&sharding, &result.ty.shape).into(), Some(sharding));
+        }
+        let places = |(ty, sharding): (Type, &Option<Sharding>)| {
+            sharding
+                .as_ref()
+                .map_or_else(|| this.whole.clone(), |it| Place::all(it, &ty.shape).into())
+        };
+        let params = program.param_types().into_iter().zip(&plan.shardings).map(places).collect();
+        Ok(Compiled { params, route: Route::OnDevices, ..this })
     }
 
     /// A module that maps nothing, donates nothing and calls no host.
@@ -70,16 +128,37 @@ impl Compiled {
     ) -> Result<Compiled> {
         let executable =
             client()?.compile(proto, &compile_options(&devices)?).map_err(from_runtime)?;
-        let (callbacks, donated, mapping) = Default::default();
-        Ok(Compiled {
+        Ok(Compiled::plain(name, executable, devices, results))
+    }
+
+    fn plain(
+        name: &str,
+        executable: Executable,
+        devices: Vec<usize>,
+        results: Vec<Type>,
+    ) -> Compiled {
+        let whole: Arc<[_]> = devices.iter().copied().map(Place::whole).collect();
+        let results = results
+            .into_iter()
+            .map(|ty| Output { ty, places: whole.clone(), sharding: None })
+            .collect();
+        let ((callbacks, donated, params), route) = (Default::default(), Route::ThroughHost);
+        Compiled {
             name: name.into(),
             executable,
             callbacks,
             devices,
             donated,
-            mapping,
+            whole,
+            params,
             results,
-        })
+            route,
+        }
+    }
+
+    /// Each result's type, and its sharding if it runs on a mesh.
+    pub fn results(&self) -> impl Iterator<Item = (&Type, Option<&Sharding>)> {
+        self.results.iter().map(|result| (&result.ty, result.sharding.as_ref()))
     }
 
     /// The most that one device holds during a launch, if the driver can tell.
@@ -92,18 +171,8 @@ impl Compiled {
         self.executable.cached()
     }
 
-    /// Where each replica has its part of an array that is split by rows, or of one that is not.
-    fn places(&self, split: bool) -> impl Iterator<Item = Place> {
-        let rows = self.mapping.as_ref().filter(|_| split).map(|mapping| mapping.size);
-        let place = move |(replica, &device): (usize, _)| Place {
-            row: rows.map(|rows| replica * rows / self.devices.len()),
-            device,
-        };
-        self.devices.iter().enumerate().map(place)
-    }
-
-    fn param_places(&self, index: usize) -> impl Iterator<Item = Place> {
-        self.places(self.mapping.as_ref().is_some_and(|mapping| mapping.params[index]))
+    fn places(&self, param: usize) -> &[Place] {
+        self.params.get(param).unwrap_or(&self.whole)
     }
 
     /// Refuses a launch on `args` that would not fit in memory.
@@ -116,10 +185,9 @@ impl Compiled {
         let Some(stats) = self.executable.memory() else { return Ok(()) };
         let mut needs = vec![memory::working_bytes(stats); self.devices.len()];
         for (index, arg) in args.iter().map(Borrow::borrow).enumerate() {
-            for (need, place) in needs.iter_mut().zip(self.param_places(index)) {
+            for (need, place) in needs.iter_mut().zip(self.places(index)) {
                 if !matches!(arg.value(), Value::Array(array) if array.is_at(place)) {
-                    let parts = place.row.map_or(1, |_| arg.ty().shape[0]);
-                    *need = need.saturating_add((arg.ty().addressable_bytes()? / parts) as u64);
+                    *need = need.saturating_add(place.ty(arg.ty()).addressable_bytes()? as u64);
                 }
             }
         }
@@ -149,15 +217,19 @@ impl Compiled {
         Ok(self.tensors(&mut results.into_iter().map(Vec::into_iter).collect::<Vec<_>>()))
     }
 
+    /// Launches a program of one device and one result, on buffers that are there.
+    pub(super) fn run_on(&self, args: &[&Buffer]) -> Result<Buffer> {
+        Ok(self.launch(&[args.into()])?.swap_remove(0).swap_remove(0))
+    }
+
     /// The results, from each replica's.
     fn tensors(&self, replicas: &mut [impl Iterator<Item = Buffer>]) -> Vec<Tensor> {
-        let tensor = |(index, ty): (usize, &Type)| {
-            let places =
-                self.places(self.mapping.as_ref().is_some_and(|mapping| mapping.results[index]));
+        let tensor = |Output { ty, places, sharding }: &Output| {
             let buffers = replicas.iter_mut().filter_map(Iterator::next);
-            Tensor::of(ty.clone(), Value::Array(Array::on_devices(places.zip(buffers))))
+            let array = Array::on_devices(places.iter().cloned().zip(buffers));
+            Tensor::sharded(ty.clone(), Value::Array(array), sharding.clone())
         };
-        self.results.iter().enumerate().map(tensor).collect()
+        self.results.iter().map(tensor).collect()
     }
 
     /// A program with callbacks is waited for, and they run on this thread meanwhile.
@@ -190,29 +262,24 @@ impl Compiled {
 
     /// Adds each replica's buffer for one argument.
     fn feed<'a>(&self, index: usize, arg: &'a Tensor, buffers: &mut Buffers<'a>) -> Result<()> {
-        let places = || self.param_places(index);
+        let places = self.places(index);
+        let route = if arg.sharding().is_some() { Route::OnDevices } else { self.route };
         let kept = self.donated.get(index) == Some(&true) && arg.is_shared();
-        match arg.value() {
-            Value::Array(array) if !kept => array.buffers(arg.ty(), places(), |x| buffers.push(x)),
-            // Whoever else holds it must not lose it, so the launch gets a copy.
-            Value::Array(array) if places().all(|place| array.is_at(place)) => {
-                let first = buffers.len();
-                array.buffers(arg.ty(), places(), |x| buffers.push(x))?;
-                buffers[first..].iter_mut().zip(places()).try_for_each(|(buffer, place)| {
-                    let ty =
-                        place.row.map_or_else(|| arg.ty().clone(), |_| arg.ty().without_axis(0));
-                    let copies = eager::identity(ty, place.device)?.executable.run(&[buffer]);
-                    *buffer = Held::Copy(Arc::new(copies.map_err(from_runtime)?.remove(0)));
-                    Ok(())
-                })
+        let copies = match arg.value() {
+            Value::Array(array) if !kept => {
+                return array.buffers(arg.ty(), (places, route), |x| buffers.push(x));
             }
+            // Whoever else holds it must not lose it, so the launch gets a copy.
+            Value::Array(array) => array.copied(arg.ty(), (places, route))?,
             _ => {
                 let literal = arg.read()?;
-                places().try_for_each(|place| {
-                    upload(arg.ty(), literal.bytes(), place)
-                        .map(|x| buffers.push(Held::Copy(x.into())))
-                })
+                places
+                    .iter()
+                    .map(|place| upload(arg.ty(), literal.bytes(), place))
+                    .collect::<Result<_>>()?
             }
-        }
+        };
+        buffers.extend(copies.into_iter().map(|copy| Held::Copy(copy.into())));
+        Ok(())
     }
 }

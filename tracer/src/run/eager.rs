@@ -1,17 +1,20 @@
 //! Running ops one at a time, each from a cached executable for its operands' types.
 
-use super::{Compiled, Plan};
+use super::{Compiled, Plan, shardings_of};
 use crate::{Result, Tensor};
 use rustc_hash::FxHashMap;
 use std::borrow::Borrow;
 use std::sync::{Arc, LazyLock, Mutex, PoisonError};
-use traxel_ir::{Builder, Call, CallKind, CustomLinear, Op, Program, Source, Type, strip};
+use traxel_ir::{
+    Builder, Call, CallKind, CustomLinear, Op, Program, Sharding, Source, Type, strip,
+};
+use traxel_runtime::Buffer;
 
 /// The cache starts again from this size, so that ever-changing shapes do not use up memory.
 const MOST_EXECUTABLES: usize = 4096;
 
-/// An op, its operands' types, and the device if it is not the default.
-type Key = (Op, Vec<Type>, Option<usize>);
+/// An op, its operands' types, their shardings if any has one, and the device if it is not the default.
+type Key = (Op, Vec<Type>, Vec<Option<Sharding>>, Option<usize>);
 
 /// With the caller's line, if that is compiled in.
 type Placed = (Key, Option<&'static std::panic::Location<'static>>);
@@ -52,7 +55,9 @@ pub(crate) fn compiled(
 ) -> Result<Arc<Compiled>> {
     // Stripped, two traces of the same loop body are equal, and share an executable.
     let op = op.map_programs(|body| Ok(strip(body)))?;
-    executable((op, args.iter().map(|arg| arg.borrow().ty().clone()).collect(), None), source)
+    let args = || args.iter().map(Borrow::borrow);
+    let shardings = shardings_of(args(), |index| format!("operand {}", index + 1))?;
+    executable((op, args().map(|arg| arg.ty().clone()).collect(), shardings, None), source)
 }
 
 /// Runs a program op by op.
@@ -64,9 +69,9 @@ pub(crate) fn evaluate(program: &Program, args: Vec<Tensor>) -> Result<Vec<Tenso
     })
 }
 
-/// The program that copies an array on its device.
-pub(super) fn identity(ty: Type, device: usize) -> Result<Arc<Compiled>> {
-    executable((Op::StopGradient, vec![ty], Some(device)), &Source::default())
+/// Runs an op that has one result, on the device of its operands.
+pub(super) fn on_buffers(op: Op, types: Vec<Type>, args: &[&Buffer]) -> Result<Buffer> {
+    executable((op, types, Vec::new(), Some(args[0].device())), &Source::default())?.run_on(args)
 }
 
 fn executable(key: Key, source: &Source) -> Result<Arc<Compiled>> {
@@ -76,12 +81,13 @@ fn executable(key: Key, source: &Source) -> Result<Arc<Compiled>> {
     if let Some(compiled) = cache().get(&key) {
         return Ok(compiled.clone());
     }
-    let (op, types, device) = &key.0;
+    let (op, types, shardings, device) = &key.0;
     let mut b = Builder::new();
     b.source = source.clone();
     let params = b.params(types.iter().cloned());
     let results = b.try_apply(op.clone(), &params)?.into_vec();
     let plan = Plan {
+        shardings: shardings.clone(),
         devices: device.map(|device| vec![device]),
         ..Plan::new(op.name(), b.finish(results))
     };

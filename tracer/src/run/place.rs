@@ -1,16 +1,18 @@
 //! Copying tensors to devices ahead of the call that needs them.
 
-use super::array::{Array, Place, upload};
+use super::array::{Array, Route, upload};
+use super::backend::check_devices;
+use super::{Place, layout};
 use crate::tensor::Value;
 use crate::trace::{self, attempt};
 use crate::{Error, Result, Tensor, Tree, tree};
-use traxel_ir::Type;
+use traxel_ir::{Sharding, Type};
 
 /// A copy of each leaf on a device. A call copies what it lacks by itself; this lets another thread
-/// do that while an earlier call runs. `jit` runs on device 0.
+/// do that while an earlier call runs. It does not move `jit` from device 0: `sharding::device_put` does.
 #[track_caller]
 pub fn device_put<T: Tree>(tree: &T, device: usize) -> T {
-    each_leaf(tree, |x| copy(x, x.ty().clone(), [Place { row: None, device }].into_iter()))
+    each_leaf(tree, |x| copy(x, x.ty().clone(), vec![Place::whole(device)]))
 }
 
 /// Deals the rows of each leaf out in equal blocks: `[n * rows, ...]` becomes `[n, rows, ...]`, with
@@ -24,7 +26,8 @@ pub fn shard<T: Tree>(tree: &T, devices: &[usize]) -> T {
                 .help("make the first axis a multiple of the number of devices"));
         }
         let ty = x.ty().without_axis(0).with_axis(0, rows / count).with_axis(0, count);
-        copy(x, ty, (0..).zip(devices).map(|(row, &device)| Place { row: Some(row), device }))
+        let places = Place::all(&layout::rows(count, count)?, &ty.shape).into_iter().zip(devices);
+        copy(x, ty, places.map(|(place, &device)| place.on(device)).collect())
     })
 }
 
@@ -33,9 +36,23 @@ fn each_leaf<T: Tree>(tree: &T, f: impl Fn(&Tensor) -> Result<Tensor>) -> T {
     trace::at(trace::here(), || tree::map(tree, |leaf| attempt(&[leaf], || f(leaf))))
 }
 
-fn copy(x: &Tensor, ty: Type, places: impl Iterator<Item = Place>) -> Result<Tensor> {
+fn copy(x: &Tensor, ty: Type, places: Vec<Place>) -> Result<Tensor> {
     let literal = x.read()?;
-    let buffers = places.map(|place| Ok((place, upload(&ty, literal.bytes(), place)?)));
-    let array = Array::on_devices(buffers.collect::<Result<Vec<_>>>()?.into_iter());
-    Ok(Tensor::of(ty, Value::Array(array)))
+    let buffers = places
+        .iter()
+        .map(|place| upload(&ty, literal.bytes(), place))
+        .collect::<Result<Vec<_>>>()?;
+    Ok(Tensor::of(ty, Value::Array(Array::on_devices(places.into_iter().zip(buffers)))))
+}
+
+/// A copy of `x` that is laid out so. What is on devices does not pass through the host.
+pub(crate) fn laid_out(x: &Tensor, sharding: &Sharding) -> Result<Tensor> {
+    check_devices(sharding.mesh())?;
+    let places = Place::all(sharding, x.shape());
+    let buffers = match x.value() {
+        Value::Array(array) => array.copied(x.ty(), (&places, Route::OnDevices))?,
+        _ => Array::on_host(x.read()?).copied(x.ty(), (&places, Route::OnDevices))?,
+    };
+    let array = Value::Array(Array::on_devices(places.into_iter().zip(buffers)));
+    Ok(Tensor::sharded(x.ty().clone(), array, Some(sharding.clone())))
 }

@@ -1,13 +1,15 @@
 //! A program with all that decides how it is compiled, and its way down to HLO.
 
 use super::backend::{client, from_runtime, lowering_options};
+use super::job;
 use super::portable::{PortableModule, TARGETS};
 use crate::trace::rewriting;
-use crate::{Error, ErrorKind, Gpu, Result};
+use crate::{Error, Gpu, Result};
 use std::sync::Arc;
-use traxel_ir::{Program, inline_calls, simplify, strip};
+use traxel_ir::{Program, Sharding, inline_calls, simplify, strip};
 use traxel_lowering::{Module, Options, Target, XlaValue};
 use traxel_runtime::CompileOptions;
+use traxel_transforms::{check_nans, exchange, hosts_in, on_rows, partition};
 
 #[derive(Clone)]
 pub(crate) struct Plan {
@@ -17,7 +19,11 @@ pub(crate) struct Plan {
     pub donated: Vec<bool>,
     /// Set if the program is one instance of a `pmap`.
     pub mapping: Option<Mapping>,
-    /// The devices to use; by default the first ones.
+    /// For each parameter, its sharding if it has one; empty if none has.
+    pub shardings: Vec<Option<Sharding>>,
+    /// Likewise for the results that XLA may not choose for.
+    pub pinned: Vec<Option<Sharding>>,
+    /// With no mesh, the devices to use; by default the first ones.
     pub devices: Option<Vec<usize>>,
     /// Set if it is only inspected, for GPUs that need not be there.
     pub gpu: Option<Gpu>,
@@ -36,8 +42,8 @@ pub(crate) struct Mapping {
 impl Plan {
     /// Runs `program` on the first device.
     pub fn new(name: &str, program: Program) -> Plan {
-        let (donated, mapping, devices, gpu) = Default::default();
-        Plan { name: name.into(), program, donated, mapping, devices, gpu }
+        let (donated, mapping, shardings, pinned, devices, gpu) = Default::default();
+        Plan { name: name.into(), program, donated, mapping, shardings, pinned, devices, gpu }
     }
 
     fn options(&self) -> Options {
@@ -59,46 +65,86 @@ impl Plan {
         rewriting("simplify", || simplify(&inline_calls(&strip(&self.program))))
     }
 
-    /// One replica's program, after the passes for the target.
+    /// One replica's program, after the passes for the target. On a mesh it is the whole, before XLA cuts it up.
     pub fn rewritten(&self) -> Result<Program> {
-        let passes = self.options().passes();
-        passes.iter().try_fold(self.replicated()?.0, |program, pass| pass.run(&program))
+        let (program, options) = self.for_devices()?;
+        options.rewrite(&program)
+    }
+
+    fn hoisted(&self) -> Result<Program> {
+        let program = self.simplified();
+        rewriting("hoist", || traxel_transforms::hoist_products(&program))
     }
 
     /// The program as it runs on each replica, and how many replicas there are.
-    fn replicated(&self) -> Result<(Program, usize)> {
-        let program = self.simplified();
-        let program = rewriting("hoist", || traxel_transforms::hoist_products(&program))?;
+    fn replicated(&self, program: &Program) -> Result<(Program, usize)> {
         let outer = self.mapping.as_ref().map(|mapping| (mapping.name.as_deref(), mapping.size));
         let uniform: Vec<_> =
             self.mapping.iter().flat_map(|m| &m.params).map(|mapped| !mapped).collect();
-        rewriting("replicate", || traxel_transforms::replicate(&program, outer, &uniform))
+        rewriting("replicate", || traxel_transforms::replicate(program, outer, &uniform))
+    }
+
+    /// Whether it has collectives over hosts that XLA's own do not reach.
+    pub fn calls_out(&self) -> Result<bool> {
+        Ok(match hosts_in(&self.program) {
+            Some(count @ 2..) => self.gpu.is_none() && !client()?.spans_hosts(count),
+            hosts => hosts.is_some(),
+        })
+    }
+
+    /// The program with no map left in it, and how many devices and hosts it is to be lowered for.
+    fn for_devices(&self) -> Result<(Program, Options)> {
+        let (program, mesh) = (self.hoisted()?, self.mesh());
+        let checked =
+            |program| if super::debugs_nans() { check_nans(&program) } else { Ok(program) };
+        let calls_out = self.calls_out()?;
+        let options = self.options().hosts(hosts_in(&program).filter(|_| !calls_out).unwrap_or(1));
+        let finish = |program, replicas| match calls_out {
+            true => rewriting("exchange", || exchange(&program, replicas, job::link())),
+            false => Ok(program),
+        };
+        if let Some(mesh) = mesh.as_ref().filter(|mesh| mesh.size() > 1) {
+            let options =
+                options.replicas(mesh.size()).partitioned(self.partitioning(&program, mesh));
+            let (program, finish) = (checked(program)?, |local| finish(local, mesh.size()));
+            return Ok((rewriting("partition", || partition(&program, mesh, &finish))?, options));
+        }
+        let (program, replicas) = self.replicated(&program)?;
+        if let Some(mesh) = mesh.filter(|_| replicas > 1) {
+            let title = format!("a map over {replicas} devices does not fit the mesh ({mesh})");
+            return Err(Error::mismatch(title).help("move the arguments to a mesh of that many"));
+        }
+        Ok((finish(checked(program)?, replicas)?, options.replicas(replicas)))
     }
 
     pub fn ir(&self) -> String {
         self.simplified().display(&self.name).to_string()
     }
 
-    /// The module, and its number of replicas.
-    pub fn lower(&self) -> Result<(Module, usize)> {
-        let (mut program, replicas) = self.replicated()?;
-        if super::debugs_nans() {
-            program = traxel_transforms::check_nans(&program)?;
+    pub fn lower(&self) -> Result<Module> {
+        let (mut program, options) = self.for_devices()?;
+        if let Some(Mapping { params, results, .. }) = &self.mapping {
+            program = on_rows(&program, params, results)?;
         }
         let mut donated = self.donated.clone();
         donated.resize(program.params().len(), false);
-        let options = self.options().name(&self.name).replicas(replicas).donate(&donated);
         let _span = tracing::info_span!(target: "traxel", "lower", name = &*self.name).entered();
-        Ok((traxel_lowering::lower(&program, &options)?, replicas))
+        traxel_lowering::lower(&program, &options.name(&self.name).donate(&donated))
+    }
+
+    /// How to compile its module for these devices.
+    pub(super) fn compile_options(&self, module: &Module, devices: &[usize]) -> CompileOptions {
+        let options = compile_options_for(&self.options(), devices).hosts(module.hosts());
+        module.free_results().into_iter().fold(options, CompileOptions::partitioned)
     }
 
     /// Modules for one device that any XLA can run: they donate nothing, and call no kernel of ours.
     pub fn lower_plainly(&self) -> Result<Vec<PortableModule>> {
-        let (program, replicas) = self.replicated()?;
+        let (program, replicas) = self.replicated(&self.hoisted()?)?;
         let refusal =
             Error::unsupported("a function with a pmap, a print or a callback cannot be exported")
                 .help("export the function that one device runs, without them");
-        if replicas > 1 || program.has_effects() {
+        if replicas > 1 || program.has_effects() || hosts_in(&program).is_some() {
             return Err(refusal);
         }
         let flag = |(name, value)| match value {
@@ -118,9 +164,10 @@ impl Plan {
         TARGETS.into_iter().map(lower).collect()
     }
 
-    /// The most that each device of this model would hold during a launch.
-    pub fn peak_bytes_on(&self, gpu: Gpu) -> Result<u64> {
-        self.compile_for(gpu, traxel_runtime::memory_on).map(super::memory::peak_bytes)
+    /// The most that each device of this model would hold during a launch, and if there are several the compiled module.
+    pub fn planned_on(&self, gpu: Gpu) -> Result<(u64, String)> {
+        let (memory, hlo) = self.compile_for(gpu, traxel_runtime::plan_on)?;
+        Ok((super::memory::peak_bytes(memory), hlo))
     }
 
     fn compile_for<T>(
@@ -129,8 +176,8 @@ impl Plan {
         compile: fn(Gpu, &[u8], &CompileOptions) -> traxel_runtime::Result<T>,
     ) -> Result<T> {
         let plan = Plan { gpu: Some(gpu), ..self.clone() };
-        let (module, replicas) = plan.lower()?;
-        let options = compile_options_for(&plan.options(), &Vec::from_iter(0..replicas));
+        let module = plan.lower()?;
+        let options = plan.compile_options(&module, &Vec::from_iter(0..module.devices()));
         compile(gpu, &module.to_proto(), &options).map_err(from_runtime)
     }
 
@@ -138,39 +185,23 @@ impl Plan {
         if let Some(gpu) = self.gpu {
             return self.compile_for(gpu, traxel_runtime::optimized_hlo_on);
         }
-        let (client, (module, replicas)) = (client()?, self.lower()?);
-        let options = compile_options(&self.choose_devices(replicas)?)?;
+        let (client, module) = (client()?, self.lower()?);
+        let options = self.compile_options(&module, &self.choose_devices(module.devices())?);
         client.optimized_hlo(&module.to_proto(), &options).map_err(from_runtime)
+    }
+
+    /// How many devices it runs on.
+    pub fn devices_needed(&self) -> Result<usize> {
+        self.mesh()
+            .map_or_else(|| Ok(self.replicated(&self.simplified())?.1), |mesh| Ok(mesh.size()))
     }
 
     /// Whether there are enough devices to compile it for.
     pub fn has_devices(&self) -> Result<bool> {
-        Ok(self.replicated()?.1 <= client()?.devices().len())
-    }
-
-    /// The device of each replica.
-    pub(super) fn choose_devices(&self, replicas: usize) -> Result<Vec<usize>> {
-        let (name, available) = (&self.name, client()?.devices().len());
-        match &self.devices {
-            Some(listed) if listed.len() == replicas => Ok(listed.clone()),
-            Some(listed) => {
-                let title =
-                    format!("`{name}` needs {replicas} devices, but its list has {}", listed.len());
-                Err(Error::mismatch(title).help("list one for each instance, nested maps included"))
-            }
-            None if replicas <= available => Ok((0..replicas).collect()),
-            None => {
-                let title = format!("`{name}` needs {replicas} devices, but there are {available}");
-                let mut error = Error::new(ErrorKind::Input, title);
-                if self.mapping.as_ref().is_none_or(|mapping| mapping.size != replicas) {
-                    error = error.note("nested maps need the product of their sizes, and maps side by side a common multiple");
-                }
-                Err(error.help(format!(
-                    "map over a shorter axis, use `vmap`, or on the CPU start with \
-                     `configure(Config::new().cpu_devices({replicas}))`"
-                )))
-            }
-        }
+        let available = client()?.devices().len();
+        let are_there =
+            self.mesh().is_none_or(|mesh| mesh.devices().iter().all(|&it| it < available));
+        Ok(are_there && self.devices_needed()? <= available)
     }
 }
 

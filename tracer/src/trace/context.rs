@@ -1,11 +1,12 @@
 //! What a thread knows of where it is in the user's code: the line, name scopes, named axes, and
 //! the settings that hold for a scope.
 
+use crate::run::job;
 use crate::{Error, Gpu, Precision, Result, Tensor};
 use std::cell::RefCell;
 use std::panic::Location;
 use std::sync::Arc;
-use traxel_ir::{Axis, Source};
+use traxel_ir::{Axis, Mesh, Source};
 
 /// The names and sizes of the enclosing maps, outermost first.
 pub(crate) type NamedAxes = Vec<(Arc<str>, usize)>;
@@ -129,15 +130,25 @@ pub(crate) fn mapped<R>(name: Option<&Arc<str>>, size: usize, f: impl FnOnce() -
     context.enter(f)
 }
 
+/// Runs `f` as one device of a mesh.
+pub(crate) fn on_mesh<R>(mesh: &Mesh, f: impl FnOnce() -> R) -> R {
+    let mut context = Context::current();
+    context.axes.extend_from_slice(mesh.axes());
+    context.enter(f)
+}
+
 pub(crate) fn named_axes() -> NamedAxes {
     CONTEXT.with_borrow(|context| context.axes.clone())
 }
 
-/// The innermost enclosing map called `name`.
+/// The innermost enclosing map called `name`. That over the hosts encloses everything.
 pub(crate) fn named_axis(name: &str) -> Result<Axis> {
     let axes = named_axes();
     if let Some((name, size)) = axes.iter().rfind(|(bound, _)| **bound == *name) {
         return Ok(Axis::Named { name: name.clone(), size: *size });
+    }
+    if name == job::HOSTS {
+        return Ok(Axis::Hosts { size: job::count() });
     }
     let bound: Vec<_> =
         axes.iter().map(|(name, size)| format!("`{name}` of size {size}")).collect();

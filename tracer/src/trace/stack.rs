@@ -146,7 +146,7 @@ impl Open {
             if leaf.is_weak() {
                 frame.digits.note(var, leaf, || Recipe::Argument(position, leaf.clone()));
             }
-            frame.tensor(var).into_weak(leaf.is_weak())
+            frame.tensor(var).known_as(leaf.sharding()).into_weak(leaf.is_weak())
         })
     }
 

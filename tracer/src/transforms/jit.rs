@@ -1,7 +1,9 @@
 //! `jit`: a function compiled as one program, once for each signature.
 
-use super::staged::{Boxed, Cache, Compilation, Entry, Failure, Settings, boxed, staged_methods};
-use crate::run::{Compiled, Plan, Portable};
+use super::staged::{
+    Boxed, Cache, Compilation, Entry, Failure, Settings, boxed, params, staged_methods,
+};
+use crate::run::{Compiled, Plan, Portable, shardings_of};
 use crate::trace::Closed;
 use crate::{Result, Tensor, Tree, trace, tree};
 use std::marker::PhantomData;
@@ -18,7 +20,7 @@ pub fn jit<A: Tree, O: Tree, F: Fn(A) -> O>(f: F) -> Jit<A, O, F> {
     Jit { f: f.into(), settings, cache: Cache::default(), argument: PhantomData }
 }
 
-/// A function compiled by [`jit`]. It runs on the first device.
+/// A function compiled by [`jit`]. It runs on its arguments' mesh, or else on the first device.
 ///
 /// Threads can call it at once, and its clones share what it has compiled.
 #[must_use]
@@ -95,7 +97,7 @@ impl<A: Tree, O: Tree, F: Fn(A) -> O> Jit<A, O, F> {
 
     fn run(&self, args: A, source: &Source) -> Result<O, Failure<O>> {
         let entry = self.traced(&args, source)?;
-        let compiled = || entry.compiled(|| self.settings.plan(&entry.closed, &args));
+        let compiled = || entry.compiled(|| self.plan_for(&entry.closed, &args));
         entry.result(launch(&entry.closed, compiled, &args, source), source)
     }
 
@@ -106,7 +108,7 @@ impl<A: Tree, O: Tree, F: Fn(A) -> O> Jit<A, O, F> {
             let entry = self.traced(args, source)?;
             let plan = || {
                 let donated = (0..tree::leaves(args).len()).map(|index| index < count);
-                let plan = Plan::new(&self.settings.name, entry.closed.program.clone());
+                let plan = self.plan_for(&entry.closed, args)?;
                 Ok(Plan { donated: entry.closed.flags(false, donated), ..plan })
             };
             Ok(entry
@@ -115,12 +117,19 @@ impl<A: Tree, O: Tree, F: Fn(A) -> O> Jit<A, O, F> {
     }
 
     fn plan(&self, args: &A, source: &Source) -> Result<Plan> {
-        self.settings.plan(&self.traced(args, source)?.closed, args)
+        self.plan_for(&self.traced(args, source)?.closed, args)
+    }
+
+    fn plan_for(&self, closed: &Closed, args: &A) -> Result<Plan> {
+        let plan = self.settings.plan(closed, args)?;
+        let name = |index: usize| format!("`{}`", params(&plan, args)[index].path);
+        let shardings = shardings_of(closed.borrowed_operands(args).into_iter(), name)?;
+        Ok(Plan { shardings, ..plan })
     }
 
     fn check_memory(&self, args: &A, source: &Source) -> Result<Compilation> {
         let entry = self.traced(args, source)?;
-        let compiled = entry.compiled(|| self.settings.plan(&entry.closed, args))?;
+        let compiled = entry.compiled(|| self.plan_for(&entry.closed, args))?;
         compiled.check_memory(&entry.closed.operands(args))?;
         Ok(Compilation { cached: compiled.cached() })
     }

@@ -6,7 +6,7 @@ use crate::{DType, Error, Result, Tensor, Tree};
 use traxel_ir::{Dims, Literal, Op, Source, Type};
 
 /// `f`'s result, poisoned, for arguments that a transform has refused.
-pub(super) fn abandon<A: Tree, O: Tree>(
+pub(crate) fn abandon<A: Tree, O: Tree>(
     f: impl FnOnce(A) -> O,
     args: &A,
     error: Error,
@@ -27,7 +27,7 @@ pub(super) fn template<A: Tree, O: Tree>(
 }
 
 /// The first error among a tree's leaves.
-pub(super) fn check(tree: &impl Tree) -> Result<()> {
+pub(crate) fn check(tree: &impl Tree) -> Result<()> {
     tree::leaves(tree).into_iter().try_for_each(Tensor::check)
 }
 
@@ -63,7 +63,7 @@ pub(super) fn difference<T: Tree>(
 }
 
 /// The path of a tree's leaf number `index`.
-pub(super) fn path(root: &str, tree: &impl Tree, index: usize) -> String {
+pub(crate) fn path(root: &str, tree: &impl Tree, index: usize) -> String {
     tree::rooted_leaves(root, tree).swap_remove(index).0
 }
 

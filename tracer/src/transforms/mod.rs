@@ -17,7 +17,7 @@ mod implicit;
 mod jacobians;
 mod jit;
 mod kernels;
-mod leaves;
+pub(crate) mod leaves;
 mod loops;
 mod pmap;
 mod signature;

@@ -157,7 +157,7 @@ impl<A: Tree, O: Tree, F: Fn(A) -> O> Pmap<A, O, F> {
         }
         let mapped = entry.closed.flags(false, division.axes.iter().map(Option::is_some));
         let body = entry.closed.program.clone().into();
-        let op = Op::Pmap(traxel_ir::Pmap { body, name: name.clone(), size, mapped });
+        let op = Op::Pmap(traxel_ir::Pmap { body, name: name.clone(), size, mapped, mesh: None });
         let results = trace::apply_at(op, &entry.closed.operands(args), &trace::here())?;
         let unstacked = |(y, axis): (Tensor, &Option<usize>)| match axis {
             Some(_) => y,

@@ -3,13 +3,13 @@
 use crate::Tree;
 use crate::trace::{self, NamedAxes};
 use crate::tree::{self, Event, Structure, walk};
-use traxel_ir::{Precision, Type};
+use traxel_ir::{Precision, Sharding, Type};
 
 #[derive(PartialEq, Eq, Hash)]
 pub(super) struct Signature {
     structure: Structure,
-    /// Each leaf's type, and whether it is weak.
-    leaves: Vec<(Type, bool)>,
+    /// Each leaf's type, whether it is weak, and its sharding.
+    leaves: Vec<(Type, bool, Option<Sharding>)>,
     axes: NamedAxes,
     precision: Precision,
     /// The number of instances, which the types of one do not show.
@@ -18,7 +18,10 @@ pub(super) struct Signature {
 
 impl Signature {
     pub fn of(args: &impl Tree, instances: usize) -> Signature {
-        let leaves = tree::leaves(args).iter().map(|x| (x.ty().clone(), x.is_weak())).collect();
+        let leaves = tree::leaves(args)
+            .iter()
+            .map(|x| (x.ty().clone(), x.is_weak(), x.sharding().cloned()))
+            .collect();
         let (axes, precision) = (trace::named_axes(), trace::precision());
         Signature { structure: Structure::of(args), leaves, axes, precision, instances }
     }
@@ -30,8 +33,11 @@ impl Signature {
         fits &= trace::precision() == self.precision;
         walk(args, |_, event| {
             fits &= match event {
-                Event::Leaf(x) => leaves.next().is_some_and(|(ty, weak)| {
-                    ty == x.ty() && *weak == x.is_weak() && x.check().is_ok()
+                Event::Leaf(x) => leaves.next().is_some_and(|(ty, weak, sharding)| {
+                    ty == x.ty()
+                        && *weak == x.is_weak()
+                        && sharding.as_ref() == x.sharding()
+                        && x.check().is_ok()
                 }),
                 _ => parts.next().is_some_and(|part| part.is(&event)),
             }
@@ -41,15 +47,19 @@ impl Signature {
 
     /// The first thing that is otherwise in these arguments, in words.
     pub fn change(&self, args: &impl Tree, instances: usize) -> String {
-        let show =
-            |ty: &Type, weak| if weak { format!("a Rust scalar ({ty})") } else { ty.to_string() };
+        let show = |ty: &Type, weak, sharding: Option<&Sharding>| {
+            let ty = if weak { format!("a Rust scalar ({ty})") } else { ty.to_string() };
+            sharding.iter().fold(ty, |ty, it| format!("{ty} sharded as {it} on ({})", it.mesh()))
+        };
         let (mut leaves, mut parts, mut change) =
             (self.leaves.iter(), self.structure.parts(), None);
         walk(args, |path, event| {
             let differs = match event {
-                Event::Leaf(x) => (leaves.next().map(|(ty, weak)| show(ty, *weak)))
-                    .map(|old| (old, show(x.ty(), x.is_weak())))
-                    .filter(|(old, new)| old != new),
+                Event::Leaf(x) => {
+                    (leaves.next().map(|(ty, weak, it)| show(ty, *weak, it.as_ref())))
+                        .map(|old| (old, show(x.ty(), x.is_weak(), x.sharding())))
+                        .filter(|(old, new)| old != new)
+                }
                 _ => parts.next().and_then(|part| part.change(event)),
             };
             if let (None, Some((old, new))) = (&change, differs) {

@@ -269,7 +269,7 @@ macro_rules! staged_methods {
         /// The HLO that XLA is given. This needs no driver.
         #[track_caller]
         pub fn hlo(&self, args: &A) -> Result<String> {
-            self.inspect(args, |plan| Ok(plan.lower()?.0.to_text()))
+            self.inspect(args, |plan| Ok(plan.lower()?.to_text()))
         }
 
         /// The HLO after XLA's own passes.
@@ -289,8 +289,17 @@ macro_rules! staged_methods {
         /// there, see [`planning_for`](crate::planning_for).
         #[track_caller]
         pub fn explain(&self, args: &A) -> Result<crate::Explanation> {
-            self.inspect(args, |plan| {
-                crate::explain::explain(plan, &super::staged::params(plan, args))
+            let gpu = trace::planned_gpu();
+            self.prepared(args, |args, source| {
+                let (plan, entry) =
+                    (Plan { gpu, ..self.plan(args, source)? }, self.traced(args, source)?);
+                let results =
+                    tree::rooted_leaves("result", &entry.template).into_iter().map(|it| it.0);
+                crate::explain::explain(
+                    &plan,
+                    &super::staged::params(&plan, args),
+                    &Vec::from_iter(results),
+                )
             })
         }
 

@@ -74,8 +74,11 @@ impl Mask {
     /// Refuses a pattern that no leaf matches, which is most likely misspelt.
     #[doc(hidden)]
     pub fn check(&self, tree: &impl Tree) -> Result<()> {
+        self.check_paths(&Vec::from_iter(named_leaves(tree).into_iter().map(|(path, _)| path)))
+    }
+
+    pub(crate) fn check_paths(&self, paths: &[String]) -> Result<()> {
         let Rule::Patterns(patterns) = &self.rule else { return Ok(()) };
-        let paths: Vec<_> = named_leaves(tree).into_iter().map(|(path, _)| path).collect();
         let is_idle = |it: &&String| !paths.iter().any(|path| WildMatch::new(it).matches(path));
         let Some(pattern) = patterns.iter().find(is_idle) else { return Ok(()) };
         Err(Error::mismatch(format!("no leaf's path matches `{}`", pattern.escape_debug()))

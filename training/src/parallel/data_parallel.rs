@@ -5,9 +5,8 @@ use std::sync::Arc;
 use traxel_layers::optim::Optimizer;
 use traxel_tracer::{DType, Error, ErrorKind, Result, Static, Tensor, Tree, eval_shape, tree};
 
-use super::exchange::{Exchange, floats};
-use super::hosts::Collective;
 use super::problem::Work;
+use super::server::Server;
 use super::{Launcher, OnCompiled, Placed, Problem, Slots, State, Team};
 
 type Start<P> = (<P as Problem>::Weights, <P as Problem>::Carry, Option<Slots<P>>);
@@ -19,14 +18,15 @@ type Stepped<P> = (State<P>, <P as Problem>::Report);
 
 /// The compiled steps of a [`Problem`].
 ///
-/// A step is one launch. With several hosts or a parameter server it is three, and waits.
+/// A step is one launch. With a parameter server it is three, and waits.
 pub struct DataParallel<P: Problem> {
     work: Arc<Work<P>>,
     start: Launcher<Start<P>, State<P>>,
     pub(crate) step: Step<P>,
-    /// Stacks the devices' slices of a sharded optimiser's state.
-    slices: Launcher<Slots<P>, Slots<P>>,
-    exchange: Option<Exchange<P>>,
+    /// These two gather what is kept in slices.
+    weights: Launcher<State<P>, P::Weights>,
+    slots: Launcher<State<P>, Slots<P>>,
+    server: Option<Server<P>>,
 }
 
 impl<P: Problem> DataParallel<P> {
@@ -37,14 +37,17 @@ impl<P: Problem> DataParallel<P> {
     pub fn new(problem: P, team: &Team) -> Result<Self> {
         team.check()?;
         let work = Arc::new(Work { problem, team: team.clone() });
-        let (for_start, for_step) = (work.clone(), work.clone());
+        let [for_start, for_step, for_weights, for_slots] = [(); 4].map(|()| work.clone());
         let start = move |(weights, carry, slots)| for_start.start(weights, carry, slots);
         let step = move |(state, batch)| for_step.step(state, batch);
         Ok(Self {
             start: Launcher::new("start", team, &[0, 1, 2], start),
             step: Launcher::new("train_step", team, &[0], step).axes((None, 0), None),
-            slices: Launcher::new("slices", team, &[], |slots| slots).axes(None, 0),
-            exchange: team.needs_the_host().then(|| Exchange::new(&work)),
+            weights: Launcher::new("weights", team, &[], move |state| for_weights.weights(&state)),
+            slots: Launcher::new("optimizer_state", team, &[], move |state| {
+                for_slots.slots(&state)
+            }),
+            server: team.needs_the_host().then(|| Server::new(&work)),
             work,
         })
     }
@@ -76,9 +79,21 @@ impl<P: Problem> DataParallel<P> {
     /// # Errors
     /// If the step fails to trace, to compile or to run.
     pub fn step(&self, state: State<P>, batch: Placed<P::Batch>) -> Result<(State<P>, P::Report)> {
-        match &self.exchange {
-            Some(exchange) => exchange.step(state, batch.0),
+        match &self.server {
+            Some(server) => server.step(state, batch.0),
             None => self.step.call((state, batch.0)),
+        }
+    }
+
+    /// The whole weights, however they are kept. Every host must call this.
+    ///
+    /// # Errors
+    /// If they could not be gathered.
+    pub fn weights(&self, state: &State<P>) -> Result<P::Weights> {
+        if self.work.team.is_fully_sharded() {
+            self.weights.call(state.clone())
+        } else {
+            Ok(state.weights.clone())
         }
     }
 
@@ -91,33 +106,21 @@ impl<P: Problem> DataParallel<P> {
         &self,
         state: &State<P>,
     ) -> Result<<P::Optimizer as Optimizer>::State<P::Weights>> {
-        let team = &self.work.team;
-        if !team.is_sharded() {
-            return Ok(state.slots.clone());
+        if self.work.team.is_sharded() {
+            self.slots.call(state.clone())
+        } else {
+            Ok(state.slots.clone())
         }
-        let (stacked, like) = (self.slices.call(state.slots.clone())?, self.whole_slots(state)?);
-        let mut whole = Vec::new();
-        for ((slice, stacked), like) in tree::leaves(&state.slots)
-            .into_iter()
-            .zip(tree::leaves(&stacked))
-            .zip(tree::leaves(&like))
-        {
-            whole.push(match slice.rank() {
-                0 => slice.clone(),
-                _ => {
-                    let all = team.hosts.run(Collective::Gather, floats(stacked.clone())?);
-                    Tensor::new(&all[..like.size().min(all.len())], like.shape())
-                }
-            });
-        }
-        let mut whole = whole.into_iter();
-        Ok(tree::map(&like, |like| whole.next().unwrap_or_else(|| like.clone())))
     }
 
     /// Placeholders for what [`DataParallel::optimizer_state`] gives.
     pub(crate) fn whole_slots(&self, state: &State<P>) -> Result<Slots<P>> {
         let init = |(weights, carry)| self.work.problem.optimizer(&carry).init(&weights);
-        eval_shape(init, (state.weights.clone(), state.carry.clone()))
+        let mut shapes = state.shapes.iter();
+        let whole = tree::map(&state.weights, |it| {
+            Tensor::placeholder(shapes.next().map_or(&[][..], Vec::as_slice), it.dtype())
+        });
+        eval_shape(init, (whole, state.carry.clone()))
     }
 
     pub(crate) fn problem(&self) -> &P {
@@ -138,8 +141,8 @@ impl<P: Problem> DataParallel<P> {
 
     /// The floating-point operations of a step, on this host.
     pub(crate) fn flops(&self, state: State<P>, batch: P::Batch) -> Result<u64> {
-        match &self.exchange {
-            Some(exchange) => exchange.flops(state, batch),
+        match &self.server {
+            Some(server) => server.flops(state, batch),
             None => self.step.flops(&(state, batch)),
         }
     }
@@ -151,8 +154,8 @@ impl<P: Problem> DataParallel<P> {
         [batch, share]: [P::Batch; 2],
         on_compiled: OnCompiled,
     ) -> Result<()> {
-        match &self.exchange {
-            Some(exchange) => exchange.compile(state, [batch, share], on_compiled),
+        match &self.server {
+            Some(server) => server.compile(state, [batch, share], on_compiled),
             None => self.step.compile(&(state.clone(), batch), on_compiled),
         }
     }

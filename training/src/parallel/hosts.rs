@@ -12,6 +12,8 @@ use super::mpi;
 const JOB_SIZE: [&str; 2] = ["OMPI_COMM_WORLD_SIZE", "PMI_SIZE"];
 
 /// This process's place in a job. Every process must make the same calls in the same order.
+///
+/// Inside any program, collectives such as [`pmean`](traxel_tracer::pmean) reach the processes by the axis `"hosts"`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Hosts {
     rank: usize,
@@ -23,12 +25,8 @@ pub struct Hosts {
 pub(crate) enum Collective {
     /// All get the sum.
     Sum,
-    /// The first gets the sum, and the others nothing.
+    /// The first gets the sum.
     SumToFirst,
-    /// Each gets its own block of the sum.
-    SumScatter,
-    /// All get everyone's numbers, one after another.
-    Gather,
     /// All get the first one's.
     Broadcast,
 }
@@ -40,7 +38,8 @@ impl Hosts {
     }
 
     /// The job that `mpirun` started this process in, or else this process by itself. End a job
-    /// that went well with [`Hosts::finish`]. A process that exits without it ends the others.
+    /// that went well with [`Hosts::finish`]. A process that exits without it ends the others, and so does one that
+    /// gives no sign of life for 30 s, or `TRAXEL_PATIENCE`. Call this before the first op.
     ///
     /// # Errors
     /// If there is such a job, and traxel was built without its feature `mpi`.

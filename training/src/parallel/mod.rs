@@ -5,13 +5,13 @@
 //! [`DataParallel`]. The [`Trainer`](crate::train::Trainer) is built on these.
 
 mod data_parallel;
-mod exchange;
 mod hosts;
 mod launcher;
 #[cfg(feature = "mpi")]
 mod mpi;
-mod packing;
 mod problem;
+mod server;
+mod slices;
 mod team;
 
 pub use data_parallel::DataParallel;

@@ -1,11 +1,11 @@
 //! What a step computes, and the arithmetic that joins the devices' gradients.
 
+use std::sync::Arc;
+
 use traxel_layers::optim::Optimizer;
-use traxel_tracer::{Tensor, Tree, all_gather, psum_scatter, tree};
+use traxel_tracer::{Tensor, Tree, tree};
 
 use super::Team;
-use super::packing::{columns, pack, rows, unpack};
-use super::team::AXIS;
 
 /// A step of training, as pure functions that run on each device.
 pub trait Problem: Send + Sync + 'static {
@@ -50,12 +50,16 @@ pub(crate) type Slots<P> = <<P as Problem>::Optimizer as Optimizer>::State<<P as
 #[derive(Tree)]
 #[tree(crate = traxel_tracer)]
 pub struct State<P: Problem> {
-    /// The weights, whole on every device.
+    /// The weights, whole on every device. Under `FullySharded` each has a flat slice instead: see
+    /// [`DataParallel::weights`](super::DataParallel::weights).
     pub weights: P::Weights,
     /// Only its owners' copies count, and under `Sharded` each has a slice.
     pub(crate) slots: Slots<P>,
     /// The rest.
     pub carry: P::Carry,
+    /// Those of the whole weights.
+    #[tree(static)]
+    pub(super) shapes: Arc<[Vec<usize>]>,
 }
 
 impl<P: Problem> Clone for State<P> {
@@ -71,39 +75,62 @@ pub(super) struct Work<P> {
 }
 
 impl<P: Problem> Work<P> {
-    /// How many slices the weights are updated in.
-    pub fn parts(&self) -> usize {
-        if self.team.is_sharded() { self.team.size() } else { 1 }
-    }
-
     /// The state to start from. `slots` are whole, and by default new.
     pub fn start(&self, weights: P::Weights, carry: P::Carry, slots: Option<Slots<P>>) -> State<P> {
-        let optimizer = self.problem.optimizer(&carry);
+        let (optimizer, team) = (self.problem.optimizer(&carry), &self.team);
         let mut slots = slots.unwrap_or_else(|| optimizer.init(&weights));
-        if self.team.is_sharded() {
+        if team.is_sharded() {
             // Slices are vectors, so a scalar among them is a count that all share.
             let own = |whole: &Tensor, like: &Tensor| {
-                if like.rank() == 0 { whole.clone() } else { self.own_slice(whole) }
+                if like.rank() == 0 { whole.clone() } else { team.slice(whole) }
             };
             slots = tree::zip(&slots, &optimizer.init(&self.own(&weights)), own);
         }
-        State { weights, slots, carry }
+        let shapes = tree::leaves(&weights).iter().map(|leaf| leaf.shape().to_vec()).collect();
+        let weights = if team.is_fully_sharded() { self.own(&weights) } else { weights };
+        State { weights, slots, carry, shapes }
     }
 
     /// A whole step, for a team that does not need the host.
     pub fn step(&self, state: State<P>, batch: P::Batch) -> (State<P>, P::Report) {
-        let (State { weights, slots, carry }, parts) = (state, self.parts());
-        let (gradients, report) = self.problem.gradients(&weights, &carry, batch);
-        let report = self.team.local_mean(report);
-        let (weights, slots) = if self.team.is_sharded() {
-            let mean = psum_scatter(&pack(&gradients, parts), AXIS) / parts as f64;
-            let own = (self.own(&weights), columns(&weights, &mean, parts));
-            let (slices, slots) = self.update(own, slots, &carry, &report);
-            (unpack(&weights, &all_gather(&pack(&slices, 1), AXIS), parts), slots)
-        } else {
-            self.update((weights, self.team.local_mean(gradients)), slots, &carry, &report)
+        let (whole, team) = (self.weights(&state), &self.team);
+        let State { weights, slots, carry, shapes } = state;
+        let (gradients, report) = self.problem.gradients(&whole, &carry, batch);
+        let report = team.mean_of_few(report);
+        let own = match team.is_sharded() {
+            true if team.is_fully_sharded() => {
+                (weights, tree::map(&gradients, |it| team.slice_of_mean(it)))
+            }
+            true => (self.own(&weights), tree::map(&gradients, |it| team.slice_of_mean(it))),
+            false => (weights, team.mean(gradients)),
         };
-        (State { weights, slots, carry: self.problem.advance(carry, &report) }, report)
+        let (mut weights, slots) = self.update(own, slots, &carry, &report);
+        if team.is_sharded() && !team.is_fully_sharded() {
+            weights = self.gathered(&weights, &shapes);
+        }
+        (State { weights, slots, carry: self.problem.advance(carry, &report), shapes }, report)
+    }
+
+    /// The whole weights.
+    pub fn weights(&self, State { weights, shapes, .. }: &State<P>) -> P::Weights {
+        if self.team.is_fully_sharded() { self.gathered(weights, shapes) } else { weights.clone() }
+    }
+
+    /// The whole of a sharded optimiser's state.
+    pub fn slots(&self, state: &State<P>) -> Slots<P> {
+        let whole = |slice: &Tensor, like: &Tensor| {
+            if slice.rank() == 0 { slice.clone() } else { self.team.gather(slice, like.shape()) }
+        };
+        tree::zip(
+            &state.slots,
+            &self.problem.optimizer(&state.carry).init(&self.weights(state)),
+            whole,
+        )
+    }
+
+    fn gathered(&self, slices: &P::Weights, shapes: &[Vec<usize>]) -> P::Weights {
+        let mut shapes = shapes.iter();
+        tree::map(slices, |slice| self.team.gather(slice, shapes.next().map_or(&[], Vec::as_slice)))
     }
 
     /// One update of the weights, or of slices of them.
@@ -120,11 +147,7 @@ impl<P: Problem> Work<P> {
     }
 
     /// This device's slice of each leaf, as a vector.
-    pub fn own(&self, weights: &P::Weights) -> P::Weights {
-        tree::map(weights, |leaf| self.own_slice(leaf))
-    }
-
-    fn own_slice(&self, leaf: &Tensor) -> Tensor {
-        rows(leaf, self.parts()).index(self.team.index())
+    fn own(&self, weights: &P::Weights) -> P::Weights {
+        tree::map(weights, |leaf| self.team.slice(leaf))
     }
 }

@@ -1,7 +1,7 @@
 //! Who shares a batch, and who applies the update.
 
 use traxel_tracer::{
-    DType, Error, ErrorKind, Result, Tensor, Tree, axis_index, device_put, pmean, shard,
+    DType, Error, ErrorKind, Result, Tensor, Tree, axis_index, device_put, job, pmean, shard,
 };
 
 use super::Hosts;
@@ -22,6 +22,8 @@ pub enum VariableUpdate {
     /// Gradients are reduce-scattered, each device updates a slice of the weights and holds the
     /// optimiser's state for that alone, and the slices are all-gathered.
     Sharded,
+    /// As `Sharded`, and between steps each device keeps only its slice of the weights too. A step gathers them first.
+    FullySharded,
 }
 
 /// The devices of this host, the other hosts, and how they update the weights.
@@ -108,11 +110,19 @@ impl Team {
 
     /// Whether a step stops halfway for the host, and so cannot be part of a longer program.
     pub(crate) fn needs_the_host(&self) -> bool {
-        self.hosts.count() > 1 || self.update == VariableUpdate::ParameterServer
+        // If the driver cannot start, the first launch says so.
+        let is_cut_off = || self.hosts.count() > 1 && job::is_reachable().is_ok_and(|it| !it);
+        self.update == VariableUpdate::ParameterServer || is_cut_off()
     }
 
+    /// Whether each device updates a slice.
     pub(super) fn is_sharded(&self) -> bool {
-        self.update == VariableUpdate::Sharded && self.size() > 1
+        self.update != VariableUpdate::Replicated && self.size() > 1 && !self.needs_the_host()
+    }
+
+    /// Whether it keeps no more than that.
+    pub(crate) fn is_fully_sharded(&self) -> bool {
+        self.update == VariableUpdate::FullySharded && self.is_sharded()
     }
 
     pub(crate) fn check(&self) -> Result<()> {

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use traxel_data::{Outline, Split};
-use traxel_files::weights;
+use traxel_files::weights::{self, Named};
 use traxel_layers::metrics::Mean;
 use traxel_models::Classifier;
 use traxel_tracer::{DType, Error, ErrorKind, Result, Tensor, tree};
@@ -83,12 +83,16 @@ impl<M: Classifier> Learner<M> {
         Ok(loss.unwrap_or_default())
     }
 
-    /// The weights and statistics as they are now.
+    /// The weights and statistics as they are now. If they are fully sharded, every host must call this.
     ///
     /// # Errors
     /// If a step has failed.
     pub fn model(&self) -> Result<M> {
-        self.state().map(|state| self.plan.recipe().join(&state.weights, &state.carry.statistics))
+        Ok(self.plan.recipe().join(&self.weights()?, &self.state()?.carry.statistics))
+    }
+
+    pub(super) fn weights(&self) -> Result<Named> {
+        self.plan.parallel.weights(self.state()?)
     }
 
     /// Sets L2 for the steps to come. That compiles nothing.
@@ -162,8 +166,9 @@ impl<M: Classifier> Learner<M> {
     pub(super) fn evaluate(&self, split: &Split, name: &str) -> Result<Metrics> {
         let (hosts, size) = (self.plan.options().team.hosts, self.plan.test_batch());
         let mut firsts = (0..split.len()).step_by(size).skip(hosts.rank()).step_by(hosts.count());
-        let scores =
-            firsts.try_fold(Scores::default(), |sum, first| self.add(sum, split, first))?;
+        let weights = self.weights()?;
+        let scores = firsts
+            .try_fold(Scores::default(), |sum, first| self.add(&weights, sum, split, first))?;
         let metrics = hosts.sum_tree(scores, 1)?.read()?;
         if metrics.loss.is_finite() {
             return Ok(metrics);
@@ -174,7 +179,13 @@ impl<M: Classifier> Learner<M> {
     }
 
     /// Adds the scores of the batch that starts at `first`, which is padded if the split ends.
-    pub(super) fn add(&self, scores: Scores, split: &Split, first: usize) -> Result<Scores> {
+    pub(super) fn add(
+        &self,
+        weights: &Named,
+        scores: Scores,
+        split: &Split,
+        first: usize,
+    ) -> Result<Scores> {
         let rows = first..first + self.plan.test_batch();
         let labels: Vec<_> =
             rows.clone().map(|row| *split.labels().get(row).unwrap_or(&-1)).collect();
@@ -184,14 +195,13 @@ impl<M: Classifier> Learner<M> {
         let (state, batch) = (self.state()?, self.plan.options().team.place(&batch).0);
         // The next batch is copied while this one runs, and no more than that.
         tree::wait(&scores)?;
-        self.plan.test.call((state.weights.clone(), state.carry.clone(), scores, batch))
+        self.plan.test.call((weights.clone(), state.carry.clone(), scores, batch))
     }
 
     /// The sum of the weights' squares, and the rate of the next step.
     pub(super) fn gauges(&self) -> Result<(f64, f32)> {
         let state = self.state()?;
-        let [squares, rate] =
-            self.plan.gauges.call((state.weights.clone(), state.carry.clone()))?;
+        let [squares, rate] = self.plan.gauges.call((self.weights()?, state.carry.clone()))?;
         Ok((squares.item()?, rate.item()?))
     }
 }

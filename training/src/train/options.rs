@@ -10,8 +10,8 @@ use crate::parallel::Team;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Mode {
-    /// An epoch, with its shuffle, on data that stays on the devices. A team that needs the host
-    /// in every step falls back on `Jit`.
+    /// An epoch, with its shuffle, on data that stays on the devices. A parameter server falls back on
+    /// `Jit`.
     Scan,
     /// A step, on batches that are streamed from the host.
     Jit,

@@ -196,7 +196,8 @@ impl<M: Classifier> Plan<M> {
 
     fn compile_all(&self, whole: bool, compiled: OnCompiled) -> Result<()> {
         self.compile_training(whole, compiled)?;
-        let (weights, carry) = (self.state.weights.clone(), self.state.carry.clone());
+        let (weights, carry) =
+            (self.recipe().split(&self.recipe().like).0, self.state.carry.clone());
         let batch = self.placed(self.test_batch() / self.options().team.devices.len());
         self.test.compile(&(weights, carry, Scores::default(), batch), compiled)
     }

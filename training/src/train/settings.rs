@@ -86,7 +86,7 @@ impl TrainOptions {
             "use the mode scan or jit",
         )?;
         refuse_if(
-            self.mode == Mode::Eager && team.needs_the_host(),
+            self.mode == Mode::Eager && (team.hosts.count() > 1 || team.needs_the_host()),
             "eager mode has no parameter server and no other hosts".into(),
             "use the mode scan or jit",
         )?;

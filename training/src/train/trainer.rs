@@ -83,7 +83,7 @@ impl<M: Classifier> Trainer<M> {
         })
     }
 
-    /// The weights and statistics as they are now.
+    /// As [`Learner::model`].
     ///
     /// # Errors
     /// If an epoch has failed.
@@ -206,8 +206,14 @@ impl<M: Classifier> Trainer<M> {
     /// # Errors
     /// If the launch fails.
     pub fn estimate_step(&self) -> Result<Duration> {
-        let (start, options) = (Instant::now(), self.plan().options());
-        tree::wait(&self.learner.add(Scores::default(), &self.test, 0)?)?;
+        let (recipe, options) = (self.plan().recipe(), self.plan().options());
+        // Gathering them would need every host.
+        let weights = match options.team.is_fully_sharded() {
+            true => tree::map(&recipe.split(&recipe.like).0, Tensor::zeros_like),
+            false => self.learner.weights()?,
+        };
+        let start = Instant::now();
+        tree::wait(&self.learner.add(&weights, Scores::default(), &self.test, 0)?)?;
         // The backward pass has two products for each one of the forward pass.
         let work = 3 * options.batch / options.team.hosts.count();
         Ok(start.elapsed().mul_f64(work as f64 / self.plan().test_batch() as f64))

@@ -19,6 +19,10 @@ pub(super) fn rule(b: &mut Builder, call: &Call, args: &[Dual]) -> Result<Vec<Du
     }
     Ok(match call.kind {
         CallKind::TopK => pair(&apply(b, &primals(args)), vec![None]),
+        CallKind::FirstCopy { .. } => {
+            let tangent = tangents(b, args);
+            pair(&apply(b, &primals(args)), vec![Some(apply(b, &tangent)[0])])
+        }
         CallKind::Softmax { log } => {
             let (y, t) = (apply(b, &primals(args))[0], args[0].tangent_or_zeros(b));
             let (shape, shares) = (b.shape(y), if log { b.unary(UnaryOp::Exp, y) } else { y });

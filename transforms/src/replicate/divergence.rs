@@ -3,7 +3,8 @@
 
 use super::Scope;
 use std::ops::Range;
-use traxel_ir::{Collective, Error, Op, Program, Result};
+use std::sync::Arc;
+use traxel_ir::{Axis, Collective, Error, Mesh, Op, Program, Result, Sharding};
 
 /// The enclosing maps along which something may differ: a bit for each.
 type Maps = u64;
@@ -14,9 +15,36 @@ pub(super) fn check(program: &Program, scope: &Scope, uniform: &[bool]) -> Resul
     Place { scope, diverged: 0 }.program(program, &params).map(drop)
 }
 
-/// Each nested map of two or more instances at least halves the stride, so their bits differ.
+/// For each result of a `shard_map`'s body, the axes of the mesh along which it may differ. A parameter differs along
+/// those that its sharding uses. The body is checked too.
+pub(crate) fn varying(
+    body: &Program,
+    mesh: &Mesh,
+    params: &[Sharding],
+) -> Result<Vec<Vec<Arc<str>>>> {
+    if super::width(body)? > 1 {
+        return Err(Error::unsupported("a `shard_map` holds another, or a `pmap`")
+            .help("give one mesh all the axes, and use one `shard_map`"));
+    }
+    let names = || mesh.axes().iter().map(|axis| &axis.0);
+    let of = |name: &str| mesh.digit(name).map_or(0, |(stride, size)| digit_bit(stride, size));
+    let param = |it: &Sharding| names().filter(|name| it.uses(name)).map(|name| of(name)).sum();
+    let place = Place { scope: &Scope::of(mesh, true), diverged: 0 };
+    let results = place.program(body, &Vec::from_iter(params.iter().map(param)))?;
+    let named = |maps: Maps| names().filter(|name| maps & of(name) != 0).cloned().collect();
+    Ok(results.into_iter().map(named).collect())
+}
+
+/// Each nested axis of two or more instances at least halves the stride, so their bits differ.
+fn digit_bit(stride: usize, size: usize) -> Maps {
+    if size > 1 { 1 << stride.ilog2() } else { 0 }
+}
+
+/// That of a map, or those of its mesh's axes.
 fn bit(scope: &Scope) -> Maps {
-    if scope.size > 1 { 1 << scope.stride.ilog2() } else { 0 }
+    let Some(mesh) = scope.mesh else { return digit_bit(scope.stride, scope.size) };
+    let digits = mesh.axes().iter().filter_map(|axis| mesh.digit(&axis.0));
+    digits.map(|(stride, size)| digit_bit(stride * scope.stride, size)).sum()
 }
 
 /// Adds `more` to `maps`, and tells whether that changed nothing.
@@ -100,7 +128,11 @@ impl Place<'_> {
                 Ok(rows.into_iter().map(|row| row & !bit(scope)).collect())
             }
             Op::Collective { op: collective, axis } => {
-                let map = bit(self.scope.find(axis)?);
+                // Any other axis is the hosts', an enclosing `vmap`'s, or refused later.
+                let Ok(Axis::Replicas { stride, size }) = self.scope.find(axis) else {
+                    return Ok(vec![any]);
+                };
+                let map = digit_bit(stride, size);
                 let (waits_for, result) = match collective {
                     Collective::Index => (0, map),
                     Collective::Reduce(_) | Collective::Gather => (map, any & !map),

@@ -13,7 +13,7 @@ impl Batch {
             if mapped { arg.rows(b) } else { (arg.var, arg.axis) }
         };
         let (args, axes): (Vec<_>, Vec<_>) = args.iter().zip(&pmap.mapped).map(operand).unzip();
-        let name = self.name.clone().filter(|_| self.name != pmap.name);
+        let name = self.name.clone().filter(|name| pmap.digit(name).is_none());
         let (body, axes) = Batch { name, size: self.size }.open(&pmap.body, &axes)?.finish();
         let results = b.apply(Op::Pmap(Pmap { body: Arc::new(body), ..pmap.clone() }), &args);
         Ok(Value::zip(results, axes.into_iter().map(stacked)))

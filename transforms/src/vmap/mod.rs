@@ -69,7 +69,7 @@ impl Open {
 
 /// Whether `op`, or any op in the programs that it runs, passes `test`.
 fn holds(op: &Op, test: &impl Fn(&Op) -> bool) -> bool {
-    test(op) || op.programs().iter().flat_map(|p| p.instructions()).any(|i| holds(&i.op, test))
+    op.find(&|op| test(op).then_some(())).is_some()
 }
 
 impl Batch {
@@ -102,7 +102,7 @@ impl Batch {
         match op {
             _ if self.name.is_none() => false,
             Op::Collective { axis, .. } => self.owns(axis),
-            Op::Pmap(pmap) if pmap.name == self.name => false,
+            Op::Pmap(pmap) if self.name.iter().any(|name| pmap.digit(name).is_some()) => false,
             _ => {
                 op.programs().iter().flat_map(|p| p.instructions()).any(|i| self.is_used_by(&i.op))
             }

@@ -90,7 +90,7 @@ pub fn pmap(b: &mut Builder, whole: &[Var], mapped: &[Var], body: Body) -> Vec<V
     let rows = mapped.iter().map(|&x| b.ty(x).without_axis(0)).collect();
     let body = nested([b.types(whole), rows].concat(), body);
     let flags = [vec![false; whole.len()], vec![true; mapped.len()]].concat();
-    let op = Op::Pmap(Pmap { body, name: Some("i".into()), size: 3, mapped: flags });
+    let op = Op::Pmap(Pmap { body, name: Some("i".into()), size: 3, mapped: flags, mesh: None });
     b.apply(op, &[whole, mapped].concat())
 }
 

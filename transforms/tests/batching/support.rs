@@ -44,7 +44,7 @@ pub fn pmap_some(name: &str, size: usize, mapped: &[bool], body: Program) -> Pro
     let axes: Vec<_> = mapped.iter().map(|mapped| mapped.then_some(0)).collect();
     let params = batched_types(&body.param_types(), &axes, size);
     let (body, name) = (Arc::new(body), Some(name.into()));
-    single(Op::Pmap(Pmap { body, name, size, mapped: mapped.to_vec() }), &params)
+    single(Op::Pmap(Pmap { body, name, size, mapped: mapped.to_vec(), mesh: None }), &params)
 }
 
 pub fn over(name: &str, size: usize, op: Collective) -> Op {

@@ -32,7 +32,7 @@ impl RunFolder {
 
     /// The checkpoint to resume from.
     pub fn newest(&mut self) -> Result<Option<Checkpoint>> {
-        Ok(self.folder.newest()?)
+        Ok(self.folder.newest(&Default::default())?)
     }
 
     /// Refuses a file of the user's that the run would replace or delete.

@@ -1,0 +1,76 @@
+//! What XLA's partitioner is told: how arrays are laid out, and which parts each device runs by itself.
+
+use super::Emitter;
+use crate::Options;
+use crate::hlo::{Attribute, Id, Tiles};
+use std::mem;
+use traxel_ir::{Manual, Result, Sharding, Type};
+
+/// With no sharding, the array is whole on every device.
+pub(super) fn tiles(sharding: Option<&Sharding>, rank: usize) -> Tiles {
+    let Some(sharding) = sharding.filter(|it| !it.is_replicated()) else {
+        return Tiles::Replicated;
+    };
+    let mut devices = Vec::from_iter(0..sharding.mesh().size());
+    devices.sort_by_cached_key(|&position| sharding.block_index(position, rank));
+    let mut counts = sharding.counts(rank);
+    let copies = devices.len() / counts.iter().product::<usize>();
+    counts.extend((copies > 1).then_some(copies));
+    Tiles::Grid { counts, devices, has_copies: copies > 1 }
+}
+
+impl Emitter {
+    /// `x`, with its last `rank` axes laid out so. XLA chooses for any others.
+    pub(super) fn sharded(&mut self, x: Id, sharding: &Sharding, rank: usize) -> Id {
+        let (ty, free) = (self.ty(x), self.ty(x).rank() - rank);
+        let tiles = tiles(Some(&sharding.after(free)), ty.rank());
+        self.mark("Sharding", x, ty, (tiles, free))
+    }
+
+    fn mark(&mut self, target: &'static str, x: Id, ty: Type, (tiles, free): (Tiles, usize)) -> Id {
+        self.add(
+            "custom-call",
+            ty,
+            &[x],
+            [Attribute::Mark { target, free }, Attribute::Sharding(tiles)],
+        )
+    }
+
+    fn enter(&mut self, x: Id, sharding: Option<&Sharding>, block: Type) -> Id {
+        let x = self.mark("Sharding", x, self.ty(x), (tiles(sharding, block.rank()), 0));
+        self.mark("SPMDFullToShardShape", x, block, (Tiles::Manual, 0))
+    }
+
+    fn leave(&mut self, x: Id, sharding: Option<&Sharding>, whole: Type) -> Id {
+        let x = self.mark("Sharding", x, self.ty(x), (Tiles::Manual, 0));
+        let tiles = tiles(sharding, whole.rank());
+        self.mark("SPMDShardToFullShape", x, whole, (tiles, 0))
+    }
+
+    /// In here nothing is cut, so the program is lowered as one replica's is, with the kernels.
+    pub(super) fn manual(
+        &mut self,
+        manual: &Manual,
+        args: &[Id],
+        types: &[Type],
+    ) -> Result<Vec<Id>> {
+        let alone = Options { partitioning: None, ..self.options.clone() };
+        let (local, effects) = (alone.rewrite(&manual.local)?, manual.local.has_effects());
+        let blocks = args.iter().zip(&manual.operands).zip(local.param_types());
+        let blocks = Vec::from_iter(blocks.map(|((&x, it), ty)| self.enter(x, Some(it), ty)));
+        let ticket =
+            |e: &mut Emitter, cross: fn(&mut Emitter, Id, Option<&Sharding>, Type) -> Id| {
+                if let Some(ticket) = e.ticket.filter(|_| effects) {
+                    e.ticket = Some(cross(e, ticket, None, e.ty(ticket)));
+                }
+            };
+        ticket(self, Emitter::enter);
+        let outer = mem::replace(&mut self.options, alone);
+        self.is_manual = true;
+        let results = self.inline(&local, &blocks)?;
+        (self.options, self.is_manual) = (outer, false);
+        ticket(self, Emitter::leave);
+        let results = results.into_iter().zip(&manual.results).zip(types);
+        Ok(results.map(|((y, it), ty)| self.leave(y, Some(it), ty.clone())).collect())
+    }
+}

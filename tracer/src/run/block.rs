@@ -1,0 +1,72 @@
+//! A box of an array's elements, and where its bytes are among the whole's.
+
+use std::ops::Range;
+use std::sync::Arc;
+use traxel_ir::{Dims, Sharding, Type};
+
+/// A block of an array on a device.
+#[derive(Clone, PartialEq, Eq)]
+pub(crate) struct Place {
+    /// With none, it is all of the array.
+    ranges: Option<Arc<[Range<usize>]>>,
+    pub device: usize,
+}
+
+impl Place {
+    pub fn whole(device: usize) -> Place {
+        Place { ranges: None, device }
+    }
+
+    /// One for each device of the mesh.
+    pub fn all(sharding: &Sharding, shape: &[usize]) -> Vec<Place> {
+        let is_cut = sharding.block_shape(shape) != shape;
+        let place = |(at, &device)| Place {
+            ranges: is_cut.then(|| sharding.block(at, shape).into()),
+            device,
+        };
+        sharding.mesh().devices().iter().enumerate().map(place).collect()
+    }
+
+    /// The same block on another device.
+    pub fn on(self, device: usize) -> Place {
+        Place { device, ..self }
+    }
+
+    pub fn is_whole(&self) -> bool {
+        self.ranges.is_none()
+    }
+
+    pub fn has_block_of(&self, other: &Place) -> bool {
+        self.ranges == other.ranges
+    }
+
+    pub fn ranges(&self, whole: &Type) -> Vec<Range<usize>> {
+        self.ranges
+            .as_deref()
+            .map_or_else(|| whole.shape.iter().map(|&size| 0..size).collect(), Vec::from)
+    }
+
+    pub fn ty(&self, whole: &Type) -> Type {
+        whole.with_shape(&self.ranges(whole).iter().map(Range::len).collect::<Dims>())
+    }
+
+    /// The stretches of the whole's bytes that it is made of, in order.
+    pub fn runs(&self, whole: &Type) -> Vec<Range<usize>> {
+        let (ranges, mut runs) = (self.ranges(whole), Vec::from_iter(Some(0..1)));
+        let last_cut = (0..whole.rank()).rfind(|&axis| ranges[axis].len() < whole.shape[axis]);
+        let outer = last_cut.map_or(0, |axis| axis + 1);
+        for (axis, (range, &size)) in ranges.iter().zip(&whole.shape).take(outer).enumerate() {
+            let length = if axis + 1 == outer { range.len().max(1) } else { 1 };
+            let within = |run: &Range<usize>| {
+                let first = run.start * size;
+                range
+                    .clone()
+                    .step_by(length)
+                    .map(move |index| first + index..first + index + length)
+            };
+            runs = runs.iter().flat_map(within).collect();
+        }
+        let unit = whole.shape[outer..].iter().product::<usize>() * whole.dtype.size();
+        runs.into_iter().map(|run| run.start * unit..run.end * unit).collect()
+    }
+}

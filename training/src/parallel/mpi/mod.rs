@@ -1,0 +1,177 @@
+//! The calls into MPI, which ends the whole job by itself when a process dies.
+//!
+//! MPI takes one call at a time, and its blocking ones spin. So every call here returns at once, and whoever waits
+//! asks again between naps, which leaves the cores to the program.
+
+mod notes;
+mod transfers;
+
+use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use mpi::Threading;
+use mpi::collective::SystemOperation;
+use mpi::environment::Universe;
+use mpi::request::{LocalScope, Request, scope};
+use mpi::topology::SimpleCommunicator;
+use mpi::traits::{Communicator, CommunicatorCollectives, Root};
+use traxel_tracer::{Error, ErrorKind, Result, job};
+
+use super::hosts::Collective;
+
+/// The most bytes in one message. That bounds MPI's own buffers, and keeps counts within its 31 bits.
+const MESSAGE: usize = 32 << 20;
+
+/// A live rank may be busy with work of its own, so it gets this many times the patience.
+const BUSY: u32 = 60;
+
+static UNIVERSE: Mutex<Option<Universe>> = Mutex::new(None);
+static JOB: OnceLock<Job> = OnceLock::new();
+
+struct Job {
+    rank: usize,
+    count: usize,
+    /// How long a rank may give no sign of life.
+    patience: Duration,
+    notes: notes::Notes,
+    lanes: transfers::Lanes,
+}
+
+impl job::Job for Job {}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+fn in_world<T>(call: impl FnOnce(SimpleCommunicator) -> T) -> T {
+    call(lock(&UNIVERSE).as_ref().expect("the hosts were used after `Hosts::finish`").world())
+}
+
+fn this() -> &'static Job {
+    JOB.get().expect("only a job that has started has several hosts")
+}
+
+/// This process's rank, and the number of processes.
+pub fn start() -> Result<(usize, usize)> {
+    let (patience, mut universe) = (patience()?, lock(&UNIVERSE));
+    if universe.is_none() {
+        *universe = mpi::initialize_with_threading(Threading::Serialized).map(|(it, _)| it);
+    }
+    let world = universe.as_ref().map(Universe::world).ok_or_else(|| {
+        Error::new(ErrorKind::Runtime, "MPI has already been started in this process")
+            .help("leave that to `Hosts::connect`, and do not call it after `finish`")
+    })?;
+    let (rank, count) = (world.rank() as usize, world.size() as usize);
+    let job = JOB.get_or_init(|| Job {
+        rank,
+        count,
+        patience,
+        notes: Default::default(),
+        lanes: Default::default(),
+    });
+    job::join(job);
+    job.watch().map(|()| (rank, count))
+}
+
+fn patience() -> Result<Duration> {
+    let Some(text) = std::env::var_os("TRAXEL_PATIENCE").filter(|it| !it.is_empty()) else {
+        return Ok(Duration::from_secs(30));
+    };
+    let seconds = text.to_str().and_then(|it| it.trim().parse::<u32>().ok()).filter(|&it| it >= 2);
+    seconds.map(|it| Duration::from_secs(it.into())).ok_or_else(|| {
+        Error::new(ErrorKind::Input, format!("TRAXEL_PATIENCE is {text:?}"))
+            .help("set it to a whole number of seconds, from 2, or unset it")
+    })
+}
+
+pub fn finish() {
+    if lock(&UNIVERSE).is_some() {
+        // The others may work on for any time, and meanwhile the watch tells whether they live.
+        let mut barrier = in_world(|world| world.immediate_barrier());
+        while let Err(pending) = in_world(|_| barrier.test()) {
+            barrier = pending;
+            thread::sleep(Duration::from_millis(1));
+        }
+        this().stop_watching();
+        lock(&UNIVERSE).take();
+    }
+}
+
+/// Ends every process.
+fn give_up(cause: String) -> ! {
+    let help = "see to that host, and go on from the last checkpoint, as with `--resume`; TRAXEL_PATIENCE sets the time";
+    eprintln!("error: {cause}\n  help: {help}");
+    in_world(|world| world.abort(1))
+}
+
+/// Asks until there is an answer, and gives `None` once the naps between come to `limit`. So time in which the whole
+/// job was suspended does not count.
+fn poll<T>(limit: Duration, mut ask: impl FnMut() -> Option<T>) -> Option<T> {
+    let (mut waited, mut last) = (Duration::ZERO, Instant::now());
+    loop {
+        // One call moves only a part of a long message.
+        if let Some(answer) = (0..4).find_map(|_| ask()) {
+            return Some(answer);
+        }
+        if waited >= limit {
+            return None;
+        }
+        thread::sleep((waited / 16).min(Duration::from_micros(500)));
+        waited += last.elapsed().min(Duration::from_millis(100));
+        last = Instant::now();
+    }
+}
+
+/// `peer` is the rank that it waits for, if there is just one.
+fn wait<'a, D: ?Sized>(request: Request<'a, D, &LocalScope<'a>>, peer: Option<usize>) {
+    let (mut request, limit) = (Some(request), this().patience * BUSY);
+    let test = || {
+        request = in_world(|_| request.take()?.test().err());
+        request.is_none().then_some(())
+    };
+    if poll(limit, test).is_none() {
+        let peer = peer.map_or("the others".into(), |peer| format!("rank {peer}"));
+        give_up(format!("rank {} has waited {} s for {peer}", this().rank, limit.as_secs()));
+    }
+}
+
+fn broadcast_in_place(bytes: &mut [u8]) {
+    for part in bytes.chunks_mut(MESSAGE) {
+        scope(|scope| {
+            wait(
+                in_world(|world| world.process_at_rank(0).immediate_broadcast_into(scope, part)),
+                None,
+            )
+        });
+    }
+}
+
+pub fn broadcast(mut bytes: Vec<u8>) -> Vec<u8> {
+    let mut length = (bytes.len() as u64).to_le_bytes();
+    broadcast_in_place(&mut length);
+    bytes.resize(u64::from_le_bytes(length) as usize, 0);
+    broadcast_in_place(&mut bytes);
+    bytes
+}
+
+pub fn run(collective: Collective, mut numbers: Vec<f32>) -> Vec<f32> {
+    if let Collective::Broadcast = collective {
+        broadcast_in_place(bytemuck::cast_slice_mut(&mut numbers));
+        return numbers;
+    }
+    let (mut sums, sum) = (vec![0f32; numbers.len()], SystemOperation::sum());
+    for (x, y) in numbers.chunks(MESSAGE / 4).zip(sums.chunks_mut(MESSAGE / 4)) {
+        scope(|scope| {
+            let request = in_world(|world| match (collective, world.process_at_rank(0)) {
+                (Collective::Sum, _) => world.immediate_all_reduce_into(scope, x, y, sum),
+                (_, first) if world.rank() == 0 => {
+                    first.immediate_reduce_into_root(scope, x, y, sum)
+                }
+                (_, first) => first.immediate_reduce_into(scope, x, sum),
+            });
+            wait(request, None);
+        });
+    }
+    sums
+}

@@ -1,0 +1,119 @@
+//! `shard_map` as a map over a mesh's devices, between rearrangements that leave each block where it is.
+
+use crate::replicate::varying;
+use std::sync::Arc;
+use traxel_ir::{
+    Builder, Call, CallKind, CompareOp, DType, Dims, Mesh, Names, Op, Pmap, Program, Range,
+    ReduceOp, Result, Sharding, Type, Var,
+};
+
+/// The op that gives its operand this sharding.
+pub fn constraint(ty: &Type, sharding: &Sharding) -> Op {
+    let mut b = Builder::new();
+    let x = b.param(ty.clone());
+    let kind = CallKind::Sharded { sharding: sharding.clone(), rank: ty.rank() };
+    Op::Call(Call { name: "device_put", kind, body: b.finish(vec![x]).into() })
+}
+
+fn sharded(b: &mut Builder, x: Var, sharding: &Sharding) -> Var {
+    b.emit(constraint(b.ty(x), sharding), &[x])
+}
+
+/// The program on whole arrays that runs `body` on each device's blocks of them. `refuse` words the error for the result
+/// of this number, which may differ along an axis that its sharding does not use.
+pub fn shard_map(
+    body: Program,
+    mesh: &Mesh,
+    [operands, results]: [&[Sharding]; 2],
+    refuse: impl FnOnce(usize, &str) -> traxel_ir::Error,
+) -> Result<Program> {
+    for (number, names) in varying(&body, mesh, operands)?.iter().enumerate() {
+        if let Some(name) = names.iter().find(|name| !results[number].uses(name)) {
+            return Err(refuse(number, name));
+        }
+    }
+    let types = body.param_types().into_iter().zip(operands);
+    Program::build(types.map(|(block, sharding)| sharding.whole(&block)), |b, params| {
+        let mapped = Vec::from_iter(operands.iter().map(|it| !it.is_replicated()));
+        let deal = |(&x, sharding): (&Var, &Sharding)| match sharding.is_replicated() {
+            true => x,
+            false => deal(b, x, sharding),
+        };
+        let rows = Vec::from_iter(params.iter().zip(operands).map(deal));
+        let (body, size, mesh) = (body.into(), mesh.size(), Some(mesh.clone()));
+        let rows = b.apply(Op::Pmap(Pmap { body, name: None, size, mapped, mesh }), &rows);
+        Ok(rows.into_iter().zip(results).map(|(y, sharding)| collect(b, y, sharding)).collect())
+    })
+}
+
+/// For an array whose first axes are the mesh's. Each is cut by itself, if it is `kept`.
+pub(crate) fn by_device(mesh: &Mesh, kept: impl Fn(&str) -> bool) -> Sharding {
+    let cut = |(name, _): &(Arc<str>, usize)| Vec::from_iter(kept(name).then(|| name.clone()));
+    mesh.sharding(Names(mesh.axes().iter().map(cut).collect()))
+}
+
+/// The shape `[mesh..., block...]`, and the axes of it that make up the whole array, in row-major order.
+fn grid(block: &[usize], sharding: &Sharding) -> (Dims, Dims) {
+    let mesh = sharding.mesh().axes();
+    let place = |name| mesh.iter().position(|axis| axis.0 == name);
+    let parts =
+        |axis| sharding.names(axis).iter().cloned().filter_map(place).chain([mesh.len() + axis]);
+    let shape = mesh.iter().map(|axis| axis.1).chain(block.iter().copied());
+    (shape.collect(), (0..block.len()).flat_map(parts).collect())
+}
+
+fn sorted(axes: &Dims) -> Dims {
+    let mut axes = axes.clone();
+    axes.sort();
+    axes
+}
+
+/// The places in `from` of each of `to`.
+fn order(from: &Dims, to: &Dims) -> Dims {
+    to.iter().filter_map(|axis| from.iter().position(|it| it == axis)).collect()
+}
+
+/// A row with the block of each device.
+fn deal(b: &mut Builder, x: Var, sharding: &Sharding) -> Var {
+    let (mesh, block) = (sharding.mesh(), sharding.block_shape(&b.shape(x)));
+    let (shape, axes) = grid(&block, sharding);
+    let x = sharded(b, x, sharding);
+    let x = b.reshape(x, &axes.iter().map(|&axis| shape[axis]).collect::<Dims>());
+    let x = b.transpose(x, &order(&axes, &sorted(&axes)));
+    let x = b.broadcast(x, &shape, &sorted(&axes));
+    let x = sharded(b, x, &by_device(mesh, |_| true));
+    b.reshape(x, &[&[mesh.size()], &block[..]].concat())
+}
+
+/// Undoes [`deal`].
+fn collect(b: &mut Builder, rows: Var, sharding: &Sharding) -> Var {
+    let (mesh, block) = (sharding.mesh(), b.ty(rows).without_axis(0));
+    let (shape, axes) = grid(&block.shape, sharding);
+    let x = b.reshape(rows, &shape);
+    let mut x = sharded(b, x, &by_device(mesh, |_| true));
+    let copied = (0..mesh.axes().len()).filter(|axis| !axes.contains(axis) && shape[*axis] > 1);
+    let first = copied.fold(x, |x, axis| first_along(b, x, axis));
+    if first != x {
+        let kind = CallKind::FirstCopy { sharding: sharding.clone(), rank: block.rank() };
+        let body = b.extract(&[x], &[first]).into();
+        x = b.emit(Op::Call(Call { name: "first_copy", kind, body }), &[x]);
+    }
+    let x = b.reshape(x, &sorted(&axes).iter().map(|&axis| shape[axis]).collect::<Dims>());
+    let x = b.transpose(x, &order(&sorted(&axes), &axes));
+    let x = b.reshape(x, &sharding.whole(&block).shape);
+    sharded(b, x, sharding)
+}
+
+/// For floats this is a masked sum. Its transpose needs no collective, where a slice's would.
+fn first_along(b: &mut Builder, x: Var, axis: usize) -> Var {
+    let mut shape = b.shape(x);
+    if !b.ty(x).dtype.is_inexact() {
+        return b.slice_axis(x, axis, Range { start: 0, end: 1, step: 1 });
+    }
+    let index = b.iota(DType::I32, &shape, axis);
+    let is_first = b.compare_scalar(CompareOp::Eq, index, 0);
+    let masked = b.mask(is_first, x);
+    let sum = b.reduce(ReduceOp::Sum, masked, &[axis]);
+    shape[axis] = 1;
+    b.reshape(sum, &shape)
+}
