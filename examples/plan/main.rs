@@ -60,7 +60,8 @@ fn placeholders() -> Result<(Llama, Block)> {
 
 fn plan(flags: &Flags) -> Result<Explanation> {
     let mesh = Mesh::new([("copy", flags.copies), ("shard", flags.shards)])?;
-    let rules = Rules::new(&mesh).with("1.*", (.., "shard")).with("*", "shard");
+    let rules =
+        Rules::new(&mesh).with(["1.*", "*.embed_tokens.*"], (.., "shard")).with("*", "shard");
     let rows = mesh.sharding(["copy", "shard"]);
 
     let (model, optimizer) = (device_put(&placeholders()?, &rules), optim::adamw(3e-4, 0.1));

@@ -26,6 +26,10 @@ impl Backend for Tpu {
     fn upload(&self, _: &Shape, _: &[u8], _: usize) -> Result<Box<dyn RawBuffer>> {
         unreachable!()
     }
+    fn copy(&self, _: &dyn RawBuffer, _: &Shape, _: usize) -> Result<Box<dyn RawBuffer>> {
+        unreachable!()
+    }
+
     fn compile(
         &self,
         _: &[u8],
@@ -49,6 +53,7 @@ fn refusal(element_type: i32) -> String {
         custom_call_target: crate::callback::TARGET.to_owned(),
     };
     let module = HloModuleProto {
+        spmd_output_sharding: None,
         name: String::new(),
         computations: vec![ComputationProto { instructions: vec![call] }],
         host_program_shape: Some(ProgramShapeProto { parameters: scalar(), result }),

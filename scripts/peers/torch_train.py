@@ -1,8 +1,15 @@
-"""PyTorch's side of a training comparison, with contiguous or channels-last images."""
+"""PyTorch's side of a training comparison, with contiguous or channels-last images.
+
+With RANK and WORLD_SIZE set, it is one rank of DistributedDataParallel, whose buckets have as many
+MiB as a third argument says.
+"""
 
 import json
+import os
 import sys
 import time
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -10,6 +17,7 @@ from job import LOSS_SCALE, MOMENTUM, RATE, Job, report
 from safetensors.torch import load_file
 from torch import Tensor
 from torch.nn import functional
+from torch.nn.parallel import DistributedDataParallel
 from torch_device import DEVICE, wait
 
 Weights = dict[str, Tensor]
@@ -37,6 +45,18 @@ def resnet9(weights: Weights, x: Tensor) -> Tensor:
     return dense(weights, "dense", pool(x, 4).flatten(1))
 
 
+class Network(torch.nn.Module):  # type: ignore[misc]
+    def __init__(self, function: Callable[[Weights, Tensor], Tensor], weights: Weights) -> None:
+        super().__init__()
+        # In the order of their use, which decides the first buckets.
+        self.names = sorted(weights)
+        self.weights = torch.nn.ParameterList(weights[name] for name in self.names)
+        self.function = function
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.function(dict(zip(self.names, self.weights, strict=True)), x)
+
+
 def main() -> None:
     folder = Path(sys.argv[1])
     layout = {"contiguous": torch.contiguous_format, "last": torch.channels_last}[sys.argv[2]]
@@ -44,16 +64,25 @@ def main() -> None:
     data, weights = (load_file(folder / f"{name}.safetensors", DEVICE) for name in ("data", "init"))
     for name, w in weights.items():
         w = w.permute(3, 2, 0, 1).clone(memory_format=layout) if w.ndim == 4 else w.t().contiguous()
-        weights[name] = w.requires_grad_()
-    model = mlp if job.model == "mlp" else resnet9
+        weights[name] = torch.nn.Parameter(w)
+    function = mlp if job.model == "mlp" else resnet9
+    model: Callable[[Tensor], Tensor] = partial(function, weights)
+    rank, ranks = int(os.environ.get("RANK", "0")), int(os.environ.get("WORLD_SIZE", "1"))
+    if ranks > 1:
+        torch.distributed.init_process_group("gloo")
+        model = DistributedDataParallel(
+            Network(function, weights),
+            bucket_cap_mb=int(sys.argv[3]),
+            gradient_as_bucket_view=True,
+        )
     optimizer = torch.optim.SGD(weights.values(), RATE, MOMENTUM, fused=True)
     scaler = torch.amp.GradScaler(DEVICE, LOSS_SCALE, enabled=job.is_half)
     for order in data["orders"]:
         start, losses, right = time.perf_counter(), [], []
-        for rows in order:
+        for rows in order.unflatten(1, (ranks, -1))[:, rank]:
             images = (data["images"][rows] / 255 - data["mean"]) / data["deviation"]
             with torch.autocast(DEVICE, torch.float16, enabled=job.is_half):
-                logits = model(weights, images.permute(0, 3, 1, 2).contiguous(memory_format=layout))
+                logits = model(images.permute(0, 3, 1, 2).contiguous(memory_format=layout))
             labels = data["labels"][rows]
             loss = functional.cross_entropy(logits.float(), labels)
             optimizer.zero_grad()
@@ -63,7 +92,10 @@ def main() -> None:
             losses.append(loss.detach())
             right.append((logits.argmax(-1) == labels).sum())
         wait()
-        report(time.perf_counter() - start, torch.stack(losses).mean().item())
+        seconds, mean = time.perf_counter() - start, torch.stack(losses).mean() / ranks
+        if ranks > 1:
+            torch.distributed.all_reduce(mean)
+        report(seconds, mean.item())
 
 
 if __name__ == "__main__":

@@ -158,8 +158,9 @@ fn shard_map_is_vmap_over_blocks_under_every_transform() {
 
 #[test]
 fn a_product_by_hand_has_the_collectives_that_were_written_and_no_others() {
-    let (mesh, args) = (mesh(2, 4), (noise(5, &[8, 16]), noise(6, &[16, 12])));
-    let (scale, cuts) = (noise(7, &[12]), [mesh.sharding(("a", "b")), mesh.sharding("b")]);
+    let (mesh, wide) = (mesh(2, 4), |seed, shape: &[usize]| noise(seed, shape).cast(DType::F64));
+    let (args, scale) = ((wide(5, &[8, 16]), wide(6, &[16, 12])), wide(7, &[12]));
+    let cuts = [mesh.sharding(("a", "b")), mesh.sharding("b")];
     let product = shard_map(
         |(x, w): (Tensor, Tensor)| psum(&x.matmul(&w), "b") * &scale,
         cuts.clone(),
@@ -169,7 +170,7 @@ fn a_product_by_hand_has_the_collectives_that_were_written_and_no_others() {
     let found = jit(&product).explain(&placed).unwrap().collectives;
     assert_eq!(
         Vec::from_iter(found.iter().map(|it| (&*it.kind, it.devices, it.bytes))),
-        [("all-reduce", 4, 4 * 12 * 4)]
+        [("all-reduce", 4, 4 * 12 * 8)]
     );
     let gradient = jit(grad(|args| product(args).sin().sum(..)));
     assert!(

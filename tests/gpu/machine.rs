@@ -13,6 +13,8 @@ const CUDNN: &str = "site/nvidia/cudnn/lib/libcudnn.so.9";
 struct Machine {
     folder: TempDir,
     real: PathBuf,
+    /// What comes before `traxel` on the command line.
+    launcher: Vec<&'static str>,
 }
 
 impl Machine {
@@ -33,7 +35,7 @@ impl Machine {
                 .and_then(|()| fs::copy(&driver, path))
                 .unwrap();
         }
-        Machine { folder, real }
+        Machine { folder, real, launcher: Vec::new() }
     }
 
     /// Runs `traxel` with no network. Words with `=` are variables. Gives all that it printed.
@@ -44,8 +46,13 @@ impl Machine {
         let defaults = "CUDA=13000 GPUS=8 CAPABILITY=90 PYTHONPATH=site TRAXEL_HOME=home \
                         TRAXEL_DRIVER=plugin PIP_NO_INDEX=1 TF_CPP_MIN_LOG_LEVEL=1";
         let variables = defaults.split(' ').chain(variables).map(|it| it.split_once('=').unwrap());
-        let mut command = Command::new(env!("CARGO_BIN_EXE_traxel"));
-        command.args(arguments).current_dir(&self.folder).env("REAL_PLUGIN", &self.real);
+        let program = [&self.launcher[..], &[env!("CARGO_BIN_EXE_traxel")]].concat();
+        let mut command = Command::new(program[0]);
+        command
+            .args(&program[1..])
+            .args(arguments)
+            .current_dir(&self.folder)
+            .env("REAL_PLUGIN", &self.real);
         let inherited = std::env::var("LD_LIBRARY_PATH").unwrap_or_default();
         command.env("LD_LIBRARY_PATH", format!("{}:{inherited}", self.folder.path().display()));
         let output = command.envs(variables).output().unwrap();
@@ -83,6 +90,24 @@ fn each_rank_opens_its_own_gpus() {
     let named = "MPI_LOCALRANKID=1 MPI_LOCALNRANKS=8 devices --platform cuda";
     machine.run(named, 0, &["visible_devices = 1;"]);
     assert!(!machine.run(&format!("{named} --device-ids 0"), 0, &[]).contains("visible"));
+}
+
+/// The made-up plugin has no collectives between processes and takes no calls, so the ranks then train through the host.
+#[cfg(feature = "mpi")]
+#[test]
+fn ranks_with_their_own_gpus_meet_through_pjrts_table() {
+    let mpirun = "mpirun --allow-run-as-root --oversubscribe --bind-to none --mca btl self,vader --mca pml ob1 -np 2";
+    let machine = Machine { launcher: mpirun.split(' ').collect(), ..Machine::new() };
+    let train = "TRAXEL_CACHE_LIMIT=0 train --platform cuda --model mlp --epochs 1 --limit 64";
+    let met = [
+        "0 got 1048576 of 1, and errors 4 and 5;",
+        "1 got 1048576 of 0,",
+        "node_id",
+        "num_nodes",
+        "epoch",
+    ];
+    machine.run(train, 0, &met);
+    assert!(!machine.run(&format!("GPUS=1 {train}"), 0, &["epoch"]).contains("node_id"));
 }
 
 #[test]

@@ -4,4 +4,5 @@
 mod common;
 mod forms;
 mod machine;
+mod meshes;
 mod steps;

@@ -14,25 +14,37 @@ mod with_mpi {
     use std::process::{Command, Stdio};
 
     use traxel::models::weights::load_all;
+    use traxel::parallel::Hosts;
+    use traxel::sharding::{Mesh, device_put, shard_map};
+    use traxel::{
+        DType, Tensor, Vmap, all_gather, all_to_all, axis_index, fori_loop, grad, jit, pmap, pmax,
+        pmean, ppermute, psum, psum_scatter, tree, vmap,
+    };
 
     use crate::command::Folder;
-    use crate::common::{assert_close, assert_mentions, values};
+    use crate::common::{assert_close, assert_mentions, four_devices, made_up, values};
 
     const TRAIN: &str =
         "train --model mlp --limit 64 --batch 16 --mixup --augment --measure-every 3";
 
     /// A process for each list of arguments, talking through shared memory alone.
     fn mpirun(folder: &Folder, ranks: [&str; 2]) -> Command {
+        mpirun_of(env!("CARGO_BIN_EXE_traxel"), folder, &ranks)
+    }
+
+    fn mpirun_of(program: &str, folder: &Folder, ranks: &[&str]) -> Command {
         let mut command = Command::new("mpirun");
         command.args(
             "--allow-run-as-root --oversubscribe --bind-to none --mca btl self,vader --mca pml ob1"
                 .split(' '),
         );
-        let [first, second] = ranks.map(|rank| {
-            [&["-np", "1", env!("CARGO_BIN_EXE_traxel")][..], &rank.split(' ').collect::<Vec<_>>()]
-                .concat()
-        });
-        command.args(first).arg(":").args(second).current_dir(folder.path(""));
+        for (index, rank) in ranks.iter().enumerate() {
+            command
+                .args((index > 0).then_some(":"))
+                .args(["-np", "1", program])
+                .args(rank.split(' '));
+        }
+        command.current_dir(folder.path("")).env("TRAXEL_PATIENCE", "5");
         command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
         command
     }
@@ -48,8 +60,10 @@ mod with_mpi {
     fn two_ranks_match_one_device_by_every_strategy() {
         let folder = Folder::new();
         folder.stdout("train --model mlp --epochs 0 --seed 5 --save first");
-        folder.stdout(&format!("{TRAIN} --init first --epochs 3 --out alone --save expected"));
-        for (epochs, update) in (1..).zip(["sharded", "parameter-server", "replicated"]) {
+        folder.stdout(&format!("{TRAIN} --init first --epochs 4 --out alone --save expected"));
+        for (epochs, update) in
+            (1..).zip(["sharded", "parameter-server", "fully-sharded", "replicated"])
+        {
             let flags = format!(
                 "{TRAIN} --devices 2 --variable-update {update} --epochs {epochs} --resume --json"
             );
@@ -62,7 +76,7 @@ mod with_mpi {
         assert!(!folder.path("unused").exists() && !folder.path("none").exists());
         let [found, expected] = ["run", "alone"].map(|run| {
             let mut saved =
-                load_all(folder.path(&format!("{run}/checkpoint-00000012.safetensors"))).unwrap();
+                load_all(folder.path(&format!("{run}/checkpoint-00000016.safetensors"))).unwrap();
             let mut log = values(&saved.remove("log").unwrap());
             // The sum of squares is in the hundreds.
             log.chunks_mut(8).for_each(|row| row[5] /= 1000.0);
@@ -83,7 +97,7 @@ mod with_mpi {
     }
 
     #[test]
-    fn other_settings_or_a_dead_rank_end_the_job() {
+    fn other_settings_end_the_job() {
         let folder = Folder::new();
         let output = mpirun(&folder, [TRAIN, &format!("{TRAIN} --lr 0.5")]).output().unwrap();
         assert!(!output.status.success());
@@ -91,16 +105,112 @@ mod with_mpi {
             String::from_utf8_lossy(&output.stderr),
             &["rank 1", "--lr is 0.5 here, and 0.01 on rank 0"],
         );
+    }
 
-        let mut job = mpirun(&folder, [&format!("{TRAIN} --epochs 1000000"); 2]).spawn().unwrap();
-        let mut lines = BufReader::new(job.stdout.take().unwrap()).lines().map(Result::unwrap);
-        lines.find(|line| line.starts_with("epoch")).unwrap();
-        let ranks =
-            std::fs::read_to_string(format!("/proc/{0}/task/{0}/children", job.id())).unwrap();
-        let kill = format!("kill -KILL {}", ranks.split_whitespace().last().unwrap());
-        Command::new("sh").args(["-c", &kill]).status().unwrap();
-        let (rest, output) = (lines.collect::<String>(), job.wait_with_output().unwrap());
-        assert!(!output.status.success());
-        assert_mentions(rest + &String::from_utf8_lossy(&output.stderr), &["rank 1", "signal 9"]);
+    #[test]
+    fn a_rank_that_dies_or_stalls_ends_the_job_and_it_resumes_to_the_bit() {
+        let (folder, train) =
+            (Folder::new(), "train --model mlp --limit 64 --batch 16 --json --resume");
+        let stdout = succeeds(&folder, [&format!("{train} --epochs 2 --out first"); 2]);
+        assert_eq!(stdout.matches(r#""launches":1"#).count(), 2, "{stdout}");
+        let mut epochs = 0;
+        for (signal, words) in [
+            ("KILL", ["rank 1", "signal 9"]),
+            ("STOP", ["rank 1 has given no sign of life for 5 s", "--resume"]),
+        ] {
+            let mut job = mpirun(&folder, [&format!("{train} --epochs 1000000 --out run"); 2])
+                .spawn()
+                .unwrap();
+            let mut lines = BufReader::new(job.stdout.take().unwrap()).lines().map(Result::unwrap);
+            let is_epoch = |line: &String| line.contains(r#""event":"epoch""#);
+            lines.by_ref().filter(is_epoch).nth(2).unwrap();
+            let ranks =
+                std::fs::read_to_string(format!("/proc/{0}/task/{0}/children", job.id())).unwrap();
+            let kill = format!("kill -{signal} {}", ranks.split_whitespace().last().unwrap());
+            Command::new("sh").args(["-c", &kill]).status().unwrap();
+            let (rest, output) = (lines.collect::<Vec<_>>(), job.wait_with_output().unwrap());
+            assert!(!output.status.success());
+            assert_mentions(rest.concat() + &String::from_utf8_lossy(&output.stderr), &words);
+            epochs += 4 + rest.iter().filter(|line| is_epoch(line)).count();
+        }
+        let [resumed, unbroken] = ["run", "first"].map(|run| {
+            let stdout = succeeds(
+                &folder,
+                [&format!("{train} --epochs {epochs} --out {run} --save {run}.weights"); 2],
+            );
+            assert!(stdout.contains(r#""event":"resume""#), "{stdout}");
+            values(&load_all(folder.path(&format!("{run}.weights"))).unwrap())
+        });
+        assert_eq!(resumed, unbroken);
+    }
+
+    /// Every collective, of several types, with arrays that fill a bucket and one that is empty.
+    fn talk(axis: &'static str) -> impl Fn(Tensor) -> Vec<Tensor> {
+        move |x| {
+            let (small, whole) = (x.slice(1, ..5), (&x * 100.0).cast(DType::I32));
+            let sum = psum(&x.sin(), axis);
+            let slope =
+                grad(|x: Tensor| all_gather(&x, axis).sin().sum(..) * (axis_index(axis) + 1))(
+                    small.clone(),
+                );
+            let twice = fori_loop(0, 2, small.clone(), |_, x| pmean(&x.square(), axis) + &small);
+            vec![
+                psum_scatter(&(&sum * &x), axis),
+                sum,
+                slope,
+                twice,
+                psum(&x.slice(1, ..0), axis),
+                psum(&small.cast(DType::F64), axis),
+                pmax(&whole, axis),
+                psum_scatter(&whole, axis),
+                all_gather(&small.greater(0), axis),
+                all_to_all(&small, axis, 0, 1),
+                ppermute(&small, axis, &[(0, 1), (1, 2)]),
+            ]
+        }
+    }
+
+    /// It runs itself as three ranks, each of which compares what it gets with its row of a `vmap`.
+    #[test]
+    fn collectives_reach_the_hosts_from_any_program() {
+        let hosts = Hosts::connect().unwrap();
+        if hosts.count() == 1 {
+            let test =
+                "hosts::with_mpi::collectives_reach_the_hosts_from_any_program --exact --nocapture";
+            let (folder, program) = (Folder::new(), std::env::current_exe().unwrap());
+            let output = mpirun_of(program.to_str().unwrap(), &folder, &[test; 3])
+                .env("TRAXEL_DRIVER", "plugin")
+                .output()
+                .unwrap();
+            let text = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
+            return assert!(
+                output.status.success() && text.matches("1 passed").count() == 3,
+                "{text}"
+            );
+        }
+        four_devices();
+        let all = made_up("x", &[3, 2, 3, 100_001]);
+        let expected = jit(|all| Vmap::new(vmap(talk("i"))).axis_name("i").apply(all))
+            .call(all.clone())
+            .unwrap();
+        let (own, expected) =
+            (all.index(hosts.rank()), tree::map(&expected, |it| it.index(hosts.rank())));
+        let rows = Mesh::new([("rows", 2)]).unwrap().sharding("rows");
+        let on_mesh = shard_map(vmap(talk("hosts")), &rows, &rows);
+        let found = [
+            jit(vmap(talk("hosts"))).call(own.clone()),
+            pmap(talk("hosts")).call(own.clone()),
+            jit(on_mesh).call(own.clone()),
+        ];
+        found.into_iter().for_each(|found| {
+            assert_close("the results", &values(&found.unwrap()), &values(&expected), 1e-5)
+        });
+        assert_eq!(
+            psum(&device_put(&Tensor::arange(2), &rows), "hosts").to_vec::<i32>().unwrap(),
+            [0, 3]
+        );
+        let report = jit(|x: Tensor| psum(&x, "hosts")).explain(&own).unwrap();
+        assert_mentions(report, &["psum over hosts", "among 3", file!()]);
+        hosts.finish();
     }
 }

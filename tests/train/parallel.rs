@@ -7,12 +7,18 @@ use traxel::models::input::Pipeline;
 use traxel::models::optim::{self, ClipByNorm, Optimizer};
 use traxel::models::parallel::{DataParallel, Problem, Team, VariableUpdate};
 use traxel::models::{Checkpoint, ResNet9, ResNet9Options, TrainOptions, Trainer};
+use traxel::weights::load_all;
 use traxel::{Tensor, grad, jit, random, tree};
 
+use crate::command::Folder;
 use crate::common::{assert_close, assert_mentions, digits, four_devices, made_up, values};
 
-const UPDATES: [VariableUpdate; 3] =
-    [VariableUpdate::Replicated, VariableUpdate::ParameterServer, VariableUpdate::Sharded];
+const UPDATES: [VariableUpdate; 4] = [
+    VariableUpdate::Replicated,
+    VariableUpdate::ParameterServer,
+    VariableUpdate::Sharded,
+    VariableUpdate::FullySharded,
+];
 
 /// A line fitted to the rows' sums. Its weights do not divide among the devices.
 struct Line<O>(fn() -> O);
@@ -54,7 +60,7 @@ fn every_strategy_on_any_devices_is_a_plain_loop() {
         for batch in batches().map(move |x| team.place(&x)).prefetch(1) {
             state = parallel.step(state, batch).unwrap().0;
         }
-        let found = (state.weights.clone(), parallel.optimizer_state(&state).unwrap());
+        let found = (parallel.weights(&state).unwrap(), parallel.optimizer_state(&state).unwrap());
         assert_close(&format!("{update:?} on {devices:?}"), &values(&found), &values(&plain), 1e-5);
     }
 }
@@ -79,7 +85,9 @@ fn batch_norm_and_augmentation_do_not_depend_on_the_team() {
     let options = TrainOptions::new().batch(12).augment(true).cutout(true).mixup(true);
     let mut alone = Trainer::new(net.clone(), &data, &options).unwrap();
     let mut checkpoint = alone.checkpoint().unwrap();
-    for (update, devices) in UPDATES.into_iter().rev().zip([&[0, 1, 2, 3][..], &[2, 1], &[0, 1]]) {
+    for (update, devices) in
+        UPDATES.into_iter().rev().zip([&[3, 0, 1][..], &[0, 1, 2, 3], &[2, 1], &[0, 1]])
+    {
         let team = Team::new().devices(devices).variable_update(update);
         let mut trainer = Trainer::new(net.clone(), &data, &options.clone().team(team)).unwrap();
         trainer.resume(&checkpoint).unwrap();
@@ -97,6 +105,30 @@ fn batch_norm_and_augmentation_do_not_depend_on_the_team() {
         &["--mixup is off now, and on in the checkpoint"],
     );
     assert_eq!(tree::leaves(&plain.model().unwrap()).len(), 8 + 4 * 8 + 1);
+}
+
+#[test]
+fn fully_sharded_on_8_devices_keeps_an_eighth_on_each_and_an_epoch_in_one_launch() {
+    let (folder, train) =
+        (Folder::new(), "train --model mlp --limit 64 --batch 16 --epochs 2 --optimizer nesterov");
+    folder.stdout(&format!("{train} --save expected"));
+    let stdout = folder.stdout(&format!(
+        "{train} --devices 8 --variable-update fully-sharded --save found --json"
+    ));
+    assert_eq!(stdout.matches(r#""launches":1"#).count(), 2, "{stdout}");
+    let [found, expected] =
+        ["found", "expected"].map(|name| values(&load_all(folder.path(name)).unwrap()));
+    assert_close("the weights", &found, &expected, 1e-5);
+
+    let text = folder.stdout(
+        "hlo --model mlp --devices 8 --variable-update fully-sharded --part step --stage hlo",
+    );
+    let entry =
+        text.split("ENTRY").nth(1).unwrap().lines().filter(|line| line.contains(" parameter("));
+    let sizes = entry
+        .filter_map(|line| line.split_once("= f32[")?.1.split(']').next()?.parse::<usize>().ok());
+    let (kept, whole) = (sizes.sum::<usize>(), 2 * expected.len());
+    assert!(8 * kept >= whole && 7 * kept <= whole, "{kept} of {whole}");
 }
 
 #[test]

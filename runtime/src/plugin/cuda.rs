@@ -179,6 +179,7 @@ pub(super) fn compile_with_retry<T>(
     options: &CompileOptions,
     compile: impl Fn(&CompileOptions) -> Result<T>,
 ) -> Result<T> {
+    let compile = |options: &CompileOptions| super::quiet::compiling(options, || compile(options));
     match compile(options) {
         // That is how MLIR reports a kernel that is not well formed.
         Err(Error::Xla { message, .. }) if message.contains("error: loc(") => {

@@ -16,15 +16,31 @@ const ASKED: [&str; 3] = ["all_gather", "device_put", "shard_map"];
 const READ_WEIGHTS: [&str; 8] =
     ["dot", "conv", "conv_input_grad", "gather", "convert", "transpose", "pmap", "checkpoint"];
 
+/// The type, the elements and the bytes of each.
+type Arrays<'a> = Vec<(&'a str, u64, u64)>;
+
 /// One instruction.
 struct Found<'a> {
     kind: &'static str,
-    /// The text, the elements and the bytes of each array that a device ends with.
-    arrays: Vec<(&'a str, u64, u64)>,
+    /// Those that a device ends with.
+    arrays: Arrays<'a>,
     devices: usize,
     times: u64,
-    op: &'a str,
-    location: String,
+    origin: Origin<'a>,
+}
+
+/// The ops that an instruction stands for, and the file and line of one.
+#[derive(Clone, Copy, Default)]
+struct Origin<'a> {
+    ops: &'a str,
+    place: Option<(&'a str, &'a str)>,
+}
+
+impl<'a> Origin<'a> {
+    /// Each has its scopes before it, and those that XLA has merged are written as `(a:b)`.
+    fn ops(self) -> impl Iterator<Item = &'a str> {
+        self.ops.trim_matches(['(', ')']).split([':', ';']).filter_map(|op| op.rsplit('/').next())
+    }
 }
 
 /// The collectives, those that move the most first, and warnings of gathers. `all` is the number of devices, and
@@ -35,9 +51,15 @@ pub(super) fn read(
     largest_param: u64,
 ) -> (Vec<CollectiveCost>, Vec<String>) {
     let (mut sums, mut warnings) = (BTreeMap::<_, u64>::new(), Vec::new());
-    for Found { kind, arrays, devices, times, op, location } in find(hlo, all) {
-        let is_meant =
-            |count| ASKED.contains(&op) || (READ_WEIGHTS.contains(&op) && count <= largest_param);
+    for Found { kind, arrays, devices, times, origin } in find(hlo, all) {
+        let location =
+            origin.place.map_or("unknown".into(), |(file, line)| format!("{file}:{line}"));
+        let op = origin.ops().find(|op| !op.is_empty()).unwrap_or("result");
+        let is_meant = |count| {
+            origin.ops().any(|op| {
+                ASKED.contains(&op) || (READ_WEIGHTS.contains(&op) && count <= largest_param)
+            })
+        };
         for &(ty, count, bytes) in arrays.iter().filter(|_| kind == "all-gather") {
             let warning = format!(
                 "{ty}, {}, is gathered on each of {devices} devices for the {op} at {location}: shard it along an axis \
@@ -65,17 +87,39 @@ pub(super) fn read(
     (costs, warnings)
 }
 
+/// An instruction's name, and the rest of its line.
+fn instruction(line: &str) -> Option<(&str, &str)> {
+    let (name, rest) = line.split_once(" = ")?;
+    Some((name.rsplit([' ', '%']).next()?, rest))
+}
+
+/// That of each instruction. One that XLA has made with no line takes an operand's.
+fn origins(hlo: &str) -> HashMap<&str, Origin<'_>> {
+    let mut origins = HashMap::<_, Origin>::new();
+    for (name, rest) in hlo.lines().filter_map(instruction) {
+        let line = between(rest, "source_line=", ' ').and_then(|it| it.split('}').next());
+        let mut operands =
+            rest.split('%').skip(1).filter_map(|it| origins.get(it.split([',', ')']).next()?));
+        let own = between(rest, "source_file=\"", '"').zip(line);
+        let place = own.or_else(|| operands.find_map(|it| it.place));
+        origins.insert(name, Origin { ops: between(rest, "op_name=\"", '"').unwrap_or(""), place });
+    }
+    origins
+}
+
 fn find(hlo: &str, all: usize) -> Vec<Found<'_>> {
-    // A computation comes before those that call it, so from the end it is known how often each runs.
-    let (mut runs, mut found) = (HashMap::<&str, u64>::new(), Vec::new());
+    // A computation comes before those that call it, so from the end it is known how often each runs, and for whom.
+    let (origins, mut calls, mut found) =
+        (origins(hlo), HashMap::<&str, (u64, Origin)>::new(), Vec::new());
     for computation in hlo.rsplit("\n\n") {
-        let header = computation.trim_start().lines().next().unwrap_or("");
-        let name = header.trim_start_matches('%').split(' ').next().unwrap_or("");
-        let times = if name == "ENTRY" { 1 } else { runs.get(name).copied().unwrap_or(0) };
-        for line in computation.lines().filter(|_| times > 0) {
-            let (code, metadata) = line.split_once("metadata={").unwrap_or((line, ""));
+        let name = computation.trim_start().trim_start_matches('%').split(' ').next().unwrap_or("");
+        let (times, caller) =
+            calls.get(name).copied().unwrap_or((u64::from(name == "ENTRY"), Origin::default()));
+        for (name, rest) in computation.lines().filter_map(instruction).filter(|_| times > 0) {
+            let code = rest.split("metadata={").next().unwrap_or(rest);
+            let origin = Some(origins[name]).filter(|it| it.place.is_some()).unwrap_or(caller);
             let turns =
-                between(line, r#""known_trip_count":{"n":""#, '"').and_then(|it| it.parse().ok());
+                between(rest, r#""known_trip_count":{"n":""#, '"').and_then(|it| it.parse().ok());
             let callees = ["body=", "calls=", "to_apply=", "_computation="]
                 .into_iter()
                 .flat_map(|key| code.split(key).skip(1));
@@ -86,9 +130,20 @@ fn find(hlo: &str, all: usize) -> Vec<Found<'_>> {
                 .chain(branches)
                 .filter_map(|it| it.trim_start_matches('%').split([',', ' ']).next())
             {
-                *runs.entry(callee).or_default() += times.saturating_mul(turns.unwrap_or(1));
+                let before = calls.get(callee).map_or(0, |it| it.0);
+                calls.insert(
+                    callee,
+                    (times.saturating_mul(turns.unwrap_or(1)).saturating_add(before), origin),
+                );
             }
-            found.extend(collective(code, metadata, all, times));
+            let devices = || group_size(code).unwrap_or(all);
+            found.extend(collective(code).map(|(kind, arrays)| Found {
+                kind,
+                arrays,
+                devices: devices(),
+                times,
+                origin,
+            }));
         }
     }
     found
@@ -98,37 +153,24 @@ fn between<'a>(text: &'a str, start: &str, end: char) -> Option<&'a str> {
     text.split_once(start)?.1.split(end).next()
 }
 
-fn collective<'a>(code: &'a str, metadata: &'a str, all: usize, times: u64) -> Option<Found<'a>> {
+fn collective(code: &str) -> Option<(&'static str, Arrays<'_>)> {
     let with = |suffix: &str| {
         KINDS
             .into_iter()
             .find_map(|kind| Some((kind, code.split_once(&format!(" {kind}{suffix}("))?.0)))
     };
-    let (kind, start) = with("").or_else(|| with("-start"))?;
-    let mut arrays = arrays(start.split_once(" = ")?.1);
+    let (kind, shape) = with("").or_else(|| with("-start"))?;
+    let mut arrays = arrays(shape);
     // Such a start gives its operands too, and a permute then two words of its own.
     if with("").is_none() && kind != "all-reduce" {
         arrays.truncate(if kind == "collective-permute" { 2 } else { usize::MAX });
         arrays.drain(..arrays.len() / 2);
     }
-    let place =
-        between(metadata, "source_file=\"", '"').zip(between(metadata, "source_line=", ' '));
-    Some(Found {
-        kind,
-        arrays,
-        devices: group_size(code).unwrap_or(all),
-        times,
-        op: between(metadata, "op_name=\"", '"')
-            .and_then(|it| it.rsplit('/').next())
-            .unwrap_or("result"),
-        location: place.map_or("unknown".into(), |(file, line)| {
-            format!("{file}:{}", line.split('}').next().unwrap_or(line))
-        }),
-    })
+    Some((kind, arrays))
 }
 
 /// From a shape such as `(f32[4,8]{1,0}, pred[])`.
-fn arrays<'a>(shape: &'a str) -> Vec<(&'a str, u64, u64)> {
+fn arrays<'a>(shape: &'a str) -> Arrays<'a> {
     let array = |text: &'a str| {
         let ty = text.rsplit(['(', ' ', '/']).next()?;
         let (element, sizes) = ty.strip_suffix(']')?.split_once('[')?;
