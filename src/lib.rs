@@ -98,4 +98,5 @@ pub mod models {
 #[doc = concat!(include_str!("../docs/guide.md"), include_str!("../docs/scaling.md"), include_str!("../docs/training.md"))]
 #[doc = concat!(include_str!("../docs/tensors.md"), include_str!("../docs/transforms.md"), include_str!("../docs/profiling.md"))]
 #[doc = concat!(include_str!("../docs/gpu.md"), include_str!("../docs/serving.md"), include_str!("../docs/science.md"))]
+#[doc = include_str!("../docs/sharding.md")]
 struct Manual;

@@ -52,8 +52,17 @@ pub fn compile_options(options: &Options) -> CompileOptions {
 
 pub fn compile(module: &Module, options: &Options, replicas: usize) -> Executable {
     let options = compile_options(options).devices(&(0..replicas).collect::<Vec<_>>());
+    let options = module.free_results().into_iter().fold(options, CompileOptions::partitioned);
     let compiled = CLIENT.compile(&module.to_proto(), &options);
     compiled.unwrap_or_else(|error| panic!("{error}\n{}", module.to_text()))
+}
+
+/// `program` for the partitioner. Every device gets whole arguments, and gives whole results.
+pub fn on_mesh(program: &Program, mesh: &traxel_ir::Mesh, options: Options) -> (Program, Options) {
+    let params = vec![mesh.sharding(()); program.params().len()];
+    let results = vec![Some(mesh.sharding(())); program.results().len()];
+    let options = options.partitioned(traxel_lowering::Partitioning { params, results });
+    (traxel_transforms::partition(program, mesh, &Ok).unwrap(), options)
 }
 
 /// The results of each replica, given the arguments of each.

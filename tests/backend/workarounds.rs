@@ -3,7 +3,7 @@
 //! When a newer plugin makes the second half fail, that workaround can go.
 
 use crate::cases::{Case, Sheet, movement, movement::dims, products};
-use crate::device::{CLIENT, compile_options, download, run, upload};
+use crate::device::{CLIENT, compile_options, download, on_mesh, run, upload};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use traxel_ir::testing::assert_close;
@@ -23,6 +23,14 @@ fn show(s: &mut Sheet, x: Var) {
 fn block(s: &mut Sheet, x: Var, start: i32, size: usize) -> Var {
     let start = s.indices(&[start], &[1]);
     s.b.emit(Op::Gather { axes: dims(&[0]), sizes: dims(&[size]) }, &[x, start])
+}
+
+fn pair() -> Mesh {
+    Mesh::new([("a", 2)]).unwrap()
+}
+
+fn halved(s: &mut Sheet, x: Var) -> Var {
+    s.b.emit(traxel_transforms::constraint(s.b.ty(x), &pair().sharding("a")), &[x])
 }
 
 /// Adds the program that needs the workaround, as one replica has it.
@@ -146,6 +154,21 @@ fn fill(workaround: Workaround, s: &mut Sheet, replica: usize) {
             let sum = s.b.add(x, y);
             s.b.convert(sum, F32)
         }
+        // The block lies across the cut.
+        Workaround::WholeWindows => {
+            let (x, starts) = (floats(s, F32, &counting), s.indices(&[4, 0], &[2, 1]));
+            let (x, updates) = (halved(s, x), s.small(F32, &[2, 2]));
+            let updates = s.b.transpose(updates, &[1, 0]);
+            let updates = halved(s, updates);
+            let updates = s.b.transpose(updates, &[1, 0]);
+            s.b.emit(Op::Scatter { op: ScatterOp::Add, axes: dims(&[0]) }, &[x, starts, updates])
+        }
+        Workaround::ShardedNans => {
+            let x = floats(s, F32, &[f64::NAN, 1.0, 1.0, f64::NAN]);
+            let x = s.b.reshape(x, &[2, 2]);
+            let x = halved(s, x);
+            s.b.reduce(ReduceOp::Max, x, &[0])
+        }
     };
     show(s, result);
 }
@@ -183,7 +206,7 @@ fn sees_new_numbers(options: Options) -> bool {
     })
 }
 
-fn is_right(workaround: Workaround, options: Options) -> bool {
+fn is_right(workaround: Workaround, options: Options, is_on_mesh: bool) -> bool {
     if workaround == Workaround::NoXnnpack {
         return sees_new_numbers(options);
     }
@@ -191,7 +214,13 @@ fn is_right(workaround: Workaround, options: Options) -> bool {
     let cases: Vec<_> = (0..replicas).map(|i| Case::new(0, |s| fill(workaround, s, i))).collect();
     let args: Vec<_> = cases.iter().map(|case| case.args.clone()).collect();
     let expected = interpret_replicas(&cases[0].program, &args).unwrap().concat();
-    let actual = || run(&cases[0].program, &args, options).concat();
+    let actual = || match is_on_mesh {
+        true => {
+            let (program, options) = on_mesh(&cases[0].program, &pair(), options);
+            run(&program, &vec![args[0].clone(); 2], options).remove(0)
+        }
+        false => run(&cases[0].program, &args, options).concat(),
+    };
     catch_unwind(AssertUnwindSafe(|| assert_close(&actual(), &expected, 2.0 * f64::EPSILON)))
         .is_ok()
 }
@@ -204,11 +233,16 @@ fn each_is_needed_and_enough() {
         let is_plain = matches!(workaround, Workaround::CutPadding | Workaround::EmptyArrays);
         let target = if is_plain { Target::Gpu } else { Target::Cpu };
         println!("{workaround:?}");
-        wrong.extend((!is_right(workaround, Options::new(target))).then_some(workaround));
+        let needs_mesh = matches!(workaround, Workaround::WholeWindows | Workaround::ShardedNans);
+        let has_meshes = CLIENT.driver() == Driver::Plugin && workaround != Workaround::GatheredExtremes;
+        for is_on_mesh in [false, true].into_iter().take(1 + usize::from(has_meshes)) {
+            let is_right = is_right(workaround, Options::new(target), is_on_mesh);
+            wrong.extend((!is_right).then_some((workaround, is_on_mesh)));
+        }
         // The pinned plugin has all the faults but one, which the newer XLA of xla-rs has.
         if (CLIENT.driver() == Driver::Plugin) != (workaround == Workaround::ZeroDivisors) {
             let without = Options::new(target).without(workaround);
-            needless.extend(is_right(workaround, without).then_some(workaround));
+            needless.extend(is_right(workaround, without, needs_mesh).then_some(workaround));
         }
     }
     assert!(wrong.is_empty() && needless.is_empty(), "wrong: {wrong:?}, needless: {needless:?}");

@@ -2,6 +2,7 @@
 
 use crate::recorded::{self, Recorded, float_bytes};
 use std::sync::{Arc, Once};
+use traxel::sharding::{Mesh, device_put};
 use traxel::tree::{self, Tree};
 use traxel::{Config, DType, Tensor, jit, jvp, value_and_grad};
 
@@ -103,6 +104,15 @@ pub fn together<I: Tree, O: Tree>(
     jit(all).call(cases.iter().map(|case| inputs(case)).collect()).unwrap()
 }
 
+/// With `OPS_ON_MESH` set to `first` or `last`, each input is cut in two along that one of its even axes.
+fn placed(x: &Tensor) -> Tensor {
+    let Ok(which) = std::env::var("OPS_ON_MESH") else { return x.clone() };
+    let mut even = (0..x.rank()).filter(|&axis| x.shape()[axis].is_multiple_of(2));
+    let cut = if which == "first" { even.next() } else { even.next_back() };
+    let spec = Vec::from_iter((0..x.rank()).map(|axis| (Some(axis) == cut).then_some("a")));
+    device_put(x, Mesh::new([("a", 2), ("b", 2)]).unwrap().sharding(spec))
+}
+
 /// Compares every case's types, values and gradients with JAX's.
 pub fn check(cases: &[Case]) {
     let cases: Vec<_> = cases.iter().collect();
@@ -112,7 +122,7 @@ pub fn check(cases: &[Case]) {
     };
     let mut failures = Vec::new();
     for cases in cases.chunks(64) {
-        let results = together(cases, |case| case.jax.inputs.clone(), run);
+        let results = together(cases, |case| tree::map(&case.jax.inputs, placed), run);
         for (Case { jax, .. }, (outputs, gradients)) in cases.iter().zip(results) {
             failures.extend(jax.compare("value", &outputs, &jax.outputs));
             failures

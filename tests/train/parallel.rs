@@ -120,9 +120,8 @@ fn fully_sharded_on_8_devices_keeps_an_eighth_on_each_and_an_epoch_in_one_launch
         ["found", "expected"].map(|name| values(&load_all(folder.path(name)).unwrap()));
     assert_close("the weights", &found, &expected, 1e-5);
 
-    let text = folder.stdout(
-        "hlo --model mlp --devices 8 --variable-update fully-sharded --part step --stage hlo",
-    );
+    let text =
+        folder.stdout("hlo --model mlp --devices 8 --variable-update fully-sharded --program step");
     let entry =
         text.split("ENTRY").nth(1).unwrap().lines().filter(|line| line.contains(" parameter("));
     let sizes = entry

@@ -34,6 +34,7 @@ impl Emitter {
 
         let mut slides: Vec<_> = conv.axes.iter().map(|axis| Slide::of(axis, conv.role)).collect();
         let x = (1..).zip(&mut slides).fold(x, |x, (axis, slide)| self.cut(x, axis, slide));
+        let y = self.keep_whole(y, labels[1].spatial.iter().copied());
         let mut attributes = vec![Attribute::Window(slides), Attribute::DimLabels(labels.into())];
         attributes.extend((conv.groups > 1).then_some(match conv.role {
             ConvRole::Output | ConvRole::Input => Attribute::FeatureGroups(conv.groups),

@@ -5,11 +5,16 @@
 use super::Emitter;
 use crate::Workaround;
 use crate::hlo::{Attribute, Blocks, Id};
-use traxel_ir::{DType, Literal, Range, Result, ScatterOp, Type};
+use traxel_ir::{DType, Dims, Literal, Range, Result, ScatterOp, Type};
 
 fn blocks(indices: &Type, axes: &[usize], rank: usize) -> Blocks {
     let row = indices.rank() - 1;
     Blocks { window: (row..row + rank).collect(), indexed: axes.into(), row }
+}
+
+/// The axes along which a block has more than one element of `x`, but not all.
+fn parts(x: &Type, sizes: &[usize]) -> Dims {
+    (0..x.rank()).filter(|&axis| sizes[axis] > 1 && sizes[axis] < x.shape[axis]).collect()
 }
 
 impl Emitter {
@@ -25,8 +30,11 @@ impl Emitter {
             let block = self.dynamic_slice(x, &starts, sizes);
             return self.reshape(block, &ty.shape);
         }
-        let blocks = blocks(&self.ty(indices), axes, sizes.len());
-        self.add("gather", ty, &[x, indices], [Attribute::Gather(blocks, sizes.into())])
+        let (blocks, parts) = (blocks(&self.ty(indices), axes, sizes.len()), parts(&self.ty(x), sizes));
+        let row = blocks.row;
+        let args = [self.keep_whole(x, parts.clone()), self.keep_whole(indices, [row])];
+        let y = self.add("gather", ty, &args, [Attribute::Gather(blocks, sizes.into())]);
+        self.keep_whole(y, parts.iter().map(|axis| row + axis))
     }
 
     pub(super) fn scatter(
@@ -58,7 +66,14 @@ impl Emitter {
         let indices = self.clamped(x, indices, axes, sizes);
         let blocks = Attribute::Scatter(blocks(&rows, axes, ty.rank()));
         let combiner = self.combiner(op.binary(), ty.dtype)?;
-        Ok(self.add("scatter", ty, &[x, indices, updates], [blocks, combiner]))
+        let (row, parts) = (rows.rank() - 1, parts(&ty, sizes));
+        let args = [
+            self.keep_whole(x, parts.clone()),
+            self.keep_whole(indices, [row]),
+            self.keep_whole(updates, parts.iter().map(|axis| row + axis)),
+        ];
+        let y = self.add("scatter", ty, &args, [blocks, combiner]);
+        Ok(self.keep_whole(y, parts))
     }
 
     /// `block`, by way of a call that XLA fuses nothing across.

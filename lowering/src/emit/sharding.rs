@@ -1,10 +1,10 @@
 //! What XLA's partitioner is told: how arrays are laid out, and which parts each device runs by itself.
 
 use super::Emitter;
-use crate::Options;
 use crate::hlo::{Attribute, Id, Tiles};
+use crate::{Options, Workaround};
 use std::mem;
-use traxel_ir::{Manual, Result, Sharding, Type};
+use traxel_ir::{Dims, Manual, Result, Sharding, Type};
 
 /// With no sharding, the array is whole on every device.
 pub(super) fn tiles(sharding: Option<&Sharding>, rank: usize) -> Tiles {
@@ -24,10 +24,20 @@ impl Emitter {
     pub(super) fn sharded(&mut self, x: Id, sharding: &Sharding, rank: usize) -> Id {
         let (ty, free) = (self.ty(x), self.ty(x).rank() - rank);
         let tiles = tiles(Some(&sharding.after(free)), ty.rank());
-        self.mark("Sharding", x, ty, (tiles, free))
+        self.mark("Sharding", x, ty, (tiles, (0..free).collect()))
     }
 
-    fn mark(&mut self, target: &'static str, x: Id, ty: Type, (tiles, free): (Tiles, usize)) -> Id {
+    /// `x`, which the partitioner may cut along any axes but these.
+    pub(super) fn keep_whole(&mut self, x: Id, axes: impl IntoIterator<Item = usize>) -> Id {
+        if self.options.partitioning.is_none() || !self.options.uses(Workaround::WholeWindows) {
+            return x;
+        }
+        let (ty, axes) = (self.ty(x), Dims::from_iter(axes));
+        let free = Dims::from_iter((0..ty.rank()).filter(|it| !axes.contains(it) || ty.shape[*it] == 1));
+        if free.len() == ty.rank() { x } else { self.mark("Sharding", x, ty, (Tiles::Replicated, free)) }
+    }
+
+    fn mark(&mut self, target: &'static str, x: Id, ty: Type, (tiles, free): (Tiles, Dims)) -> Id {
         self.add(
             "custom-call",
             ty,
@@ -37,14 +47,14 @@ impl Emitter {
     }
 
     fn enter(&mut self, x: Id, sharding: Option<&Sharding>, block: Type) -> Id {
-        let x = self.mark("Sharding", x, self.ty(x), (tiles(sharding, block.rank()), 0));
-        self.mark("SPMDFullToShardShape", x, block, (Tiles::Manual, 0))
+        let x = self.mark("Sharding", x, self.ty(x), (tiles(sharding, block.rank()), Dims::new()));
+        self.mark("SPMDFullToShardShape", x, block, (Tiles::Manual, Dims::new()))
     }
 
     fn leave(&mut self, x: Id, sharding: Option<&Sharding>, whole: Type) -> Id {
-        let x = self.mark("Sharding", x, self.ty(x), (Tiles::Manual, 0));
+        let x = self.mark("Sharding", x, self.ty(x), (Tiles::Manual, Dims::new()));
         let tiles = tiles(sharding, whole.rank());
-        self.mark("SPMDShardToFullShape", x, whole, (tiles, 0))
+        self.mark("SPMDShardToFullShape", x, whole, (tiles, Dims::new()))
     }
 
     /// In here nothing is cut, so the program is lowered as one replica's is, with the kernels.
@@ -55,7 +65,8 @@ impl Emitter {
         types: &[Type],
     ) -> Result<Vec<Id>> {
         let alone = Options { partitioning: None, ..self.options.clone() };
-        let (local, effects) = (alone.rewrite(&manual.local)?, manual.local.has_effects());
+        let local = alone.rewrite(&manual.local)?;
+        let effects = local.has_effects();
         let blocks = args.iter().zip(&manual.operands).zip(local.param_types());
         let blocks = Vec::from_iter(blocks.map(|((&x, it), ty)| self.enter(x, Some(it), ty)));
         let ticket =

@@ -241,10 +241,10 @@ pub(crate) enum Attribute {
         is_global: bool,
     },
     Sharding(Tiles),
-    /// A custom call that is a word to the partitioner. It may choose for so many leading axes.
+    /// A custom call that is a word to the partitioner. It may choose for the `free` axes.
     Mark {
         target: &'static str,
-        free: usize,
+        free: Dims,
     },
     /// XLA's frontend attributes, and their values.
     Hints(&'static [(&'static str, &'static str)]),
@@ -275,8 +275,8 @@ pub(crate) enum Tiles {
 }
 
 /// A mark's configuration, if it needs one.
-fn unspecified(free: usize) -> Option<String> {
-    (free > 0).then(|| format!("unspecified_dims={}", show_dims(&Vec::from_iter(0..free))))
+fn unspecified(free: &[usize]) -> Option<String> {
+    (!free.is_empty()).then(|| format!("unspecified_dims={}", show_dims(free)))
 }
 
 /// How a gather or a scatter finds its blocks.

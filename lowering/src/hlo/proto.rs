@@ -154,7 +154,7 @@ fn set(proto: &mut HloInstructionProto, attribute: &Attribute) {
         Attribute::Mark { target, free } => {
             (proto.custom_call_target, proto.custom_call_api_version) =
                 ((*target).into(), ORIGINAL);
-            proto.backend_config = unspecified(*free).unwrap_or_default();
+            proto.backend_config = unspecified(free).unwrap_or_default();
         }
         Attribute::Hints(hints) => {
             let map = hints.iter().map(|&(name, value)| (name.into(), value.into())).collect();

@@ -141,7 +141,7 @@ impl Text<'_> {
             Attribute::Sharding(tiles) => format!("sharding={}", sharding(tiles)),
             Attribute::Mark { target, free } => {
                 let config =
-                    unspecified(*free).map(|it| format!(", backend_config={}", quote(&it)));
+                    unspecified(free).map(|it| format!(", backend_config={}", quote(&it)));
                 format!("custom_call_target={}{}", quote(target), config.unwrap_or_default())
             }
             Attribute::Hints(hints) => {
