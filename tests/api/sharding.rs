@@ -277,7 +277,7 @@ fn explain_shows_layouts_collectives_and_a_gather_that_nobody_meant() {
         &(floats(&[1024, 512]), floats(&[512, 512])),
         [mesh.sharding("a"), mesh.sharding((.., "b"))],
     );
-    let line = line!() + 1;
+    let line = line!() + 2;
     let totals = |(x, w): (Tensor, Tensor)| {
         Scan::new().length(3).apply(x, (), |x, ()| (&x * x.matmul(&w).sum(..), ())).0
     };

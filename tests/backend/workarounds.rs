@@ -154,14 +154,15 @@ fn fill(workaround: Workaround, s: &mut Sheet, replica: usize) {
             let sum = s.b.add(x, y);
             s.b.convert(sum, F32)
         }
-        // The block lies across the cut.
         Workaround::WholeWindows => {
-            let (x, starts) = (floats(s, F32, &counting), s.indices(&[4, 0], &[2, 1]));
-            let (x, updates) = (halved(s, x), s.small(F32, &[2, 2]));
-            let updates = s.b.transpose(updates, &[1, 0]);
-            let updates = halved(s, updates);
-            let updates = s.b.transpose(updates, &[1, 0]);
-            s.b.emit(Op::Scatter { op: ScatterOp::Add, axes: dims(&[0]) }, &[x, starts, updates])
+            let (x, kernel) = (s.small(F32, &[1, 8, 2]), s.small(F32, &[4, 2, 2]));
+            let (kernel, axes) = (halved(s, kernel), [products::axis(8, 4, 2, 1)].into());
+            let conv =
+                Conv { role: ConvRole::Output, axes, groups: 1, precision: Default::default() };
+            let x = s.b.transpose(x, &[1, 0, 2]);
+            let x = halved(s, x);
+            let x = s.b.transpose(x, &[1, 0, 2]);
+            s.b.emit(Op::Conv(conv.into()), &[x, kernel])
         }
         Workaround::ShardedNans => {
             let x = floats(s, F32, &[f64::NAN, 1.0, 1.0, f64::NAN]);
@@ -234,7 +235,8 @@ fn each_is_needed_and_enough() {
         let target = if is_plain { Target::Gpu } else { Target::Cpu };
         println!("{workaround:?}");
         let needs_mesh = matches!(workaround, Workaround::WholeWindows | Workaround::ShardedNans);
-        let has_meshes = CLIENT.driver() == Driver::Plugin && workaround != Workaround::GatheredExtremes;
+        let has_meshes =
+            CLIENT.driver() == Driver::Plugin && workaround != Workaround::GatheredExtremes;
         for is_on_mesh in [false, true].into_iter().take(1 + usize::from(has_meshes)) {
             let is_right = is_right(workaround, Options::new(target), is_on_mesh);
             wrong.extend((!is_right).then_some((workaround, is_on_mesh)));

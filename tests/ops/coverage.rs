@@ -157,8 +157,11 @@ fn public_functions(directory: &Path) -> Vec<String> {
             continue;
         }
         let source = std::fs::read_to_string(path).unwrap();
-        let lines: Vec<_> =
-            source.lines().map(str::trim).filter(|x| !x.starts_with("#[")).collect();
+        let lines: Vec<_> = source
+            .lines()
+            .map(str::trim)
+            .filter(|x| !x.starts_with("#[") || *x == "#[doc(hidden)]")
+            .collect();
         let documented = lines.windows(2).filter(|pair| pair[0].starts_with("///"));
         for line in documented.map(|pair| pair[1].trim_start_matches("pub fn ")) {
             let Some((name, rest)) = line.split_once(['(', '<']) else { continue };

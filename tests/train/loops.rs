@@ -79,6 +79,11 @@ fn kills_and_ctrl_c_change_no_bit() {
                 .unwrap()
                 .success()
         );
+        // Another of its threads may be the one to take the signal.
+        let status = || fs::read_to_string(format!("/proc/{}/status", child.id())).unwrap();
+        while signal != "KILL" && !status().contains("ShdPnd:\t0000000000000000") {
+            std::thread::yield_now();
+        }
         drop(input);
         let rest = String::from_iter(lines);
         child.wait().unwrap();

@@ -202,7 +202,8 @@ impl Op {
             Op::Callback(_) | Op::Host(Host { is_ordered: true, .. }) => true,
             Op::Call(Call { kind: CallKind::Manual(manual), .. }) => {
                 // A user's op there takes its turn only once that program is lowered.
-                manual.local.has_effects() || manual.local.find(&|op| matches!(op, Op::Host(_)).then_some(())).is_some()
+                manual.local.has_effects()
+                    || manual.local.find(&|op| matches!(op, Op::Host(_)).then_some(())).is_some()
             }
             _ => self.programs().iter().any(|body| body.has_effects()),
         }

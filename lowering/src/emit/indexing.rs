@@ -30,7 +30,8 @@ impl Emitter {
             let block = self.dynamic_slice(x, &starts, sizes);
             return self.reshape(block, &ty.shape);
         }
-        let (blocks, parts) = (blocks(&self.ty(indices), axes, sizes.len()), parts(&self.ty(x), sizes));
+        let (blocks, parts) =
+            (blocks(&self.ty(indices), axes, sizes.len()), parts(&self.ty(x), sizes));
         let row = blocks.row;
         let args = [self.keep_whole(x, parts.clone()), self.keep_whole(indices, [row])];
         let y = self.add("gather", ty, &args, [Attribute::Gather(blocks, sizes.into())]);

@@ -33,8 +33,13 @@ impl Emitter {
             return x;
         }
         let (ty, axes) = (self.ty(x), Dims::from_iter(axes));
-        let free = Dims::from_iter((0..ty.rank()).filter(|it| !axes.contains(it) || ty.shape[*it] == 1));
-        if free.len() == ty.rank() { x } else { self.mark("Sharding", x, ty, (Tiles::Replicated, free)) }
+        let free =
+            Dims::from_iter((0..ty.rank()).filter(|it| !axes.contains(it) || ty.shape[*it] == 1));
+        if free.len() == ty.rank() {
+            x
+        } else {
+            self.mark("Sharding", x, ty, (Tiles::Replicated, free))
+        }
     }
 
     fn mark(&mut self, target: &'static str, x: Id, ty: Type, (tiles, free): (Tiles, Dims)) -> Id {

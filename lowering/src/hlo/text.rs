@@ -140,8 +140,7 @@ impl Text<'_> {
             }
             Attribute::Sharding(tiles) => format!("sharding={}", sharding(tiles)),
             Attribute::Mark { target, free } => {
-                let config =
-                    unspecified(free).map(|it| format!(", backend_config={}", quote(&it)));
+                let config = unspecified(free).map(|it| format!(", backend_config={}", quote(&it)));
                 format!("custom_call_target={}{}", quote(target), config.unwrap_or_default())
             }
             Attribute::Hints(hints) => {

@@ -36,6 +36,7 @@ pub(super) fn sharded_nans(b: &mut Builder, op: &Op, args: &[Var]) -> Option<Vec
         b.convert(is_nan, DType::U8)
     }));
     let (y, flags) = (b.emit(op.clone(), args), b.emit(any, &flags));
-    let (is_nan, nans) = (b.compare_scalar(CompareOp::Gt, flags, 0), b.full(&b.ty(y).clone(), f64::NAN));
+    let (is_nan, nans) =
+        (b.compare_scalar(CompareOp::Gt, flags, 0), b.full(&b.ty(y).clone(), f64::NAN));
     Some(vec![b.emit(Op::Select, &[is_nan, nans, y])])
 }

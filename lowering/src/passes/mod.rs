@@ -106,7 +106,10 @@ impl Options {
             (true, Pass { native: self.native(), ..kernels }),
             (self.uses(RoundedShifts), pass!(fences::rounded_shifts)),
             (self.native() != Convolutions::Xla, pass!(fusion, Rewrite::Whole(registry::fuse))),
-            (self.uses(ShardedNans) && self.partitioning.is_some(), pass!(gathered_extremes::sharded_nans)),
+            (
+                self.uses(ShardedNans) && self.partitioning.is_some(),
+                pass!(gathered_extremes::sharded_nans),
+            ),
             (self.uses(KeptOrder), pass!(fences::kept_order)),
             (self.uses(TrueQuotients), pass!(true_quotients, Rewrite::EachOp(quotients))),
             (

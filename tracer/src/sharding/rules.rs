@@ -75,7 +75,7 @@ impl Rules {
         let shardings = self.choose(&Vec::from_iter(&leaves), 0)?;
         let checked = |(Leaf { path, leaf, .. }, sharding): (&Leaf, Sharding)| {
             // The optimiser's state for a frozen leaf has that leaf's path, and no elements.
-            if leaf.size() == 0 && sharding.check(leaf.ty(), "").is_err() {
+            if leaf.size() == 0 && sharding.check(&whole(&sharding, leaf.ty()), "").is_err() {
                 return Ok(sharding.mesh().sharding(()));
             }
             let name =
