@@ -189,3 +189,12 @@ fn an_inner_call_whose_error_is_handled_fails_nothing_else() {
     let careless = jit(|x: Tensor| square.call(x).unwrap());
     assert_says(careless.call(counting(&[2, 3])).unwrap_err(), &["cannot contract"]);
 }
+
+#[test]
+#[cfg(feature = "xla-rs")]
+fn xla_rs_refuses_a_mesh_and_names_the_driver_that_has_them() {
+    start();
+    let rows = traxel::sharding::Mesh::new([("rows", 2)]).unwrap().sharding("rows");
+    let x = traxel::sharding::device_put(&counting(&[4]), &rows);
+    assert_says(failure(&x.sin()), &["mesh", "TRAXEL_DRIVER=plugin"]);
+}
