@@ -25,12 +25,13 @@ fn block(s: &mut Sheet, x: Var, start: i32, size: usize) -> Var {
     s.b.emit(Op::Gather { axes: dims(&[0]), sizes: dims(&[size]) }, &[x, start])
 }
 
-fn pair() -> Mesh {
-    Mesh::new([("a", 2)]).unwrap()
+fn square() -> Mesh {
+    Mesh::new([("a", 2), ("b", 2)]).unwrap()
 }
 
-fn halved(s: &mut Sheet, x: Var) -> Var {
-    s.b.emit(traxel_transforms::constraint(s.b.ty(x), &pair().sharding("a")), &[x])
+fn halved(s: &mut Sheet, x: Var, axis: usize) -> Var {
+    let sharding = square().sharding("a").after(axis);
+    s.b.emit(traxel_transforms::constraint(s.b.ty(x), &sharding), &[x])
 }
 
 /// Adds the program that needs the workaround, as one replica has it.
@@ -155,19 +156,15 @@ fn fill(workaround: Workaround, s: &mut Sheet, replica: usize) {
             s.b.convert(sum, F32)
         }
         Workaround::WholeWindows => {
-            let (x, kernel) = (s.small(F32, &[1, 8, 2]), s.small(F32, &[4, 2, 2]));
-            let (kernel, axes) = (halved(s, kernel), [products::axis(8, 4, 2, 1)].into());
-            let conv =
-                Conv { role: ConvRole::Output, axes, groups: 1, precision: Default::default() };
-            let x = s.b.transpose(x, &[1, 0, 2]);
-            let x = halved(s, x);
-            let x = s.b.transpose(x, &[1, 0, 2]);
-            s.b.emit(Op::Conv(conv.into()), &[x, kernel])
+            let x = s.input(Literal::from_slice(&[1f32, 2.0, 3.0, 4.0], &[2, 2]));
+            let starts = s.indices(&[0, 1, 1, 1, 1, 0], &[3, 2]);
+            let args = [x, starts].map(|it| halved(s, it, 1));
+            s.b.emit(Op::Gather { axes: dims(&[1, 0]), sizes: dims(&[1, 1]) }, &args)
         }
         Workaround::ShardedNans => {
             let x = floats(s, F32, &[f64::NAN, 1.0, 1.0, f64::NAN]);
             let x = s.b.reshape(x, &[2, 2]);
-            let x = halved(s, x);
+            let x = halved(s, x, 0);
             s.b.reduce(ReduceOp::Max, x, &[0])
         }
     };
@@ -217,8 +214,8 @@ fn is_right(workaround: Workaround, options: Options, is_on_mesh: bool) -> bool 
     let expected = interpret_replicas(&cases[0].program, &args).unwrap().concat();
     let actual = || match is_on_mesh {
         true => {
-            let (program, options) = on_mesh(&cases[0].program, &pair(), options);
-            run(&program, &vec![args[0].clone(); 2], options).remove(0)
+            let (program, options) = on_mesh(&cases[0].program, &square(), options);
+            run(&program, &vec![args[0].clone(); 4], options).remove(0)
         }
         false => run(&cases[0].program, &args, options).concat(),
     };
