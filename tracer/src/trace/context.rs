@@ -158,5 +158,7 @@ pub(crate) fn named_axis(name: &str) -> Result<Axis> {
     };
     Err(Error::mismatch(format!("the axis name `{name}` is not bound"))
         .note(note)
-        .help(format!("call this inside a `pmap` or `Vmap` with `.axis_name({name:?})`")))
+        .help(format!(
+            "call this inside a `pmap` or `Vmap` with `.axis_name({name:?})`, or a `shard_map` whose mesh has that axis"
+        )))
 }
