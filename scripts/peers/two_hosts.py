@@ -137,7 +137,9 @@ def measure(job: Job, program: str, options: argparse.Namespace, folder: Path) -
                 sys.exit(f"the loss of {name} is {loss}, and one process's {expected}")
             times[name].append(seconds / job.steps)
     rate = 8 * gradients / exchange / 1e6
-    print(f"{gradients / 1e6:.1f} MB of gradients take {1e3 * exchange:.1f} ms at {rate:.0f} Mbit/s")
+    print(
+        f"{gradients / 1e6:.1f} MB of gradients take {1e3 * exchange:.1f} ms at {rate:.0f} Mbit/s"
+    )
     for name, steps in times.items():
         row = f"{name:22} {1e3 * statistics.median(steps):7.1f} ms a step"
         if name in across:
