@@ -87,20 +87,19 @@ impl Job {
         let peers = (0..self.count).filter(|&peer| peer != self.rank);
         scope(|scope| {
             let mut requests = Vec::new();
-            for (peer, (sent, received)) in peers.zip(sent.zip(received)) {
-                for (sent, received) in
-                    sent.chunks(MESSAGE / 4).zip(received.chunks_mut(MESSAGE / 4))
-                {
-                    in_world(|world| {
-                        let other = world.process_at_rank(peer as i32);
-                        requests.push((
-                            other.immediate_receive_into_with_tag(scope, received, tag),
-                            peer,
-                        ));
-                        requests.push((other.immediate_send_with_tag(scope, sent, tag), peer));
-                    });
+            // A long message waits for its receiver's consent. With the receives first, one side's consent would queue
+            // behind its own data, and the two directions would take turns.
+            in_world(|world| {
+                let rank = |peer| world.process_at_rank(peer as i32);
+                for (peer, block) in peers.clone().zip(sent) {
+                    let send = |part| rank(peer).immediate_send_with_tag(scope, part, tag);
+                    requests.extend(block.chunks(MESSAGE / 4).map(|part| (send(part), peer)));
                 }
-            }
+                for (peer, block) in peers.zip(received) {
+                    let fill = |part| rank(peer).immediate_receive_into_with_tag(scope, part, tag);
+                    requests.extend(block.chunks_mut(MESSAGE / 4).map(|part| (fill(part), peer)));
+                }
+            });
             requests.into_iter().for_each(|(request, peer)| wait(request, Some(peer)));
         });
     }
