@@ -25,8 +25,8 @@ from sides import HERE
 
 # The batch is that of both ranks together.
 JOBS = {
-    "resnet9": Job("resnet9", width=64, batch=64, steps=8, epochs=3),
-    "mlp": Job("mlp", width=0, batch=512, steps=100, epochs=4),
+    "resnet9": Job("resnet9", width=64, batch=64, steps=3, epochs=7),
+    "mlp": Job("mlp", width=0, batch=512, steps=50, epochs=9),
 }
 ADDRESSES = ["10.213.0.1", "10.213.0.2"]
 SPACES = [f"traxel-{os.getpid()}-{host}" for host in range(2)]
@@ -156,7 +156,7 @@ def main() -> None:
     add = parser.add_argument
     add("--works", nargs="+", choices=JOBS, default=list(JOBS), help="what to train")
     add("--updates", nargs="+", default=["replicated"], help="traxel's --variable-update")
-    add("--rounds", type=int, default=3, help="turns that each side gets")
+    add("--rounds", type=int, default=5, help="turns that each side gets")
     add("--torch", default=sys.executable, help="a Python that has PyTorch")
     options = parser.parse_args()
     program = sides.cargo_build("--bins", "--features=mpi")["traxel"]
