@@ -49,6 +49,8 @@ def two_hosts() -> Iterator[None]:
             run(f"ip -n {space} address add {address}/30 dev wire")
             run(f"ip -n {space} link set wire up")
             run(f"ip -n {space} link set lo up")
+            # Linux's default. BBR paces packets by timers, which take time from the one core.
+            run(f"ip -n {space} route replace 10.213.0.0/30 dev wire congctl cubic")
         yield
     finally:
         for space in SPACES:
@@ -66,13 +68,15 @@ def pinned(host: int, command: list[str]) -> list[str]:
 
 
 def together(commands: list[list[str]]) -> tuple[float, float]:
-    """The first command's median epoch after its first, and its loss in the second."""
+    """The slowest command's median epoch after its first, and the loss in the second."""
     started = [subprocess.Popen(it, stdout=subprocess.PIPE, text=True) for it in commands]
     outputs = [process.communicate()[0] for process in started]
     if any(process.returncode for process in started):
         sys.exit(f"{' '.join(commands[0])} failed")
-    epochs = [it for it in map(json.loads, outputs[0].splitlines()) if it["event"] == "epoch"]
-    return statistics.median(it["train_seconds"] for it in epochs[1:]), epochs[1]["train_loss"]
+    events = [map(json.loads, output.splitlines()) for output in outputs]
+    epochs = [[it for it in own if it["event"] == "epoch"][1:] for own in events]
+    seconds = max(statistics.median(it["train_seconds"] for it in own) for own in epochs)
+    return seconds, epochs[0][0]["train_loss"]
 
 
 def prepare(job: Job, folder: Path) -> Path:

@@ -105,9 +105,12 @@ fn give_up(cause: String) -> ! {
     in_world(|world| world.abort(1))
 }
 
+/// Sleeps, given the time that suits a caller who is in a hurry.
+type Nap<'a> = &'a dyn Fn(Duration);
+
 /// Asks until there is an answer, and gives `None` once the naps between come to `limit`. So time in which the whole
 /// job was suspended does not count.
-fn poll<T>(limit: Duration, mut ask: impl FnMut() -> Option<T>) -> Option<T> {
+fn poll<T>(limit: Duration, nap: Nap, mut ask: impl FnMut() -> Option<T>) -> Option<T> {
     let (mut waited, mut last) = (Duration::ZERO, Instant::now());
     loop {
         // One call moves only a part of a long message.
@@ -117,20 +120,20 @@ fn poll<T>(limit: Duration, mut ask: impl FnMut() -> Option<T>) -> Option<T> {
         if waited >= limit {
             return None;
         }
-        thread::sleep((waited / 16).min(Duration::from_micros(500)));
+        nap((waited / 16).min(Duration::from_micros(500)));
         waited += last.elapsed().min(Duration::from_millis(100));
         last = Instant::now();
     }
 }
 
 /// `peer` is the rank that it waits for, if there is just one.
-fn wait<'a, D: ?Sized>(request: Request<'a, D, &LocalScope<'a>>, peer: Option<usize>) {
+fn wait<'a, D: ?Sized>(request: Request<'a, D, &LocalScope<'a>>, peer: Option<usize>, nap: Nap) {
     let (mut request, limit) = (Some(request), this().patience * BUSY);
     let test = || {
         request = in_world(|_| request.take()?.test().err());
         request.is_none().then_some(())
     };
-    if poll(limit, test).is_none() {
+    if poll(limit, nap, test).is_none() {
         let peer = peer.map_or("the others".into(), |peer| format!("rank {peer}"));
         give_up(format!("rank {} has waited {} s for {peer}", this().rank, limit.as_secs()));
     }
@@ -142,6 +145,7 @@ fn broadcast_in_place(bytes: &mut [u8]) {
             wait(
                 in_world(|world| world.process_at_rank(0).immediate_broadcast_into(scope, part)),
                 None,
+                &thread::sleep,
             )
         });
     }
@@ -170,7 +174,7 @@ pub fn run(collective: Collective, mut numbers: Vec<f32>) -> Vec<f32> {
                 }
                 (_, first) => first.immediate_reduce_into(scope, x, sum),
             });
-            wait(request, None);
+            wait(request, None, &thread::sleep);
         });
     }
     sums

@@ -128,13 +128,13 @@ impl Peers for Job {
                 )
             };
             let sent = Vec::from_iter((0..self.count).filter(|&to| to != self.rank).map(send));
-            sent.into_iter().for_each(|(request, to)| wait(request, Some(to)));
+            sent.into_iter().for_each(|(request, to)| wait(request, Some(to), &thread::sleep));
         });
         self.enter(entry);
     }
 
     fn get(&self, key: &[u8], within: Duration) -> Option<&'static [u8]> {
-        poll(within, || {
+        poll(within, &thread::sleep, || {
             self.read_entries();
             lock(&self.notes.table).get(key).copied()
         })

@@ -5,9 +5,11 @@
 //! and then gathers the sums. So every host gets the same bits, and a link carries the least that it can, both ways at once.
 
 use std::collections::HashMap;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::mpsc::{Receiver, Sender, channel};
 use std::sync::{Arc, Mutex};
-use std::thread;
+use std::thread::{self, Thread};
+use std::time::Duration;
 
 use bytemuck::{cast_slice, cast_slice_mut};
 use mpi::request::scope;
@@ -16,7 +18,14 @@ use traxel_tracer::job::{HostFunction, Link, Transfer, Type};
 use traxel_tracer::{Error, ErrorKind, Result};
 
 use super::notes::TAGS;
-use super::{Job, MESSAGE, in_world, lock, this, wait};
+use super::{Job, Nap, in_world, lock, this, wait};
+
+/// The bytes in a message. Over TCP, Open MPI sends up to 64 KiB without waiting for the receiver's consent.
+const PIECE: usize = 60 << 10;
+
+/// How long a lane sleeps while the program computes, since each waking takes a core from it. The sockets' buffers keep the
+/// link busy meanwhile.
+const LEISURE: Duration = Duration::from_millis(2);
 
 /// In `f32`s for their alignment, whatever it holds.
 type Bucket = Vec<f32>;
@@ -27,6 +36,8 @@ pub(super) struct Lanes(Mutex<HashMap<i32, Arc<Lane>>>);
 struct Lane {
     started: Sender<(Transfer, Bucket)>,
     finished: Mutex<Receiver<Bucket>>,
+    thread: Thread,
+    is_awaited: Arc<AtomicBool>,
     /// Buckets to fill again, since a new one's pages cost more than its copying.
     spare: Mutex<Vec<Bucket>>,
 }
@@ -44,19 +55,31 @@ impl Job {
             return Ok(lane.clone());
         }
         let ((started, queue), (done, finished)) = (channel(), channel());
+        let is_awaited = Arc::new(AtomicBool::new(false));
+        let is_urgent = is_awaited.clone();
+        let nap =
+            move |short| thread::park_timeout(if is_urgent.load(SeqCst) { short } else { LEISURE });
         let work = move || {
             let mut terms = Vec::new();
             queue.into_iter().try_for_each(|(transfer, mut bucket): (_, Bucket)| {
-                this().carry_out(transfer, &mut bucket, &mut terms, tag);
+                this().carry_out(transfer, &mut bucket, &mut terms, (tag, &nap));
                 done.send(bucket)
             })
         };
-        thread::Builder::new().name("traxel-lane".into()).spawn(work).map_err(broken)?;
-        let lane = Lane { started, finished: finished.into(), spare: Mutex::default() };
+        let worker =
+            thread::Builder::new().name("traxel-lane".into()).spawn(work).map_err(broken)?;
+        let (finished, thread) = (finished.into(), worker.thread().clone());
+        let lane = Lane { started, finished, thread, is_awaited, spare: Mutex::default() };
         Ok(lanes.entry(tag).or_insert(lane.into()).clone())
     }
 
-    fn carry_out(&self, transfer: Transfer, bucket: &mut [f32], terms: &mut Vec<f32>, tag: i32) {
+    fn carry_out(
+        &self,
+        transfer: Transfer,
+        bucket: &mut [f32],
+        terms: &mut Vec<f32>,
+        lane: (i32, Nap),
+    ) {
         let size = bucket.len() / self.count;
         if size == 0 {
             return;
@@ -67,13 +90,13 @@ impl Job {
         if transfer != Transfer::Gather {
             terms.resize(terms.len().max(others.len() * size), 0.0);
             let terms = &mut terms[..others.len() * size];
-            self.swap(others.iter().map(|block| &**block), terms.chunks_mut(size), tag);
+            self.swap(others.iter().map(|block| &**block), terms.chunks_mut(size), lane);
             for terms in terms.chunks(size) {
                 own.iter_mut().zip(terms).for_each(|(sum, term)| *sum += term);
             }
         }
         if transfer != Transfer::SumScatter {
-            self.swap(std::iter::repeat(&*own), others.iter_mut().map(|block| &mut **block), tag);
+            self.swap(std::iter::repeat(&*own), others.iter_mut().map(|block| &mut **block), lane);
         }
     }
 
@@ -82,25 +105,25 @@ impl Job {
         &self,
         sent: impl Iterator<Item = &'a [f32]>,
         received: impl Iterator<Item = &'a mut [f32]>,
-        tag: i32,
+        (tag, nap): (i32, Nap),
     ) {
         let peers = (0..self.count).filter(|&peer| peer != self.rank);
         scope(|scope| {
             let mut requests = Vec::new();
-            // A long message waits for its receiver's consent. With the receives first, one side's consent would queue
-            // behind its own data, and the two directions would take turns.
+            // Where a message does wait for consent, and the receives came first, one side's consent would queue behind its
+            // own data, and the two directions would take turns.
             in_world(|world| {
                 let rank = |peer| world.process_at_rank(peer as i32);
                 for (peer, block) in peers.clone().zip(sent) {
                     let send = |part| rank(peer).immediate_send_with_tag(scope, part, tag);
-                    requests.extend(block.chunks(MESSAGE / 4).map(|part| (send(part), peer)));
+                    requests.extend(block.chunks(PIECE / 4).map(|part| (send(part), peer)));
                 }
                 for (peer, block) in peers.zip(received) {
                     let fill = |part| rank(peer).immediate_receive_into_with_tag(scope, part, tag);
-                    requests.extend(block.chunks_mut(MESSAGE / 4).map(|part| (fill(part), peer)));
+                    requests.extend(block.chunks_mut(PIECE / 4).map(|part| (fill(part), peer)));
                 }
             });
-            requests.into_iter().for_each(|(request, peer)| wait(request, Some(peer)));
+            requests.into_iter().for_each(|(request, peer)| wait(request, Some(peer), nap));
         });
     }
 
@@ -144,7 +167,10 @@ impl Job {
     ) -> Result<()> {
         let (lane, sizes) =
             (self.lane(replica)?, Vec::from_iter(arrays.iter().map(|array| array.1.len())));
+        lane.is_awaited.store(true, SeqCst);
+        lane.thread.unpark();
         let bucket = lock(&lane.finished).recv().map_err(broken)?;
+        lane.is_awaited.store(false, SeqCst);
         for ((_, array), starts) in
             arrays.iter_mut().zip(self.layout(transfer, &sizes, transfer == Transfer::Gather).1)
         {
