@@ -32,6 +32,8 @@ ADDRESSES = ["10.213.0.1", "10.213.0.2"]
 SPACES = [f"traxel-{os.getpid()}-{host}" for host in range(2)]
 # PyTorch's default, and traxel's size.
 BUCKETS = [25, 1]
+# The bytes of an Ethernet frame, over those that TCP carries in it.
+FRAMING = 1514 / 1448
 CORES = sorted(os.sched_getaffinity(0))[:2]
 
 
@@ -130,8 +132,9 @@ def measure(job: Job, program: str, options: argparse.Namespace, folder: Path) -
     }
     across |= {f"torch {size} MiB": under_ddp(torch(whole, size)) for size in BUCKETS}
     expected = together([ours(program, job, whole)])[1]
-    exchange = together(apart["traxel"])[0] / job.steps / 2
-    limit(8 * gradients / exchange)
+    exchange = statistics.median(together(apart["traxel"])[0] for _ in range(3)) / job.steps / 2
+    rate = 8 * gradients * FRAMING / exchange
+    limit(rate)
 
     times = defaultdict(list)
     for _ in range(options.rounds):
@@ -140,9 +143,8 @@ def measure(job: Job, program: str, options: argparse.Namespace, folder: Path) -
             if name in across and not math.isclose(loss, expected, rel_tol=1e-3):
                 sys.exit(f"the loss of {name} is {loss}, and one process's {expected}")
             times[name].append(seconds / job.steps)
-    rate = 8 * gradients / exchange / 1e6
     print(
-        f"{gradients / 1e6:.1f} MB of gradients take {1e3 * exchange:.1f} ms at {rate:.0f} Mbit/s"
+        f"{gradients / 1e6:.1f} MB of gradients take {1e3 * exchange:.1f} ms at {rate / 1e6:.0f} Mbit/s"
     )
     for name, steps in times.items():
         row = f"{name:22} {1e3 * statistics.median(steps):7.1f} ms a step"
