@@ -96,6 +96,8 @@ def main() -> None:
         if ranks > 1:
             torch.distributed.all_reduce(mean)
         report(seconds, mean.item())
+    if ranks > 1:
+        torch.distributed.destroy_process_group()
 
 
 if __name__ == "__main__":
