@@ -44,10 +44,9 @@ fn an_array_moves_between_any_two_layouts_and_keeps_its_values() {
             x = device_put(&x, layout);
             assert_eq!((x.sharding(), &x.devices()[..]), (Some(layout), layout.mesh().devices()));
             assert_eq!(x.to_bytes().unwrap(), start.to_bytes().unwrap(), "{layout}");
-            assert_eq!(
-                weights::to_bytes(&[x.clone()]).unwrap(),
-                weights::to_bytes(&[start.clone()]).unwrap()
-            );
+            let [found, expected] =
+                [&x, &start].map(|it| weights::to_bytes(&vec![it.clone()]).unwrap());
+            assert_eq!(found, expected);
         }
     }
     // The device at `(a, b)` has the block that JAX gives it: the first name is the slower.
