@@ -34,6 +34,7 @@ AUTOMATIC = re.compile(r"( (?:Send|Sync|Unpin|\w*UnwindSafe) for .*?) where .*")
 WIDENED = {
     "-> impl Schedule + Clone": "-> Curve",
     "Tree for Rate<S> where S: Tree": "Tree for Rate<S> where S: Setting",
+    "Problem>::Carry: Tree\n": "Problem>::Carry: Tree, Arc<[Vec<usize>]>: Fixed + Clone\n",
     "| pub struct Embedding\n": "| #[non_exhaustive]pub struct Embedding\n",
     "| pub struct Gru\n": "| #[non_exhaustive]pub struct Gru\n",
 }

@@ -82,6 +82,11 @@ fn programs_for_the_changed_signatures_still_compile() {
     fn leaves<S: traxel::Tree>(rate: &optim::Rate<S>) -> usize {
         tree::leaves(rate).len()
     }
+    fn _copy<P: models::parallel::Problem>(
+        state: &models::parallel::State<P>,
+    ) -> impl traxel::Tree {
+        tree::map(state, Tensor::clone)
+    }
     let _ = |models::Embedding { .. }, models::Gru { .. }| ();
     four_devices();
     assert_eq!(rate(optim::schedule::linear(1.0, 0.0, 2)), [0.5]);
