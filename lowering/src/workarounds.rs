@@ -67,7 +67,7 @@ workarounds! {
     SaturatedErf on Target::Cpu,
     /// A `bf16` is rounded for all its readers.
     UnroundedMoves on Target::Cpu | Target::Gpu,
-    /// A mesh never cuts a convolution's window, a block that is gathered or scattered, or an index.
+    /// A mesh never cuts a convolution's spatial axes or groups, a block that is gathered or scattered, or an index.
     WholeWindows on _,
     /// An extreme of an array on a mesh keeps a NaN.
     ShardedNans on Target::Cpu,

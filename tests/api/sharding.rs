@@ -369,3 +369,21 @@ fn a_mistake_names_its_leaf() {
     assert_says(Mesh::new([("a", 2), ("a", 2)]).unwrap_err(), &["two axes named"]);
     assert_says(grid.on([0, 1]).unwrap_err(), &["list 8 of them"]);
 }
+
+#[test]
+fn a_grouped_convolution_is_right_however_its_operands_are_cut() {
+    let (grid, x, kernel) = (mesh(2, 2), noise(0, &[2, 4, 4, 2]), noise(1, &[3, 3, 1, 4]));
+    let conv = jit(|(x, kernel): (Tensor, Tensor)| {
+        nn::conv(&x, &kernel, &nn::ConvOptions::new().groups(2))
+    });
+    let expected = conv.call((x.clone(), kernel.clone())).unwrap();
+    let kernel = device_put(&kernel, grid.sharding((.., .., .., "a")));
+    for axis in 0..4 {
+        let x = device_put(
+            &x,
+            grid.sharding(Vec::from_iter((0..4).map(|it| (it == axis).then_some("a")))),
+        );
+        let error = (conv.call((x, kernel.clone())).unwrap() - &expected).abs().max(..);
+        assert!(error.item::<f32>().unwrap() < 1e-5, "axis {axis}");
+    }
+}

@@ -42,7 +42,7 @@ fn random_programs_on_a_mesh() {
     use traxel_transforms::constraint;
 
     let mesh = Mesh::new([("a", 2), ("b", 2)]).unwrap();
-    let seeds = std::env::var("MESH_SEEDS").map_or(0..40, |it| {
+    let seeds = std::env::var("MESH_SEEDS").map_or(0..80, |it| {
         let (first, end) = it.split_once("..").unwrap();
         first.parse().unwrap()..end.parse().unwrap()
     });

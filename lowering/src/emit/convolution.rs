@@ -34,14 +34,20 @@ impl Emitter {
 
         let mut slides: Vec<_> = conv.axes.iter().map(|axis| Slide::of(axis, conv.role)).collect();
         let x = (1..).zip(&mut slides).fold(x, |x, (axis, slide)| self.cut(x, axis, slide));
-        let y = self.keep_whole(y, labels[1].spatial.iter().copied());
+        // Of a grouped one, only a batch that is not summed over may be cut.
+        let [whole_x, whole_y, whole_result] = [0, 1, 2].map(|it| match conv.groups {
+            1 => labels[it].spatial.clone(),
+            _ => (usize::from(it != 1 && conv.role != ConvRole::Kernel)..n + 2).collect(),
+        });
+        let (x, y) = (self.keep_whole(x, whole_x), self.keep_whole(y, whole_y));
         let mut attributes = vec![Attribute::Window(slides), Attribute::DimLabels(labels.into())];
         attributes.extend((conv.groups > 1).then_some(match conv.role {
             ConvRole::Output | ConvRole::Input => Attribute::FeatureGroups(conv.groups),
             ConvRole::Kernel => Attribute::BatchGroups(conv.groups),
         }));
         attributes.extend(self.precision(conv.precision, &ty));
-        Ok(self.add("convolution", ty, &[x, y], attributes))
+        let result = self.add("convolution", ty, &[x, y], attributes);
+        Ok(self.keep_whole(result, whole_result))
     }
 
     /// Carries out negative padding at the low end, which Eigen's kernel gets wrong. It arises
