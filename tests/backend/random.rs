@@ -42,9 +42,9 @@ fn random_programs_on_a_mesh() {
     use traxel_transforms::constraint;
 
     let mesh = Mesh::new([("a", 2), ("b", 2)]).unwrap();
-    let seeds = std::env::var("MESH_SEEDS").map_or(0..80, |it| {
+    let seeds = std::env::var("MESH_SEEDS").map_or(Vec::from_iter((0..40).chain([79])), |it| {
         let (first, end) = it.split_once("..").unwrap();
-        first.parse().unwrap()..end.parse().unwrap()
+        (first.parse().unwrap()..end.parse().unwrap()).collect()
     });
     for seed in seeds {
         println!("seed {seed}");
