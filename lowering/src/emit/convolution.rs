@@ -35,10 +35,11 @@ impl Emitter {
         let mut slides: Vec<_> = conv.axes.iter().map(|axis| Slide::of(axis, conv.role)).collect();
         let x = (1..).zip(&mut slides).fold(x, |x, (axis, slide)| self.cut(x, axis, slide));
         // Of a grouped one, only a batch that is not summed over may be cut.
-        let [whole_x, whole_y, whole_result] = [0, 1, 2].map(|it| match conv.groups {
-            1 => labels[it].spatial.clone(),
-            _ => (usize::from(it != 1 && conv.role != ConvRole::Kernel)..n + 2).collect(),
-        });
+        let [whole_x, whole_y, whole_result] = match (conv.groups, conv.role) {
+            (1, _) => labels.each_ref().map(|it| it.spatial.clone()),
+            (_, ConvRole::Kernel) => [0..n + 2, 0..n + 2, 0..n + 2].map(FromIterator::from_iter),
+            _ => [1..n + 2, 0..n + 2, 1..n + 2].map(FromIterator::from_iter),
+        };
         let (x, y) = (self.keep_whole(x, whole_x), self.keep_whole(y, whole_y));
         let mut attributes = vec![Attribute::Window(slides), Attribute::DimLabels(labels.into())];
         attributes.extend((conv.groups > 1).then_some(match conv.role {
