@@ -24,6 +24,7 @@ mod parallel;
 mod programs;
 mod released;
 mod runs;
+mod speedrun;
 mod trace;
 mod trainer;
 mod weights;

@@ -32,7 +32,7 @@ pub use average::MovingAverage;
 pub use by_path::{ByPath, masked, only};
 pub use lion::{ScaleByLion, lion};
 pub use loss_scale::{LossScale, all_finite};
-pub use muon::{ScaleByMuon, muon};
+pub use muon::{Orthogonalize, ScaleByMuon, muon};
 pub use parts::{Clip, ClipByNorm, Freeze, Momentum, Rate, Scale, Velocity, WeightDecay};
 pub use schedule::Schedule;
 

@@ -1,16 +1,15 @@
 //! Muon: Jordan and others (2024), in optax's form.
 
 use traxel_tracer::tree::Mask;
-use traxel_tracer::{DType, Tensor, Tree, fori_loop};
+use traxel_tracer::{DType, Tensor, Tree};
 
 use super::adam::ahead;
 use super::{ByPath, Optimizer, Rate, ScaleByAdam, Schedule, Velocity, WeightDecay};
 use super::{cast_like, map, zeros, zip};
 use crate::refuse;
 
-/// The odd polynomial that pushes each singular value towards 1, and how often it is applied.
+/// The odd polynomial that pushes each singular value towards 1.
 const POLYNOMIAL: [f64; 3] = [3.4445, -4.7750, 2.0315];
-const ROUNDS: i32 = 5;
 
 /// Muon with a weight decay for the matrices, and NAdam for the other leaves. To give an embedding
 /// to Adam too, make a [`ByPath`] of the same parts.
@@ -65,23 +64,76 @@ impl Optimizer for ScaleByMuon {
     ) -> (W, Self::State<W>) {
         let (count, decay) = (count + 1, self.decay);
         let velocity = zip(&state.velocity, &gradients, |m, g| m * decay + g * (1.0 - decay));
-        let updates = map(&ahead(&velocity, &gradients, &count, decay), orthogonalized);
+        let directions = ahead(&velocity, &gradients, &count, decay);
+        let (updates, ()) = Orthogonalize::new().update(directions, (), weights);
         (cast_like(&updates, weights), (count, Velocity { velocity }))
     }
 }
 
-/// Newton and Schulz's iteration, on the side that has the smaller products.
-fn orthogonalized(x: &Tensor) -> Tensor {
-    let [_, .., outputs] = x.shape()[..] else {
-        let problem = format!("Muon needs a matrix, not {:?}", x.shape());
-        return refuse(x, problem, "give the other leaves to another optimiser, with `ByPath`");
-    };
-    let inputs = x.size() / outputs.max(1);
-    let turned = |x: Tensor| if inputs > outputs { x.t() } else { x };
-    let start = turned(x.reshape([inputs, outputs])) / (x.norm(..) + 1e-8);
-    let end = fori_loop(0, ROUNDS, start, |_, x| {
-        let ([a, b, c], square) = (POLYNOMIAL, x.matmul(&x.t()));
-        (&square * b + square.matmul(&square) * c).matmul(&x) + x * a
-    });
-    turned(end).reshape(x.shape()) * (outputs as f64 / inputs as f64).max(1.0).sqrt()
+/// Makes each update `[..., outputs]` a nearly orthogonal matrix, by Newton and Schulz's iteration. After a
+/// [`Momentum`](super::Momentum), it is Muon with no bias correction.
+#[derive(Clone, Debug, Tree)]
+#[tree(crate = traxel_tracer)]
+#[must_use]
+pub struct Orthogonalize {
+    #[tree(static)]
+    steps: usize,
+    #[tree(static)]
+    dtype: Option<DType>,
+}
+
+impl Default for Orthogonalize {
+    fn default() -> Self {
+        Self { steps: 5, dtype: None }
+    }
+}
+
+impl Orthogonalize {
+    /// Five steps, in at least `f32`.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// How often the iteration runs. Each step takes three matmuls.
+    pub fn steps(self, steps: usize) -> Self {
+        Self { steps, ..self }
+    }
+
+    /// The float type to iterate in. `bf16` is accurate enough, and faster on a GPU.
+    pub fn dtype(self, dtype: DType) -> Self {
+        Self { dtype: Some(dtype), ..self }
+    }
+
+    /// It iterates on the side that has the smaller matmuls.
+    fn leaf(&self, update: &Tensor) -> Tensor {
+        let [_, .., outputs] = update.shape()[..] else {
+            let problem = format!("Muon needs a matrix, not {:?}", update.shape());
+            let help = "give the other leaves to another optimiser, with `ByPath`";
+            return refuse(update, problem, help);
+        };
+        if let Some(dtype) = self.dtype.filter(|dtype| !dtype.is_float()) {
+            return refuse(update, format!("Muon cannot iterate in {dtype}"), "use a float type");
+        }
+        let inputs = update.size() / outputs.max(1);
+        let turned = |x: Tensor| if inputs > outputs { x.t() } else { x };
+        let start = turned(update.reshape([inputs, outputs])) / (update.norm(..) + 1e-8);
+        let mut x = start.cast(self.dtype.unwrap_or(update.dtype()));
+        let [a, b, c] = POLYNOMIAL;
+        for _ in 0..self.steps {
+            let square = x.matmul(&x.t());
+            x = (&square * b + square.matmul(&square) * c).matmul(&x) + x * a;
+        }
+        let scale = (outputs as f64 / inputs as f64).max(1.0).sqrt();
+        turned(x).reshape(update.shape()).cast(update.dtype()) * scale
+    }
+}
+
+impl Optimizer for Orthogonalize {
+    type State<W: Tree + Clone> = ();
+
+    fn init<W: Tree + Clone>(&self, _: &W) {}
+
+    fn update<W: Tree + Clone>(&self, gradients: W, (): (), _: &W) -> (W, ()) {
+        (map(&gradients, |gradient| self.leaf(gradient)), ())
+    }
 }

@@ -9,9 +9,9 @@ use serde::{Deserialize, Serialize};
 use traxel::data::{Dataset, ImageShape, Outline, Source};
 use traxel::models::weights;
 
-use crate::bad_flags;
 use crate::networks::{Model, ModelFlags, Network};
-use crate::settings::{Described, Settings};
+use crate::settings::Described;
+use crate::{bad_flags, speedrun};
 
 /// Its name in a file's metadata, and among a checkpoint's settings.
 pub const KEY: &str = "classifier";
@@ -31,14 +31,40 @@ pub struct Card {
     pub classes: Vec<String>,
 }
 
+/// Which network some weights are for.
+#[derive(Clone, Copy)]
+pub enum Architecture {
+    Trainer(Network),
+    Speedrun { width: usize },
+}
+
+impl Architecture {
+    pub fn name(&self) -> String {
+        match self {
+            Self::Trainer(network) => network.name(),
+            Self::Speedrun { .. } => speedrun::MODEL.into(),
+        }
+    }
+
+    /// The flags that decide it.
+    fn settings(&self) -> Described {
+        match self {
+            Self::Trainer(network) => network.settings(),
+            Self::Speedrun { width } => {
+                [("model".into(), self.name()), ("width".into(), width.to_string())].into()
+            }
+        }
+    }
+}
+
 impl Card {
-    pub fn new(settings: &Settings, data: &Dataset) -> Self {
+    pub fn new(architecture: Architecture, source: &Source, data: &Dataset) -> Self {
         let ImageShape { height, width, channels } = data.train().shape();
         let (mean, deviation) = data.train().channel_stats();
         Self {
-            network: settings.network.settings(),
+            network: architecture.settings(),
             image: [height, width, channels],
-            white: if settings.data == Source::Digits { 16 } else { u8::MAX },
+            white: if *source == Source::Digits { 16 } else { u8::MAX },
             mean,
             deviation,
             classes: class_names(data),
@@ -68,11 +94,20 @@ impl Card {
     }
 
     /// The flags' own parsers check the sizes.
-    pub fn network(&self) -> Result<Network> {
-        let flags = self.network.iter().map(|(flag, value)| format!("--{flag}={value}"));
+    pub fn architecture(&self) -> Result<Architecture> {
+        let mut given = self.network.clone();
+        let is_speedrun = given.get("model").is_some_and(|model| model == speedrun::MODEL);
+        if is_speedrun {
+            given.remove("model");
+        }
+        let flags = given.iter().map(|(flag, value)| format!("--{flag}={value}"));
         let command = ModelFlags::augment_args(Command::new(KEY)).no_binary_name(true);
         let flags = ModelFlags::from_arg_matches(&command.try_get_matches_from(flags)?)?;
-        flags.or(Network::of(Model::Resnet9))
+        let network = flags.or(Network::of(Model::Resnet9))?;
+        if is_speedrun {
+            return Ok(Architecture::Speedrun { width: network.width });
+        }
+        Ok(Architecture::Trainer(network))
     }
 
     pub fn outline(&self) -> Outline {
@@ -86,7 +121,7 @@ impl Card {
             && [self.mean.len(), self.deviation.len()] == [channels; 2]
             && self.deviation.iter().all(|&deviation| deviation > 0.0)
             && !self.classes.is_empty()
-            && self.network().is_ok()
+            && self.architecture().is_ok()
     }
 }
 

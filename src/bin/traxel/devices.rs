@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 use traxel::{Backend, Config, Convolutions, Driver, Platform, Precision};
+use traxel_runtime::ClientOptions;
 
 use crate::bad_flags;
 use crate::output::{Device, Event, Output};
@@ -31,9 +32,9 @@ pub struct DeviceFlags {
     /// How far a GPU or TPU may round f32 in products and convolutions
     #[arg(long, default_value = "f32", value_parser = one_of(PRECISIONS))]
     precision: Precision,
-    /// Make a GPU give the same bits in every run, which is slower [default: true with --out]
+    /// Make a GPU give the same bits in every run, which is slower
     #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
-    pub deterministic: Option<bool>,
+    deterministic: Option<bool>,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -97,6 +98,12 @@ impl DeviceFlags {
             ));
         }
         Ok(backend)
+    }
+
+    /// Whether the flags and the variables leave programs on the CPU. It starts no driver.
+    pub fn names_no_accelerator(&self) -> bool {
+        let named = self.platform.or_else(|| ClientOptions::default().named_platform());
+        named.is_none_or(|platform| platform == Platform::Cpu)
     }
 
     fn highest(&self) -> Result<usize> {

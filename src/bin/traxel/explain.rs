@@ -5,22 +5,13 @@ use std::fmt;
 use anyhow::Result;
 use serde::{Serialize, Serializer};
 use serde_json::json;
-use traxel::models::{Classifier, Part, Plan};
 use traxel::{CollectiveCost, Explanation, LineCost, LiveBuffer};
 
 use crate::output::{Event, Output};
-use crate::program::{Inspection, ProgramFlags};
+use crate::program::ProgramFlags;
 
 pub fn run(flags: ProgramFlags, output: Output) -> Result<()> {
-    flags.inspect(Explain(output))
-}
-
-struct Explain(Output);
-
-impl Inspection for Explain {
-    fn run<M: Classifier>(self, plan: &Plan<M>, part: Part) -> Result<()> {
-        self.0.emit(&Event::Explain(Explained(&plan.explain(part)?)))
-    }
+    flags.inspect(|program| output.emit(&Event::Explain(Explained(&program.explain()?))))
 }
 
 pub struct Explained<'a>(&'a Explanation);

@@ -2,10 +2,10 @@
 
 use anyhow::Result;
 use clap::ValueEnum;
-use traxel::models::{Classifier, Part, Plan, Stage};
+use traxel::models::Stage;
 
 use crate::output::{Event, Output};
-use crate::program::{Inspection, ProgramFlags};
+use crate::program::ProgramFlags;
 
 #[derive(clap::Args)]
 pub struct HloFlags {
@@ -32,14 +32,5 @@ pub fn run(flags: HloFlags, output: Output) -> Result<()> {
         StageFlag::Hlo => Stage::Hlo,
         StageFlag::Optimized => Stage::Optimized,
     };
-    flags.program.inspect(Print(stage, output))
-}
-
-struct Print(Stage, Output);
-
-impl Inspection for Print {
-    fn run<M: Classifier>(self, plan: &Plan<M>, part: Part) -> Result<()> {
-        let Self(stage, output) = self;
-        output.emit(&Event::Program { text: &plan.text(part, stage)? })
-    }
+    flags.program.inspect(|program| output.emit(&Event::Program { text: &program.text(stage)? }))
 }

@@ -13,6 +13,7 @@ mod parsers;
 mod plugin;
 mod program;
 mod settings;
+mod speedrun;
 mod trace_file;
 mod train;
 
@@ -118,6 +119,7 @@ fn run(cli: Cli) -> anyhow::Result<()> {
         cli.trace.as_deref().filter(|_| hosts.rank() == 0).map(TraceFile::start).transpose()?;
     let context = &Context { output, hosts, interrupt, trace: trace.as_ref() };
     let outcome = match cli.command {
+        Command::Train(flags) if flags.is_speedrun() => speedrun::run(&flags, context),
         Command::Train(flags) => train::run(flags, context),
         Command::Classify(flags) => classify::run(&flags, output),
         Command::Bench(command) => bench::run(command, context),

@@ -42,19 +42,19 @@ impl Model {
 pub struct ModelFlags {
     /// The network [default: resnet9; for `bench train` resnet50-v1, for `bench infer` resnet50-v2]
     #[arg(long)]
-    model: Option<Model>,
-    /// Channels of ResNet-9's first convolution; 64 is full size [default: 16]
+    pub model: Option<Model>,
+    /// Channels of ResNet-9's first convolution, or the speedrun's first block; 64 is full size [default: 16; 64 with a preset]
     #[arg(long, value_name = "W", value_parser = up_to::<{ 1 << 24 }>)]
-    width: Option<usize>,
+    pub width: Option<usize>,
     /// Stride of ResNet-9's pools [default: 2]
     #[arg(long, value_name = "S", value_parser = positive)]
-    pool_stride: Option<usize>,
+    pub pool_stride: Option<usize>,
     /// Blocks in each of the Wide ResNet's groups, whose depth is 6N + 4 [default: 1]
     #[arg(long, value_name = "N", value_parser = up_to::<1000>)]
-    blocks: Option<usize>,
+    pub blocks: Option<usize>,
     /// How many times wider the Wide ResNet is [default: 1]
     #[arg(long, value_name = "K", value_parser = up_to::<{ 1 << 20 }>)]
-    widen: Option<usize>,
+    pub widen: Option<usize>,
 }
 
 /// A network, with nothing left to decide.

@@ -1,15 +1,15 @@
-//! What `hlo` and `explain` share: one of the trainer's programs, planned from shapes alone.
+//! What `hlo` and `explain` share: one of the programs of `train`, planned from shapes alone.
 
 use anyhow::Result;
 use clap::ValueEnum;
 use traxel::data::Outline;
 use traxel::models::parallel::Hosts;
-use traxel::models::{Classifier, Layout, Part, Plan};
-use traxel::{Gpu, Platform, eval_shape, planning_for};
+use traxel::models::{Classifier, Layout, Part, Plan, Stage};
+use traxel::{Explanation, Gpu, Jit, Platform, Tree, eval_shape, planning_for};
 
-use crate::bad_flags;
 use crate::networks::{Initializer, Job};
 use crate::settings::{Settings, TrainFlags};
+use crate::{bad_flags, speedrun};
 
 #[derive(clap::Args)]
 pub struct ProgramFlags {
@@ -33,13 +33,39 @@ enum PartFlag {
     Epoch,
 }
 
-/// What a command does with the program.
-pub trait Inspection {
-    fn run<M: Classifier>(self, plan: &Plan<M>, part: Part) -> Result<()>;
+/// A function, with arguments for it.
+pub trait Program {
+    fn text(&self, stage: Stage) -> traxel::Result<String>;
+    fn explain(&self) -> traxel::Result<Explanation>;
+}
+
+impl<M: Classifier> Program for (Plan<M>, Part) {
+    fn text(&self, stage: Stage) -> traxel::Result<String> {
+        self.0.text(self.1, stage)
+    }
+
+    fn explain(&self) -> traxel::Result<Explanation> {
+        self.0.explain(self.1)
+    }
+}
+
+impl<A: Tree, O: Tree> Program for (Jit<A, O>, A) {
+    fn text(&self, stage: Stage) -> traxel::Result<String> {
+        let (function, args) = self;
+        match stage {
+            Stage::Ir => function.ir(args),
+            Stage::Hlo => function.hlo(args),
+            _ => function.optimized_hlo(args),
+        }
+    }
+
+    fn explain(&self) -> traxel::Result<Explanation> {
+        self.0.explain(&self.1)
+    }
 }
 
 impl ProgramFlags {
-    pub fn inspect(self, inspection: impl Inspection) -> Result<()> {
+    pub fn inspect(self, show: impl FnOnce(&dyn Program) -> Result<()>) -> Result<()> {
         let part = match self.program {
             PartFlag::Forward => Part::Forward,
             PartFlag::Step => Part::Step,
@@ -51,11 +77,17 @@ impl ProgramFlags {
             let title = format!("--gpu {gpu} is not for --platform {other}");
             return Err(bad_flags(title, "use --platform cuda, or leave one of the two out"));
         }
-        let settings = Settings::new(self.train, Hosts::alone())?;
-        settings.flags.devices.configure()?;
-        let data = settings.outline()?;
-        let planned = Planned { settings: &settings, data, part, inspection };
-        let run = || settings.network.run(data, Layout::Nhwc, planned);
+        self.train.devices.configure()?;
+        let run = || {
+            if self.train.is_speedrun() {
+                let is_on_cpu = self.gpu.is_none() && self.train.devices.names_no_accelerator();
+                return show(&*speedrun::program(&self.train, part, is_on_cpu)?);
+            }
+            let settings = Settings::new(self.train, Hosts::alone())?;
+            let data = settings.flags.outline()?;
+            let planned = Planned { settings: &settings, data, part, show };
+            settings.network.run(data, Layout::Nhwc, planned)
+        };
         match self.gpu {
             Some(gpu) => planning_for(gpu, run),
             None => run(),
@@ -63,16 +95,17 @@ impl ProgramFlags {
     }
 }
 
-struct Planned<'a, I> {
+struct Planned<'a, F> {
     settings: &'a Settings,
     data: Outline,
     part: Part,
-    inspection: I,
+    show: F,
 }
 
-impl<I: Inspection> Job for Planned<'_, I> {
+impl<F: FnOnce(&dyn Program) -> Result<()>> Job for Planned<'_, F> {
     fn run<M: Classifier>(self, init: impl Initializer<M>) -> Result<()> {
         let shapes = eval_shape(init, self.settings.key())?;
-        self.inspection.run(&Plan::new(&shapes, self.data, &self.settings.options)?, self.part)
+        let plan = Plan::new(&shapes, self.data, &self.settings.options)?;
+        (self.show)(&(plan, self.part))
     }
 }

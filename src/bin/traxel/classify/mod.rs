@@ -10,12 +10,12 @@ use traxel::models::input::Pipeline;
 use traxel::models::{Classifier, Layout, ResNet, weights};
 use traxel::{DType, ErrorKind, Tensor, eval_shape, jit, nn, random};
 
-use crate::bad_flags;
-use crate::card::Card;
+use crate::card::{Architecture, Card};
 use crate::devices::DeviceFlags;
 use crate::networks::{Initializer, Job, Model};
 use crate::output::{Event, Guess, Output, notice};
 use crate::parsers::{DTYPES, name_of, one_of, positive};
+use crate::{bad_flags, speedrun};
 use config::{Config, Origin};
 
 const WEIGHTS: &str = "model.safetensors";
@@ -67,19 +67,23 @@ pub fn run(flags: &ClassifyFlags, output: Output) -> Result<()> {
         Origin::Folder(_) => (local_file(&flags.weights), config),
     };
     if let Some(card) = Card::read(&file)? {
-        let network = card.network()?;
-        if flags.model.is_some_and(|model| model != network.model) {
-            let title = format!("`{}` holds a {}", file.display(), network.name());
+        let architecture = card.architecture()?;
+        if flags.model.is_some_and(|model| name_of(model) != architecture.name()) {
+            let title = format!("`{}` holds a {}", file.display(), architecture.name());
             return Err(bad_flags(title, "leave out --model"));
         }
-        let job = Trained {
-            file: &file,
-            config: Config::of_card(&card)?,
-            classes: card.classes.len(),
-            flags,
-            output,
+        let config = Config::of_card(&card)?;
+        let classes = card.classes.len();
+        return match architecture {
+            Architecture::Trainer(network) => {
+                let job = Trained { file: &file, config, classes, flags, output };
+                network.run(card.outline(), Layout::Nhwc, job)
+            }
+            Architecture::Speedrun { width } => {
+                let model = speedrun::load_network(card.outline(), width, &file)?;
+                classify(model, classes, &config, flags, output)
+            }
         };
-        return network.run(card.outline(), Layout::Nhwc, job);
     }
     let no_resnet = |model| {
         let title = format!("these weights do not say what a {} was trained on", name_of(model));

@@ -62,6 +62,8 @@ pub enum Event<'a> {
         mean_train_seconds: f64,
         images_per_second: f64,
         gflops: f64,
+        #[serde(flatten)]
+        speedrun: Option<Speedrun>,
     },
     #[serde(rename = "start")]
     BenchStart {
@@ -129,6 +131,14 @@ pub struct Skipped {
 pub struct Validation {
     pub validation_loss: f64,
     pub validation_accuracy: f64,
+}
+
+/// The last test, which averages over several views of each image, and the whole run's clock.
+#[derive(Serialize)]
+pub struct Speedrun {
+    pub test_loss: f64,
+    pub test_accuracy: f64,
+    pub seconds: f64,
 }
 
 #[derive(Serialize)]

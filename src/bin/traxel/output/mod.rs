@@ -3,7 +3,7 @@
 mod events;
 mod text;
 
-pub use events::{Device, Event, Guess, Skipped, Validation};
+pub use events::{Device, Event, Guess, Skipped, Speedrun, Validation};
 
 use std::fmt;
 use std::io::{self, IsTerminal, Write};

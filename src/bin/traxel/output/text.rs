@@ -80,11 +80,22 @@ impl fmt::Display for Event<'_> {
             Self::Test { test_loss, test_accuracy } => {
                 write!(f, "test {}", score(test_loss, test_accuracy))
             }
-            Self::Result { timed_epochs, mean_train_seconds, images_per_second, gflops } => write!(
-                f,
-                "mean over the last {timed_epochs}: {mean_train_seconds:.2} s an epoch, \
-                 {images_per_second:.0} images/s, {gflops:.1} GFLOP/s"
-            ),
+            Self::Result {
+                timed_epochs,
+                mean_train_seconds,
+                images_per_second,
+                gflops,
+                ref speedrun,
+            } => {
+                write!(
+                    f,
+                    "mean over the last {timed_epochs}: {mean_train_seconds:.2} s an epoch, "
+                )?;
+                write!(f, "{images_per_second:.0} images/s, {gflops:.1} GFLOP/s")?;
+                let Some(run) = speedrun else { return Ok(()) };
+                let test = score(run.test_loss, run.test_accuracy);
+                write!(f, "\ntest with augmentation {test} | {:.2} s in all", run.seconds)
+            }
             Self::BenchStart {
                 model,
                 parameters,

@@ -2,9 +2,10 @@
 
 use std::path::PathBuf;
 
+use anyhow::Result;
 use clap::ValueEnum;
 use traxel::DType;
-use traxel::data::Source;
+use traxel::data::{Dataset, Outline, Source};
 use traxel::models::parallel::VariableUpdate;
 use traxel::models::{Loss, Method, Mode, RateSchedule};
 
@@ -47,6 +48,9 @@ pub struct TrainFlags {
     /// One launch an epoch, one a step or one an op; the results are the same
     #[arg(long, default_value = "scan", value_parser = one_of(MODES))]
     pub mode: Mode,
+    /// For --preset speedrun: the steps in each turn of an epoch's loop [default: 1]
+    #[arg(long, value_name = "STEPS", value_parser = positive)]
+    pub unroll: Option<usize>,
     /// Who applies the update; the results are the same
     #[arg(long, value_name = "WHO", default_value = "replicated", value_parser = one_of(UPDATES))]
     pub variable_update: VariableUpdate,
@@ -60,6 +64,33 @@ pub struct TrainFlags {
     pub files: FileFlags,
     #[command(flatten)]
     pub devices: DeviceFlags,
+}
+
+impl TrainFlags {
+    pub fn is_speedrun(&self) -> bool {
+        self.preset == Some(Preset::Speedrun)
+    }
+
+    pub fn source(&self) -> Source {
+        let default = if self.preset.is_some() { Source::Cifar10 } else { Source::Digits };
+        self.data.clone().unwrap_or(default)
+    }
+
+    /// The data's sizes, which for a named set needs no download.
+    pub fn outline(&self) -> Result<Outline> {
+        let outline = self.source().outline()?.limit(self.limit.unwrap_or(usize::MAX));
+        Ok(self.validation.map_or(Ok(outline), |share| outline.hold_out(share))?)
+    }
+
+    pub fn load(&self) -> Result<Dataset> {
+        let source = self.source();
+        let cache = match source {
+            Source::Digits | Source::Path(_) => Default::default(),
+            _ => traxel_runtime::home()?.join("data"),
+        };
+        let data = source.load(&cache)?.limit(self.limit.unwrap_or(usize::MAX));
+        Ok(self.validation.into_iter().try_fold(data, Dataset::hold_out)?)
+    }
 }
 
 #[derive(Clone, Copy, ValueEnum)]

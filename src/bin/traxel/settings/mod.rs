@@ -3,7 +3,7 @@
 mod flags;
 mod presets;
 
-pub use flags::TrainFlags;
+pub use flags::{FileFlags, TrainFlags};
 
 use std::collections::BTreeMap;
 
@@ -16,7 +16,7 @@ use traxel::random::{self, Key};
 use crate::bad_flags;
 use crate::networks::Network;
 use crate::parsers::{MODES, UPDATES, name_in};
-use flags::{AugmentationFlags, DescentFlags, FileFlags, PhysicalTime};
+use flags::{AugmentationFlags, DescentFlags, PhysicalTime};
 use presets::Defaults;
 
 /// Settings by their flags' names.
@@ -40,9 +40,10 @@ pub struct Settings {
 }
 
 impl Settings {
-    pub fn new(mut flags: TrainFlags, hosts: Hosts) -> Result<Self> {
-        // Such a run can be resumed, and must then go on bit for bit.
-        flags.devices.deterministic.get_or_insert(flags.files.out.is_some());
+    pub fn new(flags: TrainFlags, hosts: Hosts) -> Result<Self> {
+        if flags.unroll.is_some() {
+            return Err(bad_flags("--unroll is for --preset speedrun", "leave it out"));
+        }
         let (preset, descent) = (Defaults::of(flags.preset), &flags.descent);
         let team = Team::new().devices(&flags.devices.ids()?).hosts(hosts);
         let batch_grew = preset.batch_grows && flags.batch.is_none();
@@ -78,7 +79,7 @@ impl Settings {
             .team(team.variable_update(flags.variable_update));
         Ok(Self {
             network: flags.model.or(preset.network)?,
-            data: flags.data.clone().unwrap_or(preset.data),
+            data: flags.source(),
             measure_every: flags.files.measure_every.or(preset.measure_every),
             warm_up_epochs: preset.warm_up_epochs,
             flags,
@@ -104,30 +105,10 @@ impl Settings {
         random::key(self.seed)
     }
 
-    /// The data's sizes, which for a named set needs no download.
-    pub fn outline(&self) -> Result<Outline> {
-        let outline = self.data.outline()?.limit(self.flags.limit.unwrap_or(usize::MAX));
-        Ok(self.flags.validation.map_or(Ok(outline), |share| outline.hold_out(share))?)
-    }
-
-    pub fn load(&self) -> Result<Dataset> {
-        let cache = match self.data {
-            Source::Digits | Source::Path(_) => Default::default(),
-            _ => traxel_runtime::home()?.join("data"),
-        };
-        let data = self.data.load(&cache)?.limit(self.flags.limit.unwrap_or(usize::MAX));
-        Ok(self.flags.validation.into_iter().try_fold(data, Dataset::hold_out)?)
-    }
-
-    /// What decides the results, and so must not change when a run resumes. The data counts by
-    /// its contents, so that it can move.
+    /// What decides the results, and so must not change when a run resumes.
     pub fn decisive(&self, data: &Dataset) -> Described {
-        let Outline { shape, train_examples, test_examples, .. } = data.outline();
-        let sum = data.fingerprint();
-        let data =
-            format!("{train_examples} + {test_examples} images of {shape} with checksum {sum:08x}");
         let more = [
-            ("data", Some(data)),
+            ("data", Some(describe_data(data))),
             ("validation", self.flags.validation.map(|share| share.to_string())),
             ("measure-every", self.measure_every.map(|steps| steps.to_string())),
         ];
@@ -153,6 +134,13 @@ impl Settings {
         ];
         Ok(described(rest).collect())
     }
+}
+
+/// A data set by its contents, so that it can move between two parts of a run.
+pub fn describe_data(data: &Dataset) -> String {
+    let Outline { shape, train_examples, test_examples, .. } = data.outline();
+    let sum = data.fingerprint();
+    format!("{train_examples} + {test_examples} images of {shape} with checksum {sum:08x}")
 }
 
 fn described<const N: usize>(

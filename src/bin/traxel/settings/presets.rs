@@ -2,24 +2,24 @@
 
 use clap::ValueEnum;
 use traxel::DType;
-use traxel::data::Source;
 use traxel::models::{Loss, Method, RateSchedule};
 
 use crate::networks::{Model, Network};
 
-#[derive(Clone, Copy, ValueEnum)]
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub enum Preset {
     /// CIFAR-10, width 64, f16, batch 512, rate 0.001, seed 123, 15 epochs
     Dawnbench,
     /// The 94% recipe: resnet9-bn, width 64, f16, batch 512, one cycle to 0.4, cutout, 24 epochs
     Cifar10Fast,
+    /// CIFAR-10 to 94% in 8 epochs: whitened patches, Muon, batch 2000, f16 on a GPU
+    Speedrun,
     /// WRN-28-10 on CIFAR-10, 128 images a device, rate 0.2, L2 5e-4, mixup, 200 epochs
     Wrn,
 }
 
 pub struct Defaults {
     pub network: Network,
-    pub data: Source,
     pub epochs: usize,
     pub batch: usize,
     /// Whether the batch is for each device.
@@ -44,7 +44,6 @@ impl Defaults {
     pub fn of(preset: Option<Preset>) -> Self {
         let plain = Self {
             network: Network::of(Model::Resnet9),
-            data: if preset.is_some() { Source::Cifar10 } else { Source::Digits },
             epochs: 15,
             batch: 32,
             batch_grows: false,
@@ -64,6 +63,7 @@ impl Defaults {
         };
         match preset {
             None => plain,
+            Some(Preset::Speedrun) => unreachable!("the speedrun does not use the trainer"),
             Some(Preset::Dawnbench) => Self {
                 network: Network { width: 64, ..plain.network },
                 batch: 512,

@@ -163,6 +163,7 @@ impl<'a, M: Classifier> Epochs<'a, M> {
             mean_train_seconds: plan.steps() as f64 * batch / images_per_second,
             images_per_second,
             gflops: flops / batch * images_per_second / 1e9,
+            speedrun: None,
         })
     }
 }

@@ -4,17 +4,18 @@ mod epochs;
 mod folder;
 mod log;
 mod pace;
-mod survey;
+pub mod survey;
 
 use anyhow::Result;
 use traxel::data::{Dataset, Outline, Source};
 use traxel::models::{Checkpoint, Classifier, Layout, Plan, Trainer, weights};
+use traxel::parallel::Hosts;
 use traxel::{eval_shape, jit};
 
-use crate::card::{Card, class_names};
+use crate::card::{Architecture, Card, class_names};
 use crate::networks::{Initializer, Job, with_memory_advice};
 use crate::output::{Event, Skipped};
-use crate::settings::{Settings, TrainFlags};
+use crate::settings::{FileFlags, Settings, TrainFlags};
 use crate::{Context, bad_flags};
 use epochs::Epochs;
 use folder::RunFolder;
@@ -24,22 +25,7 @@ pub fn run(flags: TrainFlags, context: &Context) -> Result<()> {
     let (hosts, files) = (context.hosts, &settings.flags.files);
     settings.flags.devices.configure()?;
     hosts.agree(&settings.free()?)?;
-    // Only the first host touches the run's files.
-    let is_first = hosts.rank() == 0;
-    let out = files.out.as_deref().filter(|_| is_first);
-    let mut folder =
-        out.map(|path| RunFolder::open(path, files.resume, files.overwrite)).transpose()?;
-    if let Some(path) = files.save.as_ref().filter(|_| is_first) {
-        context.check_target(path)?;
-    }
-    if let Some(folder) = &folder {
-        files.save.iter().try_for_each(|path| folder.spare("--save", path))?;
-        files
-            .init
-            .iter()
-            .filter(|_| files.overwrite)
-            .try_for_each(|path| folder.spare("--init", path))?;
-    }
+    let mut folder = open_files(files, context)?;
     let has_files = files.save.is_some() || files.out.is_some();
     let checkpoint =
         share(folder.as_mut().map(RunFolder::newest).transpose()?.flatten(), &settings)?;
@@ -49,7 +35,8 @@ pub fn run(flags: TrainFlags, context: &Context) -> Result<()> {
 
     // A named set waits, as it may be a download, unless it has to be compared.
     let is_compared = settings.flags.files.out.is_some() || hosts.count() > 1;
-    let data = (is_compared || matches!(settings.data, Source::Path(_))).then(|| load(&settings));
+    let data = (is_compared || matches!(settings.data, Source::Path(_)))
+        .then(|| load(&settings.flags, hosts));
     let data = data.transpose()?;
     if let Some(decisive) =
         data.as_ref().filter(|_| is_compared).map(|data| settings.decisive(data))
@@ -59,19 +46,70 @@ pub fn run(flags: TrainFlags, context: &Context) -> Result<()> {
             folder.claim(decisive.clone(), settings.epochs, checkpoint.as_ref())
         })?;
     }
-    let outline = data.as_ref().map_or_else(|| settings.outline(), |data| Ok(data.outline()))?;
+    let outline =
+        data.as_ref().map_or_else(|| settings.flags.outline(), |data| Ok(data.outline()))?;
     let context = &Context { output: context.output.outlives_reader(has_files), ..*context };
     let run = Run { settings: &settings, outline, data, folder, checkpoint, context };
     settings.network.run(outline, Layout::Nhwc, run)
 }
 
+/// Refuses files that the run could not write or would spoil, and opens its folder. Only the first host has those.
+pub fn open_files(files: &FileFlags, context: &Context) -> Result<Option<RunFolder>> {
+    if context.hosts.rank() > 0 {
+        return Ok(None);
+    }
+    let open = |path| RunFolder::open(path, files.resume, files.overwrite);
+    let folder = files.out.as_deref().map(open).transpose()?;
+    if let Some(path) = &files.save {
+        context.check_target(path)?;
+    }
+    if let Some((folder, path)) = folder.as_ref().zip(files.save.as_ref()) {
+        folder.spare("--save", path)?;
+    }
+    if let Some((folder, path)) = folder.as_ref().zip(files.init.as_ref())
+        && files.overwrite
+    {
+        folder.spare("--init", path)?;
+    }
+    Ok(folder)
+}
+
 /// The data, of which the first host says what it found.
-fn load(settings: &Settings) -> Result<Dataset> {
-    let data = settings.load()?;
-    if settings.hosts.rank() == 0 {
+pub fn load(flags: &TrainFlags, hosts: Hosts) -> Result<Dataset> {
+    let data = flags.load()?;
+    if hosts.rank() == 0 {
         survey::report(&data);
     }
     Ok(data)
+}
+
+/// Starts the driver, and says what is about to be trained. `own` is the data, if it is the user's.
+pub fn announce(
+    flags: &TrainFlags,
+    (model, parameters): (&str, usize),
+    outline: Outline,
+    own: Option<&Dataset>,
+    context: &Context,
+) -> Result<()> {
+    let backend = flags.devices.connect()?;
+    let hosts = context.hosts.count();
+    let skipped = |it: &traxel::data::Skipped| Skipped {
+        path: it.path.display().to_string(),
+        reason: it.reason,
+    };
+    context.output.emit(&Event::Start {
+        model,
+        parameters,
+        train_examples: outline.train_examples,
+        validation_examples: Some(outline.validation_examples).filter(|&count| count > 0),
+        test_examples: outline.test_examples,
+        platform: backend.platform().to_string(),
+        driver: backend.driver().to_string(),
+        devices: flags.devices.ids()?.len() * hosts,
+        hosts: Some(hosts).filter(|&count| count > 1),
+        classes: own.map(class_names),
+        skipped: own.map(|data| data.survey().skipped.iter().map(skipped).collect()),
+    })
 }
 
 /// The first host's checkpoint, on every host.
@@ -100,7 +138,9 @@ impl Job for Run<'_> {
         let is_read = settings.hosts.rank() == 0 && self.checkpoint.is_none();
         let init_file = settings.flags.files.init.as_ref().filter(|_| is_read);
         let given = init_file.map(|path| weights::load(&shapes, path)).transpose()?;
-        self.announce(&shapes)?;
+        let own = self.data.as_ref().filter(|_| matches!(settings.data, Source::Path(_)));
+        let model = (&*settings.network.name(), shapes.parameters());
+        announce(&settings.flags, model, self.outline, own, context)?;
         let _device_ops = context.record_devices()?;
         if let Some(plan) = &plan {
             self.compile(plan)?;
@@ -109,12 +149,15 @@ impl Job for Run<'_> {
             Some(model) => model,
             None => jit(init).name("init").call(settings.key()).map_err(with_memory_advice)?,
         };
+        let card_of = |data: &Dataset| {
+            Card::new(Architecture::Trainer(settings.network), &settings.data, data)
+        };
         let Some(plan) = plan else {
-            return self.save(&model, self.data.as_ref().map(|data| Card::new(settings, data)));
+            return self.save(&model, self.data.as_ref().map(card_of));
         };
 
-        let data = self.data.take().map_or_else(|| load(settings), Ok)?;
-        let card = Card::new(settings, &data);
+        let data = self.data.take().map_or_else(|| load(&settings.flags, settings.hosts), Ok)?;
+        let card = card_of(&data);
         init_file.into_iter().for_each(|path| survey::compare(path, &card));
         if let Some(folder) = &mut self.folder {
             folder.describe(&card)?;
@@ -143,29 +186,6 @@ impl Run<'_> {
         let needed =
             *epochs > 0 || hosts.count() > 1 || flags.files.init.is_some() || self.folder.is_some();
         Ok(needed.then(|| Plan::new(shapes, self.outline, options)).transpose()?)
-    }
-
-    fn announce<M: Classifier>(&self, shapes: &M) -> Result<()> {
-        let Settings { flags, hosts, network, .. } = self.settings;
-        let backend = flags.devices.connect()?;
-        let own = self.data.as_ref().filter(|_| matches!(self.settings.data, Source::Path(_)));
-        let skipped = |it: &traxel::data::Skipped| Skipped {
-            path: it.path.display().to_string(),
-            reason: it.reason,
-        };
-        self.context.output.emit(&Event::Start {
-            model: &network.name(),
-            parameters: shapes.parameters(),
-            train_examples: self.outline.train_examples,
-            validation_examples: Some(self.outline.validation_examples).filter(|&count| count > 0),
-            test_examples: self.outline.test_examples,
-            platform: backend.platform().to_string(),
-            driver: backend.driver().to_string(),
-            devices: flags.devices.ids()?.len() * hosts.count(),
-            hosts: Some(hosts.count()).filter(|&count| count > 1),
-            classes: own.map(class_names),
-            skipped: own.map(|data| data.survey().skipped.iter().map(skipped).collect()),
-        })
     }
 
     fn compile<M: Classifier>(&self, plan: &Plan<M>) -> Result<()> {
