@@ -30,6 +30,11 @@ impl Literal {
         Ok(Literal { ty, bytes })
     }
 
+    /// Its bytes, for one who keeps them.
+    pub fn shared_bytes(&self) -> &Arc<[u8]> {
+        &self.bytes
+    }
+
     /// An array from its elements. Panics if their number is wrong.
     pub fn from_slice<T: Element>(values: &[T], shape: &[usize]) -> Literal {
         Literal::from_bytes(Type::new(T::DTYPE, shape), bytemuck::cast_slice::<T, u8>(values))

@@ -16,7 +16,7 @@ mod workarounds;
 pub use hlo::{CallSite, Module};
 pub use options::{Options, Partitioning, Target};
 pub use passes::Pass;
-pub use registry::Convolutions;
+pub use registry::{Convolutions, Libraries};
 pub use workarounds::{Workaround, XlaValue};
 
 use traxel_ir::{Program, Result, verify};
@@ -28,6 +28,6 @@ pub fn lower(program: &Program, options: &Options) -> Result<Module> {
     let mut options = options.clone();
     let aliases = donation::aliases(program, &options.donate, options.partitioning.as_mut())?;
     let program = options.rewrite(program)?;
-    let (computations, callbacks) = emit::computations(&program, &options)?;
-    Ok(Module::new(&options, aliases, computations, callbacks))
+    let emitted = emit::computations(&program, &options)?;
+    Ok(Module::new(&options, aliases, emitted))
 }

@@ -1,6 +1,6 @@
 //! What a caller chooses about one lowering.
 
-use crate::{Convolutions, Workaround};
+use crate::{Convolutions, Libraries, Workaround};
 use traxel_ir::Sharding;
 
 /// The kind of hardware that will run a module.
@@ -27,7 +27,7 @@ pub struct Options {
     pub(crate) donate: Vec<bool>,
     pub(crate) convolutions: Convolutions,
     pub(crate) deterministic: bool,
-    pub(crate) cudnn_attention: bool,
+    pub(crate) libraries: Libraries,
     pub(crate) without: Option<Workaround>,
 }
 
@@ -52,7 +52,7 @@ impl Options {
             donate: Vec::new(),
             convolutions: Convolutions::Xla,
             deterministic: false,
-            cudnn_attention: false,
+            libraries: Libraries::default(),
             without: None,
         }
     }
@@ -98,9 +98,9 @@ impl Options {
         Options { deterministic, ..self }
     }
 
-    /// Whether a GPU's attention in 16 bits goes to cuDNN.
-    pub fn cudnn_attention(self, cudnn_attention: bool) -> Options {
-        Options { cudnn_attention, ..self }
+    /// Which of a GPU's libraries it may call; by default none.
+    pub fn libraries(self, libraries: Libraries) -> Options {
+        Options { libraries, ..self }
     }
 
     /// Leaves one workaround out, to see whether XLA still needs it.

@@ -98,6 +98,8 @@ impl Options {
         let for_gpus = [
             (self.uses(Workaround::UnroundedMoves), "xla_allow_excess_precision", false),
             (self.deterministic, "xla_gpu_deterministic_ops", true),
+            // With no timings to go by, XLA may find no Triton kernel for a product, and cuBLAS has one.
+            (self.deterministic, "xla_gpu_enable_triton_gemm", false),
         ];
         let for_gpus = for_gpus.into_iter().filter(|it| it.0 && self.target == Target::Gpu);
         let for_gpus = for_gpus.map(|(_, name, value)| (name, XlaValue::Bool(value)));

@@ -1,6 +1,7 @@
 //! What a driver provides. Every request has been checked by the time it arrives here.
 
 use std::any::Any;
+use std::sync::Arc;
 
 use crate::shape::Shape;
 use crate::signature::Signature;
@@ -12,7 +13,7 @@ pub(crate) trait Backend: Send + Sync {
     fn devices(&self) -> &[DeviceInfo];
     /// Whether XLA has the handlers of custom calls.
     fn has_custom_calls(&self) -> bool;
-    fn upload(&self, shape: &Shape, bytes: &[u8], device: usize) -> Result<Box<dyn RawBuffer>>;
+    fn upload(&self, shape: &Shape, from: HostBytes, device: usize) -> Result<Box<dyn RawBuffer>>;
     /// To another device than its own.
     fn copy(
         &self,
@@ -35,6 +36,14 @@ pub(crate) trait Backend: Send + Sync {
     fn device_memory(&self, _device: usize) -> DeviceMemory {
         DeviceMemory::default()
     }
+    /// The compute capability of its oldest GPU.
+    fn capability(&self) -> Option<[i32; 2]> {
+        None
+    }
+    /// Loads cuSOLVER, if it has calls of that, and gives the version.
+    fn cusolver(&self) -> Option<Result<[i32; 3]>> {
+        None
+    }
     /// How it reloads executables, if it can.
     fn loader(&self) -> Option<&dyn Loader> {
         None
@@ -43,6 +52,13 @@ pub(crate) trait Backend: Send + Sync {
     fn profile(&self) -> Result<Option<Profiler>> {
         Ok(None)
     }
+}
+
+/// An array on the host.
+pub(crate) struct HostBytes<'a> {
+    pub bytes: &'a [u8],
+    /// What they are a part of, if a driver may keep that and read them later.
+    pub owner: Option<&'a Arc<[u8]>>,
 }
 
 /// In bytes.

@@ -1,13 +1,15 @@
 //! The connection to a platform's devices: uploads data and compiles modules.
 
 use std::fmt;
+use std::ops::Range;
 use std::sync::Arc;
 
 use tracing::field::Empty;
 
-use crate::backend::{Backend, RawBuffer, RawExecutable};
-use crate::cache::{Cache, Key};
+use crate::backend::{Backend, HostBytes, RawBuffer, RawExecutable};
+use crate::cache::{Agreement, Cache, Key, Stamp, agree};
 use crate::in_flight::Window;
+use crate::peers::PEERS;
 use crate::shape::Shape;
 use crate::signature::Signature;
 use crate::{
@@ -101,6 +103,38 @@ impl Client {
         self.0.backend.has_custom_calls()
     }
 
+    /// The compute capability of its oldest NVIDIA GPU, if the driver can tell.
+    pub fn compute_capability(&self) -> Option<[i32; 2]> {
+        self.0.backend.capability()
+    }
+
+    /// Makes programs able to call cuSOLVER, and gives its version.
+    pub fn load_cusolver(&self) -> Result<[i32; 3]> {
+        self.0.backend.cusolver().unwrap_or_else(|| {
+            Err(Error::Unsupported {
+                cause: format!("the {} driver cannot call cuSOLVER", self.driver()),
+                help: "use the driver `plugin`".to_owned(),
+            })
+        })
+    }
+
+    /// What any process has [remembered](Client::remember) of a topic, with this plugin, these
+    /// kinds of device and these libraries.
+    pub fn recall(&self, topic: &str) -> Option<Vec<u8>> {
+        let (cache, key) = self.entry_for(topic)?;
+        cache.read(&key)
+    }
+
+    /// Keeps a finding about this machine in the compile cache, if there is one.
+    pub fn remember(&self, topic: &str, finding: &[u8]) {
+        self.entry_for(topic).inspect(|(cache, key)| cache.write(key, finding));
+    }
+
+    fn entry_for(&self, topic: &str) -> Option<(&Cache, Key)> {
+        let about = format!("{} {topic}", self.0.backend.loader()?.identity());
+        Some((self.0.cache.as_ref()?, Key::new(&about, &[], &CompileOptions::default())?))
+    }
+
     /// The devices that this process can use. Other calls name one by its index here.
     pub fn devices(&self) -> &[DeviceInfo] {
         self.0.backend.devices()
@@ -119,12 +153,35 @@ impl Client {
         bytes: &[u8],
         device: usize,
     ) -> Result<Buffer> {
+        self.send(element_type, dims, HostBytes { bytes, owner: None }, device)
+    }
+
+    /// The same for a part of shared bytes, which an accelerator reads after this has returned.
+    pub fn upload_shared(
+        &self,
+        element_type: ElementType,
+        dims: &[usize],
+        (whole, part): (&Arc<[u8]>, Range<usize>),
+        device: usize,
+    ) -> Result<Buffer> {
+        let outside = || Error::Mismatch("the part to upload lies outside its array".to_owned());
+        let bytes = whole.get(part).ok_or_else(outside)?;
+        self.send(element_type, dims, HostBytes { bytes, owner: Some(whole) }, device)
+    }
+
+    fn send(
+        &self,
+        element_type: ElementType,
+        dims: &[usize],
+        from: HostBytes,
+        device: usize,
+    ) -> Result<Buffer> {
         self.check_device(device)?;
         let shape = Shape::new(element_type, dims.to_vec())
             .ok_or_else(|| Error::Mismatch(format!("an array of shape {dims:?} is too large")))?;
-        crate::buffer::check_size(&shape, bytes.len())?;
-        let _span = crate::buffer::transfer("to device", device, bytes.len());
-        let raw = self.0.backend.upload(&shape, bytes, device)?;
+        crate::buffer::check_size(&shape, from.bytes.len())?;
+        let _span = crate::buffer::transfer("to device", device, from.bytes.len());
+        let raw = self.0.backend.upload(&shape, from, device)?;
         Ok(Buffer::new(raw, Arc::new(shape), device, self.clone()))
     }
 
@@ -150,22 +207,38 @@ impl Client {
         options: &CompileOptions,
     ) -> Result<(Box<dyn RawExecutable>, bool)> {
         let Shared { backend, cache, .. } = &*self.0;
-        let compile = || backend.compile(module, signature, options);
-        let Some((cache, loader)) = cache.as_ref().zip(backend.loader()) else {
-            return Ok((compile()?, false));
+        let entry = cache.as_ref().zip(backend.loader()).and_then(|(cache, loader)| {
+            Some((cache, loader, Key::new(loader.identity(), module, options)?))
+        });
+        let loaded = entry.as_ref().and_then(|(cache, loader, key)| {
+            let bytes = cache.read(key)?;
+            let (bytes, &stamp): (_, &Stamp) = bytes.split_last_chunk()?;
+            let again = |error: &Error| {
+                log(format_args!("`{}` is compiled again: {error}", signature.name));
+            };
+            Some((loader.reload(bytes, options).inspect_err(again).ok()?, stamp))
+        });
+
+        let agreement = match PEERS.get().filter(|_| options.hosts > 1) {
+            Some(&peers) => agree(peers, module, loaded.as_ref().map(|it| it.1))?,
+            None => Agreement::Load,
         };
-        let Some(key) = Key::new(loader.identity(), module, options) else {
-            return Ok((compile()?, false));
+        let (stamp, is_alike) = match (agreement, loaded) {
+            (Agreement::Load, Some((raw, _))) => return Ok((raw, true)),
+            (Agreement::Load, None) => (Stamp::default(), true),
+            (Agreement::Compile { stamp, is_alike }, _) => (stamp, is_alike),
         };
-        match cache.read(&key).map(|bytes| loader.reload(&bytes, options)) {
-            Some(Ok(raw)) => return Ok((raw, true)),
-            Some(Err(error)) => {
-                log(format_args!("`{}` is compiled again: {error}", signature.name))
-            }
-            None => {}
+
+        let raw = match is_alike {
+            true => backend.compile(module, signature, options)?,
+            false => backend.compile(module, signature, &options.clone().apart())?,
+        };
+        if let Some((cache, _, key)) = entry
+            && let Some(mut bytes) = raw.serialize()
+        {
+            bytes.extend(stamp);
+            cache.write(&key, &bytes);
         }
-        let raw = compile()?;
-        raw.serialize().inspect(|bytes| cache.write(&key, bytes));
         Ok((raw, false))
     }
 
@@ -177,7 +250,11 @@ impl Client {
     /// Compiles a module, and returns it as text, the way XLA's passes left it.
     pub fn optimized_hlo(&self, module: &[u8], options: &CompileOptions) -> Result<String> {
         self.check_compilation(module, options)?;
-        self.0.backend.optimized_hlo(module, options)
+        match options.hosts {
+            1 => self.0.backend.optimized_hlo(module, options),
+            // One rank may look at a program by itself.
+            _ => self.0.backend.optimized_hlo(module, &options.clone().apart()),
+        }
     }
 
     /// How many more bytes a device can hold now, or `None` if that is not known.

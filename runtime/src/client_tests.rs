@@ -23,7 +23,7 @@ impl Backend for Tpu {
     fn has_custom_calls(&self) -> bool {
         false
     }
-    fn upload(&self, _: &Shape, _: &[u8], _: usize) -> Result<Box<dyn RawBuffer>> {
+    fn upload(&self, _: &Shape, _: HostBytes, _: usize) -> Result<Box<dyn RawBuffer>> {
         unreachable!()
     }
     fn copy(&self, _: &dyn RawBuffer, _: &Shape, _: usize) -> Result<Box<dyn RawBuffer>> {

@@ -58,6 +58,25 @@ pub struct XLA_FFI_Stream_Get_Args {
 }
 
 #[repr(C)]
+pub struct XLA_FFI_DeviceMemory_Allocate_Args {
+    pub struct_size: usize,
+    pub extension_start: Handle,
+    pub ctx: Handle,
+    pub size: usize,
+    pub alignment: usize,
+    pub data: *mut u8,
+}
+
+#[repr(C)]
+pub struct XLA_FFI_DeviceMemory_Free_Args {
+    pub struct_size: usize,
+    pub extension_start: Handle,
+    pub ctx: Handle,
+    pub size: usize,
+    pub data: *mut u8,
+}
+
+#[repr(C)]
 pub struct XLA_FFI_Api {
     pub struct_size: usize,
     pub extension_start: Handle,
@@ -66,6 +85,9 @@ pub struct XLA_FFI_Api {
     pub error_create: unsafe extern "C" fn(*mut XLA_FFI_Error_Create_Args) -> Handle,
     pub unused: [Handle; 3],
     pub stream_get: unsafe extern "C" fn(*mut XLA_FFI_Stream_Get_Args) -> Handle,
+    pub also_unused: [Handle; 4],
+    pub allocate: unsafe extern "C" fn(*mut XLA_FFI_DeviceMemory_Allocate_Args) -> Handle,
+    pub free: unsafe extern "C" fn(*mut XLA_FFI_DeviceMemory_Free_Args) -> Handle,
 }
 
 #[repr(C)]
@@ -126,6 +148,46 @@ impl XLA_FFI_CallFrame {
         // SAFETY: the caller's promise.
         unsafe { ((*self.api).stream_get)(&mut args) }.is_null().then_some(args.stream)
     }
+
+    /// Memory on the call's device, from XLA's pool. `None` if that has too little.
+    ///
+    /// # Safety
+    /// The call must be running.
+    pub(crate) unsafe fn scratch(&self, bytes: usize) -> Option<Scratch<'_>> {
+        let mut args = XLA_FFI_DeviceMemory_Allocate_Args {
+            struct_size: size_of::<XLA_FFI_DeviceMemory_Allocate_Args>(),
+            extension_start: null_mut(),
+            ctx: self.ctx,
+            size: bytes.max(1),
+            alignment: 16,
+            data: null_mut(),
+        };
+        // SAFETY: the caller's promise.
+        let error = unsafe { ((*self.api).allocate)(&mut args) };
+        error.is_null().then(|| Scratch { frame: self, data: args.data, size: args.size })
+    }
+}
+
+/// Memory that a running call has borrowed. The pool gives it out again only to later work on the
+/// same stream, so it may be dropped while the call's kernels are still queued.
+pub(crate) struct Scratch<'a> {
+    frame: &'a XLA_FFI_CallFrame,
+    pub data: *mut u8,
+    size: usize,
+}
+
+impl Drop for Scratch<'_> {
+    fn drop(&mut self) {
+        let mut args = XLA_FFI_DeviceMemory_Free_Args {
+            struct_size: size_of::<XLA_FFI_DeviceMemory_Free_Args>(),
+            extension_start: null_mut(),
+            ctx: self.frame.ctx,
+            size: self.size,
+            data: self.data,
+        };
+        // SAFETY: the frame is that of the running call which took this memory.
+        unsafe { ((*self.frame.api).free)(&mut args) };
+    }
 }
 
 /// Each target's name, and the `XLA_FFI_Handler` to register for it on the CPU.
@@ -135,16 +197,17 @@ pub(crate) fn handlers() -> impl Iterator<Item = (&'static str, Handle)> {
     kernels.chain([(callback::TARGET, handle::<Callback> as Handle)])
 }
 
-/// The same for CUDA, which has only callbacks.
-pub(crate) fn cuda_handler() -> (&'static str, Handle) {
-    (callback::TARGET, handle::<CudaCallback> as Handle)
+/// The same for CUDA.
+pub(crate) fn cuda_handlers() -> impl Iterator<Item = (&'static str, Handle)> {
+    let callback = (callback::TARGET, handle::<CudaCallback> as Handle);
+    crate::cusolver::handlers().into_iter().chain([callback])
 }
 
 /// Returns an `XLA_FFI_Error`, or null.
 ///
 /// # Safety
 /// `frame` must come from XLA.
-unsafe extern "C" fn handle<T: Target>(frame: *const XLA_FFI_CallFrame) -> Handle {
+pub(crate) unsafe extern "C" fn handle<T: Target>(frame: *const XLA_FFI_CallFrame) -> Handle {
     // SAFETY: the frame, and all that it points to, is valid for the call. Every extension starts
     // with its size and type, and the rest is read only for the type declared here.
     unsafe {

@@ -8,7 +8,8 @@ use smallvec::SmallVec;
 use crate::backend::{Launched, RawBuffer, RawExecutable};
 use crate::buffer::Hold;
 use crate::signature::Signature;
-use crate::{Buffer, Client, Compute, ElementType, Error, HostCall, Result, callback, in_flight};
+use crate::{Buffer, Client, Compute, ElementType, Error, HostCall, Platform, Result};
+use crate::{callback, in_flight};
 
 thread_local! {
     static LAUNCHES: Cell<u64> = const { Cell::new(0) };
@@ -159,9 +160,11 @@ impl Executable {
         let results = {
             let args = holds.iter().map(Hold::raw).collect::<Result<SmallVec<[_; 8]>>>()?;
             let launch = |with_fence| self.launch_in_span(&args, with_fence);
+            let (window, bytes) = (self.client.window(), self.launch_bytes);
             match self.devices.len() > 1 && self.signature.has_collectives {
-                true => in_flight::alone(launch),
-                false => self.client.window().admit(self.launch_bytes, launch),
+                true if self.client.platform() == Platform::Cpu => in_flight::alone(launch),
+                true => window.admit(bytes, |fenced| in_flight::in_order(|| launch(fenced))),
+                false => window.admit(bytes, launch),
             }
         };
         // A program that a callback has stopped may have overwritten part of what it was donated.

@@ -3,10 +3,8 @@
 use std::fmt;
 use std::str::FromStr;
 
+use crate::plugin::cuda::memory_share;
 use crate::{Error, Result};
-
-/// The share of a GPU's memory that a client may take. CUDA and its libraries need the rest.
-pub(crate) const MEMORY_SHARE: f32 = 0.9;
 
 /// A model of NVIDIA GPU.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -54,9 +52,19 @@ const COMMON: Chip = r#"threads_per_warp: 32 threads_per_block_limit: 1024
     dnn_version: "9.19.0" cub_version: "3.1.2""#;
 
 impl Gpu {
-    /// The bytes that programs can use, which are 90% of its memory.
+    /// The bytes that programs can use, which are 75% of its memory unless
+    /// `XLA_CLIENT_MEM_FRACTION` gives another share.
     pub fn usable_bytes(self) -> u64 {
-        (MODELS[self as usize].3 as f64 * f64::from(MEMORY_SHARE)) as u64
+        (MODELS[self as usize].3 as f64 * f64::from(memory_share())) as u64
+    }
+
+    /// Its compute capability, such as `[9, 0]`.
+    pub fn compute_capability(self) -> [i32; 2] {
+        match self {
+            Gpu::A100 | Gpu::A100With40Gb => [8, 0],
+            Gpu::Rtx4090 => [8, 9],
+            Gpu::H100 | Gpu::H200 => [9, 0],
+        }
     }
 
     /// Its `GpuTargetConfigProto`, as text.

@@ -1,7 +1,7 @@
 //! Bounds the launches that have been started and not finished.
 //!
 //! A caller that never waits would otherwise queue work, and its memory, without end. Launches
-//! with collectives need more than a bound: see [`alone`].
+//! with collectives need more than a bound: see [`alone`] and [`in_order`].
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
@@ -66,6 +66,15 @@ pub(crate) fn alone(
     let launched = launch(true)?;
     *previous = launched.fence;
     Ok(launched.results)
+}
+
+/// Queues a launch with collectives on all its accelerators before any other thread's.
+///
+/// Each device runs its queue in turn, so they need only have the launches in the same order.
+pub(crate) fn in_order(launch: impl FnOnce() -> Result<Launched>) -> Result<Launched> {
+    static TURN: Mutex<()> = Mutex::new(());
+    let _turn = lock(&TURN);
+    launch()
 }
 
 /// What these locks guard is valid at every step, so another thread's panic is no reason to stop.

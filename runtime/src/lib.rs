@@ -6,9 +6,11 @@
 
 mod backend;
 mod buffer;
+mod by_blocks;
 mod cache;
 mod callback;
 mod client;
+mod cusolver;
 mod custom_call;
 mod dump;
 mod error;

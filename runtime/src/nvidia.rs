@@ -13,6 +13,16 @@ pub(crate) type Stream = *mut c_void;
 /// `CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR`. The minor one comes next.
 const CAPABILITY: c_int = 75;
 
+/// The bytes in a UUID.
+pub(crate) const UUID: usize = 16;
+
+/// A GPU that the driver lets this process see.
+pub(crate) struct Device {
+    pub capability: [c_int; 2],
+    /// The same in every process, and on no other GPU.
+    pub uuid: [u8; UUID],
+}
+
 /// Functions of the driver's API. Each returns 0, or the number of an error.
 pub(crate) struct Driver {
     /// The newest CUDA that it runs, as 1000 * major + 10 * minor.
@@ -20,6 +30,7 @@ pub(crate) struct Driver {
     pub init: unsafe extern "C" fn(c_uint) -> c_int,
     pub count: unsafe extern "C" fn(*mut c_int) -> c_int,
     pub attribute: unsafe extern "C" fn(*mut c_int, c_int, c_int) -> c_int,
+    pub uuid: unsafe extern "C" fn(*mut [u8; UUID], c_int) -> c_int,
     pub copy_to_host: unsafe extern "C" fn(*mut u8, *const u8, usize, Stream) -> c_int,
     pub copy_to_device: unsafe extern "C" fn(*mut u8, *const u8, usize, Stream) -> c_int,
     pub copy_on_device: unsafe extern "C" fn(*mut u8, *const u8, usize, Stream) -> c_int,
@@ -47,6 +58,7 @@ impl Driver {
                 init: *library.get("cuInit").ok()?,
                 count: *library.get("cuDeviceGetCount").ok()?,
                 attribute: *library.get("cuDeviceGetAttribute").ok()?,
+                uuid: *library.get("cuDeviceGetUuid_v2").ok()?,
                 copy_to_host: *library.get("cuMemcpyDtoHAsync_v2").ok()?,
                 copy_to_device: *library.get("cuMemcpyHtoDAsync_v2").ok()?,
                 copy_on_device: *library.get("cuMemcpyDtoDAsync_v2").ok()?,
@@ -55,19 +67,21 @@ impl Driver {
         }
     }
 
-    /// Each visible GPU's compute capability, or the number of the driver's error.
-    pub fn gpus(&self) -> Result<Vec<[c_int; 2]>, c_int> {
+    /// The visible GPUs, or the number of the driver's error.
+    pub fn gpus(&self) -> Result<Vec<Device>, c_int> {
         let check = |status| if status == 0 { Ok(()) } else { Err(status) };
         let mut count = 0;
-        // SAFETY: each call writes one `int`, and a device's handle is its number.
+        // SAFETY: each call writes one `int` or one UUID, and a device's handle is its number.
         unsafe {
             check((self.init)(0)).and_then(|()| check((self.count)(&mut count)))?;
-            let capability = |device| {
-                let [mut major, mut minor] = [0; 2];
+            let describe = |device| {
+                let ([mut major, mut minor], mut uuid) = ([0; 2], [0; UUID]);
                 check((self.attribute)(&mut major, CAPABILITY, device))?;
-                check((self.attribute)(&mut minor, CAPABILITY + 1, device)).map(|()| [major, minor])
+                check((self.attribute)(&mut minor, CAPABILITY + 1, device))?;
+                check((self.uuid)(&mut uuid, device))?;
+                Ok(Device { capability: [major, minor], uuid })
             };
-            (0..count).map(capability).collect()
+            (0..count).map(describe).collect()
         }
     }
 }

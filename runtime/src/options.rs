@@ -227,6 +227,11 @@ impl CompileOptions {
         self
     }
 
+    /// Has a GPU's compiler time every op itself, and not divide that among the job's processes.
+    pub(crate) fn apart(self) -> Self {
+        self.xla_option("xla_gpu_shard_autotuning", false)
+    }
+
     /// Adds to an option that is a list. XLA ignores the entries that it does not know, so any version accepts them.
     pub(crate) fn listing(self, name: &str, entry: &str) -> Self {
         let list = match self.xla_options.get(name) {

@@ -1,8 +1,9 @@
-//! Reads which block of a result XLA has given each device.
+//! Which block of an array each device has, as XLA writes it.
 
 use prost::Message;
 
 const REPLICATED: i32 = 0;
+const TUPLE: i32 = 2;
 const TILED: i32 = 3;
 
 #[derive(Clone, Message)]
@@ -16,6 +17,8 @@ pub(crate) struct OpSharding {
     devices: Vec<u64>,
     #[prost(message, repeated, tag = "5")]
     pub tuple_shardings: Vec<OpSharding>,
+    #[prost(bool, tag = "6")]
+    has_copies: bool,
     /// In place of `devices`: all of them in order, in this shape, and then with their axes in this order.
     #[prost(uint64, repeated, tag = "9")]
     iota_shape: Vec<u64>,
@@ -33,6 +36,31 @@ fn indices(mut place: u64, shape: &[u64]) -> Vec<u64> {
 }
 
 impl OpSharding {
+    /// So many blocks along each axis. `devices` have them in row-major order, each block's copies together.
+    pub fn tiled(counts: &[usize], devices: &[usize]) -> Self {
+        let blocks: usize = counts.iter().product();
+        if blocks == 1 {
+            return Self::default();
+        }
+        let copies = Some(devices.len() / blocks).filter(|&copies| copies > 1);
+        Self {
+            kind: TILED,
+            counts: counts.iter().chain(&copies).map(|&count| count as u64).collect(),
+            devices: devices.iter().map(|&device| device as u64).collect(),
+            has_copies: copies.is_some(),
+            ..Self::default()
+        }
+    }
+
+    pub fn tuple(tuple_shardings: Vec<Self>) -> Self {
+        Self { kind: TUPLE, tuple_shardings, ..Self::default() }
+    }
+
+    /// Empty unless the array is cut.
+    pub fn counts(&self) -> &[u64] {
+        &self.counts
+    }
+
     /// For each of `count` devices, its block's index along each of `rank` axes.
     pub fn blocks(&self, rank: usize, count: usize) -> Option<Vec<Vec<usize>>> {
         let mut blocks = vec![vec![0; rank]; count];

@@ -1,236 +1,159 @@
 """Tests traxel on a device, times it beside JAX and PyTorch, and writes one report.
 
-It runs from the folder that scripts/gpu-bundle builds. A step that fails does not stop the others.
+It runs from the folder that scripts/gpu-bundle builds. Each step ends within two minutes, and one
+that fails does not stop the others.
 """
 
 import argparse
 import json
-import math
+import lzma
 import os
 import re
 import subprocess
 import sys
-import tempfile
+import tarfile
 import time
-from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import asdict
 from pathlib import Path
 
-import sides
-from job import MOMENTUM, RATE, Job
-from results import show
+from bundle_report import Report, Result, Row
+from bundle_steps import Step, speedrun_for, steps
 from sides import HERE
+from speedrun import Outcome
 
-# In seconds: from the start to the end of the tests and of all, and for one side of one work.
-TESTS_END, END, LONGEST = 120, 465, 80
-# The op cases and the transforms. The other tests read the source, or are about the CPU itself.
-TESTS = {
-    "ops": r"families::|.*of_one_device",
-    "api": r"(accuracy|callbacks|control|custom|derivatives|eager|jit|numpy|pmap|precision|scalars|stacks|trees|vmap)::"
-    r"|reported::(?!arithmetic|special_values)",
-}
-FEW_TESTS = {"ops": "families::ordering", "api": "vmap::"}
 TOO_FEW_DEVICES = re.compile(r"devices, but there are|there is no device \d")
-# How far a peer's loss or sum of gradients may be from ours. Each rounds to 8 or 11 bits.
-TOLERANCE = 5e-2
-
-# The seconds for a unit of work, and a figure that all sides must agree on.
-Timing = tuple[float, float]
-
-
-class Bundle:
-    def __init__(self, options: argparse.Namespace, folder: Path) -> None:
-        self.options, self.folder, self.start = options, folder, time.monotonic()
-        subprocess.run(["tar", "-xzf", HERE.parent / "bin.tar.gz", "-C", folder], check=True)
-        self.bin = folder / "bin"
-        self.lines: list[str] = []
-        self.causes: list[str] = []
-        self.has_failed = False
-
-    def say(self, line: str, is_failure: bool = False) -> None:
-        """The report is whole at every moment, in case the machine is taken away."""
-        print(line, flush=True)
-        self.lines.append(line)
-        self.has_failed |= is_failure
-        self.options.report.write_text("\n".join(self.lines) + "\n")
-
-    def limited(self, *command: object, end: float = END, most: float = LONGEST) -> list[str]:
-        left = self.start + end - time.monotonic()
-        return [
-            "timeout",
-            "--verbose",
-            "-k2",
-            f"{max(min(left, most), 0.001):.3f}",
-            *map(str, command),
-        ]
-
-    def peer(self, name: str, *arguments: object) -> list[str]:
-        python = self.options.torch if name.startswith("torch") else sys.executable
-        return [python, "-B", str(HERE / f"{name}.py"), *map(str, arguments)]
-
-    def attempt(self, *command: object) -> tuple[bool, str]:
-        """Whether it succeeded before the tests' time was up, and what it printed."""
-        command_line = self.limited(*command, end=TESTS_END, most=TESTS_END)
-        done = subprocess.run(
-            command_line, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, check=False
-        )
-        return done.returncode == 0, done.stdout.decode(errors="replace").strip()
-
-    def test(self, others: dict[str, list[str]]) -> None:
-        """Each test has a process of its own, so that a crash loses no other."""
-        commands = dict(others)
-        for program, chosen in (FEW_TESTS if self.options.tiny else TESTS).items():
-            listed = re.findall(r"(\S+): test", self.attempt(self.bin / program, "--list")[1])
-            names = [name for name in listed if re.match(chosen, name)]
-            if not names:
-                self.say(f"**{program}** cannot list its tests", is_failure=True)
-            commands |= {
-                x: [str(self.bin / program), x, "--exact", "--include-ignored"] for x in names
-            }
-        with ThreadPoolExecutor(min(os.cpu_count() or 1, 16)) as pool:
-            outcomes = dict(zip(commands, pool.map(lambda x: self.attempt(*x), commands.values())))
-        failed = {name: text for name, (has_passed, text) in outcomes.items() if not has_passed}
-        left_out = [name for name, text in failed.items() if TOO_FEW_DEVICES.search(text)]
-        tests = outcomes.keys() - others.keys()
-        self.say(f"\n## Tests\n\n{len(tests - failed.keys())} of {len(tests)} passed.")
-        if left_out:
-            self.say(f"\nThese {len(left_out)} need more devices: {', '.join(left_out)}.")
-        for name in sorted(failed.keys() - left_out):
-            self.say(f"\n**{name}** failed:\n```\n{failed[name][:3000]}\n```", is_failure=True)
-
-    def compare(
-        self, work: str, measure: Callable[[list[str]], Timing], commands: dict[str, list[str]]
-    ) -> None:
-        """A row for each side. The first is traxel."""
-        ours = None
-        for side, command in commands.items():
-            if side.split()[0] not in ("traxel", *self.options.peers):
-                continue
-            # The sides' helpers leave stderr alone, so a shell keeps it for the report.
-            log = self.folder / "stderr"
-            logged = ["sh", "-c", '"$@" 2>"$0" || { echo "status $?" >>"$0"; exit 1; }', str(log)]
-            try:
-                seconds, figure = measure([*logged, *self.limited(*command)])
-            except (RuntimeError, subprocess.SubprocessError, ValueError, LookupError) as error:
-                self.say(f"| {work} | {side} | **failed** | | |", is_failure=True)
-                cause = log.read_text(errors="replace")[-3000:].strip() or repr(error)
-                self.causes.append(f"\n**{work}, {side}** failed:\n```\n{cause}\n```")
-                continue
-            ours = (seconds, figure) if side == "traxel" else ours
-            differs = not math.isclose(figure, ours[1] if ours else figure, rel_tol=TOLERANCE)
-            cells = [show(work, seconds), f"{seconds / ours[0]:.2f}" if ours else ""]
-            cells.append(f"{figure:.5g}" + " **differs**" * differs)
-            self.say(f"| {work} | {side} | {' | '.join(cells)} |", is_failure=differs)
-
-    def run(self) -> None:
-        folder, traxel, tiny = self.folder, str(self.bin / "traxel"), self.options.tiny
-        is_there, devices = self.attempt(traxel, "devices")
-        self.say(f"# traxel on {self.options.platform}\n\n```\n{devices}\n```", not is_there)
-
-        job = Job("resnet9", *((4, 8, 2, 2) if tiny else (64, 512, 48, 4)), is_half=True)
-        (folder / "job.json").write_text(json.dumps(asdict(job)))
-        weights, (batch, steps) = folder / "weights", (8, 1) if tiny else (64, 30)
-        infer = [
-            "bench",
-            "infer",
-            "--model=resnet50-v1",
-            "--batch=1",
-            "--steps=1",
-            "--image-size=32",
-        ]
-        self.test(
-            {
-                "ResNet-9's inputs": [
-                    "env",
-                    "JAX_PLATFORMS=cpu",
-                    *self.peer("jax_train", folder, "prepare"),
-                ],
-                "ResNet-50's weights": [traxel, *infer, f"--save={weights}"],
-            }
-        )
-
-        self.say(
-            "\n## Times\n\n| work | side | time | over traxel | figure |\n| --- | --- | ---: | ---: | ---: |"
-        )
-        flags = {"data": folder, "init": folder / "init.safetensors", "dtype": "f16", "lr": RATE}
-        flags |= {
-            "momentum": MOMENTUM,
-            "width": job.width,
-            "batch": job.batch,
-            "epochs": job.epochs,
-        }
-        commands = {
-            "traxel": [traxel, "train", "--json", *(f"--{k}={v}" for k, v in flags.items())],
-            "jax": self.peer("jax_train", folder, "scan"),
-            "torch": self.peer("torch_train", folder, "last"),
-        }
-        self.compare(f"ResNet-9 in f16, an epoch of {job.steps} steps", epoch, commands)
-
-        name = "transformer_bf16-" + ("1-1-32-64" if tiny else "6-8-1024-768")
-        commands = {
-            "traxel": [str(self.bin / "workloads"), name],
-            "jax": self.peer("jax_workloads", name),
-            "torch": self.peer("torch_workloads", name),
-            "traxel with cuDNN's attention": [
-                str(self.bin / "workloads"),
-                name,
-                "--cudnn-attention",
-            ],
-        }
-        if self.options.platform == "cuda":
-            with_cudnn = ["env", "ATTENTION=cudnn", *commands["jax"]]
-            commands["jax with cuDNN's attention"] = with_cudnn
-        self.compare("a transformer in bf16, a gradient", workload, commands)
-
-        sizes = [f"--batch={batch}", f"--steps={steps}", "--epochs=1", "--precision=tf32"]
-        commands = {
-            "traxel": [traxel, "bench", "train", "--json", f"--init={weights}", *sizes],
-            "jax": self.peer("jax_resnet", "train", weights, batch, steps, "NHWC"),
-            "torch": self.peer("torch_resnet", "train", weights, batch, steps, "last"),
-        }
-        self.compare("ResNet-50 in TF32, an image", lambda x: sides.bench(x)[:2], commands)
-        for cause in self.causes:
-            self.say(cause)
-        self.say(f"\nIt took {time.monotonic() - self.start:.0f} s.")
+# What traxel says when a library has failed its check. The results are right then, but slow.
+FELL_BACK = re.compile(r"^note: .*plain ops.*$", re.MULTILINE)
+MOST_TEXT = 3000
+MOST_AT_ONCE = 16
 
 
-def epoch(command: list[str]) -> Timing:
-    if (run := sides.train(command, END, None)) is None:
-        raise RuntimeError("it did not finish two epochs")
-    return run.epoch_seconds, run.second_loss
+def attempt(
+    command: list[str], variables: dict[str, str], deadline: float
+) -> subprocess.CompletedProcess[str]:
+    left = max(deadline - time.monotonic(), 0.001)
+    return subprocess.run(
+        ["timeout", "--verbose", "-k2", f"{left:.3f}", *command],
+        env=os.environ | variables,
+        capture_output=True,
+        text=True,
+        errors="replace",
+        check=False,
+    )
 
 
-def workload(command: list[str]) -> Timing:
-    result = json.loads(subprocess.check_output(command))
-    return result["seconds"], result["figure"]
+def run_tests(step: Step, deadline: float) -> Result:
+    """Each test has a process of its own, so that a crash loses no other. They share the GPU."""
+    program, pattern = step.command
+    listed = re.findall(r"(\S+): test", attempt([program, "--list"], {}, deadline).stdout)
+    names = [name for name in listed if re.match(pattern, name)]
+    sharing = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
+
+    def run(name: str) -> tuple[bool, str]:
+        flags = ["--exact", "--include-ignored", "--nocapture"]
+        done = attempt([program, name, *flags], sharing, deadline)
+        return done.returncode == 0, done.stderr.strip()
+
+    with ThreadPoolExecutor(min(os.cpu_count() or 1, MOST_AT_ONCE)) as pool:
+        outcomes = dict(zip(names, pool.map(run, names), strict=True))
+    failed = {name: text for name, (has_passed, text) in outcomes.items() if not has_passed}
+    left_out = [name for name, text in failed.items() if TOO_FEW_DEVICES.search(text)]
+    notes = {note for _, text in outcomes.values() for note in FELL_BACK.findall(text)}
+
+    lines = [f"{len(names) - len(failed)} of {len(names)} passed.", *sorted(notes)]
+    if left_out:
+        lines.append(f"These {len(left_out)} need more devices: {', '.join(left_out)}.")
+    wrong = sorted(failed.keys() - left_out)
+    lines += [f"\n{name} failed:\n{failed[name][:MOST_TEXT]}" for name in wrong]
+    return Result(has_failed=bool(wrong or notes or not names), text="\n".join(lines))
 
 
-def main() -> None:
+def run_program(step: Step, deadline: float) -> Result:
+    """A step that is cut short keeps the workloads that it finished."""
+    done = attempt(step.command, step.variables, deadline)
+    notes = FELL_BACK.findall(done.stderr)
+    result = Result(has_failed=done.returncode != 0 or bool(notes), text="\n".join(notes))
+    if step.kind == "plain" or done.returncode != 0:
+        shown = done.stdout * (step.kind == "plain") + done.stderr
+        result.text = shown[-MOST_TEXT:].strip() or f"It ended with status {done.returncode}."
+    if step.kind == "workloads":
+        for line in map(json.loads, re.findall(r"^{.*}$", done.stdout, re.MULTILINE)):
+            result.rows.append(Row(line["name"], line["seconds"], line["figure"]))
+    elif step.kind == "speedrun" and done.returncode == 0:
+        outcome = Outcome.of(done.stdout)
+        remark = f"{outcome.accuracy:.2%} right"
+        result.rows.append(Row("speedrun", outcome.seconds, outcome.first_loss, remark))
+    return result
+
+
+def prepare(step: Step, options: argparse.Namespace, folder: Path) -> None:
+    """Makes what a step needs, unless an earlier step has."""
+    if not (folder / "bin").exists():
+        with tarfile.open(HERE.parent / "bin.tar.xz") as archive:
+            archive.extractall(folder, filter="data")
+    if step.kind == "speedrun" and not (folder / "init.safetensors").exists():
+        speedrun_for(options).prepare(folder, str(folder / "bin/traxel"), options.cifar10)
+    if (plugin := step.variables.get("TRAXEL_PLUGIN")) and not Path(plugin).exists():
+        Path(plugin).write_bytes(lzma.decompress((HERE.parent / "cpu_plugin.so.xz").read_bytes()))
+
+
+def run(step: Step, options: argparse.Namespace, folder: Path) -> Result:
+    start = time.monotonic()
+    try:
+        prepare(step, options, folder)
+        run_kind = run_tests if step.kind == "tests" else run_program
+        result = run_kind(step, start + options.seconds)
+    except subprocess.CalledProcessError as error:
+        result = Result(has_failed=True, text=error.stderr.decode(errors="replace")[-MOST_TEXT:])
+    except (OSError, ValueError, LookupError) as error:
+        result = Result(has_failed=True, text=repr(error))
+    result.seconds = time.monotonic() - start
+    return result
+
+
+def arguments() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.ArgumentDefaultsHelpFormatter
     )
     add = parser.add_argument
+    add(
+        "steps", nargs="*", help="how the names of the steps to run begin, such as `smoke gpt2/jax`"
+    )
+    add("--list", action="store_true", help="print the steps' names, and run none")
     add("--platform", choices=["cuda", "cpu"], default="cuda", help="where every side runs")
     add("--tiny", action="store_true", help="a few tests and tiny sizes, to try the bundle itself")
-    add(
-        "--peers",
-        nargs="*",
-        choices=["jax", "torch"],
-        default=["jax", "torch"],
-        help="who else runs",
-    )
+    add("--cifar10", type=Path, help="its binary version, in place of made-up images")
+    peers = ["jax", "torch"]
+    add("--peers", nargs="*", choices=peers, default=peers, help="who else runs")
     add("--torch", default=sys.executable, help="a Python that has PyTorch")
+    add("--seconds", type=float, default=115, help="when a step is stopped")
+    add("--folder", type=Path, default=Path("traxel-bundle"), help="for inputs, and results so far")
     add("--report", type=Path, default=Path("report.md"), help="the file to write")
+    return parser
+
+
+def main() -> None:
+    parser = arguments()
     options = parser.parse_args()
+    folder = options.folder.resolve()
+    every = steps(options, folder)
+    for start in options.steps:
+        if not any(step.name.startswith(start) for step in every):
+            parser.error(f"no step's name begins with `{start}`; --list prints them")
+    chosen = [step for step in every if step.name.startswith(tuple(options.steps or [""]))]
+    if options.list:
+        return print(*(step.name for step in chosen), sep="\n")
+
     # traxel asks `python3` where JAX's plugin is.
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", "")])
     os.environ |= {"TRAXEL_PLATFORM": options.platform, "JAX_PLATFORMS": options.platform}
     os.environ |= {"PATH": path, "TF_CPP_MIN_LOG_LEVEL": "1", "RUST_BACKTRACE": "0"}
-    with tempfile.TemporaryDirectory() as folder:
-        bundle = Bundle(options, Path(folder))
-        bundle.run()
-    sys.exit(bundle.has_failed)
+    folder.mkdir(parents=True, exist_ok=True)
+    report = Report(options.report, folder)
+    for step in chosen:
+        report.add(step.name, run(step, options, folder))
+        print(report.section(step.name), flush=True)
+    sys.exit(any(report.has_failed(step.name) for step in chosen))
 
 
 if __name__ == "__main__":

@@ -22,6 +22,7 @@ import sides
 from job import MOMENTUM, RATE, Job
 from results import Results, beside_the_faster, chart, table
 from sides import HERE
+from speedrun import Outcome, Speedrun
 from workloads import WORKLOADS
 
 JOBS = {
@@ -32,8 +33,10 @@ JOBS = {
 }
 # The model, the batch and the timed steps of each `traxel bench`.
 BENCHES = {"resnet50-infer": ("resnet50-v2", 8, 6), "resnet50-train": ("resnet50-v1", 8, 3)}
+# Four steps an epoch. The second epoch trains the whitening's bias, and is the one that is timed.
+SPEEDRUN = Speedrun(epochs=2, train_examples=8000, test_examples=100)
 EXAMPLES = [*language.WORKS, *science.WORKS]
-WORKS = [*JOBS, *BENCHES, "calls", "staging", "workloads", *EXAMPLES]
+WORKS = [*JOBS, "speedrun", *BENCHES, "calls", "staging", "workloads", *EXAMPLES]
 PEERS = ["jax", "torch", "candle", "llama.cpp"]
 # How far a side's loss in the second epoch may be from the first side's.
 TOLERANCE = {"f16": 1e-2, "bf16": 3e-2}
@@ -117,6 +120,25 @@ class Comparison:
                     self.results[f"{work} memory"][name].append(run.peak_bytes)
                 elif turn >= 0:
                     self.results[work][name].append(run.seconds_to_first_epoch)
+
+    def speedrun(self, folder: Path) -> None:
+        driver = self.options.drivers[0]
+        program = self.programs[f"{driver} traxel"]
+        SPEEDRUN.prepare(folder, program)
+        commands = {driver: SPEEDRUN.command(folder, program)}
+        for form in ("eager", "compiled") if "torch" in self.options.peers else ():
+            commands[f"torch {form}"] = [
+                self.options.torch,
+                *python("torch_speedrun", folder, form)[1:],
+            ]
+        steps, losses = SPEEDRUN.train_examples // SPEEDRUN.batch, []
+        for _ in range(self.options.rounds):
+            for name, command in commands.items():
+                outcome = Outcome.of(subprocess.check_output(command, text=True))
+                losses.append(outcome.first_loss)
+                if not math.isclose(losses[-1], losses[0], rel_tol=TOLERANCE_F32):
+                    sys.exit(f"speedrun: the loss of {name} is {losses[-1]}, not {losses[0]}")
+                self.results["speedrun"][name].append(outcome.epoch_seconds / steps)
 
     def resnet(self, work: str, folder: Path) -> None:
         (model, batch, steps), kind, file = BENCHES[work], work.split("-")[1], folder / "weights"
@@ -202,6 +224,9 @@ def main() -> None:
         if work in JOBS or work in BENCHES:
             with tempfile.TemporaryDirectory() as folder:
                 (comparison.train if work in JOBS else comparison.resnet)(work, Path(folder))
+        elif work == "speedrun":
+            with tempfile.TemporaryDirectory() as folder:
+                comparison.speedrun(Path(folder))
         elif work in EXAMPLES:
             with tempfile.TemporaryDirectory() as folder:
                 comparison.example(work, Path(folder))

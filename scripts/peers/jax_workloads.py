@@ -1,9 +1,7 @@
 """JAX's side of the everyday workloads that are named on the command line."""
 
-import os
 from collections.abc import Callable
 from functools import partial
-from typing import Literal
 
 import jax
 import jax.numpy as jnp
@@ -12,7 +10,6 @@ from jax import Array, lax, nn
 from workloads import asked, inputs, labels, report
 
 Work = Callable[..., Array]
-ATTENTION: Literal["cudnn"] | None = "cudnn" if os.environ.get("ATTENTION") == "cudnn" else None
 
 
 def conv(x: Array, w: Array, groups: int = 1, dilation: int = 1) -> Array:
@@ -41,7 +38,7 @@ def causal(*arrays: Array) -> Array:
 def transformer(x: Array, *w: Array) -> Array:
     for i in range(0, len(w), 4):
         q, k, v = (y.reshape(*x.shape[:2], -1, 64) for y in jnp.split(normed(x) @ w[i], 3, -1))
-        y = nn.dot_product_attention(q, k, v, is_causal=True, implementation=ATTENTION)
+        y = nn.dot_product_attention(q, k, v, is_causal=True)
         x += y.reshape(x.shape) @ w[i + 1]
         x += nn.gelu(normed(x) @ w[i + 2]) @ w[i + 3]
     return x
@@ -108,6 +105,11 @@ def work(kind: str, sizes: list[int]) -> Callable[[list[Array]], list[Array]]:
         "top_k": lambda x: lax.top_k(x, sizes[2])[0],
         "kmeans": lambda x, c: (jnp.square(c).sum(-1) - x @ c.T * 2).argmin(-1),
         "logistic": lambda x, w: nn.sigmoid(x @ w[:, 0]) @ x,
+        "cholesky": jnp.linalg.cholesky,
+        "lu": lambda x: jnp.triu(lax.linalg.lu(x)[0]),
+        "qr": lambda x: jnp.linalg.qr(x).Q,
+        "eigh": lambda x: jnp.linalg.eigh(x).eigenvectors,
+        "svd": lambda x: jnp.linalg.svd(x, full_matrices=False).U,
     }
     backward: dict[str, Work] = {
         "mlp": lambda x, v, w: jnp.tanh(x @ v) @ w,

@@ -37,7 +37,7 @@ class Speedrun:
         kept = {name: array[: counts[name.split("_")[1]]] for name, array in data.items()}
         np.savez(folder / "data.npz", allow_pickle=False, **kept)
         np.savez(folder / "views.npz", allow_pickle=False, **self.views())
-        start = ["--epochs=0", "--platform=cpu", f"--save={folder / 'init.safetensors'}"]
+        start = ["--epochs=0", f"--save={folder / 'init.safetensors'}"]
         # The peer fits the whitening by itself, so a few examples are enough.
         few = ["--limit=2", "--batch=2"]
         subprocess.run(
@@ -64,22 +64,21 @@ class Speedrun:
 
     def views(self) -> Arrays:
         """The rows, shifts and flips of every step, from the random numbers that traxel draws."""
+        # This process must not take a GPU's memory from the sides.
+        jax.config.update("jax_platforms", "cpu")
         count = self.train_examples
         steps = count // self.batch
         rows, shifts, flips = [], [], []
-        with jax.default_device(jax.devices("cpu")[0]):
-            key = jax.random.key(self.seed)
-            starts_mirrored = jax.random.bernoulli(jax.random.fold_in(key, 2**32 - 2), 0.5, [count])
-            for epoch in range(self.epochs):
-                own = jax.random.fold_in(key, epoch)
-                order = jax.random.permutation(own, count)[: steps * self.batch]
-                rows.append(order.reshape(steps, self.batch))
-                shift_key = jax.random.fold_in(own, 2**32 - 1)
-                shape = (steps, self.batch, 2)
-                shifts.append(
-                    jax.random.randint(shift_key, shape, -FARTHEST_SHIFT, FARTHEST_SHIFT + 1)
-                )
-                flips.append(starts_mirrored[rows[-1]] ^ (epoch % 2 == 1))
+        key = jax.random.key(self.seed)
+        starts_mirrored = jax.random.bernoulli(jax.random.fold_in(key, 2**32 - 2), 0.5, [count])
+        for epoch in range(self.epochs):
+            own = jax.random.fold_in(key, epoch)
+            order = jax.random.permutation(own, count)[: steps * self.batch]
+            rows.append(order.reshape(steps, self.batch))
+            shift_key = jax.random.fold_in(own, 2**32 - 1)
+            shape = (steps, self.batch, 2)
+            shifts.append(jax.random.randint(shift_key, shape, -FARTHEST_SHIFT, FARTHEST_SHIFT + 1))
+            flips.append(starts_mirrored[rows[-1]] ^ (epoch % 2 == 1))
         return {
             "rows": np.array(rows, np.int64),
             "shifts": np.array(shifts, np.int64),

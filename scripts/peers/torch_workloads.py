@@ -84,6 +84,11 @@ def work(kind: str, sizes: list[int]) -> tuple[Work, bool]:
         "top_k": lambda x: x.topk(sizes[2]).values,
         "kmeans": lambda x, c: torch.addmm(c.square().sum(-1), x, c.T, alpha=-2).argmin(-1),
         "logistic": lambda x, w: torch.mv(x.T, torch.mv(x, w[:, 0]).sigmoid()),
+        "cholesky": lambda x: torch.linalg.cholesky_ex(x).L,
+        "lu": lambda x: torch.linalg.lu_factor_ex(x).LU.triu(),
+        "qr": lambda x: torch.linalg.qr(x).Q,
+        "eigh": lambda x: torch.linalg.eigh(x).eigenvectors,
+        "svd": lambda x: torch.linalg.svd(x, full_matrices=False).U,
     }
     backward: dict[str, Work] = {
         "mlp": lambda x, v, w: (x @ v).tanh() @ w,

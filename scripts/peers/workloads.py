@@ -1,4 +1,4 @@
-"""The everyday workloads, their inputs, and how a peer times them. benches/workloads.rs has ours."""
+"""The everyday workloads, their inputs, and how a peer times them. benches/workloads has ours."""
 
 import json
 import math
@@ -75,6 +75,11 @@ def weight(*shape: int) -> Array:
     return made_up(*shape) * math.sqrt(3 / math.prod(shape[:-1]))
 
 
+def definite(count: int, n: int) -> Array:
+    x = made_up(count, n, n)
+    return np.asarray(x + x.mT + np.eye(n, dtype=np.float32) * 2 * n)
+
+
 def labels(count: int, classes: int) -> Array:
     return np.arange(count) * 7919 % classes
 
@@ -132,6 +137,12 @@ def inputs(kind: str, sizes: list[int]) -> list[Array]:
             return [made_up(rows, n), labels(count, rows)]
         case "scatter", [count, rows, n]:
             return [made_up(count, n), labels(count, rows)]
+        case "cholesky" | "eigh", [count, n]:
+            return [definite(count, n)]
+        case "lu", [count, n]:
+            return [definite(count, n)[:, ::-1]]
+        case "qr" | "svd", [count, n]:
+            return [made_up(count, n, n)]
     return [made_up(*sizes[:2])]
 
 
@@ -145,10 +156,17 @@ def asked() -> Iterator[tuple[str, str, list[int]]]:
 def report(name: str, call: Callable[[], Any], to_numpy: Callable[[Any], Array]) -> None:
     """Prints the median time of a call that gives arrays, and the sum of their sizes."""
     figure = sum(float(np.abs(to_numpy(y)).sum(dtype=np.float64)) for y in call())
+    show(name, median_seconds(call), figure)
+
+
+def median_seconds(call: Callable[[], object]) -> float:
     start, times = time.perf_counter(), list[float]()
     while len(times) < 3 or time.perf_counter() - start < 0.4:
         before = time.perf_counter()
         call()
         times.append(time.perf_counter() - before)
-    seconds = statistics.median(times)
+    return statistics.median(times)
+
+
+def show(name: str, seconds: float, figure: float) -> None:
     print(json.dumps({"name": name, "seconds": seconds, "figure": figure}), flush=True)

@@ -111,13 +111,9 @@ fn a_wider_result_is_not_rounded() {
     );
 }
 
-/// On a GPU this is the one check of the numbers that cuDNN gives.
+/// On a GPU this checks the numbers that cuDNN gives.
 #[test]
 fn attention_in_16_bits_agrees_with_its_formula() {
-    if !is_alone() {
-        return drop(alone("precision::attention_in_16_bits_agrees_with_its_formula", &[]));
-    }
-    configure(Config::new().cudnn_attention(true)).unwrap();
     for (dtype, is_causal) in [(Bf16, true), (F16, false)] {
         let mask = || Tensor::ones([128; 2], Bool).tril(if is_causal { 0 } else { 128 });
         let both = jit(|key: random::Key| {

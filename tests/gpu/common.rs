@@ -1,6 +1,6 @@
 //! Reading XLA's optimised HLO.
 
-use traxel::{DType, Gpu, Jit, Tensor, Tree, jit, planning_for};
+use traxel::{Config, DType, Gpu, Jit, Tensor, Tree, jit, planning_for};
 
 pub fn floats<const N: usize>(shape: [usize; N]) -> Tensor {
     Tensor::placeholder(shape, DType::F32)
@@ -22,7 +22,9 @@ pub fn optimized_jit<A: Tree, O: Tree>(f: &Jit<A, O, impl Fn(A) -> O>, args: &A)
 pub fn assert_nothing_leaks(text: &str) {
     let calls = text.split("custom_call_target=\"").skip(1);
     let own: Vec<_> = calls.filter_map(|rest| rest.split('"').next()).collect();
-    let leaks = |name: &&&str| name.starts_with("traxel") && **name != "traxel_callback";
+    let is_for_gpus =
+        |name: &str| name == "traxel_callback" || name.starts_with("traxel_cusolver_");
+    let leaks = |name: &&&str| name.starts_with("traxel") && !is_for_gpus(name);
     assert_eq!(own.iter().find(leaks), None);
     assert!(!text.contains("xla_cpu"));
 }
@@ -37,4 +39,15 @@ pub fn kernels(text: &str) -> Vec<&str> {
     let entry = text.split("\nENTRY ").nth(1).unwrap().lines().skip(1);
     let free = ["parameter", "constant", "tuple", "get-tuple-element", "bitcast"];
     entry.filter_map(opcode).filter(|opcode| !free.contains(opcode)).collect()
+}
+
+/// Whether this process is for `test` alone, and so can be configured. If not, it starts that one.
+pub fn is_configured(test: &str, config: Config) -> bool {
+    if std::env::var_os("ALONE").is_some() {
+        return traxel::configure(config).map(|()| true).unwrap();
+    }
+    let mut command = std::process::Command::new(std::env::current_exe().unwrap());
+    let output = command.args([test, "--exact", "--ignored"]).env("ALONE", "1").output().unwrap();
+    assert!(String::from_utf8_lossy(&output.stdout).contains("1 passed"), "{output:?}");
+    false
 }

@@ -1,6 +1,5 @@
 //! Single ops: whether each becomes the kernel that XLA has for it.
 
-use traxel::models::attention;
 use traxel::nn::{self, ConvOptions, Padding};
 use traxel::{Config, DType, Precision, ProductOptions, Tensor, grad, with_precision};
 
@@ -71,41 +70,6 @@ fn the_gpus_compiler_accepts_prints() {
     assert!(optimized(f, floats([3])).contains("traxel_callback"));
 }
 
-/// Whether this process is for `test` alone, and so can be configured. If not, it starts that one.
-fn is_configured(test: &str, config: Config) -> bool {
-    if std::env::var_os("ALONE").is_some() {
-        return traxel::configure(config).map(|()| true).unwrap();
-    }
-    let mut command = std::process::Command::new(std::env::current_exe().unwrap());
-    let output = command.args([test, "--exact", "--ignored"]).env("ALONE", "1").output().unwrap();
-    assert!(String::from_utf8_lossy(&output.stdout).contains("1 passed"), "{output:?}");
-    false
-}
-
-#[test]
-#[ignore = "downloads XLA's compiler for CUDA"]
-fn attention_on_a_gpu_goes_to_cudnn_if_asked() {
-    let is_on = is_configured(
-        "forms::attention_on_a_gpu_goes_to_cudnn_if_asked",
-        Config::new().cudnn_attention(true),
-    );
-    let calls = |shape: &[usize], dtype, diagonal: Option<isize>| {
-        let loss = |[q, k, v]: [Tensor; 3]| {
-            let mask = diagonal.map(|at| Tensor::ones([256; 2], DType::Bool).tril(at));
-            attention(&q, &k, &v, mask.as_ref()).square().sum(..)
-        };
-        let text = optimized(grad(loss), [(); 3].map(|()| Tensor::placeholder(shape, dtype)));
-        ["=\"__cudnn$fmhaSoftmax", "CAUSAL"].map(|name| text.matches(name).count())
-    };
-    let both = 2 * usize::from(is_on);
-    assert_eq!(calls(&[2, 4, 256, 64], DType::Bf16, Some(0)), [both, both]);
-    if is_on {
-        assert_eq!(calls(&[256, 32], DType::F16, None), [2, 0]);
-        assert_eq!(calls(&[2, 256, 64], DType::Bf16, Some(1)), [0, 0]);
-        assert_eq!(calls(&[2, 256, 64], DType::F32, Some(0)), [0, 0]);
-    }
-}
-
 #[test]
 #[ignore = "downloads XLA's compiler for CUDA"]
 fn a_deterministic_gpu_does_not_add_rows_at_once() {
@@ -143,10 +107,27 @@ fn linear_algebra_and_ffts_on_a_gpu() {
             linalg::inv(&a),
             linalg::qr(&a).1,
             linalg::eigh(&a).1,
+            linalg::svd(&a).0,
             fft::rfft(&a, -1).abs(),
         ];
         traxel::concatenate(parts, -1).square().sum(..)
     };
     let text = optimized(grad(loss), floats([2, 100, 100]));
     assert!(text.contains("__cublas$triangularSolve") && text.contains(" fft("));
+    for function in ["potrf_batched", "getrf_batched", "geqrf", "syevd", "gesvdj"] {
+        assert!(text.contains(&format!("=\"traxel_cusolver_{function}\"")), "no {function}");
+    }
+    assert!(!text.contains(" while("), "{text}");
+}
+
+/// For any other, the host reads the condition at each turn.
+#[test]
+#[ignore = "downloads XLA's compiler for CUDA"]
+fn a_gpu_knows_the_turns_of_a_counted_loop() {
+    let counted = |x: Tensor| {
+        let step = |(count, x): (Tensor, Tensor)| (count + 3, x.sin());
+        traxel::while_loop((2.into(), x), |(count, _)| count.less(100), step).1
+    };
+    let text = optimized(counted, floats([4096]));
+    assert!(text.contains(r#""known_trip_count":{"n":"33"}"#), "{text}");
 }

@@ -116,6 +116,7 @@ fn each_of_the_trainers_models_on_gpus() {
         "--model mlp --devices 8 --variable-update sharded --optimizer adam",
         "--preset cifar10-fast --width 8 --devices 2 --out unused",
         "--preset wrn --blocks 1 --widen 1 --dtype bf16 --program step",
+        "--preset speedrun --width 8 --limit 64 --batch 16",
         "--model resnet18 --data cifar10 --precision tf32 --program step",
     ];
     for flags in runs {
@@ -144,4 +145,38 @@ fn explain_says_whether_a_run_fits_a_gpu() {
     // The second convolution takes 16 GiB and gives 32 GiB.
     assert!(!fits("--gpu rtx4090") && !fits("--gpu a100-40gb") && fits("--gpu h200"));
     assert!(fits("--gpu a100 --devices 2") && fits("--gpu rtx4090 --devices 8"));
+}
+
+/// One that is too old for the GPU's code makes LLVM end the process.
+#[test]
+#[ignore = "downloads XLA's compiler for CUDA"]
+fn a_toolkit_on_the_path_is_left_alone() {
+    use std::os::unix::fs::PermissionsExt;
+    optimized(|x: Tensor| x + 1, floats([]));
+    let folder = tempfile::tempdir().unwrap();
+    let (ptxas, mark) = (folder.path().join("ptxas"), folder.path().join("was run"));
+    let version = "Cuda compilation tools, release 11.8, V11.8.89";
+    std::fs::write(&ptxas, format!("#!/bin/sh\n: >'{}'\necho '{version}'\n", mark.display()))
+        .unwrap();
+    std::fs::set_permissions(&ptxas, std::fs::Permissions::from_mode(0o755)).unwrap();
+
+    let mut command = std::process::Command::new(env!("CARGO_BIN_EXE_traxel"));
+    command.args("explain --gpu h100 --model mlp --program step".split(' '));
+    let path = format!("{}:{}", folder.path().display(), std::env::var("PATH").unwrap());
+    let output = command.env("PATH", path).output().unwrap();
+    assert!(output.status.success() && !mark.exists(), "{output:?}");
+}
+
+#[test]
+#[ignore = "downloads XLA's compiler for CUDA"]
+fn a_deterministic_step_has_kernels_for_its_products() {
+    for dtype in ["f32", "bf16"] {
+        let flags =
+            format!("--gpu h100 --model mlp --program step --deterministic --dtype {dtype}");
+        command(&format!("explain {flags}"));
+        assert!(
+            command(&format!("hlo --stage optimized {flags}")).contains("__cublas$"),
+            "{dtype}"
+        );
+    }
 }

@@ -1,6 +1,6 @@
 //! An op whose meaning is a program, and which a target may have a faster way to compute.
 
-use crate::{Manual, Program, ReduceOp, Sharding, Window};
+use crate::{Library, Manual, Program, ReduceOp, Sharding, Window};
 use std::sync::Arc;
 
 /// A call of `body`. Whatever knows nothing of its `kind` can put the body in its place.
@@ -22,8 +22,8 @@ pub enum CallKind {
     Plain,
     /// What the target's kernel of the call's name does, with these settings. Lowering makes these.
     Kernel(Arc<[u64]>),
-    /// What the library's function of the call's name does, with this configuration. Likewise.
-    Library(Arc<str>),
+    /// What the library's function of the call's name does. Likewise.
+    Library(Arc<Library>),
     /// What the devices of a mesh come to, each by itself. Partitioning makes these.
     Manual(Arc<Manual>),
     /// `(x)`: itself, with its last `rank` axes laid out so.
@@ -38,7 +38,8 @@ pub enum CallKind {
     /// `(x)`, along the last axis, or its logarithm.
     Softmax { log: bool },
     /// `(queries, keys, values, mask) -> (result, logs)`, where `logs` is the logarithm of each
-    /// query's sum of powers, and has no derivative.
+    /// query's sum of powers, and has no derivative. Keys and values may have size 1 along the
+    /// batch's last axis, and then a group of heads shares them.
     Attention,
     /// Given those six, the result's tangent from those of the first three. If `transposed`, it
     /// gives their cotangents from the result's.

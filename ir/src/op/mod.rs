@@ -7,6 +7,7 @@ mod call;
 mod control;
 mod elementwise;
 mod host;
+mod library;
 mod parallel;
 mod structured;
 
@@ -14,6 +15,7 @@ pub use call::{Call, CallKind, Routine, Solve};
 pub use control::{Callback, Checkpoint, Custom, CustomLinear, Rule, Scan, While};
 pub use elementwise::{BinaryOp, CompareOp, Domain, ReduceOp, UnaryOp};
 pub use host::{Batching, Compute, Host, HostFunction};
+pub use library::{Form, Library, MaskKind};
 pub use parallel::{Axis, Collective, Manual, Pmap};
 pub use structured::{
     Conv, ConvAxis, ConvRole, Dot, Fft, FftKind, Padding, Precision, Range, ScatterOp, Window,
@@ -180,7 +182,10 @@ impl Op {
         let mut op = self.clone();
         let programs = match &mut op {
             // Its body is only its meaning, and never runs on a device.
-            Op::Call(Call { kind: CallKind::Kernel(_) | CallKind::Manual(_), .. }) => Vec::new(),
+            Op::Call(Call {
+                kind: CallKind::Kernel(_) | CallKind::Library(_) | CallKind::Manual(_),
+                ..
+            }) => Vec::new(),
             Op::Scan(Scan { body, .. })
             | Op::Call(Call { body, .. })
             | Op::Checkpoint(Checkpoint { body, .. })

@@ -23,6 +23,8 @@ crate::settings! {
         pub keys: usize,
         pub key_size: usize,
         pub value_size: usize,
+        /// How many heads of queries in a row share a head of keys and values.
+        pub group: usize,
         /// Where each head's mask is, and the distances along its queries and its keys. The last is 0 or 1.
         pub masks: Batch,
         pub mask_strides: [usize; 2],
@@ -35,14 +37,14 @@ impl Kernel for Attention {
     const NAME: &str = "traxel_attention";
 
     fn run(&self, machine: Machine, args: &[&[u8]], results: &mut [&mut [u8]]) {
-        let &Attention { queries, keys, key_size, value_size, .. } = self;
+        let &Attention { queries, keys, key_size, value_size, group, .. } = self;
         let part =
             |index: usize, head: usize, size: usize| &floats(args[index])[head * size..][..size];
         let head = |head| Head {
             sizes: self,
             queries: part(0, head, queries * key_size),
-            keys: part(1, head, keys * key_size),
-            values: part(2, head, keys * value_size),
+            keys: part(1, head / group, keys * key_size),
+            values: part(2, head / group, keys * value_size),
             mask: &args[3][self.masks.offset(head)..],
             scale: (key_size as f64).sqrt().recip() as f32,
         };
@@ -67,9 +69,9 @@ impl Kernel for Attention {
             }
             [by_queries, by_keys, by_values] => {
                 let by_queries = floats_mut(by_queries).chunks_mut(queries * key_size);
-                let by_keys = floats_mut(by_keys).chunks_mut(keys * key_size);
-                let by_values = floats_mut(by_values).chunks_mut(keys * value_size);
-                let tasks = by_queries.zip(by_keys).zip(by_values).enumerate();
+                let mut by_keys = Shared::new(floats_mut(by_keys), keys * key_size, group);
+                let mut by_values = Shared::new(floats_mut(by_values), keys * value_size, group);
+                let tasks = by_queries.zip(by_keys.parts()).zip(by_values.parts()).enumerate();
                 machine.each_with(
                     tasks,
                     start,
@@ -89,8 +91,41 @@ impl Kernel for Attention {
                         );
                     },
                 );
+                by_keys.add_up(machine);
+                by_values.add_up(machine);
             }
             _ => panic!("attention has two results, and its gradient three"),
         }
+    }
+}
+
+/// The cotangent of keys or values. Each head of queries writes a part of its own, so that the heads
+/// of a group need not wait for one another, and the parts are then added in order.
+struct Shared<'a> {
+    sums: &'a mut [f32],
+    /// Empty if no head is shared.
+    parts: Vec<f32>,
+    size: usize,
+    group: usize,
+}
+
+impl<'a> Shared<'a> {
+    fn new(sums: &'a mut [f32], size: usize, group: usize) -> Self {
+        let parts = vec![0.0; if group > 1 { sums.len() * group } else { 0 }];
+        Shared { sums, parts, size, group }
+    }
+
+    fn parts(&mut self) -> std::slice::ChunksMut<'_, f32> {
+        if self.group > 1 { &mut self.parts[..] } else { &mut *self.sums }.chunks_mut(self.size)
+    }
+
+    fn add_up(self, machine: Machine) {
+        let groups = self.sums.chunks_mut(self.size).zip(self.parts.chunks(self.size * self.group));
+        machine.each(groups, |(sums, parts)| {
+            sums.copy_from_slice(&parts[..self.size]);
+            for part in parts.chunks(self.size).skip(1) {
+                sums.iter_mut().zip(part).for_each(|(sum, x)| *sum += x);
+            }
+        });
     }
 }

@@ -115,12 +115,29 @@ impl Heads {
             return queries + keys;
         };
         let group = heads / key_heads;
-        if group == 1 || *count >= FEW_QUERIES {
-            let shared = |x: Tensor| if group == 1 { x } else { x.repeat(group, -3) };
-            return nn::attend(&queries, &shared(keys.clone()), &shared(values), mask.as_ref());
+        if group == 1 {
+            return nn::attend(&queries, &keys, &values, mask.as_ref());
+        }
+        let shape = |heads, rows, last| [outer, &[heads, rows, last]].concat();
+        if *count >= FEW_QUERIES {
+            // A group gets an axis of its own, along which its keys and values have size 1.
+            let grouped = |x: &Tensor| match x.shape()[..] {
+                [ref outer @ .., all, rows, last] if all == *heads => {
+                    x.reshape([outer, &[*key_heads, group, rows, last]].concat())
+                }
+                [.., _, _, _] => x.expand_dims(-3),
+                _ => x.clone(),
+            };
+            // A mask with a number of heads that is neither fails here, as it does with no groups.
+            let mask = mask.map(|mask| match mask.shape()[..] {
+                [.., own, _, _] if own != 1 => mask.broadcast_to(shape(*heads, *count, *seen)),
+                _ => mask,
+            });
+            let [queries, keys, values] = [&queries, &keys, &values].map(grouped);
+            let y = nn::attend(&queries, &keys, &values, mask.as_ref().map(grouped).as_ref());
+            return y.reshape(shape(*heads, *count, values.dim(-1)));
         }
         // A group's queries become rows of one head, which then reads its keys once.
-        let shape = |heads, rows, last| [outer, &[heads, rows, last]].concat();
         let joined = |x: &Tensor, last| {
             x.broadcast_to(shape(*heads, *count, last)).reshape(shape(
                 *key_heads,

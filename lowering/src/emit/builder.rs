@@ -1,10 +1,11 @@
 //! A module under construction, and short ways to add the instructions that hold or move data.
 
 use crate::Options;
-use crate::hlo::{Attribute, CallSite, Callee, Computation, Id, Instruction, Origin, Shape, Tiles};
+use crate::hlo::{Attribute, CallSite, Callee, Computation, Emitted, Id, Instruction};
+use crate::hlo::{Origin, Shape, Tiles};
 use std::collections::HashMap;
 use std::mem;
-use traxel_ir::{DType, Dims, Literal, Padding, Range, Result, Scalar, Type};
+use traxel_ir::{DType, Dims, Form, Literal, Padding, Range, Result, Scalar, Type};
 
 pub(super) struct Emitter {
     pub options: Options,
@@ -13,6 +14,7 @@ pub(super) struct Emitter {
     /// The runtime's ticket, as the current computation's last callback left it.
     pub ticket: Option<Id>,
     pub callbacks: Vec<CallSite>,
+    pub forms: Vec<Form>,
     /// Whether this is inside a loop that becomes one function.
     pub is_in_one: bool,
     /// Whether this is a part of a partitioned module that each device runs by itself.
@@ -40,14 +42,15 @@ impl Emitter {
             origin,
             ticket,
             callbacks,
+            forms: Vec::new(),
             current,
             finished,
             shared,
         }
     }
 
-    pub fn finish(self) -> (Vec<Computation>, Vec<CallSite>) {
-        (self.finished, self.callbacks)
+    pub fn finish(self) -> Emitted {
+        Emitted { computations: self.finished, callbacks: self.callbacks, forms: self.forms }
     }
 
     pub fn custom_call(
@@ -142,7 +145,7 @@ impl Emitter {
 
     pub fn ty(&self, x: Id) -> Type {
         match self.shape(x) {
-            Shape::Array(ty) => ty,
+            Shape::Array(ty) | Shape::LaidOut(ty, _) => ty,
             Shape::Tuple(_) => unreachable!("IR values are arrays"),
         }
     }

@@ -203,7 +203,7 @@ impl Emitter {
             }
             CallKind::TopK => return Ok(vec![self.top_k(args[0], &types[0])]),
             CallKind::Linalg(routine) => return self.linalg(*routine, args, types),
-            CallKind::Library(config) => return Ok(self.library(call.name, config, args, types)),
+            CallKind::Library(library) => return self.library(call.name, library, args),
             _ => return self.inline(&call.body, args),
         };
         let settings = self.constant(Literal::from_slice(settings, &[settings.len()]));
@@ -213,22 +213,6 @@ impl Emitter {
         };
         let results = self.custom_call(call.name, shape, &[args, &[settings]].concat(), false);
         Ok(self.untuple(results))
-    }
-
-    /// XLA gives the library its workspace as one more result, and sets its size.
-    fn library(
-        &mut self,
-        target: &'static str,
-        config: &str,
-        args: &[Id],
-        types: &[Type],
-    ) -> Vec<Id> {
-        let results = types.iter().cloned().chain([Type::new(DType::U8, &[0])]).map(Shape::from);
-        let operands = args.iter().map(|&arg| self.shape(arg)).collect();
-        let call =
-            Attribute::Call { target, operands, has_effect: false, config: Some(config.into()) };
-        let results = self.add("custom-call", Shape::Tuple(results.collect()), args, [call]);
-        self.untuple(results)[..types.len()].into()
     }
 
     /// The barrier keeps XLA from merging a recomputation with the first computation, and from

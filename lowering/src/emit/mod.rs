@@ -8,6 +8,7 @@ mod control;
 mod convolution;
 mod elementwise;
 mod indexing;
+mod libraries;
 mod linalg;
 mod ordering;
 mod products;
@@ -16,15 +17,11 @@ mod sharding;
 mod small_loops;
 
 use crate::Options;
-use crate::hlo::{Attribute, CallSite, Computation, HostSide, Id, Origin, Shape, Tiles};
+use crate::hlo::{Attribute, Emitted, HostSide, Id, Origin, Shape, Tiles};
 use builder::Emitter;
 use traxel_ir::{BinaryOp, Error, Op, Program, Result, Type};
 
-/// The computations of `program`, with the entry last, and its callbacks.
-pub(crate) fn computations(
-    program: &Program,
-    options: &Options,
-) -> Result<(Vec<Computation>, Vec<CallSite>)> {
+pub(crate) fn computations(program: &Program, options: &Options) -> Result<Emitted> {
     if options.replicas == 0 {
         return Err(Error::internal("a module needs at least one replica"));
     }

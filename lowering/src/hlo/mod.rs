@@ -11,8 +11,8 @@ mod text;
 use crate::sliding::Slide;
 use crate::{Options, Partitioning};
 use traxel_ir::{
-    Callback, CompareOp, Dims, Dot, Error, Fft, FftKind, Host, Literal, Padding, Range, Result,
-    Solve, Source, Type, show_dims,
+    Callback, CompareOp, Dims, Dot, Error, Fft, FftKind, Form, Host, Literal, Padding, Range,
+    Result, Solve, Source, Type, show_dims,
 };
 
 /// An XLA HLO module.
@@ -27,15 +27,20 @@ pub struct Module {
     /// Each after those that it calls, so the entry is last.
     computations: Vec<Computation>,
     callbacks: Vec<CallSite>,
+    forms: Vec<Form>,
+}
+
+/// What emission makes of a program.
+pub(crate) struct Emitted {
+    /// With the entry last.
+    pub computations: Vec<Computation>,
+    pub callbacks: Vec<CallSite>,
+    pub forms: Vec<Form>,
 }
 
 impl Module {
-    pub(crate) fn new(
-        options: &Options,
-        aliases: Vec<Alias>,
-        computations: Vec<Computation>,
-        callbacks: Vec<CallSite>,
-    ) -> Module {
+    pub(crate) fn new(options: &Options, aliases: Vec<Alias>, emitted: Emitted) -> Module {
+        let Emitted { computations, callbacks, forms } = emitted;
         let partitions = if options.partitioning.is_some() { options.replicas } else { 1 };
         let (name, replicas) =
             (names::sanitize(&options.name), options.hosts * options.replicas / partitions);
@@ -52,6 +57,7 @@ impl Module {
             aliases,
             computations,
             callbacks,
+            forms,
         }
     }
 
@@ -74,6 +80,11 @@ impl Module {
     /// has a last parameter and a last result that belong to the runtime.
     pub fn callbacks(&self) -> &[CallSite] {
         &self.callbacks
+    }
+
+    /// The forms in which it calls a GPU's libraries, each once.
+    pub fn forms(&self) -> &[Form] {
+        &self.forms
     }
 
     /// The text that XLA's parser reads, with nothing in it that depends on the user's files.
@@ -161,10 +172,12 @@ pub(crate) struct Computation {
     pub root: Id,
 }
 
-/// Arrays are row-major.
 #[derive(Clone, Debug)]
 pub(crate) enum Shape {
+    /// Row-major.
     Array(Type),
+    /// With its axes in memory from the innermost out. Only a library's call has these.
+    LaidOut(Type, Dims),
     Tuple(Vec<Shape>),
 }
 
@@ -248,7 +261,7 @@ pub(crate) enum Attribute {
     },
     /// XLA's frontend attributes, and their values.
     Hints(&'static [(&'static str, &'static str)]),
-    /// A custom call, with its operands kept row-major.
+    /// A custom call, with its operands laid out as their shapes say.
     Call {
         target: &'static str,
         operands: Vec<Shape>,

@@ -237,12 +237,13 @@ fn shape(of: &Shape) -> ShapeProto {
             let tuple_shapes = shapes.iter().map(shape).collect();
             ShapeProto { element_type: TUPLE, tuple_shapes, ..Default::default() }
         }
-        Shape::Array(ty) => ShapeProto {
+        Shape::Array(ty) => shape(&Shape::LaidOut(ty.clone(), (0..ty.rank()).rev().collect())),
+        Shape::LaidOut(ty, order) => ShapeProto {
             element_type: primitive_type(ty.dtype),
             dimensions: ints(&ty.shape),
             tuple_shapes: Vec::new(),
             layout: Some(LayoutProto {
-                minor_to_major: (0..ty.rank() as i64).rev().collect(),
+                minor_to_major: ints(order),
                 tail_padding_alignment_in_elements: 1,
             }),
             is_dynamic_dimension: vec![false; ty.rank()],

@@ -161,11 +161,12 @@ impl Text<'_> {
     }
 }
 
-/// Layouts are left out: the parser's default is row-major.
+/// Most layouts are left out: the parser's default is row-major.
 impl Display for Shape {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         match self {
             Shape::Tuple(shapes) => write!(f, "({})", join(shapes, ", ")),
+            Shape::LaidOut(ty, order) => write!(f, "{}{}", Shape::Array(ty.clone()), list(order)),
             Shape::Array(ty) => {
                 match ty.dtype {
                     DType::Bool => f.write_str("pred"),

@@ -1,5 +1,6 @@
 //! The rewrites from `Program` to `Program` that come before emission, and which target gets which.
 
+mod counted_loops;
 mod empty_arrays;
 mod fences;
 mod forward_convolutions;
@@ -15,21 +16,21 @@ mod unrounded_moves;
 mod widen_halves;
 mod wrapping_integers;
 
-use crate::{Convolutions, Options, Target, Workaround, registry};
+use crate::{Convolutions, Libraries, Options, Target, Workaround, registry};
 use traxel_ir::{Builder, Op, Program, Result, Var, verify};
 
 /// Adds what stands for an instruction and gives its results, or gives `None` to keep it.
 type Rule = fn(&mut Builder, &Op, &[Var]) -> Option<Vec<Var>>;
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 enum Rewrite {
     EachOp(Rule),
     Whole(fn(&Program) -> Result<Program>),
-    Kernels(&'static [registry::Rule]),
+    Kernels(&'static [registry::Rule], Libraries),
 }
 
 /// A named rewrite that keeps a program's signature and, up to rounding, its results.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub struct Pass {
     name: &'static str,
     rewrite: Rewrite,
@@ -45,10 +46,12 @@ impl Pass {
 
     /// Rewrites a program that the target's earlier passes have been through.
     pub fn run(&self, program: &Program) -> Result<Program> {
-        let rule = match self.rewrite {
+        let rule = match &self.rewrite {
             Rewrite::EachOp(rule) => rule,
             Rewrite::Whole(rewrite) => return rewrite(program),
-            Rewrite::Kernels(rules) => return registry::select(program, rules, self.native),
+            Rewrite::Kernels(rules, libraries) => {
+                return registry::select(program, rules, self.native, libraries);
+            }
         };
         program.rewrite(&mut |b, op, args| {
             Ok(match op {
@@ -89,8 +92,10 @@ impl Options {
         let halves = if on_cpu { widen_halves::on_cpu } else { widen_halves::rule };
         let quotients = if on_cpu { fences::true_quotients } else { fences::true_quotients_on_gpu };
         let form = |pass| (on_cpu, Pass { native: self.native(), ..pass });
-        let kernels = pass!(kernels, Rewrite::Kernels(registry::rules(self)));
+        let kernels =
+            pass!(kernels, Rewrite::Kernels(registry::rules(self), self.libraries.clone()));
         let all = [
+            (!on_cpu, pass!(counted_loops)),
             (self.uses(EmptyArrays), pass!(empty_arrays)),
             (self.uses(GatheredExtremes), pass!(gathered_extremes)),
             (self.uses(WrappingIntegers), pass!(wrapping_integers)),

@@ -2,7 +2,7 @@
 
 use super::Site;
 use traxel_ir::{
-    BinaryOp, CallKind, CompareOp, DType, Fft, FftKind, Op, ReduceOp, Routine, Solve, Var,
+    BinaryOp, Builder, CallKind, CompareOp, DType, Fft, FftKind, Op, ReduceOp, Routine, Solve, Var,
 };
 use traxel_kernels::{Fourier, Job, Linalg, Number};
 
@@ -11,7 +11,7 @@ const ALWAYS_TINY: usize = 4;
 /// The most elements in a batch of larger ones, or in their right-hand sides.
 const FEW: usize = 1 << 10;
 
-fn unless_tiny(site: &Site) -> Option<Routine> {
+pub(super) fn unless_tiny(site: &Site) -> Option<Routine> {
     let &CallKind::Linalg(routine) = site.kind()? else { return None };
     let size = *site.b.shape(site.args[0]).last_chunk::<2>()?.iter().max()?;
     let is_few = site.args.iter().all(|&x| site.b.ty(x).count() <= FEW);
@@ -63,21 +63,35 @@ pub(super) fn xla_form(site: &mut Site) -> Option<Vec<Var>> {
     let b = &mut *site.b;
     let mut results = b.apply(site.op.clone(), site.args);
     match routine {
-        Routine::Cholesky => {
-            let (lower, shape) = (b.triangle(results[0], true, false), b.shape(results[0]));
-            // Only a NaN or an infinity gives NaN.
-            let zeros = b.binary(BinaryOp::Sub, lower, lower);
-            let is_finite = b.compare(CompareOp::Eq, zeros, zeros);
-            let all = b.reduce(ReduceOp::Min, is_finite, &[shape.len() - 2, shape.len() - 1]);
-            let all = b.broadcast(all, &shape, &Vec::from_iter(0..shape.len() - 2));
-            let nans = b.full_like(lower, f64::NAN);
-            let factor = b.select(all, lower, nans);
-            results[0] = b.triangle(factor, true, false);
-        }
+        Routine::Cholesky => results[0] = cholesky_factor(b, results[0]),
         Routine::Qr => results[1] = b.triangle(results[1], false, false),
         _ => {}
     }
     Some(results)
+}
+
+/// The lower triangle of each matrix, which is all NaN if any of it is not finite.
+pub(super) fn cholesky_factor(b: &mut Builder, x: Var) -> Var {
+    let lower = b.triangle(x, true, false);
+    let is_finite = all_finite(b, lower);
+    let factor = or_nan(b, is_finite, lower);
+    b.triangle(factor, true, false)
+}
+
+/// For each matrix.
+pub(super) fn all_finite(b: &mut Builder, x: Var) -> Var {
+    let rank = b.ty(x).rank();
+    // Only a NaN or an infinity gives NaN.
+    let zeros = b.binary(BinaryOp::Sub, x, x);
+    let is_finite = b.compare(CompareOp::Eq, zeros, zeros);
+    b.reduce(ReduceOp::Min, is_finite, &[rank - 2, rank - 1])
+}
+
+/// `x`, with NaN throughout where `is_good`, which lies along its leading axes, does not hold.
+pub(super) fn or_nan(b: &mut Builder, is_good: Var, x: Var) -> Var {
+    let is_good = b.broadcast(is_good, &b.shape(x), &Vec::from_iter(0..b.ty(is_good).rank()));
+    let nans = b.full_like(x, f64::NAN);
+    b.select(is_good, x, nans)
 }
 
 pub(super) fn fourier(site: &mut Site) -> Option<Vec<Var>> {

@@ -1,13 +1,16 @@
-//! Which ops go to a kernel, and what it is told: one of `traxel_kernels` on the CPU, and one that
-//! XLA brings on an accelerator.
+//! Which ops go to a kernel, and what it is told: one of `traxel_kernels` on the CPU, and on an
+//! accelerator one that XLA brings, or a library's.
 //!
 //! A kernel is a barrier to XLA's fusion, so each rule declines what is too small to gain.
 
 mod attention;
 mod convolutions;
 mod cudnn;
+mod cusolver;
 mod fusion;
+mod libraries;
 mod linalg;
+mod masks;
 mod ordering;
 mod products;
 mod reductions;
@@ -16,6 +19,7 @@ mod view;
 pub use convolutions::Convolutions;
 pub(crate) use convolutions::covers;
 pub(crate) use fusion::fuse;
+pub use libraries::Libraries;
 
 use crate::{Options, Target};
 use traxel_ir::{
@@ -29,6 +33,7 @@ pub(crate) struct Site<'a> {
     op: &'a Op,
     args: &'a [Var],
     convolutions: Convolutions,
+    libraries: &'a Libraries,
 }
 
 pub(crate) type Rule = fn(&mut Site) -> Option<Vec<Var>>;
@@ -50,14 +55,17 @@ const RULES: &[Rule] = &[
 /// The first that accepts an instruction replaces it.
 pub(crate) fn rules(options: &Options) -> &'static [Rule] {
     match options.target {
-        // XLA would gather the operands of a library's function, so only the layouts stay.
+        // XLA would gather the operands of a kernel that it cannot cut up, so those are left out.
+        Target::Gpu if options.partitioning.is_some() => {
+            &[cudnn::attention, linalg::xla_form, layout]
+        }
         _ if options.partitioning.is_some() => &[linalg::xla_form, layout],
         Target::Cpu if options.convolutions == Convolutions::Xla => &[linalg::xla_form],
         Target::Cpu => RULES,
-        Target::Gpu if options.cudnn_attention => {
-            &[linalg::xla_form, ordering::xla_top_k, cudnn::attention]
+        Target::Gpu => {
+            &[cudnn::attention, cusolver::factorisation, linalg::xla_form, ordering::xla_top_k]
         }
-        Target::Gpu | Target::Tpu => &[linalg::xla_form, ordering::xla_top_k],
+        Target::Tpu => &[linalg::xla_form, ordering::xla_top_k],
     }
 }
 
@@ -71,11 +79,12 @@ pub(crate) fn select(
     program: &Program,
     rules: &[Rule],
     convolutions: Convolutions,
+    libraries: &Libraries,
 ) -> Result<Program> {
     let (mut inlined, mut selected) = (false, false);
     let mut choose = |b: &mut Builder, op: &Op, args: &[Var]| {
         let is_open = args.iter().all(|&x| b.ty(x).count() > 0);
-        let mut site = Site { b, op, args, convolutions };
+        let mut site = Site { b, op, args, convolutions, libraries };
         let results = rules.iter().filter(|_| is_open).find_map(|rule| rule(&mut site));
         selected |= results.is_some();
         results

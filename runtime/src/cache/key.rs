@@ -10,7 +10,7 @@ use sha2::{Digest, Sha256};
 use crate::CompileOptions;
 
 /// Changes with the format of an entry.
-const FORMAT: &str = "1";
+const FORMAT: &str = "2";
 
 /// The fields that lead from a module to an instruction's metadata.
 const TO_METADATA: [u32; 3] = [3, 2, 7];
@@ -31,6 +31,13 @@ impl Key {
         let mut hash = Sha256::new().chain_update(settings);
         add_without(&mut hash, module, &TO_METADATA)?;
         Some(Self(format!("{:x}", hash.finalize())))
+    }
+
+    /// Of a module alone, and so the same on every machine.
+    pub fn of_module(module: &[u8]) -> Self {
+        let mut hash = Sha256::new();
+        add_without(&mut hash, module, &TO_METADATA);
+        Self(format!("{:x}", hash.finalize()))
     }
 
     pub fn name(&self) -> &str {

@@ -4,10 +4,12 @@
 //! renaming and are never changed, so processes need no lock. No failure here is an error: the
 //! program is compiled instead.
 
+mod agreement;
 mod key;
 #[cfg(test)]
 mod tests;
 
+pub(crate) use agreement::{Agreement, Stamp, agree};
 pub(crate) use key::Key;
 
 use std::fs::{self, File};
@@ -51,6 +53,14 @@ impl Cache {
 
     fn new(folder: PathBuf, limit: u64) -> Self {
         Self { folder, limit, allowance: Mutex::new(0) }
+    }
+
+    /// A folder beside the entries that XLA can write to, if one can be made.
+    pub fn folder_for_timings(&self, name: &str) -> Option<PathBuf> {
+        let folder = std::path::absolute(self.folder.with_file_name("autotuned")).ok()?.join(name);
+        fs::create_dir_all(&folder).ok()?;
+        tempfile::tempfile_in(&folder).ok()?;
+        Some(folder)
     }
 
     pub fn read(&self, key: &Key) -> Option<Vec<u8>> {

@@ -30,11 +30,15 @@ fn arrays_are_copied_in_their_streams_order() {
     extern "C" fn attribute(_: *mut c_int, _: c_int, _: c_int) -> c_int {
         unreachable!()
     }
+    extern "C" fn uuid(_: *mut [u8; 16], _: c_int) -> c_int {
+        unreachable!()
+    }
     let (copy_to_host, copy_to_device, copy_on_device) = (enqueue, enqueue, enqueue);
     let driver = Driver {
         version: 0,
         init,
         count,
+        uuid,
         attribute,
         copy_to_host,
         copy_to_device,

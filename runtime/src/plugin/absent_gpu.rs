@@ -2,6 +2,7 @@
 
 #![allow(unsafe_code)]
 
+use std::path::PathBuf;
 use std::sync::OnceLock;
 
 use super::accelerators::CUDA_COMPILER;
@@ -10,7 +11,7 @@ use super::ffi::*;
 use super::ffi_extension::{is_for_gpus, register_handlers};
 use super::library::Api;
 use super::named_values::{self, Value};
-use super::{compile_options, cuda};
+use super::{compile_options, cuda, quiet};
 use crate::dump::Dump;
 use crate::{CompileOptions, Gpu, MemoryStats, Platform, Result, home};
 
@@ -34,30 +35,37 @@ pub fn optimized_hlo_on(gpu: Gpu, module: &[u8], options: &CompileOptions) -> Re
 }
 
 /// Any CUDA plugin at hand will do. Else the part that compiles is downloaded.
-fn compiler() -> Result<Api> {
-    static COMPILER: OnceLock<Api> = OnceLock::new();
-    if let Some(&api) = COMPILER.get() {
-        return Ok(api);
+fn compiler() -> Result<&'static (Api, cuda::Compiler)> {
+    static COMPILER: OnceLock<(Api, cuda::Compiler)> = OnceLock::new();
+    if let Some(compiler) = COMPILER.get() {
+        return Ok(compiler);
     }
-    let named = home::variable("TRAXEL_PLUGIN").map(|path| Api::open(path.as_ref())).transpose()?;
-    let api = match named.filter(|&api| is_for_gpus(api)) {
-        Some(api) => api,
-        None => {
+    let path = match home::variable("TRAXEL_PLUGIN").map(PathBuf::from) {
+        Some(named) if is_for_gpus(Api::open(&named)?) => named,
+        _ => {
             let home = home()?;
             let own = cuda::installed_in(&home).or_else(|| CUDA_COMPILER.installed_in(&home));
-            Api::open(&own.or_else(cuda::of_jax).map_or_else(|| CUDA_COMPILER.install(&home), Ok)?)?
+            own.or_else(cuda::of_jax).map_or_else(|| CUDA_COMPILER.install(&home), Ok)?
         }
     };
+    let api = Api::open(&path)?;
     register_handlers(api, Platform::Cuda);
-    Ok(*COMPILER.get_or_init(|| api))
+    Ok(COMPILER.get_or_init(|| (api, cuda::Compiler::new(&path))))
 }
 
 fn compile(gpu: Gpu, module: &[u8], options: &CompileOptions) -> Result<MemoryStats> {
-    cuda::compile_with_retry(options, |options| compile_once(gpu, module, options))
+    let (api, compiler) = compiler()?;
+    let once = |options: &CompileOptions| compile_once(*api, gpu, module, options);
+    quiet::compiling(options, || compiler.compile(options, once))
 }
 
-fn compile_once(gpu: Gpu, module: &[u8], options: &CompileOptions) -> Result<MemoryStats> {
-    let (api, name) = (compiler()?, "gpu");
+fn compile_once(
+    api: Api,
+    gpu: Gpu,
+    module: &[u8],
+    options: &CompileOptions,
+) -> Result<MemoryStats> {
+    let name = "gpu";
     // A machine holds eight at most, so more are on several.
     let count = options.hosts * options.devices.len();
     let each_host = Some(options.devices.len()).filter(|it| !it.is_multiple_of(8)).unwrap_or(8);

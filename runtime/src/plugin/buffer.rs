@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use super::client::Connection;
 use super::ffi::*;
+use super::library::Api;
 use crate::Result;
 use crate::backend::{PART, RawBuffer};
 use crate::shape::Shape;
@@ -112,6 +113,36 @@ impl Event {
         let args = PJRT_Event_Await_Args { event: self.handle, ..Default::default() };
         // SAFETY: the event is alive.
         unsafe { self.connection.api.call("run the program", args) }.map(drop)
+    }
+
+    /// Frees `bytes` when the event has come, and returns at once.
+    pub fn keep_until_then(self, bytes: Arc<[u8]>) {
+        type Kept = (Api, Arc<[u8]>);
+
+        unsafe extern "C" fn release(error: Handle, kept: Handle) {
+            // SAFETY: the plugin calls this once, with the box from below and an error that is ours.
+            // The buffer reports the same error to whoever uses it.
+            unsafe {
+                let (api, _bytes) = *Box::from_raw(kept.cast::<Kept>());
+                let _ = api.check("copy an array to the device", error);
+            }
+        }
+
+        let api = self.connection.api;
+        let kept = Box::into_raw(Box::<Kept>::new((api, bytes))).cast();
+        let args = PJRT_Event_OnReady_Args {
+            event: self.handle,
+            callback: Some(release),
+            user_arg: kept,
+            ..Default::default()
+        };
+        // SAFETY: the event is alive. A call that fails has not taken the box.
+        unsafe {
+            if api.call("watch an event", args).is_err() {
+                let _ = self.wait();
+                release(std::ptr::null_mut(), kept);
+            }
+        }
     }
 }
 

@@ -13,8 +13,10 @@ use super::ffi::*;
 use super::ffi_extension::{is_for_gpus, register_handlers};
 use super::library::{Api, copy, string};
 use super::named_values::{self, Value};
-use super::{compile_options, cuda, key_values};
-use crate::backend::{Backend, DeviceMemory, Loader, RawBuffer, RawExecutable, downcast};
+use super::{compile_options, cuda, key_values, quiet};
+use crate::backend::{
+    Backend, DeviceMemory, HostBytes, Loader, RawBuffer, RawExecutable, downcast,
+};
 use crate::dump::Dump;
 use crate::shape::Shape;
 use crate::signature::Signature;
@@ -121,21 +123,26 @@ pub struct PluginClient {
     devices: Vec<DeviceInfo>,
     hosts: Vec<Vec<usize>>,
     has_custom_calls: bool,
+    for_cuda: Option<cuda::Compiler>,
+    machine: Option<cuda::Machine>,
 }
 
 impl PluginClient {
     pub fn new(path: &Path, options: &ClientOptions) -> Result<Self> {
         let api = Api::open(path)?;
         let is_cuda = is_for_gpus(api) && options.platform.is_none_or(|it| it == Platform::Cuda);
+        let machine = is_cuda.then(|| cuda::Machine::check(path)).transpose()?;
         let on_cpu = [("cpu_device_count", Value::Int(options.cpu_devices.unwrap_or(1) as i64))];
         // A plugin refuses another platform's options, so one whose platform is not known gets none.
-        let mut connection = match options.platform {
-            _ if is_cuda => Connection::new(api, &cuda::client_options(path, options.all_gpus)?)
-                .map_err(|error| no_device(Platform::Cuda, error))?,
+        let mut connection = match (&machine, options.platform) {
+            (Some(machine), _) => {
+                Connection::new(api, &machine.client_options(api, options.all_gpus)?)
+                    .map_err(|error| no_device(Platform::Cuda, error))?
+            }
             _ if is_for_gpus(api) => return Err(wrong_platform(path, "cuda", options.platform)),
-            Some(Platform::Cpu) => Connection::new(api, &on_cpu)?,
-            Some(other) => Connection::new(api, &[]).map_err(|error| no_device(other, error))?,
-            None => Connection::new(api, &[])?,
+            (_, Some(Platform::Cpu)) => Connection::new(api, &on_cpu)?,
+            (_, Some(other)) => Connection::new(api, &[]).map_err(|it| no_device(other, it))?,
+            (_, None) => Connection::new(api, &[])?,
         };
         let (name, build) = connection.platform()?;
         if options.platform.is_none() && name == "cpu" {
@@ -152,13 +159,15 @@ impl PluginClient {
         let file = path.metadata().map(|file| (file.len(), file.modified().ok())).ok();
         let kinds: BTreeSet<_> = devices.iter().map(|device| &device.kind).collect();
         let hosts = connection.hosts()?;
+        let libraries = machine.as_ref().map(cuda::Machine::identity);
+        let compiler = format!("{:?}", (&name, &build, path, file, kinds, libraries));
+        let for_cuda = is_cuda.then(|| cuda::Compiler::new(path).keeping_timings(api, &compiler));
         Ok(Self {
             platform,
             version: format!("PJRT API {} ({build})", api.version()),
-            identity: format!(
-                "{:?}",
-                (&name, &build, path, file, kinds, (hosts.len() > 1).then_some(&devices))
-            ),
+            identity: format!("{compiler} {:?}", (hosts.len() > 1).then_some(&devices)),
+            for_cuda: for_cuda.transpose()?,
+            machine,
             hosts,
             devices,
             has_custom_calls: register_handlers(api, platform),
@@ -176,7 +185,10 @@ impl PluginClient {
     }
 
     fn load(&self, module: &[u8], options: &CompileOptions) -> Result<PluginExecutable> {
-        cuda::compile_with_retry(options, |options| self.load_once(module, options))
+        quiet::compiling(options, || match &self.for_cuda {
+            Some(compiler) => compiler.compile(options, |options| self.load_once(module, options)),
+            None => self.load_once(module, options),
+        })
     }
 
     fn load_once(&self, module: &[u8], options: &CompileOptions) -> Result<PluginExecutable> {
@@ -237,24 +249,32 @@ impl Backend for PluginClient {
         }
     }
 
-    fn upload(&self, shape: &Shape, bytes: &[u8], device: usize) -> Result<Box<dyn RawBuffer>> {
+    fn upload(&self, shape: &Shape, from: HostBytes, device: usize) -> Result<Box<dyn RawBuffer>> {
         let connection = &self.connection;
+        // Bytes that are only lent are first copied aside, on this thread. On the CPU that is the whole upload.
+        let owner = from.owner.filter(|_| self.platform != Platform::Cpu);
         let dims: Vec<_> = shape.dims.iter().map(|&dim| dim as i64).collect();
         let args = PJRT_Client_BufferFromHostBuffer_Args {
             client: connection.client,
-            data: bytes.as_ptr(),
+            data: from.bytes.as_ptr(),
             r#type: buffer_type(shape.element_type),
             dims: dims.as_ptr(),
             num_dims: dims.len(),
-            host_buffer_semantics: IMMUTABLE_ONLY_DURING_CALL,
+            host_buffer_semantics: match owner {
+                Some(_) => IMMUTABLE_UNTIL_TRANSFER_COMPLETES,
+                None => IMMUTABLE_ONLY_DURING_CALL,
+            },
             device: connection.devices[device],
             ..Default::default()
         };
-        // SAFETY: `bytes` has the shape's size, and is read only during the call. The event and
-        // the buffer are handed to us.
+        // SAFETY: the bytes have the shape's size. They are read only during the call, or else
+        // their owner is kept until the event. The event and the buffer are handed to us.
         unsafe {
             let made = connection.api.call("copy an array to the device", args)?;
-            drop(Event::new(connection.clone(), made.done_with_host_buffer));
+            let read = Event::new(connection.clone(), made.done_with_host_buffer);
+            if let Some(owner) = owner {
+                read.keep_until_then(owner.clone());
+            }
             Ok(Box::new(PluginBuffer::new(connection.clone(), made.buffer)))
         }
     }
@@ -291,6 +311,14 @@ impl Backend for PluginClient {
                 peak: bytes(stats.peak_bytes_in_use_is_set, stats.peak_bytes_in_use),
             },
         )
+    }
+
+    fn capability(&self) -> Option<[i32; 2]> {
+        self.machine.as_ref()?.capability()
+    }
+
+    fn cusolver(&self) -> Option<Result<[i32; 3]>> {
+        self.machine.as_ref().map(cuda::Machine::cusolver)
     }
 
     fn loader(&self) -> Option<&dyn Loader> {

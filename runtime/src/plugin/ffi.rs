@@ -23,6 +23,7 @@ pub const NAMED_VALUE_INT64_LIST: c_int = 2;
 pub const NAMED_VALUE_FLOAT: c_int = 3;
 pub const NAMED_VALUE_BOOL: c_int = 4;
 pub const IMMUTABLE_ONLY_DURING_CALL: c_int = 0;
+pub const IMMUTABLE_UNTIL_TRANSFER_COMPLETES: c_int = 1;
 pub const LAYOUT_TILED: c_int = 0;
 pub const DEADLINE_EXCEEDED: c_int = 4;
 pub const NOT_FOUND: c_int = 5;
@@ -218,6 +219,11 @@ declare! {
     }
     PJRT_Event_Await_Args = 8 {
         event: Handle,
+    }
+    PJRT_Event_OnReady_Args = 9 {
+        event: Handle,
+        callback: Option<unsafe extern "C" fn(Handle, Handle)>,
+        user_arg: Handle,
     }
     PJRT_Client_Create_Args = 10 {
         create_options: *const PJRT_NamedValue,

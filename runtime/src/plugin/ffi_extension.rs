@@ -9,7 +9,7 @@ use std::sync::Mutex;
 use super::ffi::Handle;
 use super::library::Api;
 use crate::Platform;
-use crate::custom_call::{cuda_handler, handlers};
+use crate::custom_call::{cuda_handlers, handlers};
 use crate::in_flight::lock;
 
 pub const GPU_EXTENSION: c_int = 0;
@@ -54,7 +54,10 @@ pub(super) fn register_handlers(api: Api, platform: Platform) -> bool {
     static ASKED: Mutex<BTreeMap<usize, bool>> = Mutex::new(BTreeMap::new());
     *lock(&ASKED).entry(api.extensions().addr()).or_insert_with(|| match platform {
         Platform::Cpu => handlers().all(|handler| register(api, "Host", handler).is_some()),
-        Platform::Cuda => register(api, "CUDA", cuda_handler()).is_some(),
+        Platform::Cuda => {
+            super::partitioner::register(api);
+            cuda_handlers().all(|handler| register(api, "CUDA", handler).is_some())
+        }
         Platform::Tpu => false,
     })
 }

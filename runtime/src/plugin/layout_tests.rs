@@ -17,6 +17,10 @@ fn assumptions() -> Vec<(String, usize)> {
         ("PJRT_NamedValue_kFloat", ffi::NAMED_VALUE_FLOAT),
         ("PJRT_NamedValue_kBool", ffi::NAMED_VALUE_BOOL),
         ("PJRT_HostBufferSemantics_kImmutableOnlyDuringCall", ffi::IMMUTABLE_ONLY_DURING_CALL),
+        (
+            "PJRT_HostBufferSemantics_kImmutableUntilTransferCompletes",
+            ffi::IMMUTABLE_UNTIL_TRANSFER_COMPLETES,
+        ),
         ("PJRT_Buffer_MemoryLayout_Type_Tiled", ffi::LAYOUT_TILED),
         ("PJRT_Error_Code_DEADLINE_EXCEEDED", ffi::DEADLINE_EXCEEDED),
         ("PJRT_Error_Code_NOT_FOUND", ffi::NOT_FOUND),

@@ -78,6 +78,10 @@ impl Api {
         format!("{}.{}", version.major_version, version.minor_version)
     }
 
+    pub fn minor_version(self) -> i32 {
+        self.0.pjrt_api_version.minor_version
+    }
+
     /// The first link in the chain of the plugin's extensions, or null.
     pub fn extensions(self) -> Handle {
         self.0.extension_start

@@ -6,7 +6,7 @@ use xla::{PjRtClient, PjRtLoadedExecutable, XlaComputation};
 
 use super::executable::XlaExecutable;
 use super::{buffer, buffer_assignment, failed, flags, guards, handlers, hlo};
-use crate::backend::{Backend, RawBuffer, RawExecutable, downcast};
+use crate::backend::{Backend, HostBytes, RawBuffer, RawExecutable, downcast};
 use crate::dump::Dump;
 use crate::plugin::accelerators;
 use crate::shape::Shape;
@@ -99,7 +99,8 @@ impl Backend for XlaClient {
         self.has_custom_calls
     }
 
-    fn upload(&self, shape: &Shape, bytes: &[u8], device: usize) -> Result<Box<dyn RawBuffer>> {
+    fn upload(&self, shape: &Shape, from: HostBytes, device: usize) -> Result<Box<dyn RawBuffer>> {
+        let bytes = from.bytes;
         let element_type = buffer::element_type(shape.element_type);
         let device = &self.client.addressable_devices()[device];
         let made =

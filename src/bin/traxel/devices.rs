@@ -64,13 +64,17 @@ impl DeviceFlags {
         }
     }
 
+    pub fn is_deterministic(&self) -> bool {
+        self.deterministic == Some(true)
+    }
+
     /// Records the choice for the driver's first use, and starts nothing.
     pub fn configure(&self) -> Result<()> {
         let mut config = Config::new()
             .cpu_devices(self.highest()? + 1)
             .all_gpus(!self.device_ids.is_empty())
             .precision(self.precision)
-            .deterministic(self.deterministic == Some(true));
+            .deterministic(self.is_deterministic());
         if let Some(driver) = self.driver {
             config = config.driver(driver);
         }

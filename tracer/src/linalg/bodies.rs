@@ -39,7 +39,7 @@ fn outer(column: &Tensor, row: &Tensor) -> Tensor {
     column.expand_dims(-1) * row.expand_dims(-2)
 }
 
-pub(super) fn cholesky(a: &Tensor) -> Tensor {
+pub(crate) fn cholesky(a: &Tensor) -> Tensor {
     call("cholesky", CallKind::Linalg(Routine::Cholesky), a.clone(), |a| {
         let places = Tensor::arange(a.dim(-1));
         let (_, columns) = steps(&a, a.dim(-1), false, a.clone(), |rest, index| {
@@ -110,7 +110,7 @@ pub(super) fn lu(a: &Tensor) -> [Tensor; 2] {
 }
 
 /// By Householder's reflections, each `1 - 2 v vᴴ`.
-pub(super) fn qr(a: &Tensor) -> [Tensor; 2] {
+pub(crate) fn qr(a: &Tensor) -> [Tensor; 2] {
     call("qr", CallKind::Linalg(Routine::Qr), a.clone(), |a| {
         let (places, columns, scale) = (Tensor::arange(a.dim(-2)), a.dim(-1), largest(&a));
         let reflect =
@@ -139,7 +139,7 @@ fn largest(a: &Tensor) -> Tensor {
 }
 
 /// A shift makes the matrix positive, and then its singular values are its eigenvalues.
-pub(super) fn eigh(a: &Tensor, vectors: bool) -> Vec<Tensor> {
+pub(crate) fn eigh(a: &Tensor, vectors: bool) -> Vec<Tensor> {
     call("eigh", CallKind::Linalg(Routine::Eigh { vectors }), a.clone(), |a| {
         let shift = a.abs().sum(-1).max(Keep(-1));
         let parts = svd(&(&a + identity(&a, [a.dim(-1); 2]) * shift.expand_dims(-1)), vectors);
@@ -148,7 +148,7 @@ pub(super) fn eigh(a: &Tensor, vectors: bool) -> Vec<Tensor> {
 }
 
 /// Hestenes' method on the triangular factor: pairs of columns are turned until all are orthogonal.
-pub(super) fn svd(a: &Tensor, vectors: bool) -> Vec<Tensor> {
+pub(crate) fn svd(a: &Tensor, vectors: bool) -> Vec<Tensor> {
     call("svd", CallKind::Linalg(Routine::Svd { vectors }), a.clone(), |a| {
         let (size, scale) = (a.dim(-1), largest(&a));
         let ([q, r], even) = (qr(&(&a / &scale)), size.next_multiple_of(2));

@@ -3,7 +3,7 @@
 //! A matrix that is singular or not positive definite gives infinities or NaN, and no error. Integers
 //! become floats, and 16-bit floats are computed in `f32`.
 
-mod bodies;
+pub(crate) mod bodies;
 mod factors;
 mod functions;
 mod iterative;

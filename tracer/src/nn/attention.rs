@@ -57,8 +57,15 @@ pub fn attend(queries: &Tensor, keys: &Tensor, values: &Tensor, mask: Option<&Te
         )
     };
     fuse(([queries, keys, values].map(Tensor::clone), mask.cloned()), |(arrays, mask)| {
-        let batch = &shape[..shape.len() - 2];
-        let arrays = arrays.map(|x| x.broadcast_to([batch, &x.shape()[x.rank() - 2..]].concat()));
+        // A group of heads that shares its keys and values gets no copies of them.
+        let mut batch = shape[..shape.len() - 2].to_vec();
+        let is_shared = arrays[1..].iter().all(|x| x.rank() < 3 || x.dim(-3) == 1);
+        if let Some(heads) = batch.last_mut().filter(|_| is_shared) {
+            *heads = 1;
+        }
+        let [queries, keys, values] = arrays;
+        let spread = |x: Tensor| x.broadcast_to([&batch, &x.shape()[x.rank() - 2..]].concat());
+        let arrays = [queries, spread(keys), spread(values)];
         let mask = mask.unwrap_or_else(|| true.into()).broadcast_to(&shape[..]);
         call("attention", CallKind::Attention, (arrays, mask), whole).0
     })

@@ -2,8 +2,9 @@
 
 use super::backend::{client, element_type, from_runtime};
 use super::{Place, reshard};
-use crate::Result;
+use crate::{Error, Result};
 use smallvec::SmallVec;
+use std::io::Write;
 use std::ops::Deref;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use traxel_ir::{Dims, Literal, Type};
@@ -138,7 +139,7 @@ impl Array {
             return reshard::block(ty, &self.blocks(copies, ty, Some(place)), place);
         }
         let literal = self.read_from(copies, ty)?;
-        upload(ty, copies.host.insert(literal).bytes(), place)
+        upload(ty, copies.host.insert(literal).shared_bytes(), place)
     }
 
     fn read_from(&self, copies: &Copies, ty: &Type) -> Result<Literal> {
@@ -215,15 +216,22 @@ fn download(ty: &Type, blocks: &[(&Place, &Buffer)], start: usize, bytes: &mut [
 }
 
 /// Copies the part of a whole array that belongs at a place.
-pub(super) fn upload(ty: &Type, bytes: &[u8], place: &Place) -> Result<Buffer> {
-    let send = |shape: &[usize], bytes: &[u8]| {
-        client()?.upload(element_type(ty.dtype)?, shape, bytes, place.device).map_err(from_runtime)
+pub(super) fn upload(ty: &Type, bytes: &Arc<[u8]>, place: &Place) -> Result<Buffer> {
+    let send = |shape: &[usize], whole: &Arc<[u8]>, part| {
+        let element = element_type(ty.dtype)?;
+        client()?.upload_shared(element, shape, (whole, part), place.device).map_err(from_runtime)
     };
     if place.is_whole() {
-        return send(&ty.shape, bytes);
+        return send(&ty.shape, bytes, 0..bytes.len());
     }
-    match &Vec::from_iter(place.runs(ty).into_iter().map(|run| &bytes[run]))[..] {
-        [only] => send(&place.ty(ty).shape, only),
-        runs => send(&place.ty(ty).shape, &runs.concat()),
+    let block = place.ty(ty);
+    let runs = place.runs(ty);
+    if let [only] = &runs[..] {
+        return send(&block.shape, bytes, only.clone());
     }
+    let joined = Literal::filled(block.clone(), |mut rest| {
+        runs.into_iter().try_for_each(|run| rest.write_all(&bytes[run]))
+    });
+    let joined = joined.map_err(|cause| Error::internal(cause.to_string()))?;
+    send(&block.shape, joined.shared_bytes(), 0..joined.bytes().len())
 }

@@ -1,10 +1,12 @@
 //! The one client of the process, started on first use.
 
-use crate::{DType, DeviceInfo, DeviceOp, Driver, Error, ErrorKind, Platform, Precision, Result};
+use crate::{
+    DType, DeviceInfo, DeviceOp, Driver, Error, ErrorKind, Gpu, Platform, Precision, Result,
+};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::sync::{LazyLock, Mutex, OnceLock, PoisonError};
 use traxel_ir::Mesh;
-use traxel_lowering::{Convolutions, Target};
+use traxel_lowering::{Convolutions, Libraries, Target};
 use traxel_runtime::{Client, ClientOptions, ElementType, has_fast_kernels};
 
 /// Where programs run. Pass it to [`configure`].
@@ -15,7 +17,7 @@ pub struct Config {
     convolutions: Option<Convolutions>,
     precision: Precision,
     deterministic: bool,
-    cudnn_attention: bool,
+    without_cudnn: bool,
     debug_nans: bool,
 }
 
@@ -47,7 +49,7 @@ impl Config {
     }
 
     /// How the CPU computes convolutions, and whether it uses traxel's other kernels. The default is the fastest: `Winograd`, or `Xla` in a
-    /// debug build and on a processor without AVX2 or NEON.
+    /// debug build and on a processor without AVX2 or NEON. Naming `Xla` also keeps a GPU from calling cuSOLVER.
     pub fn convolutions(self, convolutions: Convolutions) -> Config {
         Config { convolutions: Some(convolutions), ..self }
     }
@@ -63,10 +65,10 @@ impl Config {
         Config { deterministic, ..self }
     }
 
-    /// Hands a GPU's attention in `f16` or `bf16` to cuDNN, which stores no scores. It needs an
-    /// A100 or a later GPU, and is off by default because it has not run on one.
+    /// Whether a GPU's attention in `f16` or `bf16` goes to cuDNN, which stores no scores. By
+    /// default it does, on an A100 or a later GPU.
     pub fn cudnn_attention(self, cudnn_attention: bool) -> Config {
-        Config { cudnn_attention, ..self }
+        Config { without_cudnn: !cudnn_attention, ..self }
     }
 
     /// Makes the first op that gives a NaN fail, and name its line, in compiled programs and derivatives too.
@@ -209,11 +211,26 @@ pub(super) fn current_target() -> Target {
 pub(super) fn lowering_options() -> traxel_lowering::Options {
     let native = has_fast_kernels() && CLIENT.get().is_none_or(Client::has_custom_calls);
     let fastest = if native { Convolutions::Winograd } else { Convolutions::Xla };
-    let Config { convolutions, deterministic, cudnn_attention, .. } = config();
+    let Config { convolutions, deterministic, .. } = config();
     traxel_lowering::Options::new(current_target())
         .convolutions(convolutions.unwrap_or(fastest))
         .deterministic(deterministic)
-        .cudnn_attention(cudnn_attention)
+}
+
+/// Those that a program may call on GPUs of this model, or else on the client's.
+pub(super) fn libraries(gpu: Option<Gpu>) -> Libraries {
+    let Config { convolutions, without_cudnn, .. } = config();
+    let capability = match (gpu, CLIENT.get()) {
+        (None, Some(client)) => client.compute_capability(),
+        // A program that is only printed is shown as for an H100.
+        _ => Some(gpu.unwrap_or(Gpu::H100).compute_capability()),
+    };
+    capability.map_or_else(Libraries::default, |capability| Libraries {
+        cudnn: !without_cudnn,
+        cusolver: convolutions != Some(Convolutions::Xla),
+        capability,
+        ..Libraries::default()
+    })
 }
 
 pub(super) fn from_runtime(error: traxel_runtime::Error) -> Error {

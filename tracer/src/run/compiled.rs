@@ -3,14 +3,14 @@
 use super::array::{Array, Held, Route, upload};
 use super::backend::{client, from_runtime};
 use super::plan::{Plan, compile_options};
-use super::{Place, layout, memory};
+use super::{Place, layout, memory, proof};
 use crate::tensor::Value;
 use crate::{Result, Tensor};
 use smallvec::SmallVec;
 use std::borrow::Borrow;
 use std::sync::{Arc, OnceLock};
 use traxel_ir::{Sharding, Type};
-use traxel_lowering::CallSite;
+use traxel_lowering::{CallSite, Module};
 use traxel_runtime::{Buffer, Compute, Executable, HostCall};
 
 /// A launch's arguments, each for every replica in turn.
@@ -52,17 +52,21 @@ fn check_for_gpu(plan: &Plan) -> Result<()> {
 impl Compiled {
     pub fn new(plan: &Plan) -> Result<Compiled> {
         // What is lowered depends on the client, so that starts first.
-        let (client, module) = (client()?, plan.lower()?);
+        let (client, module) = (client()?, proof::lower(plan)?);
         check_for_gpu(plan)?;
         let (devices, program) = (plan.choose_devices(module.devices())?, &plan.program);
-        let executable =
-            client.compile(&module.to_proto(), &plan.compile_options(&module, &devices));
-        let plain = Compiled::plain(
-            &plan.name,
-            executable.map_err(from_runtime)?,
-            devices,
-            program.result_types(),
-        );
+        let compile = |plan: &Plan, module: &Module| {
+            let options = plan.compile_options(module, &devices);
+            client.compile(&module.to_proto(), &options).map_err(from_runtime)
+        };
+        let executable = match compile(plan, &module) {
+            Ok(executable) => executable,
+            Err(error) if proof::may_be_to_blame(plan, &module) => {
+                return proof::without_libraries(plan, error);
+            }
+            Err(error) => return Err(plan.blame(error, compile)),
+        };
+        let plain = Compiled::plain(&plan.name, executable, devices, program.result_types());
         let mut this = Compiled {
             callbacks: module.callbacks().into(),
             donated: plan.donated.clone(),
@@ -275,7 +279,7 @@ impl Compiled {
                 let literal = arg.read()?;
                 places
                     .iter()
-                    .map(|place| upload(arg.ty(), literal.bytes(), place))
+                    .map(|place| upload(arg.ty(), literal.shared_bytes(), place))
                     .collect::<Result<_>>()?
             }
         };

@@ -12,6 +12,7 @@ mod memory;
 mod place;
 mod plan;
 mod portable;
+mod proof;
 mod reshard;
 
 pub(crate) use array::Array;

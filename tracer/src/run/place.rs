@@ -40,7 +40,7 @@ fn copy(x: &Tensor, ty: Type, places: Vec<Place>) -> Result<Tensor> {
     let literal = x.read()?;
     let buffers = places
         .iter()
-        .map(|place| upload(&ty, literal.bytes(), place))
+        .map(|place| upload(&ty, literal.shared_bytes(), place))
         .collect::<Result<Vec<_>>>()?;
     Ok(Tensor::of(ty, Value::Array(Array::on_devices(places.into_iter().zip(buffers)))))
 }

@@ -1,13 +1,13 @@
 //! A program with all that decides how it is compiled, and its way down to HLO.
 
-use super::backend::{client, from_runtime, lowering_options};
+use super::backend::{client, from_runtime, libraries, lowering_options};
 use super::job;
 use super::portable::{PortableModule, TARGETS};
 use crate::trace::rewriting;
-use crate::{Error, Gpu, Result};
+use crate::{DType, Error, ErrorKind, Gpu, Result};
 use std::sync::Arc;
-use traxel_ir::{Program, Sharding, inline_calls, simplify, strip};
-use traxel_lowering::{Module, Options, Target, XlaValue};
+use traxel_ir::{Names, Program, Sharding, Type, inline_calls, simplify, strip};
+use traxel_lowering::{Libraries, Module, Options, Target, XlaValue};
 use traxel_runtime::CompileOptions;
 use traxel_transforms::{check_nans, exchange, hosts_in, on_rows, partition};
 
@@ -27,6 +27,8 @@ pub(crate) struct Plan {
     pub devices: Option<Vec<usize>>,
     /// Set if it is only inspected, for GPUs that need not be there.
     pub gpu: Option<Gpu>,
+    /// Set once it is settled which of a GPU's libraries it calls. Until then, all that it can.
+    pub libraries: Option<Libraries>,
 }
 
 #[derive(Clone)]
@@ -42,12 +44,15 @@ pub(crate) struct Mapping {
 impl Plan {
     /// Runs `program` on the first device.
     pub fn new(name: &str, program: Program) -> Plan {
-        let (donated, mapping, shardings, pinned, devices, gpu) = Default::default();
-        Plan { name: name.into(), program, donated, mapping, shardings, pinned, devices, gpu }
+        let (donated, mapping, shardings, pinned, devices, gpu, libraries) = Default::default();
+        let name = name.into();
+        Plan { name, program, donated, mapping, shardings, pinned, devices, gpu, libraries }
     }
 
     fn options(&self) -> Options {
-        self.gpu.iter().fold(lowering_options(), |options, _| options.target(Target::Gpu))
+        let libraries = self.libraries.clone().unwrap_or_else(|| libraries(self.gpu));
+        let options = lowering_options().libraries(libraries);
+        if self.gpu.is_some() { options.target(Target::Gpu) } else { options }
     }
 
     /// How many instances of the program run.
@@ -176,16 +181,44 @@ impl Plan {
         compile: fn(Gpu, &[u8], &CompileOptions) -> traxel_runtime::Result<T>,
     ) -> Result<T> {
         let plan = Plan { gpu: Some(gpu), ..self.clone() };
-        let module = plan.lower()?;
-        let options = plan.compile_options(&module, &Vec::from_iter(0..module.devices()));
-        compile(gpu, &module.to_proto(), &options).map_err(from_runtime)
+        let compile = |plan: &Plan, module: &Module| {
+            let options = plan.compile_options(module, &Vec::from_iter(0..module.devices()));
+            compile(gpu, &module.to_proto(), &options).map_err(from_runtime)
+        };
+        compile(&plan, &plan.lower()?).map_err(|error| plan.blame(error, compile))
+    }
+
+    /// What to report of a failure to compile. Our shardings are for GSPMD, which XLA is to drop.
+    /// So if the simplest program fails on this mesh too, it is the plugin that cannot partition.
+    pub(super) fn blame<T>(
+        &self,
+        error: Error,
+        compile: impl Fn(&Plan, &Module) -> Result<T>,
+    ) -> Error {
+        let is_from_xla = error.kind() == ErrorKind::Runtime;
+        let Some(mesh) = self.mesh().filter(|mesh| is_from_xla && mesh.size() > 1) else {
+            return error;
+        };
+        let compiles = |shardings| {
+            let rows = Type::new(DType::F32, &[mesh.size()]);
+            let program = Program::build([rows], |b, x| Ok(vec![b.add(x[0], x[0])]))?;
+            let plan = Plan { shardings, gpu: self.gpu, ..Plan::new("simplest", program) };
+            compile(&plan, &plan.lower()?)
+        };
+        let all_axes = Names(vec![mesh.axes().iter().map(|axis| axis.0.clone()).collect()]);
+        if compiles(vec![Some(mesh.sharding(all_axes))]).is_ok() {
+            return error;
+        }
+        Error::unsupported("this PJRT plugin cannot partition a program over a mesh")
+            .note(error.to_string())
+            .help("use the plugin from `traxel plugin install`, and unset TRAXEL_PLUGIN; or use `pmap`")
     }
 
     pub fn optimized_hlo(&self) -> Result<String> {
         if let Some(gpu) = self.gpu {
             return self.compile_for(gpu, traxel_runtime::optimized_hlo_on);
         }
-        let (client, module) = (client()?, self.lower()?);
+        let (client, module) = (client()?, super::proof::lower(self)?);
         let options = self.compile_options(&module, &self.choose_devices(module.devices())?);
         client.optimized_hlo(&module.to_proto(), &options).map_err(from_runtime)
     }

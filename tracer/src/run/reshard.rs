@@ -13,7 +13,7 @@ use traxel_runtime::Buffer;
 pub(super) fn block(ty: &Type, blocks: &[(&Place, &Buffer)], wanted: &Place) -> Result<Buffer> {
     let (own, device) = (wanted.ty(ty), wanted.device);
     if own.count() == 0 {
-        return upload(&own, &[], &Place::whole(device));
+        return upload(&own, &Default::default(), &Place::whole(device));
     }
     let (mut pieces, mut boxes) = (Vec::new(), Vec::new());
     for &(place, buffer) in blocks {
@@ -29,7 +29,7 @@ pub(super) fn block(ty: &Type, blocks: &[(&Place, &Buffer)], wanted: &Place) -> 
             let starts = Literal::from_slice(&Vec::from_iter(starts), &[ty.rank()]);
             let (axes, sizes) = shared.iter().map(Range::len).enumerate().unzip();
             let types = vec![place.ty(ty), Type::new(DType::I32, &[ty.rank()])];
-            let starts = upload(starts.ty(), starts.bytes(), &Place::whole(place.device))?;
+            let starts = upload(starts.ty(), starts.shared_bytes(), &Place::whole(place.device))?;
             piece = Held::Copy(
                 eager::on_buffers(Op::Gather { axes, sizes }, types, &[buffer, &starts])?.into(),
             );

@@ -8,8 +8,9 @@ use traxel_tracer::{Error, ErrorKind, Result, Tensor, Tree, tree};
 #[cfg(feature = "mpi")]
 use super::mpi;
 
-/// The variables in which Open MPI's and MPICH's `mpirun` give the number of processes.
-const JOB_SIZE: [&str; 2] = ["OMPI_COMM_WORLD_SIZE", "PMI_SIZE"];
+/// The variables in which Open MPI's `mpirun`, MPICH's, and Slurm's `srun` give the number of
+/// processes. Slurm comes last, since `mpirun` starts its own daemons with `srun`.
+const JOB_SIZE: [&str; 3] = ["OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS"];
 
 /// This process's place in a job. Every process must make the same calls in the same order.
 ///
@@ -37,17 +38,21 @@ impl Hosts {
         Self { rank: 0, count: 1 }
     }
 
-    /// The job that `mpirun` started this process in, or else this process by itself. End a job
+    /// The job that `mpirun` or `srun` started this process in, or else this process by itself. End a job
     /// that went well with [`Hosts::finish`]. A process that exits without it ends the others, and so does one that
     /// gives no sign of life for 30 s, or `TRAXEL_PATIENCE`. Call this before the first op.
     ///
     /// # Errors
-    /// If there is such a job, and traxel was built without its feature `mpi`.
+    /// If there is such a job, and MPI does not reach its other processes, or traxel was built
+    /// without its feature `mpi`.
     pub fn connect() -> Result<Self> {
-        match JOB_SIZE.iter().find_map(|name| std::env::var(name).ok()?.parse::<usize>().ok()) {
-            Some(2..) => mpi::start().map(|(rank, count)| Self { rank, count }),
-            _ => Ok(Self::alone()),
-        }
+        let size = |name| Some((name, std::env::var(name).ok()?.parse::<usize>().ok()?));
+        let Some((name, size @ 2..)) = JOB_SIZE.into_iter().find_map(size) else {
+            return Ok(Self::alone());
+        };
+        let alone = format!("to run each process by itself, unset {name}");
+        let (rank, count) = mpi::start(size).map_err(|error| error.note(alone))?;
+        Ok(Self { rank, count })
     }
 
     /// Waits for the other processes to finish too, and leaves the job.
@@ -129,8 +134,8 @@ impl Hosts {
 mod mpi {
     use super::*;
 
-    pub fn start() -> Result<(usize, usize)> {
-        Err(Error::unsupported("mpirun started several processes, but this build has no MPI")
+    pub fn start(size: usize) -> Result<(usize, usize)> {
+        Err(Error::unsupported(format!("this job has {size} processes, but this build has no MPI"))
             .help("install Open MPI and libclang, and build with `--features mpi`"))
     }
 

@@ -10,10 +10,15 @@ use crate::output::{Event, Validation, notice};
 use crate::settings::Settings;
 use crate::{Context, Stopped};
 
-/// A run with checkpoints uses the one program for pieces throughout, so that where it was cut
-/// cannot change a bit.
+/// A run that must resume to the bit uses the one program for pieces throughout, so that where it
+/// was cut cannot change a bit. On an accelerator that program is slower, since the host reads its
+/// condition at each step, and the bits differ anyway unless the user asks for determinism.
 pub fn is_always_cut(settings: &Settings) -> bool {
-    settings.flags.files.out.is_some() || settings.measure_every.is_some()
+    let (files, devices) = (&settings.flags.files, &settings.flags.devices);
+    let is_exact = devices.is_deterministic()
+        || traxel::backend().is_ok_and(|backend| backend.platform() == traxel::Platform::Cpu);
+    let saves_in_pieces = files.out.is_some() && (is_exact || files.checkpoint_every.is_some());
+    saves_in_pieces || settings.measure_every.is_some()
 }
 
 pub struct Epochs<'a, M: Classifier> {
@@ -43,7 +48,8 @@ impl<'a, M: Classifier> Epochs<'a, M> {
     pub fn run(mut self) -> Result<()> {
         let (steps, files) = (self.trainer.plan().steps(), &self.settings.flags.files);
         let (end, saves) = (self.settings.epochs * steps, files.out.is_some());
-        let is_measured = is_always_cut(self.settings) || self.settings.flags.descent.auto_l2;
+        let is_measured =
+            saves || self.settings.measure_every.is_some() || self.settings.flags.descent.auto_l2;
         let measure_every = is_measured.then_some(self.settings.measure_every.unwrap_or(steps));
         let save_every = saves.then_some(files.checkpoint_every.unwrap_or(steps));
         let _noted = saves.then(|| self.context.interrupt.noted());

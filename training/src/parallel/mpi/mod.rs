@@ -52,8 +52,8 @@ fn this() -> &'static Job {
     JOB.get().expect("only a job that has started has several hosts")
 }
 
-/// This process's rank, and the number of processes.
-pub fn start() -> Result<(usize, usize)> {
+/// This process's rank, and the number of processes, which the launcher says is `size`.
+pub fn start(size: usize) -> Result<(usize, usize)> {
     let (patience, mut universe) = (patience()?, lock(&UNIVERSE));
     if universe.is_none() {
         *universe = mpi::initialize_with_threading(Threading::Serialized).map(|(it, _)| it);
@@ -63,6 +63,11 @@ pub fn start() -> Result<(usize, usize)> {
             .help("leave that to `Hosts::connect`, and do not call it after `finish`")
     })?;
     let (rank, count) = (world.rank() as usize, world.size() as usize);
+    if count != size {
+        let title = format!("this job has {size} processes, but MPI joins only {count} of them");
+        return Err(Error::new(ErrorKind::Input, title)
+            .help("start it with `srun --mpi=pmix`, or with the `mpirun` of the MPI that traxel is built with"));
+    }
     let job = JOB.get_or_init(|| Job {
         rank,
         count,

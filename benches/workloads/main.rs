@@ -1,12 +1,15 @@
 //! Times everyday work, written as a user would write it. Each argument is a kind and its sizes,
 //! such as `matmul-64-256-10`. scripts/peers/workloads.py lists them, and has the peers' sides.
+//! `--plain` turns off the kernels and libraries that stand in for plain ops.
+
+mod language;
 
 use std::time::Instant;
 
 use traxel::DType::{Bf16, F32, F64, I32, I64};
 use traxel::models::{attention, cross_entropy};
 use traxel::nn::{self, ConvOptions, Padding, PoolOptions};
-use traxel::{Keep, Tensor, grad, jit, scan, tree};
+use traxel::{Config, Convolutions, Keep, Tensor, grad, jit, linalg, scan, tree};
 
 type Arrays = Vec<Tensor>;
 type Work = (Arrays, Box<dyn Fn(Arrays) -> Arrays>);
@@ -24,6 +27,12 @@ fn weight(shape: &[usize]) -> Tensor {
 
 fn labels(count: usize, classes: usize) -> Tensor {
     (Tensor::iota([count], 0, I64) * 7919 % classes as i64).cast(I32)
+}
+
+/// Symmetric matrices that are positive definite.
+fn definite(count: usize, n: usize) -> Tensor {
+    let (x, places) = (made_up(&[count, n, n]), Tensor::arange(n));
+    &x + x.swap_axes(1, 2) + places.equal(places.expand_dims(1)).cast(F32) * (2 * n) as f64
 }
 
 fn forward(arrays: Arrays, f: impl Fn(&[Tensor]) -> Tensor + 'static) -> Work {
@@ -217,31 +226,48 @@ fn work(kind: &str, sizes: &[usize]) -> Work {
         ("logistic", &[rows, n]) => forward(vec![made_up(&[rows, n]), weight(&[n, 1])], |a| {
             a[0].t().matmul(&nn::sigmoid(&a[0].matmul(&a[1])))
         }),
+        ("cholesky", &[count, n]) => forward(vec![definite(count, n)], |a| linalg::cholesky(&a[0])),
+        ("lu", &[count, n]) => forward(vec![definite(count, n).flip(1)], |a| linalg::lu(&a[0]).2),
+        ("qr", &[count, n]) => forward(vec![made_up(&[count, n, n])], |a| linalg::qr(&a[0]).0),
+        ("eigh", &[count, n]) => forward(vec![definite(count, n)], |a| linalg::eigh(&a[0]).1),
+        ("svd", &[count, n]) => forward(vec![made_up(&[count, n, n])], |a| linalg::svd(&a[0]).0),
         _ => panic!("there is no workload `{kind}` of {} sizes", sizes.len()),
     }
 }
 
+/// The median time of a call.
+fn time(mut call: impl FnMut() -> traxel::Result<()>) -> traxel::Result<f64> {
+    let (start, mut times) = (Instant::now(), Vec::new());
+    while times.len() < 3 || start.elapsed().as_secs_f64() < 0.4 {
+        let before = Instant::now();
+        call()?;
+        times.push(before.elapsed().as_secs_f64());
+    }
+    times.sort_by(f64::total_cmp);
+    Ok(times[times.len() / 2])
+}
+
+/// Its seconds, and the sum of its results' sizes.
+fn measure((arrays, f): Work) -> traxel::Result<[f64; 2]> {
+    let f = jit(f);
+    let figure = |y: &Tensor| y.cast(F64).abs().sum(..).item::<f64>();
+    let figure = f.call(arrays.clone())?.iter().map(figure).sum::<traxel::Result<_>>()?;
+    Ok([time(|| tree::wait(&f.call(arrays.clone())?))?, figure])
+}
+
 fn main() -> traxel::Result<()> {
-    let with_cudnn = std::env::args().any(|arg| arg == "--cudnn-attention");
-    traxel::configure(traxel::Config::new().cudnn_attention(with_cudnn))?;
+    if std::env::args().any(|arg| arg == "--plain") {
+        traxel::configure(Config::new().cudnn_attention(false).convolutions(Convolutions::Xla))?;
+    }
     for name in std::env::args().skip(1).filter(|arg| !arg.starts_with('-')) {
         let (kind, sizes) = name.split_once('-').expect("sizes follow the kind");
         let sizes: Vec<_> = sizes.split('-').map(|size| size.parse().expect("a size")).collect();
-        let (arrays, f) = work(kind, &sizes);
-        let f = jit(f);
-        let figure = |y: &Tensor| y.cast(F64).abs().sum(..).item::<f64>();
-        let figure: f64 = f.call(arrays.clone())?.iter().map(figure).sum::<traxel::Result<_>>()?;
-        let (start, mut times) = (Instant::now(), Vec::new());
-        while times.len() < 3 || start.elapsed().as_secs_f64() < 0.4 {
-            let call = Instant::now();
-            tree::wait(&f.call(arrays.clone())?)?;
-            times.push(call.elapsed().as_secs_f64());
-        }
-        times.sort_by(f64::total_cmp);
-        println!(
-            r#"{{"name": "{name}", "seconds": {:e}, "figure": {figure:e}}}"#,
-            times[times.len() / 2]
-        );
+        let [seconds, figure] = match kind {
+            "gpt2" => language::gpt2(&sizes)?,
+            "llama" => language::llama(&sizes)?,
+            _ => measure(work(kind, &sizes))?,
+        };
+        println!(r#"{{"name": "{name}", "seconds": {seconds:e}, "figure": {figure:e}}}"#);
     }
     Ok(())
 }
