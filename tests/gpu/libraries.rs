@@ -22,7 +22,7 @@ fn errors(routine: &str, a: Tensor) -> Vec<Tensor> {
         let products = q.adjoint().matmul(q);
         &products - identity_like(&products)
     };
-    let rises = |x: &Tensor| (x.slice(-1, 1..) - x.slice(-1, ..-1)).maximum(0);
+    let rises = |x: &Tensor| (x.slice(-1, 1..) - x.slice(-1, ..-1)).maximum(0).sum(-1);
     let differences = match routine {
         "cholesky" => {
             let a = a.matmul(&a.adjoint()) / a.dim(-1) as f64 + identity_like(&a);
@@ -105,10 +105,11 @@ fn cusolver_is_kept_from_what_it_cannot_factorise() {
     let diagonal = Tensor::arange(20).cast(F32) + 1;
     let scales = Tensor::new(&[1e30f32, f32::NAN, 0.0, -1e-30], [4, 1, 1]);
     let a = identity_like(&diagonal) * &diagonal * scales;
-    let spectra = [linalg::svdvals(&a).max(-1), linalg::eigvalsh(&a).abs().max(-1)];
-    for largest in spectra.map(values) {
-        assert!((largest[0] / 2e31 - 1.0).abs() < 1e-6 && (largest[3] / 2e-29 - 1.0).abs() < 1e-6);
-        assert!(largest[1].is_nan() && largest[2] == 0.0, "{largest:?}");
+    let spectra = [linalg::svdvals(&a).sum(-1), linalg::eigvalsh(&a).abs().sum(-1)];
+    // The numbers up to 20 add up to 210.
+    for sums in spectra.map(values) {
+        assert!((sums[0] / 210e30 - 1.0).abs() < 1e-6 && (sums[3] / 210e-30 - 1.0).abs() < 1e-6);
+        assert!(sums[1].is_nan() && sums[2] == 0.0, "{sums:?}");
     }
     let is_nan = linalg::cholesky(&a).index((.., 19, 0)).is_nan();
     assert_eq!(is_nan.to_vec::<bool>().unwrap(), [false, true, true, true]);

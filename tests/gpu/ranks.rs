@@ -47,7 +47,7 @@ fn slurms_tasks_train_together() {
         two_ranks("unset OMPI_COMM_WORLD_SIZE OMPI_COMM_WORLD_LOCAL_SIZE OMPI_COMM_WORLD_RANK");
     let expected = ["node_id = 0;num_nodes = 2", "node_id = 1;num_nodes = 2"];
     let text = machine.run(&format!("SLURM_STEP_NUM_TASKS=2 {TRAIN}"), 0, &expected);
-    assert_eq!(text.matches("epoch 1").count(), 1, "{text}");
+    assert_eq!(text.matches("epoch  1").count(), 1, "{text}");
 }
 
 /// XLA's ranks wait for one another while they compile, so one that loads instead hangs the job.

@@ -116,7 +116,6 @@ fn each_of_the_trainers_models_on_gpus() {
         "--model mlp --devices 8 --variable-update sharded --optimizer adam",
         "--preset cifar10-fast --width 8 --devices 2 --out unused",
         "--preset wrn --blocks 1 --widen 1 --dtype bf16 --program step",
-        "--preset speedrun --width 8 --limit 64 --batch 16",
         "--model resnet18 --data cifar10 --precision tf32 --program step",
     ];
     for flags in runs {
@@ -179,4 +178,16 @@ fn a_deterministic_step_has_kernels_for_its_products() {
             "{dtype}"
         );
     }
+}
+
+#[test]
+#[ignore = "downloads XLA's compiler for CUDA"]
+fn the_speedruns_epoch_is_one_counted_loop_in_16_bits() {
+    let text = command("hlo --gpu h100 --stage optimized --preset speedrun");
+    assert_nothing_leaks(&text);
+    let calls = Vec::from_iter(text.lines().filter(|line| line.contains("=\"__cudnn$conv")));
+    // Seven layers. The first has no gradient, and all the others have both.
+    assert_eq!(calls.len(), 7 + 2 * 6, "{calls:#?}");
+    assert!(calls.iter().all(|call| call.contains("= (f16[")), "{calls:#?}");
+    assert!(text.contains(r#""known_trip_count":{"n":"25"}"#) && !text.contains(" convolution("));
 }

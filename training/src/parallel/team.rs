@@ -79,7 +79,12 @@ impl Team {
 
     /// Inside a step: which of the [`size`](Team::size) shares of the batch this device has.
     pub fn index(&self) -> Tensor {
-        self.local_index() + (self.hosts.rank() * self.devices.len()) as i32
+        let each = self.devices.len() as i32;
+        // With no rank compiled in, all hosts have one program, which XLA tunes alike for all.
+        if self.hosts.count() > 1 && !self.needs_the_host() {
+            return self.local_index() + axis_index(job::HOSTS) * each;
+        }
+        self.local_index() + self.hosts.rank() as i32 * each
     }
 
     /// Starts to copy this host's share of a batch to its devices, each of which gets an equal
