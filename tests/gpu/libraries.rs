@@ -144,7 +144,7 @@ fn attention_that_cudnn_cannot_run_gives_way_to_its_body() {
     if !is_made_up() {
         let name = "libraries::attention_that_cudnn_cannot_run_gives_way_to_its_body";
         let machine = Machine::new();
-        for is_first in [true, false] {
+        for _ in 0..2 {
             let text = machine.test(name, "");
             for part in ["attention", "gradient of attention"] {
                 let note =
@@ -152,7 +152,8 @@ fn attention_that_cudnn_cannot_run_gives_way_to_its_body() {
                 assert_eq!(text.matches(&note).count(), 1, "{text}");
             }
             assert!(text.contains("__cudnn$fmhaSoftmaxBackward"), "{text}");
-            assert_eq!(text.contains("compiles for"), is_first, "{text}");
+            // A case that could not run is tried again.
+            assert!(text.contains("compiles for 0"), "{text}");
         }
         return assert!(!machine.test(name, "CAPABILITY=75").contains("note:"));
     }

@@ -48,6 +48,22 @@ fn attention_and_its_gradient_match_pytorch() {
     }
 }
 
+/// As learned queries do.
+#[test]
+fn grouped_queries_broadcast_against_a_batch_of_contexts() {
+    let (layer, context) = (grouped(), made_up("context", &[2, 9, 16]) * 6.0);
+    let mask = made_up("mask", &[2, 4, 1, 9]).greater(0);
+    for count in [3, 40] {
+        let queries = sequences().index(0).slice(0, ..count);
+        let whole = layer.cross(&queries.broadcast_to([2, count, 16]), &context, Some(&mask));
+        let difference = layer.cross(&queries, &context, Some(&mask)) - whole;
+        assert!(difference.abs().max(..).item::<f32>().unwrap() < 1e-5, "{count}");
+        // One for each head of keys is not one for each head.
+        let wrong = mask.slice(1, ..2);
+        assert!(layer.cross(&queries, &context, Some(&wrong)).to_vec::<f32>().is_err());
+    }
+}
+
 #[test]
 fn a_cache_holds_rows_of_different_lengths() {
     for attention in [turning(), turning().window(5)] {

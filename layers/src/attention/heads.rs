@@ -119,7 +119,7 @@ impl Heads {
             return nn::attend(&queries, &keys, &values, mask.as_ref());
         }
         let shape = |heads, rows, last| [outer, &[heads, rows, last]].concat();
-        if *count >= FEW_QUERIES {
+        if *count >= FEW_QUERIES || keys.shape()[..keys.rank() - 3] != *outer {
             // A group gets an axis of its own, along which its keys and values have size 1.
             let grouped = |x: &Tensor| match x.shape()[..] {
                 [ref outer @ .., all, rows, last] if all == *heads => {
@@ -128,14 +128,22 @@ impl Heads {
                 [.., _, _, _] => x.expand_dims(-3),
                 _ => x.clone(),
             };
-            // A mask with a number of heads that is neither fails here, as it does with no groups.
+            // A mask with a number of heads that is neither 1 nor all fails here, as it does with no groups.
             let mask = mask.map(|mask| match mask.shape()[..] {
-                [.., own, _, _] if own != 1 => mask.broadcast_to(shape(*heads, *count, *seen)),
+                [.., own, _, _] if own != 1 && own != *heads => {
+                    mask.broadcast_to(shape(*heads, *count, *seen))
+                }
                 _ => mask,
             });
             let [queries, keys, values] = [&queries, &keys, &values].map(grouped);
             let y = nn::attend(&queries, &keys, &values, mask.as_ref().map(grouped).as_ref());
-            return y.reshape(shape(*heads, *count, values.dim(-1)));
+            return match y.shape()[..] {
+                [ref batch @ .., _, _, rows, last] => {
+                    y.reshape([batch, &[*heads, rows, last]].concat())
+                }
+                // It has failed.
+                _ => y,
+            };
         }
         // A group's queries become rows of one head, which then reads its keys once.
         let joined = |x: &Tensor, last| {

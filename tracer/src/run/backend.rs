@@ -225,7 +225,8 @@ pub(super) fn libraries(gpu: Option<Gpu>) -> Libraries {
         // A program that is only printed is shown as for an H100.
         _ => Some(gpu.unwrap_or(Gpu::H100).compute_capability()),
     };
-    capability.map_or_else(Libraries::default, |capability| Libraries {
+    // A search for NaNs looks at each plain op.
+    capability.filter(|_| !debugs_nans()).map_or_else(Libraries::default, |capability| Libraries {
         cudnn: !without_cudnn,
         cusolver: convolutions != Some(Convolutions::Xla),
         capability,

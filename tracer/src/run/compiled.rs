@@ -61,10 +61,10 @@ impl Compiled {
         };
         let executable = match compile(plan, &module) {
             Ok(executable) => executable,
-            Err(error) if proof::may_be_to_blame(plan, &module) => {
-                return proof::without_libraries(plan, error);
+            Err(error) => {
+                let again = proof::without_libraries((plan, &module), &error, Compiled::new);
+                return again.unwrap_or_else(|| Err(plan.blame(error, compile)));
             }
-            Err(error) => return Err(plan.blame(error, compile)),
         };
         let plain = Compiled::plain(&plan.name, executable, devices, program.result_types());
         let mut this = Compiled {

@@ -178,14 +178,19 @@ impl Plan {
     fn compile_for<T>(
         &self,
         gpu: Gpu,
-        compile: fn(Gpu, &[u8], &CompileOptions) -> traxel_runtime::Result<T>,
+        with: fn(Gpu, &[u8], &CompileOptions) -> traxel_runtime::Result<T>,
     ) -> Result<T> {
         let plan = Plan { gpu: Some(gpu), ..self.clone() };
         let compile = |plan: &Plan, module: &Module| {
             let options = plan.compile_options(module, &Vec::from_iter(0..module.devices()));
-            compile(gpu, &module.to_proto(), &options).map_err(from_runtime)
+            with(gpu, &module.to_proto(), &options).map_err(from_runtime)
         };
-        compile(&plan, &plan.lower()?).map_err(|error| plan.blame(error, compile))
+        let module = plan.lower()?;
+        compile(&plan, &module).or_else(|error| {
+            let again = |plan: &Plan| plan.compile_for(gpu, with);
+            let again = super::proof::without_libraries((&plan, &module), &error, again);
+            again.unwrap_or_else(|| Err(plan.blame(error, compile)))
+        })
     }
 
     /// What to report of a failure to compile. Our shardings are for GSPMD, which XLA is to drop.

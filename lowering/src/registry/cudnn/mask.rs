@@ -176,8 +176,8 @@ fn bias(b: &mut Builder, mut mask: Var, sees: Option<Var>, dtype: DType) -> Var 
         let all = b.full_like(mask, 1);
         mask = where_it_sees(b, sees, mask, all);
     }
-    // An infinity would give NaN where a whole block of keys is masked.
-    let far_below = if dtype == DType::F16 { -65504.0 } else { -(2f64.powi(41)) };
+    // An infinity would give NaN where a whole block of keys is masked. These are JAX's numbers.
+    let far_below = if dtype == DType::F16 { -32768.0 } else { -(2f64.powi(41)) };
     let ty = b.ty(mask).with_dtype(dtype);
     let [open, shut] = [0.0, far_below].map(|value| b.full(&ty, value));
     b.select(mask, open, shut)

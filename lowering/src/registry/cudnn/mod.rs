@@ -76,8 +76,8 @@ pub(super) fn attention(site: &mut Site) -> Option<Vec<Var>> {
     let is_odd = !sizes.queries.is_multiple_of(2) || !sizes.keys.is_multiple_of(2);
     let grouped = sizes.group > 1;
     let form = Form::Attention { dtype, head: sizes.head, mask: mask.kind, grouped, gradient };
-    // cuDNN has no gradient for a bias of odd size.
-    (site.libraries.allow(form) && !(gradient && has_bias && is_odd)).then_some(())?;
+    // cuDNN takes no bias of odd size in its form for training, which gives the logarithms too.
+    (site.libraries.allow(form) && !(has_bias && is_odd)).then_some(())?;
 
     let Op::Call(call) = site.op else { return None };
     let results = match gradient {

@@ -38,20 +38,26 @@ pub(super) fn lower(plan: &Plan) -> Result<Module> {
     Ok(module)
 }
 
-/// A library may refuse at the real size what it took at a small one.
-pub(super) fn may_be_to_blame(plan: &Plan, module: &Module) -> bool {
-    plan.libraries.is_none() && !module.forms().is_empty()
-}
-
-/// Compiles a plan again, which has failed to with libraries.
-pub(super) fn without_libraries(plan: &Plan, failure: Error) -> Result<Compiled> {
-    let compiled = Compiled::new(&Plan { libraries: Some(Libraries::default()), ..plan.clone() })?;
-    eprintln!(
-        "note: `{}` does not compile with cuDNN or cuSOLVER, so it runs as plain ops, which is slower: {}",
-        plan.name,
-        first_line(&failure)
-    );
-    Ok(compiled)
+/// What `compile` makes of the plan with no libraries, if its module has failed to compile with some.
+///
+/// A library may refuse at the real size what it took at a small one. And a plugin of 0.12 cannot
+/// compile a call of cuDNN for a GPU that is not there.
+pub(super) fn without_libraries<T>(
+    (plan, module): (&Plan, &Module),
+    failure: &Error,
+    compile: impl FnOnce(&Plan) -> Result<T>,
+) -> Option<Result<T>> {
+    // The other ranks of a job may not have failed, and would not compile again.
+    if plan.libraries.is_some() || module.forms().is_empty() || module.hosts() > 1 {
+        return None;
+    }
+    let report = |_: &T| {
+        let (name, cause) = (&plan.name, first_line(failure));
+        eprintln!(
+            "note: `{name}` does not compile with cuDNN or cuSOLVER, so it has plain ops in their place, which is slower: {cause}"
+        );
+    };
+    Some(compile(&Plan { libraries: Some(Libraries::default()), ..plan.clone() }).inspect(report))
 }
 
 fn is_proven(form: Form) -> bool {
@@ -66,7 +72,7 @@ fn is_proven(form: Form) -> bool {
     })
 }
 
-/// The outer error is one that says nothing lasting of the library, and so is not kept.
+/// A failure to compile or to run is the outer error. It may pass, as a lack of memory does, so it is not kept.
 fn verdict(form: Form) -> Result<Verdict> {
     let client = client()?;
     // cuDNN's version is a part of what the client's cache goes by.
@@ -100,12 +106,7 @@ fn try_out(form: Form) -> Result<Verdict> {
     if with_library.lower()?.forms() != [form] {
         return Err(Error::internal("the small case does not use it"));
     }
-    let expected = run(&plan(Libraries::default()))?;
-    let found = match run(&with_library) {
-        Ok(found) => found,
-        Err(error) if error.to_string().to_lowercase().contains("memory") => return Err(error),
-        Err(error) => return Ok(Err(first_line(&error))),
-    };
+    let (found, expected) = (run(&with_library)?, run(&plan(Libraries::default()))?);
     let worst = found.iter().zip(&expected).map(|(x, y)| distance(x, y)).fold(0.0, f64::max);
     Ok(match worst {
         f64::INFINITY => Err("it has NaNs or infinities where it should not, or lacks them".into()),

@@ -116,7 +116,8 @@ fn factorisation(parts: [Tensor; 2], dtype: DType, routine: Routine) -> Vec<Tens
         }
         Routine::Lu => {
             let (p, l, u) = linalg::lu(&singular);
-            vec![p.matmul(&l).matmul(&u), p]
+            // Either measure of a complex pivot keeps `l` below the root of 2.
+            vec![p.matmul(&l).matmul(&u), gram(&p), (l.abs() - 1.5).maximum(0)]
         }
         Routine::Qr => {
             let [q, r] = bodies::qr(&singular);
