@@ -109,7 +109,7 @@ def work(kind: str, sizes: list[int]) -> Callable[[list[Array]], list[Array]]:
         "lu": lambda x: jnp.triu(lax.linalg.lu(x)[0]),
         "qr": lambda x: jnp.linalg.qr(x).Q,
         "eigh": lambda x: jnp.linalg.eigh(x).eigenvectors,
-        "svd": lambda x: jnp.linalg.svd(x, full_matrices=False).U,
+        "svd": lambda x: jnp.linalg.svd(x, full_matrices=False)[0],
     }
     backward: dict[str, Work] = {
         "mlp": lambda x, v, w: jnp.tanh(x @ v) @ w,

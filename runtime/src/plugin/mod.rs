@@ -15,7 +15,7 @@ mod key_values;
 mod layout_tests;
 mod library;
 mod named_values;
-pub(crate) mod partitioner;
+mod partitioner;
 mod pip;
 mod profiler;
 mod quiet;

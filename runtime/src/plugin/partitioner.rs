@@ -1,6 +1,7 @@
 //! Lets XLA's partitioner ask [`by_blocks`] how to cut a call up, through PJRT's extension for that.
 //!
-//! The declarations are those of `pjrt_c_api_custom_partitioner_extension.h`, which the tests compare them with.
+//! The declarations are those of `pjrt_c_api_custom_partitioner_extension.h`. No wheel has that
+//! header, so the tests check them by having the real compiler cut calls up.
 
 #![allow(unsafe_code, non_camel_case_types)]
 
@@ -12,7 +13,7 @@ use super::library::Api;
 use crate::by_blocks::{self, Call, Operand};
 use crate::custom_call::slice;
 
-pub const PARTITIONER_EXTENSION: c_int = 2;
+const PARTITIONER_EXTENSION: c_int = 2;
 const INVALID_ARGUMENT: c_int = 3;
 
 #[repr(C)]
