@@ -46,7 +46,7 @@ install_python_tools() {
 
 # The bundle for a GPU machine, on the CPU, with these arguments. Its size does not matter here.
 bundle() {
-    local folder=$target/gpu-bundle
+    local folder=$target/ci-bundle
     rm -rf "$folder/work"
     XZ_OPT="-0 -T0" scripts/gpu-bundle "$folder" test &&
         PYTHON=$venv/bin/python "$folder/run" --platform cpu --tiny --folder "$folder/work" \

@@ -88,9 +88,6 @@ def run_program(step: Step, deadline: float) -> Result:
 
 def prepare(step: Step, options: argparse.Namespace, folder: Path) -> None:
     """Makes what a step needs, unless an earlier step has."""
-    if not (folder / "bin").exists():
-        with tarfile.open(HERE.parent / "bin.tar.xz") as archive:
-            archive.extractall(folder, filter="data")
     if step.kind == "speedrun" and not (folder / "init.safetensors").exists():
         speedrun_for(options).prepare(folder, str(folder / "bin/traxel"), options.cifar10)
     if (plugin := step.variables.get("TRAXEL_PLUGIN")) and not Path(plugin).exists():
@@ -148,7 +145,9 @@ def main() -> None:
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", "")])
     os.environ |= {"TRAXEL_PLATFORM": options.platform, "JAX_PLATFORMS": options.platform}
     os.environ |= {"PATH": path, "TF_CPP_MIN_LOG_LEVEL": "1", "RUST_BACKTRACE": "0"}
-    folder.mkdir(parents=True, exist_ok=True)
+    # Each time, since the folder may be that of an older bundle.
+    with tarfile.open(HERE.parent / "bin.tar.xz") as archive:
+        archive.extractall(folder, filter="data")
     report = Report(options.report, folder)
     for step in chosen:
         report.add(step.name, run(step, options, folder))
