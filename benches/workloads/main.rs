@@ -31,8 +31,8 @@ fn labels(count: usize, classes: usize) -> Tensor {
 
 /// Symmetric matrices that are positive definite.
 fn definite(count: usize, n: usize) -> Tensor {
-    let (x, places) = (made_up(&[count, n, n]), Tensor::arange(n));
-    &x + x.swap_axes(1, 2) + places.equal(places.expand_dims(1)).cast(F32) * (2 * n) as f64
+    let x = made_up(&[count, n, n]);
+    &x + x.swap_axes(1, 2) + Tensor::eye(n, F32) * (2 * n) as f64
 }
 
 fn forward(arrays: Arrays, f: impl Fn(&[Tensor]) -> Tensor + 'static) -> Work {

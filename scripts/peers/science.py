@@ -3,15 +3,14 @@
 import argparse
 import math
 import re
-import statistics
 import sys
-import time
 from collections.abc import Callable
 from pathlib import Path
 
 from language import run
 from results import Results
 from sides import HERE
+from workloads import median_seconds
 
 WORKS = ["gp", "hmc", "kalman", "flow"]
 REPORTED = re.compile(r"^(.+): (\S+), in ([\d.]+) s$", re.MULTILINE)
@@ -19,12 +18,7 @@ REPORTED = re.compile(r"^(.+): (\S+), in ([\d.]+) s$", re.MULTILINE)
 
 def report(name: str, call: Callable[[], object], figure: float) -> None:
     """As examples/timing does, after a first call."""
-    start, times = time.perf_counter(), list[float]()
-    while len(times) < 3 or time.perf_counter() - start < 1:
-        before = time.perf_counter()
-        call()
-        times.append(time.perf_counter() - before)
-    print(f"{name}: {figure:.9e}, in {statistics.median(times):.6f} s")
+    print(f"{name}: {figure:.9e}, in {median_seconds(call, least=1):.6f} s")
 
 
 def measure(

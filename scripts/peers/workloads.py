@@ -159,9 +159,10 @@ def report(name: str, call: Callable[[], Any], to_numpy: Callable[[Any], Array])
     show(name, median_seconds(call), figure)
 
 
-def median_seconds(call: Callable[[], object]) -> float:
+def median_seconds(call: Callable[[], object], least: float = 0.4) -> float:
+    """Over three calls or more, which together take at least so many seconds."""
     start, times = time.perf_counter(), list[float]()
-    while len(times) < 3 or time.perf_counter() - start < 0.4:
+    while len(times) < 3 or time.perf_counter() - start < least:
         before = time.perf_counter()
         call()
         times.append(time.perf_counter() - before)

@@ -12,8 +12,7 @@ fn normal(shape: &[usize], dtype: DType) -> Tensor {
 }
 
 fn identity_like(square: &Tensor) -> Tensor {
-    let places = Tensor::arange(square.dim(-1));
-    places.equal(places.expand_dims(-1)).cast(square.dtype())
+    Tensor::eye(square.dim(-1), square.dtype())
 }
 
 /// The largest element of each of the differences that must be zero, by the routine's definition.

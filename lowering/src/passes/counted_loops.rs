@@ -33,7 +33,7 @@ fn turns(outer: &Builder, op: &While, args: &[Var]) -> Option<usize> {
         _ => b.param(outer.ty(x).clone()),
     });
     let state = Vec::from_iter(state);
-    let (proceeds, next) = (b.inline(&op.cond, &state)[0], b.inline(&op.body, &state));
+    let proceeds = b.inline(&op.cond, &state)[0];
 
     let (&Op::Compare(comparison), &[left, right]) = b.origin(proceeds)? else { return None };
     // With this sign, the loop runs while `sign * counter` is below `sign * bound`.
@@ -47,13 +47,14 @@ fn turns(outer: &Builder, op: &While, args: &[Var]) -> Option<usize> {
         None => (right, integer(b, left)?, -sign),
     };
     let at = state[op.constants..].iter().position(|&carry| carry == counter)?;
-    let step = match b.origin(next[at])? {
+    let start = integer(outer, args[op.constants + at])?;
+    let next = b.inline(&op.body, &state)[at];
+    let step = match b.origin(next)? {
         (Op::Binary(BinaryOp::Add), &[x, y]) if x == counter => integer(b, y)?,
         (Op::Binary(BinaryOp::Add), &[x, y]) if y == counter => integer(b, x)?,
         (Op::Binary(BinaryOp::Sub), &[x, y]) if x == counter => -integer(b, y)?,
         _ => return None,
     };
-    let start = integer(outer, args[op.constants + at])?;
 
     let distance = sign * (bound - start) + i128::from(is_inclusive);
     let stride = u128::try_from(sign * step).ok().filter(|&stride| stride > 0)?;

@@ -123,7 +123,6 @@ pub(super) fn register(api: Api) {
 }
 
 /// What XLA reads after a callback has returned.
-#[derive(Default)]
 struct Answer {
     strings: Vec<Vec<u8>>,
     views: Vec<Bytes>,

@@ -9,7 +9,7 @@ mod mask;
 use self::mask::Mask;
 use super::Site;
 use super::attention::{group, is_worth_a_kernel};
-use traxel_ir::{Builder, CallKind, DType, Dims, Form, Library, MaskKind, Op, Program, Type, Var};
+use traxel_ir::{Builder, CallKind, DType, Dims, Form, Library, Op, Type, Var};
 
 /// The most ops in a row that a transpose is looked for behind.
 const DEPTH: usize = 10;
@@ -72,12 +72,11 @@ pub(super) fn attention(site: &mut Site) -> Option<Vec<Var>> {
     (suits && is_worth_a_kernel(sizes.queries, sizes.keys)).then_some(())?;
 
     let mask = Mask::of(site.b, args[3], &sizes, dtype);
-    let has_bias = matches!(mask.kind, MaskKind::Bias { .. });
     let is_odd = !sizes.queries.is_multiple_of(2) || !sizes.keys.is_multiple_of(2);
     let grouped = sizes.group > 1;
     let form = Form::Attention { dtype, head: sizes.head, mask: mask.kind, grouped, gradient };
     // cuDNN takes no bias of odd size in its form for training, which gives the logarithms too.
-    (site.libraries.allow(form) && !(has_bias && is_odd)).then_some(())?;
+    (site.libraries.allow(form) && !(mask.bias.is_some() && is_odd)).then_some(())?;
 
     let Op::Call(call) = site.op else { return None };
     let results = match gradient {
@@ -161,7 +160,7 @@ fn call(
     let kept = finish.params(site.b.types(&meant));
     finish.param(Type::new(DType::U8, &[0]));
     results.push([0][..].into());
-    let finish: Program = finish.finish(kept);
+    let finish = finish.finish(kept);
     let library = Library { form, config: Some(config), operands, results, finish };
     site.call_library(name, library, &inputs, &meant)
 }

@@ -110,8 +110,7 @@ fn factorisation(parts: [Tensor; 2], dtype: DType, routine: Routine) -> Vec<Tens
     let gram = |x: &Tensor| x.adjoint().matmul(x);
     match routine {
         Routine::Cholesky => {
-            let diagonal = columns.equal(columns.expand_dims(-1));
-            let shift = diagonal.select(is_second.select(-60, 20), 0);
+            let shift = Tensor::eye(a.dim(-1), dtype) * is_second.select(-60, 20);
             vec![bodies::cholesky(&(gram(&a) + shift))]
         }
         Routine::Lu => {
