@@ -2,6 +2,7 @@
 
 mod config;
 mod model;
+mod template;
 #[cfg(test)]
 mod tests;
 mod text;

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use traxel::layers::{Dense, Embedding, KeyValues, MultiHeadAttention, RmsNorm, Rotary};
 use traxel::random::{self, Keys};
-use traxel::weights::Loader;
+use traxel::weights::{Loader, Repository};
 use traxel::{DType, Platform, Tensor, Tree, backend, nn};
 
 use crate::config::Config;
@@ -60,11 +60,20 @@ impl Llama {
         {
             loader = loader.rename(&format!(".{theirs}"), &format!(".{ours}"));
         }
-        loader = match config.tie_word_embeddings {
-            true => loader.ignore("lm_head.*"),
-            false => loader.transpose("lm_head.*"),
-        };
-        Ok(loader.transpose("layers.*").load(&shapes, source)?)
+        // As in transformers, a head that the files have wins over `tie_word_embeddings`.
+        if Repository::open(source)?.tensor_names()?.contains("lm_head.weight") {
+            let weight = shapes.embed_tokens.weight.shape();
+            let weight = Tensor::placeholder([weight[1], weight[0]], dtype);
+            shapes.lm_head = Some(Dense::from_weights(weight, None));
+            loader = loader.transpose("lm_head.*");
+        }
+        let mut model = loader.transpose("layers.*").load(&shapes, source)?;
+        if let Some(head) = model.lm_head.as_ref().filter(|_| config.tie_word_embeddings)
+            && head.weight.t().equal(&model.embed_tokens.weight).all(..).item()?
+        {
+            model.lm_head = None;
+        }
+        Ok(model)
     }
 
     pub fn placeholders(config: &Config, rotary: Rotary, dtype: DType) -> Self {

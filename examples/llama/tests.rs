@@ -78,6 +78,48 @@ fn another_architecture_or_too_long_a_prompt_is_refused() {
 }
 
 #[test]
+fn a_head_in_the_file_wins_over_tying() {
+    let recorded = recorded();
+    let mut cases = recorded["tiny"].as_array().unwrap().iter();
+    let case = cases.find(|case| !case["shapes"]["lm_head.weight"].is_null()).unwrap();
+    let tied = tiny(case, json!({ "tie_word_embeddings": true }));
+    assert_eq!(json!(write(&tied, &[3, 300, 70]).unwrap()), case["written"]);
+}
+
+#[test]
+fn the_longest_prompt_has_room_for_its_padding() {
+    assert_eq!(write(&tiny(&recorded()["tiny"][0], json!({})), &[588, 2]).unwrap()[0].len(), 12);
+}
+
+/// The text is what transformers makes of this template.
+#[test]
+fn a_chat_template_gets_what_transformers_gives_it() {
+    let source = concat!(
+        "{{ bos_token }}|{{ pad_token }}|{{ eos_token }}|",
+        "{% if tools is none and documents is none %}plain{% endif %}|{{ strftime_now('%C') }}|",
+        "{{ messages | tojson }}|{{ {'b': [1, none], 'a': {}} | tojson(indent=2) }}|",
+        "{% for m in messages %}{% generation %}{{ m.role }}{%- endgeneration %}{% endfor %}",
+    );
+    let expected = "|<pad>|</s>|plain|20|[{\"role\": \"user\", \"content\": \"a <b> é\"}]|{\n  \"b\": [\n    1,\n    null\n  ],\n  \"a\": {}\n}|user";
+    let folder = TempDir::new().unwrap();
+    let settings = json!({
+        "bos_token": null,
+        "pad_token": { "content": "<pad>" },
+        "eos_token": "</s>",
+        "chat_template": [{ "name": "tool_use", "template": "" }, { "name": "default", "template": source }],
+    });
+    fs::write(folder.path().join("tokenizer_config.json"), settings.to_string()).unwrap();
+    let render = || {
+        let template =
+            crate::template::Template::read(&Repository::open(&folder).unwrap()).unwrap();
+        template.render(&["a <b> é".into()]).unwrap()
+    };
+    assert_eq!(render(), expected);
+    fs::write(folder.path().join("chat_template.jinja"), "the file wins").unwrap();
+    assert_eq!(render(), "the file wins");
+}
+
+#[test]
 #[ignore = "it downloads pretrained weights"]
 fn pretrained_smol_agrees_with_transformers() {
     let (recorded, flags) =

@@ -1,12 +1,12 @@
 //! Between text and tokens, by a model's own tokenizer and its own form of a conversation.
 
 use anyhow::{Context, Error, Result};
-use minijinja::value::Serde;
-use minijinja::{Environment, ErrorKind, syntax::SyntaxConfig};
-use serde_json::{Value, json};
+use serde_json::Value;
 use tokenizers::Tokenizer;
 use traxel::ErrorKind::Input;
 use traxel::weights::Repository;
+
+use crate::template::Template;
 
 pub struct Text {
     pub tokenizer: Tokenizer,
@@ -37,30 +37,6 @@ impl Text {
 
     /// The tokens of a conversation that the user started, up to where the model answers.
     pub fn conversation(&self, turns: &[String]) -> Result<Vec<u32>> {
-        let settings: Value = self.files.text("tokenizer_config.json")?.parse()?;
-        let template = match settings["chat_template"].as_str() {
-            Some(template) => template.into(),
-            None => (self.files.text("chat_template.jinja"))
-                .context("the model cannot chat: pass --raw")?,
-        };
-        let roles = ["user", "assistant"].iter().cycle();
-        let token = |name: &str| settings[name].get("content").unwrap_or(&settings[name]);
-        let values = json!({
-            "messages": Value::from_iter(roles.zip(turns).map(|(role, text)| json!({ "role": role, "content": text }))),
-            "bos_token": token("bos_token"),
-            "eos_token": token("eos_token"),
-            "add_generation_prompt": true,
-        });
-        // These are the settings and the function that transformers gives a template.
-        let mut jinja = Environment::new();
-        jinja.set_syntax(SyntaxConfig::builder().trim_blocks(true).lstrip_blocks(true).build()?);
-        jinja.set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
-        jinja.add_function("raise_exception", |why: String| {
-            Err::<(), _>(minijinja::Error::new(ErrorKind::InvalidOperation, why))
-        });
-        let text = jinja
-            .render_str(&template, Serde(values))
-            .context("the model's chat template failed")?;
-        self.encode(&text, false)
+        self.encode(&Template::read(&self.files)?.render(turns)?, false)
     }
 }

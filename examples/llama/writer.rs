@@ -66,7 +66,8 @@ impl Writer {
              help: shorten it, or lower --tokens"
         );
         // Every step reads the whole cache, so it is no larger than it must be.
-        let room = Buckets::doubling(PIECE, context.max(PIECE)).fit(longest + most)?;
+        // It has room for whole pieces, with their padding.
+        let room = Buckets::doubling(PIECE, context.next_multiple_of(PIECE)).fit(longest + most)?;
         let mut state = self.start.call((key, Static([prompts.len(), room])))?;
         let mut unread = prompts.to_vec();
         for _ in 0..most {

@@ -6,12 +6,14 @@ use std::path::Path;
 use std::sync::OnceLock;
 
 use serde_json::{Value, json};
-use traxel_tracer::{DType, Error, Jit, Loaded, PortableModule, Result, Tensor, Tree, tree};
+use traxel_tracer::{
+    DType, Error, Jit, Loaded, Message, PortableModule, Result, Tensor, Tree, tree,
+};
 
 use crate::weights::{self, Format, Named, Replacement, Stored};
 
 const FORMAT: Format =
-    Format { name: "traxel-function", noun: "exported function", version: 3, text: "signature" };
+    Format { name: "traxel-function", noun: "exported function", version: 4, text: "signature" };
 
 const CPU: &str = "cpu";
 
@@ -50,6 +52,8 @@ struct Signature {
     weights: Vec<usize>,
     inputs: Vec<(String, Tensor)>,
     outputs: Vec<(String, Tensor)>,
+    /// The errors that it can raise.
+    checks: Vec<Message>,
     compiled: OnceLock<Loaded>,
 }
 
@@ -97,6 +101,7 @@ impl Exported {
             inputs: paths.zip(portable.arguments).collect(),
             outputs: outputs.collect(),
             modules: portable.modules,
+            checks: portable.checks,
             weights,
             compiled: OnceLock::new(),
         });
@@ -165,7 +170,7 @@ impl Exported {
     /// call with a signature compiles that.
     ///
     /// # Errors
-    /// If the leaves are not those of any signature.
+    /// If the leaves are not those of any signature, or one of its checks fails.
     #[track_caller]
     pub fn call(&self, args: &impl Tree) -> Result<Vec<Tensor>> {
         tree::wait(args)?;
@@ -203,7 +208,7 @@ impl Signature {
         let results: Vec<_> = self.outputs.iter().map(|(_, like)| like.clone()).collect();
         // A plugin that is named by its path tells its platform only once it has started.
         traxel_tracer::backend()?;
-        let compiled = Loaded::new(&self.module().proto, &results)?;
+        let compiled = Loaded::new(&self.module().proto, &results, &self.checks)?;
         Ok(self.compiled.get_or_init(|| compiled))
     }
 
@@ -218,18 +223,35 @@ impl Signature {
             tensors.insert(key(number, "hlo_text", &module.target), module.text.as_bytes().into());
             flags.insert(&module.target, &module.flags);
         }
-        json!({ "inputs": inputs, "outputs": outputs, "weights": self.weights, "xla_flags": flags })
+        let checks = Value::from_iter(self.checks.iter().map(|check| {
+            let values = Value::from_iter(check.values.iter().map(DType::to_string));
+            json!({ "message": &*check.text, "values": values })
+        }));
+        json!({
+            "inputs": inputs,
+            "outputs": outputs,
+            "checks": checks,
+            "weights": self.weights,
+            "xla_flags": flags,
+        })
     }
 
     /// Undoes [`Signature::describe`], in a file with `count` weights. Before version 3 it takes them all.
     fn read(number: usize, text: &Value, tensors: &Named, count: usize) -> Option<Self> {
+        let dtype = |name: &Value| {
+            let mut all = DType::ALL.iter().chain(DType::COMPLEX).copied();
+            all.find(|dtype| *name == dtype.to_string())
+        };
+        let check = |check: &Value| {
+            let values = check["values"].as_array()?.iter().map(dtype).collect::<Option<_>>()?;
+            let text = check["message"].as_str()?.into();
+            Some(Message { text, values, source: Default::default() })
+        };
+        let checks = text["checks"].as_array().into_iter().flatten().map(check);
         let entry = |entry: &Value| {
-            let dtype = DType::ALL
-                .iter()
-                .chain(DType::COMPLEX)
-                .find(|dtype| entry["dtype"] == dtype.to_string())?;
+            let dtype = dtype(&entry["dtype"])?;
             let shape: Vec<usize> = serde_json::from_value(entry["shape"].clone()).ok()?;
-            Some((entry["name"].as_str()?.to_owned(), Tensor::placeholder(shape, *dtype)))
+            Some((entry["name"].as_str()?.to_owned(), Tensor::placeholder(shape, dtype)))
         };
         let list = |name: &str| text[name].as_array()?.iter().map(entry).collect::<Option<_>>();
         let module = |(target, flags): (String, _)| {
@@ -247,6 +269,7 @@ impl Signature {
             weights: weights.iter().all(|&index| index < count).then_some(weights)?,
             inputs: list("inputs")?,
             outputs: list("outputs")?,
+            checks: checks.collect::<Option<_>>()?,
             compiled: OnceLock::new(),
         })
     }

@@ -28,6 +28,8 @@ pub enum ErrorKind {
     Internal,
     /// Ctrl-C or SIGTERM stopped a run.
     Interrupted,
+    /// A `check` failed: a value was not what the program needs.
+    Check,
 }
 
 /// A failure, with the line of the user's code that caused it and a way to fix it.

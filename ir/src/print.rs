@@ -175,6 +175,7 @@ fn attributes(op: &Op) -> Vec<String> {
             vec![Some(format!("{kind:?}").to_lowercase()), dims(lengths)]
         }
         Op::Cond(_) | Op::Custom(_) | Op::Callback(_) => vec![],
+        Op::Check(check) => check.0.iter().map(|it| Some(format!("{:?}", it.text))).collect(),
         Op::Constant(literal) => {
             let count = literal.ty().count();
             let elements = join((0..count.min(SHOWN_ELEMENTS)).map(|i| element(literal, i)));

@@ -21,7 +21,7 @@ impl Var {
 pub type Vars = SmallVec<[Var; 4]>;
 
 /// Where in the user's code an instruction comes from.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Source {
     /// The file and line.
     pub location: Option<&'static Location<'static>>,

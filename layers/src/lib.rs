@@ -33,7 +33,10 @@ pub fn dropout(key: &Key, x: &Tensor, rate: f64) -> Tensor {
     let kept = 1.0 - rate.clamp(0.0, 1.0);
     // Dividing by 0 would put NaN in the gradient of what is dropped.
     let scale = if kept == 0.0 { 0.0 } else { 1.0 / kept };
-    random::bernoulli(key, kept, x.shape()).select(x * scale, 0)
+    // In 16 bits the scale itself would be rounded, and every element would err the same way.
+    let is_half = x.dtype().is_float() && x.dtype().size() < 4;
+    let scaled = if is_half { (widened(x) * scale).cast(x.dtype()) } else { x * scale };
+    random::bernoulli(key, kept, x.shape()).select(scaled, 0)
 }
 
 /// Casting the weights to an integer input's type would round them all to zero.

@@ -32,13 +32,19 @@ impl Loss {
     #[track_caller]
     pub fn each(self, logits: &Tensor, targets: &Tensor) -> Tensor {
         let logits = widened(logits);
-        let surprise = || targets * -nn::log_softmax(&logits, -1);
+        let surprise = || surprise(&logits, targets);
         match self {
             Self::CrossEntropy => surprise().sum(-1),
             Self::CrossEntropyPerClass => surprise().mean(-1),
             Self::MeanSquare => crate::power(&(&logits - targets)).mean(-1) * 0.5,
         }
     }
+}
+
+/// `-weights * log softmax(logits)`. A class that is masked by a logit of minus infinity, and has no weight, gives 0.
+fn surprise(logits: &Tensor, weights: &Tensor) -> Tensor {
+    let logs = nn::log_softmax(logits, -1);
+    weights * -(weights.equal(0) & logs.is_infinite()).select(0, logs)
 }
 
 /// The sum of the squares of all the leaves' elements, in at least f32.
@@ -137,8 +143,7 @@ impl CrossEntropy {
             weights.as_ref().map_or(losses.ones_like(), |it| it.take(&labels.cast(DType::I32), 0));
         losses *= &own;
         if smoothing > 0.0 {
-            let all =
-                weights.iter().fold(-nn::log_softmax(&widened(logits), -1), |all, it| all * it);
+            let all = surprise(&widened(logits), &weights.unwrap_or_else(|| 1.into()));
             losses = losses * (1.0 - smoothing) + all.mean(-1) * smoothing;
         }
         (counts.select(losses, 0), counts.select(own, 0))

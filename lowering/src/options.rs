@@ -27,6 +27,7 @@ pub struct Options {
     pub(crate) donate: Vec<bool>,
     pub(crate) convolutions: Convolutions,
     pub(crate) deterministic: bool,
+    pub(crate) has_lines: bool,
     pub(crate) libraries: Libraries,
     pub(crate) without: Option<Workaround>,
 }
@@ -52,6 +53,7 @@ impl Options {
             donate: Vec::new(),
             convolutions: Convolutions::Xla,
             deterministic: false,
+            has_lines: true,
             libraries: Libraries::default(),
             without: None,
         }
@@ -96,6 +98,11 @@ impl Options {
     /// Whether a GPU must give the same bits in every run.
     pub fn deterministic(self, deterministic: bool) -> Options {
         Options { deterministic, ..self }
+    }
+
+    /// Leaves source files and lines out of the metadata. Their paths can name a user's folders.
+    pub fn without_lines(self) -> Options {
+        Options { has_lines: false, ..self }
     }
 
     /// Which of a GPU's libraries it may call; by default none.

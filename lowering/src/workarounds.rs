@@ -71,6 +71,8 @@ workarounds! {
     WholeWindows on _,
     /// An extreme of an array on a mesh keeps a NaN.
     ShardedNans on Target::Cpu,
+    /// A Fourier transform on a mesh keeps its arrays in row-major order.
+    RowMajorTransforms on Target::Cpu,
 }
 
 /// The value of one of XLA's debug options.

@@ -38,7 +38,11 @@ impl Target for KernelCall {
         let (args, mut results): (SmallVec<[_; 8]>, SmallVec<[_; 4]>) = unsafe {
             let written =
                 |(shape, data): &Array| std::slice::from_raw_parts_mut(*data, shape.bytes);
-            let read = |(shape, data): &Array| slice(*data, shape.bytes);
+            let read = |(shape, data): &Array| match shape.bytes {
+                // A kernel casts even an empty array, so that is aligned as the others are.
+                0 => bytemuck::cast_slice::<u64, u8>(&[]),
+                bytes => slice(*data, bytes),
+            };
             (args.iter().map(read).collect(), results.iter().map(written).collect())
         };
         let (settings, args) = args.split_last().ok_or(MALFORMED)?;

@@ -37,7 +37,11 @@ def main(path: str, target: str = "cpu") -> None:
     ones = [jnp.ones(it["shape"], dtype(it["dtype"])) for it in signature["inputs"]]
     module = _jax.mlir.hlo_to_stablehlo(proto)
     program = get_backend(target).compile_and_load(module, [device], get_compile_options(1, 1))
-    for result in program.execute([jax.device_put(x, device) for x in weights + ones]):
+    results = program.execute([jax.device_put(x, device) for x in weights + ones])
+    outputs = len(signature["outputs"])
+    if signature.get("checks") and (code := int(results[outputs])):
+        sys.exit(signature["checks"][code - 1]["message"])
+    for result in results[:outputs]:
         elements = result.astype(float).ravel().tolist()
         print(json.dumps({"dtype": str(result.dtype), "elements": elements}))
 

@@ -80,6 +80,68 @@ fn attention_and_its_gradient_under_any_mask() {
 }
 
 #[test]
+fn a_mask_of_floats_is_added_to_the_scores_and_has_a_gradient() {
+    start();
+    let (queries, keys) = (70, 203);
+    let arrays = [[2, 2, queries, 20], [2, 1, keys, 20], [2, 1, keys, 9]]
+        .map(|it| normal(it[2] as u64, &it));
+    let hidden =
+        |shape: &[usize], level: f32| normal(5, shape).less(0.5).select(normal(6, shape), level);
+    let causal = Tensor::ones([queries, keys], Bool)
+        .tril(-3)
+        .select(Tensor::scalar(0f32), f32::NEG_INFINITY);
+    let plain = |a: &[Tensor]| {
+        let scores = a[0].matmul(&a[1].swap_axes(-1, -2)) / 20f64.sqrt() + &a[3];
+        plain_softmax(&a[3].is_infinite().select(f32::MIN, scores)).matmul(&a[2])
+    };
+    let ours = |a: &[Tensor]| attention(&a[0], &a[1], &a[2], Some(&a[3]));
+    let both = |f: &dyn Fn(&[Tensor]) -> Tensor, a: Arrays| [vec![f(&a)], gradient(f)(a)].concat();
+    for bias in [
+        normal(3, &[2, queries, keys]),
+        hidden(&[2, 1, 1, keys], f32::NEG_INFINITY),
+        hidden(&[2, 2, queries, keys], f32::MIN),
+        normal(4, &[queries, 1]),
+        causal,
+    ] {
+        let args = [&arrays[..], &[bias]].concat();
+        assert!(agrees(&args, |a| both(&ours, a), |a| both(&plain, a), "traxel_attention") >= 2);
+    }
+    // One query is too few for the kernel.
+    let (q, k, v) =
+        (Tensor::ones([1, 1], F32), Tensor::ones([2, 1], F32), Tensor::new(&[10f32, 20.0], [2, 1]));
+    for (mask, expected) in [([0.0, f32::NEG_INFINITY], 10.0), ([-1.0, -3.0], 11.192029)] {
+        assert_values(&attention(&q, &k, &v, Some(&vector(&mask))), &[expected]);
+    }
+}
+
+#[test]
+fn the_shares_of_large_tied_scores_still_add_up_to_one() {
+    start();
+    let x = normal(0, &[32, 16]).tile([2, 1]);
+    let lowest = Tensor::full([64, 64], f32::MIN, F32);
+    for (scale, mask) in [(1.0, None), (30.0, None), (1e3, None), (1e4, None), (1.0, Some(&lowest))]
+    {
+        let total = |v: Tensor| attention(&(&x * scale), &(&x * scale), &v, mask).sum(..);
+        assert_values(&grad(total)(Tensor::ones([64, 1], F32)).sum(..), &[64.0]);
+    }
+}
+
+#[test]
+fn a_layers_mask_of_three_axes_has_one_for_the_batch() {
+    start();
+    // There are as many rows as heads, so either reading would fit.
+    for (key_heads, positions) in [(4, 5), (2, 5), (2, 20)] {
+        let layer =
+            traxel::layers::MultiHeadAttention::new(&random::key(0), 16, 4, key_heads).window(4);
+        let (x, bias) = (normal(1, &[4, positions, 16]), normal(2, &[4, positions, positions]));
+        for mask in [bias.greater(-1), bias] {
+            let each = (0..4).map(|row| layer.forward(&x.index(row), Some(&mask.index(row))));
+            assert_same(&layer.forward(&x, Some(&mask)), &traxel::stack(each, 0));
+        }
+    }
+}
+
+#[test]
 fn attention_under_the_other_transforms() {
     start();
     let args: Arrays = (0..3).map(|seed| normal(seed, &[3, 24, 8])).collect();

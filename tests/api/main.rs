@@ -3,13 +3,17 @@
 mod accuracy;
 mod callbacks;
 mod calls;
+mod checks;
 mod common;
 mod control;
 mod custom;
 mod derivatives;
+mod digits;
 mod eager;
 mod explain;
 mod export;
+mod extremes;
+mod factorisations;
 mod host;
 mod jit;
 mod kernels;
@@ -20,6 +24,7 @@ mod pmap;
 mod precision;
 mod reported;
 mod robustness;
+mod samplers;
 mod scalars;
 mod science;
 #[cfg(not(feature = "xla-rs"))]

@@ -9,7 +9,6 @@ use traxel::{Keep, Tensor, Tree, fori_loop, grad, jit, nn, vmap, while_loop};
 
 #[track_caller]
 fn check<A: Tree + Clone>(args: A, f: impl Fn(A) -> Tensor, expected: &[f64]) {
-    start();
     for result in [jit(&f).call(args.clone()).unwrap(), f(args)] {
         let actual = result.to_vec::<f64>().unwrap();
         let same = |(a, e): (&f64, &f64)| a == e || a.is_nan() && e.is_nan();
@@ -26,6 +25,7 @@ fn ints(values: &[i32]) -> Tensor {
 
 #[test]
 fn an_update_reads_the_array_as_it_was() {
+    start();
     // 49176
     let shift = |x: Tensor| x.at(1..).set(x.slice(0, ..5));
     let shifted = [0.0, 0.0, 1.0, 2.0, 3.0, 4.0];
@@ -39,6 +39,7 @@ fn an_update_reads_the_array_as_it_was() {
 
 #[test]
 fn a_loop_between_constants_runs_as_often_as_in_rust() {
+    start();
     // 48454
     for (first, end, step) in [(0, 1, 2), (5, 4, 2), (32, 20, 32), (0, 10, 32), (0, 40, 32)] {
         for included in [false, true] {
@@ -66,6 +67,7 @@ fn a_loop_between_constants_runs_as_often_as_in_rust() {
 
 #[test]
 fn each_of_nested_slices_is_clamped() {
+    start();
     // 49121, 48024, 49120, and JAX's 40849
     let at = |i: i32, j: i32| (Tensor::arange(10), Tensor::scalar(i), Tensor::scalar(j));
     check(at(9, 0), |(x, i, j)| x.dynamic_slice([&i], [4]).dynamic_slice([&j], [1]), &[6.0]);
@@ -81,6 +83,7 @@ fn each_of_nested_slices_is_clamped() {
 
 #[test]
 fn indices_of_any_type() {
+    start();
     // 48718, 48717, 45401, 34260 and 44890
     check(Tensor::scalar(200u8), |i| Tensor::zeros([300], F32).at(&i).set(1.0).argmax(0), &[200.0]);
     check(Tensor::arange(5), |x| x.index(Tensor::scalar(0x8000_0001u32)), &[4.0]);
@@ -97,6 +100,7 @@ fn indices_of_any_type() {
 
 #[test]
 fn signed_integers_wrap() {
+    start();
     // 46628 and 41784
     let x = || ints(&[12, 7, 15]).cast(I8);
     check(x(), |x| (&x * &x).abs(), &[112.0, 49.0, 31.0]);
@@ -107,6 +111,7 @@ fn signed_integers_wrap() {
 
 #[test]
 fn huge_logits_have_a_softmax() {
+    start();
     // JAX's 37234
     for scale in [0.3, 3.3, 1.7] {
         let logits = || vector(&[1.1e10, 0.0]);
@@ -132,6 +137,7 @@ fn arithmetic_is_done_as_written() {
 
 #[test]
 fn special_values() {
+    start();
     // 49174, 41122, 44705, 37159, and JAX's 39707
     check(vector(&[1.0, f32::NAN, 2.0]).cast(F16), |x| x.max(..), &[f64::NAN]);
     check(vector(&[9.0, -9.0]), |x| x.erf(), &[1.0, -1.0]);
@@ -144,6 +150,7 @@ fn special_values() {
 
 #[test]
 fn sums_and_products_of_many_axes() {
+    start();
     // TensorFlow's 126892, JAX's 39103, 39257 and 40412, and 38597
     check(vector(&[2.0, 3.0]), |x| x.broadcast_to([4, 2]).prod(Keep(0)), &[16.0, 81.0]);
     let squares = vmap(|x: Tensor| counting(&[3, 3]).matmul(&x).square().sum(..));

@@ -87,11 +87,11 @@ fn calls_from_eight_threads_keep_memory_flat() {
                 });
             }
         });
-        backend().unwrap().peak_memory(0).unwrap_or(0)
+        backend().unwrap().peak_memory(0).expect("the platform tells its peak memory")
     };
     // Keeping each result would add 24 MB.
     let (early, late) = (peak_after(300), peak_after(3000));
-    assert!(late - early < 8_000_000, "from {early} to {late} bytes");
+    assert!(early > 0 && late - early < 8_000_000, "from {early} to {late} bytes");
 }
 
 /// benches/soak.rs has the times.

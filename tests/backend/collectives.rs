@@ -43,3 +43,19 @@ fn extremes_of_edge_values_and_of_scalars() {
         });
     }
 }
+
+/// One after another, 16 bits would lose each of the small terms.
+#[test]
+fn a_sum_of_halves_is_rounded_once_on_every_target() {
+    use traxel_ir::{Axis, Collective, DType, Literal, Op, Program, ReduceOp, Type};
+    let (op, axis) = (Collective::Reduce(ReduceOp::Sum), Axis::Replicas { stride: 1, size: 4 });
+    let sum = Op::Collective { op, axis };
+    let program = Program::build([Type::scalar(DType::Bf16)], |b, x| Ok(b.apply(sum, x))).unwrap();
+    let terms = [256.0, 0.75, 0.75, 0.5].map(|term| vec![Literal::scalar(DType::Bf16, term)]);
+    for target in crate::device::TARGETS {
+        let options = traxel_lowering::Options::new(target).replicas(4);
+        let text = traxel_lowering::lower(&program, &options).unwrap().to_text();
+        assert!(text.contains("f32[] all-reduce"), "{text}");
+        assert_eq!(crate::device::run(&program, &terms, options)[0][0].get(0).to_f64(), 258.0);
+    }
+}

@@ -50,11 +50,19 @@ pub fn compile_options(options: &Options) -> CompileOptions {
         .fold(CompileOptions::default(), set)
 }
 
-pub fn compile(module: &Module, options: &Options, replicas: usize) -> Executable {
+fn try_compile(
+    module: &Module,
+    options: &Options,
+    replicas: usize,
+) -> traxel_runtime::Result<Executable> {
     let options = compile_options(options).devices(&(0..replicas).collect::<Vec<_>>());
     let options = module.free_results().into_iter().fold(options, CompileOptions::partitioned);
     let compiled = CLIENT.compile(&module.to_proto(), &options);
-    compiled.unwrap_or_else(|error| panic!("{error}\n{}", module.to_text()))
+    compiled.inspect_err(|_| println!("{}", module.to_text()))
+}
+
+pub fn compile(module: &Module, options: &Options, replicas: usize) -> Executable {
+    try_compile(module, options, replicas).unwrap()
 }
 
 /// `program` for the partitioner. Every device gets whole arguments, and gives whole results.
@@ -70,7 +78,7 @@ pub fn run(program: &Program, args: &[Vec<Literal>], options: Options) -> Vec<Ve
     try_run(program, args, options).unwrap().unwrap()
 }
 
-/// As [`run`]. The inner error is a callback's.
+/// As [`run`]. The outer error is XLA's, and the inner error is a callback's.
 pub fn try_run(
     program: &Program,
     args: &[Vec<Literal>],
@@ -81,7 +89,7 @@ pub fn try_run(
         |(device, args): (_, &Vec<_>)| args.iter().map(|x| upload(x, device)).collect();
     let buffers: Vec<Vec<Buffer>> = args.iter().enumerate().map(upload_all).collect();
     let borrowed: Vec<Vec<&Buffer>> = buffers.iter().map(|args| args.iter().collect()).collect();
-    let executable = compile(&module, &options, args.len());
+    let executable = try_compile(&module, &options, args.len())?;
     let results = match module.callbacks() {
         [] => Ok(executable.run_replicated(&borrowed)?),
         sites => {
@@ -90,6 +98,7 @@ pub fn try_run(
             })?
         }
     };
+    results.iter().flatten().flatten().try_for_each(Buffer::wait)?;
     Ok(results.map(|results| results.iter().map(|results| download(results, program)).collect()))
 }
 

@@ -1,7 +1,7 @@
 //! Compiled equals interpreted, for random programs at the sizes where XLA and our kernels change
 //! their methods. `SEEDS=1000..5000 cargo test --test backend large` searches further.
 
-use crate::device::{compile, download, upload};
+use crate::device::{compile, download, run, upload};
 use traxel_ir::testing::{self, Rng, close_to_rounding, random_program};
 use traxel_ir::{Builder, DType, Literal, Program, Var, interpret, simplify, strip};
 use traxel_lowering::{Convolutions, Options, Target, lower};
@@ -20,7 +20,7 @@ impl Trial {
         let dtypes = [&[F32][..], &[F32], &[F64], &[F16], &[Bf16], &[F32, Bf16, I32], DType::ALL];
         let elements = rng.choose(&[40, 300, 3000, 3000, 20_000, 70_000, 140_000]);
         let kind = testing::Options::all_dtypes().dtypes(rng.choose(&dtypes)).large(elements);
-        let (program, first) = random_program(seed, &kind.steps(6));
+        let (program, first) = random_program(seed, &kind.steps(6).awkward(seed % 2 == 1));
         let second = first.iter().map(|x| rng.literal(x.ty())).collect();
         let donated: Vec<_> = first.iter().map(|_| rng.one_in(2)).collect();
         let options = Options::new(Target::Cpu).convolutions(Convolutions::Winograd);
@@ -62,12 +62,16 @@ impl Trial {
 const SEEN: [&str; 6] =
     ["traxel_conv", "traxel_fused", "traxel_product", "traxel_sort", "finished", "small_loop"];
 
+fn seeds(default: &str) -> std::ops::Range<u64> {
+    let seeds = std::env::var("SEEDS").unwrap_or(default.into());
+    let (start, end) = seeds.split_once("..").expect("SEEDS is a range");
+    start.parse().unwrap()..end.parse().unwrap()
+}
+
 #[test]
 fn large_random_programs() {
-    let seeds = std::env::var("SEEDS").unwrap_or("0..150".into());
-    let (start, end) = seeds.split_once("..").expect("SEEDS is a range");
     let (mut wrong, mut unused) = (Vec::new(), Vec::from(SEEN));
-    for seed in start.parse().unwrap()..end.parse().unwrap() {
+    for seed in seeds("0..150") {
         // In case XLA ends the process.
         println!("seed {seed}");
         let (program, trial) = Trial::draw(seed);
@@ -80,5 +84,45 @@ fn large_random_programs() {
         }
     }
     assert!(wrong.is_empty(), "seeds {wrong:?} give wrong results");
+    assert!(unused.is_empty(), "no program had {unused:?}");
+}
+
+/// The gradient of the sum of all its results, whose cotangents are therefore constants.
+fn gradient(program: &Program) -> Program {
+    let [wrt, of] = [program.params(), program.results()].map(|all| vec![true; all.len()]);
+    let passes = traxel_transforms::vjp(program, &wrt, &of).unwrap();
+    let both = Program::build(program.param_types(), |b, params| {
+        let mut results = b.inline(&passes.forward, params);
+        let mut args = results.split_off(of.len());
+        args.extend(results.into_iter().map(|y| b.full_like(y, 1)));
+        Ok(b.inline(&passes.backward, &args))
+    });
+    simplify(&strip(&both.unwrap()))
+}
+
+#[test]
+fn gradients_of_large_random_programs() {
+    let options = Options::new(Target::Cpu).convolutions(Convolutions::Winograd);
+    let (mut wrong, mut unused) = (Vec::new(), vec!["traxel_conv", "traxel_fused", "fft"]);
+    for seed in seeds("0..80") {
+        println!("seed {seed}");
+        let kind = testing::Options::smooth().dtypes(&[DType::F32]).awkward(true).steps(5);
+        let (program, args) =
+            random_program(seed, &kind.large([300, 5000, 20_000][seed as usize % 3]));
+        let program = gradient(&program);
+        let text = lower(&program, &options).unwrap().to_text();
+        unused.retain(|name| !text.contains(name));
+        let expected = interpret(&program, &args).unwrap();
+        let actual = run(&program, &[args], options.clone()).remove(0);
+        for (actual, expected) in actual.chunks(1).zip(expected.chunks(1)) {
+            // A gradient is a sum of any length, and an element may be the difference of larger ones.
+            let largest = expected[0].to_vec::<f64>().into_iter().map(f64::abs).fold(1.0, f64::max);
+            if let Err(fault) = testing::close(actual, expected, 2e-4 * largest) {
+                println!("{fault}\n{program}");
+                wrong.push(seed);
+            }
+        }
+    }
+    assert!(wrong.is_empty(), "seeds {wrong:?} give wrong gradients");
     assert!(unused.is_empty(), "no program had {unused:?}");
 }

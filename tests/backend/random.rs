@@ -42,10 +42,11 @@ fn random_programs_on_a_mesh() {
     use traxel_transforms::constraint;
 
     let mesh = Mesh::new([("a", 2), ("b", 2)]).unwrap();
-    let seeds = std::env::var("MESH_SEEDS").map_or(Vec::from_iter((0..40).chain([79])), |it| {
-        let (first, end) = it.split_once("..").unwrap();
-        (first.parse().unwrap()..end.parse().unwrap()).collect()
-    });
+    let seeds =
+        std::env::var("MESH_SEEDS").map_or(Vec::from_iter((0..40).chain([79, 201, 213])), |it| {
+            let (first, end) = it.split_once("..").unwrap();
+            (first.parse().unwrap()..end.parse().unwrap()).collect()
+        });
     for seed in seeds {
         println!("seed {seed}");
         let options = testing::Options::all_dtypes().pmaps(seed % 4 == 0);

@@ -3,10 +3,9 @@
 //! When a newer plugin makes the second half fail, that workaround can go.
 
 use crate::cases::{Case, Sheet, movement, movement::dims, products};
-use crate::device::{CLIENT, compile_options, download, on_mesh, run, upload};
-use std::panic::{AssertUnwindSafe, catch_unwind};
+use crate::device::{CLIENT, compile_options, download, on_mesh, try_run, upload};
 use std::sync::Arc;
-use traxel_ir::testing::assert_close;
+use traxel_ir::testing::close;
 use traxel_ir::*;
 use traxel_lowering::{Options, Target, Workaround, lower};
 use traxel_runtime::Driver;
@@ -167,6 +166,17 @@ fn fill(workaround: Workaround, s: &mut Sheet, replica: usize) {
             let x = halved(s, x, 0);
             s.b.reduce(ReduceOp::Max, x, &[0])
         }
+        Workaround::RowMajorTransforms => {
+            let x = floats(s, F64, &counting[..8]);
+            let x = s.b.reshape(x, &[4, 2]);
+            let x = halved(s, x, 1);
+            let z = s.b.emit(Op::Complex, &[x, x]);
+            let z = s.b.emit(Op::Fft(Fft { kind: FftKind::Forward, lengths: dims(&[2]) }), &[z]);
+            let y = s.b.emit(Op::Real, &[z]);
+            let y = s.b.add(y, x);
+            let y = halved(s, y, 1);
+            s.b.unary(UnaryOp::Round, y)
+        }
     };
     show(s, result);
 }
@@ -204,47 +214,69 @@ fn sees_new_numbers(options: Options) -> bool {
     })
 }
 
-fn is_right(workaround: Workaround, options: Options, is_on_mesh: bool) -> bool {
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Outcome {
+    Right,
+    WrongValues,
+    /// XLA gave an error, when it compiled the program or when it ran it.
+    Refused,
+}
+
+/// A panic is a fault of the test or of traxel, and so is no outcome.
+fn outcome(workaround: Workaround, options: Options, is_on_mesh: bool) -> Outcome {
+    let judged = |is_right| if is_right { Outcome::Right } else { Outcome::WrongValues };
     if workaround == Workaround::NoXnnpack {
-        return sees_new_numbers(options);
+        return judged(sees_new_numbers(options));
     }
     let replicas = if workaround == Workaround::GatheredExtremes { 2 } else { 1 };
     let cases: Vec<_> = (0..replicas).map(|i| Case::new(0, |s| fill(workaround, s, i))).collect();
     let args: Vec<_> = cases.iter().map(|case| case.args.clone()).collect();
     let expected = interpret_replicas(&cases[0].program, &args).unwrap().concat();
-    let actual = || match is_on_mesh {
+    let actual = match is_on_mesh {
         true => {
             let (program, options) = on_mesh(&cases[0].program, &square(), options);
-            run(&program, &vec![args[0].clone(); 4], options).remove(0)
+            try_run(&program, &vec![args[0].clone(); 4], options).map(|it| it.unwrap().remove(0))
         }
-        false => run(&cases[0].program, &args, options).concat(),
+        false => try_run(&cases[0].program, &args, options).map(|it| it.unwrap().concat()),
     };
-    catch_unwind(AssertUnwindSafe(|| assert_close(&actual(), &expected, 2.0 * f64::EPSILON)))
-        .is_ok()
+    match actual {
+        Ok(actual) => judged(close(&actual, &expected, 2.0 * f64::EPSILON).is_ok()),
+        Err(_) => Outcome::Refused,
+    }
 }
 
 #[test]
 fn each_is_needed_and_enough() {
-    let (mut wrong, mut needless) = (Vec::new(), Vec::new());
+    use Workaround::*;
+    let mut surprises = Vec::new();
     for &workaround in Workaround::ALL {
         // The CPU's own forms of a convolution would hide these two.
-        let is_plain = matches!(workaround, Workaround::CutPadding | Workaround::EmptyArrays);
-        let target = if is_plain { Target::Gpu } else { Target::Cpu };
+        let target =
+            if matches!(workaround, CutPadding | EmptyArrays) { Target::Gpu } else { Target::Cpu };
         println!("{workaround:?}");
-        let needs_mesh = matches!(workaround, Workaround::WholeWindows | Workaround::ShardedNans);
-        let has_meshes =
-            CLIENT.driver() == Driver::Plugin && workaround != Workaround::GatheredExtremes;
-        for is_on_mesh in [false, true].into_iter().take(1 + usize::from(has_meshes)) {
-            let is_right = is_right(workaround, Options::new(target), is_on_mesh);
-            wrong.extend((!is_right).then_some((workaround, is_on_mesh)));
+        let mut trials = vec![(Options::new(target), false, Outcome::Right)];
+        if CLIENT.driver() == Driver::Plugin && workaround != GatheredExtremes {
+            trials.push((Options::new(target), true, Outcome::Right));
         }
         // The pinned plugin has all the faults but one, which the newer XLA of xla-rs has.
-        if (CLIENT.driver() == Driver::Plugin) != (workaround == Workaround::ZeroDivisors) {
-            let without = Options::new(target).without(workaround);
-            needless.extend(is_right(workaround, without, needs_mesh).then_some(workaround));
+        if (CLIENT.driver() == Driver::Plugin) != (workaround == ZeroDivisors) {
+            let needs_mesh = matches!(workaround, WholeWindows | ShardedNans | RowMajorTransforms);
+            let fault = match workaround {
+                EmptyArrays | RowMajorTransforms => Outcome::Refused,
+                _ => Outcome::WrongValues,
+            };
+            trials.push((Options::new(target).without(workaround), needs_mesh, fault));
+        }
+        for (options, is_on_mesh, expected) in trials {
+            let found = outcome(workaround, options, is_on_mesh);
+            if found != expected {
+                surprises.push(format!(
+                    "{workaround:?}: {found:?}, not {expected:?} (mesh: {is_on_mesh})"
+                ));
+            }
         }
     }
-    assert!(wrong.is_empty() && needless.is_empty(), "wrong: {wrong:?}, needless: {needless:?}");
+    assert!(surprises.is_empty(), "{surprises:#?}");
 }
 
 #[test]

@@ -78,3 +78,44 @@ fn files_that_do_not_fit_are_refused() {
         &["HF_HUB_OFFLINE"],
     );
 }
+
+#[test]
+fn a_config_value_is_understood_or_refused_by_name() {
+    let folder = Folder::new();
+    folder.stdout("train --model resnet18 --epochs 0 --save trained.safetensors");
+    // With no card in the file, the config decides.
+    let tensors = traxel::weights::load_all(folder.path("trained.safetensors")).unwrap();
+    let three = |x: &traxel::Tensor| match x.shape()[..] {
+        [_, _, 1, _] => x.repeat(3, 2),
+        _ => x.clone(),
+    };
+    traxel::weights::save(&traxel::tree::map(&tensors, three), folder.path("model.safetensors"))
+        .unwrap();
+    rings().save(folder.path("a.png")).unwrap();
+    const CLASSIFY: &str = "classify --json --weights model.safetensors a.png";
+    let configure =
+        |fields: &str| fs::write(folder.path("config.json"), format!("{{{fields}}}")).unwrap();
+    let answer = |fields: &str| {
+        configure(fields);
+        folder.stdout(CLASSIFY)
+    };
+    let plain =
+        answer(r#""input_size": [3, 32, 32], "interpolation": "bicubic", "std": [0.5, 0.5, 0.5]"#);
+    assert_eq!(
+        answer(r#""input_size": [3, 32.0, 32.0], "interpolation": "BICUBIC", "std": 0.5"#),
+        plain
+    );
+    assert_ne!(answer(r#""input_size": [3, 32, 32], "std": 0.5"#), plain);
+    for field in [
+        r#""input_size": [3, "32", "32"]"#,
+        r#""interpolation": "hamming""#,
+        r#""crop_pct": "0.9""#,
+        r#""crop_mode": "squash""#,
+        r#""mean": [0.5, 0.5]"#,
+        r#""downsample_in_bottleneck": "true""#,
+        r#""architecture": 50"#,
+    ] {
+        configure(field);
+        folder.refuses(CLASSIFY, 2, &[&format!("`{}`", field.split('"').nth(1).unwrap())]);
+    }
+}

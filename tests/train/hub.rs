@@ -1,11 +1,15 @@
 //! Downloads from a Hub on loopback. They run the command, since the variables are a process's.
 
-use std::fs;
 use std::io::{BufRead, BufReader};
 use std::process::Command;
-use std::sync::mpsc;
+use std::sync::atomic::{AtomicU8, Ordering::SeqCst};
+use std::sync::{Arc, mpsc};
+use std::{env, fs};
+
+use traxel::weights::Repository;
 
 use crate::command::{Folder, assert_fails};
+use crate::common::assert_mentions;
 use server::{STALL, Server};
 
 #[path = "../../data/tests/mock/server.rs"]
@@ -27,7 +31,11 @@ fn whole() -> String {
 }
 
 fn classify(folder: &Folder, hub: &str, flags: &str) -> Command {
-    let mut command = folder.command(&format!("classify --weights some/model {flags} a.png"));
+    on_hub(folder.command(&format!("classify --weights some/model {flags} a.png")), folder, hub)
+}
+
+/// `command` with no settings for the Hub but this server, and a cache in `folder`.
+fn on_hub(mut command: Command, folder: &Folder, hub: &str) -> Command {
     for (name, _) in std::env::vars_os() {
         let text = name.to_string_lossy().to_uppercase();
         if text.starts_with("HF_") || text.ends_with("_PROXY") {
@@ -121,7 +129,7 @@ fn the_token_goes_to_the_hub_and_not_to_its_storage_whose_file_is_checked() {
         let (folder, storage) = (Folder::new(), Server::replying(&reply(200, "", body)));
         let stored = format!(
             "Location: {}/1\r\nX-Repo-Commit: {COMMIT}\r\nX-Linked-Etag: \"{SHA256}\"\r\n",
-            storage.url.replace("127.0.0.1", "localhost")
+            storage.url
         );
         let renamed = reply(307, "Location: /new/name\r\n", "");
         let hub = Server::in_turn(&[renamed, reply(302, &stored, "")]);
@@ -153,4 +161,117 @@ fn a_cache_that_cannot_be_written_is_not_blamed_on_the_network() {
     fs::write(folder.path("home"), "").unwrap();
     assert_fails(&mut classify(&folder, &hub.url, ""), 1, &["cannot write", "HF_HUB_CACHE"]);
     assert!(hub.requests().is_empty());
+}
+
+#[test]
+fn the_token_stays_at_home_if_it_is_disabled_or_the_origin_changes() {
+    let hub = Server::replying(&whole());
+    let disabled = [("HF_TOKEN", "made-up"), ("HF_HUB_DISABLE_IMPLICIT_TOKEN", "1")];
+    check_fetched(classify(&Folder::new(), &hub.url, "").envs(disabled));
+    assert_eq!(hub.headers("authorization"), [""; 2]);
+
+    // A mirror sends its callers to a Hub on another port.
+    let mirror = Server::replying(&reply(308, &format!("Location: {}/moved\r\n", hub.url), ""));
+    check_fetched(classify(&Folder::new(), &mirror.url, "").env("HF_TOKEN", "made-up"));
+    assert_eq!(mirror.headers("authorization"), ["Bearer made-up"]);
+    assert_eq!(hub.headers("authorization"), [""; 4]);
+}
+
+#[test]
+fn an_absolute_redirect_within_the_hub_is_followed_with_the_token() {
+    let (tell, own) = mpsc::channel::<String>();
+    let hub = Server::answering(move |turn, _| match turn {
+        0 => reply(307, &format!("Location: {}/new/name\r\n", own.recv().unwrap()), ""),
+        _ => whole(),
+    });
+    tell.send(hub.url.clone()).unwrap();
+    check_fetched(classify(&Folder::new(), &hub.url, "").env("HF_TOKEN", "made-up"));
+    assert_eq!(hub.requests()[1..], ["/new/name"; 2]);
+    assert_eq!(hub.headers("authorization"), ["Bearer made-up"; 3]);
+}
+
+#[test]
+fn the_rate_limit_says_how_long_to_wait() {
+    let hub = Server::in_turn(&[reply(429, "RateLimit: \"resolvers\";r=0;t=1\r\n", ""), whole()]);
+    assert_fails(
+        &mut classify(&Folder::new(), &hub.url, ""),
+        2,
+        &["trying again in 2s", "mocknet"],
+    );
+}
+
+#[test]
+fn a_tilde_is_the_home_folder() {
+    let (folder, hub) = (Folder::new(), Server::replying(&whole()));
+    let mut command = classify(&folder, &hub.url, "");
+    check_fetched(command.env("HOME", folder.path("me")).env("HF_HOME", "~/hf"));
+    assert!(folder.path("me/hf/hub/models--some--model").is_dir() && !folder.path("~").exists());
+}
+
+/// A Hub whose `main` is the commit of forty times that digit. Each file's text is its commit's digit, except
+/// that `same` never changes. It lacks `model.safetensors`, and fails to give the index.
+fn moving_hub(main: Arc<AtomicU8>) -> Server {
+    Server::answering(move |_, line| {
+        let digit = if line.contains(&"1".repeat(40)) { 1 } else { main.load(SeqCst) }.to_string();
+        let commit = format!("X-Repo-Commit: {}\r\n", digit.repeat(40));
+        let (etag, body) = if line.contains("/same") { ("f", "same") } else { (&*digit, &*digit) };
+        let file = if line.contains("/a ") { "a" } else { "b" };
+        match line {
+            _ if line.contains("index.json") => reply(400, "", ""),
+            _ if line.contains("model.safetensors") => reply(404, &commit, ""),
+            _ => reply(200, &format!("{commit}ETag: \"{}{file}\"\r\n", etag.repeat(39)), body),
+        }
+    })
+}
+
+const ONE_COMMIT: &str = "hub::a_models_files_are_of_one_commit";
+
+/// What the test below runs, in a process that has its variables.
+fn read_in_child(task: &str) {
+    let files = Repository::open("some/model").unwrap();
+    let text = |name: &str| files.text(name).unwrap_or_else(|error| error.to_string());
+    for word in task.split(' ') {
+        match word {
+            "unref" => {
+                fs::remove_file(env::var("HF_HOME").unwrap() + "/hub/models--some--model/refs/main")
+                    .unwrap()
+            }
+            "weights" => print!("<{}>", files.tensor_names().unwrap_err()),
+            name => print!("<{}>", text(name)),
+        }
+    }
+}
+
+#[test]
+fn a_models_files_are_of_one_commit() {
+    if let Ok(task) = env::var("HUB_TASK") {
+        return read_in_child(&task);
+    }
+    let (folder, main) = (Folder::new(), Arc::new(AtomicU8::new(1)));
+    let hub = moving_hub(main.clone());
+    let read = |task: &str, is_offline: &str| {
+        let mut command = Command::new(env::current_exe().unwrap());
+        command.args([ONE_COMMIT, "--exact", "--nocapture"]).env("HUB_TASK", task);
+        let output =
+            on_hub(command, &folder, &hub.url).env("HF_HUB_OFFLINE", is_offline).output().unwrap();
+        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+        String::from_utf8(output.stdout).unwrap()
+    };
+    // That the index failed is told, and not that a whole file is missing.
+    assert_mentions(read("a same weights", "0"), &["<1><same><", "index.json", "status 400"]);
+    assert_mentions(read("model.safetensors", "1"), &["the Hub has no `model.safetensors`"]);
+
+    // The commit stays when `main` moves, and even when another client changes the cache's reference.
+    main.store(2, SeqCst);
+    assert_mentions(read("a b unref c", "0"), &["<1><1><1>"]);
+    fs::remove_file(folder.path("home/hub/models--some--model/refs/main")).unwrap();
+    let before = hub.requests().len();
+    assert_mentions(read("same a", "0"), &["<same><2>"]);
+    assert_eq!(hub.requests().len() - before, 3, "a file that has not changed is only asked about");
+    let link =
+        folder.path(&format!("home/hub/models--some--model/snapshots/{}/same", "2".repeat(40)));
+    assert_eq!(
+        fs::read_link(link).unwrap().to_str().unwrap(),
+        format!("../../blobs/{}b", "f".repeat(39))
+    );
 }

@@ -210,3 +210,21 @@ fn a_later_run_forgets_a_signal_and_a_second_one_does_not_wait() {
     println!("it went on");
     signal();
 }
+
+#[test]
+fn a_state_of_c128_is_saved_and_resumes() {
+    four_devices();
+    let folder = Folder::new();
+    let start =
+        Tensor::from(vec![traxel::Complex::new(0.1f64, -0.3), traxel::Complex::new(2.0, 0.7)]);
+    let after = |steps: usize| {
+        let mut state = start.clone();
+        let mut run = Run::open(folder.path("run"), steps, &mut state).unwrap();
+        while run.next(&state).unwrap().is_some() {
+            state = state.square();
+        }
+        state.to_bytes().unwrap()
+    };
+    assert_eq!(after(1), start.square().to_bytes().unwrap());
+    assert_eq!(after(3), start.square().square().square().to_bytes().unwrap());
+}

@@ -31,6 +31,8 @@ pub use tensor::Tensor;
 pub use trace::{layer, planning_for, scope, with_precision};
 pub use transforms::*;
 pub use traxel_derive::Tree;
+#[doc(hidden)]
+pub use traxel_ir::Message;
 pub use traxel_ir::{Complex, DType, Element, Error, ErrorKind, Precision, Result};
 pub use traxel_lowering::Convolutions;
 pub use traxel_runtime::{DeviceInfo, DeviceOp, Driver, Gpu, Platform, launches};

@@ -2,9 +2,9 @@
 
 use crate::ops::{IntoShape, resolve_axis};
 use crate::run::Array;
-use crate::trace::{self, Traced, attempt};
+use crate::trace::{self, Deferred, Traced, attempt};
 use crate::{DType, Element, Error, ErrorKind, Result, Shape};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use traxel_ir::{Literal, Scalar, Sharding, Type};
 
 /// An immutable array. Clones share it.
@@ -32,6 +32,8 @@ struct Node {
     value: Value,
     /// Of a traced value, it is known only for an argument or a result of `device_put`.
     sharding: Option<Sharding>,
+    /// Set for an array that was computed from Rust floats.
+    deferred: OnceLock<Arc<Deferred>>,
 }
 
 pub(crate) enum Value {
@@ -247,7 +249,10 @@ impl Tensor {
 
     pub(crate) fn sharded(ty: Type, value: Value, sharding: Option<Sharding>) -> Tensor {
         let shape = Shape { ty, known: !matches!(value, Value::Poison(_)) };
-        Tensor { node: Arc::new(Node { shape, value, sharding }), weak: false }
+        Tensor {
+            node: Arc::new(Node { shape, value, sharding, deferred: OnceLock::new() }),
+            weak: false,
+        }
     }
 
     /// A traced value or a placeholder that has just been made, with its sharding.
@@ -283,6 +288,15 @@ impl Tensor {
 
     pub(crate) fn into_weak(self, weak: bool) -> Tensor {
         Tensor { weak, ..self }
+    }
+
+    /// How it would be made in `f64`, if it is an array that comes from Rust floats.
+    pub(crate) fn deferred(&self) -> Option<&Arc<Deferred>> {
+        self.node.deferred.get().filter(|_| self.weak)
+    }
+
+    pub(crate) fn defer(&self, deferred: Deferred) {
+        self.node.deferred.get_or_init(|| deferred.into());
     }
 
     pub(crate) fn as_literal(&self) -> Option<&Literal> {

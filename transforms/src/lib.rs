@@ -4,6 +4,7 @@
 //! `traxel` crate.
 
 mod blocks;
+mod checks;
 mod exchange;
 mod flags;
 mod hoist;
@@ -19,11 +20,13 @@ mod vjp;
 mod vmap;
 
 pub use blocks::{constraint, shard_map};
+pub use checks::checks_as_results;
 pub use exchange::{Link, Transfer, exchange, hosts_in};
 pub use hoist::hoist_products;
 pub use jvp::jvp;
 pub use nans::check_nans;
 pub use partition::{mesh_of, on_rows, partition};
 pub use replicate::replicate;
+pub use split::without_effects;
 pub use vjp::{Vjp, vjp};
 pub use vmap::vmap;

@@ -48,7 +48,7 @@ pub(crate) struct Remote<'a> {
 }
 
 impl Remote<'_> {
-    /// The answer to `HEAD`, which may be a redirect.
+    /// The answer to `HEAD`, which may be a redirect, or have status 404.
     #[cfg(feature = "hub")]
     pub fn head(&self) -> Result<Response<ureq::Body>, Failure> {
         persist(|| 0, || self.ask(Method::HEAD, 0))
@@ -97,7 +97,8 @@ impl Remote<'_> {
     }
 
     fn ask(&self, method: Method, from: u64) -> Result<Response<ureq::Body>, Failure> {
-        let agent = self.agent(if method == Method::HEAD { 0 } else { 10 });
+        let is_head = method == Method::HEAD;
+        let agent = self.agent(if is_head { 0 } else { 10 });
         let mut request = Request::builder().method(method).uri(self.url);
         if let Some(token) = self.token {
             request = request.header("Authorization", format!("Bearer {token}"));
@@ -121,9 +122,9 @@ impl Remote<'_> {
                 other => Failure::Lasting(other.to_string()),
             }
         })?;
-        let pause = header(&response, "retry-after").and_then(|seconds| seconds.parse().ok());
         match response.status().as_u16() {
-            status @ 400.. => Err(Failure::Status(status, pause.map(Duration::from_secs))),
+            404 if is_head => Ok(response),
+            status @ 400.. => Err(Failure::Status(status, pause(&response))),
             _ => Ok(response),
         }
     }
@@ -141,7 +142,8 @@ impl Remote<'_> {
             .http_status_as_error(false)
             .accept_encoding("identity")
             .max_redirects(redirects)
-            .redirect_auth_headers(RedirectAuthHeaders::SameHost)
+            // Its `SameHost` would send the token to another port.
+            .redirect_auth_headers(RedirectAuthHeaders::Never)
             .timeout_resolve(Some(self.patience))
             .timeout_connect(Some(self.patience))
             .timeout_per_read(Some(self.patience))
@@ -179,6 +181,17 @@ fn persist<T>(
         thread::sleep(pause);
         failures += 1;
     }
+}
+
+/// How long the server asks to be left alone. The Hub says so as `RateLimit: "resolvers";r=0;t=55`.
+fn pause<B>(response: &Response<B>) -> Option<Duration> {
+    let limit = header(response, "ratelimit").filter(|_| response.status() == 429);
+    let reset =
+        limit.and_then(|limit| limit.split([';', ',']).find_map(|it| it.trim().strip_prefix("t=")));
+    // That time is rounded down.
+    let reset = reset.and_then(|seconds| seconds.parse::<u32>().ok()).map(|it| u64::from(it) + 1);
+    let retry = header(response, "retry-after").and_then(|seconds| seconds.parse().ok());
+    reset.max(retry).map(Duration::from_secs)
 }
 
 pub(crate) fn header<'a, B>(response: &'a Response<B>, name: &str) -> Option<&'a str> {

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use serde_json::{Value, json};
-use traxel_tracer::{Result, Tensor, Tree, tree};
+use traxel_tracer::{DType, Result, Tensor, Tree, stack, tree};
 
 use super::log::Log;
 use crate::checkpoint::{MODEL, Settings};
@@ -13,13 +13,32 @@ use crate::{Checkpoint, bad_input};
 /// The setting that is the run's own, and not the user's.
 const OWN: &str = "traxel-run";
 
+/// safetensors has no `c128`, so such a leaf is stored as `f64`s, with a last axis for the two parts.
+fn storable(leaf: &Tensor) -> Tensor {
+    match leaf.dtype() {
+        DType::C128 => stack([leaf.real(), leaf.imag()], -1),
+        _ => leaf.clone(),
+    }
+}
+
+/// Undoes [`storable`], for a leaf like this.
+fn restored(stored: &Tensor, like: &Tensor) -> Tensor {
+    let is_pair =
+        stored.dtype() == DType::F64 && stored.shape()[..] == [&like.shape()[..], &[2]].concat();
+    if !like.dtype().is_complex() || !is_pair {
+        return stored.clone();
+    }
+    let [real, imaginary] = stored.split(-1).map(|part: Tensor| part.squeeze(-1));
+    Tensor::complex(real, imaginary)
+}
+
 pub(super) fn checkpoint(state: &impl Tree, step: usize, log: &Log) -> Checkpoint {
     let leaves = tree::named_leaves(state);
     let weak =
         Vec::from_iter(leaves.iter().filter(|(_, leaf)| leaf.is_weak()).map(|(path, _)| path));
     let own = json!({ "columns": log.columns, "weak": weak }).to_string();
     let mut tensors = Named::from_iter(
-        leaves.iter().map(|(path, leaf)| (format!("{MODEL}{path}"), (*leaf).clone())),
+        leaves.iter().map(|(path, leaf)| (format!("{MODEL}{path}"), storable(leaf))),
     );
     tensors.extend([("step".into(), Tensor::scalar(step as u64)), ("log".into(), log.tensor())]);
     Checkpoint::new(tensors, [(OWN.into(), own)].into())
@@ -47,8 +66,11 @@ pub(super) fn restore(
         .map(|name| serde_json::from_value(own[name].clone()).unwrap_or_default());
     let (step, log) = (step.item::<u64>()? as usize, Log::of(&columns, &log.to_vec()?));
 
+    let mut saved = checkpoint.model();
+    for (path, like) in tree::named_leaves(state) {
+        saved.entry(path).and_modify(|stored| *stored = restored(stored, like));
+    }
     // A leaf that starts as a Rust number may since have taken another type.
-    let saved = checkpoint.model();
     let like = tree::map_named(state, |path, leaf| {
         saved.get(path).filter(|_| leaf.is_weak()).unwrap_or(leaf).clone()
     });

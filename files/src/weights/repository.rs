@@ -7,8 +7,9 @@ use std::path::{Component, Path, PathBuf};
 
 use serde_json::Value;
 use traxel_data::LFS_POINTER;
-use traxel_tracer::Result;
+use traxel_tracer::{Error, ErrorKind, Result};
 
+use super::Stored;
 use crate::bad_input;
 
 const WHOLE: &str = "model.safetensors";
@@ -16,7 +17,7 @@ const WHOLE: &str = "model.safetensors";
 const INDEX: &str = "model.safetensors.index.json";
 const MOST_TEXT: u64 = 100 << 20;
 
-/// A model's files, as transformers lays them out.
+/// A model's files, as transformers lays them out. Those from the Hub are all of one commit.
 #[derive(Clone, Debug)]
 pub struct Repository(Place);
 
@@ -25,7 +26,7 @@ enum Place {
     /// With the file of weights, if one was named.
     Folder(PathBuf, Option<PathBuf>),
     #[cfg(feature = "hub")]
-    Hub { model: String, revision: String },
+    Hub(traxel_data::hub::Revision),
 }
 
 impl Repository {
@@ -50,7 +51,7 @@ impl Repository {
         {
             let (model, revision) = text.split_once('@').unwrap_or((&text, "main"));
             if traxel_data::hub::is_name(model) && !model.ends_with(".safetensors") {
-                return Ok(Self(Place::Hub { model: model.into(), revision: revision.into() }));
+                return Ok(Self(Place::Hub(traxel_data::hub::Revision::new(model, revision))));
             }
         }
         let help = match cfg!(feature = "hub") {
@@ -76,9 +77,7 @@ impl Repository {
                 )
             }),
             #[cfg(feature = "hub")]
-            Place::Hub { model, revision } => {
-                traxel_data::hub::fetch_at(model, revision, name).map_err(crate::from_data)
-            }
+            Place::Hub(revision) => revision.fetch(name).map_err(crate::from_data),
         }
     }
 
@@ -95,8 +94,31 @@ impl Repository {
         match &self.0 {
             Place::Folder(folder, _) => Some(folder.join(name)).filter(|path| path.exists()),
             #[cfg(feature = "hub")]
-            Place::Hub { model, revision } => traxel_data::hub::cached(model, revision, name),
+            Place::Hub(revision) => revision.cached(name),
         }
+    }
+
+    /// If it has neither, the usual one is missed. Any other failure is reported as it is.
+    fn whole_or_index(&self) -> Result<PathBuf> {
+        let is_absence = |error: &Error| error.kind() == ErrorKind::Input;
+        let whole = match self.file(WHOLE) {
+            Ok(path) => return Ok(path),
+            Err(error) => error,
+        };
+        self.file(INDEX)
+            .map_err(|index| if is_absence(&index) || !is_absence(&whole) { whole } else { index })
+    }
+
+    /// The names of its tensors, as its files of weights have them. Those are downloaded if need be.
+    ///
+    /// # Errors
+    /// If one is missing or damaged.
+    pub fn tensor_names(&self) -> Result<BTreeSet<String>> {
+        let mut names = BTreeSet::new();
+        for path in self.weights()? {
+            names.extend(Stored::open(&path)?.types().into_keys());
+        }
+        Ok(names)
     }
 
     /// The files that hold its weights.
@@ -105,7 +127,7 @@ impl Repository {
             Place::Folder(_, Some(named)) => named.clone(),
             _ => match self.at_hand(WHOLE).or_else(|| self.at_hand(INDEX)) {
                 Some(path) => path,
-                None => self.file(WHOLE).or_else(|error| self.file(INDEX).map_err(|_| error))?,
+                None => self.whole_or_index()?,
             },
         };
         if first.extension().is_none_or(|it| it != "json") {

@@ -89,6 +89,11 @@ pub fn infer(op: &Op, args: &[&Type]) -> Result<SmallVec<[Type; 1]>> {
             return Ok(linear.results.clone().into());
         }
         Op::Callback(_) => return Ok(SmallVec::new()),
+        Op::Check(messages) => {
+            let fits = messages.operands().iter().eq(args.iter().copied());
+            check.that(fits, || "needs a code, and the values of its messages".into())?;
+            return Ok(SmallVec::new());
+        }
         Op::Host(host) => return Ok(host.results.clone().into()),
         Op::Pmap(pmap) => return check.pmap(pmap).map(Into::into),
     };

@@ -126,6 +126,9 @@ fn step(team: &Team, op: &Op, args: Each, types: &[Type]) -> Result<Each> {
             Err(Error::unsupported("forward mode through a custom_vjp function")
                 .help("use custom_jvp, which serves both modes"))
         }
+        Op::Check(check) => {
+            args.iter().map(|args| check.verdict(args).map(|()| Vec::new())).collect()
+        }
         Op::Callback(callback) => {
             args.iter().map(|args| callback.call(args).map(|()| Vec::new())).collect()
         }

@@ -38,11 +38,12 @@ pub enum CallKind {
     /// `(x)`, along the last axis, or its logarithm.
     Softmax { log: bool },
     /// `(queries, keys, values, mask) -> (result, logs)`, where `logs` is the logarithm of each
-    /// query's sum of powers, and has no derivative. Keys and values may have size 1 along the
+    /// query's sum of powers, and has no derivative. The mask is of bools, or of `f32`s that are
+    /// added to the scores. Keys and values may have size 1 along the
     /// batch's last axis, and then a group of heads shares them.
     Attention,
-    /// Given those six, the result's tangent from those of the first three. If `transposed`, it
-    /// gives their cotangents from the result's.
+    /// Given those six, the result's tangent from those of the first three or four. If
+    /// `transposed`, it gives their cotangents from the result's.
     AttentionTangent { transposed: bool },
     /// `(x, tangent)`: the tangent of a pool of extremes along the two axes before the last. If
     /// `transposed`, it gives the cotangent of `x` from the pool's.

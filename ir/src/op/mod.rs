@@ -4,6 +4,7 @@
 //! are in range. The tracer adds NumPy's conveniences on top.
 
 mod call;
+mod check;
 mod control;
 mod elementwise;
 mod host;
@@ -12,6 +13,7 @@ mod parallel;
 mod structured;
 
 pub use call::{Call, CallKind, Routine, Solve};
+pub use check::{Check, Message};
 pub use control::{Callback, Checkpoint, Custom, CustomLinear, Rule, Scan, While};
 pub use elementwise::{BinaryOp, CompareOp, Domain, ReduceOp, UnaryOp};
 pub use host::{Batching, Compute, Host, HostFunction};
@@ -107,8 +109,10 @@ pub enum Op {
     Custom(Custom),
     /// `(residuals..., tangents...)`.
     CustomLinear(CustomLinear),
-    /// `(x, ...)`, giving nothing. The one op with an effect.
+    /// `(x, ...)`, giving nothing. It has an effect.
     Callback(Callback),
+    /// `(code, values...)`, giving nothing. Its effect is to fail the program, unless the code is 0.
+    Check(Check),
     /// `(x, ...)`.
     Host(Host),
 
@@ -157,6 +161,7 @@ impl Op {
             Op::Custom(_) => "custom",
             Op::CustomLinear(_) => "custom_linear",
             Op::Callback(_) => "callback",
+            Op::Check(_) => "check",
             Op::Host(host) => host.name,
             Op::Pmap(_) => "pmap",
             Op::Collective { op, .. } => op.name(),
@@ -204,7 +209,7 @@ impl Op {
     /// Whether this must run, once and in order, even if nothing uses its results.
     pub fn has_effects(&self) -> bool {
         match self {
-            Op::Callback(_) | Op::Host(Host { is_ordered: true, .. }) => true,
+            Op::Callback(_) | Op::Check(_) | Op::Host(Host { is_ordered: true, .. }) => true,
             Op::Call(Call { kind: CallKind::Manual(manual), .. }) => {
                 // A user's op there takes its turn only once that program is lowered.
                 manual.local.has_effects()

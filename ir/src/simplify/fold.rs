@@ -105,7 +105,12 @@ impl Folder {
             Op::StopGradient | Op::Checkpoint(_) | Op::Custom(_) | Op::CustomLinear(_) => {
                 return None;
             }
-            Op::Fft(_) | Op::Host(_) | Op::Callback(_) | Op::Pmap(_) | Op::Collective { .. } => {
+            Op::Fft(_)
+            | Op::Host(_)
+            | Op::Callback(_)
+            | Op::Check(_)
+            | Op::Pmap(_)
+            | Op::Collective { .. } => {
                 return None;
             }
         };

@@ -6,9 +6,14 @@ use crate::{DType, Literal, Scalar};
 /// `tolerance * (1 + |expected|)`.
 #[track_caller]
 pub fn assert_close(actual: &[Literal], expected: &[Literal], tolerance: f64) {
-    if let Err(fault) = compare(actual, expected, |_| tolerance) {
+    if let Err(fault) = close(actual, expected, tolerance) {
         panic!("{fault}");
     }
+}
+
+/// As [`assert_close`], with the message as an error.
+pub fn close(actual: &[Literal], expected: &[Literal], tolerance: f64) -> Result<(), String> {
+    compare(actual, expected, |_| tolerance)
 }
 
 /// [`assert_close`] with, for each element type, the rounding error that a random program may

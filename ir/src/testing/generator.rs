@@ -30,6 +30,10 @@ pub(super) fn top_level(rng: &mut Rng, options: &Options) -> Program {
     let first = g.b.param(ty);
     g.offer(first, true);
     g.draw_ops();
+    if options.awkward && g.rng.one_in(2) {
+        let unused = g.any_type(Domain::Any).expect("at least one element type");
+        g.b.param(unused);
+    }
 
     // Most values that nothing uses are results. The rest stay as dead code.
     let fits = |var: &Var| !options.smooth || g.b.ty(*var).dtype.is_float();
@@ -50,6 +54,10 @@ impl<'a> Generator<'a> {
     pub(super) fn draw_ops(&mut self) {
         let mut drawn = 0;
         while drawn < self.options.steps {
+            if self.options.awkward && self.rng.one_in(6) && self.complex().is_some() {
+                drawn += 1;
+                continue;
+            }
             let added = match self.rng.below(if self.is_large() { 42 } else { 30 }) {
                 0..=2 => self.unary(),
                 3..=6 => self.binary(),
@@ -157,6 +165,10 @@ impl<'a> Generator<'a> {
             let wanted = domain.contains(ty.dtype) && (ty.dtype.is_float() || !smooth);
             wanted && ty.rank() <= rank && ty.count() <= count && (is_exact || !exact)
         };
+        if self.options.awkward && self.rng.one_in(8) {
+            let (ty, value) = (self.any_type(domain)?, self.rng.below(2));
+            return Some(Value { var: self.b.full(&ty, value), exact: true });
+        }
         let found = if self.rng.one_in(5) { None } else { self.find(fits) };
         found.or_else(|| self.any_type(domain).map(|ty| self.operand(&ty, exact)))
     }

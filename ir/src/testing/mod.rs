@@ -6,13 +6,14 @@
 
 mod arrays;
 mod close;
+mod complex;
 mod control;
 mod generator;
 mod hazards;
 mod rng;
 mod sizes;
 
-pub use close::{assert_close, assert_close_to_rounding, close_to_rounding};
+pub use close::{assert_close, assert_close_to_rounding, close, close_to_rounding};
 pub use rng::Rng;
 
 use crate::{Axis, DType, Literal, Program};
@@ -27,6 +28,7 @@ pub struct Options {
     pmaps: bool,
     axis: Option<Axis>,
     large: Option<usize>,
+    awkward: bool,
 }
 
 impl Options {
@@ -34,7 +36,8 @@ impl Options {
     pub fn all_dtypes() -> Options {
         let dtypes = DType::ALL.to_vec();
         let (steps, depth) = (10, 2);
-        Options { smooth: false, dtypes, steps, depth, pmaps: false, axis: None, large: None }
+        let (smooth, pmaps, awkward) = (false, false, false);
+        Options { smooth, dtypes, steps, depth, pmaps, axis: None, large: None, awkward }
     }
 
     /// From `f64` to `f64`, with a derivative that finite differences can check at the inputs
@@ -57,6 +60,12 @@ impl Options {
     /// compiler changes its method, and favours the forms that compilers get wrong.
     pub fn large(self, elements: usize) -> Options {
         Options { large: Some(elements), ..self }
+    }
+
+    /// Whether to also draw what few tests think of: ops on large constants, parameters that nothing
+    /// uses, empty axes beside long ones, and complex numbers. Off by default.
+    pub fn awkward(self, awkward: bool) -> Options {
+        Options { awkward, ..self }
     }
 
     /// Whether to draw `pmap`s, each of two instances, with collectives. Off by default.

@@ -41,6 +41,10 @@ impl Generator<'_> {
     pub(super) fn shape(&mut self) -> Dims {
         let ranks = if self.is_large() { [1, 2, 2, 2, 3, 4] } else { [0, 1, 1, 2, 2, 3] };
         let rank = self.rng.choose(&ranks);
-        self.sizes(rank, 1)
+        let mut shape = self.sizes(rank, 1);
+        if self.options.awkward && rank > 0 && self.rng.one_in(12) {
+            shape[self.rng.below(rank)] = 0;
+        }
+        shape
     }
 }

@@ -11,8 +11,20 @@ use crate::simd::{Block, Isa, LANES};
 pub const QUERIES: usize = 64;
 const KEYS: usize = 96;
 
+/// The score of a key that a query does not see.
+const HIDDEN: f32 = f32::NEG_INFINITY;
+
 /// A number for each query of a block.
 pub type Line = [f32; QUERIES];
+
+/// One head's mask, from its first element on.
+#[derive(Clone, Copy)]
+pub enum Mask<'a> {
+    /// Not zero where a query may look.
+    Flags(&'a [u8]),
+    /// What is added to the scores. Minus infinity hides a key.
+    Bias(&'a [f32]),
+}
 
 /// One head's operands.
 pub struct Head<'a> {
@@ -20,7 +32,7 @@ pub struct Head<'a> {
     pub queries: &'a [f32],
     pub keys: &'a [f32],
     pub values: &'a [f32],
-    pub mask: &'a [u8],
+    pub mask: Mask<'a>,
     pub scale: f32,
 }
 
@@ -83,10 +95,59 @@ pub fn multiply(
 }
 
 impl Head<'_> {
+    /// Whether the mask shows any of a block's scores, and whether it leaves them all as they are.
     #[inline(always)]
-    fn flags(&self, query: usize, keys: &Range<usize>) -> &[u8] {
+    fn survey(&self, queries: &Range<usize>, keys: &Range<usize>) -> (bool, bool) {
         let [down, across] = self.sizes.mask_strides;
-        &self.mask[query * down + keys.start * across..][..(keys.len() - 1) * across + 1]
+        let (mut any, mut all) = (0, 1);
+        for query in queries.clone().take(if down == 0 { 1 } else { QUERIES }) {
+            let first = query * down + keys.start * across;
+            let row = first..first + (keys.len() - 1) * across + 1;
+            match self.mask {
+                Mask::Flags(flags) => {
+                    for flag in &flags[row] {
+                        (any, all) = (any | flag, all & flag);
+                    }
+                }
+                Mask::Bias(bias) => {
+                    for &term in &bias[row] {
+                        any |= u8::from(term != HIDDEN);
+                        all &= u8::from(term == 0.0);
+                    }
+                }
+            }
+        }
+        (any != 0, all != 0)
+    }
+
+    /// Applies the mask to one key's scores.
+    #[inline(always)]
+    fn apply_mask(&self, line: &mut Line, queries: &Range<usize>, key: usize) {
+        let [down, across] = self.sizes.mask_strides;
+        let biased = |score: f32, term: f32| if term == HIDDEN { HIDDEN } else { score + term };
+        match self.mask {
+            Mask::Flags(flags) if down == 0 => {
+                if flags[key * across] == 0 {
+                    line.fill(HIDDEN);
+                }
+            }
+            Mask::Flags(flags) => {
+                for (score, query) in line.iter_mut().zip(queries.clone()) {
+                    *score = if flags[query * down + key * across] != 0 { *score } else { HIDDEN };
+                }
+            }
+            Mask::Bias(bias) if down == 0 => {
+                let term = bias[key * across];
+                for score in line {
+                    *score = biased(*score, term);
+                }
+            }
+            Mask::Bias(bias) => {
+                for (score, query) in line.iter_mut().zip(queries.clone()) {
+                    *score = biased(*score, bias[query * down + key * across]);
+                }
+            }
+        }
     }
 
     /// The blocks of keys in the band of one of these queries.
@@ -98,17 +159,12 @@ impl Head<'_> {
     }
 
     /// Fills `worker.scores` from `worker.queries`, unless all are masked. A masked one is minus
-    /// infinity. They are yet to be scaled.
+    /// infinity.
     #[inline(always)]
     pub fn score(&self, worker: &mut Worker, queries: &Range<usize>, keys: &Range<usize>) -> bool {
-        let ([down, across], [low, high]) = (self.sizes.mask_strides, self.sizes.band);
-        let (mut any, mut all) = (0, 1);
-        for query in queries.clone().take(if down == 0 { 1 } else { QUERIES }) {
-            for flag in self.flags(query, keys) {
-                (any, all) = (any | flag, all & flag);
-            }
-        }
-        if any == 0 {
+        let [low, high] = self.sizes.band;
+        let (shows_any, changes_none) = self.survey(queries, keys);
+        if !shows_any {
             return false;
         }
         let left = Matrix::of(self.keys, self.sizes.key_size).rows(keys.clone());
@@ -121,6 +177,9 @@ impl Head<'_> {
             false,
         );
         for (key, line) in keys.clone().zip(&mut *worker.scores) {
+            for score in &mut *line {
+                *score *= self.scale;
+            }
             let [first, end] = [-high, 1 - low].map(|by| {
                 (key as isize + by - queries.start as isize).clamp(0, QUERIES as isize) as usize
             });
@@ -129,20 +188,12 @@ impl Head<'_> {
                     *score = if (lane as u32 >= first as u32) & ((lane as u32) < end as u32) {
                         *score
                     } else {
-                        f32::NEG_INFINITY
+                        HIDDEN
                     };
                 }
             }
-            if all == 0 && down == 0 && self.mask[key * across] == 0 {
-                line.fill(f32::NEG_INFINITY);
-            } else if all == 0 && down > 0 {
-                for (score, query) in line.iter_mut().zip(queries.clone()) {
-                    *score = if self.mask[query * down + key * across] != 0 {
-                        *score
-                    } else {
-                        f32::NEG_INFINITY
-                    };
-                }
+            if !changes_none {
+                self.apply_mask(line, queries, key);
             }
         }
         true

@@ -1,8 +1,8 @@
-//! Attention's result, by a softmax that is corrected as each block of keys comes.
+//! Attention's result, a block of keys at a time.
 
 use super::BLIND;
 use super::blocks::{Head, QUERIES, Worker, multiply, transpose_in, transpose_out};
-use crate::functions::{bounded_exp, larger};
+use super::softmax::Softmax;
 use crate::matrix::Matrix;
 
 impl Head<'_> {
@@ -17,30 +17,14 @@ impl Head<'_> {
             Matrix::of(self.queries, self.sizes.key_size).rows(queries.clone()),
             &mut worker.queries,
         );
-        // Each query's largest score so far, and its sum of powers beside that.
-        let (mut most, mut total) = ([BLIND; QUERIES], [0.0; QUERIES]);
+        let mut softmax = Softmax::new();
         worker.sums[..size].fill([0.0; QUERIES]);
         for keys in self.blocks(&queries) {
             if !self.score(worker, &queries, &keys) {
                 continue;
             }
-            let (scores, mut fade) = (&mut worker.scores[..keys.len()], most);
-            for line in &*scores {
-                for lane in 0..QUERIES {
-                    most[lane] = larger(most[lane], line[lane] * self.scale);
-                }
-            }
-            let mut added = [0.0; QUERIES];
-            for line in &mut *scores {
-                for lane in 0..QUERIES {
-                    line[lane] = bounded_exp(line[lane] * self.scale - most[lane]);
-                    added[lane] += line[lane];
-                }
-            }
-            for lane in 0..QUERIES {
-                fade[lane] = bounded_exp(fade[lane] - most[lane]);
-                total[lane] = total[lane] * fade[lane] + added[lane];
-            }
+            let scores = &mut worker.scores[..keys.len()];
+            let fade = softmax.add(scores);
             for line in &mut worker.sums[..size] {
                 for lane in 0..QUERIES {
                     line[lane] *= fade[lane];
@@ -55,6 +39,7 @@ impl Head<'_> {
                 true,
             );
         }
+        let Softmax { most, total } = softmax;
         for line in &mut worker.sums[..size] {
             for lane in 0..QUERIES {
                 line[lane] /= total[lane];

@@ -7,9 +7,10 @@
 mod backward;
 mod blocks;
 mod forward;
+mod softmax;
 
 use crate::{Batch, Kernel, Machine, floats, floats_mut};
-use blocks::{Head, QUERIES, Worker};
+use blocks::{Head, Mask, QUERIES, Worker};
 
 /// The logarithm of the sum of powers for a query that sees no key. It gets the values' mean.
 const BLIND: f32 = f32::MIN;
@@ -17,7 +18,7 @@ const BLIND: f32 = f32::MIN;
 crate::settings! {
     /// `(queries, keys, values, mask) -> (result, logs)`, where `logs` has the logarithm of each
     /// query's sum of powers. Given those two and the result's cotangent as well, it gives the
-    /// cotangents of the first three. All but the mask are `f32[heads, positions, size]`.
+    /// cotangents of the first three, or of all four. All but the mask are `f32[heads, positions, size]`.
     pub struct Attention {
         pub queries: usize,
         pub keys: usize,
@@ -30,6 +31,8 @@ crate::settings! {
         pub mask_strides: [usize; 2],
         /// The least and the most by which a key's position may exceed that of a query that sees it.
         pub band: [isize; 2],
+        /// 1 if the mask is of `f32`s that are added to the scores, and 0 if it is of bools.
+        pub additive: usize,
     }
 }
 
@@ -45,7 +48,10 @@ impl Kernel for Attention {
             queries: part(0, head, queries * key_size),
             keys: part(1, head / group, keys * key_size),
             values: part(2, head / group, keys * value_size),
-            mask: &args[3][self.masks.offset(head)..],
+            mask: match self.additive {
+                0 => Mask::Flags(&args[3][self.masks.offset(head)..]),
+                _ => Mask::Bias(&floats(args[3])[self.masks.offset(head)..]),
+            },
             scale: (key_size as f64).sqrt().recip() as f32,
         };
         let start = || Worker::new(self, machine.isa);
@@ -67,15 +73,19 @@ impl Kernel for Attention {
                     );
                 });
             }
-            [by_queries, by_keys, by_values] => {
+            [by_queries, by_keys, by_values, by_mask @ ..] => {
                 let by_queries = floats_mut(by_queries).chunks_mut(queries * key_size);
                 let mut by_keys = Shared::new(floats_mut(by_keys), keys * key_size, group);
                 let mut by_values = Shared::new(floats_mut(by_values), keys * value_size, group);
-                let tasks = by_queries.zip(by_keys.parts()).zip(by_values.parts()).enumerate();
+                let by_mask =
+                    by_mask.iter_mut().flat_map(|it| floats_mut(it).chunks_mut(queries * keys));
+                let mut by_mask = Vec::from_iter(by_mask).into_iter();
+                let tasks = by_queries.zip(by_keys.parts()).zip(by_values.parts());
+                let tasks = tasks.map(|task| (task, by_mask.next())).enumerate();
                 machine.each_with(
                     tasks,
                     start,
-                    |worker, (index, ((by_queries, by_keys), by_values))| {
+                    |worker, (index, (((by_queries, by_keys), by_values), by_mask))| {
                         let [result, cotangent] =
                             [4, 6].map(|i| part(i, index, queries * value_size));
                         let given = [result, part(5, index, queries), cotangent];
@@ -86,6 +96,7 @@ impl Kernel for Attention {
                                     worker,
                                     given,
                                     [by_queries, by_keys, by_values],
+                                    by_mask,
                                 )
                             },
                         );
@@ -94,7 +105,7 @@ impl Kernel for Attention {
                 by_keys.add_up(machine);
                 by_values.add_up(machine);
             }
-            _ => panic!("attention has two results, and its gradient three"),
+            _ => panic!("attention has two results, and its gradient three or four"),
         }
     }
 }

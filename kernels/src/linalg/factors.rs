@@ -13,10 +13,10 @@ use faer::linalg::lu::partial_pivoting::factor::{lu_in_place, lu_in_place_scratc
 use faer::linalg::qr::no_pivoting::factor::{
     qr_in_place, qr_in_place_scratch, recommended_block_size,
 };
-use faer::linalg::svd::{ComputeSvdVectors, svd as decompose, svd_scratch};
+use faer::linalg::svd::{ComputeSvdVectors, SvdParams, svd as decompose, svd_scratch};
 use faer::prelude::{Reborrow, ReborrowMut, default};
 use faer::traits::math_utils::{abs1, from_f64, is_finite, max, mul_real, nan, real, recip, zero};
-use faer::{Conj, Mat, MatRef, Par};
+use faer::{Auto, Conj, Mat, MatRef, Par};
 
 use super::{Entry, Linalg, matrix, matrix_mut};
 
@@ -146,10 +146,20 @@ pub(super) fn svd<T: Entry>(it: &Linalg, par: Par, args: &[&[u8]], results: &mut
     let mut values = vec![zero::<T>(); columns];
     let mut vectors = [rows, columns].map(|size| is_whole.then(|| Mat::zeros(size, columns)));
     let wanted = if is_whole { ComputeSvdVectors::Thin } else { ComputeSvdVectors::No };
+    // `faer`'s divide and conquer gives wrong factors for many matrices of low rank or repeated values.
+    let params = SvdParams { recursion_threshold: 1 << 30, ..Auto::<T>::auto() };
     let outcome =
-        with_room(svd_scratch::<T>(rows, columns, wanted, wanted, par, default()), |room| {
+        with_room(svd_scratch::<T>(rows, columns, wanted, wanted, par, params.into()), |room| {
             let [u, v] = vectors.each_mut().map(|it| it.as_mut().map(Mat::as_mut));
-            decompose(a.as_ref(), DiagMut::from_slice_mut(&mut values), u, v, par, room, default())
+            decompose(
+                a.as_ref(),
+                DiagMut::from_slice_mut(&mut values),
+                u,
+                v,
+                par,
+                room,
+                params.into(),
+            )
         });
     if outcome.is_ok() { finish(&values, scale, &vectors, results) } else { fail(results) }
 }

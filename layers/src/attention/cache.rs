@@ -63,27 +63,30 @@ impl KeyValues {
         ))
     }
 
-    /// Adds `[batch, heads, positions, size]` after each row's last. Gives where there was no room.
-    pub(super) fn push(&mut self, keys: &Tensor, values: &Tensor) -> Tensor {
+    /// Adds `[batch, heads, positions, size]` after each row's last. Gives a failure if a row has no room.
+    pub(super) fn push(&mut self, keys: &Tensor, values: &Tensor) -> Option<Tensor> {
         let ([batch, _, room, _], count) = (self.keys.dims(), keys.dim(2));
+        let message = format!(
+            "the cache is full: a row has {{}} of its {room} positions, and no room for {count} more\n\
+             help: make a longer `cache`, with room for any padding, or `truncate` the rows that have ended"
+        );
+        let filled = &self.filled + count as i32;
+        let filled = filled.checked(&filled.less_equal(room), &message, &self.filled);
+        if filled.failure().is_some() {
+            return Some(filled);
+        }
         let places = Tensor::arange(count) + self.filled.expand_dims(-1);
-        // Clipping is cheaper, and moves a lone position only onto one that nothing can follow.
-        let mode = if count == 1 { OutOfRange::Clip } else { OutOfRange::Drop };
-        // What has no room may be NaN, which would spoil the row's next sequence.
-        let has_room = places.less(room).expand_dims([-3, -1]);
         for (stored, new) in [(&mut self.keys, keys), (&mut self.values, values)] {
-            let new = &has_room.select(new, 0);
             *stored = if self.filled.rank() == 0 {
                 stored.dynamic_update_slice_in_dim(new, &self.filled, 2)
             } else {
                 let rows = Tensor::iota([batch, 1], 0, DType::I32);
-                stored.at((&rows, .., &places)).out_of_range(mode).set(new.swap_axes(1, 2))
+                // Clipping is cheaper than dropping, and the check has seen to the range.
+                let place = stored.at((&rows, .., &places)).out_of_range(OutOfRange::Clip);
+                place.set(new.swap_axes(1, 2))
             };
         }
-        self.filled += count as i32;
-        // A slice that does not fit moves back over earlier positions, and so spoils all.
-        let last =
-            if self.filled.rank() == 0 { &self.filled - 1 } else { places.expand_dims([1, 3]) };
-        last.greater_equal(room as i32)
+        self.filled = filled;
+        None
     }
 }

@@ -84,13 +84,21 @@ impl Heads {
         }
         let own = own.expand_dims(-1);
         let y = match sight {
-            Sight::Around(mask) => self.look([queries, keys, values], &own, mask.cloned()),
+            Sight::Around(mask) => {
+                // With the axes of the input, a mask has none for the heads.
+                let lacks_heads = |mask: &Tensor| (3..queries.rank()).contains(&mask.rank());
+                let mask =
+                    mask.map(|it| if lacks_heads(it) { it.expand_dims(-3) } else { it.clone() });
+                self.look([queries, keys, values], &own, mask)
+            }
             Sight::Back => self.look([queries, keys, values], &own, Some(seen.less_equal(&own))),
             Sight::Cached(cache) => {
-                let lost = cache.push(&keys, &values);
+                if let Some(failed) = cache.push(&keys, &values) {
+                    return failed;
+                }
                 let [keys, values] = cache.contents().map(|x| x.cast(queries.dtype()));
                 let mask = Tensor::arange(keys.dim(-2)).less_equal(&own);
-                lost.select(f64::NAN, self.look([queries, keys, values], &own, Some(mask)))
+                self.look([queries, keys, values], &own, Some(mask))
             }
         };
         if y.failure().is_some() { y } else { y.swap_axes(-2, -3).flatten(-2) }
@@ -108,7 +116,11 @@ impl Heads {
                 (Tensor::arange(keys.dim(-2)) - own, window.min(i32::MAX as usize) as i32);
             offset.less(window) & offset.greater(-window)
         });
-        let mask = mask.into_iter().chain(near).reduce(|mask, near| mask & near);
+        let mask =
+            mask.into_iter().chain(near).reduce(|mask, near| match mask.dtype().is_inexact() {
+                true => near.select(mask, f64::NEG_INFINITY),
+                false => mask.logical_and(near),
+            });
         let ([outer @ .., heads, count, size], [.., key_heads, seen, _]) =
             (&queries.shape()[..], &keys.shape()[..])
         else {

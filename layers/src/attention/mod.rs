@@ -15,8 +15,9 @@ use heads::{Heads, Sight};
 
 /// `softmax(queries · keysᵀ / √size) · values`, each `[..., positions, size]`.
 ///
-/// `mask` broadcasts to `[..., queries, keys]`, and is true where a query may look. A query that
-/// may look nowhere gives the mean of the values, and no NaN.
+/// `mask` broadcasts to `[..., queries, keys]`. One of bools or integers is true, or not zero, where a
+/// query may look. One of floats is added to the scores and has a gradient, and minus infinity there
+/// hides a key. A query that may look nowhere gives the mean of the values, and no NaN.
 ///
 /// In `f32` on a CPU it never stores the scores, nor does its gradient, and it skips masked blocks.
 #[track_caller]
@@ -46,8 +47,10 @@ macro_rules! self_attention {
             self
         }
 
-        /// Each position attends to those that `mask` allows, as for [`attention`] with an axis for
-        /// the heads before the positions, or else to all.
+        /// Each position attends to those that `mask` allows, as for [`attention`], or else to all.
+        ///
+        /// For `x` of `[batch, positions, features]`, the mask is `[queries, keys]`, `[batch, queries, keys]`
+        /// or `[batch, heads, queries, keys]`. Any of those sizes may be 1.
         #[track_caller]
         pub fn forward(&self, x: &Tensor, mask: Option<&Tensor>) -> Tensor {
             layer("attention", || self.attend(self.project(x), Sight::Around(mask)))
@@ -60,7 +63,7 @@ macro_rules! self_attention {
         }
 
         /// As [`causal`](Self::causal), for `[batch, positions, features]` that follow those in the
-        /// cache, and are added to it. Positions for which it has no room give NaN.
+        /// cache, and are added to it. If a row has no room for them, a `check` fails.
         #[track_caller]
         pub fn extend(&self, x: &Tensor, cache: &mut KeyValues) -> Tensor {
             layer("attention", || self.attend(self.project(x), Sight::Cached(cache)))

@@ -9,13 +9,23 @@ use traxel_tracer::{DType, IntoAxes, Keep, Tensor, Tree, layer};
 use crate::{compute_type, refuse, widened};
 
 /// `x` over the root of its mean square along `axes`.
-fn unit(x: &Tensor, axes: impl IntoAxes, epsilon: f64) -> Tensor {
-    x * (crate::power(x).mean(Keep(axes)) + epsilon).rsqrt()
+fn unit(x: &Tensor, axes: impl IntoAxes + Copy, epsilon: f64) -> Tensor {
+    if x.size() == 0 {
+        return x.clone();
+    }
+    // Large rows are scaled down first, or their squares or their gradient would leave the type's range.
+    let largest = x.stop_gradient().abs().max(Keep(axes));
+    let most = if x.dtype().real() == DType::F64 { 1e300 } else { 1e30 };
+    let scale = largest.greater(1e6).select(1 / largest.minimum(most), 1);
+    let x = x * &scale;
+    &x * (crate::power(&x).mean(Keep(axes)) + scale.square() * epsilon).rsqrt()
 }
 
 /// `x` with a mean of 0 and a variance of 1 along `axes`.
 fn standard(x: &Tensor, axes: impl IntoAxes + Copy, epsilon: f64) -> Tensor {
-    unit(&(x - x.mean(Keep(axes))), axes, epsilon)
+    // A second pass takes out the first mean's rounding, which is all that is left of a constant row.
+    let nearly = x - x.stop_gradient().mean(Keep(axes));
+    unit(&(&nearly - nearly.mean(Keep(axes))), axes, epsilon)
 }
 
 /// Layer norm, over the last axis.

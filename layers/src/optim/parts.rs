@@ -58,10 +58,21 @@ stateless! {
 
     /// Scales all the leaves down together, until their Euclidean norm is at most `limit`.
     ClipByNorm, elementwise: false,
-    |limit, gradients, weights| {
-        let norm = crate::sum_of_squares(&gradients).sqrt();
-        Scale::new(norm.greater(limit).select(limit / norm, 1)).update(gradients, (), weights).0
-    };
+    |limit, gradients, _| clipped(&gradients, limit);
+}
+
+fn clipped<W: Tree + Clone>(gradients: &W, limit: &Tensor) -> W {
+    // The norm is taken in a unit near the largest element, so that no square overflows.
+    let mut largest = Tensor::scalar(1f32);
+    for leaf in tree::leaves(gradients).into_iter().filter(|leaf| leaf.size() > 0) {
+        largest = largest.maximum(crate::widened(&leaf.stop_gradient()).abs().max(..));
+    }
+    let most = if largest.dtype() == DType::F64 { 1e300 } else { 1e30 };
+    let scale = largest.greater(1e9).select(1 / largest.minimum(most), 1);
+    let norm = crate::sum_of_squares(&tree::map(gradients, |g| &scale * g)).sqrt();
+    let is_clipped = norm.greater(limit * &scale);
+    let (scale, factor) = (is_clipped.select(scale, 1), is_clipped.select(limit / norm, 1));
+    map(gradients, |g| &factor * (&scale * g))
 }
 
 /// Makes every update zero.

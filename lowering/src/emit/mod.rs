@@ -7,6 +7,7 @@ mod collectives;
 mod control;
 mod convolution;
 mod elementwise;
+mod fourier;
 mod indexing;
 mod libraries;
 mod linalg;
@@ -59,7 +60,11 @@ impl Emitter {
         let outer = self.origin.clone();
         let results = program.evaluate(args.iter().copied(), |instruction, args| {
             let source = &instruction.source;
-            self.origin = Some(Origin { op: instruction.op.name(), source: source.clone() });
+            let mut shown = source.clone();
+            if !self.options.has_lines {
+                shown.location = None;
+            }
+            self.origin = Some(Origin { op: instruction.op.name(), source: shown });
             let types = program.types(&instruction.results);
             self.op(&instruction.op, &args, &types).map_err(|error| error.at(source))
         });
@@ -97,7 +102,7 @@ impl Emitter {
             Op::Pool { op, windows } => self.pool(*op, args[0], windows, ty())?,
             Op::Dot(dot) => self.dot(dot, [args[0], args[1]], ty()),
             Op::Conv(conv) => self.convolution(conv, args[0], args[1], ty())?,
-            Op::Fft(fft) => self.add("fft", ty(), args, [Attribute::Fft(fft.clone())]),
+            Op::Fft(fft) => self.fft(fft, args[0], ty())?,
             Op::Collective { op, axis } => self.collective(op, axis, args, ty())?,
 
             Op::Sort(axis) => return self.sort(*axis, args),
@@ -113,7 +118,10 @@ impl Emitter {
             }
             Op::Callback(callback) => return Ok(self.callback(callback, args)),
             Op::Host(host) => return Ok(self.call_host(HostSide::Op(host.clone()), args, types)),
-            Op::Pmap(_) => return Err(Error::internal("a pmap was left in a program to lower")),
+            Op::Check(_) | Op::Pmap(_) => {
+                let title = format!("a {} was left in a program to lower", op.name());
+                return Err(Error::internal(title));
+            }
         };
         Ok(vec![result])
     }

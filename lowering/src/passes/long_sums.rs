@@ -19,7 +19,7 @@ const MANY_BLOCKS: usize = 1 << 20;
 
 pub(super) fn rule(b: &mut Builder, op: &Op, args: &[Var]) -> Option<Vec<Var>> {
     // Parts in 16 bits would each be rounded.
-    let is_wide = |ty: &Type| matches!(ty.dtype, DType::F32 | DType::F64);
+    let is_wide = |ty: &Type| matches!(ty.dtype.real(), DType::F32 | DType::F64);
     let ty = Some(b.ty(*args.first()?).clone()).filter(is_wide)?;
     match op {
         Op::Dot(dot) => product(b, dot, [args[0], args[1]]).map(|sum| vec![sum]),
@@ -27,8 +27,8 @@ pub(super) fn rule(b: &mut Builder, op: &Op, args: &[Var]) -> Option<Vec<Var>> {
             let blocks = b.ty(args[1]).count() / axes.len().max(1);
             // Otherwise converting the array would cost more than the scatter.
             let is_dense = b.ty(args[2]).count() >= ty.count();
-            (ty.dtype == DType::F32 && blocks >= MANY_BLOCKS && is_dense).then(|| {
-                let [x, updates] = [args[0], args[2]].map(|x| b.convert(x, DType::F64));
+            (ty.dtype.real() == DType::F32 && blocks >= MANY_BLOCKS && is_dense).then(|| {
+                let [x, updates] = [args[0], args[2]].map(|x| b.convert(x, ty.dtype.double()));
                 let sums = b.emit(op.clone(), &[x, args[1], updates]);
                 vec![b.convert(sums, ty.dtype)]
             })

@@ -8,18 +8,19 @@ pub(super) fn rule(b: &mut Builder, op: &Op, args: &[Var]) -> Option<Vec<Var>> {
     let accumulates = match op {
         Op::Reduce { op, .. } | Op::Pool { op, .. } => matches!(op, ReduceOp::Sum | ReduceOp::Prod),
         Op::Scatter { op: ScatterOp::Add, axes } => b.ty(args[1]).count() > axes.len(),
+        Op::Collective { op, .. } => {
+            matches!(op, Collective::Reduce(ReduceOp::Sum) | Collective::ReduceScatter)
+        }
         _ => false,
     };
     accumulates.then(|| widened(b, op, args))?
 }
 
-/// As [`rule`], with the ops that other targets have hardware for, or must send over a network.
+/// As [`rule`], with the ops that other targets have hardware for.
 /// The CPU's 16-bit matrix kernels are also many times slower than those for `f32`.
 pub(super) fn on_cpu(b: &mut Builder, op: &Op, args: &[Var]) -> Option<Vec<Var>> {
-    use Collective::{Reduce, ReduceScatter};
     match op {
         Op::Dot(_) | Op::Conv(_) => widened(b, op, args),
-        Op::Collective { op: Reduce(ReduceOp::Sum) | ReduceScatter, .. } => widened(b, op, args),
         Op::Call(
             call @ Call { kind: CallKind::Attention | CallKind::AttentionTangent { .. }, .. },
         ) => widened_call(b, call, args),

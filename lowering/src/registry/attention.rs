@@ -23,7 +23,11 @@ pub(super) fn attention(site: &mut Site) -> Option<Vec<Var>> {
         return None;
     }
     let (shape, b) = (site.b.shape(site.args[3]), &mut *site.b);
-    let (rank, (band, rest)) = (shape.len(), band_of(b, site.args[3]));
+    let (rank, is_additive) = (shape.len(), b.ty(site.args[3]).dtype != DType::Bool);
+    let (band, rest) = match is_additive {
+        true => ([-FARTHEST, FARTHEST], Some(site.args[3])),
+        false => band_of(b, site.args[3]),
+    };
     let rest = rest.unwrap_or_else(|| b.full(&Type::new(DType::Bool, &shape), 1));
     let heads: Dims = (0..rank - 2).collect();
     let (stored, masks) =
@@ -34,13 +38,25 @@ pub(super) fn attention(site: &mut Site) -> Option<Vec<Var>> {
 
     // The same mask, from what the kernel is given.
     let mut args = site.args.to_vec();
-    args[3] = within(b, band, rest);
+    if !is_additive {
+        args[3] = within(b, band, rest);
+    }
     let results = b.apply(site.op.clone(), &args);
     args[3] = stored.stored;
     let mask_strides = [stored.strides[rank - 2], stored.strides[rank - 1]];
-    let group = group(b, &args);
+    let (group, additive) = (group(b, &args), usize::from(is_additive));
     Some(site.call_for(
-        Attention { queries, keys, key_size, value_size, group, masks, mask_strides, band },
+        Attention {
+            queries,
+            keys,
+            key_size,
+            value_size,
+            group,
+            masks,
+            mask_strides,
+            band,
+            additive,
+        },
         &args,
         &results,
     ))

@@ -9,9 +9,8 @@ use traxel_kernels::{Axis, Convolution, Role};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Convolutions {
-    /// As `Direct`, with the gradients of 3x3 convolutions by Winograd's method. That is the
-    /// fastest, and off by a few millionths of the largest element: a gradient that should be 0
-    /// need not be, and a NaN or an overflow spreads over its 4x4 tile.
+    /// As `Direct`, with the gradients of 3x3 convolutions by Winograd's F(2x2, 3x3), which is the
+    /// fastest. Each pixel's gradient still depends only on its own window.
     Winograd,
     /// By traxel's own kernels, as plain sums of products.
     Direct,

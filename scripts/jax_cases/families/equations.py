@@ -29,6 +29,23 @@ def steep(x: Any, w: Any) -> Any:
     )
 
 
+def one_step_of_cg(a: Any, b: Any) -> Any:
+    """The residual after a step of steepest descent, which has no derivative."""
+    matrix = a @ a.T + jnp.eye(3)
+    x = b * (b @ b) / (b @ matrix @ b)
+    return jax.lax.stop_gradient(jnp.linalg.norm(matrix @ x - b))
+
+
+def one_step_of_newton(c: Any) -> Any:
+    """The same for the square root of `c`, from 1."""
+    return jax.lax.stop_gradient(jnp.linalg.norm(((c + 1) / 2) ** 2 - c))
+
+
+def one_step_of_halving(b: Any) -> Any:
+    """The same for `x = x / 2 + b`, from 0."""
+    return jax.lax.stop_gradient(jnp.linalg.norm(b / 2))
+
+
 PAIR = (real(2), real(3))
 
 
@@ -43,13 +60,16 @@ OPS = [
         lambda a, b: jnp.linalg.solve(a @ a.T.conj() + jnp.eye(3), b),
         (wide(WAVES), wide(WAVES[:, 0])),
     ),
+    op("linalg::cg_with_residual", one_step_of_cg, (wide(M), wide(real(3)))),
     op("root", lambda c: (jnp.sqrt(c), jnp.log(c.sum())), wide(POSITIVE)),
+    op("root_with_residual", one_step_of_newton, wide(POSITIVE)),
     op("custom_root", jnp.sqrt, POSITIVE),
     op(
         "fixed_point",
         lambda a, b: repeated(lambda x: jnp.tanh(a @ x / 6 + b), b * 0),
         (wide(real(3, 3)), wide(real(3))),
     ),
+    op("fixed_point_with_residual", one_step_of_halving, wide(V)),
     op("bounded_while_loop", bounded, (V, W), (V * 9, W), (V / 999, W)),
     op("jacfwd_tree", jax.jacfwd(pair, (0, 1)), PAIR),
     op("jacrev_tree", jax.jacrev(pair, (0, 1)), PAIR),

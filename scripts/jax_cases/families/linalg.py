@@ -61,6 +61,10 @@ def lstsq(a: Any, b: Any) -> Any:
     return x, residuals, rank.astype("int32"), values
 
 
+def fit_with_cutoff(a: Any, b: Any) -> Any:
+    return linalg.pinv(a, rtol=1e-3) @ b
+
+
 def triangles(a: Any, b: Any) -> Any:
     forms: list[dict[str, Any]] = [{"lower": True}, {"trans": "C"}, {"unit_diagonal": True}]
     return [scipy.solve_triangular(a, b, **form) for form in forms]
@@ -78,6 +82,7 @@ TALL, FLAT, WAVY = made_up(4, 3), wide(made_up(9, 11)), waves(9, 9)
 NOTHING, NONE = f32(np.zeros((0, 0))), f32(np.zeros((0, 9, 9)))
 SINGULAR = wide(np.array([[0, 1, 2, 3], [0, 2, 1, 5], [0, 4, 3, 1], [0, 1, 1, 1]]))
 LOW_RANK = wide(np.outer([1, 2, 0, 1, 3], [2, 1, 1]) + np.outer([1, 0, 1, 0, 2], [0, 1, 3]))
+NEARLY_LOW = LOW_RANK + 1e-4 * np.eye(5, 3)
 REPEATED = np.tile(wide(np.arange(10)), (10, 1))
 NORMS: list[Any] = ["fro", "nuc", 1, 2, np.inf]
 
@@ -173,6 +178,8 @@ OPS = [
         waves(3, 2),
         f32(np.zeros((2, 0))),
     ),
+    op("linalg::pinv_with", lambda a: linalg.pinv(a, rtol=1e-3), wide(TALL), NEARLY_LOW),
+    op("linalg::lstsq_with", fit_with_cutoff, (wide(TALL), wide(real(4))), (NEARLY_LOW, wide(V))),
     op("linalg::lstsq", lstsq, (TALL, real(4, 2)), (wide(made_up(12, 9)), wide(real(12)))),
     op(
         "linalg::lstsq/low rank",

@@ -3,6 +3,8 @@
 from functools import partial
 from typing import Any
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 from inputs import (
     EMPTY,
@@ -18,6 +20,7 @@ from inputs import (
 )
 from jax import random
 from recording import op
+from scipy import stats
 
 KEY, OTHER = cast([0, 42], "uint32"), cast([0xDEADBEEF, 0xFFFFFFFF], "uint32")
 FLOATS = ("float16", "bfloat16", "float64")
@@ -27,6 +30,29 @@ ODDS = f32([0.1, 0, 2, 0.5, 0.4])
 
 def extremes(x: Any) -> Any:
     return x.min(), x.max(), x.std()
+
+
+def in_each_type(draw: Any, key: Any) -> Any:
+    """JAX's own draws in 16 bits have no tails, so those of traxel are its `f32` ones, rounded."""
+    return [draw(key, (5,), jnp.promote_types(name, "float32")).astype(name) for name in FLOATS]
+
+
+def uniform_in_each_type(key: Any) -> Any:
+    """Uniform numbers are rounded down, so that they stay below 1."""
+    drawn = random.uniform(key, (5,), "float32")
+    nearest = [drawn.astype(name) for name in FLOATS[:2]]
+    below = [jnp.where(it > drawn, jnp.nextafter(it, it * 0), it) for it in nearest]
+    return [*below, random.uniform(key, (5,), "float64")]
+
+
+def truncated_by_scipy(key: Any, low: Any, high: Any) -> Any:
+    """SciPy's quantiles of JAX's uniform numbers. In a tail, JAX's own land on a bound."""
+
+    def quantile(u: Any, low: Any, high: Any) -> Any:
+        return stats.truncnorm.ppf(*(np.asarray(x, float) for x in (u, low, high))).astype(u.dtype)
+
+    u = random.uniform(key, (4,), low.dtype)
+    return jnp.where(low < high, jax.pure_callback(quantile, u, u, low, high), high)
 
 
 OPS = [
@@ -55,7 +81,7 @@ OPS = [
     op("random::uniform", lambda k: random.uniform(k, (2, 3)), KEY, exact=True),
     op(
         "random::uniform/types",
-        lambda k: [random.uniform(k, (5,), name) for name in FLOATS],
+        uniform_in_each_type,
         KEY,
         wide=True,
         exact=True,
@@ -75,7 +101,7 @@ OPS = [
     op("random::normal", lambda k: random.normal(k, (2, 3)), KEY),
     op(
         "random::normal/types",
-        lambda k: [random.normal(k, (5,), name) for name in FLOATS],
+        partial(in_each_type, random.normal),
         KEY,
         wide=True,
     ),
@@ -93,7 +119,7 @@ OPS = [
     ),
     op(
         "random::truncated_normal/edges",
-        lambda k, low, high: random.truncated_normal(k, low, high, (4,), low.dtype),
+        truncated_by_scipy,
         (KEY, f32(-inf), f32(inf)),
         (KEY, f32([7, -8, 0, 1]), f32([8, -7, inf, 1])),
         (KEY, np.array(-7.0), np.array([-6.9, -4, -3, 0])),
@@ -102,28 +128,28 @@ OPS = [
     op("random::exponential", lambda k: random.exponential(k, (2, 3)), KEY),
     op(
         "random::exponential/types",
-        lambda k: [random.exponential(k, (5,), name) for name in FLOATS],
+        partial(in_each_type, random.exponential),
         KEY,
         wide=True,
     ),
     op("random::gumbel", lambda k: random.gumbel(k, (2, 3)), KEY),
     op(
         "random::gumbel/types",
-        lambda k: [random.gumbel(k, (5,), name) for name in FLOATS],
+        partial(in_each_type, random.gumbel),
         KEY,
         wide=True,
     ),
     op("random::laplace", lambda k: random.laplace(k, (2, 3)), KEY),
     op(
         "random::laplace/types",
-        lambda k: [random.laplace(k, (5,), name) for name in FLOATS],
+        partial(in_each_type, random.laplace),
         KEY,
         wide=True,
     ),
     op("random::logistic", lambda k: random.logistic(k, (2, 3)), KEY),
     op(
         "random::logistic/types",
-        lambda k: [random.logistic(k, (5,), name) for name in FLOATS],
+        partial(in_each_type, random.logistic),
         KEY,
         wide=True,
     ),
@@ -155,7 +181,7 @@ OPS = [
     op("random::cauchy", lambda k: random.cauchy(k, (2, 3)), KEY),
     op(
         "random::bernoulli",
-        lambda k, p: random.bernoulli(k, p, (4, 5)),
+        lambda k, p: random.bernoulli(k, p.astype("float32"), (4, 5)),
         (KEY, ODDS),
         (KEY, cast(0.5, "float16")),
     ),

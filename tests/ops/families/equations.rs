@@ -7,6 +7,10 @@ pub fn ops() -> Vec<Op> {
     vec![
         op("linalg::cg", |[a, b]| cg(a, b)),
         op("linalg::cg/complex", |[a, b]| cg(a, b)),
+        op("linalg::cg_with_residual", |[a, b]| {
+            let matrix = |x: Tensor| a.matmul(&a.t().matmul(&x)) + x;
+            traxel::linalg::cg_with_residual(matrix, b.clone(), &tight().most_steps(1)).1
+        }),
         op("root", |[c]| {
             root(
                 |(x, y): (Tensor, Tensor)| (x.square() - c, y.exp() - x.square().sum(..)),
@@ -14,9 +18,17 @@ pub fn ops() -> Vec<Op> {
                 &tight(),
             )
         }),
+        op("root_with_residual", |[c]| {
+            let square = |x: Tensor| x.square() - c;
+            traxel::root_with_residual(square, c.ones_like(), &tight().most_steps(1)).1
+        }),
         op("custom_root", |[c]| custom_root(|x: Tensor| x.square() - c, c.stop_gradient().sqrt())),
         op("fixed_point", |[a, b]| {
             fixed_point(|x: Tensor| (a.matmul(&x) / 6 + b).tanh(), b.zeros_like(), &tight())
+        }),
+        op("fixed_point_with_residual", |[b]| {
+            let halve = |x: Tensor| x / 2 + b;
+            traxel::fixed_point_with_residual(halve, b.zeros_like(), &tight().most_steps(1)).1
         }),
         op("bounded_while_loop", |[x, w]| {
             bounded_while_loop(

@@ -34,6 +34,8 @@ pub fn ops() -> Vec<Op> {
         op("linalg::svd_full", |[a]| onto(&linalg::svd_full(a).0.slice(-1, 3..))),
         op("linalg::svdvals", |[a]| linalg::svdvals(a)),
         op("linalg::pinv", |[a]| linalg::pinv(a)),
+        op("linalg::pinv_with", |[a]| linalg::pinv_with(a, 1e-3)),
+        op("linalg::lstsq_with", |[a, b]| linalg::lstsq_with(a, b, 1e-3).0),
         op("linalg::lstsq", |[a, b]| linalg::lstsq(a, b)),
         op("linalg::lstsq/low rank", |[a, b]| linalg::lstsq(a, b)),
         op("linalg::expm", |[a]| linalg::expm(a)),

@@ -37,7 +37,47 @@ pub(super) fn flops(program: &Program, instruction: &Instruction) -> u64 {
             product(taps.chain([2, output.count()]))
                 / product(conv.axes.iter().map(|axis| axis.input_dilation))
         }
-        _ => 0,
+        // The usual 5 n log2 n for each complex transform, and half of that for a real one.
+        Op::Fft(fft) => {
+            let depth: f64 = fft.lengths.iter().map(|&length| (length.max(1) as f64).log2()).sum();
+            let is_real = !result.dtype.is_complex() || !arg(0).dtype.is_complex();
+            let points = result.count().max(arg(0).count()) as f64;
+            (if is_real { 2.5 } else { 5.0 } * points * depth) as u64
+        }
+        // These move, choose or compare elements.
+        Op::Constant(_)
+        | Op::Iota { .. }
+        | Op::Compare(_)
+        | Op::Select
+        | Op::Convert(_)
+        | Op::Complex
+        | Op::Real
+        | Op::Imag
+        | Op::Bitcast(_)
+        | Op::StopGradient
+        | Op::Broadcast { .. }
+        | Op::Reshape(_)
+        | Op::Transpose(_)
+        | Op::Reverse(_)
+        | Op::Slice(_)
+        | Op::Pad(_)
+        | Op::Concat(_)
+        | Op::Gather { .. }
+        | Op::Scatter { .. }
+        | Op::Sort(_)
+        | Op::Collective { .. } => 0,
+        // The work of these is in their sub-programs, or on the host.
+        Op::Scan(_)
+        | Op::While(_)
+        | Op::Cond(_)
+        | Op::Call(_)
+        | Op::Checkpoint(_)
+        | Op::Custom(_)
+        | Op::CustomLinear(_)
+        | Op::Pmap(_)
+        | Op::Callback(_)
+        | Op::Check(_)
+        | Op::Host(_) => 0,
     }
 }
 

@@ -4,17 +4,21 @@
 //! become floats, and 16-bit floats are computed in `f32`.
 
 pub(crate) mod bodies;
+mod determinants;
 mod factors;
 mod functions;
 mod iterative;
+mod least_squares;
 mod spectra;
 mod systems;
 
+pub use determinants::{det, slogdet};
 pub use factors::{cholesky, lu, qr, qr_complete};
 pub use functions::{Norm, cross, expm, kron, matrix_norm};
-pub use iterative::cg;
-pub use spectra::{eigh, eigvalsh, lstsq, pinv, svd, svd_full, svdvals};
-pub use systems::{Triangle, cho_solve, det, inv, slogdet, solve, solve_triangular};
+pub use iterative::{cg, cg_with_residual};
+pub use least_squares::{lstsq, lstsq_with, pinv, pinv_with};
+pub use spectra::{eigh, eigvalsh, svd, svd_full, svdvals};
+pub use systems::{Triangle, cho_solve, inv, solve, solve_triangular};
 
 use crate::ops::{inexact_type, op_n, plain_op, refuse};
 use crate::{DType, Precision, Result, Tensor, with_precision};

@@ -1,19 +1,37 @@
-//! Eigenvalues and singular values, their derivatives, and least squares.
+//! Eigenvalues and singular values, and their derivatives.
 
 use super::factors::completed;
-use super::systems::columns_of;
 use super::{bodies, epsilon, hermitian_part, matrix, on_diagonal, plain, routine, square, zeros};
 use crate::Tensor;
-use crate::transforms::with_rule;
+use crate::transforms::{self_transposed, with_rule};
 
-/// `1 / (x[j] - x[i])` at `[i, j]`, and zeros on the diagonal.
-fn over_gaps(x: &Tensor) -> Tensor {
+/// `change / divisor`, where 0 over 0 is 0, and so it is for a cotangent. Then a vector that has no derivative
+/// spoils only what reads it.
+fn divided(change: &Tensor, divisor: &Tensor) -> Tensor {
+    let quotient = |divisor: &Tensor, change: &Tensor| {
+        change / (change.equal(0) & divisor.equal(0)).select(1, divisor)
+    };
+    self_transposed(quotient, &divisor.broadcast_to(change.shape()), change)
+}
+
+/// `change[i, j] / (x[j] + sign x[i])`, and zeros on the diagonal.
+fn over_pairs(change: &Tensor, x: &Tensor, sign: i32) -> Tensor {
     let is_own = on_diagonal(x);
-    is_own.select(0, 1 / is_own.select(1, x.expand_dims(-2) - x.expand_dims(-1)))
+    let divisor = is_own.select(1, x.expand_dims(-2) + sign * x.expand_dims(-1));
+    divided(&is_own.select(0, change), &divisor)
+}
+
+/// The values, each a rounding error higher if another equals it. A function that weights the vectors by the
+/// values, and has a root at such a pair, would otherwise seem not to read them, and get a wrong gradient.
+fn off_roots(values: &Tensor) -> Tensor {
+    let fixed = values.stop_gradient();
+    let is_tied = fixed.expand_dims(-1).equal(fixed.expand_dims(-2)).sum(-1).greater(1);
+    let nudge = (fixed.abs() * (0.6 * epsilon(values))).maximum(1e-30);
+    values + is_tied.select(nudge, 0)
 }
 
 /// The ascending eigenvalues of the Hermitian part of `a`, and unit eigenvectors as columns, of any sign or phase.
-/// The vectors' derivatives need distinct values.
+/// A vector whose value is repeated has no derivative, and a gradient that reads one is not finite.
 #[track_caller]
 pub fn eigh(a: &Tensor) -> (Tensor, Tensor) {
     let parts = routine("eigh", [a], |[a]| {
@@ -37,9 +55,10 @@ fn eigen(a: Tensor, vectors: bool) -> Vec<Tensor> {
         let mut parts = eigen(a, true);
         let (v, turned) = (&parts[1], change.matmul(&parts[1]));
         let mut changes = vec![(v.conj() * &turned).sum(-2).real()];
-        changes.extend(
-            vectors.then(|| v.matmul(&(over_gaps(&parts[0]) * v.adjoint().matmul(&turned)))),
-        );
+        if vectors {
+            changes.push(v.matmul(&over_pairs(&v.adjoint().matmul(&turned), &parts[0], -1)));
+            parts[0] = off_roots(&parts[0]);
+        }
         parts.truncate(changes.len());
         (parts, changes)
     };
@@ -47,7 +66,8 @@ fn eigen(a: Tensor, vectors: bool) -> Vec<Tensor> {
 }
 
 /// `(u, s, vh)` with `a = u diag(s) vh`, and `s` descending. There are as many as `a`'s shorter side: JAX's
-/// `full_matrices=False`. The vectors' derivatives need values that are distinct and not zero.
+/// `full_matrices=False`. The vectors of a value that is repeated or zero have no derivative, and a
+/// gradient that reads one is not finite.
 #[track_caller]
 pub fn svd(a: &Tensor) -> (Tensor, Tensor, Tensor) {
     let parts = routine("svd", [a], |[a]| {
@@ -74,7 +94,7 @@ pub fn svdvals(a: &Tensor) -> Tensor {
 }
 
 /// The values, and then `u` and `v`.
-fn singular(a: Tensor, vectors: bool) -> Vec<Tensor> {
+pub(super) fn singular(a: Tensor, vectors: bool) -> Vec<Tensor> {
     let [rows, columns] = [-2, -1].map(|axis| a.dim(axis));
     if rows < columns {
         let mut parts = singular(a.adjoint(), vectors);
@@ -92,93 +112,18 @@ fn singular(a: Tensor, vectors: bool) -> Vec<Tensor> {
         if !vectors {
             return (vec![s.clone()], vec![ds]);
         }
-        let (inner, gaps, row) =
-            (u.adjoint().matmul(&turned), over_gaps(&s.square()), s.expand_dims(-2));
-        let mixed = |x: Tensor| &gaps * (x.adjoint() + x);
+        // The Hermitian part turns `u` and `v` the same way, and the skew part turns them apart.
+        let (inner, row) = (u.adjoint().matmul(&turned), s.expand_dims(-2));
+        let together = over_pairs(&hermitian_part(&inner), s, -1);
+        let apart = over_pairs(&(&inner - hermitian_part(&inner)), s, 1);
         let over = row.equal(0).select(0, 1 / row.equal(0).select(1, &row));
         let phases = on_diagonal(s).select((&inner - inner.real()) * &over, 0);
-        let mut du = u.matmul(&(mixed(&inner * &row) + phases));
+        let mut du = u.matmul(&(&together + &apart + phases));
         if rows > columns {
-            du += (turned - u.matmul(&inner)) / row;
+            du += divided(&(turned - u.matmul(&inner)), &row);
         }
-        let dv = v.matmul(&mixed(s.expand_dims(-1) * inner));
-        (parts.clone(), vec![ds, du, dv])
+        let dv = v.matmul(&(together - apart));
+        (vec![off_roots(s), u.clone(), v.clone()], vec![ds, du, dv])
     };
     with_rule(|a| bodies::svd(&a, vectors), rule)(a)
-}
-
-/// The reciprocals of the values above this share of the largest, and zeros for the others.
-fn inverted(s: &Tensor, share: f64) -> Tensor {
-    if s.dim(-1) == 0 {
-        return s.clone();
-    }
-    let is_noise = s.less_equal(s.slice(-1, ..1) * share);
-    is_noise.select(0, 1 / is_noise.select(1, s))
-}
-
-/// By Golub and Pereyra (1973), its derivative holds wherever the rank is constant, equal values or not.
-fn pseudo_inverse(a: Tensor, share: f64) -> Tensor {
-    let value = |a| {
-        let parts = singular(a, true);
-        (&parts[2] * inverted(&parts[0], share).expand_dims(-2)).matmul(&parts[1].adjoint())
-    };
-    let rule = move |a: Tensor, change: Tensor| {
-        let p = pseudo_inverse(a.clone(), share);
-        // In this order, no product is square in the longer side of a tall matrix.
-        let left = p.matmul(&p.adjoint()).matmul(&change.adjoint());
-        let right = change.adjoint().matmul(&p.adjoint()).matmul(&p);
-        let inside =
-            p.matmul(&change).matmul(&p) + left.matmul(&a).matmul(&p) + p.matmul(&a).matmul(&right);
-        (p, left + right - inside)
-    };
-    match a.dim(-2) < a.dim(-1) {
-        true => pseudo_inverse(a.adjoint(), share).adjoint(),
-        false => with_rule(value, rule)(a),
-    }
-}
-
-/// The pseudo-inverse. As in JAX, it drops singular values below `10 max(rows, columns) ε` of the largest.
-#[track_caller]
-pub fn pinv(a: &Tensor) -> Tensor {
-    plain("pinv", [a], |[a]| {
-        let share =
-            matrix(&a).map(|[rows, columns]| 10.0 * rows.max(columns) as f64 * epsilon(&a))?;
-        Ok(pseudo_inverse(a, share))
-    })
-}
-
-/// The shortest `x` that brings `a x` nearest to `b`, each column's squared residual, `a`'s `i32` rank, and its singular
-/// values. Those below `max(rows, columns) ε` of the largest are dropped. `b` is as for [`solve`](super::solve).
-#[track_caller]
-pub fn lstsq(a: &Tensor, b: &Tensor) -> (Tensor, Tensor, Tensor, Tensor) {
-    let parts = routine("lstsq", [a, b], |[a, b]| {
-        let ([rows, columns], sides) =
-            (matrix(&a)?, if b.rank() == 1 { b.expand_dims(-1) } else { b.clone() });
-        columns_of(&sides, rows)?;
-        let (share, parts) = (rows.max(columns) as f64 * epsilon(&a), singular(a.clone(), true));
-        let weights = inverted(&parts[0], share);
-        let x = nearest((a.clone(), sides.clone()), share);
-        let residuals = (sides - a.matmul(&x)).power().sum(-2);
-        Ok([
-            if b.rank() == 1 { x.squeeze(-1) } else { x },
-            residuals,
-            weights.not_equal(0).sum(-1),
-            parts[0].clone(),
-        ])
-    });
-    parts.into()
-}
-
-/// Applying the factors in turn leaves a smaller residual than their product would.
-fn nearest(operands: (Tensor, Tensor), share: f64) -> Tensor {
-    let value = |(a, b): (Tensor, Tensor)| {
-        let parts = singular(a, true);
-        parts[2]
-            .matmul(&(inverted(&parts[0], share).expand_dims(-1) * parts[1].adjoint().matmul(&b)))
-    };
-    let rule = move |operands: (Tensor, Tensor), changes| {
-        let product = |(a, b): (Tensor, Tensor)| pseudo_inverse(a, share).matmul(&b);
-        (nearest(operands.clone(), share), crate::jvp(product, operands, changes).1)
-    };
-    with_rule(value, rule)(operands)
 }

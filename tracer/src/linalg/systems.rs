@@ -1,10 +1,10 @@
-//! Square systems of equations, inverses and determinants.
+//! Square systems of equations, and inverses.
 
 use super::factors::packed_lu;
-use super::{batch, bodies, cross, epsilon, identity, on_diagonal, plain, routine, square};
+use super::{batch, bodies, identity, plain, routine, square};
 use crate::ops::{common_shape, refuse};
 use crate::transforms::with_rule;
-use crate::{Ellipsis, Keep, Result, Tensor};
+use crate::{Result, Tensor};
 use traxel_ir::{Routine, Solve};
 
 /// Which part of a matrix [`solve_triangular`] reads, and how.
@@ -105,7 +105,7 @@ pub fn solve(a: &Tensor, b: &Tensor) -> Tensor {
     plain("solve", [a, b], |both| system(both, |a, b| solved((a.clone(), packed_lu(a), b))))
 }
 
-fn by_factors([factors, order]: &[Tensor; 2], b: &Tensor) -> Tensor {
+pub(super) fn by_factors([factors, order]: &[Tensor; 2], b: &Tensor) -> Tensor {
     Triangle::UPPER
         .solve(factors, &Triangle::LOWER.unit_diagonal().solve(factors, &in_order(b, order)))
 }
@@ -123,70 +123,4 @@ fn solved(operands: (Tensor, [Tensor; 2], Tensor)) -> Tensor {
 #[track_caller]
 pub fn inv(a: &Tensor) -> Tensor {
     plain("inv", [a], |[a]| square(&a).map(|size| solve(&a, &identity(&a, [size; 2]))))
-}
-
-/// 1 or -1, for an even or odd number of pairs out of order.
-fn parity(order: &Tensor) -> Tensor {
-    1 - 2 * (order.expand_dims(-1).greater(order.expand_dims(-2)).triu(1).sum([-2, -1]) & 1)
-}
-
-/// The trace of `x y`.
-fn trace_of(x: &Tensor, y: &Tensor) -> Tensor {
-    (x.swap_axes(-1, -2) * y).sum([-2, -1])
-}
-
-/// The determinant. It has a first derivative at a singular matrix too.
-#[track_caller]
-pub fn det(a: &Tensor) -> Tensor {
-    plain("det", [a], |[a]| {
-        let (row, at) =
-            (|i: i32| a.index((Ellipsis, i, ..)), |i: i32, j: i32| a.index((Ellipsis, i, j)));
-        Ok(match square(&a)? {
-            0 | 1 => a.diagonal(0).prod(-1),
-            2 => at(0, 0) * at(1, 1) - at(0, 1) * at(1, 0),
-            3 => (row(0) * cross(&row(1), &row(2))).sum(-1),
-            _ => determinant(a.clone()),
-        })
-    })
-}
-
-fn determinant(a: Tensor) -> Tensor {
-    let of_factors = |[factors, order]: &[Tensor; 2]| factors.diagonal(0).prod(-1) * parity(order);
-    // The adjugate is continuous, so a pivot of zero can be nudged by a rounding error.
-    let rule = move |a: Tensor, change: Tensor| {
-        let [factors, order] = packed_lu(a.clone());
-        let sizes = factors.stop_gradient().diagonal(0).abs();
-        let least = sizes.equal(0).select(1, &sizes).min(Keep(-1)).expand_dims(-1);
-        let nudge = (on_diagonal(&a) & factors.equal(0)).select(least * epsilon(&a), 0);
-        let nudged = [factors + nudge, order];
-        let inverse = by_factors(&nudged, &identity(&a, [a.dim(-1); 2]));
-        (determinant(a), trace_of(&(inverse * of_factors(&nudged).expand_dims([-2, -1])), &change))
-    };
-    with_rule(|a| of_factors(&packed_lu(a)), rule)(a)
-}
-
-/// The determinant's sign and the logarithm of its size. A singular matrix gives 0 and minus infinity.
-#[track_caller]
-pub fn slogdet(a: &Tensor) -> (Tensor, Tensor) {
-    routine("slogdet", [a], |[a]| square(&a).map(|_| sign_and_log(a))).into()
-}
-
-fn sign_and_log(a: Tensor) -> [Tensor; 2] {
-    let value = |a| {
-        let [factors, order] = packed_lu(a);
-        [
-            factors.diagonal(0).sign().prod(-1) * parity(&order),
-            factors.diagonal(0).abs().log().sum(-1),
-        ]
-    };
-    let rule = |a: Tensor, change: Tensor| {
-        let (share, [sign, log]) = (trace_of(&inv(&a), &change), sign_and_log(a));
-        let turn = if sign.dtype().is_complex() {
-            &sign * (&share - share.real())
-        } else {
-            sign.zeros_like()
-        };
-        ([sign, log], [turn, share.real()])
-    };
-    with_rule(value, rule)(a)
 }

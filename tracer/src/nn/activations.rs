@@ -95,8 +95,12 @@ pub fn mish(x: &Tensor) -> Tensor {
 #[track_caller]
 pub fn gelu(x: &Tensor) -> Tensor {
     composite(x, |x| {
-        let inner = (&x + &x * &x * &x * 0.044715) * FRAC_2_PI.sqrt();
-        x * ((inner.tanh() + 1) * 0.5)
+        let wide = x.cast(x.dtype().widened()).with_weak(x.is_weak());
+        // Far out the result is `x` or 0, and an overflow would make its slope NaN.
+        let square = wide.abs().greater(100).select(1e4, &wide * &wide);
+        let inner = &wide * (square * (2.0 * FRAC_2_PI.sqrt() * 0.044715) + 2.0 * FRAC_2_PI.sqrt());
+        // This is `(1 + tanh(inner / 2)) / 2`, which would cancel at negative inputs.
+        (&wide * inner.logistic()).cast(x.dtype()).with_weak(x.is_weak())
     })
 }
 

@@ -2,7 +2,7 @@
 
 use super::softmax;
 use crate::transforms::{call, fuse};
-use crate::{DType, ProductOptions, Tensor};
+use crate::{DType, Keep, ProductOptions, Tensor};
 use traxel_ir::CallKind;
 
 fn scores(queries: &Tensor, keys: &Tensor, mask: Option<&Tensor>) -> Tensor {
@@ -12,7 +12,17 @@ fn scores(queries: &Tensor, keys: &Tensor, mask: Option<&Tensor>) -> Tensor {
     let products =
         queries.matmul_with(&keys.swap_axes(-1, -2), &ProductOptions::new().dtype(dtype));
     let scores = products / (queries.dim(-1) as f64).sqrt();
-    mask.iter().fold(scores, |scores, mask| mask.select(scores, f32::MIN))
+    match mask {
+        None => scores,
+        Some(bias) if bias.dtype().is_inexact() => {
+            let is_seen = bias.not_equal(f64::NEG_INFINITY);
+            let is_blind = if bias.rank() == 0 { !&is_seen } else { !is_seen.any(Keep(-1)) };
+            // The lowest float is a usual bias, and must still win over a hidden key.
+            let hidden = is_blind.select(f32::MIN, f64::NEG_INFINITY);
+            is_seen.select(scores + bias.cast(dtype), hidden)
+        }
+        Some(mask) => mask.select(scores, f32::MIN),
+    }
 }
 
 /// The shape of the scores, if all three are matrices of one type, `f32` or narrower, in batches that broadcast to the
@@ -33,7 +43,7 @@ fn usual_shape([queries, keys, values]: [&Tensor; 3], mask: Option<&Tensor>) -> 
             && fits(&x.shape()[..x.rank() - 2], batch)
     };
     let is_masked_well =
-        mask.is_none_or(|mask| mask.dtype() == DType::Bool && fits(mask.shape(), &shape));
+        mask.is_none_or(|mask| !mask.dtype().is_complex() && fits(mask.shape(), &shape));
     ((size, seen) == (key_size, valued)
         && [queries, keys, values].iter().all(suits)
         && is_masked_well)
@@ -66,7 +76,9 @@ pub fn attend(queries: &Tensor, keys: &Tensor, values: &Tensor, mask: Option<&Te
         let [queries, keys, values] = arrays;
         let spread = |x: Tensor| x.broadcast_to([&batch, &x.shape()[x.rank() - 2..]].concat());
         let arrays = [queries, spread(keys), spread(values)];
-        let mask = mask.unwrap_or_else(|| true.into()).broadcast_to(&shape[..]);
+        let mask = mask.unwrap_or_else(|| true.into());
+        let dtype = if mask.dtype().is_float() { DType::F32 } else { DType::Bool };
+        let mask = mask.cast(dtype).broadcast_to(&shape[..]);
         call("attention", CallKind::Attention, (arrays, mask), whole).0
     })
 }

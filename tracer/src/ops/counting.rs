@@ -1,7 +1,7 @@
 //! Totals by group, and ops whose size would depend on the data, and so is given.
 
 use super::layout::count;
-use super::promote::{constant, inexact_type, require};
+use super::promote::{constant, exact_type, inexact_type, require};
 use super::{At, Side, op, op_n, refuse, resolve_axis};
 use crate::{DType, Result, Tensor, concatenate, promote_types};
 use traxel_ir::{Domain, ReduceOp};
@@ -42,7 +42,11 @@ fn histogram(x: &Tensor, edges: &Tensor) -> Result<Tensor> {
             "ask for at least one bin",
         );
     }
-    let (x, bins) = (x.flatten(0), edges.size() - 1);
+    let mut x = x.flatten(0);
+    if x.dtype().is_integer() != edges.dtype().is_integer() {
+        x = x.cast(exact_type(&[&x, edges]));
+    }
+    let bins = edges.size() - 1;
     let ids = x.equal(edges.index(-1)).select(bins, edges.searchsorted(&x, Side::Right)) - 1;
     Ok(ids.ones_like().segment_sum(&ids, bins))
 }
@@ -107,13 +111,13 @@ impl Tensor {
     #[track_caller]
     pub fn histogram(&self, bins: usize) -> (Tensor, Tensor) {
         let both = op_n("histogram", &[self], || {
-            let x = self.cast(inexact_type(&[self]).widened());
+            let x = self.cast(exact_type(&[self]));
             let (low, high) = (x.nanmin(..), x.nanmax(..));
             let margin = low.equal(&high).cast(x.dtype()) * 0.5;
             let (low, high, places) =
                 (low - &margin, high + margin, Tensor::arange(bins.saturating_add(1)));
             let edges = places.equal(bins).select(&high, &places * ((&high - &low) / bins) + low);
-            Ok([histogram(&x, &edges)?, edges])
+            Ok([histogram(&x, &edges)?, edges.cast(inexact_type(&[self]).widened())])
         });
         both.into()
     }

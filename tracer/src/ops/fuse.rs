@@ -43,19 +43,19 @@ pub(super) fn fused<const N: usize>(
         }
         return Ok((results, None));
     }
-    let launch = as_launch(name, closed?)?;
-    let computed = trace::apply_at(launch.op.clone(), &launch.operands, &trace::here())?;
+    let closed = closed?;
+    let launch = as_launch(name, &closed)?;
+    let run = || trace::apply_at(launch.op.clone(), &launch.operands, &trace::here());
+    let computed = closed.run(&closed.borrowed_operands(&()), run)?;
     for (result, value) in pending.zip(computed) {
         *result = value.with_weak(result.is_weak());
     }
     Ok((results, Some(launch)))
 }
 
-fn as_launch(
-    name: &'static str,
-    Closed { program, captures: mut operands, .. }: Closed,
-) -> Result<Launch> {
-    let program = generalized(&program, &mut operands)?;
+fn as_launch(name: &'static str, closed: &Closed) -> Result<Launch> {
+    let mut operands = closed.captures.clone();
+    let program = generalized(closed.extended(), &mut operands)?;
     let op = match program.instructions() {
         [only] if only.args[..] == *program.params() && only.results[..] == *program.results() => {
             only.op.clone()

@@ -1,7 +1,7 @@
 //! Values on grids: finding a place in one, reading between its points, and making one.
 
 use super::layout::spread;
-use super::promote::inexact_type;
+use super::promote::{exact_type, inexact_type, promote_types};
 use super::{op, op_n, refuse, resolve_axis};
 use crate::{DType, Result, Tensor, scan};
 
@@ -23,6 +23,11 @@ fn search(sorted: &Tensor, values: &Tensor, side: Side) -> Result<Tensor> {
     if size == 0 {
         return Ok(start);
     }
+    // An integer beside a float would be rounded to the float's type.
+    let is_mixed = sorted.dtype().is_integer() != values.dtype().is_integer();
+    let widened =
+        |x: &Tensor| if is_mixed { x.cast(exact_type(&[sorted, values])) } else { x.clone() };
+    let (sorted, values) = (&widened(sorted), &widened(values));
     let is_below = |x: &Tensor, y: &Tensor| x.less(y) | (y.is_nan() & !x.is_nan());
     let step = |count: Tensor, bit: Tensor| {
         let more = &count + (1 << bit);
@@ -42,7 +47,8 @@ fn interp(x: &Tensor, points: &Tensor, values: &Tensor) -> Result<Tensor> {
         return refuse("the points and their values do not match", help);
     }
     let dtype = inexact_type(&[x, points, values]);
-    let ([x, points], last) = ([x, points].map(|it| it.cast(dtype.real())), points.size() - 1);
+    let (places, last) = (exact_type(&[x, points]), points.size() - 1);
+    let [x, points] = [x, points].map(|it| it.cast(promote_types(places, dtype.real())));
     let above = search(&points, &x, Side::Right)?.maximum(1).minimum(last);
     let ends = [(&above - 1).maximum(0), above];
     let [left, right] = ends.each_ref().map(|at| points.index(at));
@@ -52,7 +58,9 @@ fn interp(x: &Tensor, points: &Tensor, values: &Tensor) -> Result<Tensor> {
         (x.less(points.index(0)), x.greater(points.index(-1)), right - &left);
     let inside = (&before | &after).select(&left, x);
     let share = width.equal(0).select(0, (inside - left) / width.equal(0).select(1, &width));
-    Ok(after.select(&high, &low + share * (&high - &low)))
+    let [low, high] = [low, high].map(|it| it.cast(dtype.widened()));
+    let between = &low + share.cast(dtype.real().widened()) * (&high - &low);
+    Ok(after.select(high, between).cast(dtype))
 }
 
 impl Tensor {

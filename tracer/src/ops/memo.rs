@@ -46,6 +46,8 @@ impl Key {
     pub(super) fn of(name: &'static str, operands: &[&Tensor]) -> Option<Key> {
         let describe = |x: &&Tensor| {
             let operand = match x.value() {
+                // Its launch could take the arrays that this one was made from.
+                _ if x.deferred().is_some() => return None,
                 Value::Array(_) if x.sharding().is_none() => Operand::Array(position(operands, x)?),
                 Value::Scalar(_, Scalar::Int(value)) => Operand::Int(*value),
                 Value::Scalar(_, Scalar::Float(value)) => Operand::Float(value.to_bits()),
@@ -65,7 +67,7 @@ impl Key {
 
     /// Records that the op came to this launch, which gave `result`.
     pub(super) fn remember(self, operands: &[&Tensor], launch: &Launch, result: &Tensor) {
-        if crate::run::debugs_nans() {
+        if crate::run::debugs_nans() || result.deferred().is_some() {
             return;
         }
         let Ok(compiled) = eager::compiled(&launch.op, &launch.operands, &trace::here()) else {

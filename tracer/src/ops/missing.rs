@@ -1,7 +1,7 @@
 //! Reductions that pass over NaNs.
 
 use super::promote::as_floats;
-use super::reduce::{reductions, restore};
+use super::reduce::{reductions, restore, root_of_squares};
 use crate::{Result, Tensor};
 
 /// `x` with `value` for each NaN.
@@ -26,9 +26,13 @@ fn mean(terms: &Tensor, x: &Tensor, axes: &[usize]) -> Tensor {
     x.is_nan().select(0, terms).sum(axes) / (!x.is_nan()).sum(axes)
 }
 
-fn variance(x: &Tensor, axes: &[usize]) -> Result<Tensor> {
-    let gaps = filled(x, 0.0) - restore(&filled(&mean(x, x, axes), 0.0), x, axes)?;
-    Ok(mean(&gaps.power(), x, axes))
+/// The numbers less their mean, and 0 for each NaN. A second pass takes out the first one's rounding.
+fn centred(x: &Tensor, axes: &[usize]) -> Result<Tensor> {
+    let less_mean = |terms: Tensor| -> Result<Tensor> {
+        let mean = restore(&filled(&mean(&terms, x, axes), 0.0), x, axes)?;
+        Ok(x.is_nan().select(0, terms - mean))
+    };
+    less_mean(less_mean(filled(x, 0.0))?)
 }
 
 const INFINITY: f64 = f64::INFINITY;
@@ -49,7 +53,7 @@ reductions! {
     /// Their mean.
     nanmean(x, axes) as_floats(x, |x| Ok(mean(x, x, axes)));
     /// Their variance.
-    nanvar(x, axes) as_floats(x, |x| variance(x, axes));
+    nanvar(x, axes) as_floats(x, |x| Ok(mean(&centred(x, axes)?.power(), x, axes)));
     /// Its square root.
-    nanstd(x, axes) as_floats(x, |x| Ok(variance(x, axes)?.sqrt()));
+    nanstd(x, axes) as_floats(x, |x| root_of_squares(&centred(x, axes)?, axes, (!x.is_nan()).sum(axes)));
 }

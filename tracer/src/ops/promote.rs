@@ -67,6 +67,12 @@ pub(crate) fn inexact_type(tensors: &[&Tensor]) -> DType {
     inexact(common(tensors)).0
 }
 
+/// A real float type of at least 32 bits that tells apart the elements of all these, such as time stamps.
+pub(super) fn exact_type(tensors: &[&Tensor]) -> DType {
+    let is_long = |x: &&Tensor| x.dtype().is_integer() && x.dtype().size() >= 4;
+    if tensors.iter().any(is_long) { DType::F64 } else { inexact_type(tensors).real().widened() }
+}
+
 /// The same type, but `i32` for `bool`.
 pub(super) fn numeric(kind: Kind) -> Kind {
     if kind.0 == DType::Bool { (DType::I32, false) } else { kind }

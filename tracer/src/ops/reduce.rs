@@ -60,10 +60,35 @@ fn mean(x: &Tensor, axes: &[usize]) -> Result<Tensor> {
     Ok(reduce(ReduceOp::Sum, x, axes)? / count(&sizes(x, axes)))
 }
 
-fn variance(x: &Tensor, axes: &[usize], ddof: usize) -> Result<Tensor> {
-    let squares = (x - restore(&mean(x, axes)?, x, axes)?).power();
+/// `x` less its mean. A second pass takes out the first one's rounding, which is all that a constant row has.
+fn centred(x: &Tensor, axes: &[usize]) -> Result<Tensor> {
+    let nearly = x - restore(&mean(&x.stop_gradient(), axes)?, x, axes)?;
+    Ok(&nearly - restore(&mean(&nearly, axes)?, x, axes)?)
+}
+
+/// What a sum of squared deviations is divided by.
+fn freedom(x: &Tensor, axes: &[usize], ddof: usize) -> f64 {
     let freedom = count(&sizes(x, axes)).checked_sub(ddof).filter(|&freedom| freedom > 0);
-    Ok(reduce(ReduceOp::Sum, &squares, axes)? / freedom.map_or(f64::NAN, |n| n as f64))
+    freedom.map_or(f64::NAN, |n| n as f64)
+}
+
+fn variance(x: &Tensor, axes: &[usize], ddof: usize) -> Result<Tensor> {
+    Ok(reduce(ReduceOp::Sum, &centred(x, axes)?.power(), axes)? / freedom(x, axes, ddof))
+}
+
+/// The root of the sum of squares over `divisor`. Its derivative at 0 is 0.
+pub(super) fn root_of_squares(x: &Tensor, axes: &[usize], divisor: Tensor) -> Result<Tensor> {
+    // A power of 2 changes no digit, and brings the squares into range.
+    let step = if x.dtype().real() == DType::F64 { 2f64.powi(600) } else { 2f64.powi(80) };
+    let limit = step.sqrt();
+    let largest = reduce(ReduceOp::Max, &x.stop_gradient().abs(), axes)?;
+    let one = largest.ones_like();
+    let scale = largest
+        .greater(limit)
+        .select(&one / step, largest.less(1.0 / limit).select(&one * step, one));
+    let squares = reduce(ReduceOp::Sum, &(x * restore(&scale, x, axes)?).power(), axes)? / divisor;
+    let is_zero = squares.equal(0);
+    Ok(is_zero.select(0, is_zero.select(1, squares).sqrt()) / scale)
 }
 
 /// `m + log(sum(exp(x - m)))`, where `m` is the maximum if that is finite, so nothing overflows.
@@ -135,9 +160,9 @@ reductions! {
     /// The mean squared distance from the mean.
     var(x, axes) as_floats(x, |x| variance(x, axes, 0));
     /// The square root of [`Tensor::var`].
-    std(x, axes) as_floats(x, |x| Ok(variance(x, axes, 0)?.sqrt()));
-    /// The Euclidean norm: the square root of the sum of squares.
-    norm(x, axes) as_floats(x, |x| Ok(reduce(ReduceOp::Sum, &x.power(), axes)?.sqrt()));
+    std(x, axes) as_floats(x, |x| root_of_squares(&centred(x, axes)?, axes, freedom(x, axes, 0).into()));
+    /// The Euclidean norm: the square root of the sum of squares, without overflow. Its derivative at 0 is 0.
+    norm(x, axes) as_floats(x, |x| root_of_squares(x, axes, 1.into()));
     /// `log(sum(exp(x)))`, without overflow.
     logsumexp(x, axes) as_floats(x, |x| logsumexp(x, axes));
 }

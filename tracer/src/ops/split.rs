@@ -7,7 +7,7 @@ use traxel_ir::show_dims;
 impl Tensor {
     /// This tensor if `check` accepts the size of `axis`, else a poisoned one.
     #[track_caller]
-    fn checked(
+    fn if_divisible(
         &self,
         name: &'static str,
         axis: isize,
@@ -22,7 +22,7 @@ impl Tensor {
     #[track_caller]
     pub fn split<const N: usize>(&self, axis: isize) -> [Tensor; N] {
         const { assert!(N > 0, "a tensor cannot be split into no parts") };
-        let x = self.checked("split", axis, |size| match size % N {
+        let x = self.if_divisible("split", axis, |size| match size % N {
             0 => Ok(()),
             _ => refuse(
                 format!("cannot split an axis of size {size} into {N} equal parts"),
@@ -37,7 +37,7 @@ impl Tensor {
     #[track_caller]
     pub fn split_sizes(&self, sizes: impl AsRef<[usize]>, axis: isize) -> Vec<Tensor> {
         let sizes = sizes.as_ref();
-        let x = self.checked("split_sizes", axis, |size| {
+        let x = self.if_divisible("split_sizes", axis, |size| {
             if !sizes.is_empty()
                 && sizes.iter().copied().try_fold(0, usize::checked_add) == Some(size)
             {
@@ -63,7 +63,7 @@ impl Tensor {
     /// A failure gives one poisoned tensor.
     #[track_caller]
     pub fn unstack(&self, axis: isize) -> Vec<Tensor> {
-        let x = self.checked("unstack", axis, super::create::countable);
+        let x = self.if_divisible("unstack", axis, super::create::countable);
         let Ok(axis) = resolve_axis(axis, x.rank()) else { return vec![x] };
         let mut parts = Vec::new();
         for i in 0..x.shape()[axis] {

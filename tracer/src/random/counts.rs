@@ -4,7 +4,7 @@ use super::gamma::with_parameters;
 use super::key::{Key, shape_for, split};
 use super::uniform;
 use crate::ops::IntoShape;
-use crate::ops::special::log_weight;
+use crate::ops::special::weights;
 use crate::{DType, Tensor, while_loop};
 
 /// The mean from which rejection is used.
@@ -36,24 +36,28 @@ fn one_by_one(
 struct Hat {
     a: Tensor,
     b: Tensor,
-    centre: Tensor,
+    /// Its centre, as a whole number and the rest.
+    whole: Tensor,
+    fraction: Tensor,
     squeeze: Tensor,
     scale: Tensor,
 }
 
 impl Hat {
+    /// Counts less the whole number at the centre, since a float may be too short for their last digits.
     /// `accepts` decides for a count that the squeeze does not, given the logarithm of a height.
     fn draw(&self, key: &Key, accepts: impl Fn(&Tensor, Tensor) -> Tensor) -> Tensor {
-        let Hat { a, b, centre, squeeze, scale } = self;
+        let Hat { a, b, whole, fraction, squeeze, scale } = self;
         let attempt = |(key, counts, is_done): (Key, Tensor, Tensor)| {
             let [key, first, second] = split(&key);
             let [u, v] = [first, second].map(|key| uniform(&key, a.shape(), a.dtype()));
             let margin = 0.5 - (&u - 0.5).abs();
-            let count = ((2 * a / &margin + b) * (u - 0.5) + centre).floor();
+            let offset = ((2 * a / &margin + b) * (u - 0.5) + fraction).floor();
+            let count = whole + &offset;
             let height = (&v * scale / (a / margin.square() + b)).log();
             let is_under = count.greater_equal(0) & accepts(&count, height);
             let is_accepted = (margin.greater_equal(0.07) & v.less_equal(squeeze)) | is_under;
-            (key, is_accepted.select(count, counts), is_done | is_accepted)
+            (key, is_accepted.select(offset, counts), is_done | is_accepted)
         };
         let start = (key.clone(), a.zeros_like(), Tensor::zeros(a.shape(), DType::Bool));
         while_loop(start, |it| !it.2.all(..), attempt).1
@@ -62,22 +66,29 @@ impl Hat {
 
 /// The logarithm of Poisson's probability of `count`.
 fn log_mass(count: &Tensor, mean: &Tensor) -> Tensor {
-    log_weight(&(count + 1), mean) - mean.log()
+    weights::gamma(&(count + 1), mean) - mean.log()
 }
 
-/// `i32` counts with the mean `rate`, which broadcasts to `shape`. A negative rate or NaN gives -1.
+/// `i32` counts with the mean `rate`, which broadcasts to `shape`. A rate that is not from 0 to 2e9
+/// fails a [`check`](crate::check).
 #[track_caller]
 pub fn poisson(key: &Key, rate: impl Into<Tensor>, shape: impl IntoShape) -> Tensor {
     key.draw("poisson", [rate.into().cast(DType::F32)], |key, [rate]| {
         let rate = rate.stop_gradient().broadcast_to(shape_for("poisson", shape, &[&rate])?);
+        let is_valid = rate.greater_equal(0) & rate.less_equal(2e9);
+        let message =
+            "poisson has a rate of {}\nhelp: give one from 0 to 2e9, whose counts fit an i32";
+        let rate = is_valid.select(rate.checked(&is_valid, message, &rate), 0);
         let is_many = rate.greater_equal(MANY);
-        let (low, high) = (is_many.select(0, &rate), is_many.select(rate.minimum(1e12), 1e5));
+        let (low, high) = (is_many.select(0, &rate), is_many.select(&rate, 1e5));
         let few = one_by_one(key, &rate, 1, |log| -log, |total| total.less(&low));
         let b = 0.931 + 2.53 * high.sqrt();
         let (squeeze, scale) = (0.9277 - 3.6224 / (&b - 2), 1.1239 + 1.1328 / (&b - 3.4));
-        let hat = Hat { a: 0.02483 * &b - 0.059, b, centre: &high + 0.43, squeeze, scale };
+        let (whole, fraction) = (high.floor(), &high - high.floor() + 0.43);
+        let hat = Hat { a: 0.02483 * &b - 0.059, b, whole, fraction, squeeze, scale };
         let many = hat.draw(key, |count, height| height.less_equal(log_mass(count, &high)));
-        Ok(is_many.select(many, rate.equal(0).select(0, few)).cast(DType::I32))
+        let many = hat.whole.cast(DType::I32) + many.cast(DType::I32);
+        Ok(is_many.select(many, rate.equal(0).select(0, few).cast(DType::I32)))
     })
 }
 
@@ -106,15 +117,15 @@ pub fn binomial(
         let (deviation, mode) = ((&n * &q * (1 - &q)).sqrt(), ((&n + 1) * &q).floor());
         let b = 1.15 + 2.53 * &deviation;
         let (squeeze, scale) = (0.92 - 4.2 / &b, (2.83 + 5.1 / &b) * deviation);
-        let hat =
-            Hat { a: 0.0248 * &b + 0.01 * &q - 0.0873, b, centre: &n * &q + 0.5, squeeze, scale };
+        let (a, whole) = (0.0248 * &b + 0.01 * &q - 0.0873, (&n * &q).floor());
+        let hat = Hat { a, b, fraction: &n * &q - &whole + 0.5, whole, squeeze, scale };
         let log = |count: &Tensor| {
             log_mass(count, &(&n * &q)) + log_mass(&(&n - count), &(&n * (1 - &q)))
         };
         let many = hat.draw(key, |count, height| {
             count.less_equal(&n) & height.less_equal(log(count) - log(&mode))
         });
-        let count = is_many.select(many, few);
+        let count = is_many.select(&hat.whole + many, few);
         Ok(is_valid.select(p.less(0.5).select(&count, trials - &count), f64::NAN))
     })
 }

@@ -1,11 +1,11 @@
 //! Distributions over integers, classes and orders.
 
-use super::continuous::{gumbel, uniform};
+use super::continuous::{gumbel, uniform_in_parts};
 use super::key::{Key, bits, shape_for, split};
 use crate::nn::to_float;
-use crate::ops::{IntoShape, resolve_axis};
+use crate::ops::{IntoShape, Side, resolve_axis};
 use crate::trace::{apply, apply_all};
-use crate::{DType, Error, Result, Tensor};
+use crate::{DType, Error, Keep, Result, Tensor};
 use traxel_ir::{BinaryOp, Op, Scalar};
 
 /// Booleans that are true with probability `p`, which broadcasts to `shape`.
@@ -13,7 +13,9 @@ use traxel_ir::{BinaryOp, Op, Scalar};
 pub fn bernoulli(key: &Key, p: impl Into<Tensor>, shape: impl IntoShape) -> Tensor {
     key.draw("bernoulli", [p.into()], |key, [p]| {
         floats("bernoulli", "probabilities", &p)?;
-        Ok(uniform(key, shape_for("bernoulli", shape, &[&p])?, p.dtype()).less(p))
+        let (shape, dtype) = (shape_for("bernoulli", shape, &[&p])?, p.dtype().widened());
+        let [u, rest] = uniform_in_parts(key, &shape, dtype)?;
+        Ok(rest.less(p.cast(dtype) - u))
     })
 }
 
@@ -37,6 +39,10 @@ pub fn randint(
     dtype: DType,
 ) -> Tensor {
     let bounds = [low.into(), high.into()];
+    let is_short = match bounds.each_ref().map(Tensor::exact) {
+        [Some(Scalar::Int(low)), Some(Scalar::Int(high))] => high - low <= 1 << 16,
+        _ => dtype.size() < 4,
+    };
     key.draw("randint", bounds, |key, [low, high]| {
         if let Some(wrong) = [dtype, low.dtype(), high.dtype()].iter().find(|ty| !ty.is_integer()) {
             return Err(Error::mismatch(format!("randint works in integers, not {wrong}")).help(
@@ -50,16 +56,42 @@ pub fn randint(
         let span = high.cast(unsigned) - low.cast(unsigned) + beyond.cast(unsigned);
         // The whole range wraps to a span of 0, which suits, because `x % 0` is `x`.
         let span = high.greater(&low).select(span, 1);
-        let reduced = |x: Tensor| -> Result<Tensor> {
-            let [x, span] = [&x, &span].map(|operand| operand.broadcast_to(&shape[..]));
-            apply(Op::Binary(BinaryOp::Rem), &[&x, &span])
-        };
-        // A number of two words, modulo the span, is less biased than one word would be.
-        let [upper, lower] = split(key).map(|key| bits(&key, &shape[..], unsigned));
-        let root = reduced(Tensor::scalar(1u64 << (4 * unsigned.size())).cast(unsigned))?;
-        let offset = reduced(reduced(upper)? * reduced(&root * &root)? + reduced(lower)?)?;
-        Ok((low.cast(unsigned) + offset).cast(dtype))
+        Ok((low.cast(unsigned) + below(key, &span, &shape, is_short)?).cast(dtype))
     })
+}
+
+/// Numbers below `span`, which is a `u32` or a `u64`. It `is_short` if it is known to be at most 2^16.
+fn below(key: &Key, span: &Tensor, shape: &[usize], is_short: bool) -> Result<Tensor> {
+    let reduced = |x: &Tensor| -> Result<Tensor> {
+        let [x, span] = [x, span].map(|operand| operand.broadcast_to(shape));
+        apply(Op::Binary(BinaryOp::Rem), &[&x, &span])
+    };
+    // A number of two words, modulo the span, has no bias that could be seen. This is JAX's.
+    let [upper, lower] = split(key).map(|key| bits(&key, shape, span.dtype()));
+    let half_word = Tensor::scalar(1u64 << (4 * span.dtype().size())).cast(span.dtype());
+    let root = reduced(&half_word)?;
+    let drawn = reduced(&(reduced(&upper)? * reduced(&(&root * &root))? + reduced(&lower)?))?;
+    if is_short {
+        return Ok(drawn);
+    }
+    // Beyond half a word that square wraps to 0, and only the lower word counts. It is fair unless it lies
+    // in the last run of `span` numbers, which is cut short. Then two other words are scaled to the span.
+    let start = &lower - &drawn;
+    let is_unfair = span.greater(half_word) & (&start + (span - 1)).less(&start);
+    let [_, _, third] = split(key);
+    let middle = &upper * span;
+    let carry = (&middle + high_word(&bits(&third, shape, span.dtype()), span)).less(&middle);
+    Ok(is_unfair.select(high_word(&upper, span) + carry, drawn))
+}
+
+/// The upper word of the product of two unsigned numbers.
+fn high_word(x: &Tensor, y: &Tensor) -> Tensor {
+    let half = 4 * x.dtype().size();
+    let halves = |x: &Tensor| [x >> half, (x << half) >> half];
+    let ([x1, x0], [y1, y0]) = (halves(x), halves(y));
+    let [first_carry, first] = halves(&(&x1 * &y0 + ((&x0 * y0) >> half)));
+    let [second_carry, _] = halves(&(x0 * &y1 + first));
+    x1 * y1 + first_carry + second_carry
 }
 
 /// One end of `dtype`'s range as a constant of `x`'s type, if that type reaches beyond it.
@@ -83,7 +115,11 @@ fn saturated(x: &Tensor, dtype: DType) -> Tensor {
 pub fn categorical(key: &Key, logits: &Tensor, axis: isize) -> Tensor {
     key.draw("categorical", [logits.clone()], |key, [logits]| {
         floats("categorical", "logits", &logits)?;
-        Ok((gumbel(key, &logits.shape()[..], logits.dtype()) + logits).argmax(axis))
+        let logits = logits.cast(logits.dtype().widened());
+        // Beside large logits the noise would lose its digits, and the first of a tie would win.
+        let most = logits.max(Keep(axis));
+        let shifted = &logits - most.is_finite().select(most, 0);
+        Ok((gumbel(key, &logits.shape()[..], logits.dtype()) + shifted).argmax(axis))
     })
 }
 
@@ -144,7 +180,8 @@ impl ChoiceOptions {
         Self { replace, ..self }
     }
 
-    /// How likely each index is: JAX's `p`. They need not sum to 1.
+    /// How likely each index is: JAX's `p`. They need not sum to 1. One that is negative or not finite
+    /// fails a [`check`](crate::check), and so do too few that are above 0.
     pub fn weights(self, weights: &Tensor) -> Self {
         Self { weights: Some(weights.clone()), ..self }
     }
@@ -169,13 +206,16 @@ pub fn choice(key: &Key, count: usize, shape: impl IntoShape, options: &ChoiceOp
             return Err(Error::mismatch(format!("choice cannot draw {draws} among {count}"))
                 .help("draw fewer, or from more; with replacement one index is enough"));
         }
+        if draws == 0 {
+            return Ok(Tensor::zeros(shape, DType::I32));
+        }
         let order = match (options.weights.is_some(), options.replace) {
-            _ if draws == 0 => return Ok(Tensor::zeros(shape, DType::I32)),
             (false, true) => return Ok(randint(key, 0, count, shape, DType::I32)),
-            (true, true) => return Ok(weighted(key, &weights, shape)),
+            (true, true) => return weighted(key, &sound(&weights, 1), &shape),
             (false, false) => permutation(key, count),
             // The order of log-weights plus Gumbel noise is that of draws without replacement.
             (true, false) => {
+                let weights = sound(&weights, draws);
                 let scores = -(gumbel(key, [count], weights.dtype()) + weights.log());
                 apply_all(Op::Sort(0), &[&scores, &Tensor::arange(count)])?.remove(1)
             }
@@ -184,17 +224,24 @@ pub fn choice(key: &Key, count: usize, shape: impl IntoShape, options: &ChoiceOp
     })
 }
 
-/// Draws with replacement, by binary search for a uniform number among the running totals.
-fn weighted(key: &Key, weights: &Tensor, shape: Vec<usize>) -> Tensor {
-    let count = weights.size();
-    let totals =
-        crate::scan(weights.sum(0).zeros_like(), weights.clone(), |sum, x| (&sum + &x, sum + x)).1;
-    let total = totals.slice(0, count - 1..count).reshape([0usize; 0]);
-    let target = total * (1 - uniform(key, &shape[..], weights.dtype()));
-    let mut below = Tensor::zeros(shape, DType::I32);
-    for step in (0..=count.ilog2()).rev().map(|bit| 1 << bit) {
-        let probe = (&below + (step - 1)).minimum(count - 1);
-        below = totals.take(&probe, 0).less(&target).select(probe + 1, below);
-    }
-    below
+/// The weights in at least 32 bits, after a check that they can give so many different indices.
+fn sound(weights: &Tensor, different: usize) -> Tensor {
+    let weights = weights.stop_gradient().cast(weights.dtype().widened());
+    let is_weight = weights.greater_equal(0) & weights.is_finite();
+    let message = "choice has a weight of {}\nhelp: give finite weights from 0 up";
+    let possible = weights.checked(&is_weight, message, &weights).greater(0).sum(0);
+    let message = format!(
+        "choice needs {different} weights above 0, and has {{}}\nhelp: give more, or draw fewer"
+    );
+    weights.checked(&possible.greater_equal(different), &message, &possible)
+}
+
+/// Draws with replacement, by a search for a uniform number among the running totals. Those are in
+/// `f64`, or a small weight would add nothing to them.
+fn weighted(key: &Key, weights: &Tensor, shape: &[usize]) -> Result<Tensor> {
+    let [u, rest] = uniform_in_parts(key, shape, weights.dtype())?.map(|it| it.cast(DType::F64));
+    let weights = weights.cast(DType::F64);
+    let totals = (&weights / weights.max(0)).cumsum(0);
+    let target = totals.index(-1) * (1 - u - rest);
+    Ok(totals.searchsorted(target, Side::Left))
 }

@@ -32,15 +32,15 @@ impl Format {
         0.5f64.powi(self.mantissa_bits as i32)
     }
 
-    /// The least positive normal number.
-    pub fn tiny(self) -> f64 {
-        0.5f64.powi(self.exponent_bias as i32 - 1)
-    }
-
     /// The next float above `x`. It has no derivative.
     pub fn next_up(self, x: &Tensor) -> Tensor {
         let magnitude = x.abs().bitcast(self.unsigned);
         let moved = |magnitude: Tensor| magnitude.bitcast(x.dtype());
         x.less(0).select(-moved(&magnitude - 1), moved(&magnitude + 1))
+    }
+
+    /// The next float below `x`. It has no derivative.
+    pub fn next_down(self, x: &Tensor) -> Tensor {
+        -self.next_up(&-x)
     }
 }

@@ -25,7 +25,11 @@ fn one((key, order): (Key, Tensor)) -> Tensor {
         let (_, x) =
             while_loop((of_normal, -2 / &spread), |(_, x)| root(x).less_equal(0), next_normal);
         let (cube, u) = (root(&x).pow(3), uniform(&of_uniform, [], dtype));
-        let bound = x.square() * 0.5 + &centre * (1 - &cube + cube.log());
+        // The terms of this bound cancel for a large order, and leave those of a series.
+        let t = &x * &spread;
+        let series = t.pow(4) * (((&t / 7 - 1.0 / 6.0) * &t + 0.2) * &t - 0.25) * 3;
+        let plain = x.square() * 0.5 + &centre * (1 - &cube + cube.log());
+        let bound = t.abs().less(0.02).select(&centre * series, plain);
         (key, cube, u.greater_equal(1 - 0.0331 * x.pow(4)) & u.log().greater_equal(bound))
     };
     let (_, cube, _) =

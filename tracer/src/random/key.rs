@@ -149,14 +149,19 @@ pub fn bits(key: &Key, shape: impl IntoShape, dtype: DType) -> Tensor {
                 .help("ask for u8, u16, u32 or u64, or use `randint`"));
         }
         let ty = Type::new(dtype, &shape.into_shape()?);
-        ty.addressable_bytes()?;
-        let [high, low] = encrypt(&key.0, counters(ty.count()));
+        let [high, low] = words(key, &ty)?;
         let words = match dtype {
             DType::U64 => (high.cast(dtype) << 32) | low.cast(dtype),
             _ => (high ^ low).cast(dtype),
         };
         Ok(words.reshape(&ty.shape[..]))
     })
+}
+
+/// The two `u32`s that each element of such an array is made from, as two vectors.
+pub(super) fn words(key: &Key, ty: &Type) -> Result<[Tensor; 2]> {
+    ty.addressable_bytes()?;
+    Ok(encrypt(&key.0, counters(ty.count())))
 }
 
 /// The shape that `op` is asked for, if its parameters broadcast to it.

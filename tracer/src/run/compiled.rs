@@ -9,7 +9,7 @@ use crate::{Result, Tensor};
 use smallvec::SmallVec;
 use std::borrow::Borrow;
 use std::sync::{Arc, OnceLock};
-use traxel_ir::{Sharding, Type};
+use traxel_ir::{Check, Sharding, Type};
 use traxel_lowering::{CallSite, Module};
 use traxel_runtime::{Buffer, Compute, Executable, HostCall};
 
@@ -28,6 +28,8 @@ pub(crate) struct Compiled {
     params: Vec<Arc<[Place]>>,
     results: Vec<Output>,
     route: Route,
+    /// The check whose operands are the last results.
+    check: Option<Check>,
 }
 
 struct Output {
@@ -51,6 +53,9 @@ fn check_for_gpu(plan: &Plan) -> Result<()> {
 
 impl Compiled {
     pub fn new(plan: &Plan) -> Result<Compiled> {
+        if let Some((plan, check)) = plan.unchecked()? {
+            return Ok(Compiled::new(&plan)?.checking(check));
+        }
         // What is lowered depends on the client, so that starts first.
         let (client, module) = (client()?, proof::lower(plan)?);
         check_for_gpu(plan)?;
@@ -157,7 +162,13 @@ impl Compiled {
             params,
             results,
             route,
+            check: None,
         }
+    }
+
+    /// The same, whose last results are the operands of `check`.
+    pub(super) fn checking(self, check: Check) -> Compiled {
+        Compiled { check: Some(check), ..self }
     }
 
     /// Each result's type, and its sharding if it runs on a mesh.
@@ -201,8 +212,20 @@ impl Compiled {
         memory::check(&self.name, &self.devices, &needs)
     }
 
-    /// Launches it. A donated argument that has no other handle is used up.
+    /// Launches it. A donated argument that has no other handle is used up. A program with checks is waited for.
     pub fn run(&self, args: &[impl Borrow<Tensor>]) -> Result<Vec<Tensor>> {
+        let mut results = self.run_unchecked(args)?;
+        if let Some(check) = &self.check {
+            let operands = results.split_off(results.len() - check.operands().len());
+            // The values are read only for a message.
+            if operands[0].to_vec::<i32>()?.iter().any(|&code| code != 0) {
+                check.verdict(&operands.iter().map(Tensor::read).collect::<Result<Vec<_>>>()?)?;
+            }
+        }
+        Ok(results)
+    }
+
+    fn run_unchecked(&self, args: &[impl Borrow<Tensor>]) -> Result<Vec<Tensor>> {
         if self.peak_bytes() >= Some(memory::WORTH_CHECKING) {
             self.check_memory_from(memory::WORTH_CHECKING, args)?;
         }

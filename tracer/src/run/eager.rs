@@ -36,6 +36,10 @@ pub(crate) fn apply(op: &Op, args: &[&Tensor], source: &Source) -> Result<Vec<Te
                 host.call(&args.iter().map(|arg| arg.read()).collect::<Result<Vec<_>>>()?)?;
             Ok(results.into_iter().map(Tensor::literal).collect())
         }
+        Op::Check(check) => {
+            check.verdict(&args.iter().map(|arg| arg.read()).collect::<Result<Vec<_>>>()?)?;
+            Ok(Vec::new())
+        }
         Op::Callback(callback) => {
             callback.call(&args.iter().map(|arg| arg.read()).collect::<Result<Vec<_>>>()?)?;
             Ok(Vec::new())

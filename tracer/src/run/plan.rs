@@ -6,10 +6,12 @@ use super::portable::{PortableModule, TARGETS};
 use crate::trace::rewriting;
 use crate::{DType, Error, ErrorKind, Gpu, Result};
 use std::sync::Arc;
-use traxel_ir::{Names, Program, Sharding, Type, inline_calls, simplify, strip};
+use traxel_ir::{
+    Check, Message, Names, Op, Program, Sharding, Type, inline_calls, simplify, strip,
+};
 use traxel_lowering::{Libraries, Module, Options, Target, XlaValue};
 use traxel_runtime::CompileOptions;
-use traxel_transforms::{check_nans, exchange, hosts_in, on_rows, partition};
+use traxel_transforms::{check_nans, checks_as_results, exchange, hosts_in, on_rows, partition};
 
 #[derive(Clone)]
 pub(crate) struct Plan {
@@ -72,8 +74,28 @@ impl Plan {
 
     /// One replica's program, after the passes for the target. On a mesh it is the whole, before XLA cuts it up.
     pub fn rewritten(&self) -> Result<Program> {
+        if let Some((plan, _)) = self.unchecked()? {
+            return plan.rewritten();
+        }
         let (program, options) = self.for_devices()?;
         options.rewrite(&program)
+    }
+
+    /// If it has checks: the plan whose last results are the operands of one that stands for them all.
+    pub(super) fn unchecked(&self) -> Result<Option<(Plan, Check)>> {
+        // What a linear op computes is in sight only once it is stripped.
+        let may_check = |op: &Op| matches!(op, Op::Check(_) | Op::CustomLinear(_)).then_some(());
+        if self.program.find(&may_check).is_none() {
+            return Ok(None);
+        }
+        let Some((program, check)) = checks_as_results(&strip(&self.program))? else {
+            return Ok(None);
+        };
+        let mut plan = Plan { program, ..self.clone() };
+        if let Some(mapping) = &mut plan.mapping {
+            mapping.results.resize(plan.program.results().len(), true);
+        }
+        Ok(Some((plan, check)))
     }
 
     fn hoisted(&self) -> Result<Program> {
@@ -127,6 +149,9 @@ impl Plan {
     }
 
     pub fn lower(&self) -> Result<Module> {
+        if let Some((plan, _)) = self.unchecked()? {
+            return plan.lower();
+        }
         let (mut program, options) = self.for_devices()?;
         if let Some(Mapping { params, results, .. }) = &self.mapping {
             program = on_rows(&program, params, results)?;
@@ -144,7 +169,11 @@ impl Plan {
     }
 
     /// Modules for one device that any XLA can run: they donate nothing, and call no kernel of ours.
-    pub fn lower_plainly(&self) -> Result<Vec<PortableModule>> {
+    /// Their last results are the operands of a check with these messages, if there are any.
+    pub fn lower_plainly(&self) -> Result<(Vec<PortableModule>, Vec<Message>)> {
+        if let Some((plan, check)) = self.unchecked()? {
+            return Ok((plan.lower_plainly()?.0, check.0.to_vec()));
+        }
         let (program, replicas) = self.replicated(&self.hoisted()?)?;
         let refusal =
             Error::unsupported("a function with a pmap, a print or a callback cannot be exported")
@@ -157,7 +186,7 @@ impl Plan {
             XlaValue::Text(value) => format!("--{name}={value}"),
         };
         let lower = |(name, target): (&str, _)| {
-            let options = Options::new(target).name(&self.name);
+            let options = Options::new(target).name(&self.name).without_lines();
             let module = traxel_lowering::lower(&program, &options)?;
             if !module.callbacks().is_empty() {
                 return Err(refusal.clone().note("a `CustomOp` is a callback too"));
@@ -166,7 +195,7 @@ impl Plan {
             let flags = options.xla_options().into_iter().map(flag).collect();
             Ok(PortableModule { target: name.into(), proto, text, flags })
         };
-        TARGETS.into_iter().map(lower).collect()
+        Ok((TARGETS.into_iter().map(lower).collect::<Result<_>>()?, Vec::new()))
     }
 
     /// The most that each device of this model would hold during a launch, and if there are several the compiled module.

@@ -3,6 +3,7 @@
 use super::Compiled;
 use super::backend::current_target;
 use crate::{Result, Tensor};
+use traxel_ir::{Check, Message};
 use traxel_lowering::Target;
 
 /// The targets, by the names that files have for them.
@@ -14,6 +15,8 @@ pub(super) const TARGETS: [(&str, Target); 3] =
 pub struct Portable<O> {
     /// One for each target, since each has its own faults to work around. The CPU's is first.
     pub modules: Vec<PortableModule>,
+    /// The errors that it can raise. If there are any, a check's operands follow the results.
+    pub checks: Vec<Message>,
     pub captured: Vec<Tensor>,
     /// Placeholders for the argument's leaves, and for the result.
     pub arguments: Vec<Tensor>,
@@ -44,9 +47,15 @@ pub struct Loaded(Compiled);
 
 impl Loaded {
     /// `results` are placeholders.
-    pub fn new(proto: &[u8], results: &[Tensor]) -> Result<Loaded> {
-        let results = results.iter().map(|result| result.ty().clone()).collect();
-        Compiled::of_proto("exported", proto, vec![0], results).map(Loaded)
+    pub fn new(proto: &[u8], results: &[Tensor], checks: &[Message]) -> Result<Loaded> {
+        let mut results: Vec<_> = results.iter().map(|result| result.ty().clone()).collect();
+        let compile = |results| Compiled::of_proto("exported", proto, vec![0], results);
+        if checks.is_empty() {
+            return compile(results).map(Loaded);
+        }
+        let check = Check(checks.into());
+        results.extend(check.operands());
+        Ok(Loaded(compile(results)?.checking(check)))
     }
 
     pub fn run(&self, args: &[&Tensor]) -> Result<Vec<Tensor>> {

@@ -3,11 +3,13 @@
 //! Such a value acts as an `f32`, and is computed as one. What it will meet is not known by then,
 //! so the trace notes how it was made, and makes it again in `f64` on demand.
 
+use super::remake::{Deferred, Operand};
 use super::stack::Frame;
 use crate::tensor::Value;
 use crate::{DType, Tensor};
 use rustc_hash::FxHashMap;
-use traxel_ir::{CompareOp, Op, Scalar, Var, Vars};
+use std::sync::Arc;
+use traxel_ir::{Builder, CompareOp, Op, Scalar, Var, Vars};
 
 /// Where an `f32` of a trace comes from.
 #[derive(Clone)]
@@ -20,10 +22,28 @@ pub(super) enum Recipe {
     Argument(usize, Tensor),
 }
 
+impl Recipe {
+    /// Adds a value of type `narrow` in 64 bits, if the trace itself made it. `wide` gives its operands so.
+    pub fn in_f64(&self, b: &mut Builder, narrow: DType, wide: impl Fn(Var) -> Var) -> Option<Var> {
+        let double = narrow.double();
+        match self {
+            Recipe::Number(value) => Some(b.scalar(double, *value)),
+            Recipe::Op(op, args) => {
+                let args: Vars = args.iter().map(|&x| wide(x)).collect();
+                let op = if let Op::Convert(_) = op { Op::Convert(double) } else { op.clone() };
+                Some(b.emit(op, &args))
+            }
+            Recipe::Captured(_) | Recipe::Argument(..) => None,
+        }
+    }
+}
+
 #[derive(Default)]
 pub(super) struct Digits {
     recipes: FxHashMap<Var, Recipe>,
     wide: FxHashMap<Var, Var>,
+    /// The computed arrays that have been made again here, by their address.
+    remade: FxHashMap<usize, Var>,
     /// The argument's leaves whose digits were wanted, and could not be had.
     pub rounded: Vec<usize>,
 }
@@ -44,6 +64,10 @@ impl Digits {
             && op.programs().is_empty()
             && !matches!(op, Op::Constant(_) | Op::Iota { .. } | Op::Bitcast(_))
             && !matches!(op, Op::CustomLinear(_) | Op::Host(_))
+    }
+
+    pub fn recipe(&self, var: Var) -> Option<&Recipe> {
+        self.recipes.get(&var)
     }
 
     pub fn note_op(&mut self, result: Var, op: Op, args: &[Var]) {
@@ -78,11 +102,9 @@ pub(super) fn widen(frames: &mut [Frame], wanted: Var) -> Var {
 fn remake(frame: &mut Frame, outer: &mut [Frame], var: Var) -> Var {
     let double = frame.builder.ty(var).dtype.double();
     let wide = match frame.digits.recipes.get(&var).cloned() {
-        Some(Recipe::Number(value)) => Some(frame.builder.scalar(double, value)),
-        Some(Recipe::Op(op, args)) => {
-            let args: Vars = args.iter().map(|x| *frame.digits.wide.get(x).unwrap_or(x)).collect();
-            let op = if let Op::Convert(_) = op { Op::Convert(double) } else { op };
-            Some(frame.builder.emit(op, &args))
+        Some(recipe @ (Recipe::Number(_) | Recipe::Op(..))) => {
+            let (narrow, wide) = (frame.builder.ty(var).dtype, &frame.digits.wide);
+            recipe.in_f64(&mut frame.builder, narrow, |x| *wide.get(&x).unwrap_or(&x))
         }
         Some(Recipe::Captured(tensor)) => from_outside(frame, outer, &tensor),
         Some(Recipe::Argument(position, tensor)) => {
@@ -114,6 +136,31 @@ fn from_outside(frame: &mut Frame, outer: &mut [Frame], tensor: &Tensor) -> Opti
             let wide = widen(&mut outer[..=depth], var);
             frame.lift(&outer[depth].tensor(wide), outer).ok()
         }
-        _ => None,
+        Value::Array(_) => from_deferred(frame, outer, tensor.deferred()?),
+        Value::Placeholder | Value::Poison(_) => None,
     }
+}
+
+/// Adds the launches that an array came from to `frame`, in `f64`.
+fn from_deferred(frame: &mut Frame, outer: &mut [Frame], deferred: &Arc<Deferred>) -> Option<Var> {
+    let address = Arc::as_ptr(deferred).addr();
+    if let Some(&known) = frame.digits.remade.get(&address) {
+        return Some(known);
+    }
+    let mut args = Vec::new();
+    for (operand, ty) in deferred.operands.iter().zip(deferred.program.param_types()) {
+        args.push(match operand {
+            Operand::Deferred(earlier) => from_deferred(frame, outer, earlier)?,
+            Operand::Tensor(x) => match x.exact() {
+                Some(value) => frame.builder.scalar(ty.dtype, value),
+                None => {
+                    let x = frame.lift(x, outer).ok()?;
+                    frame.builder.convert(x, ty.dtype)
+                }
+            },
+        });
+    }
+    let wide = frame.builder.inline(&deferred.program, &args)[0];
+    frame.digits.remade.insert(address, wide);
+    Some(wide)
 }

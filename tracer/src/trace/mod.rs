@@ -2,11 +2,13 @@
 
 mod context;
 mod digits;
+mod remake;
 mod stack;
 
 pub(crate) use context::{Context, NamedAxes, at, here, inherited, mapped, named_axes, named_axis};
 pub(crate) use context::{admitted, is_surveying, on_mesh, planned_gpu, precision};
 pub use context::{layer, planning_for, scope, with_precision};
+pub(crate) use remake::{Deferred, attach_all, in_both_widths, on_wide};
 pub(crate) use stack::{
     Closed, Mode, Traced, at_depth, captures_nothing, depth, detached, finds_only_shapes,
     is_tracing, record, with_all_digits,
@@ -191,21 +193,23 @@ impl Closed {
         let params = more.iter().map(|x| x.ty().clone()).chain(self.program.param_types());
         let program =
             Program::build(params, |b, params| Ok(b.inline(&self.program, &params[more.len()..])))?;
-        Ok(Closed { program, captures: [more, self.captures].concat(), ..self })
+        Ok(Closed { program, captures: [more, self.captures].concat(), remake: None, ..self })
     }
 
     /// The captures of all, and each one's program made to take them all.
     pub fn share_captures(all: &[Closed]) -> Result<(Vec<Tensor>, Vec<Arc<Program>>)> {
-        let (mut captures, mut places) = (Vec::new(), HashMap::new());
-        for capture in all.iter().flat_map(|closed| &closed.captures) {
+        let (mut captures, mut types, mut places) = (Vec::new(), Vec::new(), HashMap::new());
+        let typed = all.iter().flat_map(|it| it.captures.iter().zip(it.program.param_types()));
+        for (capture, ty) in typed {
             places.entry(capture.identity()).or_insert_with(|| {
                 captures.push(capture.clone());
+                types.push(ty);
                 captures.len() - 1
             });
         }
         let widened = |closed: &Closed| {
             let args = closed.program.param_types().split_off(closed.captures.len());
-            let params = captures.iter().map(|capture| capture.ty().clone()).chain(args);
+            let params = types.iter().cloned().chain(args);
             let program = Program::build(params, |b, params| {
                 let own = closed.captures.iter().map(|capture| params[places[&capture.identity()]]);
                 let args: Vec<_> = own.chain(params[captures.len()..].iter().copied()).collect();

@@ -2,12 +2,14 @@
 //! that they use as an extra parameter, so every program is closed.
 
 use super::digits::{self, Digits, Recipe};
+use super::remake::{Operand, Remake};
 use crate::tensor::Value;
 use crate::{DType, Error, ErrorKind, Result, Tensor};
 use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use traxel_ir::{Builder, Op, Program, Source, Type, Var, infer};
+use traxel_ir::{Builder, Call, CallKind, Op, Program, Source, Type, Var, infer};
 
 /// A value of a trace.
 pub(crate) struct Traced {
@@ -24,6 +26,8 @@ pub(crate) struct Closed {
     pub captures: Vec<Tensor>,
     /// The argument's leaves that came from Rust floats, and met an `f64` with only 32 bits.
     pub rounded: Vec<usize>,
+    /// Set if any result comes from Rust floats.
+    pub remake: Option<Arc<Remake>>,
 }
 
 /// What a trace does with an op.
@@ -163,11 +167,14 @@ impl Open {
     pub fn finish(self, results: &[&Tensor], source: &Source) -> Result<Closed> {
         innermost(source, |frame, outer| {
             frame.error.take().map_or(Ok(()), Err)?;
+            let weak = (0..results.len()).filter(|&at| results[at].is_rust_float()).collect();
             let results = frame.lift_all(results, outer)?;
             let (builder, captures) =
                 (std::mem::take(&mut frame.builder), std::mem::take(&mut frame.captures));
             let program = builder.finish_rotated(results, captures.len());
-            Ok(Closed { program, captures, rounded: std::mem::take(&mut frame.digits.rounded) })
+            let remake = Remake::new(&program, &frame.digits, weak).map(Arc::new);
+            let rounded = std::mem::take(&mut frame.digits.rounded);
+            Ok(Closed { program, captures, rounded, remake })
         })
     }
 }
@@ -217,6 +224,25 @@ pub(crate) fn with_all_digits(x: &Tensor) -> Result<Option<Tensor>> {
         let wide = digits::widen(stack, narrow);
         Ok(stack.last().map(|frame| frame.tensor(wide)))
     })
+}
+
+/// Notes that a call of `body` gives `result`, a value of the innermost trace, in `f64`.
+pub(super) fn note_digits(result: &Tensor, body: Arc<Program>, operands: &[Operand]) {
+    STACK.with_borrow_mut(|stack| {
+        let (frame, outer) = stack.split_last_mut().filter(|it| it.0.mode == Mode::Program)?;
+        let lifted = operands.iter().map(|operand| match operand {
+            Operand::Tensor(x) => frame.lift(x, outer).ok(),
+            Operand::Deferred(_) => None,
+        });
+        let args: Vec<_> = lifted.collect::<Option<_>>()?;
+        let result = frame.lift(result, outer).ok()?;
+        // A result that is an operand has its digits already.
+        if args.iter().all(|&arg| arg < result) {
+            let op = Op::Call(Call { name: "in_f64", kind: CallKind::Plain, body });
+            frame.digits.note_op(result, op, &args);
+        }
+        Some(())
+    });
 }
 
 /// Whether the innermost trace has used nothing from outside it but scalars.

@@ -70,7 +70,15 @@ fn choose<O: Tree>(
     let results = index.check().and_then(|()| {
         let closed = traces.into_iter().enumerate().map(agreed).collect::<Result<Vec<_>>>()?;
         let (captures, programs) = Closed::share_captures(&closed)?;
-        trace::apply_at(Op::Cond(programs), &[vec![index.clone()], captures].concat(), source)
+        let operands = [vec![index.clone()], captures].concat();
+        let results = trace::apply_at(Op::Cond(programs), &operands, source)?;
+        let results = tree::flatten(&trace::shaped_like(&widest, Ok(results)));
+        if results.iter().any(Tensor::is_rust_float) {
+            let wide = closed.iter().map(Closed::in_f64).collect::<Result<Vec<_>>>()?;
+            let wide = trace::on_wide(Op::Cond(Closed::share_captures(&wide)?.1), &operands)?;
+            trace::attach_all(&Vec::from_iter(&results), &wide, &operands)?;
+        }
+        Ok(results)
     });
     trace::shaped_like(&widest, results.map_err(|error| error.at(source)))
 }

@@ -27,7 +27,17 @@ pub(crate) fn call<A: Tree, O: Tree>(
     args: A,
     f: impl FnOnce(A) -> O,
 ) -> O {
-    as_one_op(|body| Op::Call(Call { name, kind, body }), f, &args, &trace::here())
+    let source = trace::here();
+    if kind != CallKind::Plain {
+        return as_one_op(|body| Op::Call(Call { name, kind, body }), f, &args, &source);
+    }
+    let (template, closed) = trace::trace(f, &args, &source);
+    let results = closed.and_then(|closed| {
+        let op = Op::Call(Call { name, kind, body: closed.extended().clone().into() });
+        let operands = closed.borrowed_operands(&args);
+        closed.run(&operands, || trace::apply_at(op, &operands, &source))
+    });
+    trace::shaped_like(&template, results)
 }
 
 fn as_one_op<A: Tree, O: Tree>(

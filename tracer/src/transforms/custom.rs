@@ -43,7 +43,8 @@ fn custom<A: Tree + Send + 'static, O: Tree + Send + 'static>(
     may_capture: bool,
 ) -> impl Fn(A) -> O {
     let (rule, source) = (Arc::new(rule), trace::here());
-    move |args| {
+    let place = source.clone();
+    let apply = move |args| {
         if !trace::is_tracing() {
             return f(args);
         }
@@ -66,7 +67,29 @@ fn custom<A: Tree + Send + 'static, O: Tree + Send + 'static>(
             )
         });
         trace::shaped_like(&template, results.map_err(|error| error.at(&source)))
-    }
+    };
+    move |args| trace::in_both_widths(&apply, args, &place)
+}
+
+/// `f(factor, tangent)`, which is linear in the tangent and is its own transpose. It need not look so.
+pub(crate) fn self_transposed(
+    f: fn(&Tensor, &Tensor) -> Tensor,
+    factor: &Tensor,
+    tangent: &Tensor,
+) -> Tensor {
+    let (operands, source) = (vec![factor.clone(), tangent.clone()], trace::here());
+    trace::attempt(&[factor, tangent], || {
+        let body = move |both: Vec<Tensor>| vec![f(&both[0], &both[1])];
+        let forward = trace::trace(body, &trace::stand_ins(&operands), &source).1?.program;
+        let transposed = forward.clone();
+        let op = CustomLinear {
+            transpose: Rule::new(move || Ok(transposed)),
+            residuals: 1,
+            results: vec![tangent.ty().clone()],
+            forward: Some(forward.into()),
+        };
+        trace::apply(Op::CustomLinear(op), &[factor, tangent])
+    })
 }
 
 /// `f`, differentiated in reverse mode by two passes of your own.

@@ -17,6 +17,8 @@ use traxel_ir::{CustomLinear, Op};
 pub struct SolverOptions {
     tolerance: Option<f64>,
     most_steps: Option<usize>,
+    /// Whether the last step is the answer even if it is not within the tolerance.
+    is_lenient: bool,
 }
 
 impl SolverOptions {
@@ -35,6 +37,29 @@ impl SolverOptions {
         Self { most_steps: Some(steps), ..self }
     }
 
+    pub(crate) fn lenient(self) -> Self {
+        Self { is_lenient: true, ..self }
+    }
+
+    /// The last step `x`, with NaN in its place if that is no answer.
+    pub(crate) fn answer(self, x: Tensor, has_converged: &Tensor) -> Tensor {
+        if self.is_lenient { x } else { has_converged.select(x, f64::NAN) }
+    }
+
+    /// An [answer](Self::answer), or else the error of the solver `name`. A NaN that `given` brought is passed on.
+    fn required(self, name: &str, x: Tensor, given: &Tensor) -> Tensor {
+        if self.is_lenient {
+            return x;
+        }
+        let is_explained = !given.is_finite().all(..);
+        let message = format!(
+            "`{name}` did not converge, for its value or for a derivative\n\
+             help: raise `most_steps` or `tolerance`, or check that there is a solution; \
+             `{name}_with_residual` gives the last step and its residual"
+        );
+        x.checked(&(is_explained | !x.is_nan().any(..)), &message, &())
+    }
+
     pub(crate) fn tolerance_for(self, x: &Tensor) -> f64 {
         self.tolerance.unwrap_or(if x.dtype().real() == DType::F64 { 1e-10 } else { 1e-5 })
     }
@@ -45,7 +70,7 @@ impl SolverOptions {
 
     /// Adds `step(x)` to `x` until what is left of each element's way is within the tolerance. One that is 0, or
     /// lost in the others' rounding, never gets there. So it also ends once the steps are small beside all of `x`
-    /// and have stopped shrinking. It gives NaN if they are not small by then.
+    /// and have stopped shrinking. There is no answer if they are not small by then.
     fn iterate(
         self,
         default_steps: usize,
@@ -85,7 +110,7 @@ impl SolverOptions {
             is_over,
         };
         let end = while_loop(start, |it| !&it.is_over & it.count.less(most), next);
-        end.is_small.select(end.x, f64::NAN)
+        self.answer(end.x, &end.is_small)
     }
 }
 
@@ -104,8 +129,15 @@ struct Progress {
 /// A function of a vector, after its other operands.
 type Map = Arc<dyn Fn(&[Tensor], Tensor) -> Tensor + Send + Sync>;
 
-/// From a linear function and a right-hand side to the solution.
-pub(crate) type Solver = Arc<dyn Fn(&dyn Fn(Tensor) -> Tensor, Tensor) -> Tensor + Send + Sync>;
+/// A method for linear systems.
+#[derive(Clone, Copy)]
+pub(crate) struct Solver {
+    /// The public function that errors name.
+    pub name: &'static str,
+    pub options: SolverOptions,
+    /// From a linear function and a right-hand side to the [answer](SolverOptions::answer).
+    pub solve: fn(SolverOptions, &dyn Fn(Tensor) -> Tensor, Tensor) -> Tensor,
+}
 
 /// `solve(f, its captures, x)` on vectors, as a tree like `x`.
 #[track_caller]
@@ -152,21 +184,29 @@ fn on_vectors<T: Tree>(
 
 /// The solution of `matrix(x) = b` by `solver`, with derivatives of any order.
 #[track_caller]
-pub(crate) fn by_solver<T: Tree>(name: &str, matrix: impl Fn(T) -> T, b: T, solver: Solver) -> T {
-    on_vectors(name, matrix, b, |matrix, captures, b| linear(&matrix, &solver, (captures, b)))
+pub(crate) fn by_solver<T: Tree>(matrix: impl Fn(T) -> T, b: T, solver: Solver) -> T {
+    on_vectors(solver.name, matrix, b, |matrix, captures, b| linear(&matrix, solver, (captures, b)))
+}
+
+/// The Euclidean norm of the difference of two trees, with no derivative.
+#[track_caller]
+pub(crate) fn distance<T: Tree>(a: &T, b: &T) -> Tensor {
+    (tree::ravel(a).0 - tree::ravel(b).0).stop_gradient().norm(..)
 }
 
 /// From `a x = b`, `a dx = db - da x`. Its transpose solves the transposed system.
-fn linear(matrix: &Map, solver: &Solver, operands: (Vec<Tensor>, Tensor)) -> Tensor {
-    let (source, kept) = (trace::here(), (matrix.clone(), solver.clone()));
+fn linear(matrix: &Map, solver: Solver, operands: (Vec<Tensor>, Tensor)) -> Tensor {
+    let (source, kept) = (trace::here(), matrix.clone());
     let rule = move |(captures, b): (Vec<Tensor>, Tensor), (changes, db): (Vec<Tensor>, Tensor)| {
-        let (matrix, solver) = &kept;
+        let matrix = &kept;
         let x = linear(matrix, solver, (captures.clone(), b));
         let (_, change) = jvp(|captures| matrix(&captures, x.clone()), captures.clone(), changes);
         (x, linear(matrix, solver, (captures, db - change)))
     };
-    let value = with_rule(|(captures, b): (Vec<_>, _)| solver(&|x| matrix(&captures, x), b), rule);
-    let (all, (matrix, solver)) = (tree::flatten(&operands), (matrix.clone(), solver.clone()));
+    let Solver { name, options, solve } = solver;
+    let value = |(captures, b): (Vec<_>, _)| solve(options, &|x| matrix(&captures, x), b);
+    let value = with_rule(value, rule);
+    let (all, matrix) = (tree::flatten(&operands), matrix.clone());
     let transposed: Map =
         Arc::new(move |captures, y| vjp(|x| matrix(captures, x), y.zeros_like()).1(y));
     let transpose = lazily(
@@ -175,7 +215,7 @@ fn linear(matrix: &Map, solver: &Solver, operands: (Vec<Tensor>, Tensor)) -> Ten
         &source,
         move |mut all| {
             let cotangent = all.remove(all.len() - 1);
-            Ok(vec![linear(&transposed, &solver, (all, cotangent))])
+            Ok(vec![linear(&transposed, solver, (all, cotangent))])
         },
     );
     let apply = || -> Result<Tensor> {
@@ -189,16 +229,16 @@ fn linear(matrix: &Map, solver: &Solver, operands: (Vec<Tensor>, Tensor)) -> Ten
         };
         Ok(trace::apply_at(Op::CustomLinear(op), &all, &source)?.remove(0))
     };
-    apply().unwrap_or_else(trace::fail)
+    options.required(name, apply().unwrap_or_else(trace::fail), &operands.1)
 }
 
 /// `x`, at which `residual` is zero, as a function of the captures. Without a `solver`, the Jacobian is factorised.
-fn implicit(residual: &Map, solver: Option<&Solver>, operands: (Vec<Tensor>, Tensor)) -> Tensor {
-    let (residual, solver) = (residual.clone(), solver.cloned());
+fn implicit(residual: &Map, solver: Option<Solver>, operands: (Vec<Tensor>, Tensor)) -> Tensor {
+    let residual = residual.clone();
     let rule = move |operands: (Vec<Tensor>, Tensor), (changes, _): (Vec<Tensor>, Tensor)| {
-        let (x, captures) = (implicit(&residual, solver.as_ref(), operands.clone()), operands.0);
+        let (x, captures) = (implicit(&residual, solver, operands.clone()), operands.0);
         let side = -jvp(|captures| residual(&captures, x.clone()), captures.clone(), changes).1;
-        let Some(solver) = &solver else {
+        let Some(solver) = solver else {
             return (x.clone(), linalg::solve(&jacfwd(|x| residual(&captures, x))(x), &side));
         };
         let residual = residual.clone();
@@ -215,7 +255,8 @@ fn held(captures: &[Tensor]) -> Vec<Tensor> {
 
 /// The real `x` near `guess` for which `f(x)` is zero, by Newton's method with the whole Jacobian.
 ///
-/// It is NaN unless the steps, by default at most 100, settle. Its derivatives are by what `f` captures.
+/// It fails a [`check`](crate::check) unless the steps, by default at most 100, converge.
+/// Its derivatives are by what `f` captures.
 #[track_caller]
 pub fn root<T: Tree>(f: impl Fn(T) -> T, guess: T, options: &SolverOptions) -> T {
     on_vectors("root", f, guess, |f, captures, guess| {
@@ -225,8 +266,21 @@ pub fn root<T: Tree>(f: impl Fn(T) -> T, guess: T, options: &SolverOptions) -> T
             // At a root the Jacobian may be singular.
             y.equal(0).all(..).select(0, -linalg::solve(&jacfwd(|x| f(&fixed, x))(x), &y))
         };
-        implicit(&f, None, (captures, options.iterate(100, guess.stop_gradient(), &step)))
+        let x = options.iterate(100, guess.stop_gradient(), &step);
+        implicit(&f, None, (captures, options.required("root", x, &guess)))
     })
+}
+
+/// The last step of [`root`], whether or not it has converged, and the Euclidean norm of `f` there.
+#[track_caller]
+pub fn root_with_residual<T: Tree>(
+    f: impl Fn(T) -> T,
+    guess: T,
+    options: &SolverOptions,
+) -> (T, Tensor) {
+    let x = root(&f, guess, &options.lenient());
+    let y = f(tree::map(&x, Tensor::stop_gradient));
+    (x, distance(&y, &tree::map(&y, Tensor::zeros_like)))
 }
 
 /// `solution`, a root of `f` that was found in any way, with the derivatives of [`root`].
@@ -237,8 +291,8 @@ pub fn custom_root<T: Tree>(f: impl Fn(T) -> T, solution: T) -> T {
 
 /// The `x` for which `f(x) = x`, by applying `f` to `guess` over and over.
 ///
-/// It is NaN unless the steps, by default at most 10,000, settle. Its derivatives are by what `f` captures. They
-/// iterate too, and make no Jacobian.
+/// It fails a [`check`](crate::check) unless the steps, by default at most 10,000, converge.
+/// Its derivatives are by what `f` captures. They iterate too, and make no Jacobian.
 #[track_caller]
 pub fn fixed_point<T: Tree>(f: impl Fn(T) -> T, guess: T, options: &SolverOptions) -> T {
     const STEPS: usize = 10_000;
@@ -247,8 +301,24 @@ pub fn fixed_point<T: Tree>(f: impl Fn(T) -> T, guess: T, options: &SolverOption
         let (fixed, residual): (_, Map) =
             (held(&captures), Arc::new(move |captures, x| &x - f(captures, x.clone())));
         let x = options.iterate(STEPS, guess.stop_gradient(), &|x| -residual(&fixed, x));
-        let solver: Solver =
-            Arc::new(move |matrix, b| options.iterate(STEPS, b.clone(), &|x| &b - matrix(x)));
-        implicit(&residual, Some(&solver), (captures, x))
+        let solver = Solver {
+            name: "fixed_point",
+            options,
+            solve: |options, matrix, b| options.iterate(STEPS, b.clone(), &|x| &b - matrix(x)),
+        };
+        implicit(&residual, Some(solver), (captures, options.required(solver.name, x, &guess)))
     })
+}
+
+/// The last step `x` of [`fixed_point`], whether or not it has converged, and the Euclidean norm of `f(x) - x`.
+/// The iterations for its derivatives are not checked either.
+#[track_caller]
+pub fn fixed_point_with_residual<T: Tree>(
+    f: impl Fn(T) -> T,
+    guess: T,
+    options: &SolverOptions,
+) -> (T, Tensor) {
+    let x = fixed_point(&f, guess, &options.lenient());
+    let residual = distance(&f(tree::map(&x, Tensor::stop_gradient)), &x);
+    (x, residual)
 }

@@ -80,10 +80,11 @@ impl<A: Tree, O: Tree, F: Fn(A) -> O> Jit<A, O, F> {
     #[track_caller]
     pub fn portable(&self, args: &A) -> Result<Portable<O>> {
         self.prepared(args, |args, source| {
-            let modules = self.plan(args, source)?.lower_plainly()?;
+            let (modules, checks) = self.plan(args, source)?.lower_plainly()?;
             let entry = self.traced(args, source)?;
             Ok(Portable {
                 modules,
+                checks,
                 captured: entry.closed.captures.clone(),
                 arguments: tree::flatten(&trace::stand_ins(args)),
                 result: trace::stand_ins(&entry.template),
@@ -97,7 +98,7 @@ impl<A: Tree, O: Tree, F: Fn(A) -> O> Jit<A, O, F> {
 
     fn run(&self, args: A, source: &Source) -> Result<O, Failure<O>> {
         let entry = self.traced(&args, source)?;
-        let compiled = || entry.compiled(|| self.plan_for(&entry.closed, &args));
+        let compiled = || entry.compiled(|| self.launch_plan(&entry.closed, &args));
         entry.result(launch(&entry.closed, compiled, &args, source), source)
     }
 
@@ -108,7 +109,7 @@ impl<A: Tree, O: Tree, F: Fn(A) -> O> Jit<A, O, F> {
             let entry = self.traced(args, source)?;
             let plan = || {
                 let donated = (0..tree::leaves(args).len()).map(|index| index < count);
-                let plan = self.plan_for(&entry.closed, args)?;
+                let plan = self.launch_plan(&entry.closed, args)?;
                 Ok(Plan { donated: entry.closed.flags(false, donated), ..plan })
             };
             Ok(entry
@@ -127,9 +128,13 @@ impl<A: Tree, O: Tree, F: Fn(A) -> O> Jit<A, O, F> {
         Ok(Plan { shardings, ..plan })
     }
 
+    fn launch_plan(&self, closed: &Closed, args: &A) -> Result<Plan> {
+        Ok(Plan { program: closed.extended().clone(), ..self.plan_for(closed, args)? })
+    }
+
     fn check_memory(&self, args: &A, source: &Source) -> Result<Compilation> {
         let entry = self.traced(args, source)?;
-        let compiled = entry.compiled(|| self.plan_for(&entry.closed, args))?;
+        let compiled = entry.compiled(|| self.launch_plan(&entry.closed, args))?;
         compiled.check_memory(&entry.closed.operands(args))?;
         Ok(Compilation { cached: compiled.cached() })
     }
@@ -142,9 +147,11 @@ fn launch<'a>(
     args: &impl Tree,
     source: &Source,
 ) -> Result<Vec<Tensor>> {
+    let operands = closed.borrowed_operands(args);
     if trace::is_tracing() {
-        return trace::call(&closed.program, closed.operands(args), source);
+        let inline = || trace::call(closed.extended(), closed.operands(args), source);
+        return closed.run(&operands, inline);
     }
     let compiled = compiled()?;
-    trace::at(source.clone(), || compiled.run(&closed.borrowed_operands(args)))
+    closed.run(&operands, || trace::at(source.clone(), || compiled.run(&operands)))
 }

@@ -8,6 +8,7 @@ mod axes;
 mod branches;
 mod calls;
 mod carry;
+mod check;
 mod collectives;
 mod custom;
 pub mod debug;
@@ -28,16 +29,19 @@ pub use axes::Axes;
 pub use branches::{cond, switch};
 pub(crate) use calls::{call, fuse};
 pub use calls::{checkpoint, eval_shape};
+pub use check::check;
 pub use collectives::{
     AxisNames, all_gather, all_to_all, axis_index, axis_size, pmax, pmean, pmin, ppermute, psum,
     psum_scatter,
 };
-pub(crate) use custom::with_rule;
 pub use custom::{custom_jvp, custom_vjp};
+pub(crate) use custom::{self_transposed, with_rule};
 pub use derivatives::{Objective, grad, grad_mut, jvp, value_and_grad, vjp};
 pub use host::{CustomOp, Input, Output, pure_callback};
-pub(crate) use implicit::{Solver, by_solver};
-pub use implicit::{SolverOptions, custom_root, fixed_point, root};
+pub(crate) use implicit::{Solver, by_solver, distance};
+pub use implicit::{
+    SolverOptions, custom_root, fixed_point, fixed_point_with_residual, root, root_with_residual,
+};
 pub use jacobians::{hessian, hessian_tree, jacfwd, jacfwd_tree, jacrev, jacrev_tree};
 pub use jit::{Jit, jit};
 pub use kernels::{Kernel, parallel, serial};

@@ -323,12 +323,25 @@ macro_rules! staged_methods {
             let (mut has_wide, mut has_narrow) = (false, false);
             tree::for_each(args, |x| {
                 has_wide |= x.dtype().real() == crate::DType::F64;
-                has_narrow |= x.is_rust_float() && x.rank() == 0;
+                has_narrow |= x.is_rust_float();
             });
-            let widens =
-                has_narrow && (has_wide || !self.traced(args, source)?.closed.rounded.is_empty());
-            let widen = |x: &crate::Tensor| if x.rank() == 0 { x.widened() } else { x.clone() };
-            Ok(widens.then(|| tree::map(args, widen)))
+            if !has_narrow {
+                return Ok(None);
+            }
+            let scalar = |x: &crate::Tensor| if x.rank() == 0 { x.widened() } else { x.clone() };
+            let wider = has_wide.then(|| tree::map(args, scalar));
+            let entry = self.traced(wider.as_ref().unwrap_or(args), source)?;
+            if entry.closed.rounded.is_empty() {
+                return Ok(wider);
+            }
+            // Arrays are widened only where they must be, since that doubles their memory.
+            let leaves = tree::leaves(args).into_iter().enumerate();
+            let leaves =
+                leaves.map(|(position, x)| match entry.closed.rounded.contains(&position) {
+                    true => x.widened(),
+                    false => scalar(x),
+                });
+            Ok(Some(tree::rebuild(args, leaves)))
         }
     };
 }

@@ -34,7 +34,9 @@ pub(super) fn rule(b: &mut Builder, call: &Call, args: &[Dual]) -> Result<Vec<Du
         }
         CallKind::Attention => {
             let results = apply(b, &primals(args));
-            let operands = [primals(args), results.clone(), tangents(b, &args[..3])].concat();
+            // A mask's cotangent is as large as the scores, so it is there only if it is wanted.
+            let moving = &args[..3 + usize::from(args[3].tangent.is_some())];
+            let operands = [primals(args), results.clone(), tangents(b, moving)].concat();
             let body = Program::build(b.types(&operands), |b, params| {
                 let tangents = params[6..].iter().copied().map(Some).chain([None]).collect();
                 let result = push_forward(b, &call.body, pair(&params[..4], tangents))?[0];

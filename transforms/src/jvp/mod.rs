@@ -110,6 +110,7 @@ fn rule(b: &mut Builder, op: &Op, args: &[Dual]) -> Result<Vec<Dual>> {
         | Op::Convert(_)
         | Op::Bitcast(_)
         | Op::StopGradient
+        | Op::Check(_)
         | Op::Callback(_) => constant(b),
 
         Op::Select

@@ -147,7 +147,7 @@ impl Parts {
                 _ => self.run(&call.body, args.to_vec()),
             },
             // Reverse mode never computes the tangents that this would be shown.
-            Op::Callback(_) => Ok(Vec::new()),
+            Op::Callback(_) | Op::Check(_) => Ok(Vec::new()),
             Op::Constant(_)
             | Op::Iota { .. }
             | Op::Unary(_)
@@ -194,13 +194,13 @@ impl Parts {
 }
 
 /// A program's copy for computing its values a second time, without calling the host again.
-fn without_effects(program: &Program) -> Result<Program> {
+pub fn without_effects(program: &Program) -> Result<Program> {
     if !program.has_effects() {
         return Ok(program.clone());
     }
     program.rewrite(&mut |b, op, args| {
         Ok(match op {
-            Op::Callback(_) => Some(Vec::new()),
+            Op::Callback(_) | Op::Check(_) => Some(Vec::new()),
             Op::Custom(custom) => {
                 let rule = custom.jvp.clone();
                 let jvp = Rule::new(move || without_effects(&*rule.get()?));

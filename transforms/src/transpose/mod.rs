@@ -244,7 +244,7 @@ impl<'a> Step<'a> {
             | Op::Pool { .. }
             | Op::Host(_)
             | Op::Sort(_) => return Err(self.not_linear()),
-            Op::Constant(_) | Op::Iota { .. } | Op::Custom(_) | Op::Callback(_) => {
+            Op::Constant(_) | Op::Iota { .. } | Op::Custom(_) | Op::Callback(_) | Op::Check(_) => {
                 return Err(Error::internal("a split left an op that cannot be linear"));
             }
         }

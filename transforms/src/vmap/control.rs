@@ -2,6 +2,7 @@
 
 use super::value::{Value, axes_of, choose, stacked, vars_of};
 use super::{Batch, Open, holds};
+use crate::checks::{checks_after, has_checks};
 use crate::rows::take;
 use std::sync::Arc;
 use traxel_ir::{BinaryOp, Builder, CompareOp, DType, Error, Op, Program, ReduceOp, Result};
@@ -45,6 +46,17 @@ impl Batch {
         };
         let results = b.try_apply(Op::Scan(scan), &operands)?;
         Ok(results.into_iter().map(|var| Value::batched(var, 0)).collect())
+    }
+
+    /// Batches an op with effects, in which the instances may take different paths. Its checks
+    /// can follow it. Any other effect needs a loop, and so does a check under a custom derivative.
+    fn with_effects(&self, b: &mut Builder, op: &Op, args: &[Value]) -> Result<Vec<Value>> {
+        let is_pinned = holds(op, &|op| matches!(op, Op::Custom(_)) && has_checks(op));
+        if is_pinned || !has_checks(op) {
+            return self.one_by_one(b, op, args);
+        }
+        let types: Vec<_> = args.iter().map(|arg| arg.instance_type(b)).collect();
+        self.inline(b, &checks_after(b, op, &types)?, args)
     }
 
     /// Batches a loop's body, giving an axis in `axes[carries]` to each carry that some step batches.
@@ -111,7 +123,7 @@ impl Batch {
     ) -> Result<Vec<Value>> {
         let While { ref cond, ref body, constants } = *loop_;
         if cond.has_effects() || body.has_effects() {
-            return self.one_by_one(b, &Op::While(loop_.clone()), args);
+            return self.with_effects(b, &Op::While(loop_.clone()), args);
         }
         axes[constants..].iter_mut().for_each(|axis| *axis = axis.or(Some(0)));
         let with_running = |b: &mut Builder, state: &[Value]| -> Result<Vec<Var>> {
@@ -168,7 +180,7 @@ impl Batch {
         if self.size == 0 {
             return Ok(self.zeros(b, &branches[0].result_types()));
         } else if op.has_effects() {
-            return self.one_by_one(b, &op, args);
+            return self.with_effects(b, &op, args);
         }
         let index = b.binary_scalar(BinaryOp::Max, args[0].var, 0);
         let index = b.binary_scalar(BinaryOp::Min, index, branches.len() - 1);

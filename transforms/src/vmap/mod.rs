@@ -11,6 +11,7 @@ mod products;
 mod shapes;
 mod value;
 
+use crate::checks::{first_failure, has_checks};
 use std::sync::Arc;
 use traxel_ir::{
     Axis, Builder, Error, Host, HostFunction, Instruction, Op, Program, Range, Result, Type, Window,
@@ -140,7 +141,8 @@ impl Batch {
         }
         // The loop that an inner `vmap` made of a callback comes here too, so that nested maps
         // call it in row-major order.
-        if op.has_effects() && instruction.results.is_empty() && !self.is_used_by(op) {
+        let only_calls_host = op.has_effects() && instruction.results.is_empty() && !has_checks(op);
+        if only_calls_host && !self.is_used_by(op) {
             return self.one_by_one(b, op, args);
         }
 
@@ -209,6 +211,12 @@ impl Batch {
             Op::Host(Host { function: HostFunction { batching: Some(rule), .. }, .. }) => {
                 let args: Vec<_> = args.iter().map(|arg| arg.at(b, 0, size)).collect();
                 Value::zip(b.inline(&rule(size)?, &args), std::iter::repeat(Some(0)))
+            }
+            Op::Check(_) => {
+                let rows: Vec<_> = args.iter().map(|arg| arg.at(b, 0, size)).collect();
+                let first = first_failure(b, &rows);
+                b.apply(op.clone(), &first);
+                Vec::new()
             }
             Op::Callback(_) | Op::Host(_) => self.one_by_one(b, op, args)?,
             Op::Pmap(pmap) => self.pmap(b, pmap, args)?,

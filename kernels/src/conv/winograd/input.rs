@@ -8,9 +8,9 @@ use crate::scratch::Scratch;
 use crate::simd::{Block, LANES, Math, Work};
 
 /// The tiles that are transformed and multiplied together.
-const TILES: usize = 24;
+const TILES: usize = 48;
 /// The most blocks in the transformed kernel, of which only a part exists at once: 4.5 MiB.
-const KERNEL_BLOCKS: usize = 2048 * SPAN * SPAN;
+const KERNEL_BLOCKS: usize = 4608 * SPAN * SPAN;
 
 pub fn input_gradient(
     conv: &Conv,

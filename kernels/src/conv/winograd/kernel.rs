@@ -10,7 +10,7 @@ use crate::scratch::Scratch;
 use crate::simd::{Block, LANES, Math, Work};
 
 /// The tiles that are transformed and multiplied together.
-const TILES: usize = 64;
+const TILES: usize = 128;
 /// The most blocks of input channels, and of output channels, in one task.
 const BLOCKS: usize = 4;
 /// With fewer pairs of channel ranges than this, the batch is divided too.

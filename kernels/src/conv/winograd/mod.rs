@@ -1,8 +1,8 @@
-//! The gradients of 3x3 convolutions by Winograd's F(4x4, 3x3), with a quarter of the products.
+//! The gradients of 3x3 convolutions by Winograd's F(2x2, 3x3), with four ninths of the products.
 //!
-//! Images are cut into tiles of 4x4. Each tile becomes 6x6 points, and at each point the sum over
-//! channels, or over tiles, is a matrix product. The result is off by a few millionths of the
-//! largest element, and a non-finite element spoils its whole tile.
+//! Images are cut into tiles of 2x2. Each tile becomes 4x4 points, and at each point the sum over
+//! channels, or over tiles, is a matrix product. Larger tiles would need fewer products, but each
+//! pixel would then be made from some outside its own window, which cancel only to rounding.
 
 mod input;
 mod kernel;
@@ -19,8 +19,8 @@ use crate::conv::Conv;
 use crate::simd::{Block, LANES};
 
 /// The side of a tile, and of the window that it depends on.
-const SIDE: usize = 4;
-const SPAN: usize = 6;
+const SIDE: usize = 2;
+const SPAN: usize = 4;
 
 /// A transformed tile, for one block of channels.
 #[derive(Clone, Copy, Default, Pod, Zeroable)]

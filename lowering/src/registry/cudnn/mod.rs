@@ -69,7 +69,8 @@ pub(super) fn attention(site: &mut Site) -> Option<Vec<Var>> {
         _ => return None,
     };
     let suits = dtype.size() == 2 && sizes.head.is_multiple_of(8) && sizes.head <= largest_head;
-    (suits && is_worth_a_kernel(sizes.queries, sizes.keys)).then_some(())?;
+    let is_additive = site.b.ty(args[3]).dtype != DType::Bool;
+    (suits && !is_additive && is_worth_a_kernel(sizes.queries, sizes.keys)).then_some(())?;
 
     let mask = Mask::of(site.b, args[3], &sizes, dtype);
     let is_odd = !sizes.queries.is_multiple_of(2) || !sizes.keys.is_multiple_of(2);

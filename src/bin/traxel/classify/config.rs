@@ -9,18 +9,18 @@ use serde_json::Value;
 use traxel::data::{Filter, LFS_POINTER, Picture, hub};
 use traxel::models::ResNetOptions;
 
+use super::preparation::{Preparation, field};
 use crate::bad_flags;
 use crate::card::Card;
 use crate::output::notice;
 
 /// A model whose config names ImageNet's classes, which timm's do not.
 const IMAGENET_NAMES: &str = "microsoft/resnet-50";
-const MAX_SIDE: u64 = 4096;
 /// Of a config or a list of names.
 const MAX_TEXT: u64 = 64 << 20;
 
 pub enum Origin {
-    Hub { model: String, revision: String },
+    Hub(hub::Revision),
     Folder(PathBuf),
 }
 
@@ -28,7 +28,7 @@ impl Origin {
     /// Null for a file that a folder lacks.
     fn json(&self, name: &str) -> Result<Value> {
         let path = match self {
-            Self::Hub { model, revision } => hub::fetch_at(model, revision, name)?,
+            Self::Hub(revision) => revision.fetch(name)?,
             Self::Folder(folder) if folder.join(name).exists() => folder.join(name),
             Self::Folder(_) => return Ok(Value::Null),
         };
@@ -62,50 +62,20 @@ impl Config {
         let is_transformers = json["model_type"].is_string();
         let processor =
             if is_transformers { origin.json("preprocessor_config.json")? } else { Value::Null };
-        let timm = json.get("pretrained_cfg").unwrap_or(&json);
-        let either = |theirs: &str, timms: &str| {
-            if is_transformers { &processor[theirs] } else { &timm[timms] }
+        let preparation = match is_transformers {
+            true => Preparation::of_transformers(&processor)?,
+            false => Preparation::of_timm(json.get("pretrained_cfg").unwrap_or(&json))?,
         };
-
-        let side = processor["size"].get("shortest_edge").unwrap_or(&processor["size"]);
-        let sides =
-            [1, 2].map(|axis| if is_transformers { side } else { &timm["input_size"][axis] });
-        let size = sides.map(|side| side.as_u64().unwrap_or(224));
-        let share = either("crop_pct", "crop_pct").as_f64().unwrap_or(0.875);
-        let filter = either("resample", "interpolation");
-        let filter = match filter.as_str().map_or(filter.to_string(), str::to_owned).as_str() {
-            "0" | "nearest" => Filter::Nearest,
-            "1" | "lanczos" => Filter::Lanczos,
-            "3" | "bicubic" => Filter::Bicubic,
-            _ => Filter::Bilinear,
-        };
-        let triple =
-            |value: &Value, default| serde_json::from_value(value.clone()).unwrap_or(default);
-        let mut mean = triple(either("image_mean", "mean"), [0.485, 0.456, 0.406]);
-        let mut deviation = triple(either("image_std", "std"), [0.229, 0.224, 0.225]);
-        if processor["do_normalize"] == false {
-            (mean, deviation) = ([0.0; 3], [1.0; 3]);
-        }
-        let has_sense = size.iter().all(|side| (1..=MAX_SIDE).contains(side))
-            && (0.25..=1.0).contains(&share)
-            && deviation.iter().all(|&deviation| deviation > 0.0);
-        if !has_sense {
-            let title = format!(
-                "the config crops {share} of an image to {size:?}, with deviations {deviation:?}"
-            );
-            return Err(bad_flags(
-                title,
-                "use a crop from 0.25 to 1, sides up to 4096 and deviations above 0",
-            ));
-        }
+        let Preparation { cover, size, filter, mean, deviation } = preparation;
+        let is_v1 = field(&json, "downsample_in_bottleneck")?.unwrap_or(false);
         Ok(Self {
-            cover: size.map(|side| (side as f64 / share) as u32),
-            size: size.map(|side| side as u32),
+            cover,
+            size,
             filter,
             mean: mean.into(),
             deviation: deviation.into(),
             white: u8::MAX,
-            variant: (json["downsample_in_bottleneck"] == true).then(ResNetOptions::resnet50_v1),
+            variant: is_v1.then(ResNetOptions::resnet50_v1),
             json,
         })
     }
@@ -164,7 +134,7 @@ impl Config {
         };
         let mut source = self.json.clone();
         if classes == 1000 && name(&source, 0).is_none() {
-            let origin = Origin::Hub { model: IMAGENET_NAMES.into(), revision: "main".into() };
+            let origin = Origin::Hub(hub::Revision::new(IMAGENET_NAMES, "main"));
             match origin.json("config.json") {
                 Ok(json) => source = json,
                 Err(_) => {
@@ -184,11 +154,12 @@ fn check_family(json: &Value) -> Result<()> {
         let depth = name.trim_start_matches("tv_").strip_prefix("resnet");
         depth.is_some_and(|depth| depth.chars().all(|c| c.is_ascii_digit()))
     };
+    let text = |name| field::<String>(json, name);
     let strange = [
-        ("architecture", json["architecture"].as_str().is_some_and(|name| !is_plain(name))),
-        ("model_type", json["model_type"].as_str().is_some_and(|name| name != "resnet")),
-        ("hidden_act", json["hidden_act"].as_str().is_some_and(|name| name != "relu")),
-        ("downsample_in_first_stage", json["downsample_in_first_stage"] == true),
+        ("architecture", text("architecture")?.is_some_and(|name| !is_plain(&name))),
+        ("model_type", text("model_type")?.is_some_and(|name| name != "resnet")),
+        ("hidden_act", text("hidden_act")?.is_some_and(|name| name != "relu")),
+        ("downsample_in_first_stage", field(json, "downsample_in_first_stage")? == Some(true)),
     ];
     match strange.into_iter().find(|(_, is_strange)| *is_strange) {
         None => Ok(()),

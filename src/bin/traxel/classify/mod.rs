@@ -1,6 +1,7 @@
 //! `traxel classify`: a line for each image. One that cannot be read does not stop the rest.
 
 mod config;
+mod preparation;
 
 use std::path::{Path, PathBuf};
 
@@ -60,9 +61,9 @@ pub fn run(flags: &ClassifyFlags, output: Output) -> Result<()> {
     // A model of another family is refused by its config, before its weights are downloaded.
     let config = Config::read(&origin);
     let (file, config) = match &origin {
-        Origin::Hub { model, revision } => {
+        Origin::Hub(revision) => {
             let config = config?;
-            (hub::fetch_at(model, revision, WEIGHTS)?, Ok(config))
+            (revision.fetch(WEIGHTS)?, Ok(config))
         }
         Origin::Folder(_) => (local_file(&flags.weights), config),
     };
@@ -188,7 +189,7 @@ fn locate(flags: &ClassifyFlags) -> Result<Origin> {
     let is_file_name = [".safetensors", ".pth", ".pt", ".bin"].iter().any(|it| text.ends_with(it));
     if !weights.exists() && text.contains('/') && hub::is_name(&text) && !is_file_name {
         let revision = flags.revision.clone().unwrap_or("main".into());
-        Ok(Origin::Hub { model: text.into(), revision })
+        Ok(Origin::Hub(hub::Revision::new(&text, &revision)))
     } else if !weights.exists() {
         let help = "name a safetensors file, or a model such as timm/resnet50.a1_in1k";
         Err(bad_flags(format!("`{text}` does not exist"), help))

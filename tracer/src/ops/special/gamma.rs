@@ -10,19 +10,23 @@ const BERNOULLI: [f64; 8] =
     [1. / 6., -1. / 30., 1. / 42., -1. / 30., 5. / 66., -691. / 2730., 7. / 6., -3617. / 510.];
 
 /// From here on, so many terms of the series are as exact as the type.
-fn reach(x: &Tensor) -> usize {
+pub(super) fn reach(x: &Tensor) -> usize {
     if is_double(x) { 8 } else { 4 }
+}
+
+/// `B(n) / divisor(n)`, from the last that the type needs to the first.
+fn terms(z: &Tensor, divisor: fn(f64) -> f64) -> impl Iterator<Item = f64> + use<> {
+    (0..reach(z)).rev().map(move |k| BERNOULLI[k] / divisor(2.0 * k as f64 + 2.0))
 }
 
 /// The sum of `B(n) / divisor(n) / z^(n - 2)`.
 fn series(z: &Tensor, divisor: fn(f64) -> f64) -> Tensor {
-    let terms = (0..reach(z)).rev().map(|k| BERNOULLI[k] / divisor(2.0 * k as f64 + 2.0));
     let step = z.reciprocal().square();
-    terms.fold(z.zeros_like(), |sum, term| sum * &step + term)
+    terms(z, divisor).fold(z.zeros_like(), |sum, term| sum * &step + term)
 }
 
 /// `lgamma(z)` less `(z - 1/2) log z - z + log(2π) / 2`, for a large `z`.
-fn stirling_rest(z: &Tensor) -> Tensor {
+pub(super) fn stirling_rest(z: &Tensor) -> Tensor {
     series(z, |n| n * (n - 1.0)) / z
 }
 
@@ -60,22 +64,56 @@ pub(super) fn digamma(x: &Tensor) -> Tensor {
     (x.less_equal(0) & x.equal(x.round())).select(f64::NAN, y)
 }
 
-/// If one is large, the two large logarithms are taken together, or they would cancel.
-pub(super) fn betaln(a: &Tensor, b: &Tensor) -> Tensor {
-    let (small, large) = (a.less(b).select(a, b), a.less(b).select(b, a));
-    let is_large = large.greater_equal(reach(a)) & small.greater(0);
-    let (share, z) = (is_large.select(&small, 1), is_large.select(&large, reach(a)));
-    let sum = &z + &share;
-    let together =
-        (0.5 - &z) * (&share / &z).log1p() + &share * (1 - sum.log()) + stirling_rest(&z)
-            - stirling_rest(&sum);
-    lgamma(&small) + is_large.select(together, lgamma(&large) - lgamma(&(a + b)))
+/// `log1p(x) / x`, for an `x` from 0 up, even one that has underflowed.
+fn log1p_over(x: &Tensor) -> Tensor {
+    let is_tiny = x.less(1e-8);
+    let usual = is_tiny.select(1, x);
+    is_tiny.select(1 - x * 0.5, usual.log1p() / usual)
 }
 
-/// `log(x^a exp(-x) / Γ(a))`, whose large terms would cancel.
-pub(crate) fn log_weight(a: &Tensor, x: &Tensor) -> Tensor {
-    let gap = (x - a) / a;
-    let log_ratio = gap.less(-0.5).select((x / a).log(), gap.log1p());
-    let large = a * (log_ratio - gap) + (a / TAU).log() * 0.5 - stirling_rest(a);
-    a.less(reach(a)).select(a * x.log() - x - lgamma(a), large)
+/// `lgamma(a + b) - lgamma(a)`, for a positive `a` and a `b` from 0 to [`reach`]. It keeps its
+/// digits however much smaller `b` is.
+pub(super) fn log_rising(a: &Tensor, b: &Tensor) -> Tensor {
+    let (z, is_small, steps) = raised(a);
+    // This is the product of `1 + b / step`, less 1.
+    let excess = steps.fold(b.zeros_like(), |excess, step| &excess + b / step * (1 + &excess));
+    let sum = &z + b;
+    let leading = b * ((1 - 0.5 / &z) * log1p_over(&(b / &z)) + (sum.log() - 1));
+
+    // The rest is `w p(w²)` for `w = 1 / z`. `slope` is the divided difference of `p`.
+    let (w, next) = (z.reciprocal(), sum.reciprocal());
+    let (mut value, mut slope) = (z.zeros_like(), z.zeros_like());
+    for term in terms(&z, |n| n * (n - 1.0)) {
+        slope = slope * next.square() + &value;
+        value = value * w.square() + term;
+    }
+    let rest = b * &w * &next * (value + slope * &next * (w + &next));
+    leading - rest - is_small.select(excess, 0).log1p()
+}
+
+/// The logarithms of large gamma functions are taken together, or they would cancel.
+pub(super) fn betaln(a: &Tensor, b: &Tensor) -> Tensor {
+    let (small, large) = (a.less(b).select(a, b), a.less(b).select(b, a));
+    let least = reach(a);
+    let one_is_large = large.greater_equal(least) & small.greater(0);
+    let both_are_large = small.greater_equal(least);
+
+    let (low, high) = (both_are_large.select(&small, least), both_are_large.select(&large, least));
+    let ratio = &low / &high;
+    let log_ratio = log_quotient(&low, &high);
+    let of_both = (&low - 0.5) * (log_ratio - ratio.log1p()) - &low * log1p_over(&ratio)
+        + (TAU.ln() - high.log()) * 0.5
+        + (stirling_rest(&low) + stirling_rest(&high) - stirling_rest(&(low + high)));
+
+    let is_lopsided = &one_is_large & !&both_are_large;
+    let rising = log_rising(&is_lopsided.select(&large, least), &is_lopsided.select(&small, 1));
+    let (large, small) = (one_is_large.select(1, large), both_are_large.select(1, small));
+    let rest = one_is_large.select(-rising, lgamma(&large) - lgamma(&(&large + &small)));
+    both_are_large.select(of_both, lgamma(&small) + rest)
+}
+
+/// `log(x / y)`, even where the quotient would underflow.
+pub(super) fn log_quotient(x: &Tensor, y: &Tensor) -> Tensor {
+    let is_tiny = x.less(y * 1e-15);
+    is_tiny.select(x.log() - y.log(), (is_tiny.select(y, x) / y).log())
 }

@@ -3,8 +3,8 @@
 //! Each is summed from its far end, with a number of terms that the orders decide. Stopping once the value
 //! settles would be too soon for its derivatives: at a whole order a fraction ends, but theirs go on.
 
-use super::gamma::{betaln, digamma};
-use super::{is_double, log_weight};
+use super::gamma::{betaln, digamma, log_rising};
+use super::{is_double, weights};
 use crate::ops::reduce::reduce;
 use crate::trace::attempt;
 use crate::transforms::with_rule;
@@ -14,6 +14,9 @@ use traxel_ir::ReduceOp;
 
 /// A larger one would take over a million terms.
 const LARGEST_ORDER: f64 = 1e10;
+
+/// Below this order nearly all the mass is next to 0, and the rest is lost in a difference from 1.
+const TINY_ORDER: f64 = 0.1;
 
 type Formula<const N: usize> = Arc<dyn Fn([Tensor; N]) -> Tensor + Send + Sync>;
 
@@ -78,7 +81,7 @@ fn is_upper(a: &Tensor, x: &Tensor) -> Tensor {
     x.greater(a + 1)
 }
 
-/// That tail over the exponential of [`log_weight`]: Legendre's fraction for the upper, and a series for the lower.
+/// That tail over the exponential of [`weights::gamma`]: Legendre's fraction for the upper, and a series for the lower.
 fn ratio([a, x]: [Tensor; 2]) -> Tensor {
     let is_upper = is_upper(&a, &x);
     let (near, far) = (is_upper.select(0, &x), is_upper.select(&x - &a, 2));
@@ -89,12 +92,25 @@ fn ratio([a, x]: [Tensor; 2]) -> Tensor {
     is_upper.select(1 / fraction, sum / a)
 }
 
+/// `1 - exp(log) (1 + a s)`, where `s` is the sum over `n` of `factor(1) ... factor(n) / (a + n)`. This is the
+/// upper tail for a tiny order `a`, whose lower tail has that series.
+fn complement(a: &Tensor, log: Tensor, factor: impl Fn(&Tensor) -> Tensor) -> Tensor {
+    let sum = from_the_end(a, |_| a.zeros_like(), |n, sum| factor(n) * (1 / (a + n) + sum));
+    -log.expm1() - log.exp() * a * sum
+}
+
 pub(super) fn gamma<const UPPER: bool>(operands: [Tensor; 2]) -> Tensor {
     let value = |[a, x]: [Tensor; 2]| {
         let (is_none, is_all) = (x.equal(0), x.equal(f64::INFINITY) | (a.equal(0) & x.greater(0)));
         let inside = (&is_none | &is_all).select(1, &x);
-        let tail = log_weight(&a, &inside).exp() * ratio([a.clone(), inside.clone()]);
-        let y = is_upper(&a, &inside).equal(UPPER).select(&tail, 1 - &tail);
+        let tail = weights::gamma(&a, &inside).exp() * ratio([a.clone(), inside.clone()]);
+        let mut y = is_upper(&a, &inside).equal(UPPER).select(&tail, 1 - &tail);
+        if UPPER {
+            let is_tiny = a.less(TINY_ORDER) & !is_upper(&a, &inside);
+            let (a, x) = (is_tiny.select(&a, TINY_ORDER), is_tiny.select(&inside, 1));
+            let log = &a * x.log() - log_rising(&a.ones_like(), &a);
+            y = is_tiny.select(complement(&a, log, |n| -&x / n), y);
+        }
         let y = is_none.select(i32::from(UPPER), is_all.select(i32::from(!UPPER), y));
         (is_order(&a) | (a.equal(0) & is_all)).select(y, f64::NAN)
     };
@@ -103,7 +119,7 @@ pub(super) fn gamma<const UPPER: bool>(operands: [Tensor; 2]) -> Tensor {
         let (inside, at_end) = (is_end.select(1, &x), (&a - 1).xlogy(&x).stop_gradient());
         let log = is_end.select(
             x.equal(0).select(at_end, f64::NEG_INFINITY),
-            log_weight(&a, &inside) - inside.log(),
+            weights::gamma(&a, &inside) - inside.log(),
         );
         if UPPER { -log.exp() } else { log.exp() }
     };
@@ -121,28 +137,42 @@ pub(crate) fn gamma_draw_slope(a: &Tensor, log: &Tensor) -> Tensor {
     elementwise(Arc::new(slope), None, [a.clone(), log.clone()])
 }
 
+/// The tail below `x` over the exponential of [`weights::beta`], by the fraction of DiDonato and Morris (1992).
+/// `lack` is `a - (a + b) x`, which is the one difference in it that cancels.
+fn beta_ratio(a: &Tensor, b: &Tensor, [x, y]: [&Tensor; 2], lack: &Tensor) -> Tensor {
+    let middle = |m: &Tensor| m / (a + (2 * m - 1)) * ((b - m) * x);
+    let above =
+        |m: &Tensor| (a + (m - 1)) / (a + (2 * m - 1)) * ((a + b + (m - 1)) * x) * middle(m);
+    let outer = |m: &Tensor| (a + m) / (a + (2 * m + 1)) * (lack + 1 + m * (1 + y));
+    let step = |m: &Tensor, rest: Tensor| above(m) / (m + middle(m) + outer(m) + rest);
+    let rest = from_the_end(&a.maximum(b), |_| x.zeros_like(), step);
+    1 / (outer(&x.zeros_like()) + rest)
+}
+
 /// The fraction converges below the mean, and `I(a, b, x) = 1 - I(b, a, 1 - x)` serves above it.
 pub(super) fn beta(operands: [Tensor; 3]) -> Tensor {
     let value = |[a, b, x]: [Tensor; 3]| {
-        let is_end = x.equal(0) | x.equal(1);
+        let (is_valid, is_end) = (is_order(&a) & is_order(&b), x.equal(0) | x.equal(1));
         let inside = is_end.select(0.5, &x);
-        let weight = (&a * inside.log() + &b * (-&inside).log1p() - betaln(&a, &b)).exp();
-        let (is_valid, swaps) =
-            (is_order(&a) & is_order(&b), inside.greater((&a + 1) / (&a + &b + 2)));
-        let (a, b, inside) =
-            (swaps.select(&b, &a), swaps.select(&a, &b), swaps.select(1 - &inside, &inside));
-        let odd =
-            |m: &Tensor| -(&a + m) / (&a + 2 * m) * ((&a + &b + m) / (&a + 2 * m + 1)) * &inside;
-        let even = |m: &Tensor| m / (&a + 2 * m - 1) * ((&b - m) / (&a + 2 * m)) * &inside;
-        let rest = from_the_end(
-            &a.maximum(&b),
-            |_| x.ones_like(),
-            |m, rest| 1 + even(m) / (1 + odd(m) / rest),
-        );
-        let tail = weight / (&a * (1 + odd(&x.zeros_like()) / rest));
-        is_valid.select(is_end.select(&x, swaps.select(1 - &tail, &tail)), f64::NAN)
+        let (weight, lack) =
+            (weights::beta(&a, &b, &inside).exp(), &a * (1 - &inside) - &b * &inside);
+        let swaps = lack.less(2 * &inside - 1);
+        let ordered = |x: &Tensor, y: &Tensor| (swaps.select(y, x), swaps.select(x, y));
+        let ((a, b), (near, far)) = (ordered(&a, &b), ordered(&inside, &(1 - &inside)));
+        let tail = weight * beta_ratio(&a, &b, [&near, &far], &swaps.select(-&lack, &lack));
+
+        let is_tiny = &swaps & a.less(TINY_ORDER);
+        let [a, b, near] = [a, b, near].map(|it| is_tiny.select(it, TINY_ORDER));
+        let log = &a * near.log() - log_rising(&a.ones_like(), &a) + log_rising(&b, &a);
+        let other = is_tiny.select(complement(&a, log, |n| (n - &b) * &near / n), 1 - &tail);
+        is_valid.select(is_end.select(&x, swaps.select(other, tail)), f64::NAN)
     };
-    let density =
-        |[a, b, x]: [Tensor; 3]| ((&a - 1).xlogy(&x) + (&b - 1).xlog1py(-x) - betaln(&a, &b)).exp();
+    let density = |[a, b, x]: [Tensor; 3]| {
+        let is_end = x.equal(0) | x.equal(1);
+        let (inside, end) = (is_end.select(0.5, &x), is_end.select(&x, 0.5));
+        let at_end = (&a - 1).xlogy(&end) + (&b - 1).xlog1py(-end) - betaln(&a, &b);
+        let log = weights::beta(&a, &b, &inside) - inside.log() - (-inside).log1p();
+        is_end.select(at_end, log).exp()
+    };
     elementwise(Arc::new(value), Some(density), operands)
 }

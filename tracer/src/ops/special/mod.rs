@@ -6,40 +6,45 @@ mod gamma;
 mod incomplete;
 mod inverse_erf;
 mod normal;
+pub(crate) mod weights;
 
-pub(crate) use gamma::log_weight;
 pub(crate) use incomplete::gamma_draw_slope;
 pub(crate) use inverse_erf::erf_inv;
+pub(crate) use normal::upper_quantile;
 
 use super::binary::binary_methods;
 use super::layout::{broadcast, common_shape};
-use super::promote::{cast, common, convert, inexact, require};
+use super::promote::{common, convert, inexact, require};
 use super::unary::unary_methods;
 use crate::transforms::with_rule;
-use crate::{DType, Result, Tensor};
+use crate::{DType, Result, Tensor, trace};
 use traxel_ir::Domain;
 
 /// `f` of real operands in one float type of at least 32 bits, rounded to their own.
 pub(crate) fn of_reals<const N: usize>(
     operands: [&Tensor; N],
-    f: impl FnOnce([Tensor; N]) -> Tensor,
+    f: impl Fn([Tensor; N]) -> Tensor,
 ) -> Result<Tensor> {
     let kind = inexact(common(&operands));
     require(Domain::Float, kind.0)?;
     common_shape(operands.map(|x| &**x.shape()))?;
-    // Rust numbers alone keep all their digits, since the result may yet meet an `f64`.
-    let are_numbers = kind.1 && operands.iter().all(|x| x.rank() == 0);
-    let dtype = if are_numbers { DType::F64 } else { kind.0.widened() };
-    let wide = operands.iter().map(|x| cast(x, dtype)).collect::<Result<Vec<_>>>()?;
-    convert(&f(std::array::from_fn(|i| wide[i].clone())).into_weak(kind.1), kind)
+    let compute = |operands: [Tensor; N]| {
+        let kind = inexact(common(&operands.each_ref()));
+        // Rust numbers alone keep all their digits, since the result may yet meet an `f64`.
+        let are_numbers = kind.1 && operands.iter().all(|x| x.rank() == 0);
+        let dtype = if are_numbers { DType::F64 } else { kind.0.widened() };
+        let y = f(operands.map(|x| x.cast(dtype))).into_weak(kind.1);
+        convert(&y, kind).unwrap_or_else(trace::fail)
+    };
+    let y = trace::in_both_widths(compute, operands.map(Tensor::clone), &trace::here());
+    y.check().map(|()| y)
 }
 
 /// The operands with one shape.
 fn aligned<const N: usize>(operands: [Tensor; N]) -> [Tensor; N] {
     let shape = common_shape(operands.each_ref().map(|x| &**x.shape()));
-    operands.map(|x| {
-        shape.clone().and_then(|shape| broadcast(&x, &shape)).unwrap_or_else(crate::trace::fail)
-    })
+    operands
+        .map(|x| shape.clone().and_then(|shape| broadcast(&x, &shape)).unwrap_or_else(trace::fail))
 }
 
 /// `value(x)`, whose derivative is `slope(x, value(x))`.

@@ -40,19 +40,29 @@ pub(super) fn log_ndtr(x: &Tensor) -> Tensor {
     })
 }
 
-/// In the tails, Newton's method on the logarithm, from Abramowitz and Stegun's 26.2.23.
+/// The `x` whose upper tail has the logarithm `log`, which is that of a half at most. It is by Newton's
+/// method, from Abramowitz and Stegun's 26.2.23.
+pub(crate) fn upper_quantile(log: &Tensor) -> Tensor {
+    let value = |log: &Tensor| {
+        let t = (log * -2).sqrt();
+        // The correction is lost in a larger one's rounding, and its powers would overflow.
+        let s = t.minimum(1e9);
+        let above = (0.010328 * &s + 0.802853) * &s + 2.515517;
+        let mut x = t - above / (((0.001308 * &s + 0.189269) * &s + 1.432788) * &s + 1);
+        for _ in 0..1 + usize::from(is_double(log)) {
+            let [factor, exponent] = tail(&x);
+            x += (factor.log() + exponent - log) * factor / PEAK;
+        }
+        x
+    };
+    with_slope(log, value, |_, x| &tail(x)[0] / -PEAK)
+}
+
 pub(super) fn ndtri(p: &Tensor) -> Tensor {
     let value = |p: &Tensor| {
         let less = p.minimum(1 - p);
-        let t = (less.log() * -2).sqrt();
-        let above = (0.010328 * &t + 0.802853) * &t + 2.515517;
-        let mut size = &t - above / (((0.001308 * &t + 0.189269) * &t + 1.432788) * &t + 1);
-        for _ in 0..1 + usize::from(is_double(p)) {
-            let [factor, exponent] = tail(&size);
-            size += (factor.log() + exponent - less.log()) * factor / PEAK;
-        }
-        let far = less.equal(0).select(f64::INFINITY, size) * (p - 0.5).sign();
-        less.greater(0.1).select(erf_inv(&(2 * p - 1)) * SQRT_2, far)
+        let size = less.equal(0).select(f64::INFINITY, upper_quantile(&less.log()));
+        less.greater(0.1).select(erf_inv(&(2 * p - 1)) * SQRT_2, size * (p - 0.5).sign())
     };
     with_slope(p, value, |_, x| (x.square() * 0.5).exp() / PEAK)
 }

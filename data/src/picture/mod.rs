@@ -1,11 +1,15 @@
 //! Picture files, as a viewer shows them.
 
+mod tiffs;
+
 use std::fs::File;
 use std::io::Cursor;
 use std::path::Path;
 
 use image::imageops::{self, FilterType};
-use image::{ColorType, DynamicImage, ImageDecoder, ImageFormat, ImageReader, RgbImage};
+use image::{
+    ColorType, DynamicImage, ImageDecoder, ImageError, ImageFormat, ImageReader, RgbImage,
+};
 
 use crate::error::GET_AGAIN;
 use crate::input::read_up_to;
@@ -56,9 +60,25 @@ impl Picture {
         }
         let bytes = std::fs::read(path).map_err(|cause| Error::reading(path, cause))?;
         let reader = ImageReader::with_format(Cursor::new(&bytes), format);
-        let damaged =
-            |cause| Error::bad_file(path, format!("cannot be decoded: {cause}"), GET_AGAIN);
-        let mut decoder = reader.into_decoder().map_err(damaged)?;
+        let refused = |cause| {
+            let help = match cause {
+                ImageError::Unsupported(_) | ImageError::Limits(_) => "convert it to PNG or JPEG",
+                _ => GET_AGAIN,
+            };
+            Error::bad_file(path, format!("cannot be decoded: {cause}"), help)
+        };
+        let mut decoder = match reader.into_decoder() {
+            Err(cause @ ImageError::Unsupported(_)) if format == ImageFormat::Tiff => {
+                return match tiffs::decode(&bytes) {
+                    Ok(Some(image)) => Ok(Self(over_white(image))),
+                    Ok(None) | Err(tiff::TiffError::UnsupportedError(_)) => Err(refused(cause)),
+                    Err(cause) => {
+                        Err(Error::bad_file(path, format!("cannot be decoded: {cause}"), GET_AGAIN))
+                    }
+                };
+            }
+            decoder => decoder.map_err(refused)?,
+        };
         let (width, height) = decoder.dimensions();
         if !(1..=MAX_PIXELS).contains(&(u64::from(width) * u64::from(height))) {
             let problem = format!("has {width}x{height} pixels");
@@ -76,7 +96,7 @@ impl Picture {
             return Err(Error::bad_file(path, "ends in the middle of its pixels", GET_AGAIN));
         }
         let orientation = decoder.orientation();
-        let mut image = DynamicImage::from_decoder(decoder).map_err(damaged)?;
+        let mut image = DynamicImage::from_decoder(decoder).map_err(refused)?;
         orientation.into_iter().for_each(|orientation| image.apply_orientation(orientation));
         Ok(Self(if image.has_alpha() { over_white(image) } else { image.into_rgb8() }))
     }

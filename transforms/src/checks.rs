@@ -1,0 +1,228 @@
+//! Turns a program's checks into results, which say which check failed first, and with what values.
+//!
+//! Such a program needs no call to the host. So it runs on any platform, can be exported, and can be
+//! batched where the instances take different paths.
+
+use crate::rows::take;
+use std::sync::Arc;
+use traxel_ir::{
+    BinaryOp, Builder, Check, Checkpoint, CompareOp, DType, Message, Op, Pmap, Program, ReduceOp,
+    Result, Scan, Type, Var, While,
+};
+
+/// A check, and its operands.
+type Raised = (Check, Vec<Var>);
+
+/// `program` with no check, and one check whose operands follow its results. `None` if it has none.
+///
+/// Custom derivatives that hold a check are lost.
+pub fn checks_as_results(program: &Program) -> Result<Option<(Program, Check)>> {
+    let has_any = program.instructions().iter().any(|it| has_checks(&it.op));
+    has_any.then(|| unchecked(program)).transpose()
+}
+
+pub(crate) fn has_checks(op: &Op) -> bool {
+    op.find(&|op| matches!(op, Op::Check(_)).then_some(())).is_some()
+}
+
+/// The program of `op` alone, with its checks moved out of it to the end.
+pub(crate) fn checks_after(b: &Builder, op: &Op, args: &[Type]) -> Result<Program> {
+    Program::build(args.to_vec(), |inner, params| {
+        inner.source = b.source.clone();
+        let (results, raised) = apply(inner, op, params)?;
+        for (check, operands) in raised {
+            inner.apply(Op::Check(check), &operands);
+        }
+        Ok(results)
+    })
+}
+
+/// A check's operands for the first instance that failed, from those with a row for each.
+pub(crate) fn first_failure(b: &mut Builder, rows: &[Var]) -> Vec<Var> {
+    let count = b.shape(rows[0])[0];
+    if count == 0 {
+        return b.types(rows).iter().map(|ty| b.scalar(ty.dtype, 0)).collect();
+    }
+    let has_failed = b.compare_scalar(CompareOp::Ne, rows[0], 0);
+    let numbers = b.iota(DType::I32, &[count], 0);
+    let last = b.full_like(numbers, count - 1);
+    let failures = b.select(has_failed, numbers, last);
+    let first = b.reduce(ReduceOp::Min, failures, &[0]);
+    let first = b.reshape(first, &[1]);
+    rows.iter().map(|&x| take(b, x, 0, first)).collect()
+}
+
+/// The first failure so far.
+struct Report {
+    code: Var,
+    /// Equal messages are kept once, as those of a model's layers are.
+    messages: Vec<(Message, Vec<Var>)>,
+}
+
+impl Report {
+    fn add(&mut self, b: &mut Builder, (check, operands): Raised) {
+        let is_first = b.compare_scalar(CompareOp::Eq, self.code, 0);
+        let mut values = operands[1..].iter().copied();
+        for (number, message) in check.0.iter().enumerate() {
+            let own: Vec<_> = values.by_ref().take(message.values.len()).collect();
+            let is_raised = b.compare_scalar(CompareOp::Eq, operands[0], number + 1);
+            let wins = b.binary(BinaryOp::And, is_first, is_raised);
+            let index = match self.messages.iter().position(|(known, _)| known == message) {
+                Some(index) => {
+                    for (kept, new) in self.messages[index].1.iter_mut().zip(own) {
+                        *kept = b.select(wins, new, *kept);
+                    }
+                    index
+                }
+                None => {
+                    self.messages.push((message.clone(), own));
+                    self.messages.len() - 1
+                }
+            };
+            let code = b.scalar(DType::I32, index + 1);
+            self.code = b.select(wins, code, self.code);
+        }
+    }
+}
+
+fn unchecked(program: &Program) -> Result<(Program, Check)> {
+    let mut b = Builder::new();
+    let params = b.params(program.param_types());
+    let mut report = Report { code: b.scalar(DType::I32, 0), messages: Vec::new() };
+    let mut results = b.translate(program, params, |b, instruction, args| -> Result<_> {
+        let (results, raised) = apply(b, &instruction.op, &args)?;
+        raised.into_iter().for_each(|it| report.add(b, it));
+        Ok(results)
+    })?;
+    results.push(report.code);
+    results.extend(report.messages.iter().flat_map(|(_, values)| values));
+    let check = Check(report.messages.into_iter().map(|(message, _)| message).collect());
+    Ok((b.finish(results), check))
+}
+
+/// Adds `op` with no check in it. Gives its results, and the checks that stand for those.
+fn apply(b: &mut Builder, op: &Op, args: &[Var]) -> Result<(Vec<Var>, Vec<Raised>)> {
+    if !has_checks(op) {
+        return Ok((b.apply(op.clone(), args), Vec::new()));
+    }
+    let (mut results, check) = match op {
+        Op::Check(check) => (args.to_vec(), check.clone()),
+        Op::Cond(branches) => return cond(b, branches, args),
+        Op::Scan(it) => scan(b, it, args)?,
+        Op::While(it) => while_loop(b, it, args)?,
+        Op::Checkpoint(it) => {
+            let (body, check) = unchecked(&it.body)?;
+            let op = Op::Checkpoint(Checkpoint { body: body.into(), ..*it });
+            (b.apply(op, args), check)
+        }
+        Op::Pmap(it) => {
+            let (body, check) = unchecked(&it.body)?;
+            let mut results = b.apply(Op::Pmap(Pmap { body: body.into(), ..it.clone() }), args);
+            let rows = results.split_off(it.body.results().len());
+            results.extend(first_failure(b, &rows));
+            (results, check)
+        }
+        // Any other op that holds a program is a call of it.
+        _ => {
+            let (body, check) = unchecked(op.programs()[0])?;
+            (b.inline(&body, args), check)
+        }
+    };
+    let operands = results.split_off(results.len() - check.operands().len());
+    Ok((results, vec![(check, operands)]))
+}
+
+/// The operands of a check that has not failed.
+fn passed(b: &mut Builder, check: &Check) -> Vec<Var> {
+    check.operands().iter().map(|ty| b.full(ty, 0)).collect()
+}
+
+/// A loop's body with one more carry after its others, which end at parameter `end`: the first failure.
+fn carrying(body: &Program, carries: usize, end: usize) -> Result<(Arc<Program>, Check)> {
+    let (step, check) = unchecked(body)?;
+    let (types, count) = (body.param_types(), check.operands().len());
+    let params = [&types[..end], &check.operands(), &types[end..]].concat();
+    let body = Program::build(params, |b, params| {
+        let earlier = &params[end..end + count];
+        let mut results = b.inline(&step, &[&params[..end], &params[end + count..]].concat());
+        let later = results.split_off(results.len() - count);
+        let has_failed = b.compare_scalar(CompareOp::Ne, earlier[0], 0);
+        let first = earlier.iter().zip(later).map(|(&old, new)| b.select(has_failed, old, new));
+        results.splice(carries..carries, first);
+        Ok(results)
+    })?;
+    Ok((body.into(), check))
+}
+
+fn scan(b: &mut Builder, scan: &Scan, args: &[Var]) -> Result<(Vec<Var>, Check)> {
+    let end = scan.constants + scan.carries;
+    let (body, check) = carrying(&scan.body, scan.carries, end)?;
+    let start = passed(b, &check);
+    let op = Op::Scan(Scan { body, carries: scan.carries + start.len(), ..*scan });
+    let mut results = b.apply(op, &[&args[..end], &start, &args[end..]].concat());
+    results[scan.carries..].rotate_left(start.len());
+    Ok((results, check))
+}
+
+fn while_loop(b: &mut Builder, op: &While, args: &[Var]) -> Result<(Vec<Var>, Check)> {
+    if op.cond.instructions().iter().any(|it| has_checks(&it.op)) {
+        let (program, check) = unchecked(&with_carried_condition(op)?)?;
+        return Ok((b.inline(&program, args), check));
+    }
+    let (body, check) = carrying(&op.body, args.len() - op.constants, args.len())?;
+    let cond = Program::build(body.param_types(), |b, params| {
+        Ok(b.inline(&op.cond, &params[..args.len()]))
+    })?;
+    let args = [args, &passed(b, &check)].concat();
+    let op = Op::While(While { cond: cond.into(), body, constants: op.constants });
+    Ok((b.apply(op, &args), check))
+}
+
+/// The same loop, whose condition is computed before it and at the end of each step.
+fn with_carried_condition(op: &While) -> Result<Program> {
+    let While { ref cond, ref body, constants } = *op;
+    let count = cond.params().len();
+    let types = [cond.param_types(), cond.result_types()].concat();
+    let carried = Program::build(types.clone(), |_, params| Ok(vec![params[count]]))?;
+    let step = Program::build(types, |b, params| {
+        let next = b.inline(body, &params[..count]);
+        let goes_on = b.inline(cond, &[&params[..constants], &next].concat());
+        Ok([next, goes_on].concat())
+    })?;
+    Program::build(cond.param_types(), |b, params| {
+        let args = [params, &b.inline(cond, params)].concat();
+        let op = Op::While(While { cond: carried.into(), body: step.into(), constants });
+        let mut results = b.apply(op, &args);
+        results.pop();
+        Ok(results)
+    })
+}
+
+/// Each branch gives the operands of every branch's check, and only its own can have failed.
+fn cond(
+    b: &mut Builder,
+    branches: &[Arc<Program>],
+    args: &[Var],
+) -> Result<(Vec<Var>, Vec<Raised>)> {
+    let count = branches[0].results().len();
+    let all = branches.iter().map(|branch| unchecked(branch)).collect::<Result<Vec<_>>>()?;
+    let padded = |(taken, (branch, _)): (usize, &(Program, Check))| {
+        let program = Program::build(branch.param_types(), |b, params| {
+            let mut results = b.inline(branch, params);
+            let own = results.split_off(count);
+            for (index, (_, check)) in all.iter().enumerate() {
+                results.extend(if index == taken { own.clone() } else { passed(b, check) });
+            }
+            Ok(results)
+        });
+        program.map(Arc::new)
+    };
+    let op = Op::Cond(all.iter().enumerate().map(padded).collect::<Result<_>>()?);
+    let mut results = b.apply(op, args);
+    let mut rest = results.split_off(count).into_iter();
+    let raised = all.into_iter().map(|(_, check)| {
+        let operands = rest.by_ref().take(check.operands().len()).collect();
+        (check, operands)
+    });
+    Ok((results, raised.collect()))
+}
