@@ -6,14 +6,6 @@ export CARGO_INCREMENTAL=0 INSTA_UPDATE=no
 unset TRAXEL_DRIVER
 target=${CARGO_TARGET_DIR:-target}
 venv=$target/ci-venv
-# These are slow, and depend little or not at all on the driver and the processor, so they run once.
-once=()
-for name in a_program_of_100_000_ops bad_input:: bench:: classify:: command_line:: coverage:: \
-    every_layout_has families::linalg fuzz:: hub:: large:: launches_that_nobody_waits_for libraries:: loader:: loops:: \
-    own_files:: programs:: released:: launching:: runs:: second_order:: speedrun:: stacks:: starting::memory \
-    trainer:: weights::; do
-    once+=(--skip "$name")
-done
 summary=()
 status=0
 
@@ -38,19 +30,29 @@ install_packages() {
             apt-get install -qq --no-install-recommends "${packages[@]}"
 }
 
+install_nextest() {
+    cargo nextest --version >/dev/null 2>&1 || cargo install --locked cargo-nextest
+}
+
+# .config/nextest.toml has the profiles.
+tests() {
+    cargo nextest run --locked --workspace "$@"
+}
+
+# As `env`, for one variable and a command that may be a function.
+with() (
+    export "${1?}" && "${@:2}"
+)
+
+# The tests that are left out by default, among those that these arguments choose.
+ignored_tests() {
+    tests --run-ignored only "$@"
+}
+
 # mypy checks the scripts against the types of the libraries that they import.
 install_python_tools() {
     python3 -m venv "$venv" &&
         "$venv/bin/pip" install --quiet --disable-pip-version-check -r .ci/requirements.txt
-}
-
-# The bundle for a GPU machine, on the CPU, with these arguments. Its size does not matter here.
-bundle() {
-    local folder=$target/ci-bundle
-    rm -rf "$folder/work"
-    XZ_OPT="-0 -T0" scripts/gpu-bundle "$folder" test &&
-        PYTHON=$venv/bin/python "$folder/run" --platform cpu --tiny --folder "$folder/work" \
-            --report "$folder/report.md" "$@"
 }
 
 finish() {

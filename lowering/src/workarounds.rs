@@ -71,6 +71,8 @@ workarounds! {
     WholeWindows on _,
     /// An extreme of an array on a mesh keeps a NaN.
     ShardedNans on Target::Cpu,
+    /// A slice on a mesh that drops only a few elements is not taken for its operand.
+    DistinctSlices on _,
     /// A Fourier transform on a mesh keeps its arrays in row-major order.
     RowMajorTransforms on Target::Cpu,
 }

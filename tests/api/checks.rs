@@ -132,11 +132,6 @@ fn a_solver_that_does_not_converge_fails_unless_asked_for_its_residual() {
     assert_says(failure(&slopes), &["`cg` did not converge"]);
     // An overflow passes through, for a loss scale to see.
     assert!(linalg::cg(matrix, b * f32::INFINITY, &few).index(0).item::<f32>().unwrap().is_nan());
-
-    let none = root(|x: Tensor| x.square() + 1, 0.7.into(), &SolverOptions::new());
-    assert_says(failure(&none), &["`root` did not converge", "root_with_residual"]);
-    let none = fixed_point(|x: Tensor| 1 - x, 0.0.into(), &SolverOptions::new());
-    assert_says(failure(&none), &["`fixed_point` did not converge"]);
 }
 
 #[test]

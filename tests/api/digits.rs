@@ -7,7 +7,7 @@ use traxel::*;
 type Function = fn(&Tensor) -> Tensor;
 
 /// Each gives `[0.1, 0.3]` from `[1, 3]`, as an `f32` until it meets another type.
-const WAYS: [(&str, Function); 9] = [
+const WAYS: [(&str, Function); 12] = [
     ("select", |n| n.less(2).select(0.1, 0.3)),
     ("ops", |n| ((n * 0.7).exp().log() / 7.0).reshape([1, 2]).t().flatten(0)),
     ("jit", |n| jit(|n: Tensor| n * 0.1).apply(n.clone())),
@@ -19,6 +19,9 @@ const WAYS: [(&str, Function); 9] = [
             |i: i32| switch(&n.index(i), [&|| Tensor::from(0.0), &|| 0.1.into(), &|| 0.3.into()]);
         n.less(2).select(tenth(0), tenth(1))
     }),
+    ("vmap", |n| vmap(|n: Tensor| n * 0.1)(n.clone())),
+    ("map", |n| map(n * 0.2, |x: Tensor| x * 0.5)),
+    ("scan", |n| scan(0.1.into(), n.clone(), |x: Tensor, _: Tensor| (&x + 0.2, x)).1),
     ("a custom rule", |n| nn::relu(&(n * 0.1))),
     ("a special function", |n| (n * 0.1).ndtr().ndtri()),
 ];
@@ -36,6 +39,7 @@ fn through_eager_ops_calls_branches_and_rules() {
             jit(|n: Tensor| way(&n) * &one).apply(n.clone()),
             jit(|n: Tensor| way(&n)).apply(n.clone()) * &one,
             jit(|x: Tensor| x * &one).apply(way(&n)),
+            map(way(&n), |x: Tensor| x * one.index(0)),
         ];
         for (number, outcome) in outcomes.iter().enumerate() {
             let found = outcome.to_vec::<f64>().unwrap();

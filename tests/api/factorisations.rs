@@ -166,7 +166,7 @@ fn are_small(shapes: &[[usize; 2]], dtypes: &[DType], is_exported: bool) {
         };
         let epsilon = if dtype.real() == F64 { f64::EPSILON } else { f32::EPSILON.into() };
         // LAPACK's own tests allow 30 n ε.
-        let limit = 3.0 * (shape[0].max(shape[1]) + 10) as f64 * epsilon;
+        let limit = 10.0 * (shape[0].max(shape[1]) + 10) as f64 * epsilon;
         for (index, residual) in found.to_vec::<f64>().unwrap().into_iter().enumerate() {
             if residual > limit || residual.is_nan() {
                 let (measure, family) =

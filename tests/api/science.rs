@@ -242,28 +242,17 @@ fn gamma_draws_have_two_derivatives_and_never_hang() {
         random::gamma(&random::key(0), &odd, [4], DType::F32).to_string(),
         "[nan nan  0. inf]"
     );
-    assert_eq!(
-        random::poisson(&random::key(0), &odd, [4]).to_vec::<i32>().unwrap(),
-        [-1, -1, 0, i32::MAX]
-    );
+    assert_says(failure(&random::poisson(&random::key(0), &odd, [4])), &["a rate of NaN"]);
 }
 
 #[test]
-fn an_iteration_that_does_not_settle_gives_nan() {
+fn an_iteration_that_does_not_converge_is_an_error() {
     start();
     let (one, options) = (Tensor::scalar(2f32), SolverOptions::new());
-    assert!(
-        traxel::root(|x: Tensor| x.square() + 1, one.clone(), &options)
-            .item::<f32>()
-            .unwrap()
-            .is_nan()
-    );
-    assert!(
-        traxel::fixed_point(|x: Tensor| x * 2, one.clone(), &options)
-            .item::<f32>()
-            .unwrap()
-            .is_nan()
-    );
+    let rootless = traxel::root(|x: Tensor| x.square() + 1, one.clone(), &options);
+    assert_says(failure(&rootless), &["`root` did not converge", "root_with_residual"]);
+    let growing = traxel::fixed_point(|x: Tensor| x * 2, one.clone(), &options);
+    assert_says(failure(&growing), &["`fixed_point` did not converge"]);
     assert!(traxel::fixed_point(|x: Tensor| x / 2, one, &options).item::<f32>().unwrap() < 1e-5);
 }
 
@@ -342,7 +331,7 @@ fn the_first_nan_is_named_by_its_line() {
     let (line, step) = (line!(), |x: Tensor| x.log());
     let looped = jit(|x| traxel::fori_loop(0, 5, x, |_, x| step(x) * 2).exp());
     names(looped.call(x.clone()).unwrap_err(), line);
-    let (line, slope) = (line!(), grad(|x: Tensor| (x * 0.0).norm(..)));
+    let (line, slope) = (line!(), grad(|x: Tensor| (x * 0.0).square().sum(..).sqrt()));
     names(jit(slope).call(x.clone()).unwrap_err(), line);
     x.sqrt().wait().unwrap();
     names((-x).sqrt().wait().unwrap_err(), line!());

@@ -102,22 +102,17 @@ fn long_sums_of_halves_are_rounded_once() {
     }
 }
 
-/// On small whole numbers the direct method is exact, so the difference is all Winograd's.
+/// Winograd's transforms only add and halve, so on small whole numbers both methods are exact.
 #[test]
-fn winograd_gradients_are_off_by_a_few_millionths() {
+fn winograd_gradients_of_whole_numbers_are_exact() {
     let axes = [products::axis(8, 3, 1, 1), products::axis(7, 3, 1, 1)];
     let case = Case::new(0, |s| products::conv_roles(s, DType::F32, &axes, [16, 1, 64, 128]));
     let [tiled, direct] = [Convolutions::Winograd, Convolutions::Xla].map(|convolutions| {
         let options = Options::new(Target::Cpu).convolutions(convolutions);
         run(&case.program, std::slice::from_ref(&case.args), options).remove(0)
     });
-    assert!(tiled[0] == direct[0], "the forward convolution changed");
-    for (tiled, direct) in tiled.iter().zip(&direct).skip(1) {
-        let (tiled, direct) = (tiled.to_vec::<f32>(), direct.to_vec::<f32>());
-        assert!(direct.iter().all(|x| x.fract() == 0.0));
-        let largest = direct.iter().fold(0f32, |largest, x| largest.max(x.abs()));
-        let error = tiled.iter().zip(&direct).fold(0f32, |error, (x, y)| error.max((x - y).abs()));
-        assert!(0.0 < error && error < 1e-5 * largest, "off by {error} in {largest}");
+    for (tiled, direct) in tiled.iter().zip(&direct) {
+        assert_eq!(tiled.to_vec::<f32>(), direct.to_vec::<f32>());
     }
 }
 

@@ -166,6 +166,15 @@ fn fill(workaround: Workaround, s: &mut Sheet, replica: usize) {
             let x = halved(s, x, 0);
             s.b.reduce(ReduceOp::Max, x, &[0])
         }
+        Workaround::DistinctSlices => {
+            let x = floats(s, F32, &counting[..6]);
+            let x = halved(s, x, 0);
+            let x = s.b.mul(x, x);
+            show(s, x);
+            let most = s.b.slice(x, vec![Range::new(0, 5)]);
+            let whole = square().sharding(());
+            s.b.emit(traxel_transforms::constraint(s.b.ty(most), &whole), &[most])
+        }
         Workaround::RowMajorTransforms => {
             let x = floats(s, F64, &counting[..8]);
             let x = s.b.reshape(x, &[4, 2]);
@@ -241,7 +250,10 @@ fn outcome(workaround: Workaround, options: Options, is_on_mesh: bool) -> Outcom
     };
     match actual {
         Ok(actual) => judged(close(&actual, &expected, 2.0 * f64::EPSILON).is_ok()),
-        Err(_) => Outcome::Refused,
+        Err(error) => {
+            println!("{error}");
+            Outcome::Refused
+        }
     }
 }
 
@@ -260,9 +272,12 @@ fn each_is_needed_and_enough() {
         }
         // The pinned plugin has all the faults but one, which the newer XLA of xla-rs has.
         if (CLIENT.driver() == Driver::Plugin) != (workaround == ZeroDivisors) {
-            let needs_mesh = matches!(workaround, WholeWindows | ShardedNans | RowMajorTransforms);
+            let needs_mesh = matches!(
+                workaround,
+                WholeWindows | ShardedNans | DistinctSlices | RowMajorTransforms
+            );
             let fault = match workaround {
-                EmptyArrays | RowMajorTransforms => Outcome::Refused,
+                EmptyArrays | DistinctSlices | RowMajorTransforms => Outcome::Refused,
                 _ => Outcome::WrongValues,
             };
             trials.push((Options::new(target).without(workaround), needs_mesh, fault));

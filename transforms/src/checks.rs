@@ -170,8 +170,13 @@ fn while_loop(b: &mut Builder, op: &While, args: &[Var]) -> Result<(Vec<Var>, Ch
         return Ok((b.inline(&program, args), check));
     }
     let (body, check) = carrying(&op.body, args.len() - op.constants, args.len())?;
+    // After a failure it might never end. But devices that wait for one another must all go on.
+    let talks = |op: &Op| matches!(op, Op::Collective { .. } | Op::Pmap(_)).then_some(());
+    let can_stop = op.body.find(&talks).or(op.cond.find(&talks)).is_none();
     let cond = Program::build(body.param_types(), |b, params| {
-        Ok(b.inline(&op.cond, &params[..args.len()]))
+        let goes_on = b.inline(&op.cond, &params[..args.len()])[0];
+        let is_well = b.compare_scalar(CompareOp::Eq, params[args.len()], 0);
+        Ok(vec![if can_stop { b.binary(BinaryOp::And, goes_on, is_well) } else { goes_on }])
     })?;
     let args = [args, &passed(b, &check)].concat();
     let op = Op::While(While { cond: cond.into(), body, constants: op.constants });

@@ -80,6 +80,7 @@ impl<'a> Generator<'a> {
                 27..=29 => self.collective(),
                 30..=33 => self.overlapping_update(),
                 34..=36 => self.nested_slice(),
+                37 | 38 if self.options.smooth => None,
                 37 | 38 => self.counted_loop(),
                 39 => self.column_sums(),
                 40 => self.dot(),

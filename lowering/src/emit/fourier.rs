@@ -19,8 +19,8 @@ impl Emitter {
         if !is_on_mesh || !self.options.uses(Workaround::RowMajorTransforms) || ty.rank() < 2 {
             return Ok(x);
         }
-        let whole = self.keep_whole(x, 0..ty.rank());
-        let flat = self.reshape(whole, &[ty.count()]);
+        let flat = self.reshape(x, &[ty.count()]);
+        let flat = self.keep_whole(flat, [0]);
         let flat = self.finished(flat)?;
         let flat = self.keep_whole(flat, [0]);
         let whole = self.reshape(flat, &ty.shape);

@@ -82,14 +82,9 @@ impl Emitter {
     /// The CPU back end updates an array in place, and computes the block in the same loop. It sees
     /// that the two overlap only if no reshape lies between, and it moves reshapes there by itself.
     pub(super) fn finished(&mut self, block: Id) -> Result<Id> {
-        // The partitioner loses the padding of a call's array if it cuts that unevenly.
-        let (shape, devices) = (self.ty(block).shape, self.options.replicas);
-        let uneven = Dims::from_iter((0..shape.len()).filter(|&axis| shape[axis] % devices > 0));
-        let block = self.keep_whole(block, uneven.clone());
         let same = self.computation("finished", [self.shape(block)], |_, params| Ok(params[0]))?;
         let attributes = [Attribute::ToApply(same), Attribute::Hints(&[("inlineable", "false")])];
-        let block = self.add("call", self.shape(block), &[block], attributes);
-        Ok(self.keep_whole(block, uneven))
+        Ok(self.add("call", self.shape(block), &[block], attributes))
     }
 
     /// The starts nearest to `indices` from which blocks of these `sizes` fit in `x`.

@@ -92,7 +92,10 @@ impl Emitter {
             Op::Reshape(shape) => self.reshape(args[0], shape),
             Op::Transpose(permutation) => self.transpose(args[0], permutation),
             Op::Reverse(axes) => self.along("reverse", ty(), args, axes),
-            Op::Slice(ranges) => self.slice(args[0], ranges),
+            Op::Slice(ranges) => {
+                let x = self.before_slice(args[0], ranges);
+                self.slice(x, ranges)
+            }
             Op::Pad(padding) => self.pad(args[0], args[1], padding, ty()),
             Op::Concat(axis) => self.along("concatenate", ty(), args, &[*axis]),
             Op::Gather { axes, sizes } => self.gather(args[0], args[1], axes, sizes, ty()),

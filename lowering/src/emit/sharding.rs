@@ -4,7 +4,7 @@ use super::Emitter;
 use crate::hlo::{Attribute, Id, Tiles};
 use crate::{Options, Workaround};
 use std::mem;
-use traxel_ir::{Dims, Manual, Result, Sharding, Type};
+use traxel_ir::{Dims, Manual, Range, Result, Sharding, Type};
 
 /// With no sharding, the array is whole on every device.
 pub(super) fn tiles(sharding: Option<&Sharding>, rank: usize) -> Tiles {
@@ -40,6 +40,18 @@ impl Emitter {
         } else {
             self.mark("Sharding", x, ty, (Tiles::Replicated, free))
         }
+    }
+
+    /// `x`, to be sliced so. If the slice leaves each device's block as it is, XLA takes the two for one
+    /// array, and may gather the wrong one. A mark that fixes no axis keeps them apart.
+    pub(super) fn before_slice(&mut self, x: Id, ranges: &[Range]) -> Id {
+        let (ty, devices) = (self.ty(x), self.options.replicas);
+        let is_nearly_whole = |(range, size): (&Range, &usize)| size - range.count() < devices;
+        let is_at_risk = self.options.partitioning.is_some()
+            && self.options.uses(Workaround::DistinctSlices)
+            && ranges.iter().zip(&ty.shape).all(is_nearly_whole);
+        let free = (0..ty.rank()).collect();
+        if is_at_risk { self.mark("Sharding", x, ty, (Tiles::Replicated, free)) } else { x }
     }
 
     fn mark(&mut self, target: &'static str, x: Id, ty: Type, (tiles, free): (Tiles, Dims)) -> Id {

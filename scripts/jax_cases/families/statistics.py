@@ -92,7 +92,7 @@ OPS = [
         (M, i32([0, 1, 0])),
         (GRID, IDS),
     ),
-    op("bincount", jax.vmap(partial(jnp.bincount, length=6)), GRID),
+    op("bincount", jax.vmap(lambda x: jnp.bincount(jnp.where(x < 0, 6, x), length=6)), GRID),
     op("histogram", partial(histogram, bins=3), T, INTS),
     op("histogram/all alike", partial(histogram, bins=3), TIES[1], derivatives=False),
     op(

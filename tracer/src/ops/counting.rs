@@ -92,7 +92,7 @@ segments! {
 }
 
 impl Tensor {
-    /// How often each integer below `length` stands along the last axis. As in JAX, a negative one counts as 0.
+    /// How often each integer below `length` stands along the last axis. Others, negative ones too, are left out.
     /// For weights, use [`Tensor::segment_sum`].
     #[track_caller]
     pub fn bincount(&self, length: usize) -> Tensor {
@@ -100,8 +100,9 @@ impl Tensor {
             require(Domain::Integer, self.dtype())?;
             let batch = &self.shape()[..resolve_axis(-1, self.rank())?];
             let rows = Tensor::arange(count(batch)).reshape([batch, &[1]].concat());
-            let ids = self.cast(DType::I64).maximum(0);
-            let ids = ids.less(length).select(rows * length + ids.cast(DType::I32), -1);
+            let ids = self.cast(DType::I64);
+            let is_counted = ids.greater_equal(0) & ids.less(length);
+            let ids = is_counted.select(rows * length + ids.cast(DType::I32), -1);
             let counts = ids.ones_like().segment_sum(&ids, count(batch).saturating_mul(length));
             Ok(counts.reshape([batch, &[length]].concat()))
         })

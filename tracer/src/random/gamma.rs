@@ -8,8 +8,9 @@ use crate::ops::{IntoShape, refuse};
 use crate::transforms::with_rule;
 use crate::{DType, Result, Tensor, nn, vmap, while_loop};
 
-/// The logarithm of one draw: Marsaglia and Tsang, "A simple method for generating gamma variables" (2000).
-fn one((key, order): (Key, Tensor)) -> Tensor {
+/// One draw, as a factor and the logarithm of another, which may be tiny: Marsaglia and Tsang, "A simple
+/// method for generating gamma variables" (2000).
+fn one((key, order): (Key, Tensor)) -> [Tensor; 2] {
     let ([key, last], dtype) = (split(&key), order.dtype());
     // A draw for an order below 1 is one for the next, scaled down.
     let is_small = order.less(1);
@@ -34,7 +35,7 @@ fn one((key, order): (Key, Tensor)) -> Tensor {
     };
     let (_, cube, _) =
         while_loop((key, order.ones_like(), true.into()), |it| it.2.clone(), attempt);
-    (centre * cube).log() - is_small.select(exponential(&last, [], dtype) / order, 0)
+    [centre * cube, is_small.select(-exponential(&last, [], dtype) / order, 0)]
 }
 
 /// The draws `logs`, as a function of their orders.
@@ -46,11 +47,28 @@ fn moving_with(orders: Tensor, logs: Tensor) -> Tensor {
     with_rule(|(_, logs)| logs, rule)((orders, logs))
 }
 
-fn logs(key: &Key, orders: &Tensor) -> Tensor {
+/// `values`, as the exponentials of `logs`. Those have too few digits to give a large one.
+fn exponentials(logs: Tensor, values: Tensor) -> Tensor {
+    let rule = |(logs, values): (Tensor, Tensor), (change, _): (Tensor, Tensor)| {
+        let values = exponentials(logs, values);
+        (values.clone(), change * values)
+    };
+    with_rule(|(_, values)| values, rule)((logs, values))
+}
+
+/// The draws' logarithms, and the draws.
+fn draws(key: &Key, orders: &Tensor) -> (Tensor, Tensor) {
     let fixed = orders.stop_gradient();
     let is_usual = fixed.greater(0) & fixed.is_finite();
     let drawn = vmap(one)((split_n(key, orders.size()), is_usual.select(&fixed, 1).flatten(0)));
-    moving_with(orders.clone(), is_usual.select(drawn.reshape(orders.shape()), fixed.log()))
+    let [factor, rest] = drawn.map(|it| it.reshape(orders.shape()));
+    let logs = moving_with(orders.clone(), is_usual.select(factor.log() + &rest, fixed.log()));
+    let values = is_usual.select(factor * rest.exp(), fixed.less(0).select(f64::NAN, &fixed));
+    (logs.clone(), exponentials(logs, values))
+}
+
+fn logs(key: &Key, orders: &Tensor) -> Tensor {
+    draws(key, orders).0
 }
 
 /// `f` of parameters that have the `shape`, and at least 32 bits.
@@ -72,7 +90,7 @@ pub(super) fn with_parameters<const N: usize>(
 /// Numbers with a density in proportion to `x^(a - 1) exp(-x)`. `a` broadcasts to `shape`, and a negative one gives NaN.
 #[track_caller]
 pub fn gamma(key: &Key, a: impl Into<Tensor>, shape: impl IntoShape, dtype: DType) -> Tensor {
-    with_parameters("gamma", key, [a.into()], (shape, dtype), |key, [a]| Ok(logs(key, &a).exp()))
+    with_parameters("gamma", key, [a.into()], (shape, dtype), |key, [a]| Ok(draws(key, &a).1))
 }
 
 /// The logarithms of [`gamma`]'s, which do not underflow for a small `a`.

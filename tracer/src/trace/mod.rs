@@ -8,7 +8,7 @@ mod stack;
 pub(crate) use context::{Context, NamedAxes, at, here, inherited, mapped, named_axes, named_axis};
 pub(crate) use context::{admitted, is_surveying, on_mesh, planned_gpu, precision};
 pub use context::{layer, planning_for, scope, with_precision};
-pub(crate) use remake::{Deferred, attach_all, in_both_widths, on_wide};
+pub(crate) use remake::{Deferred, in_both_widths, keep_digits, on_wide};
 pub(crate) use stack::{
     Closed, Mode, Traced, at_depth, captures_nothing, depth, detached, finds_only_shapes,
     is_tracing, record, with_all_digits,

@@ -14,6 +14,8 @@ use traxel_transforms::without_effects;
 
 /// The most launches in a row that are remembered. A loop of them must not use up memory.
 const LONGEST_CHAIN: usize = 64;
+/// The most elements of ordinary floats that are kept for the sake of a small result.
+const MOST_KEPT: usize = 4096;
 
 fn is_narrow(ty: &Type) -> bool {
     ty.dtype.real() == DType::F32
@@ -61,16 +63,30 @@ fn attach(result: &Tensor, program: Arc<Program>, operands: Vec<Operand>) {
     }
 }
 
-/// Notes that `wide`, which takes `operands` with `f64` for `f32`, gives the same `results` with all their digits.
-pub(crate) fn attach_all(results: &[&Tensor], wide: &Program, operands: &[Tensor]) -> Result<()> {
-    let wide = without_effects(wide)?;
+/// Gives their digits to the `results` of an op that come from Rust floats. If there are any, `wide` makes
+/// the program that gives the same results from `operands`, with `f64` for every `f32`.
+pub(crate) fn keep_digits(
+    results: &impl Tree,
+    operands: &[Tensor],
+    wide: impl FnOnce() -> Result<Program>,
+) {
+    let results = tree::leaves(results);
+    if !results.iter().any(|y| y.is_rust_float()) {
+        return;
+    }
+    // An op that cannot work in `f64` keeps the digits that it has.
+    let Ok(wide) = recover(|| without_effects(&wide()?)) else { return };
     for (index, result) in results.iter().enumerate().filter(|(_, it)| it.is_rust_float()) {
         let wanted: Vec<_> = (0..results.len()).map(|other| other == index).collect();
         let (program, used) = traxel_ir::prune(&wide, &wanted);
-        let used = operands.iter().zip(used).filter(|(_, is_used)| *is_used);
-        attach(result, program.into(), used.map(|(x, _)| Operand::of(x)).collect());
+        let used: Vec<_> =
+            operands.iter().zip(used).filter_map(|(x, it)| it.then_some(x)).collect();
+        // An epoch's accuracy must not keep the model from being donated.
+        let floats = used.iter().filter(|x| x.dtype().is_inexact() && !x.is_weak());
+        if floats.map(|x| x.size()).sum::<usize>() <= MOST_KEPT.max(2 * result.size()) {
+            attach(result, program.into(), used.into_iter().map(Operand::of).collect());
+        }
     }
-    Ok(())
 }
 
 /// `f(args)` in a trace, for an `f` whose ops the trace could not make again in `f64`. If a result comes
@@ -81,20 +97,18 @@ pub(crate) fn in_both_widths<A: Tree, O: Tree>(f: impl Fn(A) -> O, args: A, sour
     }
     let given = tree::map(&args, Tensor::clone);
     let results = f(args);
-    let leaves = tree::leaves(&results);
-    if !leaves.iter().any(|y| y.is_rust_float() && y.is_traced()) {
+    if !tree::leaves(&results).iter().any(|y| y.is_rust_float() && y.is_traced()) {
         return results;
     }
     let wider = tree::map(&given, |x| match x.is_rust_float() {
         true => x.stand_in(wide_type),
         false => x.stand_in(Type::clone),
     });
-    // A function that cannot work in `f64` keeps the digits that it has.
-    let _ = recover(|| {
-        let closed = super::trace(|args| tree::map(&f(args), Tensor::widened), &wider, source).1?;
-        let wide = taking_wide(&closed.program, |_, results, _| results)?;
-        attach_all(&leaves, &wide, &closed.operands(&given))
-    });
+    let wide = |args| tree::map(&f(args), Tensor::widened);
+    if let Ok(closed) = recover(|| super::trace(wide, &wider, source).1) {
+        let program = || taking_wide(&closed.program, |_, results, _| results);
+        keep_digits(&results, &closed.operands(&given), program);
+    }
     results
 }
 
@@ -148,6 +162,9 @@ impl Remake {
         for var in params.iter().map(|&at| program.params()[at]).chain(given.iter().copied()) {
             wide.insert(var, b.param(wide_type(program.ty(var))));
         }
+        // A value's operands come before it, but for constants that were added with its recipe.
+        let mut made = Vec::from_iter(made);
+        made.sort_by_key(|&var| matches!(digits.recipe(var), Some(Recipe::Op(..))));
         for var in made {
             let recipe = digits.recipe(var)?;
             let remade = recipe.in_f64(&mut b, program.ty(var).dtype, |x| wide[&x])?;

@@ -237,7 +237,7 @@ pub(super) fn note_digits(result: &Tensor, body: Arc<Program>, operands: &[Opera
         let args: Vec<_> = lifted.collect::<Option<_>>()?;
         let result = frame.lift(result, outer).ok()?;
         // A result that is an operand has its digits already.
-        if args.iter().all(|&arg| arg < result) {
+        if !args.contains(&result) {
             let op = Op::Call(Call { name: "in_f64", kind: CallKind::Plain, body });
             frame.digits.note_op(result, op, &args);
         }

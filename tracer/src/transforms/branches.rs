@@ -72,15 +72,14 @@ fn choose<O: Tree>(
         let (captures, programs) = Closed::share_captures(&closed)?;
         let operands = [vec![index.clone()], captures].concat();
         let results = trace::apply_at(Op::Cond(programs), &operands, source)?;
-        let results = tree::flatten(&trace::shaped_like(&widest, Ok(results)));
-        if results.iter().any(Tensor::is_rust_float) {
+        let results = trace::shaped_like(&widest, Ok(results));
+        trace::keep_digits(&results, &operands, || {
             let wide = closed.iter().map(Closed::in_f64).collect::<Result<Vec<_>>>()?;
-            let wide = trace::on_wide(Op::Cond(Closed::share_captures(&wide)?.1), &operands)?;
-            trace::attach_all(&Vec::from_iter(&results), &wide, &operands)?;
-        }
+            trace::on_wide(Op::Cond(Closed::share_captures(&wide)?.1), &operands)
+        });
         Ok(results)
     });
-    trace::shaped_like(&widest, results.map_err(|error| error.at(source)))
+    results.unwrap_or_else(|error| tree::failed(&widest, error.at(source)))
 }
 
 /// `first`, with each weak leaf given way to the type of its counterpart.

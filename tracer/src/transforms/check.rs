@@ -12,8 +12,9 @@ use traxel_ir::{Check, Message, Op};
 /// and the error shows their elements at the first false one. A last line that starts with `help: `
 /// becomes the error's help.
 ///
-/// It works under every transform and on every platform. The program runs to its end, its call waits
-/// for it, and the error is that of the first check that failed. Donated arguments are used up.
+/// It works under every transform and on every platform. A failure ends the `while_loop` that it is in,
+/// and the rest of the program still runs. The call waits for that, and gives the error of the first check
+/// that failed. Donated arguments are used up.
 ///
 /// ```
 /// # use traxel_tracer::{Tensor, check, jit};

@@ -62,7 +62,7 @@ impl Scan {
         self,
         name: &str,
         init: C,
-        xs: X,
+        mut xs: X,
         f: impl Fn(C, X) -> (C, Y),
     ) -> (C, Y) {
         let source = trace::here();
@@ -70,21 +70,39 @@ impl Scan {
             Ok(rows) => rows,
             Err(error) => return abandon(|(carry, x)| f(carry, x), &(init, xs), error, &source),
         };
-        let Body { init, outputs, closed } =
-            trace_body(name, init, &rows.instance(&xs), f, &source);
-        let results = closed.and_then(|closed| {
-            let operands = [closed.operands(&init), tree::flatten(&xs)].concat();
-            let scan = traxel_ir::Scan {
-                constants: closed.captures.len(),
-                body: closed.program.into(),
-                carries: tree::leaves(&init).len(),
+        let mut body = trace_body(name, init, &rows.instance(&xs), &f, &source);
+        let carries = tree::leaves(&body.init).len();
+        // Rows of Rust floats that meet an `f64` need all their digits.
+        if let Some(rounded) =
+            body.closed.as_ref().ok().map(|it| &it.rounded).filter(|it| !it.is_empty())
+        {
+            let leaves = (carries..).zip(tree::flatten(&xs));
+            let leaves = leaves.map(|(at, x)| if rounded.contains(&at) { x.widened() } else { x });
+            xs = tree::rebuild(&xs, leaves);
+            body = trace_body(name, body.init, &rows.instance(&xs), &f, &source);
+        }
+        let Body { init, outputs, closed } = body;
+        let scan = |body: &Closed| {
+            Op::Scan(traxel_ir::Scan {
+                constants: body.captures.len(),
+                body: body.program.clone().into(),
+                carries,
                 length: rows.size,
                 reverse: self.reverse,
                 unroll: self.unroll.unwrap_or(1).min(rows.size.max(1)),
-            };
-            trace::apply_at(Op::Scan(scan), &operands, &source)
+            })
+        };
+        let like = (init, outputs);
+        let results = closed.map(|body| {
+            let operands = [body.operands(&like.0), tree::flatten(&xs)].concat();
+            let results =
+                trace::shaped_like(&like, trace::apply_at(scan(&body), &operands, &source));
+            trace::keep_digits(&results, &operands, || {
+                trace::on_wide(scan(&body.in_f64()?), &operands)
+            });
+            results
         });
-        trace::shaped_like(&(init, outputs), results)
+        results.unwrap_or_else(|error| tree::failed(&like, error))
     }
 }
 

@@ -3,7 +3,7 @@
 use super::axes::{Axes, Division};
 use super::leaves::{abandon, path};
 use crate::trace::{self, Closed};
-use crate::{Error, Result, Tensor, Tree};
+use crate::{Error, Result, Tree};
 use std::sync::Arc;
 use traxel_ir::{Program, Source};
 
@@ -75,14 +75,15 @@ impl<F> Vmap<F> {
         let (template, closed) = trace::mapped(self.name.as_ref(), division.size, || {
             trace::trace(&self.f, &division.instance(args), source)
         });
-        let results = closed.and_then(|closed| -> Result<Vec<Tensor>> {
-            trace::call(
-                &self.batched(&closed, &division, &template)?,
-                closed.operands(args),
-                source,
-            )
+        let results = closed.and_then(|closed| {
+            let batched = |closed: &Closed| self.batched(closed, &division, &template);
+            let operands = closed.operands(args);
+            let results = trace::call(&batched(&closed)?, operands.clone(), source)?;
+            let results = trace::shaped_like(&template, Ok(results));
+            trace::keep_digits(&results, &operands, || batched(&closed.in_f64()?));
+            Ok(results)
         });
-        trace::shaped_like(&template, results.map_err(|error| error.at(source)))
+        results.unwrap_or_else(|error| crate::tree::failed(&template, error.at(source)))
     }
 
     /// The program of all the instances, with its results' axes where they were asked for.
