@@ -277,7 +277,9 @@ fn each_is_needed_and_enough() {
                 WholeWindows | ShardedNans | DistinctSlices | RowMajorTransforms
             );
             let fault = match workaround {
-                EmptyArrays | DistinctSlices | RowMajorTransforms => Outcome::Refused,
+                EmptyArrays | WholeWindows | DistinctSlices | RowMajorTransforms => {
+                    Outcome::Refused
+                }
                 _ => Outcome::WrongValues,
             };
             trials.push((Options::new(target).without(workaround), needs_mesh, fault));

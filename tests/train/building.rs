@@ -69,8 +69,7 @@ fn a_cache_holds_rows_of_different_lengths() {
     for attention in [turning(), turning().window(5)] {
         let (x, lengths) = (sequences(), Tensor::from(vec![29, 6]));
         let run = jit(|x: Tensor| {
-            let mut cache = attention.cache(2, 31, DType::F32);
-            // The second piece's padding goes past the cache's end.
+            let mut cache = attention.cache(2, 32, DType::F32);
             let pieces =
                 [0..16, 16..32].map(|piece| attention.extend(&x.slice(1, piece), &mut cache));
             cache.truncate(&lengths);
@@ -79,24 +78,10 @@ fn a_cache_holds_rows_of_different_lengths() {
             let steps = [0, 1, 2].map(|step| attention.extend(&at(&x, step), &mut cache));
             let whole = attention.causal(&x);
             let expected = [0, 1, 2].map(|step| at(&whole, step));
-            (
-                (concatenate(pieces, 1).slice(1, ..31), steps),
-                (whole.slice(1, ..31), expected),
-                cache,
-            )
+            ((concatenate(pieces, 1), steps), (whole.slice(1, ..32), expected), cache)
         });
         let (found, expected, cache) = run.call(x).unwrap();
-        let (found, mut expected) = (values(&found), values(&expected));
-        // The first row's last step has no room.
-        let lost = found.len() - 32..found.len() - 16;
-        assert!(found[lost.clone()].iter().all(|it| it.is_nan()));
-        expected.drain(lost.clone());
-        assert_close(
-            "steps",
-            &[&found[..lost.start], &found[lost.end..]].concat(),
-            &expected,
-            2e-5,
-        );
+        assert_close("steps", &values(&found), &values(&expected), 2e-5);
         assert_eq!(values(cache.filled()), [32.0, 9.0]);
     }
 }
@@ -264,7 +249,7 @@ fn mistakes_name_the_callers_line() {
 }
 
 #[test]
-fn a_row_that_overflowed_its_cache_can_be_used_again() {
+fn a_cache_that_was_full_can_be_used_again() {
     use traxel::layers::MultiHeadAttention;
     four_devices();
     let layer = MultiHeadAttention::new(&traxel::random::key(0), 4, 2, 1);
@@ -272,8 +257,8 @@ fn a_row_that_overflowed_its_cache_can_be_used_again() {
     let mut caches = [0, 1].map(|_| layer.cache(1, 2, DType::F32));
     let step =
         |caches: &mut [_; 2]| caches.iter_mut().fold(x.clone(), |x, cache| layer.extend(&x, cache));
-    let all = [0; 3].map(|_| values(&step(&mut caches)));
-    assert!(all[2][0].is_nan());
+    let all = [0; 2].map(|_| values(&step(&mut caches)));
+    assert_mentions(step(&mut caches).wait().unwrap_err(), &["the cache is full"]);
     caches.iter_mut().for_each(|cache| cache.truncate(&Tensor::from(vec![0])));
     assert_eq!(values(&step(&mut caches)), all[0]);
 }

@@ -36,7 +36,7 @@ fn attention_recurrence_and_layer_norm() {
         &concatenate([0..2, 2..3].map(|at| attention.extend(&x.slice(1, at), &mut cache)), 1),
         1e-5,
     );
-    assert!(values(&attention.extend(&x.slice(1, 0..1), &mut cache)).iter().all(|x| x.is_nan()));
+    assert!(attention.extend(&x.slice(1, 0..1), &mut cache).wait().is_err());
     check(
         "gru",
         &made_up_like(|key| Gru::new(&key, 8, 4)).step(&made_up("state", &[2, 3, 4]), &x),

@@ -1,6 +1,7 @@
 """Ops that combine or order the elements along axes."""
 
 from functools import partial
+from typing import Any
 
 import jax.numpy as jnp
 from inputs import (
@@ -30,6 +31,16 @@ ROWS = (M, TIES, HOLES, EMPTY, GRID, MASK, BYTES, HALF, DOUBLE)
 MANY = cast([1], "bfloat16")
 
 
+def root(x: Any) -> Any:
+    """Its slope at 0 is 0, as PyTorch's `std` and `norm` have it. JAX's own give NaN there."""
+    return jnp.where(x == 0, x, jnp.sqrt(jnp.where(x == 0, 1, x)))
+
+
+def norm(x: Any) -> Any:
+    is_zero = (x == 0).all(-1, keepdims=True)
+    return jnp.where(is_zero[..., 0], 0, jnp.linalg.norm(jnp.where(is_zero, 1, x), axis=-1))
+
+
 OPS = [
     op("sum", lambda x: jnp.sum(x, -1), *ROWS, real(2, 0)),
     op("sum/axes", lambda x: (jnp.sum(x, (-1, 0)), jnp.sum(x, 1, keepdims=True)), T),
@@ -49,9 +60,9 @@ OPS = [
     op("var", lambda x: jnp.var(x, -1), *ROWS, real(2, 0)),
     op("var/axes", lambda x: (jnp.var(x, (-1, 0)), jnp.var(x, 1, keepdims=True)), T),
     op("var/all", jnp.var, M, SCALAR, EMPTY),
-    op("std", lambda x: jnp.std(x, -1), *ROWS, real(2, 0)),
+    op("std", lambda x: root(jnp.var(x, -1)), *ROWS, real(2, 0)),
     op("std/axes", lambda x: (jnp.std(x, (-1, 0)), jnp.std(x, 1, keepdims=True)), T),
-    op("std/all", jnp.std, M, SCALAR, EMPTY),
+    op("std/all", lambda x: root(jnp.var(x)), M, SCALAR, EMPTY),
     op("any", lambda x: jnp.any(x, -1), *ROWS, real(2, 0)),
     op("any/axes", lambda x: (jnp.any(x, (-1, 0)), jnp.any(x, 1, keepdims=True)), T),
     op("any/all", jnp.any, M, SCALAR, EMPTY),
@@ -67,7 +78,7 @@ OPS = [
     op("sum/many halves", lambda x: jnp.broadcast_to(x, 1024).sum(), MANY, derivatives=False),
     op("prod/zeros", lambda x: x.prod(1), f32([[2, 0, 3], [0, 4, 0]])),
     op("var_ddof", lambda x: x.var(-1, ddof=1), M, GRID, real(2, 1), HALF),
-    op("norm", partial(jnp.linalg.norm, axis=-1), M, TIES, HOLES, GRID, real(2, 0), HALF),
+    op("norm", norm, M, TIES, HOLES, GRID, real(2, 0), HALF),
     op("norm/all", jnp.linalg.norm, T),
     op("logsumexp", partial(nn.logsumexp, axis=-1), *ROWS, f32([1000, 999, -inf]), real(2, 0)),
     op("logsumexp/keep", partial(nn.logsumexp, axis=(0, 2), keepdims=True), T),
