@@ -184,7 +184,7 @@ def top_k(x: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: bool =
 
 PLAIN = {
     **same("matmul dot outer t zeros_like ones_like"),
-    **same("inv det slogdet pinv svdvals solve", "linalg."),
+    **same("inv det slogdet svdvals solve", "linalg."),
     **dict.fromkeys(["mm", "bmm", "mv"], "matmul"),
     "matrix_exp": "expm",
     "mH": "adjoint",
@@ -327,8 +327,8 @@ def take_along_dim(x: Tensor, index: Tensor, dim: int) -> Call:
 
 @for_each({"index_copy": "at.set", "index_add": "at.add"})
 def index_update(op: str, x: Tensor, dim: int, index: Tensor, values: Tensor, alpha: float = 1) -> Call:
-    need(alpha == 1 and index.ndim == 1)
-    return Call(op, [x, index, values], [axis(x, dim)])
+    need(index.ndim == 1)
+    return Call(op, [x, index, values], [axis(x, dim), float(alpha)])
 
 
 @for_each({f"index_reduce:{a}": b for a, b in [("prod", "at.mul"), ("amin", "at.min"), ("amax", "at.max")]})
@@ -359,6 +359,8 @@ def einsum(operands: list[Tensor], equation: str) -> Call:
 @adapts("tensordot")
 def tensordot(a: Tensor, b: Tensor, dims: Any = 2) -> Call:
     pairs = [range(a.ndim - dims, a.ndim), range(dims)] if isinstance(dims, int) else dims
+    # PyTorch broadcasts an axis of size 1 before it contracts it.
+    need(all(a.shape[i] == b.shape[j] for i, j in zip(*pairs, strict=True)))
     return Call("tensordot", [a, b], [list(it) for it in pairs])
 
 
@@ -400,6 +402,12 @@ def solve_triangular(
     return Call("solve_triangular", [a, b], [upper, unitriangular])
 
 
+@adapts("linalg.pinv")
+def pinv(a: Tensor, rtol: Any = None) -> Call:
+    need(rtol is None)
+    return Call("pinv", [a])
+
+
 @adapts("linalg.lstsq")
 def lstsq(a: Tensor, b: Tensor, driver: str = "") -> Call:
     return Call("lstsq", [a, b], [], first)
@@ -416,14 +424,19 @@ def qr(a: Tensor) -> Call:
     return Call("qr", [a], [], lambda parts: [part.square() for part in parts])
 
 
+def symmetric(a: Tensor) -> Tensor:
+    """Makes the sample so. Of any other, PyTorch reads one triangle, and traxel the mean of both."""
+    return a.copy_((a + a.mT) / 2)
+
+
 @adapts("linalg.eigh")
 def eigh(a: Tensor, UPLO: str = "L") -> Call:
-    return Call("eigh", [a], [], lambda parts: [parts[0], parts[1].square()])
+    return Call("eigh", [symmetric(a)], [], lambda parts: [parts[0], parts[1].square()])
 
 
 @adapts("linalg.eigvalsh")
 def eigvalsh(a: Tensor, UPLO: str = "L") -> Call:
-    return Call("eigvalsh", [a])
+    return Call("eigvalsh", [symmetric(a)])
 
 
 @adapts("linalg.svd")
@@ -468,10 +481,8 @@ def conv(
 @adapts(*(f"{F}conv_transpose{count}d" for count in (1, 2, 3)))
 def conv_transpose(x: Tensor, kernel: Tensor, *rest: Any, output_padding: Any = 0, **named: Any) -> Call:
     call = conv(x, kernel, *rest, **named)
-    _, cuts, dilation, _ = call.settings
-    sizes = zip(cuts, dilation, kernel.shape[2:], listed(output_padding, x.ndim - 2), strict=True)
-    # PyTorch's padding is what is cut from the output, and traxel's is what the dilated input gets.
-    widths = [[gap * (n - 1) - cut, gap * (n - 1) - cut + more] for (cut, _), gap, n, more in sizes]
+    cuts = zip(call.settings[1], listed(output_padding, x.ndim - 2), strict=True)
+    widths = [[low, high - more] for (low, high), more in cuts]
     need(min(map(min, widths)) >= 0)
     call.op, call.settings[1] = "conv_transpose", widths
     return call
@@ -559,6 +570,7 @@ def batch_norm(
     momentum: float = 0.1,
     eps: float = 1e-5,
 ) -> Call:
+    need(x.ndim >= 2)
     given = zip([weight, bias, mean, variance], [1, 0, 0, 1], strict=True)
     weight, bias, mean, variance = (filled(it, x, x.shape[1], value) for it, value in given)
     return Call("batch_norm", [x, weight, bias, mean.clone(), variance.clone()], [training, eps])

@@ -115,7 +115,7 @@ def incomplete(name: str, point: Sequence[Number]) -> tuple[Number, Number]:
     if name == "betainc":
         a, b = orders
         slope = x * mp.exp(log_beta_density(x, a, b))
-        if max(orders) < 100:
+        if a < 100 and (b < 100 or b * x < 100):
             return mp.betainc(a, b, 0, x, regularized=True), slope
         whole = betaln(a, b)
 

@@ -14,20 +14,18 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
 from counterparts import ADAPTERS, ELEMENTWISE, SETTINGS, Call, Tensor, Unlike
-from reasons import REASONS, Difference
+from reasons import FLOATS, REASONS, TOLERANCES, Difference
 from runner import Array, Case, Outcome, run
 from torch.testing._internal.common_methods_invocations import op_db
 from torch.utils._pytree import tree_leaves, tree_map
 
-FLOATS = {"f64": torch.float64, "f32": torch.float32, "bf16": torch.bfloat16, "f16": torch.float16}
 DTYPES = FLOATS | {"bool": torch.bool, "i32": torch.int32, "i64": torch.int64, "u8": torch.uint8}
 NAMES = {dtype: name for name, dtype in DTYPES.items()}
-# The relative and the absolute error that are allowed. PyTorch's own tests allow about as much.
-TOLERANCES = {"f64": (1e-11, 1e-13), "f32": (1e-5, 1e-6), "bf16": (1.6e-2, 1e-5), "f16": (2e-3, 1e-5)}
 # Factorisations magnify rounding by a matrix's condition number.
 MAGNIFIED = ("linalg.", "cholesky", "matrix_exp")
 MAGNIFICATION = 30
@@ -76,6 +74,9 @@ def elementwise_trials(info: Any, op: str, dtype: Any) -> tuple[list[Trial], int
     for args, named in samples(info, dtype):
         defaults = SETTINGS.get(op, {})
         named = {name: value for name, value in named.items() if value not in (None, False)}
+        if op == "softplus":
+            # Every sample has a slope and a threshold, which traxel's does not take.
+            named, defaults = {}, {"threshold": 700}
         count = 3 if op == "clip" else 2 if "Binary" in type(info).__name__ else 1
         is_numeric = all(torch.is_tensor(x) or isinstance(x, int | float) for x in args)
         if len(args) != count or not is_numeric or not set(named) <= {*defaults, "approximate"}:
@@ -175,10 +176,12 @@ def differs(ours: Tensor, theirs: Tensor, dtype: str, slack: float, is_elementwi
 def differences(name: str, dtype: str, trial: Trial, wanted: Expected, outcome: Outcome) -> Iterator[Difference]:
     call = trial.call
     inputs = [x.double() for x in call.inputs]
+    value = wanted.results[0] if trial.is_elementwise else None
+    difference = partial(Difference, call.op, call.settings, dtype)
 
     def whole(what: str, text: str) -> Difference:
         nothing = torch.zeros(1).double()
-        return Difference(call.op, dtype, what, inputs, nothing, nothing, nothing == 0, text)
+        return difference(what, inputs, value, nothing, nothing, nothing == 0, text)
 
     if outcome.error is not None:
         yield whole("error", outcome.error)
@@ -192,7 +195,7 @@ def differences(name: str, dtype: str, trial: Trial, wanted: Expected, outcome: 
         if ours.shape != theirs.shape:
             yield whole("shape", f"{list(ours.shape)}, not {list(theirs.shape)}")
         elif (where := differs(ours, theirs, dtype, slack, trial.is_elementwise)).any():
-            yield Difference(call.op, dtype, what, inputs, ours.double(), theirs.double(), where, "")
+            yield difference(what, inputs, value, ours.double(), theirs.double(), where, "")
 
 
 def sweep(name: str) -> tuple[Counter[str], list[str]]:
@@ -219,7 +222,7 @@ def sweep(name: str) -> tuple[Counter[str], list[str]]:
                 for reason in REASONS:
                     counts[reason.__name__] += difference.explain(reason(difference))
                 if difference.where.any():
-                    faults.append(f"{name}, {dtype}, {difference.show(trial.call.settings)}")
+                    faults.append(f"{name}, {dtype}, {difference.show()}")
     if not counts["samples"]:
         faults.append(f"{name}: no sample has a counterpart")
     return counts, faults

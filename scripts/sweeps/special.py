@@ -106,8 +106,8 @@ DOMAINS: dict[str, Callable[[Domain], list[Point]]] = {
     "xlogy": lambda d: pairs(signed(d.sizes(15)), d.sizes(45)),
     "xlog1py": lambda d: pairs(signed(d.sizes(15)), d.sizes(45) + [-x for x in d.shares(20)]),
     "betaln": lambda d: pairs(d.sizes(45), d.sizes(45)),
-    "gammainc": lambda d: gamma_points(d, 1e10),
-    "gammaincc": lambda d: gamma_points(d, 1e10),
+    "gammainc": lambda d: gamma_points(d, 1e15),
+    "gammaincc": lambda d: gamma_points(d, 1e15),
     "betainc": lambda d: beta_points(d, INCOMPLETE),
     "norm::logpdf": lambda d: [(x, 0.7, s) for x, s in pairs(signed(d.sizes(24)), d.sizes(24))],
     "gamma::logpdf": lambda d: [
@@ -117,8 +117,9 @@ DOMAINS: dict[str, Callable[[Domain], list[Point]]] = {
     "t::logpdf": lambda d: [(x, n, 0.3, 2) for x, n in pairs(signed(d.sizes(30)), d.orders(np.inf))],
     "poisson::logpmf": lambda d: [(float(np.floor(k)), a) for a, k in gamma_points(d, np.inf)],
     "binom::logpmf": binomial_points,
+    # With larger orders, it matters that the shares are rounded and do not add up to 1.
     "dirichlet::logpdf": lambda d: [
-        (x, a, b / 2, b / 2) for a, b, x in beta_points(d, d.orders(1e15)[1:])
+        (x, a, b / 2, b / 2) for a, b, x in beta_points(d, d.orders(10 ** (1.5 * d.digits))[1:])
     ],
     "multivariate_normal::logpdf": lambda d: [
         (*pair, r) for pair in pairs(signed(d.sizes(9)), d.sizes(9)) for r in (-0.9999, 0, 0.4)

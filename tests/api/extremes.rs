@@ -117,6 +117,39 @@ fn activations_have_slopes_far_out() {
     }
 }
 
+/// The slopes are from the formulas, in f64. scripts/sweeps/pytorch.py goes through every op.
+#[test]
+fn slopes_neither_cancel_nor_overflow() {
+    start();
+    type Function = fn(&Tensor) -> Tensor;
+    let cases: [(Function, DType, f64, f64); 11] = [
+        (Tensor::expm1, F32, -20.0, (-20f64).exp()),
+        (|x| nn::elu(x, 1.0), Bf16, -8.5, (-8.5f64).exp()),
+        (nn::soft_sign, F32, 1e9, 1e-18),
+        (nn::hard_sigmoid, Bf16, 2.984375, 1.0 / 6.0),
+        (Tensor::erf, Bf16, 2.515625, 0.00201409),
+        (|x| x.pow(500), Bf16, -1.0, -500.0),
+        (|x| x.pow(0.0 * x), F32, 0.0, 0.0),
+        (|x| x.atan2(300), F16, 400.0, 0.0012),
+        (|x| x.atan2(3e-30), F32, 4e-30, 1.2e29),
+        (|x| x.atan2(x), F32, 0.0, 0.0),
+        (|x| x.full_like(8.5).fmod(x), Bf16, 0.9453125, -8.0),
+    ];
+    for (index, (f, dtype, x, slope)) in cases.into_iter().enumerate() {
+        let found = grad(|x: Tensor| f(&x))(Tensor::from(x).cast(dtype)).item::<f64>().unwrap();
+        let allowed = if dtype == F32 { 1e-5 } else { 8e-3 };
+        assert!((found - slope).abs() <= allowed * slope.abs(), "case {index}: {found}");
+    }
+}
+
+#[test]
+fn a_histogram_of_nothing_goes_from_0_to_1() {
+    start();
+    let (counts, edges) = Tensor::zeros([3, 0], F32).histogram(2);
+    assert_values(&counts, &[0.0, 0.0]);
+    assert_values(&edges, &[0.0, 0.5, 1.0]);
+}
+
 #[test]
 fn a_masked_class_with_no_target_costs_nothing() {
     start();
@@ -166,6 +199,10 @@ fn large_and_tiny_orders() {
         (double(2.0).betaln(double(1e308)), -1418.392417),
         (single(1e-10).gammaincc(0.5).log(), -23.606074),
         (single(2.0).betainc(1e-6, 0.9).log(), -13.477195),
+        (single(1e30).i1e() * 1e15, 0.398942),
+        (single(-2e19).log_ndtr(), -2e38),
+        (stats::t::logpdf(&single(1e20), 1e34, 0, 1), -6.907756e34),
+        (double(1e12).gammainc(double(1e12 + 2e6)), 0.977250),
     ];
     let (found, expected): (Vec<_>, Vec<_>) =
         logs.into_iter().map(|(x, y)| (x.cast(F64), y)).unzip();

@@ -27,10 +27,15 @@ pub fn upload(value: &Literal, device: usize) -> Buffer {
 }
 
 pub fn download(buffers: &[Buffer], program: &Program) -> Vec<Literal> {
+    try_download(buffers, program).unwrap()
+}
+
+/// It fails if XLA gave an array of another size.
+fn try_download(buffers: &[Buffer], program: &Program) -> traxel_runtime::Result<Vec<Literal>> {
     let read = |(buffer, ty): (&Buffer, Type)| {
         let mut bytes = vec![0; ty.bytes().unwrap()];
-        buffer.read_into(&mut bytes).unwrap();
-        Literal::from_bytes(ty, bytes)
+        buffer.read_into(&mut bytes)?;
+        Ok(Literal::from_bytes(ty, bytes))
     };
     assert_eq!(buffers.len(), program.results().len());
     buffers.iter().zip(program.result_types()).map(read).collect()
@@ -99,7 +104,10 @@ pub fn try_run(
         }
     };
     results.iter().flatten().flatten().try_for_each(Buffer::wait)?;
-    Ok(results.map(|results| results.iter().map(|results| download(results, program)).collect()))
+    Ok(match results {
+        Ok(all) => Ok(all.iter().map(|it| try_download(it, program)).collect::<Result<_, _>>()?),
+        Err(error) => Err(error),
+    })
 }
 
 /// Asserts that compiled results are the interpreter's, with a replica for each case.

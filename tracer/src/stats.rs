@@ -62,13 +62,17 @@ fn beta_density(x: Tensor, a: &Tensor, b: &Tensor) -> Tensor {
 }
 
 fn t_density(z: Tensor, freedom: &Tensor) -> Tensor {
-    // With more, it is the normal density to the last digit.
-    let freedom = freedom.greater(1e25).select(1e25, freedom);
+    // There it is the normal density, to the last digit.
+    let is_normal = freedom.equal(f64::INFINITY)
+        | (freedom.greater(1e16) & z.abs().less(freedom.sqrt() * 1e-8));
+    let usual = is_normal.select(&z, 0);
+    let normal = &usual * -0.5 * &usual - TAU.ln() / 2.0;
+    let (z, freedom) = (is_normal.select(0, z), is_normal.select(1, freedom));
     let constant = (&freedom * 0.5).betaln(0.5) + freedom.log() * 0.5;
     let is_far = z.abs().greater(freedom.sqrt() * 1e9);
     let far = is_far.select(&z, 1).abs().log() * 2 - freedom.log();
     let near = (is_far.select(0, z) / freedom.sqrt()).square().log1p();
-    (freedom + 1) * -0.5 * is_far.select(far, near) - constant
+    is_normal.select(normal, (freedom + 1) * -0.5 * is_far.select(far, near) - constant)
 }
 
 fn poisson_mass(k: Tensor, rate: &Tensor) -> Tensor {

@@ -145,7 +145,7 @@ fn movement(name: &str, x: &[Tensor], s: &Settings) -> Option<Tensor> {
             let (at, values) = (x[0].move_axis(axis, 0).at(&x[1]), x[2].move_axis(axis, 0));
             let updated = match name {
                 "at.set" => at.set(values),
-                "at.add" => at.add(values),
+                "at.add" => at.add(values * s.get::<f64>(1)),
                 "at.mul" => at.mul(values),
                 "at.min" => at.min(values),
                 _ => at.max(values),

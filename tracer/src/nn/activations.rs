@@ -3,7 +3,7 @@
 use crate::ops::{one_launch, resolve_axis};
 use crate::trace::attempt;
 use crate::transforms::{fuse, with_rule};
-use crate::{DType, Error, Tensor};
+use crate::{Error, Tensor};
 use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_PI};
 
 /// Runs `f` as one op, on `x` as a float.
@@ -12,6 +12,15 @@ pub(super) fn composite(x: &Tensor, f: impl FnOnce(Tensor) -> Tensor) -> Tensor 
     attempt(&[x], || match x.exact() {
         Some(_) if x.is_weak() => one_launch(|| f(to_float(x.clone()))),
         _ => Ok(fuse(x.clone(), |x| f(to_float(x)))),
+    })
+}
+
+/// [`composite`] in at least 32 bits, for a formula that cancels or overflows in 16.
+#[track_caller]
+fn wide_composite(x: &Tensor, f: impl FnOnce(Tensor) -> Tensor) -> Tensor {
+    composite(x, |x| {
+        let wide = x.cast(x.dtype().widened()).with_weak(x.is_weak());
+        f(wide).cast(x.dtype()).with_weak(x.is_weak())
     })
 }
 
@@ -76,7 +85,11 @@ pub fn softplus(x: &Tensor) -> Tensor {
 /// `x / (1 + |x|)`.
 #[track_caller]
 pub fn soft_sign(x: &Tensor) -> Tensor {
-    composite(x, |x| &x / (x.abs() + 1))
+    // The quotient's own slope is a difference that cancels for a large `x`.
+    let value = |x: Tensor| &x / (x.abs() + 1);
+    let rule =
+        |x: Tensor, tangent: Tensor| (soft_sign(&x), tangent * (x.abs() + 1).reciprocal().square());
+    composite(x, with_rule(value, rule))
 }
 
 /// `x * sigmoid(x)`, also called swish.
@@ -88,31 +101,25 @@ pub fn silu(x: &Tensor) -> Tensor {
 /// `x * tanh(softplus(x))`.
 #[track_caller]
 pub fn mish(x: &Tensor) -> Tensor {
-    composite(x, |x| &x * softplus(&x).tanh())
+    wide_composite(x, |x| &x * softplus(&x).tanh())
 }
 
 /// `x * Φ(x)`, with the normal distribution `Φ` approximated by `tanh`, as is JAX's default.
 #[track_caller]
 pub fn gelu(x: &Tensor) -> Tensor {
-    composite(x, |x| {
-        let wide = x.cast(x.dtype().widened()).with_weak(x.is_weak());
+    wide_composite(x, |x| {
         // Far out the result is `x` or 0, and an overflow would make its slope NaN.
-        let square = wide.abs().greater(100).select(1e4, &wide * &wide);
-        let inner = &wide * (square * (2.0 * FRAC_2_PI.sqrt() * 0.044715) + 2.0 * FRAC_2_PI.sqrt());
+        let square = x.abs().greater(100).select(1e4, &x * &x);
+        let inner = &x * (square * (2.0 * FRAC_2_PI.sqrt() * 0.044715) + 2.0 * FRAC_2_PI.sqrt());
         // This is `(1 + tanh(inner / 2)) / 2`, which would cancel at negative inputs.
-        (&wide * inner.logistic()).cast(x.dtype()).with_weak(x.is_weak())
+        &x * inner.logistic()
     })
 }
 
 /// `x * Φ(x)`, with the normal distribution `Φ` from `erf`, as is PyTorch's default.
 #[track_caller]
 pub fn gelu_exact(x: &Tensor) -> Tensor {
-    composite(x, |x| {
-        // In 16 bits, `1 + erf` would cancel to nothing at quite ordinary negative inputs.
-        let wide = if x.dtype().size() < 4 { x.cast(DType::F32) } else { x.clone() };
-        let y = &wide * 0.5 * ((&wide * FRAC_1_SQRT_2).erf() + 1);
-        y.cast(x.dtype()).with_weak(x.is_weak())
-    })
+    wide_composite(x, |x| &x * 0.5 * ((&x * FRAC_1_SQRT_2).erf() + 1))
 }
 
 /// `x` above 0, else `alpha * (exp(x) - 1)`. JAX's default `alpha` is 1.
@@ -128,7 +135,7 @@ pub fn elu(x: &Tensor, alpha: f64) -> Tensor {
 /// `x` above 0, else `alpha * (exp(x / alpha) - 1)`. JAX's default `alpha` is 1.
 #[track_caller]
 pub fn celu(x: &Tensor, alpha: f64) -> Tensor {
-    composite(x, |x| x.maximum(0) + (x.minimum(0) / alpha).expm1() * alpha)
+    wide_composite(x, |x| x.maximum(0) + (x.minimum(0) / alpha).expm1() * alpha)
 }
 
 /// [`elu`] with the `alpha` and the scale that keep activations at mean 0 and variance 1.
@@ -146,13 +153,13 @@ pub fn hard_tanh(x: &Tensor) -> Tensor {
 /// `relu6(x + 3) / 6`.
 #[track_caller]
 pub fn hard_sigmoid(x: &Tensor) -> Tensor {
-    composite(x, |x| relu6(&(x + 3)) / 6)
+    wide_composite(x, |x| relu6(&(x + 3)) / 6)
 }
 
 /// `x * hard_sigmoid(x)`, also called hard swish.
 #[track_caller]
 pub fn hard_silu(x: &Tensor) -> Tensor {
-    composite(x, |x| &x * hard_sigmoid(&x))
+    wide_composite(x, |x| &x * hard_sigmoid(&x))
 }
 
 /// The first half of `x` along `axis`, times the sigmoid of the second half.

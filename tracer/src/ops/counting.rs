@@ -113,7 +113,10 @@ impl Tensor {
     pub fn histogram(&self, bins: usize) -> (Tensor, Tensor) {
         let both = op_n("histogram", &[self], || {
             let x = self.cast(exact_type(&[self]));
-            let (low, high) = (x.nanmin(..), x.nanmax(..));
+            let (low, high) = match x.size() {
+                0 => (Tensor::zeros([], x.dtype()), Tensor::ones([], x.dtype())),
+                _ => (x.nanmin(..), x.nanmax(..)),
+            };
             let margin = low.equal(&high).cast(x.dtype()) * 0.5;
             let (low, high, places) =
                 (low - &margin, high + margin, Tensor::arange(bins.saturating_add(1)));

@@ -47,8 +47,8 @@ pub(super) struct Frame {
     pub builder: Builder,
     pub digits: Digits,
     captures: Vec<Tensor>,
-    /// The parameter for each capture, by its identity.
-    captured: HashMap<usize, Var>,
+    /// The parameter for each capture and its position, by its identity.
+    captured: HashMap<usize, (Var, usize)>,
     /// The first failure, kept here because its tensor may be dropped.
     error: Option<Error>,
     /// The last failure that the traced function was given as an `Err`, and so may have handled.
@@ -302,12 +302,17 @@ impl Frame {
                 Err(traced.escaped(tensor.ty()))
             }
             Value::Traced(_) | Value::Array(_) | Value::Placeholder => {
-                Ok(*self.captured.entry(tensor.identity()).or_insert_with(|| {
-                    self.captures.push(tensor.clone());
-                    let var = self.builder.param(tensor.ty().clone());
+                let (var, position) =
+                    *self.captured.entry(tensor.identity()).or_insert_with(|| {
+                        self.captures.push(tensor.clone());
+                        (self.builder.param(tensor.ty().clone()), self.captures.len() - 1)
+                    });
+                // A cast to its own type may have come first, and that has no more digits.
+                if tensor.is_weak() {
+                    self.captures[position] = tensor.clone();
                     self.digits.note(var, tensor, || Recipe::Captured(tensor.clone()));
-                    var
-                }))
+                }
+                Ok(var)
             }
         }
     }

@@ -26,7 +26,8 @@ pub(super) fn unary(b: &mut Builder, op: UnaryOp, x: Dual, y: Var) -> Option<Var
             return Some(b.div(t, above));
         }
         Exp => y,
-        Expm1 => b.binary_scalar(Add, y, 1),
+        // y + 1 would cancel as y nears -1.
+        Expm1 => b.unary(Exp, x),
         Sqrt => {
             let half = b.full_like(y, 0.5);
             b.div(half, y)
@@ -53,14 +54,59 @@ pub(super) fn unary(b: &mut Builder, op: UnaryOp, x: Dual, y: Var) -> Option<Var
             let rest = one_minus(b, y);
             b.mul(y, rest)
         }
-        Erf => {
+        Erf => in_32_bits(b, [x], |b, [x]| {
             let square = b.mul(x, x);
             let exponent = b.unary(Neg, square);
             let bell = b.unary(Exp, exponent);
             b.binary_scalar(Mul, bell, FRAC_2_SQRT_PI)
-        }
+        }),
     };
     Some(b.mul(t, slope))
+}
+
+/// A formula that would magnify the roundings of 16-bit floats, or overflow them.
+fn in_32_bits<const N: usize>(
+    b: &mut Builder,
+    operands: [Var; N],
+    formula: impl FnOnce(&mut Builder, [Var; N]) -> Var,
+) -> Var {
+    let dtype = b.ty(operands[0]).dtype;
+    let wide = operands.map(|x| b.convert(x, dtype.widened()));
+    let result = formula(b, wide);
+    b.convert(result, dtype)
+}
+
+/// `x`, with 1 where `is_odd` holds.
+fn one_where(b: &mut Builder, is_odd: Var, x: Var) -> Var {
+    let one = b.full_like(x, 1);
+    b.select(is_odd, one, x)
+}
+
+/// `y x^(y - 1)`. It is 0 where `y` is, even if `x` is too.
+fn power_slope(b: &mut Builder, [x, y]: [Var; 2]) -> Var {
+    let [x_is_zero, y_is_zero] = [x, y].map(|it| b.compare_scalar(CompareOp::Eq, it, 0));
+    let are_zero = b.binary(And, x_is_zero, y_is_zero);
+    let (base, lower) = (one_where(b, are_zero, x), b.binary_scalar(Sub, y, 1));
+    let power = b.binary(Pow, base, lower);
+    b.mul(y, power)
+}
+
+/// `x / (x² + y²)`, even where the squares would overflow or underflow. It is 0 at the origin.
+fn over_squares(b: &mut Builder, [x, y]: [Var; 2]) -> Var {
+    let [across, up] = [x, y].map(|it| b.unary(Abs, it));
+    let larger = b.binary(Max, across, up);
+    let larger = b.emit(Op::StopGradient, &[larger]);
+    let is_origin = b.compare_scalar(CompareOp::Eq, larger, 0);
+    let is_infinite = b.compare_scalar(CompareOp::Eq, larger, f64::INFINITY);
+    let is_no_unit = b.binary(Or, is_origin, is_infinite);
+    let unit = one_where(b, is_no_unit, larger);
+
+    let [x, y] = [x, y].map(|it| b.div(it, unit));
+    let (xx, yy) = (b.mul(x, x), b.mul(y, y));
+    let squares = b.add(xx, yy);
+    let squares = one_where(b, is_origin, squares);
+    let ratio = b.div(x, squares);
+    b.div(ratio, unit)
 }
 
 /// `x`'s tangent times a slope, which is computed only if that tangent is not zero.
@@ -96,36 +142,30 @@ pub(super) fn binary(
             let by_y = scaled(b, right, |b| b.div(z, y));
             difference(b, by_x, by_y)
         }
-        // z = x - y trunc(x / y)
+        // z = x - n y. The quotient x / y could round up to the next n.
         Rem => {
-            let by_y = scaled(b, right, |b| {
-                let ratio = b.div(x, y);
-                let (sign, size) = (b.unary(Sign, ratio), b.unary(Abs, ratio));
-                let whole = b.unary(Floor, size);
-                b.mul(sign, whole)
-            });
+            let times = |b: &mut Builder, [x, y, z]: [Var; 3]| {
+                let taken = b.sub(x, z);
+                let ratio = b.div(taken, y);
+                b.unary(Round, ratio)
+            };
+            let by_y = scaled(b, right, |b| in_32_bits(b, [x, y, z], times));
             difference(b, left.tangent, by_y)
         }
         Pow => {
-            let by_x = scaled(b, left, |b| {
-                let lower = b.binary_scalar(Sub, y, 1);
-                let power = b.binary(Pow, x, lower);
-                b.mul(y, power)
-            });
+            let by_x = scaled(b, left, |b| in_32_bits(b, [x, y], power_slope));
             // z log x, which tends to 0 with x.
             let by_y = scaled(b, right, |b| {
-                let (zero, one) = (b.compare_scalar(CompareOp::Eq, x, 0), b.full_like(x, 1));
-                let base = b.select(zero, one, x);
+                let is_zero = b.compare_scalar(CompareOp::Eq, x, 0);
+                let base = one_where(b, is_zero, x);
                 let log = b.unary(Log, base);
                 b.mul(log, z)
             });
             sum(b, by_x, by_y)
         }
         Atan2 => {
-            let (xx, yy) = (b.mul(x, x), b.mul(y, y));
-            let norm = b.add(xx, yy);
-            let by_x = scaled(b, left, |b| b.div(y, norm));
-            let by_y = scaled(b, right, |b| b.div(x, norm));
+            let by_x = scaled(b, left, |b| in_32_bits(b, [y, x], over_squares));
+            let by_y = scaled(b, right, |b| in_32_bits(b, [x, y], over_squares));
             difference(b, by_x, by_y)
         }
         Max | Min => {

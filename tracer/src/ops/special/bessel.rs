@@ -9,11 +9,11 @@ pub(super) fn i0e(x: &Tensor) -> Tensor {
 }
 
 pub(super) fn i1e(x: &Tensor) -> Tensor {
-    with_slope(
-        x,
-        |x| x.is_infinite().select(0, x) * over_x(x),
-        |x, y| i0e(x) - x.sign() * y - over_x(x),
-    )
+    let value = |x: &Tensor| {
+        let above = 1 + x.abs();
+        x.is_infinite().select(0, x) / &above * ORDER_1.at(&x.abs()) / above.sqrt()
+    };
+    with_slope(x, value, |x, y| i0e(x) - x.sign() * y - over_x(x))
 }
 
 /// `i1e(x) / x`, which is 1/2 at 0.

@@ -4,6 +4,7 @@
 //! settles would be too soon for its derivatives: at a whole order a fraction ends, but theirs go on.
 
 use super::gamma::{betaln, digamma, log_rising};
+use super::normal::ndtr;
 use super::{is_double, weights};
 use crate::ops::reduce::reduce;
 use crate::trace::attempt;
@@ -15,8 +16,8 @@ use traxel_ir::ReduceOp;
 /// A larger one would take over a million terms.
 const LARGEST_ORDER: f64 = 1e10;
 
-/// Below this order nearly all the mass is next to 0, and the rest is lost in a difference from 1.
-const TINY_ORDER: f64 = 0.1;
+/// Below this order most of the mass is next to 0, and the rest loses digits in a difference from 1.
+const TINY_ORDER: f64 = 0.5;
 
 type Formula<const N: usize> = Arc<dyn Fn([Tensor; N]) -> Tensor + Send + Sync>;
 
@@ -99,6 +100,12 @@ fn complement(a: &Tensor, log: Tensor, factor: impl Fn(&Tensor) -> Tensor) -> Te
     -log.expm1() - log.exp() * a * sum
 }
 
+/// The `z` that is as far into the normal distribution as `x` is into the gamma distribution, by Wilson
+/// and Hilferty's cube root. Beyond the largest order, its error is less than that of rounding `x`.
+fn as_normal(a: &Tensor, x: &Tensor) -> Tensor {
+    (((x / a).log() / 3).expm1() + 1 / (9 * a)) * 3 * a.sqrt()
+}
+
 pub(super) fn gamma<const UPPER: bool>(operands: [Tensor; 2]) -> Tensor {
     let value = |[a, x]: [Tensor; 2]| {
         let (is_none, is_all) = (x.equal(0), x.equal(f64::INFINITY) | (a.equal(0) & x.greater(0)));
@@ -111,8 +118,10 @@ pub(super) fn gamma<const UPPER: bool>(operands: [Tensor; 2]) -> Tensor {
             let log = &a * x.log() - log_rising(&a.ones_like(), &a);
             y = is_tiny.select(complement(&a, log, |n| -&x / n), y);
         }
+        let z = as_normal(&a, &inside);
+        let y = a.greater(LARGEST_ORDER).select(ndtr(&if UPPER { -z } else { z }), y);
         let y = is_none.select(i32::from(UPPER), is_all.select(i32::from(!UPPER), y));
-        (is_order(&a) | (a.equal(0) & is_all)).select(y, f64::NAN)
+        (a.greater(0) | (a.equal(0) & is_all)).select(y, f64::NAN)
     };
     let density = |[a, x]: [Tensor; 2]| {
         let is_end = x.equal(0) | x.equal(f64::INFINITY);

@@ -123,7 +123,7 @@ binary_methods! {
     xlog1py(x, y) of_reals([x, y], |both| times_log(both, -1.0, Tensor::log1p));
     /// The logarithm of the beta function.
     betaln(a, b) of_reals([a, b], |[a, b]| gamma::betaln(&a, &b));
-    /// The regularised lower incomplete gamma function of order `self`, at `other`. An order over 1e10 gives NaN.
+    /// The regularised lower incomplete gamma function of order `self`, at `other`.
     gammainc(a, x) of_reals([a, x], |both| incomplete::gamma::<false>(aligned(both)));
     /// `1 - gammainc`, accurate far into its tail.
     gammaincc(a, x) of_reals([a, x], |both| incomplete::gamma::<true>(aligned(both)));

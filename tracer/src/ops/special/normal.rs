@@ -26,7 +26,7 @@ pub(super) fn ndtr(x: &Tensor) -> Tensor {
 
 /// The smaller tail is the first times the exponential of the second.
 fn tail(x: &Tensor) -> [Tensor; 2] {
-    [erfcx(&(x.abs() * FRAC_1_SQRT_2)) * 0.5, x.square() * -0.5]
+    [erfcx(&(x.abs() * FRAC_1_SQRT_2)) * 0.5, x * -0.5 * x]
 }
 
 pub(super) fn log_ndtr(x: &Tensor) -> Tensor {
