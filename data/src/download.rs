@@ -80,7 +80,7 @@ fn fetch_from_any(file: &PinnedFile<'_>, sites: &[String], path: &Path) -> Resul
         let url = &format!("{site}/{}", file.name);
         let shown = http::shown(url);
         note(&format!("downloading {shown} ({})", indicatif::DecimalBytes(file.bytes)));
-        let expected = Expected { bytes: Some(file.bytes), sha256: file.sha256 };
+        let expected = Expected { bytes: Some(file.bytes), sha256: file.sha256, commit: None };
         match fetch(&Remote { url, token: None, patience: http::PATIENCE }, &expected, path) {
             Ok(()) => return Ok(()),
             Err(Failure::Disk(cause)) => return Err(unwritable(path, cause)),
@@ -96,6 +96,8 @@ pub(crate) struct Expected<'a> {
     pub bytes: Option<u64>,
     /// Those that are accepted, if any are known.
     pub sha256: &'a [&'a str],
+    /// The commit that it is of, if it comes from the Hub.
+    pub commit: Option<&'a str>,
 }
 
 impl Expected<'_> {
@@ -121,7 +123,7 @@ pub(crate) fn fetch(remote: &Remote, expected: &Expected, path: &Path) -> Result
     let is_begun = || partial.metadata().is_ok_and(|it| it.len() > 0);
     loop {
         let was_begun = is_begun();
-        if let Err(failure) = remote.complete(partial, expected.bytes) {
+        if let Err(failure) = remote.complete(partial, expected) {
             if !is_begun() {
                 // The download's own failure is the one to report.
                 let _ = fs::remove_file(partial);

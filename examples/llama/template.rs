@@ -36,7 +36,11 @@ impl Template {
             only => Some(only),
         };
         let listed = listed.and_then(Value::as_str).map(str::to_owned);
-        let source = optional(files, "chat_template.jinja")?.or(listed);
+        let source = match optional(files, "chat_template.jinja") {
+            // With no network, a cache may not know that the model lacks the file.
+            Err(_) if listed.is_some() => listed,
+            own => own?.or(listed),
+        };
         let source = source.context("the model cannot chat: pass --raw")?;
 
         let mut tokens = BTreeMap::new();

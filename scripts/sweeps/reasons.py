@@ -7,6 +7,7 @@ from typing import Any
 import mpmath as mp
 import torch
 from counterparts import Tensor
+from exact import log_gamma_density
 
 FLOATS = {"f64": torch.float64, "f32": torch.float32, "bf16": torch.bfloat16, "f16": torch.float16}
 # The relative and the absolute error that are allowed. PyTorch's own tests allow about as much.
@@ -138,13 +139,15 @@ EXACT: dict[tuple[str, str], Callable[..., Any]] = {
     ("hard_sigmoid", "gradient 0"): lambda x: mp.mpf(abs(x) < 3) / 6,
     ("fmod", "gradient 1"): lambda x, y: -int(x / y),
     ("rem", "gradient 1"): lambda x, y: -mp.floor(x / y),
+    ("gammainc", "gradient 1"): lambda a, x: mp.exp(log_gamma_density(x, a)),
+    ("gammaincc", "gradient 1"): lambda a, x: -mp.exp(log_gamma_density(x, a)),
     ("gammainc", "value"): lambda a, x: mp.gammainc(a, 0, x, regularized=True),
     ("gammaincc", "value"): lambda a, x: mp.gammainc(a, x, mp.inf, regularized=True),
 }
 
 
 def mpmath_agrees(it: Difference) -> Any:
-    """PyTorch loses digits even in f64, and mpmath agrees with us: `gammainc`, and the slopes of `digamma`, `log_ndtr`, `celu`, `hard_sigmoid` and remainders."""
+    """PyTorch loses digits even in f64, and mpmath agrees with us: `gammainc` and its slope, and the slopes of `digamma`, `log_ndtr`, `celu`, `hard_sigmoid` and remainders."""
     exact = EXACT.get((it.op, it.what))
     agrees = torch.zeros_like(it.where)
     if exact is None:

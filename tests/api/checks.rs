@@ -69,6 +69,28 @@ fn the_earliest_of_several_checks_counts() {
 }
 
 #[test]
+fn a_loop_after_a_failed_check_takes_no_step() {
+    start();
+    let double = |x: Tensor| while_loop(positive(x), |x| x.less(5), |x| x * 2);
+    assert_says(jit(double).call(Tensor::scalar(0f32)).unwrap_err(), &["0.0 is not positive"]);
+    assert_says(jit(vmap(double)).call(vector(&[1.0, 0.0])).unwrap_err(), &["0.0 is not positive"]);
+    assert_values(&jit(double).call(Tensor::scalar(9f32)).unwrap(), &[6.0]);
+}
+
+#[test]
+fn a_check_leaves_the_devices_in_step() {
+    start();
+    let total = pmap(|x: Tensor| {
+        let start = (Tensor::scalar(0), x);
+        let (count, x) = while_loop(start, |(n, _)| n.less(2), |(n, x)| (n + 1, positive(x)));
+        cond(&count.equal(2), || psum(&x, "i"), || x.clone())
+    });
+    let total = total.axis_name("i");
+    assert_values(&total.call(vector(&[16.0, 81.0])).unwrap(), &[5.0, 5.0]);
+    assert_says(total.call(vector(&[16.0, -1.0])).unwrap_err(), &["-1.0 is not positive"]);
+}
+
+#[test]
 fn under_vmap_only_the_path_that_an_instance_takes_is_checked() {
     start();
     let guarded = jit(vmap(|x: Tensor| cond(&x.greater(-5), || positive(x.clone()), || -&x)));
@@ -162,6 +184,10 @@ fn a_draw_from_no_distribution_is_an_error() {
     assert_says(choose(&[1.0, -1.0, 1.0], true), &["a weight of -1.0", file!()]);
     assert_says(choose(&[0.0, 0.0, 0.0], true), &["needs 1 weights above 0, and has 0"]);
     assert_says(choose(&[0.0, 1.0, 0.0], false), &["needs 2 weights above 0, and has 1"]);
+    for logits in [[f32::NEG_INFINITY; 2], [0.0, f32::NAN]] {
+        let drawn = random::categorical(&random::key(0), &vector(&logits), 0);
+        assert_says(failure(&drawn), &["categorical has no class to draw"]);
+    }
     for rate in [-1.0, f32::NAN, 1e10] {
         assert_says(failure(&random::poisson(&random::key(0), rate, [2])), &["poisson has a rate"]);
     }

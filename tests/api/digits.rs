@@ -7,7 +7,7 @@ use traxel::*;
 type Function = fn(&Tensor) -> Tensor;
 
 /// Each gives `[0.1, 0.3]` from `[1, 3]`, as an `f32` until it meets another type.
-const WAYS: [(&str, Function); 12] = [
+const WAYS: [(&str, Function); 13] = [
     ("select", |n| n.less(2).select(0.1, 0.3)),
     ("ops", |n| ((n * 0.7).exp().log() / 7.0).reshape([1, 2]).t().flatten(0)),
     ("jit", |n| jit(|n: Tensor| n * 0.1).apply(n.clone())),
@@ -19,6 +19,7 @@ const WAYS: [(&str, Function); 12] = [
             |i: i32| switch(&n.index(i), [&|| Tensor::from(0.0), &|| 0.1.into(), &|| 0.3.into()]);
         n.less(2).select(tenth(0), tenth(1))
     }),
+    ("checkpoint", |n| checkpoint(|n: Tensor| n * 0.1)(n.clone())),
     ("vmap", |n| vmap(|n: Tensor| n * 0.1)(n.clone())),
     ("map", |n| map(n * 0.2, |x: Tensor| x * 0.5)),
     ("scan", |n| scan(0.1.into(), n.clone(), |x: Tensor, _: Tensor| (&x + 0.2, x)).1),
@@ -68,4 +69,14 @@ fn a_cast_to_f32_rounds_for_good_and_a_long_loop_keeps_no_history() {
     let step = jit(|x: Tensor| x * 0.5 + 0.1);
     let last = (0..30_000).fold(tenth, |x, _| step.apply(x));
     assert_values(&last.cast(F64), &[0.2]);
+}
+
+#[test]
+fn a_small_result_does_not_keep_a_large_array_for_its_digits() {
+    start();
+    let frames = Tensor::ones([300, 300], U8);
+    let corner = |frames: Tensor| (frames / 255.0).index((0, 0));
+    for pixel in [corner(frames.clone()), jit(corner).apply(frames.clone())] {
+        assert_eq!(pixel.cast(F64).item::<f64>().unwrap(), f64::from(1f32 / 255.0));
+    }
 }

@@ -191,6 +191,28 @@ fn an_absolute_redirect_within_the_hub_is_followed_with_the_token() {
 }
 
 #[test]
+fn a_redirect_to_storage_on_the_same_host_may_be_the_last_to_name_the_commit() {
+    let hub = Server::answering(|_, line| match line.contains("/storage") {
+        true => reply(200, "", CONFIG),
+        false => reply(302, &format!("Location: /storage\r\nX-Repo-Commit: {COMMIT}\r\n"), ""),
+    });
+    check_fetched(&mut classify(&Folder::new(), &hub.url, ""));
+}
+
+#[test]
+fn a_file_is_not_taken_from_a_branch_that_moved_after_it_was_listed() {
+    let later =
+        reply(200, &format!("X-Repo-Commit: {}\r\n", "2".repeat(40)), &CONFIG.replace('m', "n"));
+    let hub = Server::answering(move |turn, line| match turn == 0 || line.contains(COMMIT) {
+        true => whole(),
+        false => later.clone(),
+    });
+    let folder = Folder::new();
+    assert_fails(&mut classify(&folder, &hub.url, ""), 1, &["moved on, so try again"]);
+    check_fetched(&mut classify(&folder, &hub.url, ""));
+}
+
+#[test]
 fn the_rate_limit_says_how_long_to_wait() {
     let hub = Server::in_turn(&[reply(429, "RateLimit: \"resolvers\";r=0;t=1\r\n", ""), whole()]);
     assert_fails(

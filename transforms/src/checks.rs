@@ -13,12 +13,33 @@ use traxel_ir::{
 /// A check, and its operands.
 type Raised = (Check, Vec<Var>);
 
+/// What `while` loops do after a failure.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Loops {
+    /// On the data that a check refused, they might never end.
+    Stop,
+    /// Devices that wait for one another must all take the same steps.
+    GoOn,
+}
+
+impl Loops {
+    fn of(program: &Program) -> Loops {
+        let talks = |op: &Op| match op {
+            Op::Collective { .. } => Some(()),
+            // The inner one's results are gathered.
+            Op::Pmap(outer) => outer.body.find(&|op| matches!(op, Op::Pmap(_)).then_some(())),
+            _ => None,
+        };
+        if program.find(&talks).is_some() { Loops::GoOn } else { Loops::Stop }
+    }
+}
+
 /// `program` with no check, and one check whose operands follow its results. `None` if it has none.
 ///
 /// Custom derivatives that hold a check are lost.
 pub fn checks_as_results(program: &Program) -> Result<Option<(Program, Check)>> {
     let has_any = program.instructions().iter().any(|it| has_checks(&it.op));
-    has_any.then(|| unchecked(program)).transpose()
+    has_any.then(|| unchecked(program, Loops::of(program))).transpose()
 }
 
 pub(crate) fn has_checks(op: &Op) -> bool {
@@ -29,7 +50,8 @@ pub(crate) fn has_checks(op: &Op) -> bool {
 pub(crate) fn checks_after(b: &Builder, op: &Op, args: &[Type]) -> Result<Program> {
     Program::build(args.to_vec(), |inner, params| {
         inner.source = b.source.clone();
-        let (results, raised) = apply(inner, op, params)?;
+        let loops = op.programs().into_iter().map(|it| Loops::of(it)).max();
+        let (results, raised) = apply(inner, op, params, loops.unwrap_or(Loops::Stop))?;
         for (check, operands) in raised {
             inner.apply(Op::Check(check), &operands);
         }
@@ -85,12 +107,17 @@ impl Report {
     }
 }
 
-fn unchecked(program: &Program) -> Result<(Program, Check)> {
+fn unchecked(program: &Program, loops: Loops) -> Result<(Program, Check)> {
     let mut b = Builder::new();
     let params = b.params(program.param_types());
     let mut report = Report { code: b.scalar(DType::I32, 0), messages: Vec::new() };
     let mut results = b.translate(program, params, |b, instruction, args| -> Result<_> {
-        let (results, raised) = apply(b, &instruction.op, &args)?;
+        let (results, raised) = match &instruction.op {
+            Op::While(it) if loops == Loops::Stop && !report.messages.is_empty() => {
+                apply(b, &guarded(it)?, &[&[report.code], &args[..]].concat(), loops)?
+            }
+            op => apply(b, op, &args, loops)?,
+        };
         raised.into_iter().for_each(|it| report.add(b, it));
         Ok(results)
     })?;
@@ -101,22 +128,22 @@ fn unchecked(program: &Program) -> Result<(Program, Check)> {
 }
 
 /// Adds `op` with no check in it. Gives its results, and the checks that stand for those.
-fn apply(b: &mut Builder, op: &Op, args: &[Var]) -> Result<(Vec<Var>, Vec<Raised>)> {
+fn apply(b: &mut Builder, op: &Op, args: &[Var], loops: Loops) -> Result<(Vec<Var>, Vec<Raised>)> {
     if !has_checks(op) {
         return Ok((b.apply(op.clone(), args), Vec::new()));
     }
     let (mut results, check) = match op {
         Op::Check(check) => (args.to_vec(), check.clone()),
-        Op::Cond(branches) => return cond(b, branches, args),
-        Op::Scan(it) => scan(b, it, args)?,
-        Op::While(it) => while_loop(b, it, args)?,
+        Op::Cond(branches) => return cond(b, branches, args, loops),
+        Op::Scan(it) => scan(b, it, args, loops)?,
+        Op::While(it) => while_loop(b, it, args, loops)?,
         Op::Checkpoint(it) => {
-            let (body, check) = unchecked(&it.body)?;
+            let (body, check) = unchecked(&it.body, loops)?;
             let op = Op::Checkpoint(Checkpoint { body: body.into(), ..*it });
             (b.apply(op, args), check)
         }
         Op::Pmap(it) => {
-            let (body, check) = unchecked(&it.body)?;
+            let (body, check) = unchecked(&it.body, loops)?;
             let mut results = b.apply(Op::Pmap(Pmap { body: body.into(), ..it.clone() }), args);
             let rows = results.split_off(it.body.results().len());
             results.extend(first_failure(b, &rows));
@@ -124,7 +151,7 @@ fn apply(b: &mut Builder, op: &Op, args: &[Var]) -> Result<(Vec<Var>, Vec<Raised
         }
         // Any other op that holds a program is a call of it.
         _ => {
-            let (body, check) = unchecked(op.programs()[0])?;
+            let (body, check) = unchecked(op.programs()[0], loops)?;
             (b.inline(&body, args), check)
         }
     };
@@ -138,8 +165,13 @@ fn passed(b: &mut Builder, check: &Check) -> Vec<Var> {
 }
 
 /// A loop's body with one more carry after its others, which end at parameter `end`: the first failure.
-fn carrying(body: &Program, carries: usize, end: usize) -> Result<(Arc<Program>, Check)> {
-    let (step, check) = unchecked(body)?;
+fn carrying(
+    body: &Program,
+    carries: usize,
+    end: usize,
+    loops: Loops,
+) -> Result<(Arc<Program>, Check)> {
+    let (step, check) = unchecked(body, loops)?;
     let (types, count) = (body.param_types(), check.operands().len());
     let params = [&types[..end], &check.operands(), &types[end..]].concat();
     let body = Program::build(params, |b, params| {
@@ -154,9 +186,9 @@ fn carrying(body: &Program, carries: usize, end: usize) -> Result<(Arc<Program>,
     Ok((body.into(), check))
 }
 
-fn scan(b: &mut Builder, scan: &Scan, args: &[Var]) -> Result<(Vec<Var>, Check)> {
+fn scan(b: &mut Builder, scan: &Scan, args: &[Var], loops: Loops) -> Result<(Vec<Var>, Check)> {
     let end = scan.constants + scan.carries;
-    let (body, check) = carrying(&scan.body, scan.carries, end)?;
+    let (body, check) = carrying(&scan.body, scan.carries, end, loops)?;
     let start = passed(b, &check);
     let op = Op::Scan(Scan { body, carries: scan.carries + start.len(), ..*scan });
     let mut results = b.apply(op, &[&args[..end], &start, &args[end..]].concat());
@@ -164,23 +196,43 @@ fn scan(b: &mut Builder, scan: &Scan, args: &[Var]) -> Result<(Vec<Var>, Check)>
     Ok((results, check))
 }
 
-fn while_loop(b: &mut Builder, op: &While, args: &[Var]) -> Result<(Vec<Var>, Check)> {
+fn while_loop(
+    b: &mut Builder,
+    op: &While,
+    args: &[Var],
+    loops: Loops,
+) -> Result<(Vec<Var>, Check)> {
     if op.cond.instructions().iter().any(|it| has_checks(&it.op)) {
-        let (program, check) = unchecked(&with_carried_condition(op)?)?;
+        let (program, check) = unchecked(&with_carried_condition(op)?, loops)?;
         return Ok((b.inline(&program, args), check));
     }
-    let (body, check) = carrying(&op.body, args.len() - op.constants, args.len())?;
-    // After a failure it might never end. But devices that wait for one another must all go on.
-    let talks = |op: &Op| matches!(op, Op::Collective { .. } | Op::Pmap(_)).then_some(());
-    let can_stop = op.body.find(&talks).or(op.cond.find(&talks)).is_none();
+    let (body, check) = carrying(&op.body, args.len() - op.constants, args.len(), loops)?;
     let cond = Program::build(body.param_types(), |b, params| {
         let goes_on = b.inline(&op.cond, &params[..args.len()])[0];
-        let is_well = b.compare_scalar(CompareOp::Eq, params[args.len()], 0);
-        Ok(vec![if can_stop { b.binary(BinaryOp::And, goes_on, is_well) } else { goes_on }])
+        Ok(vec![match loops {
+            Loops::Stop => unless_failed(b, goes_on, params[args.len()]),
+            Loops::GoOn => goes_on,
+        }])
     })?;
     let args = [args, &passed(b, &check)].concat();
     let op = Op::While(While { cond: cond.into(), body, constants: op.constants });
     Ok((b.apply(op, &args), check))
+}
+
+fn unless_failed(b: &mut Builder, goes_on: Var, code: Var) -> Var {
+    let is_well = b.compare_scalar(CompareOp::Eq, code, 0);
+    b.binary(BinaryOp::And, goes_on, is_well)
+}
+
+/// The same loop with a check's code before its operands. It takes no step if that check failed.
+fn guarded(op: &While) -> Result<Op> {
+    let types = [vec![Type::new(DType::I32, &[])], op.cond.param_types()].concat();
+    let cond = Program::build(types.clone(), |b, params| {
+        let goes_on = b.inline(&op.cond, &params[1..])[0];
+        Ok(vec![unless_failed(b, goes_on, params[0])])
+    })?;
+    let body = Program::build(types, |b, params| Ok(b.inline(&op.body, &params[1..])))?;
+    Ok(Op::While(While { cond: cond.into(), body: body.into(), constants: op.constants + 1 }))
 }
 
 /// The same loop, whose condition is computed before it and at the end of each step.
@@ -208,9 +260,10 @@ fn cond(
     b: &mut Builder,
     branches: &[Arc<Program>],
     args: &[Var],
+    loops: Loops,
 ) -> Result<(Vec<Var>, Vec<Raised>)> {
     let count = branches[0].results().len();
-    let all = branches.iter().map(|branch| unchecked(branch)).collect::<Result<Vec<_>>>()?;
+    let all = branches.iter().map(|branch| unchecked(branch, loops)).collect::<Result<Vec<_>>>()?;
     let padded = |(taken, (branch, _)): (usize, &(Program, Check))| {
         let program = Program::build(branch.param_types(), |b, params| {
             let mut results = b.inline(branch, params);

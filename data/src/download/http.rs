@@ -54,20 +54,24 @@ impl Remote<'_> {
         persist(|| 0, || self.ask(Method::HEAD, 0))
     }
 
-    /// Adds the rest of the file to what `partial` has. It may have at most `most` bytes in all.
-    pub fn complete(&self, partial: &Path, most: Option<u64>) -> Result<(), Failure> {
+    /// Adds the rest of the file to what `partial` has.
+    pub fn complete(&self, partial: &Path, expected: &super::Expected) -> Result<(), Failure> {
         let out = File::options().append(true).create(true).open(partial)?;
-        persist(|| out.metadata().map_or(0, |it| it.len()), || self.append(&out, most))?;
+        persist(|| out.metadata().map_or(0, |it| it.len()), || self.append(&out, expected))?;
         Ok(out.sync_all()?)
     }
 
-    fn append(&self, mut out: &File, most: Option<u64>) -> Result<(), Failure> {
-        let mut received = out.metadata()?.len();
+    fn append(&self, mut out: &File, expected: &super::Expected) -> Result<(), Failure> {
+        let (mut received, most) = (out.metadata()?.len(), expected.bytes);
         let response = match self.ask(Method::GET, received) {
             // The file ends before that place.
             Err(Failure::Status(416, _)) => self.ask(Method::GET, 0),
             other => other,
         }?;
+        let commits = header(&response, "x-repo-commit").zip(expected.commit);
+        if commits.is_some_and(|(sent, wanted)| sent != wanted) {
+            return Err(Failure::Lasting("its branch has just moved on, so try again".into()));
+        }
         // A server may ignore the range, and send it all.
         if response.status() != 206 {
             received = 0;

@@ -1,7 +1,8 @@
 //! Asks the Hub about a file, without fetching it.
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
-use ureq::http::Uri;
+use ureq::Body;
+use ureq::http::{Response, Uri};
 
 use super::cache::is_hash;
 use super::settings::{patience, token, variable};
@@ -53,35 +54,41 @@ fn redirected(url: &str, location: &str) -> Option<String> {
     })
 }
 
-/// A redirect is followed, as for a renamed model. One that leaves the Hub for its storage has the facts itself.
+/// The facts in an answer for `url`, if it names a commit.
+fn listed(answer: &Response<Body>, url: &str, token: &Option<String>) -> Option<Listing> {
+    let commit = header(answer, "x-repo-commit").filter(|commit| is_hash(commit, 40))?;
+    let own = |name| header(answer, name).filter(|_| answer.status() == 200);
+    let bytes = header(answer, "x-linked-size").or(own("content-length"));
+    let etag = header(answer, "x-linked-etag").or(own("etag"));
+    let etag = etag.map(|etag| etag.trim_start_matches("W/").trim_matches('"'));
+    Some(Listing {
+        commit: commit.into(),
+        exists: answer.status() != 404,
+        url: url.into(),
+        token: token.clone(),
+        bytes: bytes.and_then(|bytes| bytes.parse().ok()),
+        etag: etag.filter(|etag| is_hash(etag, 40) || is_hash(etag, 64)).map(str::to_owned),
+    })
+}
+
+/// A redirect is followed, as for a renamed model. One that leads to the Hub's storage has the facts itself.
 pub(super) fn look_up(mut url: String) -> Result<Listing, Failure> {
-    let mut token = token();
+    let (mut token, mut found) = (token(), None);
     for _ in 0..MAX_REDIRECTS {
         let patience = patience("HF_HUB_ETAG_TIMEOUT");
         let answer = Remote { url: &url, token: token.as_deref(), patience }.head()?;
-        let commit = header(&answer, "x-repo-commit").filter(|commit| is_hash(commit, 40));
-        let location = header(&answer, "location").filter(|_| answer.status().is_redirection());
-        if let Some(next) = location.and_then(|location| redirected(&url, location)) {
-            let stays = origin(&next) == origin(&url);
-            if stays || commit.is_none() {
-                token = token.filter(|_| stays);
-                url = next;
-                continue;
-            }
+        found = listed(&answer, &url, &token).or(found);
+        if found.is_none() && answer.status() == 404 {
+            return Err(Failure::Status(404, None));
         }
-        let exists = answer.status() != 404;
-        let commit = match commit {
-            Some(commit) => commit.to_owned(),
-            None if exists => break,
-            None => return Err(Failure::Status(404, None)),
-        };
-        let own = |name| header(&answer, name).filter(|_| answer.status() == 200);
-        let bytes = header(&answer, "x-linked-size").or(own("content-length"));
-        let etag = header(&answer, "x-linked-etag").or(own("etag"));
-        let etag = etag.map(|etag| etag.trim_start_matches("W/").trim_matches('"'));
-        let etag = etag.filter(|etag| is_hash(etag, 40) || is_hash(etag, 64)).map(str::to_owned);
-        let bytes = bytes.and_then(|bytes| bytes.parse().ok());
-        return Ok(Listing { commit, exists, url, token, bytes, etag });
+        let location = header(&answer, "location").filter(|_| answer.status().is_redirection());
+        let Some(next) = location.and_then(|location| redirected(&url, location)) else { break };
+        let stays = origin(&next) == origin(&url);
+        if found.is_some() && !stays {
+            break;
+        }
+        token = token.filter(|_| stays);
+        url = next;
     }
-    Err(Failure::Lasting("the server names no commit, so it is not a Hub".into()))
+    found.ok_or_else(|| Failure::Lasting("the server names no commit, so it is not a Hub".into()))
 }

@@ -108,7 +108,8 @@ impl Revision {
             let patience = settings::patience("HF_HUB_DOWNLOAD_TIMEOUT");
             let remote = Remote { url: &url, token: token.as_deref(), patience };
             let sha256 = &Vec::from_iter(etag.as_deref().filter(|etag| etag.len() == 64));
-            download::fetch(&remote, &Expected { bytes, sha256 }, with_folder(&stored)?)?;
+            let expected = Expected { bytes, sha256, commit: Some(&commit) };
+            download::fetch(&remote, &expected, with_folder(&stored)?)?;
         }
         if let Some(etag) = etag {
             cache.link(&etag, &commit, file)?;

@@ -13,7 +13,7 @@ impl Generator<'_> {
         let length = *ty.shape.last().filter(|_| matches!(ty.dtype, DType::F32 | DType::F64))?;
         let (imag, last) = (self.operand(&ty, false), ty.rank() - 1);
         let z = self.b.emit(Op::Complex, &[real.var, imag.var]);
-        let (result, terms) = match self.rng.below(6) {
+        let (result, terms) = match self.rng.below(10) {
             0 => (self.b.mul(z, z), 4),
             1 => (self.b.unary(UnaryOp::Exp, z), 4),
             2 => (self.b.reduce(ReduceOp::Sum, z, &[last]), length),
@@ -25,7 +25,7 @@ impl Generator<'_> {
             }
             _ if !(1..=LONGEST_TRANSFORM).contains(&length) => return None,
             choice => {
-                let kind = if choice == 4 { FftKind::Forward } else { FftKind::Inverse };
+                let kind = if choice % 2 == 0 { FftKind::Forward } else { FftKind::Inverse };
                 (self.b.emit(Op::Fft(Fft { kind, lengths: [length][..].into() }), &[z]), 2 * length)
             }
         };

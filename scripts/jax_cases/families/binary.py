@@ -1,5 +1,8 @@
 """Operators, and elementwise functions of several tensors."""
 
+from typing import Any
+
+import jax
 import jax.numpy as jnp
 from inputs import (
     BOOLS,
@@ -24,7 +27,7 @@ from inputs import (
     nan,
     real,
 )
-from recording import op
+from recording import Function, op
 
 EDGES = f32([nan, inf, -inf, 0, 2, -2])
 SHAPES = [(V, W), (real(2, 1, 3), real(2, 1)), (SCALAR, V), (EMPTY, real(3))]
@@ -38,6 +41,25 @@ COUNTS = i32([[0], [1], [7], [31], [32], [40], [-1]])
 SHIFTS = [(INTS, i32([1, 2, 3, 0, 4])), (INTS, COUNTS), (BYTES, cast(COUNTS, "uint8")), TRUTHS]
 
 
+def counted(remainder: Function) -> Function:
+    """With the true slope by the divisor. JAX takes it from `x / y`, which may round up to a whole number."""
+    of_floats = jax.custom_jvp(remainder)
+
+    @of_floats.defjvp
+    def rule(operands: Any, tangents: Any) -> Any:
+        (x, y), z = operands, remainder(*operands)
+        slope = jax.jvp(lambda y: remainder(x, y), [y], [jnp.ones_like(y)])[1]
+        times = jnp.round((x - z) / y)
+        slope = jnp.where(jnp.isfinite(times), -times, slope)
+        return z, tangents[0] + slope * tangents[1]
+
+    def function(x: Any, y: Any) -> Any:
+        z = remainder(x, y)
+        return of_floats(*(jnp.asarray(it, z.dtype) for it in (x, y))) if z.dtype == "float32" else z
+
+    return function
+
+
 OPS = [
     op("add", jnp.add, *FLOATS, *INTEGERS, TRUTHS),
     op("add/scalars", lambda x: (x + 2, 0.5 + x), V, INTS, BYTES, BOOLS, HALF),
@@ -47,10 +69,10 @@ OPS = [
     op("mul/scalars", lambda x: (x * 0, 1.0 * x), SPECIAL, INTS),
     op("div", jnp.divide, *FLOATS, *INTEGERS, TRUTHS),
     op("div/scalars", lambda x: (x / 3, 2 / x, x / 0), V, INTS, BRAIN),
-    op("rem", jnp.remainder, *FLOATS, *INTEGERS),
-    op("rem/scalars", lambda x: (x % -3, x % 0, 5 % x), INTS, V),
+    op("rem", counted(jnp.remainder), *FLOATS, *INTEGERS),
+    op("rem/scalars", lambda x: (x % -3, x % 0, counted(jnp.remainder)(5, x)), INTS, V),
     op("floor_divide", jnp.floor_divide, *FLOATS, *INTEGERS),
-    op("fmod", jnp.fmod, *FLOATS, *INTEGERS),
+    op("fmod", counted(jnp.fmod), *FLOATS, *INTEGERS),
     op("floor_divide/by zero", lambda x: x // 0, INTS, BYTES),
     op("maximum", jnp.maximum, *FLOATS, (TIES, TIES[0]), *INTEGERS, TRUTHS),
     op("minimum", jnp.minimum, *FLOATS, (TIES, TIES[0]), *INTEGERS, TRUTHS),

@@ -39,6 +39,11 @@ IMAGES = (IMAGE, real(3, 2, 2, 2))
 FIRST = ("NCHW", "OIHW", "NCHW")
 
 
+def soft_sign(x: Any) -> Any:
+    """Its slope at an infinity is the limit, 0. JAX's own is NaN."""
+    return jnp.where(jnp.isinf(x), jnp.nan, nn.soft_sign(jnp.where(jnp.isinf(x), 0, x)))
+
+
 def channels_last(rank: int) -> tuple[str, str, str]:
     spatial = "HWD"[: rank - 2]
     return f"N{spatial}C", f"{spatial}IO", f"N{spatial}C"
@@ -102,7 +107,7 @@ OPS = [
     op("nn::sigmoid", nn.sigmoid, *FLOATS),
     op("nn::log_sigmoid", nn.log_sigmoid, *FLOATS, INTS),
     op("nn::softplus", nn.softplus, *FLOATS, INTS),
-    op("nn::soft_sign", nn.soft_sign, *FLOATS, INTS),
+    op("nn::soft_sign", soft_sign, *FLOATS, INTS),
     op("nn::selu", nn.selu, *FLOATS, INTS),
     op("nn::hard_sigmoid", nn.hard_sigmoid, *FLOATS, INTS),
     op("nn::silu", nn.silu, *FLOATS),

@@ -110,7 +110,7 @@ fn saturated(x: &Tensor, dtype: DType) -> Tensor {
 }
 
 /// The `i32` index of one class along `axis`, drawn with probabilities `softmax(logits)`.
-/// For several draws, broadcast the logits.
+/// For several draws, broadcast the logits. If one is NaN, or all are minus infinity, a `check` fails.
 #[track_caller]
 pub fn categorical(key: &Key, logits: &Tensor, axis: isize) -> Tensor {
     key.draw("categorical", [logits.clone()], |key, [logits]| {
@@ -118,6 +118,9 @@ pub fn categorical(key: &Key, logits: &Tensor, axis: isize) -> Tensor {
         let logits = logits.cast(logits.dtype().widened());
         // Beside large logits the noise would lose its digits, and the first of a tie would win.
         let most = logits.max(Keep(axis));
+        let message = "categorical has no class to draw: the largest logit is {}\n\
+             help: leave one class of each row unmasked, and look for the NaN's source if there is one";
+        let most = most.checked(&most.greater(f64::NEG_INFINITY), message, &most);
         let shifted = &logits - most.is_finite().select(most, 0);
         Ok((gumbel(key, &logits.shape()[..], logits.dtype()) + shifted).argmax(axis))
     })

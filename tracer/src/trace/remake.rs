@@ -14,8 +14,11 @@ use traxel_transforms::without_effects;
 
 /// The most launches in a row that are remembered. A loop of them must not use up memory.
 const LONGEST_CHAIN: usize = 64;
-/// The most elements of ordinary floats that are kept for the sake of a small result.
-const MOST_KEPT: usize = 4096;
+
+/// The most elements that are kept for the sake of a result of this size.
+fn most_kept(size: usize) -> usize {
+    size.saturating_mul(4).max(4096)
+}
 
 fn is_narrow(ty: &Type) -> bool {
     ty.dtype.real() == DType::F32
@@ -30,6 +33,8 @@ pub(crate) struct Deferred {
     pub program: Arc<Program>,
     pub operands: Vec<Operand>,
     launches: usize,
+    /// The size of each array that it keeps alive, by its identity.
+    kept: FxHashMap<usize, usize>,
 }
 
 #[derive(Clone)]
@@ -53,13 +58,21 @@ fn attach(result: &Tensor, program: Arc<Program>, operands: Vec<Operand>) {
     if is_tracing() {
         return stack::note_digits(result, program, &operands);
     }
-    let launches = |operand: &Operand| match operand {
-        Operand::Deferred(deferred) => deferred.launches,
-        Operand::Tensor(_) => 0,
-    };
-    let launches = 1 + operands.iter().map(launches).max().unwrap_or(0);
-    if launches <= LONGEST_CHAIN {
-        result.defer(Deferred { program, operands, launches });
+    let (mut launches, mut kept) = (1, FxHashMap::default());
+    for operand in &operands {
+        match operand {
+            Operand::Deferred(earlier) => {
+                launches = launches.max(earlier.launches + 1);
+                kept.extend(&earlier.kept);
+            }
+            Operand::Tensor(x) => _ = kept.insert(x.identity(), x.size()),
+        }
+    }
+    let is_cheap =
+        launches <= LONGEST_CHAIN && kept.values().sum::<usize>() <= most_kept(result.size());
+    // An operand that is passed through would keep itself alive.
+    if is_cheap && !kept.contains_key(&result.identity()) {
+        result.defer(Deferred { program, operands, launches, kept });
     }
 }
 
@@ -83,7 +96,7 @@ pub(crate) fn keep_digits(
             operands.iter().zip(used).filter_map(|(x, it)| it.then_some(x)).collect();
         // An epoch's accuracy must not keep the model from being donated.
         let floats = used.iter().filter(|x| x.dtype().is_inexact() && !x.is_weak());
-        if floats.map(|x| x.size()).sum::<usize>() <= MOST_KEPT.max(2 * result.size()) {
+        if floats.map(|x| x.size()).sum::<usize>() <= most_kept(result.size()) {
             attach(result, program.into(), used.into_iter().map(Operand::of).collect());
         }
     }
@@ -157,6 +170,11 @@ impl Remake {
         }
         let params = (0..program.params().len()).filter(|&at| given.remove(&program.params()[at]));
         let params: Vec<_> = params.collect();
+        let size = |var: &Var| program.ty(*var).count();
+        let served = wanted.iter().map(|&at| size(&program.results()[at])).sum();
+        if given.iter().map(size).sum::<usize>() > most_kept(served) {
+            return None;
+        }
 
         let (mut b, mut wide) = (Builder::new(), FxHashMap::default());
         for var in params.iter().map(|&at| program.params()[at]).chain(given.iter().copied()) {

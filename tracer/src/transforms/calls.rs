@@ -47,11 +47,14 @@ fn as_one_op<A: Tree, O: Tree>(
     source: &Source,
 ) -> O {
     let (template, closed) = trace::trace(f, args, source);
-    let results = closed.and_then(|closed| {
+    let results = closed.map(|closed| {
         let operands = closed.operands(args);
-        trace::apply_at(op(closed.program.into()), &operands, source)
+        let results = trace::apply_at(op(closed.program.clone().into()), &operands, source);
+        let results = trace::shaped_like(&template, results);
+        trace::keep_digits(&results, &operands, || Ok(closed.in_f64()?.program));
+        results
     });
-    trace::shaped_like(&template, results)
+    results.unwrap_or_else(|error| crate::tree::failed(&template, error))
 }
 
 /// The shapes and types of `f(args)`, as placeholders.

@@ -237,7 +237,7 @@ macro_rules! staged_methods {
         }
 
         /// Launches it, after compiling it if the argument's shapes, types or static values are
-        /// new. It does not wait for the results. Inside another trace it becomes part of that.
+        /// new. It waits for the results only if the program has a `check`. Inside another trace it becomes part of that.
         #[track_caller]
         pub fn call(&self, args: A) -> Result<O> {
             let source = trace::here();

@@ -34,7 +34,7 @@ fn elementwise() {
     check(&[&[0.]], op(Op::Unary(UnaryOp::Sqrt)), &[&[INF]]);
     check(&[&[INF, -INF]], op(Op::Unary(UnaryOp::Tanh)), &[&[0., 0.]]);
     let powers: &[&[f64]] = &[&[0., 0., 0., -2.], &[2., 1., 0., 2.]];
-    check(powers, op(Op::Binary(BinaryOp::Pow)), &[&[0., 1., NAN, -4.], &[0., 0., 0., NAN]]);
+    check(powers, op(Op::Binary(BinaryOp::Pow)), &[&[0., 1., 0., -4.], &[0., 0., 0., NAN]]);
     check(&[&[-2.]], |b, x| b.binary_scalar(BinaryOp::Pow, x[0], 2), &[&[-4.]]);
 }
 
