@@ -130,7 +130,9 @@ def reduction(op: str, x: Tensor, dim: Any = None, keepdim: bool = False) -> Cal
 
 
 @for_each(same("var std"))
-def spread(op: str, x: Tensor, dim: Any = None, *, correction: Any = 1, keepdim: bool = False) -> Call:
+def spread(
+    op: str, x: Tensor, dim: Any = None, *, correction: Any = 1, keepdim: bool = False
+) -> Call:
     correction = 1 if correction is None else correction
     need(not isinstance(dim, bool) and correction in ((0, 1, 2) if op == "var" else (0,)))
     return Call(op, [x], [axes(x, dim), keepdim, int(correction)])
@@ -152,7 +154,12 @@ def median(op: str, x: Tensor, dim: Any = None, keepdim: bool = False) -> Call:
 
 @for_each(same("quantile nanquantile"))
 def quantile(
-    op: str, x: Tensor, q: Any, dim: Any = None, keepdim: bool = False, interpolation: str = "linear"
+    op: str,
+    x: Tensor,
+    q: Any,
+    dim: Any = None,
+    keepdim: bool = False,
+    interpolation: str = "linear",
 ) -> Call:
     need(interpolation == "linear")
     return Call(op, [x, torch.as_tensor(q, dtype=x.dtype)], [axes(x, dim), keepdim])
@@ -326,12 +333,19 @@ def take_along_dim(x: Tensor, index: Tensor, dim: int) -> Call:
 
 
 @for_each({"index_copy": "at.set", "index_add": "at.add"})
-def index_update(op: str, x: Tensor, dim: int, index: Tensor, values: Tensor, alpha: float = 1) -> Call:
+def index_update(
+    op: str, x: Tensor, dim: int, index: Tensor, values: Tensor, alpha: float = 1
+) -> Call:
     need(index.ndim == 1)
     return Call(op, [x, index, values], [axis(x, dim), float(alpha)])
 
 
-@for_each({f"index_reduce:{a}": b for a, b in [("prod", "at.mul"), ("amin", "at.min"), ("amax", "at.max")]})
+@for_each(
+    {
+        f"index_reduce:{a}": b
+        for a, b in [("prod", "at.mul"), ("amin", "at.min"), ("amax", "at.max")]
+    }
+)
 def index_reduce(op: str, *args: Any, include_self: bool = True) -> Call:
     need(include_self)
     return index_update(op, *args[:4])
@@ -479,7 +493,9 @@ def conv(
 
 
 @adapts(*(f"{F}conv_transpose{count}d" for count in (1, 2, 3)))
-def conv_transpose(x: Tensor, kernel: Tensor, *rest: Any, output_padding: Any = 0, **named: Any) -> Call:
+def conv_transpose(
+    x: Tensor, kernel: Tensor, *rest: Any, output_padding: Any = 0, **named: Any
+) -> Call:
     call = conv(x, kernel, *rest, **named)
     cuts = zip(call.settings[1], listed(output_padding, x.ndim - 2), strict=True)
     widths = [[low, high - more] for (low, high), more in cuts]
@@ -506,7 +522,9 @@ def max_pool(
     return_indices: bool = False,
 ) -> Call:
     need(not ceil_mode and not return_indices)
-    return pool("max_pool", int(count), x, kernel_size, stride, padding, listed(dilation, int(count)))
+    return pool(
+        "max_pool", int(count), x, kernel_size, stride, padding, listed(dilation, int(count))
+    )
 
 
 @for_each({f"{F}avg_pool{count}d": str(count) for count in (1, 2, 3)})
@@ -544,17 +562,23 @@ def filled(given: Any, like: Tensor, shape: Any, value: float) -> Tensor:
 
 
 @adapts(F + "layer_norm")
-def layer_norm(x: Tensor, shape: Any, weight: Any = None, bias: Any = None, eps: float = 1e-5) -> Call:
+def layer_norm(
+    x: Tensor, shape: Any, weight: Any = None, bias: Any = None, eps: float = 1e-5
+) -> Call:
     return Call("layer_norm", [x, filled(weight, x, shape, 1), filled(bias, x, shape, 0)], [eps])
 
 
 @adapts(F + "rms_norm")
 def rms_norm(x: Tensor, shape: Any, weight: Any = None, eps: Any = None) -> Call:
-    return Call("rms_norm", [x, filled(weight, x, shape, 1)], [eps or torch.finfo(torch.float64).eps])
+    return Call(
+        "rms_norm", [x, filled(weight, x, shape, 1)], [eps or torch.finfo(torch.float64).eps]
+    )
 
 
 @adapts(F + "group_norm")
-def group_norm(x: Tensor, groups: int, weight: Any = None, bias: Any = None, eps: float = 1e-5) -> Call:
+def group_norm(
+    x: Tensor, groups: int, weight: Any = None, bias: Any = None, eps: float = 1e-5
+) -> Call:
     weights = [filled(weight, x, x.shape[1], 1), filled(bias, x, x.shape[1], 0)]
     return Call("group_norm", [x, *weights], [groups, eps])
 

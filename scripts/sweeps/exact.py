@@ -1,6 +1,7 @@
 """Special functions and densities by their definitions, in mpmath's arithmetic."""
 
 from collections.abc import Callable, Sequence
+from itertools import pairwise
 from typing import Any
 
 import mpmath as mp
@@ -86,7 +87,9 @@ FUNCTIONS: dict[str, Callable[..., Number]] = {
 }
 
 
-def lower_share(log: Callable[[Number], Number], mode: Number, end: Number) -> tuple[Number, Number]:
+def lower_share(
+    log: Callable[[Number], Number], mode: Number, end: Number
+) -> tuple[Number, Number]:
     """The integrals of `exp(log)` below and above `end`, for a concave `log` whose whole integral is 1."""
     side = -1 if end < mode else 1
     top = log(end)
@@ -99,8 +102,14 @@ def lower_share(log: Callable[[Number], Number], mode: Number, end: Number) -> t
     while top - log(end + side * cuts[-1]) < 60:
         cuts.append(4 * cuts[-1])
     pieces = [
-        mp.quad(lambda t, a=a, b=b: mp.exp(log(end + side * (a + t * (b - a))) - top), [0, 1], method="gauss-legendre", maxdegree=4) * (b - a)
-        for a, b in zip(cuts, cuts[1:], strict=False)
+        mp.quad(
+            lambda t, a=a, b=b: mp.exp(log(end + side * (a + t * (b - a))) - top),
+            [0, 1],
+            method="gauss-legendre",
+            maxdegree=4,
+        )
+        * (b - a)
+        for a, b in pairwise(cuts)
     ]
     tail = mp.exp(top) * sum(pieces)
     return (tail, 1 - tail) if side < 0 else (1 - tail, tail)

@@ -45,7 +45,9 @@ class Trial:
 
 def encoded(x: Tensor) -> Array:
     data = x.detach().contiguous().clone(memory_format=torch.contiguous_format).reshape(-1)
-    return Array(NAMES[x.dtype], x.shape, data.view(torch.uint8).numpy().tobytes() if x.numel() else b"")
+    return Array(
+        NAMES[x.dtype], x.shape, data.view(torch.uint8).numpy().tobytes() if x.numel() else b""
+    )
 
 
 def decoded(x: Array) -> Tensor:
@@ -122,12 +124,14 @@ def adapted_trials(info: Any, adapter: Callable[..., Call], dtype: Any) -> tuple
 
         def reference(inputs: list[Tensor], sample: Any = (args, named), call: Call = call) -> Any:
             given = {id(old): new for old, new in zip(call.inputs, inputs, strict=True)}
-            args, named = tree_map(lambda x: given.get(id(x), widened(x)), sample)
+            args, named = tree_map(lambda part: given.get(id(part), widened(part)), sample)
             return info.op(*args, **named)
 
         # A tensor that stands twice has one gradient in PyTorch, and two here.
         is_once = [sum(x is y for y in call.inputs) == 1 for x in call.inputs]
-        moves = [once and any(x is y for y in own) for x, once in zip(call.inputs, is_once, strict=True)]
+        moves = [
+            once and any(x is y for y in own) for x, once in zip(call.inputs, is_once, strict=True)
+        ]
         trials.append(Trial(call, reference, moves, False))
     return trials, unlike
 
@@ -173,7 +177,9 @@ def differs(ours: Tensor, theirs: Tensor, dtype: str, slack: float, is_elementwi
     return ~(is_near | is_same)
 
 
-def differences(name: str, dtype: str, trial: Trial, wanted: Expected, outcome: Outcome) -> Iterator[Difference]:
+def differences(
+    name: str, dtype: str, trial: Trial, wanted: Expected, outcome: Outcome
+) -> Iterator[Difference]:
     call = trial.call
     inputs = [x.double() for x in call.inputs]
     value = wanted.results[0] if trial.is_elementwise else None
@@ -235,7 +241,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("ops", nargs="*", help="PyTorch's names; by default all that traxel has")
     parser.add_argument("--jobs", type=int, default=2)
-    parser.add_argument("--shown", type=int, default=4, help="the most differences to print for an op")
+    parser.add_argument(
+        "--shown", type=int, default=4, help="the most differences to print for an op"
+    )
     options = parser.parse_args()
     names = options.ops or [*ELEMENTWISE, *ADAPTERS]
     total: Counter[str] = Counter()
@@ -247,7 +255,8 @@ def main() -> None:
     print(f"\nPyTorch {torch.__version__}: {len(names)} ops, {total['samples']:,} samples.")
     print(f"{total['unlike']:,} more ask for a form that traxel lacks.")
     for reason in REASONS:
-        print(f"{total[reason.__name__]:>9,} elements: {reason.__doc__}")
+        words = " ".join(str(reason.__doc__).split())
+        print(f"{total[reason.__name__]:>9,} elements: {words}")
     sys.exit(f"{total['faults']} differences have no reason" if total["faults"] else 0)
 
 

@@ -11,7 +11,12 @@ from exact import log_gamma_density
 
 FLOATS = {"f64": torch.float64, "f32": torch.float32, "bf16": torch.bfloat16, "f16": torch.float16}
 # The relative and the absolute error that are allowed. PyTorch's own tests allow about as much.
-TOLERANCES = {"f64": (1e-11, 1e-13), "f32": (1e-5, 1e-6), "bf16": (1.6e-2, 1e-5), "f16": (2e-3, 1e-5)}
+TOLERANCES = {
+    "f64": (1e-11, 1e-13),
+    "f32": (1e-5, 1e-6),
+    "bf16": (1.6e-2, 1e-5),
+    "f16": (2e-3, 1e-5),
+}
 
 
 @dataclass
@@ -54,14 +59,18 @@ def is_slope(it: Difference) -> bool:
 
 
 def no_finite_value(it: Difference) -> Any:
-    """An operand is NaN, or the value is not finite. There is no slope, and each library gives what its formula does."""
+    """An operand is NaN, or the value is not finite. There is no slope, and each library gives
+    what its formula does.
+    """
     if it.value is None or not is_slope(it):
         return False
     return ~it.value.to(FLOATS[it.dtype]).isfinite() | torch.stack(it.inputs).isnan().any(0)
 
 
 def no_finite_slope(it: Difference) -> Any:
-    """At a pole, or where a slope has only a limit, PyTorch's is NaN or infinite. Ours is the limit, or is not finite either."""
+    """At a pole, or where a slope has only a limit, PyTorch's is NaN or infinite. Ours is the
+    limit, or is not finite either.
+    """
     if not is_slope(it):
         return False
     is_special = [(x == 0) | (x.abs() == 1) | x.isinf() for x in it.inputs]
@@ -69,24 +78,32 @@ def no_finite_slope(it: Difference) -> Any:
 
 
 def pole(it: Difference) -> Any:
-    """`digamma` is NaN at its poles, where the two sides have opposite signs. PyTorch takes one side of 0, and has finite slopes at the others."""
+    """`digamma` is NaN at its poles, where the two sides have opposite signs. PyTorch takes one
+    side of 0, and has finite slopes at the others.
+    """
     return it.op == "digamma" and (it.inputs[0] <= 0) & (it.inputs[0] == it.inputs[0].round())
 
 
 def kink(it: Difference) -> Any:
-    """At a kink either side's slope is right. `abs` and `hard_tanh` take JAX's, and tied maxima share a gradient."""
+    """At a kink either side's slope is right. `abs` and `hard_tanh` take JAX's, and tied maxima
+    share a gradient.
+    """
     if it.op in ("abs", "hard_tanh") and is_slope(it):
         return (it.inputs[0].abs() == int(it.op == "hard_tanh")) & (it.ours == 1)
     if it.op in ("cummax", "cummin") and it.what.startswith("gradient"):
         values, places, counts = it.inputs[0].unique(return_inverse=True, return_counts=True)
         # The shares of equal elements must add up to the same.
-        excess = torch.zeros_like(values).index_add(0, places.flatten(), (it.ours - it.theirs).flatten())
+        excess = torch.zeros_like(values).index_add(
+            0, places.flatten(), (it.ours - it.theirs).flatten()
+        )
         return (counts[places] > 1) & (excess[places] == 0)
     return False
 
 
 def as_numpy(it: Difference) -> Any:
-    """As in NumPy, `sign` keeps a NaN, the `angle` of -0.0 is π, and `nan_to_num` gives the largest number of its own type."""
+    """As in NumPy, `sign` keeps a NaN, the `angle` of -0.0 is π, and `nan_to_num` gives the
+    largest number of its own type.
+    """
     if it.what != "value" or it.value is None:
         return False
     x = it.inputs[0]
@@ -98,7 +115,9 @@ def as_numpy(it: Difference) -> Any:
 
 
 def slope_from_result(it: Difference) -> Any:
-    """The slopes of `tanh`, `sigmoid`, `silu` and `erfinv` come from rounded results, as PyTorch's do in that type. They are within the effect of that rounding."""
+    """The slopes of `tanh`, `sigmoid`, `silu` and `erfinv` come from rounded results, as
+    PyTorch's do in that type. They are within the effect of that rounding.
+    """
     if not is_slope(it):
         return False
     size, error = it.inputs[0].abs(), (it.ours - it.theirs).abs()
@@ -107,7 +126,9 @@ def slope_from_result(it: Difference) -> Any:
 
 
 def unread(it: Difference) -> Any:
-    """PyTorch gives a gradient to elements that cannot change the result: an update that a later one replaces, and the upper triangle of a lower factor."""
+    """PyTorch gives a gradient to elements that cannot change the result: an update that a
+    later one replaces, and the upper triangle of a lower factor.
+    """
     if (it.op, it.what) == ("cho_solve", "gradient 0"):
         return torch.ones_like(it.where).triu(1) & (it.ours == 0)
     if (it.op, it.what) == ("at.set", "gradient 1"):
@@ -119,7 +140,9 @@ def unread(it: Difference) -> Any:
 
 
 def rounded_terms(it: Difference) -> Any:
-    """In 16 bits, a gradient of `kron` or of singular vectors is a sum of rounded terms that cancel. It is within their rounding."""
+    """In 16 bits, a gradient of `kron` or of singular vectors is a sum of rounded terms that
+    cancel. It is within their rounding.
+    """
     if it.dtype not in ("bf16", "f16") or not it.what.startswith("gradient"):
         return False
     error = (it.ours - it.theirs).abs() / torch.finfo(FLOATS[it.dtype]).eps
@@ -133,7 +156,9 @@ def normal_slope(x: Any) -> Any:
 
 
 EXACT: dict[tuple[str, str], Callable[..., Any]] = {
-    ("digamma", "gradient 0"): lambda x: mp.psi(1, x) if x > 0 else (mp.pi / mp.sinpi(x)) ** 2 - mp.psi(1, 1 - x),
+    ("digamma", "gradient 0"): lambda x: (
+        mp.psi(1, x) if x > 0 else (mp.pi / mp.sinpi(x)) ** 2 - mp.psi(1, 1 - x)
+    ),
     ("log_ndtr", "gradient 0"): normal_slope,
     ("celu", "gradient 0"): lambda x, alpha: mp.exp(min(x, 0) / alpha),
     ("hard_sigmoid", "gradient 0"): lambda x: mp.mpf(abs(x) < 3) / 6,
@@ -147,7 +172,9 @@ EXACT: dict[tuple[str, str], Callable[..., Any]] = {
 
 
 def mpmath_agrees(it: Difference) -> Any:
-    """PyTorch loses digits even in f64, and mpmath agrees with us: `gammainc` and its slope, and the slopes of `digamma`, `log_ndtr`, `celu`, `hard_sigmoid` and remainders."""
+    """PyTorch loses digits even in f64, and mpmath agrees with us: `gammainc` and its slope,
+    and the slopes of `digamma`, `log_ndtr`, `celu`, `hard_sigmoid` and remainders.
+    """
     exact = EXACT.get((it.op, it.what))
     agrees = torch.zeros_like(it.where)
     if exact is None:

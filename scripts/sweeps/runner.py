@@ -38,7 +38,12 @@ class Case:
     def encoded(self) -> dict[str, Any]:
         inputs = [x.encoded() for x in self.inputs]
         cotangents = None if self.cotangents is None else [x.encoded() for x in self.cotangents]
-        return {"op": self.op, "inputs": inputs, "settings": self.settings, "cotangents": cotangents}
+        return {
+            "op": self.op,
+            "inputs": inputs,
+            "settings": self.settings,
+            "cotangents": cotangents,
+        }
 
 
 @dataclass

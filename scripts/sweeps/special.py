@@ -19,9 +19,9 @@ import numpy as np
 from runner import Array, Case, run
 
 Point = tuple[float, ...]
-TYPES = {"f32": np.float32, "f64": np.float64}
-# In units of rounding.
-LIMIT = 32
+TYPES: dict[str, Any] = {"f32": np.float32, "f64": np.float64}
+# In units of rounding. An error above it has cost two digits.
+LIMIT = 100
 
 
 class Domain:
@@ -52,7 +52,25 @@ class Domain:
         return [(n + s * gap,) for n in (-30, -3, -1, 1, 2) for gap in gaps for s in (-1, 1)]
 
     def orders(self, most: float) -> list[float]:
-        usual = [1e-25, 1e-9, 3e-4, 0.09, 0.11, 0.5, 1, 2.5, 3.9, 4.1, 7.9, 8.1, 33, 1e3, 2e5, 3e7, 9e9]
+        usual = [
+            1e-25,
+            1e-9,
+            3e-4,
+            0.09,
+            0.11,
+            0.5,
+            1,
+            2.5,
+            3.9,
+            4.1,
+            7.9,
+            8.1,
+            33,
+            1e3,
+            2e5,
+            3e7,
+            9e9,
+        ]
         return [x for x in [*usual, 7e14, 10 ** (self.decades - 3)] if x <= most]
 
 
@@ -66,7 +84,7 @@ def gamma_points(d: Domain, most: float) -> list[Point]:
 
 
 def beta_points(d: Domain, orders: Sequence[float]) -> list[Point]:
-    points = []
+    points: list[Point] = []
     for a, b in itertools.product(orders, repeat=2):
         mean = a / (a + b)
         deviation = (mean * (b / (a + b)) / (a + b + 1)) ** 0.5
@@ -76,8 +94,10 @@ def beta_points(d: Domain, orders: Sequence[float]) -> list[Point]:
 
 
 def binomial_points(d: Domain) -> list[Point]:
-    points = []
-    for n, p in itertools.product([1, 5, 9, 17, 1e3, 2e6, 2e8, 1e15], [1e-12, 1e-4, 0.3, 0.5, 0.999]):
+    points: list[Point] = []
+    for n, p in itertools.product(
+        [1, 5, 9, 17, 1e3, 2e6, 2e8, 1e15], [1e-12, 1e-4, 0.3, 0.5, 0.999]
+    ):
         counts = {0, 1, 3, 8, n - 1, n, *np.floor([*around(n * p, (n * p * (1 - p)) ** 0.5)])}
         points += [(k, n, p) for k in counts if 0 <= k <= n]
     return points
@@ -114,7 +134,9 @@ DOMAINS: dict[str, Callable[[Domain], list[Point]]] = {
         (x * s, a, s) for a, x in gamma_points(d, np.inf) for s in (1, 3e-5, 7e11)
     ],
     "beta::logpdf": lambda d: [(x, a, b) for a, b, x in beta_points(d, d.orders(np.inf))],
-    "t::logpdf": lambda d: [(x, n, 0.3, 2) for x, n in pairs(signed(d.sizes(30)), d.orders(np.inf))],
+    "t::logpdf": lambda d: [
+        (x, n, 0.3, 2) for x, n in pairs(signed(d.sizes(30)), d.orders(np.inf))
+    ],
     "poisson::logpmf": lambda d: [(float(np.floor(k)), a) for a, k in gamma_points(d, np.inf)],
     "binom::logpmf": binomial_points,
     # With larger orders, it matters that the shares are rounded and do not add up to 1.

@@ -55,7 +55,9 @@ def counted(remainder: Function) -> Function:
 
     def function(x: Any, y: Any) -> Any:
         z = remainder(x, y)
-        return of_floats(*(jnp.asarray(it, z.dtype) for it in (x, y))) if z.dtype == "float32" else z
+        return (
+            of_floats(*(jnp.asarray(it, z.dtype) for it in (x, y))) if z.dtype == "float32" else z
+        )
 
     return function
 
