@@ -7,8 +7,10 @@ use std::process::Command;
 use traxel::models::Conv;
 use traxel::{Config, DType, Exported, Platform, Tensor, debug, jit, pmap, random, scan};
 
-/// Written by format version 1, and never rewritten: `x * [1, 10]`, and the sum of that.
-const VERSION_1: &str = "tests/api/function-v1.safetensors";
+/// Written by that format version, and never rewritten: `x * [1, 10]`, and the sum of that.
+fn earlier(version: u32) -> String {
+    format!("tests/api/function-v{version}.safetensors")
+}
 
 #[test]
 fn a_function_comes_back_with_its_weights_and_no_call_into_traxel() {
@@ -59,10 +61,16 @@ fn what_needs_traxel_or_several_devices_is_refused() {
 }
 
 #[test]
-fn format_version_1_still_runs() {
+fn earlier_format_versions_still_run() {
     start();
-    let results = Exported::load(VERSION_1).unwrap().call(&Tensor::ones([2], DType::F32)).unwrap();
-    assert_same(&results, &vec![vector(&[1.0, 10.0]), Tensor::scalar(11f32)]);
+    let run = |version, shape: &[usize]| {
+        Exported::load(earlier(version)).unwrap().call(&Tensor::ones(shape, DType::F32)).unwrap()
+    };
+    for version in 1..=3 {
+        assert_same(&run(version, &[2]), &vec![vector(&[1.0, 10.0]), Tensor::scalar(11f32)]);
+    }
+    // Version 3 has a second signature.
+    assert_values(&run(3, &[3, 2])[1], &[33.0]);
 }
 
 /// Each process exports for its own platform, and the file must be the same.
@@ -121,7 +129,7 @@ fn jax_runs_a_function_of_every_type() {
     expected.push(result("float32", &[(1f32 / 7.0).into(), 1.0]));
     assert_eq!(run(&folder.path().join("f")), expected);
     assert_eq!(
-        run(VERSION_1.as_ref()),
+        run(earlier(1).as_ref()),
         [result("float32", &[1.0, 10.0]), result("float32", &[11.0])]
     );
 }

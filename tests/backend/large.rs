@@ -103,7 +103,8 @@ fn gradient(program: &Program) -> Program {
 #[test]
 fn gradients_of_large_random_programs() {
     let options = Options::new(Target::Cpu).convolutions(Convolutions::Winograd);
-    let (mut wrong, mut unused) = (Vec::new(), vec!["traxel_conv", "traxel_fused", "traxel_fourier"]);
+    let (mut wrong, mut unused) =
+        (Vec::new(), vec!["traxel_conv", "traxel_fused", "traxel_fourier"]);
     for seed in seeds("0..80") {
         println!("seed {seed}");
         let kind = testing::Options::smooth().dtypes(&[DType::F32]).awkward(true).steps(5);
