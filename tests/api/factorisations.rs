@@ -200,6 +200,7 @@ fn complex_and_single_matrices() {
 #[test]
 fn in_plain_ops() {
     are_small(&[[12, 12], [33, 33], [70, 10]], &[F32, F64], true);
+    are_small(&[[64, 64], [300, 40]], &[F32], true);
 }
 
 #[test]
@@ -209,6 +210,11 @@ fn slow_matrices_of_every_size() {
         .map(|n| [n, n]);
     let others = [[234, 128], [236, 128], [600, 130], [2000, 20], [129, 400]];
     are_small(&[&squares[..], &others].concat(), &[F32, F64, C128], false);
+}
+
+#[test]
+#[ignore = "slow"]
+fn slow_matrices_in_plain_ops() {
     are_small(&[[64, 64], [129, 129], [300, 40]], &[F32, F64, C64], true);
 }
 

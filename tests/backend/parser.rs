@@ -67,9 +67,7 @@ fn so_they_are_for_complex_numbers_and_linear_algebra() {
         );
     }
     let solve = Routine::Solve(Solve { lower: true, unit: true, transposed: true, right: false });
-    for (routine, operands, results) in
-        [(Routine::Cholesky, 1, 1), (solve, 2, 1), (Routine::Qr, 1, 2)]
-    {
+    for (routine, operands, results) in [(Routine::Cholesky, 1, 1), (solve, 2, 1)] {
         let case = Case::new(0, |s| {
             let operands = vec![s.small(DType::F32, &[9, 9]); operands];
             let body = Program::build(s.b.types(&operands), |_, x| Ok(vec![x[0]; results]))

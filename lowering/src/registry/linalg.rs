@@ -57,15 +57,14 @@ pub(super) fn routine(site: &mut Site) -> Option<Vec<Var>> {
 
 /// Keeps the call, if HLO has an op for it, and makes that op's results what the body's are. XLA's `Eigh` is not
 /// used: it stops once half the digits are right, and can give numbers for a matrix with a NaN.
+/// Nor is its `Qr`, whose `q` is not orthogonal once the squares of what is left of a matrix of low rank underflow.
 pub(super) fn xla_form(site: &mut Site) -> Option<Vec<Var>> {
-    let routine = unless_tiny(site)
-        .filter(|it| matches!(it, Routine::Cholesky | Routine::Solve(_) | Routine::Qr))?;
+    let routine =
+        unless_tiny(site).filter(|it| matches!(it, Routine::Cholesky | Routine::Solve(_)))?;
     let b = &mut *site.b;
     let mut results = b.apply(site.op.clone(), site.args);
-    match routine {
-        Routine::Cholesky => results[0] = cholesky_factor(b, results[0]),
-        Routine::Qr => results[1] = b.triangle(results[1], false, false),
-        _ => {}
+    if routine == Routine::Cholesky {
+        results[0] = cholesky_factor(b, results[0]);
     }
     Some(results)
 }

@@ -1,5 +1,5 @@
 //! Each [`Routine`] as a call, whose body is the textbook's algorithm. That runs where a matrix is tiny, and
-//! where a target has no kernel: XLA has no LU, no SVD and no exact `eigh`.
+//! where a target has no kernel: XLA has no LU, no SVD, and no exact `eigh` or QR.
 
 use super::{batch, epsilon, identity, padded, phase, zeros};
 use crate::transforms::call;
@@ -119,7 +119,10 @@ pub(crate) fn qr(a: &Tensor) -> [Tensor; 2] {
             let column = places.greater_equal(&index).select(rest.index((Ellipsis, &index)), 0);
             let shift = phase(&at(&column, &index)) * column.norm(Keep(-1));
             let v = &column + places.equal(&index).select(shift, 0);
-            let has_tail = places.greater(index).select(column, 0).norm(Keep(-1)).not_equal(0);
+            // What is left of a matrix of low rank shrinks until it has no digits.
+            let tail = places.greater(index).select(column, 0).norm(Keep(-1));
+            let has_tail =
+                !tail.less_equal(if a.dtype().real() == DType::F64 { 1e-150 } else { 1e-18 });
             let v = has_tail.select(&v / v.norm(Keep(-1)), 0);
             (reflect(&v, rest), v)
         });
@@ -138,12 +141,19 @@ fn largest(a: &Tensor) -> Tensor {
     largest.equal(0).select(1, &largest)
 }
 
-/// A shift makes the matrix positive, and then its singular values are its eigenvalues.
+/// A shift makes the matrix positive, and then its singular vectors are its eigenvectors.
 pub(crate) fn eigh(a: &Tensor, vectors: bool) -> Vec<Tensor> {
     call("eigh", CallKind::Linalg(Routine::Eigh { vectors }), a.clone(), |a| {
         let shift = a.abs().sum(-1).max(Keep(-1));
-        let parts = svd(&(&a + identity(&a, [a.dim(-1); 2]) * shift.expand_dims(-1)), vectors);
-        [parts[0].flip(-1) - shift].into_iter().chain(parts.get(2).map(|v| v.flip(-1))).collect()
+        let v = &svd(&(&a + identity(&a, [a.dim(-1); 2]) * shift.expand_dims(-1)), true)[2];
+        // Rayleigh's quotients are free of the shift's rounding.
+        let values = (v.conj() * a.matmul(v)).real().sum(-2) / v.power().sum(-2);
+        if !vectors {
+            return vec![values.sort(-1)];
+        }
+        let order = values.argsort(-1);
+        let columns = order.expand_dims(-2).broadcast_to(v.shape());
+        vec![values.take_along_axis(&order, -1), v.take_along_axis(&columns, -1)]
     })
 }
 

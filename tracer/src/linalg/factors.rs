@@ -6,7 +6,7 @@ use super::{
     zeros,
 };
 use crate::transforms::with_rule;
-use crate::{DType, Keep, Tensor, concatenate};
+use crate::{DType, Tensor, concatenate};
 
 /// The lower triangular `l` for which `l lᴴ` is the Hermitian part of `a`. It is NaN unless that is positive definite.
 #[track_caller]
@@ -95,12 +95,7 @@ fn reduced_qr(a: Tensor) -> [Tensor; 2] {
         return [q, concatenate([r, rest], -1)];
     }
     let value = |a: Tensor| {
-        // XLA's QR takes squares that may leave the type's range.
-        let largest = a.abs().max(Keep([-2, -1]));
-        let is_usual = largest.equal(0) | (largest.greater(1e-9) & largest.less(1e9));
-        let scale = is_usual.select(1, largest);
-        let [q, r] = bodies::qr(&(&a / &scale));
-        let r = (r * scale).triu(0);
+        let [q, r] = bodies::qr(&a);
         if !a.dtype().is_complex() {
             return [q, r];
         }
