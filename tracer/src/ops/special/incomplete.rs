@@ -103,8 +103,8 @@ fn complement(a: &Tensor, log: Tensor, factor: impl Fn(&Tensor) -> Tensor) -> Te
 /// The `z` that is as far into the normal distribution as `x` is into the gamma distribution, by Wilson
 /// and Hilferty's cube root. Beyond the largest order, its error is less than that of rounding `x`.
 fn as_normal(a: &Tensor, x: &Tensor) -> Tensor {
-    let excess = a.is_infinite().select(x / a - 1, (x - a) / a);
-    ((excess.log1p() / 3).expm1() + 1 / (9 * a)) * 3 * a.sqrt()
+    let log = x.greater(a * 0.5).select(((x - a) / a).log1p(), (x / a).log());
+    ((log / 3).expm1() + 1 / (9 * a)) * 3 * a.sqrt()
 }
 
 pub(super) fn gamma<const UPPER: bool>(operands: [Tensor; 2]) -> Tensor {
