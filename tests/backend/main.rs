@@ -1,7 +1,7 @@
 //! Lowered programs against XLA itself: what it computes, and what its own parser reads.
 
 mod callbacks;
-#[path = "../../lowering/tests/lowering/cases/mod.rs"]
+#[path = "../../crates/lowering/tests/lowering/cases/mod.rs"]
 mod cases;
 mod collectives;
 mod device;

@@ -178,7 +178,7 @@ fn public_functions(directory: &Path) -> Vec<String> {
 fn every_public_op_has_a_row() {
     /// No ops on tensors, but used by the cases.
     const OTHERS: [&str; 6] = ["at", "data", "from_data", "key", "next", "promote_types"];
-    let source = Path::new(env!("CARGO_MANIFEST_DIR")).join("tracer/src");
+    let source = Path::new(env!("CARGO_MANIFEST_DIR")).join("crates/tracer/src");
     let mut names =
         ["ops", "nn", "random", "linalg"].map(|name| public_functions(&source.join(name))).concat();
     assert!(["tanh", "sum", "take", "conv"].iter().all(|name| names.iter().any(|x| x == name)));

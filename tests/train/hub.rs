@@ -12,7 +12,7 @@ use crate::command::{Folder, assert_fails};
 use crate::common::assert_mentions;
 use server::{STALL, Server};
 
-#[path = "../../data/tests/mock/server.rs"]
+#[path = "../../crates/data/tests/mock/server.rs"]
 mod server;
 
 const COMMIT: &str = "0123456789abcdef0123456789abcdef01234567";

@@ -12,7 +12,7 @@ use tempfile::TempDir;
 
 fn checkout() -> TempDir {
     let root = tempfile::tempdir().unwrap();
-    let scripts = Path::new(env!("CARGO_MANIFEST_DIR")).join("../scripts");
+    let scripts = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../scripts");
     assert!(Command::new("cp").arg("-R").arg(scripts).arg(root.path()).status().unwrap().success());
     root
 }

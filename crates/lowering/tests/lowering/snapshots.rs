@@ -7,7 +7,7 @@ use traxel_lowering::{Options, Target, lower};
 fn snapshot(name: &str, case: &Case, options: Options) {
     let text = lower(&case.program, &options.name(name)).unwrap().to_text();
     insta::with_settings!({
-        snapshot_path => concat!(env!("CARGO_MANIFEST_DIR"), "/../snapshots/lowering"),
+        snapshot_path => concat!(env!("CARGO_MANIFEST_DIR"), "/../../snapshots/lowering"),
         prepend_module_to_snapshot => false,
         omit_expression => true,
     }, { insta::assert_snapshot!(format!("hlo_{name}"), text) });

@@ -101,7 +101,7 @@ impl FromStr for Gpu {
 #[test]
 fn jax_is_given_the_same_description() {
     let words = |text: &str| text.split_whitespace().collect::<Vec<_>>().join(" ");
-    let file = std::fs::read_to_string("../tests/gpu/h100.txtpb").unwrap();
+    let file = std::fs::read_to_string("../../tests/gpu/h100.txtpb").unwrap();
     assert_eq!(words(&file), words(&Gpu::H100.target_config()));
     assert!((0..).zip(MODELS).all(|(at, model)| model.0 as usize == at));
 }

@@ -10,7 +10,7 @@ fn snapshot(name: &str, f: &Program, after: &[(&str, Program)]) {
         after.iter().map(|(title, program)| format!("\n// {title}\n{}\n", simplify(program)));
     let text = format!("// before\n{f}\n{}", parts.collect::<String>());
     insta::with_settings!({
-        snapshot_path => "../../../snapshots/transforms",
+        snapshot_path => "../../../../snapshots/transforms",
         prepend_module_to_snapshot => false,
         omit_expression => true,
     }, { insta::assert_snapshot!(name, text) });

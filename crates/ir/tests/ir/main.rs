@@ -71,7 +71,7 @@ fn no_rule() -> Rule {
 
 fn snapshot(name: &str, text: String) {
     let mut settings = insta::Settings::clone_current();
-    settings.set_snapshot_path("../../../snapshots/ir");
+    settings.set_snapshot_path("../../../../snapshots/ir");
     settings.set_prepend_module_to_snapshot(false);
     settings.set_omit_expression(true);
     settings.bind(|| insta::assert_snapshot!(name, text));

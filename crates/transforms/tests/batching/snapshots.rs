@@ -7,7 +7,7 @@ use traxel_transforms::{replicate, vmap};
 
 fn snapshot(name: &str, before: &Program, what: String, after: &Program) {
     let mut settings = insta::Settings::clone_current();
-    settings.set_snapshot_path("../../../snapshots/transforms");
+    settings.set_snapshot_path("../../../../snapshots/transforms");
     settings.set_prepend_module_to_snapshot(false);
     settings.set_omit_expression(true);
     settings.bind(|| insta::assert_snapshot!(name, format!("{before}\n\n// {what}\n\n{after}")));
