@@ -5,8 +5,9 @@ use std::time::Instant;
 
 use criterion::{Criterion, criterion_group, criterion_main};
 use traxel::data::ImageShape;
-use traxel::models::optim::{self, Optimizer};
-use traxel::models::{Classifier, Mlp, cross_entropy, is_correct};
+use traxel::layers::{cross_entropy, is_correct};
+use traxel::models::{Classifier, Mlp};
+use traxel::optim::{self, Optimizer};
 use traxel::{
     Config, DType, Scan, Tensor, Tree, grad, jit, pmap, random, stack, tree, value_and_grad, vmap,
 };

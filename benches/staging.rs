@@ -3,11 +3,10 @@
 
 use criterion::{Criterion, criterion_group, criterion_main};
 use traxel::data::{ImageShape, Source};
-use traxel::models::{
-    Classifier, Mlp, Part, Phase, Plan, ResNet, ResNet9, ResNet9Options, ResNetOptions, Stage,
-    TrainOptions, cross_entropy,
-};
+use traxel::layers::{Phase, cross_entropy};
+use traxel::models::{Classifier, Mlp, ResNet, ResNet9, ResNet9Options, ResNetOptions};
 use traxel::random::{self, Key};
+use traxel::trainer::{Part, Plan, Stage, TrainOptions};
 use traxel::{DType, Tensor, eval_shape, grad, jit, tree};
 
 /// By the fast path, and by tracing a whole program.

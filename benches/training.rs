@@ -7,8 +7,9 @@ use std::time::Duration;
 
 use criterion::{Criterion, SamplingMode, Throughput};
 use traxel::data::{Dataset, ImageShape, Split};
-use traxel::models::{Classifier, Mlp, Mode, ResNet9, ResNet9Options, TrainOptions, Trainer};
+use traxel::models::{Classifier, Mlp, ResNet9, ResNet9Options};
 use traxel::random::{self, Key};
+use traxel::trainer::{Mode, TrainOptions, Trainer};
 
 const CIFAR: ImageShape = ImageShape { height: 32, width: 32, channels: 3 };
 const MNIST: ImageShape = ImageShape { height: 28, width: 28, channels: 1 };

@@ -3,8 +3,8 @@
 //! `K(a, b)` is the dot product of the network's gradients at `a` and at `b`, by all its weights.
 
 use traxel::layers::Dense;
-use traxel::{Config, DType, Kernel, Result, Tensor, Tree};
-use traxel::{grad, nn, parallel, random, serial, tree, vmap};
+use traxel::ntk::{Kernel, parallel, serial};
+use traxel::{Config, DType, Result, Tensor, Tree, grad, nn, random, tree, vmap};
 
 #[derive(Clone, Tree)]
 struct Mlp {

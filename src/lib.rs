@@ -3,21 +3,53 @@
 // Each name here is a promise, so none comes by a glob.
 
 pub use traxel_tracer::{
-    At, Axes, AxisNames, Backend, CollectiveCost, Compilation, Complex, Config, Convolutions,
-    CustomOp, DType, DeviceInfo, DeviceOp, Driver, Element, Ellipsis, Error, ErrorKind,
-    Explanation, Gpu, Indices, Input, IntoAxes, IntoShape, Jit, Keep, Kernel, LineCost, LiveBuffer,
-    NewAxis, NewShape, Objective, OutOfRange, Output, PadMode, Platform, Pmap, Precision,
-    ProductOptions, Profiler, Result, Scan, Shape, ShardedArray, Side, SolverOptions, Span, Static,
-    Step, Tensor, Tree, Vmap, all_gather, all_to_all, associative_scan, axis_index, axis_size,
-    backend, bounded_while_loop, check, checkpoint, concatenate, cond, configure, custom_jvp,
-    custom_root, custom_vjp, debug, device_put, einsum, eval_shape, fft, fixed_point,
-    fixed_point_with_residual, fori_loop, grad, grad_mut, hessian, hessian_tree, jacfwd,
-    jacfwd_tree, jacrev, jacrev_tree, jit, jvp, launches, layer, linalg, map, meshgrid,
-    meshgrid_ij, nn, parallel, planning_for, pmap, pmax, pmean, pmin, ppermute, promote_types,
-    psum, psum_scatter, pure_callback, random, root, root_with_residual, scan, scope, serial,
-    shard, sharding, stack, stats, switch, tree, value_and_grad, vjp, vmap, while_loop,
-    with_precision,
+    Complex, Config, Convolutions, CustomOp, DType, Ellipsis, Error, ErrorKind, Gpu, Jit, Keep,
+    NewAxis, Precision, ProductOptions, Result, Scan, SolverOptions, Static, Step, Tensor, Tree,
+    Vmap, all_gather, all_to_all, associative_scan, axis_index, axis_size, backend,
+    bounded_while_loop, check, checkpoint, concatenate, cond, configure, custom_jvp, custom_root,
+    custom_vjp, debug, device_put, einsum, eval_shape, fft, fixed_point, fori_loop, grad, grad_mut,
+    hessian, hessian_tree, jacfwd, jacfwd_tree, jacrev, jacrev_tree, jit, jvp, layer, linalg, map,
+    meshgrid, meshgrid_ij, nn, planning_for, pmap, pmax, pmean, pmin, ppermute, psum, psum_scatter,
+    pure_callback, random, root, scan, scope, shard, sharding, stack, stats, switch, tree,
+    value_and_grad, vjp, vmap, while_loop, with_precision,
 };
+
+/// The argument and result types of [`Tensor`]'s methods.
+pub mod ops {
+    #[doc(inline)]
+    pub use traxel_tracer::{
+        At, Element, Indices, IntoAxes, IntoShape, NewShape, OutOfRange, PadMode, Shape, Side,
+        Span, promote_types,
+    };
+}
+
+/// The argument and result types of the transforms, and the solvers that also return a residual.
+/// The transforms themselves, such as [`jit`] and [`grad`], are at the crate's root.
+pub mod transforms {
+    #[doc(inline)]
+    pub use traxel_tracer::{
+        Axes, AxisNames, Compilation, Input, Objective, Output, Pmap, fixed_point_with_residual,
+        root_with_residual,
+    };
+}
+
+/// The report of [`Jit::explain`]: a program's work, memory and communication, by source line.
+pub mod explain {
+    #[doc(inline)]
+    pub use traxel_tracer::{CollectiveCost, Explanation, LineCost, LiveBuffer, ShardedArray};
+}
+
+/// The devices that [`backend`] opens: their platform, driver and profiler.
+pub mod devices {
+    #[doc(inline)]
+    pub use traxel_tracer::{Backend, DeviceInfo, DeviceOp, Driver, Platform, Profiler, launches};
+}
+
+/// Kernel matrices, such as a neural tangent kernel's, computed across devices or block by block.
+pub mod ntk {
+    #[doc(inline)]
+    pub use traxel_tracer::{Kernel, parallel, serial};
+}
 
 #[doc(inline)]
 pub use traxel_data as data;
@@ -51,7 +83,7 @@ pub mod weights {
     #[doc(inline)]
     pub use traxel_files::weights::{
         DRAFT_PREFIX, Loader, Repository, assemble, check_writable, from_bytes, load, load_all,
-        metadata, save, save_with_metadata, to_bytes,
+        metadata, save, save_with_metadata, shapes, to_bytes,
     };
 }
 
@@ -70,27 +102,11 @@ pub mod trainer {
     };
 }
 
-/// Networks that classify images. Its other names are second paths to those of the other modules.
+/// Networks that classify images.
 pub mod models {
     #[doc(inline)]
     pub use traxel_models::{
         Classifier, Layout, Mlp, ResNet, ResNet9, ResNet9Options, ResNetOptions,
-    };
-
-    #[doc(inline)]
-    pub use {
-        crate::weights,
-        traxel_files::{Checkpoint, Exported, changes, npy},
-        traxel_layers::{
-            Attention, BatchNorm, Conv, Dense, Embedding, Gru, KeyValues, LayerNorm, Loss, Phase,
-            attention, cross_entropy, cross_entropy_each, dropout, is_correct, metrics, optim,
-            sum_of_squares,
-        },
-        traxel_training::train::{
-            AutoL2, Epoch, Learner, Measurement, Method, Metrics, Mode, Part, Plan, RateSchedule,
-            Stage, TrainOptions, Trainer,
-        },
-        traxel_training::{input, parallel},
     };
 }
 

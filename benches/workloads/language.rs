@@ -2,8 +2,9 @@
 //! the peers in scripts/peers/jax_language.py and torch_language.py must agree on.
 
 use traxel::DType::{Bf16, F32};
-use traxel::layers::{Dense, Embedding, KeyValues, LayerNorm, MultiHeadAttention, RmsNorm, Rotary};
-use traxel::models::cross_entropy;
+use traxel::layers::{
+    Dense, Embedding, KeyValues, LayerNorm, MultiHeadAttention, RmsNorm, Rotary, cross_entropy,
+};
 use traxel::optim::{self, Optimizer};
 use traxel::{Result, Tensor, jit, nn, scan, tree, value_and_grad};
 

@@ -7,7 +7,7 @@ mod language;
 use std::time::Instant;
 
 use traxel::DType::{Bf16, F32, F64, I32, I64};
-use traxel::models::{attention, cross_entropy};
+use traxel::layers::{attention, cross_entropy};
 use traxel::nn::{self, ConvOptions, Padding, PoolOptions};
 use traxel::{Config, Convolutions, Keep, Tensor, grad, jit, linalg, scan, tree};
 

@@ -3,7 +3,8 @@
 use super::*;
 
 fn start() {
-    traxel::configure(Config::new().driver(traxel::Driver::Plugin).cpu_devices(8)).unwrap();
+    traxel::configure(Config::new().driver(traxel::devices::Driver::Plugin).cpu_devices(8))
+        .unwrap();
 }
 
 #[test]

@@ -1,10 +1,11 @@
 //! Llama: Touvron and others (2023). The fields have transformers' names, where those are not a layer's.
 
 use anyhow::Result;
+use traxel::devices::Platform;
 use traxel::layers::{Dense, Embedding, KeyValues, MultiHeadAttention, RmsNorm, Rotary};
 use traxel::random::{self, Keys};
 use traxel::weights::{Loader, Repository};
-use traxel::{DType, Platform, Tensor, Tree, backend, nn};
+use traxel::{DType, Tensor, Tree, backend, nn};
 
 use crate::config::Config;
 

@@ -13,13 +13,11 @@ mod tests;
 use anyhow::Result;
 use clap::Parser;
 use serde_json::json;
+use traxel::explain::Explanation;
 use traxel::layers::cross_entropy;
 use traxel::optim::{self, Optimizer};
 use traxel::sharding::{Mesh, Rules, device_put};
-use traxel::{
-    DType, Explanation, Gpu, Tensor, checkpoint, eval_shape, grad_mut, jit, planning_for, scan,
-    tree,
-};
+use traxel::{DType, Gpu, Tensor, checkpoint, eval_shape, grad_mut, jit, planning_for, scan, tree};
 
 use model::{Block, Llama};
 

@@ -141,7 +141,7 @@ fn attentions_scores_may_pass_the_range_of_f16() {
         let queries = Tensor::full([count, 64], 40, DType::F16);
         let keys = Tensor::full([16, 64], 39, DType::F16).at(0).set(40);
         let values = Tensor::iota([16, 64], 0, DType::F16) + 3;
-        let result = traxel::models::attention(&queries, &keys, &values, None);
+        let result = traxel::layers::attention(&queries, &keys, &values, None);
         assert_values(&result.mean(..), &[3.0]);
     }
 }

@@ -3,7 +3,7 @@
 
 use crate::common::*;
 use traxel::DType::{self, Bf16, Bool, F32, F64};
-use traxel::models::attention;
+use traxel::layers::attention;
 use traxel::{Keep, Scan, Static, Tensor, grad, jit, jvp, nn, random, scan, tree, vmap};
 
 type Arrays = Vec<Tensor>;
@@ -201,7 +201,7 @@ fn a_norm_or_a_loss_and_its_gradient_are_one_pass() {
         let centred = &a[0] - a[0].mean(Keep(-1));
         &centred * (centred.square().mean(Keep(-1)) + 1e-5).rsqrt() * &a[1]
     };
-    let loss = |a: &[Tensor]| traxel::models::cross_entropy(&(&a[0] * &a[1]), &labels);
+    let loss = |a: &[Tensor]| traxel::layers::cross_entropy(&(&a[0] * &a[1]), &labels);
     let squares = |f: &dyn Fn(&[Tensor]) -> Tensor, a| grad(|a: Arrays| f(&a).square().sum(..))(a);
     assert_eq!(agrees(&args, |a| squares(&norm, a), |a| squares(&norm, a), "traxel_fused"), 1);
     assert!(agrees(&args, |a| squares(&loss, a), |a| squares(&loss, a), "traxel_fused") >= 1);

@@ -4,8 +4,9 @@ use crate::common::*;
 use serde_json::{Value, json};
 use std::fs;
 use std::process::Command;
-use traxel::models::Conv;
-use traxel::{Config, DType, Exported, Platform, Tensor, debug, jit, pmap, random, scan};
+use traxel::devices::Platform;
+use traxel::layers::Conv;
+use traxel::{Config, DType, Exported, Tensor, debug, jit, pmap, random, scan};
 
 /// Written by that format version, and never rewritten: `x * [1, 10]`, and the sum of that.
 fn earlier(version: u32) -> String {

@@ -4,6 +4,7 @@ use crate::common::*;
 use traxel::DType::*;
 use traxel::layers::{Dense, GroupNorm, LayerNorm, Loss, RmsNorm};
 use traxel::nn::{ConvOptions, Padding};
+use traxel::ops::Side;
 use traxel::optim::{self, ClipByNorm, Optimizer};
 use traxel::*;
 

@@ -2,7 +2,8 @@
 
 use crate::common::*;
 use std::cell::Cell;
-use traxel::{DType, Jit, Keep, Static, Tensor, eval_shape, grad, jit, launches, random, scan};
+use traxel::devices::launches;
+use traxel::{DType, Jit, Keep, Static, Tensor, eval_shape, grad, jit, random, scan};
 
 #[test]
 fn traces_once_for_each_signature() {
@@ -260,8 +261,8 @@ fn update_donates_the_state_alone_and_keeps_it_after_a_mistake() {
     let add = jit(|(state, x): (Tensor, Tensor)| (&state + x, state.sum(..)));
     let (mut state, x) = (vector(&[1.0, 2.0]) * 1.0, vector(&[10.0, 20.0]) * 1.0);
     let launches = |f: &mut dyn FnMut() -> Tensor| {
-        let before = traxel::launches();
-        (f().item::<f32>().unwrap(), traxel::launches() - before)
+        let before = traxel::devices::launches();
+        (f().item::<f32>().unwrap(), traxel::devices::launches() - before)
     };
     assert_eq!(launches(&mut || add.update_with(&mut state, x.clone()).unwrap()), (3.0, 1));
     // The second launch is the copy that spares a clone.

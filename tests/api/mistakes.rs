@@ -2,6 +2,7 @@
 
 use crate::common::*;
 use std::cell::RefCell;
+use traxel::transforms::Axes;
 use traxel::*;
 
 #[derive(Tree)]
@@ -62,16 +63,16 @@ fn in_tracing() {
 fn in_models() {
     start();
     let (key, image) = (random::key(0), |x: Tensor| x.reshape([1, 1, 2, 3]));
-    let (dense, conv) = (models::Dense::new(&key, 4, 2), models::Conv::new(&key, [3, 3], 1, 2));
-    let (table, heads) = (models::Embedding::new(&key, 5, 2), models::Attention::new(&key, 3, 2));
+    let (dense, conv) = (layers::Dense::new(&key, 4, 2), layers::Conv::new(&key, [3, 3], 1, 2));
+    let (table, heads) = (layers::Embedding::new(&key, 5, 2), layers::Attention::new(&key, 3, 2));
     let messages = [
         message(|x| dense.forward(&x)),
         message(|x| conv.forward(&x)),
         message(|x| conv.forward(&image(x))),
-        message(|x| models::BatchNorm::new(2).forward(&x, models::Phase::Training)),
+        message(|x| layers::BatchNorm::new(2).forward(&x, layers::Phase::Training)),
         message(|x| table.forward(&x)),
         message(|x| heads.causal(&x)),
-        message(|x| models::cross_entropy(&x, &x)),
+        message(|x| layers::cross_entropy(&x, &x)),
         message(|x| nn::max_pool(&image(x), &nn::PoolOptions::new([1, 1]).stride(0))),
         message(|x| concatenate([x.t(), x], 0)),
         message(|x| x.sum(2)),

@@ -1,10 +1,11 @@
 //! `pmap` and collectives, against sums by hand and against `vmap` over named axes.
 
 use crate::common::*;
+use traxel::devices::launches;
 use traxel::{
-    DType, Static, Tensor, Vmap, all_gather, all_to_all, axis_index, grad, jit, launches,
+    DType, Static, Tensor, Vmap, all_gather, all_to_all, axis_index, grad, jit, map, nn, pmap,
+    pmax, pmean, pmin, ppermute, psum, psum_scatter, scan, stack, tree,
 };
-use traxel::{map, nn, pmap, pmax, pmean, pmin, ppermute, psum, psum_scatter, scan, stack, tree};
 
 #[test]
 fn vmap_of_pmap_over_nested_tuples() {

@@ -2,7 +2,7 @@
 
 use crate::common::*;
 use traxel::DType::*;
-use traxel::models::attention;
+use traxel::layers::attention;
 use traxel::nn::{self, ConvOptions};
 use traxel::*;
 

@@ -2,6 +2,7 @@
 
 use std::sync::{Arc, Mutex};
 
+use traxel::devices::launches;
 use traxel::layers::Dense;
 use traxel::optim::{self, Optimizer};
 use traxel::run::Run;
@@ -10,8 +11,8 @@ use traxel::tree::{self, Mask};
 use traxel::weights::{self, Loader};
 use traxel::{
     DType, Scan, Tensor, Vmap, all_gather, all_to_all, axis_index, cond, debug, eval_shape, fft,
-    fori_loop, grad, grad_mut, jit, jvp, launches, linalg, nn, pmap, pmean, ppermute, psum,
-    psum_scatter, random, scan, vmap,
+    fori_loop, grad, grad_mut, jit, jvp, linalg, nn, pmap, pmean, ppermute, psum, psum_scatter,
+    random, scan, vmap,
 };
 
 use crate::common::{assert_same, assert_says, assert_values, counting, failure, floats, start};

@@ -1,8 +1,7 @@
 //! What cuDNN is asked for by attention in 16 bits, and what is left around it.
 
 use traxel::DType::{Bf16, Bool, F16, F32, I32};
-use traxel::layers::{MultiHeadAttention, Rotary};
-use traxel::models::attention;
+use traxel::layers::{MultiHeadAttention, Rotary, attention};
 use traxel::sharding::{self, Mesh};
 use traxel::{Config, DType, Gpu, Tensor, eval_shape, grad, jit, planning_for, random, tree};
 

@@ -1,7 +1,7 @@
 //! cuSOLVER's handlers against a stand-in, and what happens to a library that fails its check.
 
 use traxel::DType::{Bf16, C64, C128, F32, F64};
-use traxel::models::attention;
+use traxel::layers::attention;
 use traxel::{DType, Tensor, grad, jit, linalg, random};
 
 use crate::machine::{Machine, is_made_up};

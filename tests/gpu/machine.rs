@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use tempfile::TempDir;
-use traxel::Platform;
+use traxel::devices::Platform;
 
 pub const PLUGIN: &str = "site/jax_plugins/xla_cuda13/xla_cuda_plugin.so";
 pub const CUDNN: &str = "site/nvidia/cudnn/lib/libcudnn.so.9";

@@ -1,6 +1,7 @@
 //! Whole training steps, beside JAX's as scripts/peers/write_gpu_plans.py recorded them.
 
 use traxel::data::ImageShape;
+use traxel::layers::*;
 use traxel::models::*;
 use traxel::random::{self, Key};
 use traxel::{DType, Gpu, Precision, Tensor, Tree, eval_shape, jit, nn, planning_for, tree};

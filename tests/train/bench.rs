@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use serde_json::Value;
 use traxel::Tensor;
-use traxel::models::input::Batch;
-use traxel::models::input::zmq::{Consumer, Producer};
-use traxel::models::weights::load_all;
+use traxel::input::Batch;
+use traxel::input::zmq::{Consumer, Producer};
+use traxel::weights::load_all;
 
 use crate::command::Folder;
 use crate::common::{assert_close, assert_mentions, values};

@@ -4,7 +4,7 @@ use std::fs;
 use std::process::{Child, Command};
 
 use serde_json::Value;
-use traxel::Platform;
+use traxel::devices::Platform;
 
 use crate::command::{Folder, assert_fails};
 

@@ -67,7 +67,7 @@ fn files_that_do_not_fit_are_refused() {
     folder.refuses(
         "classify --weights w a.png",
         2,
-        &["does not fit a ResNet", "`dense0.weight` (f32[64,300])"],
+        &["do not fit the model", "a plain ResNet", "`dense0.weight` (f32[64,300])"],
     );
     fs::write(folder.path("config.json"), r#"{"architecture": "resnetblur50"}"#).unwrap();
     folder.refuses("classify --weights w a.png", 2, &["not a plain ResNet", "resnetblur50"]);

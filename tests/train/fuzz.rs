@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use std::fs;
 
 use traxel::data::{Filter, Picture, Source};
-use traxel::models::{Checkpoint, weights};
-use traxel::{Tensor, npy};
+use traxel::weights::Checkpoint;
+use traxel::{Tensor, npy, weights};
 use traxel_ir::testing::Rng;
 
 use crate::command::Folder;

@@ -13,9 +13,9 @@ mod with_mpi {
     use std::io::{BufRead, BufReader};
     use std::process::{Command, Stdio};
 
-    use traxel::models::weights::load_all;
     use traxel::parallel::Hosts;
     use traxel::sharding::{Mesh, device_put, shard_map};
+    use traxel::weights::load_all;
     use traxel::{
         DType, Tensor, Vmap, all_gather, all_to_all, axis_index, fori_loop, grad, jit, pmap, pmax,
         pmean, ppermute, psum, psum_scatter, tree, vmap,

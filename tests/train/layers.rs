@@ -1,9 +1,8 @@
 //! Layers and losses on their own, against values worked out by hand.
 
 use traxel::data::ImageShape;
-use traxel::models::{
-    Classifier, Conv, Dense, ResNet9, ResNet9Options, cross_entropy, cross_entropy_each, is_correct,
-};
+use traxel::layers::{Conv, Dense, cross_entropy, cross_entropy_each, is_correct};
+use traxel::models::{Classifier, ResNet9, ResNet9Options};
 use traxel::{DType, Tensor, eval_shape, grad, random};
 
 use crate::common::{assert_close, assert_mentions, four_devices, values};

@@ -1,8 +1,10 @@
 //! Layers, networks and training runs beside PyTorch's, as scripts/peers/write_torch.py recorded them.
 
 use traxel::data::{Dataset, ImageShape, Split, hub};
+use traxel::layers::*;
 use traxel::models::*;
 use traxel::random::{self, Key};
+use traxel::trainer::*;
 use traxel::{DType, Tensor, concatenate, eval_shape, grad, jit, tree};
 
 use crate::common::{
@@ -129,7 +131,7 @@ fn pretrained_logits_in_both_dialects() {
     let error = ResNet::load(file, Some(&ResNetOptions::resnet50())).unwrap_err();
     assert_mentions(
         error,
-        &["`fc.weight` is f32[1000,512] in the file, f32[1000,2048] in the model"],
+        &["`fc.weight` is f32[512,1000] in the file, f32[2048,1000] in the model"],
     );
 }
 

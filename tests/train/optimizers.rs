@@ -1,9 +1,11 @@
 //! Optimisers beside optax's, as scripts/peers/write_optax.py recorded them, and the other state
 //! that a run carries.
 
-use traxel::models::metrics::{Mean, merge};
-use traxel::models::optim::*;
-use traxel::models::{AutoL2, BatchNorm, Classifier, Dense, Phase, TrainOptions, Trainer};
+use traxel::layers::{BatchNorm, Dense, Phase};
+use traxel::metrics::{Mean, merge};
+use traxel::models::Classifier;
+use traxel::optim::*;
+use traxel::trainer::{AutoL2, TrainOptions, Trainer};
 use traxel::tree::Mask;
 use traxel::{DType, Tensor, Tree, jit, scan, tree};
 
@@ -116,6 +118,23 @@ fn no_optimiser_changes_or_keeps_state_for_a_leaf_that_is_not_trained() {
     check((WeightDecay::new(0.3), Clip::new(1.0), nesterov(0.1, 0.9)));
     check(Accumulate::new(2, lion(0.1, 0.3)));
     check(muon(0.1, 0.3));
+}
+
+#[test]
+fn optimisers_that_differ_in_their_learning_rate_are_traced_once() {
+    four_devices();
+    let traces = std::cell::Cell::new(0);
+    let weight = Tensor::scalar(1f32);
+    let step = jit(|optimizer: (ScaleByAdam, Rate<f64>)| {
+        traces.set(traces.get() + 1);
+        optimizer.step(&weight, optimizer.init(&weight), weight.clone()).0
+    });
+    // Adam's first step is the learning rate, whatever the gradient's size.
+    for rate in [0.5, 0.25, 0.125] {
+        let after = step.call(adam(rate)).unwrap().item::<f64>().unwrap();
+        assert!((after - (1.0 - rate)).abs() < 1e-5, "{after} at a rate of {rate}");
+    }
+    assert_eq!(traces.get(), 1);
 }
 
 #[test]

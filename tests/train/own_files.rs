@@ -7,8 +7,8 @@ use std::fs::{self, File};
 use image::{Rgb, RgbImage};
 use serde_json::{Value, json};
 use traxel::data::Source;
-use traxel::models::{ResNet, ResNetOptions, weights};
-use traxel::{DType, ErrorKind, Tensor, npy};
+use traxel::models::{ResNet, ResNetOptions};
+use traxel::{DType, ErrorKind, Tensor, npy, weights};
 
 use crate::command::{Folder, assert_fails};
 use crate::common::{assert_close, assert_mentions, four_devices, made_up_like, values};

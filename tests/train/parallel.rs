@@ -3,11 +3,12 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
-use traxel::models::input::Pipeline;
-use traxel::models::optim::{self, ClipByNorm, Optimizer};
-use traxel::models::parallel::{DataParallel, Problem, Team, VariableUpdate};
-use traxel::models::{Checkpoint, ResNet9, ResNet9Options, TrainOptions, Trainer};
-use traxel::weights::load_all;
+use traxel::input::Pipeline;
+use traxel::models::{ResNet9, ResNet9Options};
+use traxel::optim::{self, ClipByNorm, Optimizer};
+use traxel::parallel::{DataParallel, Problem, Team, VariableUpdate};
+use traxel::trainer::{TrainOptions, Trainer};
+use traxel::weights::{Checkpoint, load_all};
 use traxel::{Tensor, grad, jit, random, tree};
 
 use crate::command::Folder;

@@ -5,9 +5,9 @@
 
 use std::fs;
 
-use traxel::models::optim::{self, Optimizer};
-use traxel::models::weights::{load, load_all, save};
-use traxel::{DType, Tensor, models, tree};
+use traxel::optim::{self, Optimizer};
+use traxel::weights::{load, load_all, save};
+use traxel::{DType, Tensor, layers, parallel, tree};
 
 use crate::command::Folder;
 use crate::common::{assert_close, four_devices, values};
@@ -65,7 +65,7 @@ fn an_optimisers_state_in_16_bits_is_widened() {
 #[test]
 fn an_optimisers_state_for_frozen_leaves_is_dropped() {
     four_devices();
-    let (folder, norm) = (Folder::new(), models::BatchNorm::new(3));
+    let (folder, norm) = (Folder::new(), layers::BatchNorm::new(3));
     let state = optim::adam(0.1).init(&norm);
     let old = tree::map(&state, |x| if x.rank() == 1 { &norm.weight * 2.0 } else { x + 5 });
     save(&old, folder.path("state")).unwrap();
@@ -79,18 +79,12 @@ fn programs_for_the_changed_signatures_still_compile() {
     fn rate(schedule: impl optim::Schedule + Clone + Send + Sync + 'static) -> Vec<f32> {
         values(&schedule.clone().at(&Tensor::scalar(1)))
     }
-    fn leaves<S: traxel::Tree>(rate: &optim::Rate<S>) -> usize {
-        tree::leaves(rate).len()
-    }
-    fn _copy<P: models::parallel::Problem>(
-        state: &models::parallel::State<P>,
-    ) -> impl traxel::Tree {
+    fn _copy<P: parallel::Problem>(state: &parallel::State<P>) -> impl traxel::Tree {
         tree::map(state, Tensor::clone)
     }
-    let _ = |models::Embedding { .. }, models::Gru { .. }| ();
+    let _ = |layers::Embedding { .. }, layers::Gru { .. }| ();
     four_devices();
     assert_eq!(rate(optim::schedule::linear(1.0, 0.0, 2)), [0.5]);
-    assert_eq!(leaves(&optim::sgd(Tensor::scalar(1f32))), 1);
 }
 
 /// Cloning a `Jit` asks nothing new of a closure, nor changes the type of a boxed one.

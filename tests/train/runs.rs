@@ -5,7 +5,7 @@ use std::io::{BufRead, BufReader};
 use std::process::{Child, Command};
 use std::time::{Duration, Instant};
 
-use traxel::models::weights::load_all;
+use traxel::weights::load_all;
 
 use crate::command::{Folder, assert_fails};
 use crate::common::{assert_close, assert_mentions, values};

@@ -1,10 +1,11 @@
 //! However an epoch is launched, and wherever, it must give the same results.
 
 use traxel::data::Dataset;
-use traxel::models::{
-    Classifier, Dense, Epoch, Mode, Plan, TrainOptions, Trainer, cross_entropy, is_correct,
-};
-use traxel::{DType, ErrorKind, Tensor, Tree, launches, random, tree};
+use traxel::devices::launches;
+use traxel::layers::{Dense, cross_entropy, is_correct};
+use traxel::models::Classifier;
+use traxel::trainer::{Epoch, Mode, Plan, TrainOptions, Trainer};
+use traxel::{DType, ErrorKind, Tensor, Tree, random, tree};
 
 use crate::common::{assert_close, assert_mentions, digits, mlp, resnet9, values};
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fs;
 
-use traxel::models::weights::{load, save};
+use traxel::weights::{load, save};
 use traxel::{DType, ErrorKind, Tensor, tree};
 
 use crate::command::Folder;

@@ -4,7 +4,7 @@ use traxel_tracer::random::Key;
 use traxel_tracer::tree::Visitor;
 use traxel_tracer::{DType, Tensor, Tree, layer};
 
-use crate::{compute_type, init, widened};
+use crate::{compute_type, init, refuse, widened};
 
 /// A fully connected layer: `x · weight + bias`.
 #[derive(Clone, Debug)]
@@ -62,13 +62,21 @@ impl Dense {
         Self { name: name.into(), ..self }
     }
 
-    /// Gives it an adapter of this rank, scaled by `alpha / rank`, which at first adds nothing.
+    /// Adds a LoRA adapter of this rank, scaled by `alpha / rank`, and so freezes `weight` and
+    /// `bias`. At first the adapter changes no output. [Stacked](traxel_tracer::tree::stack) layers
+    /// get one each.
     #[track_caller]
     pub fn add_lora(&mut self, key: &Key, rank: usize, alpha: f64) {
-        let [inputs, outputs] = self.weight.dims();
+        let [ref stacked @ .., inputs, outputs] = self.weight.shape()[..] else {
+            let problem = format!("a weight of {:?} is no matrix", self.weight.shape());
+            self.weight = refuse(&self.weight, problem, "give it the shape `[inputs, outputs]`");
+            return;
+        };
+        let layers: usize = stacked.iter().product();
         // This is the variance that PEFT starts with.
-        let down = init::lecun_uniform(key, [inputs, rank]) / 3f64.sqrt();
-        let up = Tensor::zeros([rank, outputs], DType::F32);
+        let down = init::lecun_uniform(key, [inputs, layers.saturating_mul(rank)]) / 3f64.sqrt();
+        let down = down.reshape([&[inputs], stacked, &[rank]].concat()).move_axis(0, -2);
+        let up = Tensor::zeros([stacked, &[rank, outputs]].concat(), DType::F32);
         self.lora = Some(Lora::from_weights(down, up, alpha / rank.max(1) as f64));
     }
 

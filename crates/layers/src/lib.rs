@@ -24,7 +24,7 @@ pub use recurrent::{Gru, Lstm};
 pub use sampling::Sampler;
 
 use traxel_tracer::random::{self, Key};
-use traxel_tracer::{DType, Error, Tensor, promote_types};
+use traxel_tracer::{DType, Error, ErrorKind, Tensor, promote_types};
 
 /// Zeroes each element with probability `rate`, and scales the rest up to keep the mean. Leave it
 /// out for inference.
@@ -53,7 +53,7 @@ fn widened(x: &Tensor) -> Tensor {
 /// A tensor that has failed with this problem and its fix, unless `input` has failed first.
 #[track_caller]
 fn refuse(input: &Tensor, problem: impl Into<String>, help: &str) -> Tensor {
-    Tensor::failed(input.failure().unwrap_or_else(|| Error::mismatch(problem).help(help)))
+    input.fail(Error::new(ErrorKind::Type, problem).help(help))
 }
 
 /// The square of each element's size.

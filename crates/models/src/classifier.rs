@@ -52,16 +52,14 @@ pub trait Classifier: Tree + Clone + Send + Sync + 'static {
         Layout::Nhwc
     }
 
-    /// Whether gradients change the leaf at this dotted path, unless it is [frozen](tree::trained).
-    /// By default they change all but those named as batch norm's running statistics are.
-    fn is_trained(&self, path: &str) -> bool {
-        !matches!(path.rsplit('.').next(), Some("running_mean" | "running_var"))
-    }
-
-    /// How many numbers are trained.
+    /// How many numbers are [trained](tree::trained).
     fn parameters(&self) -> usize {
-        let leaves = tree::named_leaves(self).into_iter().zip(tree::trained(self));
-        let trained = leaves.filter(|((path, _), trained)| *trained && self.is_trained(path));
-        trained.fold(0, |count, ((_, leaf), _)| count.saturating_add(leaf.size()))
+        let mut count: usize = 0;
+        for (leaf, is_trained) in tree::leaves(self).into_iter().zip(tree::trained(self)) {
+            if is_trained {
+                count = count.saturating_add(leaf.size());
+            }
+        }
+        count
     }
 }

@@ -22,6 +22,7 @@ mod transforms;
 pub mod tree;
 
 pub use explain::{CollectiveCost, Explanation, LineCost, LiveBuffer, ShardedArray};
+pub use nn::attention::attention;
 pub use ops::*;
 pub use run::{Backend, Config, Profiler, backend, configure, device_put, shard};
 #[doc(hidden)]

@@ -184,6 +184,42 @@ impl Tensor {
     pub fn to_bytes(&self) -> Result<Vec<u8>> {
         Ok(self.read()?.bytes().to_vec())
     }
+
+    /// Raises `error` as a failed op does: the result is a poisoned tensor, and any enclosing `jit`
+    /// call fails. If this tensor is poisoned already, its earlier error is raised instead.
+    ///
+    /// The error reports the caller's line, or inside [`layer`](crate::layer) the line that called
+    /// the layer. Use this for shapes, types and settings, which are known while tracing. For a
+    /// condition on the elements, use [`checked`](Tensor::checked).
+    ///
+    /// ```
+    /// use traxel::{Error, ErrorKind, Tensor, layer};
+    ///
+    /// #[track_caller]
+    /// fn pairs(x: &Tensor) -> Tensor {
+    ///     layer("pairs", || {
+    ///         if x.size() % 2 == 1 {
+    ///             let title = format!("cannot pair {} elements", x.size());
+    ///             return x.fail(Error::new(ErrorKind::Type, title).help("pad the input"));
+    ///         }
+    ///         x.reshape([-1, 2])
+    ///     })
+    /// }
+    ///
+    /// let error = pairs(&Tensor::arange(3)).sum(..).wait().unwrap_err().to_string();
+    /// assert!(error.starts_with("cannot pair 3 elements"));
+    /// assert!(error.ends_with(", in pairs\n  help: pad the input"));
+    /// ```
+    #[track_caller]
+    pub fn fail(&self, error: Error) -> Tensor {
+        attempt(&[self], || Err(error))
+    }
+
+    /// The error that poisoned this tensor, if any. Unlike [`wait`](Tensor::wait), it also works
+    /// while tracing, and does not wait for the device.
+    pub fn failure(&self) -> Option<Error> {
+        self.check().err()
+    }
 }
 
 /// For traxel's own crates.
@@ -207,17 +243,6 @@ impl Tensor {
             Value::Array(array) => array.read_in_parts(self.ty(), take),
             _ => self.read().map(|literal| take(literal.bytes())),
         }
-    }
-
-    /// A tensor that has failed at the caller's line.
-    #[track_caller]
-    pub fn failed(error: Error) -> Tensor {
-        trace::fail(error.at(&trace::here()))
-    }
-
-    /// Why it has failed, if it has.
-    pub fn failure(&self) -> Option<Error> {
-        self.check().err()
     }
 
     pub fn is_weak(&self) -> bool {

@@ -5,7 +5,8 @@ use serde_json::Value;
 use traxel::layers::{self, CrossEntropy, GroupNorm, LayerNorm, Loss, RmsNorm};
 use traxel::linalg::{self, Norm, Triangle};
 use traxel::nn::{self, ConvOptions, Padding, PoolOptions};
-use traxel::{DType, Keep, PadMode, Side, Tensor, concatenate, einsum, fft, stack, stats, tree};
+use traxel::ops::{PadMode, Side};
+use traxel::{DType, Keep, Tensor, concatenate, einsum, fft, stack, stats, tree};
 
 struct Settings<'a>(&'a [Value]);
 

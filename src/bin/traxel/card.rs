@@ -7,7 +7,7 @@ use anyhow::Result;
 use clap::{Args, Command, FromArgMatches};
 use serde::{Deserialize, Serialize};
 use traxel::data::{Dataset, ImageShape, Outline, Source};
-use traxel::models::weights;
+use traxel::weights;
 
 use crate::networks::{Model, ModelFlags, Network};
 use crate::settings::Described;

@@ -3,9 +3,8 @@
 use std::path::Path;
 
 use anyhow::Result;
-use traxel::Tree;
-use traxel::models::parallel::Hosts;
-use traxel::weights;
+use traxel::parallel::Hosts;
+use traxel::{Tree, weights};
 use traxel_files::run::Interrupt;
 
 use crate::bad_flags;

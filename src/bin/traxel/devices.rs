@@ -1,7 +1,8 @@
 //! The flags that say where a command runs, and `traxel devices`, which shows what they find.
 
 use anyhow::Result;
-use traxel::{Backend, Config, Convolutions, Driver, Platform, Precision};
+use traxel::devices::{Backend, Driver, Platform};
+use traxel::{Config, Convolutions, Precision};
 use traxel_runtime::ClientOptions;
 
 use crate::bad_flags;

@@ -5,7 +5,7 @@ use std::fmt;
 use anyhow::Result;
 use serde::{Serialize, Serializer};
 use serde_json::json;
-use traxel::{CollectiveCost, Explanation, LineCost, LiveBuffer};
+use traxel::explain::{CollectiveCost, Explanation, LineCost, LiveBuffer};
 
 use crate::output::{Event, Output};
 use crate::program::ProgramFlags;

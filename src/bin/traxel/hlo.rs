@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use clap::ValueEnum;
-use traxel::models::Stage;
+use traxel::trainer::Stage;
 
 use crate::output::{Event, Output};
 use crate::program::ProgramFlags;

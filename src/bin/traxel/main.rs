@@ -24,7 +24,7 @@ use std::process::ExitCode;
 use clap::{CommandFactory, Parser};
 use traxel::ErrorKind;
 use traxel::data::printable;
-use traxel::models::parallel::Hosts;
+use traxel::parallel::Hosts;
 use traxel_files::run::Interrupt;
 
 use context::Context;

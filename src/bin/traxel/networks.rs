@@ -183,7 +183,7 @@ impl<M: Classifier> Classifier for Turned<M> {
         self.0.forward(&self.1.convert(images, Layout::Nhwc))
     }
 
-    fn forward_in(&mut self, images: &Tensor, phase: traxel::models::Phase) -> Tensor {
+    fn forward_in(&mut self, images: &Tensor, phase: traxel::layers::Phase) -> Tensor {
         self.0.forward_in(&self.1.convert(images, Layout::Nhwc), phase)
     }
 

@@ -4,8 +4,10 @@ use std::str::FromStr;
 
 use clap::ValueEnum;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use traxel::models::parallel::VariableUpdate;
-use traxel::models::{Layout, Loss, Method, Mode, RateSchedule};
+use traxel::layers::Loss;
+use traxel::models::Layout;
+use traxel::parallel::VariableUpdate;
+use traxel::trainer::{Method, Mode, RateSchedule};
 use traxel::{DType, Precision};
 
 type Parsed<T> = Result<T, &'static str>;

@@ -3,9 +3,12 @@
 use anyhow::Result;
 use clap::ValueEnum;
 use traxel::data::Outline;
-use traxel::models::parallel::Hosts;
-use traxel::models::{Classifier, Layout, Part, Plan, Stage};
-use traxel::{Explanation, Gpu, Jit, Platform, Tree, eval_shape, planning_for};
+use traxel::devices::Platform;
+use traxel::explain::Explanation;
+use traxel::models::{Classifier, Layout};
+use traxel::parallel::Hosts;
+use traxel::trainer::{Part, Plan, Stage};
+use traxel::{Gpu, Jit, Tree, eval_shape, planning_for};
 
 use crate::networks::{Initializer, Job};
 use crate::settings::{Settings, TrainFlags};

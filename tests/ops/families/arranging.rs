@@ -2,7 +2,8 @@
 
 use crate::case::{Op, op};
 use traxel::DType::{Bool, F32, I32};
-use traxel::{PadMode, Tensor};
+use traxel::Tensor;
+use traxel::ops::PadMode;
 
 const MODES: [PadMode; 4] = [PadMode::Edge, PadMode::Reflect, PadMode::Symmetric, PadMode::Wrap];
 

@@ -1,6 +1,7 @@
 //! Implicit derivatives, against JAX's of the same solution found directly; and Jacobians of trees.
 
 use crate::case::{Op, op};
+use traxel::transforms::{Input, Output};
 use traxel::*;
 
 pub fn ops() -> Vec<Op> {
@@ -20,7 +21,7 @@ pub fn ops() -> Vec<Op> {
         }),
         op("root_with_residual", |[c]| {
             let square = |x: Tensor| x.square() - c;
-            traxel::root_with_residual(square, c.ones_like(), &tight().most_steps(1)).1
+            traxel::transforms::root_with_residual(square, c.ones_like(), &tight().most_steps(1)).1
         }),
         op("custom_root", |[c]| custom_root(|x: Tensor| x.square() - c, c.stop_gradient().sqrt())),
         op("fixed_point", |[a, b]| {
@@ -28,7 +29,12 @@ pub fn ops() -> Vec<Op> {
         }),
         op("fixed_point_with_residual", |[b]| {
             let halve = |x: Tensor| x / 2 + b;
-            traxel::fixed_point_with_residual(halve, b.zeros_like(), &tight().most_steps(1)).1
+            traxel::transforms::fixed_point_with_residual(
+                halve,
+                b.zeros_like(),
+                &tight().most_steps(1),
+            )
+            .1
         }),
         op("bounded_while_loop", |[x, w]| {
             bounded_while_loop(

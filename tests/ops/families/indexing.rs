@@ -1,7 +1,8 @@
 //! Reading and updating by index.
 
 use crate::case::{Op, op};
-use traxel::{Ellipsis, NewAxis, OutOfRange, Step};
+use traxel::ops::OutOfRange;
+use traxel::{Ellipsis, NewAxis, Step};
 
 pub fn ops() -> Vec<Op> {
     vec![

@@ -1,7 +1,8 @@
 //! Reductions that skip NaN, quantiles, counts and grids.
 
 use crate::case::{Op, op};
-use traxel::{Keep, Side, Tensor, associative_scan, meshgrid, meshgrid_ij};
+use traxel::ops::Side;
+use traxel::{Keep, Tensor, associative_scan, meshgrid, meshgrid_ij};
 
 pub fn ops() -> Vec<Op> {
     vec![

@@ -1,8 +1,10 @@
 //! Promotion, casts, and tensors made from a shape.
 
 use crate::case::{Op, op};
-use traxel::DType::{self, *};
-use traxel::{Tensor, promote_types};
+use traxel::DType::*;
+use traxel::DType::{self};
+use traxel::Tensor;
+use traxel::ops::promote_types;
 
 pub fn ops() -> Vec<Op> {
     vec![

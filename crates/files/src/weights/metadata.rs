@@ -1,5 +1,6 @@
-//! A text in a file's header, which says what the tensors alone cannot.
+//! What a file's header says: the tensors' shapes, and a text of the user's.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 
 use traxel_tracer::{Result, Tree};
@@ -26,4 +27,15 @@ pub fn save_with_metadata<T: Tree>(
 /// If the file is missing, damaged or of another format.
 pub fn metadata(path: impl AsRef<Path>, key: &str) -> Result<Option<String>> {
     Ok(Stored::open(path.as_ref())?.metadata(key).map(str::to_owned))
+}
+
+/// The shape of each tensor in a safetensors file, by its name, to choose a model that fits. No
+/// tensor is read. The names lack PyTorch's `module.` and `_orig_mod.`, which loading ignores.
+///
+/// # Errors
+/// If the file is missing, damaged or of another format.
+pub fn shapes(path: impl AsRef<Path>) -> Result<BTreeMap<String, Vec<usize>>> {
+    let mut file = Stored::open(path.as_ref())?;
+    file.unwrap_names(&BTreeMap::new());
+    Ok(file.types().into_iter().map(|(name, (_, shape))| (name, shape)).collect())
 }

@@ -26,7 +26,7 @@ pub(crate) use fit::placed;
 pub use fit::{Named, Types, check_paths, differences, fill, named, types};
 pub(crate) use format::Format;
 pub use loader::Loader;
-pub use metadata::{metadata, save_with_metadata};
+pub use metadata::{metadata, save_with_metadata, shapes};
 pub use replace::DRAFT_PREFIX;
 pub(crate) use replace::Replacement;
 pub use repository::Repository;

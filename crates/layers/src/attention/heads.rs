@@ -1,6 +1,6 @@
 //! What happens between an attention layer's projections.
 
-use traxel_tracer::{DType, Tensor, nn};
+use traxel_tracer::{DType, Tensor, attention};
 
 use super::{KeyValues, Rotary};
 use crate::refuse;
@@ -128,7 +128,7 @@ impl Heads {
         };
         let group = heads / key_heads;
         if group == 1 {
-            return nn::attend(&queries, &keys, &values, mask.as_ref());
+            return attention(&queries, &keys, &values, mask.as_ref());
         }
         let shape = |heads, rows, last| [outer, &[heads, rows, last]].concat();
         if *count >= FEW_QUERIES || keys.shape()[..keys.rank() - 3] != *outer {
@@ -148,7 +148,7 @@ impl Heads {
                 _ => mask,
             });
             let [queries, keys, values] = [&queries, &keys, &values].map(grouped);
-            let y = nn::attend(&queries, &keys, &values, mask.as_ref().map(grouped).as_ref());
+            let y = attention(&queries, &keys, &values, mask.as_ref().map(grouped).as_ref());
             return match y.shape()[..] {
                 [ref batch @ .., _, _, rows, last] => {
                     y.reshape([batch, &[*heads, rows, last]].concat())
@@ -166,7 +166,7 @@ impl Heads {
             ))
         };
         let mask = mask.map(|mask| joined(&mask, *seen));
-        let y = nn::attend(&joined(&queries, *size), &keys, &values, mask.as_ref());
+        let y = attention(&joined(&queries, *size), &keys, &values, mask.as_ref());
         y.reshape(shape(*heads, *count, values.dim(-1)))
     }
 }

@@ -6,29 +6,13 @@ mod rotary;
 
 pub use cache::KeyValues;
 pub use rotary::Rotary;
+pub use traxel_tracer::attention;
 
 use traxel_tracer::random::{self, Key};
-use traxel_tracer::{DType, Tensor, Tree, layer, nn};
+use traxel_tracer::{DType, Tensor, Tree, layer};
 
 use crate::Dense;
 use heads::{Heads, Sight};
-
-/// `softmax(queries · keysᵀ / √size) · values`, each `[..., positions, size]`.
-///
-/// `mask` broadcasts to `[..., queries, keys]`. One of bools or integers is true, or not zero, where a
-/// query may look. One of floats is added to the scores and has a gradient, and minus infinity there
-/// hides a key. A query that may look nowhere gives the mean of the values, and no NaN.
-///
-/// In `f32` on a CPU it never stores the scores, nor does its gradient, and it skips masked blocks.
-#[track_caller]
-pub fn attention(
-    queries: &Tensor,
-    keys: &Tensor,
-    values: &Tensor,
-    mask: Option<&Tensor>,
-) -> Tensor {
-    layer("attention", || nn::attend(queries, keys, values, mask))
-}
 
 /// What both layers do. Each provides `heads`, `output` and `project`.
 macro_rules! self_attention {

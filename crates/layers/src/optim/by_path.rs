@@ -60,7 +60,7 @@ impl<A: Optimizer, B: Optimizer> Optimizer for ByPath<A, B> {
         weights: &W,
     ) -> (W, Self::State<W>) {
         if let Err(error) = self.mask.check(weights) {
-            let failed = Tensor::failed(error);
+            let failed = Tensor::scalar(0).fail(error);
             return (tree::map(&gradients, |_| failed.clone()), state);
         }
         let (own, weights) = (self.split(&gradients), self.split(weights));

@@ -2,10 +2,13 @@
 
 use traxel_tracer::{Tensor, Tree};
 
-use super::{Optimizer, Rate, Schedule, Velocity, WeightDecay, cast_like, zeros, zip};
+use super::{IntoSchedule, Optimizer, Rate, Velocity, WeightDecay, cast_like, zeros, zip};
 
 /// Lion, with a weight decay as AdamW's.
-pub fn lion<S: Schedule>(rate: S, decay: impl Into<Tensor>) -> (ScaleByLion, WeightDecay, Rate<S>) {
+pub fn lion<S: IntoSchedule>(
+    rate: S,
+    decay: impl Into<Tensor>,
+) -> (ScaleByLion, WeightDecay, Rate<S>) {
     (ScaleByLion::new(), WeightDecay::new(decay), Rate::new(rate))
 }
 

@@ -34,7 +34,7 @@ pub use lion::{ScaleByLion, lion};
 pub use loss_scale::{LossScale, all_finite};
 pub use muon::{Orthogonalize, ScaleByMuon, muon};
 pub use parts::{Clip, ClipByNorm, Freeze, Momentum, Rate, Scale, Velocity, WeightDecay};
-pub use schedule::Schedule;
+pub use schedule::{IntoSchedule, Schedule};
 
 use traxel_tracer::{DType, Tensor, Tree, tree};
 
@@ -80,27 +80,27 @@ pub trait Optimizer {
 }
 
 /// `weight -= rate * gradient`.
-pub fn sgd<S: Schedule>(rate: S) -> Rate<S> {
+pub fn sgd<S: IntoSchedule>(rate: S) -> Rate<S> {
     Rate::new(rate)
 }
 
 /// `velocity = decay * velocity + gradient`, then `weight -= rate * velocity`.
-pub fn momentum<S: Schedule>(rate: S, decay: impl Into<Tensor>) -> (Momentum, Rate<S>) {
+pub fn momentum<S: IntoSchedule>(rate: S, decay: impl Into<Tensor>) -> (Momentum, Rate<S>) {
     (Momentum::new(decay), Rate::new(rate))
 }
 
 /// As [`momentum`], with Nesterov's look ahead.
-pub fn nesterov<S: Schedule>(rate: S, decay: impl Into<Tensor>) -> (Momentum, Rate<S>) {
+pub fn nesterov<S: IntoSchedule>(rate: S, decay: impl Into<Tensor>) -> (Momentum, Rate<S>) {
     (Momentum::nesterov(decay), Rate::new(rate))
 }
 
 /// Adam, with [`ScaleByAdam`]'s defaults.
-pub fn adam<S: Schedule>(rate: S) -> (ScaleByAdam, Rate<S>) {
+pub fn adam<S: IntoSchedule>(rate: S) -> (ScaleByAdam, Rate<S>) {
     (ScaleByAdam::new(), Rate::new(rate))
 }
 
 /// Adam, with a weight decay that its moments do not see.
-pub fn adamw<S: Schedule>(
+pub fn adamw<S: IntoSchedule>(
     rate: S,
     decay: impl Into<Tensor>,
 ) -> (ScaleByAdam, WeightDecay, Rate<S>) {

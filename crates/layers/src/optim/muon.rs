@@ -4,7 +4,7 @@ use traxel_tracer::tree::Mask;
 use traxel_tracer::{DType, Tensor, Tree};
 
 use super::adam::ahead;
-use super::{ByPath, Optimizer, Rate, ScaleByAdam, Schedule, Velocity, WeightDecay};
+use super::{ByPath, IntoSchedule, Optimizer, Rate, ScaleByAdam, Velocity, WeightDecay};
 use super::{cast_like, map, zeros, zip};
 use crate::refuse;
 
@@ -13,7 +13,7 @@ const POLYNOMIAL: [f64; 3] = [3.4445, -4.7750, 2.0315];
 
 /// Muon with a weight decay for the matrices, and NAdam for the other leaves. To give an embedding
 /// to Adam too, make a [`ByPath`] of the same parts.
-pub fn muon<S: Schedule>(
+pub fn muon<S: IntoSchedule>(
     rate: S,
     decay: impl Into<Tensor>,
 ) -> (ByPath<(ScaleByMuon, WeightDecay), ScaleByAdam>, Rate<S>) {

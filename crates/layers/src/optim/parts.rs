@@ -1,9 +1,8 @@
 //! The parts of an optimiser that take a line or two each.
 
-use traxel_tracer::tree::{self, Setting, Visitor};
-use traxel_tracer::{DType, Tensor, Tree};
+use traxel_tracer::{DType, Tensor, Tree, tree};
 
-use super::{Optimizer, Schedule, cast_like, map, zeros, zip};
+use super::{IntoSchedule, Optimizer, Schedule, cast_like, map, zeros, zip};
 
 /// A part with one number and no state.
 macro_rules! stateless {
@@ -96,30 +95,22 @@ impl Optimizer for Freeze {
 
 /// Multiplies by minus the learning rate. Its state counts the steps, for the schedule.
 ///
-/// It is a tree unless its schedule is a closure. A rate that is an `f64` is static there.
-#[derive(Clone, Debug)]
-pub struct Rate<S> {
-    schedule: S,
+/// Unless its schedule is a closure it is a tree, whose leaves are the schedule's numbers. So a
+/// jitted function that takes it is traced once for all learning rates.
+#[derive(Clone, Debug, Tree)]
+#[tree(crate = traxel_tracer)]
+pub struct Rate<S: IntoSchedule> {
+    schedule: S::Schedule,
 }
 
-impl<S: Setting> Tree for Rate<S> {
-    fn visit<'tree>(&'tree self, visitor: &mut Visitor<'tree, '_>) {
-        self.schedule.show("schedule", visitor);
-    }
-
-    fn map_leaves(&self, map: &mut dyn FnMut(&Tensor) -> Tensor) -> Self {
-        Self { schedule: self.schedule.mapped(map) }
-    }
-}
-
-impl<S: Schedule> Rate<S> {
-    /// A rate that is a number, a tensor, or a function of the steps taken so far.
+impl<S: IntoSchedule> Rate<S> {
+    /// A learning rate that is a number, a tensor, or a function of the steps taken so far.
     pub fn new(schedule: S) -> Self {
-        Self { schedule }
+        Self { schedule: schedule.into_schedule() }
     }
 }
 
-impl<S: Schedule> Optimizer for Rate<S> {
+impl<S: IntoSchedule> Optimizer for Rate<S> {
     type State<W: Tree + Clone> = Tensor;
 
     fn init<W: Tree + Clone>(&self, _: &W) -> Tensor {

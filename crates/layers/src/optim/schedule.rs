@@ -4,15 +4,34 @@ use std::f64::consts::PI;
 
 use traxel_tracer::{DType, Tensor, Tree};
 
-/// A number, a tensor, or a function of the steps taken so far.
+/// A learning rate for each step: a tensor, a [`Curve`], or a closure from the step to the rate.
 pub trait Schedule {
-    /// The rate for the step that follows `step` others.
+    /// The learning rate for the step that follows `step` others.
     fn at(&self, step: &Tensor) -> Tensor;
 }
 
-impl Schedule for f64 {
-    fn at(&self, _: &Tensor) -> Tensor {
-        (*self).into()
+/// What an optimiser takes as its learning rate: a number, or any [`Schedule`].
+pub trait IntoSchedule {
+    /// The schedule that the optimiser holds. A number becomes a tensor.
+    type Schedule: Schedule;
+
+    /// Converts the learning rate to a schedule.
+    fn into_schedule(self) -> Self::Schedule;
+}
+
+impl IntoSchedule for f64 {
+    type Schedule = Tensor;
+
+    fn into_schedule(self) -> Tensor {
+        self.into()
+    }
+}
+
+impl<S: Schedule> IntoSchedule for S {
+    type Schedule = S;
+
+    fn into_schedule(self) -> S {
+        self
     }
 }
 

@@ -1,131 +1,176 @@
 //! Reads ImageNet ResNets as other libraries save them, whose names and axes differ from ours.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 
-use traxel_files::weights::{Stored, Types, differences};
-use traxel_tracer::{DType, Error, Result, Tensor, eval_shape, random, tree};
+use traxel_files::weights::{self, Loader};
+use traxel_tracer::tree::{self, Mask};
+use traxel_tracer::{Result, Tensor, eval_shape, random};
 
 use super::{ResNet, ResNetOptions};
 
-/// Whose names a file has.
+/// The shape of each of a file's tensors, by its name.
+type Shapes = BTreeMap<String, Vec<usize>>;
+
+/// A counter that PyTorch's batch norm saves, and ours lacks.
+const BATCH_COUNTER: &str = ".num_batches_tracked";
+
+/// The library whose names a file has.
 #[derive(Clone, Copy, PartialEq)]
 enum Dialect {
     Traxel,
-    /// torchvision's too.
+    /// timm or torchvision.
     Timm,
     Transformers,
 }
 
 impl Dialect {
-    /// What it calls the leaf at our `path`.
+    const ALL: [Self; 3] = [Self::Timm, Self::Transformers, Self::Traxel];
+
+    /// What the library calls the leaf at our `path`.
     fn name(self, path: &str) -> String {
-        let next = |index: &str| index.parse().map_or(0, |index: usize| index + 1);
-        let (timm, kind) =
-            (self == Self::Timm, |layer| if layer == "conv" { "conv" } else { "bn" });
-        let long = |layer| if layer == "conv" { "convolution" } else { "normalization" };
-        match path.split('.').collect::<Vec<_>>()[..] {
-            _ if self == Self::Traxel => path.into(),
-            ["dense", leaf] if timm => format!("fc.{leaf}"),
-            ["dense", leaf] => format!("classifier.1.{leaf}"),
-            ["stem", layer, leaf] if timm => format!("{}1.{leaf}", kind(layer)),
-            ["stem", layer, leaf] => format!("resnet.embedder.embedder.{}.{leaf}", long(layer)),
-            ["groups", g, b, "units", u, layer, leaf] if timm => {
-                format!("layer{}.{b}.{}{}.{leaf}", next(g), kind(layer), next(u))
-            }
-            ["groups", g, b, "units", u, layer, leaf] => {
-                format!("resnet.encoder.stages.{g}.layers.{b}.layer.{u}.{}.{leaf}", long(layer))
-            }
-            ["groups", g, b, "shortcut", layer, leaf] if timm => {
-                format!("layer{}.{b}.downsample.{}.{leaf}", next(g), u8::from(layer == "norm"))
-            }
-            ["groups", g, b, "shortcut", layer, leaf] => {
-                format!("resnet.encoder.stages.{g}.layers.{b}.shortcut.{}.{leaf}", long(layer))
-            }
-            _ => path.into(),
-        }
-    }
-
-    /// Where each axis of our leaf stands in theirs: kernels are OIHW there, and matrices OI.
-    fn axes(self, rank: usize) -> Vec<usize> {
-        match (self, rank) {
-            (Self::Timm | Self::Transformers, 4) => vec![2, 3, 1, 0],
-            (Self::Timm | Self::Transformers, 2) => vec![1, 0],
-            _ => (0..rank).collect(),
-        }
-    }
-
-    /// The tensors that a file of this network would have.
-    fn types(self, like: &ResNet) -> Types {
-        let entry = |(path, leaf): (String, &Tensor)| {
-            let mut shape = leaf.shape().to_vec();
-            self.axes(leaf.rank())
-                .iter()
-                .zip(leaf.shape().iter())
-                .for_each(|(&i, &n)| shape[i] = n);
-            (self.name(&path), (DType::F32.to_string(), shape))
+        let parts: Vec<_> = path.split('.').collect();
+        let name = match self {
+            Self::Traxel => None,
+            Self::Timm => timm_name(&parts),
+            Self::Transformers => transformers_name(&parts),
         };
-        tree::named_leaves(like).into_iter().map(entry).collect()
+        name.unwrap_or_else(|| path.into())
     }
+
+    /// The shape in which the library stores a leaf. PyTorch's kernels are OIHW, its matrices OI.
+    fn shape(self, leaf: &Tensor) -> Vec<usize> {
+        match leaf.shape()[..] {
+            _ if self == Self::Traxel => leaf.shape().to_vec(),
+            [height, width, inputs, outputs] => vec![outputs, inputs, height, width],
+            [inputs, outputs] => vec![outputs, inputs],
+            _ => leaf.shape().to_vec(),
+        }
+    }
+
+    /// Reads a file of the library's into a network like `like`.
+    fn load(self, like: &ResNet, path: &Path) -> Result<ResNet> {
+        let mut loader = Loader::new().ignore(format!("*{BATCH_COUNTER}").as_str());
+        if self != Self::Traxel {
+            loader = loader.permute(Mask::rank(4), [2, 3, 1, 0]).transpose(Mask::rank(2));
+        }
+        let mut renamed = BTreeMap::new();
+        for (path, leaf) in tree::named_leaves(like) {
+            renamed.insert(self.name(&path), leaf.clone());
+        }
+        let loaded = loader.load(&renamed, path)?;
+        Ok(tree::map_named(like, |path, _| loaded[&self.name(path)].clone()))
+    }
+}
+
+fn timm_name(path: &[&str]) -> Option<String> {
+    let from_one = |index: &str| index.parse().map_or(0, |index: usize| index + 1);
+    let kind = |layer| if layer == "conv" { "conv" } else { "bn" };
+    Some(match *path {
+        ["dense", leaf] => format!("fc.{leaf}"),
+        ["stem", layer, leaf] => format!("{}1.{leaf}", kind(layer)),
+        ["groups", group, block, "units", unit, layer, leaf] => {
+            format!("layer{}.{block}.{}{}.{leaf}", from_one(group), kind(layer), from_one(unit))
+        }
+        ["groups", group, block, "shortcut", layer, leaf] => {
+            let position = u8::from(layer == "norm");
+            format!("layer{}.{block}.downsample.{position}.{leaf}", from_one(group))
+        }
+        _ => return None,
+    })
+}
+
+fn transformers_name(path: &[&str]) -> Option<String> {
+    let kind = |layer| if layer == "conv" { "convolution" } else { "normalization" };
+    let prefix = |group, block| format!("resnet.encoder.stages.{group}.layers.{block}");
+    Some(match *path {
+        ["dense", leaf] => format!("classifier.1.{leaf}"),
+        ["stem", layer, leaf] => format!("resnet.embedder.embedder.{}.{leaf}", kind(layer)),
+        ["groups", group, block, "units", unit, layer, leaf] => {
+            format!("{}.layer.{unit}.{}.{leaf}", prefix(group, block), kind(layer))
+        }
+        ["groups", group, block, "shortcut", layer, leaf] => {
+            format!("{}.shortcut.{}.{leaf}", prefix(group, block), kind(layer))
+        }
+        _ => return None,
+    })
 }
 
 impl ResNet {
     /// Reads a safetensors file with timm's, Hugging Face's or traxel's names, in any float type.
     /// The number of classes is the file's.
     ///
-    /// Without `options`, its tensors choose among ResNet-18, 34, 50, 101, 152 and 50 v2. They do
-    /// not tell v1 from v1.5, which is assumed.
+    /// Without `options`, the file's tensors choose among ResNet-18, 34, 50, 101, 152 and 50 v2.
+    /// They do not tell v1 from v1.5, which is assumed.
     ///
     /// # Errors
     /// If the file is missing or damaged, or does not fit. The differences are listed.
     pub fn load(path: impl AsRef<Path>, options: Option<&ResNetOptions>) -> Result<Self> {
-        let mut file = Stored::open(path.as_ref())?;
-        file.unwrap_names(&Types::new());
-        let mut found = file.types();
-        found.retain(|name, _| !name.ends_with(".num_batches_tracked"));
-        let floats =
-            found.values_mut().filter(|(dtype, _)| ["f16", "bf16", "f64"].contains(&&**dtype));
-        floats.for_each(|(dtype, _)| *dtype = DType::F32.to_string());
-
-        let (dialect, like) = closest(&found, options)?;
-        let wrong = differences(&dialect.types(&like), &found);
-        if !wrong.is_empty() {
-            return Err(wrong
-                .into_iter()
-                .fold(file.error("does not fit a ResNet"), Error::note)
-                .help("use the weights of a plain ResNet, as timm or transformers saves them"));
-        }
-        let read = |(path, leaf): (String, &Tensor)| {
-            let leaf =
-                file.read_as(&dialect.name(&path), DType::F32, &dialect.axes(leaf.rank()))?;
-            Ok((path, leaf))
+        let mut shapes = weights::shapes(&path)?;
+        shapes.retain(|name, _| !name.ends_with(BATCH_COUNTER));
+        let best = match options {
+            Some(options) => Fit::of(options, &shapes)?,
+            None => Fit::best_known(&shapes)?,
         };
-        let leaves = tree::named_leaves(&like).into_iter().map(read).collect::<Result<_>>()?;
-        Ok(tree::replace(&like, &leaves))
+        best.dialect.load(&best.like, path.as_ref()).map_err(|mut error| {
+            if best.misfits == 0 {
+                return error;
+            }
+            if best.dialect != Dialect::Traxel {
+                error = error.note("shapes are shown with the outputs last, as traxel has them");
+            }
+            error.help("use the weights of a plain ResNet, as timm or transformers saves them")
+        })
     }
 }
 
-/// The dialect and the network that the most tensors of a file fit, less those that they lack.
-fn closest(found: &Types, options: Option<&ResNetOptions>) -> Result<(Dialect, ResNet)> {
-    let known = [
-        ResNetOptions::resnet50(),
-        ResNetOptions::resnet50_v2(),
-        ResNetOptions::resnet18(),
-        ResNetOptions::imagenet([3, 4, 6, 3], false),
-        ResNetOptions::imagenet([3, 4, 23, 3], true),
-        ResNetOptions::imagenet([3, 8, 36, 3], true),
-    ];
-    let dialects = [Dialect::Timm, Dialect::Transformers, Dialect::Traxel];
-    let classes = dialects.iter().find_map(|dialect| found.get(&dialect.name("dense.bias")));
-    let classes = classes.and_then(|(_, shape)| shape.first().copied()).unwrap_or(1000);
-    let mut fits = Vec::new();
-    for options in options.map_or(&known[..], std::slice::from_ref) {
+/// How well a network fits a file, in the dialect that fits best.
+struct Fit {
+    /// The network, as placeholders.
+    like: ResNet,
+    dialect: Dialect,
+    /// How many tensors of the network or of the file have no counterpart in the other.
+    misfits: usize,
+}
+
+impl Fit {
+    fn of(options: &ResNetOptions, shapes: &Shapes) -> Result<Self> {
+        let bias = Dialect::ALL.iter().find_map(|dialect| shapes.get(&dialect.name("dense.bias")));
+        let classes = bias.and_then(|shape| shape.first().copied()).unwrap_or(1000);
         let like = eval_shape(|key| ResNet::new(&key, 3, classes, options), random::key(0))?;
-        for dialect in dialects {
-            let wanted = dialect.types(&like);
-            let shared = wanted.iter().filter(|(name, ty)| found.get(*name) == Some(ty)).count();
-            fits.push((wanted.len() + found.len() - 2 * shared, dialect, like.clone()));
+
+        let leaves = tree::named_leaves(&like);
+        let mut dialect = Dialect::ALL[0];
+        let mut most_shared = 0;
+        for candidate in Dialect::ALL {
+            let is_shared = |(path, leaf): &&(String, &Tensor)| {
+                shapes.get(&candidate.name(path)) == Some(&candidate.shape(leaf))
+            };
+            let shared = leaves.iter().filter(is_shared).count();
+            if shared > most_shared {
+                dialect = candidate;
+                most_shared = shared;
+            }
         }
+        let misfits = leaves.len() + shapes.len() - 2 * most_shared;
+        Ok(Self { like, dialect, misfits })
     }
-    let best = fits.into_iter().min_by_key(|fit| fit.0).map(|fit| (fit.1, fit.2));
-    best.ok_or_else(|| Error::internal("there is no ResNet to compare with"))
+
+    /// The best fit among the published ResNets.
+    fn best_known(shapes: &Shapes) -> Result<Self> {
+        let mut best = Self::of(&ResNetOptions::resnet50(), shapes)?;
+        for options in [
+            ResNetOptions::resnet50_v2(),
+            ResNetOptions::resnet18(),
+            ResNetOptions::imagenet([3, 4, 6, 3], false),
+            ResNetOptions::imagenet([3, 4, 23, 3], true),
+            ResNetOptions::imagenet([3, 8, 36, 3], true),
+        ] {
+            let fit = Self::of(&options, shapes)?;
+            if fit.misfits < best.misfits {
+                best = fit;
+            }
+        }
+        Ok(best)
+    }
 }

@@ -50,10 +50,33 @@ fn usual_shape([queries, keys, values]: [&Tensor; 3], mask: Option<&Tensor>) -> 
         .then_some(shape)
 }
 
-// What `models::attention` computes. That is its public name.
-#[doc(hidden)]
+/// Scaled dot-product attention: `softmax(queries · keysᵀ / √size) · values`, each
+/// `[..., positions, size]`.
+///
+/// `mask` broadcasts to `[..., queries, keys]`. A mask of bools or integers is true, or not zero,
+/// where a query may attend. A mask of floats is added to the scores and has a gradient, and minus
+/// infinity there hides a key. A query that may attend to no key gives the mean of the values, and
+/// no NaN.
+///
+/// In `f32` on a CPU, neither it nor its gradient stores the scores, and it skips masked blocks.
 #[track_caller]
-pub fn attend(queries: &Tensor, keys: &Tensor, values: &Tensor, mask: Option<&Tensor>) -> Tensor {
+pub fn attention(
+    queries: &Tensor,
+    keys: &Tensor,
+    values: &Tensor,
+    mask: Option<&Tensor>,
+) -> Tensor {
+    crate::layer("attention", || attend(queries, keys, values, mask))
+}
+
+/// [`attention`] outside any name scope.
+#[track_caller]
+pub(crate) fn attend(
+    queries: &Tensor,
+    keys: &Tensor,
+    values: &Tensor,
+    mask: Option<&Tensor>,
+) -> Tensor {
     // For a few queries, as in decoding, the scores are smaller than the keys.
     let Some(shape) = usual_shape([queries, keys, values], mask).filter(|_| queries.dim(-2) >= 8)
     else {

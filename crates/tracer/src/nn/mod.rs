@@ -4,15 +4,14 @@
 //! unless the options give another layout.
 
 mod activations;
-mod attention;
+pub(crate) mod attention;
 mod classes;
 mod conv;
 mod pool;
 mod sliding;
 
 pub use activations::*;
-#[doc(hidden)]
-pub use attention::attend;
+pub(crate) use attention::attend;
 pub use classes::{log_softmax, one_hot, softmax};
 pub use conv::{ConvOptions, conv, conv_transpose};
 pub use pool::{PoolOptions, avg_pool, max_pool};

@@ -69,8 +69,8 @@ impl Tensor {
         })
     }
 
-    /// Zeros of this shape and sharding, and of any type.
-    #[doc(hidden)]
+    /// Zeros of type `dtype`, with this tensor's shape and sharding: the `f32` optimiser state of a
+    /// `bf16` weight, for example.
     #[track_caller]
     pub fn zeros_as(&self, dtype: DType) -> Tensor {
         op("zeros", &[self], || self.laid_alike(&filled(self.shape(), 0, dtype)?))

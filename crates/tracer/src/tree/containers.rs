@@ -33,34 +33,6 @@ impl<T: Fixed + Clone> Tree for Static<T> {
     }
 }
 
-/// What a generic field can hold and still be in a tree: a tree, or a number, which is static.
-#[doc(hidden)]
-pub trait Setting: Sized {
-    fn show<'tree>(&'tree self, name: &'tree str, visitor: &mut Visitor<'tree, '_>);
-
-    fn mapped(&self, map: &mut Map) -> Self;
-}
-
-impl<T: Tree> Setting for T {
-    fn show<'tree>(&'tree self, name: &'tree str, visitor: &mut Visitor<'tree, '_>) {
-        visitor.field(name, self);
-    }
-
-    fn mapped(&self, map: &mut Map) -> Self {
-        self.map_leaves(map)
-    }
-}
-
-impl Setting for f64 {
-    fn show<'tree>(&'tree self, name: &'tree str, visitor: &mut Visitor<'tree, '_>) {
-        visitor.fixed(name, self);
-    }
-
-    fn mapped(&self, _: &mut Map) -> Self {
-        *self
-    }
-}
-
 impl<T: Tree> Tree for Box<T> {
     fn visit<'tree>(&'tree self, visitor: &mut Visitor<'tree, '_>) {
         T::visit(self, visitor);

@@ -65,14 +65,16 @@ impl Mask {
             }
     }
 
-    /// Whether the paths alone decide.
-    #[doc(hidden)]
+    /// Whether the mask looks only at paths, and never at a leaf's shape or type. Such a mask
+    /// chooses the same leaves from a tree of shards as from the whole tree.
     pub fn is_by_path(&self) -> bool {
         matches!(self.rule, Rule::Patterns(_))
     }
 
-    /// Refuses a pattern that no leaf matches, which is most likely misspelt.
-    #[doc(hidden)]
+    /// Checks the mask's patterns against a tree.
+    ///
+    /// # Errors
+    /// If a pattern matches no leaf, and so is most likely misspelt.
     pub fn check(&self, tree: &impl Tree) -> Result<()> {
         self.check_paths(&Vec::from_iter(named_leaves(tree).into_iter().map(|(path, _)| path)))
     }

@@ -5,13 +5,13 @@
 
 mod containers;
 mod mask;
+mod stack;
 mod structure;
 mod visitor;
 
-#[doc(hidden)]
-pub use containers::Setting;
 pub use containers::Static;
 pub use mask::{Mask, replace, select};
+pub use stack::{stack, unstack};
 pub(crate) use structure::Structure;
 pub(crate) use visitor::{Event, walk};
 pub use visitor::{Fixed, Visitor};

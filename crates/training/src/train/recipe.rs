@@ -82,7 +82,7 @@ impl<M: Classifier> Recipe<M> {
         for ((path, leaf), trained) in
             tree::named_leaves(model).into_iter().zip(tree::trained(model))
         {
-            parts[usize::from(!trained || !self.like.is_trained(&path))].insert(path, leaf.clone());
+            parts[usize::from(!trained)].insert(path, leaf.clone());
         }
         parts.into()
     }

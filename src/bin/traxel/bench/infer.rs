@@ -3,9 +3,9 @@
 use std::time::Instant;
 
 use anyhow::Result;
-use traxel::models::input::Batch;
-use traxel::models::{Classifier, weights};
-use traxel::{DType, Tensor, eval_shape, pmap, random, shard, tree};
+use traxel::input::Batch;
+use traxel::models::Classifier;
+use traxel::{DType, Tensor, eval_shape, pmap, random, shard, tree, weights};
 
 use super::meter::Witness;
 use super::synthetic::Synthetic;

@@ -9,11 +9,13 @@ mod train;
 use std::path::PathBuf;
 
 use anyhow::Result;
+use traxel::DType;
 use traxel::data::{ImageShape, Outline};
-use traxel::models::input::zmq::Producer;
-use traxel::models::parallel::VariableUpdate;
-use traxel::models::{Classifier, Layout, Mode};
-use traxel::{DType, Platform};
+use traxel::devices::Platform;
+use traxel::input::zmq::Producer;
+use traxel::models::{Classifier, Layout};
+use traxel::parallel::VariableUpdate;
+use traxel::trainer::Mode;
 
 use crate::Context;
 use crate::devices::DeviceFlags;

@@ -5,8 +5,8 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use anyhow::Result;
-use traxel::models::input::zmq::Consumer;
-use traxel::models::input::{Batch, Pipeline};
+use traxel::input::zmq::Consumer;
+use traxel::input::{Batch, Pipeline};
 use traxel::{DType, Error, ErrorKind};
 
 use super::Bench;

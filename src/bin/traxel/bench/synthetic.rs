@@ -1,9 +1,9 @@
 //! Made-up examples. Each depends on its number alone, so any devices and hosts see the same ones.
 
 use anyhow::Result;
+use traxel::input::Batch;
 use traxel::models::Layout;
-use traxel::models::input::Batch;
-use traxel::models::parallel::Hosts;
+use traxel::parallel::Hosts;
 use traxel::{DType, Tensor};
 
 use super::ImageFlags;

@@ -3,9 +3,10 @@
 use std::time::Instant;
 
 use anyhow::Result;
-use traxel::models::parallel::Team;
-use traxel::models::{Classifier, Learner, Method, TrainOptions, weights};
-use traxel::{DType, eval_shape, jit, random, tree};
+use traxel::models::Classifier;
+use traxel::parallel::Team;
+use traxel::trainer::{Learner, Method, TrainOptions};
+use traxel::{DType, eval_shape, jit, random, tree, weights};
 
 use super::meter::Witness;
 use super::synthetic::Synthetic;

@@ -7,9 +7,9 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use traxel::data::{Picture, hub};
-use traxel::models::input::Pipeline;
-use traxel::models::{Classifier, Layout, ResNet, weights};
-use traxel::{DType, ErrorKind, Tensor, eval_shape, jit, nn, random};
+use traxel::input::Pipeline;
+use traxel::models::{Classifier, Layout, ResNet};
+use traxel::{DType, ErrorKind, Tensor, eval_shape, jit, nn, random, weights};
 
 use crate::card::{Architecture, Card};
 use crate::devices::DeviceFlags;

@@ -11,7 +11,7 @@ use std::io::{self, IsTerminal, Write};
 use anyhow::{Result, anyhow};
 use indicatif::ProgressBar;
 use traxel::data::printable;
-use traxel::models::parallel::Hosts;
+use traxel::parallel::Hosts;
 
 /// The reader has gone, as `head` does. That ends the command, and is no failure.
 #[derive(Debug)]

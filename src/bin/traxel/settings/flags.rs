@@ -6,8 +6,9 @@ use anyhow::Result;
 use clap::ValueEnum;
 use traxel::DType;
 use traxel::data::{Dataset, Outline, Source};
-use traxel::models::parallel::VariableUpdate;
-use traxel::models::{Loss, Method, Mode, RateSchedule};
+use traxel::layers::Loss;
+use traxel::parallel::VariableUpdate;
+use traxel::trainer::{Method, Mode, RateSchedule};
 
 use super::presets::Preset;
 use crate::devices::DeviceFlags;

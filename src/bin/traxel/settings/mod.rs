@@ -9,9 +9,9 @@ use std::collections::BTreeMap;
 
 use anyhow::Result;
 use traxel::data::{Dataset, Outline, Source};
-use traxel::models::parallel::{Hosts, Team};
-use traxel::models::{AutoL2, TrainOptions};
+use traxel::parallel::{Hosts, Team};
 use traxel::random::{self, Key};
+use traxel::trainer::{AutoL2, TrainOptions};
 
 use crate::bad_flags;
 use crate::networks::Network;

@@ -2,7 +2,8 @@
 
 use clap::ValueEnum;
 use traxel::DType;
-use traxel::models::{Loss, Method, RateSchedule};
+use traxel::layers::Loss;
+use traxel::trainer::{Method, RateSchedule};
 
 use crate::networks::{Model, Network};
 

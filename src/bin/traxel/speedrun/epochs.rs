@@ -6,9 +6,10 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, bail};
 use indicatif::{ProgressBar, ProgressDrawTarget};
 use traxel::data::Dataset;
+use traxel::devices::launches;
 use traxel::random::Key;
 use traxel::run::{Run, RunOptions};
-use traxel::{DType, ErrorKind, launches, tree};
+use traxel::{DType, ErrorKind, tree};
 
 use super::images::{Ensemble, Examples};
 use super::network::Network;

@@ -17,8 +17,9 @@ use std::time::Instant;
 
 use anyhow::Result;
 use traxel::data::{Outline, Source};
+use traxel::devices::Platform;
 use traxel::trainer::{Mode, Part};
-use traxel::{Platform, eval_shape, random, tree, weights};
+use traxel::{eval_shape, random, tree, weights};
 
 use crate::card::{Architecture, Card};
 use crate::networks::with_memory_advice;

@@ -5,7 +5,8 @@ use indicatif::ProgressBar;
 use traxel::models::Classifier;
 use traxel::random::{self, Key};
 use traxel::trainer::{Mode, Part};
-use traxel::{Compilation, DType, Jit, Tensor, Tree, debug, eval_shape, jit, stack, tree};
+use traxel::transforms::Compilation;
+use traxel::{DType, Jit, Tensor, Tree, debug, eval_shape, jit, stack, tree};
 
 use super::images::{Ensemble, Examples, Views};
 use super::network::Network;

@@ -1,7 +1,8 @@
 //! The loop of a run: steps up to the next thing that needs the host, and then that thing.
 
 use anyhow::Result;
-use traxel::models::{Classifier, Epoch, Metrics, Part, Trainer};
+use traxel::models::Classifier;
+use traxel::trainer::{Epoch, Metrics, Part, Trainer};
 use traxel_files::run::TERMINATED;
 
 use super::folder::RunFolder;
@@ -16,7 +17,8 @@ use crate::{Context, Stopped};
 pub fn is_always_cut(settings: &Settings) -> bool {
     let (files, devices) = (&settings.flags.files, &settings.flags.devices);
     let is_exact = devices.is_deterministic()
-        || traxel::backend().is_ok_and(|backend| backend.platform() == traxel::Platform::Cpu);
+        || traxel::backend()
+            .is_ok_and(|backend| backend.platform() == traxel::devices::Platform::Cpu);
     let saves_in_pieces = files.out.is_some() && (is_exact || files.checkpoint_every.is_some());
     saves_in_pieces || settings.measure_every.is_some()
 }

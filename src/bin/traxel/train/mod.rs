@@ -8,9 +8,11 @@ pub mod survey;
 
 use anyhow::Result;
 use traxel::data::{Dataset, Outline, Source};
-use traxel::models::{Checkpoint, Classifier, Layout, Plan, Trainer, weights};
+use traxel::models::{Classifier, Layout};
 use traxel::parallel::Hosts;
-use traxel::{eval_shape, jit};
+use traxel::trainer::{Plan, Trainer};
+use traxel::weights::Checkpoint;
+use traxel::{eval_shape, jit, weights};
 
 use crate::card::{Architecture, Card, class_names};
 use crate::networks::{Initializer, Job, with_memory_advice};
@@ -190,7 +192,9 @@ impl Run<'_> {
 
     fn compile<M: Classifier>(&self, plan: &Plan<M>) -> Result<()> {
         let mut emitted = Vec::new();
-        let report = |name: &str, time: std::time::Duration, how: traxel::Compilation| {
+        let report = |name: &str,
+                      time: std::time::Duration,
+                      how: traxel::transforms::Compilation| {
             let event = Event::Compile { name, seconds: time.as_secs_f64(), cached: how.cached };
             emitted.push(self.context.output.emit(&event));
         };

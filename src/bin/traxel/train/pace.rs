@@ -5,7 +5,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use indicatif::ProgressBar;
-use traxel::models::{Classifier, Epoch, Trainer};
+use traxel::models::Classifier;
+use traxel::trainer::{Epoch, Trainer};
 
 use crate::output::Output;
 

@@ -2,7 +2,8 @@
 
 use crate::common::*;
 use std::cell::RefCell;
-use traxel::{Kernel, Static, Tensor, parallel, serial};
+use traxel::ntk::{Kernel, parallel, serial};
+use traxel::{Static, Tensor};
 
 type Extra = (Tensor, Static<i32>);
 
