@@ -153,16 +153,24 @@ fn agree(op: &Op, dtype: DType, actual: Scalar, expected: Scalar) -> bool {
     };
     let same = x.to_bits() == y.to_bits() || x.is_nan() && y.is_nan();
     let is_near = y.is_finite() && (x - y).abs() <= (4.0 * epsilon * y.abs()).max(least_normal);
-    same || match op {
-        // XLA picks PTX's `div.full` and `sqrt.approx`, which may be 2 units off in the last place.
-        Op::Unary(Sqrt) | Op::Binary(BinaryOp::Div) => {
-            is_near && dtype != DType::F64 && is_on_gpu()
-        }
+    // XLA picks PTX's `div.full` and `sqrt.approx`, which may be 2 units off in the last place.
+    let is_fast_on_gpu = matches!(op, Op::Unary(Sqrt) | Op::Binary(BinaryOp::Div));
+    let is_transcendental = matches!(
+        op,
         Op::Unary(Exp | Expm1 | Log | Log1p | Rsqrt | Sin | Cos | Tan | Tanh | Logistic | Erf)
-        | Op::Binary(BinaryOp::Pow | BinaryOp::Atan2) => is_near,
-        // The sign of a zero depends on the order of the terms.
-        Op::Binary(BinaryOp::Max | BinaryOp::Min) | Op::Reduce { .. } | Op::Pool { .. } => x == y,
-        Op::Dot(_) | Op::Conv(_) | Op::Collective { op: Collective::Reduce(_), .. } => x == y,
-        _ => false,
-    }
+            | Op::Binary(BinaryOp::Pow | BinaryOp::Atan2)
+    );
+    // The sign of a zero depends on the order of the terms.
+    let has_many_terms = matches!(
+        op,
+        Op::Binary(BinaryOp::Max | BinaryOp::Min)
+            | Op::Reduce { .. }
+            | Op::Pool { .. }
+            | Op::Dot(_)
+            | Op::Conv(_)
+            | Op::Collective { op: Collective::Reduce(_), .. }
+    );
+    same || (is_fast_on_gpu && is_near && dtype != DType::F64 && is_on_gpu())
+        || (is_transcendental && is_near)
+        || (has_many_terms && x == y)
 }

@@ -57,12 +57,9 @@ impl Builder {
 
     /// The value whose elements `var` only repeats or rearranges, or else `var`.
     pub fn unmoved(&self, var: Var) -> Var {
-        match self.origin(var) {
-            Some((Op::Broadcast { .. } | Op::Reshape(_) | Op::Transpose(_), &[x])) => {
-                self.unmoved(x)
-            }
-            _ => var,
-        }
+        let Some((op, &[x])) = self.origin(var) else { return var };
+        let only_moves = matches!(op, Op::Broadcast { .. } | Op::Reshape(_) | Op::Transpose(_));
+        if only_moves { self.unmoved(x) } else { var }
     }
 
     /// The constant whose elements `var` has, if there is one.

@@ -107,19 +107,10 @@ impl Printer<'_, '_> {
         }
         self.out.write_str(op.name())?;
 
-        // A splat carries its type, as in `f32[2,3](1)`, unless the context gives it.
-        let implied = |position: usize| match op {
-            Op::Unary(_) | Op::Binary(_) | Op::Select | Op::StopGradient => true,
-            Op::Broadcast { axes, .. } => axes.is_empty(),
-            Op::Compare(_) => !shown[args[1 - position].index()].splat,
-            Op::Pad(_) => position == 1,
-            Op::Scatter { .. } => position == 0,
-            _ => !op.programs().is_empty(),
-        };
         for (position, &arg) in args.iter().enumerate() {
             self.out.write_str(if position == 0 { " " } else { ", " })?;
             match &shown[arg.index()] {
-                Shown { text, splat: true } if !implied(position) => {
+                Shown { text, splat: true } if !implies_type(op, args, position, shown) => {
                     write!(self.out, "{}({text})", program.ty(arg))?;
                 }
                 Shown { text, .. } => self.out.write_str(text)?,
@@ -132,16 +123,30 @@ impl Printer<'_, '_> {
         writeln!(self.out)?;
 
         for (number, body) in op.programs().into_iter().enumerate() {
-            let title = match op {
-                Op::While(_) if number == 0 => "cond".into(),
-                Op::Cond(_) => format!("branch{number}"),
-                _ => "body".into(),
+            let title = if matches!(op, Op::Cond(_)) {
+                format!("branch{number}")
+            } else if matches!(op, Op::While(_)) && number == 0 {
+                "cond".into()
+            } else {
+                "body".into()
             };
             self.program(body, &title, &format!("{indent}    "))?;
             writeln!(self.out)?;
         }
         Ok(())
     }
+}
+
+/// Whether the context gives the type of the operand at `position`. If it does not, a splat there
+/// carries its type, as in `f32[2,3](1)`.
+fn implies_type(op: &Op, args: &[Var], position: usize, shown: &[Shown]) -> bool {
+    if let Op::Compare(_) = op {
+        return !shown[args[1 - position].index()].splat;
+    }
+    matches!(op, Op::Unary(_) | Op::Binary(_) | Op::Select | Op::StopGradient)
+        || matches!(op, Op::Broadcast { axes, .. } if axes.is_empty())
+        || matches!((op, position), (Op::Pad(_), 1) | (Op::Scatter { .. }, 0))
+        || op.control().is_some()
 }
 
 fn join(items: impl IntoIterator<Item = impl ToString>) -> String {
@@ -155,14 +160,12 @@ fn element(literal: &Literal, index: usize) -> String {
 
 /// The one element of the result, if the instruction makes a constant with only one.
 fn splat(instruction: &Instruction, shown: &[Shown]) -> Option<String> {
-    match &instruction.op {
-        Op::Constant(literal) => literal.as_splat().map(|scalar| element(&scalar, 0)),
-        Op::Broadcast { .. } => {
-            let operand = &shown[instruction.args[0].index()];
-            operand.splat.then(|| operand.text.clone())
-        }
-        _ => None,
+    if let Op::Constant(literal) = &instruction.op {
+        return literal.as_splat().map(|scalar| element(&scalar, 0));
     }
+    let Op::Broadcast { .. } = instruction.op else { return None };
+    let operand = &shown[instruction.args[0].index()];
+    operand.splat.then(|| operand.text.clone())
 }
 
 /// What the types do not already say about an op, without the defaults.

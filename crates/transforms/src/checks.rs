@@ -6,8 +6,8 @@
 use crate::rows::take;
 use std::sync::Arc;
 use traxel_ir::{
-    BinaryOp, Builder, Check, Checkpoint, CompareOp, DType, Message, Op, Pmap, Program, ReduceOp,
-    Result, Scan, Type, Var, While,
+    BinaryOp, Builder, Call, Check, Checkpoint, CompareOp, Control, Custom, DType, Message, Op,
+    Pmap, Program, ReduceOp, Result, Scan, Type, Var, While,
 };
 
 /// A check, and its operands.
@@ -24,11 +24,12 @@ enum Loops {
 
 impl Loops {
     fn of(program: &Program) -> Loops {
-        let talks = |op: &Op| match op {
-            Op::Collective { .. } => Some(()),
-            // The inner one's results are gathered.
-            Op::Pmap(outer) => outer.body.find(&|op| matches!(op, Op::Pmap(_)).then_some(())),
-            _ => None,
+        let talks = |op: &Op| {
+            if let Op::Pmap(outer) = op {
+                // The results of a map inside another are gathered.
+                return outer.body.find(&|op| matches!(op, Op::Pmap(_)).then_some(()));
+            }
+            matches!(op, Op::Collective { .. }).then_some(())
         };
         if program.find(&talks).is_some() { Loops::GoOn } else { Loops::Stop }
     }
@@ -112,13 +113,17 @@ fn unchecked(program: &Program, loops: Loops) -> Result<(Program, Check)> {
     let params = b.params(program.param_types());
     let mut report = Report { code: b.scalar(DType::I32, 0), messages: Vec::new() };
     let mut results = b.translate(program, params, |b, instruction, args| -> Result<_> {
-        let (results, raised) = match &instruction.op {
-            Op::While(it) if loops == Loops::Stop && !report.messages.is_empty() => {
-                apply(b, &guarded(it)?, &[&[report.code], &args[..]].concat(), loops)?
-            }
-            op => apply(b, op, &args, loops)?,
+        let (results, raised) = if let Op::While(loop_) = &instruction.op
+            && loops == Loops::Stop
+            && !report.messages.is_empty()
+        {
+            apply(b, &guarded(loop_)?, &[&[report.code], &args[..]].concat(), loops)?
+        } else {
+            apply(b, &instruction.op, &args, loops)?
         };
-        raised.into_iter().for_each(|it| report.add(b, it));
+        for check in raised {
+            report.add(b, check);
+        }
         Ok(results)
     })?;
     results.push(report.code);
@@ -129,29 +134,30 @@ fn unchecked(program: &Program, loops: Loops) -> Result<(Program, Check)> {
 
 /// Adds `op` with no check in it. Gives its results, and the checks that stand for those.
 fn apply(b: &mut Builder, op: &Op, args: &[Var], loops: Loops) -> Result<(Vec<Var>, Vec<Raised>)> {
-    if !has_checks(op) {
-        return Ok((b.apply(op.clone(), args), Vec::new()));
+    if let Op::Check(check) = op {
+        return Ok((Vec::new(), vec![(check.clone(), args.to_vec())]));
     }
-    let (mut results, check) = match op {
-        Op::Check(check) => (args.to_vec(), check.clone()),
-        Op::Cond(branches) => return cond(b, branches, args, loops),
-        Op::Scan(it) => scan(b, it, args, loops)?,
-        Op::While(it) => while_loop(b, it, args, loops)?,
-        Op::Checkpoint(it) => {
+    let Some(control) = op.control().filter(|_| has_checks(op)) else {
+        return Ok((b.apply(op.clone(), args), Vec::new()));
+    };
+    let (mut results, check) = match control {
+        Control::Cond(branches) => return cond(b, branches, args, loops),
+        Control::Scan(it) => scan(b, it, args, loops)?,
+        Control::While(it) => while_loop(b, it, args, loops)?,
+        Control::Checkpoint(it) => {
             let (body, check) = unchecked(&it.body, loops)?;
             let op = Op::Checkpoint(Checkpoint { body: body.into(), ..*it });
             (b.apply(op, args), check)
         }
-        Op::Pmap(it) => {
+        Control::Pmap(it) => {
             let (body, check) = unchecked(&it.body, loops)?;
             let mut results = b.apply(Op::Pmap(Pmap { body: body.into(), ..it.clone() }), args);
             let rows = results.split_off(it.body.results().len());
             results.extend(first_failure(b, &rows));
             (results, check)
         }
-        // Any other op that holds a program is a call of it.
-        _ => {
-            let (body, check) = unchecked(op.programs()[0], loops)?;
+        Control::Call(Call { body, .. }) | Control::Custom(Custom { primal: body, .. }) => {
+            let (body, check) = unchecked(body, loops)?;
             (b.inline(&body, args), check)
         }
     };

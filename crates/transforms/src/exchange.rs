@@ -36,9 +36,9 @@ pub trait Link {
 
 /// The number of hosts that a program's collectives span, if it has any such.
 pub fn hosts_in(program: &Program) -> Option<usize> {
-    program.find(&|op| match op {
-        Op::Collective { axis: Axis::Hosts { size }, .. } => Some(*size),
-        _ => None,
+    program.find(&|op| {
+        let Op::Collective { axis: Axis::Hosts { size }, .. } = op else { return None };
+        Some(*size)
     })
 }
 

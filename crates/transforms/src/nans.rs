@@ -25,9 +25,10 @@ fn checked(program: &Program, holder: Option<&Source>) -> Result<Program> {
     }
     Program::build(program.param_types(), |b, params| {
         b.translate(program, params.iter().copied(), |b, it, args| {
-            let op = match &it.op {
-                op @ Op::Call(_) => op.clone(),
-                op => op.map_programs(|body| checked(body, Some(&it.source)))?,
+            let op = if let Op::Call(_) = it.op {
+                it.op.clone()
+            } else {
+                it.op.map_programs(|body| checked(body, Some(&it.source)))?
             };
             let results = b.apply(op, &args);
             let leaving = results.iter().zip(&it.results).filter(|(_, own)| leaves[own.index()]);

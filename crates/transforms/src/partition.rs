@@ -5,17 +5,16 @@
 use crate::blocks::by_device;
 use crate::replicate::on_mesh;
 use std::sync::Arc;
-use traxel_ir::{Call, CallKind, Error, Manual, Mesh, Names, Op, Program, Result, Type};
+use traxel_ir::{
+    Call, CallKind, Class, Control, Error, Manual, Mesh, Names, Op, Program, Result, Type,
+};
 
 /// The mesh that an op itself names.
 pub fn mesh_of(op: &Op) -> Option<Mesh> {
-    match op {
-        Op::Call(Call { kind: CallKind::Sharded { sharding, .. }, .. }) => {
-            Some(sharding.mesh().clone())
-        }
-        Op::Pmap(pmap) => pmap.mesh.clone(),
-        _ => None,
+    if let Op::Call(Call { kind: CallKind::Sharded { sharding, .. }, .. }) = op {
+        return Some(sharding.mesh().clone());
     }
+    if let Op::Pmap(pmap) = op { pmap.mesh.clone() } else { None }
 }
 
 /// `program` with no `Pmap`, and with collectives and calls to the host only inside [`CallKind::Manual`]. The program
@@ -56,8 +55,8 @@ pub fn partition(
 /// `alone` is the program of just this op.
 fn manual(op: &Op, alone: &Program, mesh: &Mesh) -> Result<Option<Manual>> {
     let (whole, counts) = (mesh.sharding(()), [alone.params().len(), alone.results().len()]);
-    Ok(Some(match op {
-        Op::Pmap(pmap) if pmap.mesh.is_some() => {
+    Ok(Some(match op.class() {
+        Class::Control(Control::Pmap(pmap)) if pmap.mesh.is_some() => {
             let rows =
                 mesh.sharding(Names(vec![mesh.axes().iter().map(|it| it.0.clone()).collect()]));
             let of = |&mapped: &bool| if mapped { rows.clone() } else { whole.clone() };
@@ -68,7 +67,10 @@ fn manual(op: &Op, alone: &Program, mesh: &Mesh) -> Result<Option<Manual>> {
                 results: vec![rows; counts[1]],
             }
         }
-        Op::Call(Call { kind: CallKind::FirstCopy { sharding, rank }, .. }) => {
+        Class::Control(Control::Call(Call {
+            kind: CallKind::FirstCopy { sharding, rank },
+            ..
+        })) => {
             let ty = alone.ty(alone.params()[0]);
             let batch = ty.rank() - rank - mesh.axes().len();
             let all = by_device(mesh, |_| true).after(batch);
@@ -79,11 +81,20 @@ fn manual(op: &Op, alone: &Program, mesh: &Mesh) -> Result<Option<Manual>> {
                 results: vec![by_device(mesh, |name| sharding.uses(name)).after(batch)],
             }
         }
-        Op::Pmap(_) | Op::Callback(_) | Op::Host(_) | Op::Collective { .. } => {
+        Class::Host if matches!(op, Op::Check(_)) => return Ok(None),
+        Class::Control(Control::Pmap(_)) | Class::Host | Class::Collective => {
             let [operands, results] = counts.map(|count| vec![whole.clone(); count]);
             Manual { local: on_mesh(alone, mesh, false)?, operands, results }
         }
-        _ => return Ok(None),
+        Class::Source
+        | Class::Elementwise
+        | Class::Reinterpret
+        | Class::Movement
+        | Class::Reduction
+        | Class::Sort
+        | Class::Contraction
+        | Class::Derivative
+        | Class::Control(_) => return Ok(None),
     }))
 }
 

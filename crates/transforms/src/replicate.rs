@@ -206,22 +206,21 @@ impl<'a> Scope<'a> {
     }
 
     fn op(&self, b: &mut Builder, op: &Op, args: &[Var]) -> Result<Vec<Var>> {
-        Ok(match op {
-            Op::Collective { op, axis } => {
-                b.apply(Op::Collective { op: op.clone(), axis: self.find(axis)? }, args)
-            }
-            Op::Callback(_) if self.stride > 1 => {
-                // The index is clamped, so all but the first of an instance's replicas stay silent.
-                let axis = Axis::Replicas { stride: 1, size: self.stride };
-                let copy = b.emit(Op::Collective { op: Collective::Index, axis }, &[]);
-                let call = Program::build(b.types(args), |call, params| {
-                    call.source = b.source.clone();
-                    Ok(call.apply(op.clone(), params))
-                })?;
-                let silent = Program::build(b.types(args), |_, _| Ok(Vec::new()))?;
-                b.apply(Op::Cond(vec![Arc::new(call), Arc::new(silent)]), &[&[copy], args].concat())
-            }
-            _ => b.apply(op.map_programs(|body| self.program(body))?, args),
-        })
+        if let Op::Collective { op, axis } = op {
+            return Ok(b.apply(Op::Collective { op: op.clone(), axis: self.find(axis)? }, args));
+        }
+        if matches!(op, Op::Callback(_)) && self.stride > 1 {
+            // The index is clamped, so all but the first of an instance's replicas stay silent.
+            let axis = Axis::Replicas { stride: 1, size: self.stride };
+            let copy = b.emit(Op::Collective { op: Collective::Index, axis }, &[]);
+            let call = Program::build(b.types(args), |call, params| {
+                call.source = b.source.clone();
+                Ok(call.apply(op.clone(), params))
+            })?;
+            let silent = Program::build(b.types(args), |_, _| Ok(Vec::new()))?;
+            let branches = vec![Arc::new(call), Arc::new(silent)];
+            return Ok(b.apply(Op::Cond(branches), &[&[copy], args].concat()));
+        }
+        Ok(b.apply(op.map_programs(|body| self.program(body))?, args))
     }
 }

@@ -10,6 +10,7 @@ mod elementwise;
 mod host;
 mod library;
 mod parallel;
+mod properties;
 mod structured;
 
 pub use call::{Call, CallKind, Routine, Solve};
@@ -19,6 +20,7 @@ pub use elementwise::{BinaryOp, CompareOp, Domain, ReduceOp, UnaryOp};
 pub use host::{Batching, Compute, Host, HostFunction};
 pub use library::{Form, Library, MaskKind};
 pub use parallel::{Axis, Collective, Manual, Pmap};
+pub use properties::{Access, Class, Control, Linearity, Properties, Storage, Work};
 pub use structured::{
     Conv, ConvAxis, ConvRole, Dot, Fft, FftKind, Padding, Precision, Range, ScatterOp, Window,
 };
@@ -49,7 +51,7 @@ pub enum Op {
     Complex,
     /// `(z)`, which is complex. Its real part.
     Real,
-    /// `(z)`, likewise. Its imaginary part.
+    /// `(z)`, which is complex. Its imaginary part.
     Imag,
     /// `(x)`. The same bits as another type of the same width; neither is `bool`.
     Bitcast(DType),
@@ -125,98 +127,71 @@ pub enum Op {
 impl Op {
     /// The name in printed programs and in errors.
     pub fn name(&self) -> &'static str {
-        match self {
-            Op::Constant(_) => "constant",
-            Op::Iota { .. } => "iota",
-            Op::Unary(op) => op.name(),
-            Op::Binary(op) => op.name(),
-            Op::Compare(op) => op.name(),
-            Op::Select => "select",
-            Op::Convert(_) => "convert",
-            Op::Complex => "complex",
-            Op::Real => "real",
-            Op::Imag => "imag",
-            Op::Bitcast(_) => "bitcast",
-            Op::StopGradient => "stop_gradient",
-            Op::Broadcast { .. } => "broadcast",
-            Op::Reshape(_) => "reshape",
-            Op::Transpose(_) => "transpose",
-            Op::Reverse(_) => "reverse",
-            Op::Slice(_) => "slice",
-            Op::Pad(_) => "pad",
-            Op::Concat(_) => "concat",
-            Op::Gather { .. } => "gather",
-            Op::Scatter { .. } => "scatter",
-            Op::Reduce { .. } => "reduce",
-            Op::Pool { .. } => "pool",
-            Op::Sort(_) => "sort",
-            Op::Dot(_) => "dot",
-            Op::Conv(conv) => conv.role.name(),
-            Op::Fft(_) => "fft",
-            Op::Scan(_) => "scan",
-            Op::While(_) => "while",
-            Op::Cond(_) => "cond",
-            Op::Call(call) => call.name,
-            Op::Checkpoint(_) => "checkpoint",
-            Op::Custom(_) => "custom",
-            Op::CustomLinear(_) => "custom_linear",
-            Op::Callback(_) => "callback",
-            Op::Check(_) => "check",
-            Op::Host(host) => host.name,
-            Op::Pmap(_) => "pmap",
-            Op::Collective { op, .. } => op.name(),
-        }
+        self.properties().name
+    }
+
+    /// The family of ops that this one is in.
+    pub fn class(&self) -> Class<'_> {
+        self.properties().class
+    }
+
+    /// This op as one that runs sub-programs, if it is one.
+    pub fn control(&self) -> Option<Control<'_>> {
+        if let Class::Control(control) = self.class() { Some(control) } else { None }
     }
 
     /// The programs that this op runs. Derivative rules are not among them.
     pub fn programs(&self) -> Vec<&Arc<Program>> {
-        match self {
-            Op::Scan(Scan { body, .. })
-            | Op::Call(Call { body, .. })
-            | Op::Checkpoint(Checkpoint { body, .. })
-            | Op::Custom(Custom { primal: body, .. })
-            | Op::Pmap(Pmap { body, .. }) => vec![body],
-            Op::While(While { cond, body, .. }) => vec![cond, body],
-            Op::Cond(branches) => branches.iter().collect(),
-            _ => Vec::new(),
+        let Some(control) = self.control() else { return Vec::new() };
+        match control {
+            Control::Scan(Scan { body, .. })
+            | Control::Call(Call { body, .. })
+            | Control::Checkpoint(Checkpoint { body, .. })
+            | Control::Custom(Custom { primal: body, .. })
+            | Control::Pmap(Pmap { body, .. }) => vec![body],
+            Control::While(While { cond, body, .. }) => vec![cond, body],
+            Control::Cond(branches) => branches.iter().collect(),
         }
     }
 
     /// This op with each of its [`programs`](Op::programs) rewritten, signatures unchanged.
     pub fn map_programs(&self, mut rewrite: impl FnMut(&Program) -> Result<Program>) -> Result<Op> {
-        let mut op = self.clone();
-        let programs = match &mut op {
+        let Some(control) = self.control() else { return Ok(self.clone()) };
+        let mut rewrite = |program: &Arc<Program>| rewrite(program).map(Arc::new);
+        Ok(match control {
             // Its body is only its meaning, and never runs on a device.
-            Op::Call(Call {
+            Control::Call(Call {
                 kind: CallKind::Kernel(_) | CallKind::Library(_) | CallKind::Manual(_),
                 ..
-            }) => Vec::new(),
-            Op::Scan(Scan { body, .. })
-            | Op::Call(Call { body, .. })
-            | Op::Checkpoint(Checkpoint { body, .. })
-            | Op::Custom(Custom { primal: body, .. })
-            | Op::Pmap(Pmap { body, .. }) => vec![body],
-            Op::While(While { cond, body, .. }) => vec![cond, body],
-            Op::Cond(branches) => branches.iter_mut().collect(),
-            _ => Vec::new(),
-        };
-        for program in programs {
-            *program = Arc::new(rewrite(program)?);
-        }
-        Ok(op)
+            }) => self.clone(),
+            Control::Call(call) => Op::Call(Call { body: rewrite(&call.body)?, ..call.clone() }),
+            Control::Scan(scan) => Op::Scan(Scan { body: rewrite(&scan.body)?, ..*scan }),
+            Control::While(loop_) => Op::While(While {
+                cond: rewrite(&loop_.cond)?,
+                body: rewrite(&loop_.body)?,
+                ..*loop_
+            }),
+            Control::Cond(branches) => {
+                Op::Cond(branches.iter().map(rewrite).collect::<Result<_>>()?)
+            }
+            Control::Checkpoint(checkpoint) => {
+                Op::Checkpoint(Checkpoint { body: rewrite(&checkpoint.body)?, ..*checkpoint })
+            }
+            Control::Custom(custom) => {
+                Op::Custom(Custom { primal: rewrite(&custom.primal)?, ..custom.clone() })
+            }
+            Control::Pmap(pmap) => Op::Pmap(Pmap { body: rewrite(&pmap.body)?, ..pmap.clone() }),
+        })
     }
 
     /// Whether this must run, once and in order, even if nothing uses its results.
     pub fn has_effects(&self) -> bool {
-        match self {
-            Op::Callback(_) | Op::Check(_) | Op::Host(Host { is_ordered: true, .. }) => true,
-            Op::Call(Call { kind: CallKind::Manual(manual), .. }) => {
-                // A user's op there takes its turn only once that program is lowered.
-                manual.local.has_effects()
-                    || manual.local.find(&|op| matches!(op, Op::Host(_)).then_some(())).is_some()
-            }
-            _ => self.programs().iter().any(|body| body.has_effects()),
+        if let Op::Call(Call { kind: CallKind::Manual(manual), .. }) = self {
+            // A user's op there takes its turn only once that program is lowered.
+            let users_op = manual.local.find(&|op| matches!(op, Op::Host(_)).then_some(()));
+            return manual.local.has_effects() || users_op.is_some();
         }
+        self.properties().has_effect || self.programs().iter().any(|body| body.has_effects())
     }
 
     /// The first answer that `look` gives for this op, or for one at any depth in its programs.

@@ -1,7 +1,7 @@
 //! The forward pass: each instruction becomes a constant, an earlier value, or a simpler op.
 
 use crate::interpret::apply;
-use crate::{Builder, Literal, Op, Program, Type, Var, Vars, infer};
+use crate::{Builder, Class, Literal, Op, Program, Type, Var, Vars, infer};
 use std::collections::HashMap;
 use std::convert::Infallible;
 
@@ -79,58 +79,25 @@ impl Folder {
 
     /// The results as constants, if the operands are and it takes no large literal.
     fn constant(&mut self, b: &mut Builder, op: &Op, args: &[Var]) -> Option<Vec<Var>> {
-        let (elementwise, moves) = match op {
-            Op::Constant(literal) => return Some(vec![self.literal(b, literal.clone())]),
-            Op::Iota { ty, .. } => {
-                // It stays an iota, but what is computed from it can fold.
-                let value =
-                    is_small(ty).then(|| apply(op, Vec::new(), std::slice::from_ref(ty)))?;
-                let results = self.share(b, op.clone(), args);
-                self.arrays.insert(results[0], value.ok()?.remove(0));
-                return Some(results);
-            }
-            Op::Unary(_) | Op::Binary(_) | Op::Compare(_) | Op::Select => (true, 0),
-            Op::Convert(_) | Op::Bitcast(_) | Op::Complex | Op::Real | Op::Imag => (true, 0),
-            Op::Broadcast { .. } | Op::Reshape(_) | Op::Transpose(_) | Op::Reverse(_) => (false, 1),
-            Op::Slice(_) | Op::Gather { .. } => (false, 1),
-            Op::Pad(_) | Op::Concat(_) => (false, args.len()),
-            Op::Scatter { .. } | Op::Reduce { .. } | Op::Sort(_) | Op::Dot(_) | Op::Conv(_) => {
-                (false, 0)
-            }
-            // The sizes of the operands and results do not bound the work in these.
-            Op::Pool { .. } | Op::Scan(_) | Op::While(_) | Op::Cond(_) | Op::Call(_) => {
-                return None;
-            }
-            // These mean more than their values.
-            Op::StopGradient | Op::Checkpoint(_) | Op::Custom(_) | Op::CustomLinear(_) => {
-                return None;
-            }
-            Op::Fft(_)
-            | Op::Host(_)
-            | Op::Callback(_)
-            | Op::Check(_)
-            | Op::Pmap(_)
-            | Op::Collective { .. } => {
-                return None;
-            }
-        };
+        if let Op::Constant(literal) = op {
+            return Some(vec![self.literal(b, literal.clone())]);
+        }
+        if let Op::Iota { ty, .. } = op {
+            // It stays an iota, but what is computed from it can fold.
+            let value = is_small(ty).then(|| apply(op, Vec::new(), std::slice::from_ref(ty)))?;
+            let results = self.share(b, op.clone(), args);
+            self.arrays.insert(results[0], value.ok()?.remove(0));
+            return Some(results);
+        }
+        if !can_fold(op) {
+            return None;
+        }
         if !self.splats.contains_key(&args[0]) && !self.arrays.contains_key(&args[0]) {
             return None;
         }
         let types = infer(op, &args.iter().map(|&arg| b.ty(arg)).collect::<Vec<_>>()).ok()?;
 
-        // The first `moves` operands supply every element of the result.
-        let splats = |args: &[Var]| -> Option<Vec<Literal>> {
-            args.iter().map(|&arg| self.splat(arg).cloned()).collect()
-        };
-        let element = if elementwise {
-            splats(args).and_then(|args| apply(op, args, &[types[0].with_shape(&[])]).ok()?.pop())
-        } else {
-            splats(&args[..moves])
-                .filter(|all| all.iter().all(|x| *x == all[0]))
-                .and_then(|mut all| all.pop())
-        };
-        if let Some(element) = element {
+        if let Some(element) = self.splat_result(op, args, &types[0]) {
             return Some(vec![self.full(b, element, &types[0].shape)]);
         }
 
@@ -138,13 +105,28 @@ impl Folder {
             return None;
         }
         let value = |&arg: &Var| {
-            let (ty, splat) = (b.ty(arg).clone(), self.splat(arg));
-            let spread =
-                splat.map(|x| Literal::from_bytes(ty.clone(), x.bytes().repeat(ty.count())));
-            spread.or_else(|| self.arrays.get(&arg).cloned())
+            let Some(splat) = self.splat(arg) else { return self.arrays.get(&arg).cloned() };
+            let ty = b.ty(arg);
+            Some(Literal::from_bytes(ty.clone(), splat.bytes().repeat(ty.count())))
         };
         let results = apply(op, args.iter().map(value).collect::<Option<_>>()?, &types).ok()?;
         Some(results.into_iter().map(|result| self.literal(b, result)).collect())
+    }
+
+    /// The one element of the result of `op args`, if splats among the operands show that it has one.
+    fn splat_result(&self, op: &Op, args: &[Var], result: &Type) -> Option<Literal> {
+        let splats = |args: &[Var]| -> Option<Vec<Literal>> {
+            args.iter().map(|&arg| self.splat(arg).cloned()).collect()
+        };
+        if matches!(op.class(), Class::Elementwise | Class::Reinterpret) {
+            return apply(op, splats(args)?, &[result.with_shape(&[])]).ok()?.pop();
+        }
+        let Class::Movement = op.class() else { return None };
+        // A gather's indices supply no elements.
+        let sources = if matches!(op, Op::Gather { .. }) { &args[..1] } else { args };
+        let mut elements = splats(sources)?;
+        let first = elements.pop()?;
+        elements.iter().all(|element| *element == first).then_some(first)
     }
 
     fn literal(&mut self, b: &mut Builder, literal: Literal) -> Var {
@@ -165,6 +147,19 @@ impl Folder {
         }
         self.splats.insert(result, element);
         result
+    }
+}
+
+/// Whether `op` may be replaced by its value, given constant operands.
+fn can_fold(op: &Op) -> bool {
+    match op.class() {
+        Class::Elementwise | Class::Reinterpret | Class::Movement | Class::Sort => true,
+        // The sizes of the operands and results do not bound the work in these two.
+        Class::Reduction | Class::Contraction => !matches!(op, Op::Pool { .. } | Op::Fft(_)),
+        // These have no operands, or mean more than their values.
+        Class::Source | Class::Derivative | Class::Control(_) | Class::Host | Class::Collective => {
+            false
+        }
     }
 }
 

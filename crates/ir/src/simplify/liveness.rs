@@ -3,7 +3,7 @@
 //! A loop's carries need each other. Finding them by a fixed point for each loop would take time
 //! exponential in the nesting, so this is one search in one graph over all the nested programs.
 
-use crate::{Instruction, Op, Program, Scan, Var, While};
+use crate::{Control, Instruction, Op, Program, Scan, Var, While};
 
 /// Where the nodes of one program, and of those nested in it, lie in the graph.
 pub(super) struct Frame<'a> {
@@ -88,38 +88,39 @@ impl Graph {
         if instruction.op.has_effects() {
             self.effects.push(this);
         }
-        match instruction.op {
-            Op::Scan(Scan { constants, carries, .. }) => {
+        let Some(control) = instruction.op.control() else {
+            if let Op::Sort(_) = instruction.op {
+                self.pair(&results, &args);
+                self.needs[this].push(results[0]);
+            } else {
+                self.needs[this].extend(args.into_iter().chain(results));
+            }
+            return;
+        };
+        match control {
+            Control::Scan(&Scan { constants, carries, .. }) => {
                 self.call(&bodies[0], &args, &results);
                 self.tie(&bodies[0].params()[constants..], &results[..carries]);
             }
-            Op::While(While { constants, .. }) => {
+            Control::While(&While { constants, .. }) => {
                 let (cond, body) = (&bodies[0], &bodies[1]);
                 self.call(body, &args, &results);
                 self.tie(&body.params()[constants..], &results);
                 self.tie(&cond.params(), &body.params());
                 self.needs[this].extend(cond.values(cond.program.results()));
             }
-            Op::Cond(_) => {
+            Control::Cond(_) => {
                 self.needs[this].push(args[0]);
                 for branch in bodies {
                     self.call(branch, &args[1..], &results);
                     self.tie(&branch.params(), &bodies[0].params());
                 }
             }
-            Op::Checkpoint(_) | Op::Pmap(_) => self.call(&bodies[0], &args, &results),
+            Control::Checkpoint(_) | Control::Pmap(_) => self.call(&bodies[0], &args, &results),
             // A derivative rule or a kernel is written for the whole signature.
-            Op::Custom(_) | Op::Call(_) => {
+            Control::Custom(_) | Control::Call(_) => {
                 self.call(&bodies[0], &args, &results);
                 self.needs[this].extend(bodies[0].params().into_iter().chain(results));
-            }
-            Op::Sort(_) => {
-                self.pair(&results, &args);
-                self.needs[this].push(results[0]);
-            }
-            _ => {
-                debug_assert!(bodies.is_empty(), "an op with programs needs a rule here");
-                self.needs[this].extend(args.into_iter().chain(results));
             }
         }
     }

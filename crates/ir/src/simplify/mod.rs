@@ -19,16 +19,16 @@ pub fn simplify(program: &Program) -> Program {
 /// rules are compared by identity, so two traces of one function are equal only after this.
 pub fn strip(program: &Program) -> Program {
     let stripped = program.rewrite(&mut |b, op, args| {
-        Ok(match op {
-            Op::Custom(Custom { primal: body, .. })
-            | Op::Call(Call { body, kind: CallKind::Plain, .. })
-            | Op::Checkpoint(Checkpoint { body, recomputed: false }) => Some(b.inline(body, args)),
-            Op::CustomLinear(CustomLinear { forward: Some(body), .. }) => {
-                Some(b.inline(&strip(body), args))
-            }
-            Op::StopGradient => Some(args.to_vec()),
-            _ => None,
-        })
+        if let Op::Custom(Custom { primal: body, .. })
+        | Op::Call(Call { body, kind: CallKind::Plain, .. })
+        | Op::Checkpoint(Checkpoint { body, recomputed: false }) = op
+        {
+            return Ok(Some(b.inline(body, args)));
+        }
+        if let Op::CustomLinear(CustomLinear { forward: Some(body), .. }) = op {
+            return Ok(Some(b.inline(&strip(body), args)));
+        }
+        Ok(matches!(op, Op::StopGradient).then(|| args.to_vec()))
     });
     stripped.expect("the rule cannot fail")
 }

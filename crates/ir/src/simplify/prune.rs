@@ -1,7 +1,7 @@
 //! Dead code removal: copies what [`liveness`](super::liveness) finds to be needed.
 
 use super::liveness::{Frame, analyse};
-use crate::{Builder, Call, Checkpoint, Custom, Op, Pmap, Program, Scan, Var, While};
+use crate::{Builder, Call, Checkpoint, Control, Custom, Op, Pmap, Program, Scan, Var, While};
 use std::sync::Arc;
 
 /// The program that gives only the flagged results, and which parameters it still takes. Effects
@@ -61,39 +61,41 @@ fn copy(frame: &Frame, live: &[bool], keep_params: &[bool], keep_results: &[bool
 
 /// The op that gives only the flagged `results`, and which operands it takes if not all.
 fn narrow(op: &Op, bodies: &[Frame], live: &[bool], results: &[bool]) -> (Op, Option<Vec<bool>>) {
-    let Some(first) = bodies.first() else {
+    let Some(control) = op.control() else {
         return (op.clone(), matches!(op, Op::Sort(_)).then(|| results.to_vec()));
     };
+    let first = &bodies[0];
     let mut args = flags(first, live, first.program.params());
     let copy = |frame, results| Arc::new(copy(frame, live, &args, results));
-    let op = match op {
-        Op::Scan(scan) => Op::Scan(Scan {
+    let op = match control {
+        Control::Scan(scan) => Op::Scan(Scan {
             body: copy(first, results),
             constants: count(&args[..scan.constants]),
             carries: count(&results[..scan.carries]),
             ..*scan
         }),
-        Op::While(loop_) => Op::While(While {
+        Control::While(loop_) => Op::While(While {
             cond: copy(first, &[true]),
             body: copy(&bodies[1], results),
             constants: count(&args[..loop_.constants]),
         }),
-        Op::Cond(_) => {
+        Control::Cond(_) => {
             let branches = bodies.iter().map(|branch| copy(branch, results)).collect();
             args.insert(0, true);
             Op::Cond(branches)
         }
-        Op::Checkpoint(checkpoint) => {
+        Control::Checkpoint(checkpoint) => {
             Op::Checkpoint(Checkpoint { body: copy(first, results), ..*checkpoint })
         }
-        Op::Call(call) => Op::Call(Call { body: copy(first, results), ..call.clone() }),
-        Op::Custom(custom) => Op::Custom(Custom { primal: copy(first, results), ..custom.clone() }),
-        Op::Pmap(pmap) => Op::Pmap(Pmap {
+        Control::Call(call) => Op::Call(Call { body: copy(first, results), ..call.clone() }),
+        Control::Custom(custom) => {
+            Op::Custom(Custom { primal: copy(first, results), ..custom.clone() })
+        }
+        Control::Pmap(pmap) => Op::Pmap(Pmap {
             body: copy(first, results),
             mapped: kept(&pmap.mapped, &args),
             ..pmap.clone()
         }),
-        _ => unreachable!("{} holds no program", op.name()),
     };
     (op, Some(args))
 }

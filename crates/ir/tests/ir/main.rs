@@ -1,6 +1,7 @@
 //! The tests of the IR, in one binary, and the shorthand that they share.
 
 mod against_jax;
+mod catch_alls;
 mod interpreter;
 mod printer;
 mod random;

@@ -5,30 +5,45 @@
 use super::Emitter;
 use crate::Target;
 use crate::hlo::{Attribute, Id};
-use traxel_ir::{CallKind, Instruction, Op, Program, Result};
+use traxel_ir::{Access, CallKind, Class, Control, Instruction, Op, Program, Result};
 
 /// The most elements that one op may compute, or multiply.
 const MOST_WORK: usize = 1 << 10;
 
-fn is_small(program: &Program, Instruction { op, args, results, .. }: &Instruction) -> bool {
+fn is_small(program: &Program, instruction: &Instruction) -> bool {
+    let Instruction { op, args, results, .. } = instruction;
     let count = |x| program.ty(x).count();
-    let work = match op {
-        Op::Scan(_) | Op::While(_) | Op::Cond(_) | Op::Checkpoint(_) => return has_small_steps(op),
-        // One function cannot hold these.
-        Op::Call(call) if matches!(call.kind, CallKind::Kernel(_) | CallKind::Linalg(_)) => {
-            return false;
+    let touched = || match op.properties().access {
+        Access::Whole => args.iter().chain(results).map(|&x| count(x)).max().unwrap_or(0),
+        Access::Result => count(results[0]),
+        Access::Updates => count(args[2]),
+    };
+    let work = match op.class() {
+        Class::Control(Control::Call(call)) => {
+            if matches!(call.kind, CallKind::Kernel(_) | CallKind::Linalg(_)) {
+                return false;
+            }
+            touched()
         }
-        Op::Fft(_) | Op::Host(_) => return false,
-        Op::Sort(_) | Op::Conv(_) | Op::Callback(_) | Op::Collective { .. } => return false,
-        Op::Scatter { axes, .. } if count(args[1]) > axes.len() => return false,
-        // These touch only their blocks.
-        Op::Scatter { .. } => count(args[2]),
-        Op::Gather { .. } | Op::Slice(_) => count(results[0]),
-        Op::Dot(dot) => {
+        Class::Control(_) => return has_small_steps(op),
+        // One function cannot hold these, a scatter of several blocks, a convolution or an FFT.
+        Class::Sort | Class::Host | Class::Collective => return false,
+        Class::Reduction => {
+            if matches!(op, Op::Scatter { axes, .. } if count(args[1]) > axes.len()) {
+                return false;
+            }
+            touched()
+        }
+        Class::Contraction => {
+            let Op::Dot(dot) = op else { return false };
             let depth = dot.contract[0].iter().map(|&axis| program.ty(args[0]).shape[axis]);
             depth.fold(count(results[0]), usize::saturating_mul)
         }
-        _ => args.iter().chain(results).map(|&x| count(x)).max().unwrap_or(0),
+        Class::Source
+        | Class::Elementwise
+        | Class::Reinterpret
+        | Class::Movement
+        | Class::Derivative => touched(),
     };
     work <= MOST_WORK
 }

@@ -49,10 +49,11 @@ fn turns(outer: &Builder, op: &While, args: &[Var]) -> Option<usize> {
     let at = state[op.constants..].iter().position(|&carry| carry == counter)?;
     let start = integer(outer, args[op.constants + at])?;
     let next = b.inline(&op.body, &state)[at];
-    let step = match b.origin(next)? {
-        (Op::Binary(BinaryOp::Add), &[x, y]) if x == counter => integer(b, y)?,
-        (Op::Binary(BinaryOp::Add), &[x, y]) if y == counter => integer(b, x)?,
-        (Op::Binary(BinaryOp::Sub), &[x, y]) if x == counter => -integer(b, y)?,
+    let (&Op::Binary(update), &[x, y]) = b.origin(next)? else { return None };
+    let step = match update {
+        BinaryOp::Add if x == counter => integer(b, y)?,
+        BinaryOp::Add if y == counter => integer(b, x)?,
+        BinaryOp::Sub if x == counter => -integer(b, y)?,
         _ => return None,
     };
 

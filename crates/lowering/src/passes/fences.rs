@@ -42,6 +42,7 @@ pub(super) fn true_quotients_on_gpu(b: &mut Builder, op: &Op, args: &[Var]) -> O
 /// XLA takes `a / b / c` as `a / (b * c)`, and `a * b * c` as `a * (b * c)` if `b` and `c` are
 /// scalars. Their product can leave the type's range where nothing written does.
 pub(super) fn kept_order(b: &mut Builder, op: &Op, args: &[Var]) -> Option<Vec<Var>> {
+    let Op::Binary(binary) = op else { return None };
     let scalar = |args: &[Var]| {
         let scalars = args.iter().map(|&x| b.unmoved(x)).filter(|&x| b.ty(x).count() == 1);
         scalars.max_by_key(|&x| b.constant(x).is_some())
@@ -57,9 +58,9 @@ pub(super) fn kept_order(b: &mut Builder, op: &Op, args: &[Var]) -> Option<Vec<V
             .iter()
             .any(|&x| !Literal::scalar(dtype, x).get(0).to_f64().is_finite())
     };
-    let is_regrouped = |x: Var| match op {
-        Op::Binary(BinaryOp::Div) => made_by(b, BinaryOp::Div, x).is_some(),
-        Op::Binary(BinaryOp::Mul) => made_by(b, BinaryOp::Mul, x)
+    let is_regrouped = |x: Var| match binary {
+        BinaryOp::Div => made_by(b, BinaryOp::Div, x).is_some(),
+        BinaryOp::Mul => made_by(b, BinaryOp::Mul, x)
             .and_then(|inner| scalar(&inner).zip(scalar(args)))
             .is_some_and(|factors| may_leave_range(factors.into())),
         _ => false,
@@ -88,11 +89,11 @@ pub(super) fn rounded_shifts(b: &mut Builder, op: &Op, args: &[Var]) -> Option<V
 
 /// Whether `x` is an extreme over some axes, or up to `depth` choices away from one.
 fn is_extreme(b: &Builder, x: Var, depth: usize) -> bool {
-    match b.origin(b.unmoved(x)) {
-        Some((Op::Reduce { op: ReduceOp::Max | ReduceOp::Min, .. }, _)) => true,
-        Some((Op::Select | Op::Binary(BinaryOp::Max | BinaryOp::Min) | Op::Convert(_), args)) => {
-            depth > 0 && args.iter().any(|&x| is_extreme(b, x, depth - 1))
-        }
-        _ => false,
+    let Some((op, args)) = b.origin(b.unmoved(x)) else { return false };
+    if let Op::Reduce { op: ReduceOp::Max | ReduceOp::Min, .. } = op {
+        return true;
     }
+    let chooses =
+        matches!(op, Op::Select | Op::Binary(BinaryOp::Max | BinaryOp::Min) | Op::Convert(_));
+    chooses && depth > 0 && args.iter().any(|&x| is_extreme(b, x, depth - 1))
 }

@@ -16,14 +16,12 @@ pub(super) fn rule(b: &mut Builder, op: &Op, args: &[Var]) -> Option<Vec<Var>> {
 
 /// On a mesh the partitioner adds the all-reduce, so the NaNs are traced beside the op.
 pub(super) fn sharded_nans(b: &mut Builder, op: &Op, args: &[Var]) -> Option<Vec<Var>> {
-    let any = match op {
-        Op::Reduce { op: ReduceOp::Max | ReduceOp::Min, axes } => {
-            Op::Reduce { op: ReduceOp::Max, axes: axes.clone() }
-        }
-        Op::Scatter { op: ScatterOp::Max | ScatterOp::Min, axes } => {
-            Op::Scatter { op: ScatterOp::Max, axes: axes.clone() }
-        }
-        _ => return None,
+    let any = if let Op::Reduce { op: ReduceOp::Max | ReduceOp::Min, axes } = op {
+        Op::Reduce { op: ReduceOp::Max, axes: axes.clone() }
+    } else if let Op::Scatter { op: ScatterOp::Max | ScatterOp::Min, axes } = op {
+        Op::Scatter { op: ScatterOp::Max, axes: axes.clone() }
+    } else {
+        return None;
     };
     if !b.ty(args[0]).dtype.is_float() {
         return None;

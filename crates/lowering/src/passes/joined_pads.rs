@@ -11,9 +11,13 @@ pub(super) fn rule(b: &mut Builder, op: &Op, args: &[Var]) -> Option<Vec<Var>> {
     parts.sort_by_key(|(_, _, padding)| padding.low);
     let [(first, axis, before), (second, other, after)] = parts;
     (axis == other && before.low + b.ty(first).shape[axis] == after.low).then_some(())?;
-    let pieces = |x: Var| match b.origin(x) {
-        Some((&Op::Concat(along), pieces)) if along == axis => pieces.to_vec(),
-        _ => vec![x],
+    let pieces = |x: Var| {
+        if let Some((&Op::Concat(along), pieces)) = b.origin(x)
+            && along == axis
+        {
+            return pieces.to_vec();
+        }
+        vec![x]
     };
     let joined = b.concat(&[pieces(first), pieces(second)].concat(), axis);
     let mut padding = vec![Padding::default(); b.ty(joined).rank()];

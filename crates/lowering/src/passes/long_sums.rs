@@ -4,7 +4,7 @@
 //! grows with the length, to 6% of a sum of 25 million squares in `f32`.
 
 use std::cmp::Reverse;
-use traxel_ir::{Builder, DType, Dims, Dot, Op, Padding, ReduceOp, ScatterOp, Type, Var};
+use traxel_ir::{Builder, DType, Dims, Dot, Op, Padding, ReduceOp, ScatterOp, Var};
 
 /// A part has from this many terms to four times as many.
 const PART: usize = 256;
@@ -19,22 +19,25 @@ const MANY_BLOCKS: usize = 1 << 20;
 
 pub(super) fn rule(b: &mut Builder, op: &Op, args: &[Var]) -> Option<Vec<Var>> {
     // Parts in 16 bits would each be rounded.
-    let is_wide = |ty: &Type| matches!(ty.dtype.real(), DType::F32 | DType::F64);
-    let ty = Some(b.ty(*args.first()?).clone()).filter(is_wide)?;
-    match op {
-        Op::Dot(dot) => product(b, dot, [args[0], args[1]]).map(|sum| vec![sum]),
-        Op::Scatter { op: ScatterOp::Add, axes } => {
-            let blocks = b.ty(args[1]).count() / axes.len().max(1);
-            // Otherwise converting the array would cost more than the scatter.
-            let is_dense = b.ty(args[2]).count() >= ty.count();
-            (ty.dtype.real() == DType::F32 && blocks >= MANY_BLOCKS && is_dense).then(|| {
-                let [x, updates] = [args[0], args[2]].map(|x| b.convert(x, ty.dtype.double()));
-                let sums = b.emit(op.clone(), &[x, args[1], updates]);
-                vec![b.convert(sums, ty.dtype)]
-            })
-        }
-        _ => None,
+    let ty = b.ty(*args.first()?).clone();
+    if !matches!(ty.dtype.real(), DType::F32 | DType::F64) {
+        return None;
     }
+    if let Op::Dot(dot) = op {
+        return Some(vec![product(b, dot, [args[0], args[1]])?]);
+    }
+    let (Op::Scatter { op: ScatterOp::Add, axes }, &[x, indices, updates]) = (op, args) else {
+        return None;
+    };
+    let blocks = b.ty(indices).count() / axes.len().max(1);
+    // Otherwise converting the array would cost more than the scatter.
+    let is_dense = b.ty(updates).count() >= ty.count();
+    if ty.dtype.real() != DType::F32 || blocks < MANY_BLOCKS || !is_dense {
+        return None;
+    }
+    let [x, updates] = [x, updates].map(|x| b.convert(x, ty.dtype.double()));
+    let sums = b.emit(op.clone(), &[x, indices, updates]);
+    Some(vec![b.convert(sums, ty.dtype)])
 }
 
 /// Makes batch axes of all that is contracted but one part, and then sums over those.

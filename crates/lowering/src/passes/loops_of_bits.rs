@@ -6,10 +6,16 @@ use traxel_ir::{Builder, DType, Op, Program, Result, Scan, ScatterOp, Type, Var,
 
 /// Each flagged value as `dtype`. Going back to what is at hand takes no op.
 fn recast(b: &mut Builder, values: &[Var], flags: &[bool], dtype: DType) -> Vec<Var> {
-    let recast = |(index, &x): (usize, &Var)| match b.origin(x) {
-        _ if flags.get(index) != Some(&true) => x,
-        Some((Op::Bitcast(_), &[source])) if b.ty(source).dtype == dtype => source,
-        _ => b.emit(Op::Bitcast(dtype), &[x]),
+    let recast = |(index, &x): (usize, &Var)| {
+        if flags.get(index) != Some(&true) {
+            return x;
+        }
+        if let Some((Op::Bitcast(_), &[source])) = b.origin(x)
+            && b.ty(source).dtype == dtype
+        {
+            return source;
+        }
+        b.emit(Op::Bitcast(dtype), &[x])
     };
     values.iter().enumerate().map(recast).collect()
 }
@@ -22,10 +28,10 @@ fn on_bits(body: &Program, params: &[bool], results: &[bool]) -> Result<Program>
     Program::build(body.param_types().into_iter().enumerate().map(stored), |b, bits| {
         let args = recast(b, bits, params, DType::Bf16);
         let values = b.translate(body, args, |b, instruction, args| -> Result<_> {
-            Ok(match instruction.op {
-                Op::Bitcast(dtype) => recast(b, &args, &[true], dtype),
-                _ => b.apply(instruction.op.clone(), &args),
-            })
+            if let Op::Bitcast(dtype) = instruction.op {
+                return Ok(recast(b, &args, &[true], dtype));
+            }
+            Ok(b.apply(instruction.op.clone(), &args))
         })?;
         Ok(recast(b, &values, results, DType::U16))
     })
@@ -42,13 +48,16 @@ pub(super) fn rule(b: &mut Builder, op: &Op, args: &[Var]) -> Option<Vec<Var>> {
         let results: Vec<_> = body.results().iter().enumerate().map(flag).collect();
         ([&vec![false; constants], &results[..carries]].concat(), results)
     };
-    let (params, results) = match op {
-        Op::Scatter { op: ScatterOp::Set, .. } if b.ty(args[0]).dtype == DType::Bf16 => {
-            (vec![true, false, true], vec![true])
-        }
-        Op::Scan(Scan { body, constants, carries, .. }) => flags(body, *constants, *carries),
-        Op::While(While { body, constants, .. }) => flags(body, *constants, body.results().len()),
-        _ => return None,
+    let (params, results) = if let Op::Scan(Scan { body, constants, carries, .. }) = op {
+        flags(body, *constants, *carries)
+    } else if let Op::While(While { body, constants, .. }) = op {
+        flags(body, *constants, body.results().len())
+    } else if let Op::Scatter { op: ScatterOp::Set, .. } = op
+        && b.ty(args[0]).dtype == DType::Bf16
+    {
+        (vec![true, false, true], vec![true])
+    } else {
+        return None;
     };
     results.contains(&true).then_some(())?;
     // A condition's one result is never flagged.

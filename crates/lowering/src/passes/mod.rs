@@ -54,10 +54,12 @@ impl Pass {
             }
         };
         program.rewrite(&mut |b, op, args| {
-            Ok(match op {
-                Op::Conv(conv) if registry::covers(self.native, conv, b.ty(args[0]).dtype) => None,
-                _ => rule(b, op, args),
-            })
+            if let Op::Conv(conv) = op
+                && registry::covers(self.native, conv, b.ty(args[0]).dtype)
+            {
+                return Ok(None);
+            }
+            Ok(rule(b, op, args))
         })
     }
 }

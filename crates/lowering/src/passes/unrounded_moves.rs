@@ -13,13 +13,12 @@ use traxel_ir::{BinaryOp, Builder, DType, Op, Program, ReduceOp, Result, Var};
 type Twins = (Var, Option<Var>);
 
 fn only_picks(op: &Op) -> bool {
-    use Op::*;
     matches!(
         op,
-        Binary(BinaryOp::Max | BinaryOp::Min)
-            | Compare(_)
-            | Select
-            | Pool { op: ReduceOp::Max | ReduceOp::Min, .. }
+        Op::Binary(BinaryOp::Max | BinaryOp::Min)
+            | Op::Compare(_)
+            | Op::Select
+            | Op::Pool { op: ReduceOp::Max | ReduceOp::Min, .. }
     )
 }
 

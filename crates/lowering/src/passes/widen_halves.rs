@@ -5,27 +5,33 @@
 use traxel_ir::{Builder, Call, CallKind, Collective, Op, Program, ReduceOp, ScatterOp, Type, Var};
 
 pub(super) fn rule(b: &mut Builder, op: &Op, args: &[Var]) -> Option<Vec<Var>> {
-    let accumulates = match op {
-        Op::Reduce { op, .. } | Op::Pool { op, .. } => matches!(op, ReduceOp::Sum | ReduceOp::Prod),
-        Op::Scatter { op: ScatterOp::Add, axes } => b.ty(args[1]).count() > axes.len(),
-        Op::Collective { op, .. } => {
-            matches!(op, Collective::Reduce(ReduceOp::Sum) | Collective::ReduceScatter)
-        }
-        _ => false,
-    };
-    accumulates.then(|| widened(b, op, args))?
+    if accumulates(b, op, args) { widened(b, op, args) } else { None }
+}
+
+/// Whether `op` adds or multiplies several terms into one element.
+fn accumulates(b: &Builder, op: &Op, args: &[Var]) -> bool {
+    if let Op::Reduce { op, .. } | Op::Pool { op, .. } = op {
+        return matches!(op, ReduceOp::Sum | ReduceOp::Prod);
+    }
+    if let Op::Scatter { op: ScatterOp::Add, axes } = op {
+        return b.ty(args[1]).count() > axes.len();
+    }
+    let Op::Collective { op, .. } = op else { return false };
+    matches!(op, Collective::Reduce(ReduceOp::Sum) | Collective::ReduceScatter)
 }
 
 /// As [`rule`], with the ops that other targets have hardware for.
 /// The CPU's 16-bit matrix kernels are also many times slower than those for `f32`.
 pub(super) fn on_cpu(b: &mut Builder, op: &Op, args: &[Var]) -> Option<Vec<Var>> {
-    match op {
-        Op::Dot(_) | Op::Conv(_) => widened(b, op, args),
-        Op::Call(
-            call @ Call { kind: CallKind::Attention | CallKind::AttentionTangent { .. }, .. },
-        ) => widened_call(b, call, args),
-        _ => rule(b, op, args),
+    if let Op::Dot(_) | Op::Conv(_) = op {
+        return widened(b, op, args);
     }
+    if let Op::Call(call) = op
+        && let CallKind::Attention | CallKind::AttentionTangent { .. } = call.kind
+    {
+        return widened_call(b, call, args);
+    }
+    rule(b, op, args)
 }
 
 /// The call with operands and results in `f32`, which its kernel takes.

@@ -1,6 +1,6 @@
 //! What can be told of an attention's mask from the ops that make it.
 
-use traxel_ir::{BinaryOp, Builder, CompareOp, DType, Op, Var};
+use traxel_ir::{BinaryOp, Builder, Class, CompareOp, DType, Op, Var};
 
 /// No sum of positions that are this small wraps.
 pub(super) const FARTHEST: isize = 1 << 24;
@@ -17,14 +17,12 @@ fn is_even_along(b: &Builder, x: Var, axis: Option<usize>, depth: usize) -> bool
     if let Some((source, [axis, _])) = unmoved(b, x, [Some(axis), None]) {
         return is_even_along(b, source, axis, depth);
     }
-    match b.origin(x).filter(|_| depth > 0) {
-        Some((&Op::Iota { axis: own, .. }, _)) => own != axis,
-        Some((
-            Op::Unary(_) | Op::Binary(_) | Op::Compare(_) | Op::Select | Op::Convert(_),
-            args,
-        )) => args.iter().all(|&x| is_even_along(b, x, Some(axis), depth - 1)),
-        _ => false,
+    let Some((op, args)) = b.origin(x).filter(|_| depth > 0) else { return false };
+    if let Op::Iota { axis: counted, .. } = op {
+        return *counted != axis;
     }
+    matches!(op.class(), Class::Elementwise)
+        && args.iter().all(|&x| is_even_along(b, x, Some(axis), depth - 1))
 }
 
 /// Whether a mask is known to hold for the first keys and for no others, as `position < length` does.
@@ -36,17 +34,18 @@ fn is_prefix_along(b: &Builder, x: Var, axes: Axes, depth: usize) -> bool {
     if let Some((source, axes)) = unmoved(b, x, axes) {
         return is_prefix_along(b, source, axes, depth);
     }
-    match b.origin(x).filter(|_| depth > 0) {
-        Some((Op::Binary(BinaryOp::And), args)) => {
-            args.iter().all(|&x| is_prefix_along(b, x, axes, depth - 1))
-        }
-        Some((Op::Compare(CompareOp::Lt | CompareOp::Le), &[position, length]))
-        | Some((Op::Compare(CompareOp::Gt | CompareOp::Ge), &[length, position])) => {
-            matches!(affine(b, position, axes, DEPTH), Some([0, 1, _]))
-                && is_even_along(b, length, axes[1], DEPTH)
-        }
-        _ => false,
+    let Some((op, args)) = b.origin(x).filter(|_| depth > 0) else { return false };
+    if let Op::Binary(BinaryOp::And) = op {
+        return args.iter().all(|&x| is_prefix_along(b, x, axes, depth - 1));
     }
+    let Op::Compare(comparison) = op else { return false };
+    let [position, length] = match comparison {
+        CompareOp::Lt | CompareOp::Le => [args[0], args[1]],
+        CompareOp::Gt | CompareOp::Ge => [args[1], args[0]],
+        CompareOp::Eq | CompareOp::Ne => return false,
+    };
+    matches!(affine(b, position, axes, DEPTH), Some([0, 1, _]))
+        && is_even_along(b, length, axes[1], DEPTH)
 }
 
 /// The least and the most by which a key in `mask` is after its query, and any other conditions.
@@ -74,18 +73,22 @@ type Axes = [Option<usize>; 2];
 /// If `x` only repeats an array or changes its axes of size 1: that array, and its axes.
 fn unmoved(b: &Builder, x: Var, axes: Axes) -> Option<(Var, Axes)> {
     let (op, &[source]) = b.origin(x)? else { return None };
-    let long = |x: Var| b.shape(x).into_iter().enumerate().filter(|it| it.1 > 1);
-    let pairs: Vec<_> = match op {
-        Op::Broadcast { axes, .. } => axes.iter().copied().zip(0..).collect(),
-        Op::Reshape(_) if long(x).map(|it| it.1).eq(long(source).map(|it| it.1)) => {
-            long(x).zip(long(source)).map(|(outer, inner)| (outer.0, inner.0)).collect()
-        }
-        _ => return None,
+    let long_axes = |x: Var| b.shape(x).into_iter().enumerate().filter(|&(_, size)| size > 1);
+    let long_sizes = |x: Var| long_axes(x).map(|(_, size)| size);
+    // An axis of `x`, and the same axis of `source`.
+    let pairs: Vec<_> = if let Op::Broadcast { axes, .. } = op {
+        axes.iter().copied().zip(0..).collect()
+    } else if matches!(op, Op::Reshape(_)) && long_sizes(x).eq(long_sizes(source)) {
+        let both = long_axes(x).zip(long_axes(source));
+        both.map(|((outer, _), (inner, _))| (outer, inner)).collect()
+    } else {
+        return None;
     };
-    Some((
-        source,
-        axes.map(|axis| pairs.iter().find(|pair| Some(pair.0) == axis).map(|pair| pair.1)),
-    ))
+    let in_source = |axis: Option<usize>| {
+        let (_, inner) = pairs.iter().find(|(outer, _)| Some(*outer) == axis)?;
+        Some(*inner)
+    };
+    Some((source, axes.map(in_source)))
 }
 
 /// Narrows `band` by the conditions in the mask `x` that are bands, and gives any others.
@@ -136,18 +139,24 @@ fn affine(b: &Builder, x: Var, axes: Axes, depth: usize) -> Option<[isize; 3]> {
     if let Some((source, axes)) = unmoved(b, x, axes) {
         return affine(b, source, axes, depth - 1);
     }
-    let along =
-        |axis| axes.contains(&Some(axis)).then(|| axes.map(|it| isize::from(it == Some(axis))));
-    let terms = match b.origin(x)? {
-        (&Op::Iota { axis, .. }, _) => along(axis).map(|[query, key]| [query, key, 0]),
-        (Op::Constant(it), _) if it.ty().count() == 1 => Some([0, 0, it.get(0).to_f64() as isize]),
-        (Op::Binary(BinaryOp::Add), args) => combined(b, args, axes, 1, depth - 1),
-        (Op::Binary(BinaryOp::Sub), args) => combined(b, args, axes, -1, depth - 1),
-        _ => None,
+    let (op, args) = b.origin(x)?;
+    let [query, key, rest] = if let &Op::Iota { axis, .. } = op
+        && axes.contains(&Some(axis))
+    {
+        let [query, key] = axes.map(|it| isize::from(it == Some(axis)));
+        [query, key, 0]
+    } else if let Op::Constant(literal) = op
+        && literal.ty().count() == 1
+    {
+        [0, 0, literal.get(0).to_f64() as isize]
+    } else if let Op::Binary(op @ (BinaryOp::Add | BinaryOp::Sub)) = op {
+        let sign = if *op == BinaryOp::Add { 1 } else { -1 };
+        combined(b, args, axes, sign, depth - 1)?
+    } else {
+        return None;
     };
-    terms.filter(|[query, key, rest]| {
-        query.abs().max(key.abs()) <= 1 && (-FARTHEST..=FARTHEST).contains(rest)
-    })
+    let is_small = query.abs().max(key.abs()) <= 1 && (-FARTHEST..=FARTHEST).contains(&rest);
+    is_small.then_some([query, key, rest])
 }
 
 /// The first of two, plus `sign` times the second.

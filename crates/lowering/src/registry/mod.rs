@@ -103,14 +103,12 @@ pub(crate) fn select(
         program = simplify(&program);
     }
     program = program.rewrite(&mut |b, op, args| {
-        Ok(match op {
-            Op::Call(_) => None,
-            // A user's own kernel is never declined.
-            Op::Host(host) => {
-                Some(b.apply(Op::Host(Host { is_ordered: true, ..host.clone() }), args))
-            }
-            _ => choose(b, op, args),
-        })
+        // A user's own kernel is never declined.
+        if let Op::Host(host) = op {
+            let ordered = Host { is_ordered: true, ..host.clone() };
+            return Ok(Some(b.apply(Op::Host(ordered), args)));
+        }
+        Ok(if let Op::Call(_) = op { None } else { choose(b, op, args) })
     })?;
     Ok(if selected { remove_dead_code(&program) } else { program })
 }

@@ -23,28 +23,30 @@ impl View {
         let own = View::of(b, x);
         let Some((op, &[source])) = b.origin(x) else { return own };
         let behind = || View::behind(b, source, widened);
-        let (inner, strides) = match op {
-            Op::Convert(DType::F32) if widened && b.ty(source).dtype.widened() == DType::F32 => {
-                return behind();
+        let widens = *op == Op::Convert(DType::F32) && b.ty(source).dtype.widened() == DType::F32;
+        if widened && widens {
+            return behind();
+        }
+        if let Op::Transpose(order) = op {
+            let inner = behind();
+            let strides = order.iter().map(|&axis| inner.strides[axis]).collect();
+            return View { stored: inner.stored, strides, ..own };
+        }
+        if let Op::Broadcast { shape, axes } = op {
+            let inner = behind();
+            let mut strides = Dims::from_elem(0, shape.len());
+            for (&axis, &stride) in axes.iter().zip(&inner.strides) {
+                strides[axis] = stride;
             }
-            Op::Transpose(order) => {
-                let inner = behind();
-                let strides = order.iter().map(|&axis| inner.strides[axis]).collect();
-                (inner, strides)
+            return View { stored: inner.stored, strides, ..own };
+        }
+        if let Op::Reshape(_) = op {
+            let inner = behind();
+            if let Some(strides) = inner.reshaped(&own.shape) {
+                return View { stored: inner.stored, strides, ..own };
             }
-            Op::Broadcast { shape, axes } => {
-                let (inner, mut strides) = (behind(), Dims::from_elem(0, shape.len()));
-                axes.iter().zip(&inner.strides).for_each(|(&axis, &stride)| strides[axis] = stride);
-                (inner, strides)
-            }
-            Op::Reshape(_) => {
-                let inner = behind();
-                let Some(strides) = inner.reshaped(&own.shape) else { return own };
-                (inner, strides)
-            }
-            _ => return own,
-        };
-        View { stored: inner.stored, strides, ..own }
+        }
+        own
     }
 
     /// The size and the stride of each run of `axes` that has one stride, from the innermost out.

@@ -3,10 +3,10 @@
 //! XLA fuses cheap ops into their users. So a view, or a cheap op's result that only one other
 //! cheap op uses, takes no memory here, and keeps its operands alive instead.
 
-use super::cost::{is_view, size};
+use super::cost::size;
 use super::{LiveBuffer, Param, place};
 use std::collections::BTreeSet;
-use traxel_ir::{Instruction, Op, Program, Type};
+use traxel_ir::{Instruction, Op, Program, Storage, Type};
 
 fn buffer(origin: String, ty: &Type) -> LiveBuffer {
     LiveBuffer { origin, ty: ty.to_string(), bytes: size(ty) }
@@ -22,13 +22,6 @@ pub(super) fn at_peak(program: &Program, params: &[Param], donated: &[bool]) -> 
     let mut buffers = made_at_peak(program, reused.collect());
     buffers.extend(params.iter().zip(&types).map(|(param, ty)| buffer(param.path.clone(), ty)));
     buffers
-}
-
-fn is_cheap(op: &Op) -> bool {
-    use Op::*;
-    let moves = matches!(op, Transpose(_) | Reverse(_) | Slice(_) | Pad(_) | Concat(_));
-    let maps = matches!(op, Unary(_) | Binary(_) | Compare(_) | Select | Convert(_) | Bitcast(_));
-    is_view(op) || moves || maps
 }
 
 /// What the program has made and still holds at its peak. A result of one of the `reused` types
@@ -47,10 +40,13 @@ fn made_at_peak(program: &Program, mut reused: Vec<&Type>) -> Vec<LiveBuffer> {
     }
     let mut ends = vec![Vec::new(); instructions.len() + 1];
     for (step, Instruction { op, args, results, .. }) in instructions.iter().enumerate().rev() {
-        let (mut until, mut cheap) = (step, is_cheap(op));
+        let storage = op.properties().storage;
+        let mut until = step;
+        let mut cheap = storage != Storage::Stored;
         for result in results {
             let (last, count, all_cheap) = uses[result.index()];
-            if is_view(op) || (is_cheap(op) && count == 1 && all_cheap) {
+            if storage == Storage::View || (storage == Storage::Fusible && count == 1 && all_cheap)
+            {
                 (stored[result.index()], until, cheap) = (false, last, all_cheap);
             }
             ends[last.max(step)].push((step, *result));

@@ -10,7 +10,7 @@ mod traps;
 use crate::run::{self, Compiled, Plan};
 use crate::{Gpu, Result};
 use std::collections::HashMap;
-use traxel_ir::{Axis, Instruction, Op, Program, Sharding, Source, Type};
+use traxel_ir::{Axis, Control, Instruction, Op, Program, Sharding, Source, Type};
 
 /// How many of the largest arrays are listed.
 const LARGEST: usize = 8;
@@ -222,10 +222,11 @@ fn lines(program: &Program, instances: u64) -> Vec<LineCost> {
 fn visit(program: &Program, times: u64, f: &mut impl FnMut(&Program, &Instruction, u64)) {
     for instruction in program.instructions() {
         f(program, instruction, times);
-        let turns = match &instruction.op {
-            Op::Scan(scan) => scan.length,
-            Op::Pmap(pmap) => pmap.size,
-            _ => 1,
+        let turns = match instruction.op.control() {
+            Some(Control::Scan(scan)) => scan.length,
+            Some(Control::Pmap(pmap)) => pmap.size,
+            Some(Control::While(_) | Control::Cond(_)) => 1,
+            Some(Control::Call(_) | Control::Checkpoint(_) | Control::Custom(_)) | None => 1,
         };
         for body in instruction.op.programs() {
             visit(body, times.saturating_mul(turns as u64), f);

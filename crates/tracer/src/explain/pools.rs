@@ -50,24 +50,26 @@ impl Search {
         times: f64,
     ) -> Vec<f64> {
         let mut excess = args.iter().copied().fold(1.0, f64::max);
-        match &instruction.op {
-            Op::Pool { windows, .. } => excess *= self.pool(program, instruction, windows),
-            Op::Conv(conv) => {
-                let key =
-                    (place(&instruction.source), Conv { role: ConvRole::Output, ..*conv.clone() });
-                let own = if conv.role == ConvRole::Output { args[0] } else { 1.0 };
-                excess = *self.forward.entry(key).or_insert(own);
-            }
-            Op::Dot(_) | Op::Reduce { .. } => excess = 1.0,
-            Op::Scan(scan) => return self.program(&scan.body, args, times * scan.length as f64),
-            Op::Pmap(pmap) => return self.program(&pmap.body, args, times * pmap.size as f64),
-            op => {
-                for body in op.programs() {
-                    // A `cond` has its index before its branches' operands.
-                    let args = args[args.len() - body.params().len()..].to_vec();
-                    excess = self.program(body, args, times).into_iter().fold(excess, f64::max);
-                }
-            }
+        let op = &instruction.op;
+        if let Op::Scan(scan) = op {
+            return self.program(&scan.body, args, times * scan.length as f64);
+        }
+        if let Op::Pmap(pmap) = op {
+            return self.program(&pmap.body, args, times * pmap.size as f64);
+        }
+        if let Op::Pool { windows, .. } = op {
+            excess *= self.pool(program, instruction, windows);
+        } else if let Op::Conv(conv) = op {
+            let forward = Conv { role: ConvRole::Output, ..*conv.clone() };
+            let own = if conv.role == ConvRole::Output { args[0] } else { 1.0 };
+            excess = *self.forward.entry((place(&instruction.source), forward)).or_insert(own);
+        } else if let Op::Dot(_) | Op::Reduce { .. } = op {
+            excess = 1.0;
+        }
+        for body in op.programs() {
+            // A `cond` has its index before its branches' operands.
+            let args = args[args.len() - body.params().len()..].to_vec();
+            excess = self.program(body, args, times).into_iter().fold(excess, f64::max);
         }
         if matches!(instruction.op, Op::Conv(_) | Op::Dot(_)) {
             let own = flops(program, instruction) as f64 * times;

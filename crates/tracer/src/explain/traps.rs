@@ -13,16 +13,20 @@ pub(super) fn find(program: &Program, params: &[Param], donated: &[bool]) -> Vec
     let mut warnings = super::pools::warnings(program);
     visit(program, 1, &mut |_, instruction, _| {
         let at = || place(&instruction.source);
-        let warning = match &instruction.op {
-            Op::Constant(literal) if size(literal.ty()) >= NOTABLE_BYTES => format!(
+        let warning = if let Op::Constant(literal) = &instruction.op
+            && size(literal.ty()) >= NOTABLE_BYTES
+        {
+            format!(
                 "a constant {} of {} is compiled in at {}: a custom rule captures it, so pass it \
                  as an argument instead",
                 literal.ty(),
                 show_bytes(size(literal.ty())),
                 at()
-            ),
-            Op::While(_) => format!("the while_loop at {} is counted as one turn", at()),
-            _ => return,
+            )
+        } else if let Op::While(_) = instruction.op {
+            format!("the while_loop at {} is counted as one turn", at())
+        } else {
+            return;
         };
         if !warnings.contains(&warning) {
             warnings.push(warning);

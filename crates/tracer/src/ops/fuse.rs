@@ -78,16 +78,19 @@ fn generalized(program: &Program, operands: &mut Vec<Tensor>) -> Result<Program>
     let only_slices = program.instructions().len() <= 2;
     let results = program.evaluate(params, |instruction, args| -> Result<Vec<Var>> {
         b.source = instruction.source.clone();
-        Ok(match &instruction.op {
-            Op::Constant(literal) => vec![lift(&mut b, literal.clone())],
-            Op::Slice(ranges) if only_slices && ranges.iter().all(is_window) => {
-                let starts: Vec<_> = ranges.iter().map(|range| range.start as i32).collect();
-                let starts = lift(&mut b, Literal::from_slice(&starts, &[starts.len()]));
-                let (axes, sizes) = ranges.iter().map(Range::count).enumerate().unzip();
-                b.apply(Op::Gather { axes, sizes }, &[args[0], starts])
-            }
-            op => b.apply(op.clone(), &args),
-        })
+        if let Op::Constant(literal) = &instruction.op {
+            return Ok(vec![lift(&mut b, literal.clone())]);
+        }
+        if let Op::Slice(ranges) = &instruction.op
+            && only_slices
+            && ranges.iter().all(is_window)
+        {
+            let starts: Vec<_> = ranges.iter().map(|range| range.start as i32).collect();
+            let starts = lift(&mut b, Literal::from_slice(&starts, &[starts.len()]));
+            let (axes, sizes) = ranges.iter().map(Range::count).enumerate().unzip();
+            return Ok(b.apply(Op::Gather { axes, sizes }, &[args[0], starts]));
+        }
+        Ok(b.apply(instruction.op.clone(), &args))
     })?;
     Ok(b.finish(results))
 }

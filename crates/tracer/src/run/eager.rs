@@ -23,31 +23,25 @@ static CACHE: LazyLock<Mutex<FxHashMap<Placed, Arc<Compiled>>>> = LazyLock::new(
 
 pub(crate) fn apply(op: &Op, args: &[&Tensor], source: &Source) -> Result<Vec<Tensor>> {
     args.iter().try_for_each(|arg| arg.check())?;
-    match op {
-        Op::Constant(literal) => Ok(vec![Tensor::literal(literal.clone())]),
-        Op::Custom(custom) => evaluate(&custom.primal, args.iter().copied().cloned().collect()),
-        Op::CustomLinear(CustomLinear { forward: Some(body), .. }) => apply(
-            &Op::Call(Call { name: op.name(), kind: CallKind::Plain, body: body.clone() }),
-            args,
-            source,
-        ),
-        Op::Host(host) => {
-            let results =
-                host.call(&args.iter().map(|arg| arg.read()).collect::<Result<Vec<_>>>()?)?;
-            Ok(results.into_iter().map(Tensor::literal).collect())
-        }
-        Op::Check(check) => {
-            check.verdict(&args.iter().map(|arg| arg.read()).collect::<Result<Vec<_>>>()?)?;
-            Ok(Vec::new())
-        }
-        Op::Callback(callback) => {
-            callback.call(&args.iter().map(|arg| arg.read()).collect::<Result<Vec<_>>>()?)?;
-            Ok(Vec::new())
-        }
-        _ => {
-            let compiled = compiled(op, args, source)?;
-            crate::trace::at(source.clone(), || compiled.run(args))
-        }
+    let read = || args.iter().map(|arg| arg.read()).collect::<Result<Vec<_>>>();
+    if let Op::Constant(literal) = op {
+        Ok(vec![Tensor::literal(literal.clone())])
+    } else if let Op::Custom(custom) = op {
+        evaluate(&custom.primal, args.iter().copied().cloned().collect())
+    } else if let Op::CustomLinear(CustomLinear { forward: Some(body), .. }) = op {
+        let call = Call { name: op.name(), kind: CallKind::Plain, body: body.clone() };
+        apply(&Op::Call(call), args, source)
+    } else if let Op::Host(host) = op {
+        Ok(host.call(&read()?)?.into_iter().map(Tensor::literal).collect())
+    } else if let Op::Check(check) = op {
+        check.verdict(&read()?)?;
+        Ok(Vec::new())
+    } else if let Op::Callback(callback) = op {
+        callback.call(&read()?)?;
+        Ok(Vec::new())
+    } else {
+        let compiled = compiled(op, args, source)?;
+        crate::trace::at(source.clone(), || compiled.run(args))
     }
 }
 

@@ -47,10 +47,12 @@ impl Plan {
         let of_result = |(at, &y): (usize, _)| match origins.origin(y) {
             _ if self.pinned.get(at).is_some_and(Option::is_some) => self.pinned[at].clone(),
             None => program.params().iter().position(|&x| x == y).map(|at| params[at].clone()),
-            Some((Op::Call(Call { kind: CallKind::Sharded { sharding, rank }, .. }), _)) => {
+            Some((op, _)) => {
+                let Op::Call(Call { kind: CallKind::Sharded { sharding, rank }, .. }) = op else {
+                    return None;
+                };
                 (*rank == program.ty(y).rank()).then(|| sharding.clone())
             }
-            Some(_) => None,
         };
         Partitioning {
             results: program.results().iter().enumerate().map(of_result).collect(),

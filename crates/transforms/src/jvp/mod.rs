@@ -11,7 +11,7 @@ mod selection;
 
 use crate::flags::{check_floats, keep_results, pick, spread};
 use traxel_ir::{
-    Builder, Collective, CustomLinear, Error, Op, Program, ReduceOp, Result, ScatterOp, Var,
+    Builder, CustomLinear, Error, Linearity, Op, Program, ReduceOp, Result, ScatterOp, Var,
 };
 
 /// Differentiates `program` by the parameters flagged in `wrt`, in forward mode:
@@ -88,49 +88,21 @@ fn rule(b: &mut Builder, op: &Op, args: &[Dual]) -> Result<Vec<Dual>> {
         })
     };
 
+    if let Op::CustomLinear(CustomLinear { forward: None, .. }) = op {
+        return Err(Error::unsupported("forward mode cannot go through `custom_vjp`")
+            .help("use reverse mode (`grad`, `vjp`, `jacrev`), or define a `custom_jvp`"));
+    }
+    if args.iter().all(|x| x.tangent.is_none()) {
+        return Ok(constant(b));
+    }
+    match op.properties().linearity {
+        Linearity::Constant => return Ok(constant(b)),
+        Linearity::Linear => return Ok(linear(b)),
+        Linearity::Bilinear => return Ok(with(b, &|b, _| product(b, op, args[0], args[1]))),
+        Linearity::ByRule => {}
+    }
+
     Ok(match op {
-        Op::CustomLinear(CustomLinear { forward: None, .. }) => {
-            return Err(Error::unsupported("forward mode cannot go through `custom_vjp`")
-                .help("use reverse mode (`grad`, `vjp`, `jacrev`), or define a `custom_jvp`"));
-        }
-        _ if args.iter().all(|x| x.tangent.is_none()) => constant(b),
-        Op::CustomLinear(CustomLinear { forward: Some(body), .. }) => {
-            push_forward(b, body, args.to_vec())?
-        }
-        Op::Host(host) if !host.results.iter().any(|ty| ty.dtype.is_inexact()) => constant(b),
-        Op::Host(host) => {
-            return Err(Error::unsupported(format!("`{}` has no derivative", host.name)).help(
-                "give it a rule, as `custom_jvp` does, or apply `stop_gradient` to its operands",
-            ));
-        }
-        Op::Convert(dtype) if dtype.is_inexact() => linear(b),
-        Op::Constant(_)
-        | Op::Iota { .. }
-        | Op::Compare(_)
-        | Op::Convert(_)
-        | Op::Bitcast(_)
-        | Op::StopGradient
-        | Op::Check(_)
-        | Op::Callback(_) => constant(b),
-
-        Op::Select
-        | Op::Complex
-        | Op::Real
-        | Op::Imag
-        | Op::Fft(_)
-        | Op::Broadcast { .. }
-        | Op::Reshape(_)
-        | Op::Transpose(_)
-        | Op::Reverse(_)
-        | Op::Slice(_)
-        | Op::Pad(_)
-        | Op::Concat(_)
-        | Op::Gather { .. }
-        | Op::Scatter { op: ScatterOp::Set | ScatterOp::Add, .. }
-        | Op::Reduce { op: ReduceOp::Sum, .. }
-        | Op::Pool { op: ReduceOp::Sum, .. } => linear(b),
-        Op::Dot(_) | Op::Conv(_) => with(b, &|b, _| product(b, op, args[0], args[1])),
-
         Op::Unary(op) => with(b, &|b, y| elementwise::unary(b, *op, args[0], y)),
         Op::Binary(op) => with(b, &|b, z| elementwise::binary(b, *op, args[0], args[1], z)),
         Op::Scatter { op: ScatterOp::Max | ScatterOp::Min, axes } => {
@@ -153,18 +125,46 @@ fn rule(b: &mut Builder, op: &Op, args: &[Dual]) -> Result<Vec<Dual>> {
         Op::Custom(custom) => control::custom(b, custom, args)?,
         Op::Pmap(pmap) => control::pmap(b, pmap, args)?,
 
-        Op::Collective { op: collective, .. } => match collective {
-            Collective::Index => constant(b),
-            Collective::Reduce(ReduceOp::Sum)
-            | Collective::Gather
-            | Collective::ReduceScatter
-            | Collective::AllToAll
-            | Collective::Permute(_) => linear(b),
-            Collective::Reduce(_) => {
-                return Err(Error::unsupported(format!("{} has no derivative", op.name()))
-                    .help("apply `stop_gradient` to its operand, or reduce an `all_gather`"));
-            }
-        },
+        Op::CustomLinear(CustomLinear { forward: Some(body), .. }) => {
+            push_forward(b, body, args.to_vec())?
+        }
+
+        Op::Host(host) => {
+            return Err(Error::unsupported(format!("`{}` has no derivative", host.name)).help(
+                "give it a rule, as `custom_jvp` does, or apply `stop_gradient` to its operands",
+            ));
+        }
+        Op::Collective { .. } => {
+            return Err(Error::unsupported(format!("{} has no derivative", op.name()))
+                .help("apply `stop_gradient` to its operand, or reduce an `all_gather`"));
+        }
+
+        Op::Constant(_)
+        | Op::Iota { .. }
+        | Op::Compare(_)
+        | Op::Select
+        | Op::Convert(_)
+        | Op::Complex
+        | Op::Real
+        | Op::Imag
+        | Op::Bitcast(_)
+        | Op::StopGradient
+        | Op::Broadcast { .. }
+        | Op::Reshape(_)
+        | Op::Transpose(_)
+        | Op::Reverse(_)
+        | Op::Slice(_)
+        | Op::Pad(_)
+        | Op::Concat(_)
+        | Op::Gather { .. }
+        | Op::Scatter { op: ScatterOp::Set | ScatterOp::Add, .. }
+        | Op::Reduce { op: ReduceOp::Sum, .. }
+        | Op::Dot(_)
+        | Op::Conv(_)
+        | Op::Fft(_)
+        | Op::CustomLinear(CustomLinear { forward: None, .. })
+        | Op::Callback(_)
+        | Op::Check(_) => unreachable!("{} needs no rule of its own", op.name()),
     })
 }
 

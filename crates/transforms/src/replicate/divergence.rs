@@ -4,7 +4,7 @@
 use super::Scope;
 use std::ops::Range;
 use std::sync::Arc;
-use traxel_ir::{Axis, Collective, Error, Mesh, Op, Program, Result, Sharding};
+use traxel_ir::{Axis, Collective, Control, Error, Mesh, Op, Program, Result, Sharding};
 
 /// The enclosing maps along which something may differ: a bit for each.
 type Maps = u64;
@@ -91,12 +91,16 @@ impl Place<'_> {
 
     fn op(self, op: &Op, mut args: Vec<Maps>, results: usize) -> Result<Vec<Maps>> {
         let any = args.iter().fold(0, |any, arg| any | arg);
-        match op {
-            Op::Scan(scan) => {
+        if let Op::Collective { op: collective, axis } = op {
+            return self.collective(op.name(), collective, axis, any);
+        }
+        let Some(control) = op.control() else { return Ok(vec![any; results]) };
+        match control {
+            Control::Scan(scan) => {
                 let carries = scan.constants..scan.constants + scan.carries;
                 Self::settle(args, carries, |state| self.program(&scan.body, state))
             }
-            Op::While(loop_) => {
+            Control::While(loop_) => {
                 let carries = loop_.constants..args.len();
                 Self::settle(args, carries, |state| {
                     let predicate = self.program(&loop_.cond, state)?[0];
@@ -108,17 +112,17 @@ impl Place<'_> {
                     Ok(next.into_iter().map(|carry| carry | predicate).collect())
                 })
             }
-            Op::Cond(branches) => {
+            Control::Cond(branches) => {
                 let mut results = vec![args[0]; results];
                 for branch in branches {
                     absorbs(&mut results, self.under(args[0]).program(branch, &args[1..])?);
                 }
                 Ok(results)
             }
-            Op::Call(call) => self.program(&call.body, &args),
-            Op::Checkpoint(checkpoint) => self.program(&checkpoint.body, &args),
-            Op::Custom(custom) => self.program(&custom.primal, &args),
-            Op::Pmap(pmap) => {
+            Control::Call(call) => self.program(&call.body, &args),
+            Control::Checkpoint(checkpoint) => self.program(&checkpoint.body, &args),
+            Control::Custom(custom) => self.program(&custom.primal, &args),
+            Control::Pmap(pmap) => {
                 let scope = &self.scope.enter(pmap);
                 absorbs(
                     &mut args,
@@ -127,31 +131,38 @@ impl Place<'_> {
                 let rows = Place { scope, diverged: self.diverged }.program(&pmap.body, &args)?;
                 Ok(rows.into_iter().map(|row| row & !bit(scope)).collect())
             }
-            Op::Collective { op: collective, axis } => {
-                // Any other axis is the hosts', an enclosing `vmap`'s, or refused later.
-                let Ok(Axis::Replicas { stride, size }) = self.scope.find(axis) else {
-                    return Ok(vec![any]);
-                };
-                let map = digit_bit(stride, size);
-                let (waits_for, result) = match collective {
-                    Collective::Index => (0, map),
-                    Collective::Reduce(_) | Collective::Gather => (map, any & !map),
-                    Collective::ReduceScatter | Collective::AllToAll => (map, any | map),
-                    // XLA has no groups for this one: all replicas meet at it.
-                    Collective::Permute(_) => (Maps::MAX, any | map),
-                };
-                if self.diverged & waits_for == 0 {
-                    return Ok(vec![result]);
-                }
-                let title = format!(
-                    "{} is in a branch or loop that devices may not all take alike",
-                    op.name()
-                );
-                Err(Error::unsupported(title)
-                    .note("those that reach it would wait forever for those that do not")
-                    .help("move it out of the `cond` or `while_loop`, or make the devices agree on the predicate with `psum` or `pmax`"))
-            }
-            _ => Ok(vec![any; results]),
         }
+    }
+
+    /// `any` is the maps along which the operand may differ.
+    fn collective(
+        self,
+        name: &str,
+        collective: &Collective,
+        axis: &Axis,
+        any: Maps,
+    ) -> Result<Vec<Maps>> {
+        // Any other axis is the hosts', an enclosing `vmap`'s, or refused later.
+        let Ok(Axis::Replicas { stride, size }) = self.scope.find(axis) else {
+            return Ok(vec![any]);
+        };
+        let map = digit_bit(stride, size);
+        let (waits_for, result) = match collective {
+            Collective::Index => (0, map),
+            Collective::Reduce(_) | Collective::Gather => (map, any & !map),
+            Collective::ReduceScatter | Collective::AllToAll => (map, any | map),
+            // XLA has no groups for this one: all replicas meet at it.
+            Collective::Permute(_) => (Maps::MAX, any | map),
+        };
+        if self.diverged & waits_for == 0 {
+            return Ok(vec![result]);
+        }
+        let title = format!("{name} is in a branch or loop that devices may not all take alike");
+        Err(Error::unsupported(title)
+            .note("those that reach it would wait forever for those that do not")
+            .help(
+                "move it out of the `cond` or `while_loop`, or make the devices agree on the \
+                   predicate with `psum` or `pmax`",
+            ))
     }
 }

@@ -4,7 +4,7 @@ use super::{Parts, Split, Value, knowns, merge, split, unknowns, without_effects
 use crate::flags::{count, include, pick, present, spread};
 use std::convert::Infallible;
 use std::ops::Range;
-use traxel_ir::{Op, Program, Result, Scan, Var, While, prune};
+use traxel_ir::{Control, Op, Program, Result, Scan, Var, While, prune};
 
 /// Splits a loop's body. A carry is unknown from the start if it ever becomes so.
 fn split_loop(body: &Program, unknown: &mut [bool], carries: Range<usize>) -> Result<Split> {
@@ -125,8 +125,8 @@ impl Parts {
 /// Which of `program`'s results may depend on the flagged parameters.
 fn affected(program: &Program, params: &[bool]) -> Vec<bool> {
     let Ok(results) = program.evaluate(params.iter().copied(), |instruction, mut args| {
-        Ok::<_, Infallible>(match &instruction.op {
-            Op::Scan(scan) => loop {
+        Ok::<_, Infallible>(match instruction.op.control() {
+            Some(Control::Scan(scan)) => loop {
                 let mut results = affected(&scan.body, &args);
                 let carries = &mut args[scan.constants..][..scan.carries];
                 if !include(carries, &results) {
@@ -134,15 +134,16 @@ fn affected(program: &Program, params: &[bool]) -> Vec<bool> {
                     break results;
                 }
             },
-            Op::Cond(branches) => {
+            Some(Control::Cond(branches)) => {
                 let mut results = vec![args[0]; instruction.results.len()];
                 for branch in branches {
                     include(&mut results, &affected(branch, &args[1..]));
                 }
                 results
             }
-            Op::Checkpoint(checkpoint) => affected(&checkpoint.body, &args),
-            _ => vec![args.contains(&true); instruction.results.len()],
+            Some(Control::Checkpoint(checkpoint)) => affected(&checkpoint.body, &args),
+            Some(Control::While(_) | Control::Call(_) | Control::Custom(_) | Control::Pmap(_))
+            | None => vec![args.contains(&true); instruction.results.len()],
         })
     });
     results

@@ -7,7 +7,7 @@ mod rebuild;
 
 use crate::flags::include;
 use std::collections::HashMap;
-use traxel_ir::{Builder, Custom, Instruction, Op, Program, Result, Rule, Var};
+use traxel_ir::{Builder, Control, Custom, Instruction, Op, Program, Result, Rule, Var};
 
 /// A program in two parts.
 pub(crate) struct Split {
@@ -123,61 +123,35 @@ impl Parts {
     }
 
     fn rule(&mut self, op: &Op, args: &[Value]) -> Result<Vec<Value>> {
-        match op {
-            // Tangents that are known are zeros, and this op cannot run.
-            Op::CustomLinear(linear)
-                if linear.forward.is_none() && knowns(args).len() == args.len() =>
+        let known = knowns(args);
+        if known.len() == args.len() {
+            let results = if let Op::CustomLinear(linear) = op
+                && linear.forward.is_none()
             {
-                Ok(linear.results.iter().map(|ty| Value::Known(self.known.full(ty, 0))).collect())
-            }
-            _ if knowns(args).len() == args.len() => Ok(self
-                .apply_known(op.clone(), &knowns(args))
-                .into_iter()
-                .map(Value::Known)
-                .collect()),
-            Op::Scan(scan) => self.scan(scan, args),
-            Op::While(loop_) => self.while_loop(loop_, args),
-            Op::Cond(branches) => self.cond(branches, args),
-            Op::Checkpoint(checkpoint) => self.checkpoint(checkpoint, args),
-            Op::Pmap(pmap) => self.pmap(pmap, args),
+                // Tangents that are known are zeros, and this op cannot run.
+                linear.results.iter().map(|ty| self.known.full(ty, 0)).collect()
+            } else {
+                self.apply_known(op.clone(), &known)
+            };
+            return Ok(results.into_iter().map(Value::Known).collect());
+        }
+        // Reverse mode never computes the tangents that these would be shown.
+        if let Op::Callback(_) | Op::Check(_) = op {
+            return Ok(Vec::new());
+        }
+        let Some(control) = op.control() else { return self.defer(op, args) };
+        match control {
+            Control::Scan(scan) => self.scan(scan, args),
+            Control::While(loop_) => self.while_loop(loop_, args),
+            Control::Cond(branches) => self.cond(branches, args),
+            Control::Checkpoint(checkpoint) => self.checkpoint(checkpoint, args),
+            Control::Pmap(pmap) => self.pmap(pmap, args),
             // A rule has called this function on tangents, so it is its body that is transposed.
-            Op::Custom(custom) => self.run(&custom.primal, args.to_vec()),
-            Op::Call(call) => match call.kind.linear() {
+            Control::Custom(custom) => self.run(&custom.primal, args.to_vec()),
+            Control::Call(call) => match call.kind.linear() {
                 Some((count, _)) if knowns(&args[..count]).len() == count => self.defer(op, args),
                 _ => self.run(&call.body, args.to_vec()),
             },
-            // Reverse mode never computes the tangents that this would be shown.
-            Op::Callback(_) | Op::Check(_) => Ok(Vec::new()),
-            Op::Constant(_)
-            | Op::Iota { .. }
-            | Op::Unary(_)
-            | Op::Binary(_)
-            | Op::Compare(_)
-            | Op::Select
-            | Op::Convert(_)
-            | Op::Complex
-            | Op::Real
-            | Op::Imag
-            | Op::Fft(_)
-            | Op::Host(_)
-            | Op::Bitcast(_)
-            | Op::StopGradient
-            | Op::Broadcast { .. }
-            | Op::Reshape(_)
-            | Op::Transpose(_)
-            | Op::Reverse(_)
-            | Op::Slice(_)
-            | Op::Pad(_)
-            | Op::Concat(_)
-            | Op::Gather { .. }
-            | Op::Scatter { .. }
-            | Op::Reduce { .. }
-            | Op::Pool { .. }
-            | Op::Sort(_)
-            | Op::Dot(_)
-            | Op::Conv(_)
-            | Op::CustomLinear(_)
-            | Op::Collective { .. } => self.defer(op, args),
         }
     }
 
@@ -199,14 +173,12 @@ pub fn without_effects(program: &Program) -> Result<Program> {
         return Ok(program.clone());
     }
     program.rewrite(&mut |b, op, args| {
-        Ok(match op {
-            Op::Callback(_) | Op::Check(_) => Some(Vec::new()),
-            Op::Custom(custom) => {
-                let rule = custom.jvp.clone();
-                let jvp = Rule::new(move || without_effects(&*rule.get()?));
-                Some(b.apply(Op::Custom(Custom { jvp, ..custom.clone() }), args))
-            }
-            _ => None,
-        })
+        if let Op::Callback(_) | Op::Check(_) = op {
+            return Ok(Some(Vec::new()));
+        }
+        let Op::Custom(custom) = op else { return Ok(None) };
+        let rule = custom.jvp.clone();
+        let jvp = Rule::new(move || without_effects(&*rule.get()?));
+        Ok(Some(b.apply(Op::Custom(Custom { jvp, ..custom.clone() }), args)))
     })
 }

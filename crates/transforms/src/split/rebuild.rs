@@ -37,17 +37,15 @@ impl Parts {
             let op = self.recipes.get(&x).map(|recipe| &recipe.op);
             matches!(op, Some(Op::Broadcast { .. } | Op::Iota { .. }))
         };
-        match op {
-            Op::Constant(_) | Op::Iota { .. } | Op::Broadcast { .. } => true,
-            Op::Reshape(_) | Op::Transpose(_) | Op::Reverse(_) | Op::StopGradient => true,
-            Op::Convert(dtype) => dtype.size() >= width(args[0]),
-            // One-hot masks, such as a pool's, come back from their indices.
-            Op::Compare(_) => {
-                let whole: usize = args.iter().filter(|&&x| !repeats(x)).map(|&x| width(x)).sum();
-                whole <= 1
-            }
-            _ => false,
+        if let Op::Convert(dtype) = op {
+            return dtype.size() >= width(args[0]);
         }
+        // One-hot masks, such as a pool's, come back from their indices.
+        if let Op::Compare(_) = op {
+            let whole: usize = args.iter().filter(|&&x| !repeats(x)).map(|&x| width(x)).sum();
+            return whole <= 1;
+        }
+        op.properties().is_cheap_to_rebuild
     }
 
     /// What stands for `value` in the unknown part.

@@ -100,21 +100,23 @@ impl Batch {
 
     /// Whether running `op` involves a collective over this axis.
     fn is_used_by(&self, op: &Op) -> bool {
-        match op {
-            _ if self.name.is_none() => false,
-            Op::Collective { axis, .. } => self.owns(axis),
-            Op::Pmap(pmap) if self.name.iter().any(|name| pmap.digit(name).is_some()) => false,
-            _ => {
-                op.programs().iter().flat_map(|p| p.instructions()).any(|i| self.is_used_by(&i.op))
-            }
+        let Some(name) = &self.name else { return false };
+        if let Op::Collective { axis, .. } = op {
+            return self.owns(axis);
         }
+        // A map that binds the same name hides this axis.
+        if matches!(op, Op::Pmap(pmap) if pmap.digit(name).is_some()) {
+            return false;
+        }
+        let mut inside = op.programs().into_iter().flat_map(|body| body.instructions());
+        inside.any(|instruction| self.is_used_by(&instruction.op))
     }
 
     /// Whether `op` can tell the instances apart even when they give it the same operands.
     fn may_be_seen_by(&self, op: &Op) -> bool {
-        let may_use_name = |op: &Op| match op {
-            Op::Collective { axis, .. } => self.owns(axis),
-            _ => matches!(op, Op::Custom(_) | Op::CustomLinear(_)),
+        let may_use_name = |op: &Op| {
+            matches!(op, Op::Collective { axis, .. } if self.owns(axis))
+                || matches!(op, Op::Custom(_) | Op::CustomLinear(_))
         };
         op.has_effects() || (self.name.is_some() && holds(op, &may_use_name))
     }

@@ -7,14 +7,12 @@ use traxel_ir::{Collective, Op, Program, ReduceOp};
 /// `pmax` and `pmin` have no derivative, so they become reductions of an `all_gather`.
 fn differentiable(f: &Program) -> Program {
     let rewritten = f.rewrite(&mut |b, op, args| {
-        Ok(match op {
-            Op::Collective { op: Collective::Reduce(op), axis } if *op != ReduceOp::Sum => {
-                let gather = Op::Collective { op: Collective::Gather, axis: axis.clone() };
-                let all = b.emit(gather, args);
-                Some(vec![b.reduce(*op, all, &[0])])
-            }
-            _ => None,
-        })
+        let Op::Collective { op: Collective::Reduce(op), axis } = op else { return Ok(None) };
+        if *op == ReduceOp::Sum {
+            return Ok(None);
+        }
+        let all = b.emit(Op::Collective { op: Collective::Gather, axis: axis.clone() }, args);
+        Ok(Some(vec![b.reduce(*op, all, &[0])]))
     });
     rewritten.unwrap()
 }

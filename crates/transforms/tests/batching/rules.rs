@@ -15,11 +15,13 @@ fn custom(primal: Program, jvp: Program) -> Program {
 }
 
 fn rule_of(program: &Program) -> Result<Arc<Program>> {
-    match &program.instructions().last().unwrap().op {
-        Op::Custom(Custom { jvp: rule, .. })
-        | Op::CustomLinear(CustomLinear { transpose: rule, .. }) => rule.get(),
-        op => panic!("{} has no rule", op.name()),
-    }
+    let op = &program.instructions().last().unwrap().op;
+    let (Op::Custom(Custom { jvp: rule, .. })
+    | Op::CustomLinear(CustomLinear { transpose: rule, .. })) = op
+    else {
+        panic!("{} has no rule", op.name())
+    };
+    rule.get()
 }
 
 #[test]

@@ -93,12 +93,13 @@ fn scanned(program: &Program, constants: usize, reverse: bool) -> Program {
 
 /// `pmax` and `pmin` have no derivative, as in JAX, but the extreme of an `all_gather` has.
 fn differentiable(program: &Program) -> Program {
-    let mut rule = |b: &mut Builder, op: &Op, args: &[Var]| match op {
-        Op::Collective { op: Collective::Reduce(op), axis } if *op != ReduceOp::Sum => {
-            let all = b.emit(Op::Collective { op: Collective::Gather, axis: axis.clone() }, args);
-            Ok(Some(vec![b.reduce(*op, all, &[0])]))
+    let mut rule = |b: &mut Builder, op: &Op, args: &[Var]| {
+        let Op::Collective { op: Collective::Reduce(op), axis } = op else { return Ok(None) };
+        if *op == ReduceOp::Sum {
+            return Ok(None);
         }
-        _ => Ok(None),
+        let all = b.emit(Op::Collective { op: Collective::Gather, axis: axis.clone() }, args);
+        Ok(Some(vec![b.reduce(*op, all, &[0])]))
     };
     program.rewrite(&mut rule).unwrap()
 }

@@ -178,10 +178,10 @@ fn order(is_interleaved: bool) -> Dims {
 fn is_interleaved(b: &Builder, x: Var, depth: usize) -> bool {
     let rank = b.ty(x).rank();
     let Some((op, args)) = b.origin(x).filter(|_| depth > 0 && rank > 2) else { return false };
-    match op {
-        Op::Transpose(order) if order[rank - 2] != rank - 2 => true,
-        Op::Call(call) if !matches!(call.kind, CallKind::Sharded { .. }) => false,
-        Op::Dot(_) | Op::Broadcast { .. } => false,
-        _ => args.iter().any(|&x| is_interleaved(b, x, depth - 1)),
+    if matches!(op, Op::Transpose(order) if order[rank - 2] != rank - 2) {
+        return true;
     }
+    let sets_its_layout = matches!(op, Op::Dot(_) | Op::Broadcast { .. })
+        || matches!(op, Op::Call(call) if !matches!(call.kind, CallKind::Sharded { .. }));
+    !sets_its_layout && args.iter().any(|&x| is_interleaved(b, x, depth - 1))
 }

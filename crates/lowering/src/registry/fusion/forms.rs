@@ -3,7 +3,7 @@
 
 use super::{LEAST_ELEMENTS, LEAST_WIDTH};
 use std::collections::HashSet;
-use traxel_ir::{Builder, Op, ReduceOp, Var};
+use traxel_ir::{Builder, Class, Op, ReduceOp, Var};
 
 /// Shorter rows than this are joined, where that can be done.
 const GOOD_WIDTH: usize = 32;
@@ -22,16 +22,19 @@ pub(super) fn rule(
     op: &Op,
     args: &[Var],
 ) -> Option<Vec<Var>> {
-    let (op, axes) = match op {
+    if let &Op::Iota { ref ty, axis } = op
+        && ty.rank() > 1
+        && ty.count() >= LEAST_ELEMENTS
+    {
         // The kernel reads the short one.
-        &Op::Iota { ref ty, axis } if ty.rank() > 1 && ty.count() >= LEAST_ELEMENTS => {
-            let short = b.iota(ty.dtype, &[ty.shape[axis]], 0);
-            return Some(vec![b.broadcast(short, &ty.shape, &[axis])]);
-        }
-        // A product's overflows depend on its order.
-        Op::Reduce { op, axes } if *op != ReduceOp::Prod => (*op, axes),
-        _ => return None,
-    };
+        let short = b.iota(ty.dtype, &[ty.shape[axis]], 0);
+        return Some(vec![b.broadcast(short, &ty.shape, &[axis])]);
+    }
+    let &Op::Reduce { op, ref axes } = op else { return None };
+    // A product's overflows depend on its order.
+    if op == ReduceOp::Prod {
+        return None;
+    }
     let (mut x, mut shape) = (args[0], b.shape(args[0]).to_vec());
     (b.ty(x).count() >= LEAST_ELEMENTS).then_some(())?;
     if op != ReduceOp::Sum {
@@ -87,24 +90,26 @@ pub(super) fn rule(
 /// `x` in another shape. Elementwise ops are done in that one, so that their results need not be stored.
 fn reshaped(b: &mut Builder, pinned: &Pinned, x: Var, shape: &[usize], depth: usize) -> Var {
     let is_free = depth > 0 && !pinned.contains(&x);
-    match b.origin(x).filter(|_| is_free && b.ty(x).shape.last() != shape.last()) {
-        Some((
-            op @ (Op::Unary(_) | Op::Binary(_) | Op::Compare(_) | Op::Select | Op::Convert(_)),
-            args,
-        )) => {
-            let (op, args) = (op.clone(), args.to_vec());
-            // The same holds for a value that is compared, perhaps with one of its own elements.
+    let changes_width = b.ty(x).shape.last() != shape.last();
+    if is_free
+        && changes_width
+        && let Some((op, args)) = b.origin(x)
+    {
+        let op = op.clone();
+        let args = args.to_vec();
+        if let Class::Elementwise = op.class() {
+            // A value that is compared, perhaps with one of its own elements, is computed only once.
             let depth = if matches!(op, Op::Compare(_)) { 0 } else { depth - 1 };
-            let args: Vec<_> =
-                args.into_iter().map(|x| reshaped(b, pinned, x, shape, depth)).collect();
-            b.emit(op, &args)
+            let args: Vec<_> = args.iter().map(|&x| reshaped(b, pinned, x, shape, depth)).collect();
+            return b.emit(op, &args);
         }
-        Some((Op::Broadcast { axes, .. }, &[small])) => {
-            let axes = axes.clone();
-            repeated(b, small, &axes, &b.shape(x), shape).unwrap_or_else(|| b.reshape(x, shape))
+        if let Op::Broadcast { axes, .. } = &op
+            && let Some(rows) = repeated(b, args[0], axes, &b.shape(x), shape)
+        {
+            return rows;
         }
-        _ => b.reshape(x, shape),
     }
+    b.reshape(x, shape)
 }
 
 /// `small`, on these axes of `whole`, in a `shape` that joins the last axes of that. It is repeated in

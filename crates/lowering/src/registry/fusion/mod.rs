@@ -20,9 +20,11 @@ const LEAST_ELEMENTS: usize = 1 << 12;
 const LEAST_WIDTH: usize = 8;
 
 fn has_large_reduction(program: &Program) -> bool {
-    program.instructions().iter().any(|it| match it.op {
-        Op::Reduce { .. } => program.ty(it.args[0]).count() >= LEAST_ELEMENTS,
-        _ => it.op.programs().into_iter().any(|body| has_large_reduction(body)),
+    program.instructions().iter().any(|it| {
+        if let Op::Reduce { .. } = it.op {
+            return program.ty(it.args[0]).count() >= LEAST_ELEMENTS;
+        }
+        it.op.programs().into_iter().any(|body| has_large_reduction(body))
     })
 }
 

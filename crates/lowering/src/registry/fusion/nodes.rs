@@ -58,46 +58,78 @@ pub(super) fn source_of(b: &Builder, x: Var, extent: Extent) -> Source {
     source(b, &View::of(b, x), extent).expect("it is row-major")
 }
 
+/// The kernel's codes for an elementwise op on operands of type `from`, if it has any.
 fn elementwise(op: &Op, from: DType) -> Option<Vec<Code>> {
-    use {BinaryOp as B, CompareOp as C, DType::*, UnaryOp as U};
-    let code = match (op, from) {
-        (Op::Select, _) => return Some(vec![Code::Select]),
-        (Op::Convert(F32), Bf16 | Bool) | (Op::Convert(Bf16), Bool) => return Some(vec![]),
-        (Op::Convert(Bf16), F32) => Code::ToBf16,
-        (Op::Convert(F32), I32) => Code::FromInt,
-        (Op::Unary(U::Not), Bool) => Code::Not,
-        (Op::Binary(B::Or), Bool) | (Op::Binary(B::Max), F32 | Bf16 | Bool) => Code::Max,
-        (Op::Binary(B::And), Bool) | (Op::Binary(B::Min), F32 | Bf16 | Bool) => Code::Min,
-        (Op::Compare(op), _) => {
-            let [float, int] = match op {
-                C::Eq => [Code::Eq, Code::IntEq],
-                C::Ne => [Code::Ne, Code::IntNe],
-                C::Lt | C::Gt => [Code::Lt, Code::IntLt],
-                C::Le | C::Ge => [Code::Le, Code::IntLe],
-            };
-            if from == I32 { int } else { float }
-        }
-        (_, F32 | Bf16) => {
-            let code = match op {
-                Op::Unary(U::Neg) => Code::Neg,
-                Op::Unary(U::Abs) => Code::Abs,
-                Op::Unary(U::Exp) => Code::Exp,
-                Op::Unary(U::Log) => Code::Log,
-                Op::Unary(U::Sqrt) => Code::Sqrt,
-                Op::Unary(U::Rsqrt) => Code::Rsqrt,
-                Op::Unary(U::Tanh) => Code::Tanh,
-                Op::Unary(U::Logistic) => Code::Logistic,
-                Op::Binary(B::Add) => Code::Add,
-                Op::Binary(B::Sub) => Code::Sub,
-                Op::Binary(B::Mul) => Code::Mul,
-                Op::Binary(B::Div) => Code::Div,
-                _ => return None,
-            };
-            return Some(if from == Bf16 { vec![code, Code::ToBf16] } else { vec![code] });
-        }
+    if let Op::Unary(op) = op {
+        unary(*op, from)
+    } else if let Op::Binary(op) = op {
+        binary(*op, from)
+    } else if let Op::Compare(op) = op {
+        Some(vec![comparison(*op, from)])
+    } else if let Op::Convert(to) = op {
+        conversion(from, *to)
+    } else {
+        matches!(op, Op::Select).then(|| vec![Code::Select])
+    }
+}
+
+fn unary(op: UnaryOp, dtype: DType) -> Option<Vec<Code>> {
+    let code = match op {
+        UnaryOp::Not if dtype == DType::Bool => return Some(vec![Code::Not]),
+        UnaryOp::Neg => Code::Neg,
+        UnaryOp::Abs => Code::Abs,
+        UnaryOp::Exp => Code::Exp,
+        UnaryOp::Log => Code::Log,
+        UnaryOp::Sqrt => Code::Sqrt,
+        UnaryOp::Rsqrt => Code::Rsqrt,
+        UnaryOp::Tanh => Code::Tanh,
+        UnaryOp::Logistic => Code::Logistic,
         _ => return None,
     };
-    Some(vec![code])
+    rounded(code, dtype)
+}
+
+fn binary(op: BinaryOp, dtype: DType) -> Option<Vec<Code>> {
+    use DType::{Bf16, Bool, F32};
+    match (op, dtype) {
+        (BinaryOp::Or, Bool) | (BinaryOp::Max, F32 | Bf16 | Bool) => Some(vec![Code::Max]),
+        (BinaryOp::And, Bool) | (BinaryOp::Min, F32 | Bf16 | Bool) => Some(vec![Code::Min]),
+        (BinaryOp::Add, _) => rounded(Code::Add, dtype),
+        (BinaryOp::Sub, _) => rounded(Code::Sub, dtype),
+        (BinaryOp::Mul, _) => rounded(Code::Mul, dtype),
+        (BinaryOp::Div, _) => rounded(Code::Div, dtype),
+        _ => None,
+    }
+}
+
+/// Arithmetic on floats. The kernel computes in `f32`, so a result in `bf16` is rounded after it.
+fn rounded(code: Code, dtype: DType) -> Option<Vec<Code>> {
+    match dtype {
+        DType::F32 => Some(vec![code]),
+        DType::Bf16 => Some(vec![code, Code::ToBf16]),
+        _ => None,
+    }
+}
+
+/// `Gt` and `Ge` take their operands in reverse.
+fn comparison(op: CompareOp, dtype: DType) -> Code {
+    let [float, int] = match op {
+        CompareOp::Eq => [Code::Eq, Code::IntEq],
+        CompareOp::Ne => [Code::Ne, Code::IntNe],
+        CompareOp::Lt | CompareOp::Gt => [Code::Lt, Code::IntLt],
+        CompareOp::Le | CompareOp::Ge => [Code::Le, Code::IntLe],
+    };
+    if dtype == DType::I32 { int } else { float }
+}
+
+fn conversion(from: DType, to: DType) -> Option<Vec<Code>> {
+    use DType::{Bf16, Bool, F32, I32};
+    match (from, to) {
+        (Bf16 | Bool, F32) | (Bool, Bf16) => Some(vec![]),
+        (F32, Bf16) => Some(vec![Code::ToBf16]),
+        (I32, F32) => Some(vec![Code::FromInt]),
+        _ => None,
+    }
 }
 
 fn reduction(

@@ -28,11 +28,10 @@ fn what_surrounds_cudnn_keeps_the_results() {
                 Libraries { cudnn: true, capability: [9, 0], on_trial, ..Default::default() };
             let for_gpu = Options::new(Target::Gpu).libraries(libraries);
             let rewritten = for_gpu.rewrite(&simplify(&strip(&program))).unwrap();
-            let used = rewritten.find(&|op| match op {
-                Op::Call(traxel_ir::Call { kind: CallKind::Library(library), .. }) => {
-                    Some(library.form)
-                }
-                _ => None,
+            let used = rewritten.find(&|op| {
+                let Op::Call(call) = op else { return None };
+                let CallKind::Library(library) = &call.kind else { return None };
+                Some(library.form)
             });
             assert_eq!(used, on_trial);
 
