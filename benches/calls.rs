@@ -13,7 +13,7 @@ use traxel::{
 };
 use traxel_ir::{Program, Type};
 use traxel_lowering::{Options, Target, lower};
-use traxel_runtime::{Client, ClientOptions, CompileOptions, ElementType};
+use traxel_runtime::{Client, ClientOptions, CompileOptions};
 
 /// The elements of each small array.
 const SMALL: usize = 8;
@@ -45,7 +45,7 @@ fn launches(c: &mut Criterion) {
             Program::build(types, |b, xs| Ok(xs.chunks(2).map(|x| b.add(x[0], x[1])).collect()));
         let module = lower(&program.unwrap(), &Options::new(Target::Cpu)).unwrap();
         let sums = client.compile(&module.to_proto(), &CompileOptions::default()).unwrap();
-        let upload = |_| client.upload(ElementType::F32, &[SMALL], &[0; 4 * SMALL], 0).unwrap();
+        let upload = |_| client.upload(DType::F32, &[SMALL], &[0; 4 * SMALL], 0).unwrap();
         let args: Vec<_> = (0..leaves).map(upload).collect();
         c.bench_function(&format!("bare_{leaves}"), |bencher| {
             bencher.iter_custom(|times| {

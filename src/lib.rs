@@ -3,13 +3,13 @@
 // Each name here is a promise, so none comes by a glob.
 
 pub use traxel_tracer::{
-    Complex, Config, Convolutions, CustomOp, DType, Ellipsis, Error, ErrorKind, Gpu, Jit, Keep,
-    NewAxis, Precision, ProductOptions, Result, Scan, SolverOptions, Static, Step, Tensor, Tree,
-    Vmap, all_gather, all_to_all, associative_scan, axis_index, axis_size, backend,
-    bounded_while_loop, check, checkpoint, concatenate, cond, configure, custom_jvp, custom_root,
-    custom_vjp, debug, device_put, einsum, eval_shape, fft, fixed_point, fori_loop, grad, grad_mut,
-    hessian, hessian_tree, jacfwd, jacfwd_tree, jacrev, jacrev_tree, jit, jvp, layer, linalg, map,
-    meshgrid, meshgrid_ij, nn, planning_for, pmap, pmax, pmean, pmin, ppermute, psum, psum_scatter,
+    Complex, Config, CustomOp, DType, Ellipsis, Error, ErrorKind, Gpu, Jit, Keep, Kernels, NewAxis,
+    Precision, ProductOptions, Result, Scan, SolverOptions, Static, Step, Tensor, Tree, Vmap,
+    all_gather, all_to_all, associative_scan, axis_index, axis_size, backend, bounded_while_loop,
+    check, checkpoint, concatenate, cond, configure, custom_jvp, custom_root, custom_vjp, debug,
+    device_put, einsum, eval_shape, fft, fixed_point, fori_loop, grad, grad_mut, hessian,
+    hessian_tree, jacfwd, jacfwd_tree, jacrev, jacrev_tree, jit, jvp, layer, linalg, map, meshgrid,
+    meshgrid_ij, nn, planning_for, pmap, pmax, pmean, pmin, ppermute, psum, psum_scatter,
     pure_callback, random, root, scan, scope, shard, sharding, stack, stats, switch, tree,
     value_and_grad, vjp, vmap, while_loop, with_precision,
 };

@@ -9,7 +9,7 @@ use std::time::Instant;
 use traxel::DType::{Bf16, F32, F64, I32, I64};
 use traxel::layers::{attention, cross_entropy};
 use traxel::nn::{self, ConvOptions, Padding, PoolOptions};
-use traxel::{Config, Convolutions, Keep, Tensor, grad, jit, linalg, scan, tree};
+use traxel::{Config, Keep, Kernels, Tensor, grad, jit, linalg, scan, tree};
 
 type Arrays = Vec<Tensor>;
 type Work = (Arrays, Box<dyn Fn(Arrays) -> Arrays>);
@@ -257,7 +257,7 @@ fn measure((arrays, f): Work) -> traxel::Result<[f64; 2]> {
 
 fn main() -> traxel::Result<()> {
     if std::env::args().any(|arg| arg == "--plain") {
-        traxel::configure(Config::new().cudnn_attention(false).convolutions(Convolutions::Xla))?;
+        traxel::configure(Config::new().cudnn_attention(false).kernels(Kernels::Off))?;
     }
     for name in std::env::args().skip(1).filter(|arg| !arg.starts_with('-')) {
         let (kind, sizes) = name.split_once('-').expect("sizes follow the kind");

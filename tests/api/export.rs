@@ -105,7 +105,8 @@ fn a_file_has_each_platforms_workarounds_wherever_it_was_written() {
 #[ignore = "it needs Python with JAX and safetensors"]
 fn jax_runs_a_function_of_every_type() {
     start();
-    let weights: Vec<_> = DType::ALL.iter().map(|&dtype| vector(&[0.0, 3.0]).cast(dtype)).collect();
+    let real_types = DType::ALL.iter().filter(|dtype| !dtype.is_complex());
+    let weights: Vec<_> = real_types.map(|&dtype| vector(&[0.0, 3.0]).cast(dtype)).collect();
     let f = jit(|ones: Vec<Tensor>| {
         let shifted = (&ones[11] + &weights[11]).at(1..).set(&ones[11].slice(0, ..1) * 7.0);
         (traxel::tree::zip(&ones, &weights, |x, w| x.maximum(w)), shifted / 7.0)

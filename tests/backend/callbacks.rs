@@ -56,13 +56,13 @@ fn a_quick_call_waits_for_an_earlier_slow_one() {
 #[test]
 fn every_type_arrives_row_major() {
     let calls = check(|s, log| {
-        for &dtype in DType::ALL {
+        for &dtype in DType::ALL.iter().filter(|dtype| !dtype.is_complex()) {
             let (x, empty) = (s.small(dtype, &[2, 3, 4]), s.small(dtype, &[3, 0]));
             let args = [s.b.transpose(x, &[2, 0, 1]), empty, s.input(edges(dtype))];
             log.call(&mut s.b, "types", &args);
         }
     });
-    assert_eq!(calls, DType::ALL.len());
+    assert_eq!(calls, DType::ALL.iter().filter(|dtype| !dtype.is_complex()).count());
 }
 
 fn call(
@@ -150,7 +150,7 @@ fn a_failure_ends_an_endless_loop_and_uses_up_what_was_donated() {
         .unwrap()
         .unwrap_err();
     assert_eq!((error.to_string(), count.load(Relaxed)), ("enough".into(), 6));
-    assert_eq!(x.wait(), Err(traxel_runtime::Error::Donated));
+    assert!(crate::device::is_donated(&x));
     assert!(check(everywhere) > 0);
 }
 

@@ -12,7 +12,7 @@ fn check_replicas(name: &str, fill: impl Fn(&mut Sheet, usize)) {
 
 #[test]
 fn on_every_element_type() {
-    for &dtype in DType::ALL.iter().chain(DType::COMPLEX) {
+    for &dtype in DType::ALL {
         check_replicas(&dtype.to_string(), |s, _| collectives::along(s, dtype, 1, DEVICES));
     }
 }
@@ -28,7 +28,7 @@ fn within_groups_of_replicas() {
 #[test]
 fn extremes_of_edge_values_and_of_scalars() {
     let axis = Axis::Replicas { stride: 1, size: DEVICES };
-    for &dtype in DType::ALL {
+    for &dtype in DType::ALL.iter().filter(|dtype| !dtype.is_complex()) {
         check_replicas(&dtype.to_string(), |s, replica| {
             let edges = edges(dtype);
             let n = edges.ty().count();

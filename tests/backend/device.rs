@@ -2,10 +2,10 @@
 
 use crate::cases::Case;
 use std::sync::LazyLock;
-use traxel_ir::{BinaryOp, Collective, UnaryOp};
-use traxel_ir::{DType, Literal, Op, Program, Scalar, Type, interpret_replicas};
+use traxel_ir::{BinaryOp, Collective, DType, UnaryOp};
+use traxel_ir::{Literal, Op, Program, Scalar, Type, interpret_replicas};
 use traxel_lowering::{Module, Options, Target, XlaValue, lower};
-use traxel_runtime::{Buffer, Client, ClientOptions, CompileOptions, ElementType, Executable};
+use traxel_runtime::{Buffer, Client, ClientOptions, CompileOptions, Executable};
 
 pub const DEVICES: usize = 4;
 
@@ -16,14 +16,11 @@ pub static CLIENT: LazyLock<Client> =
     LazyLock::new(|| Client::new(&ClientOptions::default().cpu_devices(DEVICES)).unwrap());
 
 pub fn upload(value: &Literal, device: usize) -> Buffer {
-    use ElementType::*;
-    let types = [Bool, I8, I16, I32, I64, U8, U16, U32, U64, F16, Bf16, F32, F64, C64, C128];
-    let index = DType::ALL
-        .iter()
-        .chain(DType::COMPLEX)
-        .position(|&dtype| dtype == value.ty().dtype)
-        .unwrap();
-    CLIENT.upload(types[index], &value.ty().shape, value.bytes(), device).unwrap()
+    CLIENT.upload(value.ty().dtype, &value.ty().shape, value.bytes(), device).unwrap()
+}
+
+pub fn is_donated(buffer: &Buffer) -> bool {
+    buffer.wait().is_err_and(|error| error.to_string().contains("was donated to an earlier call"))
 }
 
 pub fn download(buffers: &[Buffer], program: &Program) -> Vec<Literal> {
@@ -31,7 +28,7 @@ pub fn download(buffers: &[Buffer], program: &Program) -> Vec<Literal> {
 }
 
 /// It fails if XLA gave an array of another size.
-fn try_download(buffers: &[Buffer], program: &Program) -> traxel_runtime::Result<Vec<Literal>> {
+fn try_download(buffers: &[Buffer], program: &Program) -> traxel_ir::Result<Vec<Literal>> {
     let read = |(buffer, ty): (&Buffer, Type)| {
         let mut bytes = vec![0; ty.bytes().unwrap()];
         buffer.read_into(&mut bytes)?;
@@ -59,7 +56,7 @@ fn try_compile(
     module: &Module,
     options: &Options,
     replicas: usize,
-) -> traxel_runtime::Result<Executable> {
+) -> traxel_ir::Result<Executable> {
     let options = compile_options(options).devices(&(0..replicas).collect::<Vec<_>>());
     let options = module.free_results().into_iter().fold(options, CompileOptions::partitioned);
     let compiled = CLIENT.compile(&module.to_proto(), &options);
@@ -88,7 +85,7 @@ pub fn try_run(
     program: &Program,
     args: &[Vec<Literal>],
     options: Options,
-) -> traxel_runtime::Result<traxel_ir::Result<Vec<Vec<Literal>>>> {
+) -> traxel_ir::Result<traxel_ir::Result<Vec<Vec<Literal>>>> {
     let module = lower(program, &options.clone().replicas(args.len())).unwrap();
     let upload_all =
         |(device, args): (_, &Vec<_>)| args.iter().map(|x| upload(x, device)).collect();

@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 use traxel_ir::testing::{Rng, assert_close};
 use traxel_ir::*;
 use traxel_kernels::{Alone, Isa, Machine, Threads};
-use traxel_lowering::{Convolutions, Options, Target};
+use traxel_lowering::{Kernels, Options, Target};
 
 struct Three;
 
@@ -51,8 +51,8 @@ fn call(settings: &[u64], machine: Machine, args: &[Literal], types: &[Type]) ->
 /// Checks each call of a kernel that lowering makes of `case`, and then the whole through XLA.
 /// `tolerance` is a share of the largest element. Gives the kernels' names.
 #[track_caller]
-pub fn check(case: &Case, convolutions: Convolutions, tolerance: f64) -> BTreeSet<&'static str> {
-    check_by(case, convolutions, |actual, expected| {
+pub fn check(case: &Case, kernels: Kernels, tolerance: f64) -> BTreeSet<&'static str> {
+    check_by(case, kernels, |actual, expected| {
         for (actual, expected) in actual.chunks(1).zip(expected.chunks(1)) {
             let sizes = expected[0].to_vec::<f64>().into_iter().map(f64::abs).filter(|&x| x < 1e30);
             let largest = if tolerance > 0.0 { sizes.fold(1.0, f64::max) } else { 0.0 };
@@ -64,11 +64,10 @@ pub fn check(case: &Case, convolutions: Convolutions, tolerance: f64) -> BTreeSe
 #[track_caller]
 fn check_by(
     case: &Case,
-    convolutions: Convolutions,
+    kernels: Kernels,
     close: impl Fn(&[Literal], &[Literal]),
 ) -> BTreeSet<&'static str> {
-    let (options, mut names) =
-        (Options::new(Target::Cpu).convolutions(convolutions), BTreeSet::new());
+    let (options, mut names) = (Options::new(Target::Cpu).kernels(kernels), BTreeSet::new());
     let lowered =
         options.passes().iter().fold(simplify(&case.program), |it, pass| pass.run(&it).unwrap());
     let expected = lowered.evaluate(case.args.clone(), |instruction, args| {
@@ -100,7 +99,7 @@ fn random(s: &mut Sheet, dtype: DType, shape: &[usize]) -> Var {
 /// On small whole numbers a sum is exact in any order.
 #[track_caller]
 fn is_exact(name: &str, fill: impl FnOnce(&mut Sheet)) {
-    assert!(check(&Case::new(0, fill), Convolutions::Direct, 0.0).contains(name), "no {name}");
+    assert!(check(&Case::new(0, fill), Kernels::NoWinograd, 0.0).contains(name), "no {name}");
 }
 
 #[test]
@@ -153,7 +152,7 @@ fn products_round_alike_on_any_number_of_threads() {
             let dot = Dot { contract: [dims(&[1]), dims(&[0])], ..Dot::default() };
             s.show(Op::Dot(dot.into()), &[x, y]);
         });
-        assert!(check(&case, Convolutions::Direct, 1e-5).contains("traxel_product"));
+        assert!(check(&case, Kernels::NoWinograd, 1e-5).contains("traxel_product"));
     }
 }
 
@@ -210,11 +209,7 @@ fn every_half_is_read_exactly() {
 #[test]
 fn convolutions_of_any_geometry() {
     for seed in 0..60 {
-        check(
-            &Case::new(seed, |s| products::random_conv(s, DType::F32)),
-            Convolutions::Direct,
-            0.0,
-        );
+        check(&Case::new(seed, |s| products::random_conv(s, DType::F32)), Kernels::NoWinograd, 0.0);
     }
     let axis = products::axis;
     let transposed = |input, size| ConvAxis { input_dilation: 2, ..axis(input, size, 1, 2) };
@@ -260,7 +255,7 @@ fn winograds_gradients_for_any_size_padding_and_channels() {
         let case = Case::new(0, |s| {
             products::conv_roles(s, DType::F32, &axes, [batch, 1, inputs, outputs])
         });
-        assert!(check(&case, Convolutions::Winograd, 1e-5).contains("traxel_conv"));
+        assert!(check(&case, Kernels::All, 1e-5).contains("traxel_conv"));
     }
 }
 
@@ -345,7 +340,7 @@ fn every_step_of_the_fused_kernel_at_every_special_value() {
         // One rounding to `bf16` may go either way.
         let tolerance = if dtype == Bf16 { 1.0 / 128.0 } else { 1e-6 };
         let close = |actual: &[_], expected: &[_]| assert_close(actual, expected, tolerance);
-        assert!(check_by(&case, Convolutions::Direct, close).contains("traxel_fused"));
+        assert!(check_by(&case, Kernels::NoWinograd, close).contains("traxel_fused"));
     }
 }
 

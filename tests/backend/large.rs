@@ -4,7 +4,7 @@
 use crate::device::{compile, download, run, upload};
 use traxel_ir::testing::{self, Rng, close_to_rounding, random_program};
 use traxel_ir::{Builder, DType, Literal, Program, Var, interpret, simplify, strip};
-use traxel_lowering::{Convolutions, Options, Target, lower};
+use traxel_lowering::{Kernels, Options, Target, lower};
 
 /// How one program is run: as `jit` would, and twice, since XLA may keep something between runs.
 struct Trial {
@@ -17,13 +17,14 @@ impl Trial {
     fn draw(seed: u64) -> (Program, Trial) {
         use DType::*;
         let mut rng = Rng::new(!seed);
-        let dtypes = [&[F32][..], &[F32], &[F64], &[F16], &[Bf16], &[F32, Bf16, I32], DType::ALL];
+        let real = Vec::from_iter(DType::ALL.iter().filter(|dtype| !dtype.is_complex()).copied());
+        let dtypes = [&[F32][..], &[F32], &[F64], &[F16], &[Bf16], &[F32, Bf16, I32], &real];
         let elements = rng.choose(&[40, 300, 3000, 3000, 20_000, 70_000, 140_000]);
         let kind = testing::Options::all_dtypes().dtypes(rng.choose(&dtypes)).large(elements);
         let (program, first) = random_program(seed, &kind.steps(6).awkward(seed % 2 == 1));
         let second = first.iter().map(|x| rng.literal(x.ty())).collect();
         let donated: Vec<_> = first.iter().map(|_| rng.one_in(2)).collect();
-        let options = Options::new(Target::Cpu).convolutions(Convolutions::Winograd);
+        let options = Options::new(Target::Cpu).kernels(Kernels::All);
         (program, Trial { options: options.donate(&donated), donated, runs: [first, second] })
     }
 
@@ -102,7 +103,7 @@ fn gradient(program: &Program) -> Program {
 
 #[test]
 fn gradients_of_large_random_programs() {
-    let options = Options::new(Target::Cpu).convolutions(Convolutions::Winograd);
+    let options = Options::new(Target::Cpu).kernels(Kernels::All);
     let (mut wrong, mut unused) =
         (Vec::new(), vec!["traxel_conv", "traxel_fused", "traxel_fourier"]);
     for seed in seeds("0..80") {

@@ -5,7 +5,6 @@ use crate::device::{CLIENT, compile, compile_options, download, upload};
 use std::panic::Location;
 use traxel_ir::{DType, Op, Scan, Source, UnaryOp, interpret};
 use traxel_lowering::{Options, Target, lower};
-use traxel_runtime::Error;
 
 fn optimized(case: &Case) -> String {
     let module = lower(&case.program, &Options::new(Target::Cpu)).unwrap();
@@ -28,7 +27,7 @@ fn donated_arguments_are_consumed_if_a_result_has_their_type() {
     let buffers: Vec<_> = args.iter().map(|arg| upload(arg, 0)).collect();
     let results = executable.run(&buffers.iter().collect::<Vec<_>>()).unwrap();
     assert_eq!(download(&results, &program), interpret(&program, &args).unwrap());
-    let consumed = buffers.iter().map(|buffer| matches!(buffer.wait(), Err(Error::Donated)));
+    let consumed = buffers.iter().map(crate::device::is_donated);
     assert_eq!(consumed.collect::<Vec<_>>(), [true, true, false, false, true]);
 }
 

@@ -4,7 +4,7 @@ use crate::cases::{Case, FAMILIES, control, edges, movement::dims, products};
 use crate::device::{TARGETS, check, run};
 use traxel_ir::BinaryOp;
 use traxel_ir::{DType, Dot, Literal, Op, ReduceOp, Scalar, Type, Window};
-use traxel_lowering::{Convolutions, Options, Target, lower};
+use traxel_lowering::{Kernels, Options, Target, lower};
 
 fn every_family(dtype: DType) {
     for &(name, family) in FAMILIES {
@@ -107,8 +107,8 @@ fn long_sums_of_halves_are_rounded_once() {
 fn winograd_gradients_of_whole_numbers_are_exact() {
     let axes = [products::axis(8, 3, 1, 1), products::axis(7, 3, 1, 1)];
     let case = Case::new(0, |s| products::conv_roles(s, DType::F32, &axes, [16, 1, 64, 128]));
-    let [tiled, direct] = [Convolutions::Winograd, Convolutions::Xla].map(|convolutions| {
-        let options = Options::new(Target::Cpu).convolutions(convolutions);
+    let [tiled, direct] = [Kernels::All, Kernels::Off].map(|kernels| {
+        let options = Options::new(Target::Cpu).kernels(kernels);
         run(&case.program, std::slice::from_ref(&case.args), options).remove(0)
     });
     for (tiled, direct) in tiled.iter().zip(&direct) {
@@ -137,7 +137,7 @@ fn our_column_sums_are_exact() {
             }
         }
     });
-    let options = Options::new(Target::Cpu).convolutions(Convolutions::Direct);
+    let options = Options::new(Target::Cpu).kernels(Kernels::NoWinograd);
     assert_eq!(
         lower(&case.program, &options).unwrap().to_text().matches("traxel_fused").count(),
         1

@@ -43,7 +43,7 @@ fn assert_one_module(case: &Case, options: &Options) {
 
 #[test]
 fn text_and_proto_are_the_same_module() {
-    for &dtype in DType::ALL {
+    for &dtype in DType::ALL.iter().filter(|dtype| !dtype.is_complex()) {
         for ((_, family), target) in FAMILIES.iter().flat_map(|f| TARGETS.map(|t| (f, t))) {
             let case = Case::of(*family, dtype);
             assert_one_module(&case, &Options::new(target).donate(&vec![true; case.args.len()]));

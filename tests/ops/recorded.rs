@@ -51,8 +51,7 @@ fn parse_case(block: &'static str) -> Recorded {
 fn parse_array(text: &str) -> Tensor {
     let (name, rest) = text.split_once('[').unwrap();
     let (sizes, elements) = rest.split_once(']').unwrap();
-    let dtype =
-        *DType::ALL.iter().chain(DType::COMPLEX).find(|dtype| dtype.to_string() == name).unwrap();
+    let dtype = *DType::ALL.iter().find(|dtype| dtype.to_string() == name).unwrap();
     let shape: Vec<usize> = sizes.split_terminator(',').map(|size| size.parse().unwrap()).collect();
     let elements = elements.split_whitespace();
     let bytes: Vec<u8> = match dtype {

@@ -18,8 +18,11 @@ fn every_type_comes_back() {
     four_devices();
     let folder = Folder::new();
     let counts = Tensor::arange(6).reshape([2, 3]);
-    let mut saved: Vec<Tensor> =
-        DType::ALL.iter().chain(&[DType::C64]).map(|&dtype| counts.cast(dtype)).collect();
+    let mut saved: Vec<Tensor> = DType::ALL
+        .iter()
+        .filter(|&&dtype| dtype != DType::C128)
+        .map(|&dtype| counts.cast(dtype))
+        .collect();
     saved.extend([Tensor::scalar(f32::MAX), Tensor::zeros([0, 2], DType::F32)]);
     save(&saved, folder.path("w")).unwrap();
     let like = tree::map(&saved, |leaf| Tensor::placeholder(leaf.shape().to_vec(), leaf.dtype()));

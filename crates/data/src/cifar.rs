@@ -5,7 +5,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use crate::dataset::stray_label;
-use crate::error::GET_AGAIN;
+use crate::error::{GET_AGAIN, bad_file, read_failed};
 use crate::input::{Input, MOST_DEFLATE_EXPANDS, read_up_to};
 use crate::{Dataset, Error, ImageShape, Result, Split, check_room};
 
@@ -30,13 +30,13 @@ const COPIES: u64 = 2;
 pub(crate) fn load(paths: &[PathBuf; 6]) -> Result<Dataset> {
     let mut lengths = Vec::new();
     for path in paths {
-        let length = path.metadata().map_err(|cause| Error::reading(path, cause))?.len();
+        let length = path.metadata().map_err(|cause| read_failed(path, cause))?.len();
         check_length(length, path)?;
         lengths.push(length);
         check_room(path, lengths.iter().sum::<u64>().saturating_mul(COPIES))?;
     }
     let read = |(path, length): (&PathBuf, u64)| {
-        let file = std::fs::File::open(path).map_err(|cause| Error::reading(path, cause))?;
+        let file = std::fs::File::open(path).map_err(|cause| read_failed(path, cause))?;
         Batch::read(file, length, path)
     };
     join(paths.iter().zip(lengths).map(read).collect::<Result<_>>()?)
@@ -44,7 +44,7 @@ pub(crate) fn load(paths: &[PathBuf; 6]) -> Result<Dataset> {
 
 /// Reads the batches straight from a tar file, gzipped or not; nothing is unpacked to disk.
 pub(crate) fn load_archive(path: &Path) -> Result<Dataset> {
-    let unreadable = |cause| Error::reading(path, cause);
+    let unreadable = |cause| read_failed(path, cause);
     let input = Input::open(path)?;
     let most = input.bytes_on_disk.saturating_mul(MOST_DEFLATE_EXPANDS);
     let mut archive = tar::Archive::new(input.reader);
@@ -68,7 +68,7 @@ pub(crate) fn load_archive(path: &Path) -> Result<Dataset> {
 
     let present = batches.into_iter().zip(FILES).map(|(batch, name)| {
         let help = format!("pass CIFAR-10's `{ARCHIVE}`, or unpack any other archive first");
-        batch.ok_or_else(|| Error::bad_file(path, format!("has no `{name}` in it"), help))
+        batch.ok_or_else(|| bad_file(path, format!("has no `{name}` in it"), help))
     });
     join(present.collect::<Result<_>>()?)
 }
@@ -79,7 +79,7 @@ pub(crate) fn is_pickle(name: &str) -> bool {
 }
 
 pub(crate) fn pickled(path: &Path) -> Error {
-    Error::bad_file(
+    bad_file(
         path,
         "holds the Python version of CIFAR-10, which is pickled",
         format!("get the binary version, `{ARCHIVE}`, or pass `--data cifar10` to download it"),
@@ -95,7 +95,7 @@ fn check_length(length: u64, path: &Path) -> Result<()> {
          full batch), found {length} bytes",
         10_000 * RECORD
     );
-    Err(Error::bad_file(path, problem, GET_AGAIN))
+    Err(bad_file(path, problem, GET_AGAIN))
 }
 
 #[derive(Default)]
@@ -109,12 +109,12 @@ impl Batch {
         let bytes = read_up_to(reader, length, path)?;
         if (bytes.len() as u64) < length {
             let problem = format!("ends early: expected {length} bytes, found {}", bytes.len());
-            return Err(Error::bad_file(path, problem, GET_AGAIN));
+            return Err(bad_file(path, problem, GET_AGAIN));
         }
         let records = bytes.as_chunks::<RECORD>().0;
         let labels: Vec<i32> = records.iter().map(|record| record[0].into()).collect();
         if let Some(problem) = stray_label(&labels, CLASSES) {
-            return Err(Error::bad_file(path, problem, GET_AGAIN));
+            return Err(bad_file(path, problem, GET_AGAIN));
         }
         let mut images = vec![[[0; 3]; PLANE]; records.len()];
         for (image, record) in images.iter_mut().zip(records) {

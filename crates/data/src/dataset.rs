@@ -1,6 +1,7 @@
 //! A training and a test split that are known to fit each other, so that training checks nothing.
 
-use crate::{Error, ImageShape, Result, Split, Survey};
+use crate::error::bad_input;
+use crate::{ImageShape, Result, Split, Survey};
 
 /// Training and test examples of one shape, with labels in `0..classes`.
 #[derive(Clone, Debug)]
@@ -31,7 +32,7 @@ impl Dataset {
     /// If either is empty, their shapes differ, or a label is outside `0..classes`.
     pub fn new(train: Split, test: Split, classes: usize) -> Result<Self> {
         if train.shape() != test.shape() {
-            return Err(Error::bad_input(
+            return Err(bad_input(
                 format!(
                     "training images are {}, but test images are {}",
                     train.shape(),
@@ -42,13 +43,13 @@ impl Dataset {
         }
         for (name, split) in [("training", &train), ("test", &test)] {
             if split.is_empty() {
-                return Err(Error::bad_input(
+                return Err(bad_input(
                     format!("the {name} set is empty"),
                     "each split needs at least one example",
                 ));
             }
             if let Some(problem) = stray_label(split.labels(), classes) {
-                return Err(Error::bad_input(
+                return Err(bad_input(
                     format!("the {name} set {problem}"),
                     "labels count from 0, and stay below the number of classes",
                 ));
@@ -196,7 +197,7 @@ impl Outline {
         let all = self.train_examples;
         let held = (all as f64 * fraction).round() as usize;
         if !(1..all).contains(&held) {
-            return Err(Error::bad_input(
+            return Err(bad_input(
                 format!("cannot hold out {fraction} of {all} training examples"),
                 "use a share that leaves an example on each side, such as 0.1",
             ));

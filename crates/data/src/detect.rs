@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
+use crate::error::{bad_file, read_failed};
 use crate::input::{Input, read_up_to};
-use crate::{Dataset, Error, Result, cifar, idx, keras};
+use crate::{Dataset, Result, cifar, idx, keras};
 
 const WHAT_TO_PASS: &str = "pass a folder with CIFAR-10's binary batches (`data_batch_1.bin`, ...) \
     or with four IDX files (`train-images-idx3-ubyte`, ...) or with a sub-folder of images for each \
@@ -12,14 +13,14 @@ const WHAT_TO_PASS: &str = "pass a folder with CIFAR-10's binary batches (`data_
 
 /// Reads the set that `path` holds, is a file of, or has in a folder directly below it.
 pub(crate) fn load(path: &Path) -> Result<Dataset> {
-    let kind = path.metadata().map_err(|cause| Error::reading(path, cause))?;
+    let kind = path.metadata().map_err(|cause| read_failed(path, cause))?;
     if kind.is_dir() {
         load_folder(path)
     } else if kind.is_file() {
         load_file(path)
     } else {
         // Opening a pipe could wait for ever.
-        Err(Error::bad_file(path, "is neither a file nor a folder", WHAT_TO_PASS))
+        Err(bad_file(path, "is neither a file nor a folder", WHAT_TO_PASS))
     }
 }
 
@@ -41,7 +42,7 @@ fn load_file(path: &Path) -> Result<Dataset> {
         return cifar::load_archive(path);
     }
     let help = format!("{WHAT_TO_PASS}; if this file lies beside such files, pass its folder");
-    Err(Error::bad_file(path, "is not a data set in a known format", help))
+    Err(bad_file(path, "is not a data set in a known format", help))
 }
 
 /// The name counts too, so that an archive with a damaged start is reported as damaged.
@@ -75,7 +76,7 @@ fn load_folder(path: &Path) -> Result<Dataset> {
         _ => {
             let files: Vec<_> = sets.iter().map(|set| format!("`{}`", set.2.display())).collect();
             let help = format!("choose one by passing a file of it: {}", files.join(" or "));
-            Err(Error::bad_file(path, format!("holds {} data sets", sets.len()), help))
+            Err(bad_file(path, format!("holds {} data sets", sets.len()), help))
         }
     }
 }
@@ -89,9 +90,7 @@ fn load_other(folder: &Folder) -> Result<Dataset> {
     let is_npz = |(name, _): &(&String, _)| name.ends_with(".npz") && !name.starts_with('.');
     match folder.files.iter().filter(is_npz).collect::<Vec<_>>()[..] {
         [(_, only)] => keras::load(only),
-        _ => {
-            Err(Error::bad_file(&folder.path, "holds no data set in a known format", WHAT_TO_PASS))
-        }
+        _ => Err(bad_file(&folder.path, "holds no data set in a known format", WHAT_TO_PASS)),
     }
 }
 
@@ -100,7 +99,7 @@ fn load_other(folder: &Folder) -> Result<Dataset> {
 pub(crate) fn list(path: &Path) -> Result<Vec<PathBuf>> {
     let mut entries: Vec<PathBuf> = std::fs::read_dir(path)
         .and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect())
-        .map_err(|cause| Error::reading(path, cause))?;
+        .map_err(|cause| read_failed(path, cause))?;
     entries.sort();
     Ok(entries)
 }
@@ -169,7 +168,7 @@ impl Folder {
         if missing.is_empty() {
             return Ok(names.map(|name| self.files[name].clone()));
         }
-        Err(Error::bad_file(
+        Err(bad_file(
             &self.path,
             format!("lacks `{}`", missing.join("`, `")),
             format!("the folder needs all of {}", names.join(", ")),

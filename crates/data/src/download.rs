@@ -5,12 +5,14 @@ pub(crate) mod http;
 mod tests;
 
 use std::fs::{self, File, TryLockError};
-use std::io::{self, Write};
+use std::io;
 use std::path::{Path, PathBuf};
 
 use sha2::{Digest, Sha256};
+use traxel_base::{ErrorKind, Variable, notice};
 
 use crate::catalog::{PinnedFile, Published};
+use crate::error::{bad_input, unwritable};
 use crate::{Error, Result, printable};
 use http::{Failure, Remote};
 
@@ -30,10 +32,12 @@ pub(crate) fn obtain<const N: usize>(
     }
 
     let sites = match mirror {
-        Some(mirror) => vec![format!("{}/{}", site("TRAXEL_DATA_MIRROR", mirror)?, set.name)],
+        Some(mirror) => {
+            vec![format!("{}/{}", site(Variable::DataMirror.name(), mirror)?, set.name)]
+        }
         None => set.sites.iter().map(|&site| site.to_owned()).collect(),
     };
-    let _lock = lock(&folder).map_err(|cause| unwritable(&folder, cause))?;
+    let _lock = lock(&folder).map_err(|cause| unwritable(&folder, cause, Variable::Home.name()))?;
     for file in &set.files {
         let path = folder.join(file.name);
         // Whoever held the lock before may have fetched it.
@@ -51,7 +55,7 @@ pub(crate) fn obtain<const N: usize>(
 /// The base URL that a variable gives.
 pub(crate) fn site<'a>(variable: &str, url: &'a str) -> Result<&'a str> {
     if !http::is_url(url) {
-        return Err(Error::bad_input(
+        return Err(bad_input(
             format!("{variable} is `{}`, which is not an HTTP URL", http::shown(url)),
             "start it with http:// or https://; for files on this machine, pass their path",
         ));
@@ -75,7 +79,7 @@ pub(crate) fn lock(folder: &Path) -> io::Result<File> {
 }
 
 fn fetch_from_any(file: &PinnedFile<'_>, sites: &[String], path: &Path) -> Result<()> {
-    let mut attempts = Vec::new();
+    let mut error = Error::new(ErrorKind::Io, format!("cannot download `{}`", file.name));
     for site in sites {
         let url = &format!("{site}/{}", file.name);
         let shown = http::shown(url);
@@ -83,11 +87,16 @@ fn fetch_from_any(file: &PinnedFile<'_>, sites: &[String], path: &Path) -> Resul
         let expected = Expected { bytes: Some(file.bytes), sha256: file.sha256, commit: None };
         match fetch(&Remote { url, token: None, patience: http::PATIENCE }, &expected, path) {
             Ok(()) => return Ok(()),
-            Err(Failure::Disk(cause)) => return Err(unwritable(path, cause)),
-            Err(failure) => attempts.push(format!("{shown}: {failure}")),
+            Err(Failure::Disk(cause)) => {
+                return Err(unwritable(path, cause, Variable::Home.name()));
+            }
+            Err(failure) => error = error.note(format!("{shown}: {failure}")),
         }
     }
-    Err(Error::Download { file: file.name.into(), attempts })
+    Err(error.help(
+        "get the files another way and pass `--data PATH`, \
+         or set TRAXEL_DATA_MIRROR to a server that has them",
+    ))
 }
 
 /// What is known of a file before it is downloaded.
@@ -152,11 +161,7 @@ fn sha256(path: &Path) -> io::Result<String> {
     Ok(format!("{:x}", hasher.finalize()))
 }
 
-fn unwritable(path: &Path, cause: io::Error) -> Error {
-    Error::Cache { path: path.into(), cause, variable: "TRAXEL_HOME" }
-}
-
-/// Unlike `eprintln!`, this does not panic when stderr is closed.
+/// Tells the user of a download, in words that may quote a server.
 pub(crate) fn note(message: &str) {
-    let _ = writeln!(io::stderr(), "{}", printable(message));
+    notice(printable(message));
 }

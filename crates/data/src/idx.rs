@@ -6,7 +6,7 @@ use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 
 use crate::dataset::stray_label;
-use crate::error::GET_AGAIN;
+use crate::error::{GET_AGAIN, bad_file, read_failed};
 use crate::input::{Input, MOST_DEFLATE_EXPANDS, read_up_to};
 use crate::{Dataset, Error, ImageShape, Result, Split, check_room};
 
@@ -30,7 +30,7 @@ pub(crate) fn load(paths: &[PathBuf; 4]) -> Result<Dataset> {
     if train.shape != test.shape {
         let (other, ours, theirs) = (paths[0].display(), test.shape, train.shape);
         let problem = format!("holds images of {ours}, but `{other}` holds images of {theirs}");
-        return Err(Error::bad_file(&paths[2], problem, SAME_SET));
+        return Err(bad_file(&paths[2], problem, SAME_SET));
     }
     let (mut needs, arrays) = (0u64, [&train.images, &test.images, &train.labels, &test.labels]);
     for array in arrays {
@@ -42,7 +42,7 @@ pub(crate) fn load(paths: &[PathBuf; 4]) -> Result<Dataset> {
     // The format doesn't record the number of classes.
     let classes = |split: &Split| split.labels().iter().max().map_or(0, |&top| top as usize + 1);
     if let Some(problem) = stray_label(test.labels(), classes(&train).max(ALWAYS_VALID_LABELS)) {
-        return Err(Error::bad_file(&paths[3], problem, SAME_SET));
+        return Err(bad_file(&paths[3], problem, SAME_SET));
     }
     let classes = classes(&train).max(classes(&test));
     Dataset::new(train, test, classes)
@@ -68,7 +68,7 @@ impl<'a> Pair<'a> {
                 labels.path.display(),
                 labels.sizes[0]
             );
-            return Err(Error::bad_file(images.path, problem, SAME_SET));
+            return Err(bad_file(images.path, problem, SAME_SET));
         }
         let size = |axis: usize| images.sizes.get(axis).map_or(1, |&size| size as usize);
         let shape = ImageShape { height: size(1), width: size(2), channels: size(3) };
@@ -100,7 +100,7 @@ impl<'a> Array<'a> {
         let on_disk = array.input.bytes_on_disk;
         if elements == 0 {
             let problem = format!("is empty: its header gives the sizes {:?}", array.sizes);
-            return Err(Error::bad_file(path, problem, "each split needs at least one example"));
+            return Err(bad_file(path, problem, "each split needs at least one example"));
         }
         if array.input.gzipped {
             if elements > u128::from(on_disk.saturating_mul(MOST_DEFLATE_EXPANDS)) {
@@ -122,7 +122,7 @@ impl<'a> Array<'a> {
         match self.input.reader.read(&mut [0]) {
             Ok(0) => Ok(bytes),
             Ok(_) => Err(self.wrong_length("more")),
-            Err(cause) => Err(Error::reading(self.path, cause)),
+            Err(cause) => Err(read_failed(self.path, cause)),
         }
     }
 
@@ -137,7 +137,7 @@ impl<'a> Array<'a> {
             self.header_bytes() + self.elements,
             if self.input.gzipped { " once unpacked" } else { "" },
         );
-        Error::bad_file(self.path, problem, GET_AGAIN)
+        bad_file(self.path, problem, GET_AGAIN)
     }
 }
 
@@ -150,23 +150,23 @@ fn read_header(
     let cut_short = |found: usize, rank: u8| {
         let needed = 4 + 4 * usize::from(rank);
         let problem = format!("ends inside its header: expected {needed} bytes, found {found}");
-        Error::bad_file(path, problem, GET_AGAIN)
+        bad_file(path, problem, GET_AGAIN)
     };
     let magic = read_up_to(&mut input.reader, 4, path)?;
     let rank = match magic[..] {
         [0, 0, UNSIGNED_BYTE, rank] if ranks.contains(&rank) => rank,
         [0, 0, UNSIGNED_BYTE, rank] => {
             let problem = format!("holds an array of rank {rank}, but {rank_rule}");
-            return Err(Error::bad_file(path, problem, "are the images and labels swapped?"));
+            return Err(bad_file(path, problem, "are the images and labels swapped?"));
         }
         [0, 0, kind @ 0x09..=0x0e, _] => {
             let problem = format!("holds elements of IDX type {kind:#04x}");
-            return Err(Error::bad_file(path, problem, "convert them to unsigned bytes (0x08)"));
+            return Err(bad_file(path, problem, "convert them to unsigned bytes (0x08)"));
         }
         [_, _, _, _] => {
             let problem = format!("is not an IDX file: it starts with the bytes {magic:02x?}");
             let help = "a failed download can leave a web page in its place; get it again";
-            return Err(Error::bad_file(path, problem, help));
+            return Err(bad_file(path, problem, help));
         }
         _ => return Err(cut_short(magic.len(), *ranks.start())),
     };

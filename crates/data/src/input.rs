@@ -7,7 +7,8 @@ use std::path::Path;
 
 use flate2::bufread::MultiGzDecoder;
 
-use crate::{Error, Result};
+use crate::Result;
+use crate::error::read_failed;
 
 const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
 
@@ -32,7 +33,7 @@ impl Input {
                 if gzipped { Box::new(MultiGzDecoder::new(file)) } else { Box::new(file) };
             Ok(Self { reader, gzipped, bytes_on_disk })
         };
-        open().map_err(|cause| Error::reading(path, cause))
+        open().map_err(|cause| read_failed(path, cause))
     }
 }
 
@@ -43,9 +44,7 @@ pub(crate) fn read_up_to(reader: impl Read, limit: u64, path: &Path) -> Result<V
     let mut bytes = Vec::new();
     match reader.take(limit).read_to_end(&mut bytes) {
         // Callers report an early end themselves, as they know how much was due.
-        Err(cause) if cause.kind() != io::ErrorKind::UnexpectedEof => {
-            Err(Error::reading(path, cause))
-        }
+        Err(cause) if cause.kind() != io::ErrorKind::UnexpectedEof => Err(read_failed(path, cause)),
         _ => {
             bytes.shrink_to_fit();
             Ok(bytes)

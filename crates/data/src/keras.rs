@@ -2,8 +2,9 @@
 
 use std::path::Path;
 
+use crate::error::bad_file;
 use crate::npy::{self, Array};
-use crate::{Dataset, Error, ImageShape, Result, Skipped, Split, Survey, check_room};
+use crate::{Dataset, ImageShape, Result, Skipped, Split, Survey, check_room};
 
 const NAMES: [&str; 4] = ["x_train", "y_train", "x_test", "y_test"];
 /// A larger label is a mistake, and would ask for a vast last layer.
@@ -23,14 +24,14 @@ pub(crate) fn load(path: &Path) -> Result<Dataset> {
     })?;
     if let Some((name, _)) = arrays.iter().find(|(_, array)| array.kind == 'c') {
         let problem = format!("has complex numbers in `{name}`");
-        return Err(Error::bad_file(path, problem, "convert them to integers or floats"));
+        return Err(bad_file(path, problem, "convert them to integers or floats"));
     }
     let mut arrays: Vec<_> = arrays.into_iter().collect();
     let [x_train, y_train, x_test, y_test] = NAMES.map(|name| {
         let at = arrays.iter().position(|(found, _)| found.eq_ignore_ascii_case(name));
         let help = format!("save it with the names {}", NAMES.join(", "));
         at.map(|at| arrays.remove(at).1)
-            .ok_or_else(|| Error::bad_file(path, format!("lacks `{name}`"), help))
+            .ok_or_else(|| bad_file(path, format!("lacks `{name}`"), help))
     });
     let (x_train, x_test) = (x_train?, x_test?);
     let scales = scales(path, [&x_train, &x_test])?;
@@ -77,7 +78,7 @@ fn range(path: &Path, name: &str, images: &Array) -> Result<(bool, f64)> {
     } else {
         return Ok((is_unit, sum / (images.bytes.len() / images.width).max(1) as f64));
     };
-    Err(Error::bad_file(path, format!("has the pixel {stray}"), RANGES))
+    Err(bad_file(path, format!("has the pixel {stray}"), RANGES))
 }
 
 fn is_bytes(array: &Array) -> bool {
@@ -85,7 +86,7 @@ fn is_bytes(array: &Array) -> bool {
 }
 
 fn split(path: &Path, name: &str, images: Array, labels: Array, scale: f64) -> Result<Split> {
-    let refuse = |problem: String, help: &str| Err(Error::bad_file(path, problem, help));
+    let refuse = |problem: String, help: &str| Err(bad_file(path, problem, help));
     let (count, shape) = match images.shape[..] {
         [count, height, width] => (count, ImageShape { height, width, channels: 1 }),
         [count, height, width, channels] if channels <= 4 || height > 4 => {

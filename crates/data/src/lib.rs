@@ -33,10 +33,11 @@ mod source;
 mod split;
 mod survey;
 
+use traxel_base::Result;
+
 pub use dataset::{Dataset, Outline};
-pub use error::{Error, Result};
 #[doc(hidden)]
-pub use error::{LFS_POINTER, printable};
+pub use error::lfs_pointer;
 #[doc(hidden)]
 pub use memory::check_room;
 #[cfg(feature = "images")]
@@ -44,3 +45,7 @@ pub use picture::{Filter, Picture};
 pub use source::Source;
 pub use split::{ImageShape, Split};
 pub use survey::{Skipped, Survey};
+#[doc(no_inline)]
+pub use traxel_base::Error;
+#[doc(inline)]
+pub use traxel_base::{home, printable};

@@ -8,9 +8,9 @@ use std::path::Path;
 use zip::write::SimpleFileOptions;
 use zip::{CompressionMethod, ZipArchive, ZipWriter};
 
-use crate::error::GET_AGAIN;
+use crate::error::{GET_AGAIN, bad_file, read_failed};
 use crate::input::{MOST_DEFLATE_EXPANDS, read_up_to};
-use crate::{Error, Result, check_room};
+use crate::{Result, check_room};
 
 const MAGIC: &[u8] = b"\x93NUMPY";
 /// As NumPy's own limits, near enough.
@@ -53,14 +53,10 @@ impl Array {
 
     /// `size` is the most that `reader` can hold.
     fn read(mut reader: impl Read, size: u64, path: &Path) -> Result<Self> {
-        let bad = |problem: &str| Error::bad_file(path, problem, GET_AGAIN);
+        let bad = |problem: &str| bad_file(path, problem, GET_AGAIN);
         let start = read_up_to(&mut reader, 8, path)?;
         let Some(&[version @ 1..=3, _]) = start.strip_prefix(MAGIC) else {
-            return Err(Error::bad_file(
-                path,
-                "is not a NumPy array",
-                "write it with `numpy.save`",
-            ));
+            return Err(bad_file(path, "is not a NumPy array", "write it with `numpy.save`"));
         };
         let length = read_up_to(&mut reader, if version == 1 { 2 } else { 4 }, path)?;
         let length = little_endian(&length);
@@ -71,7 +67,7 @@ impl Array {
             fields.ok_or_else(|| bad("has a header that cannot be read"))?;
         let (big_endian, kind, width) = element(&descr).ok_or_else(|| {
             let problem = format!("holds elements of type `{}`", descr.escape_debug());
-            Error::bad_file(path, problem, "convert them to booleans, integers or floats")
+            bad_file(path, problem, "convert them to booleans, integers or floats")
         })?;
         let needed =
             shape.iter().try_fold(width as u64, |bytes, &n| bytes.checked_mul(n.max(1) as u64));
@@ -112,8 +108,7 @@ pub fn load_archive(
     path: &Path,
     mut wanted: impl FnMut(&str) -> bool,
 ) -> Result<BTreeMap<String, Array>> {
-    let damaged =
-        |cause| Error::bad_file(path, format!("is not a whole `.npz` file: {cause}"), GET_AGAIN);
+    let damaged = |cause| bad_file(path, format!("is not a whole `.npz` file: {cause}"), GET_AGAIN);
     let (file, size) = open(path)?;
     let (mut archive, mut entries) = (ZipArchive::new(file).map_err(damaged)?, Vec::new());
     for index in 0..archive.len() {
@@ -149,11 +144,11 @@ pub(crate) fn little_endian(bytes: &[u8]) -> u64 {
 }
 
 fn open(path: &Path) -> Result<(BufReader<File>, u64)> {
-    let metadata = path.metadata().map_err(|cause| Error::reading(path, cause))?;
+    let metadata = path.metadata().map_err(|cause| read_failed(path, cause))?;
     if !metadata.is_file() {
-        return Err(Error::bad_file(path, "is not a file", "name a file that NumPy saved"));
+        return Err(bad_file(path, "is not a file", "name a file that NumPy saved"));
     }
-    let file = File::open(path).map_err(|cause| Error::reading(path, cause))?;
+    let file = File::open(path).map_err(|cause| read_failed(path, cause))?;
     Ok((BufReader::new(file), metadata.len()))
 }
 

@@ -5,8 +5,11 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
+use traxel_base::Variable;
+
 use crate::catalog::{self, Published};
-use crate::{Dataset, Error, Outline, Result, Survey, cifar, detect, digits, download, idx};
+use crate::error::bad_file;
+use crate::{Dataset, Outline, Result, Survey, cifar, detect, digits, download, idx};
 
 /// Where a data set comes from. Any text that is not a set's name parses as a path.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -68,7 +71,7 @@ impl Source {
 }
 
 fn obtain<const N: usize>(set: &Published<'_, N>, cache: &Path) -> Result<[PathBuf; N]> {
-    let mirror = std::env::var_os("TRAXEL_DATA_MIRROR").unwrap_or_default();
+    let mirror = Variable::DataMirror.get().unwrap_or_default();
     let mirror = mirror.to_string_lossy();
     download::obtain(set, cache, Some(mirror.trim()).filter(|url| !url.is_empty()))
 }
@@ -85,7 +88,7 @@ fn load_path(path: &Path) -> Result<Dataset> {
         _ => "check the path;".into(),
     };
     let help = format!("{guess} the named sets are {}", names.join(", "));
-    Err(Error::bad_file(path, "does not exist, and is not the name of a data set", help))
+    Err(bad_file(path, "does not exist, and is not the name of a data set", help))
 }
 
 impl FromStr for Source {

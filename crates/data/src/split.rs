@@ -3,7 +3,8 @@
 use std::fmt;
 use std::sync::Arc;
 
-use crate::{Error, Result};
+use crate::Result;
+use crate::error::bad_input;
 
 /// The size of one image.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -49,14 +50,14 @@ impl Split {
     pub fn new(shape: ImageShape, images: Vec<u8>, labels: Vec<i32>) -> Result<Self> {
         let count = labels.len();
         let (Some(1..), Some(expected)) = (shape.bytes(1), shape.bytes(count)) else {
-            return Err(Error::bad_input(
+            return Err(bad_input(
                 format!("images cannot have the shape {shape}"),
                 "height, width and channels must each be at least 1, and fit in memory",
             ));
         };
         if images.len() != expected {
             let found = images.len();
-            return Err(Error::bad_input(
+            return Err(bad_input(
                 format!("{count} images of {shape} take {expected} bytes, but {found} were given"),
                 "pass one image for each label",
             ));
@@ -70,7 +71,7 @@ impl Split {
     /// As there, or if a pixel is not finite.
     pub fn from_floats(shape: ImageShape, images: Vec<f32>, labels: Vec<i32>) -> Result<Self> {
         if let Some(pixel) = images.iter().find(|pixel| !pixel.is_finite()) {
-            return Err(Error::bad_input(format!("a pixel is {pixel}"), "replace it by a number"));
+            return Err(bad_input(format!("a pixel is {pixel}"), "replace it by a number"));
         }
         let bytes = images.iter().map(|pixel| pixel.round() as u8).collect();
         Ok(Self { floats: Some(images.into()), ..Self::new(shape, bytes, labels)? })

@@ -1,6 +1,7 @@
 //! Splits, data sets and names, with no files. Expected figures come from NumPy and scikit-learn.
 
-use traxel_data::{Dataset, ImageShape, Result, Source, Split};
+use traxel_base::Result;
+use traxel_data::{Dataset, ImageShape, Source, Split};
 
 const PIXEL: ImageShape = ImageShape { height: 1, width: 1, channels: 1 };
 

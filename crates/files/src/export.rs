@@ -239,7 +239,7 @@ impl Signature {
     /// Undoes [`Signature::describe`], in a file with `count` weights. Before version 3 it takes them all.
     fn read(number: usize, text: &Value, tensors: &Named, count: usize) -> Option<Self> {
         let dtype = |name: &Value| {
-            let mut all = DType::ALL.iter().chain(DType::COMPLEX).copied();
+            let mut all = DType::ALL.iter().copied();
             all.find(|dtype| *name == dtype.to_string())
         };
         let check = |check: &Value| {

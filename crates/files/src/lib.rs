@@ -11,15 +11,6 @@ pub use export::Exported;
 
 use traxel_tracer::{Error, ErrorKind};
 
-fn from_data(error: traxel_data::Error) -> Error {
-    let kind = match error {
-        traxel_data::Error::TooLarge { .. } => ErrorKind::Memory,
-        _ if error.is_bad_input() => ErrorKind::Input,
-        _ => ErrorKind::Io,
-    };
-    Error::new(kind, error.to_string())
-}
-
 /// An error in a file or in a setting. What it quotes cannot steer a terminal.
 fn bad_input(title: impl AsRef<str>, help: impl Into<String>) -> Error {
     Error::new(ErrorKind::Input, traxel_data::printable(title.as_ref())).help(help)

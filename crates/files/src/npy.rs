@@ -6,7 +6,6 @@ use std::path::Path;
 use traxel_data::npy::{self, Array};
 use traxel_tracer::{DType, Error, ErrorKind, Result, Tensor, Tree};
 
-use crate::from_data;
 use crate::weights::{named, write_whole};
 
 /// Reads an array of booleans or numbers, in any byte order and either order of axes.
@@ -14,7 +13,7 @@ use crate::weights::{named, write_whole};
 /// # Errors
 /// If the file is missing or damaged, or holds anything else. Nothing is ever unpickled.
 pub fn load(path: impl AsRef<Path>) -> Result<Tensor> {
-    tensor(Array::load(path.as_ref()).map_err(from_data)?)
+    tensor(Array::load(path.as_ref())?)
 }
 
 /// Reads every array of an archive, compressed or not, by its name.
@@ -22,7 +21,7 @@ pub fn load(path: impl AsRef<Path>) -> Result<Tensor> {
 /// # Errors
 /// As [`load`].
 pub fn load_npz(path: impl AsRef<Path>) -> Result<BTreeMap<String, Tensor>> {
-    let arrays = npy::load_archive(path.as_ref(), |_| true).map_err(from_data)?;
+    let arrays = npy::load_archive(path.as_ref(), |_| true)?;
     arrays.into_iter().map(|(name, array)| Ok((name, tensor(array)?))).collect()
 }
 
@@ -50,10 +49,8 @@ fn kind(dtype: DType) -> Option<char> {
 }
 
 fn tensor(Array { kind: letter, width, shape, bytes }: Array) -> Result<Tensor> {
-    let dtype = DType::ALL
-        .iter()
-        .chain(DType::COMPLEX)
-        .find(|&&dtype| kind(dtype) == Some(letter) && dtype.size() == width);
+    let dtype =
+        DType::ALL.iter().find(|&&dtype| kind(dtype) == Some(letter) && dtype.size() == width);
     let dtype =
         dtype.ok_or_else(|| Error::internal(format!("there is no type {letter}{width}")))?;
     let tensor = Tensor::from_bytes(bytes, shape, *dtype);

@@ -6,7 +6,6 @@
 mod builder;
 mod dtype;
 mod emit;
-mod error;
 mod infer;
 mod interpret;
 mod literal;
@@ -23,15 +22,15 @@ mod verify;
 mod verify_tests;
 
 pub use builder::Builder;
-pub use dtype::{DType, Element, Scalar};
-pub use error::{Error, ErrorKind, Result};
+pub use dtype::{Element, Scalar};
 pub use infer::infer;
 pub use interpret::{interpret, interpret_replicas};
 pub use literal::Literal;
 pub use mesh::{IntoSpec, Mesh, Names, Sharding, SpecAxis};
 pub use num_complex::Complex;
 pub use op::*;
-pub use program::{Instruction, Program, Source, Var, Vars};
+pub use program::{Instruction, Program, Var, Vars};
 pub use simplify::{inline_calls, prune, remove_dead_code, simplify, strip};
+pub use traxel_base::{DType, Error, ErrorKind, Result, Source};
 pub use types::{Dims, Type, dims_except, show_dims};
 pub use verify::verify;

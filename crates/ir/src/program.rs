@@ -1,10 +1,8 @@
 //! A program: a closed list of instructions in SSA form.
 
-use crate::{Op, Type};
+use crate::{Op, Source, Type};
 use smallvec::SmallVec;
 use std::hash::{Hash, Hasher};
-use std::panic::Location;
-use std::sync::Arc;
 
 /// A value in one program. Values are numbered densely, so a `Vec` can map from them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -19,22 +17,6 @@ impl Var {
 
 /// The operands or results of one instruction.
 pub type Vars = SmallVec<[Var; 4]>;
-
-/// Where in the user's code an instruction comes from.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Source {
-    /// The file and line.
-    pub location: Option<&'static Location<'static>>,
-    /// The enclosing name scopes, joined by `/`. This is the user's text.
-    pub scope: Option<Arc<str>>,
-}
-
-impl Source {
-    /// This source, or `outer` if it has no location.
-    pub fn or<'a>(&'a self, outer: &'a Source) -> &'a Source {
-        if self.location.is_some() { self } else { outer }
-    }
-}
 
 /// `results = op args`. Equality and hashing leave out the source.
 #[derive(Clone, Debug)]

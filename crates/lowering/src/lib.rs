@@ -16,7 +16,7 @@ mod workarounds;
 pub use hlo::{CallSite, Module};
 pub use options::{Options, Partitioning, Target};
 pub use passes::Pass;
-pub use registry::{Convolutions, Libraries};
+pub use registry::{Kernels, Libraries};
 pub use workarounds::{Workaround, XlaValue};
 
 use traxel_ir::{Program, Result, verify};

@@ -1,6 +1,6 @@
 //! What a caller chooses about one lowering.
 
-use crate::{Convolutions, Libraries, Workaround};
+use crate::{Kernels, Libraries, Workaround};
 use traxel_ir::Sharding;
 
 /// The kind of hardware that will run a module.
@@ -25,7 +25,7 @@ pub struct Options {
     pub(crate) hosts: usize,
     pub(crate) partitioning: Option<Partitioning>,
     pub(crate) donate: Vec<bool>,
-    pub(crate) convolutions: Convolutions,
+    pub(crate) kernels: Kernels,
     pub(crate) deterministic: bool,
     pub(crate) has_lines: bool,
     pub(crate) libraries: Libraries,
@@ -51,7 +51,7 @@ impl Options {
             hosts: 1,
             partitioning: None,
             donate: Vec::new(),
-            convolutions: Convolutions::Xla,
+            kernels: Kernels::Off,
             deterministic: false,
             has_lines: true,
             libraries: Libraries::default(),
@@ -91,8 +91,8 @@ impl Options {
     }
 
     /// How the CPU computes convolutions; by default, by XLA alone.
-    pub fn convolutions(self, convolutions: Convolutions) -> Options {
-        Options { convolutions, ..self }
+    pub fn kernels(self, kernels: Kernels) -> Options {
+        Options { kernels, ..self }
     }
 
     /// Whether a GPU must give the same bits in every run.
@@ -116,11 +116,11 @@ impl Options {
     }
 
     /// How convolutions are computed on this target. XLA cannot cut a kernel up.
-    pub(crate) fn native(&self) -> Convolutions {
+    pub(crate) fn native(&self) -> Kernels {
         if self.target == Target::Cpu && self.partitioning.is_none() {
-            self.convolutions
+            self.kernels
         } else {
-            Convolutions::Xla
+            Kernels::Off
         }
     }
 }

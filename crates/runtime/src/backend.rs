@@ -3,9 +3,10 @@
 use std::any::Any;
 use std::sync::Arc;
 
+use crate::error::invalid_module;
 use crate::shape::Shape;
 use crate::signature::Signature;
-use crate::{CompileOptions, DeviceInfo, Error, MemoryStats, Platform, Profiler, Result};
+use crate::{CompileOptions, DeviceInfo, MemoryStats, Platform, Profiler, Result};
 
 pub(crate) trait Backend: Send + Sync {
     fn platform(&self) -> Platform;
@@ -85,7 +86,7 @@ pub(crate) trait RawExecutable: Send + Sync {
     fn memory(&self) -> Option<MemoryStats>;
     /// A serialised `HloModuleProtoWithConfig`, as XLA's passes left it.
     fn compiled_module(&self) -> Result<Vec<u8>> {
-        Err(Error::InvalidModule("this driver cannot show what it compiled".to_owned()))
+        Err(invalid_module("this driver cannot show what it compiled"))
     }
     fn serialize(&self) -> Option<Vec<u8>> {
         None

@@ -4,8 +4,9 @@ use std::fmt;
 use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
 
 use crate::backend::{PART, RawBuffer};
+use crate::error::{bad_request, donated, donated_while_in_use};
 use crate::shape::Shape;
-use crate::{Client, Error, Platform, Result};
+use crate::{Client, Platform, Result};
 
 /// Empty once donated.
 type Slot = Option<Box<dyn RawBuffer>>;
@@ -32,7 +33,7 @@ impl Buffer {
     pub fn read_into(&self, out: &mut [u8]) -> Result<()> {
         check_size(&self.shape, out.len())?;
         let slot = self.slot.read().unwrap_or_else(PoisonError::into_inner);
-        let raw = slot.as_ref().ok_or(Error::Donated)?;
+        let raw = slot.as_ref().ok_or_else(donated)?;
         let _span = transfer("to host", self.device, out.len());
         if out.is_empty() { raw.wait(&self.shape) } else { raw.read_into(&self.shape, out) }
     }
@@ -43,7 +44,7 @@ impl Buffer {
         // Only on the CPU is a device's own layout known to be row-major.
         if self.shape.bytes > PART && self.client.platform() == Platform::Cpu {
             let slot = self.slot.read().unwrap_or_else(PoisonError::into_inner);
-            let raw = slot.as_ref().ok_or(Error::Donated)?;
+            let raw = slot.as_ref().ok_or_else(donated)?;
             let _span = transfer("to host", self.device, self.shape.bytes);
             if let Some(outcome) = raw.read_in_parts(&self.shape, &mut take) {
                 return outcome;
@@ -56,14 +57,14 @@ impl Buffer {
     /// Waits until the array has been computed, and reports the failure if it could not be.
     pub fn wait(&self) -> Result<()> {
         let slot = self.slot.read().unwrap_or_else(PoisonError::into_inner);
-        slot.as_ref().ok_or(Error::Donated)?.wait(&self.shape)
+        slot.as_ref().ok_or_else(donated)?.wait(&self.shape)
     }
 
     /// Starts a copy to another device than its own, which does not pass through the host.
     pub fn copy_to(&self, device: usize) -> Result<Buffer> {
         let slot = self.slot.read().unwrap_or_else(PoisonError::into_inner);
         let _span = transfer("between devices", device, self.shape.bytes);
-        let raw = self.client.copy(slot.as_deref().ok_or(Error::Donated)?, &self.shape, device)?;
+        let raw = self.client.copy(slot.as_deref().ok_or_else(donated)?, &self.shape, device)?;
         Ok(Buffer::new(raw, self.shape.clone(), device, self.client.clone()))
     }
 
@@ -80,7 +81,7 @@ impl Buffer {
         } else {
             self.slot.try_read().ok().map(Hold::Shared)
         };
-        hold.ok_or(Error::DonatedWhileInUse)
+        hold.ok_or_else(donated_while_in_use)
     }
 }
 
@@ -101,7 +102,7 @@ impl Hold<'_> {
             Self::Shared(slot) => slot.as_deref(),
             Self::Donated(slot) => slot.as_deref(),
         }
-        .ok_or(Error::Donated)
+        .ok_or_else(donated)
     }
 
     /// Records that the launch went ahead. A hold that is just dropped leaves its buffer usable.
@@ -120,5 +121,5 @@ pub(crate) fn check_size(shape: &Shape, bytes: usize) -> Result<()> {
     if bytes == shape.bytes {
         return Ok(());
     }
-    Err(Error::Mismatch(format!("{shape} takes {} bytes, not {bytes}", shape.bytes)))
+    Err(bad_request(format!("{shape} takes {} bytes, not {bytes}", shape.bytes)))
 }

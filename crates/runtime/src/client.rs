@@ -5,16 +5,18 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use tracing::field::Empty;
+use traxel_base::memory;
 
 use crate::backend::{Backend, HostBytes, RawBuffer, RawExecutable};
 use crate::cache::{Agreement, Cache, Key, Stamp, agree};
+use crate::error::{bad_input, bad_request, unavailable};
 use crate::in_flight::Window;
 use crate::peers::PEERS;
 use crate::shape::Shape;
 use crate::signature::Signature;
 use crate::{
-    Buffer, ClientOptions, CompileOptions, Driver, ElementType, Error, Executable, Platform,
-    Profiler, Result, host_memory, log, nvidia, plugin,
+    Buffer, ClientOptions, CompileOptions, DType, Driver, Error, Executable, Platform, Profiler,
+    Result, log, nvidia, plugin,
 };
 
 /// XLA starts threads for each virtual device, and aborts when the system refuses one.
@@ -46,12 +48,12 @@ impl Client {
     /// Starts a client. The plugin driver downloads the CPU plugin the first time.
     pub fn new(options: &ClientOptions) -> Result<Self> {
         if let Some(count) = options.cpu_devices.filter(|n| !(1..=MAX_CPU_DEVICES).contains(n)) {
-            return Err(Error::invalid_option(
+            return Err(bad_input(
                 format!("cannot make {count} CPU devices"),
                 format!("ask for 1 to {MAX_CPU_DEVICES}"),
             ));
         }
-        host_memory::user_limit()?;
+        memory::user_limit()?;
         let mut options = options.clone();
         options.platform = options.chosen_platform()?;
         let (driver, cache) = (options.chosen_driver()?, Cache::from_environment()?);
@@ -62,7 +64,7 @@ impl Client {
             Driver::XlaRs => crate::xla_rs::connect(&options)?,
             #[cfg(not(feature = "xla-rs"))]
             Driver::XlaRs => {
-                return Err(Error::unavailable(
+                return Err(unavailable(
                     "this build of traxel does not have the xla-rs driver",
                     "run `scripts/setup-xla-rs` and build with `--features xla-rs`, \
                      or use the driver `plugin`",
@@ -111,10 +113,8 @@ impl Client {
     /// Makes programs able to call cuSOLVER, and gives its version.
     pub fn load_cusolver(&self) -> Result<[i32; 3]> {
         self.0.backend.cusolver().unwrap_or_else(|| {
-            Err(Error::Unsupported {
-                cause: format!("the {} driver cannot call cuSOLVER", self.driver()),
-                help: "use the driver `plugin`".to_owned(),
-            })
+            Err(Error::unsupported(format!("the {} driver cannot call cuSOLVER", self.driver()))
+                .help("use the driver `plugin`"))
         })
     }
 
@@ -148,7 +148,7 @@ impl Client {
     /// Copies a row-major array to a device.
     pub fn upload(
         &self,
-        element_type: ElementType,
+        element_type: DType,
         dims: &[usize],
         bytes: &[u8],
         device: usize,
@@ -159,26 +159,26 @@ impl Client {
     /// The same for a part of shared bytes, which an accelerator reads after this has returned.
     pub fn upload_shared(
         &self,
-        element_type: ElementType,
+        element_type: DType,
         dims: &[usize],
         (whole, part): (&Arc<[u8]>, Range<usize>),
         device: usize,
     ) -> Result<Buffer> {
-        let outside = || Error::Mismatch("the part to upload lies outside its array".to_owned());
+        let outside = || bad_request("the part to upload lies outside its array");
         let bytes = whole.get(part).ok_or_else(outside)?;
         self.send(element_type, dims, HostBytes { bytes, owner: Some(whole) }, device)
     }
 
     fn send(
         &self,
-        element_type: ElementType,
+        element_type: DType,
         dims: &[usize],
         from: HostBytes,
         device: usize,
     ) -> Result<Buffer> {
         self.check_device(device)?;
         let shape = Shape::new(element_type, dims.to_vec())
-            .ok_or_else(|| Error::Mismatch(format!("an array of shape {dims:?} is too large")))?;
+            .ok_or_else(|| bad_request(format!("an array of shape {dims:?} is too large")))?;
         crate::buffer::check_size(&shape, from.bytes.len())?;
         let _span = crate::buffer::transfer("to device", device, from.bytes.len());
         let raw = self.0.backend.upload(&shape, from, device)?;
@@ -263,7 +263,7 @@ impl Client {
     pub fn available_memory(&self, device: usize) -> Option<u64> {
         self.check_device(device).ok()?;
         match self.platform() {
-            Platform::Cpu => host_memory::available(),
+            Platform::Cpu => memory::available(),
             Platform::Cuda | Platform::Tpu => self.0.backend.device_memory(device).free,
         }
     }
@@ -272,7 +272,7 @@ impl Client {
     pub fn peak_memory(&self, device: usize) -> Option<u64> {
         self.check_device(device).ok()?;
         match self.platform() {
-            Platform::Cpu => host_memory::peak(),
+            Platform::Cpu => memory::peak(),
             Platform::Cuda | Platform::Tpu => self.0.backend.device_memory(device).peak,
         }
     }
@@ -299,7 +299,7 @@ impl Client {
         if device < count {
             return Ok(());
         }
-        Err(Error::invalid_option(
+        Err(bad_input(
             format!("there is no device {device}: this {} client has {count}", self.platform()),
             "devices are numbered from 0; on the CPU, ask for more when the client starts",
         ))
@@ -309,36 +309,33 @@ impl Client {
         let devices = &options.devices;
         let repeats = (0..devices.len()).any(|i| devices[..i].contains(&devices[i]));
         if devices.is_empty() || repeats {
-            return Err(Error::invalid_option(
+            return Err(bad_input(
                 format!("cannot compile for the devices {devices:?}"),
                 "name at least one device, and each only once",
             ));
         }
         devices.iter().try_for_each(|&device| self.check_device(device))?;
         if options.free_results.is_some() && self.driver() != Driver::Plugin {
-            return Err(Error::Unsupported {
-                cause: format!("the {} driver cannot run a program on a mesh", self.driver()),
-                help: "use the driver `plugin`, as with TRAXEL_DRIVER=plugin".to_owned(),
-            });
+            return Err(Error::unsupported(format!(
+                "the {} driver cannot run a program on a mesh",
+                self.driver()
+            ))
+            .help("use the driver `plugin`, as with TRAXEL_DRIVER=plugin"));
         }
         if !self.spans_hosts(options.hosts) {
-            return Err(Error::Mismatch(format!(
-                "this client does not span {} hosts",
-                options.hosts
-            )));
+            return Err(bad_request(format!("this client does not span {} hosts", options.hosts)));
         }
         let signature = Signature::of(module)?;
         if signature.calls_host && !self.0.backend.has_custom_calls() {
             let (driver, platform) = (self.driver(), self.platform());
-            return Err(Error::Unsupported {
-                cause: format!(
-                    "the {driver} driver, with {}, cannot run prints or host callbacks on {platform}",
-                    self.version()
-                ),
-                help: "return the values from the compiled function and use them outside it, \
-                       or use the driver `plugin` on the CPU or on CUDA"
-                    .to_owned(),
-            });
+            return Err(Error::unsupported(format!(
+                "the {driver} driver, with {}, cannot run prints or host callbacks on {platform}",
+                self.version()
+            ))
+            .help(
+                "return the values from the compiled function and use them outside it, \
+                       or use the driver `plugin` on the CPU or on CUDA",
+            ));
         }
         Ok(signature)
     }

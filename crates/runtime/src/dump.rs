@@ -4,7 +4,8 @@ use std::fs;
 
 use tempfile::TempDir;
 
-use crate::{CompileOptions, Error, Result};
+use crate::error::{unwritable, xla_failed};
+use crate::{CompileOptions, Result};
 
 /// A temporary folder for one compilation's dump.
 pub(crate) struct Dump(TempDir);
@@ -12,7 +13,7 @@ pub(crate) struct Dump(TempDir);
 impl Dump {
     pub fn new() -> Result<Self> {
         let folder = TempDir::with_prefix("traxel-dump-");
-        folder.map(Self).map_err(|error| Error::unwritable(&std::env::temp_dir(), error, "TMPDIR"))
+        folder.map(Self).map_err(|error| unwritable(&std::env::temp_dir(), error, "TMPDIR"))
     }
 
     /// `options`, with the dump sent here.
@@ -24,9 +25,9 @@ impl Dump {
     }
 
     pub fn optimized_hlo(&self) -> Result<String> {
-        self.read("after_optimizations.txt").ok_or_else(|| Error::Xla {
-            action: "show the optimised module",
-            message: "it dumped none; XLA_FLAGS may be filtering its dumps".to_owned(),
+        self.read("after_optimizations.txt").ok_or_else(|| {
+            let cause = "it dumped none; XLA_FLAGS may be filtering its dumps";
+            xla_failed("show the optimised module", cause)
         })
     }
 

@@ -7,8 +7,9 @@ use smallvec::SmallVec;
 
 use crate::backend::{Launched, RawBuffer, RawExecutable};
 use crate::buffer::Hold;
+use crate::error::bad_request;
 use crate::signature::Signature;
-use crate::{Buffer, Client, Compute, ElementType, Error, HostCall, Platform, Result};
+use crate::{Buffer, Client, Compute, DType, HostCall, Platform, Result};
 use crate::{callback, in_flight};
 
 thread_local! {
@@ -91,7 +92,7 @@ impl Executable {
     ) -> Result<Result<Vec<Vec<Buffer>>, E>> {
         self.check_replicas(args.len())?;
         let launch = |id: u64| {
-            let upload = |&to| self.client.upload(ElementType::U64, &[], &id.to_ne_bytes(), to);
+            let upload = |&to| self.client.upload(DType::U64, &[], &id.to_ne_bytes(), to);
             let tickets = self.devices.iter().map(upload).collect::<Result<Vec<_>>>()?;
             let args: Vec<_> =
                 args.iter().zip(&tickets).map(|(a, t)| [a, &[t][..]].concat()).collect();
@@ -124,7 +125,7 @@ impl Executable {
         self.check_replicas(1).and(self.check(args, self.devices[0]))?;
         let donates = self.signature.parameters.iter().any(|parameter| parameter.donated);
         if donates || self.signature.calls_host {
-            return Err(Error::Mismatch("a bare launch has no donation or callback".to_owned()));
+            return Err(bad_request("a bare launch has no donation or callback"));
         }
         let holds = args.iter().map(|arg| arg.hold(false)).collect::<Result<Vec<_>>>()?;
         let args = holds.iter().map(Hold::raw).collect::<Result<Vec<_>>>()?;
@@ -148,7 +149,7 @@ impl Executable {
         if with_tickets != self.signature.calls_host {
             let rule =
                 "`run_with_callbacks` is for programs with host callbacks, and only for them";
-            return Err(Error::Mismatch(rule.to_owned()));
+            return Err(bad_request(rule));
         }
         let mut holds = SmallVec::<[Hold; 8]>::new();
         for (args, &device) in replicas.iter().zip(&self.devices) {
@@ -195,7 +196,7 @@ impl Executable {
     fn check_replicas(&self, given: usize) -> Result<()> {
         match self.devices.len() {
             count if count == given => Ok(()),
-            count => Err(Error::Mismatch(format!(
+            count => Err(bad_request(format!(
                 "the program has {count} replicas, but was given arguments for {given}"
             ))),
         }
@@ -204,7 +205,7 @@ impl Executable {
     fn check(&self, args: &[&Buffer], device: usize) -> Result<()> {
         let parameters = &self.signature.parameters;
         if args.len() != parameters.len() {
-            return Err(Error::Mismatch(format!(
+            return Err(bad_request(format!(
                 "the program takes {} arguments, but was given {}",
                 parameters.len() - usize::from(self.signature.calls_host),
                 args.len() - usize::from(self.signature.calls_host)
@@ -220,7 +221,7 @@ impl Executable {
             } else {
                 continue;
             };
-            return Err(Error::Mismatch(format!("argument {index} {fault}")));
+            return Err(bad_request(format!("argument {index} {fault}")));
         }
         Ok(())
     }

@@ -3,6 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
+use crate::error::bad_input;
 use crate::plugin::cuda::memory_share;
 use crate::{Error, Result};
 
@@ -90,7 +91,7 @@ impl FromStr for Gpu {
     fn from_str(name: &str) -> Result<Self> {
         let model = MODELS.iter().find(|model| model.1.eq_ignore_ascii_case(name));
         model.map(|model| model.0).ok_or_else(|| {
-            Error::invalid_option(
+            bad_input(
                 format!("there is no description of a GPU named `{name}`"),
                 format!("use one of {}", MODELS.map(|model| model.1).join(", ")),
             )

@@ -16,8 +16,6 @@ mod dump;
 mod error;
 mod executable;
 mod gpu;
-mod home;
-mod host_memory;
 mod in_flight;
 mod kernel_call;
 mod log;
@@ -35,13 +33,13 @@ mod tiling;
 #[cfg(feature = "xla-rs")]
 mod xla_rs;
 
+use traxel_base::{DType, Error, Result};
+
 pub use buffer::Buffer;
 pub use callback::{Compute, HostCall};
 pub use client::{Client, DeviceInfo};
-pub use error::{Error, Result};
 pub use executable::{Executable, MemoryStats, launches};
 pub use gpu::Gpu;
-pub use home::home;
 pub use kernel_call::has_fast_kernels;
 pub use log::log;
 pub use options::{ClientOptions, CompileOptions, Driver, OptionValue, Platform};
@@ -49,7 +47,6 @@ pub use peers::{Peers, set_peers};
 pub use plugin::{install_plugin, install_plugin_wheel, installed_plugin};
 pub use plugin::{optimized_hlo_on, plan_on};
 pub use profile::{DeviceOp, Profiler};
-pub use shape::ElementType;
 pub use shared::Shared;
 #[cfg(feature = "xla-rs")]
 pub use xla_rs::{canonical_hlo_from_proto, canonical_hlo_from_text, hlo_text_to_proto};

@@ -4,6 +4,9 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::str::FromStr;
 
+use traxel_base::Variable;
+
+use crate::error::bad_input;
 use crate::{Error, Result};
 
 /// The way XLA gets into the process.
@@ -32,7 +35,7 @@ impl FromStr for Driver {
         match name {
             "plugin" => Ok(Self::Plugin),
             "xla-rs" => Ok(Self::XlaRs),
-            _ => Err(Error::invalid_option(
+            _ => Err(bad_input(
                 format!("there is no driver named `{name}`"),
                 "use `plugin` or `xla-rs`",
             )),
@@ -70,7 +73,7 @@ impl FromStr for Platform {
             "cpu" => Ok(Self::Cpu),
             "cuda" => Ok(Self::Cuda),
             "tpu" => Ok(Self::Tpu),
-            _ => Err(Error::invalid_option(
+            _ => Err(bad_input(
                 format!("there is no platform named `{name}`"),
                 "use `cpu`, `cuda` or `tpu`",
             )),
@@ -112,7 +115,7 @@ impl ClientOptions {
     /// Whether a client could start without a download.
     pub fn needs_no_download(&self) -> bool {
         !matches!(self.chosen_driver(), Ok(Driver::Plugin))
-            || crate::home::variable("TRAXEL_PLUGIN").is_some()
+            || Variable::Plugin.get().is_some()
             || match self.named_platform() {
                 None | Some(Platform::Cpu) => crate::installed_plugin(Platform::Cpu).is_some(),
                 Some(platform) => crate::plugin::accelerators::find(platform).is_ok(),
@@ -125,29 +128,19 @@ impl ClientOptions {
     }
 
     pub(crate) fn chosen_platform(&self) -> Result<Option<Platform>> {
-        let (None, Some(name)) = (self.platform, crate::home::variable("TRAXEL_PLATFORM")) else {
+        if self.platform.is_some() {
             return Ok(self.platform);
-        };
-        name.to_string_lossy().parse().map(Some).map_err(|_| {
-            Error::invalid_option(
-                format!("TRAXEL_PLATFORM is `{}`, which is not a platform", name.display()),
-                "set it to `cpu`, `cuda` or `tpu`, or unset it",
-            )
-        })
+        }
+        Variable::Platform.parse("a platform", "set it to `cpu`, `cuda` or `tpu`, or unset it")
     }
 
     pub(crate) fn chosen_driver(&self) -> Result<Driver> {
-        match (self.driver, crate::home::variable("TRAXEL_DRIVER")) {
-            (Some(driver), _) => Ok(driver),
-            (None, Some(name)) => name.to_string_lossy().parse().map_err(|_| {
-                Error::invalid_option(
-                    format!("TRAXEL_DRIVER is `{}`, which is not a driver", name.display()),
-                    "set it to `plugin` or `xla-rs`, or unset it",
-                )
-            }),
-            (None, None) if cfg!(feature = "xla-rs") => Ok(Driver::XlaRs),
-            (None, None) => Ok(Driver::Plugin),
+        if let Some(driver) = self.driver {
+            return Ok(driver);
         }
+        let named =
+            Variable::Driver.parse("a driver", "set it to `plugin` or `xla-rs`, or unset it")?;
+        Ok(named.unwrap_or(if cfg!(feature = "xla-rs") { Driver::XlaRs } else { Driver::Plugin }))
     }
 }
 

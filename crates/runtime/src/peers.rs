@@ -3,7 +3,8 @@
 use std::sync::OnceLock;
 use std::time::Duration;
 
-use crate::{Error, Result};
+use crate::Result;
+use crate::error::unavailable;
 
 /// How long a rank that is alive may take to get to the same point. The job itself notices a dead one.
 const PATIENCE: Duration = Duration::from_secs(30 * 60);
@@ -32,7 +33,7 @@ pub(crate) fn gather(peers: &dyn Peers, topic: &str, own: &[u8]) -> Result<Vec<&
     peers.put(key(rank).as_bytes(), own);
     let answer = |other: usize| {
         peers.get(key(other).as_bytes(), PATIENCE).ok_or_else(|| {
-            Error::unavailable(
+            unavailable(
                 format!("rank {rank} has waited 30 minutes for rank {other} to get to: {topic}"),
                 "make every rank run the same programs over hosts, in the same order",
             )

@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use prost::Message;
 
-use crate::{Error, Result};
+use crate::Result;
+use crate::error::xla_failed;
 
 /// One stretch of work that a plugin's profiler saw.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -36,7 +37,7 @@ pub(crate) fn device_ops(bytes: &[u8], began: Duration) -> Result<Vec<DeviceOp>>
     // Plugins hand over one byte more than the message has.
     let trimmed = |_| XSpace::decode(&bytes[..bytes.len().saturating_sub(1)]);
     let space = XSpace::decode(bytes).or_else(trimmed);
-    let space = space.map_err(|e| Error::Xla { action: "profile", message: e.to_string() })?;
+    let space = space.map_err(|cause| xla_failed("profile", cause))?;
     let picoseconds = |count: u64| Duration::from_nanos(count / 1000);
     let mut ops = Vec::new();
     for plane in &space.planes {

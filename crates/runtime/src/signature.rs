@@ -4,9 +4,10 @@ use std::sync::Arc;
 
 use prost::Message;
 
-use crate::shape::{ElementType, Shape};
+use crate::error::invalid_module;
+use crate::shape::Shape;
 use crate::tiling::OpSharding;
-use crate::{Error, Result, callback};
+use crate::{DType, Error, Result, callback};
 
 #[derive(Debug)]
 pub(crate) struct Signature {
@@ -73,7 +74,7 @@ impl Signature {
         let has_collectives =
             instructions().any(|i| collectives.iter().any(|x| i.opcode.starts_with(x)));
         let last = [parameters.last().map(|p| &p.shape), results.last().map(Arc::as_ref)];
-        if calls_host && !last.iter().all(|s| s.is_some_and(|s| s.is_scalar(ElementType::U64))) {
+        if calls_host && !last.iter().all(|s| s.is_some_and(|s| s.is_scalar(DType::U64))) {
             return Err(invalid("it has host callbacks, but does not take and return a ticket"));
         }
         Ok(Self {
@@ -88,7 +89,7 @@ impl Signature {
 }
 
 fn invalid(cause: &str) -> Error {
-    Error::InvalidModule(cause.to_owned())
+    invalid_module(cause)
 }
 
 fn array(proto: &ShapeProto) -> Result<Shape> {
@@ -100,21 +101,21 @@ fn array(proto: &ShapeProto) -> Result<Shape> {
 /// The numbers for types are those of XLA's `PrimitiveType`.
 pub(crate) fn shape(element_type: i32, dims: &[i64]) -> Option<Shape> {
     let element_type = match element_type {
-        1 => ElementType::Bool,
-        2 => ElementType::I8,
-        3 => ElementType::I16,
-        4 => ElementType::I32,
-        5 => ElementType::I64,
-        6 => ElementType::U8,
-        7 => ElementType::U16,
-        8 => ElementType::U32,
-        9 => ElementType::U64,
-        10 => ElementType::F16,
-        11 => ElementType::F32,
-        12 => ElementType::F64,
-        15 => ElementType::C64,
-        16 => ElementType::Bf16,
-        18 => ElementType::C128,
+        1 => DType::Bool,
+        2 => DType::I8,
+        3 => DType::I16,
+        4 => DType::I32,
+        5 => DType::I64,
+        6 => DType::U8,
+        7 => DType::U16,
+        8 => DType::U32,
+        9 => DType::U64,
+        10 => DType::F16,
+        11 => DType::F32,
+        12 => DType::F64,
+        15 => DType::C64,
+        16 => DType::Bf16,
+        18 => DType::C128,
         _ => return None,
     };
     let dims: Option<_> = dims.iter().map(|&dim| usize::try_from(dim).ok()).collect();

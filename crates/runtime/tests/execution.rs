@@ -3,9 +3,8 @@
 mod common;
 
 use common::{F32, Module, array, read, upload};
-use traxel_runtime::{
-    Buffer, Client, ClientOptions, CompileOptions, ElementType, Error, Executable, launches,
-};
+use traxel_base::{DType, Error};
+use traxel_runtime::{Buffer, Client, ClientOptions, CompileOptions, Executable, launches};
 
 fn client(devices: usize) -> Client {
     Client::new(&ClientOptions::default().cpu_devices(devices)).unwrap()
@@ -19,6 +18,8 @@ fn all_reduce(client: &Client, length: usize, devices: &[usize]) -> Executable {
     let module = Module::new(&array(F32, &[length]), 1, &[("all-reduce", &[0]), ("tuple", &[1])]);
     client.compile(&module.bytes(), &CompileOptions::default().devices(devices)).unwrap()
 }
+
+const DONATED: &str = "was donated to an earlier call";
 
 #[track_caller]
 fn fails<T: std::fmt::Debug>(result: Result<T, Error>, expected: &str) {
@@ -40,12 +41,12 @@ fn runs_and_counts_launches() {
 
 #[test]
 fn every_type_and_empty_arrays_pass_through() {
-    use ElementType::*;
+    use DType::*;
     let client = client(1);
     let types = [Bool, I8, I16, I32, I64, U8, U16, U32, U64, F16, F32, F64];
     for (code, ty) in (1..).zip(types).chain([(16, Bf16)]) {
         for dims in [&[][..], &[2, 3], &[0], &[3, 0]] {
-            let size = dims.iter().product::<usize>() * ty.size_in_bytes();
+            let size = dims.iter().product::<usize>() * ty.size();
             let modulus = if ty == Bool { 2 } else { 61 };
             let bytes: Vec<_> = (1..=size).map(|i| (i % modulus) as u8).collect();
             let input = client.upload(ty, dims, &bytes, 0).unwrap();
@@ -75,12 +76,12 @@ fn a_donated_buffer_is_never_used_again() {
     let client = client(1);
     let add = compile(&client, &Module::add(1).donating());
     let (x, y) = (upload(&client, &[1.0], 0), upload(&client, &[2.0], 0));
-    assert_eq!(add.run(&[&x, &x]).unwrap_err(), Error::DonatedWhileInUse);
+    fails(add.run(&[&x, &x]), "donated while another argument");
     let sum = add.run(&[&x, &y]).unwrap().remove(0);
-    assert_eq!(x.wait(), Err(Error::Donated));
-    assert_eq!(x.read_into(&mut [0; 4]), Err(Error::Donated));
-    assert_eq!(add.run(&[&x, &y]).unwrap_err(), Error::Donated);
-    assert_eq!(add.run(&[&y, &x]).unwrap_err(), Error::Donated);
+    fails(x.wait(), DONATED);
+    fails(x.read_into(&mut [0; 4]), DONATED);
+    fails(add.run(&[&x, &y]), DONATED);
+    fails(add.run(&[&y, &x]), DONATED);
     assert_eq!((read(&sum, 1), read(&y, 1)), (vec![3.0], vec![2.0]));
 }
 
@@ -104,7 +105,7 @@ fn wrong_arguments_are_refused() {
     let (client, other) = (client(2), client(1));
     let add = compile(&client, &Module::add(1));
     let x = upload(&client, &[1.0], 0);
-    let integer = client.upload(ElementType::I32, &[1], &[0; 4], 0).unwrap();
+    let integer = client.upload(DType::I32, &[1], &[0; 4], 0).unwrap();
     fails(add.run(&[&x]), "takes 2 arguments, but was given 1");
     fails(add.run(&[&x, &integer]), "argument 1 is i32[1], but the program takes f32[1]");
     fails(add.run(&[&x, &upload(&client, &[], 0)]), "argument 1 is f32[0]");
@@ -112,9 +113,9 @@ fn wrong_arguments_are_refused() {
     fails(add.run(&[&x, &upload(&other, &[1.0], 0)]), "another client");
     fails(add.run_replicated(&[]), "has 1 replicas");
     fails(x.read_into(&mut [0; 3]), "f32[1] takes 4 bytes, not 3");
-    fails(client.upload(ElementType::F32, &[2], &[0; 4], 0), "takes 8 bytes, not 4");
-    fails(client.upload(ElementType::F32, &[usize::MAX, 0], &[], 0), "too large");
-    fails(client.upload(ElementType::U8, &[], &[0], 2), "no device 2");
+    fails(client.upload(DType::F32, &[2], &[0; 4], 0), "takes 8 bytes, not 4");
+    fails(client.upload(DType::F32, &[usize::MAX, 0], &[], 0), "too large");
+    fails(client.upload(DType::U8, &[], &[0], 2), "no device 2");
     fails(Client::new(&ClientOptions::default().cpu_devices(0)), "0 CPU devices");
 }
 
@@ -177,7 +178,7 @@ fn replicas_run_on_the_devices_named() {
     let on_last = CompileOptions::default().devices(&[3]);
     let add = client.compile(&Module::add(1).donating().bytes(), &on_last).unwrap();
     assert_eq!(read(&add.run(&[&x, &sums[0][0]]).unwrap()[0], 1), [4.0]);
-    assert_eq!(x.wait(), Err(Error::Donated));
+    fails(x.wait(), DONATED);
 }
 
 #[test]

@@ -158,7 +158,9 @@ fn what_is_not_a_plugin_is_refused() {
 fn a_missing_platform_is_not_replaced() {
     for driver in [Driver::Plugin, Driver::XlaRs] {
         let error = Client::new(&ClientOptions::default().driver(driver).platform(Platform::Tpu));
-        assert!(matches!(error, Err(traxel_runtime::Error::Unavailable { .. })), "{error:?}");
+        let error = error.unwrap_err();
+        assert_eq!(error.kind(), traxel_base::ErrorKind::Runtime, "{error}");
+        assert!(error.to_string().contains("\n  help: "), "{error}");
     }
 }
 

@@ -35,6 +35,6 @@ pub use traxel_derive::Tree;
 #[doc(hidden)]
 pub use traxel_ir::Message;
 pub use traxel_ir::{Complex, DType, Element, Error, ErrorKind, Precision, Result};
-pub use traxel_lowering::Convolutions;
+pub use traxel_lowering::Kernels;
 pub use traxel_runtime::{DeviceInfo, DeviceOp, Driver, Gpu, Platform, launches};
 pub use tree::{Static, Tree};

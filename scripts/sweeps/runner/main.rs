@@ -40,7 +40,7 @@ impl Array {
     }
 
     fn tensor(&self) -> Tensor {
-        let mut dtypes = DType::ALL.iter().chain(DType::COMPLEX);
+        let mut dtypes = DType::ALL.iter();
         let dtype = dtypes.find(|dtype| dtype.to_string() == self.dtype).expect("a type's name");
         let bytes = data_encoding::BASE64.decode(self.data.as_bytes()).expect("Base64");
         Tensor::from_bytes(bytes, &self.shape[..], *dtype)

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use traxel::devices::{Backend, Driver, Platform};
-use traxel::{Config, Convolutions, Precision};
+use traxel::{Config, Kernels, Precision};
 use traxel_runtime::ClientOptions;
 
 use crate::bad_flags;
@@ -83,10 +83,10 @@ impl DeviceFlags {
             config = config.platform(platform);
         }
         if let Some(method) = self.convolutions {
-            config = config.convolutions(match method {
-                Method::Winograd => Convolutions::Winograd,
-                Method::Direct => Convolutions::Direct,
-                Method::Xla => Convolutions::Xla,
+            config = config.kernels(match method {
+                Method::Winograd => Kernels::All,
+                Method::Direct => Kernels::NoWinograd,
+                Method::Xla => Kernels::Off,
             });
         }
         Ok(traxel::configure(config)?)

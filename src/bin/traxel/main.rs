@@ -147,11 +147,7 @@ fn run(cli: Cli) -> anyhow::Result<()> {
 
 /// Whether the flags or the input files are at fault.
 fn is_bad_input(error: &anyhow::Error) -> bool {
-    use traxel_runtime::Error::{InvalidFile, InvalidOption};
-    let kind = error.downcast_ref().map(traxel::Error::kind);
-    matches!(kind, Some(ErrorKind::Input | ErrorKind::Type))
-        || matches!(error.downcast_ref(), Some(InvalidFile { .. } | InvalidOption { .. }))
-        || error.downcast_ref().is_some_and(traxel::data::Error::is_bad_input)
+    error.downcast_ref().is_some_and(traxel::Error::is_bad_input)
 }
 
 /// An error in the flags or in the files that they name, which exits with status 2.

@@ -43,13 +43,9 @@ pub fn ops() -> Vec<Op> {
 }
 
 fn each_type(x: &Tensor) -> Vec<Tensor> {
-    DType::ALL.iter().chain(DType::COMPLEX).map(|&dtype| x.cast(dtype)).collect()
+    DType::ALL.iter().map(|&dtype| x.cast(dtype)).collect()
 }
 
 fn pairs(f: fn(DType, DType) -> Tensor) -> Vec<Tensor> {
-    DType::ALL
-        .iter()
-        .chain(DType::COMPLEX)
-        .flat_map(|&a| DType::ALL.iter().chain(DType::COMPLEX).map(move |&b| f(a, b)))
-        .collect()
+    DType::ALL.iter().flat_map(|&a| DType::ALL.iter().map(move |&b| f(a, b))).collect()
 }

@@ -10,9 +10,11 @@ use std::sync::{Arc, OnceLock};
 
 use crate::download::http::{Failure, Remote};
 use crate::download::{self, Expected, note};
+use crate::error::{bad_input, unwritable};
 use crate::{Error, Result};
 use cache::{Cache, with_folder};
 use listing::{Listing, look_up, url};
+use traxel_base::ErrorKind;
 
 /// The path of a file of a model such as `timm/resnet18.a1_in1k`, which is downloaded unless the
 /// cache has it. `HF_HOME`, `HF_HUB_CACHE`, `HF_ENDPOINT`, `HF_TOKEN`, `HF_TOKEN_PATH`, `HF_HUB_OFFLINE`,
@@ -59,8 +61,7 @@ impl Revision {
     pub fn fetch(&self, file: &str) -> Result<PathBuf> {
         check_names(&self.model, &self.name, file)?;
         let root = settings::cache();
-        let root =
-            root.ok_or_else(|| Error::bad_input("there is no home folder", "set HF_HOME"))?;
+        let root = root.ok_or_else(|| bad_input("there is no home folder", "set HF_HOME"))?;
         let cache = Cache::new(root, &self.model);
         // Reading takes no lock, so a cache that has the answer may be read-only.
         let outcome = match self.known(&cache, file) {
@@ -141,10 +142,16 @@ impl Revision {
         let Self { model, name, .. } = self;
         let status = match failure {
             Failure::Disk(cause) => {
-                return Error::Cache { path: cache.root.clone(), cause, variable: "HF_HUB_CACHE" };
+                return unwritable(&cache.root, cause, "HF_HUB_CACHE");
             }
             Failure::Status(status @ (401 | 403 | 404), _) => status,
-            _ => return Error::Hub { file: format!("{model}/{file}"), cause: failure.to_string() },
+            _ => {
+                let title = format!("cannot download `{model}/{file}`: {failure}");
+                return Error::new(ErrorKind::Io, title).help(
+                    "check the network and the HF_ variables, \
+                     or get the file another way and pass its path",
+                );
+            }
         };
         let mut help = String::from("check the name and the revision; ");
         help += match status == 404 && file.ends_with(".safetensors") {
@@ -163,7 +170,7 @@ impl Revision {
         }
         let cause =
             format!("the Hub has no `{file}` in a model `{model}` at `{name}` (status {status})");
-        Error::bad_input(cause, help)
+        bad_input(cause, help)
     }
 }
 
@@ -187,5 +194,5 @@ fn check_names(model: &str, revision: &str, file: &str) -> Result<()> {
         () => return Ok(()),
     };
     let cause = format!("`{text}` is not the name of a {kind}");
-    Err(Error::bad_input(cause, format!("write it as `{example}`")))
+    Err(bad_input(cause, format!("write it as `{example}`")))
 }

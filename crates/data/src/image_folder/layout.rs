@@ -5,7 +5,8 @@ use std::collections::BTreeSet;
 use std::ptr;
 
 use super::tree::Folder;
-use crate::{Error, Result, Skipped};
+use crate::error::bad_file;
+use crate::{Result, Skipped};
 
 /// For each split, the folder whose sub-folders are its classes.
 pub(super) struct Layout<'a> {
@@ -72,7 +73,7 @@ fn with_siblings<'a>(
             train.name(),
             listed(&strangers)
         );
-        return Err(Error::bad_file(&top.path, problem, pass_or_flatten(train)));
+        return Err(bad_file(&top.path, problem, pass_or_flatten(train)));
     }
 
     let test = named(&splits, TEST);
@@ -87,7 +88,7 @@ fn with_siblings<'a>(
         (None, _, &[only]) if !has_word(only, TRAIN) => (Some(only), validation),
         _ => {
             let problem = format!("is ambiguous: it is unclear what {} are for", listed(&splits));
-            return Err(Error::bad_file(&top.path, problem, NAME_THEM));
+            return Err(bad_file(&top.path, problem, NAME_THEM));
         }
     };
     for folder in siblings().filter(|&it| is_free(test, it) && is_free(validation, it)) {
@@ -110,7 +111,7 @@ fn pass_or_flatten(split: &Folder) -> String {
 
 /// Refuses sub-folders that may be something other than classes.
 fn check_classes(top: &Folder, is_a_split: bool) -> Result<()> {
-    let refuse = |problem: String, help: &str| Err(Error::bad_file(&top.path, problem, help));
+    let refuse = |problem: String, help: &str| Err(bad_file(&top.path, problem, help));
     let sorted: Vec<_> = top.folders.iter().filter(|it| !is_a_split && it.is_sorted()).collect();
     if let Some(&widest) = sorted.iter().max_by_key(|it| it.innermost().folders.len()) {
         let names = names(widest.innermost());

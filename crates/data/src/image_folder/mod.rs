@@ -5,8 +5,9 @@ mod tree;
 
 use std::path::{Path, PathBuf};
 
+use crate::error::bad_file;
 use crate::picture::FORMATS;
-use crate::{Dataset, Error, Filter, ImageShape, Picture, Result, Split, Survey, check_room};
+use crate::{Dataset, Filter, ImageShape, Picture, Result, Split, Survey, check_room};
 use tree::Folder;
 
 /// Larger images are scaled down to this.
@@ -53,7 +54,7 @@ pub(crate) fn load(path: &Path) -> Result<Option<Dataset>> {
     if bytes > MAX_BYTES {
         let problem =
             format!("has {count} images of {}x{}, which is over 16 GiB", size[0], size[1]);
-        return Err(Error::bad_file(path, problem, "use fewer images, or smaller ones"));
+        return Err(bad_file(path, problem, "use fewer images, or smaller ones"));
     }
     check_room(path, bytes as u64)?;
     let mut pixels =
@@ -87,16 +88,12 @@ fn classes<'a>(split: &'a Folder, train: &Folder) -> Result<Classes<'a>> {
         let is_same = |&at: &usize| train.folders[at].path.file_name() == class.path.file_name();
         let Some(label) = alike(&theirs).find(|at| is_alone || is_same(at)) else {
             let problem = format!("has a class `{}` to test on, but not to train on", class.name());
-            return Err(Error::bad_file(
-                &split.path,
-                problem,
-                "give the splits the same sub-folders",
-            ));
+            return Err(bad_file(&split.path, problem, "give the splits the same sub-folders"));
         };
         classes[label] = class.all_pictures();
         if classes[label].is_empty() {
             let problem = format!("has images, but no {FORMATS}");
-            return Err(Error::bad_file(&class.path, problem, "convert them, or move it away"));
+            return Err(bad_file(&class.path, problem, "convert them, or move it away"));
         }
     }
     Ok(classes)

@@ -11,9 +11,9 @@ use image::{
     ColorType, DynamicImage, ImageDecoder, ImageError, ImageFormat, ImageReader, RgbImage,
 };
 
-use crate::error::GET_AGAIN;
+use crate::error::{GET_AGAIN, bad_file, read_failed};
 use crate::input::read_up_to;
-use crate::{Error, ImageShape, Result};
+use crate::{ImageShape, Result};
 
 /// How pixels are interpolated. All but `Nearest` also smooth an image that shrinks, as Pillow's do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -46,26 +46,26 @@ impl Picture {
     /// If the file is missing, cut short, of another format, or of more than 2^27 pixels or 2 GiB.
     pub fn read(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
-        let metadata = path.metadata().map_err(|cause| Error::reading(path, cause))?;
+        let metadata = path.metadata().map_err(|cause| read_failed(path, cause))?;
         if !metadata.is_file() {
-            return Err(Error::bad_file(path, "is not a file", format!("name a {FORMATS} file")));
+            return Err(bad_file(path, "is not a file", format!("name a {FORMATS} file")));
         }
         let Some(format) = format(path)? else {
             let problem = format!("is not a {FORMATS} image");
-            return Err(Error::bad_file(path, problem, "convert it to one"));
+            return Err(bad_file(path, problem, "convert it to one"));
         };
         if metadata.len() > MAX_BYTES {
             let problem = format!("is too large for a picture: it has {} bytes", metadata.len());
-            return Err(Error::bad_file(path, problem, "save one frame, of at most 2 GiB"));
+            return Err(bad_file(path, problem, "save one frame, of at most 2 GiB"));
         }
-        let bytes = std::fs::read(path).map_err(|cause| Error::reading(path, cause))?;
+        let bytes = std::fs::read(path).map_err(|cause| read_failed(path, cause))?;
         let reader = ImageReader::with_format(Cursor::new(&bytes), format);
         let refused = |cause| {
             let help = match cause {
                 ImageError::Unsupported(_) | ImageError::Limits(_) => "convert it to PNG or JPEG",
                 _ => GET_AGAIN,
             };
-            Error::bad_file(path, format!("cannot be decoded: {cause}"), help)
+            bad_file(path, format!("cannot be decoded: {cause}"), help)
         };
         let mut decoder = match reader.into_decoder() {
             Err(cause @ ImageError::Unsupported(_)) if format == ImageFormat::Tiff => {
@@ -73,7 +73,7 @@ impl Picture {
                     Ok(Some(image)) => Ok(Self(over_white(image))),
                     Ok(None) | Err(tiff::TiffError::UnsupportedError(_)) => Err(refused(cause)),
                     Err(cause) => {
-                        Err(Error::bad_file(path, format!("cannot be decoded: {cause}"), GET_AGAIN))
+                        Err(bad_file(path, format!("cannot be decoded: {cause}"), GET_AGAIN))
                     }
                 };
             }
@@ -82,18 +82,14 @@ impl Picture {
         let (width, height) = decoder.dimensions();
         if !(1..=MAX_PIXELS).contains(&(u64::from(width) * u64::from(height))) {
             let problem = format!("has {width}x{height} pixels");
-            return Err(Error::bad_file(path, problem, "scale it to at most 2^27 pixels"));
+            return Err(bad_file(path, problem, "scale it to at most 2^27 pixels"));
         }
         if matches!(decoder.color_type(), ColorType::Rgb32F | ColorType::Rgba32F) {
             let help = "save it with 8 or 16 bits, or train on a `.npz`, which keeps floats";
-            return Err(Error::bad_file(
-                path,
-                "has pixels that are floats, of no known range",
-                help,
-            ));
+            return Err(bad_file(path, "has pixels that are floats, of no known range", help));
         }
         if is_cut_jpeg(&bytes) {
-            return Err(Error::bad_file(path, "ends in the middle of its pixels", GET_AGAIN));
+            return Err(bad_file(path, "ends in the middle of its pixels", GET_AGAIN));
         }
         let orientation = decoder.orientation();
         let mut image = DynamicImage::from_decoder(decoder).map_err(refused)?;
@@ -155,7 +151,7 @@ pub(crate) fn is_picture(path: &Path) -> bool {
 
 /// The format that the first bytes give, if it can be decoded.
 fn format(path: &Path) -> Result<Option<ImageFormat>> {
-    let file = File::open(path).map_err(|cause| Error::reading(path, cause))?;
+    let file = File::open(path).map_err(|cause| read_failed(path, cause))?;
     Ok(image::guess_format(&read_up_to(file, 16, path)?).ok().filter(ImageFormat::reading_enabled))
 }
 

@@ -1,6 +1,6 @@
 //! What other tools leave where weights are expected, so that it is not called damage.
 
-use traxel_data::LFS_POINTER;
+use traxel_data::lfs_pointer;
 
 /// How many of a file's bytes [`identify`] needs.
 pub(super) const START: u64 = 128;
@@ -16,7 +16,7 @@ pub(super) fn identify(start: &[u8]) -> Option<(&'static str, &'static str)> {
     Some(match start {
         // The header's length could look like any of the others.
         [_, _, _, _, 0, 0, 0, 0, b'{', ..] => return None,
-        _ if start.starts_with(LFS_POINTER.0) => (LFS_POINTER.1, LFS_POINTER.2),
+        _ if start.starts_with(lfs_pointer::MAGIC) => (lfs_pointer::NOUN, lfs_pointer::HELP),
         [0x80, 2..=5, _, _, ..] if start[2..].iter().take(6).any(|&byte| byte != 0) => torch,
         [b'P', b'K', 3, 4, ..] if has(b".pkl") => torch,
         [b'P', b'K', 3, 4, ..] if has(b".npy") => ("a NumPy archive, not safetensors", CONVERT),

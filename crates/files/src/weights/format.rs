@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 use std::io::{Read, Seek};
 
 use crc32fast::Hasher;
+use traxel_base::files::Sink;
 use traxel_tracer::{Error, ErrorKind, Result, Tensor};
 
-use super::write::{Contents, Sink};
+use super::write::Contents;
 use super::{Named, Stored, placed};
 
 pub(crate) struct Format {

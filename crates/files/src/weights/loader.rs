@@ -8,7 +8,7 @@ use traxel_tracer::tree::{self, Mask};
 use traxel_tracer::{DType, Error, ErrorKind, Result, Tensor, Tree};
 
 use super::{Named, Repository, Stored, Types, check_paths, differences, foreign, placed, types};
-use crate::{bad_input, from_data};
+use crate::bad_input;
 
 /// Rules that turn a file's tensors into a model's leaves. Floats are cast to the leaves' types.
 ///
@@ -131,7 +131,7 @@ impl Loader {
         let bytes =
             |path: &String| (leaves[path].size() * self.dtype(path, leaves[path]).size()) as u64;
         let on_host = places.keys().filter(|path| leaves[*path].sharding().is_none());
-        check_room(source, on_host.map(bytes).fold(0, u64::saturating_add)).map_err(from_data)?;
+        check_room(source, on_host.map(bytes).fold(0, u64::saturating_add))?;
         let read = |(path, (number, name, axes)): (String, (usize, String, Option<Vec<_>>))| {
             let (file, dtype) = (files[number].with_room(), self.dtype(&path, leaves[&path]));
             let found = placed(

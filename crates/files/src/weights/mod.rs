@@ -6,7 +6,6 @@ mod foreign;
 mod format;
 mod loader;
 mod metadata;
-mod replace;
 mod repository;
 mod stored;
 mod write;
@@ -27,11 +26,11 @@ pub use fit::{Named, Types, check_paths, differences, fill, named, types};
 pub(crate) use format::Format;
 pub use loader::Loader;
 pub use metadata::{metadata, save_with_metadata, shapes};
-pub use replace::DRAFT_PREFIX;
-pub(crate) use replace::Replacement;
 pub use repository::Repository;
 #[doc(hidden)]
 pub use stored::Stored;
+pub(crate) use traxel_base::files::Replacement;
+pub use traxel_base::files::{DRAFT_PREFIX, check_writable, write_whole};
 pub(crate) use write::in_memory;
 
 /// Writes the weights to a file. An older file of that name is replaced whole or not at all.
@@ -85,22 +84,6 @@ pub fn from_bytes(bytes: &[u8]) -> Result<BTreeMap<String, Tensor>> {
 /// As [`from_bytes`], or if the file cannot be read.
 pub fn load_all(path: impl AsRef<Path>) -> Result<BTreeMap<String, Tensor>> {
     Stored::open(path.as_ref())?.read_all()
-}
-
-/// Writes any file beside its target, syncs it and renames it, so that a crash or a full disk
-/// loses nothing.
-#[doc(hidden)]
-pub fn write_whole(path: impl AsRef<Path>, contents: &[u8]) -> Result<()> {
-    Replacement::of(path.as_ref())?
-        .commit(|sink| sink.output.write_all(contents).map_err(sink.failed))
-}
-
-/// Checks that [`save`] could write to this path, and changes nothing there.
-///
-/// # Errors
-/// If it could not. Better to learn that before training than after.
-pub fn check_writable(path: impl AsRef<Path>) -> Result<()> {
-    Replacement::of(path.as_ref()).map(drop)
 }
 
 /// Reads weights with the names, shapes and types of those in `like`, which may be placeholders. A leaf

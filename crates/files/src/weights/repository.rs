@@ -6,7 +6,7 @@ use std::io::Read;
 use std::path::{Component, Path, PathBuf};
 
 use serde_json::Value;
-use traxel_data::LFS_POINTER;
+use traxel_data::lfs_pointer;
 use traxel_tracer::{Error, ErrorKind, Result};
 
 use super::Stored;
@@ -77,7 +77,7 @@ impl Repository {
                 )
             }),
             #[cfg(feature = "hub")]
-            Place::Hub(revision) => revision.fetch(name).map_err(crate::from_data),
+            Place::Hub(revision) => revision.fetch(name),
         }
     }
 
@@ -160,8 +160,8 @@ fn read_text(path: &Path) -> Result<String> {
     File::open(path).and_then(|mut file| file.read_to_string(&mut text)).map_err(|cause| {
         refuse(&format!("cannot be read: {cause}"), "check its permissions, and save it as UTF-8")
     })?;
-    if text.as_bytes().starts_with(LFS_POINTER.0) {
-        return Err(refuse(&format!("is {}", LFS_POINTER.1), LFS_POINTER.2));
+    if text.as_bytes().starts_with(lfs_pointer::MAGIC) {
+        return Err(refuse(&format!("is {}", lfs_pointer::NOUN), lfs_pointer::HELP));
     }
     Ok(text.strip_prefix('\u{feff}').unwrap_or(&text).into())
 }

@@ -13,7 +13,6 @@ use traxel_tracer::{DType, Error, ErrorKind, Result, Tensor};
 
 use super::elements::{all_finite, cast, scatter};
 use super::{Named, Types, foreign};
-use crate::from_data;
 
 /// The bytes at the start of a file that give its header's length.
 const PREFIX: u64 = 8;
@@ -157,7 +156,7 @@ impl<R: Read + Seek> Stored<R> {
 
     pub(super) fn read(&mut self, name: &str, form: Option<(DType, &[usize])>) -> Result<Tensor> {
         if let Some(path) = self.unchecked.take() {
-            check_room(&path, self.header.data_len() as u64).map_err(from_data)?;
+            check_room(&path, self.header.data_len() as u64)?;
         }
         let (shown, subject) = (name.escape_debug(), &self.subject);
         let info = self.names.get(name).and_then(|stored| self.header.info(stored));

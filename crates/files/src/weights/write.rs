@@ -1,25 +1,16 @@
 //! A safetensors file written a part of a tensor at a time, so that saving needs little memory.
 
 use std::collections::HashMap;
-use std::io::{self, Cursor, Seek, Write};
+use std::io::Cursor;
 
 use safetensors::tensor::{Metadata, TensorInfo};
+use traxel_base::files::Sink;
 use traxel_tracer::{Error, Result, Tensor, Tree, tree};
 
 use super::check_paths;
 use super::stored::stored_type;
 
 pub(crate) type Texts = Option<HashMap<String, String>>;
-
-pub(crate) trait Output: Write + Seek {}
-
-impl<T: Write + Seek> Output for T {}
-
-/// Where a file's contents go, and what a failure there is called.
-pub(crate) struct Sink<'a> {
-    pub output: &'a mut dyn Output,
-    pub failed: &'a dyn Fn(io::Error) -> Error,
-}
 
 /// The contents that `write` gives.
 pub(crate) fn in_memory(write: impl FnOnce(&mut Sink) -> Result<()>) -> Result<Vec<u8>> {

@@ -34,7 +34,7 @@ pub struct Options {
 impl Options {
     /// Every element type, and every op that one device can run.
     pub fn all_dtypes() -> Options {
-        let dtypes = DType::ALL.to_vec();
+        let dtypes = DType::ALL.iter().filter(|dtype| !dtype.is_complex()).copied().collect();
         let (steps, depth) = (10, 2);
         let (smooth, pmaps, awkward) = (false, false, false);
         Options { smooth, dtypes, steps, depth, pmaps, axis: None, large: None, awkward }

@@ -2,7 +2,7 @@
 
 use super::Emitter;
 use super::callbacks::ticket_type;
-use crate::Convolutions;
+use crate::Kernels;
 use crate::Workaround;
 use crate::hlo::{Attribute, Callee, Id, Shape};
 use std::sync::Arc;
@@ -108,7 +108,7 @@ impl Emitter {
     ) -> Result<Vec<Id>> {
         let mut state = args.to_vec();
         // A loop that is inside one function can call no kernel.
-        let has_kernels = self.options.native() != Convolutions::Xla && self.is_in_one == is_one;
+        let has_kernels = self.options.native() != Kernels::Off && self.is_in_one == is_one;
         for ty in &types[scan.carries..] {
             let is_large = has_kernels && ty.count() >= LEAST_UNSET;
             state.push(if is_large { self.unset(ty) } else { self.full(ty.clone(), 0) });

@@ -16,7 +16,7 @@ mod unrounded_moves;
 mod widen_halves;
 mod wrapping_integers;
 
-use crate::{Convolutions, Libraries, Options, Target, Workaround, registry};
+use crate::{Kernels, Libraries, Options, Target, Workaround, registry};
 use traxel_ir::{Builder, Op, Program, Result, Var, verify};
 
 /// Adds what stands for an instruction and gives its results, or gives `None` to keep it.
@@ -35,7 +35,7 @@ pub struct Pass {
     name: &'static str,
     rewrite: Rewrite,
     /// Which kernels there are. It leaves the convolutions that go to one as they are.
-    native: Convolutions,
+    native: Kernels,
 }
 
 impl Pass {
@@ -72,7 +72,7 @@ macro_rules! pass {
         pass!($module, Rewrite::EachOp($module::rule))
     };
     ($module:ident, $rewrite:expr) => {
-        Pass { name: stringify!($module), rewrite: $rewrite, native: Convolutions::Xla }
+        Pass { name: stringify!($module), rewrite: $rewrite, native: Kernels::Off }
     };
 }
 
@@ -112,7 +112,7 @@ impl Options {
             (self.uses(LongSums), pass!(long_sums)),
             (true, Pass { native: self.native(), ..kernels }),
             (self.uses(RoundedShifts), pass!(fences::rounded_shifts)),
-            (self.native() != Convolutions::Xla, pass!(fusion, Rewrite::Whole(registry::fuse))),
+            (self.native() != Kernels::Off, pass!(fusion, Rewrite::Whole(registry::fuse))),
             (
                 self.uses(ShardedNans) && self.partitioning.is_some(),
                 pass!(gathered_extremes::sharded_nans),

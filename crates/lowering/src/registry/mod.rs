@@ -16,7 +16,7 @@ mod products;
 mod reductions;
 mod view;
 
-pub use convolutions::Convolutions;
+pub use convolutions::Kernels;
 pub(crate) use convolutions::covers;
 pub(crate) use fusion::fuse;
 pub use libraries::Libraries;
@@ -32,7 +32,7 @@ pub(crate) struct Site<'a> {
     b: &'a mut Builder,
     op: &'a Op,
     args: &'a [Var],
-    convolutions: Convolutions,
+    kernels: Kernels,
     libraries: &'a Libraries,
 }
 
@@ -60,7 +60,7 @@ pub(crate) fn rules(options: &Options) -> &'static [Rule] {
             &[cudnn::attention, linalg::xla_form, layout]
         }
         _ if options.partitioning.is_some() => &[linalg::xla_form, layout],
-        Target::Cpu if options.convolutions == Convolutions::Xla => &[linalg::xla_form],
+        Target::Cpu if options.kernels == Kernels::Off => &[linalg::xla_form],
         Target::Cpu => RULES,
         Target::Gpu => {
             &[cudnn::attention, cusolver::factorisation, linalg::xla_form, ordering::xla_top_k]
@@ -78,13 +78,13 @@ fn layout(site: &mut Site) -> Option<Vec<Var>> {
 pub(crate) fn select(
     program: &Program,
     rules: &[Rule],
-    convolutions: Convolutions,
+    kernels: Kernels,
     libraries: &Libraries,
 ) -> Result<Program> {
     let (mut inlined, mut selected) = (false, false);
     let mut choose = |b: &mut Builder, op: &Op, args: &[Var]| {
         let is_open = args.iter().all(|&x| b.ty(x).count() > 0);
-        let mut site = Site { b, op, args, convolutions, libraries };
+        let mut site = Site { b, op, args, kernels, libraries };
         let results = rules.iter().filter(|_| is_open).find_map(|rule| rule(&mut site));
         selected |= results.is_some();
         results

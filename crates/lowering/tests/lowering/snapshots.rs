@@ -89,8 +89,7 @@ fn patch_products() {
 fn native_convolutions() {
     let axes = [products::axis(8, 3, 1, 1); 2];
     let case = Case::new(0, |s| products::conv_roles(s, DType::F32, &axes, [8, 1, 64, 96]));
-    let options =
-        |target| Options::new(target).convolutions(traxel_lowering::Convolutions::Winograd);
+    let options = |target| Options::new(target).kernels(traxel_lowering::Kernels::All);
     snapshot("cpu_native_convolutions", &case, options(Target::Cpu));
     let on_gpu = traxel_lowering::lower(&case.program, &options(Target::Gpu)).unwrap();
     assert!(!on_gpu.to_text().contains("custom-call"));

@@ -19,10 +19,10 @@ use std::sync::Mutex;
 use std::time::SystemTime;
 
 use sha2::{Digest, Sha256};
+use traxel_base::Variable;
 
-use crate::home::variable;
 use crate::in_flight::lock;
-use crate::{Error, Result, log};
+use crate::{Result, log};
 
 const DEFAULT_LIMIT: u64 = 1 << 30;
 /// What the smallest file takes on a disk.
@@ -39,15 +39,9 @@ pub(crate) struct Cache {
 impl Cache {
     /// `None` if it is turned off, or has nowhere to be.
     pub fn from_environment() -> Result<Option<Self>> {
-        let limit = variable("TRAXEL_CACHE_LIMIT").map_or(Ok(DEFAULT_LIMIT), |text| {
-            text.to_string_lossy().trim().parse().map_err(|_| {
-                Error::invalid_option(
-                    format!("TRAXEL_CACHE_LIMIT is `{}`, which is not a size", text.display()),
-                    "set it to a number of bytes, or to 0 for no compile cache",
-                )
-            })
-        })?;
-        let home = crate::home().ok().filter(|_| limit > 0);
+        let help = "set it to a number of bytes, or to 0 for no compile cache";
+        let limit = Variable::CacheLimit.parse("a size", help)?.unwrap_or(DEFAULT_LIMIT);
+        let home = traxel_base::home().ok().filter(|_| limit > 0);
         Ok(home.map(|home| Self::new(home.join("compiled"), limit)))
     }
 

@@ -5,7 +5,7 @@
 use std::ffi::CStr;
 
 use super::{HostCall, inbox};
-use crate::ElementType;
+use crate::DType;
 use crate::custom_call::{Array, Outcome, Target, XLA_FFI_CallFrame, slice};
 use crate::nvidia::{Driver, Stream};
 
@@ -80,7 +80,7 @@ unsafe fn from_gpu(driver: &Driver, stream: Stream, args: &[Array], results: &[A
 /// Where the ticket comes in and where it goes out.
 fn tickets(args: &[Array], results: &[Array]) -> Result<[*mut u8; 2], &'static CStr> {
     let ([ticket, number, ..], [result, ..]) = (args, results) else { return Err(MALFORMED) };
-    let is_word = |(shape, _): &Array| shape.is_scalar(ElementType::U64);
+    let is_word = |(shape, _): &Array| shape.is_scalar(DType::U64);
     [ticket, number, result]
         .into_iter()
         .all(is_word)

@@ -53,9 +53,9 @@ fn arrays_are_copied_in_their_streams_order() {
         }),
     );
     let ([mut id, mut number, mut result], mut bytes) = ([ticket.id, 7, 0], [0u8; 3]);
-    let word = |x: &mut u64| (Shape::new(ElementType::U64, vec![]).unwrap(), (&raw mut *x).cast());
+    let word = |x: &mut u64| (Shape::new(DType::U64, vec![]).unwrap(), (&raw mut *x).cast());
     let start = bytes.as_mut_ptr();
-    let array = |length| (Shape::new(ElementType::U8, vec![length]).unwrap(), start);
+    let array = |length| (Shape::new(DType::U8, vec![length]).unwrap(), start);
     // The array is still to be computed.
     let mut queue: Queue = vec![(start, b"abc".as_ptr(), 3)];
     let args = [word(&mut id), word(&mut number), array(3), array(0)];

@@ -19,7 +19,9 @@ use std::thread;
 
 pub(crate) use handler::{Callback, CudaCallback};
 use inbox::Ticket;
+use traxel_base::ErrorKind;
 
+use crate::error::unavailable;
 use crate::{Error, Result};
 
 pub(crate) const TARGET: &str = "traxel_callback";
@@ -54,7 +56,7 @@ pub(crate) fn serve<T: Send, E>(
             outcome
         });
         let launcher = launcher.map_err(|error| {
-            Error::unavailable(
+            unavailable(
                 format!("cannot start a thread for a program with host callbacks: {error}"),
                 "raise the limit on threads or memory",
             )
@@ -66,7 +68,10 @@ pub(crate) fn serve<T: Send, E>(
         match served {
             Ok(Ok(())) => launched.map(Ok),
             Ok(Err(error)) => Ok(Err(error)),
-            Err(panic) => Err(Error::CallbackPanicked(message(&*panic).to_owned())),
+            Err(panic) => {
+                let title = format!("a host callback panicked: {}", message(&*panic));
+                Err(Error::new(ErrorKind::Runtime, title))
+            }
         }
     })
 }

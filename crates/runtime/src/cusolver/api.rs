@@ -9,7 +9,7 @@ use std::ffi::{c_int, c_schar};
 
 use libloading::Library;
 
-use crate::ElementType;
+use crate::DType;
 
 /// How C spells a type. `T` is the matrices' element, and `R` its real counterpart.
 #[cfg(test)]
@@ -55,12 +55,8 @@ pub const VALUES: Wanted = Wanted(0);
 pub const VECTORS: Wanted = Wanted(1);
 
 /// The element types, and the letter that each has in a function's name.
-pub const LETTERS: [(ElementType, &str); 4] = [
-    (ElementType::F32, "S"),
-    (ElementType::F64, "D"),
-    (ElementType::C64, "C"),
-    (ElementType::C128, "Z"),
-];
+pub const LETTERS: [(DType, &str); 4] =
+    [(DType::F32, "S"), (DType::F64, "D"), (DType::C64, "C"), (DType::C128, "Z")];
 
 /// A function's name. In `pattern`, `?` is the letter, and `{a,b}` is `a` for real elements and `b` for complex ones.
 pub fn name(pattern: &str, letter: &str) -> String {

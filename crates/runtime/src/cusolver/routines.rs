@@ -10,13 +10,13 @@ use std::ffi::{CStr, c_schar};
 
 use super::api::*;
 use super::session::{MALFORMED, Matrices, Session};
-use crate::ElementType::{self, I32};
+use crate::DType::{self, I32};
 use crate::custom_call::{Outcome, Scratch};
 
-fn real(a: Matrices) -> ElementType {
+fn real(a: Matrices) -> DType {
     match a.element_type {
-        ElementType::C64 => ElementType::F32,
-        ElementType::C128 => ElementType::F64,
+        DType::C64 => DType::F32,
+        DType::C128 => DType::F64,
         other => other,
     }
 }

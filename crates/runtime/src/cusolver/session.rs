@@ -7,7 +7,7 @@ use std::ffi::{CStr, c_int};
 use std::sync::Mutex;
 
 use super::api::*;
-use crate::ElementType;
+use crate::DType;
 use crate::custom_call::{Array, Outcome, Scratch, XLA_FFI_CallFrame};
 use crate::in_flight::lock;
 use crate::nvidia::Driver;
@@ -39,7 +39,7 @@ impl BlasStatus {
 #[derive(Clone, Copy)]
 pub struct Matrices {
     data: *mut u8,
-    pub element_type: ElementType,
+    pub element_type: DType,
     pub count: c_int,
     pub rows: c_int,
     pub columns: c_int,
@@ -62,7 +62,7 @@ impl Matrices {
     }
 
     fn bytes_each(&self) -> usize {
-        self.rows as usize * self.columns as usize * self.element_type.size_in_bytes()
+        self.rows as usize * self.columns as usize * self.element_type.size()
     }
 
     fn bytes(&self) -> usize {
@@ -70,7 +70,7 @@ impl Matrices {
     }
 
     /// The description of another batch of as many.
-    pub fn with(self, element_type: ElementType, [rows, columns]: [c_int; 2]) -> Self {
+    pub fn with(self, element_type: DType, [rows, columns]: [c_int; 2]) -> Self {
         Self { data: std::ptr::null_mut(), element_type, rows, columns, ..self }
     }
 
@@ -143,7 +143,7 @@ impl<'a> Session<'a> {
         let mut length = 0;
         ask(&mut length).check()?;
         let elements = usize::try_from(length).or(Err(NO_ROOM))?;
-        Ok((self.scratch(elements * a.element_type.size_in_bytes())?, length))
+        Ok((self.scratch(elements * a.element_type.size())?, length))
     }
 
     fn scratch(&self, bytes: usize) -> Result<Scratch<'a>, &'static CStr> {

@@ -5,6 +5,8 @@
 use std::path::PathBuf;
 use std::sync::OnceLock;
 
+use traxel_base::{Variable, home};
+
 use super::accelerators::CUDA_COMPILER;
 use super::executable::memory_of;
 use super::ffi::*;
@@ -13,7 +15,7 @@ use super::library::Api;
 use super::named_values::{self, Value};
 use super::{compile_options, cuda, quiet};
 use crate::dump::Dump;
-use crate::{CompileOptions, Gpu, MemoryStats, Platform, Result, home};
+use crate::{CompileOptions, Gpu, MemoryStats, Platform, Result};
 
 /// The memory that each device would need for a module on `gpu`. With several devices, also [`optimized_hlo_on`].
 pub fn plan_on(gpu: Gpu, module: &[u8], options: &CompileOptions) -> Result<(MemoryStats, String)> {
@@ -40,7 +42,7 @@ fn compiler() -> Result<&'static (Api, cuda::Compiler)> {
     if let Some(compiler) = COMPILER.get() {
         return Ok(compiler);
     }
-    let path = match home::variable("TRAXEL_PLUGIN").map(PathBuf::from) {
+    let path = match Variable::Plugin.get().map(PathBuf::from) {
         Some(named) if is_for_gpus(Api::open(&named)?) => named,
         _ => {
             let home = home()?;

@@ -3,8 +3,11 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use traxel_base::Variable;
+
 use super::install::Staging;
 use super::pip;
+use crate::error::{unavailable, unwritable};
 use crate::{Error, Platform, Result};
 
 pub(super) struct Maker {
@@ -107,7 +110,7 @@ impl Maker {
             requirements[0]
         );
         let failure = |cause: &str, fix: &str| {
-            Error::unavailable(
+            unavailable(
                 format!("cannot install {name}: {cause}"),
                 format!(
                     "{fix}. With no network, set PIP_NO_INDEX=1, and PIP_FIND_LINKS to a folder \
@@ -129,7 +132,7 @@ impl Maker {
         // Only what lost its library can be in the way.
         let _ = fs::remove_dir_all(&target);
         fs::rename(packages, &target)
-            .map_err(|error| Error::unwritable(&target, error, "TRAXEL_HOME"))?;
+            .map_err(|error| unwritable(&target, error, Variable::Home))?;
         Ok(target.join(self.library))
     }
 }
@@ -138,7 +141,7 @@ impl Maker {
 pub(crate) fn find(platform: Platform) -> Result<PathBuf> {
     let of_jax = || (platform == Platform::Cuda).then(super::cuda::of_jax).flatten();
     let path = super::installed_plugin(platform).or_else(of_jax).ok_or_else(|| {
-        Error::unavailable(
+        unavailable(
             format!("the plugin for {platform} is not installed"),
             format!("run `traxel plugin install {platform}`, or set TRAXEL_PLUGIN to one"),
         )
@@ -155,7 +158,7 @@ pub(crate) fn no_device(platform: Platform, cause: impl std::fmt::Display) -> Er
         Platform::Tpu => ("TPU", "run on a TPU's own host"),
         _ => ("NVIDIA GPU", "check that `nvidia-smi` lists one, with a driver of 525 or later"),
     };
-    Error::unavailable(
+    unavailable(
         format!("no {device} can be used: {cause}"),
         format!("{check}; or use `--platform cpu`"),
     )

@@ -18,6 +18,7 @@ use crate::backend::{
     Backend, DeviceMemory, HostBytes, Loader, RawBuffer, RawExecutable, downcast,
 };
 use crate::dump::Dump;
+use crate::error::{invalid_module, unavailable};
 use crate::shape::Shape;
 use crate::signature::Signature;
 use crate::{ClientOptions, CompileOptions, DeviceInfo, Error, Platform, Profiler, Result};
@@ -210,7 +211,7 @@ impl PluginClient {
 
 fn wrong_platform(path: &Path, found: &str, wanted: Option<Platform>) -> Error {
     let wanted = wanted.map_or("cpu, cuda or tpu".to_owned(), |platform| platform.to_string());
-    Error::unavailable(
+    unavailable(
         format!("{} is a plugin for {found}, not for {wanted}", path.display()),
         format!("set TRAXEL_PLUGIN to a plugin for {wanted}"),
     )
@@ -287,7 +288,7 @@ impl Backend for PluginClient {
     ) -> Result<Box<dyn RawExecutable>> {
         let executable = self.load(module, options)?;
         if executable.outputs != signature.results.len() {
-            return Err(Error::InvalidModule("its root does not match its signature".to_owned()));
+            return Err(invalid_module("its root does not match its signature"));
         }
         Ok(Box::new(executable))
     }

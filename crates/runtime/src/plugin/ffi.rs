@@ -7,7 +7,7 @@
 
 use std::ffi::{c_int, c_void};
 
-use crate::ElementType;
+use crate::DType;
 
 /// A pointer to something that only the plugin looks into.
 pub type Handle = *mut c_void;
@@ -32,23 +32,24 @@ pub const NOT_FOUND: c_int = 5;
 pub type CallbackError = unsafe extern "C" fn(c_int, *const u8, usize) -> Handle;
 
 /// `PJRT_Buffer_Type`, which is not numbered like the types in a module.
-pub fn buffer_type(element_type: ElementType) -> c_int {
+pub fn buffer_type(element_type: DType) -> c_int {
     match element_type {
-        ElementType::Bool => 1,
-        ElementType::I8 => 2,
-        ElementType::I16 => 3,
-        ElementType::I32 => 4,
-        ElementType::I64 => 5,
-        ElementType::U8 => 6,
-        ElementType::U16 => 7,
-        ElementType::U32 => 8,
-        ElementType::U64 => 9,
-        ElementType::F16 => 10,
-        ElementType::F32 => 11,
-        ElementType::F64 => 12,
-        ElementType::Bf16 => 13,
-        ElementType::C64 => 14,
-        ElementType::C128 => 15,
+        DType::Bool => 1,
+        DType::I8 => 2,
+        DType::I16 => 3,
+        DType::I32 => 4,
+        DType::I64 => 5,
+        DType::U8 => 6,
+        DType::U16 => 7,
+        DType::U32 => 8,
+        DType::U64 => 9,
+        DType::F16 => 10,
+        DType::F32 => 11,
+        DType::F64 => 12,
+        DType::Bf16 => 13,
+        DType::C64 => 14,
+        DType::C128 => 15,
+        other => unreachable!("PJRT has no {other}"),
     }
 }
 

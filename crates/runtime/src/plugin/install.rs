@@ -5,10 +5,12 @@ use std::io::{self, Seek};
 use std::path::{Path, PathBuf};
 
 use sha2::{Digest, Sha256};
+use traxel_base::{Variable, home};
 
 use super::accelerators::TPU;
 use super::{cuda, pip};
-use crate::{Error, Platform, Result, home};
+use crate::error::{bad_input, unavailable, unwritable};
+use crate::{Platform, Result};
 
 #[cfg(test)]
 #[path = "install_tests.rs"]
@@ -51,7 +53,7 @@ pub fn install_plugin(platform: Platform) -> Result<PathBuf> {
 /// Returns the wheel's path in `folder`, which must be empty.
 fn download(folder: &Path) -> Result<PathBuf> {
     let failure = |cause: &str, fix: &str| {
-        Error::unavailable(
+        unavailable(
             format!("cannot download XLA's CPU plugin: {cause}"),
             format!(
                 "{fix}; or run `pip download --no-deps {REQUIREMENT}` on another machine and \
@@ -70,7 +72,7 @@ fn download(folder: &Path) -> Result<PathBuf> {
 pub fn install_plugin_wheel(wheel: &Path) -> Result<PathBuf> {
     check_system()?;
     let wheel = open_checked(wheel, SHA256).map_err(|cause| {
-        Error::invalid_file(
+        bad_input(
             format!("cannot install {}: {cause}", wheel.display()),
             format!(
                 "get the wheel with `pip download --no-deps {REQUIREMENT}`; \
@@ -99,7 +101,7 @@ fn install_once(
     }
     eprintln!("Downloading XLA's CPU plugin ({REQUIREMENT}, 63 MB); this happens once");
     let wheel = open_checked(&download(&staging.folder)?, sha256).map_err(|cause| {
-        Error::unavailable(
+        unavailable(
             format!("pip's download of {REQUIREMENT} cannot be used: {cause}"),
             "check pip's mirror and cache, or get the wheel elsewhere \
              and run `traxel plugin install WHEEL`",
@@ -115,7 +117,7 @@ fn check_system() -> Result<()> {
     if has_processor && cfg!(all(target_os = "linux", target_env = "gnu")) {
         return Ok(());
     }
-    Err(Error::unavailable(
+    Err(unavailable(
         "XLA's CPU plugin is published only for Linux with glibc, on x86-64 and aarch64",
         "run `scripts/setup-xla-rs` and build with `--features xla-rs`, \
          or set TRAXEL_PLUGIN to a plugin built for this system",
@@ -143,7 +145,7 @@ pub(super) struct Staging {
 
 impl Staging {
     pub fn lock(home: &Path) -> Result<Self> {
-        Self::lock_in(home).map_err(|error| Error::unwritable(home, error, "TRAXEL_HOME"))
+        Self::lock_in(home).map_err(|error| unwritable(home, error, Variable::Home))
     }
 
     fn lock_in(home: &Path) -> io::Result<Self> {
@@ -175,7 +177,7 @@ impl Staging {
                 fs::rename(self.folder.join(name), self.target.join(name))
             })
         };
-        unpack().map_err(|error| Error::unwritable(&self.target, error, "TRAXEL_HOME"))?;
+        unpack().map_err(|error| unwritable(&self.target, error, Variable::Home))?;
         Ok(self.target.join(LIBRARY))
     }
 }

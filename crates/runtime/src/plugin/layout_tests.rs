@@ -3,11 +3,11 @@
 use std::process::Command;
 
 use super::ffi::{self, Handle, PJRT_Api};
-use crate::{ElementType, Platform};
+use crate::{DType, Platform};
 
 /// Pairs of a C expression and the value that the Rust side assumes for it.
 fn assumptions() -> Vec<(String, usize)> {
-    use ElementType::*;
+    use DType::*;
     let constants = [
         ("PJRT_API_MAJOR", ffi::API_MAJOR),
         ("PJRT_Extension_Type_Gpu_Custom_Call", super::ffi_extension::GPU_EXTENSION),

@@ -8,8 +8,11 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
+use traxel_base::Variable;
+
 use super::ffi::*;
-use crate::{Error, Result};
+use crate::Result;
+use crate::error::{bad_input, xla_failed};
 
 /// The function table of a plugin that stays loaded until the process ends.
 #[derive(Clone, Copy)]
@@ -25,9 +28,9 @@ impl Api {
     pub fn open(path: &Path) -> Result<Self> {
         static OPEN: Mutex<BTreeMap<PathBuf, Api>> = Mutex::new(BTreeMap::new());
         let unusable = |cause: String| {
-            Error::invalid_file(
+            bad_input(
                 format!("cannot use {} as a PJRT plugin: {cause}", path.display()),
-                match crate::home::variable("TRAXEL_PLUGIN") {
+                match Variable::Plugin.get() {
                     Some(_) => "set TRAXEL_PLUGIN to a plugin's shared library, or unset it",
                     None => "delete that file, and traxel will fetch it again",
                 },
@@ -95,7 +98,7 @@ impl Api {
     pub unsafe fn call<A: Call>(self, action: &'static str, mut args: A) -> Result<A> {
         // SAFETY: all but the two functions for errors return an error, null on success.
         let Some(function) = (unsafe { self.function::<A, Handle>() }) else {
-            return Err(Error::Xla { action, message: "the plugin lacks the function".to_owned() });
+            return Err(xla_failed(action, "the plugin lacks the function"));
         };
         // SAFETY: the caller vouches for the arguments.
         unsafe { self.check(action, function(&mut args)) }.map(|()| args)
@@ -114,7 +117,7 @@ impl Api {
             self.function::<_, ()>().inspect(|get_message| get_message(&raw mut text));
             let message = string(text.message, text.message_size);
             self.function::<_, ()>().inspect(|destroy_error| destroy_error(&raw mut destroy));
-            Err(Error::Xla { action, message })
+            Err(xla_failed(action, message))
         }
     }
 

@@ -23,12 +23,14 @@ mod quiet;
 pub use absent_gpu::{optimized_hlo_on, plan_on};
 pub use install::{install_plugin, install_plugin_wheel, installed_plugin};
 
+use traxel_base::Variable;
+
 use self::client::PluginClient;
 use crate::backend::Backend;
 use crate::{ClientOptions, Platform, Result};
 
 pub(crate) fn connect(options: &ClientOptions) -> Result<Box<dyn Backend>> {
-    let client = match crate::home::variable("TRAXEL_PLUGIN") {
+    let client = match Variable::Plugin.get() {
         Some(path) => PluginClient::new(path.as_ref(), options),
         None => {
             let platform = options.platform.unwrap_or(Platform::Cpu);

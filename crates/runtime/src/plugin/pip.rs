@@ -4,6 +4,8 @@ use std::io::{self, IsTerminal};
 use std::path::Path;
 use std::process::{Command, Stdio};
 
+use traxel_base::foreign_variable;
+
 use crate::{Error, Result};
 
 const PIPS: [&[&str]; 3] = [&["python3", "-m", "pip"], &["pip3"], &["pip"]];
@@ -23,7 +25,7 @@ pub fn run(folder: &Path, arguments: &[&str], failure: impl Fn(&str, &str) -> Er
     download.args(["--disable-pip-version-check", "--no-input"]);
     // With pip's own defaults, a dead network takes over a minute to report.
     for (variable, flag) in [("PIP_RETRIES", "--retries=1"), ("PIP_TIMEOUT", "--timeout=8")] {
-        if crate::home::variable(variable).is_none() {
+        if foreign_variable(variable).is_none() {
             download.arg(flag);
         }
     }

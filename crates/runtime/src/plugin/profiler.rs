@@ -9,8 +9,9 @@ use std::time::{Duration, UNIX_EPOCH};
 use super::ffi::Handle;
 use super::ffi_extension::{PJRT_Extension_Base, extension};
 use super::library::{Api, copy, string};
+use crate::error::xla_failed;
 use crate::profile::device_ops;
-use crate::{DeviceOp, Error, Profiler, Result};
+use crate::{DeviceOp, Profiler, Result};
 
 const PROFILER_EXTENSION: c_int = 1;
 
@@ -129,6 +130,6 @@ unsafe fn check(table: &Table, error: Handle) -> Result<()> {
         (table.error_message)(&mut args);
         let message = string(args.message, args.message_size);
         (table.error_destroy)(&mut args);
-        Err(Error::Xla { action: "profile", message })
+        Err(xla_failed("profile", message))
     }
 }

@@ -9,6 +9,8 @@
 use std::ffi::c_int;
 use std::sync::Mutex;
 
+use traxel_base::foreign_variable;
+
 use crate::CompileOptions;
 use crate::in_flight::lock;
 
@@ -28,7 +30,7 @@ static SETTERS: Mutex<(Vec<Setter>, usize)> = Mutex::new((Vec::new(), 0));
 /// `entry` must be the `GetPjrtApi` of a plugin that stays loaded, and whose file has this `length`.
 pub(super) unsafe fn silence_info_lines(entry: *const u8, length: u64) {
     if let Some(&(_, distance)) = KNOWN.iter().find(|known| known.0 == length)
-        && crate::home::variable("TF_CPP_MIN_LOG_LEVEL").is_none()
+        && foreign_variable("TF_CPP_MIN_LOG_LEVEL").is_none()
     {
         // SAFETY: in this file that is the function's address, as the tests check.
         let setter =
@@ -81,7 +83,7 @@ mod tests {
     #[test]
     #[ignore = "downloads XLA's compiler for CUDA"]
     fn so_it_is_in_the_compiler_for_gpus() {
-        let plugin = CUDA_COMPILER.install(&crate::home().unwrap()).unwrap();
+        let plugin = CUDA_COMPILER.install(&traxel_base::home().unwrap()).unwrap();
         assert_eq!(measured(&plugin), super::KNOWN[1]);
     }
 }

@@ -5,7 +5,7 @@ use xla::{ArrayElement, PjRtBuffer, PjRtClient};
 use super::failed;
 use crate::backend::RawBuffer;
 use crate::shape::Shape;
-use crate::{ElementType, Result};
+use crate::{DType, Result};
 
 /// The crate has a Rust type for every element type but these.
 macro_rules! elements {
@@ -27,34 +27,35 @@ type Wait = fn(&PjRtBuffer) -> xla::Result<()>;
 
 /// The crate's name for a type, and how to wait for a buffer of it. The crate has no call that
 /// only waits, but a copy of no elements does just that.
-fn describe(element_type: ElementType) -> (xla::ElementType, Wait) {
+fn describe(element_type: DType) -> (xla::ElementType, Wait) {
     fn of<T: ArrayElement>() -> (xla::ElementType, Wait) {
         (T::TY, |buffer| buffer.copy_raw_to_host_sync::<T>(&mut [], 0))
     }
     match element_type {
-        ElementType::Bool => of::<Pred>(),
-        ElementType::I8 => of::<i8>(),
-        ElementType::I16 => of::<i16>(),
-        ElementType::I32 => of::<i32>(),
-        ElementType::I64 => of::<i64>(),
-        ElementType::U8 => of::<u8>(),
-        ElementType::U16 => of::<u16>(),
-        ElementType::U32 => of::<u32>(),
-        ElementType::U64 => of::<u64>(),
-        ElementType::F16 => of::<xla::F16>(),
-        ElementType::Bf16 => of::<xla::Bf16>(),
-        ElementType::F32 => of::<f32>(),
-        ElementType::F64 => of::<f64>(),
-        ElementType::C64 => of::<C64>(),
-        ElementType::C128 => of::<C128>(),
+        DType::Bool => of::<Pred>(),
+        DType::I8 => of::<i8>(),
+        DType::I16 => of::<i16>(),
+        DType::I32 => of::<i32>(),
+        DType::I64 => of::<i64>(),
+        DType::U8 => of::<u8>(),
+        DType::U16 => of::<u16>(),
+        DType::U32 => of::<u32>(),
+        DType::U64 => of::<u64>(),
+        DType::F16 => of::<xla::F16>(),
+        DType::Bf16 => of::<xla::Bf16>(),
+        DType::F32 => of::<f32>(),
+        DType::F64 => of::<f64>(),
+        DType::C64 => of::<C64>(),
+        DType::C128 => of::<C128>(),
+        other => unreachable!("the `xla` crate has no {other}"),
     }
 }
 
-pub fn element_type(element_type: ElementType) -> xla::ElementType {
+pub fn element_type(element_type: DType) -> xla::ElementType {
     describe(element_type).0
 }
 
-pub fn wait(buffer: &PjRtBuffer, element_type: ElementType) -> Result<()> {
+pub fn wait(buffer: &PjRtBuffer, element_type: DType) -> Result<()> {
     describe(element_type).1(buffer).map_err(failed("run the program"))
 }
 
@@ -62,7 +63,7 @@ pub fn wait(buffer: &PjRtBuffer, element_type: ElementType) -> Result<()> {
 pub fn copy(
     client: &PjRtClient,
     buffer: &PjRtBuffer,
-    element_type: ElementType,
+    element_type: DType,
     device: usize,
 ) -> Result<PjRtBuffer> {
     let device = client.addressable_devices().swap_remove(device);

@@ -2,16 +2,18 @@
 
 use std::collections::BTreeMap;
 
+use traxel_base::Variable;
 use xla::{PjRtClient, PjRtLoadedExecutable, XlaComputation};
 
 use super::executable::XlaExecutable;
 use super::{buffer, buffer_assignment, failed, flags, guards, handlers, hlo};
 use crate::backend::{Backend, HostBytes, RawBuffer, RawExecutable, downcast};
 use crate::dump::Dump;
+use crate::error::unavailable;
 use crate::plugin::accelerators;
 use crate::shape::Shape;
 use crate::signature::Signature;
-use crate::{ClientOptions, CompileOptions, DeviceInfo, Error, OptionValue, Platform, Result};
+use crate::{ClientOptions, CompileOptions, DeviceInfo, OptionValue, Platform, Result};
 
 pub struct XlaClient {
     client: PjRtClient,
@@ -50,7 +52,7 @@ fn cpu(devices: usize) -> Result<PjRtClient> {
 
 fn accelerator(platform: Platform) -> Result<PjRtClient> {
     let installed = crate::installed_plugin(platform).map(|_| accelerators::find(platform));
-    let named = crate::home::variable("TRAXEL_PLUGIN").map(|path| Ok(path.into()));
+    let named = Variable::Plugin.get().map(|path| Ok(path.into()));
     let client = match named.or(installed).transpose()? {
         Some(path) => PjRtClient::plugin(&platform.to_string(), path),
         None if platform == Platform::Tpu => PjRtClient::tpu(1),
@@ -65,7 +67,7 @@ fn accelerator(platform: Platform) -> Result<PjRtClient> {
             name => Err(format!("it found only {name}")),
         });
     found.map_err(|cause| {
-        Error::unavailable(
+        unavailable(
             format!("the xla-rs driver cannot use {platform}: {cause}"),
             format!(
                 "check that the machine has one, run `traxel plugin install {platform}` and use \

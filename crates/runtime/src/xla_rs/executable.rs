@@ -8,12 +8,12 @@ use super::buffer::{copy, wait};
 use super::{failed, flags};
 use crate::backend::{Launched, RawBuffer, RawExecutable, downcast};
 use crate::signature::Signature;
-use crate::{ElementType, MemoryStats, Result};
+use crate::{DType, MemoryStats, Result};
 
 pub struct XlaExecutable {
     loaded: PjRtLoadedExecutable,
-    parameters: Vec<ElementType>,
-    results: Vec<ElementType>,
+    parameters: Vec<DType>,
+    results: Vec<DType>,
     devices: Vec<usize>,
     memory: Option<MemoryStats>,
 }
@@ -33,7 +33,7 @@ impl XlaExecutable {
     fn copy<'a>(
         &self,
         buffers: impl IntoIterator<Item = &'a PjRtBuffer>,
-        types: &[ElementType],
+        types: &[DType],
         device: usize,
     ) -> Result<Vec<PjRtBuffer>> {
         let copy =

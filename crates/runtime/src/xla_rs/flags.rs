@@ -9,7 +9,8 @@
 use std::collections::BTreeMap;
 use std::sync::{PoisonError, RwLock};
 
-use crate::{Error, OptionValue, Result};
+use crate::error::xla_failed;
+use crate::{OptionValue, Result};
 
 unsafe extern "C" {
     fn traxel_reset_xla_flags();
@@ -34,7 +35,7 @@ pub fn with<T>(
         // SAFETY: the text is read during the call, and the lock is held.
         if !unsafe { traxel_set_xla_flag(flag.as_ptr(), flag.len()) } {
             let message = format!("no such option, or no such value: {flag}");
-            return Err(Error::Xla { action: "set an option", message });
+            return Err(xla_failed("set an option", message));
         }
     }
     call()

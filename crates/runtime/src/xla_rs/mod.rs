@@ -14,6 +14,7 @@ use std::sync::Once;
 pub use hlo::{canonical_hlo_from_proto, canonical_hlo_from_text, hlo_text_to_proto};
 
 use crate::backend::Backend;
+use crate::error::xla_failed;
 use crate::{ClientOptions, Error, Result};
 
 pub(crate) fn connect(options: &ClientOptions) -> Result<Box<dyn Backend>> {
@@ -38,7 +39,7 @@ fn silence_info_lines() {
 fn failed(action: &'static str) -> impl Fn(xla::Error) -> Error {
     move |error| match error {
         // Its own `Display` appends a backtrace.
-        xla::Error::XlaError { msg, .. } => Error::Xla { action, message: msg },
-        other => Error::Xla { action, message: other.to_string() },
+        xla::Error::XlaError { msg, .. } => xla_failed(action, msg),
+        other => xla_failed(action, other),
     }
 }

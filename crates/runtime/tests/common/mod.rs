@@ -3,7 +3,8 @@
 #![allow(dead_code, reason = "each test binary uses a part")]
 
 use prost::Message;
-use traxel_runtime::{Buffer, Client, ElementType};
+use traxel_base::DType;
+use traxel_runtime::{Buffer, Client};
 
 /// XLA's number for `f32`.
 pub const F32: i32 = 11;
@@ -177,7 +178,7 @@ impl Module {
 
 pub fn upload(client: &Client, values: &[f32], device: usize) -> Buffer {
     let bytes: Vec<_> = values.iter().flat_map(|value| value.to_ne_bytes()).collect();
-    client.upload(ElementType::F32, &[values.len()], &bytes, device).unwrap()
+    client.upload(DType::F32, &[values.len()], &bytes, device).unwrap()
 }
 
 pub fn read(buffer: &Buffer, length: usize) -> Vec<f32> {

@@ -1,6 +1,6 @@
 //! The places where a concrete tensor's numbers are, and how they get to where they are needed.
 
-use super::backend::{client, element_type, from_runtime};
+use super::backend::client;
 use super::{Place, reshard};
 use crate::{Error, Result};
 use smallvec::SmallVec;
@@ -80,7 +80,7 @@ impl Array {
 
     /// Copies are made from numbers that are already there, so only results can be waited for.
     pub fn wait(&self) -> Result<()> {
-        self.results.iter().try_for_each(|(_, buffer)| buffer.wait()).map_err(from_runtime)
+        self.results.iter().try_for_each(|(_, buffer)| buffer.wait())
     }
 
     pub fn read(&self, ty: &Type) -> Result<Literal> {
@@ -162,7 +162,7 @@ impl Array {
             (self.blocks(&copies, ty, None), |place: &Place| place.ranges(ty).first().cloned());
         blocks.chunk_by(|a, b| rows(a.0) == rows(b.0)).try_for_each(|band| {
             if let [(_, only)] = band {
-                return only.read_in_parts(&mut take).map_err(from_runtime);
+                return only.read_in_parts(&mut take);
             }
             let mut bytes = vec![0; band.len() * band[0].0.ty(ty).addressable_bytes()?];
             let start = band[0].0.runs(ty).first().map_or(0, |run| run.start);
@@ -203,11 +203,11 @@ fn download(ty: &Type, blocks: &[(&Place, &Buffer)], start: usize, bytes: &mut [
             place.runs(ty).into_iter().map(|run| run.start - start..run.end - start),
         );
         if let [only] = &runs[..] {
-            buffer.read_into(&mut bytes[only.clone()]).map_err(from_runtime)?;
+            buffer.read_into(&mut bytes[only.clone()])?;
             continue;
         }
         let mut block = vec![0; runs.iter().map(|run| run.len()).sum()];
-        buffer.read_into(&mut block).map_err(from_runtime)?;
+        buffer.read_into(&mut block)?;
         for (number, run) in runs.into_iter().enumerate() {
             bytes[run.clone()].copy_from_slice(&block[number * run.len()..][..run.len()]);
         }
@@ -218,8 +218,7 @@ fn download(ty: &Type, blocks: &[(&Place, &Buffer)], start: usize, bytes: &mut [
 /// Copies the part of a whole array that belongs at a place.
 pub(super) fn upload(ty: &Type, bytes: &Arc<[u8]>, place: &Place) -> Result<Buffer> {
     let send = |shape: &[usize], whole: &Arc<[u8]>, part| {
-        let element = element_type(ty.dtype)?;
-        client()?.upload_shared(element, shape, (whole, part), place.device).map_err(from_runtime)
+        client()?.upload_shared(ty.dtype, shape, (whole, part), place.device)
     };
     if place.is_whole() {
         return send(&ty.shape, bytes, 0..bytes.len());

@@ -1,20 +1,19 @@
 //! The one client of the process, started on first use.
 
-use crate::{
-    DType, DeviceInfo, DeviceOp, Driver, Error, ErrorKind, Gpu, Platform, Precision, Result,
-};
+use crate::{DeviceInfo, DeviceOp, Driver, Error, ErrorKind, Gpu, Platform, Precision, Result};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::sync::{LazyLock, Mutex, OnceLock, PoisonError};
+use traxel_base::Variable;
 use traxel_ir::Mesh;
-use traxel_lowering::{Convolutions, Libraries, Target};
-use traxel_runtime::{Client, ClientOptions, ElementType, has_fast_kernels};
+use traxel_lowering::{Kernels, Libraries, Target};
+use traxel_runtime::{Client, ClientOptions, has_fast_kernels};
 
 /// Where programs run. Pass it to [`configure`].
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[must_use]
 pub struct Config {
     client: ClientOptions,
-    convolutions: Option<Convolutions>,
+    kernels: Option<Kernels>,
     precision: Precision,
     deterministic: bool,
     without_cudnn: bool,
@@ -48,10 +47,11 @@ impl Config {
         Config { client: self.client.all_gpus(all_gpus), ..self }
     }
 
-    /// How the CPU computes convolutions, and whether it uses traxel's other kernels. The default is the fastest: `Winograd`, or `Xla` in a
-    /// debug build and on a processor without AVX2 or NEON. Naming `Xla` also keeps a GPU from calling cuSOLVER.
-    pub fn convolutions(self, convolutions: Convolutions) -> Config {
-        Config { convolutions: Some(convolutions), ..self }
+    /// Which of traxel's kernels the CPU uses. The default is [`Kernels::All`], or [`Kernels::Off`]
+    /// in a build that does not optimise them and on a processor without AVX2 or NEON. Naming
+    /// `Kernels::Off` also keeps a GPU from calling cuSOLVER.
+    pub fn kernels(self, kernels: Kernels) -> Config {
+        Config { kernels: Some(kernels), ..self }
     }
 
     /// The precision of products and convolutions outside [`with_precision`](crate::with_precision).
@@ -104,9 +104,7 @@ pub(crate) fn precision() -> Precision {
 }
 
 pub(crate) fn debugs_nans() -> bool {
-    static ASKED: LazyLock<bool> = LazyLock::new(|| {
-        std::env::var_os("TRAXEL_DEBUG_NANS").is_some_and(|it| !it.is_empty() && it != "0")
-    });
+    static ASKED: LazyLock<bool> = LazyLock::new(|| Variable::DebugNans.is_on());
     *ASKED || DEBUG_NANS.load(Relaxed)
 }
 
@@ -149,7 +147,7 @@ impl Backend {
     /// Starts to record the ops that the devices run, if the plugin has a profiler. Those for GPUs
     /// and TPUs do, and the CPU's does not.
     pub fn profile(&self) -> Result<Option<Profiler>> {
-        Ok(self.0.profile().map_err(from_runtime)?.map(Profiler))
+        Ok(self.0.profile()?.map(Profiler))
     }
 }
 
@@ -159,7 +157,7 @@ pub struct Profiler(traxel_runtime::Profiler);
 impl Profiler {
     /// Ends the recording.
     pub fn finish(self) -> Result<Vec<DeviceOp>> {
-        self.0.finish().map_err(from_runtime)
+        self.0.finish()
     }
 }
 
@@ -180,7 +178,7 @@ pub(super) fn client() -> Result<&'static Client> {
     if let Some(client) = CLIENT.get() {
         return Ok(client);
     }
-    let client = Client::new(&config.clone().unwrap_or_default().client).map_err(from_runtime)?;
+    let client = Client::new(&config.clone().unwrap_or_default().client)?;
     Ok(CLIENT.get_or_init(|| client))
 }
 
@@ -210,16 +208,16 @@ pub(super) fn current_target() -> Target {
 /// What to lower for.
 pub(super) fn lowering_options() -> traxel_lowering::Options {
     let native = has_fast_kernels() && CLIENT.get().is_none_or(Client::has_custom_calls);
-    let fastest = if native { Convolutions::Winograd } else { Convolutions::Xla };
-    let Config { convolutions, deterministic, .. } = config();
+    let fastest = if native { Kernels::All } else { Kernels::Off };
+    let Config { kernels, deterministic, .. } = config();
     traxel_lowering::Options::new(current_target())
-        .convolutions(convolutions.unwrap_or(fastest))
+        .kernels(kernels.unwrap_or(fastest))
         .deterministic(deterministic)
 }
 
 /// Those that a program may call on GPUs of this model, or else on the client's.
 pub(super) fn libraries(gpu: Option<Gpu>) -> Libraries {
-    let Config { convolutions, without_cudnn, .. } = config();
+    let Config { kernels, without_cudnn, .. } = config();
     let capability = match (gpu, CLIENT.get()) {
         (None, Some(client)) => client.compute_capability(),
         // A program that is only printed is shown as for an H100.
@@ -228,35 +226,8 @@ pub(super) fn libraries(gpu: Option<Gpu>) -> Libraries {
     // A search for NaNs looks at each plain op.
     capability.filter(|_| !debugs_nans()).map_or_else(Libraries::default, |capability| Libraries {
         cudnn: !without_cudnn,
-        cusolver: convolutions != Some(Convolutions::Xla),
+        cusolver: kernels != Some(Kernels::Off),
         capability,
         ..Libraries::default()
     })
-}
-
-pub(super) fn from_runtime(error: traxel_runtime::Error) -> Error {
-    use traxel_runtime::Error::{InvalidFile, InvalidOption, Unsupported, Unwritable};
-    let kind = match error {
-        InvalidOption { .. } | InvalidFile { .. } => ErrorKind::Input,
-        Unsupported { .. } => ErrorKind::Unsupported,
-        Unwritable { .. } => ErrorKind::Io,
-        _ => ErrorKind::Runtime,
-    };
-    // Taken apart, so that the user's line can go between the cause and the help.
-    match error.to_string().rsplit_once("\n  help: ") {
-        Some((cause, help)) => Error::new(kind, cause).help(help),
-        None => Error::new(kind, error.to_string()),
-    }
-}
-
-pub(super) fn element_type(dtype: DType) -> Result<ElementType> {
-    macro_rules! same_names {
-        ($($name:ident)*) => {
-            match dtype {
-                $(DType::$name => Ok(ElementType::$name),)*
-                _ => Err(Error::internal(format!("the runtime has no {dtype}"))),
-            }
-        };
-    }
-    same_names!(Bool I8 I16 I32 I64 U8 U16 U32 U64 F16 Bf16 F32 F64 C64 C128)
 }

@@ -1,7 +1,7 @@
 //! An executable, with what it takes to feed it tensors and get tensors back.
 
 use super::array::{Array, Held, Route, upload};
-use super::backend::{client, from_runtime};
+use super::backend::client;
 use super::plan::{Plan, compile_options};
 use super::{Place, layout, memory, proof};
 use crate::tensor::Value;
@@ -41,11 +41,11 @@ struct Output {
 
 /// With `TRAXEL_CHECK_GPU`, a whole run on any platform shows that it compiles for that model.
 fn check_for_gpu(plan: &Plan) -> Result<()> {
-    let Some(name) = std::env::var_os("TRAXEL_CHECK_GPU").filter(|name| !name.is_empty()) else {
+    let Some(name) = traxel_base::Variable::CheckGpu.get() else {
         return Ok(());
     };
     let gpu = name.to_string_lossy().parse();
-    let gpu = gpu.map_err(|error| from_runtime(error).note("in TRAXEL_CHECK_GPU"))?;
+    let gpu = gpu.map_err(|error: crate::Error| error.note("in TRAXEL_CHECK_GPU"))?;
     let bytes = memory::show_bytes(plan.planned_on(gpu)?.0);
     traxel_runtime::log(format_args!("`{}` needs {bytes} on each {gpu}", plan.name));
     Ok(())
@@ -62,7 +62,7 @@ impl Compiled {
         let (devices, program) = (plan.choose_devices(module.devices())?, &plan.program);
         let compile = |plan: &Plan, module: &Module| {
             let options = plan.compile_options(module, &devices);
-            client.compile(&module.to_proto(), &options).map_err(from_runtime)
+            client.compile(&module.to_proto(), &options)
         };
         let executable = match compile(plan, &module) {
             Ok(executable) => executable,
@@ -135,8 +135,7 @@ impl Compiled {
         devices: Vec<usize>,
         results: Vec<Type>,
     ) -> Result<Compiled> {
-        let executable =
-            client()?.compile(proto, &compile_options(&devices)?).map_err(from_runtime)?;
+        let executable = client()?.compile(proto, &compile_options(&devices)?)?;
         Ok(Compiled::plain(name, executable, devices, results))
     }
 
@@ -237,7 +236,7 @@ impl Compiled {
         let of_replica = |replica| buffers.iter().skip(replica).step_by(replicas).map(|x| &**x);
         if replicas == 1 && self.callbacks.is_empty() {
             let results = self.executable.run(&of_replica(0).collect::<SmallVec<[_; 8]>>());
-            return Ok(self.tensors(&mut [results.map_err(from_runtime)?.into_iter()]));
+            return Ok(self.tensors(&mut [results?.into_iter()]));
         }
         let results =
             self.launch(&(0..replicas).map(|r| of_replica(r).collect()).collect::<Vec<_>>())?;
@@ -262,7 +261,7 @@ impl Compiled {
     /// A program with callbacks is waited for, and they run on this thread meanwhile.
     fn launch(&self, replicas: &[Vec<&Buffer>]) -> Result<Vec<Vec<Buffer>>> {
         if self.callbacks.is_empty() {
-            return self.executable.run_replicated(replicas).map_err(from_runtime);
+            return self.executable.run_replicated(replicas);
         }
         let mut running = None;
         let serve = |call: HostCall| {
@@ -282,8 +281,8 @@ impl Compiled {
         let outcome = self.executable.run_with_callbacks(replicas, compute, serve);
         failure.get().cloned().map_or(Ok(()), Err)?;
         outcome.map_err(|error| match running {
-            Some(panicked) => from_runtime(error).at(panicked.source()),
-            None => from_runtime(error),
+            Some(panicked) => error.at(panicked.source()),
+            None => error,
         })?
     }
 

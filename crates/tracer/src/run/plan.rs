@@ -1,6 +1,6 @@
 //! A program with all that decides how it is compiled, and its way down to HLO.
 
-use super::backend::{client, from_runtime, libraries, lowering_options};
+use super::backend::{client, libraries, lowering_options};
 use super::job;
 use super::portable::{PortableModule, TARGETS};
 use crate::trace::rewriting;
@@ -207,12 +207,12 @@ impl Plan {
     fn compile_for<T>(
         &self,
         gpu: Gpu,
-        with: fn(Gpu, &[u8], &CompileOptions) -> traxel_runtime::Result<T>,
+        with: fn(Gpu, &[u8], &CompileOptions) -> Result<T>,
     ) -> Result<T> {
         let plan = Plan { gpu: Some(gpu), ..self.clone() };
         let compile = |plan: &Plan, module: &Module| {
             let options = plan.compile_options(module, &Vec::from_iter(0..module.devices()));
-            with(gpu, &module.to_proto(), &options).map_err(from_runtime)
+            with(gpu, &module.to_proto(), &options)
         };
         let module = plan.lower()?;
         compile(&plan, &module).or_else(|error| {
@@ -254,7 +254,7 @@ impl Plan {
         }
         let (client, module) = (client()?, super::proof::lower(self)?);
         let options = self.compile_options(&module, &self.choose_devices(module.devices())?);
-        client.optimized_hlo(&module.to_proto(), &options).map_err(from_runtime)
+        client.optimized_hlo(&module.to_proto(), &options)
     }
 
     /// How many devices it runs on.

@@ -2,7 +2,6 @@
 //! are copied and joined.
 
 use super::array::{Held, upload};
-use super::backend::from_runtime;
 use super::{Place, eager};
 use crate::Result;
 use std::ops::Range;
@@ -35,7 +34,7 @@ pub(super) fn block(ty: &Type, blocks: &[(&Place, &Buffer)], wanted: &Place) -> 
             );
         }
         if place.device != device {
-            piece = Held::Copy(piece.copy_to(device).map_err(from_runtime)?.into());
+            piece = Held::Copy(piece.copy_to(device)?.into());
         }
         pieces.push(piece);
         boxes.push(shared);

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use serde_json::Value;
-use traxel::data::{Filter, LFS_POINTER, Picture, hub};
+use traxel::data::{Filter, Picture, hub, lfs_pointer};
 use traxel::models::ResNetOptions;
 
 use super::preparation::{Preparation, field};
@@ -185,9 +185,9 @@ fn text(path: &Path) -> Result<String> {
         let title = format!("`{}` is too large for a config or a list of names", path.display());
         return Err(bad_flags(title, "name a text file of at most 64 MiB"));
     }
-    let (magic, what, help) = LFS_POINTER;
-    if bytes.starts_with(magic) {
-        return Err(bad_flags(format!("`{}` is {what}", path.display()), help));
+    if bytes.starts_with(lfs_pointer::MAGIC) {
+        let title = format!("`{}` is {}", path.display(), lfs_pointer::NOUN);
+        return Err(bad_flags(title, lfs_pointer::HELP));
     }
     let wide = |unit: fn([u8; 2]) -> u16| {
         String::from_utf16_lossy(

@@ -87,7 +87,7 @@ impl TrainFlags {
         let source = self.source();
         let cache = match source {
             Source::Digits | Source::Path(_) => Default::default(),
-            _ => traxel_runtime::home()?.join("data"),
+            _ => traxel::data::home()?.join("data"),
         };
         let data = source.load(&cache)?.limit(self.limit.unwrap_or(usize::MAX));
         Ok(self.validation.into_iter().try_fold(data, Dataset::hold_out)?)

@@ -37,7 +37,7 @@ pub fn compare(s: &mut Sheet, dtype: DType) {
 
 pub fn convert(s: &mut Sheet, dtype: DType) {
     let x = s.input(edges(dtype));
-    for &to in DType::ALL {
+    for &to in DType::ALL.iter().filter(|dtype| !dtype.is_complex()) {
         s.show(Op::Convert(to), &[x]);
         if to.size() == dtype.size() && ![to, dtype].contains(&DType::Bool) {
             s.show(Op::Bitcast(to), &[x]);

@@ -4,12 +4,12 @@
 use std::path::{Path, PathBuf};
 
 use sha2::{Digest, Sha256};
+use traxel_base::foreign_variable;
 
 use super::releases::Release;
 use crate::cache::Cache;
-use crate::home::variable;
 use crate::plugin::library::Api;
-use crate::{CompileOptions, Error, OptionValue, Result, log};
+use crate::{CompileOptions, OptionValue, Result, log};
 
 /// The first minor version of PJRT's API whose plugin has the second name for the folder of timings.
 const RENAMED_IN: i32 = 118;
@@ -71,7 +71,8 @@ impl Compiler {
 
 /// Sets an option, unless the user has.
 fn with_folder(options: CompileOptions, name: &str, folder: &Path) -> CompileOptions {
-    let is_flagged = variable("XLA_FLAGS").is_some_and(|it| it.to_string_lossy().contains(name));
+    let is_flagged =
+        foreign_variable("XLA_FLAGS").is_some_and(|it| it.to_string_lossy().contains(name));
     match folder.to_str() {
         Some(folder) if !is_flagged && !options.xla_options.contains_key(name) => {
             options.xla_option(name, folder)
@@ -88,7 +89,7 @@ fn with_retry<T>(
 ) -> Result<T> {
     match compile(options) {
         // That is how MLIR reports a kernel that is not well formed.
-        Err(Error::Xla { message, .. }) if message.contains("error: loc(") => {
+        Err(error) if error.to_string().contains("error: loc(") => {
             log(format_args!("a program is compiled again, without Triton's softmax"));
             compile(&options.clone().listing("xla_disable_hlo_passes", "triton-softmax-rewriter"))
         }

@@ -1,9 +1,11 @@
 //! How a client takes a GPU's memory: as JAX's does, and by the same variables.
 
-use crate::home::variable;
+use traxel_base::foreign_variable;
+
+use crate::Result;
+use crate::error::bad_input;
 use crate::plugin::library::Api;
 use crate::plugin::named_values::Value;
-use crate::{Error, Result};
 
 /// The share that is taken at once. CUDA, NCCL and the other libraries need some of the rest.
 const DEFAULT_SHARE: f32 = 0.75;
@@ -58,11 +60,11 @@ fn named_share() -> Result<Option<f32>> {
 }
 
 fn setting<T>(name: &str, wanted: &str, parse: impl Fn(&str) -> Option<T>) -> Result<Option<T>> {
-    let Some(text) = variable(name) else {
+    let Some(text) = foreign_variable(name) else {
         return Ok(None);
     };
     parse(text.to_string_lossy().trim()).map(Some).ok_or_else(|| {
-        Error::invalid_option(
+        bad_input(
             format!("{name} is `{}`", text.display()),
             format!("set it to {wanted}, or unset it"),
         )

@@ -15,8 +15,9 @@ pub(super) use self::releases::{installed_in, maker, of_jax};
 use super::accelerators::no_device;
 use super::library::Api;
 use super::named_values::Value;
+use crate::error::unavailable;
 use crate::nvidia::{Device, Driver};
-use crate::{Error, Platform, Result};
+use crate::{Platform, Result};
 
 /// The option by which a client knows that it has peers.
 pub(super) const NODE: &str = "node_id";
@@ -73,7 +74,7 @@ impl Machine {
     /// Loads it the first time, and gives its version.
     pub fn cusolver(&self) -> Result<[i32; 3]> {
         let unknown = || {
-            Error::unavailable(
+            unavailable(
                 format!("it is not known which CUDA {} is made for", self.plugin.display()),
                 "leave the plugin in the folders of its package",
             )

@@ -2,7 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use crate::home::variable;
+use traxel_base::foreign_variable;
+
 use crate::nvidia::{Device, UUID};
 use crate::peers::{PEERS, gather};
 use crate::{Peers, Result};
@@ -58,10 +59,10 @@ fn block(gpus: usize, [rank, ranks]: [usize; 2]) -> Vec<usize> {
 /// This process's rank among those on its host, and their number: from Open MPI, MPICH or Slurm.
 /// Slurm comes last, since `mpirun` starts its own daemons with `srun`.
 fn local_rank() -> Option<[usize; 2]> {
-    let number = |name| variable(name)?.to_str()?.parse().ok();
+    let number = |name| foreign_variable(name)?.to_str()?.parse().ok();
     let pair = |rank, ranks| Some([number(rank)?, number(ranks)?]);
     let of_slurm = || {
-        let tasks = variable("SLURM_STEP_TASKS_PER_NODE")?;
+        let tasks = foreign_variable("SLURM_STEP_TASKS_PER_NODE")?;
         Some([number("SLURM_LOCALID")?, tasks_on(tasks.to_str()?, number("SLURM_NODEID")?)?])
     };
     pair("OMPI_COMM_WORLD_LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_SIZE")

@@ -8,10 +8,11 @@ use std::process::{Command, Stdio};
 
 use libloading::Library;
 
+use crate::Result;
+use crate::error::unavailable;
 use crate::nvidia::Driver;
 use crate::plugin::accelerators::{CUDA_12, CUDA_13, Maker};
 use crate::plugin::library::check_whole;
-use crate::{Error, Result};
 
 /// A major version of CUDA.
 pub(super) struct Release {
@@ -84,14 +85,14 @@ impl Release {
         };
         if driver.version < 1000 * major {
             let found = format!("{}.{}", driver.version / 1000, driver.version % 1000 / 10);
-            return Err(Error::unavailable(
+            return Err(unavailable(
                 format!("NVIDIA's driver is too old: it runs CUDA {found}, and not {major}"),
                 or_older(format!("update the driver to version {name} or later")),
             ));
         }
         let oldest = driver.gpus().into_iter().flatten().map(|gpu| gpu.capability).min();
         match oldest.filter(|found| found < capability) {
-            Some([first, second]) => Err(Error::unavailable(
+            Some([first, second]) => Err(unavailable(
                 format!("CUDA {major} does not run a GPU of compute capability {first}.{second}"),
                 or_older("hide that GPU with CUDA_VISIBLE_DEVICES".into()),
             )),
@@ -125,7 +126,7 @@ impl Release {
         let (cusolver, cublas) = (load(plugin, self.cusolver)?, load(plugin, cublas)?);
         // SAFETY: they have those libraries' names.
         unsafe { crate::cusolver::provide([cusolver, cublas]) }.map_err(|cause| {
-            Error::unavailable(
+            unavailable(
                 format!("{} cannot be used: {cause}", self.cusolver.1),
                 "run `traxel plugin install cuda`",
             )
@@ -148,7 +149,7 @@ fn load(plugin: &Path, (folder, name, package): Needed) -> Result<&'static Libra
         own.map_or_else(|| Library::new(name), Ok)
     };
     let library = library.map_err(|_| {
-        Error::unavailable(
+        unavailable(
             format!("{} needs {name}, which cannot be loaded", plugin.display()),
             format!(
                 "run `traxel plugin install cuda`; or install `{package}` with pip beside \

@@ -8,7 +8,7 @@
 mod tests;
 mod trials;
 
-use super::backend::{client, from_runtime, libraries};
+use super::backend::{client, libraries};
 use super::{Compiled, Plan};
 use crate::trace::{self, Context};
 use crate::{Error, Precision, Result, Tensor, with_precision};
@@ -78,7 +78,7 @@ fn verdict(form: Form) -> Result<Verdict> {
     // cuDNN's version is a part of what the client's cache goes by.
     let version = match form {
         Form::Attention { .. } => None,
-        Form::Factorisation { .. } => Some(client.load_cusolver().map_err(from_runtime)?),
+        Form::Factorisation { .. } => Some(client.load_cusolver()?),
     };
     let topic = format!("{form:?} {version:?} {}", env!("CARGO_PKG_VERSION"));
     let cause = match client.recall(&topic) {

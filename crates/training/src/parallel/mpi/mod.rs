@@ -80,7 +80,7 @@ pub fn start(size: usize) -> Result<(usize, usize)> {
 }
 
 fn patience() -> Result<Duration> {
-    let Some(text) = std::env::var_os("TRAXEL_PATIENCE").filter(|it| !it.is_empty()) else {
+    let Some(text) = traxel_base::Variable::Patience.get() else {
         return Ok(Duration::from_secs(30));
     };
     let seconds = text.to_str().and_then(|it| it.trim().parse::<u32>().ok()).filter(|&it| it >= 2);

@@ -5,46 +5,50 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use crate::{Error, Result};
+use crate::{Result, Variable};
 
 #[cfg(test)]
 mod tests;
 
-/// `None` where nothing is known, as on systems without `/proc`.
-pub(crate) fn available() -> Option<u64> {
-    available_under(Path::new("/")).into_iter().chain(user_limit().ok().flatten()).min()
+/// The bytes that this process can still take. `None` where nothing is known, as on systems
+/// without `/proc`.
+pub fn available() -> Option<u64> {
+    let bounds = [available_under(Path::new("/")), user_limit().ok().flatten()];
+    bounds.into_iter().flatten().min()
 }
 
-/// The most that this process has had resident.
-pub(crate) fn peak() -> Option<u64> {
-    number(&read(Path::new("/proc/self/status")), "VmHWM:").map(|kib| kib * 1024)
+/// The most bytes that this process has had resident.
+pub fn peak() -> Option<u64> {
+    kibibytes(&read(Path::new("/proc/self/status")), "VmHWM:")
 }
 
-pub(crate) fn user_limit() -> Result<Option<u64>> {
-    let Some(text) = crate::home::variable("TRAXEL_MEMORY_LIMIT") else { return Ok(None) };
-    text.to_string_lossy().parse().map(Some).map_err(|_| {
-        Error::invalid_option(
-            format!("TRAXEL_MEMORY_LIMIT is `{}`, which is not a number", text.display()),
-            "give it in bytes, such as 8000000000",
-        )
-    })
+/// The bound in `TRAXEL_MEMORY_LIMIT`, if that is set.
+///
+/// # Errors
+/// If it is not a number.
+pub fn user_limit() -> Result<Option<u64>> {
+    Variable::MemoryLimit.parse("a number", "give it in bytes, such as 8000000000")
 }
 
 /// `root` stands for `/`, so that tests can make up a machine.
 fn available_under(root: &Path) -> Option<u64> {
     let proc = |name| read(&root.join("proc").join(name));
-    let (limits, status) = (proc("self/limits"), proc("self/status"));
+    let limits = proc("self/limits");
+    let status = proc("self/status");
     let under_rlimit = |limit, used| {
-        Some(number(&limits, limit)?.saturating_sub(number(&status, used).unwrap_or(0) * 1024))
+        let used = kibibytes(&status, used).unwrap_or(0);
+        Some(number(&limits, limit)?.saturating_sub(used))
     };
-    let process = [
-        number(&proc("meminfo"), "MemAvailable:").map(|kib| kib * 1024),
+    let mut bounds = vec![
+        kibibytes(&proc("meminfo"), "MemAvailable:"),
         under_rlimit("Max address space", "VmSize:"),
         under_rlimit("Max data size", "VmData:"),
     ];
-    let (mounts, groups) = (proc("self/mountinfo"), proc("self/cgroup"));
-    let cgroups = mounts.lines().map(|mount| under_cgroups(root, mount, &groups));
-    process.into_iter().chain(cgroups).flatten().min()
+    let groups = proc("self/cgroup");
+    for mount in proc("self/mountinfo").lines() {
+        bounds.push(under_cgroups(root, mount, &groups));
+    }
+    bounds.into_iter().flatten().min()
 }
 
 /// The names that one version of cgroups gives to the same things.
@@ -100,7 +104,8 @@ fn under_cgroups(root: &Path, mount: &str, groups: &str) -> Option<u64> {
 
     // A container's mount shows only a subtree, while the group's path is from the host's root.
     let mut fields = place.split(' ').skip(3);
-    let (subtree, mount_point) = (fields.next()?, fields.next()?);
+    let subtree = fields.next()?;
+    let mount_point = fields.next()?;
     let top: PathBuf = root.join(mount_point.trim_start_matches('/'));
     let below = group.strip_prefix(subtree).unwrap_or(Path::new(""));
     below.ancestors().filter_map(|group| controller.room(&top.join(group))).min()
@@ -109,6 +114,11 @@ fn under_cgroups(root: &Path, mount: &str, groups: &str) -> Option<u64> {
 /// A file that is not there sets no limit.
 fn read(path: &Path) -> String {
     fs::read_to_string(path).unwrap_or_default()
+}
+
+/// The bytes on a line such as `MemAvailable: 100 kB`.
+fn kibibytes(text: &str, key: &str) -> Option<u64> {
+    Some(number(text, key)? * 1024)
 }
 
 /// The number after `key` at the start of a line. Words such as `max` and `unlimited` give `None`.

@@ -1,4 +1,4 @@
-//! The one error type of tracing, rewriting and running a program, shown in rustc's manner.
+//! The one error type of all traxel's crates, shown in rustc's manner.
 
 use crate::Source;
 use std::fmt;
@@ -12,13 +12,13 @@ pub enum ErrorKind {
     Type,
     /// A traced value was read, or used after its trace ended.
     Trace,
-    /// The transform or the driver cannot do this.
+    /// The transform, the driver or this build cannot do this.
     Unsupported,
     /// A file, or a setting, is not what it should be.
     Input,
-    /// A file could not be written or fetched.
+    /// A file could not be read, written or downloaded.
     Io,
-    /// A program needs more memory than there is.
+    /// A program or a file needs more memory than there is.
     Memory,
     /// A computation stopped giving finite numbers.
     NotFinite,
@@ -33,6 +33,31 @@ pub enum ErrorKind {
 }
 
 /// A failure, with the line of the user's code that caused it and a way to fix it.
+///
+/// Your own code can make one, and it then reads like traxel's:
+///
+/// ```
+/// # use traxel_base as traxel;
+/// use traxel::{Error, ErrorKind, Result};
+///
+/// fn head_size(width: usize, heads: usize) -> Result<usize> {
+///     if !width.is_multiple_of(heads) {
+///         return Err(Error::new(ErrorKind::Type, "the heads do not divide the width")
+///             .note(format!("width: {width}, heads: {heads}"))
+///             .help("choose a number of heads that divides the width"));
+///     }
+///     Ok(width / heads)
+/// }
+///
+/// let error = head_size(10, 3).unwrap_err();
+/// assert_eq!(error.kind(), ErrorKind::Type);
+/// let lines = [
+///     "the heads do not divide the width",
+///     "  width: 10, heads: 3",
+///     "  help: choose a number of heads that divides the width",
+/// ];
+/// assert_eq!(error.to_string(), lines.join("\n"));
+/// ```
 #[derive(Clone, PartialEq, Eq)]
 pub struct Error(Box<Parts>);
 
@@ -49,9 +74,38 @@ struct Parts {
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 impl Error {
+    /// Makes an error. `title` says what happened, in one line that starts in lower case.
+    pub fn new(kind: ErrorKind, title: impl Into<String>) -> Error {
+        Error(Box::new(Parts {
+            kind,
+            title: title.into(),
+            source: Source::default(),
+            notes: Vec::new(),
+            help: None,
+        }))
+    }
+
+    /// Adds a line under the title, such as the values that were found. An error can have several.
+    pub fn note(mut self, note: impl Into<String>) -> Error {
+        self.0.notes.push(note.into());
+        self
+    }
+
+    /// Sets the last line, which says how to fix the error. It replaces any earlier help.
+    pub fn help(mut self, help: impl Into<String>) -> Error {
+        self.0.help = Some(help.into());
+        self
+    }
+
     /// What went wrong, in broad terms.
     pub fn kind(&self) -> ErrorKind {
         self.0.kind
+    }
+
+    /// Whether the caller's files, settings or arguments are at fault, and not the network, the
+    /// disk, the memory or the driver. The `traxel` command then exits with status 2.
+    pub fn is_bad_input(&self) -> bool {
+        matches!(self.kind(), ErrorKind::Input | ErrorKind::Type)
     }
 
     /// Where in the user's code it went wrong, if in any one place.
@@ -60,14 +114,9 @@ impl Error {
     }
 }
 
-/// Constructors, for traxel's own crates.
+/// Shorthands, for traxel's own crates.
 #[doc(hidden)]
 impl Error {
-    pub fn new(kind: ErrorKind, title: impl Into<String>) -> Error {
-        let (title, source) = (title.into(), Source::default());
-        Error(Box::new(Parts { kind, title, source, notes: Vec::new(), help: None }))
-    }
-
     pub fn mismatch(title: impl Into<String>) -> Error {
         Error::new(ErrorKind::Type, title)
     }
@@ -78,16 +127,6 @@ impl Error {
 
     pub fn internal(title: impl Into<String>) -> Error {
         Error::new(ErrorKind::Internal, title).help("this is a bug in traxel: please report it")
-    }
-
-    pub fn note(mut self, note: impl Into<String>) -> Error {
-        self.0.notes.push(note.into());
-        self
-    }
-
-    pub fn help(mut self, help: impl Into<String>) -> Error {
-        self.0.help = Some(help.into());
-        self
     }
 
     /// Places the error, unless it has a place already: the innermost one is the most useful.
@@ -109,8 +148,13 @@ impl fmt::Display for Error {
                 write!(f, ", in {scope}")?;
             }
         }
-        notes.iter().try_for_each(|note| write!(f, "\n  {note}"))?;
-        help.iter().try_for_each(|help| write!(f, "\n  help: {help}"))
+        for note in notes {
+            write!(f, "\n  {note}")?;
+        }
+        if let Some(help) = help {
+            write!(f, "\n  help: {help}")?;
+        }
+        Ok(())
     }
 }
 

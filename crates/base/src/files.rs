@@ -1,24 +1,54 @@
 //! Writes a file beside its target and renames it, so that a crash or a full disk loses nothing.
 
 use std::fs::{self, File};
-use std::io::{self, BufWriter, Write};
+use std::io::{self, BufWriter, Seek, Write};
 use std::path::{Path, PathBuf};
 
 use tempfile::NamedTempFile;
-use traxel_tracer::{Error, ErrorKind, Result};
 
-use super::write::Sink;
+use crate::{Error, ErrorKind, Result, printable};
 
 /// How the name of a file starts until it is whole. Only a killed process leaves one behind.
 pub const DRAFT_PREFIX: &str = ".traxel-";
 
+/// Replaces the file at `path` with `contents`, whole or not at all.
+///
+/// # Errors
+/// If the file cannot be written. Any earlier file is then unchanged.
+pub fn write_whole(path: impl AsRef<Path>, contents: &[u8]) -> Result<()> {
+    let replacement = Replacement::of(path.as_ref())?;
+    replacement.commit(|sink| sink.output.write_all(contents).map_err(sink.failed))
+}
+
+/// Checks that [`write_whole`] could write to `path`, and changes nothing there.
+///
+/// # Errors
+/// If it could not.
+pub fn check_writable(path: impl AsRef<Path>) -> Result<()> {
+    Replacement::of(path.as_ref()).map(drop)
+}
+
+/// A writer that can go back, as to fill in a header.
+pub trait Output: Write + Seek {}
+
+impl<T: Write + Seek> Output for T {}
+
+/// Where a file's contents go.
+pub struct Sink<'a> {
+    /// Takes the contents.
+    pub output: &'a mut dyn Output,
+    /// Makes the error for a write to `output` that failed.
+    pub failed: &'a dyn Fn(io::Error) -> Error,
+}
+
 /// The future contents of a file. Dropping it leaves no trace.
-pub(crate) struct Replacement {
+pub struct Replacement {
     target: PathBuf,
     draft: NamedTempFile,
 }
 
 impl Replacement {
+    /// Starts a draft beside `path`.
     pub fn of(path: &Path) -> Result<Self> {
         Self::beside(path).map_err(|cause| match cause.kind() {
             io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => full(path, cause),
@@ -62,15 +92,18 @@ impl Replacement {
     /// Replaces the target with what `write` gives, unless that fails.
     pub fn commit(self, write: impl FnOnce(&mut Sink) -> Result<()>) -> Result<()> {
         let Self { target, draft } = self;
+        let failed = |cause| full(&target, cause);
         let mut output = BufWriter::new(draft.as_file());
-        write(&mut Sink { output: &mut output, failed: &|cause| full(&target, cause) })?;
+        write(&mut Sink { output: &mut output, failed: &failed })?;
         let flushed = output.flush();
         drop(output);
-        (flushed.and_then(|()| draft.as_file().sync_all()))
-            .and_then(|()| draft.persist(&target).map(drop).map_err(|failure| failure.error))
-            .map_err(|cause| full(&target, cause))?;
+        flushed.map_err(failed)?;
+        draft.as_file().sync_all().map_err(failed)?;
+        draft.persist(&target).map_err(|failure| failed(failure.error))?;
         // This makes the new name last through a power cut, on the systems that can.
-        let _ = target.parent().map(|folder| File::open(folder)?.sync_all());
+        if let Some(folder) = target.parent() {
+            let _ = File::open(folder).and_then(|folder| folder.sync_all());
+        }
         Ok(())
     }
 }
@@ -81,5 +114,5 @@ fn full(path: &Path, cause: io::Error) -> Error {
 }
 
 fn cannot_write(kind: ErrorKind, path: &Path, cause: io::Error) -> Error {
-    Error::new(kind, format!("cannot write `{}`: {cause}", traxel_data::printable(path.display())))
+    Error::new(kind, format!("cannot write `{}`: {cause}", printable(path.display())))
 }
