@@ -110,10 +110,35 @@ pub mod models {
     };
 }
 
-/// The manual's examples, so that `cargo test` runs them.
+/// Each page that has Rust examples, so that `cargo test --doc` runs them. A failure names its page.
 #[cfg(doctest)]
-#[doc = concat!(include_str!("../docs/guide.md"), include_str!("../docs/scaling.md"), include_str!("../docs/training.md"))]
-#[doc = concat!(include_str!("../docs/tensors.md"), include_str!("../docs/transforms.md"), include_str!("../docs/profiling.md"))]
-#[doc = concat!(include_str!("../docs/gpu.md"), include_str!("../docs/serving.md"), include_str!("../docs/science.md"))]
-#[doc = include_str!("../docs/sharding.md")]
-struct Manual;
+mod manual {
+    #[doc = include_str!("../docs/data.md")]
+    mod data {}
+    #[doc = include_str!("../docs/gpu.md")]
+    mod gpu {}
+    #[doc = include_str!("../docs/guide.md")]
+    mod guide {}
+    #[doc = include_str!("../docs/pitfalls.md")]
+    mod pitfalls {}
+    #[doc = include_str!("../docs/profiling.md")]
+    mod profiling {}
+    #[doc = include_str!("../docs/scaling.md")]
+    mod scaling {}
+    #[doc = include_str!("../docs/science.md")]
+    mod science {}
+    #[doc = include_str!("../docs/serving.md")]
+    mod serving {}
+    #[doc = include_str!("../docs/sharding.md")]
+    mod sharding {}
+    #[doc = include_str!("../docs/tensors.md")]
+    mod tensors {}
+    #[doc = include_str!("../docs/training.md")]
+    mod training {}
+    #[doc = include_str!("../docs/transforms.md")]
+    mod transforms {}
+    #[doc = include_str!("../docs/tutorial.md")]
+    mod tutorial {}
+    #[doc = include_str!("../tests/manual/release-0.1.md")]
+    mod release_0_1 {}
+}

@@ -13,6 +13,7 @@ mod explain;
 mod fuzz;
 mod hosts;
 mod hub;
+mod interface;
 mod layers;
 mod loader;
 mod loops;

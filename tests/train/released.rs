@@ -72,33 +72,3 @@ fn an_optimisers_state_for_frozen_leaves_is_dropped() {
     let loaded = load(&state, folder.path("state")).unwrap();
     assert_eq!(values(&loaded), [&[5.0][..], &[2.0; 12], &[5.0]].concat());
 }
-
-/// The signatures that `.ci/public_api.py` lists as changed, used as that release allowed.
-#[test]
-fn programs_for_the_changed_signatures_still_compile() {
-    fn rate(schedule: impl optim::Schedule + Clone + Send + Sync + 'static) -> Vec<f32> {
-        values(&schedule.clone().at(&Tensor::scalar(1)))
-    }
-    fn _copy<P: parallel::Problem>(state: &parallel::State<P>) -> impl traxel::Tree {
-        tree::map(state, Tensor::clone)
-    }
-    let _ = |layers::Embedding { .. }, layers::Gru { .. }| ();
-    four_devices();
-    assert_eq!(rate(optim::schedule::linear(1.0, 0.0, 2)), [0.5]);
-}
-
-/// Cloning a `Jit` asks nothing new of a closure, nor changes the type of a boxed one.
-#[test]
-fn jitted_functions_keep_their_released_types() {
-    type Function = Box<dyn Fn(Tensor) -> Tensor + Send + Sync>;
-    four_devices();
-    let (lock, cell) = (std::sync::Mutex::new(2.0), std::cell::Cell::new(5.0));
-    let functions: [traxel::Jit<Tensor, Tensor, Function>; 2] = [
-        traxel::jit(move |x: Tensor| x * *lock.lock().unwrap()).boxed(),
-        traxel::jit(Box::new(|x: Tensor| x) as Function),
-    ];
-    assert_eq!(values(&functions.map(|f| f.call(Tensor::scalar(3f32)).unwrap())), [6.0, 3.0]);
-    let unshared = traxel::jit(move |x: Tensor| x * cell.get());
-    let result = std::thread::spawn(move || unshared.call(Tensor::scalar(3f32)));
-    assert_eq!(values(&result.join().unwrap().unwrap()), [15.0]);
-}
