@@ -7,7 +7,7 @@ use std::fs;
 
 use traxel::optim::{self, Optimizer};
 use traxel::weights::{load, load_all, save};
-use traxel::{DType, Tensor, layers, parallel, tree};
+use traxel::{DType, Tensor, layers, tree};
 
 use crate::command::Folder;
 use crate::common::{assert_close, four_devices, values};
