@@ -136,3 +136,58 @@ fn a_use_of_a_hidden_item_is_found() {
     let expected = [".double(", ".with_weak(", "Error::mismatch", "Message"];
     assert_eq!(hidden_items_used(&library, user), expected);
 }
+
+/// The names among `names` whose declaration in `library` has no example in its doc comment.
+fn lacking_examples(library: &str, names: impl IntoIterator<Item = String>) -> Vec<String> {
+    let has_example = |name: &String| {
+        let example = r"^ */// ```\n(?: *(?:///|#\[).*\n)*";
+        // A macro that declares an item takes its name first.
+        let declaration = format!(r"(?:pub (?:fn|struct|enum|trait) {name}\b| +{name},)");
+        Regex::new(&format!("(?m){example}{declaration}")).unwrap().is_match(library)
+    };
+    names.into_iter().filter(|name| !has_example(name)).collect()
+}
+
+fn public_functions(library: &str) -> Vec<String> {
+    let function = Regex::new(r"(?m)^pub fn (\w+)").unwrap();
+    function.captures_iter(library).map(|found| found[1].to_owned()).collect()
+}
+
+#[test]
+fn every_transform_has_an_example() {
+    // A collective means nothing outside a map, and is shown there.
+    let collectives = public_functions(&source(&["crates/tracer/src/transforms/collectives.rs"]));
+    let library = source(&["crates/tracer/src/transforms"]);
+    let mut names = public_functions(&library);
+    names.retain(|name| !collectives.contains(name));
+    assert!(names.contains(&"grad".into()));
+    assert_eq!(lacking_examples(&library, names), [""; 0], "these need an example");
+}
+
+#[test]
+fn every_layer_and_optimiser_has_an_example() {
+    // States and traits are shown by the optimisers that use them, and `Loss` by the trainer.
+    let exempt = ["Accumulated", "IntoSchedule", "Loss", "Moments", "Schedule", "Velocity"];
+    let fronts = source(&[
+        "crates/layers/src/lib.rs",
+        "crates/layers/src/optim/mod.rs",
+        "crates/layers/src/optim/schedule.rs",
+    ]);
+    let mut names = public_functions(&fronts);
+    for export in Regex::new(r"(?m)^pub use \w+::([^;]*);").unwrap().captures_iter(&fronts) {
+        let words = export[1].split(|letter: char| !letter.is_alphanumeric() && letter != '_');
+        names.extend(words.filter(|word| !word.is_empty()).map(String::from));
+    }
+    names.retain(|name| !exempt.contains(&&**name));
+    assert!(names.contains(&"Conv".into()) && names.contains(&"adam".into()));
+
+    let library = source(&["crates/layers/src", "crates/tracer/src/nn/attention.rs"]);
+    assert_eq!(lacking_examples(&library, names), [""; 0], "these need an example");
+}
+
+#[test]
+fn a_missing_example_is_found() {
+    let library =
+        "/// ```\n/// ```\n#[track_caller]\npub fn shown() {}\n\n/// Text.\npub fn bare() {}";
+    assert_eq!(lacking_examples(library, public_functions(library)), ["bare"]);
+}

@@ -41,3 +41,19 @@ fn a_nested_jit_sees_the_size_of_each_enclosing_axis() {
     assert_values(&counts.apply(counting(&[2])), &[2.0; 2]);
     assert_values(&counts.apply(counting(&[3])), &[3.0; 3]);
 }
+
+#[test]
+fn a_map_and_a_custom_op_print_their_settings() {
+    let map = traxel::Vmap::new(|x: Tensor| x).axis_name("batch").axis_size(3);
+    assert_says(format!("{map:?}"), &["Vmap", r#"axis_name: Some("batch")"#, "axis_size: Some(3)"]);
+
+    start();
+    let op = traxel::CustomOp::new(
+        "refuser",
+        |like| Ok(like.to_vec()),
+        |inputs, outputs| Err(format!("{inputs:?} to {outputs:?}").into()),
+    );
+    assert_eq!(format!("{op:?}"), r#"CustomOp { name: "refuser", .. }"#);
+    #[cfg(not(feature = "xla-rs"))]
+    assert_says(failure(&op.apply([counting(&[2])])), &["[Input(f32[2])] to [Output(f32[2])]"]);
+}

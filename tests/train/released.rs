@@ -61,6 +61,21 @@ fn an_optimisers_state_in_16_bits_is_widened() {
     assert!(tree::leaves(&loaded).iter().all(|x| x.dtype().size() == 4));
 }
 
+/// Up to faccac0 a learning rate that was a number was static, and so was not saved.
+#[test]
+fn a_saved_optimiser_with_no_learning_rate_keeps_its_own() {
+    four_devices();
+    let folder = Folder::new();
+    let like = (Tensor::scalar(0f32), optim::sgd(0.25));
+    save(&(Tensor::scalar(3f32),), folder.path("old")).unwrap();
+    assert_eq!(values(&load(&like, folder.path("old")).unwrap()), [3.0, 0.25]);
+
+    save(&(Tensor::scalar(3f32), optim::sgd(0.5)), folder.path("new")).unwrap();
+    assert_eq!(values(&load(&like, folder.path("new")).unwrap()), [3.0, 0.5]);
+    let with_tensor = (Tensor::scalar(0f32), optim::sgd(Tensor::scalar(0.25f32)));
+    assert!(load(&with_tensor, folder.path("old")).is_err());
+}
+
 /// That release kept state for batch norm's running statistics too, which are now frozen.
 #[test]
 fn an_optimisers_state_for_frozen_leaves_is_dropped() {

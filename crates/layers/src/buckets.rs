@@ -2,12 +2,24 @@
 
 use traxel_tracer::{Element, Error, ErrorKind, Result, Tensor};
 
-/// The lengths that sequences are padded to.
+/// A few lengths to pad sequences to, so that a jitted function is compiled for only those.
+///
+/// ```
+/// use traxel::layers::Buckets;
+///
+/// let buckets = Buckets::doubling(4, 16);
+/// assert_eq!(buckets.lengths(), [4, 8, 16]);
+///
+/// let (padded, lengths) = buckets.pad(&[vec![1, 2, 3], vec![4]], 0)?;
+/// assert_eq!(padded.to_vec::<i32>()?, [1, 2, 3, 0, 4, 0, 0, 0]);
+/// assert_eq!(lengths.to_vec::<i32>()?, [3, 1]);
+/// # Ok::<(), traxel::Error>(())
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Buckets(Vec<usize>);
 
 impl Buckets {
-    /// These lengths, in any order.
+    /// Buckets of these lengths, given in any order.
     pub fn new(lengths: impl IntoIterator<Item = usize>) -> Self {
         let mut lengths = Vec::from_iter(lengths);
         lengths.sort_unstable();
@@ -15,7 +27,7 @@ impl Buckets {
         Self(lengths)
     }
 
-    /// `least`, twice that and so on, and lastly `most`.
+    /// Buckets of the lengths `least`, twice that and so on, and lastly `most`.
     pub fn doubling(least: usize, most: usize) -> Self {
         let lengths = std::iter::successors(Some(least.max(1)), |length| length.checked_mul(2));
         Self::new(lengths.take_while(|&length| length < most).chain([most]))
@@ -26,10 +38,10 @@ impl Buckets {
         &self.0
     }
 
-    /// The least that holds `length`.
+    /// The length of the smallest bucket that holds a sequence of `length`.
     ///
     /// # Errors
-    /// If none does.
+    /// If no bucket is that long.
     pub fn fit(&self, length: usize) -> Result<usize> {
         self.0.iter().copied().find(|&bucket| bucket >= length).ok_or_else(|| {
             let most = self.0.last().unwrap_or(&0);
@@ -46,9 +58,13 @@ impl Buckets {
     pub fn pad<T: Element>(&self, rows: &[impl AsRef<[T]>], fill: T) -> Result<(Tensor, Tensor)> {
         let rows: Vec<_> = rows.iter().map(AsRef::as_ref).collect();
         let bucket = self.fit(rows.iter().map(|row| row.len()).max().unwrap_or(0))?;
-        let padded =
-            rows.iter().flat_map(|row| (0..bucket).map(|at| *row.get(at).unwrap_or(&fill)));
-        let lengths = Vec::from_iter(rows.iter().map(|row| row.len() as i32));
-        Ok((Tensor::new(&Vec::from_iter(padded), [rows.len(), bucket]), lengths.into()))
+        let mut padded = Vec::new();
+        let mut lengths = Vec::new();
+        for row in &rows {
+            padded.extend_from_slice(row);
+            padded.extend(std::iter::repeat_n(fill, bucket - row.len()));
+            lengths.push(row.len() as i32);
+        }
+        Ok((Tensor::new(&padded, [rows.len(), bucket]), lengths.into()))
     }
 }

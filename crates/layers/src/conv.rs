@@ -26,9 +26,11 @@ macro_rules! convolution {
         }
 
         impl $layer {
-            /// A layer from `inputs` to `outputs` channels, with LeCun normal weights and zero biases.
+            /// A layer with a window of `[height, width]`, from `inputs` to `outputs` channels. It
+            /// has LeCun normal weights and zero biases.
             #[track_caller]
-            pub fn new(key: &Key, [height, width]: [usize; 2], inputs: usize, outputs: usize) -> Self {
+            pub fn new(key: &Key, window: [usize; 2], inputs: usize, outputs: usize) -> Self {
+                let [height, width] = window;
                 let weight = init::lecun_normal(key, [height, width, inputs, outputs]);
                 Self::from_weights(weight, Some(Tensor::zeros([outputs], DType::F32)))
             }
@@ -44,7 +46,7 @@ macro_rules! convolution {
                 Self { stride, ..self }
             }
 
-            /// In place of the layer's own.
+            /// Sets the padding, in place of the default that keeps the size at stride 1.
             #[must_use]
             pub fn padding(self, padding: Padding) -> Self {
                 Self { padding: Some(padding), ..self }
@@ -56,7 +58,8 @@ macro_rules! convolution {
                 Self { bias: None, ..self }
             }
 
-            #[doc = concat!("Names the layer in errors and in HLO metadata. The default is `", $name, "`.")]
+            /// Names the layer in errors and in HLO metadata.
+            #[doc = concat!("The default is `", $name, "`.")]
             #[must_use]
             pub fn named(self, name: impl Into<String>) -> Self {
                 Self { name: name.into(), ..self }
@@ -67,13 +70,17 @@ macro_rules! convolution {
             pub fn forward(&self, x: &Tensor) -> Tensor {
                 layer(&self.name, || {
                     let dtype = compute_type(x);
-                    let y = self.convolve(&x.cast(dtype), &self.weight.cast(dtype));
-                    self.bias.iter().fold(y, |y, bias| y + bias.cast(dtype))
+                    let mut y = self.convolve(&x.cast(dtype), &self.weight.cast(dtype));
+                    if let Some(bias) = &self.bias {
+                        y += bias.cast(dtype);
+                    }
+                    y
                 })
             }
 
-            fn options(&self, own: Padding) -> ConvOptions {
-                ConvOptions::new().stride(self.stride).padding(self.padding.clone().unwrap_or(own))
+            fn options(&self, default_padding: Padding) -> ConvOptions {
+                let padding = self.padding.clone().unwrap_or(default_padding);
+                ConvOptions::new().stride(self.stride).padding(padding)
             }
         }
     };
@@ -82,6 +89,16 @@ macro_rules! convolution {
 convolution! {
     /// A 2-D convolution with a bias, over NHWC images, padded so that at stride 1 they keep
     /// their size. As in PyTorch, the padding is the same at any stride.
+    ///
+    /// ```
+    /// use traxel::layers::Conv;
+    /// use traxel::{DType, Tensor, random};
+    ///
+    /// // A 3x3 window, from 3 channels to 16.
+    /// let conv = Conv::new(&random::key(0), [3, 3], 3, 16).stride(2);
+    /// let images = Tensor::zeros([8, 32, 32, 3], DType::F32);
+    /// assert_eq!(conv.forward(&images).shape(), [8, 16, 16, 16]);
+    /// ```
     Conv, "conv"
 }
 
@@ -96,8 +113,17 @@ impl Conv {
 convolution! {
     /// A transposed convolution, which makes NHWC images `stride` times as high and as wide.
     ///
-    /// It is PyTorch's `ConvTranspose2d`, whose weights' axes `[2, 3, 0, 1]` are those here. An explicit
-    /// padding is cut from the result, as there.
+    /// It is PyTorch's `ConvTranspose2d`, with that layer's weight axes in the order `[2, 3, 0,
+    /// 1]`. As in PyTorch, an explicit padding is removed from the result.
+    ///
+    /// ```
+    /// use traxel::layers::ConvTranspose;
+    /// use traxel::{DType, Tensor, random};
+    ///
+    /// let upsample = ConvTranspose::new(&random::key(0), [4, 4], 16, 3).stride(2);
+    /// let features = Tensor::zeros([8, 16, 16, 16], DType::F32);
+    /// assert_eq!(upsample.forward(&features).shape(), [8, 32, 32, 3]);
+    /// ```
     ConvTranspose, "conv_transpose"
 }
 

@@ -6,14 +6,28 @@ use traxel_tracer::{DType, Tensor, Tree, layer};
 
 use crate::{compute_type, init, refuse, widened};
 
-/// A fully connected layer: `x · weight + bias`.
+/// A fully connected layer, PyTorch's `Linear`: `x · weight + bias`.
+///
+/// ```
+/// use traxel::layers::Dense;
+/// use traxel::{DType, Tensor, random};
+///
+/// let dense = Dense::new(&random::key(0), 784, 10);
+/// assert_eq!(dense.forward(&Tensor::zeros([32, 784], DType::F32)).shape(), [32, 10]);
+///
+/// let weight = Tensor::new(&[1f32, 2.0], [2, 1]);
+/// let dense = Dense::from_weights(weight, Some(Tensor::from(vec![0.5f32])));
+/// assert_eq!(dense.forward(&Tensor::from(vec![3f32, 4.0])).item::<f32>()?, 11.5);
+/// # Ok::<(), traxel::Error>(())
+/// ```
 #[derive(Clone, Debug)]
 pub struct Dense {
     /// `[inputs, outputs]`.
     pub weight: Tensor,
     /// `[outputs]`.
     pub bias: Option<Tensor>,
-    /// What is added to the result. While it has one, `weight` and `bias` are frozen.
+    /// A low-rank adapter, whose output is added. While there is one, `weight` and `bias` are
+    /// frozen.
     pub lora: Option<Lora>,
     name: String,
 }
@@ -32,8 +46,12 @@ impl Tree for Dense {
     }
 
     fn map_leaves(&self, map: &mut dyn FnMut(&Tensor) -> Tensor) -> Self {
-        let (weight, bias) = (map(&self.weight), self.bias.map_leaves(map));
-        Self { weight, bias, lora: self.lora.map_leaves(map), name: self.name.clone() }
+        Self {
+            weight: map(&self.weight),
+            bias: self.bias.map_leaves(map),
+            lora: self.lora.map_leaves(map),
+            name: self.name.clone(),
+        }
     }
 }
 
@@ -80,7 +98,7 @@ impl Dense {
         self.lora = Some(Lora::from_weights(down, up, alpha / rank.max(1) as f64));
     }
 
-    /// Adds its adapter into `weight`, and drops it.
+    /// Adds the LoRA adapter, if there is one, into `weight`, and drops it.
     #[track_caller]
     pub fn merge_lora(&mut self) {
         let Some(lora) = self.lora.take() else { return };
@@ -93,14 +111,36 @@ impl Dense {
     pub fn forward(&self, x: &Tensor) -> Tensor {
         layer(&self.name, || {
             let dtype = compute_type(x);
-            let y = x.cast(dtype).matmul(&self.weight.cast(dtype));
-            let y = self.bias.iter().fold(y, |y, bias| y + bias.cast(dtype));
-            self.lora.iter().fold(y, |y, lora| y + lora.forward(x))
+            let mut y = x.cast(dtype).matmul(&self.weight.cast(dtype));
+            if let Some(bias) = &self.bias {
+                y += bias.cast(dtype);
+            }
+            if let Some(lora) = &self.lora {
+                y += lora.forward(x);
+            }
+            y
         })
     }
 }
 
-/// A change of low rank to a [`Dense`] layer's weight: `scale * down · up`.
+/// A LoRA adapter: the low-rank change `scale * down · up` to a [`Dense`] layer's weight.
+///
+/// ```
+/// use traxel::layers::Dense;
+/// use traxel::{random, tree};
+///
+/// let mut dense = Dense::new(&random::key(0), 64, 64);
+/// dense.add_lora(&random::key(1), 4, 8.0);
+///
+/// // Only the adapter is trained.
+/// let trained = tree::select(&dense, "*")?;
+/// assert_eq!(Vec::from_iter(trained.keys()), ["lora.down", "lora.up"]);
+/// assert_eq!(trained["lora.down"].shape(), [64, 4]);
+///
+/// dense.merge_lora();
+/// assert!(dense.lora.is_none());
+/// # Ok::<(), traxel::Error>(())
+/// ```
 #[derive(Clone, Debug, Tree)]
 #[tree(crate = traxel_tracer)]
 pub struct Lora {
@@ -123,7 +163,8 @@ impl Lora {
     pub fn forward(&self, x: &Tensor) -> Tensor {
         layer("lora", || {
             let dtype = compute_type(x);
-            (x.cast(dtype).matmul(&self.down.cast(dtype)) * self.scale).matmul(&self.up.cast(dtype))
+            let low_rank = x.cast(dtype).matmul(&self.down.cast(dtype)) * self.scale;
+            low_rank.matmul(&self.up.cast(dtype))
         })
     }
 }

@@ -1,16 +1,28 @@
-//! First values for weights `[..window, inputs, outputs]`, in f32. With the same key they are those of
-//! `jax.nn.initializers`.
+//! Initialisers for weights `[..window, inputs, outputs]`, in f32. With the same key they give the
+//! values of `jax.nn.initializers`.
+//!
+//! ```
+//! use traxel::layers::init;
+//! use traxel::random;
+//!
+//! let weight = init::he_normal(&random::key(0), [200, 100]);
+//! assert!((weight.var(..).item::<f32>()? - 2.0 / 200.0).abs() < 1e-3);
+//! # Ok::<(), traxel::Error>(())
+//! ```
 
 use traxel_tracer::random::{self, Key};
 use traxel_tracer::{DType, Tensor, fori_loop, layer};
 
 use crate::refuse;
 
-/// What a cut at two deviations leaves of a standard normal's deviation.
-const CUT_DEVIATION: f64 = 0.879_625_661_034_239_8;
+/// The standard deviation of a standard normal distribution that is truncated to ±2.
+const TRUNCATED_DEVIATION: f64 = 0.879_625_661_034_239_8;
 
 macro_rules! scaled {
-    ($($(#[$doc:meta])* $name:ident = $draw:ident, |$inputs:pat_param, $outputs:pat_param| $fan:expr;)*) => {$(
+    ($(
+        $(#[$doc:meta])*
+        $name:ident = $draw:ident, |$inputs:pat_param, $outputs:pat_param| $fan:expr;
+    )*) => {$(
         $(#[$doc])*
         #[track_caller]
         pub fn $name(key: &Key, shape: impl AsRef<[usize]>) -> Tensor {
@@ -27,27 +39,29 @@ macro_rules! scaled {
 }
 
 scaled! {
-    /// Variance 1 / inputs, from a normal cut at two deviations. The layers start with this.
-    lecun_normal = cut_normal, |inputs, _| inputs;
-    /// The same variance, uniformly.
+    /// LeCun normal: variance `1 / inputs`, from a normal distribution truncated at two standard
+    /// deviations. The layers start with this.
+    lecun_normal = truncated_normal, |inputs, _| inputs;
+    /// LeCun uniform: variance `1 / inputs`, from a uniform distribution.
     lecun_uniform = uniform, |inputs, _| inputs;
-    /// Variance 2 / (inputs + outputs), from a cut normal. It is also called Xavier's.
-    glorot_normal = cut_normal, |inputs, outputs| (inputs + outputs) / 2.0;
-    /// The same variance, uniformly.
+    /// Glorot (Xavier) normal: variance `2 / (inputs + outputs)`, from a truncated normal.
+    glorot_normal = truncated_normal, |inputs, outputs| (inputs + outputs) / 2.0;
+    /// Glorot (Xavier) uniform: variance `2 / (inputs + outputs)`, from a uniform distribution.
     glorot_uniform = uniform, |inputs, outputs| (inputs + outputs) / 2.0;
-    /// Variance 2 / inputs, from a cut normal, for ReLUs. It is also called Kaiming's.
-    he_normal = cut_normal, |inputs, _| inputs / 2.0;
-    /// The same variance, uniformly.
+    /// He (Kaiming) normal, for ReLUs: variance `2 / inputs`, from a truncated normal.
+    he_normal = truncated_normal, |inputs, _| inputs / 2.0;
+    /// He (Kaiming) uniform, for ReLUs: variance `2 / inputs`, from a uniform distribution.
     he_uniform = uniform, |inputs, _| inputs / 2.0;
 }
 
-/// Normal numbers with this deviation.
+/// Normally distributed weights, with mean 0 and this standard deviation.
 #[track_caller]
 pub fn normal(key: &Key, shape: impl AsRef<[usize]>, deviation: f64) -> Tensor {
     random::normal(key, shape.as_ref(), DType::F32) * deviation
 }
 
-/// As a matrix with a column for each output, its columns are orthonormal, or its rows if they are fewer.
+/// Orthogonal weights. As a matrix with a column for each output, they have orthonormal columns, or
+/// orthonormal rows if those are fewer.
 #[track_caller]
 pub fn orthogonal(key: &Key, shape: impl AsRef<[usize]>) -> Tensor {
     layer("orthogonal", || {
@@ -55,7 +69,8 @@ pub fn orthogonal(key: &Key, shape: impl AsRef<[usize]>) -> Tensor {
             return too_few_axes(key, shape.as_ref());
         };
         let rows = shape.iter().rev().skip(1).fold(1, |rows, size| size.saturating_mul(rows));
-        let (count, length) = (rows.min(*columns), rows.max(*columns));
+        let count = rows.min(*columns);
+        let length = rows.max(*columns);
         let vectors = random::normal(key, [length, count], DType::F32).t();
         if count == 0 {
             return vectors.reshape(shape);
@@ -66,12 +81,14 @@ pub fn orthogonal(key: &Key, shape: impl AsRef<[usize]>) -> Tensor {
             let x = pass(pass(vectors.dynamic_slice_in_dim(&index, 1, 0)));
             basis.dynamic_update_slice_in_dim(&(&x / x.square().sum(..).sqrt()), index, 0)
         });
-        if rows < *columns { basis } else { basis.t() }.reshape(shape)
+        let matrix = if rows < *columns { basis } else { basis.t() };
+        matrix.reshape(shape)
     })
 }
 
-fn cut_normal(key: &Key, shape: &[usize], fan: f64) -> Tensor {
-    random::truncated_normal(key, -2.0, 2.0, shape, DType::F32) / (fan.sqrt() * CUT_DEVIATION)
+fn truncated_normal(key: &Key, shape: &[usize], fan: f64) -> Tensor {
+    let values = random::truncated_normal(key, -2.0, 2.0, shape, DType::F32);
+    values / (fan.sqrt() * TRUNCATED_DEVIATION)
 }
 
 fn uniform(key: &Key, shape: &[usize], fan: f64) -> Tensor {

@@ -1,5 +1,7 @@
 //! Layers, losses, optimisers and sampling: plain code over tensors, with no rules for any transform.
 
+#![warn(missing_debug_implementations)]
+
 mod attention;
 mod buckets;
 mod conv;
@@ -28,18 +30,32 @@ use traxel_tracer::{DType, Error, ErrorKind, Tensor, promote_types};
 
 /// Zeroes each element with probability `rate`, and scales the rest up to keep the mean. Leave it
 /// out for inference.
+///
+/// ```
+/// use traxel::layers::dropout;
+/// use traxel::{DType, Tensor, random};
+///
+/// let x = Tensor::ones([1000], DType::F32);
+/// let y = dropout(&random::key(0), &x, 0.5);
+/// assert_eq!(y.unique(2).0.to_vec::<f32>()?, [0.0, 2.0]);
+/// assert!((y.mean(..).item::<f32>()? - 1.0).abs() < 0.15);
+/// # Ok::<(), traxel::Error>(())
+/// ```
 #[track_caller]
 pub fn dropout(key: &Key, x: &Tensor, rate: f64) -> Tensor {
     let kept = 1.0 - rate.clamp(0.0, 1.0);
     // Dividing by 0 would put NaN in the gradient of what is dropped.
     let scale = if kept == 0.0 { 0.0 } else { 1.0 / kept };
     // In 16 bits the scale itself would be rounded, and every element would err the same way.
-    let is_half = x.dtype().is_float() && x.dtype().size() < 4;
-    let scaled = if is_half { (widened(x) * scale).cast(x.dtype()) } else { x * scale };
+    let scaled = match x.dtype().widened() {
+        wide if wide == x.dtype() => x * scale,
+        wide => (x.cast(wide) * scale).cast(x.dtype()),
+    };
     random::bernoulli(key, kept, x.shape()).select(scaled, 0)
 }
 
-/// Casting the weights to an integer input's type would round them all to zero.
+/// The type that a layer computes in: its input's, unless that is an integer, which would round
+/// all the weights to zero.
 fn compute_type(x: &Tensor) -> DType {
     if x.dtype().is_inexact() { x.dtype() } else { DType::F32 }
 }
@@ -56,7 +72,15 @@ fn refuse(input: &Tensor, problem: impl Into<String>, help: &str) -> Tensor {
     input.fail(Error::new(ErrorKind::Type, problem).help(help))
 }
 
-/// The square of each element's size.
+/// The square of each element's absolute value.
 fn power(x: &Tensor) -> Tensor {
     if x.dtype().is_complex() { (x * x.conj()).real() } else { x.square() }
+}
+
+/// A factor that keeps the squares of some numbers in range, given the `largest` of their absolute
+/// values. It is 1 up to `threshold`, so that ordinary numbers are not rounded.
+fn overflow_scale(largest: &Tensor, threshold: f64) -> Tensor {
+    // The reciprocal must stay a normal number.
+    let most = if largest.dtype() == DType::F64 { 1e300 } else { 1e30 };
+    largest.greater(threshold).select(1 / largest.minimum(most), 1)
 }

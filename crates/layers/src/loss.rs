@@ -47,14 +47,38 @@ fn surprise(logits: &Tensor, weights: &Tensor) -> Tensor {
     weights * -(weights.equal(0) & logs.is_infinite()).select(0, logs)
 }
 
-/// The sum of the squares of all the leaves' elements, in at least f32.
+/// The sum of the squares of all the leaves' elements, in at least f32: an L2 penalty.
+///
+/// ```
+/// use traxel::layers::sum_of_squares;
+/// use traxel::Tensor;
+///
+/// let weights = (Tensor::from(vec![1f32, 2.0]), Tensor::scalar(3f32));
+/// assert_eq!(sum_of_squares(&weights).item::<f32>()?, 14.0);
+/// # Ok::<(), traxel::Error>(())
+/// ```
 #[track_caller]
 pub fn sum_of_squares(weights: &impl Tree) -> Tensor {
-    let each = tree::leaves(weights).into_iter().map(|leaf| crate::power(&widened(leaf)).sum(..));
-    each.fold(Tensor::scalar(0f32), |total, one| total + one)
+    let mut total = Tensor::scalar(0f32);
+    for leaf in tree::leaves(weights) {
+        total += crate::power(&widened(leaf)).sum(..);
+    }
+    total
 }
 
-/// The mean of [`cross_entropy_each`].
+/// The mean cross-entropy of logits `[..., classes]` and integer labels `[...]`, computed in at
+/// least f32. For class weights, ignored labels or label smoothing, use [`CrossEntropy`].
+///
+/// ```
+/// use traxel::layers::cross_entropy;
+/// use traxel::{DType, Tensor};
+///
+/// // Equal logits give each of four classes a probability of 1/4.
+/// let logits = Tensor::zeros([2, 4], DType::F32);
+/// let loss = cross_entropy(&logits, &Tensor::from(vec![0, 3]));
+/// assert!((loss.item::<f32>()? - 4f32.ln()).abs() < 1e-5);
+/// # Ok::<(), traxel::Error>(())
+/// ```
 #[track_caller]
 pub fn cross_entropy(logits: &Tensor, labels: &Tensor) -> Tensor {
     cross_entropy_each(logits, labels).mean(..)
@@ -63,6 +87,17 @@ pub fn cross_entropy(logits: &Tensor, labels: &Tensor) -> Tensor {
 /// `-log softmax(logits)[label]` for each example, computed in at least f32.
 ///
 /// `logits` are `[..., classes]` and `labels` are `[...]`. A label that is no class gives NaN.
+///
+/// ```
+/// use traxel::layers::cross_entropy_each;
+/// use traxel::Tensor;
+///
+/// let logits = Tensor::new(&[0.5f32, 0.5, 0.9, 0.1], [2, 2]).log();
+/// let losses = cross_entropy_each(&logits, &Tensor::from(vec![0, 1])).to_vec::<f32>()?;
+/// assert!((losses[0] + 0.5f32.ln()).abs() < 1e-5);
+/// assert!((losses[1] + 0.1f32.ln()).abs() < 1e-5);
+/// # Ok::<(), traxel::Error>(())
+/// ```
 #[track_caller]
 pub fn cross_entropy_each(logits: &Tensor, labels: &Tensor) -> Tensor {
     let classes = logits.shape().last().copied().unwrap_or(1);
@@ -72,7 +107,19 @@ pub fn cross_entropy_each(logits: &Tensor, labels: &Tensor) -> Tensor {
     chosen.max(-1).select(losses, f64::NAN)
 }
 
-/// The cross-entropy with PyTorch's options. Shapes are as for [`cross_entropy_each`].
+/// The cross-entropy with PyTorch's options, of logits `[..., classes]` and labels `[...]`.
+///
+/// ```
+/// use traxel::layers::CrossEntropy;
+/// use traxel::{DType, Tensor};
+///
+/// let loss = CrossEntropy::new().ignore(-100).smoothing(0.1);
+/// let logits = Tensor::zeros([3, 4], DType::F32);
+/// let labels = Tensor::from(vec![1, -100, 2]);
+/// assert_eq!(loss.each(&logits, &labels).to_vec::<f32>()?[1], 0.0);
+/// assert!((loss.mean(&logits, &labels).item::<f32>()? - 4f32.ln()).abs() < 1e-5);
+/// # Ok::<(), traxel::Error>(())
+/// ```
 #[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct CrossEntropy {
@@ -82,7 +129,7 @@ pub struct CrossEntropy {
 }
 
 impl CrossEntropy {
-    /// The plain one.
+    /// The plain cross-entropy: no class weights, no ignored label and no smoothing.
     pub fn new() -> Self {
         Self::default()
     }
@@ -97,7 +144,7 @@ impl CrossEntropy {
         Self { ignored: Some(label), ..self }
     }
 
-    /// The share of each target that is spread over all the classes.
+    /// Label smoothing: the fraction of each target that is spread over all the classes.
     pub fn smoothing(self, smoothing: f64) -> Self {
         Self { smoothing, ..self }
     }
@@ -108,7 +155,8 @@ impl CrossEntropy {
         layer("cross_entropy", || self.weighted(logits, labels).0)
     }
 
-    /// The sum of the losses over that of their labels' weights. If no example counts, it is 0.
+    /// The sum of the losses, divided by the sum of their labels' weights. If no example counts, it
+    /// is 0.
     #[track_caller]
     pub fn mean(&self, logits: &Tensor, labels: &Tensor) -> Tensor {
         layer("cross_entropy", || {
@@ -118,39 +166,60 @@ impl CrossEntropy {
         })
     }
 
+    /// A failed tensor, if the options do not suit these logits.
+    fn refusal(&self, logits: &Tensor) -> Option<Tensor> {
+        let classes = logits.shape().last().copied().unwrap_or(1);
+        if let Some(weights) = &self.weights
+            && weights.shape() != [classes]
+        {
+            let problem = format!("weights of {:?} do not suit {classes} classes", weights.shape());
+            return Some(refuse(&(logits.sum(..) + weights), problem, "give one for each class"));
+        }
+        if !(0.0..=1.0).contains(&self.smoothing) {
+            let problem = format!("the smoothing is {}", self.smoothing);
+            return Some(refuse(logits, problem, "use 0 to 1, such as 0.1"));
+        }
+        None
+    }
+
     /// Each example's loss, and its label's weight.
     fn weighted(&self, logits: &Tensor, labels: &Tensor) -> (Tensor, Tensor) {
-        let (classes, smoothing) = (logits.shape().last().copied().unwrap_or(1), self.smoothing);
-        let failed = match &self.weights {
-            Some(weights) if weights.shape() != [classes] => {
-                let problem =
-                    format!("weights of {:?} do not suit {classes} classes", weights.shape());
-                Some(refuse(&(logits.sum(..) + weights), problem, "give one for each class"))
-            }
-            _ => (!(0.0..=1.0).contains(&smoothing)).then(|| {
-                refuse(logits, format!("the smoothing is {smoothing}"), "use 0 to 1, such as 0.1")
-            }),
-        };
-        if let Some(failed) = failed {
+        if let Some(failed) = self.refusal(logits) {
             return (failed.clone(), failed);
         }
         let labels = one_each(labels, logits);
-        let counts = self.ignored.map_or(true.into(), |it| labels.cast(DType::I64).not_equal(it));
-        let labels = counts.select(&labels, 0);
+        let is_counted = match self.ignored {
+            Some(ignored) => labels.cast(DType::I64).not_equal(ignored),
+            None => true.into(),
+        };
+        let labels = is_counted.select(&labels, 0);
         let mut losses = cross_entropy_each(logits, &labels);
-        let weights = self.weights.as_ref().map(|weights| weights.cast(losses.dtype()));
-        let own =
-            weights.as_ref().map_or(losses.ones_like(), |it| it.take(&labels.cast(DType::I32), 0));
-        losses *= &own;
-        if smoothing > 0.0 {
-            let all = surprise(&widened(logits), &weights.unwrap_or_else(|| 1.into()));
-            losses = losses * (1.0 - smoothing) + all.mean(-1) * smoothing;
+        let class_weights = self.weights.as_ref().map(|weights| weights.cast(losses.dtype()));
+        let label_weights = match &class_weights {
+            Some(weights) => weights.take(&labels.cast(DType::I32), 0),
+            None => losses.ones_like(),
+        };
+        losses *= &label_weights;
+        if self.smoothing > 0.0 {
+            let all = surprise(&widened(logits), &class_weights.unwrap_or_else(|| 1.into()));
+            losses = losses * (1.0 - self.smoothing) + all.mean(-1) * self.smoothing;
         }
-        (counts.select(losses, 0), counts.select(own, 0))
+        (is_counted.select(losses, 0), is_counted.select(label_weights, 0))
     }
 }
 
-/// Whether each example's label has its first largest logit. Shapes are as for [`cross_entropy_each`].
+/// Whether each label `[...]` is the `argmax` of its logits `[..., classes]`. The mean of the
+/// result is the accuracy.
+///
+/// ```
+/// use traxel::layers::is_correct;
+/// use traxel::Tensor;
+///
+/// let logits = Tensor::new(&[2f32, 1.0, 0.0, 3.0], [2, 2]);
+/// let correct = is_correct(&logits, &Tensor::from(vec![0, 0]));
+/// assert_eq!(correct.to_vec::<bool>()?, [true, false]);
+/// # Ok::<(), traxel::Error>(())
+/// ```
 #[track_caller]
 pub fn is_correct(logits: &Tensor, labels: &Tensor) -> Tensor {
     logits.argmax(-1).equal(one_each(labels, logits))

@@ -6,6 +6,18 @@
 use traxel_tracer::{DType, Result, Tensor, Tree, tree};
 
 /// A mean of any number of values, as their sum and their count.
+///
+/// ```
+/// use traxel::metrics::{self, Mean};
+/// use traxel::Tensor;
+///
+/// let mut loss = Mean::default();
+/// for batch in [vec![1f32, 2.0, 3.0], vec![6.0]] {
+///     loss = metrics::merge(&loss, &Mean::of(&Tensor::from(batch)));
+/// }
+/// assert_eq!(loss.value()?, 3.0);
+/// # Ok::<(), traxel::Error>(())
+/// ```
 #[derive(Clone, Debug, Tree)]
 #[tree(crate = traxel_tracer)]
 pub struct Mean {
@@ -52,7 +64,7 @@ impl Mean {
     }
 }
 
-/// The metrics of what either has seen.
+/// Joins two metrics, or two trees of them, into one that covers the values of both.
 #[track_caller]
 pub fn merge<T: Tree>(first: &T, second: &T) -> T {
     tree::zip(first, second, |x, y| x + y)

@@ -15,7 +15,7 @@ macro_rules! cell {
         pub struct $cell {
             /// From the input to the gates, side by side.
             pub input: Dense,
-            /// The same from the hidden state.
+            /// From the hidden state to the gates, side by side.
             pub hidden: Dense,
         }
 
@@ -23,8 +23,12 @@ macro_rules! cell {
             /// A unit that takes `inputs` features, and keeps `hidden`.
             #[track_caller]
             pub fn new(key: &Key, inputs: usize, hidden: usize) -> Self {
-                let ([first, second], gates) = (random::split(key), hidden.saturating_mul($gates));
-                Self::from_weights(Dense::new(&first, inputs, gates), Dense::new(&second, hidden, gates))
+                let [input_key, hidden_key] = random::split(key);
+                let gates = hidden.saturating_mul($gates);
+                Self {
+                    input: Dense::new(&input_key, inputs, gates),
+                    hidden: Dense::new(&hidden_key, hidden, gates),
+                }
             }
 
             /// A unit with these layers.
@@ -37,6 +41,20 @@ macro_rules! cell {
 
 cell! {
     /// The gated recurrent unit: Cho and others (2014). Its gates are reset, update and candidate.
+    ///
+    /// ```
+    /// use traxel::layers::Gru;
+    /// use traxel::{DType, Tensor, random, scan};
+    ///
+    /// let gru = Gru::new(&random::key(0), 3, 8);
+    /// let inputs = Tensor::ones([20, 4, 3], DType::F32); // time, batch, features
+    /// let (last, all) = scan(Tensor::zeros([4, 8], DType::F32), inputs, |state, x| {
+    ///     let state = gru.step(&state, &x);
+    ///     (state.clone(), state)
+    /// });
+    /// assert_eq!(last.shape(), [4, 8]);
+    /// assert_eq!(all.shape(), [20, 4, 8]);
+    /// ```
     Gru, 3
 }
 
@@ -47,7 +65,8 @@ impl Gru {
         layer("gru", || {
             let [x_reset, x_update, x_new] = self.input.forward(x).split(-1);
             let [h_reset, h_update, h_new] = self.hidden.forward(state).split(-1);
-            let (reset, update) = (sigmoid(&(x_reset + h_reset)), sigmoid(&(x_update + h_update)));
+            let reset = sigmoid(&(x_reset + h_reset));
+            let update = sigmoid(&(x_update + h_update));
             &update * state + (1.0 - &update) * (x_new + reset * h_new).tanh()
         })
     }
@@ -56,6 +75,20 @@ impl Gru {
 cell! {
     /// Long short-term memory: Hochreiter and Schmidhuber (1997). Its gates are input, forget,
     /// candidate and output.
+    ///
+    /// ```
+    /// use traxel::layers::Lstm;
+    /// use traxel::{DType, Tensor, random, scan};
+    ///
+    /// let lstm = Lstm::new(&random::key(0), 3, 8);
+    /// let inputs = Tensor::ones([20, 4, 3], DType::F32); // time, batch, features
+    /// let zeros = Tensor::zeros([4, 8], DType::F32);
+    /// let (_, outputs) = scan((zeros.clone(), zeros), inputs, |state, x| {
+    ///     let (hidden, cell) = lstm.step(&state, &x);
+    ///     ((hidden.clone(), cell), hidden)
+    /// });
+    /// assert_eq!(outputs.shape(), [20, 4, 8]);
+    /// ```
     Lstm, 4
 }
 

@@ -7,6 +7,17 @@ use crate::{refuse, widened};
 
 /// How to draw from logits `[..., tokens]`. As in transformers, the temperature comes first, then top-k,
 /// and then top-p.
+///
+/// ```
+/// use traxel::layers::Sampler;
+/// use traxel::{Tensor, random};
+///
+/// let logits = Tensor::from(vec![1f32, 3.0, 2.9, 0.0]).broadcast_to([100, 4]);
+/// let tokens = Sampler::new().temperature(0.8).top_k(2).sample(&random::key(0), &logits);
+/// let counts = tokens.bincount(4).to_vec::<i32>()?;
+/// assert_eq!(counts[1] + counts[2], 100);
+/// # Ok::<(), traxel::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[must_use]
 pub struct Sampler {
@@ -32,43 +43,45 @@ impl Sampler {
         Self { temperature, ..self }
     }
 
-    /// Keeps only the `k` likeliest.
+    /// Draws only among the `k` likeliest tokens.
     pub fn top_k(self, k: usize) -> Self {
         Self { top_k: Some(k), ..self }
     }
 
-    /// Keeps only the fewest likeliest whose probabilities add up to `p`.
+    /// Nucleus sampling: draws only among the fewest likeliest tokens whose probabilities add up to
+    /// `p`.
     pub fn top_p(self, p: f64) -> Self {
         Self { top_p: p, ..self }
     }
 
-    /// An i32 token for each row.
+    /// Draws an i32 token for each row of `logits`.
     #[track_caller]
     pub fn sample(&self, key: &Key, logits: &Tensor) -> Tensor {
         layer("sample", || {
             let Self { temperature, top_k, top_p } = *self;
-            let is_sound =
-                temperature >= 0.0 && temperature.is_finite() && top_p > 0.0 && top_p <= 1.0;
-            if !is_sound || top_k == Some(0) {
-                let help = "use a temperature of at least 0, a top-k of at least 1, and a top-p above 0 and at most 1";
+            let is_temperature_valid = temperature >= 0.0 && temperature.is_finite();
+            let is_top_p_valid = top_p > 0.0 && top_p <= 1.0;
+            if !is_temperature_valid || !is_top_p_valid || top_k == Some(0) {
+                let help = "use a temperature of at least 0, a top-k of at least 1, \
+                            and a top-p above 0 and at most 1";
                 return refuse(logits, format!("cannot draw with {self:?}"), help);
             }
             if temperature == 0.0 {
                 return logits.argmax(-1);
             }
             // With the largest at 0, the lowest temperature overflows nothing upwards.
-            let cooled = |x: &Tensor| (x - x.max(Keep(-1))) / temperature.max(1e-30);
+            let tempered = |x: &Tensor| (x - x.max(Keep(-1))) / temperature.max(1e-30);
             if top_k.is_none() && top_p == 1.0 {
-                return random::categorical(key, &cooled(&widened(logits)), -1);
+                return random::categorical(key, &tempered(&widened(logits)), -1);
             }
             let all = logits.shape().last().copied().unwrap_or(1);
             let (likeliest, tokens) = widened(logits).top_k(top_k.map_or(all, |k| k.min(all)));
-            let mut kept = cooled(&likeliest);
+            let mut kept = tempered(&likeliest);
             if top_p < 1.0 {
-                let shares = nn::softmax(&kept, -1);
+                let probabilities = nn::softmax(&kept, -1);
                 let is_first = Tensor::iota(kept.shape(), -1, DType::I32).equal(0);
-                kept = (is_first | (shares.cumsum(-1) - shares).less(top_p))
-                    .select(kept, f64::NEG_INFINITY);
+                let mass_before = probabilities.cumsum(-1) - probabilities;
+                kept = (is_first | mass_before.less(top_p)).select(kept, f64::NEG_INFINITY);
             }
             let place = random::categorical(key, &kept, -1);
             tokens.take_along_axis(&place.expand_dims(-1), -1).squeeze(-1)

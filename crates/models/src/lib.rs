@@ -1,5 +1,7 @@
 //! Networks that classify images.
 
+#![warn(missing_debug_implementations)]
+
 mod classifier;
 mod mlp;
 mod resnet;

@@ -1,4 +1,4 @@
-//! The multi-layer perceptron: the smallest network worth training, and all matrix products.
+//! The multi-layer perceptron: the smallest network worth training, and all matmuls.
 
 use traxel_data::ImageShape;
 use traxel_layers::Dense;

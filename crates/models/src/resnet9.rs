@@ -72,8 +72,9 @@ impl ResNet9Options {
         let (Some(rows), Some(columns)) =
             (self.last_pool(image.height), self.last_pool(image.width))
         else {
-            let least = (0..2)
-                .fold(2, |side: usize, _| (side - 1).saturating_mul(pool_stride).saturating_add(2));
+            let before_pool =
+                |side: usize| (side - 1).saturating_mul(pool_stride).saturating_add(2);
+            let least = before_pool(before_pool(2));
             return Err(Error::new(ErrorKind::Input, "the images are too small for ResNet-9")
                 .note(format!(
                     "they are {image}, and three pools of stride {pool_stride} need {least}x{least}"
@@ -120,8 +121,8 @@ impl ResNet9 {
         let [w, w2, w4, w8] = [1, 2, 4, 8].map(|factor| options.width.saturating_mul(factor));
         let conv = |index: usize, inputs, outputs| {
             let conv = Conv::new(&keys[index], [3, 3], inputs, outputs);
+            let conv = conv.named(format!("conv{index}"));
             if options.batch_norm { conv.without_bias() } else { conv }
-                .named(format!("conv{index}"))
         };
         let normed = [w, w2, w2, w2, w4, w8, w8, w8].into_iter().filter(|_| options.batch_norm);
         let norm = |(index, channels)| BatchNorm::new(channels).named(format!("norm{index}"));
@@ -150,7 +151,10 @@ impl Classifier for ResNet9 {
 
     fn forward_in(&mut self, images: &Tensor, phase: Phase) -> Tensor {
         let mut norms = self.norms.iter_mut();
-        let mut act = |x: Tensor| relu(&norms.next().map_or(x.clone(), |n| n.forward(&x, phase)));
+        let mut act = |x: Tensor| match norms.next() {
+            Some(norm) => relu(&norm.forward(&x, phase)),
+            None => relu(&x),
+        };
         let stride = self.pool_stride;
 
         let x = act(self.conv0.forward(images));

@@ -2,14 +2,14 @@
 
 use crate::{Element, Tensor};
 
-/// A vector.
+/// A tensor with one axis.
 impl<T: Element> From<&[T]> for Tensor {
     fn from(values: &[T]) -> Tensor {
         Tensor::new(values, [values.len()])
     }
 }
 
-/// A vector.
+/// A tensor with one axis.
 impl<T: Element> From<Vec<T>> for Tensor {
     fn from(values: Vec<T>) -> Tensor {
         values[..].into()

@@ -1,6 +1,17 @@
 //! Discrete Fourier transforms of any length, with NumPy's conventions: only an inverse divides by the length.
 //!
 //! `f64` and `c128` are transformed in `c128`, and other types in `c64`. Axes that are not named are a batch.
+//!
+//! ```
+//! use traxel::{Tensor, fft};
+//!
+//! // A cosine with one period in four samples has only frequency 1.
+//! let signal = Tensor::from(vec![1f32, 0.0, -1.0, 0.0]);
+//! let spectrum = fft::rfft(&signal, 0);
+//! assert_eq!(spectrum.real().to_vec::<f32>()?, [0.0, 2.0, 0.0]);
+//! assert_eq!(fft::irfft(&spectrum, 4, 0).to_vec::<f32>()?, [1.0, 0.0, -1.0, 0.0]);
+//! # Ok::<(), traxel::Error>(())
+//! ```
 
 use crate::ops::{IntoAxes, inexact_type, op, refuse, resolve_axes};
 use crate::{DType, Result, Tensor, trace};
@@ -75,21 +86,22 @@ macro_rules! transforms {
 }
 
 transforms! {
-    /// The spectrum along one axis.
+    /// The discrete Fourier transform along one axis.
     fft Forward () axis: isize;
-    /// Its inverse.
+    /// The inverse discrete Fourier transform along one axis.
     ifft Inverse () axis: isize;
     /// The first `length / 2 + 1` frequencies of a real signal, which decide the others.
     rfft FromReal () axis: isize;
-    /// The real signal of this `length` that has these. Too many are cut, and zeros stand for missing ones.
+    /// The inverse of [`rfft`]: the real signal of this `length` that has these frequencies. Extra
+    /// ones are dropped, and missing ones are zeros.
     irfft ToReal (length) axis: isize;
-    /// The spectrum along several axes.
+    /// The discrete Fourier transform along several axes.
     fftn Forward () axes: impl IntoAxes;
-    /// Its inverse.
+    /// The inverse discrete Fourier transform along several axes.
     ifftn Inverse () axes: impl IntoAxes;
     /// [`rfft`] along the last of `axes`, and [`fft`] along the others.
     rfftn FromReal () axes: impl IntoAxes;
-    /// Its inverse, with this `length` along the last of `axes`.
+    /// The inverse of [`rfftn`], with this `length` along the last of `axes`.
     irfftn ToReal (length) axes: impl IntoAxes;
 }
 
@@ -113,7 +125,7 @@ pub fn fftfreq(length: usize, spacing: f64, dtype: DType) -> Tensor {
     frequencies("fftfreq", length as f64 * spacing, dtype, turns)
 }
 
-/// The same for [`rfft`].
+/// The frequency of each element of [`rfft`], for `length` samples that are `spacing` apart.
 #[track_caller]
 pub fn rfftfreq(length: usize, spacing: f64, dtype: DType) -> Tensor {
     frequencies("rfftfreq", length as f64 * spacing, dtype, || Tensor::arange(length / 2 + 1))

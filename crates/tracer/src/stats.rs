@@ -1,5 +1,17 @@
 //! Logarithms of densities, as in `jax.scipy.stats`. Operands broadcast, and a value outside a
 //! distribution's range gives minus infinity. A parameter outside its own gives NaN.
+//!
+//! ```
+//! use traxel::{Tensor, stats};
+//!
+//! let log_density = stats::norm::logpdf(&Tensor::scalar(3f32), 3.0, 1.0).item::<f32>()?;
+//! assert!((log_density + std::f32::consts::TAU.ln() / 2.0).abs() < 1e-6);
+//!
+//! // A fair coin comes up heads once in two tosses half of the time.
+//! let log_mass = stats::binom::logpmf(&Tensor::scalar(1f32), 2, 0.5).item::<f32>()?;
+//! assert!((log_mass - 0.5f32.ln()).abs() < 1e-5);
+//! # Ok::<(), traxel::Error>(())
+//! ```
 
 use crate::linalg::{Triangle, cholesky, solve_triangular};
 use crate::ops::special::{of_reals, weights};
@@ -8,7 +20,10 @@ use crate::{DType, Keep, Result, Tensor};
 use std::f64::consts::TAU;
 
 macro_rules! distributions {
-    ($($(#[$doc:meta])* $name:ident :: $function:ident($x:ident, $($parameter:ident),*) $body:expr;)*) => {$(
+    ($(
+        $(#[$doc:meta])*
+        $name:ident :: $function:ident($x:ident, $($parameter:ident),*) $body:expr;
+    )*) => {$(
         $(#[$doc])*
         pub mod $name {
             use super::*;
@@ -16,7 +31,8 @@ macro_rules! distributions {
             $(#[$doc])*
             #[track_caller]
             pub fn $function($x: &Tensor, $($parameter: impl Into<Tensor>),*) -> Tensor {
-                let (name, operands) = (concat!(stringify!($name), "::", stringify!($function)), [$x, $(&$parameter.into()),*]);
+                let name = concat!(stringify!($name), "::", stringify!($function));
+                let operands = [$x, $(&$parameter.into()),*];
                 op(name, &operands, || of_reals(operands, |[$x, $($parameter),*]| $body))
             }
         }
@@ -54,8 +70,8 @@ fn gamma_density(x: Tensor, a: &Tensor, scale: &Tensor) -> Tensor {
 
 fn beta_density(x: Tensor, a: &Tensor, b: &Tensor) -> Tensor {
     let is_large = weights::is_large(a) & weights::is_large(b) & x.greater(0) & x.less(1);
-    let ([p, q], inside) =
-        ([a, b].map(|it| is_large.select(it, HARMLESS)), is_large.select(&x, 0.5));
+    let [p, q] = [a, b].map(|it| is_large.select(it, HARMLESS));
+    let inside = is_large.select(&x, 0.5);
     let large = weights::large_beta(&p, &q, &inside) - inside.log() - (-inside).log1p();
     let [a, b] = [a, b].map(|it| is_large.select(1, it));
     is_large.select(large, (&a - 1).xlogy(&x) + (&b - 1).xlog1py(-x) - a.betaln(&b))
@@ -67,7 +83,8 @@ fn t_density(z: Tensor, freedom: &Tensor) -> Tensor {
         | (freedom.greater(1e16) & z.abs().less(freedom.sqrt() * 1e-8));
     let usual = is_normal.select(&z, 0);
     let normal = &usual * -0.5 * &usual - TAU.ln() / 2.0;
-    let (z, freedom) = (is_normal.select(0, z), is_normal.select(1, freedom));
+    let z = is_normal.select(0, z);
+    let freedom = is_normal.select(1, freedom);
     let constant = (&freedom * 0.5).betaln(0.5) + freedom.log() * 0.5;
     let is_far = z.abs().greater(freedom.sqrt() * 1e9);
     let far = is_far.select(&z, 1).abs().log() * 2 - freedom.log();
@@ -118,7 +135,8 @@ distributions! {
     };
     /// The binomial distribution.
     binom::logpmf(k, trials, p) {
-        let log = unless(is_no_count(&k) | k.greater(&trials), &k, |k| binomial_mass(k, &trials, &p));
+        let is_outside = is_no_count(&k) | k.greater(&trials);
+        let log = unless(is_outside, &k, |k| binomial_mass(k, &trials, &p));
         valid(trials.greater_equal(0) & p.greater_equal(0) & p.less_equal(1), log)
     };
 }
@@ -127,7 +145,8 @@ distributions! {
 pub mod dirichlet {
     use super::*;
 
-    /// Shares that do not add up to 1, within the rounding of their type, give minus infinity.
+    /// The log density at `x`. Fractions that do not add up to 1, within the rounding of their
+    /// type, give minus infinity.
     #[track_caller]
     pub fn logpdf(x: &Tensor, alpha: impl Into<Tensor>) -> Tensor {
         let operands = [x, &alpha.into()];
@@ -178,14 +197,14 @@ pub(crate) fn size_of_normal(mean: &Tensor, covariance: &Tensor) -> Result<usize
 pub mod multivariate_normal {
     use super::*;
 
-    /// A covariance that is not positive definite gives NaN.
+    /// The log density at `x`. A covariance that is not positive definite gives NaN.
     #[track_caller]
     pub fn logpdf(x: &Tensor, mean: &Tensor, covariance: &Tensor) -> Tensor {
         op("multivariate_normal::logpdf", &[x, mean, covariance], || {
-            let (size, dtype) =
-                (size_of_normal(mean, covariance)?, inexact_type(&[x, mean, covariance]));
-            let (lower, gap) =
-                (cholesky(&covariance.cast(dtype)), (x.cast(dtype) - mean).expand_dims(-1));
+            let size = size_of_normal(mean, covariance)?;
+            let dtype = inexact_type(&[x, mean, covariance]);
+            let lower = cholesky(&covariance.cast(dtype));
+            let gap = (x.cast(dtype) - mean).expand_dims(-1);
             let distance = solve_triangular(&lower, &gap, Triangle::LOWER).square().sum([-2, -1]);
             Ok((distance + size as f64 * TAU.ln()) * -0.5 - lower.diagonal(0).log().sum(-1))
         })

@@ -9,6 +9,19 @@ use traxel_ir::{Literal, Scalar, Sharding, Type};
 
 /// An immutable array. Clones share it.
 ///
+/// Rust's operators have NumPy's meanings, and broadcast. A Rust number takes the tensor's type.
+///
+/// ```
+/// use traxel::Tensor;
+///
+/// let matrix = Tensor::new(&[1f32, 2.0, 3.0, 4.0], [2, 2]);
+/// let row = Tensor::from(vec![10f32, 20.0]);
+/// let y = (&matrix + &row) * 2;
+/// assert_eq!(y.shape(), [2, 2]);
+/// assert_eq!(y.to_vec::<f32>()?, [22.0, 44.0, 26.0, 48.0]);
+/// # Ok::<(), traxel::Error>(())
+/// ```
+///
 /// Ops return no `Result`. One that fails gives a *poisoned* tensor, which later ops pass on;
 /// the error comes back when that is read, or from the enclosing `jit` call.
 ///
@@ -16,7 +29,7 @@ use traxel_ir::{Literal, Scalar, Sharding, Type};
 ///
 /// ```compile_fail
 /// #![deny(unused_must_use)]
-/// # let x = traxel_tracer::Tensor::arange(3);
+/// # let x = traxel::Tensor::arange(3);
 /// x.at(0).set(1);
 /// ```
 #[derive(Clone)]
@@ -67,7 +80,8 @@ impl Tensor {
     #[track_caller]
     pub fn from_bytes(bytes: impl AsRef<[u8]>, shape: impl IntoShape, dtype: DType) -> Tensor {
         attempt(&[], || {
-            let (bytes, ty) = (bytes.as_ref(), Type::new(dtype, &shape.into_shape()?));
+            let bytes = bytes.as_ref();
+            let ty = Type::new(dtype, &shape.into_shape()?);
             fills(&ty, ty.addressable_bytes()?, bytes.len(), "bytes")?;
             let bytes: Arc<[u8]> = match dtype {
                 DType::Bool => bytes.iter().map(|&byte| u8::from(byte != 0)).collect(),

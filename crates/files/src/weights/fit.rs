@@ -17,7 +17,7 @@ const LISTED_DIFFERENCES: usize = 40;
 pub fn fill<T: Tree>(like: &T, tensors: &Named, misfit: Error) -> Result<T> {
     check_fit(like, &types(tensors), misfit)?;
     let fitted = |(name, leaf): (String, &Tensor)| {
-        let found = match &tensors[&name] {
+        let found = match tensors.get(&name).unwrap_or(leaf) {
             found if found.size() != leaf.size() => leaf.zeros_like(),
             found if found.dtype() != leaf.dtype() => found.cast(leaf.dtype()),
             found => found.clone(),
@@ -75,12 +75,23 @@ fn is_earlier_state(
     is_state && (is_narrow || found.0 == wanted.0) && (found.1 == wanted.1 || wanted.1 == [0])
 }
 
+/// Whether this is an optimiser's learning rate that was given as a number. Files of release 0.1
+/// have no tensor for it, and the tree then keeps its own.
+fn is_constant_rate(name: &str, leaf: &Tensor) -> bool {
+    name.rsplit('.').next() == Some("schedule") && leaf.rank() == 0 && leaf.is_weak()
+}
+
 pub(super) fn check_fit(like: &impl Tree, found: &Types, misfit: Error) -> Result<()> {
     check_paths(like)?;
     let (wanted, mut found) = (types(like), found.clone());
     for (name, found) in &mut found {
         if let Some(wanted) = wanted.get(name).filter(|it| is_earlier_state(name, found, it)) {
             *found = wanted.clone();
+        }
+    }
+    for (name, leaf) in tree::named_leaves(like) {
+        if is_constant_rate(&name, leaf) {
+            found.entry(name).or_insert_with_key(|name| wanted[name].clone());
         }
     }
     let wrong = differences(&wanted, &found);

@@ -102,12 +102,14 @@ pub fn load<T: Tree>(like: &T, path: impl AsRef<Path>) -> Result<T> {
         return fill(like, &Checkpoint::read(file, &named(like))?.model(), misfit);
     }
     file.for_leaves(tree::leaves(like).into_iter()).unwrap_names(&types(like));
-    fit::check_fit(like, &file.types(), misfit.clone())?;
+    let stored = file.types();
+    fit::check_fit(like, &stored, misfit.clone())?;
     let read = |(name, leaf): (String, &Tensor)| {
         let found = placed(file.read_as(&name, leaf.dtype(), &[])?, Some(leaf))?;
         Ok((name, found))
     };
-    let tensors = tree::named_leaves(like).into_iter().map(read).collect::<Result<Named>>()?;
+    let leaves = tree::named_leaves(like).into_iter().filter(|(name, _)| stored.contains_key(name));
+    let tensors = leaves.map(read).collect::<Result<Named>>()?;
     fill(like, &tensors, misfit)
 }
 

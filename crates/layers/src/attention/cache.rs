@@ -1,13 +1,30 @@
-//! What generating keeps of the positions so far.
+//! The KV cache, which spares generation from computing earlier positions again.
 
 use traxel_tracer::{DType, OutOfRange, Tensor, Tree, layer};
 
 use crate::refuse;
 
-/// The keys and values of the positions so far, in room of a fixed size, so that a loop can carry it.
+/// A KV cache: the keys and values of the positions so far. It has a fixed capacity, so that a loop
+/// can carry it.
 ///
 /// For prompts of unequal lengths, pad them at the end, extend by them all, and then
 /// [`truncate`](KeyValues::truncate) each row to its own length.
+///
+/// ```
+/// use traxel::layers::Attention;
+/// use traxel::{DType, random};
+///
+/// let layer = Attention::new(&random::key(0), 8, 2);
+/// let x = random::normal(&random::key(1), [1, 5, 8], DType::F32);
+///
+/// // Four positions at once and then the fifth give what all five do together.
+/// let mut cache = layer.cache(1, 16, DType::F32);
+/// let _prompt = layer.extend(&x.slice(1, ..4), &mut cache);
+/// let fifth = layer.extend(&x.slice(1, 4..), &mut cache);
+/// assert_eq!(cache.filled().item::<i32>()?, 5);
+/// assert!((fifth - layer.causal(&x).slice(1, 4..)).abs().max(..).item::<f32>()? < 1e-5);
+/// # Ok::<(), traxel::Error>(())
+/// ```
 #[derive(Clone, Debug, Tree)]
 #[tree(crate = traxel_tracer)]
 pub struct KeyValues {
@@ -27,7 +44,8 @@ impl KeyValues {
     pub fn truncate(&mut self, lengths: &Tensor) {
         self.filled = layer("truncate", || {
             let batch = self.keys.dim(0);
-            if !lengths.dtype().is_integer() || lengths.rank() > 0 && lengths.shape() != [batch] {
+            let has_fitting_shape = lengths.rank() == 0 || lengths.shape() == [batch];
+            if !lengths.dtype().is_integer() || !has_fitting_shape {
                 let problem = format!(
                     "{}{:?} are no lengths of {batch} rows",
                     lengths.dtype(),
@@ -39,7 +57,7 @@ impl KeyValues {
         });
     }
 
-    /// Each is `[batch, heads, room, size]`.
+    /// A cache with no positions yet, in two arrays `[batch, heads, capacity, size]`.
     pub(super) fn empty(keys: Tensor, values: Tensor) -> Self {
         Self { keys, values, filled: Tensor::scalar(0) }
     }
@@ -50,28 +68,42 @@ impl KeyValues {
 
     /// A failure, if these keys could never be added.
     pub(super) fn misfit(&self, keys: &Tensor) -> Option<Tensor> {
-        let ([batch, heads, room, size], given) = (self.keys.dims(), keys.shape());
-        let problem = match given[..] {
-            [rows, own, count, last] if [rows, own, last] == [batch, heads, size] => (count > room)
-                .then(|| format!("{count} positions do not fit a cache with room for {room}"))?,
-            _ => format!("keys of {given:?} do not fit a cache of {:?}", self.keys.shape()),
+        let [batch, heads, capacity, size] = self.keys.dims();
+        let problem = match keys.shape()[..] {
+            [rows, key_heads, count, last] if [rows, key_heads, last] == [batch, heads, size] => {
+                if count <= capacity {
+                    return None;
+                }
+                format!("{count} positions do not fit a cache with room for {capacity}")
+            }
+            _ => {
+                format!("keys of {:?} do not fit a cache of {:?}", keys.shape(), self.keys.shape())
+            }
         };
-        Some(refuse(
-            keys,
-            problem,
-            "make this layer's `cache` for the batch and its longest sequence",
-        ))
+        let help = "make this layer's `cache` for the batch and its longest sequence";
+        Some(refuse(keys, problem, help))
     }
 
-    /// Adds `[batch, heads, positions, size]` after each row's last. Gives a failure if a row has no room.
-    pub(super) fn push(&mut self, keys: &Tensor, values: &Tensor) -> Option<Tensor> {
-        let ([batch, _, room, _], count) = (self.keys.dims(), keys.dim(2));
+    /// The rows' lengths after `count` more positions, checked against the cache's capacity.
+    fn filled_after(&self, count: usize) -> Tensor {
+        let capacity = self.keys.dim(2);
+        // The sizes are in the text. As tensors they would be further results of every step.
         let message = format!(
-            "the cache is full: a row has {{}} of its {room} positions, and no room for {count} more\n\
-             help: make a longer `cache`, with room for any padding, or `truncate` the rows that have ended"
+            "the cache is full: a row has {{}} of its {capacity} positions, \
+             and no room for {count} more\n\
+             help: make a longer `cache`, with room for any padding, \
+             or `truncate` the rows that have ended"
         );
         let filled = &self.filled + count as i32;
-        let filled = filled.checked(&filled.less_equal(room), &message, &self.filled);
+        filled.checked(&filled.less_equal(capacity), &message, &self.filled)
+    }
+
+    /// Adds `[batch, heads, positions, size]` after each row's last position. Gives a failed tensor
+    /// if a row has no room.
+    pub(super) fn push(&mut self, keys: &Tensor, values: &Tensor) -> Option<Tensor> {
+        let batch = self.keys.dim(0);
+        let count = keys.dim(2);
+        let filled = self.filled_after(count);
         if filled.failure().is_some() {
             return Some(filled);
         }

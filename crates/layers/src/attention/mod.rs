@@ -12,19 +12,20 @@ use traxel_tracer::random::{self, Key};
 use traxel_tracer::{DType, Tensor, Tree, layer};
 
 use crate::Dense;
-use heads::{Heads, Sight};
+use heads::{Heads, Masking};
 
 /// What both layers do. Each provides `heads`, `output` and `project`.
 macro_rules! self_attention {
     () => {
-        /// Turns the queries and the keys by their positions.
+        /// Applies rotary position embeddings to the queries and the keys.
         #[must_use]
         pub fn rotary(mut self, rotary: Rotary) -> Self {
             self.heads.rotary = Some(rotary);
             self
         }
 
-        /// Lets a position see only those that are fewer than `window` away.
+        /// Sliding-window attention: a position attends only to those that are fewer than `window`
+        /// away.
         #[must_use]
         pub fn window(mut self, window: usize) -> Self {
             self.heads.window = Some(window);
@@ -37,35 +38,50 @@ macro_rules! self_attention {
         /// or `[batch, heads, queries, keys]`. Any of those sizes may be 1.
         #[track_caller]
         pub fn forward(&self, x: &Tensor, mask: Option<&Tensor>) -> Tensor {
-            layer("attention", || self.attend(self.project(x), Sight::Around(mask)))
+            layer("attention", || self.attend(self.project(x), Masking::Given(mask)))
         }
 
-        /// Each position attends to itself and those before it.
+        /// Causal self-attention: each position attends to itself and those before it.
         #[track_caller]
         pub fn causal(&self, x: &Tensor) -> Tensor {
-            layer("attention", || self.attend(self.project(x), Sight::Back))
+            layer("attention", || self.attend(self.project(x), Masking::Causal))
         }
 
         /// As [`causal`](Self::causal), for `[batch, positions, features]` that follow those in the
         /// cache, and are added to it. If a row has no room for them, a `check` fails.
         #[track_caller]
         pub fn extend(&self, x: &Tensor, cache: &mut KeyValues) -> Tensor {
-            layer("attention", || self.attend(self.project(x), Sight::Cached(cache)))
+            layer("attention", || self.attend(self.project(x), Masking::Cached(cache)))
         }
 
-        fn attend(&self, projected: [Tensor; 3], sight: Sight) -> Tensor {
-            self.output.forward(&self.heads.attend(projected, sight))
+        fn attend(&self, projected: [Tensor; 3], masking: Masking) -> Tensor {
+            self.output.forward(&self.heads.attend(projected, masking))
         }
     };
 }
 
 /// Self-attention over `[..., positions, features]` with one projection, as GPT-2 stores it.
+///
+/// ```
+/// use traxel::layers::Attention;
+/// use traxel::{DType, random};
+///
+/// let layer = Attention::new(&random::key(0), 8, 2);
+/// let x = random::normal(&random::key(1), [1, 5, 8], DType::F32);
+/// let y = layer.causal(&x);
+/// assert_eq!(y.shape(), [1, 5, 8]);
+///
+/// // Later positions do not change earlier outputs.
+/// let early = layer.causal(&x.slice(1, ..3));
+/// assert!((early - y.slice(1, ..3)).abs().max(..).item::<f32>()? < 1e-5);
+/// # Ok::<(), traxel::Error>(())
+/// ```
 #[derive(Clone, Debug, Tree)]
 #[tree(crate = traxel_tracer)]
 pub struct Attention {
-    /// To the queries, keys and values, side by side.
+    /// The projection to the queries, keys and values, side by side.
     pub qkv: Dense,
-    /// From the heads' results, side by side.
+    /// The projection from the heads' results, side by side.
     pub output: Dense,
     #[tree(static)]
     heads: Heads,
@@ -75,9 +91,10 @@ impl Attention {
     /// A layer whose heads share the features equally.
     #[track_caller]
     pub fn new(key: &Key, features: usize, heads: usize) -> Self {
-        let [first, second] = random::split(key);
-        let qkv = Dense::new(&first, features, features.saturating_mul(3)).named("qkv");
-        Self::from_weights(qkv, Dense::new(&second, features, features).named("output"), heads)
+        let [qkv_key, output_key] = random::split(key);
+        let qkv = Dense::new(&qkv_key, features, features.saturating_mul(3)).named("qkv");
+        let output = Dense::new(&output_key, features, features).named("output");
+        Self::from_weights(qkv, output, heads)
     }
 
     /// A layer with these projections.
@@ -99,18 +116,33 @@ impl Attention {
     }
 }
 
-/// Attention over `[..., positions, features]` with a projection for each part. The keys and values may
-/// have fewer heads than the queries, and may come from another sequence.
+/// Multi-head attention over `[..., positions, features]`, with separate projections to queries,
+/// keys and values. The keys and values may have fewer heads than the queries (grouped-query
+/// attention), and may come from another sequence (cross-attention).
+///
+/// ```
+/// use traxel::layers::{MultiHeadAttention, Rotary};
+/// use traxel::{DType, Tensor, random};
+///
+/// // Four heads of 8 features share two heads of keys and values.
+/// let layer = MultiHeadAttention::new(&random::key(0), 32, 4, 2).rotary(Rotary::new(1e4));
+/// assert_eq!(layer.key.weight.shape(), [32, 16]);
+///
+/// let x = Tensor::ones([2, 5, 32], DType::F32);
+/// let context = Tensor::ones([2, 7, 32], DType::F32);
+/// assert_eq!(layer.causal(&x).shape(), [2, 5, 32]);
+/// assert_eq!(layer.cross(&x, &context, None).shape(), [2, 5, 32]);
+/// ```
 #[derive(Clone, Debug, Tree)]
 #[tree(crate = traxel_tracer)]
 pub struct MultiHeadAttention {
-    /// To each head's query, side by side.
+    /// The projection to each head's query, side by side.
     pub query: Dense,
-    /// To the keys. If they are fewer, each serves a group of consecutive heads.
+    /// The projection to the keys. If they are fewer, each serves a group of consecutive heads.
     pub key: Dense,
-    /// To the values, one for each key.
+    /// The projection to the values, one for each key.
     pub value: Dense,
-    /// From the heads' results, side by side.
+    /// The projection from the heads' results, side by side.
     pub output: Dense,
     #[tree(static)]
     heads: Heads,
@@ -120,12 +152,13 @@ impl MultiHeadAttention {
     /// A layer whose `heads` share the features equally, with `key_heads` keys and values among them.
     #[track_caller]
     pub fn new(key: &Key, features: usize, heads: usize, key_heads: usize) -> Self {
-        let (keys, shared) =
-            (random::split::<4>(key), (features / heads.max(1)).saturating_mul(key_heads));
+        let keys = random::split::<4>(key);
+        let head_size = features / heads.max(1);
+        let key_features = head_size.saturating_mul(key_heads);
         Self::from_weights(
             Dense::new(&keys[0], features, features).named("query"),
-            Dense::new(&keys[1], features, shared).named("key"),
-            Dense::new(&keys[2], features, shared).named("value"),
+            Dense::new(&keys[1], features, key_features).named("key"),
+            Dense::new(&keys[2], features, key_features).named("value"),
             Dense::new(&keys[3], features, features).named("output"),
             heads,
         )
@@ -155,7 +188,7 @@ impl MultiHeadAttention {
     /// As [`forward`](Self::forward), where each position of `x` attends to those of `context`.
     #[track_caller]
     pub fn cross(&self, x: &Tensor, context: &Tensor, mask: Option<&Tensor>) -> Tensor {
-        layer("attention", || self.attend(self.project_from(x, context), Sight::Around(mask)))
+        layer("attention", || self.attend(self.project_from(x, context), Masking::Given(mask)))
     }
 
     /// An empty cache for a batch of sequences of up to `length` positions. Each row has its own length.

@@ -6,7 +6,19 @@ use traxel_tracer::{Step, Tensor, concatenate, layer, stack};
 
 use crate::{compute_type, refuse, widened};
 
-/// Turns pairs of a head's features by angles that grow with the position. It has no weights.
+/// Rotary position embeddings (RoPE): rotates pairs of a head's features by angles that grow with
+/// the position. It has no weights.
+///
+/// ```
+/// use traxel::layers::Rotary;
+/// use traxel::Tensor;
+///
+/// // The first pair rotates by one radian for each position.
+/// let x = Tensor::from(vec![1f32, 0.0]);
+/// let y = Rotary::new(1e4).forward(&x, &Tensor::scalar(2)).to_vec::<f32>()?;
+/// assert!((y[0] - 2f32.cos()).abs() < 1e-5 && (y[1] - 2f32.sin()).abs() < 1e-5);
+/// # Ok::<(), traxel::Error>(())
+/// ```
 #[derive(Clone, Debug, PartialEq)]
 #[must_use]
 pub struct Rotary {
@@ -19,23 +31,23 @@ pub struct Rotary {
 }
 
 impl Rotary {
-    /// Pair `i` of `n` turns by `base^(-i / n)` radians a position. As in transformers, it is feature
-    /// `i` of the first half and of the second.
+    /// Pair `i` of `n` rotates by `base^(-i / n)` radians a position. As in transformers, the pair
+    /// is feature `i` of the first half and of the second.
     pub fn new(base: f64) -> Self {
         Self { base, features: None, interleaved: false, stretch: 1.0, band: None }
     }
 
-    /// Pairs neighbours instead, as GPT-J does.
+    /// Pairs neighbouring features, as GPT-J does, and not those of the two halves.
     pub fn interleaved(self) -> Self {
         Self { interleaved: true, ..self }
     }
 
-    /// Turns only this many of a head's first features.
+    /// Rotates only this many of a head's first features.
     pub fn features(self, features: usize) -> Self {
         Self { features: Some(features), ..self }
     }
 
-    /// Slows every pair by this factor, for a longer context.
+    /// Divides every pair's frequency by this factor, for a longer context.
     pub fn stretch(self, factor: f64) -> Self {
         Self { stretch: factor, ..self }
     }
@@ -51,32 +63,41 @@ impl Rotary {
     pub fn forward(&self, x: &Tensor, positions: &Tensor) -> Tensor {
         layer("rotary", || {
             let size = x.shape().last().copied().unwrap_or(0);
-            let turned = self.features.unwrap_or(size);
-            if turned == 0 || turned > size || !turned.is_multiple_of(2) {
-                let problem = format!("cannot turn {turned} of a head's {size} features in pairs");
+            let rotated = self.features.unwrap_or(size);
+            if rotated == 0 || rotated > size || !rotated.is_multiple_of(2) {
+                let problem = format!("cannot turn {rotated} of a head's {size} features in pairs");
                 return refuse(x, problem, "turn an even number of them");
             }
-            let (wide, pairs) = (widened(x), turned / 2);
-            let shares = Tensor::iota([pairs], 0, wide.dtype()) / pairs as f64;
-            let angles = positions.cast(wide.dtype()).expand_dims(-1) * self.speeds(&shares);
-            let (cos, sin, own) = (angles.cos(), angles.sin(), wide.slice(-1, ..turned));
+            let wide = widened(x);
+            let pairs = rotated / 2;
+            let exponents = Tensor::iota([pairs], 0, wide.dtype()) / pairs as f64;
+            let angles =
+                positions.cast(wide.dtype()).expand_dims(-1) * self.frequencies(&exponents);
+            let cos = angles.cos();
+            let sin = angles.sin();
+
+            let features = wide.slice(-1, ..rotated);
             let [a, b] = match self.interleaved {
-                true => [0, 1].map(|first| own.slice(-1, Step(first.., 2))),
-                false => own.split(-1),
+                true => [0, 1].map(|first| features.slice(-1, Step(first.., 2))),
+                false => features.split(-1),
             };
-            let both = [&a * &cos - &b * &sin, b * cos + a * sin];
-            let y =
-                if self.interleaved { stack(both, -1).flatten(-2) } else { concatenate(both, -1) };
-            let rest = (turned < size).then(|| wide.slice(-1, turned..));
-            concatenate([y].into_iter().chain(rest), -1).cast(compute_type(x))
+            let halves = [&a * &cos - &b * &sin, b * cos + a * sin];
+            let mut y = match self.interleaved {
+                true => stack(halves, -1).flatten(-2),
+                false => concatenate(halves, -1),
+            };
+            if rotated < size {
+                y = concatenate([y, wide.slice(-1, rotated..)], -1);
+            }
+            y.cast(compute_type(x))
         })
     }
 
-    /// Each pair's radians a position.
-    fn speeds(&self, shares: &Tensor) -> Tensor {
-        let speeds = 1.0 / shares.full_like(self.base).pow(shares);
-        let Some([least, most]) = self.band else { return speeds / self.stretch };
-        let kept = ((&speeds / TAU - least) / (most - least)).clip(0, 1);
-        speeds * (&kept + (1.0 - &kept) / self.stretch)
+    /// Each pair's angle for one position, in radians.
+    fn frequencies(&self, exponents: &Tensor) -> Tensor {
+        let frequencies = 1.0 / exponents.full_like(self.base).pow(exponents);
+        let Some([least, most]) = self.band else { return frequencies / self.stretch };
+        let kept = ((&frequencies / TAU - least) / (most - least)).clip(0, 1);
+        frequencies * (&kept + (1.0 - &kept) / self.stretch)
     }
 }

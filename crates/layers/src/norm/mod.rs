@@ -6,29 +6,39 @@ pub use batch::{BatchNorm, Phase};
 
 use traxel_tracer::{DType, IntoAxes, Keep, Tensor, Tree, layer};
 
-use crate::{compute_type, refuse, widened};
+use crate::{compute_type, overflow_scale, refuse, widened};
 
 /// `x` over the root of its mean square along `axes`.
-fn unit(x: &Tensor, axes: impl IntoAxes + Copy, epsilon: f64) -> Tensor {
+fn rms_normalized(x: &Tensor, axes: impl IntoAxes + Copy, epsilon: f64) -> Tensor {
     if x.size() == 0 {
         return x.clone();
     }
-    // Large rows are scaled down first, or their squares or their gradient would leave the type's range.
+    // Large rows are scaled down first, or their squares or their gradient would overflow.
     let largest = x.stop_gradient().abs().max(Keep(axes));
-    let most = if x.dtype().real() == DType::F64 { 1e300 } else { 1e30 };
-    let scale = largest.greater(1e6).select(1 / largest.minimum(most), 1);
+    let scale = overflow_scale(&largest, 1e6);
     let x = x * &scale;
     &x * (crate::power(&x).mean(Keep(axes)) + scale.square() * epsilon).rsqrt()
 }
 
 /// `x` with a mean of 0 and a variance of 1 along `axes`.
-fn standard(x: &Tensor, axes: impl IntoAxes + Copy, epsilon: f64) -> Tensor {
+fn standardized(x: &Tensor, axes: impl IntoAxes + Copy, epsilon: f64) -> Tensor {
     // A second pass takes out the first mean's rounding, which is all that is left of a constant row.
     let nearly = x - x.stop_gradient().mean(Keep(axes));
-    unit(&(&nearly - nearly.mean(Keep(axes))), axes, epsilon)
+    let centred = &nearly - nearly.mean(Keep(axes));
+    rms_normalized(&centred, axes, epsilon)
 }
 
-/// Layer norm, over the last axis.
+/// Layer norm: brings each vector in the last axis to mean 0 and variance 1, then scales and
+/// offsets it.
+///
+/// ```
+/// use traxel::layers::LayerNorm;
+/// use traxel::Tensor;
+///
+/// let y = LayerNorm::new(2).forward(&Tensor::from(vec![10f32, 30.0])).to_vec::<f32>()?;
+/// assert!((y[0] + 1.0).abs() < 1e-5 && (y[1] - 1.0).abs() < 1e-5);
+/// # Ok::<(), traxel::Error>(())
+/// ```
 #[derive(Clone, Debug, Tree)]
 #[tree(crate = traxel_tracer)]
 #[must_use]
@@ -65,13 +75,23 @@ impl LayerNorm {
     #[track_caller]
     pub fn forward(&self, x: &Tensor) -> Tensor {
         layer("layer_norm", || {
-            (standard(&widened(x), -1, self.epsilon) * &self.weight + &self.bias)
-                .cast(compute_type(x))
+            let y = standardized(&widened(x), -1, self.epsilon);
+            (y * &self.weight + &self.bias).cast(compute_type(x))
         })
     }
 }
 
-/// Divides by the root mean square over the last axis: Zhang and Sennrich (2019).
+/// RMS norm, of Zhang and Sennrich (2019): divides by the root mean square over the last axis.
+///
+/// ```
+/// use traxel::layers::RmsNorm;
+/// use traxel::Tensor;
+///
+/// // The root mean square of 1 and 7 is 5.
+/// let y = RmsNorm::new(2).forward(&Tensor::from(vec![1f32, 7.0])).to_vec::<f32>()?;
+/// assert!((y[0] - 0.2).abs() < 1e-5 && (y[1] - 1.4).abs() < 1e-5);
+/// # Ok::<(), traxel::Error>(())
+/// ```
 #[derive(Clone, Debug, Tree)]
 #[tree(crate = traxel_tracer)]
 #[must_use]
@@ -103,12 +123,23 @@ impl RmsNorm {
     #[track_caller]
     pub fn forward(&self, x: &Tensor) -> Tensor {
         layer("rms_norm", || {
-            (unit(&widened(x), -1, self.epsilon) * &self.weight).cast(compute_type(x))
+            let y = rms_normalized(&widened(x), -1, self.epsilon);
+            (y * &self.weight).cast(compute_type(x))
         })
     }
 }
 
-/// Normalises each example's groups of consecutive channels: Wu and He (2018).
+/// Group norm, of Wu and He (2018): normalises each example's groups of consecutive channels.
+///
+/// ```
+/// use traxel::layers::GroupNorm;
+/// use traxel::Tensor;
+///
+/// let x = Tensor::new(&[1f32, 3.0, 50.0, 10.0], [1, 4]);
+/// let y = GroupNorm::new(2, 4).forward(&x);
+/// assert_eq!(y.round().to_vec::<f32>()?, [-1.0, 1.0, 1.0, -1.0]);
+/// # Ok::<(), traxel::Error>(())
+/// ```
 #[derive(Clone, Debug, Tree)]
 #[tree(crate = traxel_tracer)]
 #[must_use]
@@ -153,14 +184,12 @@ impl GroupNorm {
                 _ => {
                     let problem =
                         format!("{:?} has no batch of channels in {groups} groups", x.shape());
-                    return refuse(
-                        x,
-                        problem,
-                        "put the channels last, in a multiple of the groups",
-                    );
+                    let help = "put the channels last, in a multiple of the groups";
+                    return refuse(x, problem, help);
                 }
             };
-            let y = standard(&widened(x).reshape(shape), [1, 3], self.epsilon).reshape(x.shape());
+            let grouped = widened(x).reshape(shape);
+            let y = standardized(&grouped, [1, 3], self.epsilon).reshape(x.shape());
             (y * &self.weight + &self.bias).cast(compute_type(x))
         })
     }

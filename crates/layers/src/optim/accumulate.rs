@@ -5,8 +5,23 @@ use traxel_tracer::{DType, Tensor, Tree, cond, tree};
 use super::{Optimizer, cast_like, zeros, zip};
 use crate::refuse;
 
-/// Gives an optimiser the mean of several steps' gradients, as optax's `MultiSteps` does. In the steps
-/// between, the weights stay as they are, and a schedule does not advance.
+/// Gradient accumulation: gives an optimiser the mean of several steps' gradients, as optax's
+/// `MultiSteps` does. In the steps between, the weights stay as they are, and a schedule does not
+/// advance.
+///
+/// ```
+/// use traxel::optim::{self, Accumulate, Optimizer};
+/// use traxel::Tensor;
+///
+/// let optimizer = Accumulate::new(2, optim::sgd(1.0));
+/// let mut weight = Tensor::scalar(0f32);
+/// let mut state = optimizer.init(&weight);
+/// optimizer.apply(&mut weight, &mut state, Tensor::scalar(1f32));
+/// assert_eq!(weight.item::<f32>()?, 0.0);
+/// optimizer.apply(&mut weight, &mut state, Tensor::scalar(3f32));
+/// assert_eq!(weight.item::<f32>()?, -2.0);
+/// # Ok::<(), traxel::Error>(())
+/// ```
 #[derive(Clone, Debug, Tree)]
 #[tree(crate = traxel_tracer)]
 pub struct Accumulate<O> {

@@ -2,14 +2,26 @@
 
 use traxel_tracer::{DType, Tensor, Tree};
 
-use super::{Optimizer, cast_like, warmth, zeros, zip};
+use super::{Optimizer, bias_correction, cast_like, zeros, zip};
 
-/// Divides the gradients' running mean by the root of their running mean square.
+/// Adam's scaling: divides the gradients' running mean by the root of their running mean square.
+///
+/// ```
+/// use traxel::optim::{Optimizer, Rate, ScaleByAdam};
+/// use traxel::Tensor;
+///
+/// let optimizer = (ScaleByAdam::new().decays(0.9, 0.95), Rate::new(0.1));
+/// let mut weight = Tensor::scalar(1f32);
+/// let mut state = optimizer.init(&weight);
+/// optimizer.apply(&mut weight, &mut state, Tensor::scalar(-3f32));
+/// assert!((weight.item::<f32>()? - 1.1).abs() < 1e-5);
+/// # Ok::<(), traxel::Error>(())
+/// ```
 #[derive(Clone, Debug, Tree)]
 #[tree(crate = traxel_tracer)]
 #[must_use]
 pub struct ScaleByAdam {
-    /// Not tensors, because `1 - 0.999` in f32 has lost three digits.
+    /// These are no tensors, because `1 - 0.999` in f32 has lost three digits.
     #[tree(static)]
     decays: [f64; 2],
     #[tree(static)]
@@ -39,7 +51,7 @@ impl ScaleByAdam {
         Self::default()
     }
 
-    /// The shares of the mean and of the mean square that survive a step.
+    /// The decay rates of the running mean and mean square: PyTorch's `betas`.
     pub fn decays(self, mean: f64, square: f64) -> Self {
         Self { decays: [mean, square], ..self }
     }
@@ -72,14 +84,18 @@ impl Optimizer for ScaleByAdam {
         state: Moments<W>,
         weights: &W,
     ) -> (W, Moments<W>) {
-        let ([b1, b2], count) = (self.decays, state.count + 1);
+        let [b1, b2] = self.decays;
+        let count = state.count + 1;
         let mean = zip(&state.mean, &gradients, |m, g| m * b1 + g * (1.0 - b1));
         let square = zip(&state.square, &gradients, |s, g| s * b2 + crate::power(g) * (1.0 - b2));
-        let [c1, c2] = self.decays.map(|decay| warmth(&count, decay, &mean));
-        let root = |s: &Tensor| (s / &c2).sqrt() + self.epsilon;
-        let updates = match self.nesterov {
-            true => zip(&ahead(&mean, &gradients, &count, b1), &square, |m, s| m / root(s)),
-            false => zip(&mean, &square, |m, s| m / &c1 / root(s)),
+        let mean_correction = bias_correction(&count, b1, &mean);
+        let square_correction = bias_correction(&count, b2, &mean);
+        let root = |s: &Tensor| (s / &square_correction).sqrt() + self.epsilon;
+        let updates = if self.nesterov {
+            let ahead = nesterov_mean(&mean, &gradients, &count, b1);
+            zip(&ahead, &square, |m, s| m / root(s))
+        } else {
+            zip(&mean, &square, |m, s| m / &mean_correction / root(s))
         };
         (cast_like(&updates, weights), Moments { count, mean, square })
     }
@@ -89,8 +105,8 @@ impl Optimizer for ScaleByAdam {
     }
 }
 
-/// What the running mean would be after the same gradients once more, made up for its start at zero.
-pub(super) fn ahead<W: Tree>(mean: &W, gradients: &W, count: &Tensor, decay: f64) -> W {
-    let [now, next] = [count, &(count + 1)].map(|count| warmth(count, decay, mean));
+/// What the running mean would be after the same gradients once more, with its bias corrected.
+pub(super) fn nesterov_mean<W: Tree>(mean: &W, gradients: &W, count: &Tensor, decay: f64) -> W {
+    let [now, next] = [count, &(count + 1)].map(|count| bias_correction(count, decay, mean));
     zip(mean, gradients, |m, g| m / &next * decay + g / &now * (1.0 - decay))
 }

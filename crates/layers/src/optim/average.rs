@@ -2,9 +2,25 @@
 
 use traxel_tracer::{DType, Tensor, Tree};
 
-use super::{warmth, zeros, zip};
+use super::{bias_correction, zeros, zip};
 
-/// The average, in at least f32. Like optax's `ema`, it makes up for having started at zero.
+/// An exponential moving average (EMA) of weights, in at least f32. Like optax's `ema`, it corrects
+/// its bias for having started at zero.
+///
+/// ```
+/// use traxel::optim::MovingAverage;
+/// use traxel::Tensor;
+///
+/// let mut weight = Tensor::scalar(0f32);
+/// let mut average = MovingAverage::new(&weight, 0.5);
+/// for value in [1f32, 4.0] {
+///     weight = Tensor::scalar(value);
+///     average.update(&weight);
+/// }
+/// // The older value counts half: (0.5 * 1 + 4) / 1.5.
+/// assert!((average.weights(&weight).item::<f32>()? - 3.0).abs() < 1e-5);
+/// # Ok::<(), traxel::Error>(())
+/// ```
 #[derive(Clone, Debug, Tree)]
 #[tree(crate = traxel_tracer)]
 pub struct MovingAverage<W> {
@@ -31,7 +47,9 @@ impl<W: Tree> MovingAverage<W> {
     /// `latest` with the average in place of each trained leaf. Before any update it is `latest` itself.
     #[track_caller]
     pub fn weights(&self, latest: &W) -> W {
-        let share = warmth(&self.count, self.decay, &self.mean);
-        zip(latest, &self.mean, |latest, mean| share.greater(0).select(mean / &share, latest))
+        let correction = bias_correction(&self.count, self.decay, &self.mean);
+        zip(latest, &self.mean, |latest, mean| {
+            correction.greater(0).select(mean / &correction, latest)
+        })
     }
 }

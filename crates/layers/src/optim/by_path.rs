@@ -9,18 +9,68 @@ use super::{Freeze, Optimizer};
 
 type Leaves = BTreeMap<String, Tensor>;
 
-/// `part` for the leaves that `mask` chooses. The others' updates pass as they are, so this is for a
-/// link of a chain, such as a weight decay of the matrices alone.
+/// Applies `part` to the leaves that `mask` chooses, and passes the others' updates on unchanged.
+/// Use it inside a chain, as for a weight decay that spares the biases.
+///
+/// ```
+/// use traxel::layers::Dense;
+/// use traxel::optim::{self, Optimizer, WeightDecay};
+/// use traxel::{DType, Tensor, tree};
+///
+/// let optimizer = (optim::masked("weight", WeightDecay::new(0.5)), optim::sgd(1.0));
+/// let ones = |shape: &[usize]| Tensor::ones(shape, DType::F32);
+/// let mut dense = Dense::from_weights(ones(&[1, 1]), Some(ones(&[1])));
+/// let mut state = optimizer.init(&dense);
+///
+/// let no_gradients = tree::map(&dense, Tensor::zeros_like);
+/// optimizer.apply(&mut dense, &mut state, no_gradients);
+/// assert_eq!(dense.weight.item::<f32>()?, 0.5);
+/// assert_eq!(dense.bias.unwrap().item::<f32>()?, 1.0);
+/// # Ok::<(), traxel::Error>(())
+/// ```
 pub fn masked<O: Optimizer>(mask: impl Into<Mask>, part: O) -> ByPath<O, ()> {
     ByPath::new(mask, part, ())
 }
 
-/// `optimizer` for the leaves that `mask` chooses. The others stay as they are, and have no state.
+/// Trains only the leaves that `mask` chooses. The others stay as they are, and have no state.
+///
+/// ```
+/// use traxel::layers::LayerNorm;
+/// use traxel::optim::{self, Optimizer};
+/// use traxel::{Tensor, tree};
+///
+/// let optimizer = optim::only("bias", optim::sgd(1.0));
+/// let mut norm = LayerNorm::new(1);
+/// let mut state = optimizer.init(&norm);
+///
+/// let gradients = tree::map(&norm, Tensor::ones_like);
+/// optimizer.apply(&mut norm, &mut state, gradients);
+/// assert_eq!(norm.weight.item::<f32>()?, 1.0);
+/// assert_eq!(norm.bias.item::<f32>()?, -1.0);
+/// # Ok::<(), traxel::Error>(())
+/// ```
 pub fn only<O: Optimizer>(mask: impl Into<Mask>, optimizer: O) -> ByPath<O, Freeze> {
     ByPath::new(mask, optimizer, Freeze)
 }
 
-/// One optimiser for the leaves that a [`Mask`] chooses, and one for the rest. For more, nest it.
+/// Parameter groups: one optimiser for the leaves that a [`Mask`] chooses, and one for the rest.
+/// For more groups, nest it.
+///
+/// ```
+/// use traxel::layers::LayerNorm;
+/// use traxel::optim::{self, ByPath, Optimizer};
+/// use traxel::{Tensor, tree};
+///
+/// let optimizer = ByPath::new("bias", optim::sgd(2.0), optim::sgd(0.5));
+/// let mut norm = LayerNorm::new(1);
+/// let mut state = optimizer.init(&norm);
+///
+/// let gradients = tree::map(&norm, Tensor::ones_like);
+/// optimizer.apply(&mut norm, &mut state, gradients);
+/// assert_eq!(norm.weight.item::<f32>()?, 0.5);
+/// assert_eq!(norm.bias.item::<f32>()?, -2.0);
+/// # Ok::<(), traxel::Error>(())
+/// ```
 #[derive(Clone, Debug, Tree)]
 #[tree(crate = traxel_tracer)]
 pub struct ByPath<A, B> {
@@ -31,16 +81,24 @@ pub struct ByPath<A, B> {
 }
 
 impl<A: Optimizer, B: Optimizer> ByPath<A, B> {
-    /// Each sees only its own leaves. A pattern that matches no leaf fails the update.
+    /// Gives `chosen` the leaves that `mask` chooses, and `rest` the others. A pattern that matches
+    /// no leaf fails the update.
     pub fn new(mask: impl Into<Mask>, chosen: A, rest: B) -> Self {
         Self { mask: mask.into(), chosen, rest }
     }
 
     /// The chosen leaves and the rest, without those that are not trained.
     fn split(&self, values: &impl Tree) -> (Leaves, Leaves) {
-        let leaves = tree::named_leaves(values).into_iter().zip(tree::trained(values));
-        let trained = leaves.filter(|it| it.1).map(|((path, leaf), _)| (path, leaf.clone()));
-        trained.partition(|(path, leaf)| self.mask.has(path, leaf))
+        let mut chosen = Leaves::new();
+        let mut rest = Leaves::new();
+        let leaves = tree::named_leaves(values);
+        for ((path, leaf), is_trained) in leaves.into_iter().zip(tree::trained(values)) {
+            if is_trained {
+                let part = if self.mask.has(&path, leaf) { &mut chosen } else { &mut rest };
+                part.insert(path, leaf.clone());
+            }
+        }
+        (chosen, rest)
     }
 }
 
@@ -63,11 +121,13 @@ impl<A: Optimizer, B: Optimizer> Optimizer for ByPath<A, B> {
             let failed = Tensor::scalar(0).fail(error);
             return (tree::map(&gradients, |_| failed.clone()), state);
         }
-        let (own, weights) = (self.split(&gradients), self.split(weights));
-        let (mut updates, first) = self.chosen.update(own.0, state.0, &weights.0);
-        let (rest, second) = self.rest.update(own.1, state.1, &weights.1);
-        updates.extend(rest);
-        (tree::replace(&gradients, &updates), (first, second))
+        let (chosen_gradients, rest_gradients) = self.split(&gradients);
+        let (chosen_weights, rest_weights) = self.split(weights);
+        let (mut updates, chosen_state) =
+            self.chosen.update(chosen_gradients, state.0, &chosen_weights);
+        let (rest_updates, rest_state) = self.rest.update(rest_gradients, state.1, &rest_weights);
+        updates.extend(rest_updates);
+        (tree::replace(&gradients, &updates), (chosen_state, rest_state))
     }
 
     /// A slice of a leaf has its path, but not its shape.

@@ -4,7 +4,21 @@ use traxel_tracer::{Tensor, Tree};
 
 use super::{IntoSchedule, Optimizer, Rate, Velocity, WeightDecay, cast_like, zeros, zip};
 
-/// Lion, with a weight decay as AdamW's.
+/// The Lion optimiser, with decoupled weight decay.
+///
+/// ```
+/// use traxel::optim::{self, Optimizer};
+/// use traxel::Tensor;
+///
+/// let optimizer = optim::lion(0.25, 0.0);
+/// let mut weights = Tensor::from(vec![1f32, 1.0]);
+/// let mut state = optimizer.init(&weights);
+///
+/// // Each weight moves by the learning rate, against the sign of its gradient.
+/// optimizer.apply(&mut weights, &mut state, Tensor::from(vec![30f32, -0.01]));
+/// assert_eq!(weights.to_vec::<f32>()?, [0.75, 1.25]);
+/// # Ok::<(), traxel::Error>(())
+/// ```
 pub fn lion<S: IntoSchedule>(
     rate: S,
     decay: impl Into<Tensor>,
@@ -12,7 +26,18 @@ pub fn lion<S: IntoSchedule>(
     (ScaleByLion::new(), WeightDecay::new(decay), Rate::new(rate))
 }
 
-/// Gives the sign of a blend of the gradient and its running mean.
+/// Lion's scaling: the sign of a blend of the gradient and its running mean.
+///
+/// ```
+/// use traxel::optim::{Optimizer, ScaleByLion};
+/// use traxel::Tensor;
+///
+/// let part = ScaleByLion::new().decays(0.95, 0.98);
+/// let weights = Tensor::from(vec![0f32, 0.0]);
+/// let (updates, _) = part.update(Tensor::from(vec![7f32, -0.5]), part.init(&weights), &weights);
+/// assert_eq!(updates.to_vec::<f32>()?, [1.0, -1.0]);
+/// # Ok::<(), traxel::Error>(())
+/// ```
 #[derive(Clone, Debug, Tree)]
 #[tree(crate = traxel_tracer)]
 #[must_use]
@@ -33,7 +58,7 @@ impl ScaleByLion {
         Self::default()
     }
 
-    /// The mean's share of the blend, and the share of it that survives a step.
+    /// Lion's two betas: the running mean's weight in the blend, and its decay rate.
     pub fn decays(self, blend: f64, mean: f64) -> Self {
         Self { decays: [blend, mean] }
     }

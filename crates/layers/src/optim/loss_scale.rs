@@ -2,8 +2,22 @@
 
 use traxel_tracer::{DType, Tensor, Tree, tree};
 
-/// A factor for the loss that halves when the gradients overflow, and doubles when they have not
-/// for a while. Skip a step whose gradients are not [`all_finite`].
+/// Dynamic loss scaling for `f16`: a factor for the loss that halves when the gradients overflow,
+/// and doubles when they have not for a while. Skip a step whose gradients are not [`all_finite`].
+///
+/// ```
+/// use traxel::optim::{self, LossScale};
+/// use traxel::{Tensor, grad};
+///
+/// let scale = LossScale::new(1024.0, 2000);
+/// let scaled = grad(|w: Tensor| scale.scale(&w.square()))(Tensor::scalar(3f32));
+/// assert_eq!(scale.unscale(&scaled).item::<f32>()?, 6.0);
+///
+/// let overflowed = Tensor::scalar(f32::INFINITY);
+/// let scale = scale.adjust(&optim::all_finite(&overflowed));
+/// assert_eq!(scale.factor().item::<f32>()?, 512.0);
+/// # Ok::<(), traxel::Error>(())
+/// ```
 #[derive(Clone, Debug, Tree)]
 #[tree(crate = traxel_tracer)]
 pub struct LossScale {
@@ -14,24 +28,24 @@ pub struct LossScale {
 }
 
 impl LossScale {
-    /// Starts at `factor`, which as a power of two changes no digits, and doubles it after every
-    /// `period` steps in a row that did not overflow. It stays between 1 and 2^24.
+    /// Starts at `factor`, which costs no precision if it is a power of two, and doubles it after
+    /// every `period` steps in a row that did not overflow. It stays between 1 and 2^24.
     pub fn new(factor: f32, period: i32) -> Self {
         Self { factor: Tensor::scalar(factor), good_steps: Tensor::scalar(0), period }
     }
 
-    /// The factor as it is now.
+    /// The current factor.
     pub fn factor(&self) -> &Tensor {
         &self.factor
     }
 
-    /// The loss to take gradients of.
+    /// The loss times the factor, to take gradients of.
     #[track_caller]
     pub fn scale(&self, loss: &Tensor) -> Tensor {
         loss * &self.factor
     }
 
-    /// The gradients of the loss itself, in at least f32.
+    /// Divides the scaled loss's gradients by the factor, in at least f32.
     #[track_caller]
     pub fn unscale<W: Tree>(&self, gradients: &W) -> W {
         super::each(gradients, |x, trained| if trained { x / &self.factor } else { x.clone() })
@@ -50,8 +64,20 @@ impl LossScale {
 }
 
 /// Whether no leaf has a NaN or an infinity, as a scalar.
+///
+/// ```
+/// use traxel::{Tensor, optim};
+///
+/// let gradients = (Tensor::scalar(1f32), Tensor::from(vec![2f32, f32::NAN]));
+/// assert!(optim::all_finite(&gradients.0).item::<bool>()?);
+/// assert!(!optim::all_finite(&gradients).item::<bool>()?);
+/// # Ok::<(), traxel::Error>(())
+/// ```
 #[track_caller]
 pub fn all_finite(values: &impl Tree) -> Tensor {
-    let each = tree::leaves(values).into_iter().map(|leaf| leaf.is_finite().all(..));
-    each.fold(Tensor::ones([], DType::Bool), |all, one| all & one)
+    let mut is_finite = Tensor::ones([], DType::Bool);
+    for leaf in tree::leaves(values) {
+        is_finite &= leaf.is_finite().all(..);
+    }
+    is_finite
 }

@@ -1,19 +1,24 @@
 //! Optimisers as parts that compose, in the manner of optax.
 //!
-//! Each part turns gradients into updates, and a tuple of parts applies them in order. Their
-//! numbers are tensors: pass an optimiser to a jitted function, and changing one compiles nothing.
-//! For `f16` and `bf16` weights they compute, and keep their state, in `f32`. They keep no state for
-//! a leaf that is not [trained](tree::trained), and never change it.
+//! Each part turns gradients into updates, and a tuple of parts applies them in order. Learning
+//! rates, weight decays and limits are tensors: pass an optimiser to a jitted function, and
+//! changing one compiles nothing. For `f16` and `bf16` weights the parts compute, and keep their
+//! state, in `f32`. They keep no state for a leaf that is not [trained](tree::trained), and never
+//! change it.
 //!
 //! ```
-//! # use traxel_layers::optim::{self, ClipByNorm, Optimizer, schedule};
-//! # use traxel_tracer::{Tensor, grad};
-//! let optimizer = (ClipByNorm::new(1.0), optim::adamw(schedule::cosine(0.1, 5, 100), 0.01));
-//! let weights = Tensor::new(&[1f32, -2.0], [2]);
-//! let state = optimizer.init(&weights);
+//! use traxel::optim::{self, ClipByNorm, Optimizer, schedule};
+//! use traxel::{Tensor, grad};
 //!
-//! let gradients = grad(|w: Tensor| w.square().sum(..))(weights.clone());
-//! let (weights, state) = optimizer.step(&weights, state, gradients);
+//! let optimizer = (ClipByNorm::new(1.0), optim::adamw(schedule::cosine(0.1, 5, 100), 0.0));
+//! let mut weight = Tensor::scalar(0f32);
+//! let mut state = optimizer.init(&weight);
+//! for _ in 0..100 {
+//!     let gradient = grad(|w: Tensor| (w - 2.0).square())(weight.clone());
+//!     optimizer.apply(&mut weight, &mut state, gradient);
+//! }
+//! assert!((weight.item::<f32>()? - 2.0).abs() < 0.1);
+//! # Ok::<(), traxel::Error>(())
 //! ```
 
 mod accumulate;
@@ -39,6 +44,22 @@ pub use schedule::{IntoSchedule, Schedule};
 use traxel_tracer::{DType, Tensor, Tree, tree};
 
 /// A pure function from gradients and its own state to updates, which are added to the weights.
+///
+/// ```
+/// use traxel::optim::{self, Optimizer};
+/// use traxel::Tensor;
+///
+/// let optimizer = optim::sgd(0.5);
+/// let weight = Tensor::scalar(3f32);
+/// let gradient = Tensor::scalar(2f32);
+/// let state = optimizer.init(&weight);
+///
+/// let (update, _) = optimizer.update(gradient.clone(), state.clone(), &weight);
+/// assert_eq!(update.item::<f32>()?, -1.0);
+/// let (weight, _) = optimizer.step(&weight, state, gradient);
+/// assert_eq!(weight.item::<f32>()?, 2.0);
+/// # Ok::<(), traxel::Error>(())
+/// ```
 pub trait Optimizer {
     /// What it remembers between steps, for weights of type `W`.
     type State<W: Tree + Clone>: Tree + Clone;
@@ -46,7 +67,7 @@ pub trait Optimizer {
     /// The state to start from.
     fn init<W: Tree + Clone>(&self, weights: &W) -> Self::State<W>;
 
-    /// The updates, and the next state.
+    /// Turns gradients into updates, and gives the next state.
     fn update<W: Tree + Clone>(
         &self,
         gradients: W,
@@ -72,34 +93,103 @@ pub trait Optimizer {
         (zip(weights, &updates, |weight, update| weight + update), state)
     }
 
-    /// [`Optimizer::step`], in place.
+    /// Takes one step, and replaces `weights` and `state` with its results.
     #[track_caller]
     fn apply<W: Tree + Clone>(&self, weights: &mut W, state: &mut Self::State<W>, gradients: W) {
         (*weights, *state) = self.step(weights, state.clone(), gradients);
     }
 }
 
-/// `weight -= rate * gradient`.
+/// Stochastic gradient descent: `weight -= learning rate * gradient`.
+///
+/// ```
+/// use traxel::optim::{self, Optimizer};
+/// use traxel::Tensor;
+///
+/// let optimizer = optim::sgd(0.25);
+/// let mut weights = Tensor::from(vec![1f32, 2.0]);
+/// let mut state = optimizer.init(&weights);
+/// optimizer.apply(&mut weights, &mut state, Tensor::from(vec![4f32, -4.0]));
+/// assert_eq!(weights.to_vec::<f32>()?, [0.0, 3.0]);
+/// # Ok::<(), traxel::Error>(())
+/// ```
 pub fn sgd<S: IntoSchedule>(rate: S) -> Rate<S> {
     Rate::new(rate)
 }
 
-/// `velocity = decay * velocity + gradient`, then `weight -= rate * velocity`.
+/// SGD with momentum: `velocity = decay * velocity + gradient`, then `weight -= learning rate *
+/// velocity`.
+///
+/// ```
+/// use traxel::optim::{self, Optimizer};
+/// use traxel::Tensor;
+///
+/// let optimizer = optim::momentum(1.0, 0.5);
+/// let mut weight = Tensor::scalar(0f32);
+/// let mut state = optimizer.init(&weight);
+/// for _ in 0..2 {
+///     optimizer.apply(&mut weight, &mut state, Tensor::scalar(1f32));
+/// }
+/// assert_eq!(weight.item::<f32>()?, -(1.0 + 1.5));
+/// # Ok::<(), traxel::Error>(())
+/// ```
 pub fn momentum<S: IntoSchedule>(rate: S, decay: impl Into<Tensor>) -> (Momentum, Rate<S>) {
     (Momentum::new(decay), Rate::new(rate))
 }
 
-/// As [`momentum`], with Nesterov's look ahead.
+/// SGD with Nesterov momentum: `velocity = decay * velocity + gradient`, then `weight -= learning
+/// rate * (decay * velocity + gradient)`.
+///
+/// ```
+/// use traxel::optim::{self, Optimizer};
+/// use traxel::Tensor;
+///
+/// let optimizer = optim::nesterov(1.0, 0.5);
+/// let mut weight = Tensor::scalar(0f32);
+/// let mut state = optimizer.init(&weight);
+/// optimizer.apply(&mut weight, &mut state, Tensor::scalar(1f32));
+/// assert_eq!(weight.item::<f32>()?, -1.5);
+/// # Ok::<(), traxel::Error>(())
+/// ```
 pub fn nesterov<S: IntoSchedule>(rate: S, decay: impl Into<Tensor>) -> (Momentum, Rate<S>) {
     (Momentum::nesterov(decay), Rate::new(rate))
 }
 
-/// Adam, with [`ScaleByAdam`]'s defaults.
+/// Adam with this learning rate, betas of 0.9 and 0.999, and an epsilon of 1e-8. For others, chain
+/// a [`ScaleByAdam`] and a [`Rate`].
+///
+/// ```
+/// use traxel::optim::{self, Optimizer};
+/// use traxel::Tensor;
+///
+/// let optimizer = optim::adam(0.1);
+/// let mut weight = Tensor::scalar(1f32);
+/// let mut state = optimizer.init(&weight);
+///
+/// // The first step has the size of the learning rate, whatever the gradient's size.
+/// optimizer.apply(&mut weight, &mut state, Tensor::scalar(250f32));
+/// assert!((weight.item::<f32>()? - 0.9).abs() < 1e-5);
+/// # Ok::<(), traxel::Error>(())
+/// ```
 pub fn adam<S: IntoSchedule>(rate: S) -> (ScaleByAdam, Rate<S>) {
     (ScaleByAdam::new(), Rate::new(rate))
 }
 
-/// Adam, with a weight decay that its moments do not see.
+/// AdamW: Adam with decoupled weight decay, which its moments do not see.
+///
+/// ```
+/// use traxel::optim::{self, Optimizer};
+/// use traxel::Tensor;
+///
+/// let optimizer = optim::adamw(0.5, 0.25);
+/// let mut weight = Tensor::scalar(8f32);
+/// let mut state = optimizer.init(&weight);
+///
+/// // With no gradient, only the decay acts: 8 - 0.5 * 0.25 * 8.
+/// optimizer.apply(&mut weight, &mut state, Tensor::scalar(0f32));
+/// assert_eq!(weight.item::<f32>()?, 7.0);
+/// # Ok::<(), traxel::Error>(())
+/// ```
 pub fn adamw<S: IntoSchedule>(
     rate: S,
     decay: impl Into<Tensor>,
@@ -132,10 +222,12 @@ fn cast_like<W: Tree>(values: &W, weights: &W) -> W {
     })
 }
 
-/// By how much a mean that started at zero falls short: `1 - decay^count`, with the digits of `like`.
-fn warmth(count: &Tensor, decay: f64, like: &impl Tree) -> Tensor {
+/// `1 - decay^count`, the divisor that corrects a running mean for having started at zero. It has
+/// the precision of `like`.
+fn bias_correction(count: &Tensor, decay: f64, like: &impl Tree) -> Tensor {
     let is_f64 = tree::leaves(like).iter().any(|leaf| leaf.dtype().real() == DType::F64);
-    -(count.cast(if is_f64 { DType::F64 } else { DType::F32 }) * decay.ln()).expm1()
+    let dtype = if is_f64 { DType::F64 } else { DType::F32 };
+    -(count.cast(dtype) * decay.ln()).expm1()
 }
 
 /// `f` of each leaf, computed in at least f32, and then in its own type.
@@ -156,7 +248,7 @@ fn zip<W: Tree>(first: &W, second: &W, f: impl Fn(&Tensor, &Tensor) -> Tensor) -
     })
 }
 
-/// It changes nothing.
+/// The empty chain, which passes the updates on unchanged.
 impl Optimizer for () {
     type State<W: Tree + Clone> = ();
 
@@ -171,7 +263,7 @@ impl Optimizer for () {
     }
 }
 
-/// `None` changes nothing.
+/// An optional part. `None` passes the updates on unchanged.
 impl<O: Optimizer> Optimizer for Option<O> {
     type State<W: Tree + Clone> = Option<O::State<W>>;
 
@@ -198,7 +290,7 @@ impl<O: Optimizer> Optimizer for Option<O> {
 
 macro_rules! chains {
     ($(($($part:ident $index:tt),*))*) => {$(
-        /// Each part in turn.
+        /// A chain: each part's updates are the next part's gradients.
         impl<$($part: Optimizer),*> Optimizer for ($($part,)*) {
             type State<W: Tree + Clone> = ($($part::State<W>,)*);
 

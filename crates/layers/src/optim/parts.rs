@@ -18,7 +18,7 @@ macro_rules! stateless {
         }
 
         impl $name {
-            /// The part, with its one number.
+            #[doc = concat!("The part with this `", stringify!($number), "`.")]
             pub fn new($number: impl Into<Tensor>) -> Self {
                 Self { $number: $number.into() }
             }
@@ -42,20 +42,68 @@ macro_rules! stateless {
 }
 
 stateless! {
-    /// Multiplies by a factor. To descend, it must be negative.
+    /// Multiplies the updates by a factor. To descend, it must be negative.
+    ///
+    /// ```
+    /// use traxel::optim::{Optimizer, Scale};
+    /// use traxel::Tensor;
+    ///
+    /// let optimizer = Scale::new(-0.5);
+    /// let weight = Tensor::scalar(3f32);
+    /// let (weight, ()) = optimizer.step(&weight, optimizer.init(&weight), Tensor::scalar(2f32));
+    /// assert_eq!(weight.item::<f32>()?, 2.0);
+    /// # Ok::<(), traxel::Error>(())
+    /// ```
     Scale, elementwise: true,
     |factor, gradients, _| map(&gradients, |g| factor * g);
 
     /// Adds `decay * weight`. Before [`Momentum`] that is an L2 penalty, and after
     /// [`ScaleByAdam`](super::ScaleByAdam) it is AdamW's decay.
+    ///
+    /// ```
+    /// use traxel::optim::{self, Optimizer, WeightDecay};
+    /// use traxel::Tensor;
+    ///
+    /// let optimizer = (WeightDecay::new(0.25), optim::sgd(1.0));
+    /// let weight = Tensor::scalar(8f32);
+    /// let (weight, _) = optimizer.step(&weight, optimizer.init(&weight), Tensor::scalar(1f32));
+    /// assert_eq!(weight.item::<f32>()?, 8.0 - (1.0 + 0.25 * 8.0));
+    /// # Ok::<(), traxel::Error>(())
+    /// ```
     WeightDecay, elementwise: true,
     |decay, gradients, weights| zip(&gradients, weights, |g, w| g + decay * w);
 
-    /// Keeps each element between `-limit` and `limit`.
+    /// Clips gradients by value: keeps each element between `-limit` and `limit`.
+    ///
+    /// ```
+    /// use traxel::optim::{Clip, Optimizer};
+    /// use traxel::{DType, Tensor};
+    ///
+    /// let part = Clip::new(1.0);
+    /// let weights = Tensor::zeros([3], DType::F32);
+    /// let gradients = Tensor::from(vec![-5f32, 0.5, 2.0]);
+    /// let (clipped, ()) = part.update(gradients, part.init(&weights), &weights);
+    /// assert_eq!(clipped.to_vec::<f32>()?, [-1.0, 0.5, 1.0]);
+    /// # Ok::<(), traxel::Error>(())
+    /// ```
     Clip, elementwise: true,
     |limit, gradients, _| map(&gradients, |g| g.clip(-limit, limit));
 
-    /// Scales all the leaves down together, until their Euclidean norm is at most `limit`.
+    /// Clips gradients by their global norm: scales all the leaves down together, until their
+    /// Euclidean norm is at most `limit`.
+    ///
+    /// ```
+    /// use traxel::optim::{ClipByNorm, Optimizer};
+    /// use traxel::Tensor;
+    ///
+    /// let part = ClipByNorm::new(2.5);
+    /// let weights = (Tensor::scalar(0f32), Tensor::scalar(0f32));
+    /// let gradients = (Tensor::scalar(3f32), Tensor::scalar(4f32)); // Their norm is 5.
+    /// let (clipped, ()) = part.update(gradients, part.init(&weights), &weights);
+    /// assert_eq!(clipped.0.item::<f32>()?, 1.5);
+    /// assert_eq!(clipped.1.item::<f32>()?, 2.0);
+    /// # Ok::<(), traxel::Error>(())
+    /// ```
     ClipByNorm, elementwise: false,
     |limit, gradients, _| clipped(&gradients, limit);
 }
@@ -66,15 +114,25 @@ fn clipped<W: Tree + Clone>(gradients: &W, limit: &Tensor) -> W {
     for leaf in tree::leaves(gradients).into_iter().filter(|leaf| leaf.size() > 0) {
         largest = largest.maximum(crate::widened(&leaf.stop_gradient()).abs().max(..));
     }
-    let most = if largest.dtype() == DType::F64 { 1e300 } else { 1e30 };
-    let scale = largest.greater(1e9).select(1 / largest.minimum(most), 1);
+    let scale = crate::overflow_scale(&largest, 1e9);
     let norm = crate::sum_of_squares(&tree::map(gradients, |g| &scale * g)).sqrt();
     let is_clipped = norm.greater(limit * &scale);
-    let (scale, factor) = (is_clipped.select(scale, 1), is_clipped.select(limit / norm, 1));
+    let scale = is_clipped.select(scale, 1);
+    let factor = is_clipped.select(limit / norm, 1);
     map(gradients, |g| &factor * (&scale * g))
 }
 
-/// Makes every update zero.
+/// Makes every update zero, so that the weights stay as they are.
+///
+/// ```
+/// use traxel::optim::{Freeze, Optimizer};
+/// use traxel::Tensor;
+///
+/// let weight = Tensor::scalar(3f32);
+/// let (weight, ()) = Freeze.step(&weight, Freeze.init(&weight), Tensor::scalar(2f32));
+/// assert_eq!(weight.item::<f32>()?, 3.0);
+/// # Ok::<(), traxel::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug, Tree)]
 #[tree(crate = traxel_tracer)]
 pub struct Freeze;
@@ -97,6 +155,21 @@ impl Optimizer for Freeze {
 ///
 /// Unless its schedule is a closure it is a tree, whose leaves are the schedule's numbers. So a
 /// jitted function that takes it is traced once for all learning rates.
+///
+/// ```
+/// use traxel::optim::{Optimizer, Rate};
+/// use traxel::Tensor;
+///
+/// // A learning rate of 1, 1/2, 1/3 and so on.
+/// let optimizer = Rate::new(|step: &Tensor| 1.0 / (step + 1));
+/// let mut weight = Tensor::scalar(0f32);
+/// let mut state = optimizer.init(&weight);
+/// for _ in 0..2 {
+///     optimizer.apply(&mut weight, &mut state, Tensor::scalar(1f32));
+/// }
+/// assert_eq!(weight.item::<f32>()?, -1.5);
+/// # Ok::<(), traxel::Error>(())
+/// ```
 #[derive(Clone, Debug, Tree)]
 #[tree(crate = traxel_tracer)]
 pub struct Rate<S: IntoSchedule> {
@@ -118,7 +191,9 @@ impl<S: IntoSchedule> Optimizer for Rate<S> {
     }
 
     fn update<W: Tree + Clone>(&self, gradients: W, step: Tensor, weights: &W) -> (W, Tensor) {
-        (Scale::new(-self.schedule.at(&step)).update(gradients, (), weights).0, step + 1)
+        let scale = Scale::new(-self.schedule.at(&step));
+        let (updates, ()) = scale.update(gradients, (), weights);
+        (updates, step + 1)
     }
 
     fn is_elementwise(&self) -> bool {
@@ -127,6 +202,18 @@ impl<S: IntoSchedule> Optimizer for Rate<S> {
 }
 
 /// Sums the gradients so far, the older ones decayed: `velocity = decay * velocity + gradient`.
+///
+/// ```
+/// use traxel::optim::{Momentum, Optimizer};
+/// use traxel::Tensor;
+///
+/// let part = Momentum::new(0.5);
+/// let weight = Tensor::scalar(0f32);
+/// let (_, state) = part.update(Tensor::scalar(4f32), part.init(&weight), &weight);
+/// let (velocity, _) = part.update(Tensor::scalar(1f32), state, &weight);
+/// assert_eq!(velocity.item::<f32>()?, 0.5 * 4.0 + 1.0);
+/// # Ok::<(), traxel::Error>(())
+/// ```
 #[derive(Clone, Debug, Tree)]
 #[tree(crate = traxel_tracer)]
 pub struct Momentum {
@@ -143,12 +230,12 @@ pub struct Velocity<W> {
 }
 
 impl Momentum {
-    /// The update is the velocity.
+    /// Plain momentum, whose update is the velocity.
     pub fn new(decay: impl Into<Tensor>) -> Self {
         Self { decay: decay.into(), nesterov: false }
     }
 
-    /// The update looks a step ahead: `decay * velocity + gradient` once more.
+    /// Nesterov momentum, whose update looks a step ahead: `decay * velocity + gradient` once more.
     pub fn nesterov(decay: impl Into<Tensor>) -> Self {
         Self { decay: decay.into(), nesterov: true }
     }

@@ -65,25 +65,38 @@ enum Form {
 
 impl Schedule for Curve {
     fn at(&self, step: &Tensor) -> Tensor {
-        let peaked = |[peak, rise, end]: &[Tensor; 3], fall: fn(Tensor) -> Tensor| {
-            peak * share(step, &0.into(), rise) * fall(share(step, rise, end))
-        };
+        let warmed_up = |peak: &Tensor, rise| peak * progress(step, &0.into(), rise);
         match &self.form {
             Form::Linear { first, last, steps } => {
-                first + (last - first) * share(step, &0.into(), steps)
+                first + (last - first) * progress(step, &0.into(), steps)
             }
             Form::Stairs { first, factor, boundaries } => {
-                let stair =
-                    |rate: Tensor, boundary| step.less(boundary).select(&rate, &rate * factor);
-                boundaries.iter().fold(first.clone(), stair)
+                let mut rate = first.clone();
+                for boundary in boundaries {
+                    rate = step.less(boundary).select(&rate, &rate * factor);
+                }
+                rate
             }
-            Form::OneCycle(numbers) => peaked(numbers, |share| 1.0 - share),
-            Form::Cosine(numbers) => peaked(numbers, |share| 0.5 + (share * PI).cos() * 0.5),
+            Form::OneCycle([peak, rise, end]) => {
+                warmed_up(peak, rise) * (1.0 - progress(step, rise, end))
+            }
+            Form::Cosine([peak, rise, end]) => {
+                warmed_up(peak, rise) * (0.5 + (progress(step, rise, end) * PI).cos() * 0.5)
+            }
         }
     }
 }
 
-/// A line from `first` to `last` over `steps`, and then `last`.
+/// A learning rate that goes linearly from `first` to `last` over `steps`, and then stays.
+///
+/// ```
+/// use traxel::optim::{Schedule, schedule};
+/// use traxel::Tensor;
+///
+/// let rates = schedule::linear(1.0, 0.5, 2).at(&Tensor::arange(4));
+/// assert_eq!(rates.to_vec::<f32>()?, [1.0, 0.75, 0.5, 0.5]);
+/// # Ok::<(), traxel::Error>(())
+/// ```
 pub fn linear(
     first: impl Into<Tensor>,
     last: impl Into<Tensor>,
@@ -92,7 +105,16 @@ pub fn linear(
     Curve { form: Form::Linear { first: first.into(), last: last.into(), steps: steps.into() } }
 }
 
-/// `first`, multiplied by `factor` once each of the `boundaries` has been reached.
+/// Step decay: a learning rate of `first`, multiplied by `factor` at each of the `boundaries`.
+///
+/// ```
+/// use traxel::optim::{Schedule, schedule};
+/// use traxel::Tensor;
+///
+/// let rates = schedule::stairs(1.0, 0.5, [1, 3]).at(&Tensor::arange(4));
+/// assert_eq!(rates.to_vec::<f32>()?, [1.0, 0.5, 0.5, 0.25]);
+/// # Ok::<(), traxel::Error>(())
+/// ```
 pub fn stairs(
     first: impl Into<Tensor>,
     factor: f64,
@@ -102,7 +124,16 @@ pub fn stairs(
     Curve { form: Form::Stairs { first: first.into(), factor: factor.into(), boundaries } }
 }
 
-/// A line from 0 up to `peak` at step `rise`, and another down to 0 at step `end`.
+/// A linear warm-up from 0 to `peak` at step `rise`, then a linear decay to 0 at step `end`.
+///
+/// ```
+/// use traxel::optim::{Schedule, schedule};
+/// use traxel::Tensor;
+///
+/// let rates = schedule::one_cycle(1.0, 2, 4).at(&Tensor::arange(5));
+/// assert_eq!(rates.to_vec::<f32>()?, [0.0, 0.5, 1.0, 0.5, 0.0]);
+/// # Ok::<(), traxel::Error>(())
+/// ```
 pub fn one_cycle(
     peak: impl Into<Tensor>,
     rise: impl Into<Tensor>,
@@ -111,13 +142,22 @@ pub fn one_cycle(
     Curve { form: Form::OneCycle([peak.into(), rise.into(), end.into()]) }
 }
 
-/// A line from 0 up to `peak` at step `rise`, and half a cosine down to 0 at step `end`.
+/// A linear warm-up from 0 to `peak` at step `rise`, then a cosine decay to 0 at step `end`.
+///
+/// ```
+/// use traxel::optim::{Schedule, schedule};
+/// use traxel::Tensor;
+///
+/// let rates = schedule::cosine(100.0, 2, 5).at(&Tensor::arange(6));
+/// assert_eq!(rates.round().to_vec::<f32>()?, [0.0, 50.0, 100.0, 75.0, 25.0, 0.0]);
+/// # Ok::<(), traxel::Error>(())
+/// ```
 pub fn cosine(peak: impl Into<Tensor>, rise: impl Into<Tensor>, end: impl Into<Tensor>) -> Curve {
     Curve { form: Form::Cosine([peak.into(), rise.into(), end.into()]) }
 }
 
 /// How far `step` has come from `start` to `end`, from 0 to 1.
-fn share(step: &Tensor, start: &Tensor, end: &Tensor) -> Tensor {
+fn progress(step: &Tensor, start: &Tensor, end: &Tensor) -> Tensor {
     let step = step.cast(DType::F32);
     step.less(end).select(((&step - start) / (end - start)).maximum(0), 1)
 }

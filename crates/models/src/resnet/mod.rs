@@ -63,7 +63,8 @@ impl ResNet {
         let mut groups = vec![Vec::new(); options.groups.len()];
         for (group, &(blocks, inner)) in options.groups.iter().enumerate() {
             for block in 0..blocks {
-                let (inputs, stride) = (width, if block == 0 && group > 0 { 2 } else { 1 });
+                let inputs = width;
+                let stride = if block == 0 && group > 0 { 2 } else { 1 };
                 let mut units = Vec::new();
                 for (index, &window) in windows.iter().enumerate() {
                     let outputs = if index == 2 { 4 * inner } else { inner };
@@ -105,8 +106,10 @@ impl Classifier for ResNet {
         }
         let forward = if preactivated { Block::preactivated } else { Block::postactivated };
         for (index, group) in self.groups.iter_mut().enumerate() {
-            let blocks = || group.iter_mut().fold(x, |x, block| forward(block, x, phase));
-            x = scope(&format!("group{index}"), blocks);
+            let name = format!("group{index}");
+            for block in group {
+                x = scope(&name, || forward(block, x, phase));
+            }
         }
         if let Some(norm) = &mut self.norm {
             x = relu(&norm.forward(&x, phase));
@@ -121,9 +124,15 @@ impl Classifier for ResNet {
 
 impl Block {
     fn postactivated(&mut self, x: Tensor, phase: Phase) -> Tensor {
-        let y = self.units[0].forward(&x, phase);
-        let y = self.units[1..].iter_mut().fold(y, |y, unit| unit.forward(&relu(&y), phase));
-        relu(&(y + self.shortcut.as_mut().map_or(x.clone(), |unit| unit.forward(&x, phase))))
+        let mut y = self.units[0].forward(&x, phase);
+        for unit in &mut self.units[1..] {
+            y = unit.forward(&relu(&y), phase);
+        }
+        let shortcut = match &mut self.shortcut {
+            Some(unit) => unit.forward(&x, phase),
+            None => x,
+        };
+        relu(&(y + shortcut))
     }
 
     fn preactivated(&mut self, x: Tensor, phase: Phase) -> Tensor {
@@ -133,7 +142,10 @@ impl Block {
             y = relu(&unit.normalize(y, phase));
             y = unit.conv.forward(&y);
         }
-        y + self.shortcut.as_ref().map_or(x, |unit| unit.conv.forward(&active))
+        match &self.shortcut {
+            Some(unit) => y + unit.conv.forward(&active),
+            None => y + x,
+        }
     }
 }
 
@@ -143,6 +155,9 @@ impl Unit {
     }
 
     fn normalize(&mut self, x: Tensor, phase: Phase) -> Tensor {
-        self.norm.iter_mut().fold(x, |x, norm| norm.forward(&x, phase))
+        match &mut self.norm {
+            Some(norm) => norm.forward(&x, phase),
+            None => x,
+        }
     }
 }

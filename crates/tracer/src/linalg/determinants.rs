@@ -20,6 +20,14 @@ fn trace_of(x: &Tensor, y: &Tensor) -> Tensor {
 }
 
 /// The determinant. It has a first and a second derivative at a singular matrix too.
+///
+/// ```
+/// use traxel::{Tensor, linalg};
+///
+/// let a = Tensor::new(&[1f32, 2.0, 3.0, 4.0], [2, 2]);
+/// assert!((linalg::det(&a).item::<f32>()? + 2.0).abs() < 1e-5);
+/// # Ok::<(), traxel::Error>(())
+/// ```
 #[track_caller]
 pub fn det(a: &Tensor) -> Tensor {
     plain("det", [a], |[a]| {
@@ -97,7 +105,8 @@ fn earlier_products(x: &Tensor) -> Tensor {
     concatenate([x.slice(-1, ..1).ones_like(), x.slice(-1, ..-1).cumprod(-1)], -1)
 }
 
-/// The determinant's sign and the logarithm of its size. A singular matrix gives 0 and minus infinity.
+/// The determinant's sign and the logarithm of its absolute value. A singular matrix gives 0 and
+/// minus infinity.
 #[track_caller]
 pub fn slogdet(a: &Tensor) -> (Tensor, Tensor) {
     routine("slogdet", [a], |[a]| square(&a).map(|_| sign_and_log(a))).into()

@@ -9,6 +9,14 @@ use crate::transforms::with_rule;
 use crate::{DType, Tensor, concatenate};
 
 /// The lower triangular `l` for which `l lᴴ` is the Hermitian part of `a`. It is NaN unless that is positive definite.
+///
+/// ```
+/// use traxel::{Tensor, linalg};
+///
+/// let a = Tensor::new(&[4f32, 2.0, 2.0, 10.0], [2, 2]);
+/// assert_eq!(linalg::cholesky(&a).to_vec::<f32>()?, [2.0, 0.0, 1.0, 3.0]);
+/// # Ok::<(), traxel::Error>(())
+/// ```
 #[track_caller]
 pub fn cholesky(a: &Tensor) -> Tensor {
     plain("cholesky", [a], |[a]| {

@@ -48,15 +48,25 @@ pub enum Norm {
     Frobenius,
     /// The sum of the singular values.
     Nuclear,
-    /// The largest sum of a column's sizes.
+    /// The largest sum of a column's absolute values.
     One,
     /// The largest singular value.
     Two,
-    /// The largest sum of a row's sizes.
+    /// The largest sum of a row's absolute values.
     Infinity,
 }
 
 /// The norm of each matrix. For vectors, there is [`Tensor::norm`].
+///
+/// ```
+/// use traxel::linalg::{self, Norm};
+/// use traxel::Tensor;
+///
+/// let a = Tensor::new(&[1f32, -2.0, 2.0, 4.0], [2, 2]);
+/// assert_eq!(linalg::matrix_norm(&a, Norm::Frobenius).item::<f32>()?, 5.0);
+/// assert_eq!(linalg::matrix_norm(&a, Norm::One).item::<f32>()?, 6.0);
+/// # Ok::<(), traxel::Error>(())
+/// ```
 #[track_caller]
 pub fn matrix_norm(a: &Tensor, norm: Norm) -> Tensor {
     let [size] = routine("matrix_norm", [a], |[a]| {

@@ -3,11 +3,22 @@
 use crate::transforms::{Solver, by_solver, distance};
 use crate::{SolverOptions, Tensor, Tree, tree, while_loop};
 
-/// The `x` for which `matrix(x) = b`, where `matrix` is linear, Hermitian and positive definite.
+/// Conjugate gradients: the `x` for which `matrix(x) = b`, where `matrix` is linear, Hermitian and
+/// positive definite.
 ///
-/// It stops once the residual is within the tolerance of `b`. If that takes more than the most steps, by default
-/// ten for each element, it fails a [`check`](crate::check). Its derivatives, by `b` and by what `matrix` captures,
-/// solve the system again and keep no steps.
+/// It stops once the residual is within the tolerance of `b`. If that takes more than the most
+/// steps, by default ten for each element, it fails a [`check`](crate::check). Its derivatives, by
+/// `b` and by what `matrix` captures, solve the system again and keep no steps.
+///
+/// ```
+/// use traxel::{SolverOptions, Tensor, linalg};
+///
+/// let a = Tensor::new(&[2f32, 1.0, 1.0, 3.0], [2, 2]);
+/// let b = Tensor::from(vec![4f32, 7.0]);
+/// let x = linalg::cg(|x: Tensor| a.matmul(&x), b, &SolverOptions::new()).to_vec::<f32>()?;
+/// assert!((x[0] - 1.0).abs() < 1e-4 && (x[1] - 2.0).abs() < 1e-4);
+/// # Ok::<(), traxel::Error>(())
+/// ```
 #[track_caller]
 pub fn cg<T: Tree>(matrix: impl Fn(T) -> T, b: T, options: &SolverOptions) -> T {
     by_solver(matrix, b, Solver { name: "cg", options: *options, solve })

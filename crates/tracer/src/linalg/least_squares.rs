@@ -32,7 +32,8 @@ fn inverted(s: &Tensor, cutoff: Cutoff) -> Tensor {
     if s.dim(-1) == 0 {
         return s.clone();
     }
-    let (fixed, largest) = (s.stop_gradient(), s.stop_gradient().slice(-1, ..1));
+    let fixed = s.stop_gradient();
+    let largest = fixed.slice(-1, ..1);
     let noise = match cutoff {
         Cutoff::Share(share) => largest * share,
         // Rounding the elements moves a value by under ε of their norm, however many rows there are. Only the
@@ -84,8 +85,21 @@ fn inverse(name: &'static str, a: &Tensor, share: Option<f64>) -> Tensor {
     p
 }
 
-/// The shortest `x` that brings `a x` nearest to `b`, each column's squared residual, `a`'s `i32` rank, and its singular
-/// values. It drops those that [`pinv`] does. `b` is as for [`solve`](super::solve).
+/// Least squares: the shortest `x` that brings `a x` nearest to `b`, each column's squared
+/// residual, `a`'s `i32` rank, and its singular values. It drops the singular values that [`pinv`]
+/// does. `b` is one vector, or columns `[..., rows, k]`.
+///
+/// ```
+/// use traxel::{Tensor, linalg};
+///
+/// // The line through (0, 1), (1, 3) and (2, 5) has slope 2 and intercept 1.
+/// let a = Tensor::new(&[0f32, 1.0, 1.0, 1.0, 2.0, 1.0], [3, 2]);
+/// let (line, _, rank, _) = linalg::lstsq(&a, &Tensor::from(vec![1f32, 3.0, 5.0]));
+/// let line = line.to_vec::<f32>()?;
+/// assert!((line[0] - 2.0).abs() < 1e-5 && (line[1] - 1.0).abs() < 1e-5);
+/// assert_eq!(rank.item::<i32>()?, 2);
+/// # Ok::<(), traxel::Error>(())
+/// ```
 #[track_caller]
 pub fn lstsq(a: &Tensor, b: &Tensor) -> (Tensor, Tensor, Tensor, Tensor) {
     fit("lstsq", [a, b], None).into()
@@ -103,24 +117,32 @@ fn fit(name: &'static str, operands: [&Tensor; 2], share: Option<f64>) -> [Tenso
         let cutoff = Cutoff::new(&a, share)?;
         let sides = if b.rank() == 1 { b.expand_dims(-1) } else { b.clone() };
         columns_of(&sides, a.dim(-2))?;
-        let values = singular(a.clone(), true).remove(0);
-        let x = nearest((a.clone(), sides.clone()), cutoff);
+        let factors = singular(a.clone(), true);
+        let held = factors.iter().map(Tensor::stop_gradient).collect();
+        let x = nearest((a.clone(), sides.clone(), held), cutoff);
         let residuals = (sides - a.matmul(&x)).power().sum(-2);
+        let values = factors[0].clone();
         let rank = inverted(&values, cutoff).not_equal(0).sum(-1);
         Ok([if b.rank() == 1 { x.squeeze(-1) } else { x }, residuals, rank, values])
     })
 }
 
-/// Applying the factors in turn leaves a smaller residual than their product would.
-fn nearest(operands: (Tensor, Tensor), cutoff: Cutoff) -> Tensor {
-    let value = |(a, b): (Tensor, Tensor)| {
-        let parts = singular(a, true);
-        parts[2]
-            .matmul(&(inverted(&parts[0], cutoff).expand_dims(-1) * parts[1].adjoint().matmul(&b)))
+/// A matrix, the right-hand sides, and the matrix's [`singular`] values and vectors.
+type System = (Tensor, Tensor, Vec<Tensor>);
+
+/// The least-squares solution. Its derivative comes from the matrix, and not from the factors.
+fn nearest(system: System, cutoff: Cutoff) -> Tensor {
+    // Applying the factors in turn leaves a smaller residual than their product would.
+    let value = |(_, b, factors): System| {
+        let [s, u, v] = [0, 1, 2].map(|index| &factors[index]);
+        v.matmul(&(inverted(s, cutoff).expand_dims(-1) * u.adjoint().matmul(&b)))
     };
-    let rule = move |operands: (Tensor, Tensor), changes| {
+    let rule = move |system: System, (a_tangent, b_tangent, _): System| {
+        let x = nearest(system.clone(), cutoff);
+        let (a, b, _) = system;
         let product = |(a, b): (Tensor, Tensor)| pseudo_inverse(a, cutoff).matmul(&b);
-        (nearest(operands.clone(), cutoff), crate::jvp(product, operands, changes).1)
+        let (_, tangent) = crate::jvp(product, (a, b), (a_tangent, b_tangent));
+        (x, tangent)
     };
-    with_rule(value, rule)(operands)
+    with_rule(value, rule)(system)
 }

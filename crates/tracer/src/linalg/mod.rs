@@ -70,7 +70,8 @@ fn square(a: &Tensor) -> Result<usize> {
         [rows, columns] if rows == columns => Ok(rows),
         [rows, columns] => refuse(
             format!("expected a square matrix, found one of {rows} by {columns}"),
-            "the matrices are in the last two axes; for others, there are `lstsq`, `pinv`, `qr` and `svd`",
+            "the matrices are in the last two axes; \
+             for others, there are `lstsq`, `pinv`, `qr` and `svd`",
         ),
     }
 }

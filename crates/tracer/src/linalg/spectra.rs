@@ -32,6 +32,15 @@ fn off_roots(values: &Tensor) -> Tensor {
 
 /// The ascending eigenvalues of the Hermitian part of `a`, and unit eigenvectors as columns, of any sign or phase.
 /// A vector whose value is repeated has no derivative, and a gradient that reads one is not finite.
+///
+/// ```
+/// use traxel::{Tensor, linalg};
+///
+/// let (values, _) = linalg::eigh(&Tensor::new(&[2f32, 1.0, 1.0, 2.0], [2, 2]));
+/// let values = values.to_vec::<f32>()?;
+/// assert!((values[0] - 1.0).abs() < 1e-5 && (values[1] - 3.0).abs() < 1e-5);
+/// # Ok::<(), traxel::Error>(())
+/// ```
 #[track_caller]
 pub fn eigh(a: &Tensor) -> (Tensor, Tensor) {
     let parts = routine("eigh", [a], |[a]| {
@@ -41,7 +50,7 @@ pub fn eigh(a: &Tensor) -> (Tensor, Tensor) {
     parts.into()
 }
 
-/// The values of [`eigh`], in less time.
+/// The ascending eigenvalues of the Hermitian part of `a`, in less time than [`eigh`] takes.
 #[track_caller]
 pub fn eigvalsh(a: &Tensor) -> Tensor {
     plain("eigvalsh", [a], |[a]| square(&a).map(|_| eigen(hermitian_part(&a), false).remove(0)))
@@ -87,7 +96,7 @@ pub fn svd_full(a: &Tensor) -> (Tensor, Tensor, Tensor) {
     parts.into()
 }
 
-/// The values of [`svd`], in less time.
+/// The descending singular values of `a`, in less time than [`svd`] takes.
 #[track_caller]
 pub fn svdvals(a: &Tensor) -> Tensor {
     plain("svdvals", [a], |[a]| matrix(&a).map(|_| singular(a, false).remove(0)))

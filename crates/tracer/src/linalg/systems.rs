@@ -19,12 +19,12 @@ impl Triangle {
     /// The diagonal and what is above it.
     pub const UPPER: Self = Self(Solve { lower: false, ..Self::LOWER.0 });
 
-    /// With ones in place of the diagonal.
+    /// Takes the diagonal to be all ones, without reading it.
     pub fn unit_diagonal(self) -> Self {
         Self(Solve { unit: true, ..self.0 })
     }
 
-    /// That triangle's conjugate transpose.
+    /// Solves with the triangle's conjugate transpose.
     pub fn adjoint(self) -> Self {
         Self(Solve { transposed: !self.0.transposed, ..self.0 })
     }
@@ -66,7 +66,8 @@ pub(super) fn columns_of(sides: &Tensor, rows: usize) -> Result<usize> {
         _ => refuse(
             format!("the right-hand side does not have the matrix's {rows} rows"),
             format!(
-                "give one vector [{rows}], or columns [..., {rows}, k]; `expand_dims(-1)` makes those of a batch of vectors"
+                "give one vector [{rows}], or columns [..., {rows}, k]; \
+                 `expand_dims(-1)` makes those of a batch of vectors"
             ),
         ),
     }
@@ -100,6 +101,15 @@ pub fn cho_solve(lower: &Tensor, b: &Tensor) -> Tensor {
 }
 
 /// The `x` for which `a x = b`. `b` is one vector, or columns `[..., rows, k]` whose batch broadcasts with `a`'s.
+///
+/// ```
+/// use traxel::{Tensor, linalg};
+///
+/// let a = Tensor::new(&[2f32, 1.0, 1.0, 3.0], [2, 2]);
+/// let x = linalg::solve(&a, &Tensor::from(vec![4f32, 7.0])).to_vec::<f32>()?;
+/// assert!((x[0] - 1.0).abs() < 1e-5 && (x[1] - 2.0).abs() < 1e-5);
+/// # Ok::<(), traxel::Error>(())
+/// ```
 #[track_caller]
 pub fn solve(a: &Tensor, b: &Tensor) -> Tensor {
     plain("solve", [a, b], |both| system(both, |a, b| solved((a.clone(), packed_lu(a), b))))

@@ -1,7 +1,7 @@
 //! Elementwise activations, with the derivatives that `jax.nn` gives them at their kinks.
 
-use crate::ops::{one_launch, resolve_axis};
-use crate::trace::attempt;
+use crate::ops::{as_floats, one_launch, resolve_axis};
+use crate::trace::{attempt, fail};
 use crate::transforms::{fuse, with_rule};
 use crate::{Error, Tensor};
 use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_PI};
@@ -18,10 +18,7 @@ pub(super) fn composite(x: &Tensor, f: impl FnOnce(Tensor) -> Tensor) -> Tensor 
 /// [`composite`] in at least 32 bits, for a formula that cancels or overflows in 16.
 #[track_caller]
 fn wide_composite(x: &Tensor, f: impl FnOnce(Tensor) -> Tensor) -> Tensor {
-    composite(x, |x| {
-        let wide = x.cast(x.dtype().widened()).with_weak(x.is_weak());
-        f(wide).cast(x.dtype()).with_weak(x.is_weak())
-    })
+    composite(x, |x| as_floats(&x, |wide| Ok(f(wide.clone()))).unwrap_or_else(fail))
 }
 
 /// `x` in the float type of its quotients.
@@ -44,6 +41,13 @@ fn ramp(x: &Tensor, f: fn(Tensor) -> Tensor, slopes: fn(&Tensor) -> Tensor) -> T
 }
 
 /// `max(x, 0)`. Its derivative at 0 is 0.
+///
+/// ```
+/// use traxel::{Tensor, nn};
+///
+/// assert_eq!(nn::relu(&Tensor::from(vec![-1f32, 0.0, 2.0])).to_vec::<f32>()?, [0.0, 0.0, 2.0]);
+/// # Ok::<(), traxel::Error>(())
+/// ```
 #[track_caller]
 pub fn relu(x: &Tensor) -> Tensor {
     ramp(x, |x| x.maximum(0), |y| y.greater(0))

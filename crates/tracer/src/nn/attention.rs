@@ -59,6 +59,18 @@ fn usual_shape([queries, keys, values]: [&Tensor; 3], mask: Option<&Tensor>) -> 
 /// no NaN.
 ///
 /// In `f32` on a CPU, neither it nor its gradient stores the scores, and it skips masked blocks.
+///
+/// ```
+/// use traxel::layers::attention;
+/// use traxel::{DType, Tensor};
+///
+/// // With equal scores and a causal mask, each position gets the mean of the values so far.
+/// let zeros = Tensor::zeros([2, 4], DType::F32);
+/// let values = Tensor::new(&[1f32, 3.0], [2, 1]);
+/// let causal = Tensor::ones([2, 2], DType::Bool).tril(0);
+/// assert_eq!(attention(&zeros, &zeros, &values, Some(&causal)).to_vec::<f32>()?, [1.0, 2.0]);
+/// # Ok::<(), traxel::Error>(())
+/// ```
 #[track_caller]
 pub fn attention(
     queries: &Tensor,

@@ -8,6 +8,14 @@ use crate::{DType, Tensor};
 use traxel_ir::CallKind;
 
 /// `exp(x) / sum(exp(x))` along `axes`, without overflow.
+///
+/// ```
+/// use traxel::{Tensor, nn};
+///
+/// let probabilities = nn::softmax(&Tensor::from(vec![1f32, 3.0]).log(), -1);
+/// assert!((probabilities.to_vec::<f32>()?[1] - 0.75).abs() < 1e-6);
+/// # Ok::<(), traxel::Error>(())
+/// ```
 #[track_caller]
 pub fn softmax(x: &Tensor, axes: impl IntoAxes) -> Tensor {
     normalized(x, axes, false)
@@ -42,6 +50,14 @@ fn normalized(x: &Tensor, axes: impl IntoAxes, log: bool) -> Tensor {
 
 /// A new last axis of size `classes`, with 1 at each label and 0 elsewhere. A label that is no
 /// class, even a negative one, gives all zeros.
+///
+/// ```
+/// use traxel::{DType, Tensor, nn};
+///
+/// let targets = nn::one_hot(&Tensor::from(vec![2, 0]), 3, DType::I32);
+/// assert_eq!(targets.to_vec::<i32>()?, [0, 0, 1, 1, 0, 0]);
+/// # Ok::<(), traxel::Error>(())
+/// ```
 #[track_caller]
 pub fn one_hot(labels: &Tensor, classes: usize, dtype: DType) -> Tensor {
     attempt(&[labels], || {

@@ -79,7 +79,8 @@ impl ConvOptions {
         Self { transpose_kernel, ..self }
     }
 
-    /// In place of the scope's or the process's.
+    /// The convolution's precision, in place of that of [`with_precision`](crate::with_precision)
+    /// or of the process.
     pub fn precision(self, precision: Precision) -> Self {
         Self { precision: Some(precision), ..self }
     }
@@ -106,6 +107,18 @@ impl ConvOptions {
 ///
 /// By default `x` is `[batch, spatial..., in]`, `kernel` is `[window..., in / groups, out]` and
 /// the result is `[batch, positions..., out]`. Both have the same float type.
+///
+/// ```
+/// use traxel::nn::{self, ConvOptions};
+/// use traxel::Tensor;
+///
+/// // In one dimension, this kernel takes the differences of neighbours.
+/// let signal = Tensor::new(&[1f32, 4.0, 9.0, 16.0], [1, 4, 1]);
+/// let kernel = Tensor::new(&[-1f32, 1.0], [2, 1, 1]);
+/// let differences = nn::conv(&signal, &kernel, &ConvOptions::new());
+/// assert_eq!(differences.to_vec::<f32>()?, [3.0, 5.0, 7.0]);
+/// # Ok::<(), traxel::Error>(())
+/// ```
 #[track_caller]
 pub fn conv(x: &Tensor, kernel: &Tensor, options: &ConvOptions) -> Tensor {
     in_layout("conv", x, kernel, options, |x, kernel| {

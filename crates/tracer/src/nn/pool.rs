@@ -80,6 +80,17 @@ impl PoolOptions {
 }
 
 /// The largest element of each window. The gradient goes to the first of those that tie.
+///
+/// ```
+/// use traxel::nn::{self, PoolOptions};
+/// use traxel::Tensor;
+///
+/// let image = Tensor::new(&[1f32, 2.0, 3.0, 6.0], [1, 2, 2, 1]);
+/// let window = PoolOptions::new([2, 2]);
+/// assert_eq!(nn::max_pool(&image, &window).item::<f32>()?, 6.0);
+/// assert_eq!(nn::avg_pool(&image, &window).item::<f32>()?, 3.0);
+/// # Ok::<(), traxel::Error>(())
+/// ```
 #[track_caller]
 pub fn max_pool(x: &Tensor, options: &PoolOptions) -> Tensor {
     attempt(&[x], || {

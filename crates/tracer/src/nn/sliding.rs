@@ -7,7 +7,7 @@ use traxel_ir::{Dims, Window};
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Padding {
-    /// Nothing: the window stays inside the input.
+    /// No padding: the window stays inside the input.
     #[default]
     Valid,
     /// Enough for `ceil(size / stride)` positions. If it is odd, the extra element goes after.

@@ -37,7 +37,8 @@ pub(super) fn compare(op: CompareOp, x: &Tensor, y: &Tensor) -> Result<Tensor> {
 }
 
 pub(super) fn select(condition: &Tensor, x: &Tensor, y: &Tensor) -> Result<Tensor> {
-    let (kind, shape) = (common(&[x, y]), common_shape([condition, x, y].map(|t| &**t.shape()))?);
+    let kind = common(&[x, y]);
+    let shape = common_shape([condition, x, y].map(|t| &**t.shape()))?;
     holds(kind, [x, y])?;
     let fit = |tensor, kind| broadcast(&convert(tensor, kind)?, &shape);
     let args = [&fit(condition, (DType::Bool, false))?, &fit(x, kind)?, &fit(y, kind)?];
@@ -122,6 +123,15 @@ binary_methods! {
     /// Where `self >= other`.
     greater_equal(x, y) compare(CompareOp::Ge, x, y);
     /// The larger of each pair, or NaN if either is. At a tie, each gets half of the derivative.
+    ///
+    /// ```
+    /// use traxel::Tensor;
+    ///
+    /// let x = Tensor::from(vec![1, 5]);
+    /// assert_eq!(x.maximum(3).to_vec::<i32>()?, [3, 5]);
+    /// assert_eq!(x.maximum(Tensor::from(vec![2, 9])).to_vec::<i32>()?, [2, 9]);
+    /// # Ok::<(), traxel::Error>(())
+    /// ```
     maximum(x, y) binary(BinaryOp::Max, x, y);
     /// The smaller of each pair, or NaN if either is. At a tie, each gets half of the derivative.
     minimum(x, y) binary(BinaryOp::Min, x, y);
@@ -141,6 +151,14 @@ binary_methods! {
 
 impl Tensor {
     /// `on_true` where this is true or not zero, and `on_false` elsewhere: NumPy's `where`.
+    ///
+    /// ```
+    /// use traxel::Tensor;
+    ///
+    /// let x = Tensor::from(vec![-2, 0, 3]);
+    /// assert_eq!(x.greater(0).select(&x, -1).to_vec::<i32>()?, [-1, -1, 3]);
+    /// # Ok::<(), traxel::Error>(())
+    /// ```
     #[track_caller]
     pub fn select(&self, on_true: impl Into<Tensor>, on_false: impl Into<Tensor>) -> Tensor {
         let (x, y) = (on_true.into(), on_false.into());

@@ -13,7 +13,10 @@ unary_methods! {
     /// The imaginary part.
     imag(x) if x.dtype().is_complex() { emit(Op::Imag, &[x]) } else { Ok(x.zeros_like()) };
     /// The complex conjugate.
-    conj(x) Ok(if x.dtype().is_complex() { Tensor::complex(x.real(), -x.imag()) } else { x.clone() });
+    conj(x) match x.dtype().is_complex() {
+        true => Ok(Tensor::complex(x.real(), -x.imag())),
+        false => Ok(x.clone()),
+    };
     /// The angle from the positive real axis, from -π to π.
     angle(x) Ok(x.imag().atan2(x.real()));
     /// The conjugate transpose of the matrices in the last two axes.
@@ -22,6 +25,15 @@ unary_methods! {
 
 impl Tensor {
     /// The complex numbers with these parts.
+    ///
+    /// ```
+    /// use traxel::{Complex, Tensor};
+    ///
+    /// let z = Tensor::complex(Tensor::scalar(3f32), Tensor::scalar(4f32));
+    /// assert_eq!(z.conj().imag().item::<f32>()?, -4.0);
+    /// assert_eq!((&z * &z).item::<Complex<f32>>()?, Complex::new(-7.0, 24.0));
+    /// # Ok::<(), traxel::Error>(())
+    /// ```
     #[track_caller]
     pub fn complex(real: impl Into<Tensor>, imag: impl Into<Tensor>) -> Tensor {
         let (real, imag) = (real.into(), imag.into());

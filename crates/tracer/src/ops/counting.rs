@@ -76,7 +76,9 @@ macro_rules! segments {
             #[track_caller]
             pub fn $name(&self, ids: &Tensor, count: usize) -> Tensor {
                 let combine = |at: At, values| at.$combine(values);
-                op(stringify!($name), &[self, ids], || by_segment(self, ids, count, ReduceOp::$op, combine))
+                op(stringify!($name), &[self, ids], || {
+                    by_segment(self, ids, count, ReduceOp::$op, combine)
+                })
             }
         )*}
     };
@@ -84,16 +86,26 @@ macro_rules! segments {
 
 segments! {
     /// For each id below `count`, the sum of the rows that have it. Rows with other ids are left out.
+    ///
+    /// ```
+    /// use traxel::Tensor;
+    ///
+    /// let sums = Tensor::from(vec![1, 2, 4]).segment_sum(&Tensor::from(vec![0, 2, 0]), 3);
+    /// assert_eq!(sums.to_vec::<i32>()?, [5, 0, 2]);
+    /// # Ok::<(), traxel::Error>(())
+    /// ```
     segment_sum Sum add;
-    /// As [`Tensor::segment_sum`], with the largest. A segment with no rows gives the type's least value.
+    /// For each id below `count`, the maximum of the rows that have it, or the type's least value
+    /// if none has. Rows with other ids are left out.
     segment_max Max max;
-    /// As [`Tensor::segment_sum`], with the smallest. A segment with no rows gives the type's greatest value.
+    /// For each id below `count`, the minimum of the rows that have it, or the type's greatest
+    /// value if none has. Rows with other ids are left out.
     segment_min Min min;
 }
 
 impl Tensor {
-    /// How often each integer below `length` stands along the last axis. Others, negative ones too, are left out.
-    /// For weights, use [`Tensor::segment_sum`].
+    /// How often each integer below `length` occurs along the last axis. Others, negative ones too,
+    /// are left out. For weights, use [`Tensor::segment_sum`].
     #[track_caller]
     pub fn bincount(&self, length: usize) -> Tensor {
         op("bincount", &[self], || {
@@ -132,8 +144,8 @@ impl Tensor {
         op("histogram_with_edges", &[self, edges], || histogram(self, edges))
     }
 
-    /// The least `size` different elements, ascending, and how often each stands. If there are fewer, the
-    /// first fills the rest, with a count of 0. All NaNs count as one.
+    /// The smallest `size` distinct elements, ascending, and how often each occurs. If there are
+    /// fewer, the first fills the rest, with a count of 0. All NaNs count as one.
     #[track_caller]
     pub fn unique(&self, size: usize) -> (Tensor, Tensor) {
         op_n("unique", &[self], || unique(self, size)).into()

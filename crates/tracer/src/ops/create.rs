@@ -41,6 +41,14 @@ impl Tensor {
     }
 
     /// An array filled with `value`, which is cast to `dtype` and broadcast.
+    ///
+    /// ```
+    /// use traxel::{DType, Tensor};
+    ///
+    /// assert_eq!(Tensor::full([3], 7, DType::I32).to_vec::<i32>()?, [7, 7, 7]);
+    /// assert_eq!(Tensor::zeros([2, 3], DType::F32).shape(), [2, 3]);
+    /// # Ok::<(), traxel::Error>(())
+    /// ```
     #[track_caller]
     pub fn full(shape: impl IntoShape, value: impl Into<Tensor>, dtype: DType) -> Tensor {
         let value = value.into();
@@ -87,6 +95,14 @@ impl Tensor {
     }
 
     /// `count` evenly spaced values from `start` to `end`, both included. Integers round down.
+    ///
+    /// ```
+    /// use traxel::{DType, Tensor};
+    ///
+    /// let x = Tensor::linspace(0.0, 1.0, 5, DType::F32);
+    /// assert_eq!(x.to_vec::<f32>()?, [0.0, 0.25, 0.5, 0.75, 1.0]);
+    /// # Ok::<(), traxel::Error>(())
+    /// ```
     #[track_caller]
     pub fn linspace(start: f64, end: f64, count: usize, dtype: DType) -> Tensor {
         op("linspace", &[], || {

@@ -38,6 +38,14 @@ fn scan(combine: Combine, xs: Vec<Tensor>, axis: usize) -> Result<Vec<Tensor>> {
 
 /// Running totals along `axis` by `combine(earlier, later)`, which must be associative. It is given many
 /// pairs at once, along that axis, so the depth is logarithmic.
+///
+/// ```
+/// use traxel::{Tensor, associative_scan};
+///
+/// let largest = associative_scan(Tensor::from(vec![2, 1, 5, 3]), 0, |a, b| a.maximum(b));
+/// assert_eq!(largest.to_vec::<i32>()?, [2, 2, 5, 5]);
+/// # Ok::<(), traxel::Error>(())
+/// ```
 #[track_caller]
 pub fn associative_scan<T: Tree>(xs: T, axis: isize, combine: impl Fn(T, T) -> T) -> T {
     let (source, inherited) = (trace::here(), trace::inherited());
@@ -112,6 +120,13 @@ macro_rules! methods {
 
 methods! {
     /// The sum of the elements up to and including each, along `axis`. `bool` gives `i32`.
+    ///
+    /// ```
+    /// use traxel::Tensor;
+    ///
+    /// assert_eq!(Tensor::from(vec![1, 2, 3]).cumsum(0).to_vec::<i32>()?, [1, 3, 6]);
+    /// # Ok::<(), traxel::Error>(())
+    /// ```
     cumsum accumulate Sum;
     /// The product of the elements up to and including each, along `axis`. `bool` gives `i32`.
     cumprod accumulate Prod;

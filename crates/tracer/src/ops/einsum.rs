@@ -157,6 +157,15 @@ fn evaluate(subscripts: &str, operands: &[&Tensor]) -> Result<Tensor> {
 ///
 /// It takes any number of operands, `...` for axes that broadcast, and a label repeated in one
 /// term for a diagonal. Without `->`, the result has the labels that stand once, in order.
+///
+/// ```
+/// use traxel::{Tensor, einsum};
+///
+/// let x = Tensor::new(&[1f32, 2.0, 3.0, 4.0], [2, 2]);
+/// assert_eq!(einsum("ij,kj->ik", [&x, &x]).to_vec::<f32>()?, [5.0, 11.0, 11.0, 25.0]);
+/// assert_eq!(einsum("ii", [&x]).item::<f32>()?, 5.0);
+/// # Ok::<(), traxel::Error>(())
+/// ```
 #[track_caller]
 pub fn einsum(subscripts: &str, operands: impl IntoIterator<Item: Into<Tensor>>) -> Tensor {
     let operands: Vec<Tensor> = operands.into_iter().map(Into::into).collect();

@@ -136,6 +136,14 @@ fn hypot(x: &Tensor, y: &Tensor) -> Tensor {
 
 binary_methods! {
     /// `log(exp(self) + exp(other))`, without overflow.
+    ///
+    /// ```
+    /// use traxel::Tensor;
+    ///
+    /// let sum = Tensor::scalar(1000f32).logaddexp(1000.0);
+    /// assert!(sum.is_close(1000.0 + 2f64.ln(), 0.0, 1e-3).item::<bool>()?);
+    /// # Ok::<(), traxel::Error>(())
+    /// ```
     logaddexp(x, y) formula_of(x, y, logaddexp);
     /// `sqrt(self² + other²)`, without overflow.
     hypot(x, y) formula_of(x, y, hypot);

@@ -8,9 +8,9 @@ use crate::{DType, Result, Tensor, scan};
 /// Where among equal elements a value goes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Side {
-    /// Before them.
+    /// Before the equal elements.
     Left,
-    /// After them.
+    /// After the equal elements.
     Right,
 }
 
@@ -66,14 +66,25 @@ fn interp(x: &Tensor, points: &Tensor, values: &Tensor) -> Result<Tensor> {
 impl Tensor {
     /// For each of `values`, the `i32` place in this ascending vector where it would go. With leading axes,
     /// each row is searched for the same row of `values`.
+    ///
+    /// ```
+    /// use traxel::ops::Side;
+    /// use traxel::Tensor;
+    ///
+    /// let sorted = Tensor::from(vec![10, 20, 30]);
+    /// let values = Tensor::from(vec![20, 25]);
+    /// assert_eq!(sorted.searchsorted(&values, Side::Left).to_vec::<i32>()?, [1, 2]);
+    /// assert_eq!(sorted.searchsorted(&values, Side::Right).to_vec::<i32>()?, [2, 2]);
+    /// # Ok::<(), traxel::Error>(())
+    /// ```
     #[track_caller]
     pub fn searchsorted(&self, values: impl Into<Tensor>, side: Side) -> Tensor {
         let values = values.into();
         op("searchsorted", &[self, &values], || search(self, &values, side))
     }
 
-    /// The line through the ascending `points` and their `values`, at each element. It is level beyond the
-    /// ends. Any leading axes of `values` come first.
+    /// Linear interpolation at each element, between the ascending `points` and their `values`. It
+    /// is constant beyond the ends. Any leading axes of `values` come first.
     #[track_caller]
     pub fn interp(&self, points: &Tensor, values: &Tensor) -> Tensor {
         op("interp", &[self, points, values], || interp(self, points, values))
@@ -108,6 +119,15 @@ fn grid<const N: usize>(name: &'static str, vectors: [&Tensor; N], swaps: bool) 
 
 /// Each coordinate at every point of a grid. As in NumPy, the first varies along the columns, and the
 /// second along the rows.
+///
+/// ```
+/// use traxel::{Tensor, meshgrid};
+///
+/// let [x, y] = meshgrid([&Tensor::from(vec![1, 2]), &Tensor::from(vec![10, 20, 30])]);
+/// assert_eq!(x.shape(), [3, 2]);
+/// assert_eq!((x + y).to_vec::<i32>()?, [11, 12, 21, 22, 31, 32]);
+/// # Ok::<(), traxel::Error>(())
+/// ```
 #[track_caller]
 pub fn meshgrid<const N: usize>(vectors: [&Tensor; N]) -> [Tensor; N] {
     grid("meshgrid", vectors, true)

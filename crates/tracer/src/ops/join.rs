@@ -46,6 +46,14 @@ fn agree(parts: &[&Tensor], except: Option<usize>, help: &str) -> Result<()> {
 }
 
 /// Joins tensors end to end along an axis that they have.
+///
+/// ```
+/// use traxel::{Tensor, concatenate};
+///
+/// let joined = concatenate([Tensor::from(vec![1, 2]), Tensor::from(vec![3])], 0);
+/// assert_eq!(joined.to_vec::<i32>()?, [1, 2, 3]);
+/// # Ok::<(), traxel::Error>(())
+/// ```
 #[track_caller]
 pub fn concatenate(tensors: impl IntoIterator<Item: Into<Tensor>>, axis: isize) -> Tensor {
     let tensors: Vec<Tensor> = tensors.into_iter().map(Into::into).collect();
@@ -58,6 +66,15 @@ pub fn concatenate(tensors: impl IntoIterator<Item: Into<Tensor>>, axis: isize) 
 }
 
 /// Joins tensors of one shape along a new axis.
+///
+/// ```
+/// use traxel::{Tensor, stack};
+///
+/// let columns = stack([Tensor::from(vec![1, 2, 3]), Tensor::from(vec![4, 5, 6])], 1);
+/// assert_eq!(columns.shape(), [3, 2]);
+/// assert_eq!(columns.to_vec::<i32>()?, [1, 4, 2, 5, 3, 6]);
+/// # Ok::<(), traxel::Error>(())
+/// ```
 #[track_caller]
 pub fn stack(tensors: impl IntoIterator<Item: Into<Tensor>>, axis: isize) -> Tensor {
     let tensors: Vec<Tensor> = tensors.into_iter().map(Into::into).collect();

@@ -71,10 +71,10 @@ pub(crate) fn common_shape<'a>(shapes: impl IntoIterator<Item = &'a [usize]>) ->
             if *size == 1 {
                 *size = other;
             } else if other != 1 && other != *size {
-                return refuse(
-                    format!("cannot broadcast {} with {}", show_dims(&a), show_dims(b)),
-                    "counting from the last axis, sizes must match or be 1; `expand_dims` adds an axis",
-                );
+                let problem = format!("cannot broadcast {} with {}", show_dims(&a), show_dims(b));
+                let help = "counting from the last axis, sizes must match or be 1; \
+                            `expand_dims` adds an axis";
+                return refuse(problem, help);
             }
         }
         Ok(shape)
@@ -104,6 +104,15 @@ fn infer_shape(given: &[i128], total: usize) -> Result<Dims> {
 
 impl Tensor {
     /// The same elements, in row-major order, with another shape. One size may be -1.
+    ///
+    /// ```
+    /// use traxel::Tensor;
+    ///
+    /// let x = Tensor::arange(6).reshape([2, -1]);
+    /// assert_eq!(x.shape(), [2, 3]);
+    /// assert_eq!(x.t().to_vec::<i32>()?, [0, 3, 1, 4, 2, 5]);
+    /// # Ok::<(), traxel::Error>(())
+    /// ```
     #[track_caller]
     pub fn reshape(&self, shape: impl NewShape) -> Tensor {
         op("reshape", &[self], || reshape(self, &infer_shape(&shape.sizes()?, self.size())?))

@@ -61,13 +61,24 @@ impl Tensor {
         op("eye", &[], || cast(&offsets([size, size])?.equal(0), dtype))
     }
 
-    /// Zeroes what is above a diagonal: the main one at `offset` 0, higher ones above 0.
+    /// The lower triangle: zeroes what is above a diagonal. `offset` 0 is the main diagonal, and
+    /// positive offsets are above it.
+    ///
+    /// ```
+    /// use traxel::Tensor;
+    ///
+    /// let x = Tensor::new(&[1, 2, 3, 4], [2, 2]);
+    /// assert_eq!(x.tril(0).to_vec::<i32>()?, [1, 0, 3, 4]);
+    /// assert_eq!(x.triu(1).to_vec::<i32>()?, [0, 2, 0, 0]);
+    /// # Ok::<(), traxel::Error>(())
+    /// ```
     #[track_caller]
     pub fn tril(&self, offset: isize) -> Tensor {
         op("tril", &[self], || masked(self, &offsets(matrix(self)?)?.less_equal(narrowed(offset))))
     }
 
-    /// Zeroes what is below a diagonal, numbered as for [`Tensor::tril`].
+    /// The upper triangle: zeroes what is below a diagonal. `offset` 0 is the main diagonal, and
+    /// positive offsets are above it.
     #[track_caller]
     pub fn triu(&self, offset: isize) -> Tensor {
         op("triu", &[self], || {
@@ -75,7 +86,8 @@ impl Tensor {
         })
     }
 
-    /// A diagonal of the last two axes, numbered as for [`Tensor::tril`].
+    /// A diagonal of the last two axes. `offset` 0 is the main one, and positive offsets are above
+    /// it.
     #[track_caller]
     pub fn diagonal(&self, offset: isize) -> Tensor {
         op("diagonal", &[self], || last_diagonal(self, offset))

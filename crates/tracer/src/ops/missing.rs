@@ -39,21 +39,32 @@ const INFINITY: f64 = f64::INFINITY;
 
 reductions! {
     /// The sum of the elements that are not NaN.
+    ///
+    /// ```
+    /// use traxel::Tensor;
+    ///
+    /// let x = Tensor::from(vec![1f32, f32::NAN, 3.0]);
+    /// assert_eq!(x.nansum(..).item::<f32>()?, 4.0);
+    /// assert_eq!(x.nanmean(..).item::<f32>()?, 2.0);
+    /// # Ok::<(), traxel::Error>(())
+    /// ```
     nansum(x, axes) Ok(filled(x, 0.0).sum(axes));
-    /// Their product.
+    /// The product of the elements that are not NaN.
     nanprod(x, axes) Ok(filled(x, 1.0).prod(axes));
-    /// The largest of them, or NaN if there is none.
+    /// The largest element that is not NaN, or NaN if there is none.
     nanmax(x, axes) of_some(x, axes, -INFINITY, f64::NAN, |x| x.max(axes));
-    /// The smallest of them, or NaN if there is none.
+    /// The smallest element that is not NaN, or NaN if there is none.
     nanmin(x, axes) of_some(x, axes, INFINITY, f64::NAN, |x| x.min(axes));
-    /// The index of the largest of them, or -1 if there is none.
+    /// The index of the largest element that is not NaN, or -1 if there is none.
     nanargmax(x, axes) of_some(x, axes, -INFINITY, -1, |x| x.argmax(axes));
-    /// The index of the smallest of them, or -1 if there is none.
+    /// The index of the smallest element that is not NaN, or -1 if there is none.
     nanargmin(x, axes) of_some(x, axes, INFINITY, -1, |x| x.argmin(axes));
-    /// Their mean.
+    /// The mean of the elements that are not NaN.
     nanmean(x, axes) as_floats(x, |x| Ok(mean(x, x, axes)));
-    /// Their variance.
+    /// The variance of the elements that are not NaN.
     nanvar(x, axes) as_floats(x, |x| Ok(mean(&centred(x, axes)?.power(), x, axes)));
-    /// Its square root.
-    nanstd(x, axes) as_floats(x, |x| root_of_squares(&centred(x, axes)?, axes, (!x.is_nan()).sum(axes)));
+    /// The standard deviation of the elements that are not NaN.
+    nanstd(x, axes) as_floats(x, |x| {
+        root_of_squares(&centred(x, axes)?, axes, (!x.is_nan()).sum(axes))
+    });
 }

@@ -43,8 +43,8 @@ pub use join::{concatenate, stack};
 pub(crate) use layout::common_shape;
 pub use pad::PadMode;
 pub use products::ProductOptions;
-pub(crate) use promote::inexact_type;
 pub use promote::promote_types;
+pub(crate) use promote::{as_floats, inexact_type};
 pub use slice::{Span, Step};
 
 use crate::{Error, Result, Tensor, trace};

@@ -54,10 +54,14 @@ macro_rules! operators {
 // On the left there is one float type and one integer type. With a second of either, Rust could
 // not infer the type of `(1.0 - x).log()`.
 operators! {
-    Add add AddAssign add_assign "add" [f64, i32, Complex<f64>] |x, y| binary(BinaryOp::Add, x, y);
-    Sub sub SubAssign sub_assign "subtract" [f64, i32, Complex<f64>] |x, y| binary(BinaryOp::Sub, x, y);
-    Mul mul MulAssign mul_assign "multiply" [f64, i32, Complex<f64>] |x, y| binary(BinaryOp::Mul, x, y);
-    Div div DivAssign div_assign "divide" [f64, i32, Complex<f64>] |x, y| divide(x, y);
+    Add add AddAssign add_assign "add" [f64, i32, Complex<f64>]
+        |x, y| binary(BinaryOp::Add, x, y);
+    Sub sub SubAssign sub_assign "subtract" [f64, i32, Complex<f64>]
+        |x, y| binary(BinaryOp::Sub, x, y);
+    Mul mul MulAssign mul_assign "multiply" [f64, i32, Complex<f64>]
+        |x, y| binary(BinaryOp::Mul, x, y);
+    Div div DivAssign div_assign "divide" [f64, i32, Complex<f64>]
+        |x, y| divide(x, y);
     Rem rem RemAssign rem_assign "remainder" [f64, i32] |x, y| remainder(x, y);
     BitAnd bitand BitAndAssign bitand_assign "and" [bool, i32] |x, y| binary(BinaryOp::And, x, y);
     BitOr bitor BitOrAssign bitor_assign "or" [bool, i32] |x, y| binary(BinaryOp::Or, x, y);

@@ -73,6 +73,16 @@ fn margin(x: &Tensor, axis: usize, mode: PadMode, width: usize, before: bool) ->
 impl Tensor {
     /// Surrounds it with `value`, a scalar that is cast to its type. `widths` has
     /// `(before, after)` for each axis, or one pair for all.
+    ///
+    /// ```
+    /// use traxel::ops::PadMode;
+    /// use traxel::Tensor;
+    ///
+    /// let x = Tensor::from(vec![1, 2, 3]);
+    /// assert_eq!(x.pad([(1, 2)], 0).to_vec::<i32>()?, [0, 1, 2, 3, 0, 0]);
+    /// assert_eq!(x.pad_with([(0, 2)], PadMode::Reflect).to_vec::<i32>()?, [1, 2, 3, 2, 1]);
+    /// # Ok::<(), traxel::Error>(())
+    /// ```
     #[track_caller]
     pub fn pad(&self, widths: impl AsRef<[(usize, usize)]>, value: impl Into<Tensor>) -> Tensor {
         let value = value.into();
@@ -91,7 +101,8 @@ impl Tensor {
         })
     }
 
-    /// Surrounds it with its own elements. `widths` is as for [`Tensor::pad`].
+    /// Pads it with its own elements. `widths` has `(before, after)` for each axis, or one pair for
+    /// all.
     #[track_caller]
     pub fn pad_with(&self, widths: impl AsRef<[(usize, usize)]>, mode: PadMode) -> Tensor {
         op("pad_with", &[self], || {

@@ -59,6 +59,15 @@ fn pow(x: &Tensor, y: &Tensor) -> Result<Tensor> {
 
 impl Tensor {
     /// Each element to the power of `exponent`. A Rust integer is multiplied out.
+    ///
+    /// ```
+    /// use traxel::Tensor;
+    ///
+    /// let x = Tensor::from(vec![4f32, 9.0]);
+    /// assert_eq!(x.pow(2).to_vec::<f32>()?, [16.0, 81.0]);
+    /// assert_eq!(x.pow(0.5).round().to_vec::<f32>()?, [2.0, 3.0]);
+    /// # Ok::<(), traxel::Error>(())
+    /// ```
     #[track_caller]
     pub fn pow(&self, exponent: impl Into<Tensor>) -> Tensor {
         let exponent = exponent.into();

@@ -113,12 +113,13 @@ pub struct ProductOptions {
 }
 
 impl ProductOptions {
-    /// As [`Tensor::matmul`] does.
+    /// The defaults, with which it computes as [`Tensor::matmul`] does.
     pub fn new() -> Self {
         Self::default()
     }
 
-    /// In place of the scope's or the process's.
+    /// The matmul's precision, in place of that of [`with_precision`](crate::with_precision) or of
+    /// the process.
     pub fn precision(self, precision: Precision) -> Self {
         Self { precision: Some(precision), ..self }
     }
@@ -153,6 +154,16 @@ fn matmul_with(x: &Tensor, y: &Tensor, options: &ProductOptions) -> Result<Tenso
 impl Tensor {
     /// The matrix product over the last two axes, like Python's `@`. The axes before them
     /// broadcast, and a vector stands for a row on the left or a column on the right.
+    ///
+    /// ```
+    /// use traxel::Tensor;
+    ///
+    /// let matrix = Tensor::new(&[1f32, 2.0, 3.0, 4.0], [2, 2]);
+    /// let vector = Tensor::from(vec![10f32, 1.0]);
+    /// assert_eq!(matrix.matmul(&vector).to_vec::<f32>()?, [12.0, 34.0]);
+    /// assert_eq!(matrix.matmul(&matrix).to_vec::<f32>()?, [7.0, 10.0, 15.0, 22.0]);
+    /// # Ok::<(), traxel::Error>(())
+    /// ```
     #[track_caller]
     pub fn matmul(&self, other: &Tensor) -> Tensor {
         super::plain_op("matmul", &[self, other], || matmul(self, other))

@@ -11,6 +11,14 @@ pub(super) type Kind = (DType, bool);
 ///
 /// Any float wins over any integer. `u64` with a signed integer gives `f32`, as no integer
 /// holds both.
+///
+/// ```
+/// use traxel::ops::promote_types;
+/// use traxel::DType;
+///
+/// assert_eq!(promote_types(DType::I64, DType::Bf16), DType::Bf16);
+/// assert_eq!(promote_types(DType::U8, DType::I8), DType::I16);
+/// ```
 pub fn promote_types(a: DType, b: DType) -> DType {
     join((a, false), (b, false)).0
 }
@@ -118,10 +126,11 @@ pub(super) fn cast(x: &Tensor, dtype: DType) -> Result<Tensor> {
 
 /// Computes `f` on `x` as floats of at least 32 bits, and gives `x`'s own float type.
 /// Complex numbers stay so, unless `f` makes them real.
-pub(super) fn as_floats(x: &Tensor, f: impl FnOnce(&Tensor) -> Result<Tensor>) -> Result<Tensor> {
-    let kind = inexact(kind(x));
-    let y = f(&cast(x, kind.0.widened())?)?;
-    convert(&y, if y.dtype().is_complex() { kind } else { (kind.0.real(), kind.1) })
+pub(crate) fn as_floats(x: &Tensor, f: impl FnOnce(&Tensor) -> Result<Tensor>) -> Result<Tensor> {
+    let (dtype, weak) = inexact(kind(x));
+    let y = f(&convert(x, (dtype.widened(), weak))?)?;
+    let dtype = if y.dtype().is_complex() { dtype } else { dtype.real() };
+    convert(&y, (dtype, weak))
 }
 
 /// A scalar of exactly `dtype`.
@@ -165,6 +174,14 @@ impl Tensor {
 
     /// Its elements as `dtype`. Integers wrap; a float that becomes an integer is truncated and
     /// saturates, and NaN becomes 0. A complex number that becomes real loses its imaginary part.
+    ///
+    /// ```
+    /// use traxel::{DType, Tensor};
+    ///
+    /// let x = Tensor::from(vec![1.9f32, -1.9, 300.0]).cast(DType::I8);
+    /// assert_eq!(x.to_vec::<i8>()?, [1, -1, 127]);
+    /// # Ok::<(), traxel::Error>(())
+    /// ```
     #[track_caller]
     pub fn cast(&self, dtype: DType) -> Tensor {
         op("cast", &[self], || cast(self, dtype))
@@ -188,7 +205,15 @@ impl Tensor {
         })
     }
 
-    /// The same values, which derivatives treat as constants.
+    /// The same values, which derivatives treat as constants: PyTorch's `detach`.
+    ///
+    /// ```
+    /// use traxel::{Tensor, grad};
+    ///
+    /// let slope = grad(|x: Tensor| x.stop_gradient() * &x)(Tensor::scalar(3f32));
+    /// assert_eq!(slope.item::<f32>()?, 3.0);
+    /// # Ok::<(), traxel::Error>(())
+    /// ```
     #[track_caller]
     pub fn stop_gradient(&self) -> Tensor {
         op("stop_gradient", &[self], || match self.value() {

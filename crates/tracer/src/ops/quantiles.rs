@@ -35,8 +35,17 @@ fn quantile(x: &Tensor, q: &Tensor, axes: &impl IntoAxes, skips_nans: bool) -> R
 }
 
 impl Tensor {
-    /// The values below which the shares `q` of the elements lie, with `q`'s axes first. NaN among the
-    /// elements, or a share outside 0 to 1, gives NaN.
+    /// The values below which the fractions `q` of the elements lie, with `q`'s axes first. NaN
+    /// among the elements, or a fraction outside 0 to 1, gives NaN.
+    ///
+    /// ```
+    /// use traxel::Tensor;
+    ///
+    /// let x = Tensor::from(vec![40f32, 10.0, 30.0, 20.0]);
+    /// assert_eq!(x.quantile(0.25, ..).item::<f32>()?, 17.5);
+    /// assert_eq!(x.median(..).item::<f32>()?, 25.0);
+    /// # Ok::<(), traxel::Error>(())
+    /// ```
     #[track_caller]
     pub fn quantile(&self, q: impl Into<Tensor>, axes: impl IntoAxes) -> Tensor {
         let q = q.into();

@@ -140,8 +140,18 @@ pub(super) use reductions;
 
 reductions! {
     /// The sum. `bool` and integers of under 32 bits give `i32` or `u32`.
+    ///
+    /// ```
+    /// use traxel::{Keep, Tensor};
+    ///
+    /// let x = Tensor::new(&[1, 2, 3, 4, 5, 6], [2, 3]);
+    /// assert_eq!(x.sum(..).item::<i32>()?, 21);
+    /// assert_eq!(x.sum(0).to_vec::<i32>()?, [5, 7, 9]);
+    /// assert_eq!(x.sum(Keep(-1)).shape(), [2, 1]);
+    /// # Ok::<(), traxel::Error>(())
+    /// ```
     sum(x, axes) accumulate(ReduceOp::Sum, &widened(x)?, axes);
-    /// The product, in the same type as [`Tensor::sum`].
+    /// The product. `bool` and integers of under 32 bits give `i32` or `u32`.
     prod(x, axes) accumulate(ReduceOp::Prod, &widened(x)?, axes);
     /// The largest element, or NaN if there is one. Ties share the derivative equally.
     max(x, axes) extreme(ReduceOp::Max, x, axes);
@@ -157,10 +167,12 @@ reductions! {
     argmin(x, axes) position(ReduceOp::Min, x, axes);
     /// The mean, as floats.
     mean(x, axes) as_floats(x, |x| mean(x, axes));
-    /// The mean squared distance from the mean.
+    /// The variance: the mean squared distance from the mean.
     var(x, axes) as_floats(x, |x| variance(x, axes, 0));
-    /// The square root of [`Tensor::var`].
-    std(x, axes) as_floats(x, |x| root_of_squares(&centred(x, axes)?, axes, freedom(x, axes, 0).into()));
+    /// The standard deviation: the square root of [`Tensor::var`].
+    std(x, axes) as_floats(x, |x| {
+        root_of_squares(&centred(x, axes)?, axes, freedom(x, axes, 0).into())
+    });
     /// The Euclidean norm: the square root of the sum of squares, without overflow. Its derivative at 0 is 0.
     norm(x, axes) as_floats(x, |x| root_of_squares(x, axes, 1.into()));
     /// `log(sum(exp(x)))`, without overflow.

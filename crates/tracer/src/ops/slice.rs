@@ -122,6 +122,16 @@ pub(super) fn slice(x: &Tensor, axis: usize, span: impl Span) -> Result<Tensor> 
 
 impl Tensor {
     /// The part of one axis in `span`, such as `2..5`, `-3..` or `Step(.., 2)`.
+    ///
+    /// ```
+    /// use traxel::{Step, Tensor};
+    ///
+    /// let x = Tensor::arange(6);
+    /// assert_eq!(x.slice(0, 2..5).to_vec::<i32>()?, [2, 3, 4]);
+    /// assert_eq!(x.slice(0, -2..).to_vec::<i32>()?, [4, 5]);
+    /// assert_eq!(x.slice(0, Step(.., -2)).to_vec::<i32>()?, [5, 3, 1]);
+    /// # Ok::<(), traxel::Error>(())
+    /// ```
     #[track_caller]
     pub fn slice(&self, axis: isize, span: impl Span) -> Tensor {
         op("slice", &[self], || slice(self, resolve_axis(axis, self.rank())?, span))

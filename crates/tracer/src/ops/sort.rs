@@ -22,6 +22,15 @@ fn order(x: &Tensor, axis: isize, descending: bool) -> Result<Tensor> {
 
 impl Tensor {
     /// The elements in ascending order along `axis`, with NaNs last.
+    ///
+    /// ```
+    /// use traxel::Tensor;
+    ///
+    /// let x = Tensor::from(vec![30, 10, 20]);
+    /// assert_eq!(x.sort(0).to_vec::<i32>()?, [10, 20, 30]);
+    /// assert_eq!(x.argsort(0).to_vec::<i32>()?, [1, 2, 0]);
+    /// # Ok::<(), traxel::Error>(())
+    /// ```
     #[track_caller]
     pub fn sort(&self, axis: isize) -> Tensor {
         op("sort", &[self], || emit(Op::Sort(resolve_axis(axis, self.rank())?), &[self]))
@@ -40,6 +49,15 @@ impl Tensor {
     }
 
     /// The `k` largest elements along the last axis, largest first, and their `i32` indices.
+    ///
+    /// ```
+    /// use traxel::Tensor;
+    ///
+    /// let (largest, indices) = Tensor::from(vec![30, 10, 20]).top_k(2);
+    /// assert_eq!(largest.to_vec::<i32>()?, [30, 20]);
+    /// assert_eq!(indices.to_vec::<i32>()?, [0, 2]);
+    /// # Ok::<(), traxel::Error>(())
+    /// ```
     #[track_caller]
     pub fn top_k(&self, k: usize) -> (Tensor, Tensor) {
         let results = op_n("top_k", &[self], || {

@@ -7,7 +7,7 @@ use traxel_ir::show_dims;
 impl Tensor {
     /// This tensor if `check` accepts the size of `axis`, else a poisoned one.
     #[track_caller]
-    fn if_divisible(
+    fn with_axis_checked(
         &self,
         name: &'static str,
         axis: isize,
@@ -18,11 +18,21 @@ impl Tensor {
         })
     }
 
-    /// Cuts `axis` into `N` equal parts: `let [q, k, v] = x.split(-1)`.
+    /// Splits `axis` into `N` equal parts.
+    ///
+    /// ```
+    /// use traxel::Tensor;
+    ///
+    /// let [queries, keys, values] = Tensor::arange(6).split(-1);
+    /// assert_eq!(queries.to_vec::<i32>()?, [0, 1]);
+    /// assert_eq!(keys.to_vec::<i32>()?, [2, 3]);
+    /// assert_eq!(values.to_vec::<i32>()?, [4, 5]);
+    /// # Ok::<(), traxel::Error>(())
+    /// ```
     #[track_caller]
     pub fn split<const N: usize>(&self, axis: isize) -> [Tensor; N] {
         const { assert!(N > 0, "a tensor cannot be split into no parts") };
-        let x = self.if_divisible("split", axis, |size| match size % N {
+        let x = self.with_axis_checked("split", axis, |size| match size % N {
             0 => Ok(()),
             _ => refuse(
                 format!("cannot split an axis of size {size} into {N} equal parts"),
@@ -33,11 +43,11 @@ impl Tensor {
         std::array::from_fn(|i| parts[i].clone())
     }
 
-    /// Cuts `axis` into parts of these sizes, of which there is at least one.
+    /// Splits `axis` into parts of these sizes, of which there is at least one.
     #[track_caller]
     pub fn split_sizes(&self, sizes: impl AsRef<[usize]>, axis: isize) -> Vec<Tensor> {
         let sizes = sizes.as_ref();
-        let x = self.if_divisible("split_sizes", axis, |size| {
+        let x = self.with_axis_checked("split_sizes", axis, |size| {
             if !sizes.is_empty()
                 && sizes.iter().copied().try_fold(0, usize::checked_add) == Some(size)
             {
@@ -63,7 +73,7 @@ impl Tensor {
     /// A failure gives one poisoned tensor.
     #[track_caller]
     pub fn unstack(&self, axis: isize) -> Vec<Tensor> {
-        let x = self.if_divisible("unstack", axis, super::create::countable);
+        let x = self.with_axis_checked("unstack", axis, super::create::countable);
         let Ok(axis) = resolve_axis(axis, x.rank()) else { return vec![x] };
         let mut parts = Vec::new();
         for i in 0..x.shape()[axis] {

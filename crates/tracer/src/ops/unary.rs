@@ -49,6 +49,13 @@ pub(super) use unary_methods;
 
 unary_methods! {
     /// The absolute value. Its derivative at 0 is 1, or 0 for a complex number.
+    ///
+    /// ```
+    /// use traxel::Tensor;
+    ///
+    /// assert_eq!(Tensor::from(vec![-4f32, 9.0]).abs().sqrt().to_vec::<f32>()?, [2.0, 3.0]);
+    /// # Ok::<(), traxel::Error>(())
+    /// ```
     abs(x) match x.dtype() {
         dtype if dtype.is_complex() => Ok(x.equal(0).select(0, x.real().hypot(x.imag()))),
         dtype if dtype.is_float() || dtype.is_signed() => unary(UnaryOp::Abs, x),
@@ -64,6 +71,13 @@ unary_methods! {
     /// Rounds up.
     ceil(x) rounding(x, || unary(UnaryOp::Ceil, x));
     /// Rounds to the nearest whole number; halves go to the even one.
+    ///
+    /// ```
+    /// use traxel::Tensor;
+    ///
+    /// assert_eq!(Tensor::from(vec![0.5f32, 1.5, 2.6]).round().to_vec::<f32>()?, [0.0, 2.0, 3.0]);
+    /// # Ok::<(), traxel::Error>(())
+    /// ```
     round(x) rounding(x, || unary(UnaryOp::Round, x));
     /// Rounds towards zero.
     trunc(x) rounding(x, || Ok(x.less(0).select(x.ceil(), x.floor())));
@@ -92,7 +106,10 @@ unary_methods! {
     /// The hyperbolic tangent.
     tanh(x) on_floats(UnaryOp::Tanh, x);
     /// `1 / (1 + exp(-x))`, the sigmoid.
-    logistic(x) if x.dtype().is_complex() { Ok(1 / (1 + (-x).exp())) } else { on_floats(UnaryOp::Logistic, x) };
+    logistic(x) match x.dtype().is_complex() {
+        true => Ok(1 / (1 + (-x).exp())),
+        false => on_floats(UnaryOp::Logistic, x),
+    };
     /// The error function.
     erf(x) on_floats(UnaryOp::Erf, x);
     /// Where it is neither infinite nor NaN.

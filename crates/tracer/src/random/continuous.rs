@@ -45,7 +45,7 @@ fn rounded_down(x: Tensor, dtype: DType, format: Format) -> Tensor {
     &nearest + fixed.greater(x).select(format.next_down(&fixed) - &fixed, 0)
 }
 
-/// Numbers from 0 up to but not including 1.
+/// Uniformly distributed numbers, from 0 up to but not including 1.
 #[track_caller]
 pub fn uniform(key: &Key, shape: impl IntoShape, dtype: DType) -> Tensor {
     key.draw("uniform", [], |key, []| {
@@ -97,7 +97,16 @@ fn signed(u: Tensor, epsilon: f64) -> Tensor {
     u * 2 + (epsilon / 2.0 - 1.0)
 }
 
-/// Numbers with mean 0 and variance 1.
+/// Normally distributed numbers, with mean 0 and variance 1.
+///
+/// ```
+/// use traxel::{DType, random};
+///
+/// let x = random::normal(&random::key(0), [10_000], DType::F32);
+/// assert!(x.mean(..).item::<f32>()?.abs() < 0.05);
+/// assert!((x.std(..).item::<f32>()? - 1.0).abs() < 0.05);
+/// # Ok::<(), traxel::Error>(())
+/// ```
 #[track_caller]
 pub fn normal(key: &Key, shape: impl IntoShape, dtype: DType) -> Tensor {
     from_uniform("normal", key, (shape, dtype), |u, epsilon| erf_inv(&signed(u, epsilon)) * SQRT_2)

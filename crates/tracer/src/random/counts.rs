@@ -71,6 +71,14 @@ fn log_mass(count: &Tensor, mean: &Tensor) -> Tensor {
 
 /// `i32` counts with the mean `rate`, which broadcasts to `shape`. A rate that is not from 0 to 2e9
 /// fails a [`check`](crate::check).
+///
+/// ```
+/// use traxel::random;
+///
+/// let counts = random::poisson(&random::key(0), 3.0, [10_000]);
+/// assert!((counts.mean(..).item::<f32>()? - 3.0).abs() < 0.1);
+/// # Ok::<(), traxel::Error>(())
+/// ```
 #[track_caller]
 pub fn poisson(key: &Key, rate: impl Into<Tensor>, shape: impl IntoShape) -> Tensor {
     key.draw("poisson", [rate.into().cast(DType::F32)], |key, [rate]| {

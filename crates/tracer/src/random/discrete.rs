@@ -119,7 +119,8 @@ pub fn categorical(key: &Key, logits: &Tensor, axis: isize) -> Tensor {
         // Beside large logits the noise would lose its digits, and the first of a tie would win.
         let most = logits.max(Keep(axis));
         let message = "categorical has no class to draw: the largest logit is {}\n\
-             help: leave one class of each row unmasked, and look for the NaN's source if there is one";
+             help: leave one class of each row unmasked, \
+             and look for the NaN's source if there is one";
         let most = most.checked(&most.greater(f64::NEG_INFINITY), message, &most);
         let shifted = &logits - most.is_finite().select(most, 0);
         Ok((gumbel(key, &logits.shape()[..], logits.dtype()) + shifted).argmax(axis))
@@ -127,6 +128,14 @@ pub fn categorical(key: &Key, logits: &Tensor, axis: isize) -> Tensor {
 }
 
 /// The `i32` numbers below `count`, in a random order.
+///
+/// ```
+/// use traxel::random;
+///
+/// let order = random::permutation(&random::key(0), 5);
+/// assert_eq!(order.sort(0).to_vec::<i32>()?, [0, 1, 2, 3, 4]);
+/// # Ok::<(), traxel::Error>(())
+/// ```
 #[track_caller]
 pub fn permutation(key: &Key, count: usize) -> Tensor {
     key.draw("permutation", [], |key, []| {

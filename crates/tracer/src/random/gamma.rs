@@ -88,12 +88,21 @@ pub(super) fn with_parameters<const N: usize>(
 }
 
 /// Numbers with a density in proportion to `x^(a - 1) exp(-x)`. `a` broadcasts to `shape`, and a negative one gives NaN.
+///
+/// ```
+/// use traxel::{DType, random};
+///
+/// // The mean of a gamma distribution is its `a`.
+/// let x = random::gamma(&random::key(0), 2.5, [10_000], DType::F32);
+/// assert!((x.mean(..).item::<f32>()? - 2.5).abs() < 0.1);
+/// # Ok::<(), traxel::Error>(())
+/// ```
 #[track_caller]
 pub fn gamma(key: &Key, a: impl Into<Tensor>, shape: impl IntoShape, dtype: DType) -> Tensor {
     with_parameters("gamma", key, [a.into()], (shape, dtype), |key, [a]| Ok(draws(key, &a).1))
 }
 
-/// The logarithms of [`gamma`]'s, which do not underflow for a small `a`.
+/// The logarithms of [`gamma`]'s numbers, which do not underflow for a small `a`.
 #[track_caller]
 pub fn loggamma(key: &Key, a: impl Into<Tensor>, shape: impl IntoShape, dtype: DType) -> Tensor {
     with_parameters("loggamma", key, [a.into()], (shape, dtype), |key, [a]| Ok(logs(key, &a)))

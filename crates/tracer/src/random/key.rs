@@ -28,7 +28,7 @@ impl Key {
         }))
     }
 
-    /// Its words, as `jax.random.key_data`.
+    /// The key's two words, as `jax.random.key_data`.
     pub fn data(&self) -> &Tensor {
         &self.0
     }
@@ -109,6 +109,16 @@ pub fn key(seed: u64) -> Key {
 }
 
 /// `N` new keys, to destructure.
+///
+/// ```
+/// use traxel::{DType, random};
+///
+/// let draw = |key: &random::Key| random::uniform(key, [], DType::F32).item::<f32>();
+/// let [first, second] = random::split(&random::key(0));
+/// assert_eq!(draw(&first)?, draw(&first)?);
+/// assert_ne!(draw(&first)?, draw(&second)?);
+/// # Ok::<(), traxel::Error>(())
+/// ```
 #[track_caller]
 pub fn split<const N: usize>(key: &Key) -> [Key; N] {
     let Key(keys) = split_n(key, N);

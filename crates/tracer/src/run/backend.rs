@@ -154,6 +154,12 @@ impl Backend {
 /// A recording from [`Backend::profile`], which runs until this is finished or dropped.
 pub struct Profiler(traxel_runtime::Profiler);
 
+impl std::fmt::Debug for Profiler {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Profiler").finish_non_exhaustive()
+    }
+}
+
 impl Profiler {
     /// Ends the recording.
     pub fn finish(self) -> Result<Vec<DeviceOp>> {

@@ -83,7 +83,17 @@ pub(crate) fn at<R>(source: Source, f: impl FnOnce() -> R) -> R {
     Context { source, ..Context::current() }.enter(f)
 }
 
-/// Runs `f` with this precision for the products and convolutions in it, and their derivatives.
+/// Runs `f` with this precision for the matmuls and convolutions in it, and their derivatives.
+///
+/// ```
+/// use traxel::{Precision, Tensor, with_precision};
+///
+/// // A GPU may round 257 to 256, the nearest bf16. A CPU keeps the precision of f32.
+/// let x = Tensor::new(&[257f32], [1, 1]);
+/// let y = with_precision(Precision::Bf16, || x.matmul(&x.ones_like()));
+/// assert!((256.0..=257.0).contains(&y.item::<f32>()?));
+/// # Ok::<(), traxel::Error>(())
+/// ```
 pub fn with_precision<R>(precision: Precision, f: impl FnOnce() -> R) -> R {
     Context { precision: Some(precision), ..Context::current() }.enter(f)
 }
@@ -106,6 +116,13 @@ pub(crate) fn planned_gpu() -> Option<Gpu> {
 }
 
 /// Runs `f` with `name` added to the name scope that its ops carry into errors and into HLO.
+///
+/// ```
+/// use traxel::{Tensor, scope};
+///
+/// let y = scope("encoder", || Tensor::arange(3) + Tensor::arange(4));
+/// assert!(y.wait().unwrap_err().to_string().contains(", in encoder"));
+/// ```
 pub fn scope<R>(name: &str, f: impl FnOnce() -> R) -> R {
     let mut context = Context::current();
     context.source.scope = Some(match &context.source.scope {
@@ -115,9 +132,11 @@ pub fn scope<R>(name: &str, f: impl FnOnce() -> R) -> R {
     context.enter(f)
 }
 
-/// As [`scope`], and every op in `f` reports the line of this call, not its own.
+/// Runs a layer's body `f` in the name [`scope`] `name`. Every op in `f` reports the line of this
+/// call, and not its own.
 ///
 /// In a `#[track_caller]` method of a layer, that is the line of the model that uses the layer.
+/// [`Tensor::fail`] has an example.
 #[track_caller]
 pub fn layer<R>(name: &str, f: impl FnOnce() -> R) -> R {
     at(here(), || scope(name, f))
@@ -156,9 +175,9 @@ pub(crate) fn named_axis(name: &str) -> Result<Axis> {
         true => "no enclosing map has a name".to_owned(),
         false => format!("the enclosing maps are {}", bound.join(", ")),
     };
-    Err(Error::mismatch(format!("the axis name `{name}` is not bound"))
-        .note(note)
-        .help(format!(
-            "call this inside a `pmap` or `Vmap` with `.axis_name({name:?})`, or a `shard_map` whose mesh has that axis"
-        )))
+    let help = format!(
+        "call this inside a `pmap` or `Vmap` with `.axis_name({name:?})`, \
+         or a `shard_map` whose mesh has that axis"
+    );
+    Err(Error::mismatch(format!("the axis name `{name}` is not bound")).note(note).help(help))
 }

@@ -348,9 +348,11 @@ impl Traced {
         if !STACK.with_borrow(|stack| self.is_in(stack)) {
             return self.escaped(ty);
         }
+        let help = "to branch on it, use `cond` or `select`; \
+                    to see it, return it or use `debug::print`";
         Error::new(ErrorKind::Trace, "a traced value cannot be read")
             .note(self.origin(ty))
             .note("it has no numbers until the traced program runs")
-            .help("to branch on it, use `cond` or `select`; to see it, return it or use `debug::print`")
+            .help(help)
     }
 }

@@ -9,6 +9,15 @@ use traxel_ir::{Op, Source};
 /// Runs `on_true` or `on_false`, which must give the same types. They capture their operands.
 ///
 /// Under `vmap` with a mapped condition both run, and each instance keeps its own result.
+///
+/// ```
+/// use traxel::{Tensor, cond, jit};
+///
+/// let halve_or_negate = jit(|x: Tensor| cond(&x.greater(0), || &x / 2, || -&x));
+/// assert_eq!(halve_or_negate.call(Tensor::scalar(6f32))?.item::<f32>()?, 3.0);
+/// assert_eq!(halve_or_negate.call(Tensor::scalar(-6f32))?.item::<f32>()?, 6.0);
+/// # Ok::<(), traxel::Error>(())
+/// ```
 #[track_caller]
 pub fn cond<O: Tree>(condition: &Tensor, on_true: impl Fn() -> O, on_false: impl Fn() -> O) -> O {
     let index =
@@ -18,6 +27,15 @@ pub fn cond<O: Tree>(condition: &Tensor, on_true: impl Fn() -> O, on_false: impl
 }
 
 /// Runs the branch at `index`, which is clamped into range. All must give the same types.
+///
+/// ```
+/// use traxel::{Tensor, switch};
+///
+/// let x = Tensor::scalar(3f32);
+/// let y = switch(&Tensor::scalar(2), [&|| &x + 1, &|| &x * 2, &|| x.square()]);
+/// assert_eq!(y.item::<f32>()?, 9.0);
+/// # Ok::<(), traxel::Error>(())
+/// ```
 #[track_caller]
 pub fn switch<O: Tree, const N: usize>(index: &Tensor, branches: [&dyn Fn() -> O; N]) -> O {
     const { assert!(N > 0, "switch needs at least one branch") };

@@ -4,7 +4,17 @@ use crate::{Result, Tree, trace};
 use std::sync::Arc;
 use traxel_ir::{Call, CallKind, Checkpoint, Op, Program, Source};
 
-/// `f`, whose intermediate values reverse mode computes again instead of keeping.
+/// Gradient checkpointing (rematerialisation): `f`, whose intermediate values reverse mode computes
+/// again instead of keeping. It trades time for memory, and changes no result.
+///
+/// ```
+/// use traxel::{Tensor, checkpoint, grad};
+///
+/// let block = checkpoint(|x: Tensor| x.square().square());
+/// let slope = grad(|x: Tensor| block(x))(Tensor::scalar(2f32));
+/// assert_eq!(slope.item::<f32>()?, 32.0);
+/// # Ok::<(), traxel::Error>(())
+/// ```
 #[track_caller]
 pub fn checkpoint<A: Tree, O: Tree>(f: impl Fn(A) -> O) -> impl Fn(A) -> O {
     let source = trace::here();
@@ -27,19 +37,10 @@ pub(crate) fn call<A: Tree, O: Tree>(
     args: A,
     f: impl FnOnce(A) -> O,
 ) -> O {
-    let source = trace::here();
-    if kind != CallKind::Plain {
-        return as_one_op(|body| Op::Call(Call { name, kind, body }), f, &args, &source);
-    }
-    let (template, closed) = trace::trace(f, &args, &source);
-    let results = closed.and_then(|closed| {
-        let op = Op::Call(Call { name, kind, body: closed.extended().clone().into() });
-        let operands = closed.borrowed_operands(&args);
-        closed.run(&operands, || trace::apply_at(op, &operands, &source))
-    });
-    trace::shaped_like(&template, results)
+    as_one_op(|body| Op::Call(Call { name, kind, body }), f, &args, &trace::here())
 }
 
+/// Traces `f`, and applies the op that `op` makes of its program.
 fn as_one_op<A: Tree, O: Tree>(
     op: impl FnOnce(Arc<Program>) -> Op,
     f: impl FnOnce(A) -> O,
@@ -60,6 +61,16 @@ fn as_one_op<A: Tree, O: Tree>(
 /// The shapes and types of `f(args)`, as placeholders.
 ///
 /// It builds no program, starts no driver and allocates no array. `args` may hold placeholders.
+///
+/// ```
+/// use traxel::layers::Dense;
+/// use traxel::{eval_shape, random};
+///
+/// // This layer would take 40 GB.
+/// let dense = eval_shape(|key| Dense::new(&key, 100_000, 100_000), random::key(0))?;
+/// assert_eq!(dense.weight.shape(), [100_000, 100_000]);
+/// # Ok::<(), traxel::Error>(())
+/// ```
 #[track_caller]
 pub fn eval_shape<A: Tree, O: Tree>(f: impl FnOnce(A) -> O, args: A) -> Result<O> {
     super::leaves::check(&args)?;

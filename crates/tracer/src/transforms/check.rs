@@ -12,12 +12,14 @@ use traxel_ir::{Check, Message, Op};
 /// and the error shows their elements at the first false one. A last line that starts with `help: `
 /// becomes the error's help.
 ///
-/// It works under every transform and on every platform. A failure ends the `while_loop` that it is in,
-/// and the rest of the program still runs. The call waits for that, and gives the error of the first check
-/// that failed. Donated arguments are used up.
+/// It works under every transform and on every platform. After a failure the rest of the program
+/// still runs. But the `while_loop` that failed ends, and so do the later ones of the same
+/// function, unless the program has collectives. The call waits for the program, and gives the
+/// error of the first check that failed. Donated arguments are used up.
 ///
 /// ```
-/// # use traxel_tracer::{Tensor, check, jit};
+/// use traxel::{Tensor, check, jit};
+///
 /// let log = jit(|x: Tensor| {
 ///     check(&x.greater(0), "{} has no logarithm", &x);
 ///     x.log()
@@ -34,7 +36,16 @@ pub fn check(condition: &Tensor, message: &str, values: &impl Tree) {
 }
 
 impl Tensor {
-    /// This tensor, after a [`check`]. Outside a trace, a failure gives a poisoned tensor.
+    /// This tensor, after a [`check`] of `condition`. Outside a trace, a failure gives a poisoned
+    /// tensor and no panic, which suits a layer.
+    ///
+    /// ```
+    /// use traxel::{ErrorKind, Tensor};
+    ///
+    /// let x = Tensor::from(vec![4f32, -1.0]);
+    /// let root = x.checked(&x.greater_equal(0), "there is no root", &()).sqrt();
+    /// assert_eq!(root.wait().unwrap_err().kind(), ErrorKind::Check);
+    /// ```
     #[track_caller]
     pub fn checked(&self, condition: &Tensor, message: &str, values: &impl Tree) -> Tensor {
         trace::attempt(&[self], || raise(condition, message, values).map(|()| self.clone()))
@@ -44,7 +55,8 @@ impl Tensor {
 fn raise(condition: &Tensor, text: &str, values: &impl Tree) -> Result<()> {
     condition.check()?;
     leaves::check(values)?;
-    let (values, places) = (tree::flatten(values), text.matches("{}").count());
+    let values = tree::flatten(values);
+    let places = text.matches("{}").count();
     if condition.dtype() != DType::Bool {
         let problem = format!("a check needs a condition of bools, not {}", condition.ty());
         return refuse(problem, "compare it, as in `x.greater(0)`");

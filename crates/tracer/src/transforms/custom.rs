@@ -14,6 +14,17 @@ use traxel_ir::{Builder, Custom, CustomLinear, Op, Program, Rule, Source, Type};
 ///
 /// The tangent must be linear in `tangents`; reverse mode then follows from it. Both functions may
 /// capture traced values. The rule holds those constant, and their derivatives come from `f` itself.
+///
+/// ```
+/// use traxel::{Tensor, custom_jvp, value_and_grad};
+///
+/// // A straight-through estimator: it rounds, but has the derivative of the identity.
+/// let round = custom_jvp(|x: Tensor| x.round(), |x, tangent| (x.round(), tangent));
+/// let (y, slope) = value_and_grad(round)(Tensor::scalar(1.25f32));
+/// assert_eq!(y.item::<f32>()?, 1.0);
+/// assert_eq!(slope.item::<f32>()?, 1.0);
+/// # Ok::<(), traxel::Error>(())
+/// ```
 #[track_caller]
 pub fn custom_jvp<A, O>(
     f: impl Fn(A) -> O,
@@ -42,7 +53,8 @@ fn custom<A: Tree + Send + 'static, O: Tree + Send + 'static>(
     rule: impl Fn(A, A) -> (O, O) + Send + Sync + 'static,
     may_capture: bool,
 ) -> impl Fn(A) -> O {
-    let (rule, source) = (Arc::new(rule), trace::here());
+    let rule = Arc::new(rule);
+    let source = trace::here();
     let place = source.clone();
     let apply = move |args| {
         if !trace::is_tracing() {
@@ -54,17 +66,10 @@ fn custom<A: Tree + Send + 'static, O: Tree + Send + 'static>(
                 closed = closed.also_capturing(survey(&*rule, &args, &source))?;
             }
             let like = (trace::stand_ins(&args), trace::stand_ins(&template));
-            let (jvp, operands) =
-                (jvp_rule(rule.clone(), &closed, like, &source), closed.operands(&args));
-            trace::apply_at(
-                Op::Custom(Custom {
-                    captures: closed.captures.len(),
-                    primal: closed.program.into(),
-                    jvp,
-                }),
-                &operands,
-                &source,
-            )
+            let jvp = jvp_rule(rule.clone(), &closed, like, &source);
+            let operands = closed.operands(&args);
+            let op = Custom { captures: closed.captures.len(), primal: closed.program.into(), jvp };
+            trace::apply_at(Op::Custom(op), &operands, &source)
         });
         trace::shaped_like(&template, results.map_err(|error| error.at(&source)))
     };
@@ -77,7 +82,8 @@ pub(crate) fn self_transposed(
     factor: &Tensor,
     tangent: &Tensor,
 ) -> Tensor {
-    let (operands, source) = (vec![factor.clone(), tangent.clone()], trace::here());
+    let operands = vec![factor.clone(), tangent.clone()];
+    let source = trace::here();
     trace::attempt(&[factor, tangent], || {
         let body = move |both: Vec<Tensor>| vec![f(&both[0], &both[1])];
         let forward = trace::trace(body, &trace::stand_ins(&operands), &source).1?.program;
@@ -96,6 +102,16 @@ pub(crate) fn self_transposed(
 ///
 /// `forward` gives `f`'s result and residuals. `backward(residuals, cotangent)` gives the
 /// argument's cotangent. There is no forward-mode derivative: for both, use [`custom_jvp`].
+///
+/// ```
+/// use traxel::{Tensor, custom_vjp, grad};
+///
+/// // The identity, which clips the gradient that passes through it.
+/// let clip_gradient = custom_vjp(|x: Tensor| x, |x| (x, ()), |(), dy: Tensor| dy.clip(-1, 1));
+/// let slope = grad(|x: Tensor| clip_gradient(x) * 50.0)(Tensor::scalar(2f32));
+/// assert_eq!(slope.item::<f32>()?, 1.0);
+/// # Ok::<(), traxel::Error>(())
+/// ```
 #[track_caller]
 pub fn custom_vjp<A, O, R>(
     f: impl Fn(A) -> O,
@@ -108,7 +124,8 @@ where
     R: Tree + Send + 'static,
 {
     let may_capture = size_of_val(&forward) + size_of_val(&backward) > 0;
-    let (backward, source) = (Arc::new(backward), trace::here());
+    let backward = Arc::new(backward);
+    let source = trace::here();
     let rule = move |primals: A, tangents: A| {
         let args = trace::stand_ins(&primals);
         let (result, residuals) = forward(primals);
@@ -119,15 +136,17 @@ where
         }
         // What the passes capture goes with the residuals.
         let captures = trace::admitted();
-        let (kept, results) =
-            ([captures.clone(), tree::flatten(&residuals)].concat(), float_types(&result));
+        let kept = [captures.clone(), tree::flatten(&residuals)].concat();
+        let results = float_types(&result);
         let params = [types(&kept), results.clone()].concat();
-        let (like, backward) =
-            ((trace::stand_ins(&residuals), trace::stand_ins(&result)), backward.clone());
-        let (first, count) = (captures.len(), kept.len());
+        let like_residuals = trace::stand_ins(&residuals);
+        let like_result = trace::stand_ins(&result);
+        let backward = backward.clone();
+        let first = captures.len();
+        let count = kept.len();
         let transpose = lazily(params, captures, &source, move |mut params| {
-            let cotangent = with_floats(&like.1, Ok(params.split_off(count)));
-            let residuals = trace::shaped_like(&like.0, Ok(params.split_off(first)));
+            let cotangent = with_floats(&like_result, Ok(params.split_off(count)));
+            let residuals = trace::shaped_like(&like_residuals, Ok(params.split_off(first)));
             derivative_leaves(("argument", &args), ("cotangent", backward(residuals, cotangent)))
         });
         let floats = tree::flatten(&tangents).into_iter().filter(|leaf| leaf.dtype().is_inexact());
@@ -159,13 +178,16 @@ fn jvp_rule<A: Tree + Send + 'static, O: Tree + Send + 'static>(
     like: (A, O),
     source: &Source,
 ) -> Rule {
-    let (operands, captures) = (primal.program.param_types(), primal.captures.clone());
+    let operands = primal.program.param_types();
+    let captures = primal.captures.clone();
     let params = [operands.clone(), float_types(&captures), float_types(&like.0)].concat();
-    let (first, tangents) = (captures.len(), params.len() - float_types(&like.0).len());
+    let first_primal = captures.len();
+    let first_tangent = params.len() - float_types(&like.0).len();
     lazily(params, captures, source, move |params| {
-        let primals = trace::shaped_like(&like.0, Ok(params[first..operands.len()].to_vec()));
+        let primals =
+            trace::shaped_like(&like.0, Ok(params[first_primal..operands.len()].to_vec()));
         let (result, tangent) =
-            rule(primals, with_floats(&like.0, Ok(params[tangents..].to_vec())));
+            rule(primals, with_floats(&like.0, Ok(params[first_tangent..].to_vec())));
         let describe =
             |a: &Type, b: &Type| format!("is {a} from the function and {b} from the rule");
         if let Some(difference) = difference("result", &like.1, &result, describe) {
@@ -175,8 +197,8 @@ fn jvp_rule<A: Tree + Send + 'static, O: Tree + Send + 'static>(
             .note(difference)
             .help("make it give what the function does"));
         }
-        Ok([tree::flatten(&result), derivative_leaves(("result", &result), ("tangent", tangent))?]
-            .concat())
+        let tangents = derivative_leaves(("result", &result), ("tangent", tangent))?;
+        Ok([tree::flatten(&result), tangents].concat())
     })
 }
 
@@ -198,16 +220,14 @@ pub(super) fn lazily(
     source: &Source,
     f: impl FnOnce(Vec<Tensor>) -> Result<Vec<Tensor>> + Send + 'static,
 ) -> Rule {
-    let (context, source) = (Context::current().admitting(&known), source.clone());
+    let context = Context::current().admitting(&known);
+    let source = source.clone();
     let make = move || {
         let args = params.iter().map(|ty| Tensor::placeholder(&ty.shape[..], ty.dtype)).collect();
         let f = |args| f(args).unwrap_or_else(|error| vec![trace::fail(error.at(&source))]);
         let closed = trace::trace(f, &args, &source).1.map_err(about_rules)?;
         Program::build(params, |b: &mut Builder, params| {
-            let bind = |capture: &Tensor| match known
-                .iter()
-                .position(|x| x.identity() == capture.identity())
-            {
+            let bind = |capture: &Tensor| match known.iter().position(|x| x.is_same(capture)) {
                 Some(index) => Ok(params[index]),
                 None => Ok(b.emit(Op::Constant(capture.read().map_err(about_rules)?), &[])),
             };

@@ -11,13 +11,25 @@ use traxel_ir::{Callback, Op};
 
 /// Prints a line to standard output when the program runs. Each `{}` stands for a leaf of `values`.
 ///
+/// ```
+/// use traxel::{Tensor, debug, jit};
+///
+/// let double = jit(|x: Tensor| {
+///     debug::print("x is {}", &x); // Prints "x is [1 2]" in each call.
+///     x * 2
+/// });
+/// assert_eq!(double.call(Tensor::from(vec![1, 2]))?.to_vec::<i32>()?, [2, 4]);
+/// # Ok::<(), traxel::Error>(())
+/// ```
+///
 /// # Panics
 /// Outside a trace, where nothing else could report it, if a leaf is poisoned or the number of
 /// `{}` is wrong.
 #[track_caller]
 pub fn print(format: &str, values: &impl Tree) {
     let pieces: Vec<String> = format.split("{}").map(Into::into).collect();
-    let (places, leaves) = (pieces.len() - 1, tree::flatten(values));
+    let places = pieces.len() - 1;
+    let leaves = tree::flatten(values);
     if places != leaves.len() {
         let title = format!("the format has {places} `{{}}` for {} tensors", leaves.len());
         return report(Err(Error::mismatch(title).help("write one for each")));
@@ -32,6 +44,21 @@ pub fn print(format: &str, values: &impl Tree) {
 /// Calls `f` on the host with the numbers of `values`, when the program runs.
 ///
 /// `f` runs on the thread that launched the program. It can read its tensors, but not compute with them.
+///
+/// ```
+/// use std::sync::mpsc;
+/// use traxel::{Tensor, debug, jit};
+///
+/// let (sender, receiver) = mpsc::channel();
+/// let double = jit(move |x: Tensor| {
+///     let sender = sender.clone();
+///     debug::callback(&x, move |x| sender.send(x.item::<i32>().unwrap()).unwrap());
+///     x * 2
+/// });
+/// double.call(Tensor::scalar(7))?.wait()?;
+/// assert_eq!(receiver.recv(), Ok(7));
+/// # Ok::<(), traxel::Error>(())
+/// ```
 ///
 /// # Panics
 /// Outside a trace, if a leaf is poisoned or `f` fails.

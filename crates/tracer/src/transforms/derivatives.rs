@@ -17,25 +17,66 @@ mod sealed {
     impl<Extra> Sealed for (crate::Tensor, Extra) {}
 }
 
-/// The gradient of a scalar function, by every leaf of its argument.
+/// The gradient of a scalar function with respect to every leaf of its argument.
 ///
 /// What `f` captures is held constant. So is a leaf that is not [trained](tree::trained), whose
 /// gradient is zero.
+///
+/// ```
+/// use traxel::{Tensor, grad};
+///
+/// let gradient = grad(|x: Tensor| x.square().sum(..));
+/// assert_eq!(gradient(Tensor::from(vec![1f32, 3.0])).to_vec::<f32>()?, [2.0, 6.0]);
+/// # Ok::<(), traxel::Error>(())
+/// ```
 #[track_caller]
 pub fn grad<A: Tree>(f: impl Fn(A) -> Tensor) -> impl Fn(A) -> A {
     let both = value_and_grad(f);
     move |args| both(args).1
 }
 
-/// `f`'s result, and the gradient of its loss. Extra outputs are not differentiated.
+/// A function that gives `f`'s result and the gradient of its loss. `f` returns a scalar loss, or a
+/// pair of the loss and extra outputs, which are not differentiated.
+///
+/// ```
+/// use traxel::{Tensor, value_and_grad};
+///
+/// let loss = |(w, b): (Tensor, Tensor)| (w * 3.0 + b).square();
+/// let (value, (dw, db)) = value_and_grad(loss)((Tensor::scalar(1f32), Tensor::scalar(2f32)));
+/// assert_eq!(value.item::<f32>()?, 25.0);
+/// assert_eq!(dw.item::<f32>()?, 30.0);
+/// assert_eq!(db.item::<f32>()?, 10.0);
+/// # Ok::<(), traxel::Error>(())
+/// ```
 #[track_caller]
 pub fn value_and_grad<A: Tree, O: Objective>(f: impl Fn(A) -> O) -> impl Fn(A) -> (O, A) {
     let source = trace::here();
     move |args| differentiate(&f, &args, &source)
 }
 
-/// As [`value_and_grad`], for a function that may change the model, as batch norm does its running
-/// statistics. The changes stay.
+/// The loss and its gradient with respect to `model`, for a function that may change the model, as
+/// batch norm does its running statistics. The changes stay.
+///
+/// ```
+/// use traxel::{Tensor, Tree, grad_mut};
+///
+/// #[derive(Tree)]
+/// struct Model {
+///     weight: Tensor,
+///     #[tree(frozen)]
+///     calls: Tensor,
+/// }
+///
+/// let mut model = Model { weight: Tensor::scalar(3f32), calls: Tensor::scalar(0f32) };
+/// let (loss, gradients) = grad_mut(&mut model, |model| {
+///     model.calls += 1;
+///     model.weight.square()
+/// });
+/// assert_eq!(loss.item::<f32>()?, 9.0);
+/// assert_eq!(gradients.weight.item::<f32>()?, 6.0);
+/// assert_eq!(model.calls.item::<f32>()?, 1.0);
+/// # Ok::<(), traxel::Error>(())
+/// ```
 #[track_caller]
 pub fn grad_mut<A: Tree, O: Objective>(model: &mut A, f: impl FnOnce(&mut A) -> O) -> (O, A) {
     let changing = |mut model| (f(&mut model), model);
@@ -65,27 +106,38 @@ pub(super) fn check_differentiable(args: &impl Tree) -> Result<()> {
         false => (first.ty().to_string(), "cast it to a float type"),
     };
     let name = path("argument", args, 0);
-    let error = Error::mismatch(format!("cannot differentiate by `{name}`, which is {state}"));
-    let others = (leaves.len() > 1).then_some("no other leaf is trained either");
-    Err(others.into_iter().fold(error, Error::note).help(help))
+    let mut error = Error::mismatch(format!("cannot differentiate by `{name}`, which is {state}"));
+    if leaves.len() > 1 {
+        error = error.note("no other leaf is trained either");
+    }
+    Err(error.help(help))
 }
 
 fn only_the_loss(value: &impl Tree) -> Result<Vec<bool>> {
     let leaves = tree::leaves(value);
     let loss = leaves[0].ty();
     if loss.rank() > 0 || !loss.dtype.is_float() {
-        return Err(Error::mismatch(format!(
-            "grad needs a float scalar, but the function gives {loss}"
-        ))
-        .help("reduce it with `sum(..)` or `mean(..)`, or use `jacrev` or `vjp`"));
+        let title = format!("grad needs a float scalar, but the function gives {loss}");
+        let help = "reduce it with `sum(..)` or `mean(..)`, or use `jacrev` or `vjp`";
+        return Err(Error::mismatch(title).help(help));
     }
     Ok((0..leaves.len()).map(|index| index == 0).collect())
 }
 
-/// `f(primals)`, and a function from a cotangent of that to a cotangent of `primals`.
+/// The vector-Jacobian product (reverse mode): `f(primals)`, and a function from a cotangent of
+/// that result to a cotangent of `primals`.
 ///
 /// Leaves that are not floats have no derivative: theirs is ignored going in, and zero coming out.
 /// Frozen leaves of `primals` are held constant.
+///
+/// ```
+/// use traxel::{Tensor, vjp};
+///
+/// let (y, pullback) = vjp(|x: Tensor| x.square(), Tensor::from(vec![1f32, 3.0]));
+/// assert_eq!(y.to_vec::<f32>()?, [1.0, 9.0]);
+/// assert_eq!(pullback(Tensor::from(vec![0f32, 10.0])).to_vec::<f32>()?, [0.0, 60.0]);
+/// # Ok::<(), traxel::Error>(())
+/// ```
 #[track_caller]
 pub fn vjp<A: Tree, O: Tree>(f: impl FnOnce(A) -> O, primals: A) -> (O, impl Fn(O) -> A) {
     let (value, pullback) =
@@ -116,7 +168,8 @@ impl<A: Tree> Pullback<A> {
     ) -> (O, Self) {
         let (template, closed) = trace::trace(f, args, source);
         let passes = closed.and_then(|closed| {
-            let (wrt, of) = (closed.flags(false, tree::trained(args)), of(&template)?);
+            let wrt = closed.flags(false, tree::trained(args));
+            let of = of(&template)?;
             let passes =
                 trace::rewriting("grad", || traxel_transforms::vjp(&closed.program, &wrt, &of))?;
             let mut results = trace::call(&passes.forward, closed.operands(args), source)?;
@@ -139,10 +192,20 @@ impl<A: Tree> Pullback<A> {
     }
 }
 
-/// `f(primals)`, and its derivative in the direction `tangents`.
+/// The Jacobian-vector product (forward mode): `f(primals)`, and its derivative in the direction
+/// `tangents`.
 ///
 /// Leaves that are not floats have no derivative: theirs is ignored going in, and zero coming out.
 /// Frozen leaves of `primals` are held constant.
+///
+/// ```
+/// use traxel::{Tensor, jvp};
+///
+/// let (y, slope) = jvp(|x: Tensor| x.pow(3), Tensor::scalar(2f32), Tensor::scalar(1f32));
+/// assert_eq!(y.item::<f32>()?, 8.0);
+/// assert_eq!(slope.item::<f32>()?, 12.0);
+/// # Ok::<(), traxel::Error>(())
+/// ```
 #[track_caller]
 pub fn jvp<A: Tree, O: Tree>(f: impl FnOnce(A) -> O, primals: A, tangents: A) -> (O, O) {
     let source = trace::here();

@@ -4,6 +4,7 @@ use super::custom::lazily;
 use super::leaves::{check, difference};
 use crate::trace::{self, Mode};
 use crate::{DType, Element, Error, ErrorKind, Result, Tensor, Tree, custom_jvp, custom_vjp, tree};
+use std::fmt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use traxel_ir::{Batching, Compute, Host, HostFunction, Literal, Op, Program, Type};
@@ -13,10 +14,29 @@ type Outcome<T> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync
 type Shapes = dyn Fn(&[Tensor]) -> Outcome<Vec<Tensor>> + Send + Sync;
 type Rule = dyn Fn(&CustomOp, &[Tensor], &[Tensor]) -> Vec<Tensor> + Send + Sync;
 
-/// An op that a Rust function computes over slices, on the host. See `docs/science.md` for one.
+/// An op that a Rust function computes over slices, on the host.
 ///
-/// The function must be pure: calls may be merged or dropped. It runs on XLA's threads, and on a GPU its arrays are
-/// copied both ways. Its error or panic is the `Err` of the call. A program that has one cannot be exported.
+/// The function must be pure: calls may be merged or dropped. It runs on XLA's threads, and on a
+/// GPU its arrays are copied both ways. Its error or panic is the `Err` of the call. A program that
+/// has one cannot be exported.
+///
+/// ```
+/// use traxel::{CustomOp, Tensor};
+///
+/// let count_ones = CustomOp::new(
+///     "count_ones",
+///     |operands| Ok(operands.to_vec()),
+///     |inputs, outputs| {
+///         for (y, x) in outputs[0].values::<u32>()?.iter_mut().zip(inputs[0].values::<u32>()?) {
+///             *y = x.count_ones();
+///         }
+///         Ok(())
+///     },
+/// );
+/// let counts = count_ones.apply([Tensor::from(vec![7u32, 8])]);
+/// assert_eq!(counts[0].to_vec::<u32>()?, [3, 1]);
+/// # Ok::<(), traxel::Error>(())
+/// ```
 #[derive(Clone)]
 #[must_use]
 pub struct CustomOp {
@@ -33,6 +53,24 @@ pub struct Input<'a>(&'a Type, &'a [u8]);
 
 /// A result of a [`CustomOp`], which starts as zeros.
 pub struct Output<'a>(&'a Type, &'a mut [u8]);
+
+impl fmt::Debug for CustomOp {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("CustomOp").field("name", &self.name).finish_non_exhaustive()
+    }
+}
+
+impl fmt::Debug for Input<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Input({})", self.0)
+    }
+}
+
+impl fmt::Debug for Output<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Output({})", self.0)
+    }
+}
 
 fn holds<T: Element>(ty: &Type) -> Result<()> {
     let other = || {
@@ -85,7 +123,7 @@ impl Output<'_> {
     }
 }
 
-fn failed(kind: ErrorKind, name: &str, cause: &dyn std::fmt::Display) -> Error {
+fn failed(kind: ErrorKind, name: &str, cause: &dyn fmt::Display) -> Error {
     Error::new(kind, format!("`{name}` failed: {cause}"))
 }
 
@@ -114,8 +152,8 @@ impl CustomOp {
         Self { name, shapes: Arc::new(shapes), compute, derivative: None, batching: None }
     }
 
-    /// Its derivative: `rule(op, operands, their tangents)` gives the results' tangents. Reverse mode follows, if
-    /// that is linear and made of traxel's ops.
+    /// Sets the op's derivative: `rule(op, operands, their tangents)` gives the results' tangents.
+    /// Reverse mode follows, if the rule is linear and made of traxel's ops.
     pub fn jvp(
         self,
         rule: impl Fn(&CustomOp, &[Tensor], &[Tensor]) -> Vec<Tensor> + Send + Sync + 'static,
@@ -123,7 +161,8 @@ impl CustomOp {
         Self { derivative: Some((false, Arc::new(rule))), ..self }
     }
 
-    /// In its place, one for reverse mode alone: `rule(op, operands, the results' cotangents)` gives the operands'.
+    /// Sets a derivative for reverse mode alone, in place of any [`jvp`](Self::jvp): `rule(op,
+    /// operands, the results' cotangents)` gives the operands' cotangents.
     pub fn vjp(
         self,
         rule: impl Fn(&CustomOp, &[Tensor], &[Tensor]) -> Vec<Tensor> + Send + Sync + 'static,
@@ -144,7 +183,8 @@ impl CustomOp {
     #[track_caller]
     pub fn apply(&self, operands: impl IntoIterator<Item: Into<Tensor>>) -> Vec<Tensor> {
         let operands = Vec::from_iter(operands.into_iter().map(|x| x.into().into_weak(false)));
-        let (op, source) = (self.clone(), trace::here());
+        let op = self.clone();
+        let source = trace::here();
         let value = |operands| trace::at(source.clone(), || self.staged(operands));
         match self.derivative.clone() {
             None => value(operands),
@@ -163,7 +203,8 @@ impl CustomOp {
     }
 
     fn staged(&self, operands: Vec<Tensor>) -> Vec<Tensor> {
-        let (source, given) = (trace::here(), trace::stand_ins(&operands));
+        let source = trace::here();
+        let given = trace::stand_ins(&operands);
         let shapes = || {
             trace::unstaged(Mode::Shapes, || (self.shapes)(&given))?
                 .map_err(|cause| failed(ErrorKind::Input, self.name, &cause))
@@ -180,10 +221,9 @@ impl CustomOp {
             results: like.iter().map(|y| y.ty().clone()).collect(),
             is_ordered: false,
         };
-        trace::shaped_like(
-            &like,
-            check(&like).and_then(|()| trace::apply_at(Op::Host(host), &operands, &source)),
-        )
+        let results =
+            check(&like).and_then(|()| trace::apply_at(Op::Host(host), &operands, &source));
+        trace::shaped_like(&like, results)
     }
 
     fn batched(
@@ -192,7 +232,8 @@ impl CustomOp {
         operands: Vec<Tensor>,
         results: Vec<Tensor>,
     ) -> Arc<Batching> {
-        let (op, source) = (self.clone(), trace::here());
+        let op = self.clone();
+        let source = trace::here();
         Arc::new(move |size| {
             let (op, rule) = (op.clone(), rule.clone());
             let expected = tree::map(&results, |y| y.stand_in(|ty| ty.with_axis(0, size)));
@@ -209,27 +250,34 @@ impl CustomOp {
 
 fn agree<T: Tree>(expected: &T, given: &T, giver: &str) -> Result<()> {
     check(given)?;
-    difference("result", expected, given, |a, b| format!("should be {a}, but is {b}")).map_or(
-        Ok(()),
-        |note| {
-            Err(Error::mismatch(format!("{giver} gives another result than was promised"))
-                .note(note)
-                .help("make them agree"))
-        },
-    )
+    let describe = |a: &Type, b: &Type| format!("should be {a}, but is {b}");
+    let Some(note) = difference("result", expected, given, describe) else { return Ok(()) };
+    let title = format!("{giver} gives another result than was promised");
+    Err(Error::mismatch(title).note(note).help("make them agree"))
 }
 
 /// `f(args)`, computed on the host when the program runs, with the shapes and types of `like`.
 ///
 /// `f` can read its tensors and make new ones from numbers, but not compute with them. It is a [`CustomOp`] with no rules.
+///
+/// ```
+/// use traxel::{Tensor, jit, pure_callback};
+///
+/// let cube_root = jit(|x: Tensor| {
+///     pure_callback(&x, &x, |x| Tensor::scalar(x.item::<f32>().unwrap().cbrt()))
+/// });
+/// assert_eq!(cube_root.call(Tensor::scalar(27f32))?.item::<f32>()?, 3.0);
+/// # Ok::<(), traxel::Error>(())
+/// ```
 #[track_caller]
 pub fn pure_callback<A, O>(args: &A, like: &O, f: impl Fn(A) -> O + Send + Sync + 'static) -> O
 where
     A: Tree + Send + Sync + 'static,
     O: Tree + Send + Sync + 'static,
 {
-    let (template, promised, shapes) =
-        (trace::stand_ins(args), trace::stand_ins(like), tree::flatten(&trace::stand_ins(like)));
+    let template = trace::stand_ins(args);
+    let promised = trace::stand_ins(like);
+    let shapes = tree::flatten(&promised);
     let run = move |inputs: &[Input], outputs: &mut [Output]| {
         let leaves = inputs
             .iter()

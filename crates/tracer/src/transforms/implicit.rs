@@ -11,7 +11,15 @@ use crate::{
 use std::sync::Arc;
 use traxel_ir::{CustomLinear, Op};
 
-/// When an iteration stops.
+/// When the iteration of [`root`], [`fixed_point`] or [`linalg::cg`] stops.
+///
+/// ```
+/// use traxel::{ErrorKind, SolverOptions, Tensor, fixed_point};
+///
+/// let options = SolverOptions::new().tolerance(1e-3).most_steps(5);
+/// let never_settles = fixed_point(|x: Tensor| x + 1, Tensor::scalar(0f32), &options);
+/// assert_eq!(never_settles.wait().unwrap_err().kind(), ErrorKind::Check);
+/// ```
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 #[must_use]
 pub struct SolverOptions {
@@ -32,7 +40,7 @@ impl SolverOptions {
         Self { tolerance: Some(tolerance), ..self }
     }
 
-    /// In place of the solver's own limit.
+    /// The most steps to take, in place of the solver's default.
     pub fn most_steps(self, steps: usize) -> Self {
         Self { most_steps: Some(steps), ..self }
     }
@@ -77,12 +85,14 @@ impl SolverOptions {
         start: Tensor,
         step: &dyn Fn(Tensor) -> Tensor,
     ) -> Tensor {
-        let (tolerance, most) = (self.tolerance_for(&start), self.steps_or(default_steps));
+        let tolerance = self.tolerance_for(&start);
+        let most = self.steps_or(default_steps);
         let size = |x: &Tensor| x.abs().sum(..);
         let guess = size(&start);
         let next = |Progress { count, x, scale, least, .. }| {
             let change = step(x.clone());
-            let (x, length) = (x + &change, size(&change));
+            let x = x + &change;
+            let length = size(&change);
             // A solution at 0 is measured by where the search began.
             let scale = count
                 .equal(0)
@@ -167,7 +177,8 @@ fn on_vectors<T: Tree>(
     };
     let vector = vector.cast(inexact_type(&[&vector]));
     let solution = trace::trace(flat, &trace::stand_ins(&vector), &source).1.map(|closed| {
-        let (program, place) = (closed.program, source.clone());
+        let program = closed.program;
+        let place = source.clone();
         let map: Map = Arc::new(move |captures, x| {
             let results = trace::call(&program, [captures, &[x]].concat(), &place);
             results.map_or_else(trace::fail, |mut results| results.remove(0))
@@ -196,7 +207,8 @@ pub(crate) fn distance<T: Tree>(a: &T, b: &T) -> Tensor {
 
 /// From `a x = b`, `a dx = db - da x`. Its transpose solves the transposed system.
 fn linear(matrix: &Map, solver: Solver, operands: (Vec<Tensor>, Tensor)) -> Tensor {
-    let (source, kept) = (trace::here(), matrix.clone());
+    let source = trace::here();
+    let kept = matrix.clone();
     let rule = move |(captures, b): (Vec<Tensor>, Tensor), (changes, db): (Vec<Tensor>, Tensor)| {
         let matrix = &kept;
         let x = linear(matrix, solver, (captures.clone(), b));
@@ -206,7 +218,8 @@ fn linear(matrix: &Map, solver: Solver, operands: (Vec<Tensor>, Tensor)) -> Tens
     let Solver { name, options, solve } = solver;
     let value = |(captures, b): (Vec<_>, _)| solve(options, &|x| matrix(&captures, x), b);
     let value = with_rule(value, rule);
-    let (all, matrix) = (tree::flatten(&operands), matrix.clone());
+    let all = tree::flatten(&operands);
+    let matrix = matrix.clone();
     let transposed: Map =
         Arc::new(move |captures, y| vjp(|x| matrix(captures, x), y.zeros_like()).1(y));
     let transpose = lazily(
@@ -236,7 +249,8 @@ fn linear(matrix: &Map, solver: Solver, operands: (Vec<Tensor>, Tensor)) -> Tens
 fn implicit(residual: &Map, solver: Option<Solver>, operands: (Vec<Tensor>, Tensor)) -> Tensor {
     let residual = residual.clone();
     let rule = move |operands: (Vec<Tensor>, Tensor), (changes, _): (Vec<Tensor>, Tensor)| {
-        let (x, captures) = (implicit(&residual, solver, operands.clone()), operands.0);
+        let x = implicit(&residual, solver, operands.clone());
+        let (captures, _) = operands;
         let side = -jvp(|captures| residual(&captures, x.clone()), captures.clone(), changes).1;
         let Some(solver) = solver else {
             return (x.clone(), linalg::solve(&jacfwd(|x| residual(&captures, x))(x), &side));
@@ -257,6 +271,17 @@ fn held(captures: &[Tensor]) -> Vec<Tensor> {
 ///
 /// It fails a [`check`](crate::check) unless the steps, by default at most 100, converge.
 /// Its derivatives are by what `f` captures.
+///
+/// ```
+/// use traxel::{SolverOptions, Tensor, root, value_and_grad};
+///
+/// // The square root of c, and its derivative 1 / (2 √c).
+/// let sqrt = |c: Tensor| root(|x: Tensor| x.square() - &c, 1.0.into(), &SolverOptions::new());
+/// let (x, slope) = value_and_grad(sqrt)(Tensor::scalar(4f32));
+/// assert!((x.item::<f32>()? - 2.0).abs() < 1e-4);
+/// assert!((slope.item::<f32>()? - 0.25).abs() < 1e-4);
+/// # Ok::<(), traxel::Error>(())
+/// ```
 #[track_caller]
 pub fn root<T: Tree>(f: impl Fn(T) -> T, guess: T, options: &SolverOptions) -> T {
     on_vectors("root", f, guess, |f, captures, guess| {
@@ -272,6 +297,18 @@ pub fn root<T: Tree>(f: impl Fn(T) -> T, guess: T, options: &SolverOptions) -> T
 }
 
 /// The last step of [`root`], whether or not it has converged, and the Euclidean norm of `f` there.
+///
+/// ```
+/// use traxel::transforms::root_with_residual;
+/// use traxel::{SolverOptions, Tensor};
+///
+/// // One step of Newton's method goes from 1 to 2.5, where x² - 4 is 2.25.
+/// let options = SolverOptions::new().most_steps(1);
+/// let (x, residual) = root_with_residual(|x: Tensor| x.square() - 4, 1.0.into(), &options);
+/// assert_eq!(x.item::<f32>()?, 2.5);
+/// assert_eq!(residual.item::<f32>()?, 2.25);
+/// # Ok::<(), traxel::Error>(())
+/// ```
 #[track_caller]
 pub fn root_with_residual<T: Tree>(
     f: impl Fn(T) -> T,
@@ -284,6 +321,15 @@ pub fn root_with_residual<T: Tree>(
 }
 
 /// `solution`, a root of `f` that was found in any way, with the derivatives of [`root`].
+///
+/// ```
+/// use traxel::{Tensor, custom_root, grad};
+///
+/// // The solution is a constant, and its derivative comes from the equation x² = c.
+/// let sqrt = |c: Tensor| custom_root(|x: Tensor| x.square() - &c, Tensor::scalar(2f32));
+/// assert_eq!(grad(sqrt)(Tensor::scalar(4f32)).item::<f32>()?, 0.25);
+/// # Ok::<(), traxel::Error>(())
+/// ```
 #[track_caller]
 pub fn custom_root<T: Tree>(f: impl Fn(T) -> T, solution: T) -> T {
     on_vectors("custom_root", f, solution, |f, captures, x| implicit(&f, None, (captures, x)))
@@ -293,13 +339,21 @@ pub fn custom_root<T: Tree>(f: impl Fn(T) -> T, solution: T) -> T {
 ///
 /// It fails a [`check`](crate::check) unless the steps, by default at most 10,000, converge.
 /// Its derivatives are by what `f` captures. They iterate too, and make no Jacobian.
+///
+/// ```
+/// use traxel::{SolverOptions, Tensor, fixed_point};
+///
+/// let x = fixed_point(|x: Tensor| x / 2 + 3, Tensor::scalar(0f32), &SolverOptions::new());
+/// assert!((x.item::<f32>()? - 6.0).abs() < 1e-3);
+/// # Ok::<(), traxel::Error>(())
+/// ```
 #[track_caller]
 pub fn fixed_point<T: Tree>(f: impl Fn(T) -> T, guess: T, options: &SolverOptions) -> T {
     const STEPS: usize = 10_000;
     let options = *options;
     on_vectors("fixed_point", f, guess, |f, captures, guess| {
-        let (fixed, residual): (_, Map) =
-            (held(&captures), Arc::new(move |captures, x| &x - f(captures, x.clone())));
+        let fixed = held(&captures);
+        let residual: Map = Arc::new(move |captures, x| &x - f(captures, x.clone()));
         let x = options.iterate(STEPS, guess.stop_gradient(), &|x| -residual(&fixed, x));
         let solver = Solver {
             name: "fixed_point",
@@ -312,6 +366,18 @@ pub fn fixed_point<T: Tree>(f: impl Fn(T) -> T, guess: T, options: &SolverOption
 
 /// The last step `x` of [`fixed_point`], whether or not it has converged, and the Euclidean norm of `f(x) - x`.
 /// The iterations for its derivatives are not checked either.
+///
+/// ```
+/// use traxel::transforms::fixed_point_with_residual;
+/// use traxel::{SolverOptions, Tensor};
+///
+/// // Two steps go from 0 to 3 to 4.5, and a third would add 0.75.
+/// let options = SolverOptions::new().most_steps(2);
+/// let (x, residual) = fixed_point_with_residual(|x: Tensor| x / 2 + 3, 0.0.into(), &options);
+/// assert_eq!(x.item::<f32>()?, 4.5);
+/// assert_eq!(residual.item::<f32>()?, 0.75);
+/// # Ok::<(), traxel::Error>(())
+/// ```
 #[track_caller]
 pub fn fixed_point_with_residual<T: Tree>(
     f: impl Fn(T) -> T,

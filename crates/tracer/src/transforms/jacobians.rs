@@ -11,6 +11,15 @@ use traxel_ir::{CompareOp, Op, Source, Type};
 /// The Jacobian of `f` in forward mode, which suits few inputs and many outputs.
 ///
 /// Each leaf of the result has its own axes, and then those of the argument.
+///
+/// ```
+/// use traxel::{Tensor, jacfwd};
+///
+/// let jacobian = jacfwd(|x: Tensor| x.square())(Tensor::from(vec![1f32, 3.0]));
+/// assert_eq!(jacobian.shape(), [2, 2]);
+/// assert_eq!(jacobian.to_vec::<f32>()?, [2.0, 0.0, 0.0, 6.0]);
+/// # Ok::<(), traxel::Error>(())
+/// ```
 #[track_caller]
 pub fn jacfwd<O: Tree>(f: impl Fn(Tensor) -> O) -> impl Fn(Tensor) -> O {
     let source = trace::here();
@@ -32,6 +41,15 @@ pub fn jacfwd<O: Tree>(f: impl Fn(Tensor) -> O) -> impl Fn(Tensor) -> O {
 /// The Jacobian of `f` in reverse mode, which suits many inputs and few outputs.
 ///
 /// Each leaf of the result has the axes of `f`'s result, and then its own.
+///
+/// ```
+/// use traxel::{Tensor, jacrev};
+///
+/// // A running sum depends on the elements so far.
+/// let jacobian = jacrev(|x: Tensor| x.cumsum(0))(Tensor::from(vec![1f32, 3.0]));
+/// assert_eq!(jacobian.to_vec::<f32>()?, [1.0, 0.0, 1.0, 1.0]);
+/// # Ok::<(), traxel::Error>(())
+/// ```
 #[track_caller]
 pub fn jacrev<A: Tree>(f: impl Fn(A) -> Tensor) -> impl Fn(A) -> A {
     let source = trace::here();
@@ -49,6 +67,14 @@ pub fn jacrev<A: Tree>(f: impl Fn(A) -> Tensor) -> impl Fn(A) -> A {
 }
 
 /// The second derivatives of `f`, with the axes of its result and then its argument's, twice.
+///
+/// ```
+/// use traxel::{Tensor, hessian};
+///
+/// let second = hessian(|x: Tensor| x.index(0).square() * x.index(1));
+/// assert_eq!(second(Tensor::from(vec![3f32, 5.0])).to_vec::<f32>()?, [10.0, 6.0, 6.0, 0.0]);
+/// # Ok::<(), traxel::Error>(())
+/// ```
 #[track_caller]
 pub fn hessian(f: impl Fn(Tensor) -> Tensor) -> impl Fn(Tensor) -> Tensor {
     jacfwd(jacrev(f))
@@ -56,38 +82,60 @@ pub fn hessian(f: impl Fn(Tensor) -> Tensor) -> impl Fn(Tensor) -> Tensor {
 
 /// [`jacfwd`] of a function from any tree to any tree: for each leaf of the result, by its path, a tree like the
 /// argument. Each block has the axes of the result's leaf, and then its own. A lone tensor's path is empty.
+///
+/// ```
+/// use traxel::{Tensor, jacfwd_tree};
+///
+/// let sum_and_product = |(x, y): (Tensor, Tensor)| (&x + &y, x * y);
+/// let jacobian = jacfwd_tree(sum_and_product)((Tensor::scalar(2f32), Tensor::scalar(5f32)));
+/// let (by_x, by_y) = &jacobian["1"]; // The product's derivatives.
+/// assert_eq!([by_x.item::<f32>()?, by_y.item::<f32>()?], [5.0, 2.0]);
+/// # Ok::<(), traxel::Error>(())
+/// ```
 #[track_caller]
 pub fn jacfwd_tree<A: Tree, O: Tree>(f: impl Fn(A) -> O) -> impl Fn(A) -> BTreeMap<String, A> {
     let source = trace::here();
     move |args| {
-        let (f, leaves) = (in_callers_context(&f), tree::flatten(&args));
-        let (like, trained) =
-            (trace::trace(&f, &trace::stand_ins(&args), &source).0, tree::trained(&args));
-        let by_leaf = |index: usize| {
-            let along = |x| {
-                f(tree::rebuild(&args, [&leaves[..index], &[x], &leaves[index + 1..]].concat()))
+        let f = in_callers_context(&f);
+        let inputs = tree::flatten(&args);
+        let trained = tree::trained(&args);
+        let (like, _) = trace::trace(&f, &trace::stand_ins(&args), &source);
+        // The derivatives of all the result's leaves by one of the argument's.
+        let column = |index: usize| {
+            let input = &inputs[index];
+            let of_one_input = |x| {
+                f(tree::rebuild(&args, [&inputs[..index], &[x], &inputs[index + 1..]].concat()))
             };
-            let zeros = |y: &Tensor| {
-                Tensor::zeros([&y.shape()[..], leaves[index].shape()].concat(), y.dtype())
+            let zeros =
+                |y: &Tensor| Tensor::zeros([&y.shape()[..], input.shape()].concat(), y.dtype());
+            let blocks = match trained[index] {
+                true => jacfwd(of_one_input)(input.clone()),
+                false => tree::map(&like, zeros),
             };
-            tree::flatten(&if trained[index] {
-                jacfwd(along)(leaves[index].clone())
-            } else {
-                tree::map(&like, zeros)
-            })
+            tree::flatten(&blocks)
         };
-        let columns = trace::at(source.clone(), || Vec::from_iter((0..leaves.len()).map(by_leaf)));
-        let row = |(index, (path, _))| {
-            (
-                path,
-                tree::rebuild(&args, columns.iter().map(|it: &Vec<_>| Tensor::clone(&it[index]))),
-            )
-        };
-        (0usize..).zip(tree::named_leaves(&like)).map(row).collect()
+        let columns = trace::at(source.clone(), || Vec::from_iter((0..inputs.len()).map(column)));
+        let mut rows = BTreeMap::new();
+        for (index, (path, _)) in tree::named_leaves(&like).into_iter().enumerate() {
+            let blocks = columns.iter().map(|column| column[index].clone());
+            rows.insert(path, tree::rebuild(&args, blocks));
+        }
+        rows
     }
 }
 
-/// [`jacrev`] of a function from any tree to any tree, in the form of [`jacfwd_tree`].
+/// [`jacrev`] of a function from any tree to any tree: for each leaf of the result, by its path, a
+/// tree like the argument.
+///
+/// ```
+/// use traxel::{Tensor, jacrev_tree};
+///
+/// let sum_and_product = |(x, y): (Tensor, Tensor)| (&x + &y, x * y);
+/// let jacobian = jacrev_tree(sum_and_product)((Tensor::scalar(2f32), Tensor::scalar(5f32)));
+/// let (by_x, by_y) = &jacobian["0"]; // The sum's derivatives.
+/// assert_eq!([by_x.item::<f32>()?, by_y.item::<f32>()?], [1.0, 1.0]);
+/// # Ok::<(), traxel::Error>(())
+/// ```
 #[track_caller]
 pub fn jacrev_tree<A: Tree, O: Tree>(f: impl Fn(A) -> O) -> impl Fn(A) -> BTreeMap<String, A> {
     let source = trace::here();
@@ -97,14 +145,11 @@ pub fn jacrev_tree<A: Tree, O: Tree>(f: impl Fn(A) -> O) -> impl Fn(A) -> BTreeM
         let row = |(index, (path, y)): (usize, (String, &Tensor))| {
             let zeros = |x: &Tensor| Tensor::zeros([&y.shape()[..], x.shape()].concat(), x.dtype());
             let leaf = |args| tree::leaves(&f(args))[index].clone();
-            (
-                path,
-                if y.dtype().is_inexact() {
-                    jacrev(leaf)(tree::map(&args, Tensor::clone))
-                } else {
-                    tree::map(&args, zeros)
-                },
-            )
+            let blocks = match y.dtype().is_inexact() {
+                true => jacrev(leaf)(tree::map(&args, Tensor::clone)),
+                false => tree::map(&args, zeros),
+            };
+            (path, blocks)
         };
         trace::at(source.clone(), || {
             tree::named_leaves(&like).into_iter().enumerate().map(row).collect()
@@ -113,6 +158,16 @@ pub fn jacrev_tree<A: Tree, O: Tree>(f: impl Fn(A) -> O) -> impl Fn(A) -> BTreeM
 }
 
 /// The second derivatives of a function of any tree: for each leaf, by its path, the Jacobian of its gradient.
+///
+/// ```
+/// use traxel::{Tensor, hessian_tree};
+///
+/// let f = |(x, y): (Tensor, Tensor)| x.square() * y;
+/// let second = hessian_tree(f)((Tensor::scalar(3f32), Tensor::scalar(5f32)));
+/// let (by_x_twice, by_x_and_y) = &second["0"];
+/// assert_eq!([by_x_twice.item::<f32>()?, by_x_and_y.item::<f32>()?], [10.0, 6.0]);
+/// # Ok::<(), traxel::Error>(())
+/// ```
 #[track_caller]
 pub fn hessian_tree<A: Tree>(f: impl Fn(A) -> Tensor) -> impl Fn(A) -> BTreeMap<String, A> {
     jacfwd_tree(jacrev(f))
@@ -128,13 +183,10 @@ fn in_callers_context<A, O>(f: impl Fn(A) -> O) -> impl Fn(A) -> O {
 fn basis(like: &Tensor) -> Tensor {
     attempt(&[like], || {
         if like.dtype().is_complex() {
-            return Err(Error::mismatch(format!(
-                "a Jacobian cannot go along the complex {}",
-                like.ty()
-            ))
-            .help(
-                "go along its real and imaginary parts, or use the other of `jacfwd` and `jacrev`",
-            ));
+            let title = format!("a Jacobian cannot go along the complex {}", like.ty());
+            let help =
+                "go along its real and imaginary parts, or use the other of `jacfwd` and `jacrev`";
+            return Err(Error::mismatch(title).help(help));
         }
         if !like.dtype().is_float() {
             return Err(Error::mismatch(format!("{} has no derivative", like.ty()))

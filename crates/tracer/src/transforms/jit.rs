@@ -15,6 +15,19 @@ use traxel_runtime::Shared;
 ///
 /// `f` runs only when it is traced: once for each structure, set of leaf types and static values
 /// of its argument. The tensors that it captures become hidden parameters, never constants.
+///
+/// ```
+/// use traxel::{Tensor, jit};
+///
+/// let squared_error = jit(|(x, y): (Tensor, Tensor)| (x - y).square().sum(..));
+/// let x = Tensor::from(vec![1f32, 2.0]);
+/// let y = Tensor::from(vec![4f32, 6.0]);
+///
+/// // The first call compiles. The second has the same shapes and types, and only runs.
+/// assert_eq!(squared_error.call((x.clone(), y))?.item::<f32>()?, 25.0);
+/// assert_eq!(squared_error.call((x.clone(), x))?.item::<f32>()?, 0.0);
+/// # Ok::<(), traxel::Error>(())
+/// ```
 pub fn jit<A: Tree, O: Tree, F: Fn(A) -> O>(f: F) -> Jit<A, O, F> {
     let settings = Settings::named("main");
     Jit { f: f.into(), settings, cache: Cache::default(), argument: PhantomData }

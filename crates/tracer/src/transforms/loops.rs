@@ -9,14 +9,36 @@ use crate::{Error, Tensor, Tree, tree};
 use traxel_ir::{Op, Scalar, While};
 
 /// Runs `f(carry, x)` on each row `x` of `xs`, and gives the last carry and the stacked outputs.
+/// `f` is compiled once, however many rows there are.
 ///
-/// [`Scan`] has options.
+/// [`Scan`] has options. To scan over a model's layers, see [`tree::stack`].
+///
+/// ```
+/// use traxel::{Tensor, scan};
+///
+/// let (total, running) = scan(Tensor::scalar(0), Tensor::from(vec![1, 2, 3]), |sum, x| {
+///     let sum = sum + x;
+///     (sum.clone(), sum)
+/// });
+/// assert_eq!(total.item::<i32>()?, 6);
+/// assert_eq!(running.to_vec::<i32>()?, [1, 3, 6]);
+/// # Ok::<(), traxel::Error>(())
+/// ```
 #[track_caller]
 pub fn scan<C: Tree, X: Tree, Y: Tree>(init: C, xs: X, f: impl Fn(C, X) -> (C, Y)) -> (C, Y) {
     Scan::new().apply(init, xs, f)
 }
 
 /// [`scan`] with options.
+///
+/// ```
+/// use traxel::{Scan, Tensor};
+///
+/// let four_steps = Scan::new().length(4).reverse(true);
+/// let (_, powers) = four_steps.apply(Tensor::scalar(1), (), |power, ()| (&power * 2, power));
+/// assert_eq!(powers.to_vec::<i32>()?, [8, 4, 2, 1]);
+/// # Ok::<(), traxel::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug, Default)]
 #[must_use]
 pub struct Scan {
@@ -73,8 +95,8 @@ impl Scan {
         let mut body = trace_body(name, init, &rows.instance(&xs), &f, &source);
         let carries = tree::leaves(&body.init).len();
         // Rows of Rust floats that meet an `f64` need all their digits.
-        if let Some(rounded) =
-            body.closed.as_ref().ok().map(|it| &it.rounded).filter(|it| !it.is_empty())
+        if let Ok(Closed { rounded, .. }) = &body.closed
+            && !rounded.is_empty()
         {
             let leaves = (carries..).zip(tree::flatten(&xs));
             let leaves = leaves.map(|(at, x)| if rounded.contains(&at) { x.widened() } else { x });
@@ -108,6 +130,14 @@ impl Scan {
 
 /// Applies `f` to each row of `xs` in turn, and stacks the results. Unlike
 /// [`vmap`](crate::vmap), it needs the working memory of one row only.
+///
+/// ```
+/// use traxel::{Tensor, map};
+///
+/// let sums = map(Tensor::arange(6).reshape([3, 2]), |row| row.sum(..));
+/// assert_eq!(sums.to_vec::<i32>()?, [1, 5, 9]);
+/// # Ok::<(), traxel::Error>(())
+/// ```
 #[track_caller]
 pub fn map<X: Tree, Y: Tree>(xs: X, f: impl Fn(X) -> Y) -> Y {
     Scan::new().named("map", (), xs, |(), x| ((), f(x))).1
@@ -116,6 +146,14 @@ pub fn map<X: Tree, Y: Tree>(xs: X, f: impl Fn(X) -> Y) -> Y {
 /// Applies `body` to the carry for as long as `condition` gives true.
 ///
 /// It has no reverse-mode derivative: for that, use [`bounded_while_loop`].
+///
+/// ```
+/// use traxel::{Tensor, while_loop};
+///
+/// let power = while_loop(Tensor::scalar(1), |x| x.less(100), |x| x * 2);
+/// assert_eq!(power.item::<i32>()?, 128);
+/// # Ok::<(), traxel::Error>(())
+/// ```
 #[track_caller]
 pub fn while_loop<C: Tree>(init: C, condition: impl Fn(&C) -> Tensor, body: impl Fn(C) -> C) -> C {
     named_while("while_loop", init, condition, body)
@@ -123,6 +161,16 @@ pub fn while_loop<C: Tree>(init: C, condition: impl Fn(&C) -> Tensor, body: impl
 
 /// [`while_loop`] that also ends after `most_steps`, and so has a reverse-mode derivative. That keeps room for
 /// so many steps, however few are taken.
+///
+/// ```
+/// use traxel::{Tensor, bounded_while_loop, value_and_grad};
+///
+/// // From 3 it doubles twice, so the slope is 4.
+/// let past_ten = |x: Tensor| bounded_while_loop(8, x, |x| x.less(10), |x| x * 2);
+/// let (y, slope) = value_and_grad(past_ten)(Tensor::scalar(3f32));
+/// assert_eq!([y.item::<f32>()?, slope.item::<f32>()?], [12.0, 4.0]);
+/// # Ok::<(), traxel::Error>(())
+/// ```
 #[track_caller]
 pub fn bounded_while_loop<C: Tree>(
     most_steps: usize,
@@ -130,9 +178,11 @@ pub fn bounded_while_loop<C: Tree>(
     condition: impl Fn(&C) -> Tensor,
     body: impl Fn(C) -> C,
 ) -> C {
-    let (source, copy) = (trace::here(), |carry: &C| tree::map(carry, Tensor::clone));
+    let source = trace::here();
+    let copy = |carry: &C| tree::map(carry, Tensor::clone);
     let step = |carry: C, ()| {
-        let (goes_on, inherited) = (condition(&carry), trace::inherited());
+        let goes_on = condition(&carry);
+        let inherited = trace::inherited();
         let next = || trace::at(inherited.clone(), || body(copy(&carry)));
         (trace::at(source.clone(), || super::cond(&goes_on, next, || copy(&carry))), ())
     };
@@ -165,6 +215,14 @@ fn named_while<C: Tree>(
 ///
 /// With Rust integers for bounds it is a [`scan`]. With traced ones it is a [`while_loop`], which
 /// has no reverse-mode derivative.
+///
+/// ```
+/// use traxel::{Tensor, fori_loop};
+///
+/// let factorial = fori_loop(1, 6, Tensor::scalar(1), |i, product| product * i);
+/// assert_eq!(factorial.item::<i32>()?, 120);
+/// # Ok::<(), traxel::Error>(())
+/// ```
 #[track_caller]
 pub fn fori_loop<C: Tree>(
     lower: impl Into<Tensor>,

@@ -31,6 +31,18 @@ type Arguments<E> = (Tensor, Tensor, E);
 /// The same kernel, with the rows of `x1` split among the first `devices` devices.
 ///
 /// With fewer rows it uses fewer devices. Rows that do not divide evenly are padded and trimmed.
+///
+/// ```
+/// use traxel::ntk::{self, Kernel};
+/// use traxel::{Config, Tensor, configure};
+///
+/// configure(Config::new().cpu_devices(2))?;
+/// let linear = |x1: &Tensor, x2: &Tensor, _: &()| x1.matmul(&x2.t());
+/// let x = Tensor::new(&[1f32, 2.0, 3.0], [3, 1]);
+/// let gram = ntk::parallel(linear, 2).apply(&x, None, &());
+/// assert_eq!(gram.index(2).to_vec::<f32>()?, [3.0, 6.0, 9.0]);
+/// # Ok::<(), traxel::Error>(())
+/// ```
 pub fn parallel<E: Tree, K: Kernel<E>>(
     kernel: K,
     devices: usize,
@@ -60,6 +72,17 @@ impl<E: Tree, O: Tree, F: Fn(Arguments<E>) -> O> Kernel<E> for Parallel<E, O, F>
 /// The same kernel, computed for `block` rows of each array at a time, to bound its memory.
 ///
 /// It can wrap [`parallel`], which then splits each block.
+///
+/// ```
+/// use traxel::ntk::{self, Kernel};
+/// use traxel::Tensor;
+///
+/// let linear = |x1: &Tensor, x2: &Tensor, _: &()| x1.matmul(&x2.t());
+/// let x = Tensor::new(&[1f32, 2.0, 3.0], [3, 1]);
+/// let gram = ntk::serial(linear, 2).apply(&x, None, &());
+/// assert_eq!(gram.index(2).to_vec::<f32>()?, [3.0, 6.0, 9.0]);
+/// # Ok::<(), traxel::Error>(())
+/// ```
 pub fn serial<E: Tree, K: Kernel<E>>(
     kernel: K,
     block: usize,
@@ -125,7 +148,8 @@ fn divisible(x: &Tensor, setting: &str, value: usize) -> Tensor {
 /// known to be defined.
 fn blocks(x: &Tensor, split: impl FnOnce(usize) -> [usize; 2]) -> Tensor {
     attempt(&[x], || {
-        let (rows, [count, size]) = (x.dim(0), split(x.dim(0)));
+        let rows = x.dim(0);
+        let [count, size] = split(rows);
         let order: Vec<i64> = (0..count * size).map(|row| row.min(rows - 1) as i64).collect();
         Ok(x.take(&Tensor::new(&order, [count, size]), 0))
     })

@@ -14,6 +14,18 @@ use traxel_runtime::Shared;
 ///
 /// Results stay on their devices, and feed the next call without a copy. Inside another transform
 /// the whole enclosing program is replicated, and nested maps need the product of their sizes.
+///
+/// ```
+/// use traxel::{Config, Tensor, configure, pmap, psum};
+///
+/// configure(Config::new().cpu_devices(2))?;
+///
+/// // Each device gets one row, and divides it by the sum over both devices.
+/// let normalize = pmap(|x: Tensor| &x / psum(&x, "devices")).axis_name("devices");
+/// let shares = normalize.call(Tensor::from(vec![1f32, 3.0]))?;
+/// assert_eq!(shares.to_vec::<f32>()?, [0.25, 0.75]);
+/// # Ok::<(), traxel::Error>(())
+/// ```
 pub fn pmap<A: Tree, O: Tree, F: Fn(A) -> O>(f: F) -> Pmap<A, O, F> {
     let layout =
         Layout { in_axes: 0.into(), out_axes: 0.into(), name: None, size: None, devices: None };

@@ -4,19 +4,41 @@ use super::axes::{Axes, Division};
 use super::leaves::{abandon, path};
 use crate::trace::{self, Closed};
 use crate::{Error, Result, Tree};
+use std::fmt;
 use std::sync::Arc;
 use traxel_ir::{Program, Source};
 
 /// Maps `f` over the leading axis of every leaf of its argument, with no loop.
 ///
 /// What `f` captures is shared by all instances. [`Vmap`] has options.
+///
+/// ```
+/// use traxel::{Tensor, vmap};
+///
+/// let row_dots = vmap(|(x, y): (Tensor, Tensor)| x.dot(&y));
+/// let x = Tensor::new(&[1f32, 2.0, 3.0, 4.0], [2, 2]);
+/// assert_eq!(row_dots((x.clone(), x)).to_vec::<f32>()?, [5.0, 25.0]);
+/// # Ok::<(), traxel::Error>(())
+/// ```
 #[track_caller]
 pub fn vmap<A: Tree, O: Tree>(f: impl Fn(A) -> O) -> impl Fn(A) -> O {
-    let (map, source) = (Vmap::new(f), trace::here());
+    let map = Vmap::new(f);
+    let source = trace::here();
     move |args| map.apply_at(&args, &source)
 }
 
 /// [`vmap`] with options.
+///
+/// ```
+/// use traxel::{Tensor, Vmap};
+///
+/// // Map over the columns of the first argument, and share the second.
+/// let dots = Vmap::new(|(x, y): (Tensor, Tensor)| x.dot(&y)).in_axes((1, None));
+/// let x = Tensor::new(&[1f32, 2.0, 3.0, 4.0], [2, 2]);
+/// let y = Tensor::from(vec![10f32, 1.0]);
+/// assert_eq!(dots.apply((x, y)).to_vec::<f32>()?, [13.0, 24.0]);
+/// # Ok::<(), traxel::Error>(())
+/// ```
 #[must_use]
 pub struct Vmap<F> {
     f: F,
@@ -24,6 +46,17 @@ pub struct Vmap<F> {
     out_axes: Axes,
     name: Option<Arc<str>>,
     size: Option<usize>,
+}
+
+impl<F> fmt::Debug for Vmap<F> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Vmap")
+            .field("in_axes", &self.in_axes)
+            .field("out_axes", &self.out_axes)
+            .field("axis_name", &self.name)
+            .field("axis_size", &self.size)
+            .finish_non_exhaustive()
+    }
 }
 
 impl<F> Vmap<F> {
@@ -88,7 +121,8 @@ impl<F> Vmap<F> {
 
     /// The program of all the instances, with its results' axes where they were asked for.
     fn batched(&self, closed: &Closed, division: &Division, result: &impl Tree) -> Result<Program> {
-        let (size, wanted) = (division.size, self.out_axes.of_results(result)?);
+        let size = division.size;
+        let wanted = self.out_axes.of_results(result)?;
         let in_axes = closed.flags(None, division.axes.iter().copied());
         let (program, found) = trace::rewriting("vmap", || {
             traxel_transforms::vmap(&closed.program, size, self.name.as_deref(), &in_axes)

@@ -20,6 +20,15 @@ impl Tree for Tensor {
 
 /// An argument that is not a tensor. The function sees its value while it is traced, and `jit`
 /// traces again for each new one.
+///
+/// ```
+/// use traxel::{Static, Tensor, jit};
+///
+/// // A shape must be known while tracing.
+/// let head = jit(|(x, Static(count)): (Tensor, Static<usize>)| x.slice(0, ..count));
+/// assert_eq!(head.call((Tensor::arange(5), Static(2)))?.to_vec::<i32>()?, [0, 1]);
+/// # Ok::<(), traxel::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Static<T>(pub T);
 

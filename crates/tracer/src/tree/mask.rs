@@ -57,12 +57,12 @@ impl Mask {
 
     /// Whether it chooses this leaf.
     pub fn has(&self, path: &str, leaf: &Tensor) -> bool {
-        self.inverted
-            != match &self.rule {
-                Rule::Patterns(all) => all.iter().any(|it| WildMatch::new(it).matches(path)),
-                Rule::Rank(rank) => leaf.rank() == *rank,
-                Rule::Test(test) => test.0(path, leaf),
-            }
+        let matches = match &self.rule {
+            Rule::Patterns(all) => all.iter().any(|it| WildMatch::new(it).matches(path)),
+            Rule::Rank(rank) => leaf.rank() == *rank,
+            Rule::Test(test) => test.0(path, leaf),
+        };
+        matches != self.inverted
     }
 
     /// Whether the mask looks only at paths, and never at a leaf's shape or type. Such a mask
@@ -113,11 +113,25 @@ impl Not for Mask {
 
 /// The [trained](super::trained) leaves that `mask` chooses, by their paths. That is a tree too, to train or save by itself.
 ///
+/// ```
+/// use traxel::layers::Dense;
+/// use traxel::{random, tree};
+///
+/// let layers = vec![Dense::new(&random::key(0), 3, 2); 2];
+/// let biases = tree::select(&layers, "*.bias")?;
+/// assert_eq!(Vec::from_iter(biases.keys()), ["0.bias", "1.bias"]);
+///
+/// let layers = tree::replace(&layers, &tree::map(&biases, |bias| bias + 1));
+/// assert_eq!(layers[1].bias.as_ref().unwrap().to_vec::<f32>()?, [1.0, 1.0]);
+/// # Ok::<(), traxel::Error>(())
+/// ```
+///
 /// # Errors
 /// If one of its patterns matches no leaf.
 #[track_caller]
 pub fn select(tree: &impl Tree, mask: impl Into<Mask>) -> Result<BTreeMap<String, Tensor>> {
-    let (mask, source) = (mask.into(), trace::here());
+    let mask = mask.into();
+    let source = trace::here();
     mask.check(tree).map_err(|error| error.at(&source))?;
     let chosen = named_leaves(tree).into_iter().zip(super::trained(tree));
     let chosen = chosen.filter(|((path, leaf), is_trained)| *is_trained && mask.has(path, leaf));
@@ -130,10 +144,8 @@ pub fn replace<T: Tree>(tree: &T, leaves: &BTreeMap<String, Tensor>) -> T {
     let paths: HashSet<_> = named_leaves(tree).into_iter().map(|(path, _)| path).collect();
     if let Some(path) = leaves.keys().find(|path| !paths.contains(*path)) {
         let error = Error::mismatch(format!("the tree has no leaf `{}`", path.escape_debug()));
-        return poisoned(
-            tree,
-            error.help("`tree::named_leaves` lists its paths").at(&trace::here()),
-        );
+        let error = error.help("`tree::named_leaves` lists its paths");
+        return poisoned(tree, error.at(&trace::here()));
     }
     map_named(tree, |path, leaf| leaves.get(path).unwrap_or(leaf).clone())
 }

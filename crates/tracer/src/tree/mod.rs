@@ -2,6 +2,25 @@
 //!
 //! Tuples, `Vec`s, arrays, `Option`s, maps, and structs and enums with `#[derive(Tree)]` are trees.
 //! Each leaf has a dotted path, such as `layers.0.weight`, which errors and weight files both use.
+//!
+//! ```
+//! use traxel::layers::Dense;
+//! use traxel::{Tensor, Tree, random, tree};
+//!
+//! #[derive(Tree)]
+//! struct Model {
+//!     layers: Vec<Dense>,
+//!     #[tree(frozen)]
+//!     input_mean: Tensor,
+//!     #[tree(static)]
+//!     dropout: f64,
+//! }
+//!
+//! let layers = vec![Dense::new(&random::key(0), 3, 2)];
+//! let model = Model { layers, input_mean: Tensor::scalar(0f32), dropout: 0.1 };
+//! let paths = Vec::from_iter(tree::named_leaves(&model).into_iter().map(|(path, _)| path));
+//! assert_eq!(paths, ["layers.0.weight", "layers.0.bias", "input_mean"]);
+//! ```
 
 mod containers;
 mod mask;
@@ -22,7 +41,8 @@ use crate::{Error, Result, Tensor, trace};
 /// in the same order.
 #[diagnostic::on_unimplemented(
     note = "add `#[derive(Tree)]` to a struct of tensors",
-    note = "for a value that is not a tensor, use `#[tree(static)]` on its field, or `Static(value)`"
+    note = "for a value that is not a tensor, use `#[tree(static)]` on its field, \
+            or `Static(value)`"
 )]
 pub trait Tree: Sized {
     /// Shows the visitor each child.
@@ -32,7 +52,16 @@ pub trait Tree: Sized {
     fn map_leaves(&self, map: &mut dyn FnMut(&Tensor) -> Tensor) -> Self;
 }
 
-/// The leaves, in order.
+/// The leaves of a tree, in order.
+///
+/// ```
+/// use traxel::layers::Dense;
+/// use traxel::{random, tree};
+///
+/// let dense = Dense::new(&random::key(0), 3, 2);
+/// let parameters: usize = tree::leaves(&dense).iter().map(|leaf| leaf.size()).sum();
+/// assert_eq!(parameters, 3 * 2 + 2);
+/// ```
 pub fn leaves(tree: &impl Tree) -> Vec<&Tensor> {
     let mut leaves = Vec::new();
     for_each(tree, |leaf| leaves.push(leaf));
@@ -49,6 +78,14 @@ pub(crate) fn for_each<'a>(tree: &'a impl Tree, mut f: impl FnMut(&'a Tensor)) {
 
 /// Whether each leaf is trained. One that is no float, or is in a field marked `#[tree(frozen)]`, is
 /// carried and saved like the others, but has a derivative of zero, and no optimiser changes it.
+///
+/// ```
+/// use traxel::layers::BatchNorm;
+/// use traxel::tree;
+///
+/// // The scale and offset are trained, and the running statistics are not.
+/// assert_eq!(tree::trained(&BatchNorm::new(4)), [true, true, false, false]);
+/// ```
 pub fn trained(tree: &impl Tree) -> Vec<bool> {
     let mut flags = Vec::new();
     walk(tree, |path, event| {
@@ -76,16 +113,35 @@ pub(crate) fn rooted_leaves<'a>(root: &str, tree: &'a impl Tree) -> Vec<(String,
 }
 
 /// The same structure, with `f` of each leaf.
+///
+/// ```
+/// use traxel::layers::Dense;
+/// use traxel::{DType, random, tree};
+///
+/// let dense = Dense::new(&random::key(0), 3, 2);
+/// let half = tree::map(&dense, |leaf| leaf.cast(DType::Bf16));
+/// assert_eq!(half.weight.dtype(), DType::Bf16);
+/// ```
 pub fn map<T: Tree>(tree: &T, mut f: impl FnMut(&Tensor) -> Tensor) -> T {
     tree.map_leaves(&mut f)
 }
 
-/// As [`map`], with each leaf's dotted path.
+/// The same structure, with `f` of each leaf's dotted path and the leaf.
 pub fn map_named<T: Tree>(tree: &T, mut f: impl FnMut(&str, &Tensor) -> Tensor) -> T {
     rebuild(tree, named_leaves(tree).into_iter().map(|(path, leaf)| f(&path, leaf)))
 }
 
 /// The same structure, with `f` of each pair of leaves. The two trees must have one structure.
+///
+/// ```
+/// use traxel::{Tensor, tree};
+///
+/// let weights = (Tensor::scalar(1f32), Tensor::scalar(2f32));
+/// let gradients = (Tensor::scalar(4f32), Tensor::scalar(-2f32));
+/// let (a, b) = tree::zip(&weights, &gradients, |weight, gradient| weight - gradient * 0.5);
+/// assert_eq!([a.item::<f32>()?, b.item::<f32>()?], [-1.0, 3.0]);
+/// # Ok::<(), traxel::Error>(())
+/// ```
 #[track_caller]
 pub fn zip<T: Tree>(first: &T, second: &T, mut f: impl FnMut(&Tensor, &Tensor) -> Tensor) -> T {
     match Structure::difference("tree", first, second) {
@@ -104,9 +160,19 @@ pub fn zip<T: Tree>(first: &T, second: &T, mut f: impl FnMut(&Tensor, &Tensor) -
 /// All the leaves' elements as one vector, and the function that makes such a vector a tree again.
 ///
 /// With it, a function of a tree has a [`jacfwd`](crate::jacfwd) or a [`hessian`](crate::hessian).
+///
+/// ```
+/// use traxel::{Tensor, tree};
+///
+/// let (vector, unravel) = tree::ravel(&(Tensor::scalar(1f32), Tensor::from(vec![2f32, 3.0])));
+/// assert_eq!(vector.to_vec::<f32>()?, [1.0, 2.0, 3.0]);
+/// assert_eq!(unravel(&(vector * 10)).1.to_vec::<f32>()?, [20.0, 30.0]);
+/// # Ok::<(), traxel::Error>(())
+/// ```
 #[track_caller]
 pub fn ravel<T: Tree>(tree: &T) -> (Tensor, impl Fn(&Tensor) -> T + use<T>) {
-    let (template, source) = (trace::stand_ins(tree), trace::here());
+    let template = trace::stand_ins(tree);
+    let source = trace::here();
     let sizes: Vec<_> = leaves(tree).iter().map(|leaf| leaf.size()).collect();
     let vector = trace::at(source.clone(), || {
         crate::concatenate(leaves(tree).into_iter().map(|leaf| leaf.flatten(0)), 0)

@@ -82,6 +82,12 @@ pub struct Visitor<'tree, 'sink> {
     sink: &'sink mut dyn FnMut(&Path<'tree>, Event<'tree>),
 }
 
+impl Debug for Visitor<'_, '_> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Visitor").field("path", &self.path.show("")).finish_non_exhaustive()
+    }
+}
+
 impl<'tree> Visitor<'tree, '_> {
     /// A child with a name.
     pub fn field(&mut self, name: &'tree str, child: &'tree impl Tree) {

@@ -63,7 +63,17 @@ impl Tensor {
         op("dynamic_slice", &operands, || read(self, &starts, sizes.into_shape()?))
     }
 
-    /// [`Tensor::dynamic_slice`] along one axis.
+    /// A slice along one axis whose start may be a traced value. A negative start counts from the
+    /// end, and the slice then moves as far as it must to fit.
+    ///
+    /// ```
+    /// use traxel::{Tensor, jit};
+    ///
+    /// let pair = jit(|start: Tensor| Tensor::arange(5).dynamic_slice_in_dim(start, 2, 0));
+    /// assert_eq!(pair.call(Tensor::scalar(1))?.to_vec::<i32>()?, [1, 2]);
+    /// assert_eq!(pair.call(Tensor::scalar(9))?.to_vec::<i32>()?, [3, 4]);
+    /// # Ok::<(), traxel::Error>(())
+    /// ```
     #[track_caller]
     pub fn dynamic_slice_in_dim(
         &self,

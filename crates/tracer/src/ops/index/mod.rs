@@ -20,7 +20,7 @@ use update::Combine;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum OutOfRange {
-    /// It stands for the nearest end. This is the default when reading.
+    /// The index is moved to the nearest end. This is the default when reading.
     Clip,
     /// A read gives the fill value, and an update is skipped. This is the default when updating.
     Drop,
@@ -50,7 +50,7 @@ impl At {
         At { mode: Some(OutOfRange::Drop), fill: Some(value.into()), ..self }
     }
 
-    /// The elements.
+    /// Reads the elements that the index picks.
     #[track_caller]
     pub fn get(self) -> Tensor {
         op("index", &self.operands(self.fill.as_ref()), || self.read())
@@ -98,9 +98,9 @@ macro_rules! updates {
 updates! {
     /// Replaces the elements. Where an index is repeated, which value stays is not specified.
     set Set;
-    /// Adds to the elements, once for each time that an index stands.
+    /// Adds to the elements, once for each time that an index occurs: a scatter-add.
     add Add;
-    /// Multiplies the elements, once for each time that an index stands.
+    /// Multiplies the elements, once for each time that an index occurs.
     mul Mul;
     /// Lowers the elements to at most `values`.
     min Min;
@@ -121,6 +121,15 @@ fn missing(dtype: DType) -> Tensor {
 impl Tensor {
     /// Picks elements by NumPy's rules, to read or update: `x.at((.., &rows)).add(1.0)` is JAX's
     /// `x.at[:, rows].add(1.0)`. See [`Indices`].
+    ///
+    /// ```
+    /// use traxel::{DType, Tensor};
+    ///
+    /// let x = Tensor::zeros([4], DType::I32);
+    /// assert_eq!(x.at(1..3).set(7).to_vec::<i32>()?, [0, 7, 7, 0]);
+    /// assert_eq!(x.at(Tensor::from(vec![0, 3, 0])).add(1).to_vec::<i32>()?, [2, 0, 0, 1]);
+    /// # Ok::<(), traxel::Error>(())
+    /// ```
     pub fn at(&self, index: impl Indices) -> At {
         let mut items = Vec::new();
         index.push_to(&mut items);
@@ -128,6 +137,16 @@ impl Tensor {
     }
 
     /// The elements that NumPy's `x[index]` gives. Indices outside their axes are clipped.
+    ///
+    /// ```
+    /// use traxel::{Ellipsis, NewAxis, Tensor};
+    ///
+    /// let x = Tensor::arange(6).reshape([2, 3]);
+    /// assert_eq!(x.index((1, -1)).item::<i32>()?, 5); // x[1, -1]
+    /// assert_eq!(x.index((.., 1)).to_vec::<i32>()?, [1, 4]); // x[:, 1]
+    /// assert_eq!(x.index((Ellipsis, NewAxis)).shape(), [2, 3, 1]); // x[..., None]
+    /// # Ok::<(), traxel::Error>(())
+    /// ```
     #[track_caller]
     pub fn index(&self, index: impl Indices) -> Tensor {
         self.at(index).get()

@@ -96,7 +96,15 @@ fn times_log([x, y]: [Tensor; 2], pole: f64, log: fn(&Tensor) -> Tensor) -> Tens
 }
 
 unary_methods! {
-    /// The logarithm of the gamma function's size.
+    /// The logarithm of the gamma function's absolute value.
+    ///
+    /// ```
+    /// use traxel::Tensor;
+    ///
+    /// // Γ(5) is 4!.
+    /// assert!((Tensor::scalar(5f32).lgamma().item::<f32>()? - 24f32.ln()).abs() < 1e-5);
+    /// # Ok::<(), traxel::Error>(())
+    /// ```
     lgamma(x) of_one(x, gamma::lgamma);
     /// The derivative of [`Tensor::lgamma`].
     digamma(x) of_one(x, gamma::digamma);
@@ -104,15 +112,15 @@ unary_methods! {
     erfc(x) of_one(x, normal::erfc);
     /// The inverse of [`Tensor::erf`].
     erfinv(x) of_one(x, |x| erf_inv(x) + x.abs().greater(1).select(f64::NAN, -0.0));
-    /// The standard normal distribution function.
+    /// The cumulative distribution function (CDF) of the standard normal distribution.
     ndtr(x) of_one(x, normal::ndtr);
-    /// Its logarithm, accurate in both tails.
+    /// The logarithm of the standard normal CDF, accurate in both tails.
     log_ndtr(x) of_one(x, normal::log_ndtr);
-    /// Its inverse.
+    /// The inverse of the standard normal CDF: the quantile function.
     ndtri(x) of_one(x, normal::ndtri);
     /// `exp(-|x|)` times the modified Bessel function of order 0.
     i0e(x) of_one(x, bessel::i0e);
-    /// The same of order 1.
+    /// `exp(-|x|)` times the modified Bessel function of order 1.
     i1e(x) of_one(x, bessel::i1e);
 }
 
