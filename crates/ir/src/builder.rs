@@ -64,11 +64,8 @@ impl Builder {
 
     /// The constant whose elements `var` has, if there is one.
     pub fn constant(&self, var: Var) -> Option<&Literal> {
-        if let (Op::Constant(literal), _) = self.origin(self.unmoved(var))? {
-            Some(literal)
-        } else {
-            None
-        }
+        let (Op::Constant(literal), _) = self.origin(self.unmoved(var))? else { return None };
+        Some(literal)
     }
 
     /// Adds an instruction, if its operands suit it.
@@ -78,7 +75,8 @@ impl Builder {
         let origin = Some(self.program.instructions.len());
         let results: Vars = types.into_iter().map(|ty| self.fresh(ty, origin)).collect();
         self.program.effects |= op.has_effects();
-        let (args, source) = (args.into(), self.source.clone());
+        let args = args.into();
+        let source = self.source.clone();
         self.program.instructions.push(Instruction { op, args, results: results.clone(), source });
         Ok(results)
     }
@@ -127,7 +125,8 @@ impl Builder {
         let mut b = Builder::new();
         let mut copies: HashMap<_, _> =
             inputs.iter().copied().zip(b.params(self.types(inputs))).collect();
-        let (mut pending, mut needed) = (results.to_vec(), BTreeSet::new());
+        let mut pending = results.to_vec();
+        let mut needed = BTreeSet::new();
         while let Some(y) = pending.pop() {
             if let Some(position) = self.origins[y.index()].filter(|_| !copies.contains_key(&y))
                 && needed.insert(position)
@@ -138,9 +137,8 @@ impl Builder {
         for instruction in needed.into_iter().map(|position| &self.program.instructions[position]) {
             let args: Vars = instruction.args.iter().map(|arg| copies[arg]).collect();
             b.source = instruction.source.clone();
-            copies.extend(
-                instruction.results.iter().copied().zip(b.apply(instruction.op.clone(), &args)),
-            );
+            let made = b.apply(instruction.op.clone(), &args);
+            copies.extend(instruction.results.iter().copied().zip(made));
         }
         b.finish(results.iter().map(|result| copies[result]).collect())
     }
@@ -163,7 +161,9 @@ impl From<Program> for Builder {
     fn from(program: Program) -> Builder {
         let mut origins = vec![None; program.var_count()];
         for (position, instruction) in program.instructions.iter().enumerate() {
-            instruction.results.iter().for_each(|y| origins[y.index()] = Some(position));
+            for y in instruction.results.iter() {
+                origins[y.index()] = Some(position);
+            }
         }
         Builder { program, origins, source: Source::default() }
     }

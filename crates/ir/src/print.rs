@@ -53,7 +53,8 @@ impl Printer<'_, '_> {
     /// `a` to `z`, then `aa`, and so on, without the words that are values.
     fn fresh_name(&mut self) -> String {
         self.names += 1;
-        let (mut rest, mut name) = (self.names, String::new());
+        let mut rest = self.names;
+        let mut name = String::new();
         while rest > 0 {
             name.insert(0, char::from(b'a' + ((rest - 1) % 26) as u8));
             rest = (rest - 1) / 26;
@@ -72,7 +73,9 @@ impl Printer<'_, '_> {
     fn program(&mut self, program: &Program, title: &str, indent: &str) -> fmt::Result {
         let mut used = vec![false; program.var_count()];
         let args = program.instructions().iter().flat_map(|instruction| &instruction.args);
-        args.chain(program.results()).for_each(|var| used[var.index()] = true);
+        for var in args.chain(program.results()) {
+            used[var.index()] = true;
+        }
 
         let mut shown = vec![Shown::default(); program.var_count()];
         let params = self.define(program, program.params(), &mut shown);
@@ -182,10 +185,8 @@ fn attributes(op: &Op) -> Vec<String> {
         Op::Constant(literal) => {
             let count = literal.ty().count();
             let elements = join((0..count.min(SHOWN_ELEMENTS)).map(|i| element(literal, i)));
-            vec![Some(format!(
-                "{{{elements}{}}}",
-                if count > SHOWN_ELEMENTS { ", ..." } else { "" }
-            ))]
+            let rest = if count > SHOWN_ELEMENTS { ", ..." } else { "" };
+            vec![Some(format!("{{{elements}{rest}}}"))]
         }
         Op::Iota { ty, axis } => vec![(ty.rank() > 1).then(|| format!("axis={axis}"))],
         Op::Concat(axis) | Op::Sort(axis) => vec![Some(format!("axis={axis}"))],
@@ -232,28 +233,7 @@ fn attributes(op: &Op) -> Vec<String> {
             number("unroll", scan.unroll, 1),
         ],
         Op::While(loop_) => vec![number("constants", loop_.constants, 0)],
-        Op::Call(call) => vec![match call.kind {
-            CallKind::Running { op, after, reverse } => Some(format!(
-                "{} after={after}{}",
-                op.name(),
-                if reverse { " reverse" } else { "" }
-            )),
-            CallKind::Sharded { ref sharding, .. } => Some(format!("spec={sharding}")),
-            CallKind::AttentionTangent { transposed: true }
-            | CallKind::Linalg(Routine::LowerProduct { transposed: true })
-            | CallKind::PoolTangent { transposed: true, .. } => Some("transposed".into()),
-            CallKind::Linalg(Routine::Solve(Solve { lower, unit, transposed, right })) => {
-                let flags = [
-                    (lower, "lower"),
-                    (!lower, "upper"),
-                    (unit, "unit"),
-                    (transposed, "transposed"),
-                    (right, "right"),
-                ];
-                Some(Vec::from_iter(flags.iter().filter(|it| it.0).map(|it| it.1)).join(" "))
-            }
-            _ => None,
-        }],
+        Op::Call(call) => vec![call_attribute(&call.kind)],
         Op::Checkpoint(checkpoint) => vec![checkpoint.recomputed.then(|| "recomputed".into())],
         Op::CustomLinear(linear) => vec![number("residuals", linear.residuals, 0)],
         Op::Pmap(pmap) => vec![
@@ -283,6 +263,29 @@ fn attributes(op: &Op) -> Vec<String> {
 
 type Attribute = Option<String>;
 
+fn call_attribute(kind: &CallKind) -> Attribute {
+    match *kind {
+        CallKind::Running { op, after, reverse } => {
+            let direction = if reverse { " reverse" } else { "" };
+            Some(format!("{} after={after}{direction}", op.name()))
+        }
+        CallKind::Sharded { ref sharding, .. } => Some(format!("spec={sharding}")),
+        CallKind::AttentionTangent { transposed: true }
+        | CallKind::Linalg(Routine::LowerProduct { transposed: true })
+        | CallKind::PoolTangent { transposed: true, .. } => Some("transposed".into()),
+        CallKind::Linalg(Routine::Solve(Solve { lower, unit, transposed, right })) => {
+            let mut words = vec![if lower { "lower" } else { "upper" }];
+            for (is_set, word) in [(unit, "unit"), (transposed, "transposed"), (right, "right")] {
+                if is_set {
+                    words.push(word);
+                }
+            }
+            Some(words.join(" "))
+        }
+        _ => None,
+    }
+}
+
 fn dims(axes: &[usize]) -> Attribute {
     (!axes.is_empty()).then(|| format!("axes={}", show_dims(axes)))
 }
@@ -311,7 +314,8 @@ fn rounded(precision: Precision) -> Option<String> {
 fn conv_attributes(conv: &Conv) -> Vec<Attribute> {
     // "Same" is the least padding that gives ceil(input / stride) positions, the larger half last.
     let same = conv.axes.iter().all(|axis| {
-        let (window, input) = (axis.window, axis.dilated());
+        let window = axis.window;
+        let input = axis.dilated();
         let last_start = input.div_ceil(window.stride).saturating_sub(1) * window.stride;
         let total = last_start.saturating_add(window.span()).saturating_sub(input);
         (window.low, window.high) == (total / 2, total - total / 2)

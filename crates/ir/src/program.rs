@@ -116,7 +116,9 @@ impl Program {
     ) -> Result<Vec<V>, E> {
         let mut uses = vec![0usize; self.var_count()];
         let used = self.instructions.iter().flat_map(|instruction| &instruction.args);
-        used.chain(&self.results).for_each(|var| uses[var.index()] += 1);
+        for var in used.chain(&self.results) {
+            uses[var.index()] += 1;
+        }
 
         let mut slots: Vec<(usize, Option<V>)> = uses.into_iter().map(|n| (n, None)).collect();
         let define = |slots: &mut [(usize, Option<V>)], vars: &[Var], values: Vec<V>| {

@@ -178,7 +178,8 @@ fn carrying(
     loops: Loops,
 ) -> Result<(Arc<Program>, Check)> {
     let (step, check) = unchecked(body, loops)?;
-    let (types, count) = (body.param_types(), check.operands().len());
+    let types = body.param_types();
+    let count = check.operands().len();
     let params = [&types[..end], &check.operands(), &types[end..]].concat();
     let body = Program::build(params, |b, params| {
         let earlier = &params[end..end + count];

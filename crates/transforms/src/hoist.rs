@@ -5,7 +5,9 @@
 //! an input's is, moves behind it. Each costs an array with a row for each step.
 
 use crate::vmap;
-use traxel_ir::{BinaryOp, Builder, Dot, Error, Op, Program, Result, Scan, Var, remove_dead_code};
+use traxel_ir::{
+    BinaryOp, Builder, Dot, Error, Instruction, Op, Program, Result, Scan, Var, remove_dead_code,
+};
 
 /// A smaller matrix stays in the nearest cache from step to step.
 const LEAST_MATRIX: usize = 1 << 14;
@@ -33,126 +35,198 @@ enum Need {
     Carry,
 }
 
-/// A carry that only adds up products: its position, the product, its factors, and the order in
-/// which the product's axes are added.
+/// A carry that only adds up products.
 struct Total {
+    /// Its position among the carries.
     carry: usize,
     dot: Dot,
     factors: [Var; 2],
+    /// The transpose that the product goes through before it is added, if there is one.
     order: Option<Op>,
 }
 
-fn is_plain(op: &Op) -> bool {
-    op.programs().is_empty() && !matches!(op, Op::Collective { .. })
+/// A stacked result that comes from a product with a constant.
+struct Stacked {
+    /// Its position among the body's results.
+    result: usize,
+    /// What it is computed from, besides constants.
+    inputs: Vec<Var>,
 }
 
-fn hoist(b: &mut Builder, scan: &Scan, args: &[Var]) -> Result<Option<Vec<Var>>> {
-    let (body, first_row) = (&*scan.body, scan.constants + scan.carries);
-    let is_matrix = |x: Var| body.ty(x).count() >= LEAST_MATRIX;
-    let fits = |x: Var| {
-        body.ty(x)
-            .bytes()
-            .and_then(|it| it.checked_mul(scan.length))
-            .is_some_and(|it| it <= MOST_BYTES)
-    };
+fn is_plain(op: &Op) -> bool {
+    op.control().is_none() && !matches!(op, Op::Collective { .. })
+}
 
-    let (mut needs, mut uses) = (vec![Need::Carry; body.var_count()], vec![0; body.var_count()]);
-    body.params()[..scan.constants].iter().for_each(|x| needs[x.index()] = Need::Constants);
-    body.params()[first_row..].iter().for_each(|x| needs[x.index()] = Need::Row);
-    let (mut early, mut origins) = (Vec::new(), vec![None; body.var_count()]);
-    for instruction in body.instructions() {
-        let (op, operands) = (&instruction.op, &instruction.args);
-        let need = operands.iter().map(|x| needs[x.index()]).max().unwrap_or(Need::Constants);
-        for &y in &instruction.results {
-            origins[y.index()] = Some(instruction);
-            if is_plain(op) && (need == Need::Constants || fits(y)) {
-                needs[y.index()] = need;
+/// What is known of each value in a scan's body.
+struct Analysis<'a> {
+    scan: &'a Scan,
+    needs: Vec<Need>,
+    uses: Vec<usize>,
+    origins: Vec<Option<&'a Instruction>>,
+    /// The products of a step's input with a constant matrix.
+    early: Vec<Var>,
+}
+
+impl<'a> Analysis<'a> {
+    fn of(scan: &'a Scan) -> Self {
+        let body = &*scan.body;
+        let mut analysis = Analysis {
+            scan,
+            needs: vec![Need::Carry; body.var_count()],
+            uses: vec![0; body.var_count()],
+            origins: vec![None; body.var_count()],
+            early: Vec::new(),
+        };
+        for x in &body.params()[..scan.constants] {
+            analysis.needs[x.index()] = Need::Constants;
+        }
+        for x in &body.params()[scan.constants + scan.carries..] {
+            analysis.needs[x.index()] = Need::Row;
+        }
+        for instruction in body.instructions() {
+            analysis.add(instruction);
+        }
+        for y in body.results() {
+            analysis.uses[y.index()] += 1;
+        }
+        analysis
+    }
+
+    fn add(&mut self, instruction: &'a Instruction) {
+        let Instruction { op, args, results, .. } = instruction;
+        for x in args {
+            self.uses[x.index()] += 1;
+        }
+        let need = args.iter().map(|&x| self.need(x)).max().unwrap_or(Need::Constants);
+        for &y in results {
+            self.origins[y.index()] = Some(instruction);
+            if is_plain(op) && (need == Need::Constants || self.fits(y)) {
+                self.needs[y.index()] = need;
             }
-            let has_matrix =
-                || operands.iter().any(|&x| needs[x.index()] == Need::Constants && is_matrix(x));
-            early.extend(
-                (matches!(op, Op::Dot(_)) && needs[y.index()] == Need::Row && has_matrix())
-                    .then_some(y),
-            );
+            if self.need(y) == Need::Row && self.multiplies_by_constant(instruction) {
+                self.early.push(y);
+            }
         }
     }
-    let used = body.instructions().iter().flat_map(|it| &it.args).chain(body.results());
-    used.for_each(|x| uses[x.index()] += 1);
 
-    let made_for_one = |x: Var| origins[x.index()].filter(|_| uses[x.index()] == 1);
-    let total = |carry: usize| {
-        let (so_far, sum) =
-            (body.params()[scan.constants + carry], made_for_one(body.results()[carry])?);
-        let is_total = sum.op == Op::Binary(BinaryOp::Add)
-            && sum.args[0] == so_far
-            && uses[so_far.index()] == 1;
-        let mut term =
-            made_for_one(sum.args.get(1).copied().filter(|&x| is_total && is_matrix(x))?)?;
-        let order = matches!(term.op, Op::Transpose(_)).then(|| term.op.clone());
-        if order.is_some() {
-            term = made_for_one(term.args[0])?;
+    fn need(&self, x: Var) -> Need {
+        self.needs[x.index()]
+    }
+
+    fn count(&self, x: Var) -> usize {
+        self.scan.body.ty(x).count()
+    }
+
+    /// Whether an array with `x` for each step is small enough to add.
+    fn fits(&self, x: Var) -> bool {
+        let Some(bytes) = self.scan.body.ty(x).bytes() else { return false };
+        bytes.saturating_mul(self.scan.length) <= MOST_BYTES
+    }
+
+    /// Whether `instruction` is a product with a large matrix that is the same at every step.
+    fn multiplies_by_constant(&self, instruction: &Instruction) -> bool {
+        let is_matrix = |&x: &Var| self.need(x) == Need::Constants && self.count(x) >= LEAST_MATRIX;
+        matches!(instruction.op, Op::Dot(_)) && instruction.args.iter().any(is_matrix)
+    }
+
+    /// The instruction that makes `x`, if `x` has only one use.
+    fn sole_origin(&self, x: Var) -> Option<&'a Instruction> {
+        self.origins[x.index()].filter(|_| self.uses[x.index()] == 1)
+    }
+
+    /// The carry at this position, if it only adds up products.
+    fn total(&self, carry: usize) -> Option<Total> {
+        let body = &self.scan.body;
+        let so_far = body.params()[self.scan.constants + carry];
+        let sum = self.sole_origin(body.results()[carry])?;
+        let (Op::Binary(BinaryOp::Add), &[first, term]) = (&sum.op, &sum.args[..]) else {
+            return None;
+        };
+        if first != so_far || self.uses[so_far.index()] != 1 || self.count(term) < LEAST_MATRIX {
+            return None;
+        }
+        let mut term = self.sole_origin(term)?;
+        let mut order = None;
+        if let Op::Transpose(_) = term.op {
+            order = Some(term.op.clone());
+            term = self.sole_origin(term.args[0])?;
         }
         let (Op::Dot(dot), &[x, y]) = (&term.op, &term.args[..]) else { return None };
-        let is_thin = body.ty(x).count() + body.ty(y).count() < body.ty(so_far).count();
-        (is_thin && fits(x) && fits(y)).then(|| Total {
-            carry,
-            dot: Dot::clone(dot),
-            factors: [x, y],
-            order,
-        })
-    };
-    let totals: Vec<_> = (0..scan.carries).filter_map(total).collect();
-    // A result that comes from a product with a constant: its position, and what else it takes.
-    let stacked = |at: usize| {
-        let (mut x, mut inputs) = (body.results()[at], Vec::new());
+        let is_thin = self.count(x) + self.count(y) < self.count(so_far);
+        if !is_thin || !self.fits(x) || !self.fits(y) {
+            return None;
+        }
+        Some(Total { carry, dot: Dot::clone(dot), factors: [x, y], order })
+    }
+
+    /// The body's result at this position, if a chain of plain ops leads back from it to a product.
+    fn stacked(&self, result: usize) -> Option<Stacked> {
+        let mut x = self.scan.body.results()[result];
+        let mut inputs = Vec::new();
         loop {
-            let it =
-                made_for_one(x).filter(|it| needs[x.index()] == Need::Carry && is_plain(&it.op))?;
-            let (constants, varying): (Vec<Var>, Vec<Var>) =
-                it.args.iter().partition(|x| needs[x.index()] == Need::Constants);
-            if matches!(it.op, Op::Dot(_)) && constants.into_iter().any(is_matrix) {
+            let origin = self.sole_origin(x)?;
+            if self.need(x) != Need::Carry || !is_plain(&origin.op) {
+                return None;
+            }
+            let varying = origin.args.iter().copied().filter(|&x| self.need(x) != Need::Constants);
+            if self.multiplies_by_constant(origin) {
                 inputs.extend(varying);
                 inputs.sort();
                 inputs.dedup();
-                return inputs.iter().all(|&x| fits(x)).then_some((at, inputs));
+                let fits = inputs.iter().all(|&x| self.fits(x));
+                return fits.then_some(Stacked { result, inputs });
             }
-            let is_next = |x: &&Var| needs[x.index()] == Need::Carry && made_for_one(**x).is_some();
-            x = *varying.iter().find(is_next).filter(|&&x| fits(x))?;
-            inputs.extend(varying.into_iter().filter(|&other| other != x));
+            let is_next = |&x: &Var| self.need(x) == Need::Carry && self.sole_origin(x).is_some();
+            x = varying.clone().find(is_next)?;
+            if !self.fits(x) {
+                return None;
+            }
+            inputs.extend(varying.filter(|&other| other != x));
         }
-    };
-    let late: Vec<_> = (scan.carries..body.results().len()).filter_map(stacked).collect();
+    }
+}
+
+fn hoist(b: &mut Builder, scan: &Scan, args: &[Var]) -> Result<Option<Vec<Var>>> {
+    let body = &*scan.body;
+    let first_row = scan.constants + scan.carries;
+    let analysis = Analysis::of(scan);
+    let early = &analysis.early;
+    let totals: Vec<_> = (0..scan.carries).filter_map(|carry| analysis.total(carry)).collect();
+    let stacked_results = scan.carries..body.results().len();
+    let late: Vec<_> = stacked_results.filter_map(|result| analysis.stacked(result)).collect();
     if early.is_empty() && totals.is_empty() && late.is_empty() {
         return Ok(None);
     }
 
     // The early products become more rows going in, and the late ones' factors more rows coming out.
     let mut inner = Builder::new();
-    let params = inner.params([body.param_types(), body.types(&early)].concat());
+    let params = inner.params([body.param_types(), body.types(early)].concat());
     let mut copies = vec![None; body.var_count()];
-    body.params()
-        .iter()
-        .chain(&early)
-        .zip(&params)
-        .for_each(|(x, &copy)| copies[x.index()] = Some(copy));
+    for (x, &copy) in body.params().iter().chain(early).zip(&params) {
+        copies[x.index()] = Some(copy);
+    }
     let copy = |copies: &[Option<Var>], x: &Var| copies[x.index()].expect("defined before use");
     for instruction in body.instructions() {
         inner.source = instruction.source.clone();
         let operands: Vec<_> = instruction.args.iter().map(|x| copy(&copies, x)).collect();
-        for (y, made) in
-            instruction.results.iter().zip(inner.apply(instruction.op.clone(), &operands))
-        {
+        let made = inner.apply(instruction.op.clone(), &operands);
+        for (y, made) in instruction.results.iter().zip(made) {
             copies[y.index()].get_or_insert(made);
         }
     }
     let mut results: Vec<_> = body.results().iter().map(|y| copy(&copies, y)).collect();
-    late.iter().for_each(|(at, inputs)| results[*at] = copy(&copies, &inputs[0]));
-    totals.iter().for_each(|it| results[it.carry] = params[scan.constants + it.carry]);
+    for stacked in &late {
+        results[stacked.result] = copy(&copies, &stacked.inputs[0]);
+    }
+    for total in &totals {
+        results[total.carry] = params[scan.constants + total.carry];
+    }
     // A row that goes in has its stack already.
     let given = |x: Var| body.params()[first_row..].iter().position(|&row| row == x);
-    let factors = totals.iter().flat_map(|it| &it.factors);
-    for x in factors.chain(late.iter().flat_map(|it| &it.1)).filter(|&&x| given(x).is_none()) {
-        if !results[scan.carries..].contains(&copy(&copies, x)) {
+    let factors = totals.iter().flat_map(|total| &total.factors);
+    let inputs = late.iter().flat_map(|stacked| &stacked.inputs);
+    for x in factors.chain(inputs) {
+        if given(*x).is_none() && !results[scan.carries..].contains(&copy(&copies, x)) {
             results.push(copy(&copies, x));
         }
     }
@@ -167,7 +241,7 @@ fn hoist(b: &mut Builder, scan: &Scan, args: &[Var]) -> Result<Option<Vec<Var>>>
         let first = |(rows, axis): (Var, Option<usize>)| b.move_axis(rows, axis.unwrap_or(0), 0);
         Ok::<Vec<_>, Error>(made.into_iter().zip(places).map(first).collect())
     };
-    let ahead = for_all(b, &body.params()[first_row..], &args[first_row..], &early)?;
+    let ahead = for_all(b, &body.params()[first_row..], &args[first_row..], early)?;
 
     let shorter = remove_dead_code(&inner.finish(results.clone())).into();
     let made = b.apply(Op::Scan(Scan { body: shorter, ..*scan }), &[args, &ahead].concat());
@@ -176,15 +250,22 @@ fn hoist(b: &mut Builder, scan: &Scan, args: &[Var]) -> Result<Option<Vec<Var>>>
         None => made[results.iter().rposition(|&y| y == copy(&copies, &x)).expect("it is stacked")],
     };
     let mut results = made[..body.results().len()].to_vec();
-    for (at, inputs) in late {
+    for Stacked { result, inputs } in late {
         let stacks: Vec<_> = inputs.iter().map(|&x| stack(x)).collect();
-        results[at] = for_all(b, &inputs, &stacks, &[body.results()[at]])?[0];
+        results[result] = for_all(b, &inputs, &stacks, &[body.results()[result]])?[0];
     }
     for Total { carry, mut dot, factors, order } in totals {
-        dot.batch.iter_mut().chain(&mut dot.contract).flatten().for_each(|axis| *axis += 1);
-        dot.contract.iter_mut().for_each(|axes| axes.insert(0, 0));
-        let product = b.emit(Op::Dot(dot.into()), &factors.map(stack));
-        let product = order.map_or(product, |order| b.emit(order, &[product]));
+        // The steps become one more axis to contract, in front of the others.
+        for axis in dot.batch.iter_mut().chain(&mut dot.contract).flatten() {
+            *axis += 1;
+        }
+        for axes in &mut dot.contract {
+            axes.insert(0, 0);
+        }
+        let mut product = b.emit(Op::Dot(dot.into()), &factors.map(stack));
+        if let Some(order) = order {
+            product = b.emit(order, &[product]);
+        }
         results[carry] = b.add(args[scan.constants + carry], product);
     }
     Ok(Some(results))

@@ -14,11 +14,15 @@ pub fn check_nans(program: &Program) -> Result<Program> {
 
 /// `holder` is the source of the op that runs `program`.
 fn checked(program: &Program, holder: Option<&Source>) -> Result<Program> {
-    let (mut places, mut leaves) =
-        (vec![None; program.var_count()], vec![false; program.var_count()]);
+    let mut places = vec![None; program.var_count()];
+    let mut leaves = vec![false; program.var_count()];
     for it in program.instructions() {
-        it.args.iter().for_each(|x| leaves[x.index()] |= places[x.index()] != it.source.location);
-        it.results.iter().for_each(|y| places[y.index()] = it.source.location);
+        for x in it.args.iter() {
+            leaves[x.index()] |= places[x.index()] != it.source.location;
+        }
+        for y in it.results.iter() {
+            places[y.index()] = it.source.location;
+        }
     }
     for y in program.results() {
         leaves[y.index()] |= holder.is_none_or(|holder| holder.location != places[y.index()]);
@@ -32,7 +36,9 @@ fn checked(program: &Program, holder: Option<&Source>) -> Result<Program> {
             };
             let results = b.apply(op, &args);
             let leaving = results.iter().zip(&it.results).filter(|(_, own)| leaves[own.index()]);
-            leaving.for_each(|(&y, _)| check(b, y));
+            for (&y, _) in leaving {
+                check(b, y);
+            }
             Ok(results)
         })
     })
@@ -46,9 +52,11 @@ fn check(b: &mut Builder, y: Var) {
     }
     let is_nan = b.compare(CompareOp::Ne, y, y);
     let any = b.reduce(ReduceOp::Max, is_nan, &Vec::from_iter(0..ty.rank()));
+    let help = "unless an argument held it already, look for a negative root or logarithm, 0 / 0, \
+                or infinities that meet";
     let error = Error::new(ErrorKind::Runtime, "a NaN appeared")
         .note(format!("it is in a {ty} that this line gives, or its derivative does"))
-        .help("unless an argument held it already, look for a negative root or logarithm, 0 / 0, or infinities that meet");
+        .help(help);
     let fail = move |flags: &[traxel_ir::Literal]| {
         if flags[0].bytes() == [0] { Ok(()) } else { Err(error.clone()) }
     };

@@ -18,7 +18,8 @@ pub struct Vjp {
 /// Differentiates the results flagged in `of` by the parameters flagged in `wrt`, in reverse mode.
 pub fn vjp(program: &Program, wrt: &[bool], of: &[bool]) -> Result<Vjp> {
     check_floats(of, &program.result_types(), "result")?;
-    let (results, tangents) = (of.len(), count(of, true));
+    let results = of.len();
+    let tangents = count(of, true);
     let both = jvp_of(program, wrt, of)?;
 
     let last = |known: usize, linear: usize| [vec![false; known], vec![true; linear]].concat();
@@ -35,8 +36,8 @@ pub fn vjp(program: &Program, wrt: &[bool], of: &[bool]) -> Result<Vjp> {
     let params = [&types[..residuals], &unknown.result_types()].concat();
     let backward = Program::build(params, |b, params| {
         let (kept, cotangents) = params.split_at(residuals);
-        let operands = (0..types.len())
-            .map(|i| kept.get(i).map_or(Operand::Linear(None), |&x| Operand::Known(x)));
+        let mut operands: Vec<_> = kept.iter().copied().map(Operand::Known).collect();
+        operands.resize(types.len(), Operand::Linear(None));
         let sums = transpose(b, &unknown, operands, cotangents.iter().copied().map(Some))?;
         let sums = sums.into_iter().zip(&types).skip(residuals);
         Ok(sums.map(|(sum, ty)| sum.unwrap_or_else(|| b.full(ty, 0))).collect())

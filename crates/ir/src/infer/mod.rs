@@ -11,7 +11,7 @@ use smallvec::{SmallVec, smallvec};
 
 /// The types of `op`'s results, or why it cannot take operands of these types.
 pub fn infer(op: &Op, args: &[&Type]) -> Result<SmallVec<[Type; 1]>> {
-    let check = Check { op, args };
+    let check = Checker { op, args };
     let result = match op {
         Op::Constant(literal) => check.operands::<0>().map(|_| literal.ty().clone())?,
         Op::Iota { ty, axis } => {
@@ -27,23 +27,23 @@ pub fn infer(op: &Op, args: &[&Type]) -> Result<SmallVec<[Type; 1]>> {
         Op::Convert(dtype) => {
             let x = check.elementwise::<1>(Domain::Any)?;
             let fits = x.dtype.is_complex() == dtype.is_complex();
-            check.that(fits, || "cannot go between real and complex numbers".into())?;
+            check.require(fits, || "cannot go between real and complex numbers".into())?;
             x.with_dtype(*dtype)
         }
         Op::Complex => {
             let x = check.elementwise::<2>(Domain::Float)?;
-            check.that(x.dtype.size() >= 4, || "needs parts of f32 or f64".into())?;
+            check.require(x.dtype.size() >= 4, || "needs parts of f32 or f64".into())?;
             x.with_dtype(x.dtype.complex())
         }
         Op::Real | Op::Imag => {
             let [z] = check.operands()?;
-            check.that(z.dtype.is_complex(), || "needs complex numbers".into())?;
+            check.require(z.dtype.is_complex(), || "needs complex numbers".into())?;
             z.with_dtype(z.dtype.real())
         }
         Op::Bitcast(dtype) => {
             let x = check.elementwise::<1>(Domain::Real)?;
             let fits = Domain::Real.contains(*dtype) && dtype.size() == x.dtype.size();
-            check.that(fits, || {
+            check.require(fits, || {
                 format!("needs a number type as wide as its operand's, not {dtype}")
             })?;
             x.with_dtype(*dtype)
@@ -51,7 +51,7 @@ pub fn infer(op: &Op, args: &[&Type]) -> Result<SmallVec<[Type; 1]>> {
         Op::Select => {
             let [condition, x, y] = check.operands()?;
             let fits = x == y && *condition == x.with_dtype(DType::Bool);
-            check.that(fits, || "needs a bool condition and two choices of its shape".into())?;
+            check.require(fits, || "needs a bool condition and two choices of its shape".into())?;
             x.clone()
         }
         Op::Broadcast { shape, axes } => check.broadcast(shape, axes)?,
@@ -85,13 +85,13 @@ pub fn infer(op: &Op, args: &[&Type]) -> Result<SmallVec<[Type; 1]>> {
         Op::Checkpoint(checkpoint) => return check.call(&checkpoint.body, args).map(Into::into),
         Op::Custom(custom) => return check.call(&custom.primal, args).map(Into::into),
         Op::CustomLinear(linear) => {
-            check.that(linear.residuals <= args.len(), || "lacks residuals".into())?;
+            check.require(linear.residuals <= args.len(), || "lacks residuals".into())?;
             return Ok(linear.results.clone().into());
         }
         Op::Callback(_) => return Ok(SmallVec::new()),
         Op::Check(messages) => {
             let fits = messages.operands().iter().eq(args.iter().copied());
-            check.that(fits, || "needs a code, and the values of its messages".into())?;
+            check.require(fits, || "needs a code, and the values of its messages".into())?;
             return Ok(SmallVec::new());
         }
         Op::Host(host) => return Ok(host.results.clone().into()),
@@ -101,12 +101,12 @@ pub fn infer(op: &Op, args: &[&Type]) -> Result<SmallVec<[Type; 1]>> {
 }
 
 /// An op and its operands' types, so that every message can name both.
-struct Check<'a> {
+struct Checker<'a> {
     op: &'a Op,
     args: &'a [&'a Type],
 }
 
-impl<'a> Check<'a> {
+impl<'a> Checker<'a> {
     fn fail(&self, problem: String) -> Error {
         let error = Error::mismatch(format!("{} {problem}", self.op.name()));
         let types: Vec<_> = self.args.iter().map(|ty| ty.to_string()).collect();
@@ -119,7 +119,7 @@ impl<'a> Check<'a> {
         }
     }
 
-    fn that(&self, holds: bool, problem: impl FnOnce() -> String) -> Result<()> {
+    fn require(&self, holds: bool, problem: impl FnOnce() -> String) -> Result<()> {
         if holds { Ok(()) } else { Err(self.fail(problem())) }
     }
 
@@ -128,41 +128,42 @@ impl<'a> Check<'a> {
     }
 
     fn domain(&self, domain: Domain, ty: &Type) -> Result<()> {
-        self.that(domain.contains(ty.dtype), || {
+        self.require(domain.contains(ty.dtype), || {
             format!("takes {}, not {}", domain.describe(), ty.dtype)
         })
         .map_err(|error| error.help("convert with `cast`"))
     }
 
     fn one_dtype(&self, domain: Domain, x: &Type, y: &Type) -> Result<()> {
-        self.that(x.dtype == y.dtype, || "needs operands of one element type".into())
+        self.require(x.dtype == y.dtype, || "needs operands of one element type".into())
             .map_err(|error| error.help("convert one with `cast`"))?;
         self.domain(domain, x)
     }
 
     fn elementwise<const N: usize>(&self, domain: Domain) -> Result<Type> {
         let operands = self.operands::<N>()?;
-        let (first, last) = (operands[0], operands[N - 1]);
+        let first = operands[0];
+        let last = operands[N - 1];
         self.one_dtype(domain, first, last)?;
-        self.that(first.shape == last.shape, || "needs operands of one shape".into())?;
+        self.require(first.shape == last.shape, || "needs operands of one shape".into())?;
         Ok(first.clone())
     }
 
     /// The axes exist, and none stands twice.
     fn axes(&self, axes: &[usize], rank: usize) -> Result<()> {
         axes.iter().enumerate().try_for_each(|(i, axis)| {
-            self.that(*axis < rank, || format!("has no axis {axis} among {rank}"))?;
-            self.that(!axes[..i].contains(axis), || format!("is given axis {axis} twice"))
+            self.require(*axis < rank, || format!("has no axis {axis} among {rank}"))?;
+            self.require(!axes[..i].contains(axis), || format!("is given axis {axis} twice"))
         })
     }
 
     fn ascending_axes(&self, axes: &[usize], rank: usize) -> Result<()> {
         self.axes(axes, rank)?;
-        self.that(axes.is_sorted(), || "needs its axes in ascending order".into())
+        self.require(axes.is_sorted(), || "needs its axes in ascending order".into())
     }
 
     fn one_per_axis(&self, count: usize, what: &str, x: &Type) -> Result<()> {
-        self.that(count == x.rank(), || {
+        self.require(count == x.rank(), || {
             format!("needs {what} for each of {} axes, but has {count}", x.rank())
         })
     }

@@ -1,6 +1,6 @@
 //! Typing rules of the ops that combine many elements: reductions, pools, products, convolutions.
 
-use super::Check;
+use super::Checker;
 use crate::{
     Conv, ConvRole, Dims, Domain, Dot, Fft, FftKind, ReduceOp, Result, Type, Window, dims_except,
 };
@@ -9,22 +9,29 @@ fn sizes(x: &Type, axes: &[usize]) -> Dims {
     axes.iter().map(|&axis| x.shape[axis]).collect()
 }
 
-impl Check<'_> {
+impl Checker<'_> {
     pub(super) fn fft(&self, Fft { kind, lengths }: &Fft) -> Result<Type> {
         let [x] = self.operands()?;
         let is_sized = (1..=3).contains(&lengths.len()) && !lengths.contains(&0);
-        self.that(is_sized, || "needs one to three axes that are not empty".into())?;
+        self.require(is_sized, || "needs one to three axes that are not empty".into())?;
         let mut half = lengths.clone();
         half[lengths.len() - 1] = half[lengths.len() - 1] / 2 + 1;
         let complex = x.dtype.complex();
+        let signal = Type::new(complex.real(), lengths);
+        let spectrum = Type::new(complex, lengths);
+        let half_spectrum = Type::new(complex, &half);
+        // The types of one transform's operand and result, without the batch.
         let (takes, gives) = match kind {
-            FftKind::Forward | FftKind::Inverse => ((complex, lengths), (complex, lengths)),
-            FftKind::FromReal => ((complex.real(), lengths), (complex, &half)),
-            FftKind::ToReal => ((complex, &half), (complex.real(), lengths)),
+            FftKind::Forward | FftKind::Inverse => (&spectrum, &spectrum),
+            FftKind::FromReal => (&signal, &half_spectrum),
+            FftKind::ToReal => (&half_spectrum, &signal),
         };
-        let fits = x.dtype == takes.0 && x.shape.ends_with(takes.1);
-        self.that(fits, || format!("needs {} whose shape ends with {:?}", takes.0, takes.1))?;
-        Ok(Type::new(gives.0, &[&x.shape[..x.rank() - lengths.len()], gives.1].concat()))
+        let fits = x.dtype == takes.dtype && x.shape.ends_with(&takes.shape);
+        self.require(fits, || {
+            format!("needs {} whose shape ends with {:?}", takes.dtype, takes.shape)
+        })?;
+        let batch = &x.shape[..x.rank() - lengths.len()];
+        Ok(gives.with_shape(&[batch, &gives.shape].concat()))
     }
 
     pub(super) fn reduce(&self, op: ReduceOp, axes: &[usize]) -> Result<Type> {
@@ -36,17 +43,17 @@ impl Check<'_> {
 
     fn window(&self, window: &Window) -> Result<()> {
         let Window { size, stride, dilation, low, high } = *window;
-        self.that(size.min(stride).min(dilation) > 0, || {
+        self.require(size.min(stride).min(dilation) > 0, || {
             "needs window sizes, strides and dilations of at least 1".into()
         })?;
         let largest = window.span().max(stride).max(dilation).max(low).max(high);
-        self.that(largest < 1 << 31, || "has a window, stride or padding beyond 2^31".into())
+        self.require(largest < 1 << 31, || "has a window, stride or padding beyond 2^31".into())
             .map_err(|error| error.help("give smaller ones"))
     }
 
     pub(super) fn pool(&self, op: ReduceOp, windows: &[Window]) -> Result<Type> {
         let [x] = self.operands()?;
-        self.that(op != ReduceOp::Prod, || "cannot take products".into())?;
+        self.require(op != ReduceOp::Prod, || "cannot take products".into())?;
         self.domain(op.domain(), x)?;
         self.one_per_axis(windows.len(), "a window", x)?;
         windows.iter().try_for_each(|window| self.window(window))?;
@@ -61,15 +68,15 @@ impl Check<'_> {
             self.axes(&[&dot.batch[side][..], &dot.contract[side]].concat(), operand.rank())?;
         }
         for [left, right] in [&dot.contract, &dot.batch] {
-            self.that(left.len() == right.len(), || "needs its axes in pairs".into())?;
+            self.require(left.len() == right.len(), || "needs its axes in pairs".into())?;
             for (&i, &j) in left.iter().zip(right) {
-                let (m, n) = (x.shape[i], y.shape[j]);
-                self.that(m == n, || format!("pairs an axis of size {m} with one of size {n}"))
-                    .map_err(|error| {
-                        error.help(format!(
-                            "axis {i} of the first must match axis {j} of the second"
-                        ))
-                    })?;
+                let m = x.shape[i];
+                let n = y.shape[j];
+                if m != n {
+                    let problem = format!("pairs an axis of size {m} with one of size {n}");
+                    let help = format!("axis {i} of the first must match axis {j} of the second");
+                    return Err(self.fail(problem).help(help));
+                }
             }
         }
         let free = |side, operand: &Type| sizes(operand, &dot.free(side, operand.rank()));
@@ -79,9 +86,10 @@ impl Check<'_> {
     pub(super) fn conv(&self, conv: &Conv) -> Result<Type> {
         let [a, b] = self.operands()?;
         self.one_dtype(Domain::Float, a, b)?;
-        let (spatial, groups) = (conv.axes.len(), conv.groups);
-        self.that(spatial > 0 && groups > 0, || "needs a spatial axis and a group".into())?;
-        self.that(a.rank() == spatial + 2 && b.rank() == spatial + 2, || {
+        let spatial = conv.axes.len();
+        let groups = conv.groups;
+        self.require(spatial > 0 && groups > 0, || "needs a spatial axis and a group".into())?;
+        self.require(a.rank() == spatial + 2 && b.rank() == spatial + 2, || {
             format!("over {spatial} spatial axes needs operands with {} axes", spatial + 2)
         })?;
         for axis in &conv.axes {
@@ -89,26 +97,23 @@ impl Check<'_> {
             self.window(&Window { dilation: axis.input_dilation, ..Window::UNIT })?;
         }
 
-        let (batch, last) = (a.shape[0], spatial + 1);
+        let batch = a.shape[0];
+        let last = spatial + 1;
         let outputs = b.shape[last];
         let inputs = match conv.role {
             ConvRole::Kernel => a.shape[last] / groups,
             ConvRole::Input | ConvRole::Output => b.shape[spatial],
         };
-        self.that(outputs % groups == 0, || {
-            format!("cannot split {outputs} output channels into {groups} groups")
-        })
-        .map_err(|error| error.help("give a number of groups that divides them"))?;
+        if outputs % groups != 0 {
+            let problem = format!("cannot split {outputs} output channels into {groups} groups");
+            return Err(self.fail(problem).help("give a number of groups that divides them"));
+        }
         let channels = inputs.saturating_mul(groups);
-        if conv.role == ConvRole::Output {
-            self.that(a.shape[last] == channels, || {
-                format!("has an input of {} channels for a kernel of {channels}", a.shape[last])
-            })
-            .map_err(|error| {
-                error.help(
-                    "the input is [batch, spatial..., in] and the kernel [window..., in, out]",
-                )
-            })?;
+        let given = a.shape[last];
+        if conv.role == ConvRole::Output && given != channels {
+            let problem = format!("has an input of {given} channels for a kernel of {channels}");
+            let help = "the input is [batch, spatial..., in] and the kernel [window..., in, out]";
+            return Err(self.fail(problem).help(help));
         }
 
         let type_of = |role| {
@@ -125,7 +130,9 @@ impl Check<'_> {
             a.with_shape(&shape)
         };
         let [first, second] = conv.role.operands().map(type_of);
-        self.that((&first, &second) == (a, b), || format!("needs operands {first} and {second}"))?;
+        self.require((&first, &second) == (a, b), || {
+            format!("needs operands {first} and {second}")
+        })?;
         Ok(type_of(conv.role))
     }
 }

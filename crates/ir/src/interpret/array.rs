@@ -27,7 +27,9 @@ pub(super) fn pick(values: &[usize], axes: &[usize]) -> Dims {
 /// The index whose entries at `axes`, which name every axis once, are `values`.
 pub(super) fn place(values: &[usize], axes: &[usize]) -> Vec<usize> {
     let mut index = vec![0; axes.len()];
-    axes.iter().zip(values).for_each(|(&axis, &value)| index[axis] = value);
+    for (&axis, &value) in axes.iter().zip(values) {
+        index[axis] = value;
+    }
     index
 }
 
@@ -44,7 +46,9 @@ pub(super) fn element_bytes<'a>(x: &'a Literal, index: &[usize]) -> &'a [u8] {
 /// The array whose element at each index has the bytes that `source` gives.
 pub(super) fn assemble<'a>(ty: &Type, mut source: impl FnMut(Vec<usize>) -> &'a [u8]) -> Literal {
     let mut bytes = Vec::new();
-    indices(&ty.shape).for_each(|index| bytes.extend_from_slice(source(index)));
+    for index in indices(&ty.shape) {
+        bytes.extend_from_slice(source(index));
+    }
     Literal::from_bytes(ty.clone(), bytes)
 }
 

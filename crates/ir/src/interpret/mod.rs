@@ -5,16 +5,16 @@
 mod array;
 mod elements;
 mod fourier;
+mod instances;
 mod movement;
 mod products;
-mod team;
 
 use crate::{CustomLinear, Error, Literal, Op, Program, Result, Scalar, Scan, Type, While};
 use array::{indices, row, stack};
-use team::Team;
+use instances::Instances;
 
-/// Some values for each instance of a [`Team`].
-type Each = Vec<Vec<Literal>>;
+/// Some values for each of the [`Instances`].
+type PerInstance = Vec<Vec<Literal>>;
 
 /// The results of `program` on `args`.
 pub fn interpret(program: &Program, args: &[Literal]) -> Result<Vec<Literal>> {
@@ -31,39 +31,41 @@ pub fn interpret_replicas(program: &Program, args: &[Vec<Literal>]) -> Result<Ve
                 .note(format!("it takes {expected:?} and is given {given:?}")));
         }
     }
-    run(&Team::replicas(args.len()), program, args.to_vec())
+    run(&Instances::replicas(args.len()), program, args.to_vec())
 }
 
-/// Runs every instance of `team` through `program`, one instruction at a time.
-fn run(team: &Team, program: &Program, args: Each) -> Result<Each> {
-    if team.len() == 0 {
+/// Runs all the `instances` through `program`, one instruction at a time.
+fn run(instances: &Instances, program: &Program, args: PerInstance) -> Result<PerInstance> {
+    if instances.len() == 0 {
         return Ok(Vec::new());
     }
     let args = transposed(args, program.params().len());
     let results = program.evaluate(args, |instruction, args| {
         let types = program.types(&instruction.results);
-        step(team, &instruction.op, transposed(args, team.len()), &types)
+        step(instances, &instruction.op, transposed(args, instances.len()), &types)
             .map(|results| transposed(results, types.len()))
             .map_err(|error| error.at(&instruction.source))
     })?;
-    Ok(transposed(results, team.len()))
+    Ok(transposed(results, instances.len()))
 }
 
 /// The `width` columns of `rows`.
 fn transposed(rows: Vec<Vec<Literal>>, width: usize) -> Vec<Vec<Literal>> {
     let mut columns = vec![Vec::new(); width];
     for row in rows {
-        columns.iter_mut().zip(row).for_each(|(column, value)| column.push(value));
+        for (column, value) in columns.iter_mut().zip(row) {
+            column.push(value);
+        }
     }
     columns
 }
 
 /// The results, of these `types`, of an op that involves no other instance.
 pub(crate) fn apply(op: &Op, args: Vec<Literal>, types: &[Type]) -> Result<Vec<Literal>> {
-    Ok(step(&Team::replicas(1), op, vec![args], types)?.remove(0))
+    Ok(step(&Instances::replicas(1), op, vec![args], types)?.remove(0))
 }
 
-fn step(team: &Team, op: &Op, args: Each, types: &[Type]) -> Result<Each> {
+fn step(instances: &Instances, op: &Op, args: PerInstance, types: &[Type]) -> Result<PerInstance> {
     let each = |compute: &dyn Fn(&[Literal], &Type) -> Literal| {
         Ok(args.iter().map(|args| vec![compute(args, &types[0])]).collect())
     };
@@ -103,24 +105,27 @@ fn step(team: &Team, op: &Op, args: Each, types: &[Type]) -> Result<Each> {
         Op::Conv(conv) => each(&|x, ty| products::conv(conv, &x[0], &x[1], ty)),
         Op::Fft(fft) => each(&|x, ty| fourier::fft(fft, &x[0], ty)),
 
-        Op::Scan(scan) => run_scan(team, scan, args, types),
-        Op::While(loop_) => run_while(team, loop_, args),
+        Op::Scan(scan) => run_scan(instances, scan, args, types),
+        Op::While(loop_) => run_while(instances, loop_, args),
         Op::Cond(branches) => {
             let last = branches.len() as i32 - 1;
             let choice = |i: usize| args[i][0].to_vec::<i32>()[0].clamp(0, last) as usize;
-            let mut results = vec![Vec::new(); team.len()];
+            let mut results = vec![Vec::new(); instances.len()];
             for (number, branch) in branches.iter().enumerate() {
-                let takers: Vec<_> = (0..team.len()).filter(|&i| choice(i) == number).collect();
+                let takers: Vec<_> =
+                    (0..instances.len()).filter(|&i| choice(i) == number).collect();
                 let operands = takers.iter().map(|&i| args[i][1..].to_vec()).collect();
-                let values = run(&team.subset(&takers), branch, operands)?;
-                takers.into_iter().zip(values).for_each(|(i, values)| results[i] = values);
+                let values = run(&instances.subset(&takers), branch, operands)?;
+                for (i, values) in takers.into_iter().zip(values) {
+                    results[i] = values;
+                }
             }
             Ok(results)
         }
-        Op::Call(call) => run(team, &call.body, args),
-        Op::Checkpoint(checkpoint) => run(team, &checkpoint.body, args),
-        Op::Custom(custom) => run(team, &custom.primal, args),
-        Op::CustomLinear(CustomLinear { forward: Some(body), .. }) => run(team, body, args),
+        Op::Call(call) => run(instances, &call.body, args),
+        Op::Checkpoint(checkpoint) => run(instances, &checkpoint.body, args),
+        Op::Custom(custom) => run(instances, &custom.primal, args),
+        Op::CustomLinear(CustomLinear { forward: Some(body), .. }) => run(instances, body, args),
         Op::Host(host) => args.iter().map(|args| host.call(args)).collect(),
         Op::CustomLinear(_) => {
             Err(Error::unsupported("forward mode through a custom_vjp function")
@@ -138,10 +143,10 @@ fn step(team: &Team, op: &Op, args: Each, types: &[Type]) -> Result<Each> {
                 operands.map(|(x, &mapped)| if mapped { row(x, i) } else { x.clone() }).collect()
             };
             let shares = args.iter().flat_map(|args| (0..pmap.size).map(move |i| share(args, i)));
-            let results = run(&team.mapped(pmap), &pmap.body, shares.collect())?;
+            let results = run(&instances.mapped(pmap), &pmap.body, shares.collect())?;
             Ok(results.chunks(pmap.size).map(|rows| stack_each(rows.to_vec(), types)).collect())
         }
-        Op::Collective { op, axis } => team.collective(op, axis, &args, &types[0]),
+        Op::Collective { op, axis } => instances.collective(op, axis, &args, &types[0]),
     }
 }
 
@@ -150,16 +155,21 @@ fn stack_each(rows: Vec<Vec<Literal>>, types: &[Type]) -> Vec<Literal> {
     transposed(rows, types.len()).iter().zip(types).map(|(rows, ty)| stack(rows, ty)).collect()
 }
 
-fn run_scan(team: &Team, scan: &Scan, mut args: Each, types: &[Type]) -> Result<Each> {
+fn run_scan(
+    instances: &Instances,
+    scan: &Scan,
+    mut args: PerInstance,
+    types: &[Type],
+) -> Result<PerInstance> {
     let Scan { ref body, constants, carries, length, reverse, .. } = *scan;
     let whole = constants + carries;
-    let mut ys = vec![vec![Vec::new(); length]; team.len()];
+    let mut ys = vec![vec![Vec::new(); length]; instances.len()];
     for turn in 0..length {
         let t = if reverse { length - 1 - turn } else { turn };
         let operands = args.iter().map(|args| {
             args[..whole].iter().cloned().chain(args[whole..].iter().map(|x| row(x, t))).collect()
         });
-        for (i, mut results) in run(team, body, operands.collect())?.into_iter().enumerate() {
+        for (i, mut results) in run(instances, body, operands.collect())?.into_iter().enumerate() {
             ys[i][t] = results.split_off(carries);
             args[i].splice(constants..whole, results);
         }
@@ -171,11 +181,15 @@ fn run_scan(team: &Team, scan: &Scan, mut args: Each, types: &[Type]) -> Result<
 }
 
 /// Each instance leaves the loop when its own condition fails.
-fn run_while(team: &Team, While { cond, body, constants }: &While, mut args: Each) -> Result<Each> {
-    let mut running: Vec<usize> = (0..team.len()).collect();
+fn run_while(
+    instances: &Instances,
+    While { cond, body, constants }: &While,
+    mut args: PerInstance,
+) -> Result<PerInstance> {
+    let mut running: Vec<usize> = (0..instances.len()).collect();
     while !running.is_empty() {
         let call = |program, who: &[usize]| {
-            run(&team.subset(who), program, who.iter().map(|&i| args[i].clone()).collect())
+            run(&instances.subset(who), program, who.iter().map(|&i| args[i].clone()).collect())
         };
         let verdicts = running.iter().zip(call(cond, &running)?);
         running = verdicts.filter(|(_, go)| go[0].to_vec::<bool>()[0]).map(|(&i, _)| i).collect();

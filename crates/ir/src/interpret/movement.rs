@@ -21,14 +21,18 @@ pub(super) fn transpose(x: &Literal, permutation: &[usize], ty: &Type) -> Litera
 
 pub(super) fn reverse(x: &Literal, axes: &[usize]) -> Literal {
     assemble(x.ty(), |mut at| {
-        axes.iter().for_each(|&axis| at[axis] = x.ty().shape[axis] - 1 - at[axis]);
+        for &axis in axes.iter() {
+            at[axis] = x.ty().shape[axis] - 1 - at[axis];
+        }
         element_bytes(x, &at)
     })
 }
 
 pub(super) fn slice(x: &Literal, ranges: &[Range], ty: &Type) -> Literal {
     assemble(ty, |mut at| {
-        at.iter_mut().zip(ranges).for_each(|(i, range)| *i = range.start + *i * range.step);
+        for (i, range) in at.iter_mut().zip(ranges) {
+            *i = range.start + *i * range.step;
+        }
         element_bytes(x, &at)
     })
 }
@@ -85,9 +89,12 @@ pub(super) fn scatter(
     let ty = x.ty();
     let mut values: Vec<Scalar> = x.scalars().collect();
     for (at, update) in indices(&updates.ty().shape).zip(updates.scalars()) {
-        let value =
-            &mut values[position(&ty.shape, &in_block(ty, starts, axes, updates.ty(), &at))];
-        *value = op.binary().map_or(update, |op| binary(op, ty.dtype, *value, update));
+        let index = in_block(ty, starts, axes, updates.ty(), &at);
+        let value = &mut values[position(&ty.shape, &index)];
+        *value = match op.binary() {
+            Some(op) => binary(op, ty.dtype, *value, update),
+            None => update,
+        };
     }
     Literal::from_scalars(ty.clone(), values)
 }

@@ -66,12 +66,15 @@ pub(super) fn conv(conv: &Conv, a: &Literal, b: &Literal, ty: &Type) -> Literal 
         _ if role == second => &b.ty().shape[..],
         _ => &ty.shape[..],
     };
-    let (input, kernel) = (shape(ConvRole::Input), shape(ConvRole::Kernel));
+    let input = shape(ConvRole::Input);
+    let kernel = shape(ConvRole::Kernel);
     let output = shape(ConvRole::Output);
     let spatial = conv.axes.len();
-    let (inputs, outputs) = (kernel[spatial], kernel[spatial + 1]);
+    let inputs = kernel[spatial];
+    let outputs = kernel[spatial + 1];
 
-    let (a, b) = (a.to_vec::<f64>(), b.to_vec::<f64>());
+    let a = a.to_vec::<f64>();
+    let b = b.to_vec::<f64>();
     let mut result = vec![0.0; ty.count()];
     for (pixel, at) in indices(&output[..=spatial]).enumerate() {
         for (weight, tap) in indices(&kernel[..spatial]).enumerate() {

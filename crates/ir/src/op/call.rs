@@ -14,7 +14,7 @@ pub struct Call {
     pub body: Arc<Program>,
 }
 
-/// What a [`Call`]'s body computes. Except with the first four, any leading axes are a batch.
+/// What a [`Call`]'s body computes. From `Sharded` on, any leading axes are a batch.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 #[allow(missing_docs)]
 pub enum CallKind {
@@ -22,7 +22,7 @@ pub enum CallKind {
     Plain,
     /// What the target's kernel of the call's name does, with these settings. Lowering makes these.
     Kernel(Arc<[u64]>),
-    /// What the library's function of the call's name does. Likewise.
+    /// What the library's function of the call's name does. Lowering makes these.
     Library(Arc<Library>),
     /// What the devices of a mesh come to, each by itself. Partitioning makes these.
     Manual(Arc<Manual>),
@@ -42,8 +42,9 @@ pub enum CallKind {
     /// added to the scores. Keys and values may have size 1 along the
     /// batch's last axis, and then a group of heads shares them.
     Attention,
-    /// Given those six, the result's tangent from those of the first three or four. If
-    /// `transposed`, it gives their cotangents from the result's.
+    /// `(queries, keys, values, mask, result, logs, tangents...)`: the tangent of attention's
+    /// result, from those of its first three or four operands. If `transposed`, it gives
+    /// their cotangents from the result's.
     AttentionTangent { transposed: bool },
     /// `(x, tangent)`: the tangent of a pool of extremes along the two axes before the last. If
     /// `transposed`, it gives the cotangent of `x` from the pool's.
@@ -86,7 +87,7 @@ pub struct Solve {
 }
 
 impl Routine {
-    /// With no more rows and columns than this, only the bodies of the last two have a loop.
+    /// With no more rows and columns than this, only the bodies of `Eigh` and `Svd` have a loop.
     pub const TINY: usize = 8;
 }
 
@@ -102,7 +103,8 @@ impl CallKind {
                 Some((6, CallKind::AttentionTangent { transposed: !transposed }))
             }
             CallKind::PoolTangent { op, ref windows, transposed } => {
-                let (windows, transposed) = (windows.clone(), !transposed);
+                let windows = windows.clone();
+                let transposed = !transposed;
                 Some((1, CallKind::PoolTangent { op, windows, transposed }))
             }
             CallKind::Linalg(Routine::Solve(solve)) => {

@@ -50,7 +50,10 @@ impl Domain {
 }
 
 macro_rules! family {
-    ($(#[$doc:meta])* $family:ident { $($(#[$note:meta])* $op:ident $name:literal $domain:ident,)* }) => {
+    (
+        $(#[$doc:meta])*
+        $family:ident { $($(#[$note:meta])* $op:ident $name:literal $domain:ident,)* }
+    ) => {
         $(#[$doc])*
         #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
         #[allow(missing_docs)]
@@ -114,14 +117,14 @@ family! {
         Atan2 "atan2" Float,
         /// NaN if either is. At a tie, each operand gets half of the derivative.
         Max "max" Ordered,
-        /// As `Max`.
+        /// NaN if either is. At a tie, each operand gets half of the derivative.
         Min "min" Ordered,
         And "and" Bits,
         Or "or" Bits,
         Xor "xor" Bits,
         /// The count is read as unsigned; from the width up, every bit is shifted out.
         Shl "shl" Integer,
-        /// Arithmetic for signed types, logical for unsigned ones. The count is as for `Shl`.
+        /// Arithmetic for signed types, logical for unsigned ones. The count is read as unsigned.
         Shr "shr" Integer,
     }
 }
@@ -145,7 +148,7 @@ family! {
         Prod "prod" Number,
         /// Elements that tie share the derivative equally.
         Max "max" Ordered,
-        /// As `Max`.
+        /// Elements that tie share the derivative equally.
         Min "min" Ordered,
     }
 }

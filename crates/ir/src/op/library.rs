@@ -13,7 +13,7 @@ pub struct Library {
     pub config: Option<String>,
     /// For each operand, its axes in memory from the innermost out.
     pub operands: Vec<Dims>,
-    /// Likewise for each of the function's own results.
+    /// For each of the function's own results, its axes in memory from the innermost out.
     pub results: Vec<Dims>,
     /// From the function's own results to the call's.
     pub finish: Program,
@@ -69,7 +69,8 @@ impl fmt::Display for Form {
                     (matches!(mask, MaskKind::Bias { .. }), ", masked"),
                     (grouped, ", grouped keys"),
                 ];
-                let traits = String::from_iter(traits.iter().filter(|it| it.0).map(|it| it.1));
+                let traits: String =
+                    traits.into_iter().filter_map(|(holds, text)| holds.then_some(text)).collect();
                 let part = if gradient { "gradient of attention" } else { "attention" };
                 write!(f, "cuDNN's {part} ({dtype}, heads of {head}{traits})")
             }

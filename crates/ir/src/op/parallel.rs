@@ -21,8 +21,10 @@ pub struct Pmap {
 impl Pmap {
     /// The distance between neighbours along the axis of this name, and its size, if the map binds it.
     pub fn digit(&self, name: &str) -> Option<(usize, usize)> {
-        let own = (self.name.as_deref() == Some(name)).then_some((1, self.size));
-        own.or_else(|| self.mesh.as_ref()?.digit(name))
+        if self.name.as_deref() == Some(name) {
+            return Some((1, self.size));
+        }
+        self.mesh.as_ref()?.digit(name)
     }
 }
 

@@ -9,7 +9,8 @@ use std::convert::Infallible;
 const SMALL: usize = 16;
 
 pub(super) fn fold(program: &Program) -> Program {
-    let (mut b, mut folder) = (Builder::new(), Folder::default());
+    let mut b = Builder::new();
+    let mut folder = Folder::default();
     let params = b.params(program.param_types());
     let results = folder.inline(&mut b, program, params);
     b.finish(results)

@@ -33,7 +33,10 @@ impl Folder {
                 return None;
             }
         };
-        is(y, neutral).then_some(x).or_else(|| (commutes && is(x, neutral)).then_some(y))
+        if is(y, neutral) {
+            return Some(x);
+        }
+        (commutes && is(x, neutral)).then_some(y)
     }
 
     /// `op x` straight from the operand of the op that made `x`.

@@ -67,7 +67,9 @@ impl Graph {
 
     /// Each of `from` needs its counterpart in `to`.
     fn pair(&mut self, from: &[usize], to: &[usize]) {
-        from.iter().zip(to).for_each(|(&from, &to)| self.needs[from].push(to));
+        for (&from, &to) in from.iter().zip(to) {
+            self.needs[from].push(to);
+        }
     }
 
     /// Counterparts stay or go together.
@@ -82,9 +84,13 @@ impl Graph {
     }
 
     fn connect(&mut self, frame: &Frame, number: usize, instruction: &Instruction) {
-        let (this, bodies) = (frame.instruction(number), &frame.nested[number]);
-        let (args, results) = (frame.values(&instruction.args), frame.values(&instruction.results));
-        results.iter().for_each(|&result| self.needs[result].push(this));
+        let this = frame.instruction(number);
+        let bodies = &frame.nested[number];
+        let args = frame.values(&instruction.args);
+        let results = frame.values(&instruction.results);
+        for &result in results.iter() {
+            self.needs[result].push(this);
+        }
         if instruction.op.has_effects() {
             self.effects.push(this);
         }
@@ -103,7 +109,8 @@ impl Graph {
                 self.tie(&bodies[0].params()[constants..], &results[..carries]);
             }
             Control::While(&While { constants, .. }) => {
-                let (cond, body) = (&bodies[0], &bodies[1]);
+                let cond = &bodies[0];
+                let body = &bodies[1];
                 self.call(body, &args, &results);
                 self.tie(&body.params()[constants..], &results);
                 self.tie(&cond.params(), &body.params());

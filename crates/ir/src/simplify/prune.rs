@@ -13,7 +13,7 @@ pub fn prune(program: &Program, keep_results: &[bool]) -> (Program, Vec<bool>) {
     (copy(&frame, &live, &params, keep_results), params)
 }
 
-/// As [`prune`], with the signature unchanged.
+/// `program` with the same signature, and only what its results and effects need.
 pub fn remove_dead_code(program: &Program) -> Program {
     let (frame, live) = analyse(program, program.results());
     copy(&frame, &live, &vec![true; program.params().len()], &vec![true; program.results().len()])
@@ -46,9 +46,11 @@ fn copy(frame: &Frame, live: &[bool], keep_params: &[bool], keep_results: &[bool
     for (number, instruction) in program.instructions().iter().enumerate() {
         if live[frame.instruction(number)] {
             let results = flags(frame, live, &instruction.results);
-            let (op, args) = narrow(&instruction.op, &frame.nested[number], live, &results);
-            let args =
-                args.map_or(instruction.args.to_vec(), |keep| kept(&instruction.args, &keep));
+            let (op, keep_args) = narrow(&instruction.op, &frame.nested[number], live, &results);
+            let args = match keep_args {
+                Some(keep) => kept(&instruction.args, &keep),
+                None => instruction.args.to_vec(),
+            };
             b.source = instruction.source.clone();
             let made = b.apply(op, &read(&copies, args));
             for (result, made) in kept(&instruction.results, &results).into_iter().zip(made) {

@@ -68,7 +68,9 @@ impl Generator<'_> {
         };
         if self.rng.one_in(2) {
             sizes.clone_from(&shape);
-            axes.iter().for_each(|&axis| sizes[axis] = shape[axis].min(1));
+            for &axis in axes.iter() {
+                sizes[axis] = shape[axis].min(1);
+            }
         }
         while sizes.iter().chain(batch).product::<usize>() > elements {
             let Some(size) = sizes.iter_mut().max().filter(|size| **size > 1) else { break };
@@ -84,7 +86,8 @@ impl Generator<'_> {
     }
 
     pub(super) fn gather(&mut self) -> Option<()> {
-        let (x, batch) = (self.any(Domain::Any, false)?, self.batch());
+        let x = self.any(Domain::Any, false)?;
+        let batch = self.batch();
         let (indices, axes, sizes) = self.blocks(x, &batch);
         self.offer_op(Op::Gather { axes, sizes }, &[x, indices])
     }
@@ -95,7 +98,9 @@ impl Generator<'_> {
         let mut batch = self.batch();
         if op == ScatterOp::Set {
             // One block at most, since overlapping ones have no specified result.
-            batch.iter_mut().for_each(|size| *size = 1.min(*size));
+            for size in batch.iter_mut() {
+                *size = 1.min(*size);
+            }
         }
         let (indices, axes, sizes) = self.blocks(x, &batch);
         let updates = self.operand(&self.ty(x).with_shape(&[&batch[..], &sizes].concat()), false);
@@ -142,7 +147,9 @@ impl Generator<'_> {
 
     fn window(&mut self) -> Window {
         let mut draw = |choices: &[usize]| self.rng.choose(choices);
-        let (size, stride, dilation) = (draw(&[1, 2, 2, 3]), draw(&[1, 1, 2]), draw(&[1, 1, 1, 2]));
+        let size = draw(&[1, 2, 2, 3]);
+        let stride = draw(&[1, 1, 2]);
+        let dilation = draw(&[1, 1, 1, 2]);
         Window { size, stride, dilation, low: draw(&[0, 0, 1, 2]), high: draw(&[0, 1, 1]) }
     }
 
@@ -153,12 +160,14 @@ impl Generator<'_> {
         let window = |_| if self.rng.one_in(3) { Window::UNIT } else { self.window() };
         let mut windows: Vec<_> = (0..rank).map(window).collect();
         if self.is_large() {
-            windows.iter_mut().skip(2).for_each(|window| *window = Window::UNIT);
+            for window in windows.iter_mut().skip(2) {
+                *window = Window::UNIT;
+            }
             windows = self.rng.permutation(rank).iter().map(|&axis| windows[axis]).collect();
             if let Some(axis) = self.axis_of(x).filter(|_| self.rng.one_in(2)) {
                 let size = self.rng.choose(&[4, 5, 16, 17, 32, 33, 70]);
-                (windows[axis].size, windows[axis].stride) =
-                    (size, size / self.rng.choose(&[1, 1, 2]));
+                windows[axis].size = size;
+                windows[axis].stride = size / self.rng.choose(&[1, 1, 2]);
             }
         }
         let terms = windows.iter().map(|window| window.size).product();
@@ -188,7 +197,8 @@ impl Generator<'_> {
             // The work is the first operand's size times this.
             shape[places[paired.len()]] = self.size(ty.count() / 16).min(129);
         }
-        let (mut dot, mut terms) = (Dot::default(), 1);
+        let mut dot = Dot::default();
+        let mut terms = 1;
         for (&left, &right) in paired.iter().zip(&places) {
             shape[right] = ty.shape[left];
             let pairs = if self.rng.one_in(3) {
@@ -250,12 +260,14 @@ impl Generator<'_> {
             return (axes, counts);
         }
         axes.resize(self.rng.choose(&[1, 2, 2, 2, 2, 3]), axes[0]);
-        let (is_usual, longest) = (self.rng.one_in(2), [200, 17, 6][axes.len() - 1]);
+        let is_usual = self.rng.one_in(2);
+        let longest = [200, 17, 6][axes.len() - 1];
         for axis in &mut axes {
             axis.input = 1 + self.rng.below(longest);
             if is_usual {
                 let window = Window { size: 3, stride: 1, dilation: 1, ..axis.window };
-                (axis.input_dilation, axis.window) = (1, window);
+                axis.input_dilation = 1;
+                axis.window = window;
             }
         }
         let groups = if is_usual { 1 } else { self.rng.choose(&[1, 1, 2, 9]) };

@@ -11,7 +11,8 @@ impl Generator<'_> {
         let real = self.any(Domain::Float, false)?;
         let ty = self.ty(real);
         let length = *ty.shape.last().filter(|_| matches!(ty.dtype, DType::F32 | DType::F64))?;
-        let (imag, last) = (self.operand(&ty, false), ty.rank() - 1);
+        let imag = self.operand(&ty, false);
+        let last = ty.rank() - 1;
         let z = self.b.emit(Op::Complex, &[real.var, imag.var]);
         let (result, terms) = match self.rng.below(10) {
             0 => (self.b.mul(z, z), 4),

@@ -77,9 +77,11 @@ impl Generator<'_> {
     }
 
     pub(super) fn scan(&mut self) -> Option<()> {
-        let (options, length) = (self.inner()?, self.rng.size());
+        let options = self.inner()?;
+        let length = self.rng.size();
         let carries = self.rng.choose(&[0, 1, 1, 2]);
-        let (constants, carries) = (self.several(0), self.carries(carries));
+        let constants = self.several(0);
+        let carries = self.carries(carries);
         let mut args = [&constants[..], &carries].concat();
         let mut params = self.params(&args);
         for _ in 0..self.rng.below(3) {
@@ -92,8 +94,10 @@ impl Generator<'_> {
             let ys = if g.rng.one_in(4) { Vec::new() } else { g.any_results() };
             [g.results(&carried), ys].concat()
         });
-        let (reverse, unroll) = (self.rng.one_in(3), self.rng.choose(&[1, 1, 2, 3]));
-        let (constants, carries) = (constants.len(), carries.len());
+        let reverse = self.rng.one_in(3);
+        let unroll = self.rng.choose(&[1, 1, 2, 3]);
+        let constants = constants.len();
+        let carries = carries.len();
         let scan = Scan { body, constants, carries, length, reverse, unroll };
         self.offer_call(Op::Scan(scan), &vars(&args))
     }
@@ -110,9 +114,11 @@ impl Generator<'_> {
     /// A loop of at most 4 turns, whose start, end and step a compiler can see.
     pub(super) fn counted_loop(&mut self) -> Option<()> {
         use CompareOp::*;
-        let (options, operands) = (self.divergent()?, (self.several(0), self.carries(1)));
+        let options = self.divergent()?;
+        let operands = (self.several(0), self.carries(1));
         let dtype = self.rng.choose(&[DType::I32, DType::I32, DType::I64, DType::U32, DType::U8]);
-        let (start, stride) = (100 + self.rng.below(3) as i32, self.rng.choose(&[1, 2, 3, 16]));
+        let start = 100 + self.rng.below(3) as i32;
+        let stride = self.rng.choose(&[1, 2, 3, 16]);
         let span = self.rng.below(5 * stride) as i32 - stride as i32;
         let (test, sign) =
             self.rng.choose(&[(Lt, 1), (Lt, 1), (Le, 1), (Le, 1), (Gt, -1), (Ge, -1)]);
@@ -130,7 +136,8 @@ impl Generator<'_> {
         step: i32,
     ) -> Option<()> {
         let args = [&constants[..], &carries, &[Value { var: first, exact: true }]].concat();
-        let (params, carried) = (self.params(&args), self.b.types(&vars(&carries)));
+        let params = self.params(&args);
+        let carried = self.b.types(&vars(&carries));
         let counter = args.len() - 1;
         let cond = self.body(options.clone().steps(0), &params, |g, params| {
             vec![g.b.compare_scalar(test, params[counter], end)]
@@ -144,7 +151,8 @@ impl Generator<'_> {
 
     pub(super) fn cond(&mut self) -> Option<()> {
         let options = self.divergent()?;
-        let (index, operands) = (self.indices(&[]), self.several(1));
+        let index = self.indices(&[]);
+        let operands = self.several(1);
         let params = self.params(&operands);
         let mut branches = vec![self.body(options.clone(), &params, |g, _| g.any_results())];
         let types = branches[0].result_types();
@@ -155,7 +163,8 @@ impl Generator<'_> {
     }
 
     pub(super) fn checkpoint(&mut self) -> Option<()> {
-        let (options, args) = (self.inner()?, self.several(1));
+        let options = self.inner()?;
+        let args = self.several(1);
         let body = self.body(options, &self.params(&args), |g, _| g.any_results());
         self.offer_call(Op::Checkpoint(Checkpoint { body, recomputed: false }), &vars(&args))
     }
@@ -169,12 +178,14 @@ impl Generator<'_> {
 
     pub(super) fn pmap(&mut self) -> Option<()> {
         let mut options = self.inner().filter(|options| options.pmaps)?;
-        let (name, size) = (Arc::<str>::from(format!("level{}", options.depth)), 2);
+        let name = Arc::<str>::from(format!("level{}", options.depth));
+        let size = 2;
         if options.axis.is_none() || self.rng.one_in(2) {
             options.axis = Some(Axis::Named { name: name.clone(), size });
         }
         let mut args = self.several(0);
-        let (mut params, mut mapped) = (self.params(&args), vec![false; args.len()]);
+        let mut params = self.params(&args);
+        let mut mapped = vec![false; args.len()];
         let (rows, row) = self.rows(size)?;
         args.push(rows);
         params.push(row);
@@ -213,7 +224,9 @@ impl Generator<'_> {
         if !sums {
             return self.offer_op(Op::Collective { op, axis }, &[x]);
         }
-        (self.ty(x).dtype != DType::Bool).then_some(())?;
+        if self.ty(x).dtype == DType::Bool {
+            return None;
+        }
         let sum = self.b.emit(Op::Collective { op, axis }, &[x.var]);
         self.offer_rounded(sum, LIMIT * size as f64)
     }
@@ -228,9 +241,11 @@ fn scaled_sine(ty: Type) -> Op {
     let jvp = Rule::new(move || {
         Program::build(vec![ty.clone(); 4], |b, args| {
             let [x, y, dx, dy] = [0, 1, 2, 3].map(|i| args[i]);
-            let (sine, cosine) = (b.unary(UnaryOp::Sin, x), b.unary(UnaryOp::Cos, x));
+            let sine = b.unary(UnaryOp::Sin, x);
+            let cosine = b.unary(UnaryOp::Cos, x);
             let slope = b.mul(cosine, y);
-            let (by_x, by_y) = (b.mul(slope, dx), b.mul(sine, dy));
+            let by_x = b.mul(slope, dx);
+            let by_y = b.mul(sine, dy);
             Ok(vec![b.emit(scaled_sine(ty), &[x, y]), b.add(by_x, by_y)])
         })
     });

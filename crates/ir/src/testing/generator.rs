@@ -46,7 +46,8 @@ pub(super) fn top_level(rng: &mut Rng, options: &Options) -> Program {
 
 impl<'a> Generator<'a> {
     pub(super) fn new(rng: &'a mut Rng, options: Options) -> Generator<'a> {
-        let (pool, used) = (Vec::new(), Vec::new());
+        let pool = Vec::new();
+        let used = Vec::new();
         Generator { rng, options, b: Builder::new(), pool, used, top_level: false }
     }
 
@@ -167,7 +168,8 @@ impl<'a> Generator<'a> {
             wanted && ty.rank() <= rank && ty.count() <= count && (is_exact || !exact)
         };
         if self.options.awkward && self.rng.one_in(8) {
-            let (ty, value) = (self.any_type(domain)?, self.rng.below(2));
+            let ty = self.any_type(domain)?;
+            let value = self.rng.below(2);
             return Some(Value { var: self.b.full(&ty, value), exact: true });
         }
         let found = if self.rng.one_in(5) { None } else { self.find(fits) };
@@ -208,7 +210,8 @@ impl<'a> Generator<'a> {
 
     /// The elements of `x`, repeated or cut short to fill `shape`.
     pub(super) fn resize(&mut self, x: Var, shape: &[usize]) -> Var {
-        let (have, need) = (self.b.ty(x).count(), shape.iter().product::<usize>());
+        let have = self.b.ty(x).count();
+        let need = shape.iter().product::<usize>();
         let copies = need.div_ceil(have).max(1);
         let repeated = if copies > 1 { self.b.repeat(x, 0, copies) } else { x };
         let flat = self.b.reshape(repeated, &[copies * have]);
@@ -219,7 +222,8 @@ impl<'a> Generator<'a> {
 
     /// Booleans of this shape that depend on the data where they can.
     fn condition(&mut self, ty: &Type) -> Var {
-        let (x, y) = (self.operand(ty, true), self.operand(ty, true));
+        let x = self.operand(ty, true);
+        let y = self.operand(ty, true);
         self.b.compare(self.rng.choose(CompareOp::ALL), x.var, y.var)
     }
 
@@ -289,7 +293,8 @@ impl<'a> Generator<'a> {
 
     fn retype(&mut self) -> Option<()> {
         let x = self.any(Domain::Any, true)?;
-        let (from, to) = (self.ty(x).dtype, self.rng.choose(&self.options.dtypes));
+        let from = self.ty(x).dtype;
+        let to = self.rng.choose(&self.options.dtypes);
         let mut alike = self.options.dtypes.clone();
         alike.retain(|dtype| dtype.is_integer() && dtype.size() == from.size());
         match self.rng.below(4) {

@@ -38,7 +38,8 @@ impl Generator<'_> {
     fn place(&mut self, shape: &[usize]) -> (Dims, Value, Dims) {
         let mut axes = self.rng.permutation(shape.len());
         axes.truncate(1 + self.rng.below(2));
-        let (mut sizes, mut room) = (Dims::from(shape), 0);
+        let mut sizes = Dims::from(shape);
+        let mut room = 0;
         for &axis in &axes {
             let cut = if self.rng.one_in(2) { 1 } else { self.rng.below(shape[axis]) };
             sizes[axis] = (shape[axis] - cut).max(1);

@@ -34,10 +34,16 @@ pub struct Options {
 impl Options {
     /// Every element type, and every op that one device can run.
     pub fn all_dtypes() -> Options {
-        let dtypes = DType::ALL.iter().filter(|dtype| !dtype.is_complex()).copied().collect();
-        let (steps, depth) = (10, 2);
-        let (smooth, pmaps, awkward) = (false, false, false);
-        Options { smooth, dtypes, steps, depth, pmaps, axis: None, large: None, awkward }
+        Options {
+            smooth: false,
+            dtypes: DType::ALL.iter().filter(|dtype| !dtype.is_complex()).copied().collect(),
+            steps: 10,
+            depth: 2,
+            pmaps: false,
+            axis: None,
+            large: None,
+            awkward: false,
+        }
     }
 
     /// From `f64` to `f64`, with a derivative that finite differences can check at the inputs

@@ -64,7 +64,9 @@ impl Rng {
 
     pub(super) fn permutation(&mut self, rank: usize) -> Dims {
         let mut axes = Dims::new();
-        (0..rank).for_each(|axis| axes.insert(self.below(axis + 1), axis));
+        for axis in 0..rank {
+            axes.insert(self.below(axis + 1), axis);
+        }
         axes
     }
 

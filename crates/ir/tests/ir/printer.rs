@@ -18,7 +18,8 @@ fn array_ops() {
         b.emit(conv(Window { stride: 2, low: 2, ..same }, 2), &x[..2]);
         let y = b.emit(conv(same, 1), &x[..2]);
         let y = b.binary_scalar(BinaryOp::Max, y, 0);
-        let (unit, pair) = (Window::UNIT, Window { size: 2, stride: 2, ..Window::UNIT });
+        let unit = Window::UNIT;
+        let pair = Window { size: 2, stride: 2, ..Window::UNIT };
         let y = b.emit(Op::Pool { op: ReduceOp::Max, windows: vec![unit, pair, pair, unit] }, &[y]);
         let y = b.reduce(ReduceOp::Sum, y, &[1, 2]);
         let ones = b.full(&ty("f32[4,2]"), 1);

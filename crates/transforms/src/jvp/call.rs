@@ -24,8 +24,10 @@ pub(super) fn rule(b: &mut Builder, call: &Call, args: &[Dual]) -> Result<Vec<Du
             pair(&apply(b, &primals(args)), vec![Some(apply(b, &tangent)[0])])
         }
         CallKind::Softmax { log } => {
-            let (y, t) = (apply(b, &primals(args))[0], args[0].tangent_or_zeros(b));
-            let (shape, shares) = (b.shape(y), if log { b.unary(UnaryOp::Exp, y) } else { y });
+            let y = apply(b, &primals(args))[0];
+            let t = args[0].tangent_or_zeros(b);
+            let shape = b.shape(y);
+            let shares = if log { b.unary(UnaryOp::Exp, y) } else { y };
             let terms = b.mul(t, shares);
             let mean = b.reduce(ReduceOp::Sum, terms, &[shape.len() - 1]);
             let mean = b.broadcast(mean, &shape, &(0..shape.len() - 1).collect::<Vec<_>>());
@@ -42,16 +44,18 @@ pub(super) fn rule(b: &mut Builder, call: &Call, args: &[Dual]) -> Result<Vec<Du
                 let result = push_forward(b, &call.body, pair(&params[..4], tangents))?[0];
                 Ok(vec![result.tangent_or_zeros(b)])
             })?;
-            let (kind, body) =
-                (CallKind::AttentionTangent { transposed: false }, remove_dead_code(&body).into());
+            let kind = CallKind::AttentionTangent { transposed: false };
+            let body = remove_dead_code(&body).into();
             let tangent =
                 b.emit(Op::Call(Call { name: "attention_tangent", kind, body }), &operands);
             pair(&results, vec![Some(tangent), None])
         }
         // From `a x = b`, `a dx = db - da x`.
         CallKind::Linalg(Routine::Solve(Solve { lower, unit, transposed, right })) => {
-            let (x, da) = (apply(b, &primals(args))[0], args[0].tangent_or_zeros(b));
-            let (da, rows) = (b.triangle(da, lower, unit), b.ty(x).rank() - 2);
+            let x = apply(b, &primals(args))[0];
+            let da = args[0].tangent_or_zeros(b);
+            let da = b.triangle(da, lower, unit);
+            let rows = b.ty(x).rank() - 2;
             let (operands, contract) = match right {
                 true => ([x, da], [rows + 1, rows + usize::from(transposed)]),
                 false => ([da, x], [rows + usize::from(!transposed), rows]),

@@ -6,7 +6,9 @@
 use super::{Dual, pair, primals, push_forward, sum};
 use crate::flags::{count, include, pick, spread};
 use std::sync::Arc;
-use traxel_ir::{Builder, Checkpoint, Custom, Error, Op, Pmap, Program, Result, Scan, Var, While};
+use traxel_ir::{
+    Builder, Checkpoint, Custom, Error, Op, Pmap, Program, Result, Scan, Type, Var, While,
+};
 
 fn activity(duals: &[Dual]) -> Vec<bool> {
     duals.iter().map(|x| x.tangent.is_some()).collect()
@@ -65,9 +67,11 @@ fn call(b: &mut Builder, op: Op, args: &[Dual], active: &[bool], results: &[bool
 }
 
 pub(super) fn scan(b: &mut Builder, scan: &Scan, args: &[Dual]) -> Result<Vec<Dual>> {
-    let (mut active, carried) = (activity(args), scan.constants..scan.constants + scan.carries);
+    let mut active = activity(args);
+    let carried = scan.constants..scan.constants + scan.carries;
     let (body, results) = derive_loop(&scan.body, &mut active, carried.clone())?;
-    let (constants, carries) = (width(&active[..scan.constants]), width(&active[carried]));
+    let constants = width(&active[..scan.constants]);
+    let carries = width(&active[carried]);
     Ok(call(b, Op::Scan(Scan { body, constants, carries, ..*scan }), args, &active, &results))
 }
 
@@ -111,11 +115,12 @@ pub(super) fn pmap(b: &mut Builder, pmap: &Pmap, args: &[Dual]) -> Result<Vec<Du
 
 pub(super) fn custom(b: &mut Builder, custom: &Custom, args: &[Dual]) -> Result<Vec<Dual>> {
     let rule = custom.jvp.get()?;
-    let [(operands, float_operands), (results, float_results)] =
-        [custom.primal.param_types(), custom.primal.result_types()].map(|types| {
-            let floats: Vec<_> = types.iter().map(|ty| ty.dtype.is_inexact()).collect();
-            ([&types[..], &pick(&types, &floats, true)].concat(), floats)
-        });
+    let floats = |types: &[Type]| Vec::from_iter(types.iter().map(|ty| ty.dtype.is_inexact()));
+    let with_tangents = |types: &[Type]| [types, &pick(types, &floats(types), true)].concat();
+    let float_operands = floats(&custom.primal.param_types());
+    let float_results = floats(&custom.primal.result_types());
+    let operands = with_tangents(&custom.primal.param_types());
+    let results = with_tangents(&custom.primal.result_types());
     if rule.param_types() != operands || rule.result_types() != results {
         return Err(Error::mismatch("a custom derivative does not fit its function")
             .note(format!("it maps {:?} to {:?}", rule.param_types(), rule.result_types()))
@@ -128,7 +133,9 @@ pub(super) fn custom(b: &mut Builder, custom: &Custom, args: &[Dual]) -> Result<
     let mut results = pair(&results, spread(tangents, &float_results));
     if args[..custom.captures].iter().any(|x| x.tangent.is_some()) {
         let mut held = args.to_vec();
-        held[custom.captures..].iter_mut().for_each(|x| x.tangent = None);
+        for x in held[custom.captures..].iter_mut() {
+            x.tangent = None;
+        }
         for (y, by_captures) in results.iter_mut().zip(push_forward(b, &custom.primal, held)?) {
             y.tangent = sum(b, y.tangent, by_captures.tangent);
         }

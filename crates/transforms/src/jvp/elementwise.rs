@@ -8,7 +8,8 @@ use traxel_ir::{Builder, CompareOp, Op, Padding, Range, Var, dims_except};
 
 /// The tangent of `y = op(x)`.
 pub(super) fn unary(b: &mut Builder, op: UnaryOp, x: Dual, y: Var) -> Option<Var> {
-    let (x, t) = (x.primal, x.tangent?);
+    let t = x.tangent?;
+    let x = x.primal;
     let one_minus = |b: &mut Builder, x| {
         let one = b.full_like(x, 1);
         b.sub(one, x)
@@ -17,7 +18,8 @@ pub(super) fn unary(b: &mut Builder, op: UnaryOp, x: Dual, y: Var) -> Option<Var
         Sign | Not | Floor | Ceil | Round => return None,
         Neg => return Some(b.unary(Neg, t)),
         Abs => {
-            let (rising, negated) = (b.compare_scalar(CompareOp::Ge, x, 0), b.unary(Neg, t));
+            let rising = b.compare_scalar(CompareOp::Ge, x, 0);
+            let negated = b.unary(Neg, t);
             return Some(b.select(rising, t, negated));
         }
         Log => return Some(b.div(t, x)),
@@ -47,7 +49,8 @@ pub(super) fn unary(b: &mut Builder, op: UnaryOp, x: Dual, y: Var) -> Option<Var
         }
         // (1 + y)(1 - y) keeps the digits that 1 - y² loses as y nears 1.
         Tanh => {
-            let (above, below) = (b.binary_scalar(Add, y, 1), one_minus(b, y));
+            let above = b.binary_scalar(Add, y, 1);
+            let below = one_minus(b, y);
             b.mul(above, below)
         }
         Logistic => {
@@ -86,7 +89,8 @@ fn one_where(b: &mut Builder, is_odd: Var, x: Var) -> Var {
 fn power_slope(b: &mut Builder, [x, y]: [Var; 2]) -> Var {
     let [x_is_zero, y_is_zero] = [x, y].map(|it| b.compare_scalar(CompareOp::Eq, it, 0));
     let are_zero = b.binary(And, x_is_zero, y_is_zero);
-    let (base, lower) = (one_where(b, are_zero, x), b.binary_scalar(Sub, y, 1));
+    let base = one_where(b, are_zero, x);
+    let lower = b.binary_scalar(Sub, y, 1);
     let power = b.binary(Pow, base, lower);
     b.mul(y, power)
 }
@@ -102,7 +106,8 @@ fn over_squares(b: &mut Builder, [x, y]: [Var; 2]) -> Var {
     let unit = one_where(b, is_no_unit, larger);
 
     let [x, y] = [x, y].map(|it| b.div(it, unit));
-    let (xx, yy) = (b.mul(x, x), b.mul(y, y));
+    let xx = b.mul(x, x);
+    let yy = b.mul(y, y);
     let squares = b.add(xx, yy);
     let squares = one_where(b, is_origin, squares);
     let ratio = b.div(x, squares);
@@ -111,7 +116,8 @@ fn over_squares(b: &mut Builder, [x, y]: [Var; 2]) -> Var {
 
 /// `x`'s tangent times a slope, which is computed only if that tangent is not zero.
 fn scaled(b: &mut Builder, x: Dual, slope: impl FnOnce(&mut Builder) -> Var) -> Option<Var> {
-    let (t, slope) = (x.tangent?, slope(b));
+    let t = x.tangent?;
+    let slope = slope(b);
     Some(b.mul(t, slope))
 }
 
@@ -131,7 +137,8 @@ pub(super) fn binary(
     right: Dual,
     z: Var,
 ) -> Option<Var> {
-    let (x, y) = (left.primal, right.primal);
+    let x = left.primal;
+    let y = right.primal;
     match op {
         And | Or | Xor | Shl | Shr => None,
         Add => sum(b, left.tangent, right.tangent),
@@ -169,9 +176,11 @@ pub(super) fn binary(
             difference(b, by_x, by_y)
         }
         Max | Min => {
-            let (x_wins, y_wins) = (b.compare(CompareOp::Eq, x, z), b.compare(CompareOp::Eq, y, z));
+            let x_wins = b.compare(CompareOp::Eq, x, z);
+            let y_wins = b.compare(CompareOp::Eq, y, z);
             let share = |b: &mut Builder, wins, other_wins| {
-                let (half, all) = (b.full_like(z, 0.5), b.full_like(z, 1));
+                let half = b.full_like(z, 0.5);
+                let all = b.full_like(z, 1);
                 let share = b.select(other_wins, half, all);
                 b.mask(wins, share)
             };

@@ -58,7 +58,10 @@ fn primals(duals: &[Dual]) -> Vec<Var> {
 
 /// The sum of two tangents or cotangents, either of which may be zero.
 pub(crate) fn sum(b: &mut Builder, x: Option<Var>, y: Option<Var>) -> Option<Var> {
-    x.zip(y).map(|(x, y)| b.add(x, y)).or(x).or(y)
+    match (x, y) {
+        (Some(x), Some(y)) => Some(b.add(x, y)),
+        (only, None) | (None, only) => only,
+    }
 }
 
 fn push_forward(b: &mut Builder, program: &Program, args: Vec<Dual>) -> Result<Vec<Dual>> {

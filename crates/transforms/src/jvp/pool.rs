@@ -23,7 +23,8 @@ pub(super) fn extreme(
     y: Var,
 ) -> Option<Var> {
     let t = x.tangent.filter(|_| b.ty(y).count() > 0 && b.ty(x.primal).count() > 0)?;
-    let (args, positions) = ([x.primal, t], b.shape(y));
+    let args = [x.primal, t];
+    let positions = b.shape(y);
     // Where windows overlap, that loop would find each winner many times over, so there is a kernel.
     if let [batch @ .., rows, columns, Window::UNIT] = windows
         && batch.iter().all(|window| *window == Window::UNIT)
@@ -50,7 +51,8 @@ fn of_winners(
     let padding = windows.iter().map(|w| Padding { low: w.low, high: w.high, interior: 0 });
     let inside = inside(b, windows, &b.shape(x));
     // So padding at the start gives way even to an infinity.
-    let (x, t) = (b.pad(x, padding.clone().collect(), f64::NAN), b.pad(t, padding.collect(), 0));
+    let x = b.pad(x, padding.clone().collect(), f64::NAN);
+    let t = b.pad(t, padding.collect(), 0);
     let size = windows.iter().map(|window| window.size).product();
     let dtype = if size < 256 { DType::U8 } else { DType::I32 };
     let pool = Pool { op, windows, positions, size, dtype, inside };
@@ -60,12 +62,14 @@ fn of_winners(
             return Some(pool.gathered(b, x, t));
         }
         let winners = pool.winners(b, x);
-        return (0..size).fold(None, |total, offset| {
+        let mut total = None;
+        for offset in 0..size {
             let wins = b.compare_scalar(CompareOp::Eq, winners, offset);
             let elements = pool.elements(b, t, offset);
             let term = b.mask(wins, elements);
-            sum(b, total, Some(term))
-        });
+            total = sum(b, total, Some(term));
+        }
+        return total;
     };
 
     let offsets = tiles.offsets(b, dtype);
@@ -119,8 +123,9 @@ impl Pool<'_> {
     fn holds(&self, b: &mut Builder, best: Var, next: Var, inside: Option<Var>) -> Var {
         let at_least = if self.op == ReduceOp::Max { CompareOp::Ge } else { CompareOp::Le };
         let holds = b.compare(at_least, best, next);
-        let is_padding = inside.map(|inside| b.unary(UnaryOp::Not, inside));
-        is_padding.map_or(holds, |is_padding| b.binary(BinaryOp::Or, holds, is_padding))
+        let Some(inside) = inside else { return holds };
+        let is_padding = b.unary(UnaryOp::Not, inside);
+        b.binary(BinaryOp::Or, holds, is_padding)
     }
 
     /// How far the elements at these offsets are from their windows' first, along each axis.
@@ -137,7 +142,8 @@ impl Pool<'_> {
 
     /// The tangent, gathered from where a loop over the offsets finds the winners.
     fn gathered(&self, b: &mut Builder, padded: Var, tangent: Var) -> Var {
-        let (rank, offsets) = (self.windows.len(), b.iota(DType::I32, &[self.size, 1], 0));
+        let rank = self.windows.len();
+        let offsets = b.iota(DType::I32, &[self.size, 1], 0);
         let nan = b.full(&b.ty(padded).with_shape(self.positions), f64::NAN);
         let first = b.full(&Type::new(DType::I32, self.positions), 0);
         let arrays: Vec<_> = [padded].into_iter().chain(self.inside).collect();
@@ -158,16 +164,19 @@ impl Pool<'_> {
                 );
                 self.elements(b, block, 0)
             });
-            let (next, inside) = (arrays.next().expect("the array"), arrays.next());
-            let (holds, offset) = (self.holds(b, best, next, inside), b.reshape(offset, &[]));
+            let next = arrays.next().expect("the array");
+            let inside = arrays.next();
+            let holds = self.holds(b, best, next, inside);
+            let offset = b.reshape(offset, &[]);
             let challenger = b.broadcast(offset, self.positions, &[]);
             Ok(vec![b.select(holds, best, next), b.select(holds, winners, challenger)])
         });
-        let (body, constants) = (body.expect("building cannot fail").into(), arrays.len());
+        let body = body.expect("building cannot fail").into();
+        let constants = arrays.len();
         let scan =
             Scan { body, constants, carries: 2, length: self.size, reverse: false, unroll: 1 };
-        let (winners, column) =
-            (b.apply(Op::Scan(scan), &operands)[1], [self.positions, &[1]].concat());
+        let winners = b.apply(Op::Scan(scan), &operands)[1];
+        let column = [self.positions, &[1]].concat();
 
         let winners = b.reshape(winners, &column);
         let mut places = self.distances(b, winners);
@@ -199,9 +208,10 @@ impl Pool<'_> {
         winners
     }
 
-    /// The same by reductions: the first extreme after a tile's last NaN, or else that NaN.
+    /// The offset of every tile's winner, by reductions: the first extreme after a tile's last NaN, or else that NaN.
     fn tile_winners(&self, b: &mut Builder, padded: Var, tiles: &Tiles) -> Var {
-        let (elements, offsets) = (tiles.cut(b, padded), tiles.offsets(b, self.dtype));
+        let elements = tiles.cut(b, padded);
+        let offsets = tiles.offsets(b, self.dtype);
         let is_number = b.compare(CompareOp::Eq, elements, elements);
         let mut is_nan = b.unary(UnaryOp::Not, is_number);
         if let Some(inside) = self.inside {
@@ -224,10 +234,8 @@ impl Pool<'_> {
         let none = b.full_like(offsets, self.size);
         let candidates = b.select(wins, offsets, none);
         let first = b.reduce(ReduceOp::Min, candidates, &tiles.within);
-        let (found, last_nan) = (
-            b.compare_scalar(CompareOp::Lt, first, self.size),
-            b.binary_scalar(BinaryOp::Sub, start, 1),
-        );
+        let found = b.compare_scalar(CompareOp::Lt, first, self.size);
+        let last_nan = b.binary_scalar(BinaryOp::Sub, start, 1);
         b.select(found, first, last_nan)
     }
 }

@@ -16,7 +16,8 @@ pub(super) fn reduce_extreme(b: &mut Builder, axes: &[usize], x: Dual, y: Var) -
     let share = b.div(one, winners);
     let share = b.convert(share, ty.dtype);
     // A NaN has no winners, and passes on to all. Left to 0 / 0, XLA would simplify it away.
-    let (is_nan, nan) = (b.compare(CompareOp::Ne, y, y), b.full_like(y, f64::NAN));
+    let is_nan = b.compare(CompareOp::Ne, y, y);
+    let nan = b.full_like(y, f64::NAN);
     let rest = b.mask(is_nan, nan);
     let [share, rest] = [share, rest].map(|x| b.broadcast(x, &ty.shape, &kept));
     let shares = b.select(wins, share, rest);
@@ -27,8 +28,11 @@ pub(super) fn reduce_extreme(b: &mut Builder, axes: &[usize], x: Dual, y: Var) -
 /// The tangent of `y`, a scatter by maximum or minimum. The old element and the updates that
 /// attain the result share it equally.
 pub(super) fn scatter_extreme(b: &mut Builder, axes: &[usize], args: &[Dual], y: Var) -> Var {
-    let (x, indices, updates) = (args[0], args[1].primal, args[2]);
-    let (ty, blocks) = (b.ty(y).clone(), b.shape(updates.primal));
+    let x = args[0];
+    let indices = args[1].primal;
+    let updates = args[2];
+    let ty = b.ty(y).clone();
+    let blocks = b.shape(updates.primal);
     let gather = Op::Gather { axes: axes.into(), sizes: blocks[blocks.len() - ty.rank()..].into() };
     let scatter = |b: &mut Builder, op, x, updates| {
         b.emit(Op::Scatter { op, axes: axes.into() }, &[x, indices, updates])

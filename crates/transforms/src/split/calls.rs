@@ -30,21 +30,24 @@ enum Slot {
 fn slots(branch: &Split) -> Vec<Slot> {
     let mut taken = HashMap::new();
     let slot = |(operand, ty): (Option<usize>, Type)| {
-        operand.map(Slot::Operand).unwrap_or_else(|| {
-            let n = taken.entry(ty.clone()).and_modify(|n| *n += 1).or_insert(0);
-            Slot::Result(ty, *n)
-        })
+        if let Some(operand) = operand {
+            return Slot::Operand(operand);
+        }
+        let n = taken.entry(ty.clone()).and_modify(|n| *n += 1).or_insert(0);
+        Slot::Result(ty, *n)
     };
     branch.forwarded().into_iter().zip(branch.unknown.param_types()).map(slot).collect()
 }
 
 impl Parts {
     pub(super) fn cond(&mut self, branches: &[Arc<Program>], args: &[Value]) -> Result<Vec<Value>> {
-        let (index, unknown) = (args[0], unknowns(&args[1..]));
+        let index = args[0];
+        let unknown = unknowns(&args[1..]);
         if let Value::Unknown(_) = index {
             return self.defer(&Op::Cond(branches.to_vec()), args);
         }
-        let (mut results, mut parts) = (Vec::new(), Vec::new());
+        let mut results = Vec::new();
+        let mut parts = Vec::new();
         for branch in branches {
             let part = split(branch, &unknown, &results)?;
             results.clone_from(&part.unknown_results);
@@ -57,7 +60,8 @@ impl Parts {
         }
 
         let own_slots: Vec<_> = parts.iter().map(slots).collect();
-        let (mut all_slots, mut places) = (Vec::new(), HashMap::new());
+        let mut all_slots = Vec::new();
+        let mut places = HashMap::new();
         for slot in own_slots.iter().flatten() {
             places.entry(slot).or_insert_with(|| {
                 all_slots.push(slot);
@@ -117,11 +121,8 @@ impl Parts {
         })?;
         let (again, used) = prune(&again, &vec![true; again.results().len()]);
         let second = Op::Checkpoint(Checkpoint { body: again.into(), recomputed: true });
-        Ok(merge(
-            &body.unknown_results,
-            known,
-            self.apply_unknown(second, &pick(args, &used, true)),
-        ))
+        let unknown = self.apply_unknown(second, &pick(args, &used, true));
+        Ok(merge(&body.unknown_results, known, unknown))
     }
 
     pub(super) fn pmap(&mut self, pmap: &Pmap, args: &[Value]) -> Result<Vec<Value>> {
@@ -130,7 +131,8 @@ impl Parts {
         let map =
             |body: Program, mapped| Op::Pmap(Pmap { body: body.into(), mapped, ..pmap.clone() });
 
-        let (operands, mapped) = (knowns(args), pick(&pmap.mapped, &unknown, false));
+        let operands = knowns(args);
+        let mapped = pick(&pmap.mapped, &unknown, false);
         let forwarded = body.forwarded();
         let computed: Vec<_> = forwarded.iter().map(Option::is_none).collect();
         let known = self.known.apply(map(body.known_with(&computed)?, mapped.clone()), &operands);

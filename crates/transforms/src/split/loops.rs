@@ -18,13 +18,13 @@ fn split_loop(body: &Program, unknown: &mut [bool], carries: Range<usize>) -> Re
 
 impl Parts {
     pub(super) fn scan(&mut self, scan: &Scan, args: &[Value]) -> Result<Vec<Value>> {
-        let (mut unknown, carried) =
-            (unknowns(args), scan.constants..scan.constants + scan.carries);
+        let mut unknown = unknowns(args);
+        let carried = scan.constants..scan.constants + scan.carries;
         let body = split_loop(&scan.body, &mut unknown, carried.clone())?;
-        let [(constants, carries), (unknown_constants, unknown_carries)] =
-            [false, true].map(|flag| {
-                (count(&unknown[..scan.constants], flag), count(&unknown[carried.clone()], flag))
-            });
+        let constants = count(&unknown[..scan.constants], false);
+        let carries = count(&unknown[carried], false);
+        let unknown_constants = scan.constants - constants;
+        let unknown_carries = scan.carries - carries;
         let operands = knowns(&pick(args, &unknown, false));
 
         // Each residual comes from the first of these that has it: a computation ahead of the
@@ -35,14 +35,15 @@ impl Parts {
         let stacked: Vec<_> = (0..body.residuals)
             .map(|i| hoisted[i].is_none() && xs[i].or(ys[i]).is_none())
             .collect();
-        let known_body = body.known_with(&stacked)?.into();
-        let known = self
-            .known
-            .apply(Op::Scan(Scan { body: known_body, constants, carries, ..*scan }), &operands);
+        let known_scan =
+            Scan { body: body.known_with(&stacked)?.into(), constants, carries, ..*scan };
+        let known = self.known.apply(Op::Scan(known_scan), &operands);
         let mut stacks = known[body.known_results()..].iter().copied();
-        let rows = (0..body.residuals).filter(|&i| hoisted[i].is_none()).filter_map(|i| {
-            let (x, y) = (xs[i].map(|x| operands[constants + carries + x]), ys[i]);
-            x.or(y.map(|y| known[carries + y])).or_else(|| stacks.next())
+        let rows = (0..body.residuals).filter(|&i| hoisted[i].is_none());
+        let rows = rows.filter_map(|i| match (xs[i], ys[i]) {
+            (Some(x), _) => Some(operands[constants + carries + x]),
+            (None, Some(y)) => Some(known[carries + y]),
+            (None, None) => stacks.next(),
         });
 
         let invariant = present(&hoisted);
@@ -76,7 +77,8 @@ impl Parts {
         constants: usize,
         carries: usize,
     ) -> Result<Vec<Option<Var>>> {
-        let (params, results) = (body.known.params(), body.known.results());
+        let params = body.known.params();
+        let results = body.known.results();
         let changes = |i: usize| match i.checked_sub(constants) {
             None => false,
             Some(carry) => carry >= carries || results[carry] != params[i],

@@ -55,7 +55,8 @@ pub(crate) fn split(program: &Program, unknown: &[bool], forced: &[bool]) -> Res
 
     let mut unknown_results = unknowns(&results);
     include(&mut unknown_results, forced);
-    let (mut known, mut unknown) = (Vec::new(), Vec::new());
+    let mut known = Vec::new();
+    let mut unknown = Vec::new();
     for (&result, &is_unknown) in results.iter().zip(&unknown_results) {
         match result {
             Value::Known(var) if !is_unknown => known.push(var),
@@ -115,10 +116,12 @@ impl Parts {
         let outer = self.known.source.clone();
         let results = program.evaluate(args, |instruction, args| {
             let source = instruction.source.or(&outer);
-            (self.known.source, self.unknown.source) = (source.clone(), source.clone());
+            self.known.source = source.clone();
+            self.unknown.source = source.clone();
             self.rule(&instruction.op, &args).map_err(|error| error.at(source))
         });
-        (self.known.source, self.unknown.source) = (outer.clone(), outer);
+        self.known.source = outer.clone();
+        self.unknown.source = outer;
         results
     }
 

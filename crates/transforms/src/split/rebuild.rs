@@ -25,7 +25,9 @@ impl Parts {
     /// The `tanh` or logistic that this is a polynomial of, as their slopes are. A recurrent
     /// network would otherwise stack each gate and its slope too.
     fn gate(&self, op: &Op, args: &[Var]) -> Option<Var> {
-        matches!(op, Op::Binary(BinaryOp::Add | BinaryOp::Sub | BinaryOp::Mul)).then_some(())?;
+        if !matches!(op, Op::Binary(BinaryOp::Add | BinaryOp::Sub | BinaryOp::Mul)) {
+            return None;
+        }
         let gate = *args.iter().find_map(|x| self.gates.get(x))?;
         let suits = |x: &Var| self.gates.get(x) == Some(&gate) || self.known.constant(*x).is_some();
         args.iter().all(suits).then_some(gate)

@@ -49,12 +49,15 @@ impl Step<'_> {
     }
 
     fn add_all(&mut self, cotangents: impl IntoIterator<Item = (usize, Var)>) {
-        cotangents.into_iter().for_each(|(operand, ct)| self.add(operand, Some(ct)));
+        for (operand, ct) in cotangents {
+            self.add(operand, Some(ct));
+        }
     }
 
     pub(super) fn cond(&mut self, branches: &[Arc<Program>], cts: &[Option<Var>]) -> Result<()> {
         self.known(0)?;
-        let (known, given) = (present(&self.all_values()[1..]), present(cts));
+        let known = present(&self.all_values()[1..]);
+        let given = present(cts);
         let branches = branches.iter().map(|branch| transposed(branch, &known, &given));
         let results = self.call(Op::Cond(branches.collect::<Result<_>>()?), cts);
         self.add_all(results);
@@ -82,7 +85,8 @@ impl Step<'_> {
     }
 
     pub(super) fn pmap(&mut self, pmap: &Pmap, cts: &[Option<Var>]) -> Result<()> {
-        let (known, given) = (present(&self.all_values()), present(cts));
+        let known = present(&self.all_values());
+        let given = present(cts);
         let body = transposed(&pmap.body, &known, &given)?;
         let mapped = [pick(&pmap.mapped, &known, true), vec![true; count(&given, true)]].concat();
         for (operand, rows) in self.call(Op::Pmap(Pmap { body, mapped, ..pmap.clone() }), cts) {
@@ -96,7 +100,8 @@ impl Step<'_> {
     pub(super) fn custom_linear(&mut self, op: &CustomLinear, cts: &[Option<Var>]) -> Result<()> {
         let mut args = (0..op.residuals).map(|i| self.known(i)).collect::<Result<Vec<_>>>()?;
         args.extend(or_zeros(self.b, cts, &op.results));
-        let (rule, takes) = (op.transpose.get()?, self.b.types(&args));
+        let rule = op.transpose.get()?;
+        let takes = self.b.types(&args);
         let gives = self.program.types(&self.instruction.args[op.residuals..]);
         if rule.param_types() != takes || rule.result_types() != gives {
             return Err(Error::mismatch("a custom backward pass does not fit its function")
@@ -112,9 +117,12 @@ impl Step<'_> {
     /// carries' cotangents, and whose rows are the known ones and the cotangents of the results'.
     pub(super) fn scan(&mut self, scan: &Scan, cts: &[Option<Var>]) -> Result<()> {
         let Scan { ref body, constants, carries, .. } = *scan;
-        let (values, first_row) = (self.all_values(), constants + carries);
-        let (summed, stacked) = (self.linear(0..constants), self.linear(first_row..values.len()));
-        let (types, carried) = (body.param_types(), constants..first_row);
+        let values = self.all_values();
+        let first_row = constants + carries;
+        let summed = self.linear(0..constants);
+        let stacked = self.linear(first_row..values.len());
+        let types = body.param_types();
+        let carried = constants..first_row;
         let outputs = [summed.clone(), carried.clone().collect(), stacked].concat();
 
         let mut inner = Builder::new();

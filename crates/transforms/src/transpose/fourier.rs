@@ -4,7 +4,8 @@ use traxel_ir::{BinaryOp, Builder, CompareOp, DType, Fft, FftKind, Op, Padding, 
 
 pub(super) fn transposed(b: &mut Builder, fft: &Fft, ct: Var) -> Var {
     let of_kind = |kind| Op::Fft(Fft { kind, ..fft.clone() });
-    let (last, length) = (b.ty(ct).rank() - 1, fft.lengths[fft.lengths.len() - 1]);
+    let last = b.ty(ct).rank() - 1;
+    let length = fft.lengths[fft.lengths.len() - 1];
     match fft.kind {
         FftKind::Forward | FftKind::Inverse => b.emit(of_kind(fft.kind), &[ct]),
         FftKind::FromReal => {
@@ -23,7 +24,8 @@ pub(super) fn transposed(b: &mut Builder, fft: &Fft, ct: Var) -> Var {
             let is_own = b.compare_scalar(CompareOp::Eq, apart, 0);
             let count = fft.lengths.iter().product::<usize>() as f64;
             let [once, twice] = [1.0, 2.0].map(|times| b.full_like(spectrum, times / count));
-            let (weights, spectrum) = (b.select(is_own, once, twice), b.conj(spectrum));
+            let weights = b.select(is_own, once, twice);
+            let spectrum = b.conj(spectrum);
             b.mul(spectrum, weights)
         }
     }

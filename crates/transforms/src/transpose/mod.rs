@@ -78,10 +78,13 @@ pub(crate) fn transpose(
 /// A known value in a linear place is a zero, and has no use for a cotangent.
 fn accumulate(b: &mut Builder, value: &mut Operand, cotangent: Option<Var>) {
     let (Operand::Linear(total), Some(term)) = (value, cotangent) else { return };
-    *total = Some(total.map_or(term, |so_far| {
-        let [so_far, term] = [so_far, term].map(|x| b.widen(x));
-        b.add(so_far, term)
-    }));
+    *total = Some(match *total {
+        Some(so_far) => {
+            let [so_far, term] = [so_far, term].map(|x| b.widen(x));
+            b.add(so_far, term)
+        }
+        None => term,
+    });
 }
 
 /// The transposition of one instruction. Its methods name operands by their position.
@@ -212,9 +215,11 @@ impl<'a> Step<'a> {
 
             Op::Scan(scan) => self.scan(scan, cotangents)?,
             Op::While(_) => {
+                let help = "use `bounded_while_loop`, `scan`, `fori_loop` with fixed bounds, or \
+                            forward mode (`jvp`)";
                 return Err(Error::unsupported("reverse mode cannot go through `while_loop`")
                     .note("its number of steps is not known ahead, so they cannot be recorded")
-                    .help("use `bounded_while_loop`, `scan`, `fori_loop` with fixed bounds, or forward mode (`jvp`)"));
+                    .help(help));
             }
             Op::Cond(branches) => self.cond(branches, cotangents)?,
             Op::Call(call) => self.linear_call(call, cotangents)?,

@@ -50,7 +50,8 @@ impl Step<'_> {
 
     /// Scatters into the sum so far, so that reading one row in each step of a loop costs one row.
     pub(super) fn gather(&mut self, axes: &[usize], ct: Var) -> Result<()> {
-        let (indices, so_far) = (self.known(1)?, self.take(0));
+        let indices = self.known(1)?;
+        let so_far = self.take(0);
         let op = Op::Scatter { op: ScatterOp::Add, axes: axes.into() };
         let ct = self.b.convert(ct, self.b.ty(so_far).dtype);
         self.give(0, |b| b.emit(op, &[so_far, indices, ct]));
@@ -58,7 +59,9 @@ impl Step<'_> {
     }
 
     pub(super) fn scatter(&mut self, op: ScatterOp, axes: &[usize], ct: Var) -> Result<()> {
-        let (x, indices, updates) = (self.ty(0), self.known(1)?, self.ty(2));
+        let x = self.ty(0);
+        let indices = self.known(1)?;
+        let updates = self.ty(2);
         let (batch, sizes) = updates.shape.split_at(updates.rank() - x.rank());
         let read = |b: &mut Builder, x| {
             b.emit(Op::Gather { axes: axes.into(), sizes: sizes.into() }, &[x, indices])
@@ -94,7 +97,8 @@ impl Step<'_> {
 
     /// Each element gets the sum over the windows that hold it.
     pub(super) fn sum_pool(&mut self, windows: &[Window], ct: Var) {
-        let (shape, positions) = (&self.ty(0).shape, self.b.shape(ct));
+        let shape = &self.ty(0).shape;
+        let positions = self.b.shape(ct);
         if positions.contains(&0) {
             return;
         }

@@ -61,9 +61,11 @@ impl Batch {
         if pairs.is_empty() {
             return Value::shared(b.full(&x.instance_type(b), 0));
         }
-        let (mut sources, mut receives) = (vec![0; self.size], vec![false; self.size]);
+        let mut sources = vec![0; self.size];
+        let mut receives = vec![false; self.size];
         for &(from, to) in pairs {
-            (sources[to], receives[to]) = (from as i32, true);
+            sources[to] = from as i32;
+            receives[to] = true;
         }
         let received = match x.axis {
             None => x,

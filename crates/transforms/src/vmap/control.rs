@@ -29,11 +29,15 @@ impl Batch {
         order.sort_by_key(|&i| args[i].axis.is_some());
         let mut body = Builder::new();
         body.source = b.source.clone();
-        let (mut operands, mut params) = (Vec::new(), vars_of(args));
+        let mut operands = Vec::new();
+        let mut params = vars_of(args);
         for i in order {
             params[i] = body.param(args[i].instance_type(b));
-            operands
-                .push(args[i].axis.map_or(args[i].var, |axis| b.move_axis(args[i].var, axis, 0)));
+            let Value { var, axis } = args[i];
+            operands.push(match axis {
+                Some(axis) => b.move_axis(var, axis, 0),
+                None => var,
+            });
         }
         let results = body.apply(op.clone(), &params);
         let scan = Scan {
@@ -108,7 +112,8 @@ impl Batch {
         }
         let operands = Value::place_all(b, args, &axes, self.size);
         let carry_axes = axes.split_off(constants);
-        let (cond, body) = (Arc::new(cond), Arc::new(body.finish_at(&carry_axes)));
+        let cond = Arc::new(cond);
+        let body = Arc::new(body.finish_at(&carry_axes));
         Ok(Value::zip(b.apply(Op::While(While { cond, body, constants }), &operands), carry_axes))
     }
 
@@ -125,7 +130,9 @@ impl Batch {
         if cond.has_effects() || body.has_effects() {
             return self.with_effects(b, &Op::While(loop_.clone()), args);
         }
-        axes[constants..].iter_mut().for_each(|axis| *axis = axis.or(Some(0)));
+        for axis in axes[constants..].iter_mut() {
+            *axis = axis.or(Some(0));
+        }
         let with_running = |b: &mut Builder, state: &[Value]| -> Result<Vec<Var>> {
             let mut vars = Value::place_all(b, state, &axes, self.size);
             let running = self.inline(b, cond, &Value::zip(vars.clone(), axes.clone()))?[0];
@@ -133,7 +140,9 @@ impl Batch {
             Ok(vars)
         };
         let operands = with_running(b, args)?;
-        let (types, source, last) = (b.types(&operands), b.source.clone(), args.len());
+        let types = b.types(&operands);
+        let source = b.source.clone();
+        let last = args.len();
         let any_running = Program::build(types.clone(), |b, params| {
             b.source = source.clone();
             Ok(vec![b.reduce(ReduceOp::Max, params[last], &[0])])
@@ -188,14 +197,13 @@ impl Batch {
         for (i, branch) in branches.iter().enumerate() {
             let taken = b.compare_scalar(CompareOp::Eq, index, i);
             let values = self.branch(b, branch, taken, &args[1..])?;
-            results = match i {
-                0 => values,
-                _ => values
-                    .into_iter()
-                    .zip(results)
-                    .map(|(y, other)| choose(b, taken, y, other))
-                    .collect(),
-            };
+            if i == 0 {
+                results = values;
+                continue;
+            }
+            for (result, value) in results.iter_mut().zip(values) {
+                *result = choose(b, taken, value, *result);
+            }
         }
         Ok(results)
     }

@@ -56,7 +56,8 @@ impl Batch {
         let axis = merged.len() - 1 - usize::from(by_rows);
         merged[axis] *= self.size;
         let sides = args[1].at(b, axis, self.size);
-        let (apart, operands) = (b.shape(sides), [args[0].var, b.reshape(sides, &merged)]);
+        let apart = b.shape(sides);
+        let operands = [args[0].var, b.reshape(sides, &merged)];
         let each = self.open(&call.body, &[None, Some(axis)])?.finish_at(&[Some(axis)]);
         let body = Program::build(b.types(&operands), |b, params| {
             let sides = b.reshape(params[1], &apart);
@@ -92,7 +93,9 @@ impl Batch {
 
         let rule_in = [&in_axes[..], &tangent_axes(&primal.param_types(), &in_axes)].concat();
         let rule_out = [&out_axes[..], &tangent_axes(&primal.result_types(), &out_axes)].concat();
-        let (batch, jvp, source) = (self.clone(), jvp.clone(), b.source.clone());
+        let batch = self.clone();
+        let jvp = jvp.clone();
+        let source = b.source.clone();
         let jvp = Rule::new(move || {
             let rule = batch.open(&*jvp.get()?, &rule_in)?;
             if !batched {
@@ -120,7 +123,9 @@ impl Batch {
         let rule_out = rule_in.split_off(linear.residuals);
         rule_in.extend(&out_axes);
 
-        let (batch, transpose, source) = (self.clone(), linear.transpose.clone(), b.source.clone());
+        let batch = self.clone();
+        let transpose = linear.transpose.clone();
+        let source = b.source.clone();
         let transpose = Rule::new(move || {
             let mut rule = batch.open(&*transpose.get()?, &rule_in)?;
             if axis.is_none() {
@@ -128,10 +133,11 @@ impl Batch {
                 return Ok(rule.finish_at(&rule_out));
             }
             // Every instance used a shared tangent, so its cotangent is the sum of theirs.
-            for (cotangent, _) in
-                rule.results.iter_mut().zip(&rule_out).filter(|(_, to)| to.is_none())
-            {
-                *cotangent = Value::shared(batch.reduce(&mut rule.b, ReduceOp::Sum, *cotangent));
+            for (cotangent, axis) in rule.results.iter_mut().zip(&rule_out) {
+                if axis.is_none() {
+                    let total = batch.reduce(&mut rule.b, ReduceOp::Sum, *cotangent);
+                    *cotangent = Value::shared(total);
+                }
             }
             Ok(rule.finish_at(&rule_out))
         });

@@ -52,7 +52,8 @@ impl Batch {
             return Value::batched(b.emit(op, &[x.var, indices]), axis);
         }
         let indices = numbered(b, indices, axis);
-        let (axes, sizes) = (numbered_axes(axes, x_axis), inserted(sizes, x_axis, 1).into());
+        let axes = numbered_axes(axes, x_axis);
+        let sizes = inserted(sizes, x_axis, 1).into();
         let blocks = b.emit(Op::Gather { axes, sizes }, &[x.var, indices]);
         let shape = b.ty(blocks).without_axis(leading + x_axis).shape;
         Value::batched(b.reshape(blocks, &shape), axis)

@@ -30,7 +30,8 @@ pub fn vmap(
 ) -> Result<(Program, Vec<Option<usize>>)> {
     let params = program.param_types();
     if params.len() != in_axes.len() {
-        let (axes, params) = (in_axes.len(), params.len());
+        let axes = in_axes.len();
+        let params = params.len();
         return Err(Error::mismatch(format!("vmap has {axes} axes for {params} arguments")));
     }
     for (ty, axis) in params.iter().zip(in_axes) {
@@ -75,7 +76,10 @@ fn holds(op: &Op, test: &impl Fn(&Op) -> bool) -> bool {
 
 impl Batch {
     fn ty(&self, ty: &Type, axis: Option<usize>) -> Type {
-        axis.map_or_else(|| ty.clone(), |axis| ty.with_axis(axis, self.size))
+        match axis {
+            Some(axis) => ty.with_axis(axis, self.size),
+            None => ty.clone(),
+        }
     }
 
     fn open(&self, program: &Program, axes: &[Option<usize>]) -> Result<Open> {
@@ -128,14 +132,12 @@ impl Batch {
         instruction: &Instruction,
         args: &[Value],
     ) -> Result<Vec<Value>> {
-        let (op, size) = (&instruction.op, self.size);
+        let op = &instruction.op;
+        let size = self.size;
         let batched = args.iter().any(|arg| arg.axis.is_some());
         if !batched && !self.may_be_seen_by(op) {
-            return Ok(b
-                .apply(op.clone(), &vars_of(args))
-                .into_iter()
-                .map(Value::shared)
-                .collect());
+            let results = b.apply(op.clone(), &vars_of(args));
+            return Ok(results.into_iter().map(Value::shared).collect());
         }
         // A gather cannot take one row of none, nor a convolution have no groups.
         if size == 0 && matches!(op, Op::Gather { .. } | Op::Scatter { .. } | Op::Conv(_)) {

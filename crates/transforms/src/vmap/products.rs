@@ -46,7 +46,8 @@ impl Batch {
         let roles = conv.role.operands();
         let shared = roles.into_iter().zip(args).find(|(_, arg)| arg.axis.is_none());
         let shared = shared.map(|(role, _)| role);
-        let (channels, groups) = (conv.axes.len() + 1, conv.groups);
+        let channels = conv.axes.len() + 1;
+        let groups = conv.groups;
         // The instances join the index that the shared array lacks: the examples, or each group's
         // outputs or inputs. If no array is shared, they are more groups.
         let fold = |role| match (shared, role) {

@@ -26,7 +26,10 @@ impl Value {
     /// The type that one instance sees.
     pub fn instance_type(self, b: &Builder) -> Type {
         let ty = b.ty(self.var);
-        self.axis.map_or_else(|| ty.clone(), |axis| ty.without_axis(axis))
+        match self.axis {
+            Some(axis) => ty.without_axis(axis),
+            None => ty.clone(),
+        }
     }
 
     /// The array with its batch axis at `axis`, repeated if it had none.
@@ -44,8 +47,9 @@ impl Value {
         axes: &[Option<usize>],
         size: usize,
     ) -> Vec<Var> {
-        let place = |(value, axis): (&Value, &Option<usize>)| {
-            axis.map_or(value.var, |axis| value.at(b, axis, size))
+        let place = |(value, axis): (&Value, &Option<usize>)| match *axis {
+            Some(axis) => value.at(b, axis, size),
+            None => value.var,
         };
         values.iter().zip(axes).map(place).collect()
     }
@@ -84,7 +88,8 @@ pub(super) fn shift_all(axes: &[usize], batch: usize) -> Dims {
 
 /// `on_true` for the instances whose flag is set, else `on_false`. `flags` is `bool[size]`.
 pub(super) fn choose(b: &mut Builder, flags: Var, on_true: Value, on_false: Value) -> Value {
-    let (axis, size) = (on_true.axis.or(on_false.axis).unwrap_or(0), b.shape(flags)[0]);
+    let axis = on_true.axis.or(on_false.axis).unwrap_or(0);
+    let size = b.shape(flags)[0];
     let [on_true, on_false] = [on_true, on_false].map(|value| value.at(b, axis, size));
     let flags = b.broadcast(flags, &b.shape(on_true), &[axis]);
     Value::batched(b.select(flags, on_true, on_false), axis)

@@ -111,7 +111,8 @@ fn first_order(f: &Program, args: &[Literal], wrt: &[bool], of: &[bool]) {
 /// Checks derivatives up to `order`, in every mix of the two modes.
 #[track_caller]
 pub fn check_at(f: &Program, args: &[Literal], order: usize) {
-    let (wrt, of) = (floats(&f.param_types()), floats(&f.result_types()));
+    let wrt = floats(&f.param_types());
+    let of = floats(&f.result_types());
     first_order(f, args, &wrt, &of);
     if order > 1 {
         for derivative in [jvp(f, &wrt).unwrap(), pullback(f, &wrt, &of)] {
@@ -125,13 +126,18 @@ pub fn check_at(f: &Program, args: &[Literal], order: usize) {
 #[track_caller]
 pub fn check_program(f: &Program) {
     let args = values(&f.param_types(), 1);
-    let (wrt, of) = (floats(&f.param_types()), floats(&f.result_types()));
+    let wrt = floats(&f.param_types());
+    let of = floats(&f.result_types());
     let alone = |flags: &[bool]| -> Vec<Vec<bool>> {
         let set = (0..flags.len()).filter(|&i| flags[i] && flags.len() > 1);
         set.map(|i| (0..flags.len()).map(|j| i == j).collect()).collect()
     };
-    alone(&wrt).iter().for_each(|wrt| first_order(f, &args, wrt, &of));
-    alone(&of).iter().for_each(|of| first_order(f, &args, &wrt, of));
+    for wrt in alone(&wrt).iter() {
+        first_order(f, &args, wrt, &of);
+    }
+    for of in alone(&of).iter() {
+        first_order(f, &args, &wrt, of);
+    }
     check_at(f, &args, 2);
 }
 

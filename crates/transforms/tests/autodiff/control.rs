@@ -11,7 +11,8 @@ fn scans_in_both_directions_and_of_no_steps() {
     for (length, reverse) in [(3, false), (3, true), (0, false)] {
         check_program(&program(&[&[2], &[2], &[length, 2]], |b, x| {
             let op = scan_op(b, [&x[..1], &x[1..2], &x[2..]], &|b, x| {
-                let (scale, input) = (sin(b, x[0]), b.mul(x[1], x[2]));
+                let scale = sin(b, x[0]);
+                let input = b.mul(x[1], x[2]);
                 let state = wave(b, scale, input);
                 vec![state, b.unary(UnaryOp::Exp, state), x[0], x[2]]
             });
@@ -45,7 +46,8 @@ fn nested_scans() {
     check_program(&program(&[&[3], &[], &[2]], |b, x| {
         scan(b, [&x[..1], &x[1..2], &x[2..]], &|b, x| {
             scan(b, [&x[2..], &x[1..2], &x[..1]], &|b, x| {
-                let (weight, input) = (sin(b, x[2]), b.mul(x[0], x[1]));
+                let weight = sin(b, x[2]);
+                let input = b.mul(x[0], x[1]);
                 vec![wave(b, weight, input), weight]
             })
         })
@@ -188,7 +190,8 @@ fn callbacks_run_once_and_in_order_in_the_forward_pass() {
         run(f, &values(&f.param_types(), 1));
         std::mem::take(&mut *seen.lock().unwrap())
     };
-    let (expected, passes) = (calls(&f), vjp(&f, &[true; 2], &[true]).unwrap());
+    let expected = calls(&f);
+    let passes = vjp(&f, &[true; 2], &[true]).unwrap();
     assert_eq!(expected.len(), 14);
     assert!(!passes.backward.has_effects());
     for derived in [jvp(&f, &[true; 2]).unwrap(), passes.forward, grad(&grad(&f))] {

@@ -65,7 +65,8 @@ fn reductions() {
 #[test]
 fn a_sort_keeps_ties_in_order() {
     let weighted = |b: &mut Builder, x: &[Var]| {
-        let (sorted, weights) = (b.emit(Op::Sort(0), x), b.iota(DType::F64, &[4], 0));
+        let sorted = b.emit(Op::Sort(0), x);
+        let weights = b.iota(DType::F64, &[4], 0);
         b.mul(sorted, weights)
     };
     check(&[&[2., NAN, 2., 1.]], weighted, &[&[1., 3., 2., 0.]]);
@@ -75,7 +76,8 @@ fn a_sort_keeps_ties_in_order() {
 fn scatters() {
     let into = |op| {
         move |b: &mut Builder, x: &[Var]| {
-            let (at, updates) = (indices(b, &[0, 0, 1, 1], &[4, 1]), b.reshape(x[1], &[4, 1]));
+            let at = indices(b, &[0, 0, 1, 1], &[4, 1]);
+            let updates = b.reshape(x[1], &[4, 1]);
             b.emit(scatter(op), &[x[0], at, updates])
         }
     };

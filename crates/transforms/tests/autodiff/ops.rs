@@ -56,7 +56,8 @@ fn indexing_with_blocks_that_overlap_or_are_clamped() {
     for starts in [&[1][..], &[0, 1, 9, 1], &[]] {
         let at = |b: &mut Builder| indices(b, starts, &[starts.len(), 1]);
         check(&[&[5, 2]], |b, x| {
-            let (at, op) = (at(b), Op::Gather { axes: [0][..].into(), sizes: [2, 2][..].into() });
+            let at = at(b);
+            let op = Op::Gather { axes: [0][..].into(), sizes: [2, 2][..].into() };
             let [first, second] = [op.clone(), op].map(|op| b.emit(op, &[x[0], at]));
             b.mul(first, second)
         });
@@ -129,7 +130,8 @@ fn convolutions_in_each_role() {
 #[test]
 fn results_that_are_parameters_constants_or_repeats() {
     check_program(&program(&[&[2], &[2]], |b, x| {
-        let (y, count) = (sin(b, x[0]), b.iota(DType::I32, &[2], 0));
+        let y = sin(b, x[0]);
+        let count = b.iota(DType::I32, &[2], 0);
         vec![x[0], y, count, y, b.full_like(y, 3)]
     }));
 }

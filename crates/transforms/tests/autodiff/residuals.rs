@@ -109,7 +109,8 @@ fn a_checkpoint_keeps_only_its_inputs() {
 fn cheap_values_are_rebuilt_and_dead_ones_dropped() {
     let f = program(&[&[2], &[9, 2]], |b, x| {
         sin(b, x[1]);
-        let (small, ramp) = (b.unary(UnaryOp::Floor, x[0]), b.iota(DType::F64, &[9, 2], 0));
+        let small = b.unary(UnaryOp::Floor, x[0]);
+        let ramp = b.iota(DType::F64, &[9, 2], 0);
         let factors = [b.repeat(small, 0, 9), ramp, b.full_like(ramp, 3)];
         vec![factors.into_iter().fold(x[1], |x, factor| b.mul(x, factor))]
     });

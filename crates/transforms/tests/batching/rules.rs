@@ -35,8 +35,8 @@ fn a_jvp_rule_is_batched_like_its_function() {
     check(&program);
     for axes in all_axes(&program.param_types()) {
         let (batched, out) = vmap(&program, 3, None, &axes).unwrap();
-        let (rule_in, rule_out) =
-            ([&axes[..], &axes[1..]].concat(), [&out[..], &out[..1]].concat());
+        let rule_in = [&axes[..], &axes[1..]].concat();
+        let rule_out = [&out[..], &out[..1]].concat();
         assert_batches(&rule_of(&batched).unwrap(), &jvp, (None, 3), [&rule_in, &rule_out]);
     }
 }

@@ -49,7 +49,9 @@ fn slopes(program: &Program, args: &[Literal], wrt: &[bool], tangents: &[Literal
     let [ahead, behind] = [STEP, -STEP].map(|step| {
         let mut args = args.to_vec();
         let moving = args.iter_mut().zip(wrt).filter(|(_, flag)| **flag);
-        moving.zip(tangents).for_each(|((x, _), dx)| *x = combine(x, dx, |x, dx| x + step * dx));
+        for ((x, _), dx) in moving.zip(tangents) {
+            *x = combine(x, dx, |x, dx| x + step * dx);
+        }
         interpret(program, &args).unwrap()
     });
     ahead.iter().zip(&behind).map(|(y, z)| combine(y, z, |y, z| (y - z) / (2.0 * STEP))).collect()
@@ -70,7 +72,8 @@ fn grad(program: &Program, wrt: &[bool], of: &[bool]) -> Program {
 /// Runs `program` at each step, with its first `constants` parameters fixed, and gives every
 /// step's results after a recurrence over its float ones.
 fn scanned(program: &Program, constants: usize, reverse: bool) -> Program {
-    let (params, results) = (program.param_types(), program.result_types());
+    let params = program.param_types();
+    let results = program.result_types();
     let (fixed, rows) = params.split_at(constants);
     let carried = pick(&results, &floats(&results));
     let body = build(&[fixed, &carried, rows].concat(), |b, x| {
@@ -82,7 +85,8 @@ fn scanned(program: &Program, constants: usize, reverse: bool) -> Program {
         });
         next.chain(ys).collect()
     });
-    let (body, carries) = (Arc::new(body), carried.len());
+    let body = Arc::new(body);
+    let carries = carried.len();
     let op = Op::Scan(Scan { body, constants, carries, length: SIZE, reverse, unroll: 1 });
     let xs: Vec<_> = rows.iter().map(|row| row.with_axis(0, SIZE)).collect();
     build(&[fixed, &xs].concat(), |b, x| {
@@ -134,7 +138,8 @@ impl Stack {
     }
 
     fn push(&mut self, layer: Layer) {
-        let (params, results) = (self.program.param_types(), self.program.result_types());
+        let params = self.program.param_types();
+        let results = self.program.result_types();
         let below = self.closed(&self.program);
         let binds = self.open && self.rng.one_in(2);
         self.program = match layer {
@@ -147,7 +152,8 @@ impl Stack {
                 program
             }
             Layer::Grad => {
-                let (wrt, of) = (self.some_floats(&params), self.some_floats(&results));
+                let wrt = self.some_floats(&params);
+                let of = self.some_floats(&results);
                 let program = grad(&self.program, &wrt, &of);
                 let [args, cotangents, gradients] = self.run_extended(&program);
                 let tangents = arrays(&mut self.rng, &pick(&below.param_types(), &wrt));
@@ -157,7 +163,8 @@ impl Stack {
                 program
             }
             Layer::Vmap => {
-                let (name, in_axes) = (binds.then_some("i"), random_axes(&mut self.rng, &params));
+                let name = binds.then_some("i");
+                let in_axes = random_axes(&mut self.rng, &params);
                 let (program, out_axes) = vmap(&self.program, SIZE, name, &in_axes).unwrap();
                 self.open &= !binds;
                 let [in_axes, out_axes]: [Vec<_>; 2] = [in_axes, out_axes].map(|axes| {
@@ -196,7 +203,8 @@ impl Stack {
 fn every_stack_of_up_to_three_transforms() {
     for seed in seeds(216) {
         let mut rng = Rng::new(!seed);
-        let (open, pmaps) = (rng.one_in(2), rng.one_in(3));
+        let open = rng.one_in(2);
+        let pmaps = rng.one_in(3);
         let options = Options::smooth().steps(6).pmaps(pmaps);
         let options = if open { options.axis(axis_i(SIZE)) } else { options };
         let mut stack =

@@ -43,7 +43,8 @@ pub fn pmap(name: &str, size: usize, body: Program) -> Program {
 pub fn pmap_some(name: &str, size: usize, mapped: &[bool], body: Program) -> Program {
     let axes: Vec<_> = mapped.iter().map(|mapped| mapped.then_some(0)).collect();
     let params = batched_types(&body.param_types(), &axes, size);
-    let (body, name) = (Arc::new(body), Some(name.into()));
+    let body = Arc::new(body);
+    let name = Some(name.into());
     single(Op::Pmap(Pmap { body, name, size, mapped: mapped.to_vec(), mesh: None }), &params)
 }
 
@@ -199,7 +200,8 @@ pub fn check_replicas(program: &Program, outer: Option<(&str, usize)>) -> (Progr
     let _context = Context(|| format!("{program}\n{replicated}"));
     verify(&replicated).unwrap();
     assert_eq!(count(&replicated, &["pmap"]), 0);
-    let (size, mut rng) = (outer.map_or(1, |outer| outer.1), Rng::new(7));
+    let size = outer.map_or(1, |outer| outer.1);
+    let mut rng = Rng::new(7);
     let args: Vec<_> = (0..size).map(|_| arrays(&mut rng, &program.param_types())).collect();
     let owner = |replica| replica / (replicas / size);
     let copies: Vec<_> = (0..replicas).map(|replica| args[owner(replica)].clone()).collect();

@@ -1,12 +1,12 @@
 //! The instances that run a program in step, and what collectives pass between them.
 
-use super::Each;
+use super::PerInstance;
 use super::array::{row, stack};
 use super::products::fold;
 use crate::{Axis, Collective, DType, Error, Literal, Pmap, ReduceOp, Result, Scalar, Type};
 
 /// The instances that have reached the same instruction.
-pub(super) struct Team {
+pub(super) struct Instances {
     replicas: usize,
     /// The enclosing maps, outermost first.
     maps: Vec<Pmap>,
@@ -14,9 +14,13 @@ pub(super) struct Team {
     places: Vec<Vec<usize>>,
 }
 
-impl Team {
-    pub(super) fn replicas(count: usize) -> Team {
-        Team { replicas: count, maps: Vec::new(), places: (0..count).map(|r| vec![r]).collect() }
+impl Instances {
+    pub(super) fn replicas(count: usize) -> Instances {
+        Instances {
+            replicas: count,
+            maps: Vec::new(),
+            places: (0..count).map(|r| vec![r]).collect(),
+        }
     }
 
     pub(super) fn len(&self) -> usize {
@@ -24,15 +28,15 @@ impl Team {
     }
 
     /// The instances with these ascending numbers: those that take one way through a branch.
-    pub(super) fn subset(&self, members: &[usize]) -> Team {
+    pub(super) fn subset(&self, members: &[usize]) -> Instances {
         let places = members.iter().map(|&i| self.places[i].clone()).collect();
-        Team { maps: self.maps.clone(), places, ..*self }
+        Instances { maps: self.maps.clone(), places, ..*self }
     }
 
     /// Each instance split into those of `pmap`.
-    pub(super) fn mapped(&self, pmap: &Pmap) -> Team {
+    pub(super) fn mapped(&self, pmap: &Pmap) -> Instances {
         let split = |place| (0..pmap.size).map(move |i| [place, &[i][..]].concat());
-        Team {
+        Instances {
             replicas: self.replicas,
             maps: self.maps.iter().chain([pmap]).cloned().collect(),
             places: self.places.iter().map(Vec::as_slice).flat_map(split).collect(),
@@ -43,25 +47,29 @@ impl Team {
     fn locate(&self, axis: &Axis) -> Result<(usize, usize)> {
         match axis {
             Axis::Named { name, size } => {
-                let bound =
-                    (1..).zip(&self.maps).filter_map(|(at, map)| Some((at, map.digit(name)?)));
-                let (level, (stride, actual)) = bound.last().ok_or_else(|| {
-                    Error::mismatch(format!("the axis name {name:?} is unbound"))
-                        .help("give that name to an enclosing pmap or vmap")
-                })?;
-                (actual == *size).then_some((level, stride)).ok_or_else(|| {
-                    Error::mismatch(format!("the axis {name:?} has size {actual}, not {size}"))
-                })
+                let bindings = (1..)
+                    .zip(&self.maps)
+                    .filter_map(|(level, map)| Some((level, map.digit(name)?)));
+                let Some((level, (stride, actual))) = bindings.last() else {
+                    return Err(Error::mismatch(format!("the axis name {name:?} is unbound"))
+                        .help("give that name to an enclosing pmap or vmap"));
+                };
+                if actual != *size {
+                    let title = format!("the axis {name:?} has size {actual}, not {size}");
+                    return Err(Error::mismatch(title));
+                }
+                Ok((level, stride))
             }
             Axis::Hosts { .. } => Err(Error::unsupported("the interpreter has no other hosts")),
             Axis::Replicas { stride, size } => {
                 let count = self.replicas;
-                let fits = count.checked_rem(stride.saturating_mul(*size)) == Some(0);
-                fits.then_some((0, *stride)).ok_or_else(|| {
-                    Error::mismatch(format!(
-                        "{count} replicas do not divide into groups of {size} that are {stride} apart"
-                    ))
-                })
+                if count.checked_rem(stride.saturating_mul(*size)) != Some(0) {
+                    return Err(Error::mismatch(format!(
+                        "{count} replicas do not divide into groups of {size} that are {stride} \
+                         apart"
+                    )));
+                }
+                Ok((0, *stride))
             }
         }
     }
@@ -70,9 +78,9 @@ impl Team {
         &self,
         op: &Collective,
         axis: &Axis,
-        args: &Each,
+        args: &PerInstance,
         ty: &Type,
-    ) -> Result<Each> {
+    ) -> Result<PerInstance> {
         let (level, stride) = self.locate(axis)?;
         let result = |place: &Vec<usize>| {
             let me = place[level] / stride % axis.size();
