@@ -4,10 +4,7 @@
 //! for a device's part of `n` along the first axis and the second. An array of size 1 along either
 //! is repeated along it.
 
-use prost::Message;
-
-use crate::signature::ShapeProto;
-use crate::tiling::OpSharding;
+use traxel_hlo::{Message, OpSharding, ShapeProto};
 
 /// Lowering has the same name.
 pub const TARGET: &str = "traxel_by_blocks";

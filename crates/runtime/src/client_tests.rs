@@ -1,12 +1,12 @@
 //! What a client refuses before its driver sees it, on a platform that need not be present.
 
-use prost::Message;
+use traxel_hlo::{
+    HloComputationProto, HloInstructionProto, HloModuleProto, Message, ProgramShapeProto,
+    ShapeProto, TUPLE,
+};
 
 use super::*;
 use crate::backend::{RawBuffer, RawExecutable};
-use crate::signature::{
-    ComputationProto, HloModuleProto, InstructionProto, ProgramShapeProto, ShapeProto, TUPLE,
-};
 
 struct Tpu([DeviceInfo; 1]);
 
@@ -38,7 +38,7 @@ impl Backend for Tpu {
     ) -> Result<Box<dyn RawExecutable>> {
         unreachable!()
     }
-    fn optimized_hlo(&self, _: &[u8], _: &CompileOptions) -> Result<String> {
+    fn dry_run(&self, _: &[u8], _: &CompileOptions) -> Result<()> {
         unreachable!()
     }
 }
@@ -47,17 +47,17 @@ impl Backend for Tpu {
 fn refusal(element_type: i32) -> String {
     let scalar = || vec![ShapeProto { element_type, ..Default::default() }];
     let result =
-        Some(ShapeProto { element_type: TUPLE, tuple_shapes: scalar(), dimensions: vec![] });
-    let call = InstructionProto {
+        Some(ShapeProto { element_type: TUPLE, tuple_shapes: scalar(), ..Default::default() });
+    let call = HloInstructionProto {
         opcode: "custom-call".into(),
         custom_call_target: crate::callback::TARGET.to_owned(),
+        ..Default::default()
     };
+    let signature = ProgramShapeProto { parameters: scalar(), result, ..Default::default() };
     let module = HloModuleProto {
-        spmd_output_sharding: None,
-        name: String::new(),
-        computations: vec![ComputationProto { instructions: vec![call] }],
-        host_program_shape: Some(ProgramShapeProto { parameters: scalar(), result }),
-        input_output_alias: None,
+        computations: vec![HloComputationProto { instructions: vec![call], ..Default::default() }],
+        host_program_shape: Some(signature),
+        ..Default::default()
     };
     let backend = Box::new(Tpu([DeviceInfo { id: 0, kind: "tpu".to_owned() }]));
     let client = Client(Arc::new(Shared {

@@ -29,7 +29,6 @@ mod shape;
 mod shared;
 mod signature;
 mod subnormals;
-mod tiling;
 #[cfg(feature = "xla-rs")]
 mod xla_rs;
 

@@ -1,9 +1,8 @@
 //! The ops that a device ran, from the `XSpace` message that XLA's profilers write.
 
-use std::collections::HashMap;
 use std::time::Duration;
 
-use prost::Message;
+use traxel_hlo::{Message, XSpace};
 
 use crate::Result;
 use crate::error::xla_failed;
@@ -45,56 +44,19 @@ pub(crate) fn device_ops(bytes: &[u8], began: Duration) -> Result<Vec<DeviceOp>>
             // Some profilers count from 1970, and others from their start.
             let origin = Duration::from_nanos(line.timestamp_ns);
             let origin = if origin > began / 2 { origin.saturating_sub(began) } else { origin };
-            ops.extend(line.events.iter().map(|event| DeviceOp {
-                track: format!("{} {}", plane.name, line.name),
-                name: plane.names.get(&event.name).map(|x| x.name.clone()).unwrap_or_default(),
-                start: origin + picoseconds(event.offset_ps),
-                duration: picoseconds(event.duration_ps),
+            ops.extend(line.events.iter().map(|event| {
+                DeviceOp {
+                    track: format!("{} {}", plane.name, line.name),
+                    name: plane
+                        .event_metadata
+                        .get(&event.metadata_id)
+                        .map(|x| x.name.clone())
+                        .unwrap_or_default(),
+                    start: origin + picoseconds(event.offset_ps),
+                    duration: picoseconds(event.duration_ps),
+                }
             }));
         }
     }
     Ok(ops)
-}
-
-// Only the fields that are read.
-#[derive(Message)]
-struct XSpace {
-    #[prost(message, repeated, tag = "1")]
-    planes: Vec<XPlane>,
-}
-
-#[derive(Message)]
-struct XPlane {
-    #[prost(string, tag = "2")]
-    name: String,
-    #[prost(message, repeated, tag = "3")]
-    lines: Vec<XLine>,
-    #[prost(map = "int64, message", tag = "4")]
-    names: HashMap<i64, XEventMetadata>,
-}
-
-#[derive(PartialEq, Message)]
-struct XEventMetadata {
-    #[prost(string, tag = "2")]
-    name: String,
-}
-
-#[derive(Message)]
-struct XLine {
-    #[prost(string, tag = "2")]
-    name: String,
-    #[prost(uint64, tag = "3")]
-    timestamp_ns: u64,
-    #[prost(message, repeated, tag = "4")]
-    events: Vec<XEvent>,
-}
-
-#[derive(Message)]
-struct XEvent {
-    #[prost(int64, tag = "1")]
-    name: i64,
-    #[prost(uint64, tag = "2")]
-    offset_ps: u64,
-    #[prost(uint64, tag = "3")]
-    duration_ps: u64,
 }

@@ -2,11 +2,10 @@
 
 use std::sync::Arc;
 
-use prost::Message;
+use traxel_hlo::{HloModuleProto, HloModuleProtoWithConfig, Message, ShapeProto, TUPLE, dtype_of};
 
 use crate::error::invalid_module;
 use crate::shape::Shape;
-use crate::tiling::OpSharding;
 use crate::{DType, Error, Result, callback};
 
 #[derive(Debug)]
@@ -37,8 +36,9 @@ impl Signature {
 
     /// That of each of `count` devices, from the `HloModuleProtoWithConfig` that XLA has cut up among them.
     pub fn partitioned(self, compiled: &[u8], count: usize) -> Result<Self> {
-        let module =
-            WithConfig::decode(compiled).map_err(|error| invalid(&error.to_string()))?.module;
+        let compiled = HloModuleProtoWithConfig::decode(compiled)
+            .map_err(|error| invalid(&error.to_string()))?;
+        let module = compiled.hlo_module.unwrap_or_default();
         let shardings = module.spmd_output_sharding.clone().unwrap_or_default().tuple_shardings;
         let mut own = Self::of_decoded(module)?;
         let blocks =
@@ -100,91 +100,7 @@ fn array(proto: &ShapeProto) -> Result<Shape> {
 
 /// The numbers for types are those of XLA's `PrimitiveType`.
 pub(crate) fn shape(element_type: i32, dims: &[i64]) -> Option<Shape> {
-    let element_type = match element_type {
-        1 => DType::Bool,
-        2 => DType::I8,
-        3 => DType::I16,
-        4 => DType::I32,
-        5 => DType::I64,
-        6 => DType::U8,
-        7 => DType::U16,
-        8 => DType::U32,
-        9 => DType::U64,
-        10 => DType::F16,
-        11 => DType::F32,
-        12 => DType::F64,
-        15 => DType::C64,
-        16 => DType::Bf16,
-        18 => DType::C128,
-        _ => return None,
-    };
+    let element_type = dtype_of(element_type)?;
     let dims: Option<_> = dims.iter().map(|&dim| usize::try_from(dim).ok()).collect();
     Shape::new(element_type, dims?)
-}
-
-pub(crate) const TUPLE: i32 = 13;
-
-// Only the fields that are read.
-#[derive(Message)]
-pub(crate) struct HloModuleProto {
-    #[prost(string, tag = "1")]
-    pub name: String,
-    #[prost(message, repeated, tag = "3")]
-    pub computations: Vec<ComputationProto>,
-    #[prost(message, optional, tag = "4")]
-    pub host_program_shape: Option<ProgramShapeProto>,
-    #[prost(message, optional, tag = "8")]
-    pub input_output_alias: Option<AliasesProto>,
-    #[prost(message, optional, tag = "12")]
-    pub spmd_output_sharding: Option<OpSharding>,
-}
-
-#[derive(Message)]
-struct WithConfig {
-    #[prost(message, required, tag = "1")]
-    module: HloModuleProto,
-}
-
-#[derive(Message)]
-pub(crate) struct ComputationProto {
-    #[prost(message, repeated, tag = "2")]
-    pub instructions: Vec<InstructionProto>,
-}
-
-#[derive(Message)]
-pub(crate) struct InstructionProto {
-    #[prost(string, tag = "2")]
-    pub opcode: String,
-    #[prost(string, tag = "28")]
-    pub custom_call_target: String,
-}
-
-#[derive(Message)]
-pub(crate) struct ProgramShapeProto {
-    #[prost(message, repeated, tag = "1")]
-    pub parameters: Vec<ShapeProto>,
-    #[prost(message, optional, tag = "2")]
-    pub result: Option<ShapeProto>,
-}
-
-#[derive(Message)]
-pub(crate) struct ShapeProto {
-    #[prost(int32, tag = "2")]
-    pub element_type: i32,
-    #[prost(int64, repeated, tag = "3")]
-    pub dimensions: Vec<i64>,
-    #[prost(message, repeated, tag = "4")]
-    pub tuple_shapes: Vec<ShapeProto>,
-}
-
-#[derive(Message)]
-pub(crate) struct AliasesProto {
-    #[prost(message, repeated, tag = "1")]
-    pub entries: Vec<AliasProto>,
-}
-
-#[derive(Message)]
-pub(crate) struct AliasProto {
-    #[prost(int64, tag = "2")]
-    pub parameter_number: i64,
 }

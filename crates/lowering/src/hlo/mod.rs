@@ -3,13 +3,13 @@
 //! An instruction is an opcode with a list of attributes, as in HLO's text. So a new opcode needs
 //! nothing here, and a new attribute needs one line in each encoding.
 
-mod messages;
 mod names;
 mod proto;
 mod text;
 
 use crate::sliding::Slide;
 use crate::{Options, Partitioning};
+use traxel_hlo::Message;
 use traxel_ir::{
     Callback, CompareOp, Dims, Dot, Error, Fft, FftKind, Form, Host, Literal, Padding, Range,
     Result, Solve, Source, Type, show_dims,
@@ -99,7 +99,7 @@ impl Module {
 
     /// A serialised `HloModuleProto` that holds what [`Module::to_text_with_sources`] does.
     pub fn to_proto(&self) -> Vec<u8> {
-        prost::Message::encode_to_vec(&proto::module(self))
+        proto::module(self).encode_to_vec()
     }
 }
 

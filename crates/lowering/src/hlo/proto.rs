@@ -1,14 +1,13 @@
 //! A module as the `HloModuleProto` that PJRT compiles.
 
-use super::messages::*;
 use super::names::Numbered;
 use super::{Alias, Attribute, Blocks, Callee, Id, Module, Origin, Shape, Tiles};
 use super::{direction, fft_type, unspecified};
 use crate::sliding::Slide;
+use traxel_hlo::*;
 use traxel_ir::{Complex, DType, Literal, Padding, Range};
 
 const MAY_ALIAS: i32 = 1;
-const TUPLE: i32 = 13;
 const ORIGINAL: i32 = 1;
 const STATUS_RETURNING: i32 = 2;
 const TYPED_FFI: i32 = 4;
@@ -28,6 +27,7 @@ pub(super) fn module(module: &Module) -> HloModuleProto {
         host_program_shape: Some(signature(&entry)),
         entry_computation_id: entry.callee.number() as i64,
         input_output_alias: Some(HloInputOutputAliasProto { entries }),
+        ..Default::default()
     }
 }
 
@@ -154,7 +154,7 @@ fn set(proto: &mut HloInstructionProto, attribute: &Attribute) {
         Attribute::Mark { target, free } => {
             (proto.custom_call_target, proto.custom_call_api_version) =
                 ((*target).into(), ORIGINAL);
-            proto.backend_config = unspecified(free).unwrap_or_default();
+            proto.backend_config = unspecified(free).unwrap_or_default().into_bytes();
         }
         Attribute::Hints(hints) => {
             let map = hints.iter().map(|&(name, value)| (name.into(), value.into())).collect();
@@ -167,25 +167,19 @@ fn set(proto: &mut HloInstructionProto, attribute: &Attribute) {
             proto.custom_call_has_side_effect = *has_effect;
             proto.custom_call_api_version =
                 if config.is_some() { STATUS_RETURNING } else { TYPED_FFI };
-            proto.backend_config = config.clone().unwrap_or_default();
+            proto.backend_config = config.clone().unwrap_or_default().into_bytes();
         }
     }
 }
 
 fn sharding(tiles: &Tiles) -> OpSharding {
-    let plain = |kind| OpSharding { kind, ..Default::default() };
     match tiles {
-        Tiles::Replicated => plain(0),
-        Tiles::Manual => plain(4),
-        Tiles::Tuple(all) => {
-            OpSharding { tuple_shardings: all.iter().map(sharding).collect(), ..plain(2) }
+        Tiles::Replicated => OpSharding::default(),
+        Tiles::Manual => OpSharding::manual(),
+        Tiles::Tuple(all) => OpSharding::tuple(all.iter().map(sharding).collect()),
+        Tiles::Grid { counts, devices, has_copies } => {
+            OpSharding::grid(counts, devices, *has_copies)
         }
-        Tiles::Grid { counts, devices, has_copies } => OpSharding {
-            tile_assignment_dimensions: ints(counts),
-            tile_assignment_devices: ints(devices),
-            replicate_on_last_tile_dim: *has_copies,
-            ..plain(3)
-        },
     }
 }
 
@@ -248,27 +242,6 @@ fn shape(of: &Shape) -> ShapeProto {
             }),
             is_dynamic_dimension: vec![false; ty.rank()],
         },
-    }
-}
-
-fn primitive_type(dtype: DType) -> i32 {
-    match dtype {
-        DType::Bool => 1,
-        DType::I8 => 2,
-        DType::I16 => 3,
-        DType::I32 => 4,
-        DType::I64 => 5,
-        DType::U8 => 6,
-        DType::U16 => 7,
-        DType::U32 => 8,
-        DType::U64 => 9,
-        DType::F16 => 10,
-        DType::F32 => 11,
-        DType::F64 => 12,
-        DType::C64 => 15,
-        DType::Bf16 => 16,
-        DType::C128 => 18,
-        _ => unreachable!("{dtype} has no HLO type"),
     }
 }
 

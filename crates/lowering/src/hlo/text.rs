@@ -5,6 +5,7 @@ use super::{Alias, Attribute, Blocks, Id, Labels, Module, Origin, Shape, Tiles};
 use super::{direction, fft_type, unspecified};
 use crate::sliding::Slide;
 use std::fmt::{self, Display, Formatter};
+use traxel_hlo::type_name;
 use traxel_ir::{DType, Literal, Padding, Range, Solve, show_dims};
 
 pub(super) struct Text<'a> {
@@ -167,14 +168,7 @@ impl Display for Shape {
         match self {
             Shape::Tuple(shapes) => write!(f, "({})", join(shapes, ", ")),
             Shape::LaidOut(ty, order) => write!(f, "{}{}", Shape::Array(ty.clone()), list(order)),
-            Shape::Array(ty) => {
-                match ty.dtype {
-                    DType::Bool => f.write_str("pred"),
-                    dtype if dtype.is_signed() => write!(f, "s{}", 8 * dtype.size()),
-                    dtype => write!(f, "{dtype}"),
-                }?;
-                f.write_str(&show_dims(&ty.shape))
-            }
+            Shape::Array(ty) => write!(f, "{}{}", type_name(ty.dtype), show_dims(&ty.shape)),
         }
     }
 }

@@ -1,111 +1,29 @@
-//! Just enough of `HloModuleProto` to give the runtime small programs without the rest of traxel.
+//! Small modules for the runtime, made without the rest of traxel.
 
 #![allow(dead_code, reason = "each test binary uses a part")]
 
-use prost::Message;
 use traxel_base::DType;
+use traxel_hlo::{
+    AliasEntryProto, HloComputationProto, HloInputOutputAliasProto, HloInstructionProto,
+    HloModuleProto, LayoutProto, Message, ProgramShapeProto, ShapeProto, TUPLE,
+};
 use traxel_runtime::{Buffer, Client};
 
 /// XLA's number for `f32`.
 pub const F32: i32 = 11;
 
-#[derive(Clone, PartialEq, Message)]
-pub struct Shape {
-    #[prost(int32, tag = "2")]
-    element_type: i32,
-    #[prost(int64, repeated, tag = "3")]
-    dimensions: Vec<i64>,
-    #[prost(message, repeated, tag = "4")]
-    tuple_shapes: Vec<Shape>,
-    #[prost(message, optional, tag = "5")]
-    layout: Option<Numbers>,
-    #[prost(bool, repeated, tag = "6")]
-    is_dynamic_dimension: Vec<bool>,
-}
+#[derive(Clone)]
+pub struct Module(HloModuleProto);
 
-/// A layout's `minor_to_major`.
-#[derive(Clone, PartialEq, Message)]
-struct Numbers(#[prost(int64, repeated, tag = "1")] Vec<i64>);
-
-#[derive(Clone, PartialEq, Message)]
-struct ProgramShape {
-    #[prost(message, repeated, tag = "1")]
-    parameters: Vec<Shape>,
-    #[prost(message, optional, tag = "2")]
-    result: Option<Shape>,
-    #[prost(string, repeated, tag = "3")]
-    parameter_names: Vec<String>,
-}
-
-#[derive(Clone, PartialEq, Message)]
-struct Instruction {
-    #[prost(string, tag = "1")]
-    name: String,
-    #[prost(string, tag = "2")]
-    opcode: String,
-    #[prost(message, required, tag = "3")]
-    shape: Shape,
-    #[prost(int64, tag = "9")]
-    parameter_number: i64,
-    #[prost(int64, repeated, tag = "14")]
-    dimensions: Vec<i64>,
-    #[prost(int64, tag = "35")]
-    id: i64,
-    #[prost(int64, repeated, tag = "36")]
-    operand_ids: Vec<i64>,
-    #[prost(int64, repeated, tag = "38")]
-    called_computation_ids: Vec<i64>,
-}
-
-#[derive(Clone, PartialEq, Message)]
-struct Computation {
-    #[prost(string, tag = "1")]
-    name: String,
-    #[prost(message, repeated, tag = "2")]
-    instructions: Vec<Instruction>,
-    #[prost(message, required, tag = "4")]
-    program_shape: ProgramShape,
-    #[prost(int64, tag = "5")]
-    id: i64,
-    #[prost(int64, tag = "6")]
-    root_id: i64,
-}
-
-#[derive(Clone, PartialEq, Message)]
-struct Alias {
-    #[prost(int64, repeated, tag = "1")]
-    output_shape_index: Vec<i64>,
-    #[prost(int64, tag = "2")]
-    parameter_number: i64,
-    #[prost(int32, tag = "4")]
-    kind: i32,
-}
-
-#[derive(Clone, PartialEq, Message)]
-struct Aliases(#[prost(message, repeated, tag = "1")] Vec<Alias>);
-
-#[derive(Clone, PartialEq, Message)]
-pub struct Module {
-    #[prost(string, tag = "1")]
-    name: String,
-    #[prost(string, tag = "2")]
-    entry_computation_name: String,
-    #[prost(message, repeated, tag = "3")]
-    computations: Vec<Computation>,
-    #[prost(message, required, tag = "4")]
-    host_program_shape: ProgramShape,
-    #[prost(int64, tag = "6")]
-    entry_computation_id: i64,
-    #[prost(message, required, tag = "8")]
-    input_output_alias: Aliases,
-}
-
-pub fn array(element_type: i32, dims: &[usize]) -> Shape {
-    Shape {
+pub fn array(element_type: i32, dims: &[usize]) -> ShapeProto {
+    ShapeProto {
         element_type,
         dimensions: dims.iter().map(|&dim| dim as i64).collect(),
         tuple_shapes: Vec::new(),
-        layout: Some(Numbers((0..dims.len() as i64).rev().collect())),
+        layout: Some(LayoutProto {
+            minor_to_major: (0..dims.len() as i64).rev().collect(),
+            ..Default::default()
+        }),
         is_dynamic_dimension: vec![false; dims.len()],
     }
 }
@@ -114,49 +32,56 @@ pub fn array(element_type: i32, dims: &[usize]) -> Shape {
 pub type Op<'a> = (&'a str, &'a [usize]);
 
 /// Every value has one shape, except that a `tuple` holds several. An `all-reduce` sums.
-fn computation(id: i64, shape: &Shape, parameters: usize, ops: &[Op]) -> Computation {
+fn computation(id: i64, shape: &ShapeProto, parameters: usize, ops: &[Op]) -> HloComputationProto {
     let all = std::iter::repeat_n(("parameter", &[][..]), parameters).chain(ops.iter().copied());
-    let instructions = (0..).zip(all).map(|(index, (opcode, operands))| Instruction {
+    let instructions = (0..).zip(all).map(|(index, (opcode, operands))| HloInstructionProto {
         name: format!("v{id}_{index}"),
         opcode: opcode.to_owned(),
-        shape: match opcode {
-            "tuple" => Shape {
-                element_type: 13,
+        shape: Some(match opcode {
+            "tuple" => ShapeProto {
+                element_type: TUPLE,
                 tuple_shapes: vec![shape.clone(); operands.len()],
-                ..Shape::default()
+                ..ShapeProto::default()
             },
             _ => shape.clone(),
-        },
+        }),
         parameter_number: if opcode == "parameter" { index } else { 0 },
         dimensions: if opcode == "reverse" { vec![0] } else { vec![] },
         id: id * 1000 + index,
         operand_ids: operands.iter().map(|&operand| id * 1000 + operand as i64).collect(),
         called_computation_ids: if opcode == "all-reduce" { vec![1] } else { vec![] },
+        ..Default::default()
     });
     let instructions: Vec<_> = instructions.collect();
     let root = instructions.last().unwrap().clone();
-    let program_shape = ProgramShape {
+    let program_shape = ProgramShapeProto {
         parameters: vec![shape.clone(); parameters],
-        result: Some(root.shape),
+        result: root.shape,
         parameter_names: (0..parameters).map(|index| format!("p{index}")).collect(),
     };
-    Computation { name: format!("c{id}"), instructions, program_shape, id, root_id: root.id }
+    HloComputationProto {
+        name: format!("c{id}"),
+        instructions,
+        program_shape: Some(program_shape),
+        id,
+        root_id: root.id,
+    }
 }
 
 impl Module {
     /// The last op is the root.
-    pub fn new(shape: &Shape, parameters: usize, ops: &[Op]) -> Self {
+    pub fn new(shape: &ShapeProto, parameters: usize, ops: &[Op]) -> Self {
         let entry = computation(2, shape, parameters, ops);
         let sum = computation(1, &array(F32, &[]), 2, &[("add", &[0, 1])]);
         let reduces = ops.iter().any(|op| op.0 == "all-reduce");
-        Self {
+        Self(HloModuleProto {
             name: "test".to_owned(),
             entry_computation_name: entry.name.clone(),
             host_program_shape: entry.program_shape.clone(),
             entry_computation_id: entry.id,
             computations: reduces.then_some(sum).into_iter().chain([entry]).collect(),
-            input_output_alias: Aliases::default(),
-        }
+            ..Default::default()
+        })
     }
 
     /// `(x + y,)` for two vectors.
@@ -166,13 +91,13 @@ impl Module {
 
     /// Lets the first result reuse the first parameter.
     pub fn donating(mut self) -> Self {
-        let alias = Alias { output_shape_index: vec![0], parameter_number: 0, kind: 1 };
-        self.input_output_alias.0.push(alias);
+        let alias = AliasEntryProto { output_shape_index: vec![0], parameter_number: 0, kind: 1 };
+        self.0.input_output_alias = Some(HloInputOutputAliasProto { entries: vec![alias] });
         self
     }
 
     pub fn bytes(&self) -> Vec<u8> {
-        self.encode_to_vec()
+        self.0.encode_to_vec()
     }
 }
 
