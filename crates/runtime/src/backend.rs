@@ -32,7 +32,8 @@ pub(crate) trait Backend: Send + Sync {
         signature: &Signature,
         options: &CompileOptions,
     ) -> Result<Box<dyn RawExecutable>>;
-    fn optimized_hlo(&self, module: &[u8], options: &CompileOptions) -> Result<String>;
+    /// Compiles a module only for what the options make XLA dump.
+    fn dry_run(&self, module: &[u8], options: &CompileOptions) -> Result<()>;
     /// What an accelerator's allocator tells.
     fn device_memory(&self, _device: usize) -> DeviceMemory {
         DeviceMemory::default()

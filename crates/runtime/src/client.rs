@@ -6,9 +6,11 @@ use std::sync::Arc;
 
 use tracing::field::Empty;
 use traxel_base::memory;
+use traxel_hlo::HloModuleProto;
 
 use crate::backend::{Backend, HostBytes, RawBuffer, RawExecutable};
 use crate::cache::{Agreement, Cache, Key, Stamp, agree};
+use crate::dump::Dump;
 use crate::error::{bad_input, bad_request, unavailable};
 use crate::in_flight::Window;
 use crate::peers::PEERS;
@@ -249,11 +251,31 @@ impl Client {
 
     /// Compiles a module, and returns it as text, the way XLA's passes left it.
     pub fn optimized_hlo(&self, module: &[u8], options: &CompileOptions) -> Result<String> {
+        let dump = Dump::new()?;
+        self.dry_run(module, &dump.capture(options))?;
+        dump.optimized_hlo()
+    }
+
+    /// Compiles a module, and returns it as a message, the way XLA's passes left it.
+    ///
+    /// An executable's own copy would not do. One from the cache has the source lines of whichever
+    /// program was compiled first, and the xla-rs driver cannot ask for it.
+    pub fn optimized_module(
+        &self,
+        module: &[u8],
+        options: &CompileOptions,
+    ) -> Result<HloModuleProto> {
+        let dump = Dump::new()?;
+        self.dry_run(module, &dump.capture_proto(options))?;
+        dump.optimized_module()
+    }
+
+    fn dry_run(&self, module: &[u8], options: &CompileOptions) -> Result<()> {
         self.check_compilation(module, options)?;
         match options.hosts {
-            1 => self.0.backend.optimized_hlo(module, options),
+            1 => self.0.backend.dry_run(module, options),
             // One rank may look at a program by itself.
-            _ => self.0.backend.optimized_hlo(module, &options.clone().apart()),
+            _ => self.0.backend.dry_run(module, &options.clone().apart()),
         }
     }
 

@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use std::sync::OnceLock;
 
 use traxel_base::{Variable, home};
+use traxel_hlo::HloModuleProto;
 
 use super::accelerators::CUDA_COMPILER;
 use super::executable::memory_of;
@@ -17,15 +18,21 @@ use super::{compile_options, cuda, quiet};
 use crate::dump::Dump;
 use crate::{CompileOptions, Gpu, MemoryStats, Platform, Result};
 
-/// The memory that each device would need for a module on `gpu`. With several devices, also [`optimized_hlo_on`].
-pub fn plan_on(gpu: Gpu, module: &[u8], options: &CompileOptions) -> Result<(MemoryStats, String)> {
+/// The memory that each device would need for a module on `gpu`. With several devices, also the
+/// module as XLA's passes leave it.
+pub fn plan_on(
+    gpu: Gpu,
+    module: &[u8],
+    options: &CompileOptions,
+) -> Result<(MemoryStats, Option<HloModuleProto>)> {
     // A radix sort asks the device for the size of its scratch memory.
     let options = options.clone().xla_option("xla_gpu_enable_cub_radix_sort", false);
     if options.hosts * options.devices.len() == 1 {
-        return Ok((compile(gpu, module, &options)?, String::new()));
+        return Ok((compile(gpu, module, &options)?, None));
     }
     let dump = Dump::new()?;
-    Ok((compile(gpu, module, &dump.capture(&options))?, dump.optimized_hlo()?))
+    let memory = compile(gpu, module, &dump.capture_proto(&options))?;
+    Ok((memory, Some(dump.optimized_module()?)))
 }
 
 /// A module as XLA's passes for `gpu` leave it.

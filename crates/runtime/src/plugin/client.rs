@@ -17,7 +17,6 @@ use super::{compile_options, cuda, key_values, quiet};
 use crate::backend::{
     Backend, DeviceMemory, HostBytes, Loader, RawBuffer, RawExecutable, downcast,
 };
-use crate::dump::Dump;
 use crate::error::{invalid_module, unavailable};
 use crate::shape::Shape;
 use crate::signature::Signature;
@@ -293,10 +292,8 @@ impl Backend for PluginClient {
         Ok(Box::new(executable))
     }
 
-    fn optimized_hlo(&self, module: &[u8], options: &CompileOptions) -> Result<String> {
-        let dump = Dump::new()?;
-        self.load(module, &dump.capture(options))?;
-        dump.optimized_hlo()
+    fn dry_run(&self, module: &[u8], options: &CompileOptions) -> Result<()> {
+        self.load(module, options).map(drop)
     }
 
     fn device_memory(&self, device: usize) -> DeviceMemory {

@@ -136,9 +136,7 @@ impl Backend for XlaClient {
         Ok(Box::new(XlaExecutable::new(loaded, signature, &options.devices, memory)))
     }
 
-    fn optimized_hlo(&self, module: &[u8], options: &CompileOptions) -> Result<String> {
-        let dump = Dump::new()?;
-        self.load(module, &dump.capture(options))?;
-        dump.optimized_hlo()
+    fn dry_run(&self, module: &[u8], options: &CompileOptions) -> Result<()> {
+        self.load(module, options).map(drop)
     }
 }

@@ -6,6 +6,12 @@ fn product(sizes: impl IntoIterator<Item = usize>) -> u64 {
     sizes.into_iter().fold(1, |all, size| all.saturating_mul(size as u64))
 }
 
+/// A sum that saturates.
+pub(super) fn total(terms: impl IntoIterator<Item = u64>) -> u64 {
+    terms.into_iter().fold(0, u64::saturating_add)
+}
+
+/// The bytes in an array of this type.
 pub(super) fn size(ty: &Type) -> u64 {
     product([ty.count(), ty.dtype.size()])
 }
@@ -49,8 +55,7 @@ pub(super) fn flops(program: &Program, instruction: &Instruction) -> u64 {
 
 pub(super) fn bytes(program: &Program, instruction: &Instruction) -> u64 {
     let Instruction { op, args, results, .. } = instruction;
-    let of =
-        |vars: &[_]| vars.iter().map(|&var| size(program.ty(var))).fold(0, u64::saturating_add);
+    let of = |vars: &[_]| total(vars.iter().map(|&var| size(program.ty(var))));
     let properties = op.properties();
     if properties.storage == Storage::View || op.control().is_some() {
         return 0;

@@ -3,7 +3,8 @@
 //! Such a pool leaves larger images than a stride of its window would, and the convolutions that
 //! those flow into pay for that.
 
-use super::{cost::flops, place};
+use super::analysis::place;
+use super::cost::flops;
 use std::collections::HashMap;
 use traxel_ir::{Conv, ConvRole, Dims, Instruction, Op, Program, Window, show_dims};
 
@@ -73,7 +74,8 @@ impl Search {
         }
         if matches!(instruction.op, Op::Conv(_) | Op::Dot(_)) {
             let own = flops(program, instruction) as f64 * times;
-            (self.work, self.intended) = (self.work + own, self.intended + own / excess);
+            self.work += own;
+            self.intended += own / excess;
         }
         vec![excess; instruction.results.len()]
     }

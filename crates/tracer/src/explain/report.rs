@@ -1,7 +1,7 @@
 //! An explanation as text for people.
 
-use super::{CollectiveCost, Explanation, ShardedArray};
-use crate::run::show_bytes;
+use super::cost::total;
+use super::{CollectiveCost, Explanation, LiveBuffer, ShardedArray, show_bytes};
 use std::fmt;
 
 /// How many lines get a row of their own.
@@ -15,84 +15,102 @@ fn show_flops(flops: u64) -> String {
 
 impl fmt::Display for Explanation {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.write_lines(f)?;
+        self.write_memory(f)?;
+        self.write_shardings(f)?;
+        self.write_collectives(f)?;
+        for warning in &self.warnings {
+            write!(f, "\n\nwarning: {warning}")?;
+        }
+        Ok(())
+    }
+}
+
+impl Explanation {
+    fn write_lines(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         writeln!(f, "{}, reading and writing {}", show_flops(self.flops), show_bytes(self.bytes))?;
-        let mut row = |flops: u64, bytes: u64, label: fmt::Arguments| {
+        let mut row = |flops: u64, bytes: u64, label: String| {
             let share = 100.0 * flops as f64 / self.flops.max(1) as f64;
-            writeln!(
-                f,
-                "  {share:5.1}% {:>13} {:>11}  {label}",
-                show_flops(flops),
-                show_bytes(bytes)
-            )
+            let flops = show_flops(flops);
+            let bytes = show_bytes(bytes);
+            writeln!(f, "  {share:5.1}% {flops:>13} {bytes:>11}  {label}")
         };
         let (shown, rest) = self.lines.split_at(self.lines.len().min(ROWS));
         for line in shown {
-            let scope =
-                if line.scope.is_empty() { "".into() } else { format!(" ({})", line.scope) };
-            row(line.flops, line.bytes, format_args!("{}{scope}", line.location))?;
+            let mut label = line.location.clone();
+            if !line.scope.is_empty() {
+                label += &format!(" ({})", line.scope);
+            }
+            row(line.flops, line.bytes, label)?;
         }
         if !rest.is_empty() {
-            let flops = rest.iter().map(|line| line.flops).fold(0, u64::saturating_add);
-            let bytes = rest.iter().map(|line| line.bytes).fold(0, u64::saturating_add);
-            row(flops, bytes, format_args!("{} other lines", rest.len()))?;
+            let flops = total(rest.iter().map(|line| line.flops));
+            let bytes = total(rest.iter().map(|line| line.bytes));
+            row(flops, bytes, format!("{} other lines", rest.len()))?;
         }
+        Ok(())
+    }
 
+    fn write_memory(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mesh = self.arrays.first().map(|array| array.sharding.mesh());
+        write!(f, "\npeak memory {}", show_bytes(self.peak_bytes))?;
+        if let Some(mesh) = mesh {
+            write!(f, " on each device of ({mesh})")?;
+        }
         let source = if self.peak_is_estimate { "estimated" } else { "as XLA plans it" };
-        let mesh = self.arrays.first().map(|it| it.sharding.mesh());
-        let place = mesh.map(|mesh| format!(" on each device of ({mesh})")).unwrap_or_default();
-        let whole = if mesh.is_some() { ", here before they are cut" } else { "" };
-        write!(
-            f,
-            "\npeak memory {}{place} ({source}), with these arrays{whole}",
-            show_bytes(self.peak_bytes)
-        )?;
-        for buffer in &self.buffers {
-            write!(f, "\n  {:>11}  {:<22} {}", show_bytes(buffer.bytes), buffer.ty, buffer.origin)?;
+        write!(f, " ({source}), with these arrays")?;
+        if mesh.is_some() {
+            write!(f, ", here before they are cut")?;
+        }
+        for LiveBuffer { origin, ty, bytes } in &self.buffers {
+            write!(f, "\n  {:>11}  {ty:<22} {origin}", show_bytes(*bytes))?;
         }
         if let Some((gpu, fits)) = self.gpu.zip(self.fits()) {
             let verb = if fits { "fits" } else { "does not fit" };
-            write!(
-                f,
-                "\nthat {verb} in the {} that each {gpu} offers",
-                show_bytes(gpu.usable_bytes())
-            )?;
+            let usable = show_bytes(gpu.usable_bytes());
+            write!(f, "\nthat {verb} in the {usable} that each {gpu} offers")?;
         }
-        if mesh.is_some() {
+        Ok(())
+    }
+
+    fn write_shardings(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if !self.arrays.is_empty() {
             write!(f, "\n\nshardings, with each device's share")?;
         }
-        // Those of a model's like layers get one row.
-        let key = |it: &ShardedArray| {
-            (
-                it.path.split('.').filter(|it| it.parse::<usize>().is_err()).collect::<String>(),
-                it.ty.clone(),
-                it.sharding.clone(),
-            )
-        };
-        let keys = Vec::from_iter(self.arrays.iter().map(key));
-        for (at, it) in
-            self.arrays.iter().enumerate().filter(|(at, _)| !keys[..*at].contains(&keys[*at]))
-        {
-            let others = keys[at + 1..].iter().filter(|key| **key == keys[at]).count();
-            let others = if others > 0 { format!(", and {others} like it") } else { String::new() };
-            write!(
-                f,
-                "\n  {:>11}  {:<22} {:<16} {}{others}",
-                show_bytes(it.bytes),
-                it.ty,
-                it.sharding.to_string(),
-                it.path
-            )?;
+        // The arrays of a model's like layers get one row.
+        let keys = Vec::from_iter(
+            self.arrays
+                .iter()
+                .map(|array| (without_indices(&array.path), &array.ty, &array.sharding)),
+        );
+        for (index, ShardedArray { path, ty, sharding, bytes }) in self.arrays.iter().enumerate() {
+            if keys[..index].contains(&keys[index]) {
+                continue;
+            }
+            let bytes = show_bytes(*bytes);
+            let sharding = sharding.to_string();
+            write!(f, "\n  {bytes:>11}  {ty:<22} {sharding:<16} {path}")?;
+            let others = keys[index + 1..].iter().filter(|key| **key == keys[index]).count();
+            if others > 0 {
+                write!(f, ", and {others} like it")?;
+            }
         }
+        Ok(())
+    }
+
+    fn write_collectives(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         if !self.collectives.is_empty() {
             write!(f, "\n\ncollectives")?;
         }
         for CollectiveCost { kind, location, devices, bytes, times } in &self.collectives {
-            write!(
-                f,
-                "\n  {:>11} x {times:<5} {kind:<18} among {devices:<3} {location}",
-                show_bytes(*bytes)
-            )?;
+            let bytes = show_bytes(*bytes);
+            write!(f, "\n  {bytes:>11} x {times:<5} {kind:<18} among {devices:<3} {location}")?;
         }
-        self.warnings.iter().try_for_each(|warning| write!(f, "\n\nwarning: {warning}"))
+        Ok(())
     }
+}
+
+/// The names in a leaf's path, without the numbers between them.
+fn without_indices(path: &str) -> String {
+    path.split('.').filter(|step| step.parse::<usize>().is_err()).collect()
 }

@@ -1,8 +1,8 @@
 //! The mistakes that make a right program slow or large.
 
-use super::cost::size;
-use super::{Param, place, visit};
-use crate::run::show_bytes;
+use super::analysis::{Param, place, visit};
+use super::cost::{size, total};
+use super::show_bytes;
 use std::collections::BTreeMap;
 use traxel_ir::{Op, Program};
 
@@ -38,27 +38,34 @@ pub(super) fn find(program: &Program, params: &[Param], donated: &[bool]) -> Vec
 
 /// The parts of the argument for whose every leaf a result of the same type is left over.
 fn undonated(program: &Program, params: &[Param], donated: &[bool]) -> Vec<String> {
-    let (mut free, mut parts) = (program.result_types(), BTreeMap::<_, Vec<_>>::new());
-    for ((param, ty), &donated) in params.iter().zip(program.param_types()).zip(donated) {
-        parts.entry((!donated, param.part)).or_default().push(ty);
+    // The donated parts come first, since they have the first claim on the results.
+    let mut parts = BTreeMap::<_, Vec<_>>::new();
+    for ((param, ty), &is_donated) in params.iter().zip(program.param_types()).zip(donated) {
+        parts.entry((!is_donated, param.part)).or_default().push(ty);
     }
+    let mut free = program.result_types();
     let mut warnings = Vec::new();
-    for ((kept, part), types) in parts {
+    for ((is_kept, part), types) in parts {
         let mut rest = free.clone();
-        let mut take = |ty| rest.iter().position(|y| y == ty).map(|at| rest.swap_remove(at));
-        let matched = types.iter().filter_map(&mut take).count() == types.len();
-        let bytes = types.iter().map(size).fold(0, u64::saturating_add);
-        match part {
-            _ if !kept => free = rest,
-            Some(part) if matched && bytes >= NOTABLE_BYTES => {
-                free = rest;
-                warnings.push(format!(
-                    "part {part} of the argument, {}, comes back with the same types: if it is \
-                     state that you replace, `.donate([{part}])` reuses its memory",
-                    show_bytes(bytes)
-                ));
+        for ty in &types {
+            if let Some(index) = rest.iter().position(|result| result == ty) {
+                rest.swap_remove(index);
             }
-            _ => {}
+        }
+        let all_come_back = free.len() - rest.len() == types.len();
+        let bytes = total(types.iter().map(size));
+        if !is_kept {
+            free = rest;
+        } else if let Some(part) = part
+            && all_come_back
+            && bytes >= NOTABLE_BYTES
+        {
+            free = rest;
+            warnings.push(format!(
+                "part {part} of the argument, {}, comes back with the same types: if it is state \
+                 that you replace, `.donate([{part}])` reuses its memory",
+                show_bytes(bytes)
+            ));
         }
     }
     warnings

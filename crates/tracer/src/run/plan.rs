@@ -6,6 +6,7 @@ use super::portable::{PortableModule, TARGETS};
 use crate::trace::rewriting;
 use crate::{DType, Error, ErrorKind, Gpu, Result};
 use std::sync::Arc;
+use traxel_hlo::HloModuleProto;
 use traxel_ir::{
     Check, Message, Names, Op, Program, Sharding, Type, inline_calls, simplify, strip,
 };
@@ -199,7 +200,7 @@ impl Plan {
     }
 
     /// The most that each device of this model would hold during a launch, and if there are several the compiled module.
-    pub fn planned_on(&self, gpu: Gpu) -> Result<(u64, String)> {
+    pub fn planned_on(&self, gpu: Gpu) -> Result<(u64, Option<HloModuleProto>)> {
         let (memory, hlo) = self.compile_for(gpu, traxel_runtime::plan_on)?;
         Ok((super::memory::peak_bytes(memory), hlo))
     }
@@ -255,6 +256,14 @@ impl Plan {
         let (client, module) = (client()?, super::proof::lower(self)?);
         let options = self.compile_options(&module, &self.choose_devices(module.devices())?);
         client.optimized_hlo(&module.to_proto(), &options)
+    }
+
+    /// The module as XLA's passes leave it, for the devices that are there.
+    pub fn optimized_module(&self) -> Result<HloModuleProto> {
+        let client = client()?;
+        let module = super::proof::lower(self)?;
+        let options = self.compile_options(&module, &self.choose_devices(module.devices())?);
+        client.optimized_module(&module.to_proto(), &options)
     }
 
     /// How many devices it runs on.
