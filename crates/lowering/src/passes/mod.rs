@@ -1,32 +1,71 @@
-//! The rewrites from `Program` to `Program` that come before emission, and which target gets which.
+//! The rewrites from `Program` to `Program` that come before emission, and their order.
+//!
+//! There are three kinds. Without one of the `fixes`, XLA gives a wrong result or refuses the
+//! module. The `fast_forms` only make it faster. The `kernels` take work away from it.
 
-mod counted_loops;
-mod empty_arrays;
-mod fences;
-mod forward_convolutions;
-mod functions;
-mod gathered_extremes;
-mod joined_pads;
-mod long_sums;
-mod loops_of_bits;
-mod matmul;
-mod patch_products;
-mod pointwise_products;
-mod unrounded_moves;
-mod widen_halves;
-mod wrapping_integers;
+mod fast_forms;
+mod fixes;
+mod kernels;
 
-use crate::{Kernels, Libraries, Options, Target, Workaround, registry};
+use crate::{Kernels, Libraries, Options, registry};
+use std::borrow::Cow;
 use traxel_ir::{Builder, Op, Program, Result, Var, verify};
+
+impl Options {
+    /// The rewrites that [`lower`](crate::lower) applies with these options, in order.
+    ///
+    /// The order matters because a pass sees only the ops that are there when it runs. It must
+    /// follow whatever makes the ops that it looks for, and precede whatever hides them.
+    pub fn passes(&self) -> Vec<Pass> {
+        [
+            // A loop's counter is recognised in the ops as they were written.
+            fast_forms::of_loops(self),
+            // Later passes rely on these: no op computes on an empty array, and on the CPU a
+            // product or a convolution of 16-bit floats is one of `f32`, which the kernels take.
+            fixes::of_single_ops(self),
+            // These turn convolutions into products, which the next two then treat as any other.
+            fast_forms::of_pads_and_convolutions(self),
+            // A long product is split while it is still a `dot`, and its parts can go to a kernel.
+            fixes::of_long_sums(self),
+            // No pass looks inside a kernel's call, so its ops must be final by here. Every other
+            // call is inlined, which shows the next two passes the ops of a softmax or a norm.
+            kernels::for_ops_and_calls(self),
+            // This finds a subtraction by the reduction behind it, which fusion would hide.
+            fixes::of_shifts(self),
+            // It takes what no kernel of its own has taken.
+            kernels::for_reductions(self),
+            // Only what is left to XLA needs these, and a kernel would pay for their extra ops.
+            fixes::of_what_xla_compiles(self),
+            // This turns `bf16` into `u16`, in which no pass above would recognise a float.
+            fast_forms::of_stored_arrays(self),
+        ]
+        .concat()
+    }
+
+    /// `program` after all the [passes](Options::passes).
+    pub fn rewrite(&self, program: &Program) -> Result<Program> {
+        let mut program = Cow::Borrowed(program);
+        for pass in self.passes() {
+            program = Cow::Owned(pass.run(&program)?);
+        }
+        verify(&program)?;
+        Ok(program.into_owned())
+    }
+}
 
 /// Adds what stands for an instruction and gives its results, or gives `None` to keep it.
 type Rule = fn(&mut Builder, &Op, &[Var]) -> Option<Vec<Var>>;
 
 #[derive(Clone, Debug)]
 enum Rewrite {
+    /// A rule for each instruction, at any depth.
     EachOp(Rule),
+    /// A rule for each convolution that none of these kernels will take.
+    OtherConvolutions(Rule, Kernels),
+    /// A function of the whole program.
     Whole(fn(&Program) -> Result<Program>),
-    Kernels(&'static [registry::Rule], Libraries),
+    /// The registry's rules, with what they may choose from.
+    Registry(&'static [registry::Rule], Kernels, Libraries),
 }
 
 /// A named rewrite that keeps a program's signature and, up to rounding, its results.
@@ -34,11 +73,17 @@ enum Rewrite {
 pub struct Pass {
     name: &'static str,
     rewrite: Rewrite,
-    /// Which kernels there are. It leaves the convolutions that go to one as they are.
-    native: Kernels,
 }
 
 impl Pass {
+    fn each_op(name: &'static str, rule: Rule) -> Pass {
+        Pass { name, rewrite: Rewrite::EachOp(rule) }
+    }
+
+    fn whole(name: &'static str, rewrite: fn(&Program) -> Result<Program>) -> Pass {
+        Pass { name, rewrite: Rewrite::Whole(rewrite) }
+    }
+
     /// What it is called.
     pub fn name(&self) -> &'static str {
         self.name
@@ -46,85 +91,17 @@ impl Pass {
 
     /// Rewrites a program that the target's earlier passes have been through.
     pub fn run(&self, program: &Program) -> Result<Program> {
-        let rule = match &self.rewrite {
-            Rewrite::EachOp(rule) => rule,
-            Rewrite::Whole(rewrite) => return rewrite(program),
-            Rewrite::Kernels(rules, libraries) => {
-                return registry::select(program, rules, self.native, libraries);
+        match self.rewrite {
+            Rewrite::EachOp(rule) => program.rewrite(&mut |b, op, args| Ok(rule(b, op, args))),
+            Rewrite::OtherConvolutions(rule, kernels) => program.rewrite(&mut |b, op, args| {
+                let Op::Conv(conv) = op else { return Ok(None) };
+                let has_kernel = registry::covers(kernels, conv, b.ty(args[0]).dtype);
+                Ok(if has_kernel { None } else { rule(b, op, args) })
+            }),
+            Rewrite::Whole(rewrite) => rewrite(program),
+            Rewrite::Registry(rules, kernels, ref libraries) => {
+                registry::select(program, rules, kernels, libraries)
             }
-        };
-        program.rewrite(&mut |b, op, args| {
-            if let Op::Conv(conv) = op
-                && registry::covers(self.native, conv, b.ty(args[0]).dtype)
-            {
-                return Ok(None);
-            }
-            Ok(rule(b, op, args))
-        })
-    }
-}
-
-macro_rules! pass {
-    ($module:ident :: $rule:ident) => {
-        pass!($rule, Rewrite::EachOp($module::$rule))
-    };
-    ($module:ident) => {
-        pass!($module, Rewrite::EachOp($module::rule))
-    };
-    ($module:ident, $rewrite:expr) => {
-        Pass { name: stringify!($module), rewrite: $rewrite, native: Kernels::Off }
-    };
-}
-
-impl Options {
-    /// `program` after all the [passes](Options::passes).
-    pub fn rewrite(&self, program: &Program) -> Result<Program> {
-        let mut rewritten = None;
-        for pass in self.passes() {
-            rewritten = Some(pass.run(rewritten.as_ref().unwrap_or(program))?);
         }
-        let program = rewritten.unwrap_or_else(|| program.clone());
-        verify(&program).map(|()| program)
-    }
-
-    /// The rewrites that [`lower`](crate::lower) applies with these options, in order.
-    pub fn passes(&self) -> Vec<Pass> {
-        use Workaround::*;
-        let on_cpu = self.target == Target::Cpu;
-        let halves = if on_cpu { widen_halves::on_cpu } else { widen_halves::rule };
-        let quotients = if on_cpu { fences::true_quotients } else { fences::true_quotients_on_gpu };
-        let form = |pass| (on_cpu, Pass { native: self.native(), ..pass });
-        let kernels =
-            pass!(kernels, Rewrite::Kernels(registry::rules(self), self.libraries.clone()));
-        let all = [
-            (!on_cpu, pass!(counted_loops)),
-            (self.uses(EmptyArrays), pass!(empty_arrays)),
-            (self.uses(GatheredExtremes), pass!(gathered_extremes)),
-            (self.uses(WrappingIntegers), pass!(wrapping_integers)),
-            (self.uses(SaturatedErf), pass!(functions::saturated_erf)),
-            (self.uses(PreciseLog1p), pass!(functions::precise_log1p)),
-            (self.uses(ZeroAngles), pass!(functions::zero_angles)),
-            (self.uses(WideHalves), pass!(widen_halves, Rewrite::EachOp(halves))),
-            (on_cpu, pass!(joined_pads)),
-            (on_cpu, pass!(pointwise_products)),
-            form(pass!(forward_convolutions)),
-            form(pass!(patch_products)),
-            (self.uses(LongSums), pass!(long_sums)),
-            (true, Pass { native: self.native(), ..kernels }),
-            (self.uses(RoundedShifts), pass!(fences::rounded_shifts)),
-            (self.native() != Kernels::Off, pass!(fusion, Rewrite::Whole(registry::fuse))),
-            (
-                self.uses(ShardedNans) && self.partitioning.is_some(),
-                pass!(gathered_extremes::sharded_nans),
-            ),
-            (self.uses(KeptOrder), pass!(fences::kept_order)),
-            (self.uses(TrueQuotients), pass!(true_quotients, Rewrite::EachOp(quotients))),
-            (
-                on_cpu && self.uses(UnroundedMoves),
-                pass!(unrounded_moves, Rewrite::Whole(unrounded_moves::rewrite)),
-            ),
-            (on_cpu, pass!(loops_of_bits)),
-        ];
-        all.into_iter().filter_map(|(is_used, pass)| is_used.then_some(pass)).collect()
     }
 }
