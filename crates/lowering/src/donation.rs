@@ -15,7 +15,8 @@ pub(crate) fn aliases(
 ) -> Result<Vec<Alias>> {
     let params = program.params();
     if !donate.is_empty() && donate.len() != params.len() {
-        let (flags, params) = (donate.len(), params.len());
+        let flags = donate.len();
+        let params = params.len();
         return Err(Error::internal(format!("{flags} donation flags for {params} parameters")));
     }
     let mut waiting: HashMap<&Type, VecDeque<usize>> = HashMap::new();

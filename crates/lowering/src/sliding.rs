@@ -16,7 +16,8 @@ pub(crate) struct Slide {
 
 impl From<Window> for Slide {
     fn from(Window { size, stride, dilation, low, high }: Window) -> Slide {
-        let (low, high) = (low as i64, high as i64);
+        let low = low as i64;
+        let high = high as i64;
         Slide { size, stride, window_dilation: dilation, base_dilation: 1, low, high }
     }
 }
@@ -28,7 +29,9 @@ impl Slide {
         let [low, high, cut_low, cut_high] =
             [self.low, self.high, -self.low, -self.high].map(|amount| amount.max(0) as usize);
         let padding = Padding { low, high, interior: self.base_dilation - 1 };
-        (self.low, self.high, self.base_dilation) = (0, 0, 1);
+        self.low = 0;
+        self.high = 0;
+        self.base_dilation = 1;
         (padding, Range::new(cut_low, padding.apply(size) - cut_high))
     }
 

@@ -93,20 +93,25 @@ impl Options {
 
     /// The XLA options that the module must be compiled with, or it can give wrong results.
     pub fn xla_options(&self) -> Vec<(&'static str, XlaValue)> {
-        let all = [
-            (Workaround::KeptNans, "xla_cpu_enable_fast_min_max", XlaValue::Bool(false)),
-            (Workaround::NoXnnpack, "xla_cpu_use_xnnpack", XlaValue::Bool(false)),
-            (Workaround::NoReshapeMover, "xla_disable_hlo_passes", XlaValue::Text("reshape-mover")),
-        ];
-        let used = all.into_iter().filter(|option| self.uses(option.0));
-        let for_gpus = [
-            (self.uses(Workaround::UnroundedMoves), "xla_allow_excess_precision", false),
-            (self.deterministic, "xla_gpu_deterministic_ops", true),
+        let mut options = Vec::new();
+        if self.uses(Workaround::KeptNans) {
+            options.push(("xla_cpu_enable_fast_min_max", XlaValue::Bool(false)));
+        }
+        if self.uses(Workaround::NoXnnpack) {
+            options.push(("xla_cpu_use_xnnpack", XlaValue::Bool(false)));
+        }
+        if self.uses(Workaround::NoReshapeMover) {
+            options.push(("xla_disable_hlo_passes", XlaValue::Text("reshape-mover")));
+        }
+        let on_gpu = self.target == Target::Gpu;
+        if on_gpu && self.uses(Workaround::UnroundedMoves) {
+            options.push(("xla_allow_excess_precision", XlaValue::Bool(false)));
+        }
+        if on_gpu && self.deterministic {
+            options.push(("xla_gpu_deterministic_ops", XlaValue::Bool(true)));
             // With no timings to go by, XLA may find no Triton kernel for a product, and cuBLAS has one.
-            (self.deterministic, "xla_gpu_enable_triton_gemm", false),
-        ];
-        let for_gpus = for_gpus.into_iter().filter(|it| it.0 && self.target == Target::Gpu);
-        let for_gpus = for_gpus.map(|(_, name, value)| (name, XlaValue::Bool(value)));
-        used.map(|(_, name, value)| (name, value)).chain(for_gpus).collect()
+            options.push(("xla_gpu_enable_triton_gemm", XlaValue::Bool(false)));
+        }
+        options
     }
 }

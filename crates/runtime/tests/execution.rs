@@ -149,6 +149,16 @@ fn xla_options_hold_for_one_compilation() {
 }
 
 #[test]
+fn the_optimised_module_can_be_read_as_a_message() {
+    let ops = [("negate", &[0][..]), ("negate", &[1]), ("add", &[2, 0]), ("tuple", &[3])];
+    let module = Module::new(&array(F32, &[8]), 1, &ops).bytes();
+    let optimized = client(1).optimized_module(&module, &CompileOptions::default()).unwrap();
+    let instructions = optimized.computations.iter().flat_map(|it| &it.instructions);
+    let opcodes = Vec::from_iter(instructions.map(|instruction| &*instruction.opcode));
+    assert!(opcodes.contains(&"add") && !opcodes.contains(&"negate"), "{opcodes:?}");
+}
+
+#[test]
 fn memory_is_known_before_running() {
     let client = client(1);
     let donating = compile(&client, &Module::add(1000).donating()).memory().unwrap();

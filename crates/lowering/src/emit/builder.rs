@@ -16,7 +16,7 @@ pub(super) struct Emitter {
     pub callbacks: Vec<CallSite>,
     pub forms: Vec<Form>,
     /// Whether this is inside a loop that becomes one function.
-    pub is_in_one: bool,
+    pub is_in_small_loop: bool,
     /// Whether this is a part of a partitioned module that each device runs by itself.
     pub is_manual: bool,
     /// How many collectives among partitions there have been.
@@ -32,20 +32,19 @@ pub(super) struct Emitter {
 
 impl Emitter {
     pub fn new(options: Options) -> Emitter {
-        let (origin, ticket, callbacks, current, finished, shared) = Default::default();
         Emitter {
             options,
-            is_in_one: false,
+            origin: None,
+            ticket: None,
+            callbacks: Vec::new(),
+            forms: Vec::new(),
+            is_in_small_loop: false,
             is_manual: false,
             channels: 0,
             unset_arrays: 0,
-            origin,
-            ticket,
-            callbacks,
-            forms: Vec::new(),
-            current,
-            finished,
-            shared,
+            current: Vec::new(),
+            finished: Vec::new(),
+            shared: HashMap::new(),
         }
     }
 
@@ -78,7 +77,8 @@ impl Emitter {
         params: impl IntoIterator<Item = Shape>,
         body: impl FnOnce(&mut Emitter, &[Id]) -> Result<Id>,
     ) -> Result<Callee> {
-        let (outer, ticket) = (mem::take(&mut self.current), self.ticket.take());
+        let outer = mem::take(&mut self.current);
+        let ticket = self.ticket.take();
         let param = |(i, shape)| self.add("parameter", shape, &[], [Attribute::ParameterNumber(i)]);
         let params: Vec<Id> = params.into_iter().enumerate().map(param).collect();
         let root = body(self, &params)?;
@@ -101,9 +101,11 @@ impl Emitter {
             return Ok(callee);
         }
         let params = dtypes.iter().flat_map(|&dtype| [dtype; 2]).map(|t| Type::scalar(t).into());
-        let outer = (self.origin.take(), mem::take(&mut self.is_manual));
+        let origin = self.origin.take();
+        let is_manual = mem::take(&mut self.is_manual);
         let callee = self.computation(&label, params, |e, params| Ok(body(e, params)))?;
-        (self.origin, self.is_manual) = outer;
+        self.origin = origin;
+        self.is_manual = is_manual;
         self.shared.insert(label, callee);
         Ok(callee)
     }
@@ -115,9 +117,12 @@ impl Emitter {
         operands: &[Id],
         attributes: impl Into<Vec<Attribute>>,
     ) -> Id {
-        let (shape, mut attributes, origin) =
-            (shape.into(), attributes.into(), self.origin.clone());
-        attributes.extend(self.is_manual.then_some(Attribute::Sharding(Tiles::Manual)));
+        let shape = shape.into();
+        let mut attributes = attributes.into();
+        let origin = self.origin.clone();
+        if self.is_manual {
+            attributes.push(Attribute::Sharding(Tiles::Manual));
+        }
         let own = if let Shape::Array(ty) = &shape { ty.count() } else { 0 };
         let largest = operands.iter().map(|&x| self.largest_source(x)).fold(own, usize::max);
         let operands = operands.into();
@@ -191,7 +196,8 @@ impl Emitter {
     }
 
     pub fn slice(&mut self, x: Id, ranges: &[Range]) -> Id {
-        let (ty, shape) = (self.ty(x), ranges.iter().map(Range::count).collect::<Dims>());
+        let ty = self.ty(x);
+        let shape = ranges.iter().map(Range::count).collect::<Dims>();
         if shape == ty.shape {
             return x;
         }

@@ -17,8 +17,8 @@ impl Emitter {
         let Options { replicas, hosts, .. } = self.options;
         // In a partitioned module the devices are partitions, and the hosts replicas. Only a collective with a channel
         // crosses partitions, and some of those number them on each host apart.
-        let (has_channel, mut count) =
-            (self.is_manual && !matches!(axis, Axis::Hosts { .. }), hosts * replicas);
+        let has_channel = self.is_manual && !matches!(axis, Axis::Hosts { .. });
+        let mut count = hosts * replicas;
         let is_global = !matches!(op, Collective::AllToAll | Collective::Permute(_));
         match (self.is_manual, has_channel) {
             (true, false) => (stride, count) = (1, hosts),
@@ -78,10 +78,8 @@ impl Emitter {
             Axis::Hosts { size } if size == self.options.hosts => Ok((self.options.replicas, size)),
             Axis::Hosts { .. } => Err(Error::internal("a program to lower spans other hosts")),
             Axis::Replicas { stride, size } => {
-                if stride
-                    .checked_mul(size)
-                    .is_some_and(|span| self.options.replicas.is_multiple_of(span))
-                {
+                let span = stride.checked_mul(size);
+                if span.is_some_and(|span| self.options.replicas.is_multiple_of(span)) {
                     return Ok((stride, size));
                 }
                 Err(Error::internal(format!(

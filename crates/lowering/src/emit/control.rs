@@ -37,7 +37,8 @@ impl Emitter {
     /// The last value of `state`, to which `step` is applied while `proceed` holds.
     fn repeat(
         &mut self,
-        (name, is_one): (&str, bool),
+        name: &str,
+        is_small: bool,
         state: &[Id],
         effects: bool,
         proceed: impl FnOnce(&mut Emitter, Id) -> Result<Id>,
@@ -50,8 +51,8 @@ impl Emitter {
         let body = self.on_tuple(&format!("{name}_body"), state, effects, step)?;
         let first = self.tuple(state);
         let parts = Attribute::Loop { condition, body };
-        let last = if is_one {
-            self.as_one(first, parts)?
+        let last = if is_small {
+            self.as_one_function(first, parts)?
         } else {
             self.add("while", shape, &[first], [parts])
         };
@@ -59,9 +60,14 @@ impl Emitter {
         Ok(self.take_ticket(last, effects))
     }
 
-    pub(super) fn while_loop(&mut self, op: &While, is_one: bool, args: &[Id]) -> Result<Vec<Id>> {
+    pub(super) fn while_loop(
+        &mut self,
+        op: &While,
+        is_small: bool,
+        args: &[Id],
+    ) -> Result<Vec<Id>> {
         if op.cond.has_effects() || self.options.uses(Workaround::UncountedLoops) {
-            return self.while_with_carried_answer(op, is_one, args);
+            return self.while_with_carried_answer(op, is_small, args);
         }
         let proceed = |e: &mut Emitter, state| {
             let state = e.untuple(state);
@@ -70,9 +76,9 @@ impl Emitter {
         let step = |e: &mut Emitter, state: Vec<Id>| {
             Ok([&state[..op.constants], &e.inline(&op.body, &state)?].concat())
         };
-        Ok(self
-            .repeat(("while", is_one), args, op.body.has_effects(), proceed, step)?
-            .split_off(op.constants))
+        let mut state =
+            self.repeat("while", is_small, args, op.body.has_effects(), proceed, step)?;
+        Ok(state.split_off(op.constants))
     }
 
     /// The condition runs before the loop and after each step, and leaves its answer at the front
@@ -80,7 +86,7 @@ impl Emitter {
     fn while_with_carried_answer(
         &mut self,
         op: &While,
-        is_one: bool,
+        is_small: bool,
         args: &[Id],
     ) -> Result<Vec<Id>> {
         let judged =
@@ -92,9 +98,8 @@ impl Emitter {
         let first = judged(self, args)?;
         let proceed = |e: &mut Emitter, state| Ok(e.untuple(state)[0]);
         let effects = op.cond.has_effects() || op.body.has_effects();
-        Ok(self
-            .repeat(("while", is_one), &first, effects, proceed, step)?
-            .split_off(1 + op.constants))
+        let mut state = self.repeat("while", is_small, &first, effects, proceed, step)?;
+        Ok(state.split_off(1 + op.constants))
     }
 
     /// A counted loop whose state is `(steps done, operands..., ys...)`, then the steps that do
@@ -102,13 +107,14 @@ impl Emitter {
     pub(super) fn scan(
         &mut self,
         scan: &Scan,
-        is_one: bool,
+        is_small: bool,
         args: &[Id],
         types: &[Type],
     ) -> Result<Vec<Id>> {
         let mut state = args.to_vec();
         // A loop that is inside one function can call no kernel.
-        let has_kernels = self.options.native() != Kernels::Off && self.is_in_one == is_one;
+        let has_kernels =
+            self.options.native() != Kernels::Off && self.is_in_small_loop == is_small;
         for ty in &types[scan.carries..] {
             let is_large = has_kernels && ty.count() >= LEAST_UNSET;
             state.push(if is_large { self.unset(ty) } else { self.full(ty.clone(), 0) });
@@ -132,9 +138,9 @@ impl Emitter {
                 }
                 Ok(state)
             };
-            state = self
-                .repeat(("scan", is_one), &state, scan.body.has_effects(), proceed, turn)?
-                .split_off(1);
+            state =
+                self.repeat("scan", is_small, &state, scan.body.has_effects(), proceed, turn)?;
+            state.remove(0);
         }
         for done in looped..scan.length {
             let done = self.scalar(DType::I32, done);
@@ -152,11 +158,15 @@ impl Emitter {
         }
         let (operands, ys) = state.split_at_mut(scan.body.params().len());
         let mut args = operands.to_vec();
-        args[scan.constants + scan.carries..].iter_mut().for_each(|x| *x = self.row(*x, index));
+        for x in args[scan.constants + scan.carries..].iter_mut() {
+            *x = self.row(*x, index);
+        }
         let results = self.inline(&scan.body, &args)?;
         let (carries, rows) = results.split_at(scan.carries);
         operands[scan.constants..][..scan.carries].copy_from_slice(carries);
-        ys.iter_mut().zip(rows).for_each(|(y, &row)| *y = self.with_row(*y, index, row));
+        for (y, &row) in ys.iter_mut().zip(rows) {
+            *y = self.with_row(*y, index, row);
+        }
         Ok(())
     }
 

@@ -13,7 +13,7 @@ use traxel_ir::{Conv, ConvRole, Dims, Error, Padding, Range, Result, Type};
 const MAX_SPATIAL_AXES: usize = 10;
 
 impl Emitter {
-    pub(super) fn convolution(&mut self, conv: &Conv, x: Id, y: Id, ty: Type) -> Result<Id> {
+    pub(super) fn convolution(&mut self, conv: &Conv, mut x: Id, y: Id, ty: Type) -> Result<Id> {
         let n = conv.axes.len();
         if n > MAX_SPATIAL_AXES {
             return Err(Error::unsupported(format!("a convolution over {n} spatial axes"))
@@ -33,19 +33,24 @@ impl Emitter {
         };
 
         let mut slides: Vec<_> = conv.axes.iter().map(|axis| Slide::of(axis, conv.role)).collect();
-        let x = (1..).zip(&mut slides).fold(x, |x, (axis, slide)| self.cut(x, axis, slide));
+        for (axis, slide) in (1..).zip(&mut slides) {
+            x = self.cut(x, axis, slide);
+        }
         // Of a grouped one, only a batch that is not summed over may be cut.
         let [whole_x, whole_y, whole_result] = match (conv.groups, conv.role) {
             (1, _) => labels.each_ref().map(|it| it.spatial.clone()),
             (_, ConvRole::Kernel) => [0..n + 2, 0..n + 2, 0..n + 2].map(FromIterator::from_iter),
             _ => [1..n + 2, 0..n + 2, 1..n + 2].map(FromIterator::from_iter),
         };
-        let (x, y) = (self.keep_whole(x, whole_x), self.keep_whole(y, whole_y));
+        let x = self.keep_whole(x, whole_x);
+        let y = self.keep_whole(y, whole_y);
         let mut attributes = vec![Attribute::Window(slides), Attribute::DimLabels(labels.into())];
-        attributes.extend((conv.groups > 1).then_some(match conv.role {
-            ConvRole::Output | ConvRole::Input => Attribute::FeatureGroups(conv.groups),
-            ConvRole::Kernel => Attribute::BatchGroups(conv.groups),
-        }));
+        if conv.groups > 1 {
+            attributes.push(match conv.role {
+                ConvRole::Output | ConvRole::Input => Attribute::FeatureGroups(conv.groups),
+                ConvRole::Kernel => Attribute::BatchGroups(conv.groups),
+            });
+        }
         attributes.extend(self.precision(conv.precision, &ty));
         let result = self.add("convolution", ty, &[x, y], attributes);
         Ok(self.keep_whole(result, whole_result))
@@ -57,9 +62,11 @@ impl Emitter {
         if slide.low >= 0 || !self.options.uses(Workaround::CutPadding) {
             return x;
         }
-        let (mut ty, (padding, range)) = (self.ty(x), slide.detach(self.ty(x).shape[axis]));
+        let mut ty = self.ty(x);
+        let (padding, range) = slide.detach(self.ty(x).shape[axis]);
         let mut paddings = vec![Padding::default(); ty.rank()];
-        (paddings[axis], ty.shape[axis]) = (padding, padding.apply(ty.shape[axis]));
+        paddings[axis] = padding;
+        ty.shape[axis] = padding.apply(ty.shape[axis]);
         let mut ranges = Range::whole(&ty.shape);
         ranges[axis] = range;
         let zero = self.scalar(ty.dtype, 0);
@@ -74,7 +81,8 @@ impl Emitter {
         }
         let shape = self.ty(kernel).shape;
         let (window, channels) = shape.split_at(shape.len() - 2);
-        let (inputs, outputs) = (channels[0], channels[1] / groups);
+        let inputs = channels[0];
+        let outputs = channels[1] / groups;
         let split = self.reshape(kernel, &[window.iter().product(), inputs, groups, outputs]);
         let swapped = self.transpose(split, &[0, 2, 1, 3]);
         self.reshape(swapped, &[window, &[groups * inputs, outputs]].concat())

@@ -30,8 +30,8 @@ impl Emitter {
             let block = self.dynamic_slice(x, &starts, sizes);
             return self.reshape(block, &ty.shape);
         }
-        let (blocks, parts) =
-            (blocks(&self.ty(indices), axes, sizes.len()), parts(&self.ty(x), sizes));
+        let blocks = blocks(&self.ty(indices), axes, sizes.len());
+        let parts = parts(&self.ty(x), sizes);
         let row = blocks.row;
         let args = [self.keep_whole(x, parts.clone()), self.keep_whole(indices, [row])];
         let y = self.add("gather", ty, &args, [Attribute::Gather(blocks, sizes.into())]);
@@ -46,7 +46,8 @@ impl Emitter {
         updates: Id,
         axes: &[usize],
     ) -> Result<Id> {
-        let (ty, rows) = (self.ty(x), self.ty(indices));
+        let ty = self.ty(x);
+        let rows = self.ty(indices);
         let sizes = &self.ty(updates).shape[rows.rank() - 1..];
         if let Some(starts) = self.single_row(x, indices, axes, sizes) {
             let mut block = self.reshape(updates, sizes);
@@ -67,7 +68,8 @@ impl Emitter {
         let indices = self.clamped(x, indices, axes, sizes);
         let blocks = Attribute::Scatter(blocks(&rows, axes, ty.rank()));
         let combiner = self.combiner(op.binary(), ty.dtype)?;
-        let (row, parts) = (rows.rank() - 1, parts(&ty, sizes));
+        let row = rows.rank() - 1;
+        let parts = parts(&ty, sizes);
         let args = [
             self.keep_whole(x, parts.clone()),
             self.keep_whole(indices, [row]),
@@ -89,7 +91,8 @@ impl Emitter {
 
     /// The starts nearest to `indices` from which blocks of these `sizes` fit in `x`.
     fn clamped(&mut self, x: Id, indices: Id, axes: &[usize], sizes: &[usize]) -> Id {
-        let (shape, rows) = (self.ty(x).shape, self.ty(indices));
+        let shape = self.ty(x).shape;
+        let rows = self.ty(indices);
         let last = |&axis: &usize| i32::try_from(shape[axis] - sizes[axis]).unwrap_or(i32::MAX);
         let lasts: Vec<i32> = axes.iter().map(last).collect();
         let mut high = self.constant(Literal::from_slice(&lasts, &[axes.len()]));
@@ -135,7 +138,8 @@ impl Emitter {
     }
 
     fn dynamic_slice(&mut self, x: Id, starts: &[Id], sizes: &[usize]) -> Id {
-        let (ty, operands) = (self.ty(x).with_shape(sizes), [&[x], starts].concat());
+        let ty = self.ty(x).with_shape(sizes);
+        let operands = [&[x], starts].concat();
         self.add("dynamic-slice", ty, &operands, [Attribute::DynamicSliceSizes(sizes.into())])
     }
 

@@ -67,13 +67,15 @@ fn for_one_device(target: &str, library: &Library, operands: &[Type], results: &
     let taken = Vec::from_iter(operands.iter().map(|ty| tensor(ty, 2)));
     let parameters = list(taken.iter().enumerate().map(|(at, ty)| format!("%x{at}: {ty}")));
     let arguments = list((0..taken.len()).map(|at| format!("%x{at}")));
-    let (taken, count) = (list(taken), results.len());
+    let taken = list(taken);
+    let count = results.len();
     let given = list(results.iter().map(|ty| tensor(ty, 1)));
     let returned = list((0..count).map(|at| format!("%y#{at}")));
 
     let config = configured(library, |axis| part(axis, operands[0].shape[axis]));
     let attributes = format!(
-        "api_version = 2 : i32, backend_config = {:?}, operand_layouts = [{}], result_layouts = [{}]",
+        "api_version = 2 : i32, backend_config = {:?}, \
+         operand_layouts = [{}], result_layouts = [{}]",
         config.unwrap_or_default(),
         layouts(&library.operands),
         layouts(&library.results),
@@ -82,7 +84,8 @@ fn for_one_device(target: &str, library: &Library, operands: &[Type], results: &
     let target = target.replace('$', "\\24");
     format!(
         "func.func @main({parameters}) -> ({given}) {{ \
-         %y:{count} = stablehlo.custom_call @\"{target}\"({arguments}) {{{attributes}}} : ({taken}) -> ({given}) \
+         %y:{count} = stablehlo.custom_call @\"{target}\"({arguments}) {{{attributes}}} \
+         : ({taken}) -> ({given}) \
          return {returned} : {given} }}"
     )
 }

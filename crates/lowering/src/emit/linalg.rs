@@ -15,12 +15,10 @@ impl Emitter {
         let a = self.ty(args[0]);
         Ok(match routine {
             Routine::Cholesky => vec![self.add("cholesky", a, args, [Attribute::Lower])],
-            Routine::Solve(solve) => vec![self.add(
-                "triangular-solve",
-                types[0].clone(),
-                args,
-                [Attribute::Solve(solve)],
-            )],
+            Routine::Solve(solve) => {
+                let x = types[0].clone();
+                vec![self.add("triangular-solve", x, args, [Attribute::Solve(solve)])]
+            }
             _ => return Err(Error::internal("a routine that XLA lacks was left to it")),
         })
     }

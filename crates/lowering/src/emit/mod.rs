@@ -109,8 +109,12 @@ impl Emitter {
             Op::Collective { op, axis } => self.collective(op, axis, args, ty())?,
 
             Op::Sort(axis) => return self.sort(*axis, args),
-            Op::Scan(it) => return self.in_loop(op, |e, is_one| e.scan(it, is_one, args, types)),
-            Op::While(it) => return self.in_loop(op, |e, is_one| e.while_loop(it, is_one, args)),
+            Op::Scan(it) => {
+                return self.in_loop(op, |e, is_small| e.scan(it, is_small, args, types));
+            }
+            Op::While(it) => {
+                return self.in_loop(op, |e, is_small| e.while_loop(it, is_small, args));
+            }
             Op::Cond(branches) => return self.cond(branches, args[0], &args[1..], types),
             Op::Call(call) => return self.call(call, args, types),
             Op::Checkpoint(checkpoint) => return self.checkpoint(checkpoint, args),

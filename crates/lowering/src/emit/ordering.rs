@@ -19,7 +19,8 @@ impl Emitter {
     /// The positions of type `ty`.
     pub(super) fn top_k(&mut self, x: Id, ty: &Type) -> Id {
         // The GPU's kernel takes matrices.
-        let (operand, count) = (self.ty(x), ty.shape[ty.rank() - 1]);
+        let operand = self.ty(x);
+        let count = ty.shape[ty.rank() - 1];
         let rows = ty.count() / count;
         let x = self.reshape(x, &[rows, operand.count() / rows]);
         let x = self.without_nans(x);
@@ -52,11 +53,12 @@ impl Emitter {
     /// move down a step, which leaves infinity for NaN, and ties only the least subnormal with 0.
     fn without_nans(&mut self, x: Id) -> Id {
         const PAST_INFINITY: usize = 0x7f80_0001;
-        let (ty, x) = (self.ty(x), self.canonical(x));
+        let ty = self.ty(x);
+        let x = self.canonical(x);
         let bits = self.add("bitcast-convert", ty.with_dtype(DType::I32), &[x], []);
         let capped = self.binary_scalar(BinaryOp::Min, bits, PAST_INFINITY);
-        let (lower, zero) =
-            (self.binary_scalar(BinaryOp::Sub, capped, 1), self.full(self.ty(bits), 0));
+        let lower = self.binary_scalar(BinaryOp::Sub, capped, 1);
+        let zero = self.full(self.ty(bits), 0);
         let is_positive = self.compare(CompareOp::Gt, bits, zero);
         let bits = self.add("select", self.ty(bits), &[is_positive, lower, bits], []);
         self.add("bitcast-convert", ty, &[bits], [])
@@ -65,8 +67,8 @@ impl Emitter {
     /// `x` with one zero and one NaN, so that HLO's total order is ours.
     fn canonical(&mut self, x: Id) -> Id {
         let [zero, nan] = [0.0, f64::NAN].map(|value| self.full(self.ty(x), value));
-        let (is_zero, is_nan) =
-            (self.compare(CompareOp::Eq, x, zero), self.compare(CompareOp::Ne, x, x));
+        let is_zero = self.compare(CompareOp::Eq, x, zero);
+        let is_nan = self.compare(CompareOp::Ne, x, x);
         let number = self.add("select", self.ty(x), &[is_zero, zero, x], []);
         self.add("select", self.ty(x), &[is_nan, nan, number], [])
     }

@@ -7,10 +7,14 @@ use traxel_ir::{DType, Dot, Precision, Type};
 
 impl Emitter {
     pub(super) fn dot(&mut self, dot: &Dot, args: [Id; 2], ty: Type) -> Id {
-        let narrow = self.may_round(&ty).then(|| self.narrowed(dot, args)).flatten();
-        let precision = narrow.is_none().then(|| self.precision(dot.precision, &ty)).flatten();
-        let attributes = [Attribute::Dot(dot.clone().into())].into_iter().chain(precision);
-        self.add("dot", ty, &narrow.unwrap_or(args), Vec::from_iter(attributes))
+        let mut attributes = vec![Attribute::Dot(dot.clone().into())];
+        if self.may_round(&ty)
+            && let Some(narrow) = self.narrowed(dot, args)
+        {
+            return self.add("dot", ty, &narrow, attributes);
+        }
+        attributes.extend(self.precision(dot.precision, &ty));
+        self.add("dot", ty, &args, attributes)
     }
 
     /// Operands of `f32` in 16 bits, if both were widened from those or may be rounded to them.

@@ -8,8 +8,11 @@ impl Emitter {
     /// Names the computation that combines two elements by `op`, or without one takes the second.
     pub(super) fn combiner(&mut self, op: Option<BinaryOp>, dtype: DType) -> Result<Attribute> {
         let name = op.map_or("set", BinaryOp::name);
-        self.shared(name, &[dtype], |e, xs| op.map_or(xs[1], |op| e.binary(op, xs[0], xs[1])))
-            .map(Attribute::ToApply)
+        let combine = |e: &mut Emitter, xs: &[Id]| match op {
+            Some(op) => e.binary(op, xs[0], xs[1]),
+            None => xs[1],
+        };
+        Ok(Attribute::ToApply(self.shared(name, &[dtype], combine)?))
     }
 
     pub(super) fn reduce(&mut self, op: ReduceOp, x: Id, axes: &[usize], ty: Type) -> Result<Id> {

@@ -10,7 +10,7 @@ use traxel_ir::{Access, CallKind, Class, Control, Instruction, Op, Program, Resu
 /// The most elements that one op may compute, or multiply.
 const MOST_WORK: usize = 1 << 10;
 
-fn is_small(program: &Program, instruction: &Instruction) -> bool {
+fn is_small_step(program: &Program, instruction: &Instruction) -> bool {
     let Instruction { op, args, results, .. } = instruction;
     let count = |x| program.ty(x).count();
     let touched = || match op.properties().access {
@@ -49,24 +49,24 @@ fn is_small(program: &Program, instruction: &Instruction) -> bool {
 }
 
 fn has_small_steps(op: &Op) -> bool {
-    op.programs().iter().all(|body| body.instructions().iter().all(|it| is_small(body, it)))
+    op.programs().iter().all(|body| body.instructions().iter().all(|it| is_small_step(body, it)))
 }
 
 impl Emitter {
-    /// Runs `emit` for a loop, and tells it whether to make that [one function](Emitter::as_one).
+    /// Runs `emit` for a loop, and tells it whether to make that [one function](Emitter::as_one_function).
     pub(super) fn in_loop<T>(&mut self, op: &Op, emit: impl FnOnce(&mut Emitter, bool) -> T) -> T {
         // The partitioner may put a collective in any loop that it cuts up.
-        let can_be = self.options.target == Target::Cpu && self.options.partitioning.is_none();
-        let is_one = can_be && !self.is_in_one && has_small_steps(op);
-        self.is_in_one ^= is_one;
-        let results = emit(self, is_one);
-        self.is_in_one ^= is_one;
+        let is_allowed = self.options.target == Target::Cpu && self.options.partitioning.is_none();
+        let is_small = is_allowed && !self.is_in_small_loop && has_small_steps(op);
+        self.is_in_small_loop ^= is_small;
+        let results = emit(self, is_small);
+        self.is_in_small_loop ^= is_small;
         results
     }
 
     /// The `while` from the tuple `first`, inside such a function. It holds nothing else, because
     /// XLA ends the process if a parameter of one comes to be unused.
-    pub(super) fn as_one(&mut self, first: Id, parts: Attribute) -> Result<Id> {
+    pub(super) fn as_one_function(&mut self, first: Id, parts: Attribute) -> Result<Id> {
         let whole = |e: &mut Emitter, params: &[Id]| {
             Ok(e.add("while", e.shape(params[0]), params, [parts]))
         };

@@ -42,8 +42,8 @@ impl Module {
     pub(crate) fn new(options: &Options, aliases: Vec<Alias>, emitted: Emitted) -> Module {
         let Emitted { computations, callbacks, forms } = emitted;
         let partitions = if options.partitioning.is_some() { options.replicas } else { 1 };
-        let (name, replicas) =
-            (names::sanitize(&options.name), options.hosts * options.replicas / partitions);
+        let name = names::sanitize(&options.name);
+        let replicas = options.hosts * options.replicas / partitions;
         let ticket = (!callbacks.is_empty()).then_some(false);
         let free =
             |it: &Partitioning| it.results.iter().map(Option::is_none).chain(ticket).collect();
@@ -206,7 +206,10 @@ pub(crate) struct Origin {
 impl Origin {
     /// The name that profilers show.
     fn op_name(&self) -> String {
-        self.source.scope.as_ref().map_or(self.op.into(), |scope| format!("{scope}/{}", self.op))
+        match &self.source.scope {
+            Some(scope) => format!("{scope}/{}", self.op),
+            None => self.op.into(),
+        }
     }
 }
 

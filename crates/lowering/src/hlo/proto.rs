@@ -62,7 +62,9 @@ fn instruction(scope: &Numbered, id: Id) -> HloInstructionProto {
         operand_ids: instruction.operands.iter().map(|&x| scope.number(x) as i64).collect(),
         ..Default::default()
     };
-    instruction.attributes.iter().for_each(|attribute| set(&mut proto, attribute));
+    for attribute in instruction.attributes.iter() {
+        set(&mut proto, attribute);
+    }
     proto
 }
 
@@ -78,7 +80,9 @@ fn set(proto: &mut HloInstructionProto, attribute: &Attribute) {
         Attribute::TotalOrder => proto.comparison_type = "TOTALORDER".into(),
         // Newer versions may break ties in any order unless told, and their text is stable by default.
         Attribute::Largest(count) => {
-            (proto.k, proto.largest, proto.is_stable) = (*count as i64, true, true)
+            proto.k = *count as i64;
+            proto.largest = true;
+            proto.is_stable = true;
         }
         Attribute::Precision(level) => {
             proto.precision_config = Some(PrecisionConfig { operand_precision: vec![*level; 2] });
@@ -107,7 +111,8 @@ fn set(proto: &mut HloInstructionProto, attribute: &Attribute) {
             });
         }
         Attribute::Fft(fft) => {
-            (proto.fft_type, proto.fft_length) = (fft_type(fft.kind).1, ints(&fft.lengths))
+            proto.fft_type = fft_type(fft.kind).1;
+            proto.fft_length = ints(&fft.lengths);
         }
         Attribute::Lower => proto.cholesky_options = Some(CholeskyOptions { lower: true }),
         Attribute::Solve(solve) => {
@@ -148,12 +153,13 @@ fn set(proto: &mut HloInstructionProto, attribute: &Attribute) {
             proto.source_target_pairs = pairs.iter().map(pair).collect();
         }
         Attribute::Channel { number, is_global } => {
-            (proto.channel_id, proto.use_global_device_ids) = (*number as i64, *is_global);
+            proto.channel_id = *number as i64;
+            proto.use_global_device_ids = *is_global;
         }
         Attribute::Sharding(tiles) => proto.sharding = Some(sharding(tiles)),
         Attribute::Mark { target, free } => {
-            (proto.custom_call_target, proto.custom_call_api_version) =
-                ((*target).into(), ORIGINAL);
+            proto.custom_call_target = (*target).into();
+            proto.custom_call_api_version = ORIGINAL;
             proto.backend_config = unspecified(free).unwrap_or_default().into_bytes();
         }
         Attribute::Hints(hints) => {

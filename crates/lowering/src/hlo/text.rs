@@ -71,10 +71,8 @@ impl Text<'_> {
             Attribute::TotalOrder => "type=TOTALORDER".into(),
             Attribute::Largest(count) => format!("k={count}, largest=true"),
             Attribute::Precision(level) => {
-                format!(
-                    "operand_precision={}",
-                    list([if *level == 1 { "high" } else { "highest" }; 2])
-                )
+                let name = if *level == 1 { "high" } else { "highest" };
+                format!("operand_precision={}", list([name; 2]))
             }
             Attribute::Slice(ranges) => format!("slice={}", list(ranges.iter().map(range))),
             Attribute::DynamicSliceSizes(sizes) => format!("dynamic_slice_sizes={}", list(sizes)),
@@ -115,7 +113,8 @@ impl Text<'_> {
             ),
             Attribute::DimLabels(labels) => {
                 let show = |i: usize, letters| dim_labels(&labels[i], letters);
-                let (array, window) = (['b', 'f'], ['i', 'o']);
+                let array = ['b', 'f'];
+                let window = ['i', 'o'];
                 format!("dim_labels={}_{}->{}", show(0, array), show(1, window), show(2, array))
             }
             Attribute::FeatureGroups(count) => format!("feature_group_count={count}"),
@@ -134,10 +133,8 @@ impl Text<'_> {
                 format!("source_target_pairs={}", list(pairs.iter().map(|&(a, b)| list([a, b]))))
             }
             Attribute::Channel { number, is_global } => {
-                format!(
-                    "channel_id={number}{}",
-                    if *is_global { ", use_global_device_ids=true" } else { "" }
-                )
+                let global = if *is_global { ", use_global_device_ids=true" } else { "" };
+                format!("channel_id={number}{global}")
             }
             Attribute::Sharding(tiles) => format!("sharding={}", sharding(tiles)),
             Attribute::Mark { target, free } => {
@@ -153,10 +150,7 @@ impl Text<'_> {
                  custom_call_has_side_effect={has_effect}, api_version=API_VERSION_{}",
                 quote(target),
                 list(operands),
-                config.as_ref().map_or("TYPED_FFI".into(), |config| format!(
-                    "STATUS_RETURNING, backend_config={}",
-                    if config.starts_with('{') { config.clone() } else { quote(config) }
-                ))
+                api_version(config.as_deref())
             ),
         }
     }
@@ -179,6 +173,13 @@ fn join(items: impl IntoIterator<Item: ToString>, separator: &str) -> String {
 
 fn list(items: impl IntoIterator<Item: ToString>) -> String {
     format!("{{{}}}", join(items, ","))
+}
+
+/// The end of a custom call's version, and its configuration if it has one.
+fn api_version(config: Option<&str>) -> String {
+    let Some(config) = config else { return "TYPED_FFI".into() };
+    let config = if config.starts_with('{') { config.into() } else { quote(config) };
+    format!("STATUS_RETURNING, backend_config={config}")
 }
 
 fn sharding(tiles: &Tiles) -> String {
@@ -215,7 +216,9 @@ fn window(slides: &[Slide]) -> String {
 fn dim_labels(Labels { named, spatial }: &Labels, letters: [char; 2]) -> String {
     let mut labels = vec!['?'; spatial.len() + 2];
     let axes = named.iter().zip(letters).chain(spatial.iter().zip('0'..));
-    axes.for_each(|(&axis, label)| labels[axis] = label);
+    for (&axis, label) in axes {
+        labels[axis] = label;
+    }
     labels.into_iter().collect()
 }
 
@@ -248,10 +251,11 @@ fn nan(literal: &Literal, index: usize) -> String {
 }
 
 fn metadata(origin: &Origin) -> String {
-    let place = origin.source.location.map_or(String::new(), |location| {
-        format!(" source_file={} source_line={}", quote(location.file()), location.line())
-    });
-    format!("op_name={}{place}", quote(&origin.op_name()))
+    let mut text = format!("op_name={}", quote(&origin.op_name()));
+    if let Some(location) = origin.source.location {
+        text += &format!(" source_file={} source_line={}", quote(location.file()), location.line());
+    }
+    text
 }
 
 /// A string as in C. Escapes are octal, because a hexadecimal one swallows the digits after it.

@@ -11,8 +11,12 @@ const LEAST_SCORES: usize = 256;
 const LEAST_QUERIES: usize = 8;
 
 pub(super) fn attention(site: &mut Site) -> Option<Vec<Var>> {
-    matches!(site.kind()?, CallKind::Attention | CallKind::AttentionTangent { transposed: true })
-        .then_some(())?;
+    if !matches!(
+        site.kind()?,
+        CallKind::Attention | CallKind::AttentionTangent { transposed: true }
+    ) {
+        return None;
+    }
     let ([.., queries, key_size], [.., keys, value_size]) =
         (&site.floats(1)?[..], &site.b.shape(site.args[2])[..])
     else {
@@ -22,8 +26,10 @@ pub(super) fn attention(site: &mut Site) -> Option<Vec<Var>> {
     if !is_worth_a_kernel(queries, keys) {
         return None;
     }
-    let (shape, b) = (site.b.shape(site.args[3]), &mut *site.b);
-    let (rank, is_additive) = (shape.len(), b.ty(site.args[3]).dtype != DType::Bool);
+    let shape = site.b.shape(site.args[3]);
+    let b = &mut *site.b;
+    let rank = shape.len();
+    let is_additive = b.ty(site.args[3]).dtype != DType::Bool;
     let (band, rest) = match is_additive {
         true => ([-FARTHEST, FARTHEST], Some(site.args[3])),
         false => band_of(b, site.args[3]),
@@ -44,22 +50,20 @@ pub(super) fn attention(site: &mut Site) -> Option<Vec<Var>> {
     let results = b.apply(site.op.clone(), &args);
     args[3] = stored.stored;
     let mask_strides = [stored.strides[rank - 2], stored.strides[rank - 1]];
-    let (group, additive) = (group(b, &args), usize::from(is_additive));
-    Some(site.call_for(
-        Attention {
-            queries,
-            keys,
-            key_size,
-            value_size,
-            group,
-            masks,
-            mask_strides,
-            band,
-            additive,
-        },
-        &args,
-        &results,
-    ))
+    let group = group(b, &args);
+    let additive = usize::from(is_additive);
+    let kernel = Attention {
+        queries,
+        keys,
+        key_size,
+        value_size,
+        group,
+        masks,
+        mask_strides,
+        band,
+        additive,
+    };
+    Some(site.call_for(kernel, &args, &results))
 }
 
 /// How many heads of queries share each head of keys.

@@ -32,13 +32,18 @@ pub(crate) fn covers(choice: Kernels, conv: &Conv, dtype: DType) -> bool {
 pub(super) fn convolution(site: &mut Site) -> Option<Vec<Var>> {
     let Op::Conv(conv) = site.op else { return None };
     let [first, second] = [0, 1].map(|i| site.b.shape(site.args[i]));
-    covers(site.kernels, conv, site.b.ty(site.args[0]).dtype).then_some(())?;
+    if !covers(site.kernels, conv, site.b.ty(site.args[0]).dtype) {
+        return None;
+    }
     let mut axes = [Axis { input: 1, output: 1, window: 1, stride: 1, dilation: 1, low: 0 }; 3];
     for (to, from) in axes.iter_mut().rev().zip(conv.axes.iter().rev()) {
         let ConvAxis { input, input_dilation, window } = *from;
-        let (stride, low) = (window.stride * input_dilation, window.low.try_into().ok()?);
+        let stride = window.stride * input_dilation;
+        let low = window.low.try_into().ok()?;
         // Positions are computed without checks, and these sizes need no memory.
-        (stride.max(window.span()).max(window.low) <= i32::MAX as usize).then_some(())?;
+        if stride.max(window.span()).max(window.low) > i32::MAX as usize {
+            return None;
+        }
         *to = Axis {
             input,
             output: from.output(),
@@ -48,17 +53,17 @@ pub(super) fn convolution(site: &mut Site) -> Option<Vec<Var>> {
             low,
         };
     }
-    let (last, groups) = (conv.axes.len() + 1, conv.groups);
+    let last = conv.axes.len() + 1;
+    let groups = conv.groups;
     let (role, inputs) = match conv.role {
         ConvRole::Output => (Role::Output, second[last - 1]),
         ConvRole::Input => (Role::Input, second[last - 1]),
         ConvRole::Kernel => (Role::Kernel, first[last] / groups),
     };
-    let (batch, outputs) = (first[0], second[last] / groups);
+    let batch = first[0];
+    let outputs = second[last] / groups;
     let [transposed, winograd] =
         [is_transposed(conv), site.kernels == Kernels::All].map(usize::from);
-    site.call(
-        Convolution { role, batch, axes, groups, inputs, outputs, transposed, winograd },
-        site.args,
-    )
+    let kernel = Convolution { role, batch, axes, groups, inputs, outputs, transposed, winograd };
+    site.call(kernel, site.args)
 }

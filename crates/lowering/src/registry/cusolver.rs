@@ -43,7 +43,8 @@ fn targets(routine: Routine, [count, rows, columns]: [usize; 3]) -> Vec<(&'stati
 }
 
 pub(super) fn factorisation(site: &mut Site) -> Option<Vec<Var>> {
-    let (routine, ty) = (unless_tiny(site)?, site.b.ty(site.args[0]).clone());
+    let routine = unless_tiny(site)?;
+    let ty = site.b.ty(site.args[0]).clone();
     let &[rows, columns] = ty.shape.last_chunk()?;
     let shape = [ty.count() / (rows * columns), rows, columns];
     let form = |target: &'static str| Form::Factorisation {
@@ -51,11 +52,14 @@ pub(super) fn factorisation(site: &mut Site) -> Option<Vec<Var>> {
         routine,
         function: &target[TARGET.len()..],
     };
-    let is_chosen = |&(target, suits): &(&'static str, bool)| {
-        site.libraries.on_trial.map_or(suits, |tried| tried == form(target))
+    let is_chosen = |&(target, suits): &(&'static str, bool)| match site.libraries.on_trial {
+        Some(tried) => tried == form(target),
+        None => suits,
     };
     let (target, _) = targets(routine, shape).into_iter().find(is_chosen)?;
-    (site.libraries.allow(form(target)) && ty.count() <= MOST_ELEMENTS).then_some(())?;
+    if !site.libraries.allow(form(target)) || ty.count() > MOST_ELEMENTS {
+        return None;
+    }
 
     let b = &mut *site.b;
     let a = b.reshape(site.args[0], &shape);
@@ -87,7 +91,9 @@ pub(super) fn factorisation(site: &mut Site) -> Option<Vec<Var>> {
     if let Some(Scale { factor, is_finite }) = scale {
         let at = usize::from(routine == Routine::Qr);
         results[at] = by_matrix(b, BinaryOp::Mul, results[at], factor);
-        results.iter_mut().for_each(|y| *y = or_nan(b, is_finite, *y));
+        for y in results.iter_mut() {
+            *y = or_nan(b, is_finite, *y);
+        }
         if routine == Routine::Qr {
             results[1] = b.triangle(results[1], false, false);
         }
@@ -118,7 +124,8 @@ fn scaled(b: &mut Builder, a: Var) -> (Var, Option<Scale>) {
     let parts = b.concat(&parts, 2);
     let sizes = b.unary(UnaryOp::Abs, parts);
     let largest = b.reduce(ReduceOp::Max, sizes, &[1, 2]);
-    let (is_zero, one) = (b.compare_scalar(CompareOp::Eq, largest, 0), b.full_like(largest, 1));
+    let is_zero = b.compare_scalar(CompareOp::Eq, largest, 0);
+    let one = b.full_like(largest, 1);
     let factor = b.select(is_zero, one, largest);
     (by_matrix(b, BinaryOp::Div, a, factor), Some(Scale { factor, is_finite }))
 }
@@ -138,7 +145,9 @@ fn by_matrix(b: &mut Builder, op: BinaryOp, x: Var, numbers: Var) -> Var {
 
 /// Adds a parameter for each of the target's own results for `a`, and gives the routine's.
 fn finished(b: &mut Builder, routine: Routine, target: &str, a: &Type) -> Vec<Var> {
-    let (count, rows, columns) = (a.shape[0], a.shape[1], a.shape[2]);
+    let count = a.shape[0];
+    let rows = a.shape[1];
+    let columns = a.shape[2];
     let info = Type::new(DType::I32, &[count]);
     let values = Type::new(a.dtype.real(), &[count, columns]);
     let square = |size: usize| a.with_shape(&[count, size, size]);
@@ -186,12 +195,14 @@ fn finished(b: &mut Builder, routine: Routine, target: &str, a: &Type) -> Vec<Va
 ///
 /// The swaps are composed in pairs, since a loop over them would launch a kernel for each.
 fn permutation(b: &mut Builder, pivots: Var, rows: usize) -> Var {
-    let (count, swaps) = (b.shape(pivots)[0], b.shape(pivots)[1]);
+    let count = b.shape(pivots)[0];
+    let swaps = b.shape(pivots)[1];
     let shape = [count, swaps.next_power_of_two(), rows];
     let more = Padding { high: shape[1] - swaps, ..Padding::default() };
     let pivots = b.pad(pivots, vec![Padding::default(), more], 0);
     let pivots = b.binary_scalar(BinaryOp::Sub, pivots, 1);
-    let (turn, row) = (b.iota(DType::I32, &shape, 1), b.iota(DType::I32, &shape, 2));
+    let turn = b.iota(DType::I32, &shape, 1);
+    let row = b.iota(DType::I32, &shape, 2);
     let pivots = b.broadcast(pivots, &shape, &[0, 1]);
     // A swap that only fills the count up leaves its row where it is.
     let pivots = b.binary(BinaryOp::Max, pivots, turn);

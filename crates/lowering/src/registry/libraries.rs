@@ -37,7 +37,8 @@ impl Site<'_> {
         inputs: &[Var],
         results: &[Var],
     ) -> Vec<Var> {
-        let (kind, body) = (CallKind::Library(library.into()), self.b.extract(inputs, results));
+        let kind = CallKind::Library(library.into());
+        let body = self.b.extract(inputs, results);
         self.b.apply(Op::Call(Call { name, kind, body: body.into() }), inputs)
     }
 }

@@ -23,8 +23,10 @@ pub(super) fn unless_tiny(site: &Site) -> Option<Routine> {
 
 pub(super) fn routine(site: &mut Site) -> Option<Vec<Var>> {
     let (routine, Op::Call(call)) = (unless_tiny(site)?, site.op) else { return None };
-    let (b, types) = (&mut *site.b, call.body.result_types());
-    let (ty, last) = (b.ty(site.args[0]).clone(), b.shape(*site.args.last()?));
+    let b = &mut *site.b;
+    let types = call.body.result_types();
+    let ty = b.ty(site.args[0]).clone();
+    let last = b.shape(*site.args.last()?);
     let (job, flags) = match routine {
         Routine::Cholesky => (Job::Cholesky, [false; 4]),
         Routine::Solve(Solve { lower, unit, transposed, right }) => {

@@ -50,7 +50,8 @@ fn is_prefix_along(b: &Builder, x: Var, axes: Axes, depth: usize) -> bool {
 
 /// The least and the most by which a key in `mask` is after its query, and any other conditions.
 pub(super) fn band_of(b: &mut Builder, mask: Var) -> ([isize; 2], Option<Var>) {
-    let (shape, rank) = (b.shape(mask), b.ty(mask).rank());
+    let shape = b.shape(mask);
+    let rank = b.ty(mask).rank();
     let mut band = [-(shape[rank - 2] as isize), shape[rank - 1] as isize];
     let rest = without_band(b, mask, [Some(rank - 2), Some(rank - 1)], &mut band, DEPTH);
     (band, rest)
@@ -61,10 +62,12 @@ pub(super) fn within(b: &mut Builder, band: [isize; 2], rest: Var) -> Var {
     let shape = b.shape(rest);
     let [query, key] = [2, 1].map(|back| b.iota(DType::I32, &shape, shape.len() - back));
     let offsets = b.sub(key, query);
-    [CompareOp::Ge, CompareOp::Le].into_iter().zip(band).fold(rest, |mask, (op, end)| {
+    let mut mask = rest;
+    for (op, end) in [CompareOp::Ge, CompareOp::Le].into_iter().zip(band) {
         let inside = b.compare_scalar(op, offsets, end as i32);
-        b.binary(BinaryOp::And, mask, inside)
-    })
+        mask = b.binary(BinaryOp::And, mask, inside);
+    }
+    mask
 }
 
 /// Which of an array's axes count the queries and the keys.
@@ -105,11 +108,9 @@ fn without_band(
     if is_all(b, x, 1) {
         return None;
     }
-    let Some((op, args)) =
-        b.origin(x).filter(|_| depth > 0).map(|(op, args)| (op.clone(), args.to_vec()))
-    else {
-        return Some(x);
-    };
+    let Some((op, args)) = b.origin(x).filter(|_| depth > 0) else { return Some(x) };
+    let op = op.clone();
+    let args = args.to_vec();
     if let Some((source, axes)) = unmoved(b, x, axes) {
         return without_band(b, source, axes, band, depth - 1).map(|rest| b.emit(op, &[rest]));
     }
@@ -135,7 +136,9 @@ fn without_band(
 
 /// The integers `x` as a multiple of the query's position, one of the key's, and a constant.
 fn affine(b: &Builder, x: Var, axes: Axes, depth: usize) -> Option<[isize; 3]> {
-    (matches!(b.ty(x).dtype, DType::I32 | DType::I64) && depth > 0).then_some(())?;
+    if !matches!(b.ty(x).dtype, DType::I32 | DType::I64) || depth == 0 {
+        return None;
+    }
     if let Some((source, axes)) = unmoved(b, x, axes) {
         return affine(b, source, axes, depth - 1);
     }
@@ -167,6 +170,7 @@ fn combined(
     sign: isize,
     depth: usize,
 ) -> Option<[isize; 3]> {
-    let (x, y) = (affine(b, args[0], axes, depth)?, affine(b, args[1], axes, depth)?);
+    let x = affine(b, args[0], axes, depth)?;
+    let y = affine(b, args[1], axes, depth)?;
     Some([0, 1, 2].map(|term| x[term] + sign * y[term]))
 }

@@ -81,7 +81,8 @@ pub(crate) fn select(
     kernels: Kernels,
     libraries: &Libraries,
 ) -> Result<Program> {
-    let (mut inlined, mut selected) = (false, false);
+    let mut inlined = false;
+    let mut selected = false;
     let mut choose = |b: &mut Builder, op: &Op, args: &[Var]| {
         let is_open = args.iter().all(|&x| b.ty(x).count() > 0);
         let mut site = Site { b, op, args, kernels, libraries };

@@ -17,7 +17,8 @@ fn key(site: &Site) -> Option<Key> {
 
 pub(super) fn sort(site: &mut Site) -> Option<Vec<Var>> {
     let &Op::Sort(axis) = site.op else { return None };
-    let (key, shape) = (key(site)?, site.b.shape(site.args[0]));
+    let key = key(site)?;
+    let shape = site.b.shape(site.args[0]);
     let last = shape.len() - 1;
     let rows: Vec<_> = site.args.iter().map(|&x| site.b.move_axis(x, axis, last)).collect();
     let sorted = site.b.apply(Op::Sort(last), &rows);

@@ -17,8 +17,10 @@ const LEAST_DOUBLE: usize = 32;
 impl View {
     /// Given the axes of the batch, the rows and the columns.
     fn factor(&self, b: &Builder, [batch, rows, columns]: [&[usize]; 3]) -> Option<(Var, Factor)> {
-        let (rows, columns) = (self.merged(rows)?, self.merged(columns)?);
-        let (shape, mut strides) = ([rows.0, columns.0], [rows.1, columns.1]);
+        let (rows, row_stride) = self.merged(rows)?;
+        let (columns, column_stride) = self.merged(columns)?;
+        let shape = [rows, columns];
+        let mut strides = [row_stride, column_stride];
         // A lone row or column has any stride, and only a true 1 says which way it is contiguous.
         for (axis, other) in [(0, 1), (1, 0)] {
             if shape[axis] == 1 && shape[other] > 1 && strides[other] == 1 {
@@ -61,13 +63,12 @@ pub(super) fn product(site: &mut Site) -> Option<Vec<Var>> {
     }
 
     let mut arranged = Dot::clone(dot);
-    let [(x, left), (y, right)] = [0, 1].map(|side| {
-        let (mut x, [batch, contract]) = (site.args[side], [&dot.batch[side], &dot.contract[side]]);
+    let [(x, (stored_x, left)), (y, (stored_y, right))] = [0, 1].map(|side| {
+        let mut x = site.args[side];
+        let [batch, contract] = [&dot.batch[side], &dot.contract[side]];
         let factor = |b: &Builder, view: View, [batch, free, contract]: [&[usize]; 3]| {
-            view.factor(
-                b,
-                if side == 0 { [batch, free, contract] } else { [batch, contract, free] },
-            )
+            let axes = if side == 0 { [batch, free, contract] } else { [batch, contract, free] };
+            view.factor(b, axes)
         };
         let lists = [&batch[..], &free[side], contract];
         let found = [View::behind(b, x, true), View::of(b, x)]
@@ -78,13 +79,14 @@ pub(super) fn product(site: &mut Site) -> Option<Vec<Var>> {
             let all: Dims = (0..b.ty(x).rank()).collect();
             let (batch, rest) = all.split_at(batch.len());
             let (free, contract) = rest.split_at(free[side].len());
-            (arranged.batch[side], arranged.contract[side]) = (batch.into(), contract.into());
+            arranged.batch[side] = batch.into();
+            arranged.contract[side] = contract.into();
             factor(b, View::of(b, x), [batch, free, contract]).expect("it is row-major")
         });
         (x, found)
     });
     let result = b.emit(Op::Dot(arranged.into()), &[x, y]);
-    let (inputs, left, right) = ([left.0, right.0], left.1, right.1);
+    let inputs = [stored_x, stored_y];
     Some(match number {
         Number::F32 => site.call_for(Product { left, right }, &inputs, &[result]),
         _ => site.call_for(DoubleProduct { left, right, number }, &inputs, &[result]),

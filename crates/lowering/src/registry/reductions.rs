@@ -21,7 +21,9 @@ pub(super) fn running(site: &mut Site) -> Option<Vec<Var>> {
     let &CallKind::Running { op, after, reverse } = site.kind()? else { return None };
     let shape = site.floats(LEAST_LENGTH)?;
     let (length, inner) = shape[shape.len() - 1 - after..].split_first()?;
-    let (length, inner, reverse) = (*length, inner.iter().product(), reverse.into());
+    let length = *length;
+    let inner = inner.iter().product();
+    let reverse = reverse.into();
     site.call(Running { length, inner, combine: combine(op), reverse }, site.args)
 }
 
@@ -40,10 +42,8 @@ pub(super) fn pool_gradient(site: &mut Site) -> Option<Vec<Var>> {
             low: low as isize,
         }
     });
-    site.call(
-        PoolGradient { axes, channels: inputs[2], least: (*op == ReduceOp::Min).into() },
-        site.args,
-    )
+    let least = (*op == ReduceOp::Min).into();
+    site.call(PoolGradient { axes, channels: inputs[2], least }, site.args)
 }
 
 /// The kernel copies the table, so unless that is zeros the updates must be a good part of it.
@@ -53,7 +53,8 @@ pub(super) fn add_rows(site: &mut Site) -> Option<Vec<Var>> {
     else {
         return None;
     };
-    let (shape, blocks) = (site.floats(1)?, site.b.ty(updates));
+    let shape = site.floats(1)?;
+    let blocks = site.b.ty(updates);
     let block = &blocks.shape[blocks.rank() - shape.len()..];
     let is_rows = axes[..] == [0] && block[0] == 1 && block[1..] == shape[1..];
     let is_zero = site.b.constant(table).is_some_and(|it| it.bytes().iter().all(|&byte| byte == 0));
@@ -65,10 +66,8 @@ pub(super) fn add_rows(site: &mut Site) -> Option<Vec<Var>> {
     {
         return None;
     }
-    let (length, flags) = (
-        block.iter().product(),
-        Type::new(DType::Bool, &blocks.shape[..blocks.rank() - block.len()]),
-    );
+    let length = block.iter().product();
+    let flags = Type::new(DType::Bool, &blocks.shape[..blocks.rank() - block.len()]);
     // Updates that are out of range have been replaced by zeros.
     let [wanted, rows] = if let Some((Op::Select, &[all, rows, zeros])) = site.b.origin(updates)
         && site.b.constant(zeros).is_some_and(|it| it.scalars().all(|x| x.to_f64() == 0.0))

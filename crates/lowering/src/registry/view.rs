@@ -65,14 +65,20 @@ impl View {
 
     /// The strides of the same elements in another shape, if each of its axes has one.
     fn reshaped(&self, shape: &[usize]) -> Option<Dims> {
-        let (mut runs, mut strides) = (self.runs(0..self.shape.len()).into_iter(), Dims::new());
-        let (mut left, mut stride) = (1, 1);
+        let mut runs = self.runs(0..self.shape.len()).into_iter();
+        let mut strides = Dims::new();
+        let mut left = 1;
+        let mut stride = 1;
         for &size in shape.iter().rev() {
             if left == 1 && size > 1 {
                 (left, stride) = runs.next()?;
             }
-            (size > 0 && left.is_multiple_of(size)).then(|| strides.insert(0, stride))?;
-            (left, stride) = (left / size, stride * size);
+            if size == 0 || !left.is_multiple_of(size) {
+                return None;
+            }
+            strides.insert(0, stride);
+            left /= size;
+            stride *= size;
         }
         Some(strides)
     }

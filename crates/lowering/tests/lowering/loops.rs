@@ -19,7 +19,8 @@ fn counting(
     let body = Program::build(types, |b, state| {
         Ok(vec![b.binary_scalar(op, state[1], step), b.binary_scalar(BinaryOp::Add, state[2], 1)])
     });
-    let (cond, body) = (Arc::new(cond.unwrap()), Arc::new(body.unwrap()));
+    let cond = Arc::new(cond.unwrap());
+    let body = Arc::new(body.unwrap());
     let whole = Program::build([], |b, _| {
         let args = [bound, start, 0].map(|value| b.scalar(DType::I32, value));
         Ok(b.apply(Op::While(While { cond, body, constants: 1 }), &args))
@@ -40,7 +41,8 @@ fn a_counted_loop_takes_as_many_turns_as_before() {
     for (distance, stride) in
         (1..8).flat_map(|distance| (1..5).map(move |stride| (distance, stride)))
     {
-        let (up, down) = ([-2, distance - 2, stride], [3, 3 - distance, stride]);
+        let up = [-2, distance - 2, stride];
+        let down = [3, 3 - distance, stride];
         let cases = [
             (up, BinaryOp::Add, [Lt, Le], false),
             (up, BinaryOp::Add, [Gt, Ge], true),

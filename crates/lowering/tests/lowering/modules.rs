@@ -17,7 +17,9 @@ fn header(module: Module) -> String {
 fn donated_parameters_take_results_of_their_type_in_order() {
     let case = Case::new(0, |s| {
         let params = [2, 2, 3, 2, 4, 2].map(|size| s.small(DType::F32, &[size]));
-        [2, 0, 0].into_iter().for_each(|i| s.show(Op::Unary(UnaryOp::Neg), &[params[i]]));
+        for i in [2, 0, 0] {
+            s.show(Op::Unary(UnaryOp::Neg), &[params[i]]);
+        }
     });
     assert_eq!(
         header(module(&case, |o| o.donate(&[false, true, true, true, true, true]))),

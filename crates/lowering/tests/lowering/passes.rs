@@ -27,8 +27,10 @@ fn every_pass_keeps_the_results() {
 
     // What the passes for XLA's algebra and for long sums look for.
     let hazards = Case::new(0, |s| {
-        let (x, long) = (s.small(DType::F32, &[4]), s.small(DType::F32, &[2, 4099]));
-        let (half, third) = (s.b.binary_scalar(BinaryOp::Div, x, 2), s.b.full_like(x, 3));
+        let x = s.small(DType::F32, &[4]);
+        let long = s.small(DType::F32, &[2, 4099]);
+        let half = s.b.binary_scalar(BinaryOp::Div, x, 2);
+        let third = s.b.full_like(x, 3);
         s.show(Op::Binary(BinaryOp::Div), &[half, third]);
         let most = s.b.reduce(ReduceOp::Max, half, &[0]);
         let most = s.b.broadcast(most, &[4], &[]);

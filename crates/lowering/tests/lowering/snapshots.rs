@@ -99,7 +99,8 @@ fn native_convolutions() {
 fn gathered_extremes() {
     let case = Case::new(0, |s| {
         for dtype in [DType::F32, DType::I32] {
-            let (x, axis) = (s.small(dtype, &[3]), Axis::Replicas { stride: 1, size: 2 });
+            let x = s.small(dtype, &[3]);
+            let axis = Axis::Replicas { stride: 1, size: 2 };
             s.show(Op::Collective { op: Collective::Reduce(ReduceOp::Max), axis }, &[x]);
         }
     });

@@ -31,14 +31,16 @@ pub(super) fn rule(b: &mut Builder, op: &Op, args: &[Var]) -> Option<Vec<Var>> {
 fn swap_with_channels(b: &mut Builder, x: Var, axis: usize, groups: usize) -> Var {
     let mut shape = b.shape(x);
     let last = shape.len() - 1;
-    let (m, c) = (shape[axis], shape[last] / groups);
+    let m = shape[axis];
+    let c = shape[last] / groups;
     let split =
         if groups == 1 { x } else { b.reshape(x, &[&shape[..last], &[groups, c]].concat()) };
     let rank = b.ty(split).rank();
     let mut permutation: Dims = (0..rank).collect();
     permutation.swap(axis, rank - 1);
     let swapped = b.transpose(split, &permutation);
-    (shape[axis], shape[last]) = (c, groups * m);
+    shape[axis] = c;
+    shape[last] = groups * m;
     b.reshape(swapped, &shape)
 }
 

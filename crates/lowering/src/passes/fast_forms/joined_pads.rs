@@ -6,11 +6,15 @@
 use traxel_ir::{BinaryOp, Builder, Op, Padding, Var};
 
 pub(super) fn rule(b: &mut Builder, op: &Op, args: &[Var]) -> Option<Vec<Var>> {
-    (*op == Op::Binary(BinaryOp::Add)).then_some(())?;
+    if *op != Op::Binary(BinaryOp::Add) {
+        return None;
+    }
     let mut parts = [part(b, args[0])?, part(b, args[1])?];
     parts.sort_by_key(|(_, _, padding)| padding.low);
     let [(first, axis, before), (second, other, after)] = parts;
-    (axis == other && before.low + b.ty(first).shape[axis] == after.low).then_some(())?;
+    if axis != other || before.low + b.ty(first).shape[axis] != after.low {
+        return None;
+    }
     let pieces = |x: Var| {
         if let Some((&Op::Concat(along), pieces)) = b.origin(x)
             && along == axis
@@ -28,8 +32,8 @@ pub(super) fn rule(b: &mut Builder, op: &Op, args: &[Var]) -> Option<Vec<Var>> {
 /// If `x` is an array with zeros around it along one axis: that array, the axis and its padding.
 fn part(b: &Builder, x: Var) -> Option<(Var, usize, Padding)> {
     let (Op::Pad(padding), &[inner, value]) = b.origin(x)? else { return None };
-    let mut padded = padding.iter().enumerate().filter(|it| *it.1 != Padding::default());
-    let (axis, &padding) =
-        padded.next().filter(|it| it.1.interior == 0 && padded.next().is_none())?;
-    (b.constant(value)?.get(0).to_f64() == 0.0).then_some((inner, axis, padding))
+    let mut padded = (0..padding.len()).filter(|&axis| padding[axis] != Padding::default());
+    let (Some(axis), None) = (padded.next(), padded.next()) else { return None };
+    let is_zero = b.constant(value)?.get(0).to_f64() == 0.0;
+    (is_zero && padding[axis].interior == 0).then_some((inner, axis, padding[axis]))
 }

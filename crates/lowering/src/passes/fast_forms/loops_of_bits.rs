@@ -59,7 +59,9 @@ pub(super) fn rule(b: &mut Builder, op: &Op, args: &[Var]) -> Option<Vec<Var>> {
     } else {
         return None;
     };
-    results.contains(&true).then_some(())?;
+    if !results.contains(&true) {
+        return None;
+    }
     // A condition's one result is never flagged.
     let is_condition = |program: &Program| program.result_types() == [Type::scalar(DType::Bool)];
     let op = op

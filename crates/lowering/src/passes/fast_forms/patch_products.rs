@@ -16,10 +16,13 @@ pub(super) fn rule(b: &mut Builder, op: &Op, args: &[Var]) -> Option<Vec<Var>> {
     if conv.role != ConvRole::Output {
         return None;
     }
-    let (images, kernel) = (b.ty(args[0]).clone(), b.shape(args[1]));
-    let (n, groups) = (conv.axes.len(), conv.groups);
+    let images = b.ty(args[0]).clone();
+    let kernel = b.shape(args[1]);
+    let n = conv.axes.len();
+    let groups = conv.groups;
     let taps: usize = kernel[..n].iter().product();
-    let (inputs, outputs) = (kernel[n], kernel[n + 1] / groups);
+    let inputs = kernel[n];
+    let outputs = kernel[n + 1] / groups;
 
     let has_no_kernel = images.dtype == DType::F64 || n > 3;
     // XLA then swaps the operands and reverses the window, a form that has no fast kernel.
@@ -66,7 +69,8 @@ fn patches(b: &mut Builder, images: Var, axes: &[ConvAxis]) -> Var {
     let none = [Padding::default()];
     let padded =
         b.pad(images, none.into_iter().chain(axes.iter().map(padding)).chain(none).collect(), 0);
-    let (mut shape, n) = (b.shape(padded), axes.len());
+    let mut shape = b.shape(padded);
+    let n = axes.len();
     let channels = shape[n + 1];
     let grid: Dims =
         [shape[0]].into_iter().chain(axes.iter().map(ConvAxis::output)).chain([1]).collect();
@@ -77,7 +81,9 @@ fn patches(b: &mut Builder, images: Var, axes: &[ConvAxis]) -> Var {
 
     // With the last spatial axis and the channels merged, the copy runs in longer stretches.
     shape.pop();
-    [&mut shape, &mut sizes, &mut strides].into_iter().for_each(|dims| dims[n] *= channels);
+    for dims in [&mut shape, &mut sizes, &mut strides] {
+        dims[n] *= channels;
+    }
     let merged = b.reshape(padded, &shape);
     let start = |axis| {
         let position = b.iota(DType::I32, &grid, axis);
@@ -91,6 +97,8 @@ fn patches(b: &mut Builder, images: Var, axes: &[ConvAxis]) -> Var {
         [grid.iter().product()].into_iter().chain(spans()).chain([channels]).collect();
     let blocks = b.reshape(blocks, &shape);
     let mut taps = Range::whole(&shape);
-    taps[1..].iter_mut().zip(axes).for_each(|(taps, axis)| taps.step = axis.window.dilation);
+    for (taps, axis) in taps[1..].iter_mut().zip(axes) {
+        taps.step = axis.window.dilation;
+    }
     b.slice(blocks, taps)
 }

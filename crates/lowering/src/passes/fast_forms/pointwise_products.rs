@@ -14,10 +14,13 @@ pub(super) fn rule(b: &mut Builder, op: &Op, args: &[Var]) -> Option<Vec<Var>> {
     if conv.groups != 1 || !conv.axes.iter().all(is_point) {
         return None;
     }
-    let (axes, mut first) = (&conv.axes, args[0]);
+    let axes = &conv.axes;
+    let mut first = args[0];
     if conv.role != ConvRole::Input {
         let mut ranges = Range::whole(&b.shape(first));
-        ranges[1..].iter_mut().zip(axes).for_each(|(range, axis)| range.step = axis.window.stride);
+        for (range, axis) in ranges[1..].iter_mut().zip(axes) {
+            range.step = axis.window.stride;
+        }
         first = b.slice(first, ranges);
     }
     let pixels = b.shape(first)[..=axes.len()].to_vec();

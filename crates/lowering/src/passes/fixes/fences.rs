@@ -4,7 +4,8 @@ use traxel_ir::{BinaryOp, Builder, CompareOp, DType, Literal, Op, ReduceOp, Var}
 
 /// `x`, by a step that XLA fuses as usual, but does no algebra across.
 pub(super) fn fence(b: &mut Builder, x: Var) -> Var {
-    let (is_number, nan) = (b.compare(CompareOp::Eq, x, x), b.full_like(x, f64::NAN));
+    let is_number = b.compare(CompareOp::Eq, x, x);
+    let nan = b.full_like(x, f64::NAN);
     b.select(is_number, x, nan)
 }
 
@@ -34,9 +35,12 @@ pub(super) fn true_quotients(b: &mut Builder, op: &Op, args: &[Var]) -> Option<V
     Some(vec![b.div(x, y)])
 }
 
-/// The same for a GPU, whose own division of `f32` is no nearer than that.
+/// [`true_quotients`] for all but `f32`, which a GPU divides no more exactly than by a reciprocal.
 pub(super) fn true_quotients_on_gpu(b: &mut Builder, op: &Op, args: &[Var]) -> Option<Vec<Var>> {
-    (b.ty(*args.first()?).dtype != DType::F32).then(|| true_quotients(b, op, args))?
+    if b.ty(*args.first()?).dtype == DType::F32 {
+        return None;
+    }
+    true_quotients(b, op, args)
 }
 
 /// XLA takes `a / b / c` as `a / (b * c)`, and `a * b * c` as `a * (b * c)` if `b` and `c` are

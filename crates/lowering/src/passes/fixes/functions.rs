@@ -26,7 +26,8 @@ pub(super) fn precise_log1p(b: &mut Builder, op: &Op, args: &[Var]) -> Option<Ve
     let x = args[0];
     let sum = b.binary_scalar(BinaryOp::Add, x, 1);
     let sum = fence(b, sum);
-    let (log, rounded) = (b.unary(UnaryOp::Log, sum), b.binary_scalar(BinaryOp::Sub, sum, 1));
+    let log = b.unary(UnaryOp::Log, sum);
+    let rounded = b.binary_scalar(BinaryOp::Sub, sum, 1);
     let scale = b.div(x, rounded);
     let scaled = b.mul(log, scale);
     let [tiny, huge] = [1.0, f64::INFINITY].map(|end| b.compare_scalar(CompareOp::Eq, sum, end));
@@ -38,7 +39,8 @@ pub(super) fn precise_log1p(b: &mut Builder, op: &Op, args: &[Var]) -> Option<Ve
 pub(super) fn zero_angles(b: &mut Builder, op: &Op, args: &[Var]) -> Option<Vec<Var>> {
     let (Op::Binary(BinaryOp::Atan2), &[y, x]) = (op, args) else { return None };
     let [y_is_zero, x_is_zero] = [y, x].map(|it| b.compare_scalar(CompareOp::Eq, it, 0));
-    let (both, one) = (b.binary(BinaryOp::And, y_is_zero, x_is_zero), b.full_like(x, 1));
+    let both = b.binary(BinaryOp::And, y_is_zero, x_is_zero);
+    let one = b.full_like(x, 1);
     let infinity = b.div(one, x);
     let sign = b.unary(UnaryOp::Sign, infinity);
     let x = b.select(both, sign, x);

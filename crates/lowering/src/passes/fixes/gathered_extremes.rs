@@ -33,8 +33,9 @@ pub(super) fn sharded_nans(b: &mut Builder, op: &Op, args: &[Var]) -> Option<Vec
         let is_nan = b.compare(CompareOp::Ne, x, x);
         b.convert(is_nan, DType::U8)
     }));
-    let (y, flags) = (b.emit(op.clone(), args), b.emit(any, &flags));
-    let (is_nan, nans) =
-        (b.compare_scalar(CompareOp::Gt, flags, 0), b.full(&b.ty(y).clone(), f64::NAN));
+    let y = b.emit(op.clone(), args);
+    let flags = b.emit(any, &flags);
+    let is_nan = b.compare_scalar(CompareOp::Gt, flags, 0);
+    let nans = b.full(&b.ty(y).clone(), f64::NAN);
     Some(vec![b.emit(Op::Select, &[is_nan, nans, y])])
 }

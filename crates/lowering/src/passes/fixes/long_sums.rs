@@ -12,7 +12,8 @@ const PART: usize = 256;
 const THIN: usize = 3;
 /// The longest sum that is left whole if both sides are thin, and so the product is cheap.
 const LONGEST_IN_TINY: usize = 1 << 11;
-/// The same if one side is wide. Splitting may copy that side, and no layer is this long.
+/// The longest sum that is left whole if one side is wide. Splitting may copy that side, and no
+/// layer is this long.
 const LONGEST_IN_THIN: usize = 1 << 16;
 /// From this many blocks, a scatter adds in `f64`. Past 2^24, a count in `f32` would stall.
 const MANY_BLOCKS: usize = 1 << 20;
@@ -53,7 +54,8 @@ fn product(b: &mut Builder, dot: &Dot, mut operands: [Var; 2]) -> Option<Var> {
     let mut pairs: Vec<_> =
         dot.contract[0].iter().zip(&dot.contract[1]).map(|(&i, &j)| [i, j]).collect();
     pairs.sort_by_key(|pair| Reverse(shapes[0][pair[0]]));
-    let (mut split, mut terms) = (Dot { contract: Default::default(), ..dot.clone() }, 1);
+    let mut split = Dot { contract: Default::default(), ..dot.clone() };
+    let mut terms = 1;
     let add = |lists: &mut [Dims; 2], pair: [usize; 2]| (0..2).for_each(|i| lists[i].push(pair[i]));
     let size = shapes[0][pairs[0][0]];
     if size > 4 * PART {
@@ -62,7 +64,9 @@ fn product(b: &mut Builder, dot: &Dot, mut operands: [Var; 2]) -> Option<Var> {
             let axis = pairs[0][side];
             operands[side] = in_parts(b, operands[side], axis, terms);
             let others = pairs.iter_mut().map(|pair| &mut pair[side]).chain(&mut split.batch[side]);
-            others.filter(|other| **other > axis).for_each(|other| *other += 1);
+            for other in others.filter(|other| **other > axis) {
+                *other += 1;
+            }
         }
         add(&mut split.contract, pairs[0].map(|axis| axis + 1));
     }

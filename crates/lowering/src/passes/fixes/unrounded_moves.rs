@@ -9,8 +9,19 @@
 
 use traxel_ir::{BinaryOp, Builder, DType, Op, Program, ReduceOp, Result, Var};
 
-/// A value, and the same numbers in `f32` if they are at hand.
-type Twins = (Var, Option<Var>);
+/// A value of the rewritten program.
+#[derive(Clone, Copy)]
+struct Value {
+    var: Var,
+    /// The same numbers in `f32`, if they are at hand.
+    wide: Option<Var>,
+}
+
+impl Value {
+    fn plain(var: Var) -> Value {
+        Value { var, wide: None }
+    }
+}
 
 fn only_picks(op: &Op) -> bool {
     matches!(
@@ -29,34 +40,41 @@ fn only_moves(op: &Op) -> bool {
 
 pub(super) fn rewrite(program: &Program) -> Result<Program> {
     Program::build(program.param_types(), |b, params| {
-        let params = params.iter().map(|&param| (param, None));
+        let params = params.iter().copied().map(Value::plain);
         let results = b.translate(program, params, |b, instruction, args| {
             Ok(step(b, instruction.op.map_programs(rewrite)?, &args))
-        });
-        results.map(|results| results.into_iter().map(|(result, _)| result).collect())
+        })?;
+        Ok(results.into_iter().map(|result| result.var).collect())
     })
 }
 
-fn step(b: &mut Builder, op: Op, args: &[Twins]) -> Vec<Twins> {
-    let has_narrow = args.iter().any(|&(x, _)| b.ty(x).dtype == DType::Bf16);
+fn step(b: &mut Builder, op: Op, args: &[Value]) -> Vec<Value> {
+    let has_narrow = args.iter().any(|x| b.ty(x.var).dtype == DType::Bf16);
     if has_narrow && matches!(op, Op::Convert(DType::F32)) {
-        return vec![(widen(b, args[0]), None)];
+        return vec![Value::plain(widen(b, args[0]))];
     }
     let picks = has_narrow && only_picks(&op);
-    if !(picks || only_moves(&op) && args[0].1.is_some()) {
-        let args: Vec<_> = args.iter().map(|&(x, _)| x).collect();
-        return b.apply(op, &args).into_iter().map(|y| (y, None)).collect();
+    let moves_wide = only_moves(&op) && args[0].wide.is_some();
+    if !picks && !moves_wide {
+        let args: Vec<_> = args.iter().map(|x| x.var).collect();
+        return b.apply(op, &args).into_iter().map(Value::plain).collect();
     }
-    let args: Vec<_> = args.iter().map(|&twins| widen(b, twins)).collect();
+    let args: Vec<_> = args.iter().map(|&x| widen(b, x)).collect();
     let y = b.emit(op, &args);
+    if b.ty(y).dtype != DType::F32 {
+        return vec![Value::plain(y)];
+    }
     // XLA drops the narrow one if only wide ops follow.
-    vec![if b.ty(y).dtype == DType::F32 { (b.convert(y, DType::Bf16), Some(y)) } else { (y, None) }]
+    vec![Value { var: b.convert(y, DType::Bf16), wide: Some(y) }]
 }
 
 /// A `bf16` is the upper half of an `f32`. Other types stay as they are.
-fn widen(b: &mut Builder, (x, wide): Twins) -> Var {
-    if wide.is_some() || b.ty(x).dtype != DType::Bf16 {
-        return wide.unwrap_or(x);
+fn widen(b: &mut Builder, Value { var: x, wide }: Value) -> Var {
+    if let Some(wide) = wide {
+        return wide;
+    }
+    if b.ty(x).dtype != DType::Bf16 {
+        return x;
     }
     let bits = b.emit(Op::Bitcast(DType::U16), &[x]);
     let bits = b.convert(bits, DType::U32);

@@ -20,7 +20,7 @@ fn accumulates(b: &Builder, op: &Op, args: &[Var]) -> bool {
     matches!(op, Collective::Reduce(ReduceOp::Sum) | Collective::ReduceScatter)
 }
 
-/// As [`rule`], with the ops that other targets have hardware for.
+/// Widens what [`rule`] does, and the products that other targets have hardware for.
 /// The CPU's 16-bit matrix kernels are also many times slower than those for `f32`.
 pub(super) fn on_cpu(b: &mut Builder, op: &Op, args: &[Var]) -> Option<Vec<Var>> {
     if let Op::Dot(_) | Op::Conv(_) = op {
@@ -37,7 +37,9 @@ pub(super) fn on_cpu(b: &mut Builder, op: &Op, args: &[Var]) -> Option<Vec<Var>>
 /// The call with operands and results in `f32`, which its kernel takes.
 fn widened_call(b: &mut Builder, call: &Call, args: &[Var]) -> Option<Vec<Var>> {
     let wide: Vec<Var> = args.iter().map(|&x| b.widen(x)).collect();
-    (wide != args).then_some(())?;
+    if wide == args {
+        return None;
+    }
     let narrowed = |b: &mut Builder, xs: &[Var], types: Vec<Type>| -> Vec<Var> {
         xs.iter().zip(types).map(|(&x, ty)| b.convert(x, ty.dtype)).collect()
     };

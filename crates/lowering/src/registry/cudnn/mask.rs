@@ -27,7 +27,8 @@ pub(super) struct Mask {
 
 impl Mask {
     pub fn of(b: &mut Builder, mask: Var, sizes: &Sizes, dtype: DType) -> Mask {
-        let (queries, keys) = (sizes.queries as isize, sizes.keys as isize);
+        let queries = sizes.queries as isize;
+        let keys = sizes.keys as isize;
         let (band @ [first, last], rest) = band_of(b, mask);
         let causal = last == 0 && first <= 0 && queries == keys;
         let has_window = first > 1 - queries;
@@ -88,7 +89,8 @@ impl Mask {
         [result, logs]: [Var; 2],
     ) -> [Var; 2] {
         let Some(sees) = self.sees else { return [result, logs] };
-        let (ty, [batch, heads]) = (b.ty(result).clone(), sizes.folded());
+        let ty = b.ty(result).clone();
+        let [batch, heads] = sizes.folded();
         let mean = sum_over_keys(b, values, sizes);
         let mean = b.convert(mean, ty.dtype);
         let mean = b.repeat(mean, 2, sizes.group);
@@ -127,7 +129,8 @@ impl Mask {
             let share = sum_over_keys(b, of_blind, sizes);
             let share = b.reshape(share, &[ty.shape[0], ty.shape[1], sizes.group, sizes.head]);
             let share = b.reduce(ReduceOp::Sum, share, &[2]);
-            let (own, share) = (b.widen(by_values), b.repeat(share, 2, sizes.keys));
+            let own = b.widen(by_values);
+            let share = b.repeat(share, 2, sizes.keys);
             let total = b.add(own, share);
             by_values = b.convert(total, ty.dtype);
         }
@@ -198,6 +201,7 @@ fn spread(b: &mut Builder, x: Var, shape: &[usize]) -> Var {
 
 /// Whether each position along `axis` comes before its sequence's length.
 fn before(b: &mut Builder, lengths: Var, shape: &[usize], axis: usize) -> Var {
-    let (positions, lengths) = (b.iota(DType::I32, shape, axis), b.broadcast(lengths, shape, &[0]));
+    let positions = b.iota(DType::I32, shape, axis);
+    let lengths = b.broadcast(lengths, shape, &[0]);
     b.compare(CompareOp::Lt, positions, lengths)
 }

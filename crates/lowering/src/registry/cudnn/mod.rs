@@ -27,7 +27,8 @@ struct Sizes {
 
 impl Sizes {
     fn of(b: &Builder, args: &[Var]) -> Option<Sizes> {
-        let (shape, of_values) = (b.shape(args[0]), b.shape(args[2]));
+        let shape = b.shape(args[0]);
+        let of_values = b.shape(args[2]);
         let ([leading @ .., queries, head], &[.., keys, value_size]) = (&shape[..], &of_values[..])
         else {
             return None;
@@ -36,7 +37,9 @@ impl Sizes {
         // A layer's heads are `[keys' heads, group]`, after its batch.
         let axes_of_heads = if group > 1 && leading.len() > 2 { 2 } else { 1 };
         let split = leading.len().saturating_sub(axes_of_heads);
-        let (leading, queries, head) = (leading.into(), *queries, *head);
+        let leading = leading.into();
+        let queries = *queries;
+        let head = *head;
         (head == value_size).then_some(Sizes { leading, split, group, queries, keys, head })
     }
 
@@ -61,7 +64,8 @@ pub(super) fn attention(site: &mut Site) -> Option<Vec<Var>> {
         CallKind::AttentionTangent { transposed: true } => true,
         _ => return None,
     };
-    let (args, dtype) = (site.args, site.b.ty(site.args[0]).dtype);
+    let args = site.args;
+    let dtype = site.b.ty(site.args[0]).dtype;
     let sizes = Sizes::of(site.b, args)?;
     let largest_head = match site.libraries.capability[0] {
         9.. => 256,
@@ -70,14 +74,18 @@ pub(super) fn attention(site: &mut Site) -> Option<Vec<Var>> {
     };
     let suits = dtype.size() == 2 && sizes.head.is_multiple_of(8) && sizes.head <= largest_head;
     let is_additive = site.b.ty(args[3]).dtype != DType::Bool;
-    (suits && !is_additive && is_worth_a_kernel(sizes.queries, sizes.keys)).then_some(())?;
+    if !suits || is_additive || !is_worth_a_kernel(sizes.queries, sizes.keys) {
+        return None;
+    }
 
     let mask = Mask::of(site.b, args[3], &sizes, dtype);
     let is_odd = !sizes.queries.is_multiple_of(2) || !sizes.keys.is_multiple_of(2);
     let grouped = sizes.group > 1;
     let form = Form::Attention { dtype, head: sizes.head, mask: mask.kind, grouped, gradient };
     // cuDNN takes no bias of odd size in its form for training, which gives the logarithms too.
-    (site.libraries.allow(form) && !(mask.bias.is_some() && is_odd)).then_some(())?;
+    if !site.libraries.allow(form) || (mask.bias.is_some() && is_odd) {
+        return None;
+    }
 
     let Op::Call(call) = site.op else { return None };
     let results = match gradient {
@@ -89,7 +97,8 @@ pub(super) fn attention(site: &mut Site) -> Option<Vec<Var>> {
 }
 
 fn forward(site: &mut Site, form: Form, sizes: &Sizes, mask: &Mask) -> Vec<Var> {
-    let (b, args) = (&mut *site.b, site.args);
+    let b = &mut *site.b;
+    let args = site.args;
     let interleaved = [0, 1, 2].map(|at| is_interleaved(b, args[at], DEPTH));
     let [queries, keys, values] = [0, 1, 2].map(|at| sizes.fold(b, args[at]));
     let given = [(0, queries), (1, keys), (2, values)];
@@ -103,12 +112,13 @@ fn forward(site: &mut Site, form: Form, sizes: &Sizes, mask: &Mask) -> Vec<Var> 
         Some(_) => "__cudnn$fmhaScaleBiasSoftmax",
         None => "__cudnn$fmhaSoftmax",
     };
-    let results = call(site, name, (form, config::of(form, sizes, mask)), operands, results);
+    let results = call(site, name, form, config::of(form, sizes, mask), operands, results);
     mask.mend_results(site.b, sizes, values, [results[0], results[1]]).into()
 }
 
 fn backward(site: &mut Site, form: Form, sizes: &Sizes, mask: &Mask) -> Vec<Var> {
-    let (b, args) = (&mut *site.b, site.args);
+    let b = &mut *site.b;
+    let args = site.args;
     let interleaved = [0, 1, 2, 6].map(|at| is_interleaved(b, args[at], DEPTH));
     // XLA tells cuDNN that the result lies as its cotangent does.
     let outer = order(interleaved[0] || interleaved[3]);
@@ -130,13 +140,14 @@ fn backward(site: &mut Site, form: Form, sizes: &Sizes, mask: &Mask) -> Vec<Var>
         Some(_) => "__cudnn$fmhaScaleBiasSoftmaxBackward",
         None => "__cudnn$fmhaSoftmaxBackward",
     };
-    let results = call(site, name, (form, config::of(form, sizes, mask)), operands, results);
+    let results = call(site, name, form, config::of(form, sizes, mask), operands, results);
     mask.mend_cotangents(site.b, sizes, whole, [results[0], results[1], results[2]]).into()
 }
 
 /// What cuDNN computes: the instruction itself, on the arrays that stand for the operands at these places.
 fn meaning(site: &mut Site, sizes: &Sizes, mask: &Mask, given: &[(usize, Var)]) -> Vec<Var> {
-    let (b, mut args) = (&mut *site.b, site.args.to_vec());
+    let b = &mut *site.b;
+    let mut args = site.args.to_vec();
     let mask = (3, mask.as_cudnn_reads_it(b, sizes));
     for &(at, x) in given.iter().chain([&mask]) {
         args[at] = b.reshape(x, &b.shape(args[at]));
@@ -150,7 +161,8 @@ type LaidOut = (Var, Dims);
 fn call(
     site: &mut Site,
     name: &'static str,
-    (form, config): (Form, String),
+    form: Form,
+    config: String,
     operands: Vec<LaidOut>,
     results: Vec<LaidOut>,
 ) -> Vec<Var> {

@@ -35,8 +35,11 @@ pub(super) fn rule(
     if op == ReduceOp::Prod {
         return None;
     }
-    let (mut x, mut shape) = (args[0], b.shape(args[0]).to_vec());
-    (b.ty(x).count() >= LEAST_ELEMENTS).then_some(())?;
+    let mut x = args[0];
+    let mut shape = b.shape(args[0]).to_vec();
+    if b.ty(x).count() < LEAST_ELEMENTS {
+        return None;
+    }
     if op != ReduceOp::Sum {
         pinned.extend([x, b.unmoved(x)]);
     }
@@ -70,7 +73,8 @@ pub(super) fn rule(
     if let [length @ (LONG_ROW..)] = shape[..]
         && let Some(width) = (256..=4096).rev().find(|&width| length.is_multiple_of(width))
     {
-        (shape, is_gone) = (vec![length / width, width], vec![is_gone[0]; 2]);
+        shape = vec![length / width, width];
+        is_gone = vec![is_gone[0]; 2];
     }
     let last = shape.len() - 1;
     let start = if is_gone[last] {
@@ -78,7 +82,9 @@ pub(super) fn rule(
     } else {
         (0..last).rev().take_while(|&axis| is_gone[axis]).last()?
     };
-    (shape[last] >= LEAST_WIDTH).then_some(())?;
+    if shape[last] < LEAST_WIDTH {
+        return None;
+    }
 
     x = reshaped(b, pinned, x, &shape, DEPTH);
     let first: Vec<_> = (start..last.max(start + 1)).collect();
@@ -123,8 +129,9 @@ fn repeated(
 ) -> Option<Var> {
     let (&width, leading) = shape.split_last()?;
     let (before, within) = axes.split_at(axes.partition_point(|&axis| axis < leading.len()));
-    (whole.starts_with(leading) && !within.is_empty() && before.len() < leading.len())
-        .then_some(())?;
+    if !whole.starts_with(leading) || within.is_empty() || before.len() >= leading.len() {
+        return None;
+    }
     let sizes: Vec<_> = before.iter().map(|&axis| shape[axis]).collect();
     let moved = within.iter().map(|axis| axis - leading.len() + before.len());
     let places: Vec<_> = (0..before.len()).chain(moved).collect();

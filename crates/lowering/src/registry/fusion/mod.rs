@@ -50,7 +50,9 @@ fn in_regions(program: &Program) -> Result<Program> {
     Program::build(program.param_types(), |b, params| {
         let mut copies = vec![None; program.var_count()];
         let define = |copies: &mut [Option<Var>], old: &[Var], new: &[Var]| {
-            old.iter().zip(new).for_each(|(old, &new)| copies[old.index()] = Some(new));
+            for (old, &new) in old.iter().zip(new) {
+                copies[old.index()] = Some(new);
+            }
         };
         let read = |copies: &[Option<Var>], old: &[Var]| -> Vec<Var> {
             old.iter().map(|x| copies[x.index()].expect("levels follow uses")).collect()
@@ -66,12 +68,12 @@ fn in_regions(program: &Program) -> Result<Program> {
                 }
                 continue;
             }
-            let call =
-                steps::write(&old, &regions, instructions.iter().map(|it| it.results[0]).collect());
+            let stored = instructions.iter().map(|it| it.results[0]).collect();
+            let call = steps::write(&old, &regions, stored);
             b.source = instructions[0].source.clone();
-            let tables = call
-                .tables
-                .map(|it| b.emit(Op::Constant(Literal::from_slice(&it, &[it.len()])), &[]));
+            let constant =
+                |table: Vec<u64>| Op::Constant(Literal::from_slice(&table, &[table.len()]));
+            let tables = call.tables.map(|table| b.emit(constant(table), &[]));
             let operands = [&tables[..], &read(&copies, &call.operands)].concat();
             let meaning = old.extract(&call.operands, &call.results);
             let body = Program::build(b.types(&operands), |b, params| {

@@ -25,6 +25,13 @@ pub(super) struct Node {
     pub inputs: Vec<Input>,
 }
 
+impl Node {
+    /// How many rows go into each of its totals, if it gives totals.
+    pub fn group(&self) -> Option<usize> {
+        if let Extent::Totals(group) = self.gives { Some(group) } else { None }
+    }
+}
+
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Input {
     /// Another node. If that gives a column and this one takes a matrix, it is repeated along the rows.
@@ -49,7 +56,8 @@ fn element(dtype: DType) -> Option<Element> {
 fn source(b: &Builder, view: &View, extent: Extent) -> Option<Source> {
     let mut axes: Vec<_> = (0..view.strides.len()).collect();
     let step = if extent == Extent::Matrix { view.strides[axes.pop()?] } else { 0 };
-    let (element, rows) = (element(b.ty(view.stored).dtype)?, view.batch(&axes)?);
+    let element = element(b.ty(view.stored).dtype)?;
+    let rows = view.batch(&axes)?;
     (step <= 1).then_some(Source { element, rows, step })
 }
 
@@ -187,9 +195,12 @@ impl Nodes {
         b: &Builder,
         Instruction { op, args, results, .. }: &Instruction,
     ) -> Option<Node> {
-        let (from, to) = (b.ty(*args.last()?), b.ty(*results.first()?));
+        let from = b.ty(*args.last()?);
+        let to = b.ty(*results.first()?);
         let is_known = |dtype| element(dtype).is_some_and(|it| it != Element::F16);
-        (is_known(from.dtype) && is_known(to.dtype)).then_some(())?;
+        if !is_known(from.dtype) || !is_known(to.dtype) {
+            return None;
+        }
         let matrix = || {
             let width = *from.shape.last()?;
             (width >= LEAST_WIDTH && from.count() >= LEAST_ELEMENTS)
@@ -205,11 +216,8 @@ impl Nodes {
             if *op == Op::Convert(DType::F32) && from.dtype == DType::Bf16 {
                 self.get(unshaped(b, args[0]))?;
             }
-            match args
-                .iter()
-                .filter_map(|&x| self.get(unshaped(b, x)))
-                .find(|it| it.gives == Extent::Column)
-            {
+            let mut operands = args.iter().filter_map(|&x| self.get(unshaped(b, x)));
+            match operands.find(|operand| operand.gives == Extent::Column) {
                 Some(column) => (column.shape, Extent::Column, Extent::Column, codes),
                 None => (matrix()?, Extent::Matrix, Extent::Matrix, codes),
             }
@@ -227,14 +235,16 @@ impl Nodes {
     }
 
     fn inner(&self, b: &Builder, x: Var, shape: [usize; 2], takes: Extent) -> Option<Input> {
-        let (mut x, mut gives) = (unshaped(b, x), takes);
+        let mut x = unshaped(b, x);
+        let mut gives = takes;
         if let Some((Op::Broadcast { shape: whole, axes }, &[column])) = b.origin(x)
             && takes == Extent::Matrix
             && whole.last() == Some(&shape[1])
             && axes.last() != Some(&(whole.len() - 1))
             && b.ty(column).count() == shape[0]
         {
-            (x, gives) = (unshaped(b, column), Extent::Column);
+            x = unshaped(b, column);
+            gives = Extent::Column;
         }
         self.get(x).filter(|it| (it.shape, it.gives) == (shape, gives)).map(|_| Input::Node(x))
     }
@@ -254,8 +264,8 @@ fn outer(b: &Builder, x: Var, takes: Extent) -> Input {
         });
     }
     let view = View::behind(b, x, true);
-    source(b, &view, takes).map_or_else(
-        || Input::Stored(x, source_of(b, x, takes)),
-        |it| Input::Stored(view.stored, it),
-    )
+    match source(b, &view, takes) {
+        Some(source) => Input::Stored(view.stored, source),
+        None => Input::Stored(x, source_of(b, x, takes)),
+    }
 }

@@ -49,7 +49,8 @@ impl Regions {
     pub fn of(program: &Program, b: &Builder) -> Regions {
         let count = program.var_count();
         let nodes = Nodes::of(b, program.instructions(), count);
-        let (levels, families) = (vec![0; count], (0..count).collect());
+        let levels = vec![0; count];
+        let families = (0..count).collect();
         let mut regions =
             Regions { nodes, order: Vec::new(), levels, families, is_stored: vec![false; count] };
         regions.find_families(program);
@@ -65,10 +66,8 @@ impl Regions {
     /// For each instruction: its level, and its family if it is a node.
     pub fn keys(&self, program: &Program) -> impl Iterator<Item = (usize, Option<usize>)> {
         let family = |y: &Var| self.nodes.get(*y).map(|_| self.families[y.index()]);
-        self.order
-            .iter()
-            .copied()
-            .zip(program.instructions().iter().map(move |it| it.results.first().and_then(family)))
+        let families = program.instructions().iter().map(move |it| family(it.results.first()?));
+        self.order.iter().copied().zip(families)
     }
 
     fn each(&self, program: &Program) -> impl Iterator<Item = (Var, &Node)> {
@@ -77,7 +76,8 @@ impl Regions {
     }
 
     fn find_families(&mut self, program: &Program) {
-        let (mut links, mut readers) = (std::mem::take(&mut self.families), HashMap::new());
+        let mut links = std::mem::take(&mut self.families);
+        let mut readers = HashMap::new();
         for (y, node) in self.each(program) {
             for input in &node.inputs {
                 let other = match *input {
@@ -86,11 +86,7 @@ impl Regions {
                     Input::Stored(x, _)
                         if program.ty(x).count() == node.shape[0] * node.shape[1] =>
                     {
-                        let group = if let Extent::Totals(group) = node.gives {
-                            group
-                        } else {
-                            node.shape[0]
-                        };
+                        let group = node.group().unwrap_or(node.shape[0]);
                         *readers.entry((x, node.shape, group)).or_insert(y)
                     }
                     _ => continue,
@@ -101,36 +97,38 @@ impl Regions {
         }
         self.families = (0..links.len()).map(|index| head(&mut links, index)).collect();
         let mut reduces = vec![false; links.len()];
-        self.each(program)
-            .for_each(|(y, node)| reduces[self.families[y.index()]] |= is_reduction(node));
+        for (y, node) in self.each(program) {
+            reduces[self.families[y.index()]] |= is_reduction(node);
+        }
         let all: Vec<_> = self.each(program).map(|(y, _)| y).collect();
-        all.into_iter()
-            .filter(|y| !reduces[self.families[y.index()]])
-            .for_each(|y| self.nodes.remove(y));
+        for y in all {
+            if !reduces[self.families[y.index()]] {
+                self.nodes.remove(y);
+            }
+        }
     }
 
     fn find_levels(&mut self, program: &Program) {
         let mut last_effect = 0;
         for instruction in program.instructions() {
             let after = |x: Var| self.levels[x.index()] + usize::from(self.nodes.get(x).is_some());
+            let of_input = |input: &Input| match *input {
+                Input::Node(x) => self.levels[x.index()],
+                Input::Stored(x, _) => after(x),
+                Input::Constant(_) => 0,
+            };
             let level = match instruction.results.first().and_then(|&y| self.nodes.get(y)) {
                 None => instruction.args.iter().map(|&x| after(x)).max(),
-                Some(node) => node
-                    .inputs
-                    .iter()
-                    .map(|input| match *input {
-                        Input::Node(x) => self.levels[x.index()],
-                        Input::Stored(x, _) => after(x),
-                        Input::Constant(_) => 0,
-                    })
-                    .max(),
+                Some(node) => node.inputs.iter().map(of_input).max(),
             };
             let mut level = level.unwrap_or(0);
             if instruction.op.has_effects() {
                 level = level.max(last_effect);
                 last_effect = level;
             }
-            instruction.results.iter().for_each(|y| self.levels[y.index()] = level);
+            for y in instruction.results.iter() {
+                self.levels[y.index()] = level;
+            }
             self.order.push(level);
         }
     }
@@ -138,7 +136,9 @@ impl Regions {
     /// A node is computed at its own level if it is stored, and else at the level of each that uses it.
     fn choose_stored(&mut self, program: &Program, is_costly: &[bool]) {
         let mut is_stored = vec![false; program.var_count()];
-        program.results().iter().for_each(|y| is_stored[y.index()] = true);
+        for y in program.results().iter() {
+            is_stored[y.index()] = true;
+        }
         // The first and the last level at which each node is wanted.
         let mut wanted = vec![None; program.var_count()];
         for instruction in program.instructions().iter().rev() {
@@ -146,7 +146,9 @@ impl Regions {
             let Some((y, node)) =
                 instruction.results.first().and_then(|&y| Some((y.index(), self.nodes.get(y)?)))
             else {
-                instruction.args.iter().for_each(|x| is_stored[x.index()] |= is_live);
+                for x in instruction.args.iter() {
+                    is_stored[x.index()] |= is_live;
+                }
                 continue;
             };
             let own = self.levels[y];
@@ -178,8 +180,8 @@ impl Regions {
         for (y, node) in self.each(program).filter(|it| it.1.gives == Extent::Matrix) {
             let is_slow =
                 |code: &Code| matches!(code, Code::Exp | Code::Log | Code::Tanh | Code::Logistic);
-            let (mut matrix, mut work) =
-                (None, 1 + 4 * node.codes.iter().filter(|it| is_slow(it)).count());
+            let mut matrix = None;
+            let mut work = 1 + 4 * node.codes.iter().filter(|it| is_slow(it)).count();
             for input in &node.inputs {
                 let (read, more) = match *input {
                     Input::Node(x) if !self.is_stored[x.index()] => costs[x.index()],
@@ -189,10 +191,8 @@ impl Regions {
                     Input::Constant(_) => continue,
                 };
                 let is_second = matrix.zip(read).is_some_and(|(first, second)| first != second);
-                (matrix, work) = (
-                    matrix.or(read),
-                    (work + more).min(MOST_REPEATED).max(usize::from(is_second) * MOST_REPEATED),
-                );
+                matrix = matrix.or(read);
+                work = if is_second { MOST_REPEATED } else { (work + more).min(MOST_REPEATED) };
             }
             costs[y.index()] = (matrix, work);
         }

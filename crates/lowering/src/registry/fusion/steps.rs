@@ -21,7 +21,8 @@ fn ready(node: &Node, stage: usize) -> usize {
 /// The call that gives a region's stored values.
 pub(super) fn write(b: &Builder, regions: &Regions, results: Vec<Var>) -> Written {
     let node = |x: Var| regions.nodes.get(x).expect("a region is made of nodes");
-    let (shape, level) = (node(results[0]).shape, regions.levels[results[0].index()]);
+    let shape = node(results[0]).shape;
+    let level = regions.levels[results[0].index()];
     let resolved = |input: &Input| match *input {
         Input::Node(x) if regions.is_stored[x.index()] && regions.levels[x.index()] < level => {
             Input::Stored(x, source_of(b, x, node(x).gives))
@@ -29,13 +30,12 @@ pub(super) fn write(b: &Builder, regions: &Regions, results: Vec<Var>) -> Writte
         input => input,
     };
     let inner = |x: Var| {
-        node(x)
-            .inputs
-            .iter()
-            .filter_map(|it| if let Input::Node(x) = resolved(it) { Some(x) } else { None })
+        let inputs = node(x).inputs.iter().map(resolved);
+        inputs.filter_map(|input| if let Input::Node(x) = input { Some(x) } else { None })
     };
 
-    let (mut stages, mut pending) = (BTreeMap::new(), results.clone());
+    let mut stages = BTreeMap::new();
+    let mut pending = results.clone();
     while let Some(x) = pending.pop() {
         if stages.insert(x, 0).is_none() {
             pending.extend(inner(x));
@@ -47,7 +47,7 @@ pub(super) fn write(b: &Builder, regions: &Regions, results: Vec<Var>) -> Writte
         let earliest = inner(y).map(|x| ready(node(x), stages[&x])).max().unwrap_or(0);
         stages.insert(y, earliest | usize::from(node(y).takes == Extent::Matrix));
     }
-    let mut latest = BTreeMap::new();
+    let mut latest = BTreeMap::<Var, usize>::new();
     for &y in all.iter().rev() {
         if node(y).takes == Extent::Matrix
             && node(y).gives == Extent::Matrix
@@ -56,21 +56,21 @@ pub(super) fn write(b: &Builder, regions: &Regions, results: Vec<Var>) -> Writte
             stages.insert(y, latest[&y]);
         }
         for x in inner(y) {
-            latest
-                .entry(x)
-                .and_modify(|it: &mut usize| *it = stages[&y].min(*it))
-                .or_insert(stages[&y]);
+            let stage = latest.entry(x).or_insert(stages[&y]);
+            *stage = stages[&y].min(*stage);
         }
     }
 
-    let group = results
-        .iter()
-        .find_map(|&y| if let Extent::Totals(group) = node(y).gives { Some(group) } else { None });
+    let group = results.iter().find_map(|&y| node(y).group());
     let mut assembler = Assembler::new(shape, group.unwrap_or(shape[0]));
-    let (mut values, mut fetched) = (BTreeMap::<Var, Value>::new(), Vec::new());
-    let (mut operands, mut by_rows, mut totals) = (Vec::new(), Vec::new(), Vec::new());
+    let mut values = BTreeMap::<Var, Value>::new();
+    let mut fetched = Vec::new();
+    let mut operands = Vec::new();
+    let mut by_rows = Vec::new();
+    let mut totals = Vec::new();
     for y in all {
-        let (own, stage) = (node(y), stages[&y]);
+        let own = node(y);
+        let stage = stages[&y];
         let mut value = |input: Input| {
             if let Some(&(_, value)) = fetched.iter().find(|(key, _)| *key == (stage, input)) {
                 return value;

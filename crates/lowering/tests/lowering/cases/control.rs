@@ -35,7 +35,8 @@ pub fn unrolled_scan(s: &mut Sheet, dtype: DType) {
 }
 
 pub fn while_loop(s: &mut Sheet, dtype: DType) {
-    let (limit, count) = (s.indices(&[3], &[]), s.indices(&[0], &[]));
+    let limit = s.indices(&[3], &[]);
+    let count = s.indices(&[0], &[]);
     let args = [limit, count, s.small(dtype, &[2]), s.small(dtype, &[2])];
     let cond = program(s.b.types(&args), |b, p| vec![b.compare(CompareOp::Lt, p[1], p[0])]);
     let body = program(s.b.types(&args), |b, p| {

@@ -67,7 +67,8 @@ pub fn complex(s: &mut Sheet, dtype: DType) {
         let whole = s.small(dtype, &[2, 3, 4]);
         s.b.binary_scalar(BinaryOp::Add, whole, shift)
     });
-    let (z, dtype) = (s.b.emit(Op::Complex, &[x, y]), dtype.complex());
+    let z = s.b.emit(Op::Complex, &[x, y]);
+    let dtype = dtype.complex();
     let w = s.b.full_like(z, Scalar::Complex(0.5, -0.25));
     let fft = |kind, lengths: &[usize]| Op::Fft(Fft { kind, lengths: lengths.into() });
     let mut all = vec![
@@ -88,6 +89,10 @@ pub fn complex(s: &mut Sheet, dtype: DType) {
             .map(|&op| (Op::Binary(op), vec![z, w])),
     );
     all.extend([Op::Real, Op::Imag].map(|part| (part, vec![z])));
-    all.into_iter().for_each(|(op, operands)| s.show(op, &operands));
-    [6, 7].into_iter().for_each(|length| s.show(fft(FftKind::ToReal, &[3, length]), &[z]));
+    for (op, operands) in all {
+        s.show(op, &operands);
+    }
+    for length in [6, 7] {
+        s.show(fft(FftKind::ToReal, &[3, length]), &[z]);
+    }
 }

@@ -9,7 +9,8 @@ pub fn dims(values: &[usize]) -> Dims {
 }
 
 pub fn shapes(s: &mut Sheet, dtype: DType) {
-    let (x, scalar) = (s.small(dtype, &[2, 1, 5]), s.small(dtype, &[]));
+    let x = s.small(dtype, &[2, 1, 5]);
+    let scalar = s.small(dtype, &[]);
     s.show(Op::Broadcast { shape: dims(&[2, 3, 1, 5]), axes: dims(&[0, 2, 3]) }, &[x]);
     s.show(Op::Reshape(dims(&[5, 2])), &[x]);
     s.show(Op::Transpose(dims(&[2, 0, 1])), &[x]);
@@ -41,9 +42,11 @@ pub fn gather(s: &mut Sheet, dtype: DType) {
 
 pub fn scatter(s: &mut Sheet, dtype: DType) {
     let x = s.small(dtype, &[4, 2, 5]);
-    let (many, one) = (s.indices(&STARTS, &[4, 2]), s.indices(&STARTS[4..6], &[2]));
+    let many = s.indices(&STARTS, &[4, 2]);
+    let one = s.indices(&STARTS[4..6], &[2]);
     let overlapping = s.indices(&[0, 0, 1, 0, 1, 0, -5, 0], &[4, 2]);
-    let (blocks, block) = (s.small(dtype, &[4, 1, 2, 2]), s.small(dtype, &[1, 2, 2]));
+    let blocks = s.small(dtype, &[4, 1, 2, 2]);
+    let block = s.small(dtype, &[1, 2, 2]);
     for op in [ScatterOp::Set, ScatterOp::Add, ScatterOp::Max, ScatterOp::Min] {
         if op.binary().is_none_or(|op| op.domain().contains(dtype)) {
             let scatter = Op::Scatter { op, axes: dims(&[2, 0]) };
@@ -60,7 +63,8 @@ pub fn sort(s: &mut Sheet, dtype: DType) {
     let place = s.b.iota(DType::I32, &s.b.shape(key), 0);
     s.show(Op::Sort(0), &[key]);
     s.show(Op::Sort(0), &[key, place]);
-    let (key, value) = (s.small(dtype, &[5, 3]), s.small(DType::I32, &[5, 3]));
+    let key = s.small(dtype, &[5, 3]);
+    let value = s.small(DType::I32, &[5, 3]);
     s.show(Op::Sort(0), &[key, value]);
 }
 
@@ -78,12 +82,15 @@ pub fn top_k(s: &mut Sheet) {
         let sorted = b.emit(Op::Reverse(dims(&[2])), &[sorted]);
         Ok(vec![b.slice(sorted, Range::whole(&[2, 3, shape[2] - 1]))])
     });
-    let (kind, body) = (traxel_ir::CallKind::TopK, body.unwrap().into());
+    let kind = traxel_ir::CallKind::TopK;
+    let body = body.unwrap().into();
     s.show(Op::Call(traxel_ir::Call { name: "top_k", kind, body }), &[rows]);
 }
 
 pub fn empty(s: &mut Sheet, dtype: DType) {
-    let (none, x, scalar) = (s.small(dtype, &[0, 3]), s.small(dtype, &[2, 3]), s.small(dtype, &[]));
+    let none = s.small(dtype, &[0, 3]);
+    let x = s.small(dtype, &[2, 3]);
+    let scalar = s.small(dtype, &[]);
     s.show(Op::Sort(0), &[none, none]);
     s.show(Op::Slice(vec![Range::new(2, 2), Range::new(0, 3)]), &[x]);
     s.show(Op::Concat(0), &[none, x, none]);
@@ -92,8 +99,10 @@ pub fn empty(s: &mut Sheet, dtype: DType) {
     let windows = vec![Window { low: 1, ..Window::UNIT }; 2];
     s.show(Op::Pool { op: ReduceOp::Min, windows }, &[none]);
 
-    let (no_rows, empty_rows) = (s.indices(&[], &[0, 1]), s.indices(&[], &[2, 0]));
-    let (no_blocks, blocks) = (s.small(dtype, &[0, 1, 3]), s.small(dtype, &[2, 1, 2]));
+    let no_rows = s.indices(&[], &[0, 1]);
+    let empty_rows = s.indices(&[], &[2, 0]);
+    let no_blocks = s.small(dtype, &[0, 1, 3]);
+    let blocks = s.small(dtype, &[2, 1, 2]);
     s.show(Op::Gather { axes: dims(&[0]), sizes: dims(&[1, 3]) }, &[x, no_rows]);
     s.show(Op::Gather { axes: dims(&[]), sizes: dims(&[1, 2]) }, &[x, empty_rows]);
     s.show(Op::Scatter { op: ScatterOp::Set, axes: dims(&[0]) }, &[x, no_rows, no_blocks]);

@@ -5,7 +5,8 @@ use super::{Sheet, edges};
 use traxel_ir::{Conv, ConvAxis, ConvRole, DType, Dot, Op, ReduceOp, Window};
 
 pub fn reduce(s: &mut Sheet, dtype: DType) {
-    let (x, edges) = (s.small(dtype, &[3, 2, 4]), s.input(edges(dtype)));
+    let x = s.small(dtype, &[3, 2, 4]);
+    let edges = s.input(edges(dtype));
     let first = Window { size: 2, stride: 2, high: 1, ..Window::UNIT };
     let windows =
         vec![first, Window::UNIT, Window { size: 2, dilation: 2, low: 3, ..Window::UNIT }];
@@ -27,7 +28,8 @@ pub fn dot(s: &mut Sheet, dtype: DType) {
     if dtype == DType::Bool {
         return;
     }
-    let (x, y) = (s.small(dtype, &[2, 3, 4]), s.small(dtype, &[4, 5, 2]));
+    let x = s.small(dtype, &[2, 3, 4]);
+    let y = s.small(dtype, &[4, 5, 2]);
     let pairs = |[left, right]: [&[usize]; 2]| [dims(left), dims(right)];
     let dot = |batch, contract| {
         Op::Dot(
