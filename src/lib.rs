@@ -42,6 +42,8 @@ pub mod explain {
 /// The devices that [`backend`] opens: their platform, driver and profiler.
 pub mod devices {
     #[doc(inline)]
+    pub use traxel_runtime::{install_plugin, install_plugin_wheel, quiet_xla};
+    #[doc(inline)]
     pub use traxel_tracer::{Backend, DeviceInfo, DeviceOp, Driver, Platform, Profiler, launches};
 }
 

@@ -8,6 +8,7 @@ this process may, so pin it with `taskset` to use fewer.
 import argparse
 import json
 import math
+import os
 import shutil
 import subprocess
 import sys
@@ -54,6 +55,8 @@ class Comparison:
         self.options = options
         self.results: Results = defaultdict(lambda: defaultdict(list))
         self.programs: dict[str, str] = {}
+        # The examples and the benchmarks have no --driver.
+        os.environ["TRAXEL_DRIVER"] = options.drivers[0]
         # A build for each driver, because linking xla-rs slows the start and takes memory.
         for driver in options.drivers:
             arguments = [

@@ -194,6 +194,11 @@ fn an_inner_call_whose_error_is_handled_fails_nothing_else() {
 #[test]
 #[cfg(feature = "xla-rs")]
 fn xla_rs_refuses_a_mesh_and_names_the_driver_that_has_them() {
+    if !crate::common::is_alone() {
+        let test = "mistakes::xla_rs_refuses_a_mesh_and_names_the_driver_that_has_them";
+        crate::common::alone(test, &[("TRAXEL_DRIVER", "xla-rs")]);
+        return;
+    }
     start();
     let rows = traxel::sharding::Mesh::new([("rows", 2)]).unwrap().sharding("rows");
     let x = traxel::sharding::device_put(&counting(&[4]), &rows);

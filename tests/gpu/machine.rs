@@ -35,7 +35,7 @@ fn build(source: &str, library: &Path, flags: &[&str]) {
 impl Machine {
     pub fn new() -> Machine {
         let folder = TempDir::new().unwrap();
-        let real = traxel_runtime::install_plugin(Platform::Cpu).unwrap();
+        let real = traxel::devices::install_plugin(Platform::Cpu).unwrap();
         let driver = folder.path().join("libcuda.so.1");
         build("tests/gpu/made_up.c", &driver, &["-I", real.parent().unwrap().to_str().unwrap()]);
         let others =

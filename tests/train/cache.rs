@@ -12,7 +12,7 @@ const TRAIN: &str = "train --model mlp --limit 64 --epochs 1 --driver plugin --j
 
 fn command(folder: &Folder, flags: &str) -> Command {
     let mut command = folder.command(&format!("{TRAIN} {flags}"));
-    command.env("TRAXEL_PLUGIN", traxel_runtime::install_plugin(Platform::Cpu).unwrap());
+    command.env("TRAXEL_PLUGIN", traxel::devices::install_plugin(Platform::Cpu).unwrap());
     command.env("TRAXEL_HOME", folder.path("home")).env_remove("TRAXEL_CACHE_LIMIT");
     command
 }

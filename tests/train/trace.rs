@@ -63,7 +63,7 @@ fn replaces_an_older_trace_and_nothing_else() {
 #[test]
 fn has_the_ops_that_a_plugins_profiler_reports() {
     let (folder, plugin) =
-        (Folder::new(), traxel_runtime::install_plugin(traxel::devices::Platform::Cpu).unwrap());
+        (Folder::new(), traxel::devices::install_plugin(traxel::devices::Platform::Cpu).unwrap());
     let mut compiler = Command::new("cc");
     compiler
         .args(["-shared", "-fPIC", "tests/train/profiling_plugin.c", "-ldl", "-o"])

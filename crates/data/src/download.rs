@@ -8,11 +8,11 @@ use std::fs::{self, File, TryLockError};
 use std::io;
 use std::path::{Path, PathBuf};
 
-use sha2::{Digest, Sha256};
 use traxel_base::{ErrorKind, Variable, notice};
 
 use crate::catalog::{PinnedFile, Published};
-use crate::error::{bad_input, unwritable};
+use crate::error::bad_input;
+use crate::pinned::{self, is_intact, sha256};
 use crate::{Error, Result, printable};
 use http::{Failure, Remote};
 
@@ -22,15 +22,11 @@ pub(crate) fn obtain<const N: usize>(
     cache: &Path,
     mirror: Option<&str>,
 ) -> Result<[PathBuf; N]> {
-    let paths = |folder: &Path| set.files.each_ref().map(|file| folder.join(file.name));
-    let folder = cache.join(set.name);
-    // Reading takes no lock, so a complete cache may be read-only.
-    for folder in set.system_folder.map(Path::new).into_iter().chain([&*folder]) {
-        if set.files.iter().all(|file| is_intact(file, &folder.join(file.name))) {
-            return Ok(paths(folder));
-        }
+    if let Some(paths) = pinned::find(set, cache) {
+        return Ok(paths);
     }
 
+    let folder = cache.join(set.name);
     let sites = match mirror {
         Some(mirror) => {
             vec![format!("{}/{}", site(Variable::DataMirror.name(), mirror)?, set.name)]
@@ -49,7 +45,7 @@ pub(crate) fn obtain<const N: usize>(
         }
         fetch_from_any(file, &sites, &path)?;
     }
-    Ok(paths(&folder))
+    Ok(pinned::paths_in(set, &folder))
 }
 
 /// The base URL that a variable gives.
@@ -150,15 +146,12 @@ pub(crate) fn fetch(remote: &Remote, expected: &Expected, path: &Path) -> Result
     }
 }
 
-fn is_intact(file: &PinnedFile<'_>, path: &Path) -> bool {
-    path.metadata().is_ok_and(|found| found.is_file() && found.len() <= file.bytes)
-        && sha256(path).is_ok_and(|found| file.sha256.contains(&&*found))
-}
-
-fn sha256(path: &Path) -> io::Result<String> {
-    let mut hasher = Sha256::new();
-    io::copy(&mut File::open(path)?, &mut hasher)?;
-    Ok(format!("{:x}", hasher.finalize()))
+/// The folder for downloads cannot be written. `variable` moves that folder elsewhere.
+pub(crate) fn unwritable(path: &Path, cause: io::Error, variable: &str) -> Error {
+    let title = format!("cannot write `{}`: {cause}", printable(path.display()));
+    Error::new(ErrorKind::Io, title).help(format!(
+        "check the free space and the permissions there, or set {variable} to another folder"
+    ))
 }
 
 /// Tells the user of a download, in words that may quote a server.

@@ -61,11 +61,3 @@ pub(crate) fn read_failed(path: &Path, cause: io::Error) -> Error {
         }
     }
 }
-
-/// The folder for downloads cannot be written. `variable` moves that folder elsewhere.
-pub(crate) fn unwritable(path: &Path, cause: io::Error, variable: &str) -> Error {
-    let title = format!("cannot write `{}`: {cause}", printable(path.display()));
-    Error::new(ErrorKind::Io, title).help(format!(
-        "check the free space and the permissions there, or set {variable} to another folder"
-    ))
-}

@@ -15,6 +15,7 @@ mod cifar;
 mod dataset;
 mod detect;
 mod digits;
+#[cfg(feature = "download")]
 mod download;
 mod error;
 #[cfg(feature = "hub")]
@@ -29,6 +30,7 @@ mod memory;
 pub mod npy;
 #[cfg(feature = "images")]
 mod picture;
+mod pinned;
 mod source;
 mod split;
 mod survey;

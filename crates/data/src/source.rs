@@ -5,11 +5,9 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
-use traxel_base::Variable;
-
 use crate::catalog::{self, Published};
 use crate::error::bad_file;
-use crate::{Dataset, Outline, Result, Survey, cifar, detect, digits, download, idx};
+use crate::{Dataset, Outline, Result, Survey, cifar, detect, digits, idx};
 
 /// Where a data set comes from. Any text that is not a set's name parses as a path.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -31,10 +29,11 @@ const NAMED: [Source; 4] = [Source::Digits, Source::Cifar10, Source::Mnist, Sour
 
 impl Source {
     /// Reads the set. A named one that has to be downloaded is kept in `cache/<name>/`, and comes
-    /// from `$TRAXEL_DATA_MIRROR/<name>/` if that variable is set.
+    /// from `$TRAXEL_DATA_MIRROR/<name>/` if that variable is set. Downloads need the cargo
+    /// feature `download`.
     ///
     /// # Errors
-    /// If files are missing or damaged, or a download fails.
+    /// If files are missing or damaged, or a download fails or is not built in.
     pub fn load(&self, cache: &Path) -> Result<Dataset> {
         let named = |set: Dataset, names: &str| {
             let classes = names.split(',').map(String::from).collect();
@@ -70,10 +69,27 @@ impl Source {
     }
 }
 
+#[cfg(feature = "download")]
 fn obtain<const N: usize>(set: &Published<'_, N>, cache: &Path) -> Result<[PathBuf; N]> {
-    let mirror = Variable::DataMirror.get().unwrap_or_default();
+    let mirror = traxel_base::Variable::DataMirror.get().unwrap_or_default();
     let mirror = mirror.to_string_lossy();
-    download::obtain(set, cache, Some(mirror.trim()).filter(|url| !url.is_empty()))
+    crate::download::obtain(set, cache, Some(mirror.trim()).filter(|url| !url.is_empty()))
+}
+
+#[cfg(not(feature = "download"))]
+fn obtain<const N: usize>(set: &Published<'_, N>, cache: &Path) -> Result<[PathBuf; N]> {
+    use traxel_base::{Error, printable};
+
+    if let Some(paths) = crate::pinned::find(set, cache) {
+        return Ok(paths);
+    }
+    let title = format!("this build of traxel cannot download `{}`", set.name);
+    let folder = printable(cache.join(set.name).display());
+    let names = set.files.each_ref().map(|file| file.name).join(", ");
+    Err(Error::unsupported(title)
+        .note(format!("`{folder}` has no intact copy of: {names}"))
+        .note(format!("the files are published at {}", set.sites.join(" and ")))
+        .help("turn on traxel's cargo feature `download`, or put the files in that folder"))
 }
 
 fn load_path(path: &Path) -> Result<Dataset> {

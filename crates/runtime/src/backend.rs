@@ -6,7 +6,33 @@ use std::sync::Arc;
 use crate::error::invalid_module;
 use crate::shape::Shape;
 use crate::signature::Signature;
-use crate::{CompileOptions, DeviceInfo, MemoryStats, Platform, Profiler, Result};
+use crate::{CompileOptions, Platform, Profiler, Result};
+
+/// One device: a GPU, a TPU core, or a virtual device of the CPU.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct DeviceInfo {
+    /// PJRT's number for it. Calls take the device's index in the list of devices, and not this.
+    pub id: usize,
+    /// The maker's name for the model, such as `cpu`.
+    pub kind: String,
+}
+
+/// The memory that one replica of a program needs, by XLA's own plan.
+///
+/// At its peak that is `argument_bytes + output_bytes - alias_bytes + temp_bytes`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct MemoryStats {
+    /// All arguments.
+    pub argument_bytes: u64,
+    /// All results.
+    pub output_bytes: u64,
+    /// The results that reuse a donated argument, and so are counted twice above.
+    pub alias_bytes: u64,
+    /// Intermediate values.
+    pub temp_bytes: u64,
+}
 
 pub(crate) trait Backend: Send + Sync {
     fn platform(&self) -> Platform;
@@ -15,7 +41,7 @@ pub(crate) trait Backend: Send + Sync {
     /// Whether XLA has the handlers of custom calls.
     fn has_custom_calls(&self) -> bool;
     fn upload(&self, shape: &Shape, from: HostBytes, device: usize) -> Result<Box<dyn RawBuffer>>;
-    /// To another device than its own.
+    /// Copies a buffer to another device than its own.
     fn copy(
         &self,
         buffer: &dyn RawBuffer,
@@ -63,7 +89,7 @@ pub(crate) struct HostBytes<'a> {
     pub owner: Option<&'a Arc<[u8]>>,
 }
 
-/// In bytes.
+/// What a device's allocator reports, in bytes.
 #[derive(Default)]
 pub(crate) struct DeviceMemory {
     pub free: Option<u64>,
@@ -80,7 +106,7 @@ pub(crate) trait Loader {
 pub(crate) trait RawExecutable: Send + Sync {
     /// Arguments and results are listed replica by replica.
     fn launch(&self, args: &[&dyn RawBuffer], with_fence: bool) -> Result<Launched>;
-    /// The same, for replicas that do not wait for one another.
+    /// Launches replicas that do not wait for one another.
     fn launch_apart(&self, args: &[&dyn RawBuffer], with_fence: bool) -> Result<Launched> {
         self.launch(args, with_fence)
     }

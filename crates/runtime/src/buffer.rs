@@ -1,12 +1,15 @@
 //! An array on a device, and the rule that a donated one is never used again.
 
 use std::fmt;
-use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
+use std::sync::Arc;
 
-use crate::backend::{PART, RawBuffer};
+use parking_lot::{RwLock, RwLockReadGuard, RwLockWriteGuard};
+
+use crate::backend::{HostBytes, PART, RawBuffer};
 use crate::error::{bad_request, donated, donated_while_in_use};
+use crate::session::Session;
 use crate::shape::Shape;
-use crate::{Client, Platform, Result};
+use crate::{DType, Platform, Result};
 
 /// Empty once donated.
 type Slot = Option<Box<dyn RawBuffer>>;
@@ -16,7 +19,7 @@ pub struct Buffer {
     slot: RwLock<Slot>,
     pub(crate) shape: Arc<Shape>,
     device: usize,
-    pub(crate) client: Client,
+    pub(crate) session: Arc<Session>,
 }
 
 impl Buffer {
@@ -24,26 +27,43 @@ impl Buffer {
         raw: Box<dyn RawBuffer>,
         shape: Arc<Shape>,
         device: usize,
-        client: Client,
+        session: Arc<Session>,
     ) -> Self {
-        Self { slot: RwLock::new(Some(raw)), shape, device, client }
+        Self { slot: RwLock::new(Some(raw)), shape, device, session }
+    }
+
+    /// Copies a row-major array to a device.
+    pub(crate) fn upload(
+        session: &Arc<Session>,
+        element_type: DType,
+        dims: &[usize],
+        from: HostBytes,
+        device: usize,
+    ) -> Result<Self> {
+        session.check_device(device)?;
+        let shape = Shape::new(element_type, dims.to_vec())
+            .ok_or_else(|| bad_request(format!("an array of shape {dims:?} is too large")))?;
+        check_size(&shape, from.bytes.len())?;
+        let _span = transfer("to device", device, from.bytes.len());
+        let raw = session.backend.upload(&shape, from, device)?;
+        Ok(Self::new(raw, Arc::new(shape), device, session.clone()))
     }
 
     /// Waits for the array, and copies it in row-major order to `out`, which must be just its size.
     pub fn read_into(&self, out: &mut [u8]) -> Result<()> {
         check_size(&self.shape, out.len())?;
-        let slot = self.slot.read().unwrap_or_else(PoisonError::into_inner);
+        let slot = self.slot.read();
         let raw = slot.as_ref().ok_or_else(donated)?;
         let _span = transfer("to host", self.device, out.len());
         if out.is_empty() { raw.wait(&self.shape) } else { raw.read_into(&self.shape, out) }
     }
 
-    /// As [`Buffer::read_into`], but it gives `take` the bytes in parts of whole elements, so that
-    /// the host needs little memory.
+    /// Waits for the array, and gives `take` its bytes in row-major order, in parts of whole
+    /// elements, so that the host needs little memory.
     pub fn read_in_parts(&self, mut take: impl FnMut(&[u8])) -> Result<()> {
         // Only on the CPU is a device's own layout known to be row-major.
-        if self.shape.bytes > PART && self.client.platform() == Platform::Cpu {
-            let slot = self.slot.read().unwrap_or_else(PoisonError::into_inner);
+        if self.shape.bytes > PART && self.session.backend.platform() == Platform::Cpu {
+            let slot = self.slot.read();
             let raw = slot.as_ref().ok_or_else(donated)?;
             let _span = transfer("to host", self.device, self.shape.bytes);
             if let Some(outcome) = raw.read_in_parts(&self.shape, &mut take) {
@@ -51,24 +71,28 @@ impl Buffer {
             }
         }
         let mut whole = vec![0; self.shape.bytes];
-        self.read_into(&mut whole).map(|()| take(&whole))
+        self.read_into(&mut whole)?;
+        take(&whole);
+        Ok(())
     }
 
     /// Waits until the array has been computed, and reports the failure if it could not be.
     pub fn wait(&self) -> Result<()> {
-        let slot = self.slot.read().unwrap_or_else(PoisonError::into_inner);
+        let slot = self.slot.read();
         slot.as_ref().ok_or_else(donated)?.wait(&self.shape)
     }
 
     /// Starts a copy to another device than its own, which does not pass through the host.
     pub fn copy_to(&self, device: usize) -> Result<Buffer> {
-        let slot = self.slot.read().unwrap_or_else(PoisonError::into_inner);
+        let slot = self.slot.read();
         let _span = transfer("between devices", device, self.shape.bytes);
-        let raw = self.client.copy(slot.as_deref().ok_or_else(donated)?, &self.shape, device)?;
-        Ok(Buffer::new(raw, self.shape.clone(), device, self.client.clone()))
+        let source = slot.as_deref().ok_or_else(donated)?;
+        self.session.check_device(device)?;
+        let raw = self.session.backend.copy(source, &self.shape, device)?;
+        Ok(Buffer::new(raw, self.shape.clone(), device, self.session.clone()))
     }
 
-    /// The index of its device in [`Client::devices`].
+    /// The index of its device in [`Client::devices`](crate::Client::devices).
     pub fn device(&self) -> usize {
         self.device
     }
@@ -77,9 +101,9 @@ impl Buffer {
     /// other reads would deadlock, and so would one launch that is given a donated buffer twice.
     pub(crate) fn hold(&self, donate: bool) -> Result<Hold<'_>> {
         let hold = if donate {
-            self.slot.try_write().ok().map(Hold::Donated)
+            self.slot.try_write().map(Hold::Donated)
         } else {
-            self.slot.try_read().ok().map(Hold::Shared)
+            self.slot.try_read().map(Hold::Shared)
         };
         hold.ok_or_else(donated_while_in_use)
     }
@@ -113,11 +137,11 @@ impl Hold<'_> {
     }
 }
 
-pub(crate) fn transfer(name: &str, device: usize, bytes: usize) -> tracing::span::EnteredSpan {
+fn transfer(name: &str, device: usize, bytes: usize) -> tracing::span::EnteredSpan {
     tracing::debug_span!(target: "traxel", "transfer", name, devices = ?[device], bytes).entered()
 }
 
-pub(crate) fn check_size(shape: &Shape, bytes: usize) -> Result<()> {
+fn check_size(shape: &Shape, bytes: usize) -> Result<()> {
     if bytes == shape.bytes {
         return Ok(());
     }

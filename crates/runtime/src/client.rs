@@ -8,13 +8,13 @@ use tracing::field::Empty;
 use traxel_base::memory;
 use traxel_hlo::HloModuleProto;
 
-use crate::backend::{Backend, HostBytes, RawBuffer, RawExecutable};
+use crate::backend::{DeviceInfo, HostBytes, RawExecutable};
 use crate::cache::{Agreement, Cache, Key, Stamp, agree};
 use crate::dump::Dump;
 use crate::error::{bad_input, bad_request, unavailable};
 use crate::in_flight::Window;
 use crate::peers::PEERS;
-use crate::shape::Shape;
+use crate::session::Session;
 use crate::signature::Signature;
 use crate::{
     Buffer, ClientOptions, CompileOptions, DType, Driver, Error, Executable, Platform, Profiler,
@@ -24,26 +24,16 @@ use crate::{
 /// XLA starts threads for each virtual device, and aborts when the system refuses one.
 const MAX_CPU_DEVICES: usize = 256;
 
-/// One device of a [`Client`].
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct DeviceInfo {
-    /// PJRT's number for it. Calls take the device's index in [`Client::devices`], not this.
-    pub id: usize,
-    /// The maker's name for the model, such as `cpu`.
-    pub kind: String,
-}
-
 /// A platform's devices, through one driver. Clones share them.
 #[derive(Clone)]
-pub struct Client(Arc<Shared>);
+pub struct Client(Arc<Session>);
 
-struct Shared {
-    driver: Driver,
-    // Before `backend`, so that its fence is released first.
-    window: Window,
-    backend: Box<dyn Backend>,
-    cache: Option<Cache>,
+impl ClientOptions {
+    /// Whether a client could start without a download.
+    pub fn needs_no_download(&self) -> bool {
+        let uses_plugin = matches!(self.chosen_driver(), Ok(Driver::Plugin));
+        !uses_plugin || plugin::is_at_hand(self.named_platform().unwrap_or(Platform::Cpu))
+    }
 }
 
 impl Client {
@@ -58,7 +48,8 @@ impl Client {
         memory::user_limit()?;
         let mut options = options.clone();
         options.platform = options.chosen_platform()?;
-        let (driver, cache) = (options.chosen_driver()?, Cache::from_environment()?);
+        let driver = options.chosen_driver()?;
+        let cache = Cache::from_environment()?;
         let _span = tracing::info_span!(target: "traxel", "start", %driver).entered();
         let backend = match driver {
             Driver::Plugin => plugin::connect(&options)?,
@@ -84,7 +75,7 @@ impl Client {
                  `--platform cuda` or set TRAXEL_PLATFORM=cuda; naming `cpu` hides this note"
             );
         }
-        Ok(Self(Arc::new(Shared { driver, window: Window::default(), backend, cache })))
+        Ok(Self(Arc::new(Session { driver, window: Window::default(), backend, cache })))
     }
 
     /// The driver in use.
@@ -129,7 +120,9 @@ impl Client {
 
     /// Keeps a finding about this machine in the compile cache, if there is one.
     pub fn remember(&self, topic: &str, finding: &[u8]) {
-        self.entry_for(topic).inspect(|(cache, key)| cache.write(key, finding));
+        if let Some((cache, key)) = self.entry_for(topic) {
+            cache.write(&key, finding);
+        }
     }
 
     fn entry_for(&self, topic: &str) -> Option<(&Cache, Key)> {
@@ -155,10 +148,10 @@ impl Client {
         bytes: &[u8],
         device: usize,
     ) -> Result<Buffer> {
-        self.send(element_type, dims, HostBytes { bytes, owner: None }, device)
+        Buffer::upload(&self.0, element_type, dims, HostBytes { bytes, owner: None }, device)
     }
 
-    /// The same for a part of shared bytes, which an accelerator reads after this has returned.
+    /// Copies a part of shared bytes to a device. An accelerator reads them after this has returned.
     pub fn upload_shared(
         &self,
         element_type: DType,
@@ -168,23 +161,8 @@ impl Client {
     ) -> Result<Buffer> {
         let outside = || bad_request("the part to upload lies outside its array");
         let bytes = whole.get(part).ok_or_else(outside)?;
-        self.send(element_type, dims, HostBytes { bytes, owner: Some(whole) }, device)
-    }
-
-    fn send(
-        &self,
-        element_type: DType,
-        dims: &[usize],
-        from: HostBytes,
-        device: usize,
-    ) -> Result<Buffer> {
-        self.check_device(device)?;
-        let shape = Shape::new(element_type, dims.to_vec())
-            .ok_or_else(|| bad_request(format!("an array of shape {dims:?} is too large")))?;
-        crate::buffer::check_size(&shape, from.bytes.len())?;
-        let _span = crate::buffer::transfer("to device", device, from.bytes.len());
-        let raw = self.0.backend.upload(&shape, from, device)?;
-        Ok(Buffer::new(raw, Arc::new(shape), device, self.clone()))
+        let from = HostBytes { bytes, owner: Some(whole) };
+        Buffer::upload(&self.0, element_type, dims, from, device)
     }
 
     /// Compiles a serialised `HloModuleProto` that takes arrays and returns a tuple of arrays.
@@ -198,7 +176,7 @@ impl Client {
         if options.free_results.is_some() {
             signature = signature.partitioned(&raw.compiled_module()?, options.devices.len())?;
         }
-        Ok(Executable::new(raw, cached, signature, options.devices.clone(), self.clone()))
+        Ok(Executable::new(raw, cached, signature, options.devices.clone(), self.0.clone()))
     }
 
     /// The executable, and whether it came from the cache.
@@ -208,7 +186,7 @@ impl Client {
         signature: &Signature,
         options: &CompileOptions,
     ) -> Result<(Box<dyn RawExecutable>, bool)> {
-        let Shared { backend, cache, .. } = &*self.0;
+        let Session { backend, cache, .. } = &*self.0;
         let entry = cache.as_ref().zip(backend.loader()).and_then(|(cache, loader)| {
             Some((cache, loader, Key::new(loader.identity(), module, options)?))
         });
@@ -231,9 +209,10 @@ impl Client {
             (Agreement::Compile { stamp, is_alike }, _) => (stamp, is_alike),
         };
 
-        let raw = match is_alike {
-            true => backend.compile(module, signature, options)?,
-            false => backend.compile(module, signature, &options.clone().apart())?,
+        let raw = if is_alike {
+            backend.compile(module, signature, options)?
+        } else {
+            backend.compile(module, signature, &options.clone().apart())?
         };
         if let Some((cache, _, key)) = entry
             && let Some(mut bytes) = raw.serialize()
@@ -283,7 +262,7 @@ impl Client {
     ///
     /// CPU devices share the host's memory, under the limits of the container and the process.
     pub fn available_memory(&self, device: usize) -> Option<u64> {
-        self.check_device(device).ok()?;
+        self.0.check_device(device).ok()?;
         match self.platform() {
             Platform::Cpu => memory::available(),
             Platform::Cuda | Platform::Tpu => self.0.backend.device_memory(device).free,
@@ -292,39 +271,11 @@ impl Client {
 
     /// The most bytes that a device has held, or for a CPU this process.
     pub fn peak_memory(&self, device: usize) -> Option<u64> {
-        self.check_device(device).ok()?;
+        self.0.check_device(device).ok()?;
         match self.platform() {
             Platform::Cpu => memory::peak(),
             Platform::Cuda | Platform::Tpu => self.0.backend.device_memory(device).peak,
         }
-    }
-
-    pub(crate) fn copy(
-        &self,
-        raw: &dyn RawBuffer,
-        shape: &Shape,
-        device: usize,
-    ) -> Result<Box<dyn RawBuffer>> {
-        self.check_device(device).and_then(|()| self.0.backend.copy(raw, shape, device))
-    }
-
-    pub(crate) fn is(&self, other: &Self) -> bool {
-        Arc::ptr_eq(&self.0, &other.0)
-    }
-
-    pub(crate) fn window(&self) -> &Window {
-        &self.0.window
-    }
-
-    fn check_device(&self, device: usize) -> Result<()> {
-        let count = self.devices().len();
-        if device < count {
-            return Ok(());
-        }
-        Err(bad_input(
-            format!("there is no device {device}: this {} client has {count}", self.platform()),
-            "devices are numbered from 0; on the CPU, ask for more when the client starts",
-        ))
     }
 
     fn check_compilation(&self, module: &[u8], options: &CompileOptions) -> Result<Signature> {
@@ -336,7 +287,9 @@ impl Client {
                 "name at least one device, and each only once",
             ));
         }
-        devices.iter().try_for_each(|&device| self.check_device(device))?;
+        for &device in devices {
+            self.0.check_device(device)?;
+        }
         if options.free_results.is_some() && self.driver() != Driver::Plugin {
             return Err(Error::unsupported(format!(
                 "the {} driver cannot run a program on a mesh",
@@ -349,14 +302,15 @@ impl Client {
         }
         let signature = Signature::of(module)?;
         if signature.calls_host && !self.0.backend.has_custom_calls() {
-            let (driver, platform) = (self.driver(), self.platform());
-            return Err(Error::unsupported(format!(
-                "the {driver} driver, with {}, cannot run prints or host callbacks on {platform}",
-                self.version()
-            ))
-            .help(
+            let title = format!(
+                "the {} driver, with {}, cannot run prints or host callbacks on {}",
+                self.driver(),
+                self.version(),
+                self.platform()
+            );
+            return Err(Error::unsupported(title).help(
                 "return the values from the compiled function and use them outside it, \
-                       or use the driver `plugin` on the CPU or on CUDA",
+                 or use the driver `plugin` on the CPU or on CUDA",
             ));
         }
         Ok(signature)

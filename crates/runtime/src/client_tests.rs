@@ -6,7 +6,8 @@ use traxel_hlo::{
 };
 
 use super::*;
-use crate::backend::{RawBuffer, RawExecutable};
+use crate::backend::{Backend, RawBuffer, RawExecutable};
+use crate::shape::Shape;
 
 struct Tpu([DeviceInfo; 1]);
 
@@ -50,7 +51,7 @@ fn refusal(element_type: i32) -> String {
         Some(ShapeProto { element_type: TUPLE, tuple_shapes: scalar(), ..Default::default() });
     let call = HloInstructionProto {
         opcode: "custom-call".into(),
-        custom_call_target: crate::callback::TARGET.to_owned(),
+        custom_call_target: crate::signature::CALLBACK_TARGET.to_owned(),
         ..Default::default()
     };
     let signature = ProgramShapeProto { parameters: scalar(), result, ..Default::default() };
@@ -60,7 +61,7 @@ fn refusal(element_type: i32) -> String {
         ..Default::default()
     };
     let backend = Box::new(Tpu([DeviceInfo { id: 0, kind: "tpu".to_owned() }]));
-    let client = Client(Arc::new(Shared {
+    let client = Client(Arc::new(Session {
         driver: Driver::Plugin,
         window: Window::default(),
         backend,

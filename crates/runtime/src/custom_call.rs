@@ -8,8 +8,6 @@
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::ptr::null_mut;
 
-use crate::callback::{self, Callback, CudaCallback};
-use crate::kernel_call::KernelCall;
 use crate::shape::Shape;
 use crate::signature;
 
@@ -188,19 +186,6 @@ impl Drop for Scratch<'_> {
         // SAFETY: the frame is that of the running call which took this memory.
         unsafe { ((*self.frame.api).free)(&mut args) };
     }
-}
-
-/// Each target's name, and the `XLA_FFI_Handler` to register for it on the CPU.
-pub(crate) fn handlers() -> impl Iterator<Item = (&'static str, Handle)> {
-    let kernels =
-        traxel_kernels::KERNELS.iter().map(|(name, _)| (*name, handle::<KernelCall> as Handle));
-    kernels.chain([(callback::TARGET, handle::<Callback> as Handle)])
-}
-
-/// The same for CUDA.
-pub(crate) fn cuda_handlers() -> impl Iterator<Item = (&'static str, Handle)> {
-    let callback = (callback::TARGET, handle::<CudaCallback> as Handle);
-    crate::cusolver::handlers().into_iter().chain([callback])
 }
 
 /// Returns an `XLA_FFI_Error`, or null.

@@ -2,14 +2,16 @@
 
 use std::cell::Cell;
 use std::fmt;
+use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use crate::backend::{Launched, RawBuffer, RawExecutable};
+use crate::backend::{HostBytes, Launched, MemoryStats, RawBuffer, RawExecutable};
 use crate::buffer::Hold;
 use crate::error::bad_request;
+use crate::session::Session;
 use crate::signature::Signature;
-use crate::{Buffer, Client, Compute, DType, HostCall, Platform, Result};
+use crate::{Buffer, Compute, DType, HostCall, Platform, Result};
 use crate::{callback, in_flight};
 
 thread_local! {
@@ -21,22 +23,6 @@ pub fn launches() -> u64 {
     LAUNCHES.get()
 }
 
-/// The memory that one replica of a program needs, by XLA's own plan.
-///
-/// At its peak that is `argument_bytes + output_bytes - alias_bytes + temp_bytes`.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct MemoryStats {
-    /// All arguments.
-    pub argument_bytes: u64,
-    /// All results.
-    pub output_bytes: u64,
-    /// The results that reuse a donated argument, and so are counted twice above.
-    pub alias_bytes: u64,
-    /// Intermediate values.
-    pub temp_bytes: u64,
-}
-
 /// A program compiled for particular devices.
 pub struct Executable {
     raw: Box<dyn RawExecutable>,
@@ -45,7 +31,7 @@ pub struct Executable {
     devices: Vec<usize>,
     /// What one launch allocates.
     launch_bytes: u64,
-    client: Client,
+    session: Arc<Session>,
 }
 
 impl Executable {
@@ -54,13 +40,13 @@ impl Executable {
         cached: bool,
         signature: Signature,
         devices: Vec<usize>,
-        client: Client,
+        session: Arc<Session>,
     ) -> Self {
         let temp_bytes = raw.memory().map_or(0, |memory| memory.temp_bytes);
         let result_bytes = signature.results.iter().map(|shape| shape.bytes as u64);
         let launch_bytes =
             result_bytes.fold(temp_bytes, u64::saturating_add).saturating_mul(devices.len() as u64);
-        Self { raw, cached, signature, devices, launch_bytes, client }
+        Self { raw, cached, signature, devices, launch_bytes, session }
     }
 
     /// Launches a program of one replica, and returns its results, usually before they are ready.
@@ -91,21 +77,33 @@ impl Executable {
         callback: impl FnMut(HostCall) -> Result<(), E>,
     ) -> Result<Result<Vec<Vec<Buffer>>, E>> {
         self.check_replicas(args.len())?;
-        let launch = |id: u64| {
-            let upload = |&to| self.client.upload(DType::U64, &[], &id.to_ne_bytes(), to);
-            let tickets = self.devices.iter().map(upload).collect::<Result<Vec<_>>>()?;
-            let args: Vec<_> =
-                args.iter().zip(&tickets).map(|(a, t)| [a, &[t][..]].concat()).collect();
-            let args: Vec<_> = args.iter().map(Vec::as_slice).collect();
-            let mut results = self.launch(&args, true)?.into_iter();
-            let mut results: Vec<_> =
-                self.devices.iter().map(|&d| self.wrap(&mut results, d)).collect();
-            results.iter_mut().filter_map(Vec::pop).try_for_each(|ticket| ticket.wait())?;
-            Ok(results)
-        };
-        let outcome = callback::serve((self.devices.len() == 1, compute), launch, callback)?;
+        let launch = |ticket| self.run_with_ticket(args, ticket);
+        let stoppable = self.devices.len() == 1;
+        let outcome = callback::serve(stoppable, compute, launch, callback)?;
         LAUNCHES.set(LAUNCHES.get() + 1);
         Ok(outcome)
+    }
+
+    /// Launches every replica with the ticket as its last argument, and waits until it comes back.
+    fn run_with_ticket(&self, args: &[Vec<&Buffer>], ticket: u64) -> Result<Vec<Vec<Buffer>>> {
+        let bytes = ticket.to_ne_bytes();
+        let mut tickets = Vec::new();
+        for &device in &self.devices {
+            let from = HostBytes { bytes: &bytes, owner: None };
+            tickets.push(Buffer::upload(&self.session, DType::U64, &[], from, device)?);
+        }
+        let mut args = args.to_vec();
+        for (replica, ticket) in args.iter_mut().zip(&tickets) {
+            replica.push(ticket);
+        }
+        let args: Vec<_> = args.iter().map(Vec::as_slice).collect();
+        let mut results = self.launch(&args, true)?.into_iter();
+        let mut replicas: Vec<_> =
+            self.devices.iter().map(|&device| self.wrap(&mut results, device)).collect();
+        for ticket in replicas.iter_mut().filter_map(Vec::pop) {
+            ticket.wait()?;
+        }
+        Ok(replicas)
     }
 
     /// If it is partitioned: for each result and device, which block that has along each axis.
@@ -161,9 +159,12 @@ impl Executable {
         let results = {
             let args = holds.iter().map(Hold::raw).collect::<Result<SmallVec<[_; 8]>>>()?;
             let launch = |with_fence| self.launch_in_span(&args, with_fence);
-            let (window, bytes) = (self.client.window(), self.launch_bytes);
+            let window = &self.session.window;
+            let bytes = self.launch_bytes;
             match self.devices.len() > 1 && self.signature.has_collectives {
-                true if self.client.platform() == Platform::Cpu => in_flight::alone(launch),
+                true if self.session.backend.platform() == Platform::Cpu => {
+                    in_flight::alone(launch)
+                }
                 true => window.admit(bytes, |fenced| in_flight::in_order(|| launch(fenced))),
                 false => window.admit(bytes, launch),
             }
@@ -189,7 +190,9 @@ impl Executable {
         }
         let _span = span.entered();
         let Launched { results, fence } = launch(true)?;
-        fence.inspect(|fence| fence.wait());
+        if let Some(fence) = fence {
+            fence.wait();
+        }
         Ok(Launched { results, fence: None })
     }
 
@@ -212,7 +215,7 @@ impl Executable {
             )));
         }
         for (index, (arg, parameter)) in args.iter().zip(parameters).enumerate() {
-            let fault = if !arg.client.is(&self.client) {
+            let fault = if !Arc::ptr_eq(&arg.session, &self.session) {
                 "belongs to another client".to_owned()
             } else if arg.device() != device {
                 format!("is on device {}, but the program runs on device {device}", arg.device())
@@ -234,7 +237,7 @@ impl Executable {
     ) -> Vec<Buffer> {
         let results = self.signature.results.iter().zip(results);
         results
-            .map(|(shape, raw)| Buffer::new(raw, shape.clone(), device, self.client.clone()))
+            .map(|(shape, raw)| Buffer::new(raw, shape.clone(), device, self.session.clone()))
             .collect()
     }
 }

@@ -4,7 +4,6 @@ use std::fmt;
 use std::str::FromStr;
 
 use crate::error::bad_input;
-use crate::plugin::cuda::memory_share;
 use crate::{Error, Result};
 
 /// A model of NVIDIA GPU.
@@ -23,13 +22,59 @@ pub enum Gpu {
     Rtx4090,
 }
 
-/// In the order of the variants: our name, the driver's, bytes, bytes a second, and the chip.
-const MODELS: [(Gpu, &str, &str, u64, u64, Chip); 5] = [
-    (Gpu::A100, "a100", "A100-SXM4-80GB", 85_100_068_864, 2_039_040_000_000, AMPERE),
-    (Gpu::A100With40Gb, "a100-40gb", "A100-SXM4-40GB", 42_298_834_944, 1_555_200_000_000, AMPERE),
-    (Gpu::H100, "h100", "H100 80GB HBM3", 84_942_979_072, 3_352_320_000_000, HOPPER),
-    (Gpu::H200, "h200", "H200", 150_109_880_320, 4_800_000_000_000, HOPPER),
-    (Gpu::Rtx4090, "rtx4090", "GeForce RTX 4090", 25_393_692_672, 1_008_096_000_000, ADA),
+struct Model {
+    gpu: Gpu,
+    /// What flags and variables call it.
+    name: &'static str,
+    /// What NVIDIA's driver calls it.
+    product_name: &'static str,
+    bytes: u64,
+    bytes_per_second: u64,
+    chip: Chip,
+}
+
+/// In the order of the variants.
+const MODELS: [Model; 5] = [
+    Model {
+        gpu: Gpu::A100,
+        name: "a100",
+        product_name: "A100-SXM4-80GB",
+        bytes: 85_100_068_864,
+        bytes_per_second: 2_039_040_000_000,
+        chip: AMPERE,
+    },
+    Model {
+        gpu: Gpu::A100With40Gb,
+        name: "a100-40gb",
+        product_name: "A100-SXM4-40GB",
+        bytes: 42_298_834_944,
+        bytes_per_second: 1_555_200_000_000,
+        chip: AMPERE,
+    },
+    Model {
+        gpu: Gpu::H100,
+        name: "h100",
+        product_name: "H100 80GB HBM3",
+        bytes: 84_942_979_072,
+        bytes_per_second: 3_352_320_000_000,
+        chip: HOPPER,
+    },
+    Model {
+        gpu: Gpu::H200,
+        name: "h200",
+        product_name: "H200",
+        bytes: 150_109_880_320,
+        bytes_per_second: 4_800_000_000_000,
+        chip: HOPPER,
+    },
+    Model {
+        gpu: Gpu::Rtx4090,
+        name: "rtx4090",
+        product_name: "GeForce RTX 4090",
+        bytes: 25_393_692_672,
+        bytes_per_second: 1_008_096_000_000,
+        chip: ADA,
+    },
 ];
 
 /// Fields of XLA's `GpuDeviceInfoProto`, as text.
@@ -53,10 +98,9 @@ const COMMON: Chip = r#"threads_per_warp: 32 threads_per_block_limit: 1024
     dnn_version: "9.19.0" cub_version: "3.1.2""#;
 
 impl Gpu {
-    /// The bytes that programs can use, which are 75% of its memory unless
-    /// `XLA_CLIENT_MEM_FRACTION` gives another share.
-    pub fn usable_bytes(self) -> u64 {
-        (MODELS[self as usize].3 as f64 * f64::from(memory_share())) as u64
+    /// The bytes of all its memory.
+    pub(crate) fn total_bytes(self) -> u64 {
+        MODELS[self as usize].bytes
     }
 
     /// Its compute capability, such as `[9, 0]`.
@@ -70,7 +114,8 @@ impl Gpu {
 
     /// Its `GpuTargetConfigProto`, as text.
     pub(crate) fn target_config(self) -> String {
-        let (_, _, name, bytes, bandwidth, chip) = MODELS[self as usize];
+        let Model { product_name: name, bytes, bytes_per_second: bandwidth, chip, .. } =
+            MODELS[self as usize];
         format!(
             "gpu_device_info {{ name: \"NVIDIA {name}\" device_memory_size: {bytes} \
              memory_bandwidth: {bandwidth} {chip} {COMMON} }} platform_name: \"CUDA\" \
@@ -81,7 +126,7 @@ impl Gpu {
 
 impl fmt::Display for Gpu {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(MODELS[*self as usize].1)
+        f.pad(MODELS[*self as usize].name)
     }
 }
 
@@ -89,11 +134,11 @@ impl FromStr for Gpu {
     type Err = Error;
 
     fn from_str(name: &str) -> Result<Self> {
-        let model = MODELS.iter().find(|model| model.1.eq_ignore_ascii_case(name));
-        model.map(|model| model.0).ok_or_else(|| {
+        let model = MODELS.iter().find(|model| model.name.eq_ignore_ascii_case(name));
+        model.map(|model| model.gpu).ok_or_else(|| {
             bad_input(
                 format!("there is no description of a GPU named `{name}`"),
-                format!("use one of {}", MODELS.map(|model| model.1).join(", ")),
+                format!("use one of {}", MODELS.map(|model| model.name).join(", ")),
             )
         })
     }
@@ -104,5 +149,5 @@ fn jax_is_given_the_same_description() {
     let words = |text: &str| text.split_whitespace().collect::<Vec<_>>().join(" ");
     let file = std::fs::read_to_string("../../tests/gpu/h100.txtpb").unwrap();
     assert_eq!(words(&file), words(&Gpu::H100.target_config()));
-    assert!((0..).zip(MODELS).all(|(at, model)| model.0 as usize == at));
+    assert!((0..).zip(MODELS).all(|(at, model)| model.gpu as usize == at));
 }

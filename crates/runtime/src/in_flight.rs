@@ -3,7 +3,7 @@
 //! A caller that never waits would otherwise queue work, and its memory, without end. Launches
 //! with collectives need more than a bound: see [`alone`] and [`in_order`].
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use parking_lot::Mutex;
 
 use crate::Result;
 use crate::backend::{Fence, Launched, RawBuffer};
@@ -34,19 +34,22 @@ impl Window {
         let launched = launch(self.closes_with(bytes))?;
         if let Some(fence) = launched.fence {
             // Waiting only after the launch keeps the device busy meanwhile.
-            let previous = lock(&self.0).previous.replace(fence);
-            previous.inspect(|fence| fence.wait());
+            let previous = self.0.lock().previous.replace(fence);
+            if let Some(previous) = previous {
+                previous.wait();
+            }
         }
         Ok(launched.results)
     }
 
     fn closes_with(&self, bytes: u64) -> bool {
-        let mut tally = lock(&self.0);
+        let mut tally = self.0.lock();
         tally.launches += 1;
         tally.bytes = tally.bytes.saturating_add(bytes);
         let full = tally.launches >= WINDOW_LAUNCHES || tally.bytes >= WINDOW_BYTES;
         if full {
-            (tally.launches, tally.bytes) = (0, 0);
+            tally.launches = 0;
+            tally.bytes = 0;
         }
         full
     }
@@ -61,8 +64,10 @@ pub(crate) fn alone(
     launch: impl FnOnce(bool) -> Result<Launched>,
 ) -> Result<Vec<Box<dyn RawBuffer>>> {
     static PREVIOUS: Mutex<Option<Box<dyn Fence>>> = Mutex::new(None);
-    let mut previous = lock(&PREVIOUS);
-    previous.take().inspect(|fence| fence.wait());
+    let mut previous = PREVIOUS.lock();
+    if let Some(fence) = previous.take() {
+        fence.wait();
+    }
     let launched = launch(true)?;
     *previous = launched.fence;
     Ok(launched.results)
@@ -73,13 +78,8 @@ pub(crate) fn alone(
 /// Each device runs its queue in turn, so they need only have the launches in the same order.
 pub(crate) fn in_order(launch: impl FnOnce() -> Result<Launched>) -> Result<Launched> {
     static TURN: Mutex<()> = Mutex::new(());
-    let _turn = lock(&TURN);
+    let _turn = TURN.lock();
     launch()
-}
-
-/// What these locks guard is valid at every step, so another thread's panic is no reason to stop.
-pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 #[cfg(test)]

@@ -16,36 +16,41 @@ mod dump;
 mod error;
 mod executable;
 mod gpu;
+mod handlers;
 mod in_flight;
 mod kernel_call;
 mod log;
+mod log_level;
 mod nvidia;
 mod options;
 mod peers;
 mod plugin;
 mod pool;
 mod profile;
+mod session;
 mod shape;
-mod shared;
 mod signature;
 mod subnormals;
+mod unoptimised;
 #[cfg(feature = "xla-rs")]
 mod xla_rs;
 
 use traxel_base::{DType, Error, Result};
 
+pub use backend::{DeviceInfo, MemoryStats};
 pub use buffer::Buffer;
 pub use callback::{Compute, HostCall};
-pub use client::{Client, DeviceInfo};
-pub use executable::{Executable, MemoryStats, launches};
+pub use client::Client;
+pub use executable::{Executable, launches};
 pub use gpu::Gpu;
 pub use kernel_call::has_fast_kernels;
 pub use log::log;
+pub use log_level::quiet_xla;
 pub use options::{ClientOptions, CompileOptions, Driver, OptionValue, Platform};
 pub use peers::{Peers, set_peers};
 pub use plugin::{install_plugin, install_plugin_wheel, installed_plugin};
 pub use plugin::{optimized_hlo_on, plan_on};
 pub use profile::{DeviceOp, Profiler};
-pub use shared::Shared;
+pub use unoptimised::slow_build_note;
 #[cfg(feature = "xla-rs")]
 pub use xla_rs::{canonical_hlo_from_proto, canonical_hlo_from_text, hlo_text_to_proto};

@@ -92,7 +92,7 @@ pub struct ClientOptions {
 }
 
 impl ClientOptions {
-    /// The default is `TRAXEL_DRIVER`, else xla-rs in a build that has it, else the plugin.
+    /// The default is `TRAXEL_DRIVER`, else the plugin.
     pub fn driver(self, driver: Driver) -> Self {
         Self { driver: Some(driver), ..self }
     }
@@ -110,16 +110,6 @@ impl ClientOptions {
     /// Whether an MPI rank opens all its host's GPUs, and not only its share.
     pub fn all_gpus(self, all_gpus: bool) -> Self {
         Self { all_gpus, ..self }
-    }
-
-    /// Whether a client could start without a download.
-    pub fn needs_no_download(&self) -> bool {
-        !matches!(self.chosen_driver(), Ok(Driver::Plugin))
-            || Variable::Plugin.get().is_some()
-            || match self.named_platform() {
-                None | Some(Platform::Cpu) => crate::installed_plugin(Platform::Cpu).is_some(),
-                Some(platform) => crate::plugin::accelerators::find(platform).is_ok(),
-            }
     }
 
     /// The platform, if the caller or the environment names one.
@@ -140,7 +130,7 @@ impl ClientOptions {
         }
         let named =
             Variable::Driver.parse("a driver", "set it to `plugin` or `xla-rs`, or unset it")?;
-        Ok(named.unwrap_or(if cfg!(feature = "xla-rs") { Driver::XlaRs } else { Driver::Plugin }))
+        Ok(named.unwrap_or(Driver::Plugin))
     }
 }
 

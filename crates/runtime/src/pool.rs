@@ -9,13 +9,12 @@ use std::num::NonZero;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicUsize};
-use std::sync::{Arc, Condvar, LazyLock, Mutex, Once, PoisonError};
+use std::sync::{Arc, LazyLock, Once};
 use std::thread;
 use std::time::{Duration, Instant};
 
+use parking_lot::{Condvar, Mutex};
 use traxel_kernels::Threads;
-
-use crate::in_flight::lock;
 
 /// How long an idle helper stays awake.
 const WATCH: Duration = Duration::from_micros(200);
@@ -35,9 +34,14 @@ struct Job {
     panicked: AtomicBool,
 }
 
+struct State {
+    /// Those that may have tasks left.
+    jobs: Vec<Arc<Job>>,
+    sleeping_helpers: usize,
+}
+
 pub(crate) struct Pool {
-    /// The jobs that may have tasks left, and how many helpers are asleep.
-    state: Mutex<(Vec<Arc<Job>>, usize)>,
+    state: Mutex<State>,
     has_jobs: AtomicBool,
     wake: Condvar,
 }
@@ -46,7 +50,7 @@ impl Pool {
     /// Starts the helpers the first time. They take on the caller's way with subnormal floats.
     pub fn get() -> &'static Pool {
         static POOL: Pool = Pool {
-            state: Mutex::new((Vec::new(), 0)),
+            state: Mutex::new(State { jobs: Vec::new(), sleeping_helpers: 0 }),
             has_jobs: AtomicBool::new(false),
             wake: Condvar::new(),
         };
@@ -68,13 +72,16 @@ impl Pool {
             while !self.has_jobs.load(Relaxed) && start.elapsed() < WATCH {
                 thread::yield_now();
             }
-            let mut state = lock(&self.state);
-            if state.0.is_empty() && start.elapsed() >= WATCH {
-                state.1 += 1;
-                state = self.wake.wait(state).unwrap_or_else(PoisonError::into_inner);
-                state.1 -= 1;
+            let mut state = self.state.lock();
+            if state.jobs.is_empty() && start.elapsed() >= WATCH {
+                state.sleeping_helpers += 1;
+                self.wake.wait(&mut state);
+                state.sleeping_helpers -= 1;
             }
-            let Some(job) = state.0.get(index % state.0.len().max(1)).cloned() else { continue };
+            if state.jobs.is_empty() {
+                continue;
+            }
+            let job = state.jobs[index % state.jobs.len()].clone();
             job.helpers.fetch_add(1, Relaxed);
             drop(state);
             self.finish(&job);
@@ -84,10 +91,12 @@ impl Pool {
 
     /// Works on a job until it has no tasks left, and then closes it.
     fn finish(&self, job: &Arc<Job>) {
-        job.panicked.fetch_or(catch_unwind(AssertUnwindSafe(job.work)).is_err(), Relaxed);
-        let mut state = lock(&self.state);
-        state.0.retain(|other| !Arc::ptr_eq(other, job));
-        self.has_jobs.store(!state.0.is_empty(), Relaxed);
+        if catch_unwind(AssertUnwindSafe(job.work)).is_err() {
+            job.panicked.store(true, Relaxed);
+        }
+        let mut state = self.state.lock();
+        state.jobs.retain(|other| !Arc::ptr_eq(other, job));
+        self.has_jobs.store(!state.jobs.is_empty(), Relaxed);
     }
 }
 
@@ -97,10 +106,10 @@ impl Threads for Pool {
         // or unwinds only once the job is closed and its helpers have left.
         let work = unsafe { std::mem::transmute::<Work, Work<'static>>(work) };
         let job = Arc::new(Job { work, helpers: 0.into(), panicked: false.into() });
-        let mut state = lock(&self.state);
-        state.0.push(job.clone());
+        let mut state = self.state.lock();
+        state.jobs.push(job.clone());
         self.has_jobs.store(true, Relaxed);
-        let are_asleep = state.1 > 0;
+        let are_asleep = state.sleeping_helpers > 0;
         drop(state);
         if are_asleep {
             self.wake.notify_all();

@@ -6,7 +6,10 @@ use traxel_hlo::{HloModuleProto, HloModuleProtoWithConfig, Message, ShapeProto, 
 
 use crate::error::invalid_module;
 use crate::shape::Shape;
-use crate::{DType, Error, Result, callback};
+use crate::{DType, Error, Result};
+
+/// The custom call by which a module asks for a host callback.
+pub(crate) const CALLBACK_TARGET: &str = "traxel_callback";
 
 #[derive(Debug)]
 pub(crate) struct Signature {
@@ -69,7 +72,7 @@ impl Signature {
         let results: Vec<_> = results.collect::<Result<_>>()?;
 
         let instructions = || module.computations.iter().flat_map(|c| &c.instructions);
-        let calls_host = instructions().any(|i| i.custom_call_target == callback::TARGET);
+        let calls_host = instructions().any(|i| i.custom_call_target == CALLBACK_TARGET);
         let collectives = ["all-", "collective-", "ragged-all-", "reduce-scatter"];
         let has_collectives =
             instructions().any(|i| collectives.iter().any(|x| i.opcode.starts_with(x)));

@@ -96,6 +96,12 @@ fn each_driver_is_silent_and_exits_cleanly() {
 }
 
 #[test]
+fn the_plugin_is_the_default_driver_whichever_features_are_on() {
+    let (stdout, _) = succeeds(command("child::works").env_remove("TRAXEL_DRIVER"));
+    assert!(stdout.contains("plugin has "), "{stdout}");
+}
+
+#[test]
 fn a_named_plugin_needs_no_home() {
     let mut command = command("child::works");
     command.env("TRAXEL_PLUGIN", install_plugin(Platform::Cpu).unwrap());

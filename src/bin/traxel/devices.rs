@@ -3,7 +3,6 @@
 use anyhow::Result;
 use traxel::devices::{Backend, Driver, Platform};
 use traxel::{Config, Kernels, Precision};
-use traxel_runtime::ClientOptions;
 
 use crate::bad_flags;
 use crate::output::{Device, Event, Output};
@@ -18,7 +17,7 @@ pub struct DeviceFlags {
     /// cpu, cuda or tpu [default: TRAXEL_PLATFORM, else what TRAXEL_PLUGIN drives, else cpu]
     #[arg(long)]
     pub platform: Option<Platform>,
-    /// plugin or xla-rs [default: TRAXEL_DRIVER, else xla-rs if it is built in, else plugin]
+    /// plugin or xla-rs [default: TRAXEL_DRIVER, else plugin]
     #[arg(long)]
     driver: Option<Driver>,
     /// How many devices share each batch; on a CPU they are virtual [default: 1]
@@ -94,8 +93,10 @@ impl DeviceFlags {
 
     /// Starts the driver, and checks that it has the devices.
     pub fn connect(&self) -> Result<Backend> {
-        let (backend, highest) = (traxel::backend()?, self.highest()?);
-        let (platform, count) = (backend.platform(), backend.devices().len());
+        let backend = traxel::backend()?;
+        let highest = self.highest()?;
+        let platform = backend.platform();
+        let count = backend.devices().len();
         if highest >= count {
             return Err(bad_flags(
                 format!("there is no device {highest}: {platform} has {count}, numbered from 0"),
@@ -107,7 +108,7 @@ impl DeviceFlags {
 
     /// Whether the flags and the variables leave programs on the CPU. It starts no driver.
     pub fn names_no_accelerator(&self) -> bool {
-        let named = self.platform.or_else(|| ClientOptions::default().named_platform());
+        let named = self.platform.or_else(|| Config::new().named_platform());
         named.is_none_or(|platform| platform == Platform::Cpu)
     }
 

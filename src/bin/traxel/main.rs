@@ -85,6 +85,7 @@ impl std::fmt::Display for Stopped {
 impl std::error::Error for Stopped {}
 
 fn main() -> ExitCode {
+    traxel::devices::quiet_xla();
     let cli = match Cli::try_parse() {
         Ok(cli) => cli,
         // clap quotes an argument as it is, and `*` makes arguments of any file's name.

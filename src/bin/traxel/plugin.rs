@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
-use traxel_runtime::{install_plugin, install_plugin_wheel};
+use traxel::devices::{install_plugin, install_plugin_wheel};
 
 use crate::output::{Event, Output};
 

@@ -9,8 +9,8 @@ use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 
 use crate::download::http::{Failure, Remote};
-use crate::download::{self, Expected, note};
-use crate::error::{bad_input, unwritable};
+use crate::download::{self, Expected, note, unwritable};
+use crate::error::bad_input;
 use crate::{Error, Result};
 use cache::{Cache, with_folder};
 use listing::{Listing, look_up, url};

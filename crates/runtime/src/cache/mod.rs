@@ -15,13 +15,12 @@ pub(crate) use key::Key;
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
 use std::path::PathBuf;
-use std::sync::Mutex;
 use std::time::SystemTime;
 
+use parking_lot::Mutex;
 use sha2::{Digest, Sha256};
 use traxel_base::Variable;
 
-use crate::in_flight::lock;
 use crate::{Result, log};
 
 const DEFAULT_LIMIT: u64 = 1 << 30;
@@ -83,7 +82,7 @@ impl Cache {
             return Err(io::Error::other("the program is larger than TRAXEL_CACHE_LIMIT"));
         }
         fs::create_dir_all(&self.folder)?;
-        let mut allowance = lock(&self.allowance);
+        let mut allowance = self.allowance.lock();
         if size > *allowance {
             // Making room for many entries at once keeps the folder's listings rare.
             let room = size.max(self.limit / 16);

@@ -2,12 +2,13 @@
 
 use std::collections::{BTreeMap, VecDeque};
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::time::Duration;
 
+use parking_lot::{Condvar, Mutex};
+
 use super::{Compute, HostCall};
-use crate::in_flight::lock;
 
 /// A program that is this far ahead of its callbacks waits for them.
 const BACKLOG_BYTES: usize = 64 << 20;
@@ -29,19 +30,19 @@ impl Ticket {
         static NEXT: AtomicU64 = AtomicU64::new(1);
         let id = NEXT.fetch_add(1, Ordering::Relaxed);
         let inbox = Arc::new(Inbox { stoppable, compute: Some(compute), ..Inbox::default() });
-        lock(&INBOXES).insert(id, inbox.clone());
+        INBOXES.lock().insert(id, inbox.clone());
         Self { id, inbox }
     }
 }
 
 impl Drop for Ticket {
     fn drop(&mut self) {
-        lock(&INBOXES).remove(&self.id);
+        INBOXES.lock().remove(&self.id);
     }
 }
 
 pub fn find(id: u64) -> Option<Arc<Inbox>> {
-    lock(&INBOXES).get(&id).cloned()
+    INBOXES.lock().get(&id).cloned()
 }
 
 #[derive(Default)]
@@ -67,20 +68,21 @@ struct State {
 impl Inbox {
     /// Runs a call that has results, on this thread, and tells whether the program should go on.
     pub fn compute(&self, number: usize, arrays: &[&[u8]], results: &mut [&mut [u8]]) -> bool {
-        let mut went_well = false;
-        let mut run =
-            || went_well = self.compute.as_ref().is_some_and(|it| it(number, arrays, results));
-        catch_unwind(AssertUnwindSafe(|| crate::subnormals::kept(&mut run))).is_ok() && went_well
-            || !self.stoppable
+        let mut succeeded = false;
+        let mut run = || {
+            if let Some(compute) = &self.compute {
+                succeeded = compute(number, arrays, results);
+            }
+        };
+        let outcome = catch_unwind(AssertUnwindSafe(|| crate::subnormals::kept(&mut run)));
+        (outcome.is_ok() && succeeded) || !self.stoppable
     }
 
     /// Adds a call, and tells whether the program should go on.
     pub fn put(&self, call: HostCall) -> bool {
-        let mut state = lock(&self.state);
+        let mut state = self.state.lock();
         while state.bytes >= BACKLOG_BYTES && !state.overdue && !state.closed {
-            let woken = self.changed.wait_timeout(state, PATIENCE);
-            let (woken, wait) = woken.unwrap_or_else(PoisonError::into_inner);
-            state = woken;
+            let wait = self.changed.wait_for(&mut state, PATIENCE);
             state.overdue |= wait.timed_out();
         }
         if state.closed {
@@ -95,8 +97,8 @@ impl Inbox {
     /// Waits for the next call. `None` once the program has finished and all are taken.
     pub fn take(&self) -> Option<HostCall> {
         let idle = |state: &mut State| state.calls.is_empty() && !state.finished;
-        let woken = self.changed.wait_while(lock(&self.state), idle);
-        let mut state = woken.unwrap_or_else(PoisonError::into_inner);
+        let mut state = self.state.lock();
+        self.changed.wait_while(&mut state, idle);
         let call = state.calls.pop_front()?;
         state.bytes -= size(&call);
         state.overdue = false;
@@ -105,12 +107,12 @@ impl Inbox {
     }
 
     pub fn finish(&self) {
-        lock(&self.state).finished = true;
+        self.state.lock().finished = true;
         self.changed.notify_all();
     }
 
     pub fn close(&self) {
-        lock(&self.state).closed = true;
+        self.state.lock().closed = true;
         self.changed.notify_all();
     }
 }
@@ -133,12 +135,12 @@ mod tests {
         let inbox = Inbox::default();
         for number in 0..6 {
             assert!(inbox.put(quarter(number)));
-            assert_eq!(lock(&inbox.state).overdue, number >= 4);
+            assert_eq!(inbox.state.lock().overdue, number >= 4);
         }
         inbox.finish();
         let numbers: Vec<_> = std::iter::from_fn(|| inbox.take()).map(|c| c.number).collect();
         assert_eq!(numbers, [0, 1, 2, 3, 4, 5]);
-        let state = lock(&inbox.state);
+        let state = inbox.state.lock();
         assert_eq!((state.bytes, state.overdue), (0, false));
     }
 }

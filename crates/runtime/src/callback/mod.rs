@@ -1,6 +1,6 @@
 //! Host callbacks: a running program hands arrays to the thread that launched it.
 //!
-//! A module asks for one with a custom call to [`TARGET`] on `(ticket, number, arrays...)`, which
+//! A module asks for one with a custom call to `traxel_callback` on `(ticket, number, arrays...)`, which
 //! gives the ticket back. The ticket is a `u64[]` that names the launch. It is the module's last
 //! parameter and last result, and passing it from call to call puts the calls in order.
 //!
@@ -24,8 +24,6 @@ use traxel_base::ErrorKind;
 use crate::error::unavailable;
 use crate::{Error, Result};
 
-pub(crate) const TARGET: &str = "traxel_callback";
-
 /// One call from a running program to the host.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -42,16 +40,17 @@ pub type Compute = Arc<dyn Fn(usize, &[&[u8]], &mut [&mut [u8]]) -> bool + Send 
 /// Runs `launch`, which must wait for its program, and meanwhile gives the program's calls to
 /// `callback`. The first failure ends the calls, and the program too if it is `stoppable`.
 pub(crate) fn serve<T: Send, E>(
-    (stoppable, compute): (bool, Compute),
+    stoppable: bool,
+    compute: Compute,
     launch: impl FnOnce(u64) -> Result<T> + Send,
     mut callback: impl FnMut(HostCall) -> Result<(), E>,
 ) -> Result<Result<T, E>> {
     let ticket = Ticket::new(stoppable, compute);
-    let (id, inbox) = (ticket.id, &*ticket.inbox);
+    let inbox = &*ticket.inbox;
     thread::scope(|scope| {
         // XLA may run the whole program on the thread that launches it.
         let launcher = thread::Builder::new().stack_size(8 << 20).spawn_scoped(scope, || {
-            let outcome = catch_unwind(AssertUnwindSafe(|| launch(id)));
+            let outcome = catch_unwind(AssertUnwindSafe(|| launch(ticket.id)));
             inbox.finish();
             outcome
         });

@@ -4,12 +4,12 @@
 
 use std::collections::BTreeMap;
 use std::ffi::{CStr, c_int};
-use std::sync::Mutex;
+
+use parking_lot::Mutex;
 
 use super::api::*;
 use crate::DType;
 use crate::custom_call::{Array, Outcome, Scratch, XLA_FFI_CallFrame};
-use crate::in_flight::lock;
 use crate::nvidia::Driver;
 
 pub const MALFORMED: &CStr = c"a call of cuSOLVER has arrays that do not suit it";
@@ -111,7 +111,7 @@ impl<'a> Session<'a> {
     ) -> Result<Self, &'static CStr> {
         // SAFETY: the caller's promise.
         let (driver, stream) = Driver::get().zip(unsafe { frame.stream() }).ok_or(UNCOPIED)?;
-        let idle = lock(&IDLE).get_mut(&stream.addr()).and_then(Vec::pop);
+        let idle = IDLE.lock().get_mut(&stream.addr()).and_then(Vec::pop);
         let mut handles = idle.unwrap_or_default();
         if idle.is_none() {
             let stream = Stream(stream.expose_provenance());
@@ -176,6 +176,6 @@ impl<'a> Session<'a> {
 
 impl Drop for Session<'_> {
     fn drop(&mut self) {
-        lock(&IDLE).entry(self.stream.addr()).or_default().push(self.handles);
+        IDLE.lock().entry(self.stream.addr()).or_default().push(self.handles);
     }
 }

@@ -11,10 +11,11 @@ use traxel_hlo::HloModuleProto;
 use super::accelerators::CUDA_COMPILER;
 use super::executable::memory_of;
 use super::ffi::*;
-use super::ffi_extension::{is_for_gpus, register_handlers};
+use super::ffi_extension::is_for_gpus;
 use super::library::Api;
 use super::named_values::{self, Value};
-use super::{compile_options, cuda, quiet};
+use super::registration::register_handlers;
+use super::{compile_options, cuda};
 use crate::dump::Dump;
 use crate::{CompileOptions, Gpu, MemoryStats, Platform, Result};
 
@@ -65,7 +66,7 @@ fn compiler() -> Result<&'static (Api, cuda::Compiler)> {
 fn compile(gpu: Gpu, module: &[u8], options: &CompileOptions) -> Result<MemoryStats> {
     let (api, compiler) = compiler()?;
     let once = |options: &CompileOptions| compile_once(*api, gpu, module, options);
-    quiet::compiling(options, || compiler.compile(options, once))
+    compiler.compile(options, once)
 }
 
 fn compile_once(
@@ -105,7 +106,8 @@ fn compile_once(
     // to us, and each is destroyed after its last use.
     unsafe {
         let memory = api.call("compile the program for the GPU", args).and_then(|made| {
-            let (memory, executable) = (memory_of(api, made.executable), made.executable);
+            let executable = made.executable;
+            let memory = memory_of(api, executable);
             let args = PJRT_Executable_Destroy_Args { executable, ..Default::default() };
             api.call("free a program", args).and(memory)
         });

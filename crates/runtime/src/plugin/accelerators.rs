@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 
 use traxel_base::Variable;
 
-use super::install::Staging;
 use super::pip;
+use super::staging::Staging;
 use crate::error::{unavailable, unwritable};
 use crate::{Error, Platform, Result};
 
@@ -122,7 +122,8 @@ impl Maker {
         let arguments =
             ["install", "--no-compile", "--no-cache-dir", "--no-user", "--target=packages"];
         pip::run(&staging.folder, &[&arguments, *requirements].concat(), failure)?;
-        let (packages, target) = (staging.folder.join("packages"), home.join(self.folder));
+        let packages = staging.folder.join("packages");
+        let target = home.join(self.folder);
         if !packages.join(self.library).is_file() {
             return Err(failure(
                 &format!("its package has no {}", self.library),
@@ -137,22 +138,6 @@ impl Maker {
     }
 }
 
-/// The plugin for an accelerator. It is too large to download unasked.
-pub(crate) fn find(platform: Platform) -> Result<PathBuf> {
-    let of_jax = || (platform == Platform::Cuda).then(super::cuda::of_jax).flatten();
-    let path = super::installed_plugin(platform).or_else(of_jax).ok_or_else(|| {
-        unavailable(
-            format!("the plugin for {platform} is not installed"),
-            format!("run `traxel plugin install {platform}`, or set TRAXEL_PLUGIN to one"),
-        )
-    })?;
-    // Without a TPU, its library would wait for minutes for the cloud's metadata server.
-    if platform == Platform::Tpu && !has_tpu() {
-        return Err(no_device(platform, "none is on this machine's PCI bus"));
-    }
-    Ok(path)
-}
-
 pub(crate) fn no_device(platform: Platform, cause: impl std::fmt::Display) -> Error {
     let (device, check) = match platform {
         Platform::Tpu => ("TPU", "run on a TPU's own host"),
@@ -162,14 +147,4 @@ pub(crate) fn no_device(platform: Platform, cause: impl std::fmt::Display) -> Er
         format!("no {device} can be used: {cause}"),
         format!("{check}; or use `--platform cpu`"),
     )
-}
-
-/// Google's own network and storage cards have the same vendor, and those classes.
-fn has_tpu() -> bool {
-    let devices = fs::read_dir("/sys/bus/pci/devices").into_iter().flatten().flatten();
-    devices.map(|device| device.path()).any(|device| {
-        let [vendor, class] = ["vendor", "class"]
-            .map(|name| fs::read_to_string(device.join(name)).unwrap_or_default());
-        vendor.trim() == "0x1ae0" && !class.starts_with("0x01") && !class.starts_with("0x02")
-    })
 }

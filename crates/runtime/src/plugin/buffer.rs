@@ -4,7 +4,7 @@
 
 use std::sync::Arc;
 
-use super::client::Connection;
+use super::connection::Connection;
 use super::ffi::*;
 use super::library::Api;
 use crate::Result;

@@ -1,19 +1,21 @@
-//! A plugin's client: its devices, and the calls that make buffers and executables.
+//! A plugin as a driver: the calls that make buffers and executables.
 
 #![allow(unsafe_code)]
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::path::Path;
 use std::sync::Arc;
 
 use super::accelerators::no_device;
 use super::buffer::{Event, PluginBuffer};
+use super::connection::Connection;
 use super::executable::PluginExecutable;
 use super::ffi::*;
-use super::ffi_extension::{is_for_gpus, register_handlers};
-use super::library::{Api, copy, string};
-use super::named_values::{self, Value};
-use super::{compile_options, cuda, key_values, quiet};
+use super::ffi_extension::is_for_gpus;
+use super::library::Api;
+use super::named_values::Value;
+use super::registration::register_handlers;
+use super::{compile_options, cuda};
 use crate::backend::{
     Backend, DeviceMemory, HostBytes, Loader, RawBuffer, RawExecutable, downcast,
 };
@@ -21,99 +23,6 @@ use crate::error::{invalid_module, unavailable};
 use crate::shape::Shape;
 use crate::signature::Signature;
 use crate::{ClientOptions, CompileOptions, DeviceInfo, Error, Platform, Profiler, Result};
-
-/// Owns the `PJRT_Client`. Whatever the client made holds this, and so is destroyed first.
-pub struct Connection {
-    pub api: Api,
-    client: Handle,
-    pub devices: Vec<Handle>,
-}
-
-// SAFETY: PJRT's clients and devices are thread-safe.
-unsafe impl Send for Connection {}
-// SAFETY: as for `Send`.
-unsafe impl Sync for Connection {}
-
-impl Connection {
-    fn new(api: Api, options: &[(&'static str, Value)]) -> Result<Self> {
-        let encoded = named_values::encode(options);
-        let mut args = PJRT_Client_Create_Args {
-            create_options: encoded.as_ptr(),
-            num_options: encoded.len(),
-            ..Default::default()
-        };
-        if options.iter().any(|option| option.0 == cuda::NODE) {
-            args = key_values::added_to(args);
-        }
-        // SAFETY: the options outlive the call.
-        let client = unsafe { api.call("start", args) }?.client;
-        let mut connection = Self { api, client, devices: Vec::new() };
-        let args = PJRT_Client_AddressableDevices_Args { client, ..Default::default() };
-        // SAFETY: the client is alive, and owns the list.
-        connection.devices = unsafe {
-            let list = api.call("list its devices", args)?;
-            copy(list.addressable_devices, list.num_addressable_devices)
-        };
-        Ok(connection)
-    }
-
-    /// The platform's name and version.
-    fn platform(&self) -> Result<(String, String)> {
-        let (client, action) = (self.client, "name its platform");
-        let name = PJRT_Client_PlatformName_Args { client, ..Default::default() };
-        let version = PJRT_Client_PlatformVersion_Args { client, ..Default::default() };
-        // SAFETY: the client is alive, and owns both strings.
-        unsafe {
-            let (name, version) = (self.api.call(action, name)?, self.api.call(action, version)?);
-            Ok((
-                string(name.platform_name, name.platform_name_size),
-                string(version.platform_version, version.platform_version_size),
-            ))
-        }
-    }
-
-    /// PJRT's numbers for the devices of each process.
-    fn hosts(&self) -> Result<Vec<Vec<usize>>> {
-        let args = PJRT_Client_Devices_Args { client: self.client, ..Default::default() };
-        // SAFETY: the client is alive, and owns the list.
-        let all = unsafe {
-            let list = self.api.call("list its devices", args)?;
-            copy(list.devices, list.num_devices)
-        };
-        let mut hosts = BTreeMap::<_, Vec<_>>::new();
-        for device in all {
-            let (host, device) = self.describe(device)?;
-            hosts.entry(host).or_default().push(device.id);
-        }
-        Ok(hosts.into_values().collect())
-    }
-
-    /// With the number of its process.
-    fn describe(&self, device: Handle) -> Result<(i32, DeviceInfo)> {
-        let action = "describe a device";
-        let args = PJRT_Device_GetDescription_Args { device, ..Default::default() };
-        // SAFETY: the device lives as long as the client.
-        let device_description = unsafe { self.api.call(action, args) }?.device_description;
-        let id = PJRT_DeviceDescription_Id_Args { device_description, ..Default::default() };
-        let kind = PJRT_DeviceDescription_Kind_Args { device_description, ..Default::default() };
-        let host =
-            PJRT_DeviceDescription_ProcessIndex_Args { device_description, ..Default::default() };
-        // SAFETY: so do the description and its string.
-        unsafe {
-            let (id, kind) = (self.api.call(action, id)?.id, self.api.call(action, kind)?);
-            let kind = string(kind.device_kind, kind.device_kind_size);
-            Ok((self.api.call(action, host)?.process_index, DeviceInfo { id: id as usize, kind }))
-        }
-    }
-}
-
-impl Drop for Connection {
-    fn drop(&mut self) {
-        let args = PJRT_Client_Destroy_Args { client: self.client, ..Default::default() };
-        // SAFETY: the client is ours, and all that it made is gone.
-        let _ = unsafe { self.api.call("stop", args) };
-    }
-}
 
 pub struct PluginClient {
     connection: Arc<Connection>,
@@ -185,14 +94,15 @@ impl PluginClient {
     }
 
     fn load(&self, module: &[u8], options: &CompileOptions) -> Result<PluginExecutable> {
-        quiet::compiling(options, || match &self.for_cuda {
+        match &self.for_cuda {
             Some(compiler) => compiler.compile(options, |options| self.load_once(module, options)),
             None => self.load_once(module, options),
-        })
+        }
     }
 
     fn load_once(&self, module: &[u8], options: &CompileOptions) -> Result<PluginExecutable> {
-        let (program, encoded) = (program(module), self.encode(options));
+        let program = program(module);
+        let encoded = self.encode(options);
         let args = PJRT_Client_Compile_Args {
             client: self.connection.client,
             program: &program,
@@ -239,8 +149,8 @@ impl Backend for PluginClient {
     }
 
     fn copy(&self, buffer: &dyn RawBuffer, _: &Shape, device: usize) -> Result<Box<dyn RawBuffer>> {
-        let (buffer, dst_device) =
-            (downcast::<PluginBuffer>(buffer).handle, self.connection.devices[device]);
+        let buffer = downcast::<PluginBuffer>(buffer).handle;
+        let dst_device = self.connection.devices[device];
         let args = PJRT_Buffer_CopyToDevice_Args { buffer, dst_device, ..Default::default() };
         // SAFETY: the buffer and the device are alive, and the copy is handed to us.
         unsafe {

@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicI32, Ordering};
 use smallvec::{SmallVec, smallvec};
 
 use super::buffer::{Event, PluginBuffer};
-use super::client::Connection;
+use super::connection::Connection;
 use super::ffi::*;
 use super::library::{Api, copy};
 use crate::backend::{Fence, Launched, RawBuffer, RawExecutable, downcast};

@@ -1,16 +1,11 @@
-//! Registers the handlers of custom calls, through PJRT's FFI extension.
+//! Finds a plugin's extensions, and declares the one for XLA's FFI.
 
 #![allow(unsafe_code, non_camel_case_types)]
 
-use std::collections::BTreeMap;
 use std::ffi::c_int;
-use std::sync::Mutex;
 
 use super::ffi::Handle;
 use super::library::Api;
-use crate::Platform;
-use crate::custom_call::{cuda_handlers, handlers};
-use crate::in_flight::lock;
 
 pub const GPU_EXTENSION: c_int = 0;
 pub const FFI_EXTENSION: c_int = 5;
@@ -46,38 +41,6 @@ pub struct PJRT_FFI_Register_Handler_Args {
 pub(super) fn is_for_gpus(api: Api) -> bool {
     // SAFETY: every extension starts with this.
     unsafe { extension::<PJRT_Extension_Base>(api, GPU_EXTENSION) }.is_some()
-}
-
-/// Whether the plugin can run custom calls. XLA's table of handlers has no lock, so each plugin is
-/// asked only once, before it compiles anything.
-pub(super) fn register_handlers(api: Api, platform: Platform) -> bool {
-    static ASKED: Mutex<BTreeMap<usize, bool>> = Mutex::new(BTreeMap::new());
-    *lock(&ASKED).entry(api.extensions().addr()).or_insert_with(|| match platform {
-        Platform::Cpu => handlers().all(|handler| register(api, "Host", handler).is_some()),
-        Platform::Cuda => {
-            super::partitioner::register(api);
-            cuda_handlers().all(|handler| register(api, "CUDA", handler).is_some())
-        }
-        Platform::Tpu => false,
-    })
-}
-
-fn register(api: Api, platform: &str, (name, handler): (&str, Handle)) -> Option<()> {
-    let mut args = PJRT_FFI_Register_Handler_Args {
-        struct_size: size_of::<PJRT_FFI_Register_Handler_Args>(),
-        target_name: name.as_ptr(),
-        target_name_size: name.len(),
-        handler,
-        platform_name: platform.as_ptr(),
-        platform_name_size: platform.len(),
-        traits: 0,
-    };
-    // SAFETY: that is the extension's layout. An older plugin wants longer arguments, and refuses
-    // these by their size.
-    unsafe {
-        let register = extension::<PJRT_FFI_Extension>(api, FFI_EXTENSION)?.register_handler?;
-        api.check("register a custom call", register(&mut args)).ok()
-    }
 }
 
 /// The plugin's extension of this kind, if it has one that is long enough.

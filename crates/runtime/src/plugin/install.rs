@@ -1,13 +1,15 @@
-//! Puts the CPU plugin into traxel's home: once, checked against a pinned hash, whole or not at all.
+//! Finds a platform's plugin in traxel's home, or puts it there. The CPU's is installed once, checked
+//! against a pinned hash, and whole or not at all.
 
-use std::fs::{self, File, TryLockError};
+use std::fs::{self, File};
 use std::io::{self, Seek};
 use std::path::{Path, PathBuf};
 
 use sha2::{Digest, Sha256};
 use traxel_base::{Variable, home};
 
-use super::accelerators::TPU;
+use super::accelerators::{TPU, no_device};
+use super::staging::Staging;
 use super::{cuda, pip};
 use crate::error::{bad_input, unavailable, unwritable};
 use crate::{Platform, Result};
@@ -41,7 +43,11 @@ fn installed_in(home: &Path) -> Option<PathBuf> {
     Some(home.join(FOLDER).join(LIBRARY)).filter(|path| path.is_file())
 }
 
-/// Downloads the platform's plugin with pip, unless it is installed, and returns its path.
+/// Downloads a platform's PJRT plugin into `TRAXEL_HOME` with pip, unless it is there, and returns
+/// its path. The first op does this for the CPU; call it to do so ahead of time, or for a GPU or TPU.
+///
+/// # Errors
+/// If pip is missing, the download fails, or the folder cannot be written.
 pub fn install_plugin(platform: Platform) -> Result<PathBuf> {
     match platform {
         Platform::Cpu => install_once(&home()?, SHA256, download),
@@ -69,6 +75,9 @@ fn download(folder: &Path) -> Result<PathBuf> {
 }
 
 /// Installs the CPU plugin from its wheel, for a machine that is offline, and returns its path.
+///
+/// # Errors
+/// If the file is not the wheel that traxel pins, or `TRAXEL_HOME` cannot be written.
 pub fn install_plugin_wheel(wheel: &Path) -> Result<PathBuf> {
     check_system()?;
     let wheel = open_checked(wheel, SHA256).map_err(|cause| {
@@ -80,7 +89,8 @@ pub fn install_plugin_wheel(wheel: &Path) -> Result<PathBuf> {
             ),
         )
     })?;
-    Staging::lock(&home()?)?.unpack(wheel)
+    let home = home()?;
+    unpack(wheel, &Staging::lock(&home)?, &home)
 }
 
 /// `download` saves the wheel in the folder that it is given.
@@ -107,7 +117,7 @@ fn install_once(
              and run `traxel plugin install WHEEL`",
         )
     })?;
-    let path = staging.unpack(wheel)?;
+    let path = unpack(wheel, &staging, home)?;
     eprintln!("Installed {}", path.display());
     Ok(path)
 }
@@ -119,7 +129,7 @@ fn check_system() -> Result<()> {
     }
     Err(unavailable(
         "XLA's CPU plugin is published only for Linux with glibc, on x86-64 and aarch64",
-        "run `scripts/setup-xla-rs` and build with `--features xla-rs`, \
+        "run `scripts/setup-xla-rs`, build with `--features xla-rs` and set TRAXEL_DRIVER=xla-rs; \
          or set TRAXEL_PLUGIN to a plugin built for this system",
     ))
 }
@@ -136,54 +146,49 @@ fn open_checked(wheel: &Path, sha256: &str) -> Result<File, String> {
     }
 }
 
-/// The right to install, and an empty folder to work in, on the same file system as the target.
-pub(super) struct Staging {
-    pub folder: PathBuf,
-    target: PathBuf,
-    _lock: File,
-}
-
-impl Staging {
-    pub fn lock(home: &Path) -> Result<Self> {
-        Self::lock_in(home).map_err(|error| unwritable(home, error, Variable::Home))
-    }
-
-    fn lock_in(home: &Path) -> io::Result<Self> {
-        let plugins = home.join("plugins");
-        fs::create_dir_all(&plugins)?;
-        let lock = File::create(plugins.join(".lock"))?;
-        if let Err(TryLockError::WouldBlock) = lock.try_lock() {
-            eprintln!("Waiting for another process to install a plugin");
+/// Moves the wheel's files into `home`, by way of the staging folder, and returns the library's path.
+fn unpack(wheel: File, staging: &Staging, home: &Path) -> Result<PathBuf> {
+    let target = home.join(FOLDER);
+    let unpack = || -> io::Result<()> {
+        let mut archive = zip::ZipArchive::new(wheel)?;
+        for (folder, name) in FILES {
+            let mut file = File::create(staging.folder.join(name))?;
+            io::copy(&mut archive.by_name(&format!("{folder}/{name}"))?, &mut file)?;
+            file.sync_all()?;
         }
-        lock.lock()?;
-        // The name is fixed, so that the leftovers of a killed process get cleared.
-        let folder = plugins.join(".staging");
-        let _ = fs::remove_dir_all(&folder);
-        fs::create_dir(&folder)?;
-        Ok(Self { folder, target: home.join(FOLDER), _lock: lock })
-    }
-
-    fn unpack(&self, wheel: File) -> Result<PathBuf> {
-        let unpack = || -> io::Result<()> {
-            let mut archive = zip::ZipArchive::new(wheel)?;
-            for (folder, name) in FILES {
-                let mut file = File::create(self.folder.join(name))?;
-                io::copy(&mut archive.by_name(&format!("{folder}/{name}"))?, &mut file)?;
-                file.sync_all()?;
-            }
-            // Renaming also leaves the old file intact for a process that has it mapped.
-            fs::create_dir_all(&self.target)?;
-            FILES.iter().try_for_each(|(_, name)| {
-                fs::rename(self.folder.join(name), self.target.join(name))
-            })
-        };
-        unpack().map_err(|error| unwritable(&self.target, error, Variable::Home))?;
-        Ok(self.target.join(LIBRARY))
-    }
+        // Renaming also leaves the old file intact for a process that has it mapped.
+        fs::create_dir_all(&target)?;
+        for (_, name) in FILES {
+            fs::rename(staging.folder.join(name), target.join(name))?;
+        }
+        Ok(())
+    };
+    unpack().map_err(|error| unwritable(&target, error, Variable::Home))?;
+    Ok(target.join(LIBRARY))
 }
 
-impl Drop for Staging {
-    fn drop(&mut self) {
-        let _ = fs::remove_dir_all(&self.folder);
+/// The plugin for an accelerator. It is too large to download unasked.
+pub(crate) fn find_accelerator(platform: Platform) -> Result<PathBuf> {
+    let of_jax = || (platform == Platform::Cuda).then(cuda::of_jax).flatten();
+    let path = installed_plugin(platform).or_else(of_jax).ok_or_else(|| {
+        unavailable(
+            format!("the plugin for {platform} is not installed"),
+            format!("run `traxel plugin install {platform}`, or set TRAXEL_PLUGIN to one"),
+        )
+    })?;
+    // Without a TPU, its library would wait for minutes for the cloud's metadata server.
+    if platform == Platform::Tpu && !has_tpu() {
+        return Err(no_device(platform, "none is on this machine's PCI bus"));
     }
+    Ok(path)
+}
+
+/// Google's own network and storage cards have the same vendor, and those classes.
+fn has_tpu() -> bool {
+    let devices = fs::read_dir("/sys/bus/pci/devices").into_iter().flatten().flatten();
+    devices.map(|device| device.path()).any(|device| {
+        let [vendor, class] = ["vendor", "class"]
+            .map(|name| fs::read_to_string(device.join(name)).unwrap_or_default());
+        vendor.trim() == "0x1ae0" && !class.starts_with("0x01") && !class.starts_with("0x02")
+    })
 }

@@ -6,8 +6,8 @@ use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
-use std::sync::Mutex;
 
+use parking_lot::Mutex;
 use traxel_base::Variable;
 
 use super::ffi::*;
@@ -38,7 +38,7 @@ impl Api {
         };
         // An absolute path also keeps the loader from searching its own folders.
         let path = path.canonicalize().map_err(|error| unusable(error.to_string()))?;
-        let mut open = crate::in_flight::lock(&OPEN);
+        let mut open = OPEN.lock();
         if let Some(&api) = open.get(&path) {
             return Ok(api);
         }
@@ -50,7 +50,7 @@ impl Api {
     }
 
     fn load(path: &Path) -> Result<Self, String> {
-        let length = check_whole(path)?;
+        check_whole(path)?;
         // SAFETY: opening a library runs its code. This one has our checksum, or the user chose it.
         let library = unsafe { libloading::Library::new(path) }.map_err(|error| {
             std::error::Error::source(&error).map_or(error.to_string(), ToString::to_string)
@@ -61,8 +61,6 @@ impl Api {
         let entry =
             unsafe { library.get::<unsafe extern "C" fn() -> *const PJRT_Api>("GetPjrtApi") }
                 .map_err(|_| "it does not export GetPjrtApi")?;
-        // SAFETY: that is the entry, and the length of its file.
-        unsafe { super::quiet::silence_info_lines(*entry as *const u8, length) };
         // SAFETY: the function takes nothing.
         let start = unsafe { entry() };
         // SAFETY: the table is static, and starts in the same way in every version.
@@ -146,8 +144,7 @@ pub unsafe fn string(start: *const u8, length: usize) -> String {
 }
 
 /// The loader maps a library without checking its length, and dies of SIGBUS on a partial copy.
-/// Gives that length.
-pub(super) fn check_whole(path: &Path) -> Result<u64, String> {
+pub(super) fn check_whole(path: &Path) -> Result<(), String> {
     let mut header = Vec::new();
     let length = File::open(path)
         .and_then(|file| (&file).take(64).read_to_end(&mut header).and(file.metadata()))
@@ -162,5 +159,5 @@ pub(super) fn check_whole(path: &Path) -> Result<u64, String> {
             return Err("the file is truncated".to_owned());
         }
     }
-    Ok(length)
+    Ok(())
 }

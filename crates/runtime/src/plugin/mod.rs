@@ -1,14 +1,15 @@
 //! The plugin driver: XLA as a shared library with PJRT's C API, opened at run time.
 
 mod absent_gpu;
-pub(crate) mod accelerators;
+mod accelerators;
 mod buffer;
 mod client;
 mod compile_options;
-pub(crate) mod cuda;
+mod connection;
+mod cuda;
 mod executable;
 mod ffi;
-pub(crate) mod ffi_extension;
+mod ffi_extension;
 mod install;
 mod key_values;
 #[cfg(test)]
@@ -18,9 +19,11 @@ mod named_values;
 mod partitioner;
 mod pip;
 mod profiler;
-mod quiet;
+mod registration;
+mod staging;
 
 pub use absent_gpu::{optimized_hlo_on, plan_on};
+pub(crate) use install::find_accelerator;
 pub use install::{install_plugin, install_plugin_wheel, installed_plugin};
 
 use traxel_base::Variable;
@@ -30,13 +33,24 @@ use crate::backend::Backend;
 use crate::{ClientOptions, Platform, Result};
 
 pub(crate) fn connect(options: &ClientOptions) -> Result<Box<dyn Backend>> {
-    let client = match Variable::Plugin.get() {
-        Some(path) => PluginClient::new(path.as_ref(), options),
-        None => {
-            let platform = options.platform.unwrap_or(Platform::Cpu);
-            let path = if platform == Platform::Cpu { install_plugin } else { accelerators::find };
-            PluginClient::new(&path(platform)?, &options.clone().platform(platform))
-        }
+    if let Some(path) = Variable::Plugin.get() {
+        return Ok(Box::new(PluginClient::new(path.as_ref(), options)?));
+    }
+    let platform = options.platform.unwrap_or(Platform::Cpu);
+    let path = match platform {
+        Platform::Cpu => install_plugin(platform)?,
+        Platform::Cuda | Platform::Tpu => find_accelerator(platform)?,
     };
-    Ok(Box::new(client?))
+    Ok(Box::new(PluginClient::new(&path, &options.clone().platform(platform))?))
+}
+
+/// Whether [`connect`] would find a plugin for this platform with no download.
+pub(crate) fn is_at_hand(platform: Platform) -> bool {
+    if Variable::Plugin.get().is_some() {
+        return true;
+    }
+    match platform {
+        Platform::Cpu => installed_plugin(platform).is_some(),
+        Platform::Cuda | Platform::Tpu => find_accelerator(platform).is_ok(),
+    }
 }

@@ -10,7 +10,7 @@ use super::{buffer, buffer_assignment, failed, flags, guards, handlers, hlo};
 use crate::backend::{Backend, HostBytes, RawBuffer, RawExecutable, downcast};
 use crate::dump::Dump;
 use crate::error::unavailable;
-use crate::plugin::accelerators;
+use crate::plugin::find_accelerator;
 use crate::shape::Shape;
 use crate::signature::Signature;
 use crate::{ClientOptions, CompileOptions, DeviceInfo, OptionValue, Platform, Result};
@@ -51,7 +51,7 @@ fn cpu(devices: usize) -> Result<PjRtClient> {
 }
 
 fn accelerator(platform: Platform) -> Result<PjRtClient> {
-    let installed = crate::installed_plugin(platform).map(|_| accelerators::find(platform));
+    let installed = crate::installed_plugin(platform).map(|_| find_accelerator(platform));
     let named = Variable::Plugin.get().map(|path| Ok(path.into()));
     let client = match named.or(installed).transpose()? {
         Some(path) => PjRtClient::plugin(&platform.to_string(), path),

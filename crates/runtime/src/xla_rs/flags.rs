@@ -7,7 +7,8 @@
 #![allow(unsafe_code)]
 
 use std::collections::BTreeMap;
-use std::sync::{PoisonError, RwLock};
+
+use parking_lot::RwLock;
 
 use crate::error::xla_failed;
 use crate::{OptionValue, Result};
@@ -24,7 +25,7 @@ pub fn with<T>(
     options: &BTreeMap<String, OptionValue>,
     call: impl FnOnce() -> Result<T>,
 ) -> Result<T> {
-    let _alone = FLAGS.write().unwrap_or_else(PoisonError::into_inner);
+    let _alone = FLAGS.write();
     let _reset = Reset;
     for (name, value) in options {
         let flag = match value {
@@ -43,7 +44,7 @@ pub fn with<T>(
 
 /// Runs `call`, which may read the flags, while nothing changes them.
 pub fn unchanged<T>(call: impl FnOnce() -> T) -> T {
-    let _shared = FLAGS.read().unwrap_or_else(PoisonError::into_inner);
+    let _shared = FLAGS.read();
     call()
 }
 

@@ -5,7 +5,7 @@
 use std::ffi::c_void;
 use std::sync::OnceLock;
 
-use crate::custom_call::handlers;
+use crate::handlers::cpu_handlers;
 
 unsafe extern "C" {
     fn traxel_register_host_handler(name: *const u8, length: usize, handler: *mut c_void) -> bool;
@@ -19,5 +19,5 @@ pub fn register() -> bool {
     let register = |(name, handler): (&str, _)| unsafe {
         traxel_register_host_handler(name.as_ptr(), name.len(), handler)
     };
-    *REGISTERED.get_or_init(|| handlers().all(register))
+    *REGISTERED.get_or_init(|| cpu_handlers().all(register))
 }

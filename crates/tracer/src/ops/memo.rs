@@ -6,9 +6,10 @@ use super::fuse::Launch;
 use crate::run::{Array, Compiled, eager};
 use crate::tensor::Value;
 use crate::{Result, Tensor, trace};
+use parking_lot::{Mutex, MutexGuard};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
-use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, LazyLock};
 use traxel_ir::{Precision, Scalar, Type};
 
 /// The table starts again from this size, because each new scalar is a new key.
@@ -34,7 +35,7 @@ pub(super) struct Memo {
 
 fn table() -> MutexGuard<'static, FxHashMap<Key, Arc<Memo>>> {
     static TABLE: LazyLock<Mutex<FxHashMap<Key, Arc<Memo>>>> = LazyLock::new(Mutex::default);
-    TABLE.lock().unwrap_or_else(PoisonError::into_inner)
+    TABLE.lock()
 }
 
 fn position(operands: &[&Tensor], x: &Tensor) -> Option<usize> {

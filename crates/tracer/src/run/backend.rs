@@ -1,12 +1,13 @@
 //! The one client of the process, started on first use.
 
 use crate::{DeviceInfo, DeviceOp, Driver, Error, ErrorKind, Gpu, Platform, Precision, Result};
+use parking_lot::Mutex;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
-use std::sync::{LazyLock, Mutex, OnceLock, PoisonError};
-use traxel_base::Variable;
+use std::sync::{LazyLock, OnceLock};
+use traxel_base::{Variable, notice};
 use traxel_ir::Mesh;
 use traxel_lowering::{Kernels, Libraries, Target};
-use traxel_runtime::{Client, ClientOptions, has_fast_kernels};
+use traxel_runtime::{Client, ClientOptions, has_fast_kernels, slow_build_note};
 
 /// Where programs run. Pass it to [`configure`].
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -26,7 +27,7 @@ impl Config {
         Config::default()
     }
 
-    /// The default is `TRAXEL_DRIVER`, else xla-rs in a build that has it, else the plugin.
+    /// The default is `TRAXEL_DRIVER`, else the plugin, whichever cargo features are on.
     pub fn driver(self, driver: Driver) -> Config {
         Config { client: self.client.driver(driver), ..self }
     }
@@ -76,6 +77,12 @@ impl Config {
     pub fn debug_nans(self, debug_nans: bool) -> Config {
         Config { debug_nans, ..self }
     }
+
+    /// The platform that [`Config::platform`] or else `TRAXEL_PLATFORM` names, if either does. This
+    /// starts no driver.
+    pub fn named_platform(&self) -> Option<Platform> {
+        self.client.named_platform()
+    }
 }
 
 static CONFIG: Mutex<Option<Config>> = Mutex::new(None);
@@ -88,7 +95,7 @@ static CLIENT: OnceLock<Client> = OnceLock::new();
 /// Chooses where programs run. Call it before the first op; after that it accepts only the
 /// configuration already in use. It starts nothing: [`backend`] or the first op does.
 pub fn configure(config: Config) -> Result<()> {
-    let mut current = CONFIG.lock().unwrap_or_else(PoisonError::into_inner);
+    let mut current = CONFIG.lock();
     if CLIENT.get().is_some() && current.clone().unwrap_or_default() != config {
         return Err(Error::new(ErrorKind::Input, "traxel has already started with other settings")
             .help("call `configure` once, before the first op, `compile` or `explain`"));
@@ -173,18 +180,23 @@ pub(crate) fn is_at_hand() -> bool {
 }
 
 fn config() -> Config {
-    CONFIG.lock().unwrap_or_else(PoisonError::into_inner).clone().unwrap_or_default()
+    CONFIG.lock().clone().unwrap_or_default()
 }
 
 pub(super) fn client() -> Result<&'static Client> {
     if let Some(client) = CLIENT.get() {
         return Ok(client);
     }
-    let config = CONFIG.lock().unwrap_or_else(PoisonError::into_inner);
+    let config = CONFIG.lock();
     if let Some(client) = CLIENT.get() {
         return Ok(client);
     }
-    let client = Client::new(&config.clone().unwrap_or_default().client)?;
+    let Config { client: options, kernels, .. } = config.clone().unwrap_or_default();
+    let client = Client::new(&options)?;
+    let wants_kernels = client.platform() == Platform::Cpu && kernels != Some(Kernels::Off);
+    if wants_kernels && let Some(note) = slow_build_note() {
+        notice(note);
+    }
     Ok(CLIENT.get_or_init(|| client))
 }
 

@@ -9,7 +9,6 @@ use crate::{Result, Tensor, Tree, trace, tree};
 use std::marker::PhantomData;
 use std::sync::Arc;
 use traxel_ir::Source;
-use traxel_runtime::Shared;
 
 /// Compiles `f` as one program.
 ///
@@ -38,13 +37,13 @@ pub fn jit<A: Tree, O: Tree, F: Fn(A) -> O>(f: F) -> Jit<A, O, F> {
 /// Threads can call it at once, and its clones share what it has compiled.
 #[must_use]
 pub struct Jit<A, O, F = Boxed<A, O>> {
-    f: Shared<F>,
+    f: Arc<F>,
     settings: Settings,
     cache: Cache<O>,
     argument: PhantomData<fn(A)>,
 }
 
-impl<A, O, F: Send + Sync> Clone for Jit<A, O, F> {
+impl<A, O, F> Clone for Jit<A, O, F> {
     fn clone(&self) -> Self {
         let Jit { f, settings, cache, argument } = self;
         Jit { f: f.clone(), settings: settings.clone(), cache: cache.clone(), argument: *argument }

@@ -8,7 +8,6 @@ use crate::{Error, Result, Tensor, Tree, trace, tree};
 use std::marker::PhantomData;
 use std::sync::Arc;
 use traxel_ir::{Op, Source};
-use traxel_runtime::Shared;
 
 /// Compiles `f`, and runs it on one device for each row of its argument.
 ///
@@ -36,14 +35,14 @@ pub fn pmap<A: Tree, O: Tree, F: Fn(A) -> O>(f: F) -> Pmap<A, O, F> {
 /// A function compiled by [`pmap`].
 #[must_use]
 pub struct Pmap<A, O, F = Boxed<A, O>> {
-    f: Shared<F>,
+    f: Arc<F>,
     layout: Layout,
     settings: Settings,
     cache: Cache<O>,
     argument: PhantomData<fn(A)>,
 }
 
-impl<A, O, F: Send + Sync> Clone for Pmap<A, O, F> {
+impl<A, O, F> Clone for Pmap<A, O, F> {
     fn clone(&self) -> Self {
         let (layout, settings) = (self.layout.clone(), self.settings.clone());
         Pmap { f: self.f.clone(), layout, settings, cache: self.cache.clone(), ..*self }

@@ -10,16 +10,13 @@ use crate::{Error, Result, Tensor, Tree};
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use traxel_ir::Source;
-use traxel_runtime::Shared;
 use traxel_runtime::log;
 
 /// The function type of a [`Jit`](super::Jit) or [`Pmap`](super::Pmap) after `boxed`.
 pub(super) type Boxed<A, O> = Box<dyn Fn(A) -> O + Send + Sync>;
 
-pub(super) fn boxed<A, O>(
-    f: Shared<impl Fn(A) -> O + Send + Sync + 'static>,
-) -> Shared<Boxed<A, O>> {
-    Shared::from(Box::new(move |args| (*f)(args)) as Boxed<A, O>)
+pub(super) fn boxed<A, O>(f: Arc<impl Fn(A) -> O + Send + Sync + 'static>) -> Arc<Boxed<A, O>> {
+    Arc::from(Box::new(move |args| (*f)(args)) as Boxed<A, O>)
 }
 
 /// What compiling a function came to.

@@ -2,10 +2,10 @@
 
 use traxel_base::foreign_variable;
 
-use crate::Result;
 use crate::error::bad_input;
 use crate::plugin::library::Api;
 use crate::plugin::named_values::Value;
+use crate::{Gpu, Result};
 
 /// The share that is taken at once. CUDA, NCCL and the other libraries need some of the rest.
 const DEFAULT_SHARE: f32 = 0.75;
@@ -19,9 +19,13 @@ const ALLOCATOR: &str = "XLA_PYTHON_CLIENT_ALLOCATOR";
 const FOR_COLLECTIVES: &str = "XLA_PYTHON_CLIENT_COLLECTIVE_MEM_SIZE_MB";
 const ALLOCATORS: [&str; 6] = ["default", "platform", "bfc", "cuda_async", "vmm", "address"];
 
-/// The share of a GPU's memory that programs can count on.
-pub fn memory_share() -> f32 {
-    named_share().ok().flatten().unwrap_or(DEFAULT_SHARE)
+impl Gpu {
+    /// The bytes that programs can use, which are 75% of its memory unless
+    /// `XLA_CLIENT_MEM_FRACTION` gives another share.
+    pub fn usable_bytes(self) -> u64 {
+        let share = named_share().ok().flatten().unwrap_or(DEFAULT_SHARE);
+        (self.total_bytes() as f64 * f64::from(share)) as u64
+    }
 }
 
 /// A pool that grows does so in separate regions, and then a plan that fits can fail. So only a

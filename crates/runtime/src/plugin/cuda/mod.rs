@@ -9,7 +9,6 @@ use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
 pub(super) use self::compiler::Compiler;
-pub(crate) use self::memory::memory_share;
 use self::releases::{Release, Versions};
 pub(super) use self::releases::{installed_in, maker, of_jax};
 use super::accelerators::no_device;
@@ -47,8 +46,13 @@ impl Machine {
         let load =
             |release: &Release| release.check().and_then(|()| release.load_libraries(plugin));
         let versions = Release::of(plugin).map(load).transpose()?;
-        let (plugin, cusolver) = (plugin.to_owned(), OnceLock::new());
-        Ok(Self { plugin, gpus, driver_version: driver.version, versions, cusolver })
+        Ok(Self {
+            plugin: plugin.to_owned(),
+            gpus,
+            driver_version: driver.version,
+            versions,
+            cusolver: OnceLock::new(),
+        })
     }
 
     /// Which GPUs the client opens, how it takes their memory, and its place in a job.

@@ -12,8 +12,9 @@ use super::backend::{client, libraries};
 use super::{Compiled, Plan};
 use crate::trace::{self, Context};
 use crate::{Error, Precision, Result, Tensor, with_precision};
+use parking_lot::Mutex;
 use std::collections::HashMap;
-use std::sync::{LazyLock, Mutex, PoisonError};
+use std::sync::LazyLock;
 use traxel_ir::Form;
 use traxel_lowering::{Libraries, Module};
 use trials::Trial;
@@ -62,7 +63,7 @@ pub(super) fn without_libraries<T>(
 
 fn is_proven(form: Form) -> bool {
     static VERDICTS: LazyLock<Mutex<HashMap<Form, bool>>> = LazyLock::new(Mutex::default);
-    let mut verdicts = VERDICTS.lock().unwrap_or_else(PoisonError::into_inner);
+    let mut verdicts = VERDICTS.lock();
     *verdicts.entry(form).or_insert_with(|| {
         let verdict = verdict(form).unwrap_or_else(|error| Err(first_line(&error)));
         let report = |cause: &String| {
