@@ -80,12 +80,10 @@ pub mod layers {
 pub mod weights {
     #[doc(inline)]
     pub use traxel_files::Checkpoint;
-    #[doc(hidden)]
-    pub use traxel_files::weights::write_whole;
     #[doc(inline)]
     pub use traxel_files::weights::{
-        DRAFT_PREFIX, Loader, Repository, assemble, check_writable, from_bytes, load, load_all,
-        metadata, save, save_with_metadata, shapes, to_bytes,
+        Loader, Repository, from_bytes, load, load_all, metadata, save, save_with_metadata, shapes,
+        to_bytes,
     };
 }
 

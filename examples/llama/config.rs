@@ -2,9 +2,9 @@
 
 use std::num::NonZero;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, bail};
 use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::Value;
 use traxel::layers::Rotary;
 use traxel::weights::Repository;
 
@@ -26,47 +26,81 @@ pub struct Config {
     #[serde(default)]
     pub tie_word_embeddings: bool,
     rope_theta: Option<f64>,
-    rope_scaling: Option<Value>,
-    rope_parameters: Option<Value>,
+    rope_scaling: Option<Rope>,
+    rope_parameters: Option<Rope>,
+}
+
+/// How rotary embeddings are scaled for long texts.
+#[derive(Default, Deserialize)]
+struct Rope {
+    rope_type: Option<String>,
+    /// What older configs call `rope_type`. Some have both.
+    r#type: Option<String>,
+    rope_theta: Option<f64>,
+    factor: Option<f64>,
+    original_max_position_embeddings: Option<f64>,
+    low_freq_factor: Option<f64>,
+    high_freq_factor: Option<f64>,
+}
+
+/// The settings by which a model is another than Llama. They are read first, since such a model may
+/// lack the others.
+#[derive(Deserialize)]
+struct Family {
+    model_type: Option<String>,
+    hidden_act: Option<String>,
+    quantization_config: Option<Value>,
+}
+
+impl Family {
+    fn check(self) -> Result<()> {
+        let difference = if let Some(name) = self.model_type.filter(|name| name != "llama") {
+            format!("`model_type` is {name:?}, not \"llama\"")
+        } else if let Some(name) = self.hidden_act.filter(|name| name != "silu") {
+            format!("`hidden_act` is {name:?}, not \"silu\"")
+        } else if let Some(settings) = self.quantization_config {
+            format!("`quantization_config` is {settings}, not null")
+        } else {
+            return Ok(());
+        };
+        bail!(
+            "the model's architecture is not Llama's: its {difference}\n  \
+             help: choose a LlamaForCausalLM that is not quantised"
+        )
+    }
 }
 
 impl Config {
     pub fn read(files: &Repository) -> Result<Self> {
-        let all: Value = files.text("config.json")?.parse().context("config.json is not JSON")?;
-        for (name, ours) in [
-            ("model_type", json!("llama")),
-            ("hidden_act", json!("silu")),
-            ("quantization_config", json!(null)),
-        ] {
-            let theirs = all.get(name).unwrap_or(&ours);
-            ensure!(
-                *theirs == ours,
-                "the model's architecture is not Llama's: its `{name}` is {theirs}, not {ours}\n  \
-                 help: choose a LlamaForCausalLM that is not quantised"
-            );
-        }
-        serde_json::from_value(all).context("config.json does not describe Llama's architecture")
+        let json: Value = files.text("config.json")?.parse().context("config.json is not JSON")?;
+        let misfit = "config.json does not describe Llama's architecture";
+        Family::deserialize(&json).context(misfit)?.check()?;
+        Self::deserialize(&json).context(misfit)
     }
 
     pub fn rotary(&self) -> Result<Rotary> {
+        let unscaled = Rope::default();
         let rope =
-            self.rope_scaling.as_ref().or(self.rope_parameters.as_ref()).unwrap_or(&Value::Null);
-        let number = |name| {
-            rope[name].as_f64().with_context(|| format!("config.json's rope has no `{name}`"))
+            self.rope_scaling.as_ref().or(self.rope_parameters.as_ref()).unwrap_or(&unscaled);
+        let required = |value: Option<f64>, name: &str| {
+            value.with_context(|| format!("config.json's rope has no `{name}`"))
         };
-        let rotary = Rotary::new(number("rope_theta").ok().or(self.rope_theta).unwrap_or(10_000.0));
-        Ok(match rope["rope_type"].as_str().or(rope["type"].as_str()).unwrap_or("default") {
-            "default" => rotary,
-            "linear" => rotary.stretch(number("factor")?),
-            "llama3" => rotary.stretch(number("factor")?).stretch_band(
-                number("original_max_position_embeddings")? as usize,
-                number("low_freq_factor")?,
-                number("high_freq_factor")?,
-            ),
-            other => bail!(
+        let rotary = Rotary::new(rope.rope_theta.or(self.rope_theta).unwrap_or(10_000.0));
+        match rope.rope_type.as_deref().or(rope.r#type.as_deref()) {
+            None | Some("default") => Ok(rotary),
+            Some("linear") => Ok(rotary.stretch(required(rope.factor, "factor")?)),
+            Some("llama3") => {
+                let factor = required(rope.factor, "factor")?;
+                let length = rope.original_max_position_embeddings;
+                let length = required(length, "original_max_position_embeddings")?;
+                let low = required(rope.low_freq_factor, "low_freq_factor")?;
+                let high = required(rope.high_freq_factor, "high_freq_factor")?;
+                Ok(rotary.stretch(factor).stretch_band(length as usize, low, high))
+            }
+            Some(other) => bail!(
                 "the model's architecture scales its rotary embeddings by {other:?}\n  \
                  help: choose one with no scaling, or `linear` or `llama3`"
             ),
-        })
+        }
     }
 }

@@ -6,6 +6,7 @@ use std::fmt::Write;
 use anyhow::{Context, Result};
 use minijinja::value::{Kwargs, ValueKind};
 use minijinja::{Environment, Error, ErrorKind, syntax::SyntaxConfig};
+use serde::Deserialize;
 use serde_json::Value;
 use traxel::ErrorKind::Input;
 use traxel::weights::Repository;
@@ -18,6 +19,35 @@ pub struct Template {
     tokens: BTreeMap<String, Object>,
 }
 
+/// transformers' `tokenizer_config.json`.
+#[derive(Deserialize)]
+struct TokenizerSettings {
+    chat_template: Option<Templates>,
+    /// The special tokens are among these.
+    #[serde(flatten)]
+    others: BTreeMap<String, Value>,
+}
+
+#[derive(Deserialize)]
+#[serde(untagged, expecting = "`chat_template` is neither a text nor a list of named templates")]
+enum Templates {
+    One(String),
+    Named(Vec<NamedTemplate>),
+}
+
+#[derive(Deserialize)]
+struct NamedTemplate {
+    name: String,
+    template: String,
+}
+
+#[derive(Deserialize)]
+#[serde(untagged)]
+enum Token {
+    Plain(String),
+    Added { content: String },
+}
+
 /// The text of a file, if the model has one of that name.
 fn optional(files: &Repository, name: &str) -> Result<Option<String>> {
     match files.file(name) {
@@ -28,14 +58,16 @@ fn optional(files: &Repository, name: &str) -> Result<Option<String>> {
 
 impl Template {
     pub fn read(files: &Repository) -> Result<Self> {
-        let settings: Value = files.text("tokenizer_config.json")?.parse()?;
-        let listed = match &settings["chat_template"] {
-            Value::Array(all) => {
-                all.iter().find(|it| it["name"] == "default").map(|it| &it["template"])
+        let settings: TokenizerSettings =
+            serde_json::from_str(&files.text("tokenizer_config.json")?)
+                .context("tokenizer_config.json cannot be read")?;
+        let listed = match settings.chat_template {
+            Some(Templates::One(template)) => Some(template),
+            Some(Templates::Named(all)) => {
+                all.into_iter().find(|it| it.name == "default").map(|it| it.template)
             }
-            only => Some(only),
+            None => None,
         };
-        let listed = listed.and_then(Value::as_str).map(str::to_owned);
         let source = match optional(files, "chat_template.jinja") {
             // With no network, a cache may not know that the model lacks the file.
             Err(_) if listed.is_some() => listed,
@@ -44,10 +76,12 @@ impl Template {
         let source = source.context("the model cannot chat: pass --raw")?;
 
         let mut tokens = BTreeMap::new();
-        for (name, token) in settings.as_object().into_iter().flatten() {
-            let text = token.get("content").unwrap_or(token).as_str();
-            if let Some(text) = text.filter(|_| name.ends_with("_token")) {
-                tokens.insert(name.clone(), Object::from(text));
+        for (name, value) in settings.others {
+            if name.ends_with("_token")
+                && let Ok(Token::Plain(content) | Token::Added { content }) =
+                    Token::deserialize(value)
+            {
+                tokens.insert(name, Object::from(content));
             }
         }
         Ok(Self { source, tokens })

@@ -1,7 +1,7 @@
 //! Between text and tokens, by a model's own tokenizer and its own form of a conversation.
 
 use anyhow::{Context, Error, Result};
-use serde_json::Value;
+use serde::Deserialize;
 use tokenizers::Tokenizer;
 use traxel::ErrorKind::Input;
 use traxel::weights::Repository;
@@ -15,18 +15,34 @@ pub struct Text {
     files: Repository,
 }
 
+#[derive(Deserialize)]
+struct GenerationSettings {
+    eos_token_id: Option<Tokens>,
+}
+
+#[derive(Deserialize)]
+#[serde(untagged, expecting = "`eos_token_id` is neither a token nor a list of tokens")]
+enum Tokens {
+    One(u32),
+    Several(Vec<u32>),
+}
+
 impl Text {
     pub fn read(files: &Repository) -> Result<Self> {
         let tokenizer = files.text("tokenizer.json")?.parse().map_err(Error::msg);
         let mut tokenizer: Tokenizer = tokenizer.context("tokenizer.json cannot be read")?;
         tokenizer.with_padding(None).with_truncation(None).map_err(Error::msg)?;
-        let settings: Value = match files.text("generation_config.json") {
-            Err(error) if error.kind() == Input => files.text("config.json")?.parse()?,
-            text => text?.parse().context("generation_config.json is not JSON")?,
+        let (name, text) = match files.text("generation_config.json") {
+            Err(error) if error.kind() == Input => ("config.json", files.text("config.json")?),
+            text => ("generation_config.json", text?),
         };
-        let stops = &settings["eos_token_id"];
-        let stops = stops.as_array().map_or(std::slice::from_ref(stops), |all| all);
-        let stops = stops.iter().filter_map(|it| Some(it.as_u64()? as u32)).collect();
+        let settings: GenerationSettings =
+            serde_json::from_str(&text).with_context(|| format!("{name} cannot be read"))?;
+        let stops = match settings.eos_token_id {
+            Some(Tokens::One(token)) => vec![token],
+            Some(Tokens::Several(tokens)) => tokens,
+            None => Vec::new(),
+        };
         Ok(Self { tokenizer, stops, files: files.clone() })
     }
 

@@ -1,6 +1,7 @@
 //! The transforms, through the public API and on a real driver.
 
 mod accuracy;
+mod build;
 mod callbacks;
 mod calls;
 mod checks;

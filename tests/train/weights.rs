@@ -32,6 +32,24 @@ fn every_type_comes_back() {
     assert_eq!(folder.names(), ["w"]);
 }
 
+/// Only an optimiser's state is widened or dropped as it is read.
+#[test]
+fn a_model_with_an_optimisers_keys_must_fit_exactly() {
+    four_devices();
+    let folder = Folder::new();
+    let zeros = |size: usize, dtype| Tensor::zeros([size], dtype);
+    for (key, sibling) in [("mean", "log_variance"), ("square", "mean"), ("velocity", "position")] {
+        let name = format!("encoder.{key}.weight");
+        let sibling = format!("encoder.{sibling}.weight");
+        let model = |leaf| named([(&name, leaf), (&sibling, zeros(3, DType::F32))]);
+        save(&model(zeros(3, DType::Bf16)), folder.path("w")).unwrap();
+        for like in [zeros(3, DType::F32), zeros(0, DType::Bf16)] {
+            let error = load(&model(like), folder.path("w")).unwrap_err();
+            assert_mentions(error.to_string(), &[&format!("`{name}` is bf16[3] in the file")]);
+        }
+    }
+}
+
 #[test]
 fn every_difference_is_listed() {
     four_devices();

@@ -5,7 +5,7 @@ use std::fmt;
 use std::path::Path;
 use std::sync::OnceLock;
 
-use serde_json::{Value, json};
+use serde::{Deserialize, Serialize};
 use traxel_tracer::{
     DType, Error, Jit, Loaded, Message, PortableModule, Result, Tensor, Tree, tree,
 };
@@ -57,6 +57,68 @@ struct Signature {
     compiled: OnceLock<Loaded>,
 }
 
+/// The JSON in a file's header. The first signature is at the top level, as in versions 1 and 2.
+#[derive(Serialize, Deserialize)]
+struct Header {
+    #[serde(flatten)]
+    first: StoredSignature,
+    #[serde(default)]
+    more: Vec<StoredSignature>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct StoredSignature {
+    inputs: Vec<StoredLeaf>,
+    outputs: Vec<StoredLeaf>,
+    #[serde(default)]
+    checks: Vec<StoredCheck>,
+    /// Which of the file's weights it takes. Before version 3 it takes them all.
+    weights: Option<Vec<usize>>,
+    /// The flags for each target that has a module.
+    #[serde(default)]
+    xla_flags: BTreeMap<String, Vec<String>>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct StoredLeaf {
+    name: String,
+    dtype: String,
+    shape: Vec<usize>,
+}
+
+impl StoredLeaf {
+    fn of((name, leaf): &(String, Tensor)) -> Self {
+        Self { name: name.clone(), dtype: leaf.dtype().to_string(), shape: leaf.shape().to_vec() }
+    }
+
+    fn read(self) -> Option<(String, Tensor)> {
+        Some((self.name, Tensor::placeholder(self.shape, dtype_named(&self.dtype)?)))
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+struct StoredCheck {
+    message: String,
+    /// The element type of each value that the message shows.
+    values: Vec<String>,
+}
+
+impl StoredCheck {
+    fn of(check: &Message) -> Self {
+        let values = check.values.iter().map(DType::to_string).collect();
+        Self { message: check.text.to_string(), values }
+    }
+
+    fn read(self) -> Option<Message> {
+        let values = self.values.iter().map(|name| dtype_named(name)).collect::<Option<_>>()?;
+        Some(Message { text: self.message.into(), values, source: Default::default() })
+    }
+}
+
+fn dtype_named(name: &str) -> Option<DType> {
+    DType::ALL.iter().copied().find(|dtype| dtype.to_string() == name)
+}
+
 impl Exported {
     /// Traces `f` for arguments like these, which may be placeholders. What it captures, such as a
     /// model, goes with it.
@@ -72,7 +134,8 @@ impl Exported {
     /// [`Exported::call`] chooses by its arguments' shapes and types.
     ///
     /// # Errors
-    /// As [`Exported::new`], or if it has one for such arguments already.
+    /// If tracing fails, `f` has a `pmap` or a host callback, or there is a signature for such
+    /// arguments already.
     #[track_caller]
     pub fn with<A: Tree, O: Tree>(
         mut self,
@@ -114,11 +177,13 @@ impl Exported {
     /// If a captured tensor is a placeholder, or the file cannot be written.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
         let mut tensors = weights::named(&BTreeMap::from([("weights", self.captured.clone())]));
-        let all = self.signatures.iter().enumerate();
-        let mut all: Vec<_> = all.map(|(number, it)| it.describe(number, &mut tensors)).collect();
-        let mut first = all.remove(0);
-        first["more"] = all.into();
-        let text = first.to_string();
+        let mut more = Vec::new();
+        for (number, signature) in self.signatures.iter().enumerate() {
+            more.push(signature.store(number, &mut tensors));
+        }
+        let first = more.remove(0);
+        let text = serde_json::to_string(&Header { first, more })
+            .map_err(|cause| Error::internal(cause.to_string()))?;
         Replacement::of(path.as_ref())?
             .commit(|sink| FORMAT.write(sink, (&text, &tensors), |_, _, _| ()))
     }
@@ -129,20 +194,20 @@ impl Exported {
     /// If it is missing or damaged, or a later release wrote it.
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
         let mut file = Stored::open(path.as_ref())?;
-        let (signature, tensors) = FORMAT.decode(&mut file, &Default::default())?;
-        let parsed =
-            serde_json::from_str(&signature).ok().and_then(|json| Self::assemble(&json, &tensors));
-        parsed.ok_or_else(|| file.error("lacks a part of its function").help("export it again"))
+        let (text, tensors) = FORMAT.decode(&mut file, &Default::default())?;
+        let header = serde_json::from_str(&text).ok();
+        let exported = header.and_then(|header| Self::read(header, &tensors));
+        exported.ok_or_else(|| file.error("lacks a part of its function").help("export it again"))
     }
 
-    fn assemble(first: &Value, tensors: &Named) -> Option<Self> {
+    fn read(header: Header, tensors: &Named) -> Option<Self> {
         let weight = |index| tensors.get(&format!("weights.{index}")).cloned();
         let captured: Vec<_> = (0..).map_while(weight).collect();
-        let all = [first].into_iter().chain(first["more"].as_array().into_iter().flatten());
-        let all = all
-            .enumerate()
-            .map(|(number, it)| Signature::read(number, it, tensors, captured.len()));
-        Some(Self { signatures: all.collect::<Option<_>>()?, captured })
+        let mut signatures = Vec::new();
+        for (number, stored) in [header.first].into_iter().chain(header.more).enumerate() {
+            signatures.push(Signature::read(number, stored, tensors, captured.len())?);
+        }
+        Some(Self { signatures, captured })
     }
 
     /// Each leaf of the first signature's argument: its dotted path, and a placeholder.
@@ -150,7 +215,7 @@ impl Exported {
         &self.signatures[0].inputs
     }
 
-    /// The same for its result.
+    /// Each leaf of the first signature's result: its dotted path, and a placeholder.
     pub fn outputs(&self) -> &[(String, Tensor)] {
         &self.signatures[0].outputs
     }
@@ -212,64 +277,51 @@ impl Signature {
         Ok(self.compiled.get_or_init(|| compiled))
     }
 
-    /// Its part of a file's text. Its modules are added to `tensors`.
-    fn describe(&self, number: usize, tensors: &mut Named) -> Value {
-        let entry = |(name, x): &(String, Tensor)| json!({ "name": name, "dtype": x.dtype().to_string(), "shape": x.shape().to_vec() });
-        let [inputs, outputs] =
-            [&self.inputs, &self.outputs].map(|list| Value::from_iter(list.iter().map(entry)));
-        let mut flags = BTreeMap::new();
+    /// Its part of a file's header, as the signature `number`. Its modules are added to `tensors`.
+    fn store(&self, number: usize, tensors: &mut Named) -> StoredSignature {
+        let mut xla_flags = BTreeMap::new();
         for module in &self.modules {
             tensors.insert(key(number, "hlo", &module.target), module.proto[..].into());
             tensors.insert(key(number, "hlo_text", &module.target), module.text.as_bytes().into());
-            flags.insert(&module.target, &module.flags);
+            xla_flags.insert(module.target.clone(), module.flags.clone());
         }
-        let checks = Value::from_iter(self.checks.iter().map(|check| {
-            let values = Value::from_iter(check.values.iter().map(DType::to_string));
-            json!({ "message": &*check.text, "values": values })
-        }));
-        json!({
-            "inputs": inputs,
-            "outputs": outputs,
-            "checks": checks,
-            "weights": self.weights,
-            "xla_flags": flags,
-        })
+        StoredSignature {
+            inputs: self.inputs.iter().map(StoredLeaf::of).collect(),
+            outputs: self.outputs.iter().map(StoredLeaf::of).collect(),
+            checks: self.checks.iter().map(StoredCheck::of).collect(),
+            weights: Some(self.weights.clone()),
+            xla_flags,
+        }
     }
 
-    /// Undoes [`Signature::describe`], in a file with `count` weights. Before version 3 it takes them all.
-    fn read(number: usize, text: &Value, tensors: &Named, count: usize) -> Option<Self> {
-        let dtype = |name: &Value| {
-            let mut all = DType::ALL.iter().copied();
-            all.find(|dtype| *name == dtype.to_string())
-        };
-        let check = |check: &Value| {
-            let values = check["values"].as_array()?.iter().map(dtype).collect::<Option<_>>()?;
-            let text = check["message"].as_str()?.into();
-            Some(Message { text, values, source: Default::default() })
-        };
-        let checks = text["checks"].as_array().into_iter().flatten().map(check);
-        let entry = |entry: &Value| {
-            let dtype = dtype(&entry["dtype"])?;
-            let shape: Vec<usize> = serde_json::from_value(entry["shape"].clone()).ok()?;
-            Some((entry["name"].as_str()?.to_owned(), Tensor::placeholder(shape, dtype)))
-        };
-        let list = |name: &str| text[name].as_array()?.iter().map(entry).collect::<Option<_>>();
-        let module = |(target, flags): (String, _)| {
+    /// The signature `number` of a file with `weight_count` weights. `None` if a part is missing.
+    fn read(
+        number: usize,
+        stored: StoredSignature,
+        tensors: &Named,
+        weight_count: usize,
+    ) -> Option<Self> {
+        let weights = stored.weights.unwrap_or_else(|| (0..weight_count).collect());
+        if weights.iter().any(|&index| index >= weight_count) {
+            return None;
+        }
+
+        let mut xla_flags = stored.xla_flags;
+        xla_flags.entry(CPU.into()).or_default();
+        let mut modules = Vec::new();
+        for (target, flags) in xla_flags {
             let bytes = |form| tensors.get(&key(number, form, &target))?.to_bytes().ok();
-            let (proto, text) = (bytes("hlo")?, String::from_utf8(bytes("hlo_text")?).ok()?);
-            Some(PortableModule { target, proto, text, flags })
-        };
-        let mut flags: BTreeMap<String, Vec<String>> =
-            serde_json::from_value(text["xla_flags"].clone()).unwrap_or_default();
-        flags.entry(CPU.into()).or_default();
-        let weights: Option<Vec<usize>> = serde_json::from_value(text["weights"].clone()).ok()?;
-        let weights = weights.unwrap_or_else(|| (0..count).collect());
+            let proto = bytes("hlo")?;
+            let text = String::from_utf8(bytes("hlo_text")?).ok()?;
+            modules.push(PortableModule { target, proto, text, flags });
+        }
+
         Some(Self {
-            modules: flags.into_iter().map(module).collect::<Option<_>>()?,
-            weights: weights.iter().all(|&index| index < count).then_some(weights)?,
-            inputs: list("inputs")?,
-            outputs: list("outputs")?,
-            checks: checks.collect::<Option<_>>()?,
+            modules,
+            weights,
+            inputs: stored.inputs.into_iter().map(StoredLeaf::read).collect::<Option<_>>()?,
+            outputs: stored.outputs.into_iter().map(StoredLeaf::read).collect::<Option<_>>()?,
+            checks: stored.checks.into_iter().map(StoredCheck::read).collect::<Option<_>>()?,
             compiled: OnceLock::new(),
         })
     }

@@ -6,7 +6,7 @@ use traxel_hlo::{HloModuleProto, HloModuleProtoWithConfig, Message, ShapeProto, 
 
 use crate::error::invalid_module;
 use crate::shape::Shape;
-use crate::{DType, Error, Result};
+use crate::{DType, Result};
 
 /// The custom call by which a module asks for a host callback.
 pub(crate) const CALLBACK_TARGET: &str = "traxel_callback";
@@ -33,14 +33,14 @@ pub(crate) struct Parameter {
 impl Signature {
     pub fn of(module: &[u8]) -> Result<Self> {
         Self::of_decoded(
-            HloModuleProto::decode(module).map_err(|error| invalid(&error.to_string()))?,
+            HloModuleProto::decode(module).map_err(|error| invalid_module(&error.to_string()))?,
         )
     }
 
     /// That of each of `count` devices, from the `HloModuleProtoWithConfig` that XLA has cut up among them.
     pub fn partitioned(self, compiled: &[u8], count: usize) -> Result<Self> {
         let compiled = HloModuleProtoWithConfig::decode(compiled)
-            .map_err(|error| invalid(&error.to_string()))?;
+            .map_err(|error| invalid_module(&error.to_string()))?;
         let module = compiled.hlo_module.unwrap_or_default();
         let shardings = module.spmd_output_sharding.clone().unwrap_or_default().tuple_shardings;
         let mut own = Self::of_decoded(module)?;
@@ -48,7 +48,7 @@ impl Signature {
             own.results.iter().zip(shardings).map(|(shape, it)| it.blocks(shape.dims.len(), count));
         own.blocks = blocks.collect::<Option<_>>().unwrap_or_default();
         if own.blocks.len() != self.results.len() || own.parameters.len() != self.parameters.len() {
-            return Err(invalid("XLA has cut it up in a way that traxel cannot read"));
+            return Err(invalid_module("XLA has cut it up in a way that traxel cannot read"));
         }
         own.parameters
             .iter_mut()
@@ -58,9 +58,10 @@ impl Signature {
     }
 
     fn of_decoded(module: HloModuleProto) -> Result<Self> {
-        let program = module.host_program_shape.ok_or_else(|| invalid("it has no signature"))?;
+        let program =
+            module.host_program_shape.ok_or_else(|| invalid_module("it has no signature"))?;
         let root = program.result.filter(|root| root.element_type == TUPLE);
-        let root = root.ok_or_else(|| invalid("its root is not a tuple"))?;
+        let root = root.ok_or_else(|| invalid_module("its root is not a tuple"))?;
         let aliases = module.input_output_alias.unwrap_or_default().entries;
 
         let mut parameters = Vec::new();
@@ -78,7 +79,9 @@ impl Signature {
             instructions().any(|i| collectives.iter().any(|x| i.opcode.starts_with(x)));
         let last = [parameters.last().map(|p| &p.shape), results.last().map(Arc::as_ref)];
         if calls_host && !last.iter().all(|s| s.is_some_and(|s| s.is_scalar(DType::U64))) {
-            return Err(invalid("it has host callbacks, but does not take and return a ticket"));
+            return Err(invalid_module(
+                "it has host callbacks, but does not take and return a ticket",
+            ));
         }
         Ok(Self {
             name: module.name,
@@ -91,13 +94,11 @@ impl Signature {
     }
 }
 
-fn invalid(cause: &str) -> Error {
-    invalid_module(cause)
-}
-
 fn array(proto: &ShapeProto) -> Result<Shape> {
     shape(proto.element_type, &proto.dimensions).ok_or_else(|| {
-        invalid("a parameter or result is not an array of a supported type and a possible size")
+        invalid_module(
+            "a parameter or result is not an array of a supported type and a possible size",
+        )
     })
 }
 

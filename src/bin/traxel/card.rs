@@ -13,9 +13,9 @@ use crate::networks::{Model, ModelFlags, Network};
 use crate::settings::Described;
 use crate::{bad_flags, speedrun};
 
-/// Its name in a file's metadata, and among a checkpoint's settings.
+/// A card's name in a file's metadata, and among a checkpoint's settings.
 pub const KEY: &str = "classifier";
-/// As for a picture.
+/// The most pixels in an image, which is also the limit for a picture that is read.
 const MAX_PIXELS: usize = 1 << 27;
 
 #[derive(Serialize, Deserialize)]
@@ -71,7 +71,7 @@ impl Card {
         }
     }
 
-    /// That of weights or of a checkpoint, if they have one.
+    /// The card in a file of weights or in a checkpoint, if it has one.
     pub fn read(path: &Path) -> Result<Option<Self>> {
         let in_settings = |text: String| serde_json::from_str::<Described>(&text).ok()?.remove(KEY);
         let text = match weights::metadata(path, KEY)? {
@@ -80,7 +80,7 @@ impl Card {
         };
         // Another tool may use the same key for something else.
         let Some(text) = text.filter(|text| text.starts_with('{')) else { return Ok(None) };
-        match serde_json::from_str(&text).ok().filter(Self::has_sense) {
+        match serde_json::from_str(&text).ok().filter(Self::is_valid) {
             Some(card) => Ok(Some(card)),
             None => Err(bad_flags(
                 format!("`{}` has a `{KEY}` in its metadata that cannot be read", path.display()),
@@ -115,7 +115,7 @@ impl Card {
         Outline::new(ImageShape { height, width, channels }, self.classes.len(), [1, 1])
     }
 
-    fn has_sense(&self) -> bool {
+    fn is_valid(&self) -> bool {
         let [height, width, channels] = self.image;
         (1..=MAX_PIXELS).contains(&height.saturating_mul(width))
             && [self.mean.len(), self.deviation.len()] == [channels; 2]

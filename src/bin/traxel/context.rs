@@ -4,7 +4,7 @@ use std::path::Path;
 
 use anyhow::Result;
 use traxel::parallel::Hosts;
-use traxel::{Tree, weights};
+use traxel::{ErrorKind, Tensor, Tree, weights};
 use traxel_files::run::Interrupt;
 
 use crate::bad_flags;
@@ -26,17 +26,22 @@ impl<'a> Context<'a> {
         if self.trace.is_some_and(|trace| trace.is_at(path)) {
             return Err(bad_flags("--save and --trace name one file", "give each its own"));
         }
-        Ok(weights::check_writable(path)?)
+        // A dry run. `save` opens its file before it reads a weight, and leaves no file if one is NaN.
+        match weights::save(&Tensor::scalar(f32::NAN), path) {
+            Err(error) if error.kind() != ErrorKind::NotFinite => Err(error.into()),
+            _ => Ok(()),
+        }
     }
 
     /// Saves on the first host. A signal waits for it, so that no half-written file is left.
     pub fn save(&self, model: &impl Tree, path: Option<&Path>, card: Option<&Card>) -> Result<()> {
         let Some(path) = path.filter(|_| self.hosts.rank() == 0) else { return Ok(()) };
         let _noted = self.interrupt.noted();
-        Ok(match card {
-            Some(card) => weights::save_with_metadata(model, path, card::KEY, &card.text()?),
-            None => weights::save(model, path),
-        }?)
+        match card {
+            Some(card) => weights::save_with_metadata(model, path, card::KEY, &card.text()?)?,
+            None => weights::save(model, path)?,
+        }
+        Ok(())
     }
 
     /// Adds the devices' own ops to the trace, for as long as the result lives.

@@ -11,9 +11,10 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, bail};
 use parking_lot::{Mutex, MutexGuard};
-use serde_json::{Map, Value, json};
+use serde::Serialize;
+use serde_json::{Map, Value};
 use tracing::field::{Field, Visit};
 use tracing::span::{Attributes, Id, Record};
 use tracing::{Metadata, Subscriber};
@@ -21,6 +22,38 @@ use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
 use traxel::devices::Profiler;
 
 use crate::bad_flags;
+
+/// The one process that a trace shows.
+const PROCESS: u32 = 1;
+
+/// An event of Chrome's trace format, with that format's names. Times are in microseconds.
+#[derive(Serialize)]
+#[serde(tag = "ph")]
+enum Event<'a> {
+    /// Names the process, or the track `tid`.
+    #[serde(rename = "M")]
+    Metadata {
+        name: &'static str,
+        pid: u32,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        tid: Option<usize>,
+        args: Named<'a>,
+    },
+    /// A stretch of time on a track.
+    #[serde(rename = "X")]
+    Slice { name: &'a str, pid: u32, tid: usize, ts: f64, dur: f64, args: &'a Fields },
+}
+
+#[derive(Serialize)]
+struct Named<'a> {
+    name: &'a str,
+}
+
+struct OpenSpan {
+    name: &'static str,
+    start: Duration,
+    fields: Fields,
+}
 
 #[derive(Clone)]
 pub struct TraceFile(Arc<Mutex<Writer>>);
@@ -30,7 +63,7 @@ struct Writer {
     file: File,
     began: Instant,
     tracks: HashMap<String, usize>,
-    open: HashMap<Id, (&'static str, Duration, Fields)>,
+    open: HashMap<Id, OpenSpan>,
     stopped: bool,
     /// The first failure to write, which is reported once the command has done its own work.
     failure: Option<io::Error>,
@@ -46,19 +79,20 @@ impl TraceFile {
             let title = format!("cannot write the trace to {}: {error}", path.display());
             bad_flags(title, "give --trace a file in a folder that you can write to")
         })?;
-        let (tracks, open, stopped, failure) = Default::default();
         let mut writer = Writer {
             path: path.into(),
             file,
             began: Instant::now(),
-            tracks,
-            open,
-            stopped,
-            failure,
+            tracks: HashMap::new(),
+            open: HashMap::new(),
+            stopped: false,
+            failure: None,
         };
-        let process =
-            json!({ "ph": "M", "name": "process_name", "pid": 1, "args": { "name": "traxel" } });
-        writer.write(format!("[{process}"));
+        let args = Named { name: "traxel" };
+        writer.write_event(
+            "[",
+            &Event::Metadata { name: "process_name", pid: PROCESS, tid: None, args },
+        );
         let this = Self(Arc::new(Mutex::new(writer)));
         tracing::subscriber::set_global_default(tracing_subscriber::registry().with(this.clone()))?;
         Ok(this)
@@ -83,11 +117,11 @@ impl TraceFile {
 
     pub fn finish(self) -> Result<()> {
         let mut writer = self.writer();
-        writer.write("\n]\n".into());
-        let failure = writer.failure.take().map_or(Ok(()), Err);
-        failure.map_err(|error| {
-            anyhow!("the trace in {} is incomplete: {error}", writer.path.display())
-        })
+        writer.write("\n]\n");
+        match writer.failure.take() {
+            Some(error) => bail!("the trace in {} is incomplete: {error}", writer.path.display()),
+            None => Ok(()),
+        }
     }
 
     fn writer(&self) -> MutexGuard<'_, Writer> {
@@ -96,27 +130,53 @@ impl TraceFile {
 }
 
 impl Writer {
-    fn write(&mut self, text: String) {
+    fn write(&mut self, text: &str) {
         if self.failure.is_none() {
             self.failure = self.file.write_all(text.as_bytes()).err();
         }
     }
 
-    fn slice(&mut self, track: &str, name: &str, [start, length]: [Duration; 2], args: &Fields) {
+    /// Writes `separator` and the event in one piece.
+    fn write_event(&mut self, separator: &str, event: &Event) {
+        match serde_json::to_string(event) {
+            Ok(event) => self.write(&format!("{separator}{event}")),
+            Err(error) => self.fail(error.into()),
+        }
+    }
+
+    fn fail(&mut self, error: io::Error) {
+        self.failure.get_or_insert(error);
+    }
+
+    /// A track's number. The first use of a track writes its name.
+    fn track_id(&mut self, track: &str) -> usize {
+        if let Some(&id) = self.tracks.get(track) {
+            return id;
+        }
+        let id = self.tracks.len() + 1;
+        self.tracks.insert(track.into(), id);
+        let args = Named { name: track };
+        self.write_event(
+            ",\n",
+            &Event::Metadata { name: "thread_name", pid: PROCESS, tid: Some(id), args },
+        );
+        id
+    }
+
+    fn slice(&mut self, track: &str, name: &str, start: Duration, length: Duration, args: &Fields) {
         if self.stopped {
             return;
         }
-        let known = self.tracks.len();
-        let tid = *self.tracks.entry(track.into()).or_insert(known + 1);
-        if tid > known {
-            let args = json!({ "name": track });
-            let event =
-                json!({ "ph": "M", "name": "thread_name", "pid": 1, "tid": tid, "args": args });
-            self.write(format!(",\n{event}"));
-        }
-        let [ts, dur] = [start, length].map(|time| time.as_nanos() as f64 / 1e3);
-        let event = json!({ "ph": "X", "name": name, "pid": 1, "tid": tid, "ts": ts, "dur": dur, "args": args.0 });
-        self.write(format!(",\n{event}"));
+        let microseconds = |time: Duration| time.as_nanos() as f64 / 1e3;
+        let event = Event::Slice {
+            name,
+            pid: PROCESS,
+            tid: self.track_id(track),
+            ts: microseconds(start),
+            dur: microseconds(length),
+            args,
+        };
+        self.write_event(",\n", &event);
     }
 }
 
@@ -140,38 +200,44 @@ impl<S: Subscriber> Layer<S> for TraceFile {
     }
 
     fn on_new_span(&self, attributes: &Attributes, id: &Id, _: Context<S>) {
-        let (mut writer, mut fields) = (self.writer(), Fields::default());
+        let mut fields = Fields::default();
         attributes.record(&mut fields);
-        let span = (attributes.metadata().name(), writer.began.elapsed(), fields);
+        let mut writer = self.writer();
+        let span =
+            OpenSpan { name: attributes.metadata().name(), start: writer.began.elapsed(), fields };
         writer.open.insert(id.clone(), span);
     }
 
     fn on_record(&self, id: &Id, values: &Record, _: Context<S>) {
-        if let Some((_, _, fields)) = self.writer().open.get_mut(id) {
-            values.record(fields);
+        if let Some(span) = self.writer().open.get_mut(id) {
+            values.record(&mut span.fields);
         }
     }
 
     fn on_event(&self, event: &tracing::Event, _: Context<S>) {
-        let (mut writer, mut fields) = (self.writer(), Fields::default());
+        let mut fields = Fields::default();
         event.record(&mut fields);
+        let mut writer = self.writer();
         let now = writer.began.elapsed();
-        writer.slice(&this_thread(), "log", [now, Duration::ZERO], &fields);
+        writer.slice(&this_thread(), "log", now, Duration::ZERO, &fields);
     }
 
     fn on_close(&self, id: Id, _: Context<S>) {
         let mut writer = self.writer();
-        let Some((name, start, fields)) = writer.open.remove(&id) else { return };
-        let times = [start, writer.began.elapsed() - start];
+        let Some(OpenSpan { name, start, fields }) = writer.open.remove(&id) else { return };
+        let length = writer.began.elapsed() - start;
         let tracks = match fields.0.get("devices").and_then(Value::as_array) {
             Some(devices) => devices.iter().map(|device| format!("device {device}")).collect(),
             None => vec![this_thread()],
         };
-        tracks.iter().for_each(|track| writer.slice(track, name, times, &fields));
+        for track in tracks {
+            writer.slice(&track, name, start, length, &fields);
+        }
     }
 }
 
-#[derive(Default)]
+/// A span's fields, by their names.
+#[derive(Default, Serialize)]
 struct Fields(Map<String, Value>);
 
 impl Visit for Fields {
@@ -194,14 +260,17 @@ pub struct DeviceOps<'a> {
 
 impl Drop for DeviceOps<'_> {
     fn drop(&mut self) {
-        let ops = self.profiler.take().map_or(Ok(Vec::new()), Profiler::finish);
+        let Some(profiler) = self.profiler.take() else { return };
+        let ops = profiler.finish();
         let mut writer = self.trace.writer();
         match ops {
-            Ok(ops) => ops.iter().for_each(|op| {
-                let times = [self.began + op.start, op.duration];
-                writer.slice(&op.track, &op.name, times, &Fields::default());
-            }),
-            Err(error) => drop(writer.failure.get_or_insert(io::Error::other(error))),
+            Ok(ops) => {
+                for op in ops {
+                    let start = self.began + op.start;
+                    writer.slice(&op.track, &op.name, start, op.duration, &Fields::default());
+                }
+            }
+            Err(error) => writer.fail(io::Error::other(error)),
         }
     }
 }

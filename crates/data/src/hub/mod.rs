@@ -28,10 +28,11 @@ pub fn fetch(model: &str, file: &str) -> Result<PathBuf> {
     fetch_at(model, "main", file)
 }
 
-/// As [`fetch`], from a branch, a tag, a commit, or a pull request such as `refs/pr/1`.
+/// The path of a model's file at a branch, a tag, a commit, or a pull request such as `refs/pr/1`.
+/// It is downloaded unless the cache has it, with the same variables as for [`fetch`].
 ///
 /// # Errors
-/// As there, or if there is no such revision.
+/// If there is no such model, revision or file, or the download fails.
 pub fn fetch_at(model: &str, revision: &str, file: &str) -> Result<PathBuf> {
     Revision::new(model, revision).fetch(file)
 }
@@ -47,7 +48,14 @@ pub struct Revision {
 }
 
 impl Revision {
-    pub fn new(model: &str, name: &str) -> Self {
+    /// `owner/model`, at `main`, or `owner/model@revision`. `None` if that is no model's name.
+    pub fn parse(text: &str) -> Option<Self> {
+        let (model, revision) = text.split_once('@').unwrap_or((text, "main"));
+        let is_model = is_name(model) && !model.ends_with(".safetensors");
+        is_model.then(|| Self::new(model, revision))
+    }
+
+    fn new(model: &str, name: &str) -> Self {
         Self { model: model.into(), name: name.into(), commit: Arc::default() }
     }
 
@@ -57,7 +65,7 @@ impl Revision {
         self.known(&Cache::new(settings::cache()?, &self.model), file)?.ok()
     }
 
-    /// As [`fetch_at`].
+    /// The path of a file, which is downloaded unless the cache has it.
     pub fn fetch(&self, file: &str) -> Result<PathBuf> {
         check_names(&self.model, &self.name, file)?;
         let root = settings::cache();
@@ -175,7 +183,7 @@ impl Revision {
 }
 
 /// Whether this could be `owner/model`, or an old model's name with no owner.
-pub fn is_name(text: &str) -> bool {
+fn is_name(text: &str) -> bool {
     let is_part = |part: &str| {
         part.starts_with(|c: char| c.is_ascii_alphanumeric())
             && part.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c))
@@ -187,12 +195,19 @@ pub fn is_name(text: &str) -> bool {
 fn check_names(model: &str, revision: &str, file: &str) -> Result<()> {
     let is_inner =
         |text: &str| text.split(['/', '\\']).all(|part| !["", ".", ".."].contains(&part));
-    let (text, kind, example) = match () {
-        () if !is_name(model) => (model, "model", "owner/model"),
-        () if !is_inner(revision) => (revision, "revision", "main"),
-        () if !is_inner(file) => (file, "model's file", "config.json"),
-        () => return Ok(()),
-    };
+    if !is_name(model) {
+        return Err(bad_name(model, "model", "owner/model"));
+    }
+    if !is_inner(revision) {
+        return Err(bad_name(revision, "revision", "main"));
+    }
+    if !is_inner(file) {
+        return Err(bad_name(file, "model's file", "config.json"));
+    }
+    Ok(())
+}
+
+fn bad_name(text: &str, kind: &str, example: &str) -> Error {
     let cause = format!("`{text}` is not the name of a {kind}");
-    Err(bad_input(cause, format!("write it as `{example}`")))
+    bad_input(cause, format!("write it as `{example}`"))
 }

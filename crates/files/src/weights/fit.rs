@@ -1,6 +1,6 @@
 //! Whether named tensors fit a tree, and the list of what does not.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use traxel_tracer::{Error, ErrorKind, Result, Tensor, Tree, sharding, tree};
 
@@ -16,18 +16,17 @@ const LISTED_DIFFERENCES: usize = 40;
 /// A tree like `like` of `tensors`. `misfit` is the error to which the differences are added.
 pub fn fill<T: Tree>(like: &T, tensors: &Named, misfit: Error) -> Result<T> {
     check_fit(like, &types(tensors), misfit)?;
-    let fitted = |(name, leaf): (String, &Tensor)| {
+    let mut fitted = Named::new();
+    for (name, leaf) in tree::named_leaves(like) {
+        // Only an optimiser's state from an earlier release can differ here, or be missing.
         let found = match tensors.get(&name).unwrap_or(leaf) {
             found if found.size() != leaf.size() => leaf.zeros_like(),
             found if found.dtype() != leaf.dtype() => found.cast(leaf.dtype()),
             found => found.clone(),
         };
-        Ok((name, placed(found, Some(leaf))?))
-    };
-    Ok(tree::replace(
-        like,
-        &tree::named_leaves(like).into_iter().map(fitted).collect::<Result<_>>()?,
-    ))
+        fitted.insert(name, placed(found, Some(leaf))?);
+    }
+    Ok(tree::replace(like, &fitted))
 }
 
 /// `found` on the mesh of `like`, if that has one and the same shape. Done as each tensor is read, this keeps all but one
@@ -63,16 +62,39 @@ pub fn check_paths(tensors: &impl Tree) -> Result<()> {
         .help("rename one of the keys"))
 }
 
-/// Whether this is an optimiser's state in an earlier form: in its weights' 16 bits, or with elements
-/// for a leaf that is now frozen.
-fn is_earlier_state(
-    name: &str,
-    found: &(String, Vec<usize>),
-    wanted: &(String, Vec<usize>),
-) -> bool {
-    let is_state = name.split('.').any(|key| matches!(key, "mean" | "square" | "velocity"));
-    let is_narrow = matches!((&*found.0, &*wanted.0), ("f16" | "bf16", "f32"));
-    is_state && (is_narrow || found.0 == wanted.0) && (found.1 == wanted.1 || wanted.1 == [0])
+/// Whether the leaf `name` of a tree with these `types` is an optimiser's state for one weight: under
+/// Adam's `mean` or `square`, whose one other sibling is `count`, or under momentum's `velocity`, which
+/// has no sibling. The keys alone do not tell, since a model may have a `mean` too.
+fn is_optimizer_state(name: &str, types: &Types) -> bool {
+    let mut parent = String::new();
+    for key in name.split('.') {
+        let is_state = match key {
+            "mean" | "square" => keys_under(&parent, types) == ["count", "mean", "square"].into(),
+            "velocity" => keys_under(&parent, types) == ["velocity"].into(),
+            _ => false,
+        };
+        if is_state {
+            return true;
+        }
+        parent = format!("{parent}{key}.");
+    }
+    false
+}
+
+/// The keys that follow `parent`, which is empty or ends in a dot.
+fn keys_under<'a>(parent: &str, types: &'a Types) -> BTreeSet<&'a str> {
+    let rests = types.keys().filter_map(|name| name.strip_prefix(parent));
+    rests.filter_map(|rest| rest.split('.').next()).collect()
+}
+
+/// Whether `found` is how an earlier release stored the optimiser's state `wanted`: in its weight's
+/// 16 bits, or with elements for a frozen leaf.
+fn is_earlier_form(found: &(String, Vec<usize>), wanted: &(String, Vec<usize>)) -> bool {
+    let (found_dtype, found_shape) = found;
+    let (wanted_dtype, wanted_shape) = wanted;
+    let is_narrower = matches!(found_dtype.as_str(), "f16" | "bf16") && wanted_dtype == "f32";
+    let is_frozen = *wanted_shape == [0];
+    (is_narrower || found_dtype == wanted_dtype) && (is_frozen || found_shape == wanted_shape)
 }
 
 /// Whether this is an optimiser's learning rate that was given as a number. Files of release 0.1
@@ -83,10 +105,15 @@ fn is_constant_rate(name: &str, leaf: &Tensor) -> bool {
 
 pub(super) fn check_fit(like: &impl Tree, found: &Types, misfit: Error) -> Result<()> {
     check_paths(like)?;
-    let (wanted, mut found) = (types(like), found.clone());
+    let wanted = types(like);
+    let mut found = found.clone();
     for (name, found) in &mut found {
-        if let Some(wanted) = wanted.get(name).filter(|it| is_earlier_state(name, found, it)) {
-            *found = wanted.clone();
+        if let Some(leaf) = wanted.get(name)
+            && found != leaf
+            && is_earlier_form(found, leaf)
+            && is_optimizer_state(name, &wanted)
+        {
+            *found = leaf.clone();
         }
     }
     for (name, leaf) in tree::named_leaves(like) {

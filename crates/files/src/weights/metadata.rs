@@ -7,11 +7,11 @@ use traxel_tracer::{Result, Tree};
 
 use super::Stored;
 
-/// As [`save`](super::save), with a text under `key` in the header. There is one only, because
+/// Writes the weights to a file, with a text under `key` in its header. There is one only, because
 /// safetensors writes several in no fixed order, and equal weights should give equal files.
 ///
 /// # Errors
-/// As there.
+/// If a weight is NaN or infinite, two have one path, or the file cannot be written.
 pub fn save_with_metadata<T: Tree>(
     weights: &T,
     path: impl AsRef<Path>,

@@ -42,7 +42,9 @@ pub fn save<T: Tree>(weights: &T, path: impl AsRef<Path>) -> Result<()> {
 }
 
 fn write<T: Tree>(weights: &T, path: impl AsRef<Path>, texts: Texts) -> Result<()> {
-    let (contents, path, mut spoilt) = (Contents::of(weights)?, path.as_ref(), None);
+    let path = path.as_ref();
+    let contents = Contents::of(weights)?;
+    let mut spoilt = None;
     Replacement::of(path)?.commit(|sink| {
         contents.header(sink, texts)?;
         contents.tensors(sink, |name, leaf, part| {
@@ -81,7 +83,7 @@ pub fn from_bytes(bytes: &[u8]) -> Result<BTreeMap<String, Tensor>> {
 /// Every tensor in a safetensors file, by its name, whatever it holds.
 ///
 /// # Errors
-/// As [`from_bytes`], or if the file cannot be read.
+/// If the file cannot be read, is damaged, or has a type that traxel lacks.
 pub fn load_all(path: impl AsRef<Path>) -> Result<BTreeMap<String, Tensor>> {
     Stored::open(path.as_ref())?.read_all()
 }

@@ -1,11 +1,11 @@
 //! Where a model's files are: in a folder, or on the Hugging Face Hub.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File};
 use std::io::Read;
 use std::path::{Component, Path, PathBuf};
 
-use serde_json::Value;
+use serde::Deserialize;
 use traxel_data::lfs_pointer;
 use traxel_tracer::{Error, ErrorKind, Result};
 
@@ -48,17 +48,13 @@ impl Repository {
         }
         let text = path.to_string_lossy();
         #[cfg(feature = "hub")]
-        {
-            let (model, revision) = text.split_once('@').unwrap_or((&text, "main"));
-            if traxel_data::hub::is_name(model) && !model.ends_with(".safetensors") {
-                return Ok(Self(Place::Hub(traxel_data::hub::Revision::new(model, revision))));
-            }
+        if let Some(revision) = traxel_data::hub::Revision::parse(&text) {
+            return Ok(Self(Place::Hub(revision)));
         }
-        let help = match cfg!(feature = "hub") {
-            true => "name a folder, a safetensors file, or a model on the Hub as `owner/model`",
-            false => {
-                "name a folder or a safetensors file; a model on the Hub needs traxel's feature `hub`"
-            }
+        let help = if cfg!(feature = "hub") {
+            "name a folder, a safetensors file, or a model on the Hub as `owner/model`"
+        } else {
+            "name a folder or a safetensors file; a model on the Hub needs traxel's feature `hub`"
         };
         Err(bad_input(format!("there is no `{text}`"), help))
     }
@@ -84,7 +80,7 @@ impl Repository {
     /// The contents of one of its files of text, such as `config.json`.
     ///
     /// # Errors
-    /// As [`Repository::file`], or if it is not UTF-8, or has over 100 MiB.
+    /// If it has no such file, a download fails, or the file is not UTF-8 or has over 100 MiB.
     pub fn text(&self, name: &str) -> Result<String> {
         read_text(&self.file(name)?)
     }
@@ -133,21 +129,29 @@ impl Repository {
         if first.extension().is_none_or(|it| it != "json") {
             return Ok(vec![first]);
         }
-        let index: Value = read_text(&first)?.parse().unwrap_or_default();
-        // A name must not lead out of the folder.
-        let is_inner =
-            |name: &&str| Path::new(name).components().all(|it| matches!(it, Component::Normal(_)));
-        let names = index["weight_map"].as_object().and_then(|map| {
-            map.values().map(|it| it.as_str().filter(is_inner)).collect::<Option<BTreeSet<_>>>()
-        });
-        let names = names.ok_or_else(|| {
-            let title = format!(
-                "`{}` has no `weight_map` from tensors to files beside it",
-                first.display()
-            );
-            bad_input(title, "copy or download it again")
-        })?;
+        let index = serde_json::from_str::<Index>(&read_text(&first)?).ok();
+        let Some(index) = index.filter(Index::stays_inside) else {
+            let name = first.display();
+            let title = format!("`{name}` has no `weight_map` from tensors to files beside it");
+            return Err(bad_input(title, "copy or download it again"));
+        };
+        let names: BTreeSet<_> = index.weight_map.values().collect();
         names.into_iter().map(|name| self.file(name)).collect()
+    }
+}
+
+/// The contents of [`INDEX`].
+#[derive(Deserialize)]
+struct Index {
+    /// The name of each tensor's file.
+    weight_map: BTreeMap<String, String>,
+}
+
+impl Index {
+    /// Whether no file's name leads out of the index's folder.
+    fn stays_inside(&self) -> bool {
+        let mut parts = self.weight_map.values().flat_map(|name| Path::new(name).components());
+        parts.all(|part| matches!(part, Component::Normal(_)))
     }
 }
 

@@ -1,40 +1,78 @@
 //! What a model's JSON files say about its images and its classes, as timm and transformers write them.
 
-use std::fs::File;
-use std::io::Read;
+use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
+use serde::Deserialize;
 use serde_json::Value;
-use traxel::data::{Filter, Picture, hub, lfs_pointer};
+use traxel::data::{Filter, Picture, hub};
 use traxel::models::ResNetOptions;
+use traxel::weights::Repository;
 
-use super::preparation::{Preparation, field};
+use super::json::{parse, read_json, read_text};
+use super::preparation::Preparation;
 use crate::bad_flags;
 use crate::card::Card;
 use crate::output::notice;
 
 /// A model whose config names ImageNet's classes, which timm's do not.
 const IMAGENET_NAMES: &str = "microsoft/resnet-50";
-/// Of a config or a list of names.
-const MAX_TEXT: u64 = 64 << 20;
 
+/// Where a model's config is.
 pub enum Origin {
-    Hub(hub::Revision),
+    Hub(Repository),
     Folder(PathBuf),
 }
 
 impl Origin {
-    /// Null for a file that a folder lacks.
+    /// One of the model's JSON files, or null if a folder lacks it.
     fn json(&self, name: &str) -> Result<Value> {
-        let path = match self {
-            Self::Hub(revision) => revision.fetch(name)?,
-            Self::Folder(folder) if folder.join(name).exists() => folder.join(name),
-            Self::Folder(_) => return Ok(Value::Null),
-        };
-        serde_json::from_str(&text(&path)?).map_err(|cause| {
-            bad_flags(format!("`{}` is not JSON: {cause}", path.display()), "get the file again")
-        })
+        match self {
+            Self::Hub(repository) => read_json(&repository.file(name)?),
+            Self::Folder(folder) if folder.join(name).exists() => read_json(&folder.join(name)),
+            Self::Folder(_) => Ok(Value::Null),
+        }
+    }
+}
+
+/// What `config.json` says of the network.
+#[derive(Deserialize)]
+struct NetworkSettings {
+    /// timm's name for the network.
+    architecture: Option<String>,
+    /// timm's settings for pictures. Older configs have them at the top level.
+    pretrained_cfg: Option<Value>,
+    /// transformers' name for the family. The remaining fields are transformers' too.
+    model_type: Option<String>,
+    hidden_act: Option<String>,
+    downsample_in_first_stage: Option<bool>,
+    downsample_in_bottleneck: Option<bool>,
+}
+
+/// What `config.json` calls the classes.
+#[derive(Clone, Default, Deserialize)]
+struct ClassNames {
+    /// transformers' names, by the class's number.
+    id2label: Option<HashMap<String, String>>,
+    /// timm's names, in order.
+    label_names: Option<Vec<String>>,
+}
+
+impl ClassNames {
+    /// Names are a courtesy, so a config whose names cannot be read has none.
+    fn of(json: &Value) -> Self {
+        parse(json).unwrap_or_default()
+    }
+
+    fn of_imagenet() -> Result<Self> {
+        let path = hub::fetch(IMAGENET_NAMES, "config.json")?;
+        Ok(Self::of(&read_json(&path)?))
+    }
+
+    fn get(&self, class: usize) -> Option<&String> {
+        let by_number = self.id2label.as_ref().and_then(|names| names.get(&class.to_string()));
+        by_number.or_else(|| self.label_names.as_ref()?.get(class))
     }
 }
 
@@ -51,23 +89,22 @@ pub struct Config {
     pub white: u8,
     /// Only where the weights cannot tell.
     pub variant: Option<ResNetOptions>,
-    json: Value,
+    names: ClassNames,
 }
 
 impl Config {
     /// What is not given is as torchvision has it.
     pub fn read(origin: &Origin) -> Result<Self> {
         let json = origin.json("config.json")?;
-        check_family(&json)?;
-        let is_transformers = json["model_type"].is_string();
-        let processor =
-            if is_transformers { origin.json("preprocessor_config.json")? } else { Value::Null };
-        let preparation = match is_transformers {
-            true => Preparation::of_transformers(&processor)?,
-            false => Preparation::of_timm(json.get("pretrained_cfg").unwrap_or(&json))?,
+        let network: NetworkSettings = parse(&json)?;
+        network.check_family()?;
+        let preparation = if network.model_type.is_some() {
+            Preparation::of_transformers(&origin.json("preprocessor_config.json")?)?
+        } else {
+            Preparation::of_timm(network.pretrained_cfg.as_ref().unwrap_or(&json))?
         };
         let Preparation { cover, size, filter, mean, deviation } = preparation;
-        let is_v1 = field(&json, "downsample_in_bottleneck")?.unwrap_or(false);
+        let is_v1 = network.downsample_in_bottleneck == Some(true);
         Ok(Self {
             cover,
             size,
@@ -76,7 +113,7 @@ impl Config {
             deviation: deviation.into(),
             white: u8::MAX,
             variant: is_v1.then(ResNetOptions::resnet50_v1),
-            json,
+            names: ClassNames::of(&json),
         })
     }
 
@@ -97,7 +134,7 @@ impl Config {
             deviation: card.deviation.clone(),
             white: card.white,
             variant: None,
-            json: serde_json::json!({"label_names": card.classes}),
+            names: ClassNames { id2label: None, label_names: Some(card.classes.clone()) },
         })
     }
 
@@ -111,95 +148,64 @@ impl Config {
         bytes.iter().map(|&byte| f32::from(byte) * scale).collect()
     }
 
-    /// Each class's name. Names are a courtesy, so numbers stand in for those that cannot be had.
+    /// Each class's name, from `file` if one is given. Numbers stand in for names that cannot be had.
     pub fn labels(&self, file: Option<&Path>, classes: usize) -> Result<Vec<String>> {
         if let Some(file) = file {
-            let names: Vec<_> =
-                text(file)?.trim_end().lines().map(|line| line.trim().to_owned()).collect();
-            if names.len() != classes {
-                let title = format!(
-                    "`{}` has {} lines, for {classes} classes",
-                    file.display(),
-                    names.len()
-                );
-                return Err(bad_flags(title, "give each class's name on a line, in their order"));
-            }
-            return Ok(names);
+            return read_labels(file, classes);
         }
-        let name = |json: &Value, class: usize| {
-            let name = json["id2label"][class.to_string()]
-                .as_str()
-                .or(json["label_names"][class].as_str());
-            name.map(str::to_owned)
-        };
-        let mut source = self.json.clone();
-        if classes == 1000 && name(&source, 0).is_none() {
-            let origin = Origin::Hub(hub::Revision::new(IMAGENET_NAMES, "main"));
-            match origin.json("config.json") {
-                Ok(json) => source = json,
+        let mut names = self.names.clone();
+        if classes == 1000 && names.get(0).is_none() {
+            match ClassNames::of_imagenet() {
+                Ok(imagenet) => names = imagenet,
                 Err(_) => {
                     notice("ImageNet's class names cannot be downloaded; --labels gives others")
                 }
             }
         }
-        Ok((0..classes)
-            .map(|class| name(&source, class).unwrap_or(format!("class {class}")))
-            .collect())
+        let label = |class| names.get(class).cloned().unwrap_or(format!("class {class}"));
+        Ok((0..classes).map(label).collect())
     }
 }
 
-/// Some relatives have a plain ResNet's very tensors, and would give wrong answers without a word.
-fn check_family(json: &Value) -> Result<()> {
-    let is_plain = |name: &str| {
-        let depth = name.trim_start_matches("tv_").strip_prefix("resnet");
-        depth.is_some_and(|depth| depth.chars().all(|c| c.is_ascii_digit()))
-    };
-    let text = |name| field::<String>(json, name);
-    let strange = [
-        ("architecture", text("architecture")?.is_some_and(|name| !is_plain(&name))),
-        ("model_type", text("model_type")?.is_some_and(|name| name != "resnet")),
-        ("hidden_act", text("hidden_act")?.is_some_and(|name| name != "relu")),
-        ("downsample_in_first_stage", field(json, "downsample_in_first_stage")? == Some(true)),
-    ];
-    match strange.into_iter().find(|(_, is_strange)| *is_strange) {
-        None => Ok(()),
-        Some((field, _)) => Err(bad_flags(
-            format!("the model is not a plain ResNet: its `{field}` is {}", json[field]),
-            "use one such as timm/resnet50.a1_in1k, timm/resnet18.a1_in1k or microsoft/resnet-50",
-        )),
+fn read_labels(file: &Path, classes: usize) -> Result<Vec<String>> {
+    let text = read_text(file)?;
+    let names: Vec<_> = text.trim_end().lines().map(|line| line.trim().to_owned()).collect();
+    if names.len() != classes {
+        let lines = names.len();
+        let title = format!("`{}` has {lines} lines, for {classes} classes", file.display());
+        return Err(bad_flags(title, "give each class's name on a line, in their order"));
+    }
+    Ok(names)
+}
+
+impl NetworkSettings {
+    /// Some relatives have a plain ResNet's very tensors, and would give wrong answers without a word.
+    fn check_family(&self) -> Result<()> {
+        if let Some(name) = self.architecture.as_deref().filter(|name| !is_plain_resnet(name)) {
+            return Err(another_family("architecture", name));
+        }
+        if let Some(name) = self.model_type.as_deref().filter(|&name| name != "resnet") {
+            return Err(another_family("model_type", name));
+        }
+        if let Some(name) = self.hidden_act.as_deref().filter(|&name| name != "relu") {
+            return Err(another_family("hidden_act", name));
+        }
+        if self.downsample_in_first_stage == Some(true) {
+            return Err(another_family("downsample_in_first_stage", true));
+        }
+        Ok(())
     }
 }
 
-/// A text file in UTF-8, or in UTF-16 with a byte order mark, with any line endings.
-fn text(path: &Path) -> Result<String> {
-    let mut bytes = Vec::new();
-    File::open(path).and_then(|file| file.take(MAX_TEXT + 1).read_to_end(&mut bytes)).map_err(
-        |cause| {
-            bad_flags(
-                format!("`{}` cannot be read: {cause}", path.display()),
-                "check the path and its permissions",
-            )
-        },
-    )?;
-    if bytes.len() as u64 > MAX_TEXT {
-        let title = format!("`{}` is too large for a config or a list of names", path.display());
-        return Err(bad_flags(title, "name a text file of at most 64 MiB"));
-    }
-    if bytes.starts_with(lfs_pointer::MAGIC) {
-        let title = format!("`{}` is {}", path.display(), lfs_pointer::NOUN);
-        return Err(bad_flags(title, lfs_pointer::HELP));
-    }
-    let wide = |unit: fn([u8; 2]) -> u16| {
-        String::from_utf16_lossy(
-            &bytes.as_chunks().0.iter().map(|&pair| unit(pair)).collect::<Vec<_>>(),
-        )
-    };
-    let text = match bytes[..] {
-        [0xff, 0xfe, ..] => wide(u16::from_le_bytes),
-        [0xfe, 0xff, ..] => wide(u16::from_be_bytes),
-        // What is not UTF-8 is most likely Latin-1.
-        _ => String::from_utf8(bytes.clone())
-            .unwrap_or_else(|_| bytes.iter().map(|&byte| char::from(byte)).collect()),
-    };
-    Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n"))
+/// Whether timm's name is that of a ResNet with no changes, such as `resnet50` or `tv_resnet34`.
+fn is_plain_resnet(name: &str) -> bool {
+    let depth = name.trim_start_matches("tv_").strip_prefix("resnet");
+    depth.is_some_and(|depth| depth.chars().all(|c| c.is_ascii_digit()))
+}
+
+fn another_family(setting: &str, value: impl Into<Value>) -> anyhow::Error {
+    bad_flags(
+        format!("the model is not a plain ResNet: its `{setting}` is {}", value.into()),
+        "use one such as timm/resnet50.a1_in1k, timm/resnet18.a1_in1k or microsoft/resnet-50",
+    )
 }

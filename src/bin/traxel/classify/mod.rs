@@ -1,14 +1,16 @@
 //! `traxel classify`: a line for each image. One that cannot be read does not stop the rest.
 
 mod config;
+mod json;
 mod preparation;
 
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use traxel::data::{Picture, hub};
+use traxel::data::Picture;
 use traxel::input::Pipeline;
 use traxel::models::{Classifier, Layout, ResNet};
+use traxel::weights::Repository;
 use traxel::{DType, ErrorKind, Tensor, eval_shape, jit, nn, random, weights};
 
 use crate::card::{Architecture, Card};
@@ -61,9 +63,9 @@ pub fn run(flags: &ClassifyFlags, output: Output) -> Result<()> {
     // A model of another family is refused by its config, before its weights are downloaded.
     let config = Config::read(&origin);
     let (file, config) = match &origin {
-        Origin::Hub(revision) => {
+        Origin::Hub(repository) => {
             let config = config?;
-            (revision.fetch(WEIGHTS)?, Ok(config))
+            (repository.file(WEIGHTS)?, Ok(config))
         }
         Origin::Folder(_) => (local_file(&flags.weights), config),
     };
@@ -140,41 +142,26 @@ fn classify<M: Classifier>(
     });
     let config = config.clone();
     let read = move |path| Picture::read(path).map(|picture| config.pixels(&picture));
+    let pictures = flags.images.clone().into_iter().map(read).prefetch(2);
     let mut failures = 0;
-    for (path, picture) in
-        flags.images.iter().zip(flags.images.clone().into_iter().map(read).prefetch(2))
-    {
+    for (path, picture) in flags.images.iter().zip(pictures) {
         let image = &path.to_string_lossy();
-        let picture = match picture {
-            Ok(picture) => picture,
+        match picture {
+            Ok(picture) => {
+                let pixels = Tensor::new(&picture, shape);
+                let found = probabilities.call((model.clone(), pixels))?.to_vec()?;
+                let top = Some(best_guesses(found, &labels, flags.top));
+                output.emit(&Event::Classify { image, top, error: None })?;
+            }
             Err(error) => {
                 failures += 1;
                 notice(format_args!("error: {error}"));
                 if output.json {
-                    output.emit(&Event::Classify {
-                        image,
-                        top: None,
-                        error: Some(error.to_string()),
-                    })?;
+                    let error = Some(error.to_string());
+                    output.emit(&Event::Classify { image, top: None, error })?;
                 }
-                continue;
             }
-        };
-        let pixels = Tensor::new(&picture, shape);
-        let mut ranked: Vec<(usize, f32)> = probabilities
-            .call((model.clone(), pixels))?
-            .to_vec()?
-            .into_iter()
-            .enumerate()
-            .collect();
-        ranked.sort_by(|a, b| b.1.total_cmp(&a.1));
-        let guess = |(class, probability): (usize, f32)| Guess {
-            class,
-            label: &labels[class],
-            probability,
-        };
-        let top = Some(ranked.into_iter().take(flags.top).map(guess).collect());
-        output.emit(&Event::Classify { image, top, error: None })?;
+        }
     }
     if failures == 0 {
         return Ok(());
@@ -183,26 +170,44 @@ fn classify<M: Classifier>(
     Err(bad_flags(title, "see the errors above; any others were classified"))
 }
 
+/// The `count` most probable classes, the most probable first.
+fn best_guesses(probabilities: Vec<f32>, labels: &[String], count: usize) -> Vec<Guess<'_>> {
+    let mut guesses = Vec::new();
+    for (class, probability) in probabilities.into_iter().enumerate() {
+        guesses.push(Guess { class, label: &labels[class], probability });
+    }
+    guesses.sort_by(|a, b| b.probability.total_cmp(&a.probability));
+    guesses.truncate(count);
+    guesses
+}
+
 /// Where the weights and their config are.
 fn locate(flags: &ClassifyFlags) -> Result<Origin> {
-    let (weights, text) = (&flags.weights, flags.weights.to_string_lossy());
-    let is_file_name = [".safetensors", ".pth", ".pt", ".bin"].iter().any(|it| text.ends_with(it));
-    if !weights.exists() && text.contains('/') && hub::is_name(&text) && !is_file_name {
-        let revision = flags.revision.clone().unwrap_or("main".into());
-        Ok(Origin::Hub(hub::Revision::new(&text, &revision)))
-    } else if !weights.exists() {
+    let weights = &flags.weights;
+    let text = weights.to_string_lossy();
+    if !weights.exists() {
         let help = "name a safetensors file, or a model such as timm/resnet50.a1_in1k";
-        Err(bad_flags(format!("`{text}` does not exist"), help))
-    } else if flags.revision.is_some() {
+        let origin = on_hub(&text, flags.revision.as_deref()).map(Origin::Hub);
+        return origin.ok_or_else(|| bad_flags(format!("`{text}` does not exist"), help));
+    }
+    if flags.revision.is_some() {
         let title =
             format!("--revision is for a model on the Hub, but `{text}` is on this machine");
-        Err(bad_flags(title, "leave it out"))
-    } else {
-        Ok(Origin::Folder(if weights.is_dir() {
-            weights.into()
-        } else {
-            weights.with_file_name("")
-        }))
+        return Err(bad_flags(title, "leave it out"));
+    }
+    let folder = if weights.is_dir() { weights.clone() } else { weights.with_file_name("") };
+    Ok(Origin::Folder(folder))
+}
+
+/// The model on the Hub, if `name` looks like `owner/model` and not like a mistyped path.
+fn on_hub(name: &str, revision: Option<&str>) -> Option<Repository> {
+    let endings = [".safetensors", ".pth", ".pt", ".bin"];
+    if !name.contains('/') || endings.iter().any(|ending| name.ends_with(ending)) {
+        return None;
+    }
+    match revision {
+        Some(revision) => Repository::open(format!("{name}@{revision}")).ok(),
+        None => Repository::open(name).ok(),
     }
 }
 
