@@ -16,6 +16,19 @@ fn no_flags_reach_97_percent_on_held_out_digits() {
 }
 
 #[test]
+fn xlas_log_is_hidden_unless_it_is_asked_for() {
+    let folder = Folder::new();
+    let stderr = |level: &str| {
+        let mut command = folder.command("devices --platform cpu --driver plugin");
+        let output = command.env("TF_CPP_MIN_LOG_LEVEL", level).output().unwrap();
+        assert!(output.status.success(), "{output:?}");
+        String::from_utf8(output.stderr).unwrap()
+    };
+    assert_mentions(stderr("0"), &["cpu_device_count"]);
+    assert_eq!(stderr(""), "");
+}
+
+#[test]
 fn events_have_their_documented_fields() {
     let stdout =
         Folder::new().stdout("train --model mlp --limit 400 --epochs 2 --devices 2 --json");

@@ -7,17 +7,20 @@ use std::{env, fs};
 use traxel_base::foreign_variable;
 
 const LOG_LEVEL: &str = "TF_CPP_MIN_LOG_LEVEL";
-const WARNINGS_AND_ERRORS: &str = "1";
+/// With warnings, every compilation for a mesh would say that XLA's partitioner, GSPMD, is to be
+/// replaced, which a user can do nothing about.
+const ERRORS_ONLY: &str = "2";
 
-/// Keeps XLA's INFO lines off stderr, by setting `TF_CPP_MIN_LOG_LEVEL=1` unless it is set. Call
-/// this first thing in `main`.
+/// Keeps all of XLA's log but its errors off stderr, by setting `TF_CPP_MIN_LOG_LEVEL=2` unless
+/// that variable is set. The first op does this too, so call it only if your program starts threads
+/// before then, and call it first thing in `main`.
 ///
 /// Changing the environment is sound only while a process has one thread. So this does nothing once
 /// there are others, or on a system where it cannot count them (anything but Linux).
 pub fn quiet_xla() {
     if foreign_variable(LOG_LEVEL).is_none() && is_only_thread() {
         // SAFETY: no other thread exists to read the environment, and only this one could start one.
-        unsafe { env::set_var(LOG_LEVEL, WARNINGS_AND_ERRORS) }
+        unsafe { env::set_var(LOG_LEVEL, ERRORS_ONLY) }
     }
 }
 

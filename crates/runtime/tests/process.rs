@@ -89,6 +89,10 @@ fn each_driver_is_silent_and_exits_cleanly() {
     for driver in std::iter::once("plugin").chain(cfg!(feature = "xla-rs").then_some("xla-rs")) {
         let mut command = command("child::works");
         command.env("TRAXEL_DRIVER", driver).env("TRAXEL_MEMORY_LIMIT", "1234");
+        if driver == "plugin" {
+            // A test has a thread of its own, so the runtime cannot set this.
+            command.env("TF_CPP_MIN_LOG_LEVEL", "1");
+        }
         let (stdout, stderr) = succeeds(&mut command);
         assert!(stdout.contains(&format!("{driver} has Some(1234)")), "{stdout}");
         assert_eq!(stderr, "");

@@ -51,6 +51,7 @@ impl Api {
 
     fn load(path: &Path) -> Result<Self, String> {
         check_whole(path)?;
+        crate::log_level::quiet_xla();
         // SAFETY: opening a library runs its code. This one has our checksum, or the user chose it.
         let library = unsafe { libloading::Library::new(path) }.map_err(|error| {
             std::error::Error::source(&error).map_or(error.to_string(), ToString::to_string)
