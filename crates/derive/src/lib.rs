@@ -27,17 +27,20 @@ fn expand(mut input: DeriveInput) -> Result<TokenStream> {
     };
     let generic = input.generics.type_params().next().is_some();
     let bounds = &mut input.generics.make_where_clause().predicates;
-    let (mut visit_arms, mut map_arms) = (Vec::new(), Vec::new());
+    let mut visit_arms = Vec::new();
+    let mut map_arms = Vec::new();
     for (variant, fields) in variants {
         let label = variant.map(|variant| variant.unraw().to_string());
         let mut visits = Vec::from_iter(label.map(|it| quote!(visitor.fixed("variant", &#it);)));
-        let (mut bindings, mut maps) = (Vec::new(), Vec::new());
+        let mut bindings = Vec::new();
+        let mut maps = Vec::new();
         for (index, (field, member)) in fields.iter().zip(fields.members()).enumerate() {
             let name = match &member {
                 Member::Named(name) => name.unraw().to_string(),
                 Member::Unnamed(index) => index.index.to_string(),
             };
-            let (ty, method) = (&field.ty, visitor_method(field)?);
+            let ty = &field.ty;
+            let method = visitor_method(field)?;
             let value = format_ident!("field_{index}", span = ty.span());
             bindings.push(quote!(#member: ref #value));
             visits.push(quote_spanned!(ty.span()=> visitor.#method(#name, #value);));

@@ -31,8 +31,8 @@ fn along(kind: FftKind, x: &Tensor, axes: &[usize], length: Option<usize>) -> Re
     let mut lengths = traxel_ir::Dims::from_iter(own.iter().map(|&axis| x.shape()[axis]));
     x = x.transpose(&order[..]);
     if let Some(length) = length {
-        let (given, wanted) =
-            (std::mem::replace(&mut lengths[own.len() - 1], length), length / 2 + 1);
+        let given = std::mem::replace(&mut lengths[own.len() - 1], length);
+        let wanted = length / 2 + 1;
         let mut widths = vec![(0, 0); x.rank()];
         widths[x.rank() - 1].1 = wanted.saturating_sub(given);
         x = x.slice(-1, ..wanted.min(given)).pad(widths, 0);
@@ -59,7 +59,8 @@ fn transform(
     length: Option<usize>,
 ) -> Tensor {
     op(name, &[x], || {
-        let (axes, dtype) = (resolve_axes(&axes, x.rank())?, inexact_type(&[x]).complex());
+        let axes = resolve_axes(&axes, x.rank())?;
+        let dtype = inexact_type(&[x]).complex();
         if axes.is_empty() {
             return refuse("there is no axis to transform", "give it at least one");
         }

@@ -57,8 +57,8 @@ fn scalar(literal: &Literal) -> String {
             if real == "0" { format!("{imag}j") } else { format!("({real}{}j)", signed(imag)) }
         }
         Scalar::Float(x) if x.is_finite() => {
-            let (x, high) =
-                (shortest(x, dtype), if dtype == DType::F64 { 1e16 } else { cutoff(dtype) });
+            let x = shortest(x, dtype);
+            let high = if dtype == DType::F64 { 1e16 } else { cutoff(dtype) };
             if x == 0.0 || (1e-4..high).contains(&x.abs()) {
                 return format!("{x}{}", if x.fract() == 0.0 { ".0" } else { "" });
             }
@@ -108,7 +108,8 @@ fn nest(
     width: usize,
 ) -> String {
     let Some((axis, inner)) = axes.split_first() else { return words.next().unwrap_or_default() };
-    let (mut text, mut column) = (String::from("["), indent);
+    let mut text = String::from("[");
+    let mut column = indent;
     for (place, index) in axis.iter().enumerate() {
         let item = index.map_or("...".into(), |_| {
             nest(inner, words, separator, indent + 1, width.saturating_sub(1))
@@ -130,7 +131,8 @@ fn nest(
 
 /// These elements, all equally wide, with their points in line.
 fn words(literal: &Literal, indices: &[usize], precision: usize) -> Vec<String> {
-    let (dtype, values) = (literal.ty().dtype, indices.iter().map(|&index| literal.get(index)));
+    let dtype = literal.ty().dtype;
+    let values = indices.iter().map(|&index| literal.get(index));
     let words: Vec<_> = match dtype {
         DType::Bool => {
             values.map(|x| if x.to_f64() == 0.0 { "False" } else { " True" }.into()).collect()

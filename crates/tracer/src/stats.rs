@@ -168,7 +168,8 @@ pub mod dirichlet {
     fn density(x: Tensor, alpha: &Tensor) -> Tensor {
         let is_large = alpha.sum(Keep(-1)).greater(32) & x.greater(0).all(Keep(-1));
         let [orders, shares] = [alpha, &x].map(|it| is_large.select(it, 1));
-        let (total, sum) = (orders.sum(Keep(-1)), shares.sum(Keep(-1)));
+        let total = orders.sum(Keep(-1));
+        let sum = shares.sum(Keep(-1));
         let mean = &total * &shares;
         let deviance = weights::deviance(&orders, &mean, &(&mean - &orders));
         let each = weights::log_peak(&orders) - deviance - shares.log();

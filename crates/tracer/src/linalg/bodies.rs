@@ -21,7 +21,8 @@ fn steps<C: Tree>(
         let (last, rows) = Scan::new().reverse(reverse).apply(start, Tensor::arange(count), step);
         return (last, rows.move_axis(0, -2));
     }
-    let (mut state, mut rows) = (start, Vec::new());
+    let mut state = start;
+    let mut rows = Vec::new();
     for turn in 0..count {
         let (next, row) = step(state, Tensor::from(if reverse { count - 1 - turn } else { turn }));
         state = next;
@@ -62,11 +63,12 @@ pub(super) fn solve(a: &Tensor, b: &Tensor, system: Solve) -> Tensor {
         |[a, b]| {
             let turned = |x: Tensor, turns: bool| if turns { x.swap_axes(-1, -2) } else { x };
             let turns = system.transposed != system.right;
-            let (places, a, lower) =
-                (Tensor::arange(a.dim(-1)), turned(a, turns), system.lower != turns);
+            let places = Tensor::arange(a.dim(-1));
+            let a = turned(a, turns);
+            let lower = system.lower != turns;
             let (_, x) = steps(&a, a.dim(-1), !lower, turned(b, system.right), |rest, index| {
-                let (column, row) =
-                    (a.index((Ellipsis, &index)), rest.index((Ellipsis, &index, ..)));
+                let column = a.index((Ellipsis, &index));
+                let row = rest.index((Ellipsis, &index, ..));
                 let row = if system.unit { row } else { row / at(&column, &index) };
                 let is_later = if lower { places.greater(index) } else { places.less(index) };
                 (rest - outer(&is_later.select(column, 0), &row), row)
@@ -98,7 +100,8 @@ pub(super) fn lu(a: &Tensor) -> [Tensor; 2] {
                 let [own, best] = [&is_own, &is_best].map(|is| is.select(&x, 0).sum(Keep(-2)));
                 is_own.select(best, is_best.select(own, x))
             });
-            let (row, is_below) = (a.index((Ellipsis, &index, ..)), rows.greater(&index));
+            let row = a.index((Ellipsis, &index, ..));
+            let is_below = rows.greater(&index);
             let pivot = at(&row, &index);
             let shares = a.index((Ellipsis, &index)) / pivot.equal(0).select(1, &pivot);
             let rest = columns.greater(&index).select(&a - outer(&shares, &row), &a);
@@ -112,7 +115,9 @@ pub(super) fn lu(a: &Tensor) -> [Tensor; 2] {
 /// By Householder's reflections, each `1 - 2 v vᴴ`.
 pub(crate) fn qr(a: &Tensor) -> [Tensor; 2] {
     call("qr", CallKind::Linalg(Routine::Qr), a.clone(), |a| {
-        let (places, columns, scale) = (Tensor::arange(a.dim(-2)), a.dim(-1), largest(&a));
+        let places = Tensor::arange(a.dim(-2));
+        let columns = a.dim(-1);
+        let scale = largest(&a);
         let reflect =
             |v: &Tensor, x: Tensor| &x - outer(&(v * 2), &(v.conj().expand_dims(-1) * &x).sum(-2));
         let (r, mirrors) = steps(&a, columns, false, &a / &scale, |rest, index| {
@@ -160,8 +165,10 @@ pub(crate) fn eigh(a: &Tensor, vectors: bool) -> Vec<Tensor> {
 /// Hestenes' method on the triangular factor: pairs of columns are turned until all are orthogonal.
 pub(crate) fn svd(a: &Tensor, vectors: bool) -> Vec<Tensor> {
     call("svd", CallKind::Linalg(Routine::Svd { vectors }), a.clone(), |a| {
-        let (size, scale) = (a.dim(-1), largest(&a));
-        let ([q, r], even) = (qr(&(&a / &scale)), size.next_multiple_of(2));
+        let size = a.dim(-1);
+        let scale = largest(&a);
+        let [q, r] = qr(&(&a / &scale));
+        let even = size.next_multiple_of(2);
         // The same turns make `v` of the identity, which rides below.
         let start = padded(&concatenate([r, identity(&a, [size; 2])], -2), [2 * size, even]);
         let sweep = |(count, columns, _): (Tensor, Tensor, Tensor)| {
@@ -195,8 +202,8 @@ pub(crate) fn svd(a: &Tensor, vectors: bool) -> Vec<Tensor> {
 fn turn_pairs(columns: &Tensor, size: usize) -> (Tensor, Tensor) {
     let [left, right] = columns.split(-1);
     let [x, y] = [&left, &right].map(|half| half.slice(-2, ..size));
-    let ([xx, yy], xy) =
-        ([&x, &y].map(|it| it.power().sum(Keep(-2))), (x.conj() * y).sum(Keep(-2)));
+    let [xx, yy] = [&x, &y].map(|it| it.power().sum(Keep(-2)));
+    let xy = (x.conj() * y).sum(Keep(-2));
     let noise = xx.sqrt() * yy.sqrt() * epsilon(columns);
     let cotangent = (yy - xx) / (2 * xy.abs());
     let tangent = xy

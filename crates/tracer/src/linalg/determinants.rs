@@ -88,7 +88,9 @@ fn by_inverse(a: Tensor, change: &Tensor) -> Tensor {
 /// The same, from that of a diagonal matrix, in which nothing is divided.
 fn by_singular_values(a: Tensor, change: &Tensor) -> Tensor {
     let parts = singular(a, true);
-    let (s, u, v) = (&parts[0], &parts[1], &parts[2]);
+    let s = &parts[0];
+    let u = &parts[1];
+    let v = &parts[2];
     let inner = u.adjoint().matmul(change).matmul(v);
     // At `[i, j]` this is the product of all the values but those two.
     let is_own = on_diagonal(s);
@@ -121,7 +123,8 @@ fn sign_and_log(a: Tensor) -> [Tensor; 2] {
         ]
     };
     let rule = |a: Tensor, change: Tensor| {
-        let (share, [sign, log]) = (trace_of(&inv(&a), &change), sign_and_log(a));
+        let share = trace_of(&inv(&a), &change);
+        let [sign, log] = sign_and_log(a);
         let turn = if sign.dtype().is_complex() {
             &sign * (&share - share.real())
         } else {

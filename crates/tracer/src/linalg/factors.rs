@@ -40,7 +40,8 @@ fn root(a: Tensor) -> Tensor {
 pub fn lu(a: &Tensor) -> (Tensor, Tensor, Tensor) {
     let parts = routine("lu", [a], |[a]| {
         let [rows, columns] = matrix(&a)?;
-        let ([factors, order], size) = (packed_lu(a.clone()), rows.min(columns));
+        let [factors, order] = packed_lu(a.clone());
+        let size = rows.min(columns);
         let p =
             Tensor::arange(rows).expand_dims(1).equal(order.expand_dims(-2)).cast(a.dtype().real());
         Ok([
@@ -59,7 +60,8 @@ pub(super) fn packed_lu(a: Tensor) -> [Tensor; 2] {
         return [a.clone(), zeros(&a, &[rows], DType::I32) + Tensor::arange(rows)];
     }
     let rule = move |a: Tensor, change: Tensor| {
-        let ([factors, order], size) = (packed_lu(a), rows.min(columns));
+        let [factors, order] = packed_lu(a);
+        let size = rows.min(columns);
         // Ones make each factor square.
         let l =
             padded(&factors.slice(-1, ..size).tril(-1), [rows; 2]) + identity(&factors, [rows; 2]);
@@ -86,7 +88,8 @@ pub fn qr(a: &Tensor) -> (Tensor, Tensor) {
 #[track_caller]
 pub fn qr_complete(a: &Tensor) -> (Tensor, Tensor) {
     let parts = routine("qr_complete", [a], |[a]| {
-        let (sizes, [q, r]) = (matrix(&a)?, reduced_qr(a));
+        let sizes = matrix(&a)?;
+        let [q, r] = reduced_qr(a);
         Ok([completed(&q), padded(&r, sizes)])
     });
     parts.into()

@@ -17,7 +17,8 @@ pub fn expm(a: &Tensor) -> Tensor {
         let (degree, reach) = if epsilon(&a) < 1e-10 { (13, 5.37) } else { (7, 3.92) };
         let norm = matrix_norm(&a.stop_gradient(), Norm::One).expand_dims([-2, -1]);
         let halvings = (norm / reach).log2().ceil().maximum(0);
-        let (x, mut coefficient) = (&a * (-&halvings).exp2(), 1.0);
+        let x = &a * (-&halvings).exp2();
+        let mut coefficient = 1.0;
         let (square, mut power) = (x.matmul(&x), identity(&a, [size; 2]));
         let mut sums = [a.zeros_like(), a.zeros_like()];
         for k in 0..=degree {
@@ -27,7 +28,8 @@ pub fn expm(a: &Tensor) -> Tensor {
             sums[k % 2] += &power * coefficient;
             coefficient *= (degree - k) as f64 / ((2 * degree - k) * (k + 1)) as f64;
         }
-        let (even, odd) = (&sums[0], x.matmul(&sums[1]));
+        let even = &sums[0];
+        let odd = x.matmul(&sums[1]);
         let y = fori_loop(0, MOST_SQUARINGS, solve(&(even - &odd), &(even + &odd)), |done, y| {
             let is_due = halvings.greater(done);
             cond(
@@ -89,7 +91,8 @@ pub fn kron(a: &Tensor, b: &Tensor) -> Tensor {
         if a.rank() == 1 && b.rank() == 1 {
             return Ok(a.outer(b).flatten(0));
         }
-        let ([p, q], [r, s]) = (matrix(a)?, matrix(b)?);
+        let [p, q] = matrix(a)?;
+        let [r, s] = matrix(b)?;
         let blocks = a.expand_dims([-3, -1]) * b.expand_dims([-4, -2]);
         blocks.check()?;
         Ok(blocks.reshape([&blocks.shape()[..blocks.rank() - 4], &[p * r, q * s]].concat()))

@@ -46,7 +46,8 @@ fn solve(options: SolverOptions, matrix: &dyn Fn(Tensor) -> Tensor, b: Tensor) -
     let step = |(count, [x, residual, direction, size]): (Tensor, [Tensor; 4])| {
         let image = matrix(direction.clone());
         let length = &size / (direction.conj() * &image).sum(..).real();
-        let (x, residual) = (x + &length * &direction, residual - length * image);
+        let x = x + &length * &direction;
+        let residual = residual - length * image;
         let next = residual.power().sum(..);
         (count + 1, [x, residual.clone(), residual + &next / size * direction, next])
     };

@@ -62,7 +62,8 @@ fn eigen(a: Tensor, vectors: bool) -> Vec<Tensor> {
     }
     let rule = move |a, change: Tensor| {
         let mut parts = eigen(a, true);
-        let (v, turned) = (&parts[1], change.matmul(&parts[1]));
+        let v = &parts[1];
+        let turned = change.matmul(&parts[1]);
         let mut changes = vec![(v.conj() * &turned).sum(-2).real()];
         if vectors {
             changes.push(v.matmul(&over_pairs(&v.adjoint().matmul(&turned), &parts[0], -1)));
@@ -115,14 +116,17 @@ pub(super) fn singular(a: Tensor, vectors: bool) -> Vec<Tensor> {
     }
     let rule = move |a, change: Tensor| {
         let parts = singular(a, true);
-        let (s, u, v) = (&parts[0], &parts[1], &parts[2]);
+        let s = &parts[0];
+        let u = &parts[1];
+        let v = &parts[2];
         let turned = change.matmul(v);
         let ds = (u.conj() * &turned).sum(-2).real();
         if !vectors {
             return (vec![s.clone()], vec![ds]);
         }
         // The Hermitian part turns `u` and `v` the same way, and the skew part turns them apart.
-        let (inner, row) = (u.adjoint().matmul(&turned), s.expand_dims(-2));
+        let inner = u.adjoint().matmul(&turned);
+        let row = s.expand_dims(-2);
         let together = over_pairs(&hermitian_part(&inner), s, -1);
         let apart = over_pairs(&(&inner - hermitian_part(&inner)), s, 1);
         let over = row.equal(0).select(0, 1 / row.equal(0).select(1, &row));

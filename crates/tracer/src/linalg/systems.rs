@@ -42,7 +42,8 @@ impl Triangle {
 
 /// `solve` of matrices with one batch, for a `b` that may be a vector or have another.
 fn system([a, b]: [Tensor; 2], solve: impl FnOnce(Tensor, Tensor) -> Tensor) -> Result<Tensor> {
-    let (size, sides) = (square(&a)?, if b.rank() == 1 { b.expand_dims(-1) } else { b.clone() });
+    let size = square(&a)?;
+    let sides = if b.rank() == 1 { b.expand_dims(-1) } else { b.clone() };
     let columns = columns_of(&sides, size)?;
     let shape = [&common_shape([batch(&a), batch(&sides)])?[..], &[size, columns]].concat();
     let x = if shape.contains(&0) {

@@ -2,13 +2,12 @@
 
 use super::softmax;
 use crate::transforms::{call, fuse};
-use crate::{DType, Keep, ProductOptions, Tensor};
+use crate::{DType, Keep, ProductOptions, Tensor, promote_types};
 use traxel_ir::CallKind;
 
 fn scores(queries: &Tensor, keys: &Tensor, mask: Option<&Tensor>) -> Tensor {
     // In 16 bits, a large score would overflow or lose the digits that its share depends on.
-    let dtype =
-        [queries, keys].iter().fold(DType::F32, |all, x| crate::promote_types(all, x.dtype()));
+    let dtype = promote_types(promote_types(DType::F32, queries.dtype()), keys.dtype());
     let products =
         queries.matmul_with(&keys.swap_axes(-1, -2), &ProductOptions::new().dtype(dtype));
     let scores = products / (queries.dim(-1) as f64).sqrt();
@@ -44,10 +43,9 @@ fn usual_shape([queries, keys, values]: [&Tensor; 3], mask: Option<&Tensor>) -> 
     };
     let is_masked_well =
         mask.is_none_or(|mask| !mask.dtype().is_complex() && fits(mask.shape(), &shape));
-    ((size, seen) == (key_size, valued)
-        && [queries, keys, values].iter().all(suits)
-        && is_masked_well)
-        .then_some(shape)
+    let sizes_agree = size == key_size && seen == valued;
+    let all_suit = [queries, keys, values].iter().all(suits);
+    (sizes_agree && all_suit && is_masked_well).then_some(shape)
 }
 
 /// Scaled dot-product attention: `softmax(queries · keysᵀ / √size) · values`, each

@@ -40,8 +40,8 @@ fn normalized(x: &Tensor, axes: impl IntoAxes, log: bool) -> Tensor {
         if log { shifted - powers.sum(axes).log() } else { &powers / powers.sum(axes) }
     };
     composite(x, |x| {
-        let (wide, name) =
-            (x.cast(x.dtype().widened()), if log { "log_softmax" } else { "softmax" });
+        let wide = x.cast(x.dtype().widened());
+        let name = if log { "log_softmax" } else { "softmax" };
         let y =
             if is_last { call(name, CallKind::Softmax { log }, wide, plain) } else { plain(wide) };
         y.cast(x.dtype())

@@ -156,9 +156,11 @@ pub fn conv_transpose(x: &Tensor, kernel: &Tensor, options: &ConvOptions) -> Ten
         let spatial = x.rank() - 2;
         let sizes = &x.shape()[1..spatial + 1];
         let windows = options.sliding.windows(OP, &kernel.shape()[..spatial], sizes)?;
-        let (mut axes, mut cuts) = (Vec::new(), vec![[0, 0]]);
+        let mut axes = Vec::new();
+        let mut cuts = vec![[0, 0]];
         for (window, &input) in windows.into_iter().zip(sizes) {
-            let (reach, stride) = (window.span() - 1, window.stride);
+            let reach = window.span() - 1;
+            let stride = window.stride;
             let (low, high) = match options.sliding.padding {
                 Padding::Valid => (reach, reach.max(stride - 1)),
                 Padding::Same => {
@@ -194,7 +196,9 @@ pub fn conv_transpose(x: &Tensor, kernel: &Tensor, options: &ConvOptions) -> Ten
 fn adjoint(kernel: &Tensor, groups: usize) -> Result<Tensor> {
     let spatial = kernel.rank() - 2;
     let shape = kernel.shape();
-    let (window, inputs, outputs) = (&shape[..spatial], shape[spatial], shape[spatial + 1]);
+    let window = &shape[..spatial];
+    let inputs = shape[spatial];
+    let outputs = shape[spatial + 1];
     if groups == 0 || outputs % groups != 0 {
         let title = format!("conv_transpose cannot split {outputs} channels into {groups} groups");
         return Err(Error::mismatch(title).help("give a number of groups that divides them"));
@@ -214,7 +218,8 @@ fn convolve(
     axes: Vec<ConvAxis>,
     options: &ConvOptions,
 ) -> Result<Tensor> {
-    let (groups, precision) = (options.groups, options.precision.unwrap_or_else(trace::precision));
+    let groups = options.groups;
+    let precision = options.precision.unwrap_or_else(trace::precision);
     apply(
         Op::Conv(Box::new(Conv { role: ConvRole::Output, axes, groups, precision })),
         &[x, kernel],

@@ -20,7 +20,8 @@ impl PoolOptions {
     /// A window with a size for each spatial axis, that moves by its own size, with no padding.
     /// The input is `[batch..., spatial..., channels]`, with any number of batch axes.
     pub fn new(window: impl AsRef<[usize]>) -> Self {
-        let (window, sliding) = (window.as_ref().into(), Sliding::new(window.as_ref().into()));
+        let sliding = Sliding::new(window.as_ref().into());
+        let window = window.as_ref().into();
         PoolOptions { window, sliding, layout: None, count_padding: true }
     }
 
@@ -54,7 +55,8 @@ impl PoolOptions {
 
     /// A window for every axis of `x`.
     fn windows(&self, op: &str, x: &Tensor) -> Result<Vec<Window>> {
-        let (rank, spatial) = (x.rank(), self.window.len());
+        let rank = x.rank();
+        let spatial = self.window.len();
         let axes: Dims = match &self.layout {
             None => (rank.saturating_sub(spatial + 1)..rank.saturating_sub(1)).collect(),
             Some(layout) => {

@@ -96,7 +96,9 @@ impl Sliding {
             one_for_each(op, "padding", pairs.len(), spatial)?;
         }
         let window = |axis: usize| {
-            let (size, stride, dilation) = (sizes[axis], strides[axis], dilations[axis]);
+            let size = sizes[axis];
+            let stride = strides[axis];
+            let dilation = dilations[axis];
             let bare = Window { size, stride, dilation, ..Window::UNIT };
             let (low, high) = match &self.padding {
                 Padding::Valid => (0, 0),

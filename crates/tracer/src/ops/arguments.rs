@@ -169,7 +169,8 @@ fn position(axis: i128, rank: usize) -> Result<usize> {
 
 /// The positions of different axes, in the order given.
 pub(crate) fn resolve_axes(axes: &impl IntoAxes, rank: usize) -> Result<Dims> {
-    let (given, mut resolved) = (axes.list(rank), Dims::new());
+    let given = axes.list(rank);
+    let mut resolved = Dims::new();
     for &axis in &given {
         let axis = position(axis, rank)?;
         if resolved.contains(&axis) {

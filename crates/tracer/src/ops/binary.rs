@@ -101,7 +101,8 @@ macro_rules! binary_methods {
             $(#[$doc])*
             #[track_caller]
             pub fn $name(&self, other: impl Into<Tensor>) -> Tensor {
-                let ($x, $y) = (self, &other.into());
+                let $x = self;
+                let $y = &other.into();
                 crate::ops::plain_op(stringify!($name), &[$x, $y], || $body)
             }
         )*}
@@ -161,14 +162,16 @@ impl Tensor {
     /// ```
     #[track_caller]
     pub fn select(&self, on_true: impl Into<Tensor>, on_false: impl Into<Tensor>) -> Tensor {
-        let (x, y) = (on_true.into(), on_false.into());
+        let x = on_true.into();
+        let y = on_false.into();
         op("select", &[self, &x, &y], || select(self, &x, &y))
     }
 
     /// Limits the elements to `low..=high`. At a limit, the derivative is one half.
     #[track_caller]
     pub fn clip(&self, low: impl Into<Tensor>, high: impl Into<Tensor>) -> Tensor {
-        let (low, high) = (low.into(), high.into());
+        let low = low.into();
+        let high = high.into();
         op("clip", &[self, &low, &high], || {
             binary(BinaryOp::Min, &binary(BinaryOp::Max, self, &low)?, &high)
         })

@@ -36,7 +36,8 @@ impl Tensor {
     /// ```
     #[track_caller]
     pub fn complex(real: impl Into<Tensor>, imag: impl Into<Tensor>) -> Tensor {
-        let (real, imag) = (real.into(), imag.into());
+        let real = real.into();
+        let imag = imag.into();
         op("complex", &[&real, &imag], || {
             let (dtype, weak) = inexact(common(&[&real, &imag]));
             require(Domain::Float, dtype)?;
@@ -65,7 +66,8 @@ pub(super) fn turned(z: &Tensor, f: fn(&Tensor) -> Tensor) -> Tensor {
 pub(super) fn asinh(z: &Tensor) -> Tensor {
     let is_left = (1 / z.real().stop_gradient()).less(0);
     let z = is_left.select(-z, z);
-    let (re, im) = (z.real(), z.imag());
+    let re = z.real();
+    let im = z.imag();
     let root = Tensor::complex(1 - &im, &re).sqrt() * Tensor::complex(1 + &im, -&re).sqrt();
     let y = (&z + &z * (&z / (1 + root))).log1p();
     is_left.select(-&y, &y)

@@ -62,7 +62,8 @@ fn unique(x: &Tensor, size: usize) -> Result<[Tensor; 2]> {
     if x.size() == 0 {
         return Ok([x.dtype(), DType::I32].map(|dtype| Tensor::zeros([size], dtype)));
     }
-    let (later, earlier) = (sorted.slice(0, 1..), sorted.slice(0, ..-1));
+    let later = sorted.slice(0, 1..);
+    let earlier = sorted.slice(0, ..-1);
     let is_new =
         concatenate([Tensor::from(vec![true]), later.not_equal(&earlier) & !earlier.is_nan()], 0);
     let starts = first_true(&is_new, size.saturating_add(1), x.size());
@@ -130,8 +131,9 @@ impl Tensor {
                 _ => (x.nanmin(..), x.nanmax(..)),
             };
             let margin = low.equal(&high).cast(x.dtype()) * 0.5;
-            let (low, high, places) =
-                (low - &margin, high + margin, Tensor::arange(bins.saturating_add(1)));
+            let low = low - &margin;
+            let high = high + margin;
+            let places = Tensor::arange(bins.saturating_add(1));
             let edges = places.equal(bins).select(&high, &places * ((&high - &low) / bins) + low);
             Ok([histogram(&x, &edges)?, edges.cast(inexact_type(&[self]).widened())])
         });
@@ -159,7 +161,8 @@ impl Tensor {
             Ok(first_true(&self.cast(DType::Bool).flatten(0), size, 0))
         });
         let along = |axis: usize| {
-            let (stride, size) = (count(&self.shape()[axis + 1..]), self.shape()[axis]);
+            let stride = count(&self.shape()[axis + 1..]);
+            let size = self.shape()[axis];
             places.floor_divide(stride.max(1)) % size.max(1)
         };
         (0..self.rank().max(1))

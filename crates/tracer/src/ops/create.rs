@@ -108,7 +108,8 @@ impl Tensor {
         op("linspace", &[], || {
             require(Domain::Number, dtype)?;
             let float = inexact((dtype.real(), false)).0.widened();
-            let (index, last) = (iota(&[count], 0)?, count.saturating_sub(1).max(1));
+            let index = iota(&[count], 0)?;
+            let last = count.saturating_sub(1).max(1);
             let share = cast(&index, float)? / last;
             let values = index.equal(last).select(end, start * (1 - &share) + end * share);
             cast(&if dtype.is_inexact() { values } else { values.floor() }, dtype)

@@ -27,7 +27,8 @@ fn scan(combine: Combine, xs: Vec<Tensor>, axis: usize) -> Result<Vec<Tensor>> {
     let odd = scan(combine, combine(cut(&xs, 0..size - 1, 2)?, cut(&xs, 1..size, 2)?)?, axis)?;
     let even = combine(cut(&odd, 0..(size - 1) / 2, 1)?, cut(&xs, 2..size, 2)?)?;
     let weave = |((x, even), odd): ((&Tensor, Tensor), Tensor)| {
-        let (even, pairs) = (concat(&[&slice(x, axis, ..1)?, &even], axis)?, size / 2);
+        let even = concat(&[&slice(x, axis, ..1)?, &even], axis)?;
+        let pairs = size / 2;
         let column = odd.ty().with_axis(axis + 1, 1).shape;
         let columns = [&reshape(&slice(&even, axis, ..pairs)?, &column)?, &reshape(&odd, &column)?];
         let woven = reshape(&concat(&columns, axis + 1)?, &resized(x, axis, 2 * pairs))?;
@@ -48,7 +49,8 @@ fn scan(combine: Combine, xs: Vec<Tensor>, axis: usize) -> Result<Vec<Tensor>> {
 /// ```
 #[track_caller]
 pub fn associative_scan<T: Tree>(xs: T, axis: isize, combine: impl Fn(T, T) -> T) -> T {
-    let (source, inherited) = (trace::here(), trace::inherited());
+    let source = trace::here();
+    let inherited = trace::inherited();
     let combine = |earlier, later| trace::at(inherited.clone(), || combine(earlier, later));
     let totals = |xs: T| {
         let leaves = tree::flatten(&xs);

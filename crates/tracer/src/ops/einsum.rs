@@ -121,7 +121,8 @@ fn summed(term: &Labelled, needed: impl Fn(usize) -> bool) -> Result<Labelled> {
 
 fn evaluate(subscripts: &str, operands: &[&Tensor]) -> Result<Tensor> {
     let (inputs, output) = parse(subscripts, operands)?;
-    let (sizes, kind) = (measure(operands, &inputs)?, common(operands));
+    let sizes = measure(operands, &inputs)?;
+    let kind = common(operands);
     let mut terms = Vec::new();
     for (operand, labels) in operands.iter().zip(inputs) {
         let (tensor, labels) = distinct(convert(operand, kind)?, labels)?;
@@ -137,7 +138,8 @@ fn evaluate(subscripts: &str, operands: &[&Tensor]) -> Result<Tensor> {
     }
     // Greedily, the pair whose product frees the most memory, and outer products last.
     let cost = |terms: &[Labelled], [i, j]: [usize; 2]| {
-        let (x, y) = (&terms[i], &terms[j]);
+        let x = &terms[i];
+        let y = &terms[j];
         let new: Dims = y.labels.iter().copied().filter(|&label| x.axis(label).is_none()).collect();
         let kept = x.labels.iter().chain(&new).filter(|&&label| needed(terms, [i, j], label));
         let size = count(&kept.map(|label| sizes[label]).collect::<Dims>());

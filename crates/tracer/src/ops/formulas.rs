@@ -33,7 +33,8 @@ fn asinh(x: &Tensor) -> Tensor {
     let a = x.abs();
     let large = a.greater(1e9);
     // Each form sees only operands that suit it, or its zero cotangent would meet an infinity.
-    let (near, far) = (large.select(0, &a), large.select(&a, 1));
+    let near = large.select(0, &a);
+    let far = large.select(&a, 1);
     let square = near.square();
     let size =
         large.select(far.log() + LN_2, (near + &square / (1 + (1 + &square).sqrt())).log1p());
@@ -109,7 +110,8 @@ unary_methods! {
 /// [`formula`] for two operands.
 fn formula_of(x: &Tensor, y: &Tensor, f: fn(&Tensor, &Tensor) -> Tensor) -> Result<Tensor> {
     let kind = inexact(common(&[x, y]));
-    let ([x, y], wide) = (align(x, y, kind)?, kind.0.widened());
+    let [x, y] = align(x, y, kind)?;
+    let wide = kind.0.widened();
     convert(&f(&cast(&x, wide)?, &cast(&y, wide)?), kind)
 }
 
@@ -127,7 +129,8 @@ fn logaddexp(x: &Tensor, y: &Tensor) -> Tensor {
 }
 
 fn hypot(x: &Tensor, y: &Tensor) -> Tensor {
-    let (x, y) = (x.abs(), y.abs());
+    let x = x.abs();
+    let y = y.abs();
     let (high, low) = ordered(&x, &y);
     let length = &high * (1 + (low / high.equal(0).select(1, &high)).square()).sqrt();
     let length = high.equal(0).select((&x + &y) * 0.5, length);

@@ -24,7 +24,8 @@ pub(super) fn fused<const N: usize>(
         return Ok((f()?, None));
     }
     let is_traced = Tensor::is_traced;
-    let (mut outcome, mut on_host) = (None, false);
+    let mut outcome = None;
+    let mut on_host = false;
     let body = |()| -> Vec<Tensor> {
         let results = outcome.insert(f()).iter().flatten().filter(|x| is_traced(x));
         on_host =

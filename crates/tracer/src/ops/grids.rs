@@ -16,10 +16,8 @@ pub enum Side {
 
 /// Bisection, a bit of the answer at a time. NaN is larger than every number, as in a sort.
 fn search(sorted: &Tensor, values: &Tensor, side: Side) -> Result<Tensor> {
-    let (size, start) = (
-        sorted.shape()[resolve_axis(-1, sorted.rank())?],
-        Tensor::zeros(values.shape(), DType::I32),
-    );
+    let size = sorted.shape()[resolve_axis(-1, sorted.rank())?];
+    let start = Tensor::zeros(values.shape(), DType::I32);
     if size == 0 {
         return Ok(start);
     }
@@ -27,7 +25,8 @@ fn search(sorted: &Tensor, values: &Tensor, side: Side) -> Result<Tensor> {
     let is_mixed = sorted.dtype().is_integer() != values.dtype().is_integer();
     let widened =
         |x: &Tensor| if is_mixed { x.cast(exact_type(&[sorted, values])) } else { x.clone() };
-    let (sorted, values) = (&widened(sorted), &widened(values));
+    let sorted = &widened(sorted);
+    let values = &widened(values);
     let is_below = |x: &Tensor, y: &Tensor| x.less(y) | (y.is_nan() & !x.is_nan());
     let step = |count: Tensor, bit: Tensor| {
         let more = &count + (1 << bit);
@@ -47,15 +46,17 @@ fn interp(x: &Tensor, points: &Tensor, values: &Tensor) -> Result<Tensor> {
         return refuse("the points and their values do not match", help);
     }
     let dtype = inexact_type(&[x, points, values]);
-    let (places, last) = (exact_type(&[x, points]), points.size() - 1);
+    let places = exact_type(&[x, points]);
+    let last = points.size() - 1;
     let [x, points] = [x, points].map(|it| it.cast(promote_types(places, dtype.real())));
     let above = search(&points, &x, Side::Right)?.maximum(1).minimum(last);
     let ends = [(&above - 1).maximum(0), above];
     let [left, right] = ends.each_ref().map(|at| points.index(at));
     let [low, high] = ends.each_ref().map(|at| values.cast(dtype).take(at, -1));
     // With clipping, the derivative at each end would be halved.
-    let (before, after, width) =
-        (x.less(points.index(0)), x.greater(points.index(-1)), right - &left);
+    let before = x.less(points.index(0));
+    let after = x.greater(points.index(-1));
+    let width = right - &left;
     let inside = (&before | &after).select(&left, x);
     let share = width.equal(0).select(0, (inside - left) / width.equal(0).select(1, &width));
     let [low, high] = [low, high].map(|it| it.cast(dtype.widened()));
@@ -96,7 +97,8 @@ impl Tensor {
         op("diff", &[self], || {
             let size = self.shape()[resolve_axis(axis, self.rank())?];
             Ok((0..times.min(size)).fold(self.clone(), |x, _| {
-                let (later, earlier) = (x.slice(axis, 1..), x.slice(axis, ..-1));
+                let later = x.slice(axis, 1..);
+                let earlier = x.slice(axis, ..-1);
                 if x.dtype() == DType::Bool { later ^ earlier } else { later - earlier }
             }))
         })

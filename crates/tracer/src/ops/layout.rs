@@ -131,7 +131,8 @@ impl Tensor {
     #[track_caller]
     pub fn transpose(&self, permutation: impl IntoAxes) -> Tensor {
         op("transpose", &[self], || {
-            let (axes, rank) = (resolve_axes(&permutation, self.rank())?, self.rank());
+            let axes = resolve_axes(&permutation, self.rank())?;
+            let rank = self.rank();
             if axes.len() != rank {
                 let problem = format!("{} does not order all {rank} axes", show_dims(&axes));
                 return refuse(problem, "list every axis, or exchange two with `swap_axes`");

@@ -42,9 +42,10 @@ pub(super) fn diagonal(x: &Tensor, axes: [usize; 2], offset: isize) -> Result<Te
     let others = dims_except(x.rank(), &axes);
     let x = transpose(x, &[&others[..], &axes].concat())?;
     let flat = reshape(&x, &[&x.shape()[..others.len()], &[rows * columns]].concat())?;
-    let (row, column) =
-        (offset.min(0).unsigned_abs().min(rows), (offset.max(0) as usize).min(columns));
-    let (start, length) = (row * columns + column, (rows - row).min(columns - column));
+    let row = offset.min(0).unsigned_abs().min(rows);
+    let column = (offset.max(0) as usize).min(columns);
+    let start = row * columns + column;
+    let length = (rows - row).min(columns - column);
     let step = columns + 1;
     slice(&flat, others.len(), Step(start..start + length * step, step as isize))
 }

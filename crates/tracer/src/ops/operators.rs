@@ -16,7 +16,8 @@ macro_rules! operators {
 
             #[track_caller]
             fn $method(self, other: T) -> Tensor {
-                let ($x, $y) = (self, &other.into());
+                let $x = self;
+                let $y = &other.into();
                 plain_op($name, &[$x, $y], || $body)
             }
         }

@@ -31,7 +31,8 @@ fn to_constant(x: &Tensor, n: i128) -> Result<Tensor> {
 
 /// Repeated squaring over every bit of the exponents. A negative power is truncated.
 fn of_integers(x: &Tensor, n: &Tensor) -> Tensor {
-    let (mut power, mut square) = (x.ones_like(), x.clone());
+    let mut power = x.ones_like();
+    let mut square = x.clone();
     for bit in 0..8 * n.dtype().size() {
         power = ((n >> bit) & 1).select(&power * &square, &power);
         square = square.square();

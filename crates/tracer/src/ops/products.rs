@@ -37,7 +37,8 @@ impl Labelled {
         other: &Labelled,
         needed: impl Fn(usize) -> bool,
     ) -> Result<Labelled> {
-        let (mut dot, mut labels) = (Dot::default(), Dims::new());
+        let mut dot = Dot::default();
+        let mut labels = Dims::new();
         for (i, &label) in self.labels.iter().enumerate() {
             let Some(j) = other.axis(label) else { continue };
             let pairs = if needed(label) { &mut dot.batch } else { &mut dot.contract };
@@ -59,8 +60,8 @@ impl Labelled {
 
 /// The primitive, in the operands' common type.
 fn product(dot: Dot, x: &Tensor, y: &Tensor) -> Result<Tensor> {
-    let (kind, dot) =
-        (common(&[x, y]), Op::Dot(Dot { precision: trace::precision(), ..dot }.into()));
+    let kind = common(&[x, y]);
+    let dot = Op::Dot(Dot { precision: trace::precision(), ..dot }.into());
     if kind.0 == DType::Bool {
         return cast(&emit(dot, &[&cast(x, DType::F32)?, &cast(y, DType::F32)?])?, DType::Bool);
     }
@@ -68,7 +69,8 @@ fn product(dot: Dot, x: &Tensor, y: &Tensor) -> Result<Tensor> {
 }
 
 fn pair(x: &Tensor, i: usize, y: &Tensor, j: usize) -> Result<()> {
-    let (m, n) = (x.shape()[i], y.shape()[j]);
+    let m = x.shape()[i];
+    let n = y.shape()[j];
     if m == n {
         return Ok(());
     }
@@ -89,7 +91,8 @@ fn matmul(x: &Tensor, y: &Tensor) -> Result<Tensor> {
     if x.rank() == 0 || y.rank() == 0 {
         return refuse("a scalar has no matrix product", "scale with `*`");
     }
-    let (i, j) = (x.rank() - 1, y.rank().saturating_sub(2));
+    let i = x.rank() - 1;
+    let j = y.rank().saturating_sub(2);
     if x.rank() == 1 || y.rank() <= 2 {
         return contract(x, &[i], y, &[j]);
     }
@@ -133,7 +136,8 @@ impl ProductOptions {
 
 fn matmul_with(x: &Tensor, y: &Tensor, options: &ProductOptions) -> Result<Tensor> {
     let kind = common(&[x, y]);
-    let (own, dtype) = (kind.0, options.dtype.unwrap_or(kind.0));
+    let own = kind.0;
+    let dtype = options.dtype.unwrap_or(kind.0);
     if crate::promote_types(own, dtype) != dtype {
         return refuse(
             format!("a product of {own} cannot give {dtype}"),

@@ -37,7 +37,8 @@ fn join(a: Kind, b: Kind) -> Kind {
     if level(a) != level(b) {
         return if level(a) > level(b) { a } else { b };
     }
-    let ((a, weak), (b, _)) = (a, b);
+    let (a, weak) = a;
+    let (b, _) = b;
     let wider = if a.size() > b.size() { a } else { b };
     if a.is_signed() == b.is_signed() {
         return (if a != b && a.size() == b.size() { DType::F32 } else { wider }, weak);

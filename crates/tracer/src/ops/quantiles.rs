@@ -9,18 +9,22 @@ use traxel_ir::dims_except;
 
 fn quantile(x: &Tensor, q: &Tensor, axes: &impl IntoAxes, skips_nans: bool) -> Result<Tensor> {
     let gone = sorted_axes(axes, x.rank())?;
-    let (kept, length) = (dims_except(x.rank(), &gone), count(&sizes(x, &gone)));
+    let kept = dims_except(x.rank(), &gone);
+    let length = count(&sizes(x, &gone));
     if length == 0 {
         return refuse("there are no elements to take a quantile of", "check the sizes");
     }
     let rows =
         reshape(&transpose(x, &[&kept[..], &gone].concat())?, &[count(&sizes(x, &kept)), length])?;
-    let (sorted, shares) = (rows.sort(1), q.cast(x.dtype()).flatten(0));
+    let sorted = rows.sort(1);
+    let shares = q.cast(x.dtype()).flatten(0);
     let numbers = (!rows.is_nan()).sum(1).expand_dims(1);
     let place = &shares * (&numbers - 1);
-    let (below, weight) = (place.floor().cast(DType::I32), &place - place.floor());
+    let below = place.floor().cast(DType::I32);
+    let weight = &place - place.floor();
     let at = |index: Tensor| sorted.take_along_axis(&index.minimum(&numbers - 1).maximum(0), 1);
-    let (low, high) = (at(below.clone()), at(below + 1));
+    let low = at(below.clone());
+    let high = at(below + 1);
     // An infinite neighbour that has no weight must not give NaN.
     let high = (weight.equal(0) & high.is_infinite()).select(0, high);
     let has_value = if skips_nans { numbers.greater(0) } else { numbers.equal(length) };

@@ -32,7 +32,8 @@ macro_rules! ranges {
         impl<T: Integer> Span for ops::$type<T> {
             fn bounds(&self) -> Bounds {
                 let $r = self;
-                let (start, end) = ($start.map(T::wide), $end.map(T::wide));
+                let start = $start.map(T::wide);
+                let end = $end.map(T::wide);
                 Bounds { start, end, inclusive: $inclusive, step: 1 }
             }
         }
@@ -82,7 +83,8 @@ impl Bounds {
         if self.step == 0 {
             return refuse("a slice cannot have step 0", "step by 1, or by -1 to go backwards");
         }
-        let (size, sign) = (size.wide(), self.step.signum());
+        let size = size.wide();
+        let sign = self.step.signum();
         let (first, past) = if sign > 0 { (0, size) } else { (size - 1, -1) };
         let place = |bound: i128, shift: i128| {
             let wrapped = if bound < 0 { bound + size } else { bound };
@@ -90,7 +92,8 @@ impl Bounds {
         };
         let start = self.start.map_or(first, |start| place(start, 0));
         let end = self.end.map_or(past, |end| place(end, if self.inclusive { sign } else { 0 }));
-        let (length, step) = (((end - start) * sign).max(0) as u128, self.step.unsigned_abs());
+        let length = ((end - start) * sign).max(0) as u128;
+        let step = self.step.unsigned_abs();
         Ok(match length.div_ceil(step) {
             0 => Cut::new(0, 0),
             1 => Cut::new(start as usize, start as usize + 1),

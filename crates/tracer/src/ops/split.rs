@@ -61,7 +61,8 @@ impl Tensor {
 
     #[track_caller]
     fn parts(&self, sizes: &[usize], axis: isize) -> Vec<Tensor> {
-        let (mut parts, mut start) = (Vec::new(), 0);
+        let mut parts = Vec::new();
+        let mut start = 0;
         for size in sizes {
             parts.push(self.slice(axis, start..start + size));
             start += size;

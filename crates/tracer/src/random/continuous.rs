@@ -66,7 +66,8 @@ pub fn uniform_between(
     const OP: &str = "uniform_between";
     let bounds = [low.into().cast(dtype), high.into().cast(dtype)];
     key.draw(OP, bounds, |key, [low, high]| {
-        let (format, shape) = (Format::of(OP, dtype)?, shape_for(OP, shape, &[&low, &high])?);
+        let format = Format::of(OP, dtype)?;
+        let shape = shape_for(OP, shape, &[&low, &high])?;
         let [first, end] = [&low, &high].map(|it| it.cast(dtype.widened()));
         // The distance between two floats may be too large for one.
         let unit = (&end - &first).is_infinite().select(2, first.ones_like());
@@ -125,10 +126,8 @@ pub fn multivariate_normal(
     let wide = dtype.widened();
     key.draw(OP, [mean.cast(wide), covariance.cast(wide)], |key, [mean, covariance]| {
         Format::of(OP, dtype)?;
-        let (size, lower) = (
-            crate::stats::size_of_normal(&mean, &covariance)?,
-            crate::linalg::cholesky(&covariance),
-        );
+        let size = crate::stats::size_of_normal(&mean, &covariance)?;
+        let lower = crate::linalg::cholesky(&covariance);
         let shape = shape_for(
             OP,
             [&shape.into_shape()?[..], &[size]].concat(),
@@ -153,7 +152,8 @@ pub fn truncated_normal(
     let known = bounds.each_ref().map(|it| it.exact().map(f64::from_scalar));
     let is_central = matches!(known, [Some(low), Some(high)] if low < TAIL && high > -TAIL);
     key.draw(OP, bounds, |key, [low, high]| {
-        let (format, shape) = (Format::of(OP, dtype)?, shape_for(OP, shape, &[&low, &high])?);
+        let format = Format::of(OP, dtype)?;
+        let shape = shape_for(OP, shape, &[&low, &high])?;
         let [first, end] = [&low, &high].map(|it| it.cast(dtype.widened()));
         let u = coarse(key, shape, dtype.widened())?;
         let x = if is_central {

@@ -88,11 +88,14 @@ pub fn poisson(key: &Key, rate: impl Into<Tensor>, shape: impl IntoShape) -> Ten
             "poisson has a rate of {}\nhelp: give one from 0 to 2e9, whose counts fit an i32";
         let rate = is_valid.select(rate.checked(&is_valid, message, &rate), 0);
         let is_many = rate.greater_equal(MANY);
-        let (low, high) = (is_many.select(0, &rate), is_many.select(&rate, 1e5));
+        let low = is_many.select(0, &rate);
+        let high = is_many.select(&rate, 1e5);
         let few = one_by_one(key, &rate, 1, |log| -log, |total| total.less(&low));
         let b = 0.931 + 2.53 * high.sqrt();
-        let (squeeze, scale) = (0.9277 - 3.6224 / (&b - 2), 1.1239 + 1.1328 / (&b - 3.4));
-        let (whole, fraction) = (high.floor(), &high - high.floor() + 0.43);
+        let squeeze = 0.9277 - 3.6224 / (&b - 2);
+        let scale = 1.1239 + 1.1328 / (&b - 3.4);
+        let whole = high.floor();
+        let fraction = &high - high.floor() + 0.43;
         let hat = Hat { a: 0.02483 * &b - 0.059, b, whole, fraction, squeeze, scale };
         let many = hat.draw(key, |count, height| height.less_equal(log_mass(count, &high)));
         let many = hat.whole.cast(DType::I32) + many.cast(DType::I32);
@@ -114,18 +117,23 @@ pub fn binomial(
         let is_valid =
             trials.greater_equal(0) & trials.is_finite() & p.greater_equal(0) & p.less_equal(1);
         // It counts whichever of the two outcomes is the rarer.
-        let (trials, rare) =
-            (is_valid.select(trials.floor(), 0), is_valid.select(p.minimum(1 - &p), 0.5));
+        let trials = is_valid.select(trials.floor(), 0);
+        let rare = is_valid.select(p.minimum(1 - &p), 0.5);
         let is_many = (&trials * &rare).greater(MANY);
-        let (low, slope) = (is_many.select(0, &trials), (-&rare).log1p().abs());
+        let low = is_many.select(0, &trials);
+        let slope = (-&rare).log1p().abs();
         let few =
             one_by_one(key, &p, 0, |log| (-log / &slope).ceil(), |total| total.less_equal(&low));
 
-        let (n, q) = (is_many.select(&trials, 1e4), is_many.select(&rare, 0.5));
-        let (deviation, mode) = ((&n * &q * (1 - &q)).sqrt(), ((&n + 1) * &q).floor());
+        let n = is_many.select(&trials, 1e4);
+        let q = is_many.select(&rare, 0.5);
+        let deviation = (&n * &q * (1 - &q)).sqrt();
+        let mode = ((&n + 1) * &q).floor();
         let b = 1.15 + 2.53 * &deviation;
-        let (squeeze, scale) = (0.92 - 4.2 / &b, (2.83 + 5.1 / &b) * deviation);
-        let (a, whole) = (0.0248 * &b + 0.01 * &q - 0.0873, (&n * &q).floor());
+        let squeeze = 0.92 - 4.2 / &b;
+        let scale = (2.83 + 5.1 / &b) * deviation;
+        let a = 0.0248 * &b + 0.01 * &q - 0.0873;
+        let whole = (&n * &q).floor();
         let hat = Hat { a, b, fraction: &n * &q - &whole + 0.5, whole, squeeze, scale };
         let log = |count: &Tensor| {
             log_mass(count, &(&n * &q)) + log_mass(&(&n - count), &(&n * (1 - &q)))

@@ -13,7 +13,8 @@ use traxel_ir::{BinaryOp, Op, Scalar};
 pub fn bernoulli(key: &Key, p: impl Into<Tensor>, shape: impl IntoShape) -> Tensor {
     key.draw("bernoulli", [p.into()], |key, [p]| {
         floats("bernoulli", "probabilities", &p)?;
-        let (shape, dtype) = (shape_for("bernoulli", shape, &[&p])?, p.dtype().widened());
+        let shape = shape_for("bernoulli", shape, &[&p])?;
+        let dtype = p.dtype().widened();
         let [u, rest] = uniform_in_parts(key, &shape, dtype)?;
         Ok(rest.less(p.cast(dtype) - u))
     })
@@ -51,7 +52,8 @@ pub fn randint(
         }
         let shape = shape_for("randint", shape, &[&low, &high])?;
         let beyond = exceeds(&high, dtype);
-        let (low, high) = (saturated(&low, dtype), saturated(&high, dtype));
+        let low = saturated(&low, dtype);
+        let high = saturated(&high, dtype);
         let unsigned = if dtype.size() == 8 { DType::U64 } else { DType::U32 };
         let span = high.cast(unsigned) - low.cast(unsigned) + beyond.cast(unsigned);
         // The whole range wraps to a span of 0, which suits, because `x % 0` is `x`.
@@ -88,7 +90,8 @@ fn below(key: &Key, span: &Tensor, shape: &[usize], is_short: bool) -> Result<Te
 fn high_word(x: &Tensor, y: &Tensor) -> Tensor {
     let half = 4 * x.dtype().size();
     let halves = |x: &Tensor| [x >> half, (x << half) >> half];
-    let ([x1, x0], [y1, y0]) = (halves(x), halves(y));
+    let [x1, x0] = halves(x);
+    let [y1, y0] = halves(y);
     let [first_carry, first] = halves(&(&x1 * &y0 + ((&x0 * y0) >> half)));
     let [second_carry, _] = halves(&(x0 * &y1 + first));
     x1 * y1 + first_carry + second_carry
@@ -142,7 +145,8 @@ pub fn permutation(key: &Key, count: usize) -> Tensor {
         indexable("permutation", count)?;
         // A stable sort leaves ties in order. Enough rounds make a tie in all of them unlikely.
         let rounds = (3.0 * (count.max(1) as f64).ln() / f64::from(u32::MAX).ln()).ceil() as usize;
-        let (mut key, mut order) = (key.clone(), Tensor::arange(count));
+        let mut key = key.clone();
+        let mut order = Tensor::arange(count);
         for _ in 0..rounds {
             let [next, this] = split(&key);
             order = apply_all(Op::Sort(0), &[&bits(&this, [count], DType::U32), &order])?.remove(1);
@@ -204,7 +208,8 @@ impl ChoiceOptions {
 pub fn choice(key: &Key, count: usize, shape: impl IntoShape, options: &ChoiceOptions) -> Tensor {
     let weights = options.weights.clone().unwrap_or_else(|| Tensor::scalar(1f32));
     key.draw("choice", [weights], |key, [weights]| {
-        let (shape, weights) = (shape.into_shape()?.to_vec(), to_float(weights));
+        let shape = shape.into_shape()?.to_vec();
+        let weights = to_float(weights);
         let draws = shape.iter().fold(1, |draws, &size| size.saturating_mul(draws));
         indexable("choice", count)?;
         if options.weights.is_some() && weights.shape() != [count] {

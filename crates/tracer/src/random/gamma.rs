@@ -11,7 +11,8 @@ use crate::{DType, Result, Tensor, nn, vmap, while_loop};
 /// One draw, as a factor and the logarithm of another, which may be tiny: Marsaglia and Tsang, "A simple
 /// method for generating gamma variables" (2000).
 fn one((key, order): (Key, Tensor)) -> [Tensor; 2] {
-    let ([key, last], dtype) = (split(&key), order.dtype());
+    let [key, last] = split(&key);
+    let dtype = order.dtype();
     // A draw for an order below 1 is one for the next, scaled down.
     let is_small = order.less(1);
     let centre = is_small.select(&order + 1, &order) - 1.0 / 3.0;
@@ -25,7 +26,8 @@ fn one((key, order): (Key, Tensor)) -> [Tensor; 2] {
         let [key, of_normal, of_uniform] = split(&key);
         let (_, x) =
             while_loop((of_normal, -2 / &spread), |(_, x)| root(x).less_equal(0), next_normal);
-        let (cube, u) = (root(&x).pow(3), uniform(&of_uniform, [], dtype));
+        let cube = root(&x).pow(3);
+        let u = uniform(&of_uniform, [], dtype);
         // The terms of this bound cancel for a large order, and leave those of a series.
         let t = &x * &spread;
         let series = t.pow(4) * (((&t / 7 - 1.0 / 6.0) * &t + 0.2) * &t - 0.25) * 3;
@@ -140,7 +142,8 @@ pub fn dirichlet(key: &Key, alpha: &Tensor, shape: impl IntoShape, dtype: DType)
 #[track_caller]
 pub fn t(key: &Key, freedom: impl Into<Tensor>, shape: impl IntoShape, dtype: DType) -> Tensor {
     with_parameters("t", key, [freedom.into()], (shape, dtype), |key, [freedom]| {
-        let ([first, second], half) = (split(key), freedom * 0.5);
+        let [first, second] = split(key);
+        let half = freedom * 0.5;
         Ok(normal(&first, half.shape(), half.dtype())
             * ((half.log() - logs(&second, &half)) * 0.5).exp())
     })

@@ -17,7 +17,8 @@ pub(super) fn encrypt(key: &Tensor, [high, low]: [Tensor; 2]) -> [Tensor; 2] {
     let [first, second] = [0usize, 1].map(|i| key.slice(0, i..i + 1).reshape(SCALAR));
     let third = &first ^ &second ^ PARITY;
     let schedule = [first, second, third];
-    let (mut x, mut y) = (high + &schedule[0], low + &schedule[1]);
+    let mut x = high + &schedule[0];
+    let mut y = low + &schedule[1];
     for group in 0..5 {
         for rotation in ROTATIONS[group % 2] {
             x += &y;

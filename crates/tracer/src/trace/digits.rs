@@ -103,7 +103,8 @@ fn remake(frame: &mut Frame, outer: &mut [Frame], var: Var) -> Var {
     let double = frame.builder.ty(var).dtype.double();
     let wide = match frame.digits.recipes.get(&var).cloned() {
         Some(recipe @ (Recipe::Number(_) | Recipe::Op(..))) => {
-            let (narrow, wide) = (frame.builder.ty(var).dtype, &frame.digits.wide);
+            let narrow = frame.builder.ty(var).dtype;
+            let wide = &frame.digits.wide;
             recipe.in_f64(&mut frame.builder, narrow, |x| *wide.get(&x).unwrap_or(&x))
         }
         Some(Recipe::Captured(tensor)) => from_outside(frame, outer, &tensor),

@@ -198,7 +198,9 @@ impl Closed {
 
     /// The captures of all, and each one's program made to take them all.
     pub fn share_captures(all: &[Closed]) -> Result<(Vec<Tensor>, Vec<Arc<Program>>)> {
-        let (mut captures, mut types, mut places) = (Vec::new(), Vec::new(), HashMap::new());
+        let mut captures = Vec::new();
+        let mut types = Vec::new();
+        let mut places = HashMap::new();
         let typed = all.iter().flat_map(|it| it.captures.iter().zip(it.program.param_types()));
         for (capture, ty) in typed {
             places.entry(capture.identity()).or_insert_with(|| {

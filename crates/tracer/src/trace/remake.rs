@@ -58,7 +58,8 @@ fn attach(result: &Tensor, program: Arc<Program>, operands: Vec<Operand>) {
     if is_tracing() {
         return stack::note_digits(result, program, &operands);
     }
-    let (mut launches, mut kept) = (1, FxHashMap::default());
+    let mut launches = 1;
+    let mut kept = FxHashMap::default();
     for operand in &operands {
         match operand {
             Operand::Deferred(earlier) => {
@@ -157,7 +158,8 @@ impl Remake {
     ) -> Option<Remake> {
         wanted.retain(|&position| digits.recipe(program.results()[position]).is_some());
         let mut pending: Vec<_> = wanted.iter().map(|&at| program.results()[at]).collect();
-        let (mut made, mut given) = (BTreeSet::new(), BTreeSet::new());
+        let mut made = BTreeSet::new();
+        let mut given = BTreeSet::new();
         while let Some(var) = pending.pop() {
             match digits.recipe(var) {
                 Some(Recipe::Op(_, args)) if made.insert(var) => pending.extend(args),
@@ -176,7 +178,8 @@ impl Remake {
             return None;
         }
 
-        let (mut b, mut wide) = (Builder::new(), FxHashMap::default());
+        let mut b = Builder::new();
+        let mut wide = FxHashMap::default();
         for var in params.iter().map(|&at| program.params()[at]).chain(given.iter().copied()) {
             wide.insert(var, b.param(wide_type(program.ty(var))));
         }

@@ -169,8 +169,8 @@ impl Open {
             frame.error.take().map_or(Ok(()), Err)?;
             let weak = (0..results.len()).filter(|&at| results[at].is_rust_float()).collect();
             let results = frame.lift_all(results, outer)?;
-            let (builder, captures) =
-                (std::mem::take(&mut frame.builder), std::mem::take(&mut frame.captures));
+            let builder = std::mem::take(&mut frame.builder);
+            let captures = std::mem::take(&mut frame.captures);
             let program = builder.finish_rotated(results, captures.len());
             let remake = Remake::new(&program, &frame.digits, weak).map(Arc::new);
             let rounded = std::mem::take(&mut frame.digits.rounded);

@@ -80,7 +80,8 @@ impl Axes {
                 .note(note)
                 .help("give one axis for everything, or a tuple with an entry for each part")
         };
-        let (mut axes, mut used) = (Vec::new(), vec![self]);
+        let mut axes = Vec::new();
+        let mut used = vec![self];
         walk(tree, |path, event| {
             let entry = self.entry(path.positions());
             used.extend(entry);

@@ -235,7 +235,8 @@ impl CustomOp {
         let op = self.clone();
         let source = trace::here();
         Arc::new(move |size| {
-            let (op, rule) = (op.clone(), rule.clone());
+            let op = op.clone();
+            let rule = rule.clone();
             let expected = tree::map(&results, |y| y.stand_in(|ty| ty.with_axis(0, size)));
             let params = operands.iter().map(|x| x.ty().with_axis(0, size)).collect();
             let traced = lazily(params, Vec::new(), &source, move |operands| {

@@ -110,7 +110,8 @@ impl SolverOptions {
             Progress { count: count + 1, x, scale, least, is_small, is_over }
         };
         let [scale, least] = [0.0, f64::INFINITY].map(|it| guess.full_like(it));
-        let (is_small, is_over) = (false.into(), false.into());
+        let is_small = false.into();
+        let is_over = false.into();
         let start = Progress {
             count: 0.into(),
             x: start,

@@ -230,7 +230,8 @@ pub fn fori_loop<C: Tree>(
     init: C,
     body: impl Fn(Tensor, C) -> C,
 ) -> C {
-    let (lower, upper) = (lower.into(), upper.into());
+    let lower = lower.into();
+    let upper = upper.into();
     let first = trace::attempt(&[&lower, &upper], || {
         match [&lower, &upper].into_iter().find(|x| x.rank() > 0 || !x.dtype().is_integer()) {
             Some(bound) => Err(Error::mismatch(format!("a bound of fori_loop is {}", bound.ty()))

@@ -78,7 +78,8 @@ impl Structure {
 
     /// The first place where two trees' structures differ, in words.
     pub fn difference<T: Tree>(root: &str, first: &T, second: &T) -> Option<String> {
-        let (a, b) = (Structure::of(first).0, Structure::of(second).0);
+        let a = Structure::of(first).0;
+        let b = Structure::of(second).0;
         if a == b {
             return None;
         }

@@ -18,7 +18,8 @@ fn locate(x: &Tensor, starts: &[Tensor], sizes: &[usize]) -> Result<Option<(Dims
         let problem = format!("a block of {} does not fit in {:?}", show_dims(sizes), x.shape());
         return refuse(problem, "give it the same rank, and no size above the tensor's");
     }
-    let (mut axes, mut columns) = (Dims::new(), Vec::new());
+    let mut axes = Dims::new();
+    let mut columns = Vec::new();
     for (axis, start) in starts.iter().enumerate() {
         if start.rank() > 0 {
             let problem = format!("the start along axis {axis} has shape {:?}", start.shape());

@@ -88,7 +88,10 @@ impl Selection {
         self.push(indices.clone(), size)?;
         if mode == OutOfRange::Drop {
             let inside = indices.greater_equal(0) & indices.less(size);
-            self.inside = Some(self.inside.iter().fold(inside, |all, other| all & other));
+            self.inside = Some(match &self.inside {
+                Some(other) => inside & other,
+                None => inside,
+            });
         }
         Ok(())
     }

@@ -62,7 +62,8 @@ impl Selection {
     }
 
     fn update_blocks(&self, x: &Tensor, combine: Combine, values: Tensor) -> Result<Tensor> {
-        let (mut axes, mut columns) = (Dims::new(), Vec::new());
+        let mut axes = Dims::new();
+        let mut columns = Vec::new();
         for (axis, cut) in self.cuts.iter().enumerate() {
             let column = match self.axes.iter().position(|&indexed| indexed == axis) {
                 Some(i) => self.columns[i].clone(),
@@ -175,7 +176,8 @@ impl Updates {
     /// Sorts the blocks by place, multiplies along each run of one place in `log n` doublings,
     /// and writes the last of each run.
     fn multiply(mut self, x: &Tensor) -> Result<Tensor> {
-        let (n, mut last) = (self.len(), None);
+        let n = self.len();
+        let mut last = None;
         if n > 1 {
             let mut places =
                 constant(0, if countable(x.size()).is_ok() { DType::I32 } else { DType::I64 });

@@ -81,8 +81,10 @@ pub(super) fn log_rising(a: &Tensor, b: &Tensor) -> Tensor {
     let leading = b * ((1 - 0.5 / &z) * log1p_over(&(b / &z)) + (sum.log() - 1));
 
     // The rest is `w p(w²)` for `w = 1 / z`. `slope` is the divided difference of `p`.
-    let (w, next) = (z.reciprocal(), sum.reciprocal());
-    let (mut value, mut slope) = (z.zeros_like(), z.zeros_like());
+    let w = z.reciprocal();
+    let next = sum.reciprocal();
+    let mut value = z.zeros_like();
+    let mut slope = z.zeros_like();
     for term in terms(&z, |n| n * (n - 1.0)) {
         slope = slope * next.square() + &value;
         value = value * w.square() + term;
@@ -93,12 +95,14 @@ pub(super) fn log_rising(a: &Tensor, b: &Tensor) -> Tensor {
 
 /// The logarithms of large gamma functions are taken together, or they would cancel.
 pub(super) fn betaln(a: &Tensor, b: &Tensor) -> Tensor {
-    let (small, large) = (a.less(b).select(a, b), a.less(b).select(b, a));
+    let small = a.less(b).select(a, b);
+    let large = a.less(b).select(b, a);
     let least = reach(a);
     let one_is_large = large.greater_equal(least) & small.greater(0);
     let both_are_large = small.greater_equal(least);
 
-    let (low, high) = (both_are_large.select(&small, least), both_are_large.select(&large, least));
+    let low = both_are_large.select(&small, least);
+    let high = both_are_large.select(&large, least);
     let ratio = &low / &high;
     let log_ratio = log_quotient(&low, &high);
     let of_both = (&low - 0.5) * (log_ratio - ratio.log1p()) - &low * log1p_over(&ratio)
@@ -107,7 +111,8 @@ pub(super) fn betaln(a: &Tensor, b: &Tensor) -> Tensor {
 
     let is_lopsided = &one_is_large & !&both_are_large;
     let rising = log_rising(&is_lopsided.select(&large, least), &is_lopsided.select(&small, 1));
-    let (large, small) = (one_is_large.select(1, large), both_are_large.select(1, small));
+    let large = one_is_large.select(1, large);
+    let small = both_are_large.select(1, small);
     let rest = one_is_large.select(-rising, lgamma(&large) - lgamma(&(&large + &small)));
     both_are_large.select(of_both, lgamma(&small) + rest)
 }

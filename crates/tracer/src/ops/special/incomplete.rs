@@ -85,7 +85,8 @@ fn is_upper(a: &Tensor, x: &Tensor) -> Tensor {
 /// That tail over the exponential of [`weights::gamma`]: Legendre's fraction for the upper, and a series for the lower.
 fn ratio([a, x]: [Tensor; 2]) -> Tensor {
     let is_upper = is_upper(&a, &x);
-    let (near, far) = (is_upper.select(0, &x), is_upper.select(&x - &a, 2));
+    let near = is_upper.select(0, &x);
+    let far = is_upper.select(&x - &a, 2);
     let step = |n: &Tensor, (sum, fraction): (Tensor, Tensor)| {
         (1 + sum * &near / (&a + n), &far + (2 * n - 1) - n * (n - &a) / fraction)
     };
@@ -109,13 +110,15 @@ fn as_normal(a: &Tensor, x: &Tensor) -> Tensor {
 
 pub(super) fn gamma<const UPPER: bool>(operands: [Tensor; 2]) -> Tensor {
     let value = |[a, x]: [Tensor; 2]| {
-        let (is_none, is_all) = (x.equal(0), x.equal(f64::INFINITY) | (a.equal(0) & x.greater(0)));
+        let is_none = x.equal(0);
+        let is_all = x.equal(f64::INFINITY) | (a.equal(0) & x.greater(0));
         let inside = (&is_none | &is_all).select(1, &x);
         let tail = weights::gamma(&a, &inside).exp() * ratio([a.clone(), inside.clone()]);
         let mut y = is_upper(&a, &inside).equal(UPPER).select(&tail, 1 - &tail);
         if UPPER {
             let is_tiny = a.less(TINY_ORDER) & !is_upper(&a, &inside);
-            let (a, x) = (is_tiny.select(&a, TINY_ORDER), is_tiny.select(&inside, 1));
+            let a = is_tiny.select(&a, TINY_ORDER);
+            let x = is_tiny.select(&inside, 1);
             let log = &a * x.log() - log_rising(&a.ones_like(), &a);
             y = is_tiny.select(complement(&a, log, |n| -&x / n), y);
         }
@@ -126,7 +129,8 @@ pub(super) fn gamma<const UPPER: bool>(operands: [Tensor; 2]) -> Tensor {
     };
     let density = |[a, x]: [Tensor; 2]| {
         let is_end = x.equal(0) | x.equal(f64::INFINITY);
-        let (inside, at_end) = (is_end.select(1, &x), (&a - 1).xlogy(&x).stop_gradient());
+        let inside = is_end.select(1, &x);
+        let at_end = (&a - 1).xlogy(&x).stop_gradient();
         let log = is_end.select(
             x.equal(0).select(at_end, f64::NEG_INFINITY),
             weights::gamma(&a, &inside) - inside.log(),
@@ -162,13 +166,15 @@ fn beta_ratio(a: &Tensor, b: &Tensor, [x, y]: [&Tensor; 2], lack: &Tensor) -> Te
 /// The fraction converges below the mean, and `I(a, b, x) = 1 - I(b, a, 1 - x)` serves above it.
 pub(super) fn beta(operands: [Tensor; 3]) -> Tensor {
     let value = |[a, b, x]: [Tensor; 3]| {
-        let (is_valid, is_end) = (is_order(&a) & is_order(&b), x.equal(0) | x.equal(1));
+        let is_valid = is_order(&a) & is_order(&b);
+        let is_end = x.equal(0) | x.equal(1);
         let inside = is_end.select(0.5, &x);
-        let (weight, lack) =
-            (weights::beta(&a, &b, &inside).exp(), &a * (1 - &inside) - &b * &inside);
+        let weight = weights::beta(&a, &b, &inside).exp();
+        let lack = &a * (1 - &inside) - &b * &inside;
         let swaps = lack.less(2 * &inside - 1);
         let ordered = |x: &Tensor, y: &Tensor| (swaps.select(y, x), swaps.select(x, y));
-        let ((a, b), (near, far)) = (ordered(&a, &b), ordered(&inside, &(1 - &inside)));
+        let (a, b) = ordered(&a, &b);
+        let (near, far) = ordered(&inside, &(1 - &inside));
         let tail = weight * beta_ratio(&a, &b, [&near, &far], &swaps.select(-&lack, &lack));
 
         let is_tiny = &swaps & a.less(TINY_ORDER);
@@ -179,7 +185,8 @@ pub(super) fn beta(operands: [Tensor; 3]) -> Tensor {
     };
     let density = |[a, b, x]: [Tensor; 3]| {
         let is_end = x.equal(0) | x.equal(1);
-        let (inside, end) = (is_end.select(0.5, &x), is_end.select(&x, 0.5));
+        let inside = is_end.select(0.5, &x);
+        let end = is_end.select(&x, 0.5);
         let at_end = (&a - 1).xlogy(&end) + (&b - 1).xlog1py(-end) - betaln(&a, &b);
         let log = weights::beta(&a, &b, &inside) - inside.log() - (-inside).log1p();
         is_end.select(at_end, log).exp()

@@ -28,7 +28,8 @@ pub(crate) fn erf_inv(x: &Tensor) -> Tensor {
         let mut factor = Tensor::scalar(f32::INFINITY).cast(wide.dtype());
         for (index, piece) in pieces.iter().enumerate().rev() {
             let t = if index == 0 { w.clone() } else { w.sqrt() } - piece.center;
-            let (highest, rest) = (piece.coefficients[0], &piece.coefficients[1..]);
+            let highest = piece.coefficients[0];
+            let rest = &piece.coefficients[1..];
             let sum = rest[1..].iter().fold(&t * highest + rest[0], |sum, &next| sum * &t + next);
             factor = w.less(piece.end).select(sum, factor);
         }

@@ -27,7 +27,8 @@ pub(crate) fn deviance(a: &Tensor, x: &Tensor, gap: &Tensor) -> Tensor {
 /// `a log a - a - lgamma(a)`.
 pub(crate) fn log_peak(a: &Tensor) -> Tensor {
     let is_large = is_large(a);
-    let (large, small) = (is_large.select(a, reach(a)), is_large.select(1, a));
+    let large = is_large.select(a, reach(a));
+    let small = is_large.select(1, a);
     let by_stirling = (&large / TAU).log() * 0.5 - stirling_rest(&large);
     is_large.select(by_stirling, &small * (small.log() - 1) - lgamma(&small))
 }
@@ -40,13 +41,15 @@ pub(crate) fn large_gamma(a: &Tensor, x: &Tensor) -> Tensor {
 /// The same for any `a`.
 pub(crate) fn gamma(a: &Tensor, x: &Tensor) -> Tensor {
     let is_large = is_large(a);
-    let (large, small) = (is_large.select(a, reach(a)), is_large.select(1, a));
+    let large = is_large.select(a, reach(a));
+    let small = is_large.select(1, a);
     is_large.select(large_gamma(&large, x), &small * x.log() - x - lgamma(&small))
 }
 
 /// `log(x^a (1 - x)^b / B(a, b))`, for large `a` and `b`.
 pub(crate) fn large_beta(a: &Tensor, b: &Tensor, x: &Tensor) -> Tensor {
-    let (sum, y) = (a + b, 1 - x);
+    let sum = a + b;
+    let y = 1 - x;
     let gap = b * x - a * &y;
     let rest = stirling_rest(&sum) - stirling_rest(a) - stirling_rest(b);
     let peak = (1 / (TAU / a + TAU / b)).log() * 0.5 + rest;
