@@ -41,8 +41,8 @@ pub trait Classifier: Tree + Clone + Send + Sync + 'static {
     /// The images' type is the type to compute in.
     fn forward(&self, images: &Tensor) -> Tensor;
 
-    /// As [`Classifier::forward`], in any phase. A network with a [`BatchNorm`](traxel_layers::BatchNorm)
-    /// must write this, and pass the phase on.
+    /// Maps images to logits in training or in inference. A network with a
+    /// [`BatchNorm`](traxel_layers::BatchNorm) must implement this, and pass the phase on.
     fn forward_in(&mut self, images: &Tensor, _phase: Phase) -> Tensor {
         self.forward(images)
     }

@@ -47,8 +47,8 @@ macro_rules! self_attention {
             layer("attention", || self.attend(self.project(x), Masking::Causal))
         }
 
-        /// As [`causal`](Self::causal), for `[batch, positions, features]` that follow those in the
-        /// cache, and are added to it. If a row has no room for them, a `check` fails.
+        /// Causal self-attention for `[batch, positions, features]` that follow the positions in
+        /// the cache, and are added to it. If a row has no room for them, a `check` fails.
         #[track_caller]
         pub fn extend(&self, x: &Tensor, cache: &mut KeyValues) -> Tensor {
             layer("attention", || self.attend(self.project(x), Masking::Cached(cache)))
@@ -185,7 +185,8 @@ impl MultiHeadAttention {
 
     self_attention!();
 
-    /// As [`forward`](Self::forward), where each position of `x` attends to those of `context`.
+    /// Cross-attention: each position of `x` attends to those of `context` that `mask` allows. The
+    /// mask has the shapes that [`forward`](Self::forward) takes.
     #[track_caller]
     pub fn cross(&self, x: &Tensor, context: &Tensor, mask: Option<&Tensor>) -> Tensor {
         layer("attention", || self.attend(self.project_from(x, context), Masking::Given(mask)))

@@ -85,7 +85,7 @@ fn by_inverse(a: Tensor, change: &Tensor) -> Tensor {
         * determinant(a).expand_dims([-2, -1])
 }
 
-/// The same, from that of a diagonal matrix, in which nothing is divided.
+/// The adjugate's tangent, from that of a diagonal matrix, in which nothing is divided.
 fn by_singular_values(a: Tensor, change: &Tensor) -> Tensor {
     let parts = singular(a, true);
     let s = &parts[0];

@@ -23,7 +23,7 @@ pub use systems::{Triangle, cho_solve, inv, solve, solve_triangular};
 use crate::ops::{inexact_type, op_n, plain_op, refuse};
 use crate::{DType, Precision, Result, Tensor, with_precision};
 
-/// `f` of the operands in one type of at least 32 bits, with products that keep all of those.
+/// `f` of the operands in one type of at least 32 bits, with matmuls at full precision.
 fn widened<const N: usize, const M: usize>(
     operands: [&Tensor; N],
     f: impl FnOnce([Tensor; N]) -> Result<[Tensor; M]>,
@@ -44,7 +44,7 @@ fn routine<const N: usize, const M: usize>(
     op_n(name, &operands, || widened(operands, f))
 }
 
-/// The same, for one with one result and no settings.
+/// The body of a public function that has one result and no settings.
 #[track_caller]
 fn plain<const N: usize>(
     name: &'static str,

@@ -199,7 +199,7 @@ fn adjoint(kernel: &Tensor, groups: usize) -> Result<Tensor> {
     let window = &shape[..spatial];
     let inputs = shape[spatial];
     let outputs = shape[spatial + 1];
-    if groups == 0 || outputs % groups != 0 {
+    if groups == 0 || !outputs.is_multiple_of(groups) {
         let title = format!("conv_transpose cannot split {outputs} channels into {groups} groups");
         return Err(Error::mismatch(title).help("give a number of groups that divides them"));
     }

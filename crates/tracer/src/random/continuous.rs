@@ -182,7 +182,7 @@ fn central_quantile(u: &Tensor, low: &Tensor, high: &Tensor) -> Result<Tensor> {
     Ok(erf_inv(&(u * (high - &low) + low).clip(-edge, edge)) * SQRT_2)
 }
 
-/// The same between two positive bounds, by logarithms. Where it `is_mirrored`, `u` counts from the far one.
+/// A truncated normal number between two positive bounds, by logarithms. Where it `is_mirrored`, `u` counts from the far one.
 fn tail_quantile(u: &Tensor, is_mirrored: &Tensor, near: &Tensor, far: &Tensor) -> Result<Tensor> {
     let least = Format::of("truncated_normal", u.dtype())?.epsilon() / 2.0;
     // Past these, squares would overflow, and the draws would be the same.

@@ -175,7 +175,7 @@ impl Closed {
         self.borrowed_operands(args).into_iter().cloned().collect()
     }
 
-    /// The same with no new handles, one of which would make a donated leaf look shared.
+    /// Its program's operands with no new handles, one of which would make a donated leaf look shared.
     pub fn borrowed_operands<'a>(&'a self, args: &'a impl Tree) -> Vec<&'a Tensor> {
         let mut operands = Vec::with_capacity(self.program.params().len());
         operands.extend(&self.captures);

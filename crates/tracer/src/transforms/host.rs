@@ -179,7 +179,7 @@ impl CustomOp {
         Self { batching: Some(Arc::new(move |op, operands, _| rule(op, operands))), ..self }
     }
 
-    /// Its results. If it fails before their number is known, there is one, which is poisoned.
+    /// Applies the op. If it fails before the number of results is known, there is one, poisoned.
     #[track_caller]
     pub fn apply(&self, operands: impl IntoIterator<Item: Into<Tensor>>) -> Vec<Tensor> {
         let operands = Vec::from_iter(operands.into_iter().map(|x| x.into().into_weak(false)));

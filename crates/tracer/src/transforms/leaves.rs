@@ -97,7 +97,7 @@ pub(super) fn with_floats<T: Tree>(template: &T, floats: Result<Vec<Tensor>>) ->
     with_flagged(template, float_flags(template), floats)
 }
 
-/// The same, for the leaves that are flagged.
+/// The tree like `template` whose flagged leaves are `given`, and whose others are zeros.
 pub(super) fn with_flagged<T: Tree>(
     template: &T,
     flags: Vec<bool>,
