@@ -149,7 +149,7 @@ impl Builder {
         self.program
     }
 
-    /// As [`Builder::finish`], with the last `count` parameters moved to the front.
+    /// The program that returns `results`, with the last `count` parameters moved to the front.
     pub fn finish_rotated(mut self, results: Vec<Var>, count: usize) -> Program {
         self.program.params.rotate_right(count);
         self.finish(results)

@@ -231,7 +231,7 @@ fn unless_failed(b: &mut Builder, goes_on: Var, code: Var) -> Var {
     b.binary(BinaryOp::And, goes_on, is_well)
 }
 
-/// The same loop with a check's code before its operands. It takes no step if that check failed.
+/// The loop `op`, with a check's code before its operands. It takes no step if that check failed.
 fn guarded(op: &While) -> Result<Op> {
     let types = [vec![Type::new(DType::I32, &[])], op.cond.param_types()].concat();
     let cond = Program::build(types.clone(), |b, params| {
@@ -242,7 +242,7 @@ fn guarded(op: &While) -> Result<Op> {
     Ok(Op::While(While { cond: cond.into(), body: body.into(), constants: op.constants + 1 }))
 }
 
-/// The same loop, whose condition is computed before it and at the end of each step.
+/// The loop `op`, with its condition computed before it and at the end of each step.
 fn with_carried_condition(op: &While) -> Result<Program> {
     let While { ref cond, ref body, constants } = *op;
     let count = cond.params().len();

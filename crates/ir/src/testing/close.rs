@@ -11,7 +11,7 @@ pub fn assert_close(actual: &[Literal], expected: &[Literal], tolerance: f64) {
     }
 }
 
-/// As [`assert_close`], with the message as an error.
+/// Where the results differ by more than `tolerance`, as an error that [`assert_close`] would show.
 pub fn close(actual: &[Literal], expected: &[Literal], tolerance: f64) -> Result<(), String> {
     compare(actual, expected, |_| tolerance)
 }
@@ -25,7 +25,7 @@ pub fn assert_close_to_rounding(actual: &[Literal], expected: &[Literal]) {
     }
 }
 
-/// As [`assert_close_to_rounding`], with the message as an error.
+/// Where the results differ by more than a random program's rounding errors, as an error.
 pub fn close_to_rounding(actual: &[Literal], expected: &[Literal]) -> Result<(), String> {
     compare(actual, expected, |dtype| match dtype {
         DType::Bf16 => 6e-2,

@@ -39,7 +39,7 @@ impl Rng {
         Literal::from_scalars(ty.clone(), (0..ty.count()).map(|_| self.element(ty.dtype)))
     }
 
-    /// As [`Rng::literal`], with some floats rounded to halves.
+    /// A random array in which some floats are rounded to halves, so that they tie.
     pub(super) fn literal_with_ties(&mut self, ty: &Type) -> Literal {
         let element = |_| match self.element(ty.dtype) {
             Scalar::Float(x) if self.one_in(4) => Scalar::Float((x * 2.0).round() / 2.0),

@@ -26,7 +26,7 @@ impl Generator<'_> {
         }
     }
 
-    /// As [`Generator::size`], for several axes.
+    /// Random sizes for `rank` axes, in an array whose other axes have `beside` elements.
     pub(super) fn sizes(&mut self, rank: usize, mut beside: usize) -> Dims {
         let size = |_| Some(self.size(beside)).inspect(|size| beside *= size);
         let sizes: Dims = (0..rank).filter_map(size).collect();

@@ -92,7 +92,7 @@ impl Module {
         text::Text { module: self, sources: false }.to_string()
     }
 
-    /// As [`Module::to_text`], with each instruction's name scope, file and line.
+    /// The text that XLA's parser reads, with each instruction's name scope, file and line.
     pub fn to_text_with_sources(&self) -> String {
         text::Text { module: self, sources: true }.to_string()
     }

@@ -44,9 +44,9 @@ pub struct LineCost {
     pub location: String,
     /// The name scopes around it, joined by `/`; empty if there are none.
     pub scope: String,
-    /// As [`Explanation::flops`].
+    /// The line's floating-point operations on all devices. A multiply-add is two.
     pub flops: u64,
-    /// As [`Explanation::bytes`].
+    /// The bytes that the line's ops read and write, before any fusion.
     pub bytes: u64,
 }
 

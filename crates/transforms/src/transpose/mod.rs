@@ -150,7 +150,10 @@ impl<'a> Step<'a> {
         match &self.instruction.op {
             Op::StopGradient => self.add(0, Some(ct)),
             Op::Unary(UnaryOp::Neg) => self.give(0, |b| b.unary(UnaryOp::Neg, ct)),
-            Op::Binary(BinaryOp::Add) => (0..2).for_each(|side| self.add(side, Some(ct))),
+            Op::Binary(BinaryOp::Add) => {
+                self.add(0, Some(ct));
+                self.add(1, Some(ct));
+            }
             Op::Binary(BinaryOp::Sub) => {
                 self.add(0, Some(ct));
                 self.give(1, |b| b.unary(UnaryOp::Neg, ct));

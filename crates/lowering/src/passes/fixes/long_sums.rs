@@ -56,7 +56,10 @@ fn product(b: &mut Builder, dot: &Dot, mut operands: [Var; 2]) -> Option<Var> {
     pairs.sort_by_key(|pair| Reverse(shapes[0][pair[0]]));
     let mut split = Dot { contract: Default::default(), ..dot.clone() };
     let mut terms = 1;
-    let add = |lists: &mut [Dims; 2], pair: [usize; 2]| (0..2).for_each(|i| lists[i].push(pair[i]));
+    let add = |lists: &mut [Dims; 2], pair: [usize; 2]| {
+        lists[0].push(pair[0]);
+        lists[1].push(pair[1]);
+    };
     let size = shapes[0][pairs[0][0]];
     if size > 4 * PART {
         terms = (PART..=4 * PART).rev().find(|&part| size.is_multiple_of(part)).unwrap_or(4 * PART);
