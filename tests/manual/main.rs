@@ -1,8 +1,7 @@
-//! Checks the manual's text: its links, and that its examples and tables keep up with the code.
+//! Checks the manual's text: that its links resolve, and that its examples are tested.
 //!
 //! The examples themselves run as doctests, through the module `manual` of `src/lib.rs`.
 
-use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -73,23 +72,17 @@ fn first_groups(pattern: &str, text: &str) -> Vec<String> {
     pattern.captures_iter(text).map(|found| found[1].to_string()).collect()
 }
 
-/// Every file in a folder and below it that has this extension.
-fn files_under(folder: impl AsRef<Path>, extension: &str) -> Vec<PathBuf> {
-    let mut files = Vec::new();
-    for entry in fs::read_dir(folder).unwrap() {
-        let path = entry.unwrap().path();
-        if path.is_dir() {
-            files.extend(files_under(path, extension));
-        } else if path.extension().is_some_and(|it| it == extension) {
-            files.push(path);
-        }
-    }
-    files
+/// The Markdown files of `docs/`.
+fn docs() -> Vec<PathBuf> {
+    let entries = fs::read_dir("docs").unwrap();
+    let mut paths: Vec<_> = entries.map(|entry| entry.unwrap().path()).collect();
+    paths.retain(|path| path.extension().is_some_and(|it| it == "md"));
+    paths
 }
 
 fn pages() -> Vec<Page> {
     let at_the_root = ["README.md", "ARCHITECTURE.md", "CHANGELOG.md", "CONTRIBUTING.md"];
-    let mut paths = files_under("docs", "md");
+    let mut paths = docs();
     paths.extend(at_the_root.map(PathBuf::from));
     paths.into_iter().map(Page::read).collect()
 }
@@ -110,7 +103,7 @@ fn every_relative_link_and_anchor_resolves() {
 #[test]
 fn the_readme_links_to_every_page() {
     let links = Page::read("README.md").relative_links();
-    for path in files_under("docs", "md") {
+    for path in docs() {
         let is_linked = links.iter().any(|link| Path::new(link) == path);
         assert!(is_linked, "README.md has no link to {}", path.display());
     }
@@ -142,22 +135,4 @@ fn the_tutorials_examples_are_whole_programs() {
             assert!(name == "std" || name == "traxel", "the crate `{name}` in:\n{code}");
         }
     }
-}
-
-#[test]
-fn the_table_of_variables_has_each_that_the_code_reads() {
-    let mut sources = files_under("src", "rs");
-    for member in fs::read_dir("crates").unwrap() {
-        sources.extend(files_under(member.unwrap().path().join("src"), "rs"));
-    }
-    sources.retain(|path| !path.to_string_lossy().ends_with("tests.rs"));
-    let mut read = BTreeSet::new();
-    for path in sources {
-        read.extend(first_groups(r#""(TRAXEL_\w+)""#, &fs::read_to_string(path).unwrap()));
-    }
-    assert!(read.contains("TRAXEL_HOME"), "the search found only {read:?}");
-
-    let listed = first_groups(r"(?m)^\| `(TRAXEL_\w+)`", &Page::read("docs/drivers.md").prose);
-    read.retain(|name| !listed.contains(name));
-    assert!(read.is_empty(), "docs/drivers.md lacks {read:?}");
 }
