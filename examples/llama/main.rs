@@ -55,7 +55,8 @@ struct Flags {
 
 fn load(flags: &Flags) -> Result<(Text, Writer)> {
     let files = Repository::open(&flags.model)?;
-    let (config, text) = (Config::read(&files)?, Text::read(&files)?);
+    let config = Config::read(&files)?;
+    let text = Text::read(&files)?;
     let dtype = DType::ALL.iter().find(|it| it.to_string() == flags.dtype).unwrap_or(&DType::Bf16);
     let temperature = if flags.greedy { 0.0 } else { flags.temperature };
     let sampler = Sampler::new().temperature(temperature).top_k(flags.top_k).top_p(flags.top_p);
@@ -81,7 +82,8 @@ fn answer(
     let prompts = batch.iter().map(encode).collect::<Result<Vec<_>>>()?;
     let mut streams =
         Vec::from_iter(batch.iter().map(|_| Some(text.tokenizer.decode_stream(true))));
-    let (mut answers, mut times) = (vec![String::new(); batch.len()], vec![Instant::now()]);
+    let mut answers = vec![String::new(); batch.len()];
+    let mut times = vec![Instant::now()];
     let key = random::key(flags.seed.wrapping_add(batch[0].len() as u64));
     writer.write(&prompts, (flags.tokens, key), |tokens| {
         times.push(Instant::now());
@@ -101,7 +103,8 @@ fn answer(
     })?;
     writeln!(stdout(), "{}", if batch.len() == 1 { "".into() } else { answers.join("\n---\n") })?;
     if let [start, first, .., last] = times[..] {
-        let (read, seconds) = (prompts.concat().len(), (first - start).as_secs_f64());
+        let read = prompts.concat().len();
+        let seconds = (first - start).as_secs_f64();
         let rate = (times.len() - 2) as f64 / (last - first).as_secs_f64();
         eprintln!("[{read} tokens read in {seconds:.3} s, then {rate:.1} steps a second]");
     }

@@ -18,7 +18,8 @@ fn recorded() -> Value {
 
 /// A folder with a tiny model, and these changes to its configuration.
 fn tiny(case: &Value, changes: Value) -> TempDir {
-    let (folder, mut config) = (TempDir::new().unwrap(), case["config"].clone());
+    let folder = TempDir::new().unwrap();
+    let mut config = case["config"].clone();
     config.as_object_mut().unwrap().extend(changes.as_object().unwrap().clone());
     fs::write(folder.path().join("config.json"), config.to_string()).unwrap();
     let shapes: BTreeMap<String, Vec<usize>> = from_value(case["shapes"].clone()).unwrap();
@@ -122,12 +123,12 @@ fn a_chat_template_gets_what_transformers_gives_it() {
 #[test]
 #[ignore = "it downloads pretrained weights"]
 fn pretrained_smol_agrees_with_transformers() {
-    let (recorded, flags) =
-        (recorded(), Flags::parse_from("llama --greedy --raw --dtype f32 --tokens 24".split(' ')));
+    let recorded = recorded();
+    let flags = Flags::parse_from("llama --greedy --raw --dtype f32 --tokens 24".split(' '));
     let [prompts, turns]: [Vec<String>; 2] =
         ["prompts", "turns"].map(|it| from_value(recorded[it].clone()).unwrap());
-    let (model, batch) =
-        (load(&flags).unwrap(), Vec::from_iter(prompts.into_iter().map(|it| vec![it])));
+    let model = load(&flags).unwrap();
+    let batch = Vec::from_iter(prompts.into_iter().map(|it| vec![it]));
     assert_eq!(json!(answer(&flags, &model, &batch).unwrap()), recorded["texts"]);
     assert_eq!(json!(model.0.conversation(&turns).unwrap()), recorded["conversation"]);
 }

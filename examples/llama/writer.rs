@@ -29,7 +29,8 @@ pub struct Writer {
 
 impl Writer {
     pub fn new(model: Llama, sampler: Sampler, context: usize) -> Self {
-        let (layers, dtype) = (model.layers.clone(), model.dtype);
+        let layers = model.layers.clone();
+        let dtype = model.dtype;
         let start = jit(move |(key, Static([batch, room])): (Key, Static<[usize; 2]>)| State {
             caches: layers.iter().map(|it| it.self_attn.cache(batch, room, dtype)).collect(),
             keys: Keys::new(key),
@@ -55,14 +56,16 @@ impl Writer {
         (most, key): (usize, Key),
         mut emit: impl FnMut(&[u32]) -> Result<bool>,
     ) -> Result<()> {
-        let (longest, context) = (prompts.iter().map(Vec::len).max().unwrap_or(0), self.context);
+        let longest = prompts.iter().map(Vec::len).max().unwrap_or(0);
+        let context = self.context;
         ensure!(
             prompts.iter().all(|it| !it.is_empty()),
             "a prompt is empty\n  help: give it some text"
         );
         ensure!(
             longest.saturating_add(most) <= context,
-            "the prompt is too long: its {longest} tokens and {most} new ones do not fit a cache of {context}\n  \
+            "the prompt is too long: its {longest} tokens and {most} new ones do not fit \
+             a cache of {context}\n  \
              help: shorten it, or lower --tokens"
         );
         // Every step reads the whole cache, so it is no larger than it must be.

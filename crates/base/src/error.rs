@@ -158,7 +158,7 @@ impl fmt::Display for Error {
     }
 }
 
-/// The same as `Display`, because this is what `unwrap` and a failing `main` print.
+/// Prints the whole message, because this is what `unwrap` and a failing `main` print.
 impl fmt::Debug for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         fmt::Display::fmt(self, f)

@@ -57,7 +57,8 @@ pub(crate) fn load_archive(path: &Path) -> Result<Dataset> {
             return Err(pickled(path));
         }
         if let Some(index) = FILES.iter().position(|&file| file == name) {
-            let (length, shown) = (entry.size(), path.join(name));
+            let length = entry.size();
+            let shown = path.join(name);
             check_length(length, &shown)?;
             check_room(&shown, length.min(most).saturating_mul(COPIES))?;
             batches[index] = Some(Batch::read(entry, length, &shown)?);

@@ -14,7 +14,8 @@ pub(crate) fn load() -> Result<Dataset> {
     let text = std::io::read_to_string(GzDecoder::new(CSV)).expect("the asset is gzipped text");
     let byte = |field: &str| field.parse::<u8>().expect("the asset's fields are bytes");
     let split = |test: bool| {
-        let (mut images, mut labels) = (Vec::new(), Vec::new());
+        let mut images = Vec::new();
+        let mut labels = Vec::new();
         for (_, line) in text.lines().enumerate().filter(|(index, _)| (index % 5 == 4) == test) {
             let mut fields = line.split(',').map(byte);
             labels.extend(fields.next_back().map(i32::from));

@@ -28,16 +28,20 @@ pub(crate) fn load(paths: &[PathBuf; 4]) -> Result<Dataset> {
     let train = Pair::open(&paths[0], &paths[1])?;
     let test = Pair::open(&paths[2], &paths[3])?;
     if train.shape != test.shape {
-        let (other, ours, theirs) = (paths[0].display(), test.shape, train.shape);
+        let other = paths[0].display();
+        let ours = test.shape;
+        let theirs = train.shape;
         let problem = format!("holds images of {ours}, but `{other}` holds images of {theirs}");
         return Err(bad_file(&paths[2], problem, SAME_SET));
     }
-    let (mut needs, arrays) = (0u64, [&train.images, &test.images, &train.labels, &test.labels]);
+    let mut needs = 0u64;
+    let arrays = [&train.images, &test.images, &train.labels, &test.labels];
     for array in arrays {
         needs = needs.saturating_add(array.elements.try_into().unwrap_or(u64::MAX));
         check_room(array.path, needs)?;
     }
-    let (train, test) = (train.read()?, test.read()?);
+    let train = train.read()?;
+    let test = test.read()?;
 
     // The format doesn't record the number of classes.
     let classes = |split: &Split| split.labels().iter().max().map_or(0, |&top| top as usize + 1);

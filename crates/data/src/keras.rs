@@ -33,7 +33,8 @@ pub(crate) fn load(path: &Path) -> Result<Dataset> {
         at.map(|at| arrays.remove(at).1)
             .ok_or_else(|| bad_file(path, format!("lacks `{name}`"), help))
     });
-    let (x_train, x_test) = (x_train?, x_test?);
+    let x_train = x_train?;
+    let x_test = x_test?;
     let scales = scales(path, [&x_train, &x_test])?;
     for (name, _) in ["x_train", "x_test"].iter().zip(scales).filter(|&(_, scale)| scale > 1.0) {
         survey.notes.push(format!("`{name}` has pixels from 0 to 1"));
@@ -49,7 +50,8 @@ fn scales(path: &Path, arrays: [&Array; 2]) -> Result<[f64; 2]> {
     if arrays.iter().all(|array| is_bytes(array)) {
         return Ok([1.0; 2]);
     }
-    let (train, test) = (range(path, "x_train", arrays[0])?, range(path, "x_test", arrays[1])?);
+    let train = range(path, "x_train", arrays[0])?;
+    let test = range(path, "x_test", arrays[1])?;
     // A split may only be dark. Then scaling it takes its mean further from the other's.
     let scale = |(is_unit, mean): (bool, f64), (other_is_unit, other_mean): (bool, f64)| {
         let is_scaled = other_is_unit || other_mean > 255f64.sqrt() * mean;
@@ -61,14 +63,19 @@ fn scales(path: &Path, arrays: [&Array; 2]) -> Result<[f64; 2]> {
 
 /// Whether the pixels go up to 1 only, and their mean.
 fn range(path: &Path, name: &str, images: &Array) -> Result<(bool, f64)> {
-    let (mut least, mut most, mut sum, mut lit, mut above_one) = (0f64, 0f64, 0.0, 0u64, 0u64);
+    let mut least = 0f64;
+    let mut most = 0f64;
+    let mut sum = 0.0;
+    let mut lit = 0u64;
+    let mut above_one = 0u64;
     for pixel in numbers(images) {
         least = if pixel < least || pixel.is_nan() { pixel } else { least };
         (most, sum) = (most.max(pixel), sum + pixel);
         lit += u64::from(pixel > 0.0);
         above_one += u64::from(pixel > 1.0 + SLACK);
     }
-    let (slack, is_unit) = (if images.kind == 'f' { SLACK } else { 0.0 }, above_one == 0);
+    let slack = if images.kind == 'f' { SLACK } else { 0.0 };
+    let is_unit = above_one == 0;
     let stray = if least.is_nan() || least < -slack * most.min(255.0) {
         format!("{} in `{name}`", least as f32)
     } else if most > 255.0 * (1.0 + slack) {

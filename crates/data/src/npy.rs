@@ -39,7 +39,8 @@ impl Array {
 
     /// The contents of its `.npy` file.
     pub fn to_file(&self) -> Vec<u8> {
-        let (order, Self { kind, width, .. }) = (if self.width == 1 { '|' } else { '<' }, self);
+        let order = if self.width == 1 { '|' } else { '<' };
+        let Self { kind, width, .. } = self;
         let sizes: Vec<_> = self.shape.iter().map(usize::to_string).collect();
         let shape = sizes.join(", ") + if sizes.len() == 1 { "," } else { "" };
         let header = format!(
@@ -88,7 +89,7 @@ impl Array {
         Ok(if by_columns { array.by_rows() } else { array })
     }
 
-    /// The same array, whose bytes were in column-major order.
+    /// Puts into row-major order an array whose bytes are in column-major order.
     fn by_rows(self) -> Self {
         let mut bytes = Vec::with_capacity(self.bytes.len());
         for mut rest in 0..self.bytes.len() / self.width {
@@ -110,7 +111,8 @@ pub fn load_archive(
 ) -> Result<BTreeMap<String, Array>> {
     let damaged = |cause| bad_file(path, format!("is not a whole `.npz` file: {cause}"), GET_AGAIN);
     let (file, size) = open(path)?;
-    let (mut archive, mut entries) = (ZipArchive::new(file).map_err(damaged)?, Vec::new());
+    let mut archive = ZipArchive::new(file).map_err(damaged)?;
+    let mut entries = Vec::new();
     for index in 0..archive.len() {
         let entry = archive.by_index(index).map_err(damaged)?;
         let name = String::from_utf8_lossy(entry.name_raw()).into_owned();
@@ -121,7 +123,8 @@ pub fn load_archive(
     check_room(path, entries.iter().map(|entry| entry.2).fold(0, u64::saturating_add))?;
     let mut arrays = BTreeMap::new();
     for (index, name, most) in entries {
-        let (entry, shown) = (archive.by_index(index), format!("{}/{name}.npy", path.display()));
+        let entry = archive.by_index(index);
+        let shown = format!("{}/{name}.npy", path.display());
         arrays.insert(name, Array::read(entry.map_err(damaged)?, most, Path::new(&shown))?);
     }
     Ok(arrays)

@@ -65,10 +65,10 @@ impl Split {
         Ok(Self { shape, images: images.into(), floats: None, labels })
     }
 
-    /// As [`Split::new`], for pixels from 0 to 255 that need not be whole.
+    /// Pairs NHWC `images` with one label each. Pixels are from 0 to 255, and need not be whole.
     ///
     /// # Errors
-    /// As there, or if a pixel is not finite.
+    /// If the shape has no pixels, `images` is not one image for each label, or a pixel is not finite.
     pub fn from_floats(shape: ImageShape, images: Vec<f32>, labels: Vec<i32>) -> Result<Self> {
         if let Some(pixel) = images.iter().find(|pixel| !pixel.is_finite()) {
             return Err(bad_input(format!("a pixel is {pixel}"), "replace it by a number"));
@@ -138,10 +138,12 @@ impl Split {
     }
 
     fn histogram(&self, channel: usize) -> [u64; 256] {
-        let (pixels, step) = (self.images.as_slice(), self.shape.channels);
+        let pixels = self.images.as_slice();
+        let step = self.shape.channels;
         let mut counts = [0; 256];
         // An iterator would cost several calls a pixel in a debug build.
-        let (mut at, end) = (channel, pixels.len());
+        let mut at = channel;
+        let end = pixels.len();
         while at < end {
             counts[pixels[at] as usize] += 1;
             at += step;
@@ -169,7 +171,9 @@ fn moments(histogram: &[u64; 256]) -> (f32, f32) {
     let power_sum = |power| -> u128 {
         (0u128..).zip(histogram).map(|(x, &count)| x.pow(power) * u128::from(count)).sum()
     };
-    let (n, sum, squares) = (power_sum(0), power_sum(1), power_sum(2));
+    let n = power_sum(0);
+    let sum = power_sum(1);
+    let squares = power_sum(2);
     let scale = 255.0 * n.max(1) as f64;
     let deviation = match n * squares - sum * sum {
         0 => 1.0,
@@ -179,7 +183,8 @@ fn moments(histogram: &[u64; 256]) -> (f32, f32) {
 }
 
 fn float_moments<'a>(pixels: impl ExactSizeIterator<Item = &'a f32> + Clone) -> (f32, f32) {
-    let (count, pixels) = (pixels.len().max(1) as f64, pixels.map(|&x| f64::from(x)));
+    let count = pixels.len().max(1) as f64;
+    let pixels = pixels.map(|&x| f64::from(x));
     let mean = pixels.clone().sum::<f64>() / count;
     let variance = pixels.map(|x| (x - mean) * (x - mean)).sum::<f64>() / count;
     let deviation = (variance.sqrt() / 255.0) as f32;

@@ -35,7 +35,8 @@ fn load(root: &TempDir) -> Result<Dataset, String> {
 /// The classes, the sizes of the training, validation and test splits, and what was skipped.
 fn summary(root: &TempDir) -> String {
     let set = load(root).unwrap_or_else(|error| panic!("{error}"));
-    let (survey, sizes) = (set.survey(), set.outline());
+    let survey = set.survey();
+    let sizes = set.outline();
     let skipped = survey.skipped.iter().map(|it| it.path.strip_prefix(root).unwrap());
     let skipped: String = skipped.map(|path| format!(" -{}", path.display())).collect();
     let sizes = [sizes.train_examples, sizes.validation_examples, sizes.test_examples];

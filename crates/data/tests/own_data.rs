@@ -101,7 +101,8 @@ mod pictures {
 
     #[test]
     fn a_jpeg_is_turned_as_its_exif_says_and_refused_if_it_is_cut() {
-        let (folder, mut file) = (tempdir().unwrap(), Vec::new());
+        let folder = tempdir().unwrap();
+        let mut file = Vec::new();
         let path = &folder.path().join("a");
         let left_is_white =
             RgbImage::from_fn(32, 16, |x, _| Rgb([if x < 16 { 255 } else { 0 }; 3]));

@@ -19,7 +19,7 @@ pub fn load(path: impl AsRef<Path>) -> Result<Tensor> {
 /// Reads every array of an archive, compressed or not, by its name.
 ///
 /// # Errors
-/// As [`load`].
+/// If the file is missing or damaged, or an array holds anything but booleans or numbers.
 pub fn load_npz(path: impl AsRef<Path>) -> Result<BTreeMap<String, Tensor>> {
     let arrays = npy::load_archive(path.as_ref(), |_| true)?;
     arrays.into_iter().map(|(name, array)| Ok((name, tensor(array)?))).collect()
@@ -33,10 +33,10 @@ pub fn save(tensor: &Tensor, path: impl AsRef<Path>) -> Result<()> {
     write_whole(path, &array(tensor)?.to_file())
 }
 
-/// Writes each leaf under its dotted path.
+/// Writes a tree as an `.npz` archive, with each leaf under its dotted path.
 ///
 /// # Errors
-/// As [`save`].
+/// If a leaf is in bf16, which NumPy lacks, or the file cannot be written.
 pub fn save_npz(tensors: &impl Tree, path: impl AsRef<Path>) -> Result<()> {
     let arrays = named(tensors).into_iter().map(|(name, leaf)| Ok((name, array(&leaf)?)));
     let archive = npy::archive(&arrays.collect::<Result<_>>()?);
@@ -58,7 +58,8 @@ fn tensor(Array { kind: letter, width, shape, bytes }: Array) -> Result<Tensor> 
 }
 
 fn array(tensor: &Tensor) -> Result<Array> {
-    let (bytes, dtype) = (tensor.to_bytes()?, tensor.dtype());
+    let bytes = tensor.to_bytes()?;
+    let dtype = tensor.dtype();
     let lacking = || {
         Error::unsupported(format!("NumPy has no {dtype}"))
             .help("cast it to f32, or use safetensors")

@@ -102,7 +102,8 @@ mod tests {
     }
 
     fn most_in_flight(bytes: u64) -> u32 {
-        let (window, finished) = (Window::default(), Arc::new(AtomicU32::new(0)));
+        let window = Window::default();
+        let finished = Arc::new(AtomicU32::new(0));
         let mut most = 0;
         for launch in 1..=500 {
             most = most.max(launch - finished.load(Relaxed));

@@ -136,7 +136,8 @@ fn every_task_is_done_once_by_the_time_that_each_caller_returns() {
         for _ in 0..3 {
             scope.spawn(|| {
                 for tasks in 0..500 {
-                    let (next, sum) = (AtomicUsize::new(0), AtomicUsize::new(0));
+                    let next = AtomicUsize::new(0);
+                    let sum = AtomicUsize::new(0);
                     Pool::get().share(&|| {
                         while let task = next.fetch_add(1, Relaxed)
                             && task < tasks

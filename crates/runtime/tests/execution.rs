@@ -31,7 +31,8 @@ fn fails<T: std::fmt::Debug>(result: Result<T, Error>, expected: &str) {
 fn runs_and_counts_launches() {
     let client = client(1);
     let add = compile(&client, &Module::add(2));
-    let (x, y) = (upload(&client, &[1.0, 2.0], 0), upload(&client, &[10.0, 20.0], 0));
+    let x = upload(&client, &[1.0, 2.0], 0);
+    let y = upload(&client, &[10.0, 20.0], 0);
     let before = launches();
     assert_eq!(read(&add.run(&[&x, &y]).unwrap()[0], 2), [11.0, 22.0]);
     assert_eq!(read(&add.run(&[&x, &x]).unwrap()[0], 2), [2.0, 4.0]);
@@ -63,7 +64,8 @@ fn every_type_and_empty_arrays_pass_through() {
 #[test]
 fn results_come_back_untupled() {
     let client = client(1);
-    let (x, shape) = (upload(&client, &[3.0], 0), array(F32, &[1]));
+    let x = upload(&client, &[3.0], 0);
+    let shape = array(F32, &[1]);
     let nothing = compile(&client, &Module::new(&shape, 0, &[("tuple", &[])]));
     assert!((0..100).all(|_| nothing.run(&[]).unwrap().is_empty()));
     let three = Module::new(&shape, 1, &[("negate", &[0]), ("tuple", &[1, 0, 1])]);
@@ -75,7 +77,8 @@ fn results_come_back_untupled() {
 fn a_donated_buffer_is_never_used_again() {
     let client = client(1);
     let add = compile(&client, &Module::add(1).donating());
-    let (x, y) = (upload(&client, &[1.0], 0), upload(&client, &[2.0], 0));
+    let x = upload(&client, &[1.0], 0);
+    let y = upload(&client, &[2.0], 0);
     fails(add.run(&[&x, &x]), "donated while another argument");
     let sum = add.run(&[&x, &y]).unwrap().remove(0);
     fails(x.wait(), DONATED);
@@ -121,7 +124,8 @@ fn wrong_arguments_are_refused() {
 
 #[test]
 fn wrong_modules_and_options_are_refused() {
-    let (client, options) = (client(2), CompileOptions::default);
+    let client = client(2);
+    let options = CompileOptions::default;
     let compile = |module: Module, options| client.compile(&module.bytes(), &options);
     let shape = array(F32, &[1]);
     fails(client.compile(b"HloModule text", &options()), "cannot read the HLO module");
@@ -180,7 +184,8 @@ fn memory_is_known_before_running() {
 fn replicas_run_on_the_devices_named() {
     let client = client(4);
     assert_eq!(client.devices().len(), 4);
-    let (x, y) = (upload(&client, &[1.0], 3), upload(&client, &[2.0], 1));
+    let x = upload(&client, &[1.0], 3);
+    let y = upload(&client, &[2.0], 1);
     let sums = all_reduce(&client, 1, &[3, 1]).run_replicated(&[vec![&x], vec![&y]]).unwrap();
     let found: Vec<_> = sums.iter().map(|sum| (sum[0].device(), read(&sum[0], 1)[0])).collect();
     assert_eq!(found, [(3, 3.0), (1, 3.0)]);
@@ -194,7 +199,8 @@ fn replicas_run_on_the_devices_named() {
 #[test]
 fn unwaited_collectives_from_several_threads_do_not_deadlock() {
     const LENGTH: usize = 4096;
-    let (client, devices) = (client(8), Vec::from_iter(0..8));
+    let client = client(8);
+    let devices = Vec::from_iter(0..8);
     let sum = all_reduce(&client, LENGTH, &devices);
     let chain = || {
         let mut state: Vec<Vec<Buffer>> =
@@ -210,7 +216,8 @@ fn unwaited_collectives_from_several_threads_do_not_deadlock() {
 
 #[test]
 fn ten_thousand_unwaited_collectives_from_two_threads_finish() {
-    let (client, devices) = (client(8), Vec::from_iter(0..8));
+    let client = client(8);
+    let devices = Vec::from_iter(0..8);
     let sum = all_reduce(&client, 1, &devices);
     let launch_all = |value: f32| {
         let inputs: Vec<_> = devices.iter().map(|&d| upload(&client, &[value], d)).collect();

@@ -57,7 +57,8 @@ fn set_up(root: &TempDir, url: &str, variables: &[(&str, &str)]) -> Result<Strin
 
 #[test]
 fn downloads_once_and_links() {
-    let (root, url) = (checkout(), serve_once(archive()));
+    let root = checkout();
+    let url = serve_once(archive());
     assert_eq!(set_up(&root, &url, &[]).unwrap(), "library");
     assert_eq!(set_up(&root, &url, &[]).unwrap(), "library");
 }

@@ -37,7 +37,8 @@ fn both_drivers_run_side_by_side_and_agree_on_memory() {
     let module = Module::add(2).donating().bytes();
     let [first, second] = clients().map(|client| {
         let add = client.compile(&module, &CompileOptions::default()).unwrap();
-        let (x, y) = (upload(&client, &[1.0, 2.0], 0), upload(&client, &[3.0, 4.0], 0));
+        let x = upload(&client, &[1.0, 2.0], 0);
+        let y = upload(&client, &[3.0, 4.0], 0);
         (add.memory().unwrap(), add.run(&[&x, &y]).unwrap().remove(0))
     });
     assert_eq!(first.0, second.0);
@@ -48,7 +49,8 @@ fn both_drivers_run_side_by_side_and_agree_on_memory() {
 fn parsed_text_runs() {
     let client = Client::new(&ClientOptions::default().driver(Driver::XlaRs)).unwrap();
     let add = client.compile(&hlo_text_to_proto(ADD).unwrap(), &CompileOptions::default()).unwrap();
-    let (x, y) = (upload(&client, &[1.0, 2.0], 0), upload(&client, &[3.0, 4.0], 0));
+    let x = upload(&client, &[1.0, 2.0], 0);
+    let y = upload(&client, &[3.0, 4.0], 0);
     assert_eq!(read(&add.run(&[&x, &y]).unwrap()[0], 2), [4.0, 6.0]);
 }
 

@@ -62,7 +62,8 @@ impl Remote<'_> {
     }
 
     fn append(&self, mut out: &File, expected: &super::Expected) -> Result<(), Failure> {
-        let (mut received, most) = (out.metadata()?.len(), expected.bytes);
+        let mut received = out.metadata()?.len();
+        let most = expected.bytes;
         let response = match self.ask(Method::GET, received) {
             // The file ends before that place.
             Err(Failure::Status(416, _)) => self.ask(Method::GET, 0),
@@ -162,7 +163,8 @@ fn persist<T>(
     progress: impl Fn() -> u64,
     attempt: impl Fn() -> Result<T, Failure>,
 ) -> Result<T, Failure> {
-    let (mut furthest, mut failures) = (progress(), 0);
+    let mut furthest = progress();
+    let mut failures = 0;
     loop {
         let failure = match attempt() {
             Ok(done) => return Ok(done),

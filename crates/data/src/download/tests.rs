@@ -55,8 +55,10 @@ fn check_fails_leaving(mirror: &str, problem: &str, names: &[&str]) {
 
 #[test]
 fn a_mirror_replaces_the_sites_and_is_asked_once() {
-    let (site, mirror) = (Server::replying(GOOD), Server::replying(GOOD));
-    let (set, cache) = (Published { sites: &[&site.url], ..TINY }, tempdir().unwrap());
+    let site = Server::replying(GOOD);
+    let mirror = Server::replying(GOOD);
+    let set = Published { sites: &[&site.url], ..TINY };
+    let cache = tempdir().unwrap();
     for _ in 0..2 {
         let path = check_obtained(&set, cache.path(), Some(&format!("{}/sets/", mirror.url)));
         assert_eq!(path, cache.path().join("tiny/a.gz"));
@@ -67,7 +69,8 @@ fn a_mirror_replaces_the_sites_and_is_asked_once() {
 
 #[test]
 fn a_failing_site_gives_way_to_the_next() {
-    let (bad, good) = (Server::replying(CUT_OFF), Server::replying(GOOD));
+    let bad = Server::replying(CUT_OFF);
+    let good = Server::replying(GOOD);
     let set = Published { sites: &[&bad.url, &good.url], ..TINY };
     check_obtained(&set, tempdir().unwrap().path(), None);
     assert_eq!([bad.requests(), good.requests()], [vec!["/a.gz"; 4], vec!["/a.gz"]]);
@@ -84,7 +87,8 @@ fn a_redirect_is_followed() {
 
 #[test]
 fn a_damaged_file_is_fetched_again_over_a_stale_partial_one() {
-    let (server, cache) = (Server::replying(GOOD), tempdir().unwrap());
+    let server = Server::replying(GOOD);
+    let cache = tempdir().unwrap();
     let path = check_obtained(&TINY, cache.path(), Some(&server.url));
     let partial = path.with_file_name("a.gz.partial");
     fs::write(&path, "0123456780").unwrap();
@@ -96,7 +100,8 @@ fn a_damaged_file_is_fetched_again_over_a_stale_partial_one() {
 
 #[test]
 fn loads_at_the_same_time_share_one_download() {
-    let (server, cache) = (Server::replying(GOOD), tempdir().unwrap());
+    let server = Server::replying(GOOD);
+    let cache = tempdir().unwrap();
     thread::scope(|scope| {
         for _ in 0..4 {
             scope.spawn(|| check_obtained(&TINY, cache.path(), Some(&server.url)));
@@ -107,7 +112,9 @@ fn loads_at_the_same_time_share_one_download() {
 
 #[test]
 fn a_system_copy_is_used_only_if_intact() {
-    let (server, cache, system) = (Server::replying(GOOD), tempdir().unwrap(), tempdir().unwrap());
+    let server = Server::replying(GOOD);
+    let cache = tempdir().unwrap();
+    let system = tempdir().unwrap();
     let files = [PinnedFile { name: "a.gz", bytes: 10, sha256: &["another packing", SHA256] }];
     let set = Published { system_folder: system.path().to_str(), files, ..TINY };
     let copy = system.path().join("a.gz");
@@ -146,7 +153,8 @@ fn a_transfer_that_keeps_moving_is_never_given_up() {
 
 #[test]
 fn the_next_run_goes_on_from_what_a_failed_one_left() {
-    let (cut, cache) = (Server::replying(CUT_OFF), tempdir().unwrap());
+    let cut = Server::replying(CUT_OFF);
+    let cache = tempdir().unwrap();
     check_fails_leaving(&cut.url, "cut off after 4 of 10 bytes", &[".lock", "a.gz.partial"]);
     obtain(&TINY, cache.path(), Some(&cut.url)).unwrap_err();
     let server = Server::replying(REST);
@@ -158,7 +166,8 @@ fn the_next_run_goes_on_from_what_a_failed_one_left() {
 fn a_start_that_does_not_belong_is_dropped() {
     let beyond = NOT_FOUND.replace("404", "416");
     for (start, reply) in [("abcd", REST), ("0123456789abc", &beyond)] {
-        let (server, cache) = (Server::in_turn(&[reply, GOOD]), tempdir().unwrap());
+        let server = Server::in_turn(&[reply, GOOD]);
+        let cache = tempdir().unwrap();
         fs::create_dir(cache.path().join("tiny")).unwrap();
         fs::write(cache.path().join("tiny/a.gz.partial"), start).unwrap();
         check_obtained(&TINY, cache.path(), Some(&server.url));
@@ -169,7 +178,8 @@ fn a_start_that_does_not_belong_is_dropped() {
 #[test]
 fn a_busy_server_is_asked_again_when_it_says_and_only_so_often() {
     let busy = |seconds| format!("HTTP/1.1 429 Busy\r\nRetry-After: {seconds}\r\n\r\n");
-    let (start, down) = (std::time::Instant::now(), NOT_FOUND.replace("404", "503"));
+    let start = std::time::Instant::now();
+    let down = NOT_FOUND.replace("404", "503");
     let server = Server::in_turn(&[&busy(1), "", &down, GOOD]);
     check_obtained(&TINY, tempdir().unwrap().path(), Some(&server.url));
     assert!(start.elapsed().as_secs() >= 1);

@@ -73,7 +73,8 @@ fn listed(answer: &Response<Body>, url: &str, token: &Option<String>) -> Option<
 
 /// A redirect is followed, as for a renamed model. One that leads to the Hub's storage has the facts itself.
 pub(super) fn look_up(mut url: String) -> Result<Listing, Failure> {
-    let (mut token, mut found) = (token(), None);
+    let mut token = token();
+    let mut found = None;
     for _ in 0..MAX_REDIRECTS {
         let patience = patience("HF_HUB_ETAG_TIMEOUT");
         let answer = Remote { url: &url, token: token.as_deref(), patience }.head()?;

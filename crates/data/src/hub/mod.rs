@@ -164,8 +164,8 @@ impl Revision {
         let mut help = String::from("check the name and the revision; ");
         help += match status == 404 && file.ends_with(".safetensors") {
             true => {
-                "a model that has only `pytorch_model.bin` often has safetensors in a pull request, \
-                 whose revision is `refs/pr/N`"
+                "a model that has only `pytorch_model.bin` often has safetensors in a pull \
+                 request, whose revision is `refs/pr/N`"
             }
             false => {
                 "a private or gated model needs HF_TOKEN, and no HF_HUB_DISABLE_IMPLICIT_TOKEN"

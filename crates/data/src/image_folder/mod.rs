@@ -129,7 +129,8 @@ fn common_size(examples: &[(i32, &PathBuf)]) -> Result<[usize; 2]> {
 }
 
 fn read(examples: &[(i32, &PathBuf)], size: [usize; 2]) -> Result<Vec<u8>> {
-    let (mut pixels, size) = (Vec::new(), size.map(|side| side as u32));
+    let mut pixels = Vec::new();
+    let size = size.map(|side| side as u32);
     for (_, file) in examples {
         pixels.extend(Picture::read(file)?.fit(size, size, Filter::Bilinear).pixels());
     }

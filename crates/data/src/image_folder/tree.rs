@@ -36,7 +36,9 @@ impl Folder {
     pub fn list(path: &Path, above: &[&Path], skipped: &mut Vec<Skipped>) -> Result<Self> {
         let real = path.canonicalize().unwrap_or(path.into());
         let above = [above, &[&real]].concat();
-        let (mut pictures, mut folders, mut has_foreign) = (Vec::new(), Vec::new(), false);
+        let mut pictures = Vec::new();
+        let mut folders = Vec::new();
+        let mut has_foreign = false;
         for entry in detect::list(path)? {
             let name = name(&entry).to_lowercase();
             let reason = if name.starts_with('.') || LITTER.contains(&&*name) {

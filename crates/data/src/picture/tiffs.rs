@@ -84,7 +84,8 @@ fn samples(decoded: DecodingResult, bits: u8, count: usize) -> Option<Vec<u16>> 
 
 /// By ITU-R 601, over the whole range of a byte.
 fn from_luma([luma, blue, red]: [f32; 3]) -> [u8; 4] {
-    let (blue, red) = (blue - 128.0, red - 128.0);
+    let blue = blue - 128.0;
+    let red = red - 128.0;
     let green = luma - 0.344136 * blue - 0.714136 * red;
     [luma + 1.402 * red, green, luma + 1.772 * blue, 255.0].map(|ink| ink.round() as u8)
 }

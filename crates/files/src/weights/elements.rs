@@ -61,8 +61,11 @@ pub(super) fn scatter(
     out: &mut [u8],
 ) {
     fn all<const N: usize>(rows: &[u8], shape: &[usize], strides: &[usize], out: &mut [u8]) {
-        let (rows, out) = (rows.as_chunks::<N>().0, out.as_chunks_mut::<N>().0);
-        let (width, mut place, mut at) = (rows.len() / shape[0], vec![0; shape.len()], 0);
+        let rows = rows.as_chunks::<N>().0;
+        let out = out.as_chunks_mut::<N>().0;
+        let width = rows.len() / shape[0];
+        let mut place = vec![0; shape.len()];
+        let mut at = 0;
         // A column at a time, since a transposed matrix has its elements side by side.
         for column in 0..width {
             for (row, values) in rows.chunks_exact(width).enumerate() {

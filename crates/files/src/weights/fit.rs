@@ -58,7 +58,10 @@ pub fn check_paths(tensors: &impl Tree) -> Result<()> {
     let mut paths = tree::named_leaves(tensors).into_iter().map(|(path, _)| path);
     let Some(path) = paths.find(|path| !taken.insert(path.clone())) else { return Ok(()) };
     Err(Error::new(ErrorKind::Input, format!("the path `{}` is taken twice", path.escape_debug()))
-        .note("a file names each leaf by its keys, joined with dots, and keeps `__metadata__` for itself")
+        .note(
+            "a file names each leaf by its keys, joined with dots, \
+             and keeps `__metadata__` for itself",
+        )
         .help("rename one of the keys"))
 }
 
@@ -129,8 +132,8 @@ pub(super) fn check_fit(like: &impl Tree, found: &Types, misfit: Error) -> Resul
 pub fn differences(wanted: &Types, found: &Types) -> Vec<String> {
     let show = |(dtype, shape): &(String, Vec<usize>)| format!("{dtype}{shape:?}").replace(' ', "");
     let changed = wanted.iter().filter_map(|(name, wanted)| {
-        let (found, wanted) =
-            (show(found.get(name).filter(|&found| found != wanted)?), show(wanted));
+        let found = show(found.get(name).filter(|&found| found != wanted)?);
+        let wanted = show(wanted);
         Some(format!("`{name}` is {found} in the file, {wanted} in the model"))
     });
     let missing = (wanted.iter().filter(|(name, _)| !found.contains_key(*name)))

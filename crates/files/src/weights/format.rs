@@ -32,7 +32,8 @@ impl Format {
         (text, tensors): (&str, &Named),
         mut inspect: impl FnMut(&str, &Tensor, &[u8]),
     ) -> Result<()> {
-        let (contents, mut sums) = (Contents::of(tensors)?, Sums::new());
+        let contents = Contents::of(tensors)?;
+        let mut sums = Sums::new();
         let texts = |sums: &Sums| {
             let texts = [
                 ("format", self.name.to_owned()),
@@ -62,7 +63,8 @@ impl Format {
         }
         let [version, text, sum] =
             ["version", self.text, "crc32"].map(|key| file.metadata(key).unwrap_or("").to_owned());
-        let (mut tensors, mut sums) = (Named::new(), Sums::new());
+        let mut tensors = Named::new();
+        let mut sums = Sums::new();
         for name in file.for_leaves(like.values()).types().into_keys() {
             let tensor = file.read(&name, None)?;
             tensor.read_in_parts(|part| sums.entry(name.clone()).or_default().update(part))?;

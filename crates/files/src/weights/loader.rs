@@ -84,7 +84,8 @@ impl Loader {
         let mut wanted = types(like);
         wanted.retain(|path, _| !is_kept(path, leaves[path]));
 
-        let (mut found, mut places) = (Types::new(), BTreeMap::new());
+        let mut found = Types::new();
+        let mut places = BTreeMap::new();
         for (number, file) in files.iter().enumerate() {
             for (name, (mut dtype, mut shape)) in file.types() {
                 let bare = foreign::unwrapped(&name, |name| leaves.contains_key(name));
@@ -92,7 +93,8 @@ impl Loader {
                     .renames
                     .iter()
                     .fold(bare, |name, (theirs, ours)| name.replace(theirs, ours));
-                let (leaf, stand_in) = (leaves.get(&path), Tensor::placeholder(&shape, DType::U8));
+                let leaf = leaves.get(&path);
+                let stand_in = Tensor::placeholder(&shape, DType::U8);
                 let is_ignored = self.ignored.iter().any(|mask| mask.has(&path, &stand_in));
                 if is_ignored || leaf.is_some_and(|leaf| is_kept(&path, leaf)) {
                     continue;
@@ -124,7 +126,8 @@ impl Loader {
                 format!("the weights of `{}` do not fit the model", printable(source.display()));
             let misfit = wrong.into_iter().fold(Error::new(ErrorKind::Input, title), Error::note);
             return Err(misfit.help(
-                "these are the names and shapes after the loader's rules: add to `rename`, `transpose`, `ignore` or `keep`",
+                "these are the names and shapes after the loader's rules: \
+                 add to `rename`, `transpose`, `ignore` or `keep`",
             ));
         }
 
@@ -133,7 +136,8 @@ impl Loader {
         let on_host = places.keys().filter(|path| leaves[*path].sharding().is_none());
         check_room(source, on_host.map(bytes).fold(0, u64::saturating_add))?;
         let read = |(path, (number, name, axes)): (String, (usize, String, Option<Vec<_>>))| {
-            let (file, dtype) = (files[number].with_room(), self.dtype(&path, leaves[&path]));
+            let file = files[number].with_room();
+            let dtype = self.dtype(&path, leaves[&path]);
             let found = placed(
                 file.read_as(&name, dtype, &axes.unwrap_or_default())?,
                 Some(leaves[&path]),
@@ -166,7 +170,8 @@ impl Loader {
 
     /// By the last rule that applies.
     fn order(&self, path: &str, leaf: &Tensor) -> Option<Vec<usize>> {
-        let (rank, rules) = (leaf.rank(), self.orders.iter().rev());
+        let rank = leaf.rank();
+        let rules = self.orders.iter().rev();
         rules.filter(|(mask, _)| mask.has(path, leaf)).find_map(|(_, axes)| match axes {
             Some(axes) => (axes.len() == rank).then(|| axes.clone()),
             None => (rank >= 2).then(|| (0..rank - 2).chain([rank - 1, rank - 2]).collect()),

@@ -158,7 +158,8 @@ impl<R: Read + Seek> Stored<R> {
         if let Some(path) = self.unchecked.take() {
             check_room(&path, self.header.data_len() as u64)?;
         }
-        let (shown, subject) = (name.escape_debug(), &self.subject);
+        let shown = name.escape_debug();
+        let subject = &self.subject;
         let info = self.names.get(name).and_then(|stored| self.header.info(stored));
         let info = info.ok_or_else(|| self.error(format!("lacks `{shown}`")))?;
         let Some(&(stored, _)) = TYPES.iter().find(|(_, stored)| *stored == info.dtype) else {
@@ -171,7 +172,8 @@ impl<R: Read + Seek> Stored<R> {
         let shape =
             axes.map_or(info.shape.clone(), |axes| axes.iter().map(|&it| info.shape[it]).collect());
         let (start, end) = info.data_offsets;
-        let (count, size) = ((end - start) / stored.size(), dtype.size());
+        let count = (end - start) / stored.size();
+        let size = dtype.size();
         // A limit on the address space would otherwise abort the process.
         Vec::<u8>::new().try_reserve_exact(count * size).map_err(|_| {
             let title = format!("{subject} is too large: `{shown}` needs {} bytes", count * size);
@@ -184,7 +186,8 @@ impl<R: Read + Seek> Stored<R> {
 
         Tensor::filled(&shape, dtype, |out| {
             let row = axes.map_or(1, |_| count / info.shape[0].max(1)).max(1);
-            let (mut block, mut sizes) = (Vec::new(), info.shape.clone());
+            let mut block = Vec::new();
+            let mut sizes = info.shape.clone();
             for first in (0..count).step_by(BLOCK.next_multiple_of(row)) {
                 let length = BLOCK.next_multiple_of(row).min(count - first);
                 block.resize(length * stored.size(), 0);

@@ -58,7 +58,8 @@ impl Cache {
 
     pub fn read(&self, key: &Key) -> Option<Vec<u8>> {
         let mut file = File::open(self.folder.join(key.name())).ok()?;
-        let (mut stored, mut bytes) = ([0; CHECKSUM], Vec::new());
+        let mut stored = [0; CHECKSUM];
+        let mut bytes = Vec::new();
         let read = file.read_exact(&mut stored).and_then(|()| file.read_to_end(&mut bytes));
         // XLA runs these bytes as code, so it must never see damaged ones.
         if read.is_err() || stored != checksum(key, &bytes) {

@@ -55,7 +55,8 @@ fn an_entry_that_is_cut_changed_or_misnamed_is_not_read() {
 
 #[test]
 fn stays_within_its_limit_and_keeps_what_is_used() {
-    let (folder, limit) = (tempfile::tempdir().unwrap(), 40 * BLOCK);
+    let folder = tempfile::tempdir().unwrap();
+    let limit = 40 * BLOCK;
     let cache = Cache::new(folder.path().into(), limit);
     let abandoned = folder.path().join(".tmp");
     fs::write(&abandoned, "half").unwrap();

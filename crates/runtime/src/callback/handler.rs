@@ -92,7 +92,8 @@ fn deliver(args: &[&[u8]], results: &mut [&mut [u8]]) -> Outcome {
     let word = |index: usize| args[index].try_into().map(u64::from_ne_bytes).or(Err(MALFORMED));
     let inbox =
         inbox::find(word(0)?).ok_or(c"a host callback was not given its launch's ticket")?;
-    let (number, arrays) = (word(1)? as usize, &args[2..]);
+    let number = word(1)? as usize;
+    let arrays = &args[2..];
     let goes_on = match results {
         [] => inbox.put(HostCall { number, arrays: arrays.iter().map(|it| it.to_vec()).collect() }),
         _ => inbox.compute(number, arrays, results),

@@ -33,7 +33,9 @@ fn arrays_are_copied_in_their_streams_order() {
     extern "C" fn uuid(_: *mut [u8; 16], _: c_int) -> c_int {
         unreachable!()
     }
-    let (copy_to_host, copy_to_device, copy_on_device) = (enqueue, enqueue, enqueue);
+    let copy_to_host = enqueue;
+    let copy_to_device = enqueue;
+    let copy_on_device = enqueue;
     let driver = Driver {
         version: 0,
         init,
@@ -52,7 +54,8 @@ fn arrays_are_copied_in_their_streams_order() {
             true
         }),
     );
-    let ([mut id, mut number, mut result], mut bytes) = ([ticket.id, 7, 0], [0u8; 3]);
+    let [mut id, mut number, mut result] = [ticket.id, 7, 0];
+    let mut bytes = [0u8; 3];
     let word = |x: &mut u64| (Shape::new(DType::U64, vec![]).unwrap(), (&raw mut *x).cast());
     let start = bytes.as_mut_ptr();
     let array = |length| (Shape::new(DType::U8, vec![length]).unwrap(), start);

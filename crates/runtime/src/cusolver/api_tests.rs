@@ -45,7 +45,8 @@ fn program() -> String {
     for (((_, letter), element), real) in LETTERS.iter().zip(elements).zip(reals) {
         program += &format!("void with_{letter}(void) {{ typedef {element} T; typedef {real} R;\n");
         for (pattern, status, parameters) in declarations() {
-            let (name, parameters) = (name(pattern, letter), parameters.join(", "));
+            let name = name(pattern, letter);
+            let parameters = parameters.join(", ");
             let is_same =
                 format!("__builtin_types_compatible_p(__typeof__({name}), {status}({parameters}))");
             program += &format!("_Static_assert({is_same}, \"{name}\");\n");

@@ -41,7 +41,8 @@ impl PluginExecutable {
         devices: &[usize],
     ) -> Result<Self> {
         let devices = devices.iter().map(|&index| connection.devices[index]).collect();
-        let (api, action) = (connection.api, "describe the program");
+        let api = connection.api;
+        let action = "describe the program";
         let mut this = Self { connection, loaded, devices, outputs: 0, memory: None };
         let (outputs, stats) = this.inspect(|executable| {
             let outputs = PJRT_Executable_NumOutputs_Args { executable, ..Default::default() };
@@ -54,7 +55,8 @@ impl PluginExecutable {
 
     /// Calls `f` with the `PJRT_Executable` inside it.
     fn inspect<T>(&self, f: impl FnOnce(Handle) -> T) -> Result<T> {
-        let (api, action) = (self.connection.api, "describe the program");
+        let api = self.connection.api;
+        let action = "describe the program";
         let args = PJRT_LoadedExecutable_GetExecutable_Args {
             loaded_executable: self.loaded,
             ..Default::default()
@@ -80,14 +82,17 @@ impl PluginExecutable {
         let launch_id = LAUNCH_ID.fetch_add(1, Ordering::Relaxed) & i32::MAX;
         let mut options = PJRT_ExecuteOptions { launch_id, ..Default::default() };
 
-        let (replicas, num_args) = (self.devices.len(), args.len() / self.devices.len());
+        let replicas = self.devices.len();
+        let num_args = args.len() / self.devices.len();
         let inputs: List<_> =
             args.iter().map(|&arg| downcast::<PluginBuffer>(arg).handle).collect();
         let mut outputs: List<Handle> = smallvec![null_mut(); together * self.outputs];
         let mut events: List<Handle> = smallvec![null_mut(); together];
-        let (mut results, mut fence) = (Vec::with_capacity(replicas * self.outputs), Vec::new());
+        let mut results = Vec::with_capacity(replicas * self.outputs);
+        let mut fence = Vec::new();
         for first in (0..replicas).step_by(together) {
-            let (first_input, first_output) = (inputs.as_ptr(), outputs.as_mut_ptr());
+            let first_input = inputs.as_ptr();
+            let first_output = outputs.as_mut_ptr();
             let input_lists: List<_> =
                 (first..first + together).map(|r| first_input.wrapping_add(r * num_args)).collect();
             let output_lists: List<_> =

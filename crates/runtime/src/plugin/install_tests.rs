@@ -27,7 +27,8 @@ fn save(folder: &Path, wheel: &[u8]) -> Result<PathBuf> {
 /// The lock belongs to an open file, so threads contend for it just as processes do.
 #[test]
 fn eight_at_once_download_once() {
-    let (home, (bytes, sha256)) = (tempfile::tempdir().unwrap(), wheel(&FILES));
+    let home = tempfile::tempdir().unwrap();
+    let (bytes, sha256) = wheel(&FILES);
     let left_by_a_killed_process = home.path().join("plugins/.staging/old.whl");
     fs::create_dir_all(left_by_a_killed_process).unwrap();
     let downloads = AtomicUsize::new(0);

@@ -13,7 +13,8 @@ use crate::peers::PEERS;
 
 /// `args`, with the callbacks.
 pub fn added_to(args: PJRT_Client_Create_Args) -> PJRT_Client_Create_Args {
-    let (kv_get_callback, kv_put_callback) = (get as Handle, put as Handle);
+    let kv_get_callback = get as Handle;
+    let kv_put_callback = put as Handle;
     PJRT_Client_Create_Args {
         kv_get_callback,
         kv_put_callback,

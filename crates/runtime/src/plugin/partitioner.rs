@@ -138,7 +138,8 @@ impl Header {
         let mut answer = Box::new(Answer { strings, views: Vec::new() });
         let view = |string: &Vec<u8>| Bytes { data: string.as_ptr(), size: string.len() };
         answer.views = answer.strings.iter().map(view).collect();
-        let (views, count) = (answer.views.as_ptr(), answer.views.len());
+        let views = answer.views.as_ptr();
+        let count = answer.views.len();
         self.cleanup_fn = Some(free);
         (self.data, self.has_error) = (Box::into_raw(answer).cast(), false);
         // SAFETY: the views live until XLA, which owns the header, frees the answer.

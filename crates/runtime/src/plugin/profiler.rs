@@ -95,7 +95,8 @@ pub(super) fn start(api: Api) -> Result<Option<Profiler>> {
 
 impl Session {
     fn call(&self, step: Step) -> Result<StepArgs> {
-        let (struct_size, profiler) = (size_of::<StepArgs>(), self.profiler);
+        let struct_size = size_of::<StepArgs>();
+        let profiler = self.profiler;
         let mut args = StepArgs { struct_size, profiler, buffer: null_mut(), buffer_size: 0 };
         // SAFETY: `step` is from the table that made the profiler, which is alive.
         unsafe { check(self.table, step(&mut args)) }.map(|()| args)
@@ -123,7 +124,8 @@ unsafe fn check(table: &Table, error: Handle) -> Result<()> {
     if error.is_null() {
         return Ok(());
     }
-    let (struct_size, private) = (size_of::<ErrorArgs>(), null_mut());
+    let struct_size = size_of::<ErrorArgs>();
+    let private = null_mut();
     let mut args = ErrorArgs { struct_size, private, error, message: null_mut(), message_size: 0 };
     // SAFETY: the error is ours, and its text is copied before it goes.
     unsafe {

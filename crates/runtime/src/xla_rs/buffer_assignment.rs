@@ -11,7 +11,8 @@ pub fn memory(assignment: &str) -> Option<MemoryStats> {
         let mut traits = line.trim_end_matches(':').split_once(": size ")?.1.split(", ");
         let size: u64 = traits.next()?.parse().ok()?;
         let is = |name| traits.clone().any(|text| text.starts_with(name));
-        let (argument, output) = (is("parameter "), is("maybe-live-out"));
+        let argument = is("parameter ");
+        let output = is("maybe-live-out");
         stats.argument_bytes += size * u64::from(argument);
         stats.output_bytes += size * u64::from(output);
         stats.alias_bytes += size * u64::from(argument && output);

@@ -201,10 +201,8 @@ pub(super) fn client() -> Result<&'static Client> {
 }
 
 pub(super) fn check_devices(mesh: &Mesh) -> Result<()> {
-    let (available, needed) = (
-        client()?.devices().len(),
-        mesh.devices().iter().max().map_or(0, |it| it.saturating_add(1)),
-    );
+    let available = client()?.devices().len();
+    let needed = mesh.devices().iter().max().map_or(0, |it| it.saturating_add(1));
     if needed <= available {
         return Ok(());
     }

@@ -111,7 +111,8 @@ impl Release {
         let [runtime, nvrtc, cublas, cudnn] = self.libraries;
         load(plugin, runtime)?;
         load(plugin, nvrtc)?;
-        let (cublas, cudnn) = (load(plugin, cublas)?, load(plugin, cudnn)?);
+        let cublas = load(plugin, cublas)?;
+        let cudnn = load(plugin, cudnn)?;
         // SAFETY: `cudnn_graph.h` gives the function this signature.
         let cudnn = unsafe {
             let version = cudnn.get::<unsafe extern "C" fn() -> usize>("cudnnGetVersion");
@@ -123,7 +124,8 @@ impl Release {
     /// Lets programs call cuSOLVER, and gives its version.
     pub fn load_cusolver(&self, plugin: &Path) -> Result<[c_int; 3]> {
         let [_, _, cublas, _] = self.libraries;
-        let (cusolver, cublas) = (load(plugin, self.cusolver)?, load(plugin, cublas)?);
+        let cusolver = load(plugin, self.cusolver)?;
+        let cublas = load(plugin, cublas)?;
         // SAFETY: they have those libraries' names.
         unsafe { crate::cusolver::provide([cusolver, cublas]) }.map_err(|cause| {
             unavailable(
