@@ -11,7 +11,7 @@ use traxel_hlo::HloModuleProto;
 use crate::backend::{DeviceInfo, HostBytes, RawExecutable};
 use crate::cache::{Agreement, Cache, Key, Stamp, agree};
 use crate::dump::Dump;
-use crate::error::{bad_input, bad_request, unavailable};
+use crate::error::{bad_input, bad_request};
 use crate::in_flight::Window;
 use crate::peers::PEERS;
 use crate::session::Session;
@@ -57,7 +57,7 @@ impl Client {
             Driver::XlaRs => crate::xla_rs::connect(&options)?,
             #[cfg(not(feature = "xla-rs"))]
             Driver::XlaRs => {
-                return Err(unavailable(
+                return Err(crate::error::unavailable(
                     "this build of traxel does not have the xla-rs driver",
                     "run `scripts/setup-xla-rs` and build with `--features xla-rs`, \
                      or use the driver `plugin`",

@@ -9,7 +9,7 @@ mod connection;
 mod cuda;
 mod executable;
 mod ffi;
-mod ffi_extension;
+pub(crate) mod ffi_extension;
 mod install;
 mod key_values;
 #[cfg(test)]
