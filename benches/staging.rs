@@ -6,7 +6,7 @@ use traxel::data::{ImageShape, Source};
 use traxel::layers::{Phase, cross_entropy};
 use traxel::models::{Classifier, Mlp, ResNet, ResNet9, ResNet9Options, ResNetOptions};
 use traxel::random::{self, Key};
-use traxel::trainer::{Part, Plan, Stage, TrainOptions};
+use traxel::trainer::{Learner, TrainOptions};
 use traxel::{DType, Tensor, eval_shape, grad, jit, tree};
 
 /// By the fast path, and by tracing a whole program.
@@ -50,14 +50,13 @@ fn resnet50_step(c: &mut Criterion) {
 fn resnet9_epoch(c: &mut Criterion) {
     let (data, size) = (Source::Cifar10.outline().unwrap(), ResNet9Options::new().width(16));
     let net = eval_shape(|key| ResNet9::new(&key, data.shape, 10, &size), random::key(0)).unwrap();
-    let plan = || Plan::new(&net, data, &TrainOptions::new().batch(64)).unwrap();
+    let options = TrainOptions::new().batch(64);
+    let epoch = || Learner::plan(&net, data, &options).unwrap().epoch_program();
     let mut group = c.benchmark_group("resnet9_epoch");
     group.sample_size(10);
-    for (name, stage) in
-        [("trace", Stage::Ir), ("lower", Stage::Hlo), ("compile", Stage::Optimized)]
-    {
-        group.bench_function(name, |b| b.iter(|| plan().text(Part::Epoch, stage).unwrap()));
-    }
+    group.bench_function("trace", |b| b.iter(|| epoch().ir().unwrap()));
+    group.bench_function("lower", |b| b.iter(|| epoch().hlo().unwrap()));
+    group.bench_function("compile", |b| b.iter(|| epoch().optimized_hlo().unwrap()));
 }
 
 criterion_group!(benches, shapes, resnet50_step, resnet9_epoch);

@@ -10,8 +10,8 @@ pub use traxel_tracer::{
     device_put, einsum, eval_shape, fft, fixed_point, fori_loop, grad, grad_mut, hessian,
     hessian_tree, jacfwd, jacfwd_tree, jacrev, jacrev_tree, jit, jvp, layer, linalg, map, meshgrid,
     meshgrid_ij, nn, planning_for, pmap, pmax, pmean, pmin, ppermute, psum, psum_scatter,
-    pure_callback, random, root, scan, scope, shard, sharding, stack, stats, switch, tree,
-    value_and_grad, vjp, vmap, while_loop, with_precision,
+    pure_callback, random, root, scan, scope, sharding, stack, stats, switch, tree, value_and_grad,
+    vjp, vmap, while_loop, with_precision,
 };
 
 /// The argument and result types of [`Tensor`]'s methods.
@@ -28,8 +28,8 @@ pub mod ops {
 pub mod transforms {
     #[doc(inline)]
     pub use traxel_tracer::{
-        Axes, AxisNames, Compilation, Input, Objective, Output, Pmap, fixed_point_with_residual,
-        root_with_residual,
+        Axes, AxisNames, Bound, Compilation, Input, Objective, Output, Pmap,
+        fixed_point_with_residual, root_with_residual,
     };
 }
 
@@ -60,7 +60,13 @@ pub use traxel_files::{Exported, npy};
 #[doc(inline)]
 pub use traxel_layers::{metrics, optim};
 #[doc(inline)]
-pub use traxel_training::{input, parallel};
+pub use traxel_training::input;
+
+/// Training on several hosts, which MPI joins.
+pub mod parallel {
+    #[doc(inline)]
+    pub use traxel_hosts::Hosts;
+}
 
 /// Layers, losses and sampling.
 ///
@@ -70,9 +76,9 @@ pub mod layers {
     #[doc(inline)]
     pub use traxel_layers::{
         Attention, BatchNorm, Buckets, Conv, ConvTranspose, CrossEntropy, Dense, Embedding,
-        GroupNorm, Gru, KeyValues, LayerNorm, Lora, Loss, Lstm, MultiHeadAttention, Phase, RmsNorm,
+        GroupNorm, Gru, KeyValues, LayerNorm, Lora, Lstm, MultiHeadAttention, Phase, RmsNorm,
         Rotary, Sampler, attention, cross_entropy, cross_entropy_each, dropout, init, is_correct,
-        sum_of_squares,
+        soft_cross_entropy, sum_of_squares,
     };
 }
 
@@ -90,15 +96,17 @@ pub mod weights {
 /// A folder that keeps a long loop's checkpoints, log and curves, so that it can stop and go on.
 pub mod run {
     #[doc(inline)]
-    pub use traxel_files::run::{Run, RunOptions, last_checkpoint};
+    pub use traxel_files::run::{
+        Flags, Run, RunOptions, Signals, is_run_file, last_checkpoint, recorded_settings,
+    };
 }
 
 /// The trainer of image classifiers, which `traxel train` runs.
 pub mod trainer {
     #[doc(inline)]
     pub use traxel_training::train::{
-        AutoL2, Epoch, Learner, Measurement, Method, Metrics, Mode, Part, Plan, RateSchedule,
-        Stage, TrainOptions, Trainer,
+        AutoL2, Epoch, Hyperparameters, Learner, Loss, Measurement, Method, Metrics, Mode,
+        RateSchedule, TrainOptions, Trainer, TrainerState, VariableUpdate,
     };
 }
 

@@ -2,7 +2,7 @@
 
 use crate::common::*;
 use traxel::DType::*;
-use traxel::layers::{Dense, GroupNorm, LayerNorm, Loss, RmsNorm};
+use traxel::layers::{Dense, GroupNorm, LayerNorm, RmsNorm, soft_cross_entropy};
 use traxel::nn::{ConvOptions, Padding};
 use traxel::ops::Side;
 use traxel::optim::{self, ClipByNorm, Optimizer};
@@ -155,7 +155,7 @@ fn a_histogram_of_nothing_goes_from_0_to_1() {
 fn a_masked_class_with_no_target_costs_nothing() {
     start();
     let (logits, targets) = (vector(&[f32::NEG_INFINITY, 0.0, 1.0]), vector(&[0.0, 0.25, 0.75]));
-    let (loss, slopes) = value_and_grad(|x: Tensor| Loss::CrossEntropy.each(&x, &targets))(logits);
+    let (loss, slopes) = value_and_grad(|x: Tensor| soft_cross_entropy(&x, &targets))(logits);
     let share = 1.0 / (1.0 + 1f64.exp());
     assert_values(&loss, &[(1.0 + 1f64.exp()).ln() - 0.75]);
     assert_values(&slopes, &[0.0, share - 0.25, 0.25 - share]);

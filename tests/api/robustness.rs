@@ -31,16 +31,19 @@ fn one_tensor_donated_twice_or_while_it_is_read() {
 }
 
 #[test]
-fn tensors_on_other_devices_are_moved() {
+fn a_tensor_is_committed_to_its_device_and_a_pmap_moves_it() {
     start();
-    let (far, dealt) = (device_put(&counting(&[4]), 5), shard(&counting(&[4]), &[6, 2]));
-    assert_eq!((far.devices(), dealt.devices()), (vec![5], vec![6, 2]));
-    assert_values(&(&far + dealt.flatten(0)), &[0.0, 2.0, 4.0, 6.0]);
-    let doubled = pmap(|x: Tensor| x * 2.0).devices([2, 6]).donate([0]).call(dealt).unwrap();
-    assert_values(&doubled, &[0.0, 2.0, 4.0, 6.0]);
+    let far = device_put(&counting(&[4]), 5);
+    let sum = &far + counting(&[4]);
+    assert_eq!(sum.devices(), [5]);
+    assert_values(&sum, &[0.0, 2.0, 4.0, 6.0]);
+    assert_eq!(jit(|x: Tensor| x * 2.0).call(far.clone()).unwrap().devices(), [5]);
+
+    let doubled = pmap(|x: Tensor| x * 2.0).devices([2, 6, 0, 1]).donate([0]).call(sum).unwrap();
+    assert_values(&doubled, &[0.0, 4.0, 8.0, 12.0]);
     assert_says(failure(&device_put(&far, DEVICES)), &["no device 8", file!()]);
-    assert_says(failure(&shard(&far, &[0, 1, 2])), &["f32[4] over 3 devices"]);
-    assert_says(failure(&shard(&far, &[])), &["0 devices"]);
+    let elsewhere = device_put(&far, 2);
+    assert_says(failure(&(far + elsewhere)), &["(device 2)", "(device 5)", "device_put"]);
 }
 
 #[test]

@@ -388,3 +388,41 @@ fn a_grouped_convolution_is_right_however_its_operands_are_cut() {
         assert!(error.item::<f32>().unwrap() < 1e-5, "axis {axis}");
     }
 }
+
+#[test]
+fn one_shard_map_runs_as_replicas_and_gives_what_the_partitioner_does() {
+    let mesh = mesh(2, 2);
+    let rows = mesh.sharding(["a", "b"]);
+    let x = noise(9, &[8, 3]);
+    let mapped = |(x, scale): (Tensor, Tensor)| (psum(&x.sum(..), ["a", "b"]) * scale, x.sin());
+    let whole = mesh.sharding(());
+    let mapped = shard_map(mapped, (&rows, &whole), (&whole, &rows));
+    // Arithmetic on whole arrays may come before and after it.
+    let alone = jit(|(x, scale): (Tensor, Tensor)| {
+        let (total, sines) = mapped((x, scale + 1.0));
+        (total * 2.0, sines)
+    });
+    let in_more = jit(|(x, scale): (Tensor, Tensor)| alone.apply((-(-x), scale)));
+
+    let args = (device_put(&x, &rows), Tensor::scalar(2f32));
+    assert_says(alone.hlo(&args).unwrap(), &["replica_count=4"]);
+    assert_says(in_more.hlo(&args).unwrap(), &["num_partitions=4"]);
+    let expected = (x.sum(..) * 6.0, x.sin());
+    for args in [args, (x.clone(), Tensor::scalar(2f32))] {
+        let found = alone.call(args.clone()).unwrap();
+        assert_eq!((found.0.sharding(), found.1.sharding()), (Some(&whole), Some(&rows)));
+        assert_same(&found, &expected);
+        assert_same(&in_more.call(args).unwrap(), &expected);
+    }
+    assert_says(format!("{alone:?}"), &["Jit", "\"main\""]);
+}
+
+#[test]
+fn a_whole_array_fits_any_mesh_of_its_devices() {
+    let whole = device_put(&counting(&[4]), mesh(2, 2).sharding(()));
+    let line = mesh(4, 1).sharding("a");
+    let sum = &whole + device_put(&counting(&[4]), &line);
+    assert_eq!(sum.sharding(), Some(&line));
+    assert_values(&sum, &[0.0, 2.0, 4.0, 6.0]);
+    assert_says(failure(&(whole + device_put(&sum, 0))), &["another mesh"]);
+}

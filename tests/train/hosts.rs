@@ -14,7 +14,7 @@ mod with_mpi {
     use std::process::{Command, Stdio};
 
     use traxel::parallel::Hosts;
-    use traxel::sharding::{Mesh, device_put, shard_map};
+    use traxel::sharding::{Mesh, device_put, from_local, shard_map};
     use traxel::weights::load_all;
     use traxel::{
         DType, Tensor, Vmap, all_gather, all_to_all, axis_index, fori_loop, grad, jit, pmap, pmax,
@@ -23,6 +23,7 @@ mod with_mpi {
 
     use crate::command::Folder;
     use crate::common::{assert_close, assert_mentions, four_devices, made_up, values};
+    use crate::own_loop;
 
     const TRAIN: &str =
         "train --model mlp --limit 64 --batch 16 --mixup --augment --measure-every 3";
@@ -78,8 +79,10 @@ mod with_mpi {
             let mut saved =
                 load_all(folder.path(&format!("{run}/checkpoint-00000016.safetensors"))).unwrap();
             let mut log = values(&saved.remove("log").unwrap());
-            // The sum of squares is in the hundreds.
-            log.chunks_mut(8).for_each(|row| row[5] /= 1000.0);
+            // The columns 5 and 7 are sums of squares, which are in the hundreds.
+            for entry in log.chunks_mut(3).filter(|entry| [5.0, 7.0].contains(&entry[1])) {
+                entry[2] /= 1000.0;
+            }
             [values(&saved), log].concat()
         });
         assert_close("the checkpoint", &found, &expected, 1e-5);
@@ -144,6 +147,94 @@ mod with_mpi {
         assert_eq!(resumed, unbroken);
     }
 
+    /// This test binary as so many ranks, each of which runs one test.
+    fn ranks_of(test: &str, count: usize, folder: &Folder) -> Command {
+        let arguments = format!("hosts::with_mpi::{test} --exact --nocapture");
+        let program = std::env::current_exe().unwrap();
+        mpirun_of(program.to_str().unwrap(), folder, &vec![arguments.as_str(); count])
+    }
+
+    /// What the ranks printed. All of them must pass.
+    fn all_pass(command: &mut Command, count: usize) -> String {
+        let output = command.output().unwrap();
+        let text = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
+        assert!(output.status.success() && text.matches("1 passed").count() == count, "{text}");
+        text
+    }
+
+    #[test]
+    fn a_users_loop_with_sharded_state_crosses_hosts_and_resumes() {
+        let hosts = Hosts::connect().unwrap();
+        four_devices();
+        if hosts.count() > 1 {
+            own_loop::train_sliced(hosts, 2, std::env::var("RUN_IN").unwrap().as_ref());
+            return hosts.finish();
+        }
+        let folder = Folder::new();
+        let job = |name: &str, count: usize| {
+            let test = "a_users_loop_with_sharded_state_crosses_hosts_and_resumes";
+            let mut command = ranks_of(test, count, &folder);
+            command.env("RUN_IN", name);
+            command
+        };
+        let result = |name: &str| own_loop::result(&folder.path(name));
+        let expected = own_loop::expected();
+        assert_mentions(all_pass(&mut job("unbroken", 2), 2), &["each device keeps 12"]);
+        assert_close("two hosts", &result("unbroken"), &expected, 1e-6);
+
+        for name in ["same", "more", "alone"] {
+            assert!(!job(name, 2).env("KILL_AT", "5").output().unwrap().status.success());
+            assert!(folder.path(&format!("{name}/checkpoint-00000004.safetensors")).exists());
+        }
+        all_pass(&mut job("same", 2), 2);
+        assert_eq!(result("same"), result("unbroken"));
+        assert_eq!(folder.read("same/log.csv"), folder.read("unbroken/log.csv"));
+        all_pass(&mut job("more", 3), 3);
+        assert_close("three hosts", &result("more"), &expected, 1e-6);
+        own_loop::train_sliced(Hosts::alone(), 1, &folder.path("alone"));
+        assert_close("one device", &result("alone"), &expected, 1e-6);
+    }
+
+    #[test]
+    fn an_array_that_is_sharded_over_hosts_is_gathered_before_it_is_read() {
+        let hosts = Hosts::connect().unwrap();
+        if hosts.count() == 1 {
+            let test = "an_array_that_is_sharded_over_hosts_is_gathered_before_it_is_read";
+            all_pass(&mut ranks_of(test, 2, &Folder::new()), 2);
+            return;
+        }
+        four_devices();
+        let mesh = hosts.mesh([("data", 2)]).unwrap();
+        let whole = mesh.sharding(());
+        let x = made_up("x", &[4, 1030]);
+        for sharding in [mesh.sharding(["data", "hosts"]), mesh.sharding(("data", "hosts"))] {
+            let placed = device_put(&x, &sharding);
+            assert_mentions(placed.to_vec::<f32>().unwrap_err(), &["other hosts", "device_put"]);
+            assert_mentions((&placed + 1.0).wait().unwrap_err(), &["not one `shard_map`"]);
+            assert_eq!(values(&device_put(&placed, &whole)), values(&x));
+        }
+
+        let rows = mesh.sharding(["hosts", "data"]);
+        let own = x.slice(0, 2 * hosts.rank()..2 * hosts.rank() + 2);
+        let placed = from_local(&own, &rows);
+        assert_eq!(values(&(device_put(&placed, &whole) * 2.0)), values(&(&x * 2.0)));
+        // Each device sends only a slice of so long a row to the other host.
+        let total = shard_map(|row: Tensor| psum(&row.index(0), ["hosts", "data"]), &rows, &whole);
+        assert_close("the sum", &values(&total(placed.clone())), &values(&x.sum(0)), 1e-6);
+        let outside = jit(grad(|x: Tensor| total(x).sum(..))).call(x.clone()).unwrap_err();
+        assert_mentions(outside, &["crosses hosts", "with any `grad` or `scan` inside", file!()]);
+
+        // A check fails on the host whose rows fail it.
+        let checked = |row: Tensor| {
+            traxel::check(&row.max(..).less(1), "{} is too large", &row.max(..));
+            row
+        };
+        let own = Tensor::full([2, 1], hosts.rank() as f64, DType::F32);
+        let outcome = jit(shard_map(checked, &rows, &rows)).call(from_local(&own, &rows));
+        assert_eq!(outcome.is_err(), hosts.rank() == 1);
+        hosts.finish();
+    }
+
     /// Every collective, of several types, with arrays that fill a bucket and one that is empty.
     fn talk(axis: &'static str) -> impl Fn(Tensor) -> Vec<Tensor> {
         move |x| {
@@ -175,18 +266,10 @@ mod with_mpi {
     fn collectives_reach_the_hosts_from_any_program() {
         let hosts = Hosts::connect().unwrap();
         if hosts.count() == 1 {
-            let test =
-                "hosts::with_mpi::collectives_reach_the_hosts_from_any_program --exact --nocapture";
-            let (folder, program) = (Folder::new(), std::env::current_exe().unwrap());
-            let output = mpirun_of(program.to_str().unwrap(), &folder, &[test; 3])
-                .env("TRAXEL_DRIVER", "plugin")
-                .output()
-                .unwrap();
-            let text = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
-            return assert!(
-                output.status.success() && text.matches("1 passed").count() == 3,
-                "{text}"
-            );
+            let folder = Folder::new();
+            let mut job = ranks_of("collectives_reach_the_hosts_from_any_program", 3, &folder);
+            all_pass(job.env("TRAXEL_DRIVER", "plugin"), 3);
+            return;
         }
         four_devices();
         let all = made_up("x", &[3, 2, 3, 100_001]);

@@ -228,3 +228,42 @@ fn a_state_of_c128_is_saved_and_resumes() {
     assert_eq!(after(1), start.square().to_bytes().unwrap());
     assert_eq!(after(3), start.square().square().square().to_bytes().unwrap());
 }
+
+#[test]
+fn steps_in_pieces_end_at_each_checkpoint_and_ask_for_the_state_only_there() {
+    four_devices();
+    let folder = Folder::new();
+    let options = RunOptions::new().checkpoint_every(5).signals(false);
+    let options = options.column("loss").constant_column("width", -3).column("step");
+    let mut run = options.open(folder.path(""), 12, &mut ()).unwrap();
+    let mut pieces = Vec::new();
+    let mut saves = 0;
+    let mut state = || {
+        saves += 1;
+        Ok(())
+    };
+    while let Some(steps) = run.next_steps(3, &mut state).unwrap() {
+        run.log("extra", steps.len() as f64);
+        pieces.push(steps);
+    }
+    assert_eq!((pieces, saves), (vec![0..3, 3..5, 5..8, 8..10, 10..12], 3));
+    assert_mentions(format!("{run:?}"), &["step: 12", "steps: 12"]);
+    let log = String::from_utf8(folder.read("log.csv")).unwrap();
+    assert!(log.starts_with("loss,width,step,extra\n,-3,3,3.0\n,-3,5,2.0\n"), "{log}");
+}
+
+#[test]
+fn a_model_loads_out_of_a_checkpoint_whose_state_has_it_as_a_field() {
+    #[derive(Tree)]
+    struct Training {
+        model: Dense,
+        seen: Tensor,
+    }
+    four_devices();
+    let folder = Folder::new();
+    let state = Training { model: Dense::new(&random::key(0), 2, 3), seen: Tensor::scalar(7) };
+    weights::Checkpoint::new(&state, 1).unwrap().save(folder.path("saved")).unwrap();
+    let other = Dense::new(&random::key(1), 2, 3);
+    assert_eq!(values(&weights::load(&other, folder.path("saved")).unwrap()), values(&state.model));
+    assert_eq!(values(&weights::load(&state, folder.path("saved")).unwrap()), values(&state));
+}

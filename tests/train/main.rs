@@ -21,6 +21,7 @@ mod made_up;
 mod models;
 mod optimizers;
 mod own_files;
+mod own_loop;
 mod parallel;
 mod programs;
 mod released;

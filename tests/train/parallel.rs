@@ -1,18 +1,18 @@
-//! Update strategies and input pipelines, as a user's own code and the trainer have them.
+//! The trainer's update strategies, and input pipelines.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
 use traxel::input::Pipeline;
-use traxel::models::{ResNet9, ResNet9Options};
-use traxel::optim::{self, ClipByNorm, Optimizer};
-use traxel::parallel::{DataParallel, Problem, Team, VariableUpdate};
-use traxel::trainer::{TrainOptions, Trainer};
+use traxel::layers::Dense;
+use traxel::models::{Classifier, ResNet9, ResNet9Options};
+use traxel::optim::{self, ClipByNorm};
+use traxel::trainer::{TrainOptions, Trainer, VariableUpdate};
 use traxel::weights::{Checkpoint, load_all};
-use traxel::{Tensor, grad, jit, random, tree};
+use traxel::{DType, Tensor, Tree, jit, random, tree};
 
 use crate::command::Folder;
-use crate::common::{assert_close, assert_mentions, digits, four_devices, made_up, values};
+use crate::common::{assert_close, assert_mentions, digits, made_up, values};
 
 const UPDATES: [VariableUpdate; 4] = [
     VariableUpdate::Replicated,
@@ -21,65 +21,61 @@ const UPDATES: [VariableUpdate; 4] = [
     VariableUpdate::FullySharded,
 ];
 
-/// A line fitted to the rows' sums. Its weights do not divide among the devices.
-struct Line<O>(fn() -> O);
+/// A layer that is frozen, in bf16, and has a LoRA.
+#[derive(Clone, Tree)]
+struct Adapted(Dense);
 
-fn error(([slope, bias], x): ([Tensor; 2], &Tensor)) -> Tensor {
-    (x.matmul(&slope) + bias - x.sum(1)).square().mean(..)
-}
-
-impl<O: Optimizer + 'static> Problem for Line<O> {
-    type Weights = [Tensor; 2];
-    type Carry = ();
-    type Batch = Tensor;
-    type Report = Tensor;
-    type Optimizer = O;
-
-    fn gradients(&self, weights: &[Tensor; 2], (): &(), x: Tensor) -> ([Tensor; 2], Tensor) {
-        (grad(|weights| error((weights, &x)))(weights.clone()), error((weights.clone(), &x)))
-    }
-
-    fn optimizer(&self, (): &()) -> O {
-        self.0()
+impl Classifier for Adapted {
+    fn forward(&self, images: &Tensor) -> Tensor {
+        self.0.forward(&images.flatten(1))
     }
 }
 
 #[test]
-fn every_strategy_on_any_devices_is_a_plain_loop() {
-    four_devices();
-    let (start, adam) = ([made_up("slope", &[5]), Tensor::scalar(0.5f32)], optim::adam(0.1));
-    let batches = || ["a", "b", "c"].map(|name| made_up(name, &[12, 5])).into_iter();
-    let plain = batches().fold((start.clone(), adam.init(&start)), |(weights, state), x| {
-        adam.step(&weights, state, grad(|weights| error((weights, &x)))(weights.clone()))
+fn every_strategy_takes_frozen_bf16_weights_and_any_optimiser() {
+    let data = digits(24);
+    let mut net = Adapted(Dense::from_weights(made_up("base", &[64, 10]).cast(DType::Bf16), None));
+    net.0.add_lora(&random::key(2), 4, 4.0);
+    let options = TrainOptions::new().batch(12).optimizer("clipped", |numbers| {
+        (ClipByNorm::new(0.1), optim::momentum(numbers.learning_rate.clone(), 0.9))
     });
-    for (update, devices) in
-        UPDATES.into_iter().flat_map(|it| [&[0][..], &[3, 1], &[0, 1, 2, 3]].map(|d| (it, d)))
-    {
-        let team = Team::new().devices(devices).variable_update(update);
-        let parallel = DataParallel::new(Line(|| optim::adam(0.1)), &team).unwrap();
-        let mut state = parallel.start(start.clone(), (), None).unwrap();
-        for batch in batches().map(move |x| team.place(&x)).prefetch(1) {
-            state = parallel.step(state, batch).unwrap().0;
-        }
-        let found = (parallel.weights(&state).unwrap(), parallel.optimizer_state(&state).unwrap());
-        assert_close(&format!("{update:?} on {devices:?}"), &values(&found), &values(&plain), 1e-5);
+    let trained = |options: TrainOptions| {
+        let mut trainer = Trainer::new(net.clone(), &data, &options.learning_rate(1.0)).unwrap();
+        trainer.train_epoch().unwrap();
+        values(&trainer.model().unwrap())
+    };
+    let expected = trained(options.clone());
+    let start = values(&net);
+    // Each of two steps has a gradient of norm 0.1, and the first comes back with the momentum.
+    let moved = start.iter().zip(&expected).map(|(a, b)| (a - b).powi(2)).sum::<f32>().sqrt();
+    assert!((0.09..0.291).contains(&moved), "{moved}");
+    for update in UPDATES {
+        let found = trained(options.clone().devices(&[3, 1]).variable_update(update));
+        assert_close(&format!("{update:?}"), &found, &expected, 1e-5);
     }
 }
 
 #[test]
-fn an_optimiser_that_needs_the_whole_gradient_is_not_sharded() {
-    four_devices();
-    let team = Team::new().devices(&[0, 1]).variable_update(VariableUpdate::Sharded);
-    let parallel =
-        DataParallel::new(Line(|| (ClipByNorm::new(1.0), optim::sgd(0.1))), &team).unwrap();
-    let started = parallel.start([made_up("slope", &[5]), Tensor::scalar(0f32)], (), None);
-    assert_mentions(started.err().unwrap(), &["cannot be sharded", "ClipByNorm"]);
+fn muon_and_lion_train_from_the_command_and_sharding_changes_nothing() {
+    let folder = Folder::new();
+    for (optimizer, rate) in [("muon", 0.02), ("lion", 0.002)] {
+        let train =
+            format!("train --width 4 --optimizer {optimizer} --lr {rate} --weight-decay 0.01");
+        let epochs = folder.events(&format!("{train} --epochs 3"), "epoch");
+        assert!(epochs[2]["test_accuracy"].as_f64().unwrap() > 0.8, "{optimizer}: {}", epochs[2]);
+    }
+    let train = "train --width 2 --optimizer muon --limit 32 --batch 16 --epochs 1";
+    folder.stdout(&format!("{train} --save expected"));
+    folder.stdout(&format!("{train} --devices 2 --variable-update fully-sharded --save found"));
+    let [found, expected] =
+        ["found", "expected"].map(|name| values(&load_all(folder.path(name)).unwrap()));
+    assert_close("the weights", &found, &expected, 1e-4);
 }
 
 /// With 4 devices each has 3 examples, so that mixup's pairs lie across them. Each run goes on from
-/// the one before, so the checkpoints cross between teams too.
+/// the one before, so the checkpoints cross between strategies too.
 #[test]
-fn batch_norm_and_augmentation_do_not_depend_on_the_team() {
+fn batch_norm_and_augmentation_do_not_depend_on_the_devices() {
     let data = digits(24);
     let (image, size) = (data.train().shape(), ResNet9Options::new().width(1).batch_norm(true));
     let net = jit(|key| ResNet9::new(&key, image, 10, &size)).call(random::key(1)).unwrap();
@@ -89,8 +85,8 @@ fn batch_norm_and_augmentation_do_not_depend_on_the_team() {
     for (update, devices) in
         UPDATES.into_iter().rev().zip([&[3, 0, 1][..], &[0, 1, 2, 3], &[2, 1], &[0, 1]])
     {
-        let team = Team::new().devices(devices).variable_update(update);
-        let mut trainer = Trainer::new(net.clone(), &data, &options.clone().team(team)).unwrap();
+        let options = options.clone().devices(devices).variable_update(update);
+        let mut trainer = Trainer::new(net.clone(), &data, &options).unwrap();
         trainer.resume(&checkpoint).unwrap();
         let [found, expected] = [&mut trainer, &mut alone].map(|trainer| {
             let loss = trainer.train_epoch().unwrap().metrics.loss as f32;
@@ -103,7 +99,7 @@ fn batch_norm_and_augmentation_do_not_depend_on_the_team() {
     let mut plain = Trainer::new(net.clone(), &data, &options.mixup(false)).unwrap();
     assert_mentions(
         plain.resume(&checkpoint).unwrap_err(),
-        &["--mixup is off now, and on in the checkpoint"],
+        &["mixup is off now, and on in the checkpoint"],
     );
     assert_eq!(tree::leaves(&plain.model().unwrap()).len(), 8 + 4 * 8 + 1);
 }
@@ -125,9 +121,12 @@ fn fully_sharded_on_8_devices_keeps_an_eighth_on_each_and_an_epoch_in_one_launch
         folder.stdout("hlo --model mlp --devices 8 --variable-update fully-sharded --program step");
     let entry =
         text.split("ENTRY").nth(1).unwrap().lines().filter(|line| line.contains(" parameter("));
-    let sizes = entry
-        .filter_map(|line| line.split_once("= f32[")?.1.split(']').next()?.parse::<usize>().ok());
-    let (kept, whole) = (sizes.sum::<usize>(), 2 * expected.len());
+    let size = |line: &str| -> Option<usize> {
+        let shape = line.split_once("= f32[")?.1.split(']').next()?;
+        shape.split(',').map(|size| size.parse::<usize>().ok()).product()
+    };
+    let kept: usize = entry.filter_map(size).sum();
+    let whole = 2 * expected.len();
     assert!(8 * kept >= whole && 7 * kept <= whole, "{kept} of {whole}");
 }
 

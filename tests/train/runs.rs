@@ -5,7 +5,7 @@ use std::io::{BufRead, BufReader};
 use std::process::{Child, Command};
 use std::time::{Duration, Instant};
 
-use traxel::weights::load_all;
+use traxel::weights::{Checkpoint, from_bytes, load_all};
 
 use crate::command::{Folder, assert_fails};
 use crate::common::{assert_close, assert_mentions, values};
@@ -95,7 +95,7 @@ fn ctrl_c_and_sigterm_save_and_stop() {
             said.split_once("after step ").unwrap().1.split(';').next().unwrap().parse().unwrap();
         let saved =
             load_all(folder.path(&format!("run/checkpoint-{step:08}.safetensors"))).unwrap();
-        assert_eq!(saved["log"].dim(0), step / 5);
+        assert_eq!(saved["log"].dim(0), 10 * (step / 5), "ten numbers for each measurement");
         assert_eq!(fs::read_dir(folder.path("run")).unwrap().count(), 3 + count);
     }
 }
@@ -122,7 +122,7 @@ fn a_folder_holds_one_run_whose_checkpoints_outlast_damage_and_a_full_disk() {
         1e-3,
     );
     assert_eq!(row[8..], [0.01, 0.01, 300.0, 32.0, 12.0]);
-    assert_eq!(text(&folder, "run/curves.svg").matches("<polyline").count(), 6);
+    assert_eq!(text(&folder, "run/curves.svg").matches("<polyline").count(), 10);
     assert_mentions(text(&folder, "run/settings.json"), &[r#""l2": "0.01""#, r#""epochs": "4""#]);
 
     folder.refuses(SMALL, 2, &["already holds a run", "--resume", "--overwrite"]);
@@ -187,10 +187,11 @@ fn format_version_1_resumes_on_other_devices() {
     assert_eq!(text(&folder, "run/log.csv").lines().count(), 1 + 4);
     // The last step is Nesterov's: it moves a weight by the rate, times 0.9 of its velocity and more.
     let after = load_all(folder.path("run/checkpoint-00000004.safetensors")).unwrap();
-    assert!(saved.keys().eq(after.keys()));
+    let migrated = Checkpoint::load(fixture).unwrap().to_bytes().unwrap();
+    assert!(from_bytes(&migrated).unwrap().keys().eq(after.keys()));
     let [old, new, weight, moved] = [
         &saved["optimizer.velocity.dense.weight"],
-        &after["optimizer.velocity.dense.weight"],
+        &after["model.optimizer.1.velocity.dense.weight"],
         &saved["model.dense.weight"],
         &resumed["dense.weight"],
     ]

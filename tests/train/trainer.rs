@@ -4,7 +4,7 @@ use traxel::data::Dataset;
 use traxel::devices::launches;
 use traxel::layers::{Dense, cross_entropy, is_correct};
 use traxel::models::Classifier;
-use traxel::trainer::{Epoch, Mode, Plan, TrainOptions, Trainer};
+use traxel::trainer::{Epoch, Learner, Mode, TrainOptions, Trainer};
 use traxel::{DType, ErrorKind, Tensor, Tree, random, tree};
 
 use crate::common::{assert_close, assert_mentions, digits, mlp, resnet9, values};
@@ -181,6 +181,6 @@ fn options_and_models_that_cannot_work_are_refused() {
     }
     let error = Trainer::new(Linear::new(7, 0.0), &data, &options()).unwrap_err();
     assert_mentions(error, &["[32, 7]", "[32, 10]"]);
-    let plan = Plan::new(&net, data.outline(), &options()).unwrap();
-    assert_mentions(Trainer::from_plan(plan, net, &digits(65)).unwrap_err(), &["another"]);
+    let learner = Learner::plan(&net, data.outline(), &options()).unwrap();
+    assert_mentions(Trainer::start(learner, net, &digits(65)).unwrap_err(), &["another"]);
 }

@@ -21,3 +21,10 @@ pub fn printable(text: impl Display) -> String {
 pub fn notice(message: impl Display) {
     let _ = writeln!(io::stderr(), "{message}");
 }
+
+/// A size for people to read, such as `1.5 GiB`.
+pub fn show_bytes(bytes: u64) -> String {
+    let units = ["B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"];
+    let power = bytes.max(1).ilog(1024);
+    format!("{:.1} {}", bytes as f64 / 1024f64.powi(power as i32), units[power as usize])
+}

@@ -263,7 +263,7 @@ impl Signature {
     }
 
     fn module(&self) -> &PortableModule {
-        self.modules.iter().find(|module| module.is_for_here()).unwrap_or(&self.modules[0])
+        Loaded::choose(&self.modules)
     }
 
     fn compiled(&self) -> Result<&Loaded> {

@@ -6,7 +6,7 @@ pub mod npy;
 pub mod run;
 pub mod weights;
 
-pub use checkpoint::{Checkpoint, changes};
+pub use checkpoint::Checkpoint;
 pub use export::Exported;
 
 use traxel_tracer::{Error, ErrorKind};

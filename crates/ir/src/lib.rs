@@ -26,7 +26,7 @@ pub use dtype::{Element, Scalar};
 pub use infer::infer;
 pub use interpret::{interpret, interpret_replicas};
 pub use literal::Literal;
-pub use mesh::{IntoSpec, Mesh, Names, Sharding, SpecAxis};
+pub use mesh::{HOSTS, IntoSpec, Mesh, Names, Sharding, SpecAxis};
 pub use num_complex::Complex;
 pub use op::*;
 pub use program::{Instruction, Program, Var, Vars};

@@ -20,7 +20,9 @@ pub use buckets::Buckets;
 pub use conv::{Conv, ConvTranspose};
 pub use dense::{Dense, Lora};
 pub use embedding::Embedding;
-pub use loss::{CrossEntropy, Loss, cross_entropy, cross_entropy_each, is_correct, sum_of_squares};
+pub use loss::{
+    CrossEntropy, cross_entropy, cross_entropy_each, is_correct, soft_cross_entropy, sum_of_squares,
+};
 pub use norm::{BatchNorm, GroupNorm, LayerNorm, Phase, RmsNorm};
 pub use recurrent::{Gru, Lstm};
 pub use sampling::Sampler;

@@ -4,41 +4,22 @@ use traxel_tracer::{DType, Tensor, Tree, layer, nn, tree};
 
 use crate::{refuse, widened};
 
-/// A loss that the trainer can descend.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum Loss {
-    /// The cross-entropy.
-    CrossEntropy,
-    /// The cross-entropy, divided by the number of classes.
-    CrossEntropyPerClass,
-    /// Half the mean, over the classes, of the squared difference between logit and target.
-    MeanSquare,
-}
-
-impl Loss {
-    /// What the command line and checkpoints call it.
-    #[doc(hidden)]
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::CrossEntropy => "xent",
-            Self::CrossEntropyPerClass => "xent-per-class",
-            Self::MeanSquare => "mse",
-        }
-    }
-
-    /// Each example's loss, in at least f32. `targets` have the logits' shape, and are one-hot or
-    /// mixed labels.
-    #[track_caller]
-    pub fn each(self, logits: &Tensor, targets: &Tensor) -> Tensor {
-        let logits = widened(logits);
-        let surprise = || surprise(&logits, targets);
-        match self {
-            Self::CrossEntropy => surprise().sum(-1),
-            Self::CrossEntropyPerClass => surprise().mean(-1),
-            Self::MeanSquare => crate::power(&(&logits - targets)).mean(-1) * 0.5,
-        }
-    }
+/// Each example's cross-entropy against a distribution over the classes, in at least `f32`.
+///
+/// `targets` have the shape of `logits`, `[..., classes]`. They are one-hot or mixed labels, or a
+/// teacher's probabilities.
+///
+/// ```
+/// use traxel::{Tensor, layers::soft_cross_entropy};
+///
+/// let logits = Tensor::new(&[0f32, 0.0], [1, 2]);
+/// let loss = soft_cross_entropy(&logits, &Tensor::new(&[0.25f32, 0.75], [1, 2]));
+/// assert!((loss.item::<f32>()? - 2f32.ln()).abs() < 1e-6);
+/// # Ok::<(), traxel::Error>(())
+/// ```
+#[track_caller]
+pub fn soft_cross_entropy(logits: &Tensor, targets: &Tensor) -> Tensor {
+    surprise(&widened(logits), targets).sum(-1)
 }
 
 /// `-weights * log softmax(logits)`. A class that is masked by a logit of minus infinity, and has no weight, gives 0.

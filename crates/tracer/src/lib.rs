@@ -5,7 +5,6 @@
 //! `run` takes finished programs to the device. The stable API is the `traxel` crate.
 
 mod convert;
-mod explain;
 pub mod fft;
 pub mod linalg;
 pub mod nn;
@@ -21,16 +20,19 @@ mod trace;
 mod transforms;
 pub mod tree;
 
-pub use explain::{CollectiveCost, Explanation, LineCost, LiveBuffer, ShardedArray};
 pub use nn::attention::attention;
 pub use ops::*;
-pub use run::{Backend, Config, Profiler, backend, configure, device_put, shard};
+pub use run::{Backend, Config, Profiler, backend, configure};
 #[doc(hidden)]
 pub use run::{Loaded, Portable, PortableModule, job};
 pub use shape::Shape;
+pub use sharding::device_put;
 pub use tensor::Tensor;
 pub use trace::{layer, planning_for, scope, with_precision};
 pub use transforms::*;
+pub use traxel_compiler::explain::{
+    CollectiveCost, Explanation, LineCost, LiveBuffer, ShardedArray,
+};
 pub use traxel_derive::Tree;
 #[doc(hidden)]
 pub use traxel_ir::Message;

@@ -1,5 +1,4 @@
-//! Input pipelines, data parallelism, and the image trainer that is built on both.
+//! Input pipelines, and the trainer of image classifiers.
 
 pub mod input;
-pub mod parallel;
 pub mod train;

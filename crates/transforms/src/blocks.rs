@@ -3,8 +3,8 @@
 use crate::replicate::varying;
 use std::sync::Arc;
 use traxel_ir::{
-    Builder, Call, CallKind, CompareOp, DType, Dims, Mesh, Names, Op, Pmap, Program, Range,
-    ReduceOp, Result, Sharding, Type, Var,
+    Builder, Call, CallKind, CompareOp, DType, Dims, Error, Manual, Mesh, Names, Op, Pmap, Program,
+    Range, ReduceOp, Result, Sharding, Type, Var,
 };
 
 /// The op that gives its operand this sharding.
@@ -19,31 +19,42 @@ fn sharded(b: &mut Builder, x: Var, sharding: &Sharding) -> Var {
     b.emit(constraint(b.ty(x), sharding), &[x])
 }
 
-/// The program on whole arrays that runs `body` on each device's blocks of them. `refuse` words the error for the result
-/// of this number, which may differ along an axis that its sharding does not use.
+/// The op on whole arrays that runs `manual` on each device's blocks of them.
+///
+/// `refuse` words the error for the result of this number, if it may differ along an axis that its
+/// sharding does not use.
 pub fn shard_map(
-    body: Program,
+    manual: Manual,
     mesh: &Mesh,
-    [operands, results]: [&[Sharding]; 2],
-    refuse: impl FnOnce(usize, &str) -> traxel_ir::Error,
-) -> Result<Program> {
-    for (number, names) in varying(&body, mesh, operands)?.iter().enumerate() {
+    refuse: impl FnOnce(usize, &str) -> Error,
+) -> Result<Op> {
+    let Manual { local, operands, results } = &manual;
+    for (number, names) in varying(local, mesh, operands)?.iter().enumerate() {
         if let Some(name) = names.iter().find(|name| !results[number].uses(name)) {
             return Err(refuse(number, name));
         }
     }
-    let types = body.param_types().into_iter().zip(operands);
-    Program::build(types.map(|(block, sharding)| sharding.whole(&block)), |b, params| {
-        let mapped = Vec::from_iter(operands.iter().map(|it| !it.is_replicated()));
-        let deal = |(&x, sharding): (&Var, &Sharding)| match sharding.is_replicated() {
-            true => x,
-            false => deal(b, x, sharding),
+    let blocks = local.param_types().into_iter().zip(operands);
+    let types = blocks.map(|(block, sharding)| sharding.whole(&block));
+    let body = Program::build(types, |b, params| {
+        let mut rows = params.to_vec();
+        for (row, sharding) in rows.iter_mut().zip(operands) {
+            if !sharding.is_replicated() {
+                *row = deal(b, *row, sharding);
+            }
+        }
+        let pmap = Pmap {
+            body: local.clone().into(),
+            name: None,
+            size: mesh.size(),
+            mapped: operands.iter().map(|sharding| !sharding.is_replicated()).collect(),
+            mesh: Some(mesh.clone()),
         };
-        let rows = Vec::from_iter(params.iter().zip(operands).map(deal));
-        let (body, size, mesh) = (body.into(), mesh.size(), Some(mesh.clone()));
-        let rows = b.apply(Op::Pmap(Pmap { body, name: None, size, mapped, mesh }), &rows);
+        let rows = b.apply(Op::Pmap(pmap), &rows);
         Ok(rows.into_iter().zip(results).map(|(y, sharding)| collect(b, y, sharding)).collect())
-    })
+    })?;
+    let kind = CallKind::ShardMap(manual.into());
+    Ok(Op::Call(Call { name: "shard_map", kind, body: body.into() }))
 }
 
 /// For an array whose first axes are the mesh's. Each is cut by itself, if it is `kept`.

@@ -9,43 +9,33 @@ pub(crate) use divergence::varying;
 
 use crate::rows::take;
 use std::sync::Arc;
-use traxel_ir::{Axis, Builder, Collective, Error, Mesh, Op, Pmap, Program, Result, Var};
+use traxel_ir::{
+    Axis, Builder, Collective, DType, Error, HOSTS, Mesh, Op, Pmap, Program, Result, Sharding, Var,
+};
 
-/// `program` with no `Pmap` and only [`Axis::Replicas`] collectives, and its number of replicas.
+/// `program` as each replica runs it: with no `Pmap`, and with collectives only over
+/// [`Axis::Replicas`] and [`Axis::Hosts`].
 ///
-/// With `outer`, `program` is the body of a map with this name and size `n`, and `uniform` says
-/// which parameters are the same for all its instances. Of `R` replicas, instance `i` is the block
-/// `i * R / n..(i + 1) * R / n`: they are given the same arguments and end with the same results.
-/// Without it, that holds for all replicas, and `uniform` is not read.
+/// `program` is what one device of the mesh `instances` computes, and may use the names of its
+/// axes. Each instance is run by `copies` consecutive replicas, which take the same arguments and
+/// give the same results. `copies` must be a multiple of the program's [`width`].
 ///
-/// Custom derivatives must have been stripped.
+/// `params` say along which axes each parameter may differ. A parameter that is not listed is the
+/// same everywhere. Custom derivatives must have been stripped.
 pub fn replicate(
     program: &Program,
-    outer: Option<(Option<&str>, usize)>,
-    uniform: &[bool],
-) -> Result<(Program, usize)> {
-    let (name, size) = outer.unwrap_or((None, 1));
-    if size == 0 {
-        return Err(Error::mismatch("pmap needs at least one instance"));
-    }
-    let replicas = times(size, width(program)?)?;
-    let scope = Scope { name, mesh: None, size, stride: replicas / size, outer: None };
-    if replicas > 1 {
-        divergence::check(program, &scope, uniform)?;
-    }
-    Ok((scope.program(program)?, replicas))
-}
-
-/// `program` as each device of a mesh runs it: as its own instance, or else as one that all share.
-pub(crate) fn on_mesh(program: &Program, mesh: &Mesh, is_own: bool) -> Result<Program> {
-    let (scope, needed) = (Scope::of(mesh, is_own), width(program)?);
-    if !scope.stride.is_multiple_of(needed) {
-        let title = format!("a pmap over {needed} devices does not fit the mesh ({mesh})");
+    instances: &Mesh,
+    copies: usize,
+    params: &[Sharding],
+) -> Result<Program> {
+    let needed = width(program)?;
+    if !copies.is_multiple_of(needed) {
+        let title = format!("a pmap over {needed} devices does not fit a mesh of {copies}");
         return Err(Error::mismatch(title).help("use `shard_map` on that mesh, or `vmap`"));
     }
-    // A `shard_map` was checked as it was traced, when more was known of its operands.
-    if !is_own {
-        divergence::check(program, &scope, &[])?;
+    let scope = Scope::of(instances, copies);
+    if times(instances.size(), copies)? > 1 {
+        divergence::of_results(program, &scope, params)?;
     }
     scope.program(program)
 }
@@ -62,7 +52,7 @@ fn gcd(a: usize, b: usize) -> usize {
 }
 
 /// The fewest replicas that every map in `program` can split evenly.
-fn width(program: &Program) -> Result<usize> {
+pub fn width(program: &Program) -> Result<usize> {
     let mut total = 1;
     for instruction in program.instructions() {
         let size = if let Op::Pmap(pmap) = &instruction.op { pmap.size } else { 1 };
@@ -86,17 +76,17 @@ struct Scope<'a> {
     outer: Option<&'a Scope<'a>>,
 }
 
-/// What a replica holds of a value. Only a map's result has a `row`, and only it may lack `whole`.
+/// What a replica holds of a value of the program. Only a map's result has a `row`, and only it may lack `whole`.
 #[derive(Clone, Copy)]
-struct Held {
+struct Value {
     whole: Option<Var>,
     /// The row of this replica's own instance.
     row: Option<Var>,
 }
 
-impl Held {
-    fn new(whole: Var) -> Held {
-        Held { whole: Some(whole), row: None }
+impl Value {
+    fn new(whole: Var) -> Value {
+        Value { whole: Some(whole), row: None }
     }
 
     fn whole(self) -> Var {
@@ -117,9 +107,9 @@ fn needed_whole(program: &Program) -> Vec<bool> {
 }
 
 impl<'a> Scope<'a> {
-    fn of(mesh: &'a Mesh, is_own: bool) -> Scope<'a> {
-        let (size, stride) = if is_own { (mesh.size(), 1) } else { (1, mesh.size()) };
-        Scope { name: None, mesh: is_own.then_some(mesh), size, stride, outer: None }
+    fn of(instances: &'a Mesh, copies: usize) -> Scope<'a> {
+        let size = instances.size();
+        Scope { name: None, mesh: Some(instances), size, stride: copies, outer: None }
     }
 
     fn enter(&'a self, pmap: &'a Pmap) -> Scope<'a> {
@@ -154,24 +144,37 @@ impl<'a> Scope<'a> {
         }
     }
 
+    /// The axis that a collective is emitted for. The outermost axis of a mesh may be over hosts.
+    fn resolve(&self, axis: &Axis) -> Result<Axis> {
+        let found = self.find(axis)?;
+        let outermost = std::iter::successors(Some(self), |scope| scope.outer).last();
+        if let Some(Scope { mesh: Some(mesh), stride: copies, .. }) = outermost
+            && let Some((stride, size)) = mesh.digit(HOSTS).filter(|_| mesh.hosts() > 1)
+            && found == (Axis::Replicas { stride: stride * copies, size })
+        {
+            return Ok(Axis::Hosts { size });
+        }
+        Ok(found)
+    }
+
     fn program(&self, program: &Program) -> Result<Program> {
         Program::build(program.param_types(), |b, params| self.inline(b, program, params))
     }
 
     fn inline(&self, b: &mut Builder, program: &Program, args: &[Var]) -> Result<Vec<Var>> {
         let needed = needed_whole(program);
-        let args = args.iter().copied().map(Held::new);
+        let args = args.iter().copied().map(Value::new);
         let results = b.translate(program, args, |b, instruction, args| {
             if let Op::Pmap(pmap) = &instruction.op {
                 let gathered = instruction.results.iter().map(|result| needed[result.index()]);
                 return self.enter(pmap).map(b, pmap, &args, gathered);
             }
-            let args: Vec<_> = args.into_iter().map(Held::whole).collect();
+            let args: Vec<_> = args.into_iter().map(Value::whole).collect();
             let results =
                 self.op(b, &instruction.op, &args).map_err(|error| error.at(&b.source))?;
-            Ok(results.into_iter().map(Held::new).collect())
+            Ok(results.into_iter().map(Value::new).collect())
         })?;
-        Ok(results.into_iter().map(Held::whole).collect())
+        Ok(results.into_iter().map(Value::whole).collect())
     }
 
     /// Runs this replica's instance of the map that `self` stands for.
@@ -179,12 +182,12 @@ impl<'a> Scope<'a> {
         &self,
         b: &mut Builder,
         pmap: &Pmap,
-        args: &[Held],
+        args: &[Value],
         gathered: impl Iterator<Item = bool>,
-    ) -> Result<Vec<Held>> {
+    ) -> Result<Vec<Value>> {
         let collective = |op| Op::Collective { op, axis: self.axis() };
         let mut index = None;
-        let operand = |(arg, &mapped): (&Held, &bool)| match arg.row {
+        let operand = |(arg, &mapped): (&Value, &bool)| match arg.row {
             _ if !mapped => arg.whole(),
             // It comes from a map of this size at this depth, which placed its instances alike.
             Some(row) => row,
@@ -198,7 +201,7 @@ impl<'a> Scope<'a> {
         };
         let args: Vec<_> = args.iter().zip(&pmap.mapped).map(operand).collect();
         let rows = self.inline(b, &pmap.body, &args)?;
-        let result = |(row, gathered): (Var, bool)| Held {
+        let result = |(row, gathered): (Var, bool)| Value {
             whole: gathered.then(|| b.emit(collective(Collective::Gather), &[row])),
             row: Some(row),
         };
@@ -207,7 +210,13 @@ impl<'a> Scope<'a> {
 
     fn op(&self, b: &mut Builder, op: &Op, args: &[Var]) -> Result<Vec<Var>> {
         if let Op::Collective { op, axis } = op {
-            return Ok(b.apply(Op::Collective { op: op.clone(), axis: self.find(axis)? }, args));
+            let axis = self.resolve(axis)?;
+            return Ok(match op {
+                // The same step then costs nothing more on one device.
+                Collective::Reduce(_) if axis.size() == 1 => args.to_vec(),
+                Collective::Index if axis.size() == 1 => vec![b.scalar(DType::I32, 0)],
+                _ => b.apply(Op::Collective { op: op.clone(), axis }, args),
+            });
         }
         if matches!(op, Op::Callback(_)) && self.stride > 1 {
             // The index is clamped, so all but the first of an instance's replicas stay silent.

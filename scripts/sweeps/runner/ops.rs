@@ -2,7 +2,7 @@
 
 use serde::de::DeserializeOwned;
 use serde_json::Value;
-use traxel::layers::{self, CrossEntropy, GroupNorm, LayerNorm, Loss, RmsNorm};
+use traxel::layers::{self, CrossEntropy, GroupNorm, LayerNorm, RmsNorm};
 use traxel::linalg::{self, Norm, Triangle};
 use traxel::nn::{self, ConvOptions, Padding, PoolOptions};
 use traxel::ops::{PadMode, Side};
@@ -211,7 +211,7 @@ fn network(name: &str, x: &[Tensor], s: &Settings) -> Option<Tensor> {
             if s.flag(0) { norm.train(&x[0]) } else { norm.infer(&x[0]) }
         }
         "soft_cross_entropy" => {
-            Loss::CrossEntropy.each(&x[0].move_axis(1, -1), &x[1].move_axis(1, -1))
+            layers::soft_cross_entropy(&x[0].move_axis(1, -1), &x[1].move_axis(1, -1))
         }
         "cross_entropy" => {
             let mut loss = CrossEntropy::new().ignore(s.get(1));

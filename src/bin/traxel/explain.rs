@@ -4,7 +4,7 @@ use std::fmt;
 
 use anyhow::Result;
 use serde::{Serialize, Serializer};
-use serde_json::json;
+use serde_json::{Value, json};
 use traxel::explain::{CollectiveCost, Explanation, LineCost, LiveBuffer};
 
 use crate::output::{Event, Output};
@@ -30,9 +30,6 @@ impl Serialize for Explained<'_> {
             warnings,
             ..
         } = self.0;
-        let line = |LineCost { location, scope, flops, bytes, .. }: &_| json!({ "location": location, "scope": scope, "flops": flops, "bytes": bytes });
-        let buffer = |LiveBuffer { origin, ty, bytes, .. }: &_| json!({ "origin": origin, "type": ty, "bytes": bytes });
-        let collective = |CollectiveCost { kind, location, devices, bytes, times, .. }: &_| json!({ "kind": kind, "location": location, "devices": devices, "bytes": bytes, "times": times });
         json!({
             "flops": flops,
             "bytes": bytes,
@@ -48,6 +45,25 @@ impl Serialize for Explained<'_> {
         })
         .serialize(serializer)
     }
+}
+
+fn line(cost: &LineCost) -> Value {
+    let LineCost { location, scope, flops, bytes, .. } = cost;
+    json!({ "location": location, "scope": scope, "flops": flops, "bytes": bytes })
+}
+
+fn buffer(buffer: &LiveBuffer) -> Value {
+    json!({ "origin": buffer.origin, "type": buffer.ty, "bytes": buffer.bytes })
+}
+
+fn collective(cost: &CollectiveCost) -> Value {
+    json!({
+        "kind": cost.kind,
+        "location": cost.location,
+        "devices": cost.devices,
+        "bytes": cost.bytes,
+        "times": cost.times,
+    })
 }
 
 impl fmt::Display for Explained<'_> {

@@ -2,7 +2,6 @@
 
 use anyhow::Result;
 use clap::ValueEnum;
-use traxel::trainer::Stage;
 
 use crate::output::{Event, Output};
 use crate::program::ProgramFlags;
@@ -11,13 +10,13 @@ use crate::program::ProgramFlags;
 pub struct HloFlags {
     /// How far to take the program
     #[arg(long, default_value = "hlo")]
-    stage: StageFlag,
+    stage: Stage,
     #[command(flatten)]
     program: ProgramFlags,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
-enum StageFlag {
+enum Stage {
     /// traxel's own IR
     Ir,
     /// The HLO that XLA is given
@@ -27,10 +26,12 @@ enum StageFlag {
 }
 
 pub fn run(flags: HloFlags, output: Output) -> Result<()> {
-    let stage = match flags.stage {
-        StageFlag::Ir => Stage::Ir,
-        StageFlag::Hlo => Stage::Hlo,
-        StageFlag::Optimized => Stage::Optimized,
-    };
-    flags.program.inspect(|program| output.emit(&Event::Program { text: &program.text(stage)? }))
+    flags.program.inspect(|program| {
+        let text = match flags.stage {
+            Stage::Ir => program.ir()?,
+            Stage::Hlo => program.hlo()?,
+            Stage::Optimized => program.optimized_hlo()?,
+        };
+        output.emit(&Event::Program { text: &text })
+    })
 }

@@ -25,7 +25,7 @@ use clap::{CommandFactory, Parser};
 use traxel::ErrorKind;
 use traxel::data::printable;
 use traxel::parallel::Hosts;
-use traxel_files::run::Interrupt;
+use traxel::run::Signals;
 
 use context::Context;
 use output::{Event, Output, StdoutClosed, notice};
@@ -76,6 +76,16 @@ enum Command {
 #[derive(Clone, Copy, Debug)]
 struct Stopped(u8);
 
+impl Stopped {
+    /// The status after SIGTERM.
+    const TERMINATED: u8 = 143;
+
+    /// After a run was interrupted. A host that got no signal itself was stopped by another's.
+    fn by_signal() -> Self {
+        Self(Signals::received().unwrap_or(Self::TERMINATED))
+    }
+}
+
 impl std::fmt::Display for Stopped {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.write_str("stopped by a signal")
@@ -111,14 +121,15 @@ fn is_unprintable(argument: OsString) -> bool {
 }
 
 fn run(cli: Cli) -> anyhow::Result<()> {
-    let interrupt = Interrupt::install()?;
+    // From here on, Ctrl-C ends the command with the status that scripts expect.
+    drop(Signals::defer()?);
     let trains =
         matches!(cli.command, Command::Train(_) | Command::Bench(bench::Command::Train(_)));
     let hosts = if trains { Hosts::connect()? } else { Hosts::alone() };
     let output = Output::new(cli.json, hosts);
     let trace =
         cli.trace.as_deref().filter(|_| hosts.rank() == 0).map(TraceFile::start).transpose()?;
-    let context = &Context { output, hosts, interrupt, trace: trace.as_ref() };
+    let context = &Context { output, hosts, trace: trace.as_ref() };
     let outcome = match cli.command {
         Command::Train(flags) if flags.is_speedrun() => speedrun::run(&flags, context),
         Command::Train(flags) => train::run(flags, context),
@@ -141,9 +152,11 @@ fn run(cli: Cli) -> anyhow::Result<()> {
     if outcome.as_ref().err().is_none_or(|error| error.is::<Stopped>()) {
         hosts.finish();
     }
-    outcome
-        .and(written)
-        .and(interrupt.signal().map_or(Ok(()), |status| Err(Stopped(status).into())))
+    outcome.and(written)?;
+    match Signals::received() {
+        Some(status) => Err(Stopped(status).into()),
+        None => Ok(()),
+    }
 }
 
 /// Whether the flags or the input files are at fault.

@@ -4,10 +4,8 @@ use std::str::FromStr;
 
 use clap::ValueEnum;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use traxel::layers::Loss;
 use traxel::models::Layout;
-use traxel::parallel::VariableUpdate;
-use traxel::trainer::{Method, Mode, RateSchedule};
+use traxel::trainer::{Loss, Mode, RateSchedule, VariableUpdate};
 use traxel::{DType, Precision};
 
 type Parsed<T> = Result<T, &'static str>;
@@ -85,13 +83,6 @@ pub const LOSSES: &[(&str, Loss)] = &[
     ("xent", Loss::CrossEntropy),
     ("xent-per-class", Loss::CrossEntropyPerClass),
     ("mse", Loss::MeanSquare),
-];
-pub const METHODS: &[(&str, Method)] = &[
-    ("sgd", Method::Sgd),
-    ("momentum", Method::Momentum),
-    ("nesterov", Method::Nesterov),
-    ("adam", Method::Adam),
-    ("adamw", Method::AdamW),
 ];
 pub const SCHEDULES: &[(&str, RateSchedule)] = &[
     ("constant", RateSchedule::Constant),

@@ -4,11 +4,11 @@ use anyhow::Result;
 use clap::ValueEnum;
 use traxel::data::Outline;
 use traxel::devices::Platform;
-use traxel::explain::Explanation;
 use traxel::models::{Classifier, Layout};
 use traxel::parallel::Hosts;
-use traxel::trainer::{Part, Plan, Stage};
-use traxel::{Gpu, Jit, Tree, eval_shape, planning_for};
+use traxel::trainer::Learner;
+use traxel::transforms::Bound;
+use traxel::{Gpu, eval_shape, planning_for};
 
 use crate::networks::{Initializer, Job};
 use crate::settings::{Settings, TrainFlags};
@@ -18,7 +18,7 @@ use crate::{bad_flags, speedrun};
 pub struct ProgramFlags {
     /// Which program
     #[arg(long, default_value = "epoch")]
-    program: PartFlag,
+    program: Part,
     /// Compile for GPUs that need not be there: a100, a100-40gb, h100, h200 or rtx4090
     #[arg(long, value_name = "MODEL")]
     gpu: Option<Gpu>,
@@ -27,7 +27,7 @@ pub struct ProgramFlags {
 }
 
 #[derive(Clone, Copy, ValueEnum)]
-enum PartFlag {
+pub enum Part {
     /// The network alone
     Forward,
     /// Preparing a batch, the gradient and the update
@@ -36,44 +36,9 @@ enum PartFlag {
     Epoch,
 }
 
-/// A function, with arguments for it.
-pub trait Program {
-    fn text(&self, stage: Stage) -> traxel::Result<String>;
-    fn explain(&self) -> traxel::Result<Explanation>;
-}
-
-impl<M: Classifier> Program for (Plan<M>, Part) {
-    fn text(&self, stage: Stage) -> traxel::Result<String> {
-        self.0.text(self.1, stage)
-    }
-
-    fn explain(&self) -> traxel::Result<Explanation> {
-        self.0.explain(self.1)
-    }
-}
-
-impl<A: Tree, O: Tree> Program for (Jit<A, O>, A) {
-    fn text(&self, stage: Stage) -> traxel::Result<String> {
-        let (function, args) = self;
-        match stage {
-            Stage::Ir => function.ir(args),
-            Stage::Hlo => function.hlo(args),
-            _ => function.optimized_hlo(args),
-        }
-    }
-
-    fn explain(&self) -> traxel::Result<Explanation> {
-        self.0.explain(&self.1)
-    }
-}
-
 impl ProgramFlags {
-    pub fn inspect(self, show: impl FnOnce(&dyn Program) -> Result<()>) -> Result<()> {
-        let part = match self.program {
-            PartFlag::Forward => Part::Forward,
-            PartFlag::Step => Part::Step,
-            PartFlag::Epoch => Part::Epoch,
-        };
+    pub fn inspect(self, show: impl FnOnce(&Bound) -> Result<()>) -> Result<()> {
+        let part = self.program;
         if let (Some(gpu), Some(other)) = (self.gpu, self.train.devices.platform)
             && other != Platform::Cuda
         {
@@ -84,7 +49,7 @@ impl ProgramFlags {
         let run = || {
             if self.train.is_speedrun() {
                 let is_on_cpu = self.gpu.is_none() && self.train.devices.names_no_accelerator();
-                return show(&*speedrun::program(&self.train, part, is_on_cpu)?);
+                return show(&speedrun::program(&self.train, part, is_on_cpu)?);
             }
             let settings = Settings::new(self.train, Hosts::alone())?;
             let data = settings.flags.outline()?;
@@ -105,10 +70,14 @@ struct Planned<'a, F> {
     show: F,
 }
 
-impl<F: FnOnce(&dyn Program) -> Result<()>> Job for Planned<'_, F> {
+impl<F: FnOnce(&Bound) -> Result<()>> Job for Planned<'_, F> {
     fn run<M: Classifier>(self, init: impl Initializer<M>) -> Result<()> {
         let shapes = eval_shape(init, self.settings.key())?;
-        let plan = Plan::new(&shapes, self.data, &self.settings.options)?;
-        (self.show)(&(plan, self.part))
+        let learner = Learner::plan(&shapes, self.data, &self.settings.options)?;
+        (self.show)(&match self.part {
+            Part::Forward => learner.forward_program(),
+            Part::Step => learner.step_program(),
+            Part::Epoch => learner.epoch_program(),
+        })
     }
 }

@@ -1,73 +1,81 @@
-//! A run's settings, log, curves and checkpoints. Nothing in the folder changes until the run is
-//! about to take its first step.
+//! The files of a run: its settings, log, curves and checkpoints. Nothing in the folder changes
+//! until [`Folder::begin`].
 
+use std::collections::BTreeMap;
 use std::fs::{self, File, TryLockError};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant};
 
-use serde_json::{Value, json};
-use traxel_data::printable;
+use serde::{Deserialize, Serialize};
+use traxel_base::files::{DRAFT_PREFIX, check_writable, write_whole};
+use traxel_base::settings::Settings;
+use traxel_base::{notice, printable};
 use traxel_tracer::{Error, ErrorKind, Result};
 
-use super::curves::{self, Panel};
-use crate::checkpoint::Settings;
-use crate::weights::{DRAFT_PREFIX, Named, Stored, check_writable, write_whole};
+use super::options::{Existing, Flags};
+use crate::weights::{Named, Stored};
 use crate::{Checkpoint, bad_input};
 
-const SETTINGS: &str = "settings.json";
+pub(super) const SETTINGS: &str = "settings.json";
 const LOG: &str = "log.csv";
 const CURVES: &str = "curves.svg";
 const KEPT_CHECKPOINTS: usize = 3;
-/// The curves are redrawn with each checkpoint, and otherwise at most this often.
-const REDRAW: Duration = Duration::from_secs(1);
 
-/// What errors call the ways to name the folder, to resume and to overwrite.
-#[derive(Clone, Copy)]
-#[doc(hidden)]
-pub struct Words {
-    pub out: &'static str,
-    pub resume: &'static str,
-    pub overwrite: &'static str,
+/// The contents of `settings.json`.
+#[derive(Deserialize, Serialize)]
+pub(super) struct Record {
+    /// What a resumed run need not share.
+    #[serde(default, rename = "run")]
+    pub notes: Settings,
+    pub settings: Settings,
 }
 
-#[doc(hidden)]
-pub struct Folder {
+pub(super) struct Folder {
     path: PathBuf,
-    words: Words,
-    resumes: bool,
+    flags: Flags,
+    existing: Existing,
     /// Checkpoints that are later than the newest whole one.
     damaged: Vec<PathBuf>,
-    drawn: Instant,
     /// Keeps other runs out, until this process ends in any way.
     _lock: Option<File>,
 }
 
-#[doc(hidden)]
 impl Folder {
-    pub fn open(path: &Path, resumes: bool, overwrites: bool, words: Words) -> Result<Self> {
-        let Words { out, resume, overwrite } = words;
+    /// Locks the folder, unless it holds something that `existing` does not allow for.
+    pub fn open(path: &Path, existing: Existing, flags: Flags) -> Result<Self> {
+        let Flags { folder, resume, overwrite, .. } = flags;
         fs::create_dir_all(path).map_err(|cause| {
             let title = format!("cannot make the folder `{}`: {cause}", path.display());
-            bad_input(title, format!("give {out} a folder that you can write to"))
+            bad_input(title, format!("give {folder} a folder that you can write to"))
         })?;
         let lock = File::open(path).ok();
         if let Some(Err(TryLockError::WouldBlock)) = lock.as_ref().map(File::try_lock) {
             let title = format!("another run is writing to `{}`", path.display());
-            return Err(bad_input(title, format!("stop it, or give {out} another folder")));
+            return Err(bad_input(title, format!("stop it, or give {folder} another folder")));
         }
-        let (damaged, drawn) = (Vec::new(), Instant::now());
-        let this = Self { path: path.into(), words, resumes, damaged, drawn, _lock: lock };
+        let this = Self { path: path.into(), flags, existing, damaged: Vec::new(), _lock: lock };
+
         let has = |name| path.join(name).exists();
-        let is_ours = has(SETTINGS) || !this.checkpoints()?.is_empty();
-        if !overwrites && (if is_ours { !resumes } else { has(LOG) || has(CURVES) }) {
-            let resume = if is_ours { format!("{resume} to go on with it, ") } else { "".into() };
+        let is_a_run = has(SETTINGS) || !this.checkpoints()?.is_empty();
+        let is_in_the_way = match existing {
+            Existing::Overwrite => false,
+            Existing::Resume if is_a_run => false,
+            Existing::Resume | Existing::Refuse => is_a_run || has(LOG) || has(CURVES),
+        };
+        if is_in_the_way {
+            let resume = if is_a_run { format!("{resume} to go on with it, ") } else { "".into() };
             return Err(bad_input(
                 format!("`{}` already holds a run", path.display()),
-                format!("pass {resume}{overwrite} to replace it, or give {out} another folder"),
+                format!("pass {resume}{overwrite} to replace it, or give {folder} another folder"),
             ));
         }
-        [SETTINGS, LOG, CURVES].into_iter().try_for_each(|name| check_writable(path.join(name)))?;
+        for name in [SETTINGS, LOG, CURVES] {
+            check_writable(path.join(name))?;
+        }
+        // With no checkpoint any settings will do, but another program's file is not replaced.
+        if existing == Existing::Resume && this.checkpoints()?.is_empty() {
+            this.check_record()?;
+        }
         Ok(this)
     }
 
@@ -75,16 +83,18 @@ impl Folder {
         &self.path
     }
 
-    /// The checkpoint to resume from, with its model sharded as `like` is. It warns of later ones that are damaged.
+    /// The checkpoint to resume from, with its leaves sharded as those of `like` are. It warns of
+    /// later checkpoints that are damaged.
     pub fn newest(&mut self, like: &Named) -> Result<Option<Checkpoint>> {
-        for path in self.checkpoints()?.into_iter().rev().filter(|_| self.resumes) {
+        if self.existing != Existing::Resume {
+            return Ok(None);
+        }
+        for path in self.checkpoints()?.into_iter().rev() {
             match Stored::open(&path).and_then(|file| Checkpoint::read(file, like)) {
                 Ok(checkpoint) => return Ok(Some(checkpoint)),
                 Err(error) if error.kind() == ErrorKind::Input => {
-                    let warning =
-                        format!("warning: {}\n", error.help("an earlier one is tried instead"));
-                    // If stderr is closed, there is nowhere left to say so.
-                    let _ = io::stderr().write_all(warning.as_bytes());
+                    let warning = error.help("an earlier one is tried instead");
+                    notice(format_args!("warning: {warning}"));
                     self.damaged.push(path);
                 }
                 Err(error) => return Err(error.note(format!("it is `{}`", path.display()))),
@@ -94,69 +104,38 @@ impl Folder {
             return Ok(None);
         }
         let title = format!("every checkpoint in `{}` is damaged", self.path.display());
-        Err(bad_input(
-            title,
-            format!("put a whole copy there, or start again with {}", self.words.overwrite),
-        ))
+        let help = format!("put a whole copy there, or start again with {}", self.flags.overwrite);
+        Err(bad_input(title, help))
     }
 
-    /// What [`Folder::begin`] recorded of the run that is resumed, if there is one.
-    pub fn recorded(&self) -> Result<Option<[Settings; 2]>> {
+    fn check_record(&self) -> Result<()> {
+        let Some(Err(cause)) = record_in(&self.path) else { return Ok(()) };
+        let Flags { folder, overwrite, .. } = self.flags;
         let file = self.path.join(SETTINGS);
-        let Some(bytes) = fs::read(&file).ok().filter(|_| self.resumes) else { return Ok(None) };
-        let parsed =
-            serde_json::from_slice(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes));
-        let parts = parsed.and_then(|json: Value| {
-            let run: Option<_> = serde_json::from_value(json["run"].clone())?;
-            Ok([serde_json::from_value(json["settings"].clone())?, run.unwrap_or_default()])
-        });
-        parts.map(Some).map_err(|cause| {
-            let Words { out, overwrite, .. } = self.words;
-            let title = format!("`{}` is not a run's settings: {cause}", file.display());
-            bad_input(title, format!("start again with {overwrite}, or give {out} another folder"))
-        })
+        let title = format!("`{}` is not a run's settings: {cause}", file.display());
+        let help = format!("start again with {overwrite}, or give {folder} another folder");
+        Err(bad_input(title, help))
     }
 
-    /// Refuses to go on, if any line says how the settings have changed.
-    pub fn check_unchanged(&self, changes: Vec<String>, what: &str) -> Result<()> {
-        if changes.is_empty() {
-            return Ok(());
-        }
-        let title = format!("the run in `{}` has other settings", self.path.display());
-        let help = format!(
-            "repeat its {what}, which {SETTINGS} lists, or give {} another folder",
-            self.words.out
-        );
-        Err(changes.into_iter().fold(bad_input(title, help), Error::note))
-    }
-
-    /// Whether the run would replace or delete this file.
-    pub fn owns(&self, path: &Path) -> bool {
-        let path =
-            path.canonicalize().or_else(|_| std::path::absolute(path)).unwrap_or(path.into());
-        let is_here =
-            path.parent().and_then(|it| it.canonicalize().ok()) == self.path.canonicalize().ok();
-        let name = path.file_name().and_then(|name| name.to_str()).unwrap_or_default();
-        is_here && ([SETTINGS, LOG, CURVES].contains(&name) || step_of(name).is_some())
-    }
-
-    /// Clears what an earlier run left, and records what a resumed run must have too, and what it need not.
-    pub fn begin(&mut self, settings: &Settings, run: &Settings) -> Result<()> {
-        let mut stale = self.files(|name| name.starts_with(DRAFT_PREFIX))?;
-        if !self.resumes {
+    /// Clears what an earlier run left, and records this run's settings.
+    pub fn begin(&mut self, record: &Record) -> Result<()> {
+        let drafts = files_in(&self.path, |name| name.starts_with(DRAFT_PREFIX));
+        let mut stale = self.changed(&self.path, drafts)?;
+        if self.existing != Existing::Resume {
             stale.extend(self.checkpoints()?);
         }
-        stale.iter().try_for_each(|path| self.changed(path, fs::remove_file(path)))?;
+        for path in stale {
+            self.changed(&path, fs::remove_file(&path))?;
+        }
         // Set aside, they are neither resumed from nor counted among those that are kept.
         for path in std::mem::take(&mut self.damaged) {
             self.changed(&path, fs::rename(&path, path.with_extension("damaged")))?;
         }
-        let text = format!("{:#}\n", json!({ "settings": settings, "run": run }));
+        let text = serde_json::to_string_pretty(record);
+        let text = text.map_err(|cause| Error::internal(cause.to_string()))? + "\n";
         write_whole(self.path.join(SETTINGS), text.as_bytes())
     }
 
-    /// Replaces the log. A checkpoint has the rows up to itself, so a run that resumes writes them
-    /// afresh, and none is missing or repeated.
     pub fn write_log(&self, text: &str) -> Result<()> {
         write_whole(self.path.join(LOG), text.as_bytes())
     }
@@ -167,54 +146,94 @@ impl Folder {
         self.changed(&path, file.and_then(|mut file| file.write_all(rows.as_bytes())))
     }
 
-    /// The oldest go only once the new one is whole.
-    pub fn save(&self, checkpoint: &Checkpoint, step: usize) -> Result<()> {
-        checkpoint.save(self.path.join(format!("checkpoint-{step:08}.safetensors")))?;
-        let all = self.checkpoints()?;
-        all.iter()
-            .rev()
-            .skip(KEPT_CHECKPOINTS)
-            .try_for_each(|old| self.changed(old, fs::remove_file(old)))
+    pub fn write_curves(&self, svg: &str) -> Result<()> {
+        write_whole(self.path.join(CURVES), svg.as_bytes())
     }
 
-    pub fn curves_are_stale(&self) -> bool {
-        self.drawn.elapsed() > REDRAW
-    }
-
-    pub fn draw(&mut self, panels: &[Panel]) -> Result<()> {
-        write_whole(self.path.join(CURVES), curves::draw(panels).as_bytes())?;
-        self.drawn = Instant::now();
+    /// The oldest checkpoints go only once the new one is whole.
+    pub fn save(&self, checkpoint: &Checkpoint) -> Result<()> {
+        let name = format!("checkpoint-{:08}.safetensors", checkpoint.step());
+        checkpoint.save(self.path.join(name))?;
+        for old in self.checkpoints()?.iter().rev().skip(KEPT_CHECKPOINTS) {
+            self.changed(old, fs::remove_file(old))?;
+        }
         Ok(())
     }
 
-    /// The oldest first.
     fn checkpoints(&self) -> Result<Vec<PathBuf>> {
-        let mut paths = self.files(|name| step_of(name).is_some())?;
-        paths.sort_by_key(|path| step_of(path.file_name()?.to_str()?));
-        Ok(paths)
-    }
-
-    fn files(&self, wanted: impl Fn(&str) -> bool) -> Result<Vec<PathBuf>> {
-        let entries = fs::read_dir(&self.path).and_then(Iterator::collect::<io::Result<Vec<_>>>);
-        Ok((self.changed(&self.path, entries)?.into_iter())
-            .filter(|entry| entry.file_name().to_str().is_some_and(&wanted))
-            .map(|entry| entry.path())
-            .collect())
+        self.changed(&self.path, checkpoints_in(&self.path))
     }
 
     fn changed<T>(&self, path: &Path, outcome: io::Result<T>) -> Result<T> {
         outcome.map_err(|cause| {
             let title = format!("cannot change `{}`: {cause}", printable(path.display()));
             let help = "check the free space and the permissions there, and go on with";
-            Error::new(ErrorKind::Io, title).help(format!("{help} {}", self.words.resume))
+            Error::new(ErrorKind::Io, title).help(format!("{help} {}", self.flags.resume))
         })
     }
 }
 
-/// The latest checkpoint in a folder, if it is a run's. `weights::load` reads the state from it.
+/// The latest checkpoint in a run's folder, if there is one. `weights::load` reads the state from
+/// it, or the state's field `model`.
 pub fn last_checkpoint(folder: impl AsRef<Path>) -> Option<PathBuf> {
-    let paths = fs::read_dir(folder).ok()?.flatten().map(|entry| entry.path());
-    Some(paths.filter_map(|path| Some((step_of(path.file_name()?.to_str()?)?, path))).max()?.1)
+    checkpoints_in(folder.as_ref()).ok()?.pop()
+}
+
+/// The settings and the notes of the run in a folder, if it has a checkpoint to resume from.
+///
+/// No tensor is read. Use this to choose a setting, such as the batch size, as that run did.
+pub fn recorded_settings(folder: impl AsRef<Path>) -> Option<BTreeMap<String, String>> {
+    let folder = folder.as_ref();
+    let mut all = newest_settings(folder)?;
+    if let Some(Ok(record)) = record_in(folder) {
+        for (name, note) in record.notes {
+            all.entry(name).or_insert(note);
+        }
+    }
+    Some(all)
+}
+
+/// Whether a run in `folder` could replace or delete the file at `path`.
+pub fn is_run_file(folder: impl AsRef<Path>, path: impl AsRef<Path>) -> bool {
+    let path = path.as_ref();
+    let path = path.canonicalize().or_else(|_| std::path::absolute(path)).unwrap_or(path.into());
+    let parent = path.parent().and_then(|parent| parent.canonicalize().ok());
+    let is_in_folder = parent.is_some() && parent == folder.as_ref().canonicalize().ok();
+    let name = path.file_name().and_then(|name| name.to_str()).unwrap_or_default();
+    is_in_folder && ([SETTINGS, LOG, CURVES].contains(&name) || step_of(name).is_some())
+}
+
+/// The settings in the header of the newest checkpoint that has a header.
+pub(super) fn newest_settings(folder: &Path) -> Option<Settings> {
+    let newest_first = checkpoints_in(folder).ok()?.into_iter().rev();
+    newest_first
+        .filter_map(|path| Stored::open(&path).ok())
+        .find_map(|it| Checkpoint::settings_in(&it))
+}
+
+/// `None` if the folder has no `settings.json`.
+fn record_in(folder: &Path) -> Option<serde_json::Result<Record>> {
+    let bytes = fs::read(folder.join(SETTINGS)).ok()?;
+    let without_mark = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes);
+    Some(serde_json::from_slice(without_mark))
+}
+
+/// The oldest first.
+fn checkpoints_in(folder: &Path) -> io::Result<Vec<PathBuf>> {
+    let mut paths = files_in(folder, |name| step_of(name).is_some())?;
+    paths.sort_by_key(|path| step_of(path.file_name()?.to_str()?));
+    Ok(paths)
+}
+
+fn files_in(folder: &Path, is_wanted: impl Fn(&str) -> bool) -> io::Result<Vec<PathBuf>> {
+    let mut paths = Vec::new();
+    for entry in fs::read_dir(folder)? {
+        let entry = entry?;
+        if entry.file_name().to_str().is_some_and(&is_wanted) {
+            paths.push(entry.path());
+        }
+    }
+    Ok(paths)
 }
 
 /// The step of the checkpoint that has this name.

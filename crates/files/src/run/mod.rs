@@ -1,183 +1,148 @@
-//! A folder that keeps a long loop's checkpoints, log and curves, so that it can stop and go on.
+//! A folder that keeps a long loop's checkpoints, log and curves, so that it can stop and resume.
 
+mod csv;
 mod curves;
 mod folder;
-mod interrupt;
-mod log;
-mod state;
+mod options;
+mod signals;
 
-pub use folder::last_checkpoint;
-#[doc(hidden)]
-pub use {
-    curves::Panel,
-    folder::{Folder, Words},
-    interrupt::{Interrupt, Noted, TERMINATED},
-};
+pub use folder::{is_run_file, last_checkpoint, recorded_settings};
+pub use options::{Flags, RunOptions};
+pub use signals::Signals;
 
-use std::fmt::Display;
+use std::fmt;
+use std::ops::Range;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use traxel_base::printable;
+use traxel_hosts::Hosts;
 use traxel_tracer::{Error, ErrorKind, Result, Tree};
 
-use crate::checkpoint::{Settings, differing};
-use crate::{bad_input, weights};
-use log::Log;
+use crate::Checkpoint;
+use crate::checkpoint::Log;
+use csv::Csv;
+use folder::Folder;
 
-const WORDS: Words =
-    Words { out: "the run", resume: "the same program", overwrite: "the option `overwrite`" };
+/// The time between checkpoints, unless the options give a number of steps.
 const CHECKPOINT_PERIOD: Duration = Duration::from_secs(60);
+/// The curves are redrawn with each checkpoint, and otherwise at most this often.
+const REDRAW_PERIOD: Duration = Duration::from_secs(1);
 
-/// How to open a [`Run`].
-#[derive(Clone, Debug, Default)]
-#[must_use]
-pub struct RunOptions {
-    settings: Settings,
-    checkpoint_every: Option<usize>,
-    overwrite: bool,
-    leaves_signals: bool,
-}
-
-impl RunOptions {
-    /// A checkpoint every minute, and after the last step.
-    pub fn new() -> Self {
-        Self::default()
-    }
-
-    /// Records something that decides the results. The run resumes only with the same.
-    pub fn setting(mut self, name: &str, value: impl Display) -> Self {
-        self.settings.insert(name.into(), value.to_string());
-        self
-    }
-
-    /// A checkpoint at each multiple of this many steps, and not every minute.
-    pub fn checkpoint_every(self, steps: usize) -> Self {
-        Self { checkpoint_every: Some(steps), ..self }
-    }
-
-    /// Whether to replace a run that the folder holds, and not go on with it.
-    pub fn overwrite(self, overwrite: bool) -> Self {
-        Self { overwrite, ..self }
-    }
-
-    /// Whether the run catches Ctrl-C and SIGTERM, as it does by default. A second one ends the process, as any does
-    /// once the run is dropped, so turn this off in a program that has handlers of its own.
-    pub fn signals(self, catches: bool) -> Self {
-        Self { leaves_signals: !catches, ..self }
-    }
-
-    /// As [`Run::open`].
-    ///
-    /// # Errors
-    /// As there, or if the settings have changed.
-    pub fn open(
-        &self,
-        folder: impl AsRef<Path>,
-        steps: usize,
-        state: &mut impl Tree,
-    ) -> Result<Run> {
-        if self.checkpoint_every == Some(0) {
-            return Err(bad_input("cannot make a checkpoint every 0 steps", "give at least 1"));
-        }
-        weights::check_paths(state)?;
-        let mut folder = Folder::open(folder.as_ref(), !self.overwrite, self.overwrite, WORDS)?;
-        let checkpoint = folder.newest(&weights::named(state))?;
-        let earlier = match &checkpoint {
-            Some(checkpoint) => Some(state::settings(checkpoint)),
-            // With nothing to resume, any settings will do, but the file must be a run's.
-            None => folder.recorded().map(|_| None)?,
-        };
-        let changes =
-            earlier.iter().flat_map(|it| differing((&self.settings, "now"), (it, "in that run")));
-        folder.check_unchanged(changes.collect(), "settings")?;
-        let (step, mut log) = match &checkpoint {
-            Some(checkpoint) => state::restore(checkpoint, state, folder.path())?,
-            None => Default::default(),
-        };
-        if step > steps {
-            let title = format!(
-                "the run in `{}` has taken {step} steps, and only {steps} are asked for",
-                folder.path().display()
-            );
-            return Err(bad_input(title, "ask for at least as many, or use another folder"));
-        }
-        let noted =
-            (!self.leaves_signals).then(|| Interrupt::install()?.noted_once()).transpose()?;
-        folder.begin(&self.settings, &[("steps".into(), steps.to_string())].into())?;
-        log.write(&folder)?;
-        folder.draw(&log.panels())?;
-        let (options, saved, bar) = (self.clone(), (step, Instant::now()), bar(steps, step));
-        Ok(Run { options, folder, log, step, steps, saved, bar, noted })
-    }
-}
-
-/// A loop of steps on any tree, which a kill or Ctrl-C can stop and the same program goes on with.
+/// A loop of steps on any tree, which can be killed or interrupted and then resumed.
 ///
-/// It resumes to the bit, if each step depends only on the state and the step's number. So keep keys and
-/// counters in the state. On a terminal it shows a progress bar.
+/// Run the program again to resume from the last checkpoint. The results are bit-identical if each
+/// step depends only on the state and the step number, so keep keys and counters in the state. The
+/// devices and the hosts may differ. With several hosts, each must make the same calls.
+///
+/// ```
+/// use traxel::{Tensor, run::Run};
+/// # let folder = tempfile::tempdir().unwrap();
+///
+/// let mut state = Tensor::scalar(1f32);
+/// let mut run = Run::open(&folder, 10, &mut state)?;
+/// while let Some(_step) = run.next(&state)? {
+///     state = state * 2.0;
+///     run.log("size", state.item()?);
+/// }
+/// assert_eq!(state.item::<f32>()?, 1024.0);
+/// # Ok::<(), traxel::Error>(())
+/// ```
 pub struct Run {
     options: RunOptions,
-    folder: Folder,
+    hosts: Hosts,
+    /// Only the first host has the folder.
+    folder: Option<Folder>,
     log: Log,
-    /// The steps that have been started, and all that there will be.
+    csv: Csv,
+    /// The steps that have been started.
     step: usize,
+    /// The steps that the whole run has.
     steps: usize,
-    /// The step and the time of the last checkpoint.
-    saved: (usize, Instant),
+    saved_step: usize,
+    saved_at: Instant,
+    drawn_at: Instant,
     bar: ProgressBar,
-    noted: Option<Noted>,
+    signals: Option<Signals>,
 }
 
 impl Run {
-    /// Starts a run of so many steps. If the folder holds one, it goes on from its last whole
-    /// checkpoint, whose leaves replace those of `state` and take their shardings. More steps make a finished run longer.
+    /// Starts a run of so many steps, or resumes the run that the folder holds.
+    ///
+    /// The leaves of the last whole checkpoint replace those of `state`, and take their shardings.
+    /// More steps make a finished run longer.
     ///
     /// # Errors
-    /// If the folder cannot be written, another run is using it, or its checkpoint does not fit `state` or is
-    /// past `steps`.
+    /// If the folder cannot be written, another run is using it, or its checkpoint does not fit
+    /// `state` or is past `steps`.
     pub fn open(folder: impl AsRef<Path>, steps: usize, state: &mut impl Tree) -> Result<Self> {
         RunOptions::new().open(folder, steps, state)
     }
 
-    /// Ends a step, with a checkpoint of `state` if one is due. Gives the next step's number, from 0.
-    ///
-    /// # Errors
-    /// [`ErrorKind::Interrupted`] after Ctrl-C or SIGTERM, once a checkpoint is safe. Or as
-    /// [`Run::checkpoint`].
-    pub fn next(&mut self, state: &impl Tree) -> Result<Option<usize>> {
-        let (step, is_over) = (self.step, self.step >= self.steps);
-        let is_signalled = self.noted.as_ref().is_some_and(Noted::is_signalled);
-        let is_due = match self.options.checkpoint_every {
-            Some(every) => step.is_multiple_of(every),
-            None => self.saved.1.elapsed() >= CHECKPOINT_PERIOD,
+    fn start(
+        options: &RunOptions,
+        hosts: Hosts,
+        folder: Option<Folder>,
+        resumed: Option<Checkpoint>,
+        steps: usize,
+        signals: Option<Signals>,
+    ) -> Result<Self> {
+        let step = resumed.as_ref().map_or(0, Checkpoint::step);
+        let has_bar = options.has_bar && hosts.rank() == 0;
+        let mut run = Run {
+            options: options.clone(),
+            hosts,
+            folder,
+            log: resumed.map(|checkpoint| checkpoint.log).unwrap_or_default(),
+            csv: Csv::new(&options.columns),
+            step,
+            steps,
+            saved_step: step,
+            saved_at: Instant::now(),
+            drawn_at: Instant::now(),
+            bar: if has_bar { bar(steps, step) } else { ProgressBar::hidden() },
+            signals,
         };
-        self.log.write(&self.folder)?;
-        if self.saved.0 < step && (is_due || is_over || is_signalled) {
-            self.checkpoint(state)?;
-        } else if self.folder.curves_are_stale() {
-            self.folder.draw(&self.log.panels())?;
-        }
-        if is_over || is_signalled {
-            self.bar.finish_and_clear();
-            self.noted = None;
-        }
-        if is_signalled {
-            let error = Error::new(ErrorKind::Interrupted, format!("stopped after step {step}"));
-            return Err(error.help("run the same program to go on"));
-        }
-        if is_over {
-            return Ok(None);
-        }
-        self.bar.set_position(step as u64);
-        self.bar.set_message(self.log.latest());
-        self.step += 1;
-        Ok(Some(step))
+        run.write_log(true)?;
+        Ok(run)
     }
 
-    /// Records a number in this step's row of `log.csv`, and in `curves.svg`.
+    /// The number of steps that have been started. Right after opening, it is where the run resumes.
+    pub fn step(&self) -> usize {
+        self.step
+    }
+
+    /// Ends a step, and saves `state` if a checkpoint is due. Gives the next step's number, counted
+    /// from 0, or `None` once the run is over.
+    ///
+    /// # Errors
+    /// [`ErrorKind::Interrupted`] after Ctrl-C or SIGTERM, once a checkpoint is safe. Another error
+    /// if the state holds NaN, or a file cannot be written.
+    pub fn next(&mut self, state: &impl Tree) -> Result<Option<usize>> {
+        let steps = self.advance(1, |step| Checkpoint::new(state, step))?;
+        Ok(steps.map(|steps| steps.start))
+    }
+
+    /// Like [`Run::next`], for a loop that takes several steps in one launch.
+    ///
+    /// It gives the steps to take next: at least one, at most `most`, and none past the next
+    /// checkpoint or the end. `state` is called only if a checkpoint is due.
+    ///
+    /// # Errors
+    /// Those of [`Run::next`], and any that `state` returns.
+    pub fn next_steps<S: Tree>(
+        &mut self,
+        most: usize,
+        state: impl FnOnce() -> Result<S>,
+    ) -> Result<Option<Range<usize>>> {
+        self.advance(most, |step| Checkpoint::new(&state()?, step))
+    }
+
+    /// Records a number in the current step's row of `log.csv`, and in `curves.svg`.
     pub fn log(&mut self, name: &str, value: f64) {
         self.log.set(self.step, name, value);
+        self.csv.touch_last_row(&self.log);
     }
 
     /// Takes the progress bar away while `print` runs.
@@ -185,30 +150,113 @@ impl Run {
         self.bar.suspend(print)
     }
 
-    /// Saves the state after this step, as before leaving the loop early. The last three are kept.
+    /// Saves the state after the current step, as before leaving the loop early. The last three
+    /// checkpoints are kept.
     ///
     /// # Errors
     /// If the state holds NaN, or a file cannot be written. Earlier checkpoints stay.
     pub fn checkpoint(&mut self, state: &impl Tree) -> Result<()> {
-        self.log.write(&self.folder)?;
-        self.folder.draw(&self.log.panels())?;
-        let checkpoint = state::checkpoint(state, self.step, &self.log);
-        self.folder.save(&checkpoint.with_settings(&self.options.settings), self.step)?;
-        self.saved = (self.step, Instant::now());
+        self.save(Checkpoint::new(state, self.step)?)
+    }
+
+    fn advance(
+        &mut self,
+        most: usize,
+        checkpoint: impl FnOnce(usize) -> Result<Checkpoint>,
+    ) -> Result<Option<Range<usize>>> {
+        let first = self.step;
+        let is_over = first >= self.steps;
+        let [is_signalled, is_due] = self.on_any_host([
+            self.signals.is_some() && Signals::received().is_some(),
+            match self.options.checkpoint_every {
+                Some(every) => first.is_multiple_of(every),
+                None => self.saved_at.elapsed() >= CHECKPOINT_PERIOD,
+            },
+        ]);
+        self.write_log(self.drawn_at.elapsed() > REDRAW_PERIOD)?;
+        if self.saved_step < first && (is_due || is_over || is_signalled) {
+            self.save(checkpoint(first)?)?;
+        }
+        if is_over || is_signalled {
+            self.bar.finish_and_clear();
+            self.signals = None;
+        }
+        if is_signalled {
+            let error = Error::new(ErrorKind::Interrupted, format!("stopped after step {first}"));
+            return Err(error.help("run the same program to resume"));
+        }
+        if is_over {
+            return Ok(None);
+        }
+
+        let mut count = most.clamp(1, self.steps - first);
+        if let Some(every) = self.options.checkpoint_every {
+            count = count.min(every - first % every);
+        }
+        self.bar.set_position(first as u64);
+        self.bar.set_message(self.latest_numbers());
+        self.step += count;
+        Ok(Some(first..self.step))
+    }
+
+    /// Whether each flag is set on any host, so that all hosts act alike.
+    fn on_any_host(&self, flags: [bool; 2]) -> [bool; 2] {
+        let counts = self.hosts.sum(flags.map(f32::from).into());
+        [counts[0] > 0.0, counts[1] > 0.0]
+    }
+
+    fn save(&mut self, mut checkpoint: Checkpoint) -> Result<()> {
+        self.write_log(true)?;
+        if let Some(folder) = &self.folder {
+            checkpoint.log = self.log.clone();
+            let RunOptions { settings, metadata, .. } = &self.options;
+            folder.save(&checkpoint.with_settings(metadata).with_settings(settings))?;
+        }
+        self.saved_step = self.step;
+        self.saved_at = Instant::now();
         Ok(())
+    }
+
+    fn write_log(&mut self, redraws: bool) -> Result<()> {
+        let Some(folder) = &self.folder else { return Ok(()) };
+        self.csv.write(&self.log, folder)?;
+        if redraws {
+            folder.write_curves(&curves::draw(&self.log))?;
+            self.drawn_at = Instant::now();
+        }
+        Ok(())
+    }
+
+    /// The log's last row, for the progress bar.
+    fn latest_numbers(&self) -> String {
+        let Some(row) = self.log.rows.last() else { return String::new() };
+        let mut cells = Vec::new();
+        for (column, name) in self.log.columns.iter().enumerate() {
+            cells.extend(row.get(column).map(|value| format!("{name} {value:.4}")));
+        }
+        printable(cells.join(", "))
     }
 }
 
-/// For numbers that were logged after the last step. A failure has nowhere to go.
+impl fmt::Debug for Run {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Run")
+            .field("folder", &self.folder.as_ref().map(Folder::path))
+            .field("step", &self.step)
+            .field("steps", &self.steps)
+            .finish_non_exhaustive()
+    }
+}
+
+/// Writes the numbers that were logged after the last step. A failure has nowhere to go.
 impl Drop for Run {
     fn drop(&mut self) {
-        let _ = self.log.write(&self.folder).and_then(|()| self.folder.draw(&self.log.panels()));
+        let _ = self.write_log(true);
     }
 }
 
 /// A bar of steps on a terminal, which goes when it is dropped.
-#[doc(hidden)]
-pub fn bar(steps: usize, done: usize) -> ProgressBar {
+fn bar(steps: usize, done: usize) -> ProgressBar {
     let style = ProgressStyle::with_template("{wide_bar} step {pos} of {len}, {eta} left  {msg}");
     let bar = ProgressBar::new(steps as u64)
         .with_style(style.expect("the template is sound"))

@@ -101,7 +101,7 @@ pub fn load<T: Tree>(like: &T, path: impl AsRef<Path>) -> Result<T> {
     let misfit = file.error("does not fit the model");
     let misfit = misfit.help("use the model, size and data set that the weights were saved with");
     if Checkpoint::is_in(&file) {
-        return fill(like, &Checkpoint::read(file, &named(like))?.model(), misfit);
+        return fill(like, &Checkpoint::weights(file, &named(like))?, misfit);
     }
     file.for_leaves(tree::leaves(like).into_iter()).unwrap_names(&types(like));
     let stored = file.types();

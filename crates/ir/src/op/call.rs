@@ -26,6 +26,9 @@ pub enum CallKind {
     Library(Arc<Library>),
     /// What the devices of a mesh come to, each by itself. Partitioning makes these.
     Manual(Arc<Manual>),
+    /// The same, as a user's `shard_map`. Only a fresh trace has one: any rewrite of its body makes
+    /// it `Plain`.
+    ShardMap(Arc<Manual>),
     /// `(x)`: itself, with its last `rank` axes laid out so.
     Sharded { sharding: Sharding, rank: usize },
     /// `(x)`, whose last axes are the mesh's and then a block's `rank`. Along each axis of the mesh that the

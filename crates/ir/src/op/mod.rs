@@ -164,6 +164,9 @@ impl Op {
                 kind: CallKind::Kernel(_) | CallKind::Library(_) | CallKind::Manual(_),
                 ..
             }) => self.clone(),
+            Control::Call(Call { name, kind: CallKind::ShardMap(_), body }) => {
+                Op::Call(Call { name, kind: CallKind::Plain, body: rewrite(body)? })
+            }
             Control::Call(call) => Op::Call(Call { body: rewrite(&call.body)?, ..call.clone() }),
             Control::Scan(scan) => Op::Scan(Scan { body: rewrite(&scan.body)?, ..*scan }),
             Control::While(loop_) => Op::While(While {

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use traxel_tracer::sharding::Slices;
 use traxel_tracer::tree::{self, Mask};
 use traxel_tracer::{Tensor, Tree};
 
@@ -128,6 +129,38 @@ impl<A: Optimizer, B: Optimizer> Optimizer for ByPath<A, B> {
         let (rest_updates, rest_state) = self.rest.update(rest_gradients, state.1, &rest_weights);
         updates.extend(rest_updates);
         (tree::replace(&gradients, &updates), (chosen_state, rest_state))
+    }
+
+    #[track_caller]
+    fn update_slices<W: Tree + Clone>(
+        &self,
+        slices: &Slices,
+        gradients: W,
+        state: Self::State<W>,
+        weights: &W,
+    ) -> (W, Self::State<W>) {
+        // The mask sees each leaf's whole shape.
+        let whole = tree::map_named(weights, |path, slice| slices.whole_like(path, slice));
+        if let Err(error) = self.mask.check(&whole) {
+            return (tree::map(&gradients, |leaf| leaf.fail(error.clone())), state);
+        }
+        let (chosen, rest) = self.split(&whole);
+        let part = |values: &W, paths: &Leaves| -> Leaves {
+            let leaves = tree::named_leaves(values).into_iter();
+            let wanted = leaves.filter(|(path, _)| paths.contains_key(path));
+            wanted.map(|(path, leaf)| (path, leaf.clone())).collect()
+        };
+        let own_gradients = part(&gradients, &chosen);
+        let (mut updates, first) =
+            self.chosen.update_slices(slices, own_gradients, state.0, &part(weights, &chosen));
+        let (others, second) = self.rest.update_slices(
+            slices,
+            part(&gradients, &rest),
+            state.1,
+            &part(weights, &rest),
+        );
+        updates.extend(others);
+        (tree::replace(&gradients, &updates), (first, second))
     }
 
     /// A slice of a leaf has its path, but not its shape.

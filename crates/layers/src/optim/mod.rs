@@ -25,6 +25,8 @@ mod accumulate;
 mod adam;
 mod average;
 mod by_path;
+mod clip_by_norm;
+mod distributed;
 mod lion;
 mod loss_scale;
 mod muon;
@@ -35,12 +37,15 @@ pub use accumulate::{Accumulate, Accumulated};
 pub use adam::{Moments, ScaleByAdam};
 pub use average::MovingAverage;
 pub use by_path::{ByPath, masked, only};
+pub use clip_by_norm::ClipByNorm;
+pub use distributed::{Across, Sliced, across, sliced};
 pub use lion::{ScaleByLion, lion};
 pub use loss_scale::{LossScale, all_finite};
 pub use muon::{Orthogonalize, ScaleByMuon, muon};
-pub use parts::{Clip, ClipByNorm, Freeze, Momentum, Rate, Scale, Velocity, WeightDecay};
+pub use parts::{Clip, Freeze, Momentum, Rate, Scale, Velocity, WeightDecay};
 pub use schedule::{IntoSchedule, Schedule};
 
+use traxel_tracer::sharding::Slices;
 use traxel_tracer::{DType, Tensor, Tree, tree};
 
 /// A pure function from gradients and its own state to updates, which are added to the weights.
@@ -79,6 +84,25 @@ pub trait Optimizer {
     /// slice of the weights.
     fn is_elementwise(&self) -> bool {
         false
+    }
+
+    /// [`Optimizer::update`] under [`sliced`], where each device has only its slices of the
+    /// gradients, the state and the weights.
+    ///
+    /// The default is right for any optimiser: unless it [is elementwise](Self::is_elementwise), it
+    /// gathers whole arrays first. Override this to exchange less, as [`ClipByNorm`] does.
+    #[track_caller]
+    fn update_slices<W: Tree + Clone>(
+        &self,
+        slices: &Slices,
+        gradients: W,
+        state: Self::State<W>,
+        weights: &W,
+    ) -> (W, Self::State<W>) {
+        match self.is_elementwise() {
+            true => self.update(gradients, state, weights),
+            false => distributed::update_gathered(self, slices, gradients, state, weights),
+        }
     }
 
     /// The weights and the state after one step. Each leaf keeps its type.
@@ -283,6 +307,19 @@ impl<O: Optimizer> Optimizer for Option<O> {
         (updates, Some(state))
     }
 
+    fn update_slices<W: Tree + Clone>(
+        &self,
+        slices: &Slices,
+        gradients: W,
+        state: Self::State<W>,
+        weights: &W,
+    ) -> (W, Self::State<W>) {
+        let Some(part) = self else { return (gradients, state) };
+        let state = state.unwrap_or_else(|| part.init(weights));
+        let (updates, state) = part.update_slices(slices, gradients, state, weights);
+        (updates, Some(state))
+    }
+
     fn is_elementwise(&self) -> bool {
         self.as_ref().is_none_or(O::is_elementwise)
     }
@@ -305,6 +342,20 @@ macro_rules! chains {
                 weights: &W,
             ) -> (W, Self::State<W>) {
                 $((updates, state.$index) = self.$index.update(updates, state.$index, weights);)*
+                (updates, state)
+            }
+
+            fn update_slices<W: Tree + Clone>(
+                &self,
+                slices: &Slices,
+                mut updates: W,
+                mut state: Self::State<W>,
+                weights: &W,
+            ) -> (W, Self::State<W>) {
+                $(
+                    (updates, state.$index) =
+                        self.$index.update_slices(slices, updates, state.$index, weights);
+                )*
                 (updates, state)
             }
 

@@ -4,10 +4,10 @@ use traxel_tracer::{DType, Tensor, Tree, tree};
 
 use super::{IntoSchedule, Optimizer, Schedule, cast_like, map, zeros, zip};
 
-/// A part with one number and no state.
+/// An elementwise part with one number and no state.
 macro_rules! stateless {
     ($(
-        $(#[$doc:meta])* $name:ident, elementwise: $elementwise:literal,
+        $(#[$doc:meta])* $name:ident,
         |$number:ident, $gradients:ident, $weights:pat_param| $body:expr;
     )*) => {$(
         $(#[$doc])*
@@ -35,7 +35,7 @@ macro_rules! stateless {
             }
 
             fn is_elementwise(&self) -> bool {
-                $elementwise
+                true
             }
         }
     )*};
@@ -54,7 +54,7 @@ stateless! {
     /// assert_eq!(weight.item::<f32>()?, 2.0);
     /// # Ok::<(), traxel::Error>(())
     /// ```
-    Scale, elementwise: true,
+    Scale,
     |factor, gradients, _| map(&gradients, |g| factor * g);
 
     /// Adds `decay * weight`. Before [`Momentum`] that is an L2 penalty, and after
@@ -70,7 +70,7 @@ stateless! {
     /// assert_eq!(weight.item::<f32>()?, 8.0 - (1.0 + 0.25 * 8.0));
     /// # Ok::<(), traxel::Error>(())
     /// ```
-    WeightDecay, elementwise: true,
+    WeightDecay,
     |decay, gradients, weights| zip(&gradients, weights, |g, w| g + decay * w);
 
     /// Clips gradients by value: keeps each element between `-limit` and `limit`.
@@ -86,40 +86,8 @@ stateless! {
     /// assert_eq!(clipped.to_vec::<f32>()?, [-1.0, 0.5, 1.0]);
     /// # Ok::<(), traxel::Error>(())
     /// ```
-    Clip, elementwise: true,
+    Clip,
     |limit, gradients, _| map(&gradients, |g| g.clip(-limit, limit));
-
-    /// Clips gradients by their global norm: scales all the leaves down together, until their
-    /// Euclidean norm is at most `limit`.
-    ///
-    /// ```
-    /// use traxel::optim::{ClipByNorm, Optimizer};
-    /// use traxel::Tensor;
-    ///
-    /// let part = ClipByNorm::new(2.5);
-    /// let weights = (Tensor::scalar(0f32), Tensor::scalar(0f32));
-    /// let gradients = (Tensor::scalar(3f32), Tensor::scalar(4f32)); // Their norm is 5.
-    /// let (clipped, ()) = part.update(gradients, part.init(&weights), &weights);
-    /// assert_eq!(clipped.0.item::<f32>()?, 1.5);
-    /// assert_eq!(clipped.1.item::<f32>()?, 2.0);
-    /// # Ok::<(), traxel::Error>(())
-    /// ```
-    ClipByNorm, elementwise: false,
-    |limit, gradients, _| clipped(&gradients, limit);
-}
-
-fn clipped<W: Tree + Clone>(gradients: &W, limit: &Tensor) -> W {
-    // The norm is taken in a unit near the largest element, so that no square overflows.
-    let mut largest = Tensor::scalar(1f32);
-    for leaf in tree::leaves(gradients).into_iter().filter(|leaf| leaf.size() > 0) {
-        largest = largest.maximum(crate::widened(&leaf.stop_gradient()).abs().max(..));
-    }
-    let scale = crate::overflow_scale(&largest, 1e9);
-    let norm = crate::sum_of_squares(&tree::map(gradients, |g| &scale * g)).sqrt();
-    let is_clipped = norm.greater(limit * &scale);
-    let scale = is_clipped.select(scale, 1);
-    let factor = is_clipped.select(limit / norm, 1);
-    map(gradients, |g| &factor * (&scale * g))
 }
 
 /// Makes every update zero, so that the weights stay as they are.

@@ -3,10 +3,11 @@
 use super::backend::client;
 use super::{Place, reshard};
 use crate::{Error, Result};
+use parking_lot::Mutex;
 use smallvec::SmallVec;
 use std::io::Write;
 use std::ops::Deref;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use traxel_ir::{Dims, Literal, Type};
 use traxel_runtime::Buffer;
 
@@ -33,18 +34,18 @@ pub(crate) enum Route {
 }
 
 /// A buffer, for the length of a launch.
-pub(super) enum Held<'a> {
+pub(super) enum BufferRef<'a> {
     Result(&'a Buffer),
     Copy(Arc<Buffer>),
 }
 
-impl Deref for Held<'_> {
+impl Deref for BufferRef<'_> {
     type Target = Buffer;
 
     fn deref(&self) -> &Buffer {
         match self {
-            Held::Result(buffer) => buffer,
-            Held::Copy(buffer) => buffer,
+            BufferRef::Result(buffer) => buffer,
+            BufferRef::Copy(buffer) => buffer,
         }
     }
 }
@@ -59,10 +60,6 @@ impl Array {
         Array { results: results.collect(), copies: Mutex::default() }
     }
 
-    fn copies(&self) -> MutexGuard<'_, Copies> {
-        self.copies.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     fn all<'a>(&'a self, copies: &'a Copies) -> impl Iterator<Item = (&'a Place, &'a Buffer)> {
         let results = self.results.iter().map(|(place, buffer)| (place, buffer));
         results.chain(copies.buffers.iter().map(|(place, buffer)| (place, &**buffer)))
@@ -70,7 +67,7 @@ impl Array {
 
     pub fn devices(&self) -> Vec<usize> {
         let mut devices = Vec::new();
-        for (place, _) in self.all(&self.copies()) {
+        for (place, _) in self.all(&self.copies.lock()) {
             if !devices.contains(&place.device) {
                 devices.push(place.device);
             }
@@ -84,34 +81,35 @@ impl Array {
     }
 
     pub fn read(&self, ty: &Type) -> Result<Literal> {
-        self.read_from(&self.copies(), ty)
+        self.read_from(&self.copies.lock(), ty)
     }
 
     pub(super) fn is_at(&self, place: &Place) -> bool {
-        self.all(&self.copies()).any(|(held, _)| held == place)
+        self.all(&self.copies.lock()).any(|(held, _)| held == place)
     }
 
     /// Gives `take` the buffer at each place, copied there if need be.
     pub(super) fn buffers<'a>(
         &'a self,
         ty: &Type,
-        (places, route): (&[Place], Route),
-        mut take: impl FnMut(Held<'a>),
+        places: &[Place],
+        route: Route,
+        mut take: impl FnMut(BufferRef<'a>),
     ) -> Result<()> {
         let mut locked = None;
         for place in places {
             if let Some((_, buffer)) = self.results.iter().find(|(held, _)| held == place) {
-                take(Held::Result(buffer));
+                take(BufferRef::Result(buffer));
                 continue;
             }
-            let copies = locked.get_or_insert_with(|| self.copies());
+            let copies = locked.get_or_insert_with(|| self.copies.lock());
             if let Some((_, buffer)) = copies.buffers.iter().find(|(held, _)| held == place) {
-                take(Held::Copy(buffer.clone()));
+                take(BufferRef::Copy(buffer.clone()));
                 continue;
             }
             let buffer = Arc::new(self.copy(copies, ty, place, route)?);
             copies.buffers.push((place.clone(), buffer.clone()));
-            take(Held::Copy(buffer));
+            take(BufferRef::Copy(buffer));
         }
         // The devices have all of it now, and a data set should not be in memory twice.
         if let Some(mut copies) = locked {
@@ -121,12 +119,8 @@ impl Array {
     }
 
     /// A new buffer at each place, which this array does not keep.
-    pub(super) fn copied(
-        &self,
-        ty: &Type,
-        (places, route): (&[Place], Route),
-    ) -> Result<Vec<Buffer>> {
-        let mut copies = self.copies();
+    pub(super) fn copied(&self, ty: &Type, places: &[Place], route: Route) -> Result<Vec<Buffer>> {
+        let mut copies = self.copies.lock();
         let host = copies.host.clone();
         let buffers = places.iter().map(|place| self.copy(&mut copies, ty, place, route)).collect();
         copies.host = host;
@@ -145,21 +139,22 @@ impl Array {
     fn read_from(&self, copies: &Copies, ty: &Type) -> Result<Literal> {
         match &copies.host {
             Some(literal) => Ok(literal.clone()),
-            None => Literal::filled(ty.clone(), |bytes| {
-                download(ty, &self.blocks(copies, ty, None), 0, bytes)
-            }),
+            None => {
+                let blocks = self.blocks_to_read(copies, ty)?;
+                Literal::filled(ty.clone(), |bytes| download(ty, &blocks, 0, bytes))
+            }
         }
     }
 
     /// Gives `take` its bytes in order. The host holds little of them at once, or else the blocks that share some rows.
     pub fn read_in_parts(&self, ty: &Type, mut take: impl FnMut(&[u8])) -> Result<()> {
-        let copies = self.copies();
+        let copies = self.copies.lock();
         if let Some(literal) = &copies.host {
             take(literal.bytes());
             return Ok(());
         }
-        let (blocks, rows) =
-            (self.blocks(&copies, ty, None), |place: &Place| place.ranges(ty).first().cloned());
+        let blocks = self.blocks_to_read(&copies, ty)?;
+        let rows = |place: &Place| place.ranges(ty).first().cloned();
         blocks.chunk_by(|a, b| rows(a.0) == rows(b.0)).try_for_each(|band| {
             if let [(_, only)] = band {
                 return only.read_in_parts(&mut take);
@@ -170,7 +165,19 @@ impl Array {
         })
     }
 
-    /// Equal blocks that make up the array, in row-major order. If it can, it takes those that best serve `wanted`.
+    /// Blocks that make up the whole array, unless other hosts have some of them.
+    fn blocks_to_read<'a>(
+        &'a self,
+        copies: &'a Copies,
+        ty: &Type,
+    ) -> Result<Vec<(&'a Place, &'a Buffer)>> {
+        let blocks = self.blocks(copies, ty, None);
+        let elements: usize = blocks.iter().map(|(place, _)| place.ty(ty).count()).sum();
+        if elements < ty.count() { Err(on_other_hosts(ty)) } else { Ok(blocks) }
+    }
+
+    /// This host's distinct blocks, all of one shape and in row-major order. Where there is a
+    /// choice, they are those that best serve `wanted`.
     fn blocks<'a>(
         &'a self,
         copies: &'a Copies,
@@ -178,11 +185,8 @@ impl Array {
         wanted: Option<&Place>,
     ) -> Vec<(&'a Place, &'a Buffer)> {
         let cost = |place: &Place| {
-            (
-                wanted != Some(place),
-                !place.is_whole(),
-                wanted.is_some_and(|it| it.device != place.device),
-            )
+            let is_elsewhere = wanted.is_some_and(|wanted| wanted.device != place.device);
+            (wanted != Some(place), !place.is_whole(), is_elsewhere)
         };
         let mut blocks = Vec::from_iter(self.all(copies));
         blocks.sort_by_key(|(place, _)| cost(place));
@@ -194,6 +198,12 @@ impl Array {
         blocks.dedup_by(|a, b| a.0.has_block_of(b.0));
         blocks
     }
+}
+
+/// The error for a use of elements that this host lacks.
+pub(super) fn on_other_hosts(ty: &Type) -> Error {
+    Error::unsupported(format!("other hosts hold parts of this {ty}, which is sharded over them"))
+        .help("on every host, gather it first with `device_put(&x, mesh.sharding(()))`")
 }
 
 /// Copies blocks into `bytes`, which are the array's from `start` on.

@@ -5,7 +5,6 @@ use parking_lot::Mutex;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::sync::{LazyLock, OnceLock};
 use traxel_base::{Variable, notice};
-use traxel_ir::Mesh;
 use traxel_lowering::{Kernels, Libraries, Target};
 use traxel_runtime::{Client, ClientOptions, has_fast_kernels, slow_build_note};
 
@@ -198,18 +197,6 @@ pub(super) fn client() -> Result<&'static Client> {
         notice(note);
     }
     Ok(CLIENT.get_or_init(|| client))
-}
-
-pub(super) fn check_devices(mesh: &Mesh) -> Result<()> {
-    let available = client()?.devices().len();
-    let needed = mesh.devices().iter().max().map_or(0, |it| it.saturating_add(1));
-    if needed <= available {
-        return Ok(());
-    }
-    let title = format!("the mesh ({mesh}) needs {needed} devices, but there are {available}");
-    Err(Error::new(ErrorKind::Input, title).help(format!(
-        "make it smaller, or on the CPU start with `configure(Config::new().cpu_devices({needed}))`"
-    )))
 }
 
 /// Starts no client, so that programs can be printed with no driver at hand.

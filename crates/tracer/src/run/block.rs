@@ -13,23 +13,20 @@ pub(crate) struct Place {
 }
 
 impl Place {
-    pub fn whole(device: usize) -> Place {
+    pub const fn whole(device: usize) -> Place {
         Place { ranges: None, device }
     }
 
-    /// One for each device of the mesh.
+    /// One for each of this host's devices in the sharding's mesh.
     pub fn all(sharding: &Sharding, shape: &[usize]) -> Vec<Place> {
-        let is_cut = sharding.block_shape(shape) != shape;
-        let place = |(at, &device)| Place {
-            ranges: is_cut.then(|| sharding.block(at, shape).into()),
-            device,
-        };
-        sharding.mesh().devices().iter().enumerate().map(place).collect()
-    }
-
-    /// The same block on another device.
-    pub fn on(self, device: usize) -> Place {
-        Place { device, ..self }
+        let mesh = sharding.mesh();
+        let is_sharded = sharding.block_shape(shape) != shape;
+        let mut places = Vec::new();
+        for (position, &device) in (mesh.first_position()..).zip(mesh.devices()) {
+            let ranges = is_sharded.then(|| sharding.block(position, shape).into());
+            places.push(Place { ranges, device });
+        }
+        places
     }
 
     pub fn is_whole(&self) -> bool {
@@ -52,7 +49,8 @@ impl Place {
 
     /// The stretches of the whole's bytes that it is made of, in order.
     pub fn runs(&self, whole: &Type) -> Vec<Range<usize>> {
-        let (ranges, mut runs) = (self.ranges(whole), Vec::from_iter(Some(0..1)));
+        let ranges = self.ranges(whole);
+        let mut runs = Vec::from_iter(Some(0..1));
         let last_cut = (0..whole.rank()).rfind(|&axis| ranges[axis].len() < whole.shape[axis]);
         let outer = last_cut.map_or(0, |axis| axis + 1);
         for (axis, (range, &size)) in ranges.iter().zip(&whole.shape).take(outer).enumerate() {

@@ -1,20 +1,21 @@
 //! An executable, with what it takes to feed it tensors and get tensors back.
 
-use super::array::{Array, Held, Route, upload};
+use super::array::{Array, BufferRef, Route, upload};
 use super::backend::client;
-use super::plan::{Plan, compile_options};
-use super::{Place, layout, memory, proof};
+use super::{Machine, Place, Plan, check_devices, memory, proof};
 use crate::tensor::Value;
-use crate::{Result, Tensor};
+use crate::{Error, Result, Tensor};
 use smallvec::SmallVec;
 use std::borrow::Borrow;
 use std::sync::{Arc, OnceLock};
-use traxel_ir::{Check, Sharding, Type};
+use traxel_base::{Variable, show_bytes};
+use traxel_compiler::{Form, Lowered, Placement};
+use traxel_ir::{Check, Mesh, Sharding, Type};
 use traxel_lowering::{CallSite, Module};
 use traxel_runtime::{Buffer, Compute, Executable, HostCall};
 
-/// A launch's arguments, each for every replica in turn.
-type Buffers<'a> = SmallVec<[Held<'a>; 8]>;
+/// A launch's arguments, each for every device in turn.
+type Buffers<'a> = SmallVec<[BufferRef<'a>; 8]>;
 
 pub(crate) struct Compiled {
     name: Arc<str>,
@@ -22,11 +23,10 @@ pub(crate) struct Compiled {
     callbacks: Arc<[CallSite]>,
     devices: Vec<usize>,
     donated: Vec<bool>,
-    /// The places of an array that is whole on every device.
-    whole: Arc<[Place]>,
-    /// Those of each parameter; empty if all are whole.
+    /// For each parameter, the block that each device takes.
     params: Vec<Arc<[Place]>>,
     results: Vec<Output>,
+    /// How an argument with no sharding gets to those devices.
     route: Route,
     /// The check whose operands are the last results.
     check: Option<Check>,
@@ -35,139 +35,128 @@ pub(crate) struct Compiled {
 struct Output {
     ty: Type,
     places: Arc<[Place]>,
-    /// Only those of a program on a mesh have one, and so take later programs there.
+    /// Only the result of a committed program has one, which takes later programs to its mesh.
     sharding: Option<Sharding>,
+}
+
+impl Output {
+    fn new(ty: Type, sharding: Sharding, is_committed: bool) -> Output {
+        let places = Place::all(&sharding, &ty.shape).into();
+        Output { ty, places, sharding: is_committed.then_some(sharding) }
+    }
 }
 
 /// With `TRAXEL_CHECK_GPU`, a whole run on any platform shows that it compiles for that model.
 fn check_for_gpu(plan: &Plan) -> Result<()> {
-    let Some(name) = traxel_base::Variable::CheckGpu.get() else {
-        return Ok(());
-    };
+    let Some(name) = Variable::CheckGpu.get() else { return Ok(()) };
     let gpu = name.to_string_lossy().parse();
-    let gpu = gpu.map_err(|error: crate::Error| error.note("in TRAXEL_CHECK_GPU"))?;
-    let bytes = memory::show_bytes(plan.planned_on(gpu)?.0);
+    let gpu = gpu.map_err(|error: Error| error.note("in TRAXEL_CHECK_GPU"))?;
+    let bytes = show_bytes(Machine::of(Some(gpu)).planned(plan)?.0);
     traxel_runtime::log(format_args!("`{}` needs {bytes} on each {gpu}", plan.name));
     Ok(())
 }
 
+/// The sharding of each of a plan's results. It is `None` where XLA has split an axis of the mesh
+/// itself, which no spec can say.
+fn result_shardings(plan: &Plan, executable: &Executable) -> Vec<Option<Sharding>> {
+    let Placement { mesh, form, results, .. } = &plan.placement;
+    if let Form::Replicas { .. } = form {
+        return results.clone();
+    }
+    let local = mesh.local();
+    let chosen = |index: usize| match executable.blocks().get(index) {
+        Some(blocks) => Some(local.sharding_of(blocks)?.on(mesh)),
+        None => Some(mesh.sharding(())),
+    };
+    (0..results.len()).map(chosen).collect()
+}
+
+/// The further results that a plan's check reads: scalars, or a row for each instance of this host.
+fn check_outputs(plan: &Plan, check: &Check) -> Vec<Output> {
+    let local = plan.placement.mesh.local();
+    let output = |ty: Type| match &plan.placement.form {
+        Form::Replicas { instances } if plan.instances() > 1 => {
+            Output::new(ty.with_axis(0, plan.instances()), instances.rows().on(&local), false)
+        }
+        _ => Output::new(ty, local.sharding(()), false),
+    };
+    check.operands().into_iter().map(output).collect()
+}
+
 impl Compiled {
     pub fn new(plan: &Plan) -> Result<Compiled> {
-        if let Some((plan, check)) = plan.unchecked()? {
-            return Ok(Compiled::new(&plan)?.checking(check));
-        }
-        // What is lowered depends on the client, so that starts first.
-        let (client, module) = (client()?, proof::lower(plan)?);
-        check_for_gpu(plan)?;
-        let (devices, program) = (plan.choose_devices(module.devices())?, &plan.program);
-        let compile = |plan: &Plan, module: &Module| {
-            let options = plan.compile_options(module, &devices);
-            client.compile(&module.to_proto(), &options)
-        };
-        let executable = match compile(plan, &module) {
-            Ok(executable) => executable,
-            Err(error) => {
-                let again = proof::without_libraries((plan, &module), &error, Compiled::new);
-                return again.unwrap_or_else(|| Err(plan.blame(error, compile)));
-            }
-        };
-        let plain = Compiled::plain(&plan.name, executable, devices, program.result_types());
-        let mut this = Compiled {
-            callbacks: module.callbacks().into(),
-            donated: plan.donated.clone(),
-            ..plain
-        };
-        if let Some(mapping) = &plan.mapping {
-            let rows = layout::rows(mapping.size, this.devices.len())?;
-            let placed = |row: Type, is_mapped: bool| {
-                let ty = if is_mapped { row.with_axis(0, mapping.size) } else { row };
-                let places = || {
-                    Place::all(&rows, &ty.shape)
-                        .into_iter()
-                        .zip(&this.devices)
-                        .map(|(it, &to)| it.on(to))
-                };
-                Output {
-                    places: if is_mapped { places().collect() } else { this.whole.clone() },
-                    ty,
-                    sharding: None,
-                }
-            };
-            let all = |types: Vec<Type>, flags: &[bool]| {
-                Vec::from_iter(types.into_iter().zip(flags).map(|(ty, &it)| placed(ty, it)))
-            };
-            let (params, results) = (
-                all(program.param_types(), &mapping.params),
-                all(program.result_types(), &mapping.results),
-            );
-            (this.params, this.results) =
-                (params.into_iter().map(|it| it.places).collect(), results);
-        }
-        let Some(mesh) = plan.mesh() else { return Ok(this) };
-        let chosen = |at: usize| match this.executable.blocks().get(at) {
-            Some(blocks) => mesh.sharding_of(blocks),
-            None => Some(mesh.sharding(())),
-        };
-        let chosen = Vec::from_iter((0..this.results.len()).map(chosen));
-        if chosen.contains(&None) {
-            // XLA has cut an axis of the mesh itself, which no spec can say.
-            let pinned =
-                chosen.into_iter().map(|it| it.or_else(|| Some(mesh.sharding(())))).collect();
-            return Compiled::new(&Plan { pinned, ..plan.clone() });
-        }
-        for (result, sharding) in this.results.iter_mut().zip(chosen.into_iter().flatten()) {
-            (result.places, result.sharding) =
-                (Place::all(&sharding, &result.ty.shape).into(), Some(sharding));
-        }
-        let places = |(ty, sharding): (Type, &Option<Sharding>)| {
-            sharding
-                .as_ref()
-                .map_or_else(|| this.whole.clone(), |it| Place::all(it, &ty.shape).into())
-        };
-        let params = program.param_types().into_iter().zip(&plan.shardings).map(places).collect();
-        Ok(Compiled { params, route: Route::OnDevices, ..this })
+        Compiled::for_machine(plan, &Machine::default())
     }
 
-    /// A module that maps nothing, donates nothing and calls no host.
+    pub(super) fn for_machine(plan: &Plan, machine: &Machine) -> Result<Compiled> {
+        // What is lowered depends on the client, so that starts first.
+        let client = client()?;
+        let Lowered { module, check } = proof::lower(plan, machine)?;
+        check_for_gpu(plan)?;
+        check_devices(plan)?;
+        let Placement { mesh, params, is_committed, .. } = &plan.placement;
+        let compile = |module: &Module| {
+            client.compile(&module.to_proto(), &machine.compile_options(module, mesh.devices()))
+        };
+        let executable = match compile(&module) {
+            Ok(executable) => executable,
+            Err(error) => {
+                let again = |machine: &Machine| Compiled::for_machine(plan, machine);
+                return proof::without_libraries(plan, machine, &module, &error, again)
+                    .unwrap_or_else(|| Err(machine.blame(plan, error, compile)));
+            }
+        };
+
+        let shardings = result_shardings(plan, &executable);
+        if shardings.contains(&None) {
+            let mut pinned = plan.clone();
+            let or_whole = |it: Option<Sharding>| Some(it.unwrap_or_else(|| mesh.sharding(())));
+            pinned.placement.results = shardings.into_iter().map(or_whole).collect();
+            return Compiled::for_machine(&pinned, machine);
+        }
+        let mut results = Vec::new();
+        for (ty, sharding) in plan.result_types().into_iter().zip(shardings.into_iter().flatten()) {
+            results.push(Output::new(ty, sharding, *is_committed));
+        }
+        if let Some(check) = &check {
+            results.extend(check_outputs(plan, check));
+        }
+        let places = |(ty, sharding): (Type, _)| Place::all(sharding, &ty.shape).into();
+        Ok(Compiled {
+            name: plan.name.clone(),
+            executable,
+            callbacks: module.callbacks().into(),
+            devices: mesh.devices().into(),
+            donated: plan.donated.clone(),
+            params: plan.param_types().into_iter().zip(params).map(places).collect(),
+            results,
+            route: if *is_committed { Route::OnDevices } else { Route::ThroughHost },
+            check,
+        })
+    }
+
+    /// A module for the first device, which donates nothing and calls no host. `results` do not
+    /// include the operands of `check`.
     pub(super) fn of_proto(
         name: &str,
         proto: &[u8],
-        devices: Vec<usize>,
-        results: Vec<Type>,
+        mut results: Vec<Type>,
+        check: Option<Check>,
     ) -> Result<Compiled> {
-        let executable = client()?.compile(proto, &compile_options(&devices)?)?;
-        Ok(Compiled::plain(name, executable, devices, results))
-    }
-
-    fn plain(
-        name: &str,
-        executable: Executable,
-        devices: Vec<usize>,
-        results: Vec<Type>,
-    ) -> Compiled {
-        let whole: Arc<[_]> = devices.iter().copied().map(Place::whole).collect();
-        let results = results
-            .into_iter()
-            .map(|ty| Output { ty, places: whole.clone(), sharding: None })
-            .collect();
-        let ((callbacks, donated, params), route) = (Default::default(), Route::ThroughHost);
-        Compiled {
+        let executable = client()?.compile(proto, &Machine::default().plain_options(&[0]))?;
+        results.extend(check.iter().flat_map(Check::operands));
+        let output = |ty| Output::new(ty, Mesh::of_device(0).sharding(()), false);
+        Ok(Compiled {
             name: name.into(),
             executable,
-            callbacks,
-            devices,
-            donated,
-            whole,
-            params,
-            results,
-            route,
-            check: None,
-        }
-    }
-
-    /// The same, whose last results are the operands of `check`.
-    pub(super) fn checking(self, check: Check) -> Compiled {
-        Compiled { check: Some(check), ..self }
+            callbacks: Arc::default(),
+            devices: vec![0],
+            donated: Vec::new(),
+            params: Vec::new(),
+            results: results.into_iter().map(output).collect(),
+            route: Route::ThroughHost,
+            check,
+        })
     }
 
     /// Each result's type, and its sharding if it runs on a mesh.
@@ -185,8 +174,10 @@ impl Compiled {
         self.executable.cached()
     }
 
+    /// A module that comes from a file lists no parameters, and takes each on the first device.
     fn places(&self, param: usize) -> &[Place] {
-        self.params.get(param).unwrap_or(&self.whole)
+        static FIRST: [Place; 1] = [Place::whole(0)];
+        self.params.get(param).map_or(&FIRST, |places| places)
     }
 
     /// Refuses a launch on `args` that would not fit in memory.
@@ -194,7 +185,8 @@ impl Compiled {
         self.check_memory_from(0, args)
     }
 
-    /// The same, if it needs at least so many bytes beside the arguments that are in place.
+    /// Checks the memory only if the launch needs at least `least` bytes, beside the arguments that
+    /// are in place.
     fn check_memory_from(&self, least: u64, args: &[impl Borrow<Tensor>]) -> Result<()> {
         let Some(stats) = self.executable.memory() else { return Ok(()) };
         let mut needs = vec![memory::working_bytes(stats); self.devices.len()];
@@ -235,12 +227,12 @@ impl Compiled {
         }
         let of_replica = |replica| buffers.iter().skip(replica).step_by(replicas).map(|x| &**x);
         if replicas == 1 && self.callbacks.is_empty() {
-            let results = self.executable.run(&of_replica(0).collect::<SmallVec<[_; 8]>>());
-            return Ok(self.tensors(&mut [results?.into_iter()]));
+            let args: SmallVec<[_; 8]> = of_replica(0).collect();
+            return Ok(self.tensors(&mut [self.executable.run(&args)?.into_iter()]));
         }
-        let results =
-            self.launch(&(0..replicas).map(|r| of_replica(r).collect()).collect::<Vec<_>>())?;
-        Ok(self.tensors(&mut results.into_iter().map(Vec::into_iter).collect::<Vec<_>>()))
+        let args: Vec<_> = (0..replicas).map(|replica| of_replica(replica).collect()).collect();
+        let mut results: Vec<_> = self.launch(&args)?.into_iter().map(Vec::into_iter).collect();
+        Ok(self.tensors(&mut results))
     }
 
     /// Launches a program of one device and one result, on buffers that are there.
@@ -269,17 +261,20 @@ impl Compiled {
             running = Some(site);
             site.call(call.arrays).inspect(|()| running = None)
         };
-        let (failure, sites) = (Arc::new(OnceLock::new()), self.callbacks.clone());
-        let first = failure.clone();
+        let failure = Arc::new(OnceLock::new());
+        let first_failure = failure.clone();
+        let sites = self.callbacks.clone();
         let compute: Compute = Arc::new(move |number, operands, results| {
-            first.get().is_none()
-                && sites[number]
-                    .compute(operands, results)
-                    .map_err(|error| first.set(error))
-                    .is_ok()
+            if first_failure.get().is_some() {
+                return false;
+            }
+            let outcome = sites[number].compute(operands, results);
+            outcome.map_err(|error| first_failure.set(error)).is_ok()
         });
         let outcome = self.executable.run_with_callbacks(replicas, compute, serve);
-        failure.get().cloned().map_or(Ok(()), Err)?;
+        if let Some(error) = failure.get() {
+            return Err(error.clone());
+        }
         outcome.map_err(|error| match running {
             Some(panicked) => error.at(panicked.source()),
             None => error,
@@ -290,22 +285,20 @@ impl Compiled {
     fn feed<'a>(&self, index: usize, arg: &'a Tensor, buffers: &mut Buffers<'a>) -> Result<()> {
         let places = self.places(index);
         let route = if arg.sharding().is_some() { Route::OnDevices } else { self.route };
-        let kept = self.donated.get(index) == Some(&true) && arg.is_shared();
+        let must_survive = self.donated.get(index) == Some(&true) && arg.is_shared();
         let copies = match arg.value() {
-            Value::Array(array) if !kept => {
-                return array.buffers(arg.ty(), (places, route), |x| buffers.push(x));
+            Value::Array(array) if !must_survive => {
+                return array.buffers(arg.ty(), places, route, |buffer| buffers.push(buffer));
             }
             // Whoever else holds it must not lose it, so the launch gets a copy.
-            Value::Array(array) => array.copied(arg.ty(), (places, route))?,
+            Value::Array(array) => array.copied(arg.ty(), places, route)?,
             _ => {
                 let literal = arg.read()?;
-                places
-                    .iter()
-                    .map(|place| upload(arg.ty(), literal.shared_bytes(), place))
-                    .collect::<Result<_>>()?
+                let send = |place| upload(arg.ty(), literal.shared_bytes(), place);
+                places.iter().map(send).collect::<Result<_>>()?
             }
         };
-        buffers.extend(copies.into_iter().map(|copy| Held::Copy(copy.into())));
+        buffers.extend(copies.into_iter().map(|copy| BufferRef::Copy(copy.into())));
         Ok(())
     }
 }

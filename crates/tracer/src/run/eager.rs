@@ -2,19 +2,20 @@
 
 use super::{Compiled, Plan, shardings_of};
 use crate::{Result, Tensor};
+use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 use std::borrow::Borrow;
-use std::sync::{Arc, LazyLock, Mutex, PoisonError};
+use std::sync::{Arc, LazyLock};
 use traxel_ir::{
-    Builder, Call, CallKind, CustomLinear, Op, Program, Sharding, Source, Type, strip,
+    Builder, Call, CallKind, CustomLinear, Mesh, Op, Program, Sharding, Source, Type, strip,
 };
 use traxel_runtime::Buffer;
 
 /// The cache starts again from this size, so that ever-changing shapes do not use up memory.
 const MOST_EXECUTABLES: usize = 4096;
 
-/// An op, its operands' types, their shardings if any has one, and the device if it is not the default.
-type Key = (Op, Vec<Type>, Vec<Option<Sharding>>, Option<usize>);
+/// An op, its operands' types, and their shardings if any has one.
+type Key = (Op, Vec<Type>, Vec<Option<Sharding>>);
 
 /// With the caller's line, if that is compiled in.
 type Placed = (Key, Option<&'static std::panic::Location<'static>>);
@@ -52,10 +53,14 @@ pub(crate) fn compiled(
     source: &Source,
 ) -> Result<Arc<Compiled>> {
     // Stripped, two traces of the same loop body are equal, and share an executable.
-    let op = op.map_programs(|body| Ok(strip(body)))?;
+    // A `shard_map` comes stripped, and a rewrite would hide that it is one.
+    let op = match matches!(op, Op::Call(Call { kind: CallKind::ShardMap(_), .. })) {
+        true => op.clone(),
+        false => op.map_programs(|body| Ok(strip(body)))?,
+    };
     let args = || args.iter().map(Borrow::borrow);
     let shardings = shardings_of(args(), |index| format!("operand {}", index + 1))?;
-    executable((op, args().map(|arg| arg.ty().clone()).collect(), shardings, None), source)
+    executable((op, args().map(|arg| arg.ty().clone()).collect(), shardings), source)
 }
 
 /// Runs a program op by op.
@@ -69,28 +74,24 @@ pub(crate) fn evaluate(program: &Program, args: Vec<Tensor>) -> Result<Vec<Tenso
 
 /// Runs an op that has one result, on the device of its operands.
 pub(super) fn on_buffers(op: Op, types: Vec<Type>, args: &[&Buffer]) -> Result<Buffer> {
-    executable((op, types, Vec::new(), Some(args[0].device())), &Source::default())?.run_on(args)
+    let device = Mesh::of_device(args[0].device()).sharding(());
+    executable((op, types, vec![Some(device)]), &Source::default())?.run_on(args)
 }
 
 fn executable(key: Key, source: &Source) -> Result<Arc<Compiled>> {
     // A check for NaN has the caller's line compiled in.
     let key = (key, source.location.filter(|_| super::debugs_nans()));
-    let cache = || CACHE.lock().unwrap_or_else(PoisonError::into_inner);
-    if let Some(compiled) = cache().get(&key) {
+    if let Some(compiled) = CACHE.lock().get(&key) {
         return Ok(compiled.clone());
     }
-    let (op, types, shardings, device) = &key.0;
+    let (op, types, shardings) = &key.0;
     let mut b = Builder::new();
     b.source = source.clone();
     let params = b.params(types.iter().cloned());
     let results = b.try_apply(op.clone(), &params)?.into_vec();
-    let plan = Plan {
-        shardings: shardings.clone(),
-        devices: device.map(|device| vec![device]),
-        ..Plan::new(op.name(), b.finish(results))
-    };
+    let plan = Plan::new(op.name(), &b.finish(results), shardings)?;
     let compiled = Arc::new(Compiled::new(&plan)?);
-    let mut cache = cache();
+    let mut cache = CACHE.lock();
     if cache.len() >= MOST_EXECUTABLES {
         cache.clear();
     }

@@ -3,12 +3,9 @@
 use super::backend::client;
 use crate::Result;
 use std::sync::OnceLock;
-pub use traxel_ir::{HostFunction, Type};
+pub use traxel_ir::{HOSTS, HostFunction, Type};
 pub use traxel_runtime::Peers;
 pub use traxel_transforms::{Link, Transfer};
-
-/// The name of the axis.
-pub const HOSTS: &str = "hosts";
 
 /// What carries a job's messages.
 pub trait Job: Link + Peers {}

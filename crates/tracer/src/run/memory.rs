@@ -2,6 +2,7 @@
 
 use super::backend::client;
 use crate::{Error, ErrorKind, Platform, Result};
+use traxel_base::show_bytes;
 use traxel_runtime::MemoryStats;
 
 /// Asking the system costs about 0.3 ms, which only a launch of at least this size can hide.
@@ -36,10 +37,4 @@ pub(super) fn check(name: &str, devices: &[usize], needs: &[u64]) -> Result<()> 
     }
     let mut pairs = devices.iter().zip(needs);
     pairs.try_for_each(|(&device, &need)| fits(device, need, &format!(" on device {device}")))
-}
-
-pub(crate) fn show_bytes(bytes: u64) -> String {
-    let units = ["B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"];
-    let power = bytes.max(1).ilog(1024);
-    format!("{:.1} {}", bytes as f64 / 1024f64.powi(power as i32), units[power as usize])
 }

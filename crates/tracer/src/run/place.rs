@@ -1,58 +1,40 @@
-//! Copying tensors to devices ahead of the call that needs them.
+//! Copies a tensor's blocks to the devices that a sharding names.
 
-use super::array::{Array, Route, upload};
-use super::backend::check_devices;
-use super::{Place, layout};
+use super::Place;
+use super::array::{Array, Route};
+use super::machine::check_mesh;
 use crate::tensor::Value;
-use crate::trace::{self, attempt};
-use crate::{Error, Result, Tensor, Tree, tree};
+use crate::{Result, Tensor};
 use traxel_ir::{Sharding, Type};
-
-/// A copy of each leaf on a device. A call copies what it lacks by itself; this lets another thread
-/// do that while an earlier call runs. It does not move `jit` from device 0: `sharding::device_put` does.
-#[track_caller]
-pub fn device_put<T: Tree>(tree: &T, device: usize) -> T {
-    each_leaf(tree, |x| copy(x, x.ty().clone(), vec![Place::whole(device)]))
-}
-
-/// Deals the rows of each leaf out in equal blocks: `[n * rows, ...]` becomes `[n, rows, ...]`, with
-/// a block on each of the `n` devices, as a [`pmap`](crate::pmap) over them takes it.
-#[track_caller]
-pub fn shard<T: Tree>(tree: &T, devices: &[usize]) -> T {
-    each_leaf(tree, |x| {
-        let (rows, count) = (x.shape().first().copied().unwrap_or(0), devices.len());
-        if rows == 0 || !rows.is_multiple_of(count) {
-            return Err(Error::mismatch(format!("cannot shard {} over {count} devices", x.ty()))
-                .help("make the first axis a multiple of the number of devices"));
-        }
-        let ty = x.ty().without_axis(0).with_axis(0, rows / count).with_axis(0, count);
-        let places = Place::all(&layout::rows(count, count)?, &ty.shape).into_iter().zip(devices);
-        copy(x, ty, places.map(|(place, &device)| place.on(device)).collect())
-    })
-}
-
-#[track_caller]
-fn each_leaf<T: Tree>(tree: &T, f: impl Fn(&Tensor) -> Result<Tensor>) -> T {
-    trace::at(trace::here(), || tree::map(tree, |leaf| attempt(&[leaf], || f(leaf))))
-}
-
-fn copy(x: &Tensor, ty: Type, places: Vec<Place>) -> Result<Tensor> {
-    let literal = x.read()?;
-    let buffers = places
-        .iter()
-        .map(|place| upload(&ty, literal.shared_bytes(), place))
-        .collect::<Result<Vec<_>>>()?;
-    Ok(Tensor::of(ty, Value::Array(Array::on_devices(places.into_iter().zip(buffers)))))
-}
+use traxel_runtime::Buffer;
 
 /// A copy of `x` that is laid out so. What is on devices does not pass through the host.
 pub(crate) fn laid_out(x: &Tensor, sharding: &Sharding) -> Result<Tensor> {
-    check_devices(sharding.mesh())?;
+    Ok(assembled(x.ty().clone(), sharding, blocks(x, sharding)?))
+}
+
+/// The array of the type `whole`, of which `share` is this host's part.
+pub(crate) fn joined_across_hosts(
+    share: &Tensor,
+    whole: Type,
+    sharding: &Sharding,
+) -> Result<Tensor> {
+    let local = sharding.on(&sharding.mesh().local());
+    Ok(assembled(whole, sharding, blocks(share, &local)?))
+}
+
+/// A new buffer for each of this host's devices.
+fn blocks(x: &Tensor, sharding: &Sharding) -> Result<Vec<Buffer>> {
+    check_mesh(sharding.mesh())?;
     let places = Place::all(sharding, x.shape());
-    let buffers = match x.value() {
-        Value::Array(array) => array.copied(x.ty(), (&places, Route::OnDevices))?,
-        _ => Array::on_host(x.read()?).copied(x.ty(), (&places, Route::OnDevices))?,
-    };
-    let array = Value::Array(Array::on_devices(places.into_iter().zip(buffers)));
-    Ok(Tensor::sharded(x.ty().clone(), array, Some(sharding.clone())))
+    match x.value() {
+        Value::Array(array) => array.copied(x.ty(), &places, Route::OnDevices),
+        _ => Array::on_host(x.read()?).copied(x.ty(), &places, Route::OnDevices),
+    }
+}
+
+fn assembled(ty: Type, sharding: &Sharding, blocks: Vec<Buffer>) -> Tensor {
+    let places = Place::all(sharding, &ty.shape);
+    let array = Array::on_devices(places.into_iter().zip(blocks));
+    Tensor::sharded(ty, Value::Array(array), Some(sharding.clone()))
 }

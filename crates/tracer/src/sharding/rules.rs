@@ -6,8 +6,20 @@ use traxel_ir::{IntoSpec, Mesh, Sharding, Type};
 
 /// A sharding for each leaf of a tree.
 ///
-/// A [`Sharding`] converts into the rules that give it to every leaf. An array or a tuple of either converts into those
-/// that have one for each part of a tuple or struct.
+/// A [`Sharding`], or a device's number, converts into the rules that give it to every leaf. An
+/// array or a tuple of rules converts into rules that have one for each part of a tuple or struct.
+///
+/// ```
+/// use traxel::sharding::{Mesh, Rules, device_put};
+/// use traxel::{DType, Tensor};
+///
+/// let mesh = Mesh::new([("model", 4)])?;
+/// let shapes = [[8, 16], [16, 8]].map(|shape| Tensor::placeholder(shape, DType::F32));
+/// let placed = device_put(&shapes, Rules::new(&mesh).with("0", (.., "model")));
+/// assert_eq!(placed[0].sharding(), Some(&mesh.sharding((.., "model"))));
+/// assert_eq!(placed[1].sharding(), Some(&mesh.sharding(())));
+/// # Ok::<(), traxel::Error>(())
+/// ```
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Rules {
@@ -23,12 +35,13 @@ enum Rest {
 }
 
 impl Rules {
-    /// Those that leave every leaf whole on each device of the mesh.
+    /// The rules that leave every leaf whole on each device of the mesh.
     pub fn new(mesh: &Mesh) -> Rules {
         mesh.sharding(()).into()
     }
 
-    /// Cuts these leaves by this spec, unless an earlier rule has chosen them. A pattern that no leaf matches is an error.
+    /// Shards these leaves by this spec, unless an earlier rule has chosen them. A pattern that no
+    /// leaf matches is an error.
     pub fn with(mut self, leaves: impl Into<Mask>, spec: impl IntoSpec) -> Rules {
         let sharding = self.meshes().first().map(|mesh| mesh.sharding(spec));
         self.by_path.extend(sharding.map(|sharding| (leaves.into(), sharding)));
@@ -74,15 +87,17 @@ impl Rules {
         });
         let shardings = self.choose(&Vec::from_iter(&leaves), 0)?;
         let checked = |(Leaf { path, leaf, .. }, sharding): (&Leaf, Sharding)| {
-            // The optimiser's state for a frozen leaf has that leaf's path, and no elements.
-            if leaf.size() == 0 && sharding.check(&whole(&sharding, leaf.ty()), "").is_err() {
-                return Ok(sharding.mesh().sharding(()));
+            let ty = whole(&sharding, leaf.ty());
+            let name = match (root, path.as_str()) {
+                ("", "") => "tensor".to_owned(),
+                (only, "") | ("", only) => only.to_owned(),
+                _ => format!("{root}.{path}"),
+            };
+            match sharding.check(&ty, &name) {
+                // The optimiser's state for a frozen leaf has that leaf's path, and no elements.
+                Err(_) if leaf.size() == 0 => Ok(sharding.mesh().sharding(())),
+                outcome => outcome.map(|()| sharding),
             }
-            let name =
-                Vec::from_iter([root, path].into_iter().filter(|it| !it.is_empty())).join(".");
-            sharding
-                .check(&whole(&sharding, leaf.ty()), if name.is_empty() { "tensor" } else { &name })
-                .map(|()| sharding)
         };
         leaves.iter().zip(shardings).map(checked).collect()
     }
@@ -128,6 +143,12 @@ struct Leaf<'a> {
 impl From<Sharding> for Rules {
     fn from(sharding: Sharding) -> Rules {
         Rules { by_path: Vec::new(), rest: Rest::All(sharding) }
+    }
+}
+
+impl From<usize> for Rules {
+    fn from(device: usize) -> Rules {
+        Rules::new(&Mesh::of_device(device))
     }
 }
 

@@ -13,6 +13,7 @@ pub(crate) use stack::{
     Closed, Mode, Traced, at_depth, captures_nothing, depth, detached, finds_only_shapes,
     is_tracing, record, with_all_digits,
 };
+pub(crate) use traxel_compiler::rewriting;
 
 use crate::run::eager;
 use crate::tensor::Value;
@@ -22,11 +23,6 @@ use std::collections::HashMap;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::Arc;
 use traxel_ir::{Op, Program, Source, Type};
-
-/// Runs the rewrite `name` in a span of its own.
-pub(crate) fn rewriting<R>(name: &str, f: impl FnOnce() -> R) -> R {
-    tracing::info_span!(target: "traxel", "rewrite", name).in_scope(f)
-}
 
 /// A poisoned tensor. The traces in progress fail with `error` too.
 pub(crate) fn fail(error: Error) -> Tensor {

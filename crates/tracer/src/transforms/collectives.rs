@@ -3,23 +3,33 @@
 use crate::ops::resolve_axis;
 use crate::trace::{self, apply, attempt};
 use crate::{DType, Result, Tensor, Tree, tree};
-use traxel_ir::{Collective, Op, ReduceOp};
+use traxel_ir::{Collective, HOSTS, Op, ReduceOp};
+
+/// A sum over hosts is sliced among a host's devices only for an array of at least this many
+/// elements.
+const WORTH_SLICING: usize = 1 << 10;
 
 /// The name of one mapped axis, or an array of several.
 pub trait AxisNames {
-    #[doc(hidden)]
-    fn names(&self) -> &[&str];
+    /// The names, in order.
+    fn names(&self) -> Vec<&str>;
 }
 
 impl AxisNames for &str {
-    fn names(&self) -> &[&str] {
-        std::slice::from_ref(self)
+    fn names(&self) -> Vec<&str> {
+        vec![self]
     }
 }
 
 impl<const N: usize> AxisNames for [&str; N] {
-    fn names(&self) -> &[&str] {
-        self
+    fn names(&self) -> Vec<&str> {
+        self.to_vec()
+    }
+}
+
+impl AxisNames for &[String] {
+    fn names(&self) -> Vec<&str> {
+        self.iter().map(String::as_str).collect()
     }
 }
 
@@ -37,23 +47,46 @@ fn each_leaf<T: Tree>(tree: &T, f: impl Fn(&Tensor) -> Result<Tensor>) -> T {
 fn reduce(op: ReduceOp, leaf: &Tensor, axes: &[&str]) -> Result<Tensor> {
     let counts = op == ReduceOp::Sum && leaf.dtype() == DType::Bool;
     let leaf = if counts { leaf.cast(DType::I32) } else { leaf.clone() };
+    if op == ReduceOp::Sum
+        && leaf.size() >= WORTH_SLICING
+        && let [HOSTS, inner] | [inner, HOSTS] = *axes
+        && inner != HOSTS
+        && trace::named_axis(HOSTS)?.size() > 1
+        && trace::named_axis(inner)?.size() > 1
+    {
+        return sum_in_slices(&leaf, inner);
+    }
     axes.iter().try_fold(leaf, |x, axis| collective(Collective::Reduce(op), axis, &[&x]))
+}
+
+/// The sum over the hosts and over `inner`. Each device of a host sends only one slice to the other
+/// hosts, so that the link between them carries each number once.
+fn sum_in_slices(leaf: &Tensor, inner: &str) -> Result<Tensor> {
+    let devices = trace::named_axis(inner)?.size();
+    let length = leaf.size().div_ceil(devices);
+    let padding = devices * length - leaf.size();
+    let rows = leaf.flatten(0).pad([(0, padding)], 0).reshape([devices, length]);
+    let slice = collective(Collective::ReduceScatter, inner, &[&rows])?;
+    let slice = collective(Collective::Reduce(ReduceOp::Sum), HOSTS, &[&slice])?;
+    let rows = collective(Collective::Gather, inner, &[&slice])?;
+    Ok(rows.flatten(0).slice(0, ..leaf.size()).reshape(leaf.shape()))
 }
 
 /// The sum of each leaf over the instances of the named axes. Booleans are counted.
 #[track_caller]
 pub fn psum<T: Tree>(tree: &T, axes: impl AxisNames) -> T {
-    each_leaf(tree, |leaf| reduce(ReduceOp::Sum, leaf, axes.names()))
+    each_leaf(tree, |leaf| reduce(ReduceOp::Sum, leaf, &axes.names()))
 }
 
 /// The mean of each leaf over the instances of the named axes. Integers give `f32`.
 #[track_caller]
 pub fn pmean<T: Tree>(tree: &T, axes: impl AxisNames) -> T {
     each_leaf(tree, |leaf| {
-        let sizes = axes.names().iter().map(|axis| Ok(trace::named_axis(axis)?.size()));
+        let names = axes.names();
+        let sizes = names.iter().map(|axis| Ok(trace::named_axis(axis)?.size()));
         let count = sizes.product::<Result<usize>>()?;
-        let mean =
-            reduce(ReduceOp::Sum, &leaf.cast(leaf.dtype().widened()), axes.names())? / count as f64;
+        let sum = reduce(ReduceOp::Sum, &leaf.cast(leaf.dtype().widened()), &names)?;
+        let mean = sum / count as f64;
         Ok(if leaf.dtype().is_inexact() { mean.cast(leaf.dtype()) } else { mean })
     })
 }
@@ -61,13 +94,13 @@ pub fn pmean<T: Tree>(tree: &T, axes: impl AxisNames) -> T {
 /// The maximum of each leaf over the instances of the named axes.
 #[track_caller]
 pub fn pmax<T: Tree>(tree: &T, axes: impl AxisNames) -> T {
-    each_leaf(tree, |leaf| reduce(ReduceOp::Max, leaf, axes.names()))
+    each_leaf(tree, |leaf| reduce(ReduceOp::Max, leaf, &axes.names()))
 }
 
 /// The minimum of each leaf over the instances of the named axes.
 #[track_caller]
 pub fn pmin<T: Tree>(tree: &T, axes: impl AxisNames) -> T {
-    each_leaf(tree, |leaf| reduce(ReduceOp::Min, leaf, axes.names()))
+    each_leaf(tree, |leaf| reduce(ReduceOp::Min, leaf, &axes.names()))
 }
 
 /// Every instance's leaf, stacked along a new leading axis.

@@ -3,12 +3,13 @@
 use super::staged::{
     Boxed, Cache, Compilation, Entry, Failure, Settings, boxed, params, staged_methods,
 };
-use crate::run::{Compiled, Plan, Portable, shardings_of};
+use crate::run::{Compiled, Machine, Plan, Portable, shardings_of};
 use crate::trace::Closed;
 use crate::{Result, Tensor, Tree, trace, tree};
+use std::fmt;
 use std::marker::PhantomData;
 use std::sync::Arc;
-use traxel_ir::Source;
+use traxel_ir::{Program, Source};
 
 /// Compiles `f` as one program.
 ///
@@ -38,7 +39,7 @@ pub fn jit<A: Tree, O: Tree, F: Fn(A) -> O>(f: F) -> Jit<A, O, F> {
 #[must_use]
 pub struct Jit<A, O, F = Boxed<A, O>> {
     f: Arc<F>,
-    settings: Settings,
+    pub(super) settings: Settings,
     cache: Cache<O>,
     argument: PhantomData<fn(A)>,
 }
@@ -47,6 +48,16 @@ impl<A, O, F> Clone for Jit<A, O, F> {
     fn clone(&self) -> Self {
         let Jit { f, settings, cache, argument } = self;
         Jit { f: f.clone(), settings: settings.clone(), cache: cache.clone(), argument: *argument }
+    }
+}
+
+impl<A, O, F> fmt::Debug for Jit<A, O, F> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Jit")
+            .field("name", &self.settings.name)
+            .field("donated", &self.settings.donated)
+            .field("traces", &self.cache.count())
+            .finish_non_exhaustive()
     }
 }
 
@@ -92,8 +103,9 @@ impl<A: Tree, O: Tree, F: Fn(A) -> O> Jit<A, O, F> {
     #[track_caller]
     pub fn portable(&self, args: &A) -> Result<Portable<O>> {
         self.prepared(args, |args, source| {
-            let (modules, checks) = self.plan(args, source)?.lower_plainly()?;
             let entry = self.traced(args, source)?;
+            let (modules, checks) =
+                traxel_compiler::portable(&self.settings.name, &entry.closed.program)?;
             Ok(Portable {
                 modules,
                 checks,
@@ -105,7 +117,7 @@ impl<A: Tree, O: Tree, F: Fn(A) -> O> Jit<A, O, F> {
     }
 
     fn traced(&self, args: &A, source: &Source) -> Result<Arc<Entry<O>>, Failure<O>> {
-        self.cache.entry((&self.settings.name, &*self.f), args, 1, source)
+        self.cache.entry(&self.settings.name, &*self.f, args, 1, source)
     }
 
     fn run(&self, args: A, source: &Source) -> Result<O, Failure<O>> {
@@ -130,18 +142,20 @@ impl<A: Tree, O: Tree, F: Fn(A) -> O> Jit<A, O, F> {
     }
 
     fn plan(&self, args: &A, source: &Source) -> Result<Plan> {
-        self.plan_for(&self.traced(args, source)?.closed, args)
+        let entry = self.traced(args, source)?;
+        self.plan_of(&entry.closed.program, &entry.closed, args)
     }
 
-    fn plan_for(&self, closed: &Closed, args: &A) -> Result<Plan> {
-        let plan = self.settings.plan(closed, args)?;
-        let name = |index: usize| format!("`{}`", params(&plan, args)[index].path);
-        let shardings = shardings_of(closed.borrowed_operands(args).into_iter(), name)?;
-        Ok(Plan { shardings, ..plan })
-    }
-
+    /// The plan of a launch, which also gives what keeps the digits of its Rust floats.
     fn launch_plan(&self, closed: &Closed, args: &A) -> Result<Plan> {
-        Ok(Plan { program: closed.extended().clone(), ..self.plan_for(closed, args)? })
+        self.plan_of(closed.extended(), closed, args)
+    }
+
+    fn plan_of(&self, program: &Program, closed: &Closed, args: &A) -> Result<Plan> {
+        let donated = self.settings.donations(closed, args)?;
+        let name = |index: usize| format!("`{}`", params(closed, args)[index].path);
+        let shardings = shardings_of(closed.borrowed_operands(args).into_iter(), name)?;
+        Ok(Plan { donated, ..Plan::new(&self.settings.name, program, &shardings)? })
     }
 
     fn check_memory(&self, args: &A, source: &Source) -> Result<Compilation> {

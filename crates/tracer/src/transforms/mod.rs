@@ -5,6 +5,7 @@
 //! failure, and gives back a poisoned tree of that structure.
 
 mod axes;
+mod bound;
 mod branches;
 mod calls;
 mod carry;
@@ -26,6 +27,7 @@ mod staged;
 mod vmap;
 
 pub use axes::Axes;
+pub use bound::Bound;
 pub use branches::{cond, switch};
 pub(crate) use calls::{call, fuse};
 pub use calls::{checkpoint, eval_shape};

@@ -3,10 +3,12 @@
 use super::axes::{Axes, Division};
 use super::leaves::template;
 use super::staged::{Boxed, Cache, Compilation, Entry, Failure, Settings, boxed, staged_methods};
-use crate::run::{Mapping, Plan};
+use crate::run::{Machine, Plan};
 use crate::{Error, Result, Tensor, Tree, trace, tree};
+use std::fmt;
 use std::marker::PhantomData;
 use std::sync::Arc;
+use traxel_compiler::Mapping;
 use traxel_ir::{Op, Source};
 
 /// Compiles `f`, and runs it on one device for each row of its argument.
@@ -37,7 +39,7 @@ pub fn pmap<A: Tree, O: Tree, F: Fn(A) -> O>(f: F) -> Pmap<A, O, F> {
 pub struct Pmap<A, O, F = Boxed<A, O>> {
     f: Arc<F>,
     layout: Layout,
-    settings: Settings,
+    pub(super) settings: Settings,
     cache: Cache<O>,
     argument: PhantomData<fn(A)>,
 }
@@ -46,6 +48,17 @@ impl<A, O, F> Clone for Pmap<A, O, F> {
     fn clone(&self) -> Self {
         let (layout, settings) = (self.layout.clone(), self.settings.clone());
         Pmap { f: self.f.clone(), layout, settings, cache: self.cache.clone(), ..*self }
+    }
+}
+
+impl<A, O, F> fmt::Debug for Pmap<A, O, F> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Pmap")
+            .field("name", &self.settings.name)
+            .field("axis_name", &self.layout.name)
+            .field("devices", &self.layout.devices)
+            .field("traces", &self.cache.count())
+            .finish_non_exhaustive()
     }
 }
 
@@ -111,12 +124,8 @@ impl<A: Tree, O: Tree, F: Fn(A) -> O> Pmap<A, O, F> {
                 Failure { template: template(&*self.f, args, &error, source), error }
             })?;
         let entry = trace::mapped(name.as_ref(), division.size, || {
-            self.cache.entry(
-                (&self.settings.name, &*self.f),
-                &division.instance(args),
-                division.size,
-                source,
-            )
+            let instance = division.instance(args);
+            self.cache.entry(&self.settings.name, &*self.f, &instance, division.size, source)
         })?;
         Ok((division, entry))
     }
@@ -155,7 +164,8 @@ impl<A: Tree, O: Tree, F: Fn(A) -> O> Pmap<A, O, F> {
         args: &A,
         out_axes: &[Option<usize>],
     ) -> Result<Vec<Tensor>> {
-        let (Layout { name, devices, .. }, size) = (&self.layout, division.size);
+        let Layout { name, devices, .. } = &self.layout;
+        let size = division.size;
         if let Some(devices) = devices.as_ref().filter(|list| !list.iter().copied().eq(0..size)) {
             return Err(Error::unsupported(
                 "inside another transform, pmap runs on the first devices",
@@ -189,9 +199,10 @@ impl<A: Tree, O: Tree, F: Fn(A) -> O> Pmap<A, O, F> {
             size: division.size,
             params: entry.closed.flags(false, division.axes.iter().map(Option::is_some)),
             results: out_axes.of_results(&entry.template)?.iter().map(Option::is_some).collect(),
+            devices: devices.clone(),
         };
-        let plan = self.settings.plan(&entry.closed, args)?;
-        Ok(Plan { mapping: Some(mapping), devices: devices.clone(), ..plan })
+        let donated = self.settings.donations(&entry.closed, args)?;
+        Ok(Plan { donated, ..Plan::mapped(&self.settings.name, &entry.closed.program, &mapping)? })
     }
 
     fn check_memory(&self, args: &A, source: &Source) -> Result<Compilation> {

@@ -30,13 +30,15 @@ impl Signature {
         let mesh = all.iter().find_map(|x| Some(x.sharding()?.mesh().clone()));
         let leaves =
             all.iter().map(|x| (x.ty().clone(), x.is_weak(), cut(x, &mesh).cloned())).collect();
-        let (axes, precision) = (trace::named_axes(), trace::precision());
+        let axes = trace::named_axes();
+        let precision = trace::precision();
         Signature { structure: Structure::of(args), mesh, leaves, axes, precision, instances }
     }
 
     /// Whether it is the signature of these arguments, none of them poisoned. It allocates nothing.
     pub fn fits(&self, args: &impl Tree, instances: usize) -> bool {
-        let (mut leaves, mut parts) = (self.leaves.iter(), self.structure.parts());
+        let mut leaves = self.leaves.iter();
+        let mut parts = self.structure.parts();
         let mut fits = instances == self.instances && trace::named_axes() == self.axes;
         fits &= trace::precision() == self.precision;
         let mut is_on_mesh = false;
@@ -60,12 +62,16 @@ impl Signature {
 
     /// The first thing that is otherwise in these arguments, in words.
     pub fn change(&self, args: &impl Tree, instances: usize) -> String {
-        let show = |ty: &Type, weak, sharding: Option<&Sharding>| {
-            let ty = if weak { format!("a Rust scalar ({ty})") } else { ty.to_string() };
-            sharding.iter().fold(ty, |ty, it| format!("{ty} sharded as {it} on ({})", it.mesh()))
+        let show = |ty: &Type, is_weak, sharding: Option<&Sharding>| {
+            let mut text = if is_weak { format!("a Rust scalar ({ty})") } else { ty.to_string() };
+            if let Some(sharding) = sharding {
+                text += &format!(" sharded as {sharding} on ({})", sharding.mesh());
+            }
+            text
         };
-        let (mut leaves, mut parts, mut change) =
-            (self.leaves.iter(), self.structure.parts(), None);
+        let mut leaves = self.leaves.iter();
+        let mut parts = self.structure.parts();
+        let mut change = None;
         walk(args, |path, event| {
             let differs = match event {
                 Event::Leaf(x) => {

@@ -2,13 +2,14 @@
 
 use super::leaves::check;
 use super::signature::Signature;
-use crate::explain::Param;
 use crate::run::{Compiled, Plan};
 use crate::trace::{self, Closed};
 use crate::tree::{Event, walk};
 use crate::{Error, Result, Tensor, Tree};
+use parking_lot::Mutex;
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::sync::{Arc, OnceLock};
+use traxel_compiler::explain::Param;
 use traxel_ir::Source;
 use traxel_runtime::log;
 
@@ -75,17 +76,25 @@ impl<O> Default for Cache<O> {
     }
 }
 
+impl<O> Cache<O> {
+    /// How many traces it keeps.
+    pub fn count(&self) -> usize {
+        self.0.lock().all.len()
+    }
+}
+
 impl<O: Tree> Cache<O> {
     /// The trace of the function `name` for the types of `args`. The lock is not held while `f`
     /// runs, because `f` may call itself with other types.
     pub fn entry<A: Tree>(
         &self,
-        (name, f): (&str, impl FnOnce(A) -> O),
+        name: &str,
+        f: impl FnOnce(A) -> O,
         args: &A,
         instances: usize,
         source: &Source,
     ) -> Result<Arc<Entry<O>>, Failure<O>> {
-        let entries = || self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let entries = || self.0.lock();
         let last = entries().last.clone();
         let last = match last {
             Some((signature, entry)) if signature.fits(args, instances) => return Ok(entry),
@@ -98,12 +107,12 @@ impl<O: Tree> Cache<O> {
             Some(entry) => entry,
             None => {
                 if let Some(last) = last.filter(|_| check(args).is_ok()) {
-                    let (change, at) = (last.change(args, instances), source.location);
-                    let at = at.map(|at| format!(" at {}:{}", at.file(), at.line()));
-                    log(format_args!(
-                        "`{name}` is traced again{}: {change}",
-                        at.unwrap_or_default()
-                    ));
+                    let change = last.change(args, instances);
+                    let place = match source.location {
+                        Some(at) => format!(" at {}:{}", at.file(), at.line()),
+                        None => String::new(),
+                    };
+                    log(format_args!("`{name}` is traced again{place}: {change}"));
                 }
                 let _span = tracing::info_span!(target: "traxel", "trace", name).entered();
                 match trace::trace(f, &trace::stand_ins(args), source) {
@@ -182,8 +191,10 @@ impl Settings {
         Settings { name: name.into(), donated: Vec::new() }
     }
 
-    pub fn plan(&self, closed: &Closed, args: &impl Tree) -> Result<Plan> {
-        let (mut donated, mut parts) = (Vec::new(), 0);
+    /// Whether each parameter of the traced function is donated.
+    pub fn donations(&self, closed: &Closed, args: &impl Tree) -> Result<Vec<bool>> {
+        let mut donated = Vec::new();
+        let mut parts = 0;
         walk(args, |path, event| {
             let position = path.positions().next().unwrap_or(0);
             parts = parts.max(position + 1);
@@ -195,15 +206,12 @@ impl Settings {
             let title = format!("cannot donate part {position} of an argument with {parts} parts");
             return Err(Error::mismatch(title).help("parts are counted from 0"));
         }
-        Ok(Plan {
-            donated: closed.flags(false, donated),
-            ..Plan::new(&self.name, closed.program.clone())
-        })
+        Ok(closed.flags(false, donated))
     }
 }
 
-/// What each parameter of a plan for `args` is. Those before the leaves are captured.
-pub(super) fn params(plan: &Plan, args: &impl Tree) -> Vec<Param> {
+/// What each parameter of a traced function is. Those before the leaves of `args` are captured.
+pub(super) fn params(closed: &Closed, args: &impl Tree) -> Vec<Param> {
     let mut leaves = Vec::new();
     walk(args, |path, event| {
         if let Event::Leaf(_) = event {
@@ -212,7 +220,7 @@ pub(super) fn params(plan: &Plan, args: &impl Tree) -> Vec<Param> {
         }
     });
     let captured = std::iter::repeat_with(|| Param { path: "captured".into(), part: None });
-    captured.take(plan.program.params().len() - leaves.len()).chain(leaves).collect()
+    captured.take(closed.captures.len()).chain(leaves).collect()
 }
 
 /// The methods that [`Jit`](super::Jit) and [`Pmap`](super::Pmap) both have. The type provides
@@ -234,7 +242,8 @@ macro_rules! staged_methods {
         }
 
         /// Launches it, after compiling it if the argument's shapes, types or static values are
-        /// new. It waits for the results only if the program has a `check`. Inside another trace it becomes part of that.
+        /// new. It waits for the results only if the program has a `check`. Inside another trace it
+        /// becomes part of that trace.
         #[track_caller]
         pub fn call(&self, args: A) -> Result<O> {
             let source = trace::here();
@@ -260,25 +269,25 @@ macro_rules! staged_methods {
         /// Its program in traxel's IR, for people to read. This needs no driver.
         #[track_caller]
         pub fn ir(&self, args: &A) -> Result<String> {
-            self.inspect(args, |plan| Ok(plan.ir()))
+            self.inspect(args, |plan, _| Ok(plan.ir()))
         }
 
         /// The HLO that XLA is given. This needs no driver.
         #[track_caller]
         pub fn hlo(&self, args: &A) -> Result<String> {
-            self.inspect(args, |plan| Ok(plan.lower()?.to_text()))
+            self.inspect(args, |plan, machine| Ok(machine.lower(plan)?.module.to_text()))
         }
 
         /// The HLO after XLA's own passes.
         #[track_caller]
         pub fn optimized_hlo(&self, args: &A) -> Result<String> {
-            self.inspect(args, Plan::optimized_hlo)
+            self.inspect(args, |plan, machine| machine.optimized_hlo(plan))
         }
 
         /// The floating-point operations of a call, as written. This needs no driver.
         #[track_caller]
         pub fn flops(&self, args: &A) -> Result<u64> {
-            self.inspect(args, |plan| Ok(crate::explain::flops(plan)))
+            self.inspect(args, |plan, _| Ok(plan.flops()))
         }
 
         /// Where a call's work and memory go, and the traps that it has. This runs nothing, and
@@ -286,24 +295,25 @@ macro_rules! staged_methods {
         /// there, see [`planning_for`](crate::planning_for).
         #[track_caller]
         pub fn explain(&self, args: &A) -> Result<crate::Explanation> {
-            let gpu = trace::planned_gpu();
+            let machine = Machine::of(trace::planned_gpu());
             self.prepared(args, |args, source| {
-                let (plan, entry) =
-                    (Plan { gpu, ..self.plan(args, source)? }, self.traced(args, source)?);
-                let results =
-                    tree::rooted_leaves("result", &entry.template).into_iter().map(|it| it.0);
-                crate::explain::explain(
-                    &plan,
-                    &super::staged::params(&plan, args),
-                    &Vec::from_iter(results),
-                )
+                let plan = self.plan(args, source)?;
+                let entry = self.traced(args, source)?;
+                let params = super::staged::params(&entry.closed, args);
+                let results = tree::rooted_leaves("result", &entry.template);
+                let results: Vec<_> = results.into_iter().map(|(path, _)| path).collect();
+                crate::run::explain(&plan, &machine, &params, results)
             })
         }
 
         #[track_caller]
-        fn inspect<T>(&self, args: &A, show: impl FnOnce(&Plan) -> Result<T>) -> Result<T> {
-            let gpu = trace::planned_gpu();
-            self.prepared(args, |args, source| show(&Plan { gpu, ..self.plan(args, source)? }))
+        fn inspect<T>(
+            &self,
+            args: &A,
+            show: impl FnOnce(&Plan, &Machine) -> Result<T>,
+        ) -> Result<T> {
+            let machine = Machine::of(trace::planned_gpu());
+            self.prepared(args, |args, source| show(&self.plan(args, source)?, &machine))
         }
 
         /// `f` of the arguments as a call would pass them.
@@ -317,7 +327,8 @@ macro_rules! staged_methods {
         /// `args` with its Rust floats in 64 bits, if it has an `f64` too or they meet one. A
         /// parameter has one type, so the choice cannot wait for the op that uses it.
         fn widened(&self, args: &A, source: &Source) -> Result<Option<A>, Failure<O>> {
-            let (mut has_wide, mut has_narrow) = (false, false);
+            let mut has_wide = false;
+            let mut has_narrow = false;
             tree::for_each(args, |x| {
                 has_wide |= x.dtype().real() == crate::DType::F64;
                 has_narrow |= x.is_rust_float();

@@ -3,13 +3,12 @@
 //! Rust's own iterators have `map`, and `cycle` to repeat. [`Pipeline`] adds the rest.
 //!
 //! ```
-//! # use traxel_training::input::Pipeline;
-//! # use traxel_training::parallel::Team;
-//! # use traxel_tracer::Tensor;
+//! use traxel::input::Pipeline;
+//! use traxel::{Tensor, device_put};
+//!
 //! let examples = (0..10).cycle().map(|index| index as f32);
-//! let batches = examples.batch(4).map(|rows| Tensor::new(&rows, [4])).prefetch(150);
-//! let team = Team::new();
-//! let on_the_devices = batches.map(move |batch| team.place(&batch)).prefetch(2);
+//! let batches = examples.batch(4).map(Tensor::from).prefetch(150);
+//! let on_the_devices = batches.map(|batch| device_put(&batch, 0)).prefetch(2);
 //! assert_eq!(on_the_devices.take(3).count(), 3);
 //! ```
 
@@ -41,7 +40,8 @@ impl Batch {
 
     /// A split's examples in NHWC, as bytes or as f32 from 0 to 255.
     pub(crate) fn of(split: &Split, as_floats: bool) -> Self {
-        let (image, count) = (split.shape(), split.len());
+        let image = split.shape();
+        let count = split.len();
         let shape = [count, image.height, image.width, image.channels];
         let images = match (as_floats, split.floats()) {
             (false, _) => Tensor::new(split.images(), shape),

@@ -2,7 +2,7 @@
 
 use traxel_tracer::{DType, PadMode, Tensor, all_gather, vmap};
 
-use crate::parallel::Team;
+use super::workers::Workers;
 
 /// Pads each image by reflection and crops it again, by `[images, 2]`.
 pub fn crop(images: &Tensor, chance: &Tensor) -> Tensor {
@@ -35,13 +35,13 @@ pub fn cutout(images: &Tensor, chance: &Tensor) -> Tensor {
 
 /// Mixes each row with its neighbour in the batch, by `[images]`. In a batch of odd size the last
 /// has none.
-pub fn mixup(values: &Tensor, chance: &Tensor, team: &Team) -> Tensor {
+pub fn mixup(values: &Tensor, chance: &Tensor, workers: &Workers) -> Tensor {
     let rows = values.dim(0);
-    let (pool, first) = match team.axis().filter(|_| rows % 2 == 1) {
+    let (pool, first) = match workers.axis().filter(|_| rows % 2 == 1) {
         // A pair lies on two devices.
         Some(axis) => {
-            let all = [&[rows * team.devices.len()], &values.shape()[1..]].concat();
-            (all_gather(values, axis).reshape(all), team.local_index() * rows as i32)
+            let all = [&[rows * workers.devices()], &values.shape()[1..]].concat();
+            (all_gather(values, axis).reshape(all), workers.local_index() * rows as i32)
         }
         None => (values.clone(), 0.into()),
     };

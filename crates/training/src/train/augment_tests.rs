@@ -44,5 +44,6 @@ fn a_cutout_lies_inside_the_image() {
 #[test]
 fn mixup_pairs_neighbours() {
     let [values, chance] = [[8.0, 16.0, 32.0], [0.25, 0.5, 0.75f32]].map(|x| Tensor::new(&x, [3]));
-    assert_eq!(mixup(&values, &chance, &Team::new()).to_vec::<f32>().unwrap(), [14.0, 12.0, 32.0]);
+    let workers = Workers::new(&crate::train::TrainOptions::new()).unwrap();
+    assert_eq!(mixup(&values, &chance, &workers).to_vec::<f32>().unwrap(), [14.0, 12.0, 32.0]);
 }

@@ -1,10 +1,11 @@
 //! The settings of a training run.
 
-use traxel_layers::Loss;
+use traxel_hosts::Hosts;
+use traxel_layers::optim::Optimizer;
 use traxel_tracer::DType;
 
-use super::AutoL2;
-use crate::parallel::Team;
+use super::optimizer::NamedOptimizer;
+use super::{AutoL2, Hyperparameters, Loss, Method};
 
 /// How much work one launch does. The results are the same, to rounding.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -15,33 +16,35 @@ pub enum Mode {
     Scan,
     /// A step, on batches that are streamed from the host.
     Jit,
-    /// An op.
+    /// One op, on device 0.
     Eager,
 }
 
-/// Which of [`optim`](traxel_layers::optim)'s optimisers the trainer uses.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+/// Who applies the update. The weights come out the same, to rounding.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
-pub enum Method {
-    /// Plain descent, with no state.
-    Sgd,
-    /// Descent with momentum.
-    Momentum,
-    /// Descent with Nesterov's momentum.
-    Nesterov,
-    /// Adam.
-    Adam,
-    /// Adam, with a weight decay that its moments do not see.
-    AdamW,
+pub enum VariableUpdate {
+    /// Gradients are all-reduced, and every device updates its own copy of the weights.
+    #[default]
+    Replicated,
+    /// Gradients are summed on the first host, whose first device alone updates the weights and
+    /// holds the optimiser's state. The weights are sent back.
+    ParameterServer,
+    /// Gradients are reduce-scattered. Each device updates a slice of the weights, and holds the
+    /// optimiser's state for that slice alone. The updates are all-gathered.
+    Sharded,
+    /// Like `Sharded`, but between steps each device keeps only its slice of the weights too. A
+    /// step gathers them first.
+    FullySharded,
 }
 
 /// How the learning rate changes over a run of [`TrainOptions::epochs`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum RateSchedule {
-    /// It does not.
+    /// The learning rate stays the same.
     Constant,
-    /// It is multiplied by 0.2 after 1, 2 and 3 times `floor(0.3 * epochs)` epochs.
+    /// The learning rate is multiplied by 0.2 after 1, 2 and 3 times `floor(0.3 * epochs)` epochs.
     Step,
     /// A line from 0 up to the rate at 5/24 of the run, and another back to 0.
     OneCycle,
@@ -51,15 +54,17 @@ pub enum RateSchedule {
 macro_rules! options {
     ($($(#[$doc:meta])* $name:ident: $ty:ty = $default:expr;)*) => {
         /// How to train.
-        #[derive(Clone, Debug, PartialEq)]
+        #[derive(Clone, Debug)]
         #[must_use]
         pub struct TrainOptions {
             $(pub(super) $name: $ty,)*
+            pub(super) optimizer: NamedOptimizer,
+            pub(super) devices: Vec<usize>,
         }
 
         impl Default for TrainOptions {
             fn default() -> Self {
-                Self { $($name: $default,)* }
+                Self { $($name: $default,)* optimizer: Method::Momentum.into(), devices: vec![0] }
             }
         }
 
@@ -78,11 +83,9 @@ options! {
     batch: usize = 32;
     /// The length of the run, which only a schedule needs to know.
     epochs: usize = 1;
-    /// The optimiser.
-    method: Method = Method::Momentum;
-    /// The rate, or a schedule's highest.
+    /// The learning rate, or a schedule's highest.
     learning_rate: f32 = 0.01;
-    /// How the rate changes.
+    /// How the learning rate changes.
     schedule: RateSchedule = RateSchedule::Constant;
     /// The momentum, from 0 up to but not including 1, for the methods that have one.
     momentum: f32 = 0.9;
@@ -112,8 +115,10 @@ options! {
     dtype: DType = DType::F32;
     /// How much work one launch does.
     mode: Mode = Mode::Scan;
-    /// Who shares each batch equally, and who applies the update.
-    team: Team = Team::new();
+    /// The hosts that share each batch. Every host must have as many devices.
+    hosts: Hosts = Hosts::alone();
+    /// Who applies the update.
+    variable_update: VariableUpdate = VariableUpdate::Replicated;
 }
 
 impl TrainOptions {
@@ -122,19 +127,44 @@ impl TrainOptions {
         Self::default()
     }
 
-    /// The team's devices; `[0]` by default.
+    /// This host's devices, which share each batch equally. The default is `[0]`.
     pub fn devices(self, devices: &[usize]) -> Self {
-        Self { team: self.team.devices(devices), ..self }
+        Self { devices: devices.into(), ..self }
     }
 
-    /// Whether the training set stays on the devices, and many steps are one launch.
-    pub(super) fn is_resident(&self) -> bool {
-        self.mode == Mode::Scan && !self.team.needs_the_host()
+    /// One of the common optimisers. The default is `Method::Momentum`.
+    pub fn method(self, method: Method) -> Self {
+        Self { optimizer: method.into(), ..self }
+    }
+
+    /// Any optimiser, which `build` makes from each step's numbers. A checkpoint resumes only with
+    /// an optimiser of the same `name`.
+    ///
+    /// ```
+    /// use traxel::optim::{self, ClipByNorm};
+    /// use traxel::trainer::TrainOptions;
+    ///
+    /// let options = TrainOptions::new().optimizer("clipped-adam", |numbers| {
+    ///     (ClipByNorm::new(1.0), optim::adam(numbers.learning_rate.clone()))
+    /// });
+    /// assert_eq!(options.settings()["optimizer"], "clipped-adam");
+    /// ```
+    pub fn optimizer<O: Optimizer>(
+        self,
+        name: &str,
+        build: impl Fn(&Hyperparameters) -> O + Send + Sync + 'static,
+    ) -> Self {
+        Self { optimizer: NamedOptimizer::new(name, build), ..self }
+    }
+
+    /// The number of devices on all hosts together.
+    pub(super) fn workers(&self) -> usize {
+        self.devices.len() * self.hosts.count()
     }
 
     /// Each device's examples in a step.
     pub(super) fn share(&self) -> usize {
-        self.batch / self.team.size()
+        self.batch / self.workers()
     }
 
     /// The epochs between the stairs of [`RateSchedule::Step`].

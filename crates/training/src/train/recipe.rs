@@ -1,64 +1,23 @@
-//! The arithmetic of training, as pure functions that every mode and team shares.
+//! The trainer's settings as functions over tensors: the order of the examples, their preparation,
+//! the learning rate, and testing.
 
 use traxel_data::Outline;
 use traxel_files::weights::Named;
-use traxel_layers::metrics::{Mean, merge};
-use traxel_layers::optim::{LossScale, Momentum, Scale, ScaleByAdam, Schedule, WeightDecay};
-use traxel_layers::optim::{all_finite, schedule};
-use traxel_layers::{Phase, is_correct, sum_of_squares};
+use traxel_layers::is_correct;
+use traxel_layers::metrics::Mean;
+use traxel_layers::optim::{LossScale, Schedule, schedule};
 use traxel_models::{Classifier, Layout};
 use traxel_tracer::random::{self, Key};
-use traxel_tracer::{DType, Tensor, Tree, nn, psum, tree, value_and_grad, vmap};
+use traxel_tracer::{DType, Tensor, nn, psum, tree, vmap};
 
-use super::{Method, RateSchedule, TrainOptions, augment};
+use super::state::{Carry, Scores};
+use super::workers::Workers;
+use super::{Mode, RateSchedule, TrainOptions, augment};
 use crate::input::Batch;
-use crate::parallel::Problem;
 
 /// What the seed's key is folded with for augmentation. Epochs fold in their numbers, and the
 /// command line takes the number after this for the initial weights.
 const AUGMENTATION: u32 = u32::MAX - 1;
-
-/// What a step reads or changes, beside the weights and the optimiser's state. As arguments, none
-/// of these numbers is compiled in.
-#[derive(Clone, Tree)]
-#[tree(crate = traxel_tracer)]
-pub(super) struct Carry {
-    /// The model's leaves that are not trained.
-    pub statistics: Named,
-    /// The steps taken so far.
-    pub step: Tensor,
-    pub key: Key,
-    pub rate: Tensor,
-    /// The step at which the schedule first turns, and its last.
-    turns: [Tensor; 2],
-    momentum: Tensor,
-    decay: Option<Tensor>,
-    pub l2: Option<Tensor>,
-    /// The mean and the deviation of each channel.
-    pixels: [Tensor; 2],
-    pub loss_scale: Option<LossScale>,
-    /// Those of the epoch so far.
-    pub scores: Scores,
-    /// The first step whose loss was not finite, counted from 1, and that loss. Or zeros.
-    pub failure: (Tensor, Tensor),
-}
-
-#[derive(Clone, Default, Tree)]
-#[tree(crate = traxel_tracer)]
-pub(super) struct Scores {
-    pub loss: Mean,
-    pub accuracy: Mean,
-}
-
-#[derive(Clone, Tree)]
-#[tree(crate = traxel_tracer)]
-pub(super) struct Report {
-    pub scores: Scores,
-    /// Those that the step has changed, in f32.
-    statistics: Named,
-    /// With loss scaling, the share of devices whose gradients were not finite.
-    overflowed: Option<Tensor>,
-}
 
 /// The settings that are compiled in.
 #[derive(Clone)]
@@ -69,11 +28,17 @@ pub(super) struct Recipe<M> {
     pub data: Outline,
     /// That of the batches.
     pub layout: Layout,
+    pub workers: Workers,
 }
 
 impl<M: Classifier> Recipe<M> {
     pub fn steps(&self) -> usize {
         self.data.train_examples / self.options.batch
+    }
+
+    /// Whether the training set stays on the devices, and many steps are one launch.
+    pub fn is_resident(&self) -> bool {
+        self.options.mode == Mode::Scan && !self.workers.has_server()
     }
 
     /// The leaves that are trained, and the others.
@@ -95,7 +60,8 @@ impl<M: Classifier> Recipe<M> {
 
     /// The carry before the first step.
     pub fn carry(&self, statistics: Named, pixels: [&[f32]; 2]) -> Carry {
-        let (options, steps) = (&self.options, self.steps() as f64);
+        let options = &self.options;
+        let steps = self.steps() as f64;
         let end = options.epochs as f64 * steps;
         let turn = match options.schedule {
             RateSchedule::Step => options.stair() as f64 * steps,
@@ -152,15 +118,18 @@ impl<M: Classifier> Recipe<M> {
             loss: mean(self.options.loss.each(&logits, &targets)),
             accuracy: mean(is_correct(&logits, &batch.labels)),
         };
-        self.options.team.axis().iter().fold(scores, |scores, &axis| psum(&scores, axis))
+        match self.workers.axis() {
+            Some(axis) => psum(&scores, axis),
+            None => scores,
+        }
     }
 
     fn own_share(&self, whole: &Tensor) -> Tensor {
-        let (team, share) = (&self.options.team, self.options.share());
-        if team.size() == 1 {
+        if self.workers.size() == 1 {
             return whole.clone();
         }
-        whole.dynamic_slice_in_dim(team.index() * share as i32, share, 0)
+        let share = self.options.share();
+        whole.dynamic_slice_in_dim(self.workers.index() * share as i32, share, 0)
     }
 
     fn normalize(
@@ -177,8 +146,8 @@ impl<M: Classifier> Recipe<M> {
 
     /// The images as the model takes them, and a target for each logit. An example's chances
     /// depend on the step and on its place in the whole batch, and not on the device.
-    fn prepare(&self, batch: Batch, carry: &Carry) -> (Tensor, Tensor) {
-        let TrainOptions { augment, cutout, mixup, ref team, .. } = self.options;
+    pub fn prepare(&self, batch: Batch, carry: &Carry) -> (Tensor, Tensor) {
+        let TrainOptions { augment, cutout, mixup, .. } = self.options;
         let key = random::fold_in(&random::fold_in(&carry.key, AUGMENTATION), &carry.step);
         let chance = self.own_share(&random::uniform(&key, [self.options.batch, 6], DType::F32));
 
@@ -195,81 +164,9 @@ impl<M: Classifier> Recipe<M> {
         let chosen = nn::one_hot(&batch.labels, self.data.classes, DType::Bool);
         let mut targets = chosen.max(-1).expand_dims(-1).select(chosen.cast(DType::F32), f64::NAN);
         if mixup {
-            [images, targets] =
-                [images, targets].map(|x| augment::mixup(&x, &chance.index((.., 5)), team));
+            let mix = |x: Tensor| augment::mixup(&x, &chance.index((.., 5)), &self.workers);
+            [images, targets] = [images, targets].map(mix);
         }
         (self.for_model(&images), targets)
-    }
-}
-
-impl<M: Classifier> Problem for Recipe<M> {
-    type Weights = Named;
-    type Carry = Carry;
-    type Batch = Batch;
-    type Report = Report;
-    type Optimizer =
-        (Option<WeightDecay>, Option<Momentum>, Option<ScaleByAdam>, Option<WeightDecay>, Scale);
-
-    fn gradients(&self, weights: &Named, carry: &Carry, batch: Batch) -> (Named, Report) {
-        let (images, targets) = self.prepare(batch, carry);
-        let axis = self.options.team.axis().filter(|_| self.options.shared_statistics);
-        let ((_, mut report), mut gradients) = value_and_grad(|weights: Named| {
-            let mut model = self.join(&weights, &carry.statistics);
-            let logits =
-                model.forward_in(&images, axis.map_or(Phase::Training, Phase::TrainingAcross));
-            let mut loss = self.options.loss.each(&logits, &targets).mean(..);
-            if let Some(l2) = &carry.l2 {
-                loss += l2 * sum_of_squares(&weights);
-            }
-            let accuracy = Mean::of(&is_correct(&logits, &targets.argmax(-1)));
-            let scores = Scores { loss: Mean::of(&loss), accuracy };
-            let mut statistics = self.split(&model).1;
-            statistics.retain(|path, leaf| !leaf.is_same(&carry.statistics[path]));
-            let statistics = tree::map(&statistics, |leaf| leaf.cast(DType::F32));
-            let report = Report { scores, statistics, overflowed: None };
-            (carry.loss_scale.iter().fold(loss, |loss, scale| scale.scale(&loss)), report)
-        })(weights.clone());
-        if let Some(scale) = &carry.loss_scale {
-            gradients = scale.unscale(&gradients);
-            report.overflowed = Some(all_finite(&gradients).logical_not().cast(DType::F32));
-        }
-        (gradients, report)
-    }
-
-    fn optimizer(&self, carry: &Carry) -> Self::Optimizer {
-        let (decay, rate) =
-            (carry.decay.as_ref().map(WeightDecay::new), Scale::new(-self.rate(carry)));
-        match self.options.method {
-            Method::Sgd => (decay, None, None, None, rate),
-            Method::Momentum => (decay, Some(Momentum::new(&carry.momentum)), None, None, rate),
-            Method::Nesterov => {
-                (decay, Some(Momentum::nesterov(&carry.momentum)), None, None, rate)
-            }
-            Method::Adam => (decay, None, Some(ScaleByAdam::new()), None, rate),
-            Method::AdamW => (None, None, Some(ScaleByAdam::new()), decay, rate),
-        }
-    }
-
-    fn skips(&self, report: &Report) -> Option<Tensor> {
-        report.overflowed.as_ref().map(|share| share.greater(0))
-    }
-
-    fn advance(&self, carry: Carry, report: &Report) -> Carry {
-        let (step, loss) = (&carry.step + 1, report.scores.loss.tensor());
-        let fails = carry.failure.0.equal(0) & loss.is_finite().logical_not();
-        let scale = carry.loss_scale.as_ref().zip(self.skips(report));
-        let follow = |path: &str, old: &Tensor| match report.statistics.get(path) {
-            Some(new) if old.dtype().is_float() => new.cast(old.dtype()),
-            Some(new) => new.round().cast(old.dtype()),
-            None => old.clone(),
-        };
-        Carry {
-            statistics: tree::map_named(&carry.statistics, follow),
-            loss_scale: scale.map(|(scale, skips)| scale.adjust(&skips.logical_not())),
-            scores: merge(&carry.scores, &report.scores),
-            failure: (fails.select(&step, &carry.failure.0), fails.select(loss, &carry.failure.1)),
-            step,
-            ..carry
-        }
     }
 }

@@ -47,13 +47,11 @@ pub struct Measurement {
     pub squares: f64,
     /// The L2 that those steps ended with, or 0.
     pub l2: f64,
-    /// The rate of the next step.
+    /// The learning rate of the next step.
     pub learning_rate: f32,
 }
 
 impl Measurement {
-    pub(super) const COLUMNS: usize = 8;
-
     /// The metrics on the training batch.
     pub fn train(&self) -> Metrics {
         let loss = self.train_bare_loss + self.l2 * self.squares;
@@ -63,32 +61,5 @@ impl Measurement {
     /// The metrics on the test set.
     pub fn test(&self) -> Metrics {
         Metrics { loss: self.test_bare_loss + self.l2 * self.squares, accuracy: self.test_accuracy }
-    }
-
-    /// As a checkpoint keeps it.
-    pub(super) fn to_row(self) -> [f64; Self::COLUMNS] {
-        [
-            self.step as f64,
-            self.train_bare_loss,
-            self.train_accuracy,
-            self.test_bare_loss,
-            self.test_accuracy,
-            self.squares,
-            self.l2,
-            self.learning_rate.into(),
-        ]
-    }
-
-    pub(super) fn from_row(row: &[f64; Self::COLUMNS]) -> Self {
-        Self {
-            step: row[0] as usize,
-            train_bare_loss: row[1],
-            train_accuracy: row[2],
-            test_bare_loss: row[3],
-            test_accuracy: row[4],
-            squares: row[5],
-            l2: row[6],
-            learning_rate: row[7] as f32,
-        }
     }
 }

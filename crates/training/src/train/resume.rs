@@ -1,20 +1,21 @@
-//! What of a trainer goes into a checkpoint, and under which names.
+//! The trainer's state as a tree, which a `Run` or a `Checkpoint` keeps.
 
+use traxel_base::settings::differences;
+use traxel_files::Checkpoint;
 use traxel_files::weights::{self, Named};
-use traxel_files::{Checkpoint, changes};
 use traxel_layers::optim::LossScale;
 use traxel_models::Classifier;
 use traxel_tracer::random::Key;
-use traxel_tracer::{Error, ErrorKind, Result, Tensor, Tree, tree};
+use traxel_tracer::{Error, ErrorKind, Result, Tensor, Tree};
 
-use super::recipe::{Recipe, Scores};
-use super::{Measurement, Trainer};
-use crate::parallel::Slots;
+use super::Trainer;
+use super::state::{Carry, Scores, State};
 
-/// The paths of these leaves are the format. The tests keep a file that holds them to it.
-#[derive(Tree)]
+/// All that a [`Trainer`] needs to resume. Its leaves are sharded as the trainer has them.
+// The paths of these leaves are a stored format. The tests keep files that hold them to it.
+#[derive(Clone, Debug, Tree)]
 #[tree(crate = traxel_tracer)]
-struct Saved<M> {
+pub struct TrainerState<M> {
     model: M,
     optimizer: Named,
     step: Tensor,
@@ -23,20 +24,65 @@ struct Saved<M> {
     l2: Option<Tensor>,
     auto_l2: Option<Tensor>,
     loss_scale: Option<LossScale>,
+    /// The scores of the epoch so far.
     epoch: Scores,
-    log: Tensor,
 }
 
 impl<M: Classifier> Trainer<M> {
-    /// The run as it is now. With several hosts, the first one's is the one to save.
+    /// The state as it is now, for a `Run` to save or to fill. With several hosts, each must call
+    /// this.
+    ///
+    /// # Errors
+    /// [`ErrorKind::NotFinite`] if a weight is not finite.
+    pub fn state(&self) -> Result<TrainerState<M>> {
+        self.learner.check_weights()?;
+        self.unchecked_state()
+    }
+
+    /// Goes on from a state that [`Trainer::state`] gave, and that a `Run` may have filled.
+    ///
+    /// # Errors
+    /// If it is the state of another model or optimiser.
+    pub fn set_state(&mut self, saved: TrainerState<M>) -> Result<()> {
+        if weights::types(&saved) != weights::types(&self.unchecked_state()?) {
+            return Err(Error::new(ErrorKind::Input, "the state is that of another trainer")
+                .help("use the model and the options that it was made with"));
+        }
+        let step = saved.step.item::<i32>()? as usize;
+        self.learner.change(0, |programs, old| {
+            let (weights, statistics) = programs.recipe.split(&saved.model);
+            let carry = Carry {
+                statistics,
+                step: saved.step,
+                key: saved.key,
+                rate: saved.learning_rate,
+                loss_scale: saved.loss_scale,
+                scores: saved.epoch,
+                ..old.carry
+            };
+            let state = State { weights, optimizer: saved.optimizer, carry };
+            Ok(programs.recipe.workers.place(&state, &programs.layout))
+        })?;
+        if let Some(l2) = saved.l2 {
+            self.learner.set_l2(l2.item()?)?;
+        }
+        if let (Some(rule), Some(seen)) = (&mut self.auto_l2, saved.auto_l2) {
+            *rule = rule.with_state(seen.to_vec()?.as_chunks().0[0]);
+        }
+        self.learner.step = step;
+        self.order = None;
+        self.spent = Default::default();
+        Ok(())
+    }
+
+    /// The state and the options' settings as a checkpoint, for a loop that has no `Run`. With
+    /// several hosts, each must call this, and the first host's is the one to save.
     ///
     /// # Errors
     /// [`ErrorKind::NotFinite`] if a weight is not finite.
     pub fn checkpoint(&self) -> Result<Checkpoint> {
-        self.learner.check_weights()?;
-        let slots = self.plan().parallel.optimizer_state(self.learner.state()?)?;
-        let tensors = weights::named(&self.saved(&slots, self.measurements())?);
-        Ok(Checkpoint::new(tensors, self.plan().options().settings()))
+        let settings = self.learner.recipe().options.settings();
+        Ok(Checkpoint::new(&self.state()?, self.step())?.with_settings(&settings))
     }
 
     /// Goes on from a checkpoint, with the results that the run would have had without a break.
@@ -45,46 +91,26 @@ impl<M: Classifier> Trainer<M> {
     /// # Errors
     /// If the other options or the model differ from the checkpoint's. Each difference is named.
     pub fn resume(&mut self, checkpoint: &Checkpoint) -> Result<()> {
-        let misfit = Error::new(ErrorKind::Input, "the checkpoint is from another run")
-            .help("resume with the settings and the model that it was made with");
-        let (ours, mut theirs) = (self.plan().options().settings(), checkpoint.settings().clone());
+        let options = &self.learner.recipe().options;
+        let mut theirs = checkpoint.settings().clone();
         // The others are the caller's to compare.
-        theirs.retain(|name, _| self.plan().options().entries().any(|(known, _)| known == name));
-        let wrong = changes((&ours, "now"), (&theirs, "in the checkpoint"));
+        theirs.retain(|name, _| options.entries().any(|(known, _)| known == name));
+        let wrong = differences(&options.settings(), "now", &theirs, "in the checkpoint");
         if !wrong.is_empty() {
+            let misfit = Error::new(ErrorKind::Input, "the checkpoint is from another run")
+                .help("resume with the settings and the model that it was made with");
             return Err(wrong.into_iter().fold(misfit, Error::note));
         }
-        let log = checkpoint.tensors().get("log").map_or(Ok(Vec::new()), Tensor::to_vec::<f64>)?;
-        let log: Vec<_> = log.as_chunks().0.iter().map(Measurement::from_row).collect();
-        let slots = self.plan().parallel.whole_slots(self.learner.state()?)?;
-        let saved = weights::fill(&self.saved(&slots, &log)?, checkpoint.tensors(), misfit)?;
-
-        let (step, l2) = (saved.step.item::<i32>()?, saved.l2.map(|l2| l2.item()).transpose()?);
-        self.learner.change(0, |plan, state| {
-            let (weights, statistics) = plan.recipe().split(&saved.model);
-            let mut carry = state.carry;
-            carry.statistics = statistics;
-            (carry.step, carry.key, carry.rate) = (saved.step, saved.key, saved.learning_rate);
-            (carry.loss_scale, carry.scores) = (saved.loss_scale, saved.epoch);
-            let slots = tree::map_named(&slots, |path, _| saved.optimizer[slot_name(path)].clone());
-            plan.parallel.start(weights, carry, Some(slots))
-        })?;
-        l2.into_iter().try_for_each(|l2| self.learner.set_l2(l2))?;
-        if let (Some(rule), Some(state)) = (&mut self.auto_l2, saved.auto_l2) {
-            *rule = rule.with_state(state.to_vec()?.as_chunks().0[0]);
-        }
-        (self.learner.step, self.measurements) = (step as usize, log);
-        (self.order, self.spent) = Default::default();
-        Ok(())
+        let mut state = self.unchecked_state()?;
+        checkpoint.restore(&mut state)?;
+        self.set_state(state)
     }
 
-    fn saved(&self, slots: &Slots<Recipe<M>>, log: &[Measurement]) -> Result<Saved<M>> {
-        let carry = self.learner.state()?.carry.clone();
-        let slots = weights::named(slots).into_iter();
-        let rows: Vec<_> = log.iter().flat_map(|row| row.to_row()).collect();
-        Ok(Saved {
-            model: self.model()?,
-            optimizer: slots.map(|(path, leaf)| (slot_name(&path).to_owned(), leaf)).collect(),
+    fn unchecked_state(&self) -> Result<TrainerState<M>> {
+        let State { weights, optimizer, carry } = self.learner.state()?.clone();
+        Ok(TrainerState {
+            model: self.learner.recipe().join(&weights, &carry.statistics),
+            optimizer,
             step: carry.step,
             key: carry.key,
             learning_rate: carry.rate,
@@ -92,12 +118,6 @@ impl<M: Classifier> Trainer<M> {
             auto_l2: self.auto_l2.map(|rule| Tensor::new(&rule.state(), [6])),
             loss_scale: carry.loss_scale,
             epoch: carry.scores,
-            log: Tensor::new(&rows, [log.len(), Measurement::COLUMNS]),
         })
     }
-}
-
-/// A path in the optimiser's state, without its part's place in the chain.
-fn slot_name(path: &str) -> &str {
-    path.split_once('.').map_or(path, |(_, name)| name)
 }

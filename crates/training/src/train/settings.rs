@@ -1,11 +1,11 @@
 //! Checks that settings can work together.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use traxel_data::Outline;
 use traxel_tracer::{DType, Error, ErrorKind, Result};
 
-use super::{AutoL2, Method, Mode, RateSchedule, TrainOptions};
+use super::{AutoL2, Mode, RateSchedule, TrainOptions, VariableUpdate};
 
 fn refuse_if(wrong: bool, title: String, help: &str) -> Result<()> {
     if wrong { Err(Error::new(ErrorKind::Input, title).help(help)) } else { Ok(()) }
@@ -30,26 +30,18 @@ impl TrainOptions {
 
     /// Every setting, with no value if it is off.
     pub(super) fn entries(&self) -> impl Iterator<Item = (&'static str, Option<String>)> {
-        let method = match self.method {
-            Method::Sgd => "sgd",
-            Method::Momentum => "momentum",
-            Method::Nesterov => "nesterov",
-            Method::Adam => "adam",
-            Method::AdamW => "adamw",
-        };
         let schedule = match self.schedule {
             RateSchedule::Constant => "constant",
             RateSchedule::Step => "step",
             RateSchedule::OneCycle => "one-cycle",
         };
-        let has_momentum = matches!(self.method, Method::Momentum | Method::Nesterov);
         let on = |switch: bool| switch.then(|| "on".to_owned());
         let all = [
             ("batch", Some(self.batch.to_string())),
-            ("optimizer", Some(method.into())),
+            ("optimizer", Some(self.optimizer.name.clone())),
             ("lr", Some(self.learning_rate.to_string())),
             ("schedule", Some(schedule.into())),
-            ("momentum", has_momentum.then(|| self.momentum.to_string())),
+            ("momentum", self.optimizer.reads_momentum.then(|| self.momentum.to_string())),
             ("weight-decay", self.weight_decay.map(|decay| decay.to_string())),
             ("loss", Some(self.loss.name().into())),
             ("l2", self.l2.map(|l2| l2.to_string())),
@@ -67,9 +59,9 @@ impl TrainOptions {
     }
 
     pub(super) fn check(&self, data: Outline) -> Result<()> {
-        self.team.check()?;
+        self.check_devices()?;
         self.check_batch(data)?;
-        let Self { momentum, dtype, epochs, ref team, .. } = *self;
+        let Self { momentum, dtype, epochs, .. } = *self;
         check_rate(self.learning_rate)?;
         check_penalty("L2", self.l2.unwrap_or(0.0) as f32)?;
         check_penalty("the weight decay", self.weight_decay.unwrap_or(0.0))?;
@@ -81,12 +73,13 @@ impl TrainOptions {
         let is_float = matches!(dtype, DType::F32 | DType::F16 | DType::Bf16);
         refuse_if(!is_float, format!("cannot train in {dtype}"), "use f32, f16 or bf16")?;
         refuse_if(
-            self.mode == Mode::Eager && team.axis().is_some(),
-            format!("eager mode runs on device 0 alone, not on {:?}", team.devices),
+            self.mode == Mode::Eager && self.devices != [0],
+            format!("eager mode runs on device 0 alone, not on {:?}", self.devices),
             "use the mode scan or jit",
         )?;
+        let has_server = self.variable_update == VariableUpdate::ParameterServer;
         refuse_if(
-            self.mode == Mode::Eager && (team.hosts.count() > 1 || team.needs_the_host()),
+            self.mode == Mode::Eager && (self.hosts.count() > 1 || has_server),
             "eager mode has no parameter server and no other hosts".into(),
             "use the mode scan or jit",
         )?;
@@ -110,9 +103,20 @@ impl TrainOptions {
         refuse_if(self.l2.is_none_or(|l2| l2 == 0.0), "AutoL2 has no L2 to lower".into(), help)
     }
 
+    fn check_devices(&self) -> Result<()> {
+        let distinct: BTreeSet<_> = self.devices.iter().collect();
+        refuse_if(
+            distinct.is_empty() || distinct.len() < self.devices.len(),
+            format!("cannot train on the devices {:?}", self.devices),
+            "name at least one device, and each only once",
+        )
+    }
+
     fn check_batch(&self, data: Outline) -> Result<()> {
-        let (batch, examples) = (self.batch, data.train_examples);
-        let (devices, hosts) = (self.team.size(), self.team.hosts.count());
+        let batch = self.batch;
+        let examples = data.train_examples;
+        let devices = self.workers();
+        let hosts = self.hosts.count();
         let is_empty = examples == 0 || data.test_examples == 0;
         refuse_if(is_empty, "the data set is empty".into(), "keep at least one example")?;
         refuse_if(batch == 0, "the batch is empty".into(), "use a batch of at least 1")?;

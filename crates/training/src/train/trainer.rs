@@ -1,4 +1,4 @@
-//! Runs a plan over a data set: whole epochs or pieces of them, with tests and measurements.
+//! Runs a learner over a data set: whole epochs or pieces of them, with tests and measurements.
 
 use std::fmt;
 use std::time::{Duration, Instant};
@@ -8,10 +8,9 @@ use traxel_files::weights;
 use traxel_models::Classifier;
 use traxel_tracer::{Error, ErrorKind, Result, Tensor, launches, tree};
 
-use super::recipe::Scores;
-use super::{AutoL2, Epoch, Learner, Measurement, Metrics, Mode, Plan, TrainOptions};
+use super::recipe::Recipe;
+use super::{AutoL2, Epoch, Learner, Measurement, Metrics, Mode, TrainOptions};
 use crate::input::{Batch, Pipeline};
-use crate::parallel::Launcher;
 
 /// How many steps may be launched one by one before the host looks at their losses.
 const UNREAD_STEPS: usize = 256;
@@ -20,16 +19,22 @@ const UNREAD_STEPS: usize = 256;
 pub struct Trainer<M: Classifier> {
     pub(super) learner: Learner<M>,
     pub(super) auto_l2: Option<AutoL2>,
-    pub(super) measurements: Vec<Measurement>,
     train: TrainingSet,
     validation: Option<Split>,
     test: Split,
     /// An epoch's number, and its rows.
     pub(super) order: Option<(usize, Vec<usize>)>,
-    /// The steps, the time and the launches of the epoch so far.
-    pub(super) spent: (usize, Duration, u64),
-    /// Whether the programs that were last compiled are those for whole epochs.
+    pub(super) spent: Spent,
+    /// Whether the programs that were last compiled are those for pieces of epochs.
     compiled_for: Option<bool>,
+}
+
+/// What the epoch has taken so far.
+#[derive(Default)]
+pub(super) struct Spent {
+    steps: usize,
+    time: Duration,
+    launches: u64,
 }
 
 enum TrainingSet {
@@ -41,20 +46,24 @@ impl<M: Classifier> Trainer<M> {
     /// Compiles the programs, and moves the weights and the data to the devices.
     ///
     /// # Errors
-    /// As [`Plan::new`] and [`Plan::compile`].
+    /// If the options, the model and the data do not fit one another, or a program would not fit in
+    /// memory.
     pub fn new(model: M, data: &Dataset, options: &TrainOptions) -> Result<Self> {
-        let plan = Plan::new(&model, data.outline(), options)?;
-        plan.compile(|_, _, _| ())?;
-        Self::from_plan(plan, model, data)
+        let learner = Learner::plan(&model, data.outline(), options)?;
+        for program in learner.programs(false)? {
+            program.compile()?;
+        }
+        Self::start(learner, model, data)
     }
 
-    /// As [`Trainer::new`], with what the plan has compiled. The rest is compiled when needed.
+    /// Gives weights and data to a learner from [`Learner::plan`]. Any program that it has not
+    /// compiled yet is compiled when it is needed.
     ///
     /// # Errors
-    /// If the model or the data do not have the plan's shapes.
-    pub fn from_plan(plan: Plan<M>, model: M, data: &Dataset) -> Result<Self> {
+    /// If the model or the data do not have the planned shapes.
+    pub fn start(mut learner: Learner<M>, model: M, data: &Dataset) -> Result<Self> {
         tree::wait(&model)?;
-        let (recipe, options) = (plan.recipe(), plan.options());
+        let recipe = learner.recipe();
         // A plan for bytes takes floats rounded.
         let mut outline = data.outline();
         outline.has_floats = recipe.data.has_floats;
@@ -62,28 +71,30 @@ impl<M: Classifier> Trainer<M> {
             return Err(Error::new(ErrorKind::Input, "the plan is for another model or data set")
                 .help("make the plan from this model, and this data set's outline"));
         }
-        let train = match options.is_resident() {
-            true => {
-                let place = Launcher::new("place", &options.team, &[0, 1], |data: Batch| data);
-                TrainingSet::OnDevices(place.call(Batch::of(data.train(), outline.has_floats))?)
-            }
-            false => TrainingSet::OnHost(data.train().clone()),
+        let train = if recipe.is_resident() {
+            let examples = Batch::of(data.train(), outline.has_floats);
+            let examples = recipe.workers.place(&examples, recipe.workers.whole());
+            tree::wait(&examples)?;
+            TrainingSet::OnDevices(examples)
+        } else {
+            TrainingSet::OnHost(data.train().clone())
         };
+        let auto_l2 = recipe.options.auto_l2;
         let (mean, deviation) = data.train().channel_stats();
+        learner.start(model, [&mean, &deviation])?;
         Ok(Self {
-            auto_l2: options.auto_l2,
-            learner: Learner::from_plan(plan, model, [&mean, &deviation])?,
-            measurements: Vec::new(),
+            learner,
+            auto_l2,
             train,
             validation: data.validation().cloned(),
             test: data.test().clone(),
             order: None,
-            spent: Default::default(),
+            spent: Spent::default(),
             compiled_for: None,
         })
     }
 
-    /// As [`Learner::model`].
+    /// The weights and statistics as they are now, whole on each of the trainer's devices.
     ///
     /// # Errors
     /// If an epoch has failed.
@@ -91,33 +102,29 @@ impl<M: Classifier> Trainer<M> {
         self.learner.model()
     }
 
-    /// Its programs.
-    pub fn plan(&self) -> &Plan<M> {
-        &self.learner.plan
+    /// The learner, which has the programs.
+    pub fn learner(&self) -> &Learner<M> {
+        &self.learner
     }
 
-    /// The steps taken so far, in all epochs.
+    /// The number of steps taken so far, in all epochs.
     pub fn step(&self) -> usize {
         self.learner.step
     }
 
-    /// What [`Trainer::measure`] has given, from the start of the run.
-    pub fn measurements(&self) -> &[Measurement] {
-        &self.measurements
-    }
-
-    /// As [`Learner::set_l2`].
+    /// Sets L2 for the steps to come. That compiles nothing.
     ///
     /// # Errors
-    /// As there.
+    /// If it is negative, or the options had no L2, so that the step lacks the term.
     pub fn set_l2(&mut self, l2: f64) -> Result<()> {
         self.learner.set_l2(l2)
     }
 
-    /// As [`Learner::set_learning_rate`].
+    /// Sets the learning rate, or a schedule's highest, for the steps to come. That compiles
+    /// nothing.
     ///
     /// # Errors
-    /// As there.
+    /// If it is not above 0.
     pub fn set_learning_rate(&mut self, rate: f32) -> Result<()> {
         self.learner.set_learning_rate(rate)
     }
@@ -129,7 +136,7 @@ impl<M: Classifier> Trainer<M> {
     /// the trainer has no weights.
     pub fn train_epoch(&mut self) -> Result<Epoch> {
         let left = self.steps_left();
-        self.advance(left, left == self.plan().steps())?;
+        self.advance(left, left < self.learner.steps())?;
         self.end_epoch()
     }
 
@@ -137,10 +144,11 @@ impl<M: Classifier> Trainer<M> {
     /// it. In the mode scan that is one launch. However an epoch is cut, its results are the same.
     ///
     /// # Errors
-    /// As [`Trainer::train_epoch`].
+    /// [`ErrorKind::NotFinite`] if the loss or the weights stop being finite. After any error
+    /// the trainer has no weights.
     pub fn train_steps(&mut self, steps: usize) -> Result<Option<Epoch>> {
         let left = self.steps_left();
-        self.advance(steps.min(left), false)?;
+        self.advance(steps.min(left), true)?;
         (steps >= left).then(|| self.end_epoch()).transpose()
     }
 
@@ -155,39 +163,26 @@ impl<M: Classifier> Trainer<M> {
     /// Scores the model on every validation example, if the data set has any.
     ///
     /// # Errors
-    /// As [`Trainer::test`].
+    /// [`ErrorKind::NotFinite`] if a loss is not finite.
     pub fn validate(&self) -> Result<Option<Metrics>> {
         self.validation.as_ref().map(|split| self.score(split, "validation")).transpose()
     }
 
-    /// Takes a measurement and keeps it. With AutoL2, that may lower L2.
+    /// Scores the model on the next training batch and on the test set. With AutoL2, that may lower L2.
     ///
     /// # Errors
-    /// As [`Trainer::test`].
+    /// [`ErrorKind::NotFinite`] if a loss is not finite.
     pub fn measure(&mut self) -> Result<Measurement> {
-        let rows = self.rows(1)?;
-        let batch = match &self.train {
-            TrainingSet::OnHost(split) => split.select(&rows),
-            TrainingSet::OnDevices(data) => {
-                let rows =
-                    Tensor::new(&Vec::from_iter(rows.iter().map(|&row| row as i32)), [rows.len()]);
-                let Batch { images, labels } = self.plan().rows.call((data.clone(), rows))?;
-                let (shape, labels) = (self.test.shape(), labels.to_vec()?);
-                match self.plan().recipe().data.has_floats {
-                    true => Split::from_floats(shape, images.to_vec()?, labels),
-                    false => Split::new(shape, images.to_bytes()?, labels),
-                }
-                .map_err(|cause| Error::internal(cause.to_string()))?
-            }
-        };
+        let batch = self.next_batch()?;
         let train = self.learner.evaluate(&batch, "training")?;
         let test = self.learner.evaluate(&self.test, "test")?;
-        let (step, l2) = (self.step(), self.learner.l2.unwrap_or(0.0));
+        let step = self.step();
+        let l2 = self.learner.l2.unwrap_or(0.0);
         let (squares, learning_rate) = self.learner.gauges()?;
         if let Some(rule) = &mut self.auto_l2 {
             self.learner.set_l2(rule.observe(step, l2, train.loss, train.accuracy))?;
         }
-        let measurement = Measurement {
+        Ok(Measurement {
             step,
             train_bare_loss: train.loss,
             train_accuracy: train.accuracy,
@@ -196,9 +191,7 @@ impl<M: Classifier> Trainer<M> {
             squares,
             l2,
             learning_rate,
-        };
-        self.measurements.push(measurement);
-        Ok(measurement)
+        })
     }
 
     /// A rough guess at a step's time, from testing one batch. It changes no weights.
@@ -206,17 +199,37 @@ impl<M: Classifier> Trainer<M> {
     /// # Errors
     /// If the launch fails.
     pub fn estimate_step(&self) -> Result<Duration> {
-        let (recipe, options) = (self.plan().recipe(), self.plan().options());
-        // Gathering them would need every host.
-        let weights = match options.team.is_fully_sharded() {
-            true => tree::map(&recipe.split(&recipe.like).0, Tensor::zeros_like),
-            false => self.learner.weights()?,
+        let recipe = self.learner.recipe();
+        let Recipe { workers, options, .. } = recipe;
+        let programs = &self.learner.programs;
+        // Gathering the weights would need every host.
+        let weights = if workers.slices_weights() {
+            let zeros = tree::map(&recipe.split(&recipe.like).0, Tensor::zeros_like);
+            workers.place(&zeros, workers.whole())
+        } else {
+            self.learner.weights()?
         };
         let start = Instant::now();
-        tree::wait(&self.learner.add(&weights, Scores::default(), &self.test, 0)?)?;
-        // The backward pass has two products for each one of the forward pass.
-        let work = 3 * options.batch / options.team.hosts.count();
-        Ok(start.elapsed().mul_f64(work as f64 / self.plan().test_batch() as f64))
+        tree::wait(&self.learner.add_scores(&weights, programs.no_scores(), &self.test, 0)?)?;
+        // The backward pass has two matmuls for each one of the forward pass.
+        let work = 3 * options.batch / workers.hosts.count();
+        Ok(start.elapsed().mul_f64(work as f64 / programs.test_batch() as f64))
+    }
+
+    /// The examples of the next step, on the host.
+    fn next_batch(&mut self) -> Result<Split> {
+        let rows = self.rows(1)?;
+        let data = match &self.train {
+            TrainingSet::OnHost(split) => return Ok(split.select(&rows)),
+            TrainingSet::OnDevices(data) => data.clone(),
+        };
+        let rows: Vec<_> = rows.iter().map(|&row| row as i32).collect();
+        let Batch { images, labels } = self.learner.programs.rows.call((data, rows.into()))?;
+        let shape = self.test.shape();
+        match self.learner.recipe().data.has_floats {
+            true => Split::from_floats(shape, images.to_vec()?, labels.to_vec()?),
+            false => Split::new(shape, images.to_bytes()?, labels.to_vec()?),
+        }
     }
 
     fn score(&self, split: &Split, name: &str) -> Result<Metrics> {
@@ -228,61 +241,84 @@ impl<M: Classifier> Trainer<M> {
     }
 
     fn steps_left(&self) -> usize {
-        self.plan().steps() - self.step() % self.plan().steps()
+        self.learner.steps() - self.step() % self.learner.steps()
     }
 
     /// The rows of the next `steps`, which lie in one epoch.
     fn rows(&mut self, steps: usize) -> Result<Vec<usize>> {
-        let plan = &self.learner.plan;
-        let (epoch, first) = (self.learner.step / plan.steps(), self.learner.step % plan.steps());
+        let epoch = self.step() / self.learner.steps();
+        let first = self.step() % self.learner.steps();
         let order = match self.order.take() {
             Some((known, order)) if known == epoch => order,
-            _ => {
-                let (key, epoch) =
-                    (self.learner.state()?.carry.key.clone(), Tensor::scalar(epoch as i32));
-                let order = match plan.options().mode {
-                    Mode::Eager => plan.recipe().shuffle(&key, &epoch),
-                    _ => plan.shuffle.call((key, epoch))?,
-                };
-                order.to_vec::<i32>()?.into_iter().map(|row| row as usize).collect()
-            }
+            _ => self.shuffle(epoch)?,
         };
-        let batch = plan.options().batch;
-        Ok(self.order.insert((epoch, order)).1[first * batch..][..steps * batch].to_vec())
+        let batch = self.learner.recipe().options.batch;
+        let rows = order[first * batch..][..steps * batch].to_vec();
+        self.order = Some((epoch, order));
+        Ok(rows)
+    }
+
+    fn shuffle(&self, epoch: usize) -> Result<Vec<usize>> {
+        let recipe = self.learner.recipe();
+        let key = self.learner.state()?.carry.key.clone();
+        let epoch = Tensor::scalar(epoch as i32);
+        let order = match recipe.options.mode {
+            Mode::Eager => recipe.shuffle(&key, &epoch),
+            _ => self.learner.programs.shuffle.call((key, epoch))?,
+        };
+        Ok(order.to_vec::<i32>()?.into_iter().map(|row| row as usize).collect())
     }
 
     /// Runs and times steps that lie in one epoch.
-    fn advance(&mut self, steps: usize, whole: bool) -> Result<()> {
-        // Compiling is kept out of the time. The plan would count what is already on the devices a
-        // second time, so memory is left for the launch to judge.
-        if self.compiled_for != Some(whole) {
-            match self.plan().compile_training(whole, &mut |_, _, _| ()) {
-                Err(error) if error.kind() != ErrorKind::Memory => return Err(error),
-                _ => self.compiled_for = Some(whole),
-            }
-        }
-        let (start, launched) = (Instant::now(), launches());
+    fn advance(&mut self, steps: usize, in_pieces: bool) -> Result<()> {
+        self.compile(in_pieces)?;
+        let start = Instant::now();
+        let earlier_launches = launches();
         match &self.train {
             TrainingSet::OnHost(split) => self.stream(split.clone(), steps)?,
-            TrainingSet::OnDevices(data) => {
-                self.learner.change(steps, |plan, state| match whole {
-                    true => plan.epoch.call((state, data.clone())),
-                    false => plan.piece.call((state, data.clone(), Tensor::scalar(steps as i32))),
-                })?
-            }
+            TrainingSet::OnDevices(data) => self.learner.change(steps, |programs, state| {
+                if in_pieces {
+                    programs.piece.call((state, data.clone(), Tensor::scalar(steps as i32)))
+                } else {
+                    programs.epoch.call((state, data.clone()))
+                }
+            })?,
         }
         self.learner.check_losses()?;
-        let (taken, time, count) = self.spent;
-        self.spent = (taken + steps, time + start.elapsed(), count + launches() - launched);
+        self.spent.steps += steps;
+        self.spent.time += start.elapsed();
+        self.spent.launches += launches() - earlier_launches;
+        Ok(())
+    }
+
+    /// Keeps compiling out of an epoch's time.
+    fn compile(&mut self, in_pieces: bool) -> Result<()> {
+        if self.compiled_for == Some(in_pieces) {
+            return Ok(());
+        }
+        for program in self.learner.programs.for_training(in_pieces)? {
+            // Placeholders would count what is already on the devices a second time, so memory is
+            // left for the launch to judge.
+            if let Err(error) = program.compile()
+                && error.kind() != ErrorKind::Memory
+            {
+                return Err(error);
+            }
+        }
+        self.compiled_for = Some(in_pieces);
         Ok(())
     }
 
     fn stream(&mut self, split: Split, steps: usize) -> Result<()> {
-        let TrainOptions { batch, team, .. } = self.plan().options().clone();
-        let (rank, hosts) = (team.hosts.rank(), team.hosts.count());
-        let shares = self.rows(steps)?.into_iter().batch(batch / hosts).skip(rank).step_by(hosts);
-        let floats = self.plan().recipe().data.has_floats;
-        let batches = shares.map(move |rows| team.place(&Batch::of(&split.select(&rows), floats)));
+        let rows = self.rows(steps)?;
+        let Recipe { workers, options, data, .. } = self.learner.recipe();
+        let hosts = workers.hosts;
+        let shares = rows.into_iter().batch(options.batch / hosts.count());
+        let own_shares = shares.skip(hosts.rank()).step_by(hosts.count());
+        let workers = workers.clone();
+        let has_floats = data.has_floats;
+        let batches = own_shares
+            .map(move |rows| workers.place_share(&Batch::of(&split.select(&rows), has_floats)));
         for (taken, batch) in (1usize..).zip(batches.prefetch(2)) {
             self.learner.learn(batch)?;
             if taken.is_multiple_of(UNREAD_STEPS) {
@@ -297,8 +333,9 @@ impl<M: Classifier> Trainer<M> {
             self.learner.change(0, |_, _| Err(error))?;
         }
         let metrics = std::mem::take(&mut self.learner.state_mut()?.carry.scores).read()?;
-        let ((steps, time, launches), plan) = (std::mem::take(&mut self.spent), self.plan());
-        let (number, examples) = (self.step() / plan.steps(), steps * plan.options().batch);
+        let Spent { steps, time, launches } = std::mem::take(&mut self.spent);
+        let number = self.step() / self.learner.steps();
+        let examples = steps * self.learner.recipe().options.batch;
         Ok(Epoch { number, metrics, examples, time, launches })
     }
 }

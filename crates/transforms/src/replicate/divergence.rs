@@ -9,14 +9,23 @@ use traxel_ir::{Axis, Collective, Control, Error, Mesh, Op, Program, Result, Sha
 /// The enclosing maps along which something may differ: a bit for each.
 type Maps = u64;
 
-pub(super) fn check(program: &Program, scope: &Scope, uniform: &[bool]) -> Result<()> {
-    let param = |i| if uniform.get(i) == Some(&true) { 0 } else { bit(scope) };
-    let params: Vec<_> = (0..program.params().len()).map(param).collect();
-    Place { scope, diverged: 0 }.program(program, &params).map(drop)
+/// For each result, the maps along which it may differ. The program is checked too.
+///
+/// A parameter differs along the axes that its sharding uses.
+pub(super) fn of_results(
+    program: &Program,
+    scope: &Scope,
+    params: &[Sharding],
+) -> Result<Vec<Maps>> {
+    let mut args = vec![0; program.params().len()];
+    for (arg, sharding) in args.iter_mut().zip(params) {
+        let used = axis_bits(scope).filter(|(name, _)| sharding.uses(name));
+        *arg = used.map(|(_, bit)| bit).sum();
+    }
+    Place { scope, diverged: 0 }.program(program, &args)
 }
 
-/// For each result of a `shard_map`'s body, the axes of the mesh along which it may differ. A parameter differs along
-/// those that its sharding uses. The body is checked too.
+/// For each result of a `shard_map`'s body, the axes of the mesh along which it may differ.
 pub(crate) fn varying(
     body: &Program,
     mesh: &Mesh,
@@ -26,13 +35,22 @@ pub(crate) fn varying(
         return Err(Error::unsupported("a `shard_map` holds another, or a `pmap`")
             .help("give one mesh all the axes, and use one `shard_map`"));
     }
-    let names = || mesh.axes().iter().map(|axis| &axis.0);
-    let of = |name: &str| mesh.digit(name).map_or(0, |(stride, size)| digit_bit(stride, size));
-    let param = |it: &Sharding| names().filter(|name| it.uses(name)).map(|name| of(name)).sum();
-    let place = Place { scope: &Scope::of(mesh, true), diverged: 0 };
-    let results = place.program(body, &Vec::from_iter(params.iter().map(param)))?;
-    let named = |maps: Maps| names().filter(|name| maps & of(name) != 0).cloned().collect();
-    Ok(results.into_iter().map(named).collect())
+    let scope = Scope::of(mesh, 1);
+    let names = |maps: Maps| {
+        let differing = axis_bits(&scope).filter(|(_, bit)| maps & bit != 0);
+        differing.map(|(name, _)| name.clone()).collect()
+    };
+    Ok(of_results(body, &scope, params)?.into_iter().map(names).collect())
+}
+
+/// The name and the bit of each axis of a map's mesh.
+fn axis_bits<'a>(scope: &'a Scope) -> impl Iterator<Item = (&'a Arc<str>, Maps)> {
+    scope.mesh.into_iter().flat_map(move |mesh| {
+        mesh.axes().iter().filter_map(move |(name, _)| {
+            let (stride, size) = mesh.digit(name)?;
+            Some((name, digit_bit(stride * scope.stride, size)))
+        })
+    })
 }
 
 /// Each nested axis of two or more instances at least halves the stride, so their bits differ.
@@ -40,11 +58,12 @@ fn digit_bit(stride: usize, size: usize) -> Maps {
     if size > 1 { 1 << stride.ilog2() } else { 0 }
 }
 
-/// That of a map, or those of its mesh's axes.
+/// The bit of a map, or the bits of its mesh's axes.
 fn bit(scope: &Scope) -> Maps {
-    let Some(mesh) = scope.mesh else { return digit_bit(scope.stride, scope.size) };
-    let digits = mesh.axes().iter().filter_map(|axis| mesh.digit(&axis.0));
-    digits.map(|(stride, size)| digit_bit(stride * scope.stride, size)).sum()
+    match scope.mesh {
+        Some(_) => axis_bits(scope).map(|(_, bit)| bit).sum(),
+        None => digit_bit(scope.stride, scope.size),
+    }
 }
 
 /// Adds `more` to `maps`, and tells whether that changed nothing.

@@ -32,7 +32,7 @@ fn ensure_shared(rule: &Open, source: &Source) -> Result<()> {
 impl Batch {
     /// A call that takes leading axes as a batch gets one more, and so keeps its kernel.
     pub(super) fn call(&self, b: &mut Builder, call: &Call, args: &[Value]) -> Result<Vec<Value>> {
-        if matches!(call.kind, CallKind::Plain | CallKind::Kernel(_)) {
+        if matches!(call.kind, CallKind::Plain | CallKind::Kernel(_) | CallKind::ShardMap(_)) {
             return self.inline(b, &call.body, args);
         }
         if let (CallKind::Linalg(Routine::Solve(solve)), None) = (&call.kind, args[0].axis) {

@@ -5,7 +5,7 @@ use std::panic::Location;
 use std::sync::Arc;
 use traxel_ir::testing::Rng;
 use traxel_ir::*;
-use traxel_transforms::{replicate, vmap};
+use traxel_transforms::vmap;
 
 /// `(w, p, q, x) -> (q, sin(p * w + x), p, w)`: what is batched takes two steps to spread.
 pub fn recurrence() -> Program {
@@ -189,5 +189,5 @@ fn every_instruction_keeps_a_source() {
     let (batched, _) = vmap(&place(&program, &source), 2, None, &[Some(0); 3]).unwrap();
     assert!(placed(&batched, &source));
     let mapped = place(&pmap("i", 2, pmap("j", 2, program.clone())), &source);
-    assert!(placed(&replicate(&mapped, None, &[]).unwrap().0, &source));
+    assert!(placed(&replicated(&mapped, None, &[]).unwrap().0, &source));
 }

@@ -4,7 +4,6 @@ use crate::collectives::each_collective;
 use crate::control::counting;
 use crate::support::*;
 use traxel_ir::*;
-use traxel_transforms::replicate;
 
 const SUM: Collective = Collective::Reduce(ReduceOp::Sum);
 
@@ -98,22 +97,19 @@ fn a_callback_fires_once_for_each_instance() {
 
 #[test]
 fn bad_axes_are_errors() {
-    let error = |program: &Program, outer| replicate(program, outer, &[]).unwrap_err().to_string();
+    let error = |program: &Program, outer| replicated(program, outer, &[]).unwrap_err().to_string();
     let sum = psum("i", 2, f(&[]));
     assert!(error(&sum, None).starts_with("the axis name `i` is not bound"));
-    assert!(error(&pmap("j", 2, sum.clone()), Some((None, 2))).starts_with("the axis name `i`"));
-    assert_eq!(
-        error(&sum, Some((Some("i"), 3))),
-        "a collective over 2 instances is in a pmap of 3"
-    );
-    assert_eq!(error(&sum, Some((Some("i"), 0))), "pmap needs at least one instance");
+    assert!(error(&pmap("j", 2, sum.clone()), Some(("k", 2))).starts_with("the axis name `i`"));
+    assert_eq!(error(&sum, Some(("i", 3))), "a collective over 2 instances is in a pmap of 3");
+    assert!(error(&sum, Some(("i", 0))).ends_with("check the sizes of its axes"));
     let huge = pmap("j", 1 << 20, pmap("k", 1 << 20, Program::default()));
     assert!(error(&huge, None).starts_with("these pmaps need more than"));
 }
 
 /// Whether a map over `i`, of size 2, is refused as one that might deadlock.
 fn refused(program: &Program, uniform: &[bool]) -> bool {
-    let error = replicate(program, Some((Some("i"), 2)), uniform).err();
+    let error = replicated(program, Some(("i", 2)), uniform).err();
     error.inspect(|error| assert_eq!(error.kind(), ErrorKind::Unsupported, "{error}")).is_some()
 }
 

@@ -3,7 +3,7 @@
 use crate::control::{counting, recurrence};
 use crate::support::*;
 use traxel_ir::*;
-use traxel_transforms::{replicate, vmap};
+use traxel_transforms::vmap;
 
 fn snapshot(name: &str, before: &Program, what: String, after: &Program) {
     let mut settings = insta::Settings::clone_current();
@@ -48,7 +48,7 @@ fn replicate_of_nested_maps() {
         b.apply(Log::default().callback(), x);
         b.inline(&pmap("j", 4, share), x)
     });
-    let (after, replicas) = replicate(&program, Some((Some("i"), 2)), &[]).unwrap();
+    let (after, replicas) = replicated(&program, Some(("i", 2)), &[]).unwrap();
     snapshot(
         "replicate_nested",
         &program,

@@ -192,11 +192,27 @@ pub fn check_named(program: &Program) {
     }
 }
 
+/// `program` as one instance of a map with this name and size, and the number of replicas. The
+/// parameters differ between the instances, but for those that are `uniform`.
+pub fn replicated(
+    program: &Program,
+    outer: Option<(&str, usize)>,
+    uniform: &[bool],
+) -> traxel_ir::Result<(Program, usize)> {
+    let mesh = traxel_ir::Mesh::new(outer)?;
+    let sharding = |index| match uniform.get(index) {
+        Some(true) => mesh.sharding(()),
+        _ => mesh.rows(),
+    };
+    let params: Vec<_> = (0..program.params().len()).map(sharding).collect();
+    let copies = traxel_transforms::width(program)?;
+    Ok((replicate(program, &mesh, copies, &params)?, mesh.size() * copies))
+}
+
 /// Checks that every replica gives what its instance of `program` does. Returns the rewrite.
 #[track_caller]
 pub fn check_replicas(program: &Program, outer: Option<(&str, usize)>) -> (Program, usize) {
-    let (replicated, replicas) =
-        replicate(program, outer.map(|(name, size)| (Some(name), size)), &[]).unwrap();
+    let (replicated, replicas) = replicated(program, outer, &[]).unwrap();
     let _context = Context(|| format!("{program}\n{replicated}"));
     verify(&replicated).unwrap();
     assert_eq!(count(&replicated, &["pmap"]), 0);

@@ -1,11 +1,12 @@
-//! `traxel bench infer`: the network under `pmap`, with its running statistics.
+//! `traxel bench infer`: the network on each device's share of a batch, with its running statistics.
 
 use std::time::Instant;
 
 use anyhow::Result;
 use traxel::input::Batch;
 use traxel::models::Classifier;
-use traxel::{DType, Tensor, eval_shape, pmap, random, shard, tree, weights};
+use traxel::sharding::{Mesh, shard_map};
+use traxel::{DType, Tensor, device_put, eval_shape, jit, random, tree, weights};
 
 use super::meter::Witness;
 use super::synthetic::Synthetic;
@@ -14,7 +15,8 @@ use crate::bad_flags;
 use crate::networks::{Initializer, Job, with_memory_advice};
 
 pub fn run(bench: &Bench) -> Result<()> {
-    let (batch, count) = (bench.batch, bench.devices.len());
+    let batch = bench.batch;
+    let count = bench.devices.len();
     if !batch.is_multiple_of(count) {
         let title = format!("a batch of {batch} does not divide evenly over {count} devices");
         return Err(bad_flags(title, format!("use a multiple of {count}")));
@@ -27,27 +29,27 @@ struct Infer<'a>(&'a Bench<'a>);
 impl Job for Infer<'_> {
     fn run<M: Classifier>(self, init: impl Initializer<M>) -> Result<()> {
         let Self(bench @ Bench { flags, devices, batch, .. }) = self;
-        let (images, key) = (Synthetic::new(&flags.images, DType::F32, *batch)?, random::key(SEED));
+        let images = Synthetic::new(&flags.images, DType::F32, *batch)?;
+        let key = random::key(SEED);
+        let mesh = Mesh::new([("batch", devices.len())])?.on(devices.clone())?;
+        let whole = mesh.sharding(());
+        let rows = mesh.sharding("batch");
         let forward = |(model, images): (M, Tensor)| model.forward(&images.cast(flags.dtype));
-        let forward = pmap(forward).in_axes((None, 0)).devices(devices.clone()).name("infer");
-        let shapes = eval_shape(init.clone(), key.clone())?;
-        let shares = [&[devices.len(), batch / devices.len()], &images.shape[1..]].concat();
-        let shares = Tensor::placeholder(shares, DType::F32);
-        forward.compile(&(shapes.clone(), shares)).map_err(with_memory_advice)?;
+        let forward =
+            jit(shard_map(forward, (whole.clone(), rows.clone()), rows.clone())).name("infer");
+        let shapes = device_put(&eval_shape(init.clone(), key.clone())?, &whole);
+        let batch_like = device_put(&Tensor::placeholder(images.shape, DType::F32), &rows);
+        forward.compile(&(shapes.clone(), batch_like)).map_err(with_memory_advice)?;
 
         let start = Instant::now();
         let model = match &flags.init {
             Some(path) => weights::load(&shapes, path)?,
-            None => {
-                let init = pmap(init).in_axes(None).out_axes(None).axis_size(devices.len());
-                init.devices(devices.clone()).name("init").call(key)?
-            }
+            None => jit(init).name("init").call(device_put(&key, &whole))?,
         };
         tree::wait(&model)?;
         bench.announce(&model, *batch, start.elapsed().as_secs_f64())?;
 
-        let devices = devices.clone();
-        let source = bench.source(images, move |batch: &Batch| shard(&batch.images, &devices))?;
+        let source = bench.source(images, move |batch: &Batch| device_put(&batch.images, &rows))?;
         let norm = |logits: Tensor| {
             Ok(Witness::LogitNorm(
                 logits.to_vec::<f64>()?.iter().map(|x| x * x).sum::<f64>().sqrt(),

@@ -14,8 +14,7 @@ use traxel::data::{ImageShape, Outline};
 use traxel::devices::Platform;
 use traxel::input::zmq::Producer;
 use traxel::models::{Classifier, Layout};
-use traxel::parallel::VariableUpdate;
-use traxel::trainer::Mode;
+use traxel::trainer::{Mode, VariableUpdate};
 
 use crate::Context;
 use crate::devices::DeviceFlags;

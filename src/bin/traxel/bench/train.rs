@@ -3,8 +3,9 @@
 use std::time::Instant;
 
 use anyhow::Result;
+use traxel::input::Batch;
 use traxel::models::Classifier;
-use traxel::parallel::Team;
+use traxel::sharding::from_local;
 use traxel::trainer::{Learner, Method, TrainOptions};
 use traxel::{DType, eval_shape, jit, random, tree, weights};
 
@@ -19,9 +20,7 @@ const PIXELS: [&[f32]; 2] = [&[0.5; 3], &[0.29; 3]];
 
 pub fn run(bench: &Bench, flags: &TrainFlags) -> Result<()> {
     let hosts = bench.context.hosts;
-    let team =
-        Team::new().devices(&bench.devices).hosts(hosts).variable_update(flags.variable_update);
-    let total = bench.batch * team.size();
+    let total = bench.batch * bench.devices.len() * hosts.count();
     let options = TrainOptions::new()
         .batch(total)
         .epochs(bench.epochs)
@@ -31,7 +30,9 @@ pub fn run(bench: &Bench, flags: &TrainFlags) -> Result<()> {
         .shared_statistics(flags.shared_statistics)
         .dtype(bench.flags.dtype)
         .mode(flags.mode)
-        .team(team.clone());
+        .devices(&bench.devices)
+        .hosts(hosts)
+        .variable_update(flags.variable_update);
     let mut settings = options.settings();
     settings.extend(bench.network.settings());
     let more = [
@@ -43,24 +44,25 @@ pub fn run(bench: &Bench, flags: &TrainFlags) -> Result<()> {
         ("variable-update", name_in(UPDATES, flags.variable_update)),
     ];
     settings.extend(more.map(|(name, value)| (name.to_owned(), value)));
-    hosts.agree(&settings)?;
+    bench.context.agree(&settings)?;
     bench.network.run(
         bench.outline(total),
         bench.flags.images.layout,
-        Train { bench, team, options },
+        Train { bench, total, options },
     )
 }
 
 struct Train<'a> {
     bench: &'a Bench<'a>,
-    team: Team,
+    /// The batch of all devices and hosts together.
+    total: usize,
     options: TrainOptions,
 }
 
 impl Job for Train<'_> {
     fn run<M: Classifier>(self, init: impl Initializer<M>) -> Result<()> {
-        let Self { bench: bench @ Bench { flags, context, .. }, team, options } = self;
-        let (total, key) = (bench.batch * team.size(), random::key(SEED));
+        let Self { bench: bench @ Bench { flags, context, .. }, total, options } = self;
+        let key = random::key(SEED);
         let images = Synthetic::new(&flags.images, DType::U8, total / context.hosts.count())?;
         let start = Instant::now();
         let model = match flags.init.as_ref().filter(|_| context.hosts.rank() == 0) {
@@ -72,7 +74,9 @@ impl Job for Train<'_> {
 
         let learner = Learner::new(model, bench.outline(total), PIXELS, &options);
         let mut learner = learner.map_err(with_memory_advice)?;
-        let source = bench.source(images.shared(context.hosts), move |batch| team.place(batch))?;
+        let rows = learner.batch_sharding();
+        let place = move |batch: &Batch| from_local(batch, &rows);
+        let source = bench.source(images.shared(context.hosts), place)?;
         let result = bench.measure(
             source,
             total,

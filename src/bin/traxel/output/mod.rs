@@ -9,7 +9,7 @@ use std::fmt;
 use std::io::{self, IsTerminal, Write};
 
 use anyhow::{Result, anyhow};
-use indicatif::ProgressBar;
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use traxel::data::printable;
 use traxel::parallel::Hosts;
 
@@ -64,7 +64,17 @@ impl Output {
 
     /// A bar of steps, which goes when it is dropped.
     pub fn bar(self, steps: usize, done: usize) -> ProgressBar {
-        if self.shows_bars() { traxel_files::run::bar(steps, done) } else { ProgressBar::hidden() }
+        if !self.shows_bars() {
+            return ProgressBar::hidden();
+        }
+        let style = ProgressStyle::with_template("{wide_bar} step {pos} of {len}, {eta} left");
+        let bar = ProgressBar::new(steps as u64)
+            .with_style(style.expect("the template is sound"))
+            .with_finish(ProgressFinish::AndClear)
+            .with_position(done as u64);
+        bar.reset_eta();
+        bar.tick();
+        bar
     }
 }
 

@@ -6,10 +6,9 @@ use anyhow::Result;
 use clap::ValueEnum;
 use traxel::DType;
 use traxel::data::{Dataset, Outline, Source};
-use traxel::layers::Loss;
-use traxel::parallel::VariableUpdate;
-use traxel::trainer::{Method, Mode, RateSchedule};
+use traxel::trainer::{Loss, Mode, RateSchedule, VariableUpdate};
 
+use super::optimizer::OptimizerFlag;
 use super::presets::Preset;
 use crate::devices::DeviceFlags;
 use crate::networks::ModelFlags;
@@ -104,8 +103,8 @@ pub enum PhysicalTime {
 #[command(next_help_heading = "Loss and optimiser")]
 pub struct DescentFlags {
     /// `sgd` has no momentum [default: momentum]
-    #[arg(long, value_parser = one_of(METHODS))]
-    pub optimizer: Option<Method>,
+    #[arg(long)]
+    pub optimizer: Option<OptimizerFlag>,
     /// The learning rate, or a schedule's highest [default: 0.01]
     #[arg(long, value_name = "RATE", value_parser = rate)]
     pub lr: Option<f64>,
@@ -115,7 +114,7 @@ pub struct DescentFlags {
     /// The momentum [default: 0.9]
     #[arg(long, value_name = "M", value_parser = momentum)]
     pub momentum: Option<f32>,
-    /// Add this times each weight to its gradient, or for adamw to its update
+    /// Add this times each weight to its gradient, or for adamw, lion and muon to its update
     #[arg(long, value_name = "D", value_parser = at_least_0)]
     pub weight_decay: Option<f64>,
     /// The loss [default: xent]

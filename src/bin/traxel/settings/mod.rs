@@ -1,6 +1,7 @@
 //! The run that the flags describe, once a preset has filled the gaps.
 
 mod flags;
+mod optimizer;
 mod presets;
 
 pub use flags::{FileFlags, TrainFlags};
@@ -9,11 +10,12 @@ use std::collections::BTreeMap;
 
 use anyhow::Result;
 use traxel::data::{Dataset, Outline, Source};
-use traxel::parallel::{Hosts, Team};
+use traxel::parallel::Hosts;
 use traxel::random::{self, Key};
 use traxel::trainer::{AutoL2, TrainOptions};
 
 use crate::bad_flags;
+use crate::card::{Architecture, Card};
 use crate::networks::Network;
 use crate::parsers::{MODES, UPDATES, name_in};
 use flags::{AugmentationFlags, DescentFlags, PhysicalTime};
@@ -44,11 +46,16 @@ impl Settings {
         if flags.unroll.is_some() {
             return Err(bad_flags("--unroll is for --preset speedrun", "leave it out"));
         }
-        let (preset, descent) = (Defaults::of(flags.preset), &flags.descent);
-        let team = Team::new().devices(&flags.devices.ids()?).hosts(hosts);
+        let preset = Defaults::of(flags.preset);
+        let descent = &flags.descent;
+        let devices = flags.devices.ids()?;
         let batch_grew = preset.batch_grows && flags.batch.is_none();
-        let batch = flags.batch.unwrap_or(preset.batch) * if batch_grew { team.size() } else { 1 };
-        let (lr, l2) = (descent.lr.unwrap_or(preset.lr), descent.l2.or(preset.l2));
+        let mut batch = flags.batch.unwrap_or(preset.batch);
+        if batch_grew {
+            batch *= devices.len() * hosts.count();
+        }
+        let lr = descent.lr.unwrap_or(preset.lr);
+        let l2 = descent.l2.or(preset.l2);
         let epochs = flags.epochs.unwrap_or(preset.epochs);
         let epochs = match flags.physical_time {
             None => epochs,
@@ -62,7 +69,6 @@ impl Settings {
         let options = TrainOptions::new()
             .batch(batch)
             .epochs(epochs)
-            .method(descent.optimizer.unwrap_or(preset.method))
             .learning_rate(lr as f32)
             .schedule(descent.schedule.unwrap_or(preset.schedule))
             .momentum(descent.momentum.unwrap_or(0.9))
@@ -76,7 +82,10 @@ impl Settings {
             .seed(seed)
             .dtype(flags.dtype.unwrap_or(preset.dtype))
             .mode(flags.mode)
-            .team(team.variable_update(flags.variable_update));
+            .devices(&devices)
+            .hosts(hosts)
+            .variable_update(flags.variable_update);
+        let options = descent.optimizer.unwrap_or(preset.optimizer).set_in(options);
         Ok(Self {
             network: flags.model.or(preset.network)?,
             data: flags.source(),
@@ -93,16 +102,27 @@ impl Settings {
     }
 
     /// A batch that follows the devices stays as it was when a run resumes on others.
-    pub fn keep_batch_of(&mut self, earlier: &Described) {
-        if let Some(Ok(batch)) =
-            earlier.get("batch").filter(|_| self.batch_grew).map(|text| text.parse())
-        {
-            (self.batch, self.options) = (batch, self.options.clone().batch(batch));
+    ///
+    /// Only the first host knows the `earlier` settings.
+    pub fn keep_batch_of(&mut self, earlier: Option<&Described>) {
+        if !self.batch_grew {
+            return;
+        }
+        let text = earlier.and_then(|settings| settings.get("batch")).cloned().unwrap_or_default();
+        let text = self.hosts.broadcast(text.into_bytes());
+        if let Ok(batch) = String::from_utf8_lossy(&text).parse() {
+            self.batch = batch;
+            self.options = self.options.clone().batch(batch);
         }
     }
 
     pub fn key(&self) -> Key {
         random::key(self.seed)
+    }
+
+    /// What `classify` needs to know of the trained network.
+    pub fn card(&self, data: &Dataset) -> Card {
+        Card::new(Architecture::Trainer(self.network), &self.data, data)
     }
 
     /// What decides the results, and so must not change when a run resumes.

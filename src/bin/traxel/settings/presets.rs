@@ -2,9 +2,9 @@
 
 use clap::ValueEnum;
 use traxel::DType;
-use traxel::layers::Loss;
-use traxel::trainer::{Method, RateSchedule};
+use traxel::trainer::{Loss, RateSchedule};
 
+use super::optimizer::OptimizerFlag;
 use crate::networks::{Model, Network};
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -25,7 +25,7 @@ pub struct Defaults {
     pub batch: usize,
     /// Whether the batch is for each device.
     pub batch_grows: bool,
-    pub method: Method,
+    pub optimizer: OptimizerFlag,
     pub lr: f64,
     pub schedule: RateSchedule,
     pub weight_decay: Option<f64>,
@@ -48,7 +48,7 @@ impl Defaults {
             epochs: 15,
             batch: 32,
             batch_grows: false,
-            method: Method::Momentum,
+            optimizer: OptimizerFlag::Momentum,
             lr: 0.01,
             schedule: RateSchedule::Constant,
             weight_decay: None,
@@ -78,7 +78,7 @@ impl Defaults {
                 network: Network { width: 64, ..Network::of(Model::Resnet9Bn) },
                 epochs: 24,
                 batch: 512,
-                method: Method::Nesterov,
+                optimizer: OptimizerFlag::Nesterov,
                 lr: 0.4,
                 schedule: RateSchedule::OneCycle,
                 weight_decay: Some(5e-4),

@@ -15,7 +15,7 @@ use super::images::{Ensemble, Examples};
 use super::network::Network;
 use super::programs::{Placeholders, Programs};
 use super::recipe::{Recipe, Score, State};
-use crate::output::{Event, Speedrun, Validation, notice};
+use crate::output::{Event, Output, Speedrun, Validation, notice};
 use crate::{Context, Stopped};
 
 pub struct Epochs<'a> {
@@ -37,8 +37,8 @@ struct Finished {
 }
 
 /// A bar of steps that is drawn only while an epoch runs.
-pub fn hidden_bar() -> ProgressBar {
-    let bar = traxel_files::run::bar(0, 0);
+pub fn hidden_bar(output: Output) -> ProgressBar {
+    let bar = output.bar(0, 0);
     bar.finish_and_clear();
     bar.set_draw_target(ProgressDrawTarget::hidden());
     bar
@@ -132,7 +132,7 @@ impl<'a> Epochs<'a> {
     /// The epochs that `run` has left, each followed by a checkpoint. Gives their times.
     fn train_in(&self, mut run: Run, state: &mut State) -> Result<Vec<Duration>> {
         let mut times = Vec::new();
-        while let Some(number) = run.next(state).map_err(|error| self.stopped(error))? {
+        while let Some(number) = run.next(state).map_err(stopped)? {
             let finished = run.aside(|| {
                 if times.is_empty() && number > 0 {
                     let step = number * self.recipe.steps();
@@ -146,16 +146,6 @@ impl<'a> Epochs<'a> {
             times.push(finished.time);
         }
         Ok(times)
-    }
-
-    fn stopped(&self, error: traxel::Error) -> anyhow::Error {
-        match self.context.interrupt.signal() {
-            Some(status) if error.kind() == ErrorKind::Interrupted => {
-                notice("stopped after a whole epoch; go on with --resume");
-                Stopped(status).into()
-            }
-            _ => error.into(),
-        }
     }
 
     /// Trains for an epoch, tests, and reports both.
@@ -230,6 +220,14 @@ impl<'a> Epochs<'a> {
         let wider = if *dtype == DType::F16 { ", or bf16 for its wider range" } else { "" };
         bail!("training diverged: {symptom}\n  help: try a learning rate below {rate:?}{wider}")
     }
+}
+
+fn stopped(error: traxel::Error) -> anyhow::Error {
+    if error.kind() != ErrorKind::Interrupted {
+        return error.into();
+    }
+    notice("stopped after a whole epoch; go on with --resume");
+    Stopped::by_signal().into()
 }
 
 fn mean(values: &[f32]) -> f64 {

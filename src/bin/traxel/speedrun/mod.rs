@@ -13,18 +13,16 @@ mod settings;
 pub use network::Network;
 
 use std::path::Path;
-use std::time::Instant;
 
 use anyhow::Result;
 use traxel::data::{Outline, Source};
 use traxel::devices::Platform;
-use traxel::trainer::{Mode, Part};
+use traxel::trainer::Mode;
+use traxel::transforms::Bound;
 use traxel::{eval_shape, random, tree, weights};
 
 use crate::card::{Architecture, Card};
-use crate::networks::with_memory_advice;
-use crate::output::Event;
-use crate::program::Program;
+use crate::program::Part;
 use crate::settings::TrainFlags;
 use crate::train::{self, survey};
 use crate::{Context, bad_flags};
@@ -45,8 +43,7 @@ pub fn run(flags: &TrainFlags, context: &Context) -> Result<()> {
         ));
     }
     flags.devices.configure()?;
-    // The same checks as for any run. `Run` takes the folder over from here.
-    drop(train::open_files(&flags.files, context)?);
+    train::folder::check_files(&flags.files, context)?;
 
     // A named set waits, as it may be a download.
     let is_own_data = matches!(flags.source(), Source::Path(_));
@@ -60,7 +57,7 @@ pub fn run(flags: &TrainFlags, context: &Context) -> Result<()> {
 
     // An epoch takes minutes on a CPU. On an accelerator, a call to the host would stall each step.
     let has_bar = is_on_cpu && flags.mode == Mode::Scan && context.output.shows_bars();
-    let bar = has_bar.then(epochs::hidden_bar);
+    let bar = has_bar.then(|| epochs::hidden_bar(context.output));
     let programs = Programs::new(&recipe, flags.mode, bar.clone());
     let like = programs.placeholders()?;
     let given = flags.files.init.as_deref().map(|path| load(&recipe, path)).transpose()?;
@@ -69,21 +66,16 @@ pub fn run(flags: &TrainFlags, context: &Context) -> Result<()> {
     let context = &Context { output: context.output.outlives_reader(has_files), ..*context };
     let trained = tree::select(&like.state.network, optimizer::trained())?;
     let parameters = trained.values().map(|leaf| leaf.size()).sum();
-    train::announce(flags, (MODEL, parameters), outline, own_data.as_ref(), context)?;
+    train::announce(flags, MODEL, parameters, outline, own_data.as_ref(), context)?;
     let _device_ops = context.record_devices()?;
-    programs.compile(&like, |name, compile| {
-        let start = Instant::now();
-        let cached = compile().map_err(with_memory_advice)?.cached;
-        let seconds = start.elapsed().as_secs_f64();
-        context.output.emit(&Event::Compile { name, seconds, cached })
-    })?;
+    context.compile(programs.all(&like)?)?;
 
     let data = own_data.map_or_else(|| train::load(flags, context.hosts), Ok)?;
     let card = Card::new(Architecture::Speedrun { width: recipe.width }, &flags.source(), &data);
     if let Some(path) = &flags.files.init {
         survey::compare(path, &card);
     }
-    let options = settings::run_options(flags, &recipe, &data, &card)?;
+    let options = settings::run_options(flags, &recipe, &data, &card, context)?;
     let key = random::key(flags.seed.unwrap_or(0));
     let epochs = Epochs::new(&recipe, &programs, key, data, bar, context)?;
     if !is_on_cpu {
@@ -95,7 +87,7 @@ pub fn run(flags: &TrainFlags, context: &Context) -> Result<()> {
 }
 
 /// One of the programs that `run` would launch, from shapes alone.
-pub fn program(flags: &TrainFlags, part: Part, is_on_cpu: bool) -> Result<Box<dyn Program>> {
+pub fn program(flags: &TrainFlags, part: Part, is_on_cpu: bool) -> Result<Bound> {
     settings::check_flags(flags)?;
     let recipe = settings::recipe(flags, flags.outline()?, is_on_cpu)?;
     Programs::new(&recipe, Mode::Scan, None).part(part)

@@ -4,14 +4,14 @@ use anyhow::Result;
 use indicatif::ProgressBar;
 use traxel::models::Classifier;
 use traxel::random::{self, Key};
-use traxel::trainer::{Mode, Part};
-use traxel::transforms::Compilation;
+use traxel::trainer::Mode;
+use traxel::transforms::Bound;
 use traxel::{DType, Jit, Tensor, Tree, debug, eval_shape, jit, stack, tree};
 
 use super::images::{Ensemble, Examples, Views};
 use super::network::Network;
 use super::recipe::{Epoch, Recipe, Score, State};
-use crate::program::Program;
+use crate::program::Part;
 
 pub struct Programs {
     recipe: Recipe,
@@ -69,34 +69,28 @@ impl Programs {
         self.recipe.replicated(&Examples::placeholder(count, self.recipe.data))
     }
 
-    /// Compiles all that a run launches. `report` runs each compilation, and is given its name.
-    pub fn compile(
-        &self,
-        like: &Placeholders,
-        report: impl Fn(&str, &dyn Fn() -> traxel::Result<Compilation>) -> Result<()>,
-    ) -> Result<()> {
+    /// All that a run launches, by the names that events have for them.
+    pub fn all(&self, like: &Placeholders) -> Result<Vec<(String, Bound)>> {
         let Placeholders { key, train, state } = like;
         let recipe = &self.recipe;
-        report("init", &|| self.init.compile(&(key.clone(), train.clone())))?;
+        let mut all = vec![("init".into(), self.init.bind((key.clone(), train.clone())))];
         for number in recipe.distinct_epochs() {
             let epoch = recipe.epoch(number, key, train);
+            // Eager mode needs at least the memory that a compiled step does.
+            let program = match self.mode {
+                Mode::Scan => self.epoch.bind((state.clone(), epoch)),
+                _ => self.step.bind((state.clone(), epoch.clone(), self.batch_like(&epoch)?)),
+            };
             let suffix = if number > 0 { "_late" } else { "" };
-            if self.mode == Mode::Scan {
-                let args = (state.clone(), epoch);
-                report(&format!("train_epoch{suffix}"), &|| self.epoch.compile(&args))?;
-            } else {
-                // Eager mode needs at least the memory that a compiled step does.
-                let args = (state.clone(), epoch.clone(), self.batch_like(&epoch)?);
-                report(&format!("train_step{suffix}"), &|| self.step.compile(&args))?;
-            }
+            all.push((format!("{}{suffix}", program.name()), program));
         }
         let test = self.examples_like(recipe.data.test_examples);
         let ensembles = [("test", Ensemble::plain()), ("test_augmented", Ensemble::augmented())];
         for (name, ensemble) in ensembles {
             let args = (state.network.clone(), test.clone(), ensemble);
-            report(name, &|| self.test.compile(&args))?;
+            all.push((name.into(), self.test.bind(args)));
         }
-        Ok(())
+        Ok(all)
     }
 
     fn batch_like(&self, epoch: &Epoch) -> Result<Views> {
@@ -132,7 +126,7 @@ impl Programs {
     }
 
     /// A part of the first epoch, for `hlo` and `explain`.
-    pub fn part(self, part: Part) -> Result<Box<dyn Program>> {
+    pub fn part(self, part: Part) -> Result<Bound> {
         let Placeholders { key, train, state } = self.placeholders()?;
         let epoch = self.recipe.epoch(0, &key, &train);
         Ok(match part {
@@ -143,13 +137,13 @@ impl Programs {
                     network.forward(&images).cast(DType::F32)
                 };
                 let args = (state.network, Tensor::placeholder(shape, dtype));
-                Box::new((jit(forward).name("forward").boxed(), args))
+                jit(forward).name("forward").bind(args)
             }
             Part::Step => {
                 let batch = self.batch_like(&epoch)?;
-                Box::new((self.step, (state, epoch, batch)))
+                self.step.bind((state, epoch, batch))
             }
-            _ => Box::new((self.epoch, (state, epoch))),
+            Part::Epoch => self.epoch.bind((state, epoch)),
         })
     }
 }

@@ -9,9 +9,10 @@ use traxel::trainer::Mode;
 
 use super::network::SMALLEST_SIDE;
 use super::recipe::Recipe;
-use crate::bad_flags;
 use crate::card::{self, Card};
 use crate::settings::{TrainFlags, describe_data};
+use crate::train::folder;
+use crate::{Context, bad_flags};
 
 /// Refuses a flag that sets what the recipe fixes, before anything is read.
 pub fn check_flags(flags: &TrainFlags) -> Result<()> {
@@ -106,10 +107,10 @@ pub fn run_options(
     recipe: &Recipe,
     data: &Dataset,
     card: &Card,
+    context: &Context,
 ) -> Result<RunOptions> {
-    Ok(RunOptions::new()
+    Ok(folder::run_options(&flags.files, context)
         .checkpoint_every(1)
-        .overwrite(flags.files.overwrite)
         .setting("preset", "speedrun")
         .setting("data", describe_data(data))
         .setting("width", recipe.width)

@@ -1,24 +1,27 @@
 //! The loop of a run: steps up to the next thing that needs the host, and then that thing.
 
 use anyhow::Result;
+use traxel::ErrorKind;
+use traxel::devices::Platform;
 use traxel::models::Classifier;
-use traxel::trainer::{Epoch, Metrics, Part, Trainer};
-use traxel_files::run::TERMINATED;
+use traxel::run::Run;
+use traxel::trainer::{Epoch, Metrics, Trainer};
 
-use super::folder::RunFolder;
+use super::folder;
 use super::pace::Pace;
 use crate::output::{Event, Validation, notice};
 use crate::settings::Settings;
 use crate::{Context, Stopped};
 
-/// A run that must resume to the bit uses the one program for pieces throughout, so that where it
-/// was cut cannot change a bit. On an accelerator that program is slower, since the host reads its
-/// condition at each step, and the bits differ anyway unless the user asks for determinism.
-pub fn is_always_cut(settings: &Settings) -> bool {
-    let (files, devices) = (&settings.flags.files, &settings.flags.devices);
-    let is_exact = devices.is_deterministic()
-        || traxel::backend()
-            .is_ok_and(|backend| backend.platform() == traxel::devices::Platform::Cpu);
+/// Whether even a whole epoch is taken by the program for pieces.
+///
+/// A run that must resume to the bit uses that one program throughout, so that where it was cut
+/// cannot change a bit. On an accelerator that program is slower, since the host reads its condition
+/// at each step, and the bits differ anyway unless the user asks for determinism.
+pub fn is_always_in_pieces(settings: &Settings) -> bool {
+    let files = &settings.flags.files;
+    let is_on_cpu = traxel::backend().is_ok_and(|backend| backend.platform() == Platform::Cpu);
+    let is_exact = settings.flags.devices.is_deterministic() || is_on_cpu;
     let saves_in_pieces = files.out.is_some() && (is_exact || files.checkpoint_every.is_some());
     saves_in_pieces || settings.measure_every.is_some()
 }
@@ -26,8 +29,8 @@ pub fn is_always_cut(settings: &Settings) -> bool {
 pub struct Epochs<'a, M: Classifier> {
     trainer: &'a mut Trainer<M>,
     settings: &'a Settings,
-    /// Only the first host has it.
-    folder: Option<&'a mut RunFolder>,
+    /// There is one with `--out`.
+    run: Option<Run>,
     context: &'a Context<'a>,
     pace: Pace,
     finished: Vec<Epoch>,
@@ -37,77 +40,79 @@ impl<'a, M: Classifier> Epochs<'a, M> {
     pub fn new(
         trainer: &'a mut Trainer<M>,
         settings: &'a Settings,
-        mut folder: Option<&'a mut RunFolder>,
+        run: Option<Run>,
         context: &'a Context<'a>,
     ) -> Result<Self> {
-        if let Some(folder) = &mut folder {
-            folder.begin(settings, trainer.measurements())?;
-        }
-        let pace = Pace::new(trainer, context.output, settings.flags.files.out.is_some())?;
-        Ok(Self { trainer, settings, folder, context, pace, finished: Vec::new() })
+        let pace = Pace::new(trainer, context.output, run.is_some())?;
+        Ok(Self { trainer, settings, run, context, pace, finished: Vec::new() })
     }
 
     pub fn run(mut self) -> Result<()> {
-        let (steps, files) = (self.trainer.plan().steps(), &self.settings.flags.files);
-        let (end, saves) = (self.settings.epochs * steps, files.out.is_some());
-        let is_measured =
-            saves || self.settings.measure_every.is_some() || self.settings.flags.descent.auto_l2;
-        let measure_every = is_measured.then_some(self.settings.measure_every.unwrap_or(steps));
-        let save_every = saves.then_some(files.checkpoint_every.unwrap_or(steps));
-        let _noted = saves.then(|| self.context.interrupt.noted());
-        let mut saved = self.trainer.step();
-        while self.trainer.step() < end {
-            let (signal, piece) = self.agree();
-            if let Some(stopped) = signal {
-                if saved < self.trainer.step() {
-                    self.checkpoint()?;
-                }
-                self.pace.clear();
-                if self.folder.is_some() {
-                    notice(format_args!(
-                        "stopped after step {}; go on with --resume",
-                        self.trainer.step()
-                    ));
-                }
-                return Err(stopped.into());
-            }
+        let epoch_steps = self.trainer.learner().steps();
+        let is_measured = self.run.is_some() || self.reports_measurements();
+        let measure_every =
+            is_measured.then_some(self.settings.measure_every.unwrap_or(epoch_steps));
+        loop {
+            let piece = self.agreed_piece();
             let step = self.trainer.step();
-            let due =
-                [measure_every, save_every].into_iter().flatten().map(|every| every - step % every);
-            let cut =
-                due.chain(piece).min().filter(|_| piece.is_some() || is_always_cut(self.settings));
-            let epoch = self.pace.train(self.trainer, cut)?;
+            let until_next = |every: usize| every - step % every;
+            let limits = [Some(until_next(epoch_steps)), measure_every.map(until_next), piece];
+            let most = limits.into_iter().flatten().min().unwrap_or(epoch_steps);
+            let Some(steps) = self.next_steps(most)? else { return self.summarize() };
 
-            let step = self.trainer.step();
-            let is_due =
-                |every: Option<usize>| every.is_some_and(|every| step.is_multiple_of(every));
-            let tested = is_due(measure_every).then(|| self.measure()).transpose()?;
-            epoch.into_iter().try_for_each(|epoch| self.report(epoch, tested))?;
-            if is_due(save_every) || saves && step == end {
-                self.checkpoint()?;
-                saved = step;
+            let in_pieces = piece.is_some() || is_always_in_pieces(self.settings);
+            let epoch = self.pace.train(self.trainer, in_pieces.then_some(steps))?;
+            let mut tested = None;
+            if measure_every.is_some_and(|every| self.trainer.step().is_multiple_of(every)) {
+                tested = Some(self.measure()?);
+            }
+            if let Some(epoch) = epoch {
+                self.report(epoch, tested)?;
             }
         }
-        self.summarize()
     }
 
-    /// Whether any host was told to stop, and how long the first one wants its pieces.
-    fn agree(&self) -> (Option<Stopped>, Option<usize>) {
-        let (hosts, signal) = (self.context.hosts, self.context.interrupt.signal());
-        let piece = self.pace.piece().filter(|_| hosts.rank() == 0);
-        let sums = hosts.sum(vec![u8::from(signal.is_some()).into(), piece.unwrap_or(0) as f32]);
-        let signal = (sums[0] > 0.0).then(|| Stopped(signal.unwrap_or(TERMINATED)));
-        (signal, Some(sums[1] as usize).filter(|&steps| steps > 0))
+    /// How many steps to take next, or `None` at the end. The run saves first, if that is due.
+    fn next_steps(&mut self, most: usize) -> Result<Option<usize>> {
+        let step = self.trainer.step();
+        let Some(run) = &mut self.run else {
+            let end = self.settings.epochs * self.trainer.learner().steps();
+            return Ok((step < end).then_some(most));
+        };
+        match run.next_steps(most, || self.trainer.state()) {
+            Ok(steps) => Ok(steps.map(|steps| steps.len())),
+            Err(error) if error.kind() == ErrorKind::Interrupted => {
+                self.pace.clear();
+                if self.context.hosts.rank() == 0 {
+                    notice(format_args!("stopped after step {step}; go on with --resume"));
+                }
+                Err(Stopped::by_signal().into())
+            }
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    /// How long the first host wants its pieces to be, if it wants any.
+    fn agreed_piece(&self) -> Option<usize> {
+        let hosts = self.context.hosts;
+        let own = self.pace.piece().filter(|_| hosts.rank() == 0).unwrap_or(0);
+        let steps = hosts.sum(vec![own as f32])[0] as usize;
+        (steps > 0).then_some(steps)
+    }
+
+    fn reports_measurements(&self) -> bool {
+        self.settings.measure_every.is_some() || self.settings.flags.descent.auto_l2
     }
 
     /// Gives the metrics on the test set.
     fn measure(&mut self) -> Result<Metrics> {
         let measurement = self.trainer.measure()?;
-        if let Some(folder) = &mut self.folder {
-            folder.record(self.trainer.measurements())?;
+        if let Some(run) = &mut self.run {
+            folder::log(run, &measurement);
         }
-        if self.settings.measure_every.is_some() || self.settings.flags.descent.auto_l2 {
-            let (train, test) = (measurement.train(), measurement.test());
+        if self.reports_measurements() {
+            let train = measurement.train();
+            let test = measurement.test();
             self.pace.clear();
             self.context.output.emit(&Event::Measurement {
                 step: measurement.step,
@@ -123,8 +128,11 @@ impl<'a, M: Classifier> Epochs<'a, M> {
     }
 
     fn report(&mut self, epoch: Epoch, tested: Option<Metrics>) -> Result<()> {
-        let (test, seconds) =
-            (tested.map_or_else(|| self.trainer.test(), Ok)?, epoch.time.as_secs_f64());
+        let test = match tested {
+            Some(metrics) => metrics,
+            None => self.trainer.test()?,
+        };
+        let seconds = epoch.time.as_secs_f64();
         let validation = self.trainer.validate()?;
         self.finished.push(epoch);
         self.context.output.emit(&Event::Epoch {
@@ -143,13 +151,6 @@ impl<'a, M: Classifier> Epochs<'a, M> {
         })
     }
 
-    /// Every host helps to make it.
-    fn checkpoint(&mut self) -> Result<()> {
-        let checkpoint = self.trainer.checkpoint()?;
-        let Some(folder) = &mut self.folder else { return Ok(()) };
-        folder.save(checkpoint, self.trainer.step(), self.trainer.measurements())
-    }
-
     fn summarize(&self) -> Result<()> {
         let Some(last) = self.finished.len().checked_sub(1) else {
             let test = self.trainer.test()?;
@@ -164,11 +165,12 @@ impl<'a, M: Classifier> Epochs<'a, M> {
         let seconds: f64 = timed.iter().map(|epoch| epoch.time.as_secs_f64()).sum();
         let images_per_second =
             timed.iter().map(|epoch| epoch.examples as f64).sum::<f64>() / seconds;
-        let (plan, batch) = (self.trainer.plan(), self.settings.batch as f64);
-        let flops = plan.flops(Part::Step)? as f64 * self.context.hosts.count() as f64;
+        let learner = self.trainer.learner();
+        let batch = self.settings.batch as f64;
+        let flops = learner.step_program().flops()? as f64 * self.context.hosts.count() as f64;
         self.context.output.emit(&Event::Result {
             timed_epochs: timed.len(),
-            mean_train_seconds: plan.steps() as f64 * batch / images_per_second,
+            mean_train_seconds: learner.steps() as f64 * batch / images_per_second,
             images_per_second,
             gflops: flops / batch * images_per_second / 1e9,
             speedrun: None,

@@ -1,128 +1,85 @@
-//! `--out DIR`: what the command keeps in a run's folder, and when it may resume from one.
+//! `--out DIR`: what the command keeps in a `Run`, and which flags it refuses beside one.
 
 use std::path::Path;
 
 use anyhow::Result;
+use traxel::data::Dataset;
+use traxel::run::{Flags, Run, RunOptions, is_run_file};
 use traxel::trainer::Measurement;
-use traxel::weights::Checkpoint;
-use traxel_files::changes;
-use traxel_files::run::{Folder, Words};
 
-use super::log::{Log, panels};
-use crate::bad_flags;
-use crate::card::{self, Card};
+use crate::card;
 use crate::output::notice;
-use crate::settings::{Described, Settings};
+use crate::settings::{Described, FileFlags, Settings};
+use crate::{Context, bad_flags};
 
-const WORDS: Words = Words { out: "--out", resume: "--resume", overwrite: "--overwrite" };
+const FLAGS: Flags =
+    Flags { folder: "--out", resume: "--resume", overwrite: "--overwrite", length: "--epochs" };
 
-pub struct RunFolder {
-    folder: Folder,
-    settings: Described,
-    /// What checkpoints have besides, which a resumed run need not share.
-    card: Described,
-    log: Log,
+type Cell = fn(&Measurement) -> f64;
+
+/// The columns of `log.csv` that come from a measurement.
+const COLUMNS: [(&str, Cell); 10] = [
+    ("train_loss", |it| it.train().loss),
+    ("test_loss", |it| it.test().loss),
+    ("train_acc", |it| it.train_accuracy),
+    ("test_acc", |it| it.test_accuracy),
+    ("train_bareloss", |it| it.train_bare_loss),
+    ("train_L2", |it| it.squares),
+    ("test_bareloss", |it| it.test_bare_loss),
+    ("test_L2", |it| it.squares),
+    ("L2_t", |it| it.l2),
+    ("learning_rate", |it| it.learning_rate.into()),
+];
+
+/// What every run of the command has.
+pub fn run_options(files: &FileFlags, context: &Context) -> RunOptions {
+    RunOptions::new()
+        .resume(files.resume)
+        .overwrite(files.overwrite)
+        .hosts(context.hosts)
+        .flags(FLAGS)
+        .progress_bar(context.output.shows_bars())
 }
 
-impl RunFolder {
-    pub fn open(path: &Path, resumes: bool, overwrites: bool) -> Result<Self> {
-        let (settings, card, log) = Default::default();
-        Ok(Self { folder: Folder::open(path, resumes, overwrites, WORDS)?, settings, card, log })
+/// Refuses files that the run could not write or would spoil. Only the first host has files.
+pub fn check_files(files: &FileFlags, context: &Context) -> Result<()> {
+    if context.hosts.rank() > 0 {
+        return Ok(());
     }
-
-    /// The checkpoint to resume from.
-    pub fn newest(&mut self) -> Result<Option<Checkpoint>> {
-        Ok(self.folder.newest(&Default::default())?)
-    }
-
-    /// Refuses a file of the user's that the run would replace or delete.
-    pub fn spare(&self, flag: &str, path: &Path) -> Result<()> {
-        if !self.folder.owns(path) {
-            return Ok(());
+    if let Some(folder) = &files.out {
+        run_options(files, context).check(folder)?;
+        if let Some(path) = &files.save {
+            check_outside(folder, "--save", path)?;
         }
-        let name = path.file_name().unwrap_or_default().display();
-        let title =
-            format!("{flag} names `{name}` in the run's own folder, where it would not last");
-        Err(bad_flags(title, "copy it elsewhere, or use another name or folder"))
-    }
-
-    /// Takes the run's settings, if those of the run that it resumes are the same.
-    pub fn claim(
-        &mut self,
-        settings: Described,
-        epochs: usize,
-        checkpoint: Option<&Checkpoint>,
-    ) -> Result<()> {
-        let recorded = self.folder.recorded();
-        let mut earlier = match checkpoint.map(Checkpoint::settings) {
-            Some(earlier) => {
-                let planned =
-                    recorded.ok().flatten().and_then(|[_, run]| run.get("epochs")?.parse().ok());
-                let has_schedule = earlier.get("schedule").is_some_and(|it| it != "constant");
-                planned
-                    .filter(|_| has_schedule)
-                    .into_iter()
-                    .try_for_each(|planned| check_length(planned, epochs))?;
-                earlier.clone()
-            }
-            None => recorded?.map_or_else(|| settings.clone(), |[earlier, _]| earlier),
-        };
-        earlier.remove(card::KEY);
-        let wrong = changes((&settings, "now"), (&earlier, "in that run"));
-        self.settings = settings;
-        Ok(self.folder.check_unchanged(wrong, "flags")?)
-    }
-
-    /// Makes its checkpoints fit for `classify`.
-    pub fn describe(&mut self, card: &Card) -> Result<()> {
-        self.card.insert(card::KEY.into(), card.text()?);
-        Ok(())
-    }
-
-    /// Brings the folder to the state of a run that has these measurements.
-    pub fn begin(&mut self, settings: &Settings, measurements: &[Measurement]) -> Result<()> {
-        let (mut run, init) = (settings.free()?, &settings.flags.files.init);
-        run.insert("data".into(), settings.data.to_string());
-        run.extend(settings.flags.limit.map(|limit| ("limit".into(), limit.to_string())));
-        run.extend(init.iter().map(|path| ("init".into(), path.display().to_string())));
-        self.folder.begin(&self.settings, &run)?;
-        self.log = Log::new(settings);
-        self.folder.write_log(&self.log.text(measurements))?;
-        Ok(self.folder.draw(&panels(measurements))?)
-    }
-
-    /// Logs the last of the measurements.
-    pub fn record(&mut self, measurements: &[Measurement]) -> Result<()> {
-        measurements
-            .last()
-            .into_iter()
-            .try_for_each(|last| self.folder.append_log(&self.log.row(last)))?;
-        if self.folder.curves_are_stale() {
-            self.folder.draw(&panels(measurements))?;
+        if let Some(path) = files.init.as_ref().filter(|_| files.overwrite) {
+            check_outside(folder, "--init", path)?;
         }
-        Ok(())
     }
+    match &files.save {
+        Some(path) => context.check_target(path),
+        None => Ok(()),
+    }
+}
 
-    pub fn save(
-        &mut self,
-        checkpoint: Checkpoint,
-        step: usize,
-        measurements: &[Measurement],
-    ) -> Result<()> {
-        self.folder
-            .save(&checkpoint.with_settings(&self.settings).with_settings(&self.card), step)?;
-        Ok(self.folder.draw(&panels(measurements))?)
+fn check_outside(folder: &Path, flag: &str, path: &Path) -> Result<()> {
+    if !is_run_file(folder, path) {
+        return Ok(());
     }
+    let name = path.file_name().unwrap_or_default().display();
+    let title = format!("{flag} names `{name}` in the run's own folder, where it would not last");
+    Err(bad_flags(title, "copy it elsewhere, or use another name or folder"))
 }
 
 /// A schedule follows the run's length, so a forgotten `--epochs` would spoil it.
-fn check_length(planned: usize, epochs: usize) -> Result<()> {
+pub fn check_length(earlier: &Described, epochs: usize) -> Result<()> {
+    let has_schedule = earlier.get("schedule").is_some_and(|it| it != "constant");
+    let planned = earlier.get("epochs").and_then(|text| text.parse::<usize>().ok());
+    let Some(planned) = planned.filter(|_| has_schedule) else { return Ok(()) };
     if epochs < planned {
-        let title = format!(
-            "--epochs is {epochs} now, and {planned} in the run whose schedule this follows"
-        );
         return Err(bad_flags(
-            title,
+            format!(
+                "--epochs is {epochs} now, and {planned} in the run whose schedule this follows"
+            ),
             format!("pass --epochs {planned}, or more to stretch the schedule"),
         ));
     }
@@ -130,4 +87,46 @@ fn check_length(planned: usize, epochs: usize) -> Result<()> {
         notice(format_args!("the schedule is stretched from {planned} epochs to {epochs}"));
     }
     Ok(())
+}
+
+/// The options of a trainer's run.
+pub fn trainer_options(
+    settings: &Settings,
+    data: &Dataset,
+    context: &Context,
+) -> Result<RunOptions> {
+    let flags = &settings.flags;
+    let steps = data.outline().train_examples / settings.batch;
+    let mut options = run_options(&flags.files, context)
+        .checkpoint_every(flags.files.checkpoint_every.unwrap_or(steps))
+        .progress_bar(false)
+        // With the card, `classify` can read a checkpoint.
+        .metadata(card::KEY, settings.card(data).text()?)
+        .note("data", &settings.data);
+    for (name, value) in settings.decisive(data) {
+        options = options.setting(&name, value);
+    }
+    for (name, value) in settings.free()? {
+        options = options.note(&name, value);
+    }
+    if let Some(limit) = flags.limit {
+        options = options.note("limit", limit);
+    }
+    if let Some(path) = &flags.files.init {
+        options = options.note("init", path.display());
+    }
+    for (name, _) in COLUMNS {
+        options = options.column(name);
+    }
+    Ok(options
+        .constant_column("width", settings.network.logged_width())
+        .constant_column("batch_size", settings.batch)
+        .column("step"))
+}
+
+/// Adds a measurement to the log, with the precision of an f32.
+pub fn log(run: &mut Run, measurement: &Measurement) {
+    for (name, cell) in COLUMNS {
+        run.log(name, f64::from(cell(measurement) as f32));
+    }
 }

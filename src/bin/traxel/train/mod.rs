@@ -1,79 +1,61 @@
 //! `traxel train`. Whatever can be refused is refused before the first step, cheapest check first.
 
 mod epochs;
-mod folder;
-mod log;
+pub mod folder;
 mod pace;
 pub mod survey;
+
+use std::path::Path;
 
 use anyhow::Result;
 use traxel::data::{Dataset, Outline, Source};
 use traxel::models::{Classifier, Layout};
 use traxel::parallel::Hosts;
-use traxel::trainer::{Plan, Trainer};
-use traxel::weights::Checkpoint;
+use traxel::run::{Run, RunOptions, recorded_settings};
+use traxel::trainer::{Learner, Trainer};
 use traxel::{eval_shape, jit, weights};
 
-use crate::card::{Architecture, Card, class_names};
+use crate::Context;
+use crate::card::{Card, class_names};
 use crate::networks::{Initializer, Job, with_memory_advice};
 use crate::output::{Event, Skipped};
-use crate::settings::{FileFlags, Settings, TrainFlags};
-use crate::{Context, bad_flags};
+use crate::settings::{Settings, TrainFlags};
 use epochs::Epochs;
-use folder::RunFolder;
 
 pub fn run(flags: TrainFlags, context: &Context) -> Result<()> {
-    let mut settings = Settings::new(flags, context.hosts)?;
-    let (hosts, files) = (context.hosts, &settings.flags.files);
+    let hosts = context.hosts;
+    let mut settings = Settings::new(flags, hosts)?;
     settings.flags.devices.configure()?;
-    hosts.agree(&settings.free()?)?;
-    let mut folder = open_files(files, context)?;
+    context.agree(&settings.free()?)?;
+    let files = &settings.flags.files;
+    folder::check_files(files, context)?;
     let has_files = files.save.is_some() || files.out.is_some();
-    let checkpoint =
-        share(folder.as_mut().map(RunFolder::newest).transpose()?.flatten(), &settings)?;
-    if let Some(checkpoint) = &checkpoint {
-        settings.keep_batch_of(checkpoint.settings());
+    let resumed_folder = files.out.as_ref().filter(|_| files.resume && hosts.rank() == 0);
+    let earlier = resumed_folder.and_then(recorded_settings);
+    if let Some(earlier) = &earlier {
+        folder::check_length(earlier, settings.epochs)?;
     }
+    settings.keep_batch_of(earlier.as_ref());
 
     // A named set waits, as it may be a download, unless it has to be compared.
-    let is_compared = settings.flags.files.out.is_some() || hosts.count() > 1;
-    let data = (is_compared || matches!(settings.data, Source::Path(_)))
-        .then(|| load(&settings.flags, hosts));
-    let data = data.transpose()?;
-    if let Some(decisive) =
-        data.as_ref().filter(|_| is_compared).map(|data| settings.decisive(data))
-    {
-        hosts.agree(&decisive)?;
-        folder.iter_mut().try_for_each(|folder| {
-            folder.claim(decisive.clone(), settings.epochs, checkpoint.as_ref())
-        })?;
+    let mut data = None;
+    if earlier.is_some() || hosts.count() > 1 || matches!(settings.data, Source::Path(_)) {
+        let loaded = data.insert(load(&settings.flags, hosts)?);
+        if hosts.count() > 1 {
+            context.agree(&settings.decisive(loaded))?;
+        }
+        if let Some(path) = settings.flags.files.out.as_ref().filter(|_| earlier.is_some()) {
+            folder::trainer_options(&settings, loaded, context)?.check(path)?;
+        }
     }
-    let outline =
-        data.as_ref().map_or_else(|| settings.flags.outline(), |data| Ok(data.outline()))?;
+    let outline = match &data {
+        Some(data) => data.outline(),
+        None => settings.flags.outline()?,
+    };
     let context = &Context { output: context.output.outlives_reader(has_files), ..*context };
-    let run = Run { settings: &settings, outline, data, folder, checkpoint, context };
-    settings.network.run(outline, Layout::Nhwc, run)
-}
-
-/// Refuses files that the run could not write or would spoil, and opens its folder. Only the first host has those.
-pub fn open_files(files: &FileFlags, context: &Context) -> Result<Option<RunFolder>> {
-    if context.hosts.rank() > 0 {
-        return Ok(None);
-    }
-    let open = |path| RunFolder::open(path, files.resume, files.overwrite);
-    let folder = files.out.as_deref().map(open).transpose()?;
-    if let Some(path) = &files.save {
-        context.check_target(path)?;
-    }
-    if let Some((folder, path)) = folder.as_ref().zip(files.save.as_ref()) {
-        folder.spare("--save", path)?;
-    }
-    if let Some((folder, path)) = folder.as_ref().zip(files.init.as_ref())
-        && files.overwrite
-    {
-        folder.spare("--init", path)?;
-    }
-    Ok(folder)
+    let resumes = earlier.is_some();
+    let training = Training { settings: &settings, outline, data, resumes, context };
+    settings.network.run(outline, Layout::Nhwc, training)
 }
 
 /// The data, of which the first host says what it found.
@@ -88,7 +70,8 @@ pub fn load(flags: &TrainFlags, hosts: Hosts) -> Result<Dataset> {
 /// Starts the driver, and says what is about to be trained. `own` is the data, if it is the user's.
 pub fn announce(
     flags: &TrainFlags,
-    (model, parameters): (&str, usize),
+    model: &str,
+    parameters: usize,
     outline: Outline,
     own: Option<&Dataset>,
     context: &Context,
@@ -114,94 +97,86 @@ pub fn announce(
     })
 }
 
-/// The first host's checkpoint, on every host.
-fn share(checkpoint: Option<Checkpoint>, settings: &Settings) -> Result<Option<Checkpoint>> {
-    if settings.hosts.count() == 1 {
-        return Ok(checkpoint);
-    }
-    let bytes = settings.hosts.broadcast(checkpoint.map_or(Ok(Vec::new()), |it| it.to_bytes())?);
-    Ok((!bytes.is_empty()).then(|| Checkpoint::from_bytes(&bytes)).transpose()?)
-}
-
-struct Run<'a> {
+struct Training<'a> {
     settings: &'a Settings,
     outline: Outline,
+    /// The data set, if it has been loaded already.
     data: Option<Dataset>,
-    folder: Option<RunFolder>,
-    checkpoint: Option<Checkpoint>,
+    /// Whether a checkpoint will replace the initial weights. Only the first host knows.
+    resumes: bool,
     context: &'a Context<'a>,
 }
 
-impl Job for Run<'_> {
+impl Job for Training<'_> {
     fn run<M: Classifier>(mut self, init: impl Initializer<M>) -> Result<()> {
-        let (settings, context) = (self.settings, self.context);
+        let Self { settings, context, .. } = self;
         let shapes = eval_shape(init.clone(), settings.key())?;
-        let plan = self.plan(&shapes)?;
-        let is_read = settings.hosts.rank() == 0 && self.checkpoint.is_none();
-        let init_file = settings.flags.files.init.as_ref().filter(|_| is_read);
+        let learner = self.plan(&shapes)?;
+        let reads_weights = settings.hosts.rank() == 0 && !self.resumes;
+        let init_file = settings.flags.files.init.as_ref().filter(|_| reads_weights);
         let given = init_file.map(|path| weights::load(&shapes, path)).transpose()?;
-        let own = self.data.as_ref().filter(|_| matches!(settings.data, Source::Path(_)));
-        let model = (&*settings.network.name(), shapes.parameters());
-        announce(&settings.flags, model, self.outline, own, context)?;
+
+        let own_data = self.data.as_ref().filter(|_| matches!(settings.data, Source::Path(_)));
+        let name = settings.network.name();
+        announce(&settings.flags, &name, shapes.parameters(), self.outline, own_data, context)?;
         let _device_ops = context.record_devices()?;
-        if let Some(plan) = &plan {
-            self.compile(plan)?;
+        if let Some(learner) = &learner {
+            let programs = learner.programs(epochs::is_always_in_pieces(settings))?;
+            context.compile(programs.into_iter().map(|it| (it.name().to_owned(), it)))?;
         }
         let model = match given {
             Some(model) => model,
             None => jit(init).name("init").call(settings.key()).map_err(with_memory_advice)?,
         };
-        let card_of = |data: &Dataset| {
-            Card::new(Architecture::Trainer(settings.network), &settings.data, data)
-        };
-        let Some(plan) = plan else {
+        let card_of = |data: &Dataset| settings.card(data);
+        let Some(learner) = learner else {
             return self.save(&model, self.data.as_ref().map(card_of));
         };
 
-        let data = self.data.take().map_or_else(|| load(&settings.flags, settings.hosts), Ok)?;
+        let data = match self.data.take() {
+            Some(data) => data,
+            None => load(&settings.flags, settings.hosts)?,
+        };
         let card = card_of(&data);
-        init_file.into_iter().for_each(|path| survey::compare(path, &card));
-        if let Some(folder) = &mut self.folder {
-            folder.describe(&card)?;
+        if let Some(path) = init_file {
+            survey::compare(path, &card);
         }
-        let mut trainer = Trainer::from_plan(plan, model, &data)?;
+        let mut trainer = Trainer::start(learner, model, &data)?;
+        let mut run = None;
+        if let Some(path) = &settings.flags.files.out {
+            let options = folder::trainer_options(settings, &data, context)?;
+            run = Some(self.open(&options, path, &mut trainer)?);
+        }
         drop(data);
-        if let Some(checkpoint) = self.checkpoint.take() {
-            trainer.resume(&checkpoint)?;
-            let (step, end) = (trainer.step(), settings.epochs * trainer.plan().steps());
-            if step > end {
-                let title =
-                    format!("the run has taken {step} steps, and --epochs ends it at {end}");
-                return Err(bad_flags(title, "raise --epochs"));
-            }
-            context.output.emit(&Event::Resume { step })?;
-        }
-        Epochs::new(&mut trainer, settings, self.folder.as_mut(), context)?.run()?;
+        Epochs::new(&mut trainer, settings, run, context)?.run()?;
         self.save(&trainer.model()?, Some(card))
     }
 }
 
-impl Run<'_> {
+impl Training<'_> {
     /// With no epochs, given weights are tested, and new ones need no programs and no data.
-    fn plan<M: Classifier>(&self, shapes: &M) -> Result<Option<Plan<M>>> {
+    fn plan<M: Classifier>(&self, shapes: &M) -> Result<Option<Learner<M>>> {
         let Settings { epochs, options, flags, hosts, .. } = self.settings;
-        let needed =
-            *epochs > 0 || hosts.count() > 1 || flags.files.init.is_some() || self.folder.is_some();
-        Ok(needed.then(|| Plan::new(shapes, self.outline, options)).transpose()?)
+        let has_files = flags.files.init.is_some() || flags.files.out.is_some();
+        let is_needed = *epochs > 0 || hosts.count() > 1 || has_files;
+        Ok(is_needed.then(|| Learner::plan(shapes, self.outline, options)).transpose()?)
     }
 
-    fn compile<M: Classifier>(&self, plan: &Plan<M>) -> Result<()> {
-        let mut emitted = Vec::new();
-        let report = |name: &str,
-                      time: std::time::Duration,
-                      how: traxel::transforms::Compilation| {
-            let event = Event::Compile { name, seconds: time.as_secs_f64(), cached: how.cached };
-            emitted.push(self.context.output.emit(&event));
-        };
-        let in_pieces = epochs::is_always_cut(self.settings);
-        if in_pieces { plan.compile_pieces(report) } else { plan.compile(report) }
-            .map_err(with_memory_advice)?;
-        emitted.into_iter().collect()
+    /// Opens the run, and gives the trainer its last checkpoint if it has one.
+    fn open<M: Classifier>(
+        &self,
+        options: &RunOptions,
+        path: &Path,
+        trainer: &mut Trainer<M>,
+    ) -> Result<Run> {
+        let mut state = trainer.state()?;
+        let run =
+            options.open(path, self.settings.epochs * trainer.learner().steps(), &mut state)?;
+        if run.step() > 0 {
+            trainer.set_state(state)?;
+            self.context.output.emit(&Event::Resume { step: run.step() })?;
+        }
+        Ok(run)
     }
 
     fn save<M: Classifier>(&self, model: &M, card: Option<Card>) -> Result<()> {

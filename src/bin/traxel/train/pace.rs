@@ -33,7 +33,7 @@ impl Pace {
             // A program's first launch is slow, which matters only if it is short.
             step = Some(if first < PIECE { first.min(trainer.estimate_step()?) } else { first });
         }
-        Ok(Self { output, steps: trainer.plan().steps(), step, bar: None })
+        Ok(Self { output, steps: trainer.learner().steps(), step, bar: None })
     }
 
     /// The most steps to take at once.
@@ -48,7 +48,8 @@ impl Pace {
         trainer: &mut Trainer<M>,
         steps: Option<usize>,
     ) -> Result<Option<Epoch>> {
-        let (start, first) = (Instant::now(), trainer.step());
+        let start = Instant::now();
+        let first = trainer.step();
         if self.piece().is_some() && self.bar.is_none() {
             self.bar = Some(self.output.bar(self.steps, first % self.steps));
         }
@@ -61,7 +62,9 @@ impl Pace {
         let time = start.elapsed().div_f64(taken as f64);
         self.step =
             self.step.map(|old| if start.elapsed() > PIECE / 4 { time } else { time.min(old) });
-        self.bar.iter().for_each(|bar| bar.inc(taken as u64));
+        if let Some(bar) = &self.bar {
+            bar.inc(taken as u64);
+        }
         if epoch.is_some() {
             self.clear();
         }

@@ -9,12 +9,14 @@ mod tests;
 mod trials;
 
 use super::backend::{client, libraries};
-use super::{Compiled, Plan};
+use super::{Compiled, Machine, Plan};
 use crate::trace::{self, Context};
 use crate::{Error, Precision, Result, Tensor, with_precision};
 use parking_lot::Mutex;
 use std::collections::HashMap;
 use std::sync::LazyLock;
+use traxel_base::notice;
+use traxel_compiler::Lowered;
 use traxel_ir::Form;
 use traxel_lowering::{Libraries, Module};
 use trials::Trial;
@@ -23,53 +25,60 @@ use trials::Trial;
 type Verdict = Result<(), String>;
 
 /// The plan's module, in which only proven forms call a library.
-pub(super) fn lower(plan: &Plan) -> Result<Module> {
-    let mut module = plan.lower()?;
+pub(super) fn lower(plan: &Plan, machine: &Machine) -> Result<Lowered> {
+    let mut lowered = machine.lower(plan)?;
     let mut declined = Vec::new();
     // A body can have forms of its own.
-    while plan.libraries.is_none() {
-        let failed = Vec::from_iter(module.forms().iter().copied().filter(|&it| !is_proven(it)));
-        if failed.is_empty() {
+    while machine.libraries.is_none() {
+        let known = declined.len();
+        declined.extend(lowered.module.forms().iter().filter(|&&form| !is_proven(form)));
+        if declined.len() == known {
             break;
         }
-        declined.extend(failed);
         let libraries = Libraries { declined: declined.clone(), ..libraries(None) };
-        module = Plan { libraries: Some(libraries), ..plan.clone() }.lower()?;
+        lowered = machine.with_libraries(libraries).lower(plan)?;
     }
-    Ok(module)
+    Ok(lowered)
 }
 
-/// What `compile` makes of the plan with no libraries, if its module has failed to compile with some.
+/// What `compile` gives with no libraries, if the plan's module has failed to compile with some.
 ///
 /// A library may refuse at the real size what it took at a small one. And a plugin of 0.12 cannot
 /// compile a call of cuDNN for a GPU that is not there.
 pub(super) fn without_libraries<T>(
-    (plan, module): (&Plan, &Module),
+    plan: &Plan,
+    machine: &Machine,
+    module: &Module,
     failure: &Error,
-    compile: impl FnOnce(&Plan) -> Result<T>,
+    compile: impl FnOnce(&Machine) -> Result<T>,
 ) -> Option<Result<T>> {
     // The other ranks of a job may not have failed, and would not compile again.
-    if plan.libraries.is_some() || module.forms().is_empty() || module.hosts() > 1 {
+    if machine.libraries.is_some() || module.forms().is_empty() || module.hosts() > 1 {
         return None;
     }
-    let report = |_: &T| {
-        let (name, cause) = (&plan.name, first_line(failure));
-        eprintln!(
-            "note: `{name}` does not compile with cuDNN or cuSOLVER, so it has plain ops in their place, which is slower: {cause}"
-        );
-    };
-    Some(compile(&Plan { libraries: Some(Libraries::default()), ..plan.clone() }).inspect(report))
+    let outcome = compile(&machine.with_libraries(Libraries::default()));
+    if outcome.is_ok() {
+        notice(format_args!(
+            "note: `{}` does not compile with cuDNN or cuSOLVER, so it has plain ops in their \
+             place, which is slower: {}",
+            plan.name,
+            first_line(failure)
+        ));
+    }
+    Some(outcome)
 }
 
 fn is_proven(form: Form) -> bool {
     static VERDICTS: LazyLock<Mutex<HashMap<Form, bool>>> = LazyLock::new(Mutex::default);
-    let mut verdicts = VERDICTS.lock();
-    *verdicts.entry(form).or_insert_with(|| {
+    *VERDICTS.lock().entry(form).or_insert_with(|| {
         let verdict = verdict(form).unwrap_or_else(|error| Err(first_line(&error)));
-        let report = |cause: &String| {
-            eprintln!("note: {form} failed its check on this GPU, so plain ops run in its place, which is slower: {cause}");
-        };
-        verdict.inspect_err(report).is_ok()
+        if let Err(cause) = &verdict {
+            notice(format_args!(
+                "note: {form} failed its check on this GPU, so plain ops run in its place, which \
+                 is slower: {cause}"
+            ));
+        }
+        verdict.is_ok()
     })
 }
 
@@ -98,16 +107,17 @@ fn verdict(form: Form) -> Result<Verdict> {
 fn try_out(form: Form) -> Result<Verdict> {
     let _span = tracing::info_span!(target: "traxel", "prove", %form).entered();
     let Trial { program, operands, tolerance } = Trial::of(form)?;
-    let plan =
-        |libraries| Plan { libraries: Some(libraries), ..Plan::new("trial", program.clone()) };
-    let run = |plan: &Plan| -> Result<Vec<Vec<f64>>> {
-        Compiled::new(plan)?.run(&operands)?.iter().map(Tensor::to_vec).collect()
+    let plan = Plan::new("trial", &program, &[])?;
+    let run = |machine: &Machine| -> Result<Vec<Vec<f64>>> {
+        Compiled::for_machine(&plan, machine)?.run(&operands)?.iter().map(Tensor::to_vec).collect()
     };
-    let with_library = plan(Libraries { on_trial: Some(form), ..libraries(None) });
-    if with_library.lower()?.forms() != [form] {
+    let on_trial = Libraries { on_trial: Some(form), ..libraries(None) };
+    let with_library = Machine::default().with_libraries(on_trial);
+    if with_library.lower(&plan)?.module.forms() != [form] {
         return Err(Error::internal("the small case does not use it"));
     }
-    let (found, expected) = (run(&with_library)?, run(&plan(Libraries::default()))?);
+    let found = run(&with_library)?;
+    let expected = run(&Machine::default().with_libraries(Libraries::default()))?;
     let worst = found.iter().zip(&expected).map(|(x, y)| distance(x, y)).fold(0.0, f64::max);
     Ok(match worst {
         f64::INFINITY => Err("it has NaNs or infinities where it should not, or lacks them".into()),

@@ -36,7 +36,10 @@ fn what_surrounds_cudnn_keeps_the_results() {
             assert_eq!(used, on_trial);
 
             let [found, expected] = [rewritten, program].map(|program| {
-                Compiled::new(&Plan::new("trial", program)).unwrap().run(&operands).unwrap()
+                Compiled::new(&Plan::new("trial", &program, &[]).unwrap())
+                    .unwrap()
+                    .run(&operands)
+                    .unwrap()
             });
             for (found, expected) in found.iter().zip(&expected) {
                 let distance = distance(&found.to_vec().unwrap(), &expected.to_vec().unwrap());
@@ -61,8 +64,9 @@ fn cudnn_has_an_engine_for_every_form() {
     let refusal = |gpu, form| {
         let libraries = Libraries { on_trial: Some(form), ..libraries(Some(Gpu::H100)) };
         let program = Trial::of(form).unwrap().program;
-        let plan = Plan { libraries: Some(libraries), ..Plan::new("trial", program) };
-        let error = plan.planned_on(gpu).unwrap_err().to_string();
+        let plan = Plan::new("trial", &program, &[]).unwrap();
+        let machine = Machine::of(Some(gpu)).with_libraries(libraries);
+        let error = machine.planned(&plan).unwrap_err().to_string();
         (!error.contains("graph_.build_plans()")).then(|| format!("{gpu}, {form}: {error:.300}"))
     };
     let kinds = [
