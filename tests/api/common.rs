@@ -72,7 +72,7 @@ pub fn alone(test: &str, variables: &[(&str, &str)]) -> String {
     stdout + &stderr
 }
 
-const ALONE: &str = "TRAXEL_TEST_ALONE";
+pub const ALONE: &str = "TRAXEL_TEST_ALONE";
 
 /// Whether this is the process that [`alone`] started.
 pub fn is_alone() -> bool {

@@ -108,3 +108,24 @@ fn a_program_of_100_000_ops_needs_no_deep_stack() {
         std::thread::Builder::new().stack_size(512 << 10).spawn(lower).unwrap().join().unwrap();
     assert_eq!(hlo.matches(" cosine(").count(), 50_000);
 }
+
+#[cfg(not(feature = "xla-rs"))]
+#[test]
+fn a_process_can_exit_while_a_launch_is_running() {
+    if !is_alone() {
+        for _ in 0..8 {
+            let mut command = std::process::Command::new(std::env::current_exe().unwrap());
+            command.args(["robustness::a_process_can_exit_while_a_launch_is_running", "--exact"]);
+            let status = command.env(ALONE, "1").output().unwrap().status;
+            assert!(status.success(), "{status}");
+        }
+        return;
+    }
+    start();
+    let turn = |_, x: Tensor| (x.matmul(&x) * 0.01).tanh();
+    let long = jit(|x: Tensor| traxel::fori_loop(0, 20_000, x, turn));
+    let _unread = long.call(counting(&[64, 64])).unwrap();
+    // A small launch ends before the long one does.
+    let _ = (counting(&[2]) + 1.0).wait();
+    std::process::exit(0);
+}

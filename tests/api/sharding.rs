@@ -6,7 +6,7 @@ use traxel::devices::launches;
 use traxel::layers::Dense;
 use traxel::optim::{self, Optimizer};
 use traxel::run::Run;
-use traxel::sharding::{Mesh, Rules, device_put, shard_map};
+use traxel::sharding::{Mesh, Rules, Slices, device_put, shard_map};
 use traxel::tree::{self, Mask};
 use traxel::weights::{self, Loader};
 use traxel::{
@@ -425,4 +425,36 @@ fn a_whole_array_fits_any_mesh_of_its_devices() {
     assert_eq!(sum.sharding(), Some(&line));
     assert_values(&sum, &[0.0, 2.0, 4.0, 6.0]);
     assert_says(failure(&(whole + device_put(&sum, 0))), &["another mesh"]);
+}
+
+#[test]
+fn slices_pad_a_leaf_that_the_devices_do_not_divide() {
+    let mesh = mesh(2, 4);
+    let axes = ["a", "b"];
+    // The last three devices have only padding of the second leaf.
+    let whole = vec![noise(1, &[3, 30, 2]), noise(2, &[9]), noise(3, &[5, 16]), noise(4, &[7])];
+    let slices = Slices::new(&whole, axes);
+    let rules = slices.rules(&mesh);
+    let placed = device_put(&whole, &rules);
+    let blocks = placed.iter().map(|x| x.sharding().unwrap().block_shape(x.shape()));
+    assert_eq!(Vec::from_iter(blocks), [vec![3, 4, 2], vec![2], vec![5, 2], vec![7]]);
+
+    assert_same(&placed, &whole);
+    assert_eq!(weights::to_bytes(&placed).unwrap(), weights::to_bytes(&whole).unwrap());
+    assert_same(&device_put(&placed, mesh.sharding(())), &whole);
+    assert_same(&device_put(&device_put(&placed, 3), &rules), &whole);
+    assert_same(&tree::map(&placed, |x| x.sum(0)), &tree::map(&whole, |x| x.sum(0)));
+    assert_same(&tree::map(&placed, Tensor::ones_like), &tree::map(&whole, Tensor::ones_like));
+
+    let reversed = |all: Vec<Tensor>| tree::map(&all, |x| x.flip(0).sin());
+    let mapped = shard_map(|own| slices.own(&reversed(slices.gather(&own))), &rules, &rules);
+    assert_same(&mapped(placed.clone()), &reversed(whole.clone()));
+    let slopes = |f: &dyn Fn(Vec<Tensor>) -> Vec<Tensor>, x| {
+        grad(|x| traxel::layers::sum_of_squares(&f(x)))(x)
+    };
+    assert_same(&slopes(&mapped, placed.clone()), &slopes(&reversed, whole.clone()));
+
+    let mut state = placed.clone();
+    jit(|state| (mapped(state), ())).update(&mut state).unwrap();
+    assert_same(&(state, placed), &(reversed(whole.clone()), whole));
 }

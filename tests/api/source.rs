@@ -166,8 +166,10 @@ fn every_transform_has_an_example() {
 
 #[test]
 fn every_layer_and_optimiser_has_an_example() {
-    // States and traits are shown by the optimisers that use them, and `Loss` by the trainer.
-    let exempt = ["Accumulated", "IntoSchedule", "Loss", "Moments", "Schedule", "Velocity"];
+    // States and traits are shown by the optimisers that use them, and two types by the functions
+    // that make them.
+    let exempt =
+        ["Accumulated", "Across", "IntoSchedule", "Moments", "Schedule", "Sliced", "Velocity"];
     let fronts = source(&[
         "crates/layers/src/lib.rs",
         "crates/layers/src/optim/mod.rs",

@@ -23,7 +23,7 @@ const BATCH: usize = 12;
 #[derive(Clone, Tree)]
 struct Net {
     base: Dense,
-    /// No number of devices in these tests divides its 5 outputs.
+    /// No number of devices in these tests divides its 5 outputs, so its bias is padded or whole.
     head: Dense,
 }
 

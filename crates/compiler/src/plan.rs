@@ -49,6 +49,10 @@ impl Plan {
         if params.iter().any(Sharding::spans_hosts) {
             return Err(crosses_hosts(&format!("an argument of `{name}`")));
         }
+        // XLA's partitioner takes no padding.
+        for param in params.iter_mut().filter(|param| param.uneven_axis().is_some()) {
+            *param = mesh.sharding(());
+        }
         let program = strip(program);
         let shards = |op: &Op| needs_partitioner(op, &mesh).then_some(());
         if params.iter().all(Sharding::is_replicated) && program.find(&shards).is_none() {

@@ -1,9 +1,10 @@
 //! Fourier transforms, an axis at a time, by `rustfft`. XLA's own use no wider vectors than SSE's.
 
-use std::sync::{Arc, LazyLock, Mutex, PoisonError};
+use std::sync::{Arc, LazyLock};
 
 use bytemuck::{Pod, Zeroable, cast_slice, cast_slice_mut};
 use num_complex::Complex;
+use parking_lot::Mutex;
 use realfft::RealFftPlanner;
 use rustfft::{Fft, FftDirection, FftNum, FftPlanner};
 
@@ -54,10 +55,9 @@ impl Fourier {
         x: &[u8],
         y: &mut [u8],
     ) {
-        let planners = || planners.lock().unwrap_or_else(PoisonError::into_inner);
         let ([planes, rows, length], is_inverse) = (self.lengths, self.inverse == 1);
         let direction = if is_inverse { FftDirection::Inverse } else { FftDirection::Forward };
-        let plan = |length| planners().0.plan_fft(length, direction);
+        let plan = |length| planners.lock().0.plan_fft(length, direction);
         let (width, count) =
             (if self.real == 1 { length / 2 + 1 } else { length }, task_rows(length));
         let other_axes = |all: &mut [Complex<T>]| {
@@ -84,7 +84,7 @@ impl Fourier {
             other_axes(y);
         } else if is_inverse {
             let (plan, mut all) = (
-                planners().1.plan_fft_inverse(length),
+                planners.lock().1.plan_fft_inverse(length),
                 Scratch::new(x.len() / size_of::<Complex<T>>()),
             );
             all.copy_from_slice(cast_slice(x));
@@ -103,7 +103,7 @@ impl Fourier {
                 },
             );
         } else {
-            let (plan, y) = (planners().1.plan_fft_forward(length), cast_slice_mut(y));
+            let (plan, y) = (planners.lock().1.plan_fft_forward(length), cast_slice_mut(y));
             let tasks = cast_slice(x).chunks(count * length).zip(y.chunks_mut(count * width));
             machine.each_with(
                 tasks,

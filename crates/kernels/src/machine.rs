@@ -1,6 +1,6 @@
 //! The vector instructions and the threads that a kernel may use.
 
-use std::sync::{Mutex, PoisonError};
+use parking_lot::Mutex;
 
 use crate::Isa;
 
@@ -58,7 +58,7 @@ impl Machine<'_> {
         let threads =
             if tasks.size_hint().1.is_some_and(|most| most <= 1) { &Alone } else { self.threads };
         let tasks = Mutex::new(tasks);
-        let next = || tasks.lock().unwrap_or_else(PoisonError::into_inner).next();
+        let next = || tasks.lock().next();
         threads.share(&|| {
             let mut state = None;
             while let Some(task) = next() {

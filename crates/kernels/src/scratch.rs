@@ -2,10 +2,11 @@
 
 use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut};
-use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
+use std::sync::LazyLock;
 use std::thread::available_parallelism;
 
 use bytemuck::Pod;
+use parking_lot::Mutex;
 
 use crate::simd::Block;
 
@@ -14,10 +15,6 @@ static KEPT: LazyLock<usize> =
     LazyLock::new(|| (1 << 20) + (1 << 16) * available_parallelism().map_or(1, usize::from));
 
 static FREE: Mutex<Vec<Vec<Block>>> = Mutex::new(Vec::new());
-
-fn free() -> MutexGuard<'static, Vec<Vec<Block>>> {
-    FREE.lock().unwrap_or_else(PoisonError::into_inner)
-}
 
 /// An array that is aligned as blocks are. It starts with whatever its last user left.
 pub struct Scratch<T> {
@@ -30,7 +27,7 @@ impl<T: Pod> Scratch<T> {
     pub fn new(length: usize) -> Self {
         let blocks = (length * size_of::<T>()).div_ceil(size_of::<Block>());
         let kept = {
-            let mut free = free();
+            let mut free = FREE.lock();
             let fitting = (0..free.len()).filter(|&i| free[i].len() >= blocks);
             fitting.min_by_key(|&i| free[i].len()).map(|i| free.remove(i))
         };
@@ -58,7 +55,7 @@ impl<T: Pod> DerefMut for Scratch<T> {
 
 impl<T> Drop for Scratch<T> {
     fn drop(&mut self) {
-        let mut free = free();
+        let mut free = FREE.lock();
         free.push(std::mem::take(&mut self.memory));
         while free.iter().map(Vec::len).sum::<usize>() > *KEPT {
             free.remove(0);

@@ -12,7 +12,7 @@ use crate::error::bad_request;
 use crate::session::Session;
 use crate::signature::Signature;
 use crate::{Buffer, Compute, DType, HostCall, Platform, Result};
-use crate::{callback, in_flight};
+use crate::{Driver, at_exit, callback, in_flight};
 
 thread_local! {
     static LAUNCHES: Cell<u64> = const { Cell::new(0) };
@@ -158,7 +158,7 @@ impl Executable {
         }
         let results = {
             let args = holds.iter().map(Hold::raw).collect::<Result<SmallVec<[_; 8]>>>()?;
-            let launch = |with_fence| self.launch_in_span(&args, with_fence);
+            let launch = |with_fence| self.launch_and_keep(&args, with_fence);
             let window = &self.session.window;
             let bytes = self.launch_bytes;
             match self.devices.len() > 1 && self.signature.has_collectives {
@@ -175,6 +175,18 @@ impl Executable {
             LAUNCHES.set(LAUNCHES.get() + 1);
         }
         results
+    }
+
+    /// On the CPU, the process must not exit before the launch ends. Only the plugin can tell when
+    /// that is without waiting for it.
+    fn launch_and_keep(&self, args: &[&dyn RawBuffer], with_fence: bool) -> Result<Launched> {
+        let session = &self.session;
+        if session.driver != Driver::Plugin || session.backend.platform() != Platform::Cpu {
+            return self.launch_in_span(args, with_fence);
+        }
+        let Launched { results, fence } = self.launch_in_span(args, true)?;
+        let fence = fence.and_then(|fence| at_exit::wait_for(fence, session, with_fence));
+        Ok(Launched { results, fence })
     }
 
     /// If the span is recorded, the launch is waited for, so that it shows the devices' time.

@@ -13,7 +13,7 @@ const WINDOW_BYTES: u64 = 64 << 20;
 
 /// Cuts a client's launches into windows, and lets the host run at most two windows ahead.
 ///
-/// Only the launch that closes a window gets a fence, so the others pay for nothing but a count.
+/// It asks for a fence only for the launch that closes a window.
 #[derive(Default)]
 pub(crate) struct Window(Mutex<Tally>);
 

@@ -4,6 +4,7 @@
 //! [`Buffer`] check every request before a driver sees it, because XLA answers some mistakes by
 //! aborting the process. It is the only crate of the workspace with `unsafe` code.
 
+mod at_exit;
 mod backend;
 mod buffer;
 mod by_blocks;

@@ -7,8 +7,12 @@ use traxel_ir::{
     Range, ReduceOp, Result, Sharding, Type, Var,
 };
 
-/// The op that gives its operand this sharding.
+/// The op that gives its operand this sharding. XLA's arrays have no padding, so an uneven
+/// sharding leaves the operand whole.
 pub fn constraint(ty: &Type, sharding: &Sharding) -> Op {
+    if sharding.uneven_axis().is_some() {
+        return constraint(ty, &sharding.mesh().sharding(()));
+    }
     let mut b = Builder::new();
     let x = b.param(ty.clone());
     let kind = CallKind::Sharded { sharding: sharding.clone(), rank: ty.rank() };
@@ -40,7 +44,8 @@ pub fn shard_map(
         let mut rows = params.to_vec();
         for (row, sharding) in rows.iter_mut().zip(operands) {
             if !sharding.is_replicated() {
-                *row = deal(b, *row, sharding);
+                let padded = padded(b, *row, sharding);
+                *row = deal(b, padded, &sharding.even());
             }
         }
         let pmap = Pmap {
@@ -51,10 +56,27 @@ pub fn shard_map(
             mesh: Some(mesh.clone()),
         };
         let rows = b.apply(Op::Pmap(pmap), &rows);
-        Ok(rows.into_iter().zip(results).map(|(y, sharding)| collect(b, y, sharding)).collect())
+        let mut wholes = Vec::new();
+        for (row, sharding) in rows.into_iter().zip(results) {
+            let mut whole = collect(b, row, &sharding.even());
+            if let Some((axis, end)) = sharding.uneven_axis() {
+                whole = b.slice_axis(whole, axis, Range { start: 0, end, step: 1 });
+            }
+            wholes.push(whole);
+        }
+        Ok(wholes)
     })?;
     let kind = CallKind::ShardMap(manual.into());
     Ok(Op::Call(Call { name: "shard_map", kind, body: body.into() }))
+}
+
+/// `x`, with zeros at the end of the axis that the sharding does not divide.
+fn padded(b: &mut Builder, x: Var, sharding: &Sharding) -> Var {
+    let Some((axis, size)) = sharding.uneven_axis() else { return x };
+    let mut padding = sharding.even().whole(&sharding.block_type(b.ty(x)));
+    padding.shape[axis] -= size;
+    let zeros = b.full(&padding, 0);
+    b.concat(&[x, zeros], axis)
 }
 
 /// For an array whose first axes are the mesh's. Each is cut by itself, if it is `kept`.

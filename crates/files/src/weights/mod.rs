@@ -115,15 +115,6 @@ pub fn load<T: Tree>(like: &T, path: impl AsRef<Path>) -> Result<T> {
     fill(like, &tensors, misfit)
 }
 
-/// A tree like `like`, with the leaves of those names in `tensors`.
-///
-/// # Errors
-/// If any name, shape or type differs. The differences are listed.
-pub fn assemble<T: Tree>(like: &T, tensors: &BTreeMap<String, Tensor>) -> Result<T> {
-    let misfit = Error::new(ErrorKind::Input, "the tensors do not fit the model");
-    fill(like, tensors, misfit.help("rename, reshape or drop those that are listed"))
-}
-
 /// The name of the first leaf with a NaN or an infinity. This reads the leaves: it is no launch.
 #[doc(hidden)]
 pub fn first_not_finite<T: Tree>(weights: &T) -> Result<Option<String>> {

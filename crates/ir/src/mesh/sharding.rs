@@ -14,6 +14,9 @@ use std::sync::Arc;
 pub struct Sharding {
     mesh: Mesh,
     spec: Arc<[Vec<Arc<str>>]>,
+    /// The size of the last axis that is sharded, if the number of blocks does not divide it. The
+    /// blocks are then those of the array padded with zeros.
+    uneven_size: Option<usize>,
 }
 
 impl Sharding {
@@ -23,7 +26,7 @@ impl Sharding {
             names.retain(|name| mesh.digit(name).is_none_or(|(_, size)| size > 1));
         }
         while spec.pop_if(|names| names.is_empty()).is_some() {}
-        Sharding { mesh: mesh.clone(), spec: spec.into() }
+        Sharding { mesh: mesh.clone(), spec: spec.into(), uneven_size: None }
     }
 
     /// The mesh whose devices hold the blocks.
@@ -31,10 +34,10 @@ impl Sharding {
         &self.mesh
     }
 
-    /// The shape of each device's block of an array of this shape.
+    /// The shape of each device's block of an array of this shape, with any padding.
     pub fn block_shape(&self, shape: &[usize]) -> Vec<usize> {
         let counts = self.counts(shape.len());
-        shape.iter().zip(counts).map(|(size, count)| size / count).collect()
+        shape.iter().zip(counts).map(|(size, count)| size.div_ceil(count)).collect()
     }
 
     /// Whether each device holds the whole array.
@@ -72,7 +75,26 @@ impl Sharding {
         for names in &mut spec {
             names.retain(|name| mesh.digit(name).is_some());
         }
-        Sharding::new(mesh, spec)
+        let moved = Sharding::new(mesh, spec);
+        let uneven_size = self.uneven_size.filter(|_| moved.spec == self.spec);
+        Sharding { uneven_size, ..moved }
+    }
+
+    /// This sharding for arrays whose last sharded axis has this size, whether or not the number of
+    /// blocks divides it.
+    pub fn for_size(&self, size: usize) -> Sharding {
+        let count = self.counts(self.spec.len()).last().copied().unwrap_or(1);
+        Sharding { uneven_size: (!size.is_multiple_of(count)).then_some(size), ..self.clone() }
+    }
+
+    /// The axis that is padded and its size without the padding, if there is one.
+    pub fn uneven_axis(&self) -> Option<(usize, usize)> {
+        self.uneven_size.map(|size| (self.spec.len() - 1, size))
+    }
+
+    /// The sharding of the padded array.
+    pub fn even(&self) -> Sharding {
+        Sharding { uneven_size: None, ..self.clone() }
     }
 
     /// Whether a program on `mesh` can take an array that is laid out so, without moving it.
@@ -92,7 +114,13 @@ impl Sharding {
     /// The type of an array whose blocks have the type `block`.
     pub fn whole(&self, block: &Type) -> Type {
         let sizes = block.shape.iter().zip(self.counts(block.rank()));
-        block.with_shape(&sizes.map(|(size, count)| size * count).collect::<Dims>())
+        let mut shape: Dims = sizes.map(|(size, count)| size * count).collect();
+        if let Some((axis, size)) = self.uneven_axis()
+            && block.shape.get(axis) == Some(&size.div_ceil(self.counts(axis + 1)[axis]))
+        {
+            shape[axis] = size;
+        }
+        block.with_shape(&shape)
     }
 
     /// The type of each block of an array of the type `whole`.
@@ -106,7 +134,7 @@ impl Sharding {
         (0..rank).map(|axis| self.digits(axis).fold(0, next)).collect()
     }
 
-    /// The elements that the device at this position in the mesh has.
+    /// The elements that the device at this position in the mesh has. Those past the end are padding.
     pub fn block(&self, position: usize, shape: &[usize]) -> Vec<Range<usize>> {
         let indices = self.block_index(position, shape.len());
         let sides = self.block_shape(shape).into_iter().zip(indices);
@@ -135,7 +163,14 @@ impl Sharding {
             return refuse(note, "give this leaf a rule of its own; `()` leaves it whole");
         }
         for (axis, (size, count)) in ty.shape.iter().zip(self.counts(rank)).enumerate() {
-            if !size.is_multiple_of(count) {
+            if let Some((uneven, expected)) = self.uneven_axis()
+                && uneven == axis
+            {
+                if *size != expected {
+                    let note = format!("axis {axis} has size {size}, and not {expected}");
+                    return refuse(note, "make the `Slices` from this tree");
+                }
+            } else if !size.is_multiple_of(count) {
                 let note = format!("axis {axis} has size {size}, which {count} does not divide");
                 let help = "pad that axis, shard another, or give this leaf a rule of its own";
                 return refuse(note, help);
@@ -153,6 +188,7 @@ impl fmt::Display for Sharding {
             all => format!("[{}]", all.join(", ").escape_debug()),
         };
         let axes: Vec<_> = self.spec.iter().map(show).collect();
-        write!(f, "({})", axes.join(", "))
+        let padding = if self.uneven_size.is_some() { " with padding" } else { "" };
+        write!(f, "({}){padding}", axes.join(", "))
     }
 }

@@ -25,7 +25,7 @@ use super::{Optimizer, each};
 /// # Ok::<(), traxel::Error>(())
 /// ```
 pub fn across<O: Optimizer>(axes: impl AxisNames, optimizer: O) -> Across<O> {
-    Across { axes: axes.names().into_iter().map(String::from).collect(), optimizer }
+    Across { axes: axes.to_names().into_iter().map(String::from).collect(), optimizer }
 }
 
 /// Like [`across`], but each device keeps and updates only its [slice](Slices) of the state, as in
@@ -52,7 +52,7 @@ pub fn across<O: Optimizer>(axes: impl AxisNames, optimizer: O) -> Across<O> {
 /// # Ok::<(), traxel::Error>(())
 /// ```
 pub fn sliced<O: Optimizer>(axes: impl AxisNames, optimizer: O) -> Sliced<O> {
-    Sliced { axes: axes.names().into_iter().map(String::from).collect(), optimizer }
+    Sliced { axes: axes.to_names().into_iter().map(String::from).collect(), optimizer }
 }
 
 /// The optimiser that [`across`] makes.

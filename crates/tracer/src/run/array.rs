@@ -5,7 +5,6 @@ use super::{Place, reshard};
 use crate::{Error, Result};
 use parking_lot::Mutex;
 use smallvec::SmallVec;
-use std::io::Write;
 use std::ops::Deref;
 use std::sync::Arc;
 use traxel_ir::{Dims, Literal, Type};
@@ -129,7 +128,9 @@ impl Array {
 
     fn copy(&self, copies: &mut Copies, ty: &Type, place: &Place, route: Route) -> Result<Buffer> {
         let is_there = self.all(copies).any(|(held, _)| held == place);
-        if is_there || (route == Route::OnDevices && copies.host.is_none()) {
+        // Only the host adds padding.
+        let is_direct = route == Route::OnDevices && copies.host.is_none() && !place.is_padded(ty);
+        if is_there || is_direct {
             return reshard::block(ty, &self.blocks(copies, ty, Some(place)), place);
         }
         let literal = self.read_from(copies, ty)?;
@@ -156,10 +157,13 @@ impl Array {
         let blocks = self.blocks_to_read(&copies, ty)?;
         let rows = |place: &Place| place.ranges(ty).first().cloned();
         blocks.chunk_by(|a, b| rows(a.0) == rows(b.0)).try_for_each(|band| {
-            if let [(_, only)] = band {
+            if let [(place, only)] = band
+                && !place.is_padded(ty)
+            {
                 return only.read_in_parts(&mut take);
             }
-            let mut bytes = vec![0; band.len() * band[0].0.ty(ty).addressable_bytes()?];
+            let elements: usize = band.iter().map(|(place, _)| place.count(ty)).sum();
+            let mut bytes = vec![0; elements * ty.dtype.size()];
             let start = band[0].0.runs(ty).first().map_or(0, |run| run.start);
             download(ty, band, start, &mut bytes).map(|()| take(&bytes))
         })
@@ -172,7 +176,7 @@ impl Array {
         ty: &Type,
     ) -> Result<Vec<(&'a Place, &'a Buffer)>> {
         let blocks = self.blocks(copies, ty, None);
-        let elements: usize = blocks.iter().map(|(place, _)| place.ty(ty).count()).sum();
+        let elements: usize = blocks.iter().map(|(place, _)| place.count(ty)).sum();
         if elements < ty.count() { Err(on_other_hosts(ty)) } else { Ok(blocks) }
     }
 
@@ -209,17 +213,19 @@ pub(super) fn on_other_hosts(ty: &Type) -> Error {
 /// Copies blocks into `bytes`, which are the array's from `start` on.
 fn download(ty: &Type, blocks: &[(&Place, &Buffer)], start: usize, bytes: &mut [u8]) -> Result<()> {
     for (place, buffer) in blocks {
-        let runs = Vec::from_iter(
-            place.runs(ty).into_iter().map(|run| run.start - start..run.end - start),
-        );
-        if let [only] = &runs[..] {
+        let runs = place.runs(ty).into_iter().map(|run| run.start - start..run.end - start);
+        let runs: Vec<_> = runs.collect();
+        if let [only] = &runs[..]
+            && !place.is_padded(ty)
+        {
             buffer.read_into(&mut bytes[only.clone()])?;
             continue;
         }
-        let mut block = vec![0; runs.iter().map(|run| run.len()).sum()];
+        let mut block = vec![0; place.ty(ty).addressable_bytes()?];
         buffer.read_into(&mut block)?;
+        let stride = block.len() / runs.len().max(1);
         for (number, run) in runs.into_iter().enumerate() {
-            bytes[run.clone()].copy_from_slice(&block[number * run.len()..][..run.len()]);
+            bytes[run.clone()].copy_from_slice(&block[number * stride..][..run.len()]);
         }
     }
     Ok(())
@@ -235,12 +241,17 @@ pub(super) fn upload(ty: &Type, bytes: &Arc<[u8]>, place: &Place) -> Result<Buff
     }
     let block = place.ty(ty);
     let runs = place.runs(ty);
-    if let [only] = &runs[..] {
+    if let [only] = &runs[..]
+        && !place.is_padded(ty)
+    {
         return send(&block.shape, bytes, only.clone());
     }
-    let joined = Literal::filled(block.clone(), |mut rest| {
-        runs.into_iter().try_for_each(|run| rest.write_all(&bytes[run]))
-    });
-    let joined = joined.map_err(|cause| Error::internal(cause.to_string()))?;
+    let joined = Literal::filled(block.clone(), |joined| {
+        let stride = joined.len() / runs.len().max(1);
+        for (number, run) in runs.into_iter().enumerate() {
+            joined[number * stride..][..run.len()].copy_from_slice(&bytes[run]);
+        }
+        Ok::<_, Error>(())
+    })?;
     send(&block.shape, joined.shared_bytes(), 0..joined.bytes().len())
 }

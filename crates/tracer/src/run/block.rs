@@ -7,7 +7,7 @@ use traxel_ir::{Dims, Sharding, Type};
 /// A block of an array on a device.
 #[derive(Clone, PartialEq, Eq)]
 pub(crate) struct Place {
-    /// With none, it is all of the array.
+    /// With none, it is all of the array. Along one axis it may reach past the end, into padding.
     ranges: Option<Arc<[Range<usize>]>>,
     pub device: usize,
 }
@@ -47,9 +47,25 @@ impl Place {
         whole.with_shape(&self.ranges(whole).iter().map(Range::len).collect::<Dims>())
     }
 
-    /// The stretches of the whole's bytes that it is made of, in order.
+    /// The ranges without the padding.
+    fn within(&self, whole: &Type) -> Vec<Range<usize>> {
+        let pairs = self.ranges(whole).into_iter().zip(&whole.shape);
+        pairs.map(|(range, &size)| range.start.min(size)..range.end.min(size)).collect()
+    }
+
+    /// How many of its elements are not padding.
+    pub fn count(&self, whole: &Type) -> usize {
+        self.within(whole).iter().map(Range::len).product()
+    }
+
+    pub fn is_padded(&self, whole: &Type) -> bool {
+        self.ranges.is_some() && self.count(whole) < self.ty(whole).count()
+    }
+
+    /// The stretches of the whole's bytes that it is made of, in order. They start at equal
+    /// distances in the block, and any padding follows each.
     pub fn runs(&self, whole: &Type) -> Vec<Range<usize>> {
-        let ranges = self.ranges(whole);
+        let ranges = self.within(whole);
         let mut runs = Vec::from_iter(Some(0..1));
         let last_cut = (0..whole.rank()).rfind(|&axis| ranges[axis].len() < whole.shape[axis]);
         let outer = last_cut.map_or(0, |axis| axis + 1);

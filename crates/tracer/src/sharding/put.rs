@@ -104,14 +104,17 @@ fn each_leaf<T: Tree>(
 /// `x` with this sharding, which has been checked against its type.
 pub(crate) fn put(x: &Tensor, sharding: &Sharding) -> Result<Tensor> {
     let constrained = || trace::apply(traxel_transforms::constraint(x.ty(), sharding), &[x]);
-    let is_on_this_mesh = |own: &Sharding| own.mesh() == sharding.mesh() && !sharding.spans_hosts();
+    let xla_can_move = |own: &Sharding| {
+        let are_even = own.uneven_axis().is_none() && sharding.uneven_axis().is_none();
+        are_even && own.mesh() == sharding.mesh() && !sharding.spans_hosts()
+    };
     let placed = match (x.value(), x.sharding()) {
         _ if trace::is_tracing() => constrained()?.known_as(Some(sharding)),
         (Value::Placeholder, _) => x.stand_in(Clone::clone).known_as(Some(sharding)),
         (_, Some(own)) if own == sharding => x.clone(),
         (_, Some(own)) if own.spans_hosts() => put(&gathered(x, own)?, sharding)?,
         // One launch of collectives does it.
-        (_, Some(own)) if is_on_this_mesh(own) && can_partition()? => constrained()?,
+        (_, Some(own)) if xla_can_move(own) && can_partition()? => constrained()?,
         _ => laid_out(x, sharding)?,
     };
     Ok(placed.into_weak(x.is_weak()))
@@ -125,7 +128,10 @@ fn gathered(x: &Tensor, sharding: &Sharding) -> Result<Tensor> {
                 block = join_along(&all_gather(&block, name), axis);
             }
         }
-        block
+        match sharding.uneven_axis() {
+            Some((axis, size)) => block.slice(axis as isize, ..size),
+            None => block,
+        }
     };
     let whole = shard_map(gather, sharding, sharding.mesh().sharding(()))(x.clone());
     whole.check().map(|()| whole)

@@ -48,6 +48,12 @@ impl Rules {
         self
     }
 
+    /// Gives these leaves this sharding, unless an earlier rule has chosen them.
+    pub(super) fn with_sharding(mut self, leaves: Mask, sharding: Sharding) -> Rules {
+        self.by_path.push((leaves, sharding));
+        self
+    }
+
     fn meshes(&self) -> Vec<&Mesh> {
         match &self.rest {
             Rest::All(sharding) => vec![sharding.mesh()],

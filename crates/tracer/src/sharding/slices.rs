@@ -9,9 +9,12 @@ use traxel_ir::Names;
 
 /// A way to give each device an equal slice of every float leaf of a tree.
 ///
-/// A leaf is sliced along its first axis that the number of devices divides. A leaf with no such
-/// axis stays whole on every device. [`Slices::rules`] places a tree so. The other methods are for
-/// use inside a [`shard_map`](super::shard_map), and know each leaf by its path.
+/// A leaf is sliced along its first axis that the number of devices divides. If there is none, it
+/// is sliced along its longest axis, and the last slices are padded with zeros. A leaf whose axes
+/// are all shorter than the number of devices stays whole.
+///
+/// [`Slices::rules`] places a tree so. The other methods are for use inside a
+/// [`shard_map`](super::shard_map), and know each leaf by its path.
 ///
 /// ```
 /// use traxel::sharding::{Mesh, Slices, device_put, shard_map};
@@ -40,6 +43,8 @@ pub struct Slices {
 struct Split<'a> {
     /// The leaf's axis that is sliced.
     axis: usize,
+    /// The size of that axis in the whole leaf.
+    size: usize,
     /// The named axes that have more than one device, the slowest first, with their sizes.
     named: Vec<(&'a str, usize)>,
 }
@@ -47,6 +52,21 @@ struct Split<'a> {
 impl Split<'_> {
     fn devices(&self) -> usize {
         self.named.iter().map(|(_, size)| size).product()
+    }
+
+    /// The size of the sliced axis in each slice.
+    fn length(&self) -> usize {
+        self.size.div_ceil(self.devices())
+    }
+
+    /// The whole leaf, with zeros at the end so that the slices fill it.
+    fn padded(&self, leaf: &Tensor) -> Tensor {
+        let missing = self.length() * self.devices() - self.size;
+        if missing == 0 {
+            return leaf.clone();
+        }
+        let widths = (0..leaf.rank()).map(|axis| (0, if axis == self.axis { missing } else { 0 }));
+        leaf.pad(widths.collect::<Vec<_>>(), 0)
     }
 }
 
@@ -56,7 +76,7 @@ impl Slices {
         let leaves = tree::named_leaves(whole).into_iter();
         let floats = leaves.filter(|(_, leaf)| leaf.dtype().is_inexact());
         Slices {
-            axes: axes.names().into_iter().map(String::from).collect(),
+            axes: axes.to_names().into_iter().map(String::from).collect(),
             shapes: floats.map(|(path, leaf)| (path, leaf.shape().to_vec())).collect(),
         }
     }
@@ -70,17 +90,18 @@ impl Slices {
     pub fn rules(&self, mesh: &Mesh) -> Rules {
         let size = |name: &String| mesh.digit(name).map_or(1, |(_, size)| size);
         let devices = self.axes.iter().map(size).product();
-        let mut by_axis = BTreeMap::<usize, BTreeSet<String>>::new();
+        let mut groups = BTreeMap::<_, BTreeSet<String>>::new();
         for (path, shape) in &self.shapes {
             if let Some(axis) = sliced_axis(shape, devices) {
-                by_axis.entry(axis).or_default().insert(path.clone());
+                groups.entry((axis, shape[axis])).or_default().insert(path.clone());
             }
         }
         let mut rules = Rules::new(mesh);
-        for (axis, paths) in by_axis {
+        for ((axis, size), paths) in groups {
             let mut spec = vec![Vec::new(); axis];
             spec.push(self.axes.iter().map(|name| name.as_str().into()).collect());
-            rules = rules.with(Mask::by(move |path, _| paths.contains(path)), Names(spec));
+            let leaves = Mask::by(move |path, _| paths.contains(path));
+            rules = rules.with_sharding(leaves, mesh.sharding(Names(spec)).for_size(size));
         }
         rules
     }
@@ -150,8 +171,8 @@ impl Slices {
             }
         }
         let devices = named.iter().map(|(_, size)| size).product();
-        let axis = self.shapes.get(path).and_then(|shape| sliced_axis(shape, devices));
-        Ok(axis.filter(|_| devices > 1).map(|axis| Split { axis, named }))
+        let Some(shape) = self.shapes.get(path).filter(|_| devices > 1) else { return Ok(None) };
+        Ok(sliced_axis(shape, devices).map(|axis| Split { axis, size: shape[axis], named }))
     }
 }
 
@@ -159,7 +180,16 @@ fn sliced_axis(shape: &[usize], devices: usize) -> Option<usize> {
     if shape.contains(&0) {
         return None;
     }
-    shape.iter().position(|size| size.is_multiple_of(devices))
+    let longest = (0..shape.len()).rev().max_by_key(|&axis| shape[axis]);
+    let even = shape.iter().position(|size| size.is_multiple_of(devices));
+    even.or(longest.filter(|&axis| shape[axis] > devices))
+}
+
+/// `shape`, with these sizes in place of that of `axis`.
+fn with_sizes(shape: &[usize], axis: usize, sizes: impl IntoIterator<Item = usize>) -> Vec<usize> {
+    let before = shape.iter().copied().take(axis);
+    let after = shape.iter().copied().skip(axis + 1);
+    before.chain(sizes).chain(after).collect()
 }
 
 fn own(leaf: &Tensor, split: &Split) -> Tensor {
@@ -167,20 +197,15 @@ fn own(leaf: &Tensor, split: &Split) -> Tensor {
     for &(name, size) in &split.named {
         index = index * size as i32 + axis_index(name);
     }
-    let axis = split.axis as isize;
-    let length = leaf.dim(axis) / split.devices();
-    leaf.dynamic_slice_in_dim(index * length as i32, length, axis)
+    let length = split.length();
+    split.padded(leaf).dynamic_slice_in_dim(index * length as i32, length, split.axis as isize)
 }
 
 /// The fastest axis goes first, so that a link between hosts carries each number once.
 fn own_mean(leaf: &Tensor, split: &Split) -> Tensor {
-    let mut shape = leaf.shape().to_vec();
-    let length = leaf.dim(split.axis as isize) / split.devices();
-    let sizes = split.named.iter().map(|(_, size)| *size).chain([length]);
-    if split.axis < shape.len() {
-        shape.splice(split.axis..=split.axis, sizes);
-    }
-    let mut sum = leaf.cast(leaf.dtype().widened()).reshape(shape);
+    let sizes = split.named.iter().map(|(_, size)| *size).chain([split.length()]);
+    let shape = with_sizes(leaf.shape(), split.axis, sizes);
+    let mut sum = split.padded(&leaf.cast(leaf.dtype().widened())).reshape(shape);
     for (depth, (name, _)) in split.named.iter().enumerate().rev() {
         sum = psum_scatter(&sum.move_axis((split.axis + depth) as isize, 0), name);
     }
@@ -193,9 +218,6 @@ fn gather(slice: &Tensor, split: &Split) -> Tensor {
     for (depth, (name, _)) in split.named.iter().enumerate() {
         whole = all_gather(&whole, name).move_axis(0, (split.axis + depth) as isize);
     }
-    let mut shape = slice.shape().to_vec();
-    if let Some(size) = shape.get_mut(split.axis) {
-        *size *= split.devices();
-    }
-    whole.reshape(shape)
+    let padded = with_sizes(slice.shape(), split.axis, [split.length() * split.devices()]);
+    whole.reshape(padded).slice(split.axis as isize, ..split.size)
 }

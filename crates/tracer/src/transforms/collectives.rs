@@ -12,23 +12,23 @@ const WORTH_SLICING: usize = 1 << 10;
 /// The name of one mapped axis, or an array of several.
 pub trait AxisNames {
     /// The names, in order.
-    fn names(&self) -> Vec<&str>;
+    fn to_names(&self) -> Vec<&str>;
 }
 
 impl AxisNames for &str {
-    fn names(&self) -> Vec<&str> {
+    fn to_names(&self) -> Vec<&str> {
         vec![self]
     }
 }
 
 impl<const N: usize> AxisNames for [&str; N] {
-    fn names(&self) -> Vec<&str> {
+    fn to_names(&self) -> Vec<&str> {
         self.to_vec()
     }
 }
 
 impl AxisNames for &[String] {
-    fn names(&self) -> Vec<&str> {
+    fn to_names(&self) -> Vec<&str> {
         self.iter().map(String::as_str).collect()
     }
 }
@@ -75,14 +75,14 @@ fn sum_in_slices(leaf: &Tensor, inner: &str) -> Result<Tensor> {
 /// The sum of each leaf over the instances of the named axes. Booleans are counted.
 #[track_caller]
 pub fn psum<T: Tree>(tree: &T, axes: impl AxisNames) -> T {
-    each_leaf(tree, |leaf| reduce(ReduceOp::Sum, leaf, &axes.names()))
+    each_leaf(tree, |leaf| reduce(ReduceOp::Sum, leaf, &axes.to_names()))
 }
 
 /// The mean of each leaf over the instances of the named axes. Integers give `f32`.
 #[track_caller]
 pub fn pmean<T: Tree>(tree: &T, axes: impl AxisNames) -> T {
     each_leaf(tree, |leaf| {
-        let names = axes.names();
+        let names = axes.to_names();
         let sizes = names.iter().map(|axis| Ok(trace::named_axis(axis)?.size()));
         let count = sizes.product::<Result<usize>>()?;
         let sum = reduce(ReduceOp::Sum, &leaf.cast(leaf.dtype().widened()), &names)?;
@@ -94,13 +94,13 @@ pub fn pmean<T: Tree>(tree: &T, axes: impl AxisNames) -> T {
 /// The maximum of each leaf over the instances of the named axes.
 #[track_caller]
 pub fn pmax<T: Tree>(tree: &T, axes: impl AxisNames) -> T {
-    each_leaf(tree, |leaf| reduce(ReduceOp::Max, leaf, &axes.names()))
+    each_leaf(tree, |leaf| reduce(ReduceOp::Max, leaf, &axes.to_names()))
 }
 
 /// The minimum of each leaf over the instances of the named axes.
 #[track_caller]
 pub fn pmin<T: Tree>(tree: &T, axes: impl AxisNames) -> T {
-    each_leaf(tree, |leaf| reduce(ReduceOp::Min, leaf, &axes.names()))
+    each_leaf(tree, |leaf| reduce(ReduceOp::Min, leaf, &axes.to_names()))
 }
 
 /// Every instance's leaf, stacked along a new leading axis.
