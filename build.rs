@@ -12,7 +12,10 @@ fn main() {
     // A missing folder is reported by the runtime's build script, along with the fix.
     let folder = env::var_os("XLA_EXTENSION_DIR").unwrap_or_default();
     if let Ok(libraries) = fs::canonicalize(Path::new(&folder).join("lib")) {
-        println!("cargo::rerun-if-changed={}", Path::new(&folder).join("lib").display());
+        println!(
+            "cargo::rerun-if-changed={}",
+            Path::new(&folder).join("lib").display()
+        );
         println!("cargo::rustc-link-arg=-Wl,-rpath,{}", libraries.display());
     }
 }

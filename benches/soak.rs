@@ -11,7 +11,8 @@ fn calls(threads: i32) {
     let run = |calls: i32| {
         std::thread::scope(|scope| {
             for thread in 1..=threads {
-                let (add, step) = (&add, Tensor::from(vec![thread; 8]));
+                let add = &add;
+                let step = Tensor::from(vec![thread; 8]);
                 scope.spawn(move || {
                     let zeros = Tensor::zeros([8], DType::I32);
                     let sum =
@@ -22,7 +23,8 @@ fn calls(threads: i32) {
         });
         backend().unwrap().peak_memory(0).unwrap_or(0) >> 10
     };
-    let (early, start) = (run(CALLS / 100), Instant::now());
+    let early = run(CALLS / 100);
+    let start = Instant::now();
     let late = run(CALLS);
     println!(
         "a million calls from {threads} threads: {:.1?}, peak from {early} to {late} KiB",
@@ -36,7 +38,9 @@ fn main() {
     for ops in [25_000, 50_000, 100_000, 200_000] {
         let chain = |x: Tensor| (0..ops / 2).fold(x.clone(), |y, _| (y * &x).sin()).sum(..);
         let start = Instant::now();
-        jit(grad(chain)).hlo(&Tensor::placeholder([8], DType::F32)).unwrap();
+        jit(grad(chain))
+            .hlo(&Tensor::placeholder([8], DType::F32))
+            .unwrap();
         let time = start.elapsed();
         println!(
             "{ops} ops traced, differentiated and lowered: {time:.2?}, or {:.1?} each",

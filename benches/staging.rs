@@ -27,7 +27,11 @@ fn resnet50(key: Key) -> ResNet {
 }
 
 fn shapes(c: &mut Criterion) {
-    const MNIST: ImageShape = ImageShape { height: 28, width: 28, channels: 1 };
+    const MNIST: ImageShape = ImageShape {
+        height: 28,
+        width: 28,
+        channels: 1,
+    };
     shapes_of(c, "mlp", 266_610, |key| Mlp::new(&key, MNIST, 10));
     shapes_of(c, "resnet50", 25_557_032, resnet50);
 }
@@ -43,13 +47,20 @@ fn resnet50_step(c: &mut Criterion) {
         Tensor::placeholder([32, 224, 224, 3], DType::F32),
         Tensor::placeholder([32], DType::I32),
     );
-    c.bench_function("resnet50_lower", |b| b.iter(|| jit(step).hlo(&args).unwrap()));
+    c.bench_function("resnet50_lower", |b| {
+        b.iter(|| jit(step).hlo(&args).unwrap())
+    });
 }
 
 /// Each stage includes those before it. Optimised HLO never comes from the cache.
 fn resnet9_epoch(c: &mut Criterion) {
-    let (data, size) = (Source::Cifar10.outline().unwrap(), ResNet9Options::new().width(16));
-    let net = eval_shape(|key| ResNet9::new(&key, data.shape, 10, &size), random::key(0)).unwrap();
+    let data = Source::Cifar10.outline().unwrap();
+    let size = ResNet9Options::new().width(16);
+    let net = eval_shape(
+        |key| ResNet9::new(&key, data.shape, 10, &size),
+        random::key(0),
+    )
+    .unwrap();
     let options = TrainOptions::new().batch(64);
     let epoch = || Learner::plan(&net, data, &options).unwrap().epoch_program();
     let mut group = c.benchmark_group("resnet9_epoch");

@@ -35,5 +35,12 @@ fn only_the_large_gradient_is_clipped() {
     let net = tree::map(&Dense::new(&random::key(0), 1, 2), Tensor::zeros_like);
     let gradient = clipped_gradient((net, Tensor::new(&[1f32, 7.0], [2, 1]), vec![1, 1].into()));
     let expected = Tensor::from(vec![0.95f32, -0.95, 0.35, -0.35]);
-    assert!(tree::ravel(&gradient).0.is_close(expected, 1e-6, 0.0).all(..).item::<bool>().unwrap());
+    assert!(
+        tree::ravel(&gradient)
+            .0
+            .is_close(expected, 1e-6, 0.0)
+            .all(..)
+            .item::<bool>()
+            .unwrap()
+    );
 }

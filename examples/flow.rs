@@ -1,5 +1,5 @@
-//! Two shear layers roll up: a spectral solver for flow in a periodic square of 256 x 256. It draws the
-//! vorticity in flow.png, or in the file that it is given.
+//! Two shear layers roll up: a spectral solver for flow in a periodic square of 256 x 256. It draws
+//! the vorticity in flow.png, or in the file that it is given.
 
 mod timing;
 
@@ -48,25 +48,40 @@ fn advance(vorticity: Tensor) -> Tensor {
 }
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
-    let (path, advance, first) =
-        (std::env::args().nth(1).unwrap_or("flow.png".into()), jit(advance), start(256));
-    let mut vorticity =
-        timing::report("flow", || advance.call(first.clone()), |it| (it - &first).norm(..).item())?;
+    let path = std::env::args().nth(1).unwrap_or("flow.png".into());
+    let advance = jit(advance);
+    let first = start(256);
+    let mut vorticity = timing::report(
+        "flow",
+        || advance.call(first.clone()),
+        |it| (it - &first).norm(..).item(),
+    )?;
     for _ in 0..15 {
         vorticity = advance.call(vorticity)?;
     }
     // Red turns one way, and blue the other.
     let turn = (vorticity / 5).clip(-1, 1);
-    let colours = stack([1 + turn.minimum(0), 1 - turn.abs(), 1 - turn.maximum(0)], -1) * 255;
-    image::save_buffer(&path, &colours.to_vec::<u8>()?, 256, 256, image::ColorType::Rgb8)?;
+    let colours = stack(
+        [1 + turn.minimum(0), 1 - turn.abs(), 1 - turn.maximum(0)],
+        -1,
+    ) * 255;
+    image::save_buffer(
+        &path,
+        &colours.to_vec::<u8>()?,
+        256,
+        256,
+        image::ColorType::Rgb8,
+    )?;
     println!("the vorticity after 8 s is in {path}");
     Ok(())
 }
 
-/// Taylor and Green's vortex only decays. The figure for the layers is JAX's, from scripts/peers/jax_science.py.
+/// Taylor and Green's vortex only decays. The figure for the layers is JAX's, from
+/// scripts/peers/jax_science.py.
 #[test]
 fn flows_go_as_they_should() {
-    let (advance, wave) = (jit(advance), (Tensor::arange(32) * (5.0 * TAU / 32.0)).cos());
+    let advance = jit(advance);
+    let wave = (Tensor::arange(32) * (5.0 * TAU / 32.0)).cos();
     let gap = advance.call(wave.outer(&wave)).unwrap()
         - wave.outer(&wave) * (-50.0 * VISCOSITY * 0.5).exp();
     assert!(gap.abs().max(..).item::<f32>().unwrap() < 1e-5);

@@ -1,4 +1,5 @@
-//! A Gaussian process's marginal likelihood on 2,000 points, and its gradient through a Cholesky factor.
+//! A Gaussian process's marginal likelihood on 2,000 points, and its gradient through a Cholesky
+//! factor.
 
 mod timing;
 
@@ -8,9 +9,12 @@ use traxel::{DType, Keep, Result, Tensor, jit, value_and_grad};
 const FEATURES: usize = 4;
 
 fn made_up(count: usize) -> (Tensor, Tensor) {
-    let x =
-        Tensor::arange(count * FEATURES).cast(DType::F64).square().sin().reshape([count, FEATURES])
-            * 2;
+    let x = Tensor::arange(count * FEATURES)
+        .cast(DType::F64)
+        .square()
+        .sin()
+        .reshape([count, FEATURES])
+        * 2;
     let y = x.sum(1).sin() + (x.index((.., 0)) * 1000).cos() * 0.1;
     (x, y)
 }
@@ -45,6 +49,8 @@ fn main() -> Result<()> {
 #[test]
 fn the_gradient_is_jaxs() {
     let data = made_up(300);
-    let gradient = jit(traxel::grad(|logs| likelihood(logs, &data))).call(start()).unwrap();
+    let gradient = jit(traxel::grad(|logs| likelihood(logs, &data)))
+        .call(start())
+        .unwrap();
     assert!((gradient.norm(..).item::<f64>().unwrap() / 84.42271615 - 1.0).abs() < 1e-8);
 }

@@ -11,9 +11,12 @@ const EFFECTS: [f64; 8] = [28.0, 8.0, -3.0, 7.0, -1.0, 1.0, 18.0, 12.0];
 const ERRORS: [f64; 8] = [15.0, 10.0, 16.0, 11.0, 9.0, 11.0, 10.0, 18.0];
 const STEP: f64 = 0.15;
 
-/// `q` is a fifth of the mean effect, the logarithm of the schools' spread, and each school's place in that.
+/// `q` is a fifth of the mean effect, the logarithm of the schools' spread, and each school's place
+/// in that.
 fn log_density(q: Tensor) -> Tensor {
-    let (mean, spread, places) = (q.index(0) * 5, q.index(1).exp(), q.slice(0, 2..));
+    let mean = q.index(0) * 5;
+    let spread = q.index(1).exp();
+    let places = q.slice(0, 2..);
     let fit = norm::logpdf(&EFFECTS[..].into(), &mean + &spread * &places, &ERRORS[..]);
     let prior = norm::logpdf(&mean, 0, 5) + gamma::logpdf(&spread, 2, 2) + q.index(1);
     (fit + norm::logpdf(&places, 0, 1)).sum(..) + prior
@@ -37,15 +40,30 @@ fn chain(key: Key, draws: usize) -> Tensor {
         let q = accepts.select(there, q);
         (q.clone(), q.index(0) * 5)
     };
-    scan(Tensor::zeros([10], DType::F64), random::split_n(&key, draws), draw).1
+    scan(
+        Tensor::zeros([10], DType::F64),
+        random::split_n(&key, draws),
+        draw,
+    )
+    .1
 }
 
 fn main() -> Result<()> {
-    let (one, many) = (jit(|key| chain(key, 2000)), jit(vmap(|key| chain(key, 2000))));
-    let (key, mean) = (random::key(0), |draws: &Tensor| draws.mean(..).item());
+    let one = jit(|key| chain(key, 2000));
+    let many = jit(vmap(|key| chain(key, 2000)));
+    let key = random::key(0);
+    let mean = |draws: &Tensor| draws.mean(..).item();
     let _ = timing::report("hmc, one chain", || one.call(key.clone()), mean)?;
-    let draws = timing::report("hmc, 64 chains", || many.call(random::split_n(&key, 64)), mean)?;
-    println!("the mean effect is {:.2}, give or take {:.2}", draws.mean(..), draws.std(..));
+    let draws = timing::report(
+        "hmc, 64 chains",
+        || many.call(random::split_n(&key, 64)),
+        mean,
+    )?;
+    println!(
+        "the mean effect is {:.2}, give or take {:.2}",
+        draws.mean(..),
+        draws.std(..)
+    );
     Ok(())
 }
 

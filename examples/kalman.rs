@@ -1,5 +1,5 @@
-//! A Kalman filter's likelihood over 10,000 steps, and its gradient by the noise. Its tiny systems are
-//! unrolled, so each pass is one function.
+//! A Kalman filter's likelihood over 10,000 steps, and its gradient by the noise. Its tiny systems
+//! are unrolled, so each pass is one function.
 
 mod timing;
 
@@ -8,25 +8,43 @@ use traxel::{DType, Result, Tensor, jit, linalg, scan, value_and_grad};
 
 /// A wandering point in the plane, seen with noise.
 fn made_up(steps: usize) -> Tensor {
-    let time = Tensor::arange(2 * steps).cast(DType::F64).reshape([steps, 2]);
+    let time = Tensor::arange(2 * steps)
+        .cast(DType::F64)
+        .reshape([steps, 2]);
     (&time * Tensor::from(vec![0.01f64, 0.017])).sin() * 5 + time.square().sin() * 0.3
 }
 
-/// The state is a place and a velocity. `logs` are those of the noise's variances in it, and in what is seen.
+/// The state is a place and a velocity. `logs` are those of the noise's variances in it, and in
+/// what is seen.
 fn likelihood(logs: Tensor, seen: &Tensor) -> Tensor {
     let eye = Tensor::eye(4, DType::F64);
-    let (motion, view) = (&eye + eye.roll(2, 1).triu(0) * 0.1, eye.slice(0, ..2));
-    let (drift, noise) = (logs.slice(0, ..4).exp().diag(), logs.slice(0, 4..).exp().diag());
+    let motion = &eye + eye.roll(2, 1).triu(0) * 0.1;
+    let view = eye.slice(0, ..2);
+    let drift = logs.slice(0, ..4).exp().diag();
+    let noise = logs.slice(0, 4..).exp().diag();
     let step = |(mean, covariance): (Tensor, Tensor), y: Tensor| {
-        let (mean, covariance) =
-            (motion.matmul(&mean), motion.matmul(&covariance).matmul(&motion.t()) + &drift);
-        let (expected, across) = (view.matmul(&mean), view.matmul(&covariance));
+        let mean = motion.matmul(&mean);
+        let covariance = motion.matmul(&covariance).matmul(&motion.t()) + &drift;
+        let expected = view.matmul(&mean);
+        let across = view.matmul(&covariance);
         let spread = across.matmul(&view.t()) + &noise;
         let gain = linalg::cho_solve(&linalg::cholesky(&spread), &across).t();
         let log = multivariate_normal::logpdf(&y, &expected, &spread);
-        ((mean + gain.matmul(&(y - expected)), covariance - gain.matmul(&across)), log)
+        (
+            (
+                mean + gain.matmul(&(y - expected)),
+                covariance - gain.matmul(&across),
+            ),
+            log,
+        )
     };
-    scan((Tensor::zeros([4], DType::F64), eye.clone()), seen.clone(), step).1.sum(..)
+    scan(
+        (Tensor::zeros([4], DType::F64), eye.clone()),
+        seen.clone(),
+        step,
+    )
+    .1
+    .sum(..)
 }
 
 fn start() -> Tensor {
@@ -45,6 +63,8 @@ fn main() -> Result<()> {
 /// The figure is JAX's, from scripts/peers/jax_science.py.
 #[test]
 fn the_gradient_is_jaxs() {
-    let gradient = jit(traxel::grad(|logs| likelihood(logs, &made_up(200)))).call(start()).unwrap();
+    let gradient = jit(traxel::grad(|logs| likelihood(logs, &made_up(200))))
+        .call(start())
+        .unwrap();
     assert!((gradient.norm(..).item::<f64>().unwrap() / 63.64338448 - 1.0).abs() < 1e-8);
 }

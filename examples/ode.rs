@@ -11,7 +11,9 @@ fn solve<Y: Tree>(f: impl Fn(&Y) -> Y, start: Y, time: f64, steps: i32) -> Y {
         let k2 = f(&along(&y, &k1, h / 2.0));
         let k3 = f(&along(&y, &k2, h / 2.0));
         let k4 = f(&along(&y, &k3, h));
-        [(k1, 6.0), (k2, 3.0), (k3, 3.0), (k4, 6.0)].iter().fold(y, |y, (k, n)| along(&y, k, h / n))
+        [(k1, 6.0), (k2, 3.0), (k3, 3.0), (k4, 6.0)]
+            .iter()
+            .fold(y, |y, (k, n)| along(&y, k, h / n))
     })
 }
 

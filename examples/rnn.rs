@@ -32,21 +32,34 @@ impl Echo {
 #[cfg_attr(test, test)]
 fn main() -> traxel::Result<()> {
     let [a, b, c, steps] = random::split(&random::key(0));
-    let (embedding, gru) = (Embedding::new(&a, TOKENS, 8), Gru::new(&b, 8, HIDDEN));
-    let net = Echo { embedding, gru, output: Dense::new(&c, HIDDEN, TOKENS) };
+    let embedding = Embedding::new(&a, TOKENS, 8);
+    let gru = Gru::new(&b, 8, HIDDEN);
+    let net = Echo {
+        embedding,
+        gru,
+        output: Dense::new(&c, HIDDEN, TOKENS),
+    };
     let optimizer = (ClipByNorm::new(1.0), optim::adam(0.02));
 
     let train = jit(|(net, keys): (Echo, Key)| {
-        scan((optimizer.init(&net), net), keys, |(mut moments, mut net), key| {
-            let [data, noise] = random::split(&key);
-            let tokens = random::randint(&data, 0, TOKENS as i32, [20, 32], DType::I32);
-            let (loss, gradients) = grad_mut(&mut net, |net| net.loss(&tokens, &noise));
-            optimizer.apply(&mut net, &mut moments, gradients);
-            ((moments, net), loss)
-        })
+        scan(
+            (optimizer.init(&net), net),
+            keys,
+            |(mut moments, mut net), key| {
+                let [data, noise] = random::split(&key);
+                let tokens = random::randint(&data, 0, TOKENS as i32, [20, 32], DType::I32);
+                let (loss, gradients) = grad_mut(&mut net, |net| net.loss(&tokens, &noise));
+                optimizer.apply(&mut net, &mut moments, gradients);
+                ((moments, net), loss)
+            },
+        )
     });
     let (_, losses) = train.call((net, random::split_n(&steps, 400)))?;
-    println!("the loss fell from {:.3} to {:.3}", losses.index(0), losses.index(-1));
+    println!(
+        "the loss fell from {:.3} to {:.3}",
+        losses.index(0),
+        losses.index(-1)
+    );
     // A guess has a loss of ln 4, or 1.39.
     assert!(losses.index(-1).item::<f32>()? < 0.1);
     Ok(())

@@ -70,8 +70,8 @@ pub mod parallel {
 
 /// Layers, losses and sampling.
 ///
-/// A layer is a tree whose weights are public fields, and `from_weights` builds one. It casts them to
-/// its input's type, which is all that mixed precision asks of it.
+/// A layer is a tree whose weights are public fields, and `from_weights` builds one. It casts them
+/// to its input's type, which is all that mixed precision asks of it.
 pub mod layers {
     #[doc(inline)]
     pub use traxel_layers::{
@@ -118,7 +118,8 @@ pub mod models {
     };
 }
 
-/// Each page that has Rust examples, so that `cargo test --doc` runs them. A failure names its page.
+/// Each page that has Rust examples, so that `cargo test --doc` runs them. A failure names its
+/// page.
 #[cfg(doctest)]
 mod manual {
     #[doc = include_str!("../docs/data.md")]

@@ -21,11 +21,22 @@ fn gpt2_weights(layers: usize, length: usize, width: usize, words: usize) -> Arr
     let norm = || [Tensor::ones([width], F32), Tensor::zeros([width], F32)];
     let dense = |from, to| [weight(&[from, to]), Tensor::zeros([to], F32)];
     let block = |_| {
-        let (qkv, output) = (dense(width, 3 * width), dense(width, width));
-        [norm(), qkv, output, norm(), dense(width, 4 * width), dense(4 * width, width)].concat()
+        let qkv = dense(width, 3 * width);
+        let output = dense(width, width);
+        [
+            norm(),
+            qkv,
+            output,
+            norm(),
+            dense(width, 4 * width),
+            dense(4 * width, width),
+        ]
+        .concat()
     };
     let ends = [[weight(&[words, width]), weight(&[length, width])], norm()].concat();
-    ends.into_iter().chain((0..layers).flat_map(block)).collect()
+    ends.into_iter()
+        .chain((0..layers).flat_map(block))
+        .collect()
 }
 
 fn gpt2_loss(weights: &[Tensor], tokens: &Tensor) -> Tensor {
@@ -36,7 +47,10 @@ fn gpt2_loss(weights: &[Tensor], tokens: &Tensor) -> Tensor {
     let mut x = weights[0].take(&tokens.slice(1, ..-1), 0) + &weights[1];
     let [batch, length, width] = x.dims();
     for w in weights[4..].chunks(PER_BLOCK) {
-        let heads = |y: Tensor| y.reshape([batch, length, width / HEAD, HEAD]).swap_axes(1, 2);
+        let heads = |y: Tensor| {
+            y.reshape([batch, length, width / HEAD, HEAD])
+                .swap_axes(1, 2)
+        };
         let [q, k, v] = dense(&w[2..], &norm(w, &x)).split(-1).map(heads);
         x += dense(&w[4..], &causal(&q, &k, &v).swap_axes(1, 2).flatten(-2));
         x += dense(&w[10..], &nn::gelu(&dense(&w[8..], &norm(&w[6..], &x))));
@@ -51,15 +65,23 @@ pub fn gpt2(sizes: &[usize]) -> Result<[f64; 2]> {
         panic!("`gpt2` takes its layers, batch, length, width and words")
     };
     let tokens = labels(batch * (length + 1), words).reshape([batch, length + 1]);
-    let optimizer = (optim::ScaleByAdam::new(), optim::WeightDecay::new(0.1), optim::sgd(1e-4));
+    let optimizer = (
+        optim::ScaleByAdam::new(),
+        optim::WeightDecay::new(0.1),
+        optim::sgd(1e-4),
+    );
     let weights = gpt2_weights(layers, length, width, words);
     let moments = optimizer.init(&weights);
-    let step = jit(|((mut weights, mut moments), tokens): ((Arrays, _), Tensor)| {
-        let (loss, gradients) = value_and_grad(|w: Arrays| gpt2_loss(&w, &tokens))(weights.clone());
-        optimizer.apply(&mut weights, &mut moments, gradients);
-        ((weights, moments), loss)
-    });
-    let (step, mut state) = (step.donate([0]), Some((weights, moments)));
+    let step = jit(
+        |((mut weights, mut moments), tokens): ((Arrays, _), Tensor)| {
+            let (loss, gradients) =
+                value_and_grad(|w: Arrays| gpt2_loss(&w, &tokens))(weights.clone());
+            optimizer.apply(&mut weights, &mut moments, gradients);
+            ((weights, moments), loss)
+        },
+    );
+    let step = step.donate([0]);
+    let mut state = Some((weights, moments));
     let mut next = || {
         let (after, loss) = step.call((state.take().expect("no step failed"), tokens.clone()))?;
         state = Some(after);
@@ -87,7 +109,8 @@ fn llama_logits(
     words.attend(&norm.forward(&x)).flatten(0)
 }
 
-/// The time for a token of greedy decoding. The figure is from one logit after each token of the prompt.
+/// The time for a token of greedy decoding. The figure is from one logit after each token of the
+/// prompt.
 pub fn llama(sizes: &[usize]) -> Result<[f64; 2]> {
     let &[layers, width, hidden, key_heads, words, tokens] = sizes else {
         panic!("`llama` takes its layers, width, hidden width, heads of keys, words and tokens")
@@ -97,11 +120,17 @@ pub fn llama(sizes: &[usize]) -> Result<[f64; 2]> {
         let [query, key, value, output] = [width, key_heads * HEAD, key_heads * HEAD, width]
             .map(|to| Dense::from_weights(half(width, to), None));
         let attention = MultiHeadAttention::from_weights(query, key, value, output, width / HEAD);
-        let gated = [half(width, hidden), half(width, hidden), half(hidden, width)];
+        let gated = [
+            half(width, hidden),
+            half(width, hidden),
+            half(hidden, width),
+        ];
         (attention.rotary(Rotary::new(1e4)), gated)
     };
-    let model =
-        (Embedding::from_weights(half(words, width)), Vec::from_iter((0..layers).map(block)));
+    let model = (
+        Embedding::from_weights(half(words, width)),
+        Vec::from_iter((0..layers).map(block)),
+    );
     let prompt = labels(tokens, words);
 
     let write = jit(|(model, prompt): ((Embedding, Vec<Block>), Tensor)| {

@@ -41,7 +41,10 @@ fn forward(arrays: Arrays, f: impl Fn(&[Tensor]) -> Tensor + 'static) -> Work {
 
 /// The gradient of the mean square, by all the arrays.
 fn backward(arrays: Arrays, f: impl Fn(&[Tensor]) -> Tensor + 'static) -> Work {
-    (arrays, Box::new(grad(move |a: Arrays| f(&a).square().mean(..))))
+    (
+        arrays,
+        Box::new(grad(move |a: Arrays| f(&a).square().mean(..))),
+    )
 }
 
 fn same() -> ConvOptions {
@@ -54,14 +57,23 @@ fn normed(x: &Tensor) -> Tensor {
 }
 
 fn causal(q: &Tensor, k: &Tensor, v: &Tensor) -> Tensor {
-    attention(q, k, v, Some(&Tensor::ones([q.dim(-2); 2], traxel::DType::Bool).tril(0)))
+    attention(
+        q,
+        k,
+        v,
+        Some(&Tensor::ones([q.dim(-2); 2], traxel::DType::Bool).tril(0)),
+    )
 }
 
 fn block(x: Tensor, w: &[Tensor]) -> Tensor {
     let [batch, length, width] = x.dims();
     let heads = |y: Tensor| y.reshape([batch, length, width / 64, 64]).swap_axes(1, 2);
     let [q, k, v] = normed(&x).matmul(&w[0]).split(-1).map(heads);
-    let x = &x + causal(&q, &k, &v).swap_axes(1, 2).reshape(x.shape()).matmul(&w[1]);
+    let x = &x
+        + causal(&q, &k, &v)
+            .swap_axes(1, 2)
+            .reshape(x.shape())
+            .matmul(&w[1]);
     &x + nn::gelu(&normed(&x).matmul(&w[2])).matmul(&w[3])
 }
 
@@ -78,8 +90,10 @@ fn lstm(a: &[Tensor]) -> Tensor {
 
 fn gru(a: &[Tensor]) -> Tensor {
     let step = |h: Tensor, x: Tensor| {
-        let ([r, z, n], [hr, hz, hn]) = (x.matmul(&a[1]).split(-1), h.matmul(&a[2]).split(-1));
-        let (z, n) = (nn::sigmoid(&(z + hz)), (n + nn::sigmoid(&(r + hr)) * hn).tanh());
+        let [r, z, n] = x.matmul(&a[1]).split(-1);
+        let [hr, hz, hn] = h.matmul(&a[2]).split(-1);
+        let z = nn::sigmoid(&(z + hz));
+        let n = (n + nn::sigmoid(&(r + hr)) * hn).tanh();
         let h = (1.0 - &z) * n + z * h;
         (h.clone(), h)
     };
@@ -111,100 +125,144 @@ fn work(kind: &str, sizes: &[usize]) -> Work {
     match (kind, sizes) {
         ("decode_f32" | "decode_bf16", &[layers, width, hidden]) => {
             let layer = |_| [weight(&[width, hidden]), weight(&[hidden, width])];
-            let arrays = [made_up(&[1, width])].into_iter().chain((0..layers).flat_map(layer));
+            let arrays = [made_up(&[1, width])]
+                .into_iter()
+                .chain((0..layers).flat_map(layer));
             let arrays = arrays.map(|x| x.cast(if kind == "decode_f32" { F32 } else { Bf16 }));
             let step = |x: Tensor, w: &[Tensor]| x.matmul(&w[0]).tanh().matmul(&w[1]) * 0.1 + x;
-            forward(arrays.collect(), move |a| a[1..].chunks(2).fold(a[0].clone(), step))
+            forward(arrays.collect(), move |a| {
+                a[1..].chunks(2).fold(a[0].clone(), step)
+            })
         }
-        ("matmul", &[m, k, n]) => {
-            forward(vec![made_up(&[m, k]), weight(&[k, n])], |a| a[0].matmul(&a[1]))
-        }
-        ("batched", &[count, n]) => {
-            forward(vec![made_up(&[count, n, n]), made_up(&[count, n, n])], |a| a[0].matmul(&a[1]))
-        }
+        ("matmul", &[m, k, n]) => forward(vec![made_up(&[m, k]), weight(&[k, n])], |a| {
+            a[0].matmul(&a[1])
+        }),
+        ("batched", &[count, n]) => forward(
+            vec![made_up(&[count, n, n]), made_up(&[count, n, n])],
+            |a| a[0].matmul(&a[1]),
+        ),
         ("mlp", &[batch, width]) => {
-            let arrays =
-                vec![made_up(&[batch, width]), weight(&[width, width]), weight(&[width, 10])];
+            let arrays = vec![
+                made_up(&[batch, width]),
+                weight(&[width, width]),
+                weight(&[width, 10]),
+            ];
             backward(arrays, |a| a[0].matmul(&a[1]).tanh().matmul(&a[2]))
         }
         ("depthwise", &[batch, side, c]) => {
-            let arrays =
-                vec![made_up(&[batch, side, side, c]), weight(&[3, 3, 1, c]), weight(&[c, c])];
+            let arrays = vec![
+                made_up(&[batch, side, side, c]),
+                weight(&[3, 3, 1, c]),
+                weight(&[c, c]),
+            ];
             backward(arrays, move |a| {
                 nn::relu(&nn::conv(&a[0], &a[1], &same().groups(c))).matmul(&a[2])
             })
         }
         ("grouped", &[batch, side, c, groups]) => {
-            let arrays = vec![made_up(&[batch, side, side, c]), weight(&[3, 3, c / groups, c])];
-            backward(arrays, move |a| nn::conv(&a[0], &a[1], &same().groups(groups)))
+            let arrays = vec![
+                made_up(&[batch, side, side, c]),
+                weight(&[3, 3, c / groups, c]),
+            ];
+            backward(arrays, move |a| {
+                nn::conv(&a[0], &a[1], &same().groups(groups))
+            })
         }
         ("transposed", &[batch, side, c]) => {
             let arrays = vec![made_up(&[batch, side, side, c]), weight(&[4, 4, c, c / 2])];
-            backward(arrays, |a| nn::conv_transpose(&a[0], &a[1], &same().stride(2)))
-        }
-        ("conv1d", &[batch, length, c]) => {
-            backward(vec![made_up(&[batch, length, c]), weight(&[5, c, c])], |a| {
-                nn::conv(&a[0], &a[1], &same())
+            backward(arrays, |a| {
+                nn::conv_transpose(&a[0], &a[1], &same().stride(2))
             })
         }
+        ("conv1d", &[batch, length, c]) => backward(
+            vec![made_up(&[batch, length, c]), weight(&[5, c, c])],
+            |a| nn::conv(&a[0], &a[1], &same()),
+        ),
         ("conv3d", &[batch, side, c]) => {
-            let arrays = vec![made_up(&[batch, side, side, side, c]), weight(&[3, 3, 3, c, c])];
+            let arrays = vec![
+                made_up(&[batch, side, side, side, c]),
+                weight(&[3, 3, 3, c, c]),
+            ];
             backward(arrays, |a| nn::conv(&a[0], &a[1], &same()))
         }
         ("attention", &[heads, length, size]) => {
             let x = made_up(&[1, heads, length, size]);
-            backward(vec![x.clone(), x.flip(2), x.flip(3)], |a| causal(&a[0], &a[1], &a[2]))
+            backward(vec![x.clone(), x.flip(2), x.flip(3)], |a| {
+                causal(&a[0], &a[1], &a[2])
+            })
         }
         ("transformer" | "transformer_bf16", &[layers, batch, length, w]) => {
             let layer =
                 |_| [[w, 3 * w], [w, w], [w, 4 * w], [4 * w, w]].map(|shape| weight(&shape));
-            let arrays =
-                [made_up(&[batch, length, w])].into_iter().chain((0..layers).flat_map(layer));
+            let arrays = [made_up(&[batch, length, w])]
+                .into_iter()
+                .chain((0..layers).flat_map(layer));
             let arrays = arrays.map(|x| x.cast(if kind == "transformer" { F32 } else { Bf16 }));
-            backward(arrays.collect(), |a| a[1..].chunks(4).fold(a[0].clone(), block))
+            backward(arrays.collect(), |a| {
+                a[1..].chunks(4).fold(a[0].clone(), block)
+            })
         }
         ("lstm", &[steps, batch, w]) => backward(
-            vec![made_up(&[steps, batch, w]), weight(&[w, 4 * w]), weight(&[w, 4 * w])],
+            vec![
+                made_up(&[steps, batch, w]),
+                weight(&[w, 4 * w]),
+                weight(&[w, 4 * w]),
+            ],
             lstm,
         ),
         ("oscillators", &[steps, count]) => {
             backward(vec![made_up(&[steps]), made_up(&[count])], oscillators)
         }
-        ("softmax", &[rows, n]) => {
-            forward(vec![made_up(&[rows, n])], |a| nn::softmax(&a[0], -1).square().sum(-1))
-        }
-        ("layer_norm", &[rows, n]) => {
-            backward(vec![made_up(&[rows, n]), made_up(&[n])], |a| normed(&a[0]) * &a[1])
-        }
+        ("softmax", &[rows, n]) => forward(vec![made_up(&[rows, n])], |a| {
+            nn::softmax(&a[0], -1).square().sum(-1)
+        }),
+        ("layer_norm", &[rows, n]) => backward(vec![made_up(&[rows, n]), made_up(&[n])], |a| {
+            normed(&a[0]) * &a[1]
+        }),
         ("cross_entropy", &[rows, n]) => {
             let labels = labels(rows, n);
-            backward(vec![made_up(&[rows, n])], move |a| cross_entropy(&a[0], &labels))
+            backward(vec![made_up(&[rows, n])], move |a| {
+                cross_entropy(&a[0], &labels)
+            })
         }
         ("argmax", &[rows, n]) => forward(vec![made_up(&[rows, n])], |a| a[0].argmax(-1)),
         ("gather", &[count, rows, n]) => {
-            forward(vec![made_up(&[rows, n]), labels(count, rows)], |a| a[0].take(&a[1], 0))
+            forward(vec![made_up(&[rows, n]), labels(count, rows)], |a| {
+                a[0].take(&a[1], 0)
+            })
         }
         ("scatter", &[count, rows, n]) => {
             let arrays = vec![made_up(&[count, n]), labels(count, rows)];
-            forward(arrays, move |a| Tensor::zeros([rows, n], F32).at(&a[1]).add(&a[0]))
+            forward(arrays, move |a| {
+                Tensor::zeros([rows, n], F32).at(&a[1]).add(&a[0])
+            })
         }
         ("cumsum", &[rows, n]) => forward(vec![made_up(&[rows, n])], |a| a[0].cumsum(-1)),
         ("sort", &[rows, n]) => forward(vec![made_up(&[rows, n])], |a| a[0].sort(-1)),
         ("top_k", &[rows, n, k]) => forward(vec![made_up(&[rows, n])], move |a| a[0].top_k(k).0),
         ("gru", &[steps, batch, w]) => {
             let weights = weight(&[w, 3 * w]);
-            backward(vec![made_up(&[steps, batch, w]), weights.clone(), weights], gru)
+            backward(
+                vec![made_up(&[steps, batch, w]), weights.clone(), weights],
+                gru,
+            )
         }
-        ("swiglu", &[rows, w]) => {
-            backward(vec![made_up(&[rows, w]), weight(&[w, 6 * w]), weight(&[3 * w, w])], swiglu)
-        }
+        ("swiglu", &[rows, w]) => backward(
+            vec![
+                made_up(&[rows, w]),
+                weight(&[w, 6 * w]),
+                weight(&[3 * w, w]),
+            ],
+            swiglu,
+        ),
         ("dilated", &[batch, side, c]) => {
             let arrays = vec![made_up(&[batch, side, side, c]), weight(&[3, 3, c, c])];
             backward(arrays, |a| nn::conv(&a[0], &a[1], &same().dilation(2)))
         }
-        ("group_norm", &[batch, side, c]) => {
-            backward(vec![made_up(&[batch, side, side, c]), made_up(&[c])], group_norm)
-        }
+        ("group_norm", &[batch, side, c]) => backward(
+            vec![made_up(&[batch, side, side, c]), made_up(&[c])],
+            group_norm,
+        ),
         ("batch_norm", &[batch, side, c]) => {
             backward(vec![made_up(&[batch, side, side, c]), made_up(&[c])], |a| {
                 let scale = (a[0].var([0, 1, 2]) + 1e-5).rsqrt() * &a[1];
@@ -213,7 +271,9 @@ fn work(kind: &str, sizes: &[usize]) -> Work {
         }
         ("strided", &[batch, side, c]) => {
             let arrays = vec![made_up(&[batch, side, side, c]), weight(&[5, 5, c, 2 * c])];
-            backward(arrays, |a| nn::conv(&a[0], &a[1], &ConvOptions::new().stride(2)))
+            backward(arrays, |a| {
+                nn::conv(&a[0], &a[1], &ConvOptions::new().stride(2))
+            })
         }
         ("max_pool", &[batch, side, c]) => backward(vec![made_up(&[batch, side, side, c])], |a| {
             nn::max_pool(&a[0], &PoolOptions::new([3, 3]).stride(2))
@@ -237,7 +297,8 @@ fn work(kind: &str, sizes: &[usize]) -> Work {
 
 /// The median time of a call.
 fn time(mut call: impl FnMut() -> traxel::Result<()>) -> traxel::Result<f64> {
-    let (start, mut times) = (Instant::now(), Vec::new());
+    let start = Instant::now();
+    let mut times = Vec::new();
     while times.len() < 3 || start.elapsed().as_secs_f64() < 0.4 {
         let before = Instant::now();
         call()?;
@@ -251,7 +312,11 @@ fn time(mut call: impl FnMut() -> traxel::Result<()>) -> traxel::Result<f64> {
 fn measure((arrays, f): Work) -> traxel::Result<[f64; 2]> {
     let f = jit(f);
     let figure = |y: &Tensor| y.cast(F64).abs().sum(..).item::<f64>();
-    let figure = f.call(arrays.clone())?.iter().map(figure).sum::<traxel::Result<_>>()?;
+    let figure = f
+        .call(arrays.clone())?
+        .iter()
+        .map(figure)
+        .sum::<traxel::Result<_>>()?;
     Ok([time(|| tree::wait(&f.call(arrays.clone())?))?, figure])
 }
 
@@ -261,7 +326,10 @@ fn main() -> traxel::Result<()> {
     }
     for name in std::env::args().skip(1).filter(|arg| !arg.starts_with('-')) {
         let (kind, sizes) = name.split_once('-').expect("sizes follow the kind");
-        let sizes: Vec<_> = sizes.split('-').map(|size| size.parse().expect("a size")).collect();
+        let sizes: Vec<_> = sizes
+            .split('-')
+            .map(|size| size.parse().expect("a size"))
+            .collect();
         let [seconds, figure] = match kind {
             "gpt2" => language::gpt2(&sizes)?,
             "llama" => language::llama(&sizes)?,

@@ -15,20 +15,31 @@ mod xla_rs {
 
     pub fn build() -> io::Result<()> {
         println!("cargo::rerun-if-env-changed=XLA_EXTENSION_DIR");
-        SOURCES.iter().for_each(|source| println!("cargo::rerun-if-changed={source}"));
+        SOURCES
+            .iter()
+            .for_each(|source| println!("cargo::rerun-if-changed={source}"));
         let xla = env::var_os("XLA_EXTENSION_DIR").map(PathBuf::from);
         let Some(xla) = xla.filter(|xla| xla.join("lib").is_dir()) else {
             println!(
-                "cargo::error=the feature `xla-rs` needs XLA's library: run `scripts/setup-xla-rs` \
-                 in traxel's checkout, or set XLA_EXTENSION_DIR to an unpacked xla_extension"
+                "cargo::error=the feature `xla-rs` needs XLA's library: run \
+                 `scripts/setup-xla-rs` in traxel's checkout, or set XLA_EXTENSION_DIR to an \
+                 unpacked xla_extension"
             );
             return Ok(());
         };
         println!("cargo::rerun-if-changed={}", xla.join("lib").display());
         let mut build = cc::Build::new();
         // XLA's headers must see NDEBUG, as they did when the library was built.
-        build.cpp(true).std("c++17").warnings(false).flag("-w").define("NDEBUG", None);
-        build.include(xla.join("include")).files(SOURCES).compile("traxel_xla");
+        build
+            .cpp(true)
+            .std("c++17")
+            .warnings(false)
+            .flag("-w")
+            .define("NDEBUG", None);
+        build
+            .include(xla.join("include"))
+            .files(SOURCES)
+            .compile("traxel_xla");
         expose(&std::path::absolute(xla.join("lib"))?)
     }
 

@@ -1,4 +1,5 @@
-//! The ways to share the model and its batches among a mesh of devices. They differ only in these rules.
+//! The ways to share the model and its batches among a mesh of devices. They differ only in these
+//! rules.
 
 use clap::ValueEnum;
 use traxel::sharding::{Mesh, Rules, Sharding};
@@ -25,18 +26,25 @@ pub enum Layout {
 impl Layout {
     /// For the model, which the optimiser's state follows, and for a batch.
     pub fn rules(self, mesh: &Mesh) -> (Rules, Sharding) {
-        let (rules, rows) = (Rules::new(mesh), mesh.sharding("data"));
+        let rules = Rules::new(mesh);
+        let rows = mesh.sharding("data");
         match self {
             Self::Data => (rules, mesh.sharding(ALL)),
-            Self::FullySharded => {
-                (rules.with(Mask::rank(2), (.., ALL)).with("*", ALL), mesh.sharding(ALL))
-            }
+            Self::FullySharded => (
+                rules.with(Mask::rank(2), (.., ALL)).with("*", ALL),
+                mesh.sharding(ALL),
+            ),
             Self::Tensor => (
-                rules.with(WIDEN, (.., "model")).with(NARROW, "model").with(WIDE_BIASES, "model"),
+                rules
+                    .with(WIDEN, (.., "model"))
+                    .with(NARROW, "model")
+                    .with(WIDE_BIASES, "model"),
                 rows,
             ),
             Self::Both => {
-                let blocks = rules.with(WIDEN, ("data", "model")).with(NARROW, ("model", "data"));
+                let blocks = rules
+                    .with(WIDEN, ("data", "model"))
+                    .with(NARROW, ("model", "data"));
                 (blocks.with(Mask::rank(2), (.., ALL)).with("*", ALL), rows)
             }
         }

@@ -1,6 +1,6 @@
-//! Trains a small GPT from scratch on the bytes of any text, each epoch as one compiled scan, and then
-//! writes in its style. However it is stopped, the same command goes on from its last checkpoint, on any
-//! mesh of devices.
+//! Trains a small GPT from scratch on the bytes of any text, each epoch as one compiled scan, and
+//! then writes in its style. However it is stopped, the same command goes on from its last
+//! checkpoint, on any mesh of devices.
 
 mod layout;
 #[cfg(test)]
@@ -97,10 +97,21 @@ impl Gpt {
 
     /// For `[batch, positions]` bytes, which follow those in the caches if there are any.
     fn logits(&self, bytes: &Tensor, caches: &mut [KeyValues]) -> Tensor {
-        let start = caches.first().map_or(0.into(), |cache| cache.filled().clone());
+        let start = caches
+            .first()
+            .map_or(0.into(), |cache| cache.filled().clone());
         let mut x = self.bytes.forward(bytes)
             + self.places.forward(&(Tensor::arange(bytes.dim(1)) + start));
-        for (index, Block { norms, attention, widen, narrow }) in self.blocks.iter().enumerate() {
+        for (
+            index,
+            Block {
+                norms,
+                attention,
+                widen,
+                narrow,
+            },
+        ) in self.blocks.iter().enumerate()
+        {
             x += match caches.get_mut(index) {
                 Some(cache) => attention.extend(&norms[0].forward(&x), cache),
                 None => attention.causal(&norms[0].forward(&x)),
@@ -112,16 +123,25 @@ impl Gpt {
 
     /// The bytes that might follow a line's end.
     fn write(self) -> Tensor {
-        let (length, sampler) =
-            (self.places.weight.dim(0), Sampler::new().temperature(0.8).top_k(20));
-        let caches =
-            Vec::from_iter(self.blocks.iter().map(|it| it.attention.cache(1, length, DType::F32)));
-        let start = (Tensor::new(&[i32::from(b'\n')], [1, 1]), caches, Keys::new(random::key(2)));
+        let length = self.places.weight.dim(0);
+        let sampler = Sampler::new().temperature(0.8).top_k(20);
+        let caches = Vec::from_iter(
+            self.blocks
+                .iter()
+                .map(|it| it.attention.cache(1, length, DType::F32)),
+        );
+        let start = (
+            Tensor::new(&[i32::from(b'\n')], [1, 1]),
+            caches,
+            Keys::new(random::key(2)),
+        );
         let (_, bytes) =
-            Scan::new().length(length).apply(start, (), |(byte, mut caches, mut keys), ()| {
-                let byte = sampler.sample(&keys.next(), &self.logits(&byte, &mut caches));
-                ((byte.clone(), caches, keys), byte)
-            });
+            Scan::new()
+                .length(length)
+                .apply(start, (), |(byte, mut caches, mut keys), ()| {
+                    let byte = sampler.sample(&keys.next(), &self.logits(&byte, &mut caches));
+                    ((byte.clone(), caches, keys), byte)
+                });
         bytes
     }
 }
@@ -132,24 +152,33 @@ fn train(flags: &Flags) -> Result<(Gpt, Vec<f64>)> {
         [flags.batch, flags.length, flags.width, flags.layers].map(usize::from);
     let text =
         std::fs::read(&flags.text).with_context(|| format!("cannot read {:?}", flags.text))?;
-    ensure!(!text.contains(&0), "the file is not text, or is UTF-16\n  help: save it as UTF-8");
+    ensure!(
+        !text.contains(&0),
+        "the file is not text, or is UTF-16\n  help: save it as UTF-8"
+    );
     let file = flags.out.join("model.safetensors");
     ensure!(
         flags.overwrite || !file.exists() || flags.out.join("settings.json").exists(),
         "{file:?} is not from a run\n  help: give --out another folder"
     );
-    let (size, count) = (text.len(), text.len() / (length + 1));
+    let size = text.len();
+    let count = text.len() / (length + 1);
     ensure!(
         count > 0,
         "the text has only {size} bytes\n  help: give a longer one, or lower --length"
     );
-    let (batch, examples) =
-        (batch.min(count), Tensor::new(&text[..count * (length + 1)], [count, length + 1]));
+    let batch = batch.min(count);
+    let examples = Tensor::new(&text[..count * (length + 1)], [count, length + 1]);
     let steps = count / batch;
 
     let rate = schedule::cosine(3e-3, 10, (steps * usize::from(flags.epochs)) as f64);
     let decay = masked(Mask::rank(2), optim::WeightDecay::new(0.1));
-    let optimizer = (ClipByNorm::new(1.0), optim::ScaleByAdam::new(), decay, optim::sgd(rate));
+    let optimizer = (
+        ClipByNorm::new(1.0),
+        optim::ScaleByAdam::new(),
+        decay,
+        optim::sgd(rate),
+    );
     let (rules, shares) = flags.layout.rules(&flags.mesh()?);
     let init = jit(|keys| device_put(&Gpt::new(keys, [length, width, layers]), &rules));
     let model = init.call(Keys::new(random::key(0)))?;
@@ -157,12 +186,16 @@ fn train(flags: &Flags) -> Result<(Gpt, Vec<f64>)> {
     let mut state = (model, moments);
 
     let epoch = jit(|(state, key)| {
-        let order =
-            random::permutation(&key, count).slice(0, ..steps * batch).reshape([steps, batch]);
+        let order = random::permutation(&key, count)
+            .slice(0, ..steps * batch)
+            .reshape([steps, batch]);
         scan(state, order, |(mut model, mut moments): (Gpt, _), rows| {
             let bytes = device_put(&examples.index(rows), &shares).cast(DType::I32);
             let (loss, gradients) = grad_mut(&mut model, |model| {
-                cross_entropy(&model.logits(&bytes.slice(1, ..-1), &mut []), &bytes.slice(1, 1..))
+                cross_entropy(
+                    &model.logits(&bytes.slice(1, ..-1), &mut []),
+                    &bytes.slice(1, 1..),
+                )
             });
             optimizer.apply(&mut model, &mut moments, gradients);
             ((model, moments), loss)
@@ -174,13 +207,14 @@ fn train(flags: &Flags) -> Result<(Gpt, Vec<f64>)> {
         .setting("text", crc32fast::hash(&text))
         .setting("batch", batch)
         .setting("epochs", flags.epochs);
-    let (mut run, mut losses) =
-        (options.open(&flags.out, flags.epochs.into(), &mut state)?, Vec::new());
+    let mut run = options.open(&flags.out, flags.epochs.into(), &mut state)?;
+    let mut losses = Vec::new();
     while let Some(number) = run.next(&state)? {
         let start = Instant::now();
         let each =
             epoch.update_with(&mut state, random::fold_in(&random::key(1), number as u32))?;
-        let (loss, seconds) = (each.mean(..).item()?, start.elapsed().as_secs_f64());
+        let loss = each.mean(..).item()?;
+        let seconds = start.elapsed().as_secs_f64();
         run.log("loss", loss);
         run.aside(|| println!("epoch {}: loss {loss:.5}, {seconds:.3} s", number + 1));
         losses.push(loss);

@@ -3,8 +3,12 @@
 use super::*;
 
 fn start() {
-    traxel::configure(Config::new().driver(traxel::devices::Driver::Plugin).cpu_devices(8))
-        .unwrap();
+    traxel::configure(
+        Config::new()
+            .driver(traxel::devices::Driver::Plugin)
+            .cpu_devices(8),
+    )
+    .unwrap();
 }
 
 #[test]
@@ -14,8 +18,12 @@ fn every_layout_has_the_losses_of_jax_and_of_one_device() {
     let run = |more: &str| {
         let job =
             format!("gpt LICENSE --epochs 3 --batch 24 --length 8 --width 48 --layers 1 {more}");
-        train(&Flags::parse_from(job.split(' ').chain(["--out"]).chain(folder.path().to_str())))
-            .unwrap()
+        train(&Flags::parse_from(
+            job.split(' ')
+                .chain(["--out"])
+                .chain(folder.path().to_str()),
+        ))
+        .unwrap()
     };
     let (_, alone) = run("--overwrite");
     let meshes = [
@@ -26,18 +34,28 @@ fn every_layout_has_the_losses_of_jax_and_of_one_device() {
     ];
     for mesh in meshes {
         let (_, losses) = run(&format!("{mesh} --overwrite"));
-        for (found, expected) in
-            losses.iter().cycle().zip(alone.iter().chain(&[5.93246, 5.42961, 4.58012]))
+        for (found, expected) in losses
+            .iter()
+            .cycle()
+            .zip(alone.iter().chain(&[5.93246, 5.42961, 4.58012]))
         {
             assert!((found / expected - 1.0).abs() < 1e-5, "{mesh}: {losses:?}");
         }
         assert_eq!(losses.len(), 3);
     }
     // That run is over, so these only read its checkpoint.
-    for mesh in ["--data 8 --layout fully-sharded", "--data 2 --model 4 --layout both"] {
+    for mesh in [
+        "--data 8 --layout fully-sharded",
+        "--data 2 --model 4 --layout both",
+    ] {
         let model = run(mesh).0;
-        let own =
-            |x: &Tensor| x.sharding().unwrap().block_shape(x.shape()).iter().product::<usize>();
+        let own = |x: &Tensor| {
+            x.sharding()
+                .unwrap()
+                .block_shape(x.shape())
+                .iter()
+                .product::<usize>()
+        };
         let leaves = traxel::tree::leaves(&model);
         assert_eq!(
             8 * leaves.iter().map(|x| own(x)).sum::<usize>(),
@@ -63,7 +81,16 @@ fn it_has_the_peers_losses_and_goes_on_from_its_folder() {
     assert!(first.len() == 32 && first == second);
 
     let other = folder.path().join("other");
-    std::fs::write(&other, std::fs::read_to_string("LICENSE").unwrap().to_uppercase()).unwrap();
-    let error = train(&Flags { text: other, ..flags }).err().unwrap();
+    std::fs::write(
+        &other,
+        std::fs::read_to_string("LICENSE").unwrap().to_uppercase(),
+    )
+    .unwrap();
+    let error = train(&Flags {
+        text: other,
+        ..flags
+    })
+    .err()
+    .unwrap();
     assert!(error.to_string().contains("other settings"), "{error}");
 }

@@ -64,15 +64,18 @@ impl Family {
             return Ok(());
         };
         bail!(
-            "the model's architecture is not Llama's: its {difference}\n  \
-             help: choose a LlamaForCausalLM that is not quantised"
+            "the model's architecture is not Llama's: its {difference}\n  help: choose a \
+             LlamaForCausalLM that is not quantised"
         )
     }
 }
 
 impl Config {
     pub fn read(files: &Repository) -> Result<Self> {
-        let json: Value = files.text("config.json")?.parse().context("config.json is not JSON")?;
+        let json: Value = files
+            .text("config.json")?
+            .parse()
+            .context("config.json is not JSON")?;
         let misfit = "config.json does not describe Llama's architecture";
         Family::deserialize(&json).context(misfit)?.check()?;
         Self::deserialize(&json).context(misfit)
@@ -80,8 +83,11 @@ impl Config {
 
     pub fn rotary(&self) -> Result<Rotary> {
         let unscaled = Rope::default();
-        let rope =
-            self.rope_scaling.as_ref().or(self.rope_parameters.as_ref()).unwrap_or(&unscaled);
+        let rope = self
+            .rope_scaling
+            .as_ref()
+            .or(self.rope_parameters.as_ref())
+            .unwrap_or(&unscaled);
         let required = |value: Option<f64>, name: &str| {
             value.with_context(|| format!("config.json's rope has no `{name}`"))
         };
@@ -95,11 +101,13 @@ impl Config {
                 let length = required(length, "original_max_position_embeddings")?;
                 let low = required(rope.low_freq_factor, "low_freq_factor")?;
                 let high = required(rope.high_freq_factor, "high_freq_factor")?;
-                Ok(rotary.stretch(factor).stretch_band(length as usize, low, high))
+                Ok(rotary
+                    .stretch(factor)
+                    .stretch_band(length as usize, low, high))
             }
             Some(other) => bail!(
-                "the model's architecture scales its rotary embeddings by {other:?}\n  \
-                 help: choose one with no scaling, or `linear` or `llama3`"
+                "the model's architecture scales its rotary embeddings by {other:?}\n  help: \
+                 choose one with no scaling, or `linear` or `llama3`"
             ),
         }
     }

@@ -57,17 +57,31 @@ fn load(flags: &Flags) -> Result<(Text, Writer)> {
     let files = Repository::open(&flags.model)?;
     let config = Config::read(&files)?;
     let text = Text::read(&files)?;
-    let dtype = DType::ALL.iter().find(|it| it.to_string() == flags.dtype).unwrap_or(&DType::Bf16);
+    let dtype = DType::ALL
+        .iter()
+        .find(|it| it.to_string() == flags.dtype)
+        .unwrap_or(&DType::Bf16);
     let temperature = if flags.greedy { 0.0 } else { flags.temperature };
-    let sampler = Sampler::new().temperature(temperature).top_k(flags.top_k).top_p(flags.top_p);
+    let sampler = Sampler::new()
+        .temperature(temperature)
+        .top_k(flags.top_k)
+        .top_p(flags.top_p);
     let mut model = Llama::load(&flags.model, &config, *dtype)?;
     if let Some(file) = &flags.adapters {
-        let rank =
-            weights::load_all(file)?.values().next().and_then(|it| it.shape().last().copied());
+        let rank = weights::load_all(file)?
+            .values()
+            .next()
+            .and_then(|it| it.shape().last().copied());
         model = model.with_adapters(rank.unwrap_or(1));
-        model = tree::replace(&model, &weights::load(&tree::select(&model, "*.lora.*")?, file)?);
+        model = tree::replace(
+            &model,
+            &weights::load(&tree::select(&model, "*.lora.*")?, file)?,
+        );
     }
-    Ok((text, Writer::new(model, sampler, config.max_position_embeddings)))
+    Ok((
+        text,
+        Writer::new(model, sampler, config.max_position_embeddings),
+    ))
 }
 
 /// Prints an answer to each conversation, a lone one as it comes. Gives their texts.
@@ -77,11 +91,18 @@ fn answer(
     batch: &[Vec<String>],
 ) -> Result<Vec<String>> {
     let encode = |turns: &Vec<String>| {
-        if flags.raw { text.encode(&turns[0], true) } else { text.conversation(turns) }
+        if flags.raw {
+            text.encode(&turns[0], true)
+        } else {
+            text.conversation(turns)
+        }
     };
     let prompts = batch.iter().map(encode).collect::<Result<Vec<_>>>()?;
-    let mut streams =
-        Vec::from_iter(batch.iter().map(|_| Some(text.tokenizer.decode_stream(true))));
+    let mut streams = Vec::from_iter(
+        batch
+            .iter()
+            .map(|_| Some(text.tokenizer.decode_stream(true))),
+    );
     let mut answers = vec![String::new(); batch.len()];
     let mut times = vec![Instant::now()];
     let key = random::key(flags.seed.wrapping_add(batch[0].len() as u64));
@@ -89,8 +110,14 @@ fn answer(
         times.push(Instant::now());
         for (row, token) in tokens.iter().enumerate() {
             streams[row].take_if(|_| text.stops.contains(token));
-            let Some(stream) = &mut streams[row] else { continue };
-            let echo = if flags.raw && times.len() == 2 { &prompts[row][..] } else { &[] };
+            let Some(stream) = &mut streams[row] else {
+                continue;
+            };
+            let echo = if flags.raw && times.len() == 2 {
+                &prompts[row][..]
+            } else {
+                &[]
+            };
             for &token in echo.iter().chain([token]) {
                 let piece = stream.step(token).map_err(Error::msg)?.unwrap_or_default();
                 answers[row] += &piece;
@@ -101,7 +128,15 @@ fn answer(
         }
         Ok(streams.iter().any(Option::is_some))
     })?;
-    writeln!(stdout(), "{}", if batch.len() == 1 { "".into() } else { answers.join("\n---\n") })?;
+    writeln!(
+        stdout(),
+        "{}",
+        if batch.len() == 1 {
+            "".into()
+        } else {
+            answers.join("\n---\n")
+        }
+    )?;
     if let [start, first, .., last] = times[..] {
         let read = prompts.concat().len();
         let seconds = (first - start).as_secs_f64();

@@ -1,4 +1,5 @@
-//! Llama: Touvron and others (2023). The fields have transformers' names, where those are not a layer's.
+//! Llama: Touvron and others (2023). The fields have transformers' names, where those are not a
+//! layer's.
 
 use anyhow::Result;
 use traxel::devices::Platform;
@@ -55,22 +56,39 @@ impl Llama {
         if backend()?.platform() == Platform::Cpu {
             shapes.dtype = DType::F32;
         }
-        let mut loader = Loader::new().rename("model.", "").rename("mlp.", "").ignore("*.inv_freq");
-        for (theirs, ours) in
-            [("q_proj", "query"), ("k_proj", "key"), ("v_proj", "value"), ("o_proj", "output")]
-        {
+        let mut loader = Loader::new()
+            .rename("model.", "")
+            .rename("mlp.", "")
+            .ignore("*.inv_freq");
+        for (theirs, ours) in [
+            ("q_proj", "query"),
+            ("k_proj", "key"),
+            ("v_proj", "value"),
+            ("o_proj", "output"),
+        ] {
             loader = loader.rename(&format!(".{theirs}"), &format!(".{ours}"));
         }
         // As in transformers, a head that the files have wins over `tie_word_embeddings`.
-        if Repository::open(source)?.tensor_names()?.contains("lm_head.weight") {
+        if Repository::open(source)?
+            .tensor_names()?
+            .contains("lm_head.weight")
+        {
             let weight = shapes.embed_tokens.weight.shape();
             let weight = Tensor::placeholder([weight[1], weight[0]], dtype);
             shapes.lm_head = Some(Dense::from_weights(weight, None));
             loader = loader.transpose("lm_head.*");
         }
         let mut model = loader.transpose("layers.*").load(&shapes, source)?;
-        if let Some(head) = model.lm_head.as_ref().filter(|_| config.tie_word_embeddings)
-            && head.weight.t().equal(&model.embed_tokens.weight).all(..).item()?
+        if let Some(head) = model
+            .lm_head
+            .as_ref()
+            .filter(|_| config.tie_word_embeddings)
+            && head
+                .weight
+                .t()
+                .equal(&model.embed_tokens.weight)
+                .all(..)
+                .item()?
         {
             model.lm_head = None;
         }
@@ -117,13 +135,20 @@ impl Llama {
     pub fn with_adapters(mut self, rank: usize) -> Self {
         let mut keys = Keys::new(random::key(0));
         for block in &mut self.layers {
-            block.self_attn.query.add_lora(&keys.next(), rank, 2.0 * rank as f64);
-            block.self_attn.value.add_lora(&keys.next(), rank, 2.0 * rank as f64);
+            block
+                .self_attn
+                .query
+                .add_lora(&keys.next(), rank, 2.0 * rank as f64);
+            block
+                .self_attn
+                .value
+                .add_lora(&keys.next(), rank, 2.0 * rank as f64);
         }
         self
     }
 
-    /// The features of `[batch, positions]` tokens, which follow those in the caches if there are any.
+    /// The features of `[batch, positions]` tokens, which follow those in the caches if there are
+    /// any.
     pub fn features(&self, tokens: &Tensor, caches: &mut [KeyValues]) -> Tensor {
         let mut x = self.embed_tokens.forward(tokens).cast(self.dtype);
         for (index, block) in self.layers.iter().enumerate() {
@@ -134,6 +159,8 @@ impl Llama {
 
     pub fn logits(&self, features: &Tensor) -> Tensor {
         let x = self.norm.forward(features);
-        self.lm_head.as_ref().map_or_else(|| self.embed_tokens.attend(&x), |head| head.forward(&x))
+        self.lm_head
+            .as_ref()
+            .map_or_else(|| self.embed_tokens.attend(&x), |head| head.forward(&x))
     }
 }

@@ -29,7 +29,10 @@ struct TokenizerSettings {
 }
 
 #[derive(Deserialize)]
-#[serde(untagged, expecting = "`chat_template` is neither a text nor a list of named templates")]
+#[serde(
+    untagged,
+    expecting = "`chat_template` is neither a text nor a list of named templates"
+)]
 enum Templates {
     One(String),
     Named(Vec<NamedTemplate>),
@@ -63,9 +66,10 @@ impl Template {
                 .context("tokenizer_config.json cannot be read")?;
         let listed = match settings.chat_template {
             Some(Templates::One(template)) => Some(template),
-            Some(Templates::Named(all)) => {
-                all.into_iter().find(|it| it.name == "default").map(|it| it.template)
-            }
+            Some(Templates::Named(all)) => all
+                .into_iter()
+                .find(|it| it.name == "default")
+                .map(|it| it.template),
             None => None,
         };
         let source = match optional(files, "chat_template.jinja") {
@@ -94,12 +98,20 @@ impl Template {
             Object::from_pairs([("role", role), ("content", text.as_str())])
         };
         let mut values = self.tokens.clone();
-        values.insert("messages".into(), roles.zip(turns).map(message).collect::<Vec<_>>().into());
+        values.insert(
+            "messages".into(),
+            roles.zip(turns).map(message).collect::<Vec<_>>().into(),
+        );
         values.insert("add_generation_prompt".into(), true.into());
         values.extend(["tools", "documents"].map(|name| (name.into(), Object::from(()))));
 
         let mut jinja = Environment::new();
-        jinja.set_syntax(SyntaxConfig::builder().trim_blocks(true).lstrip_blocks(true).build()?);
+        jinja.set_syntax(
+            SyntaxConfig::builder()
+                .trim_blocks(true)
+                .lstrip_blocks(true)
+                .build()?,
+        );
         jinja.set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
         jinja.add_function("raise_exception", |why: String| Err::<(), _>(failure(why)));
         jinja.add_function("strftime_now", strftime_now);
@@ -107,7 +119,9 @@ impl Template {
         // This tag only marks the model's own words, for training.
         let marks = regex::Regex::new(r"(\{%[-+]?\s*(?:end)?)generation(\s*[-+]?%\})")?;
         let source = marks.replace_all(&self.source, "${1}with${2}");
-        jinja.render_str(&source, values).context("the model's chat template failed")
+        jinja
+            .render_str(&source, values)
+            .context("the model's chat template failed")
     }
 }
 
@@ -133,12 +147,19 @@ fn to_json(value: &Object, options: Kwargs) -> Result<String, Error> {
 
 fn dumps(value: &Object, indent: Option<usize>, depth: usize) -> Result<String, Error> {
     let inner = |value: &Object| dumps(value, indent, depth + 1);
-    let entry = |key: Object| Ok(format!("{}: {}", inner(&key)?, inner(&value.get_item(&key)?)?));
+    let entry = |key: Object| {
+        Ok(format!(
+            "{}: {}",
+            inner(&key)?,
+            inner(&value.get_item(&key)?)?
+        ))
+    };
     let ([open, close], items): (_, Result<Vec<_>, Error>) = match value.kind() {
         ValueKind::Map => (['{', '}'], value.try_iter()?.map(entry).collect()),
-        ValueKind::Seq | ValueKind::Iterable => {
-            (['[', ']'], value.try_iter()?.map(|item| inner(&item)).collect())
-        }
+        ValueKind::Seq | ValueKind::Iterable => (
+            ['[', ']'],
+            value.try_iter()?.map(|item| inner(&item)).collect(),
+        ),
         _ => return serde_json::to_string(value).map_err(failure),
     };
     let items = items?;
@@ -146,5 +167,8 @@ fn dumps(value: &Object, indent: Option<usize>, depth: usize) -> Result<String, 
         return Ok(format!("{open}{}{close}", items.join(", ")));
     };
     let [outside, inside] = [depth, depth + 1].map(|it| format!("\n{}", " ".repeat(indent * it)));
-    Ok(format!("{open}{inside}{}{outside}{close}", items.join(&format!(",{inside}"))))
+    Ok(format!(
+        "{open}{inside}{}{outside}{close}",
+        items.join(&format!(",{inside}"))
+    ))
 }

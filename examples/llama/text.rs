@@ -21,7 +21,10 @@ struct GenerationSettings {
 }
 
 #[derive(Deserialize)]
-#[serde(untagged, expecting = "`eos_token_id` is neither a token nor a list of tokens")]
+#[serde(
+    untagged,
+    expecting = "`eos_token_id` is neither a token nor a list of tokens"
+)]
 enum Tokens {
     One(u32),
     Several(Vec<u32>),
@@ -31,7 +34,10 @@ impl Text {
     pub fn read(files: &Repository) -> Result<Self> {
         let tokenizer = files.text("tokenizer.json")?.parse().map_err(Error::msg);
         let mut tokenizer: Tokenizer = tokenizer.context("tokenizer.json cannot be read")?;
-        tokenizer.with_padding(None).with_truncation(None).map_err(Error::msg)?;
+        tokenizer
+            .with_padding(None)
+            .with_truncation(None)
+            .map_err(Error::msg)?;
         let (name, text) = match files.text("generation_config.json") {
             Err(error) if error.kind() == Input => ("config.json", files.text("config.json")?),
             text => ("generation_config.json", text?),
@@ -43,12 +49,21 @@ impl Text {
             Some(Tokens::Several(tokens)) => tokens,
             None => Vec::new(),
         };
-        Ok(Self { tokenizer, stops, files: files.clone() })
+        Ok(Self {
+            tokenizer,
+            stops,
+            files: files.clone(),
+        })
     }
 
     /// `marks` adds the tokens that the model's texts start with.
     pub fn encode(&self, text: &str, marks: bool) -> Result<Vec<u32>> {
-        Ok(self.tokenizer.encode(text, marks).map_err(Error::msg)?.get_ids().into())
+        Ok(self
+            .tokenizer
+            .encode(text, marks)
+            .map_err(Error::msg)?
+            .get_ids()
+            .into())
     }
 
     /// The tokens of a conversation that the user started, up to where the model answers.

@@ -31,22 +31,36 @@ impl Writer {
     pub fn new(model: Llama, sampler: Sampler, context: usize) -> Self {
         let layers = model.layers.clone();
         let dtype = model.dtype;
-        let start = jit(move |(key, Static([batch, room])): (Key, Static<[usize; 2]>)| State {
-            caches: layers.iter().map(|it| it.self_attn.cache(batch, room, dtype)).collect(),
-            keys: Keys::new(key),
-            next: Tensor::zeros([batch], DType::I32),
-        });
-        let read = jit(move |(mut state, (tokens, counts)): (State, (Tensor, Tensor))| {
-            let lengths = state.caches[0].filled() + &counts;
-            let features = model.features(&tokens, &mut state.caches);
-            state.caches.iter_mut().for_each(|cache| cache.truncate(&lengths));
-            let last = features.index((Tensor::arange(tokens.dim(0)), &counts - 1));
-            let drawn = sampler.sample(&state.keys.next(), &model.logits(&last));
-            state.next = counts.greater(0).select(drawn, &state.next);
-            let next = state.next.clone();
-            (state, next)
-        });
-        Self { start: start.boxed(), read: read.boxed(), context }
+        let start = jit(
+            move |(key, Static([batch, room])): (Key, Static<[usize; 2]>)| State {
+                caches: layers
+                    .iter()
+                    .map(|it| it.self_attn.cache(batch, room, dtype))
+                    .collect(),
+                keys: Keys::new(key),
+                next: Tensor::zeros([batch], DType::I32),
+            },
+        );
+        let read = jit(
+            move |(mut state, (tokens, counts)): (State, (Tensor, Tensor))| {
+                let lengths = state.caches[0].filled() + &counts;
+                let features = model.features(&tokens, &mut state.caches);
+                state
+                    .caches
+                    .iter_mut()
+                    .for_each(|cache| cache.truncate(&lengths));
+                let last = features.index((Tensor::arange(tokens.dim(0)), &counts - 1));
+                let drawn = sampler.sample(&state.keys.next(), &model.logits(&last));
+                state.next = counts.greater(0).select(drawn, &state.next);
+                let next = state.next.clone();
+                (state, next)
+            },
+        );
+        Self {
+            start: start.boxed(),
+            read: read.boxed(),
+            context,
+        }
     }
 
     /// Gives `emit` the next token of every row, at most `most` times, and until it gives false.
@@ -64,9 +78,8 @@ impl Writer {
         );
         ensure!(
             longest.saturating_add(most) <= context,
-            "the prompt is too long: its {longest} tokens and {most} new ones do not fit \
-             a cache of {context}\n  \
-             help: shorten it, or lower --tokens"
+            "the prompt is too long: its {longest} tokens and {most} new ones do not fit a cache \
+             of {context}\n  help: shorten it, or lower --tokens"
         );
         // Every step reads the whole cache, so it is no larger than it must be.
         // It has room for whole pieces, with their padding.
@@ -76,8 +89,9 @@ impl Writer {
         for _ in 0..most {
             let mut next = Vec::new();
             while unread.iter().any(|row| !row.is_empty()) {
-                let piece =
-                    unread.iter_mut().map(|row| Vec::from_iter(row.drain(..row.len().min(PIECE))));
+                let piece = unread
+                    .iter_mut()
+                    .map(|row| Vec::from_iter(row.drain(..row.len().min(PIECE))));
                 let padded = Buckets::new([1, 64, PIECE]).pad(&Vec::from_iter(piece), 0)?;
                 next = self.read.update_with(&mut state, padded)?.to_vec()?;
             }

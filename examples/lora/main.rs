@@ -1,5 +1,5 @@
-//! Fine-tunes a Llama on a text by LoRA. The base stays frozen in bf16, and only the adapters are trained
-//! and saved. However it is stopped, the same command goes on from its last checkpoint.
+//! Fine-tunes a Llama on a text by LoRA. The base stays frozen in bf16, and only the adapters are
+//! trained and saved. However it is stopped, the same command goes on from its last checkpoint.
 
 #[path = "../llama/config.rs"]
 #[allow(dead_code, reason = "the other example reads the rest")]
@@ -32,7 +32,8 @@ struct Flags {
     /// A folder, or a name on the Hugging Face Hub
     #[arg(long, default_value = model::DEFAULT)]
     model: String,
-    /// The folder for the checkpoints, the log, the curves and adapters.safetensors, which `llama` takes
+    /// The folder for the checkpoints, the log, the curves and adapters.safetensors, which `llama`
+    /// takes
     #[arg(long, default_value = "runs/lora")]
     out: PathBuf,
     /// Replace the run that the folder holds
@@ -59,7 +60,10 @@ fn train(flags: &Flags) -> Result<Vec<f64>> {
     let [parts, batch, length, rank] =
         [flags.accumulate, flags.batch, flags.length, flags.rank].map(usize::from);
     let text = std::fs::read_to_string(&flags.text).with_context(|| {
-        format!("cannot read {:?}\n  help: name a file of UTF-8 text", flags.text)
+        format!(
+            "cannot read {:?}\n  help: name a file of UTF-8 text",
+            flags.text
+        )
     })?;
     let file = flags.out.join("adapters.safetensors");
     ensure!(
@@ -88,15 +92,19 @@ fn train(flags: &Flags) -> Result<Vec<f64>> {
     let mut state = (adapters, moments);
 
     let step = jit(|(state, batches)| {
-        scan(state, batches, |(mut adapters, mut moments): (BTreeMap<_, _>, _), tokens: Tensor| {
-            let (loss, gradients) = grad_mut(&mut adapters, |adapters| {
-                let model = tree::replace(&model, adapters);
-                let features = model.features(&tokens.slice(1, ..-1), &mut []);
-                cross_entropy(&model.logits(&features), &tokens.slice(1, 1..))
-            });
-            optimizer.apply(&mut adapters, &mut moments, gradients);
-            ((adapters, moments), loss)
-        })
+        scan(
+            state,
+            batches,
+            |(mut adapters, mut moments): (BTreeMap<_, _>, _), tokens: Tensor| {
+                let (loss, gradients) = grad_mut(&mut adapters, |adapters| {
+                    let model = tree::replace(&model, adapters);
+                    let features = model.features(&tokens.slice(1, ..-1), &mut []);
+                    cross_entropy(&model.logits(&features), &tokens.slice(1, 1..))
+                });
+                optimizer.apply(&mut adapters, &mut moments, gradients);
+                ((adapters, moments), loss)
+            },
+        )
     });
     // Multiples of the golden ratio spread the examples evenly over the text.
     let example = |number: usize| {
@@ -113,13 +121,18 @@ fn train(flags: &Flags) -> Result<Vec<f64>> {
         .setting("batches", format!("{parts}x{batch}x{length}"))
         .setting("text", crc32fast::hash(text.as_bytes()))
         .overwrite(flags.overwrite);
-    let (mut run, mut losses) = (options.open(&flags.out, flags.steps, &mut state)?, Vec::new());
+    let mut run = options.open(&flags.out, flags.steps, &mut state)?;
+    let mut losses = Vec::new();
     while let Some(number) = run.next(&state)? {
-        let (start, count) = (Instant::now(), parts * batch);
+        let start = Instant::now();
+        let count = parts * batch;
         let examples = Vec::from_iter((number * count..).take(count).map(example)).concat();
-        let each =
-            step.update_with(&mut state, Tensor::new(&examples, [parts, batch, length + 1]))?;
-        let (loss, seconds) = (each.mean(..).item()?, start.elapsed().as_secs_f64());
+        let each = step.update_with(
+            &mut state,
+            Tensor::new(&examples, [parts, batch, length + 1]),
+        )?;
+        let loss = each.mean(..).item()?;
+        let seconds = start.elapsed().as_secs_f64();
         run.log("loss", loss);
         run.aside(|| println!("step {}: loss {loss:.5}, {seconds:.3} s", number + 1));
         losses.push(loss);

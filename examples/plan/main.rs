@@ -1,5 +1,6 @@
-//! Plans a training step of Llama 3 with 8 B weights on H100s, none of which need be there, and prints its memory and
-//! collectives. Weights, gradients and Adam's moments are in f32 and fully sharded, and the products are in bf16.
+//! Plans a training step of Llama 3 with 8 B weights on H100s, none of which need be there, and
+//! prints its memory and collectives. Weights, gradients and Adam's moments are in f32 and fully
+//! sharded, and the products are in bf16.
 
 #[allow(dead_code)]
 #[path = "../llama/config.rs"]
@@ -24,7 +25,8 @@ use model::{Block, Llama};
 /// Plans a step of Llama 3 8B
 #[derive(Parser)]
 struct Flags {
-    /// How many copies of the model there are. With one for each host, only gradients cross the network
+    /// How many copies of the model there are. With one for each host, only gradients cross the
+    /// network
     #[arg(long, default_value_t = 1)]
     copies: usize,
     /// The GPUs that share each copy
@@ -43,7 +45,8 @@ struct Flags {
 /// The model without its blocks, and those stacked, so that one is compiled.
 fn placeholders() -> Result<(Llama, Block)> {
     let config: config::Config = serde_json::from_value(json!({
-        "vocab_size": 128256, "hidden_size": 4096, "intermediate_size": 14336, "num_hidden_layers": 32,
+        "vocab_size": 128256, "hidden_size": 4096, "intermediate_size": 14336,
+        "num_hidden_layers": 32,
         "num_attention_heads": 32, "num_key_value_heads": 8, "max_position_embeddings": 8192,
         "rms_norm_eps": 1e-5, "rope_theta": 500000,
     }))?;
@@ -58,28 +61,37 @@ fn placeholders() -> Result<(Llama, Block)> {
 
 fn plan(flags: &Flags) -> Result<Explanation> {
     let mesh = Mesh::new([("copy", flags.copies), ("shard", flags.shards)])?;
-    let rules =
-        Rules::new(&mesh).with(["1.*", "*.embed_tokens.*"], (.., "shard")).with("*", "shard");
+    let rules = Rules::new(&mesh)
+        .with(["1.*", "*.embed_tokens.*"], (.., "shard"))
+        .with("*", "shard");
     let rows = mesh.sharding(["copy", "shard"]);
 
-    let (model, optimizer) = (device_put(&placeholders()?, &rules), optim::adamw(3e-4, 0.1));
+    let model = device_put(&placeholders()?, &rules);
+    let optimizer = optim::adamw(3e-4, 0.1);
     let moments = eval_shape(|model| optimizer.init(&model), model.clone())?;
-    let shape = [flags.batch.saturating_mul(mesh.size()), flags.length.saturating_add(1)];
+    let shape = [
+        flags.batch.saturating_mul(mesh.size()),
+        flags.length.saturating_add(1),
+    ];
     let tokens = device_put(&Tensor::placeholder(shape, DType::I32), &rows);
 
     // The backward pass runs each block again, and gathers its weights again.
     let block =
         checkpoint(|(block, x): (Block, Tensor)| device_put(&block.forward(x, None), &rows));
-    let step = jit(|(mut model, mut moments, tokens): ((Llama, Block), _, Tensor)| {
-        let (loss, gradients) = grad_mut(&mut model, |(ends, blocks)| {
-            let x = device_put(&ends.features(&tokens.slice(1, ..-1), &mut []), &rows);
-            let x = scan(x, blocks.clone(), |x, own| (block((own, x)), ())).0;
-            cross_entropy(&device_put(&ends.logits(&x), &rows), &tokens.slice(1, 1..))
-        });
-        optimizer.apply(&mut model, &mut moments, device_put(&gradients, &rules));
-        (model, moments, loss)
-    });
-    Ok(planning_for(flags.gpu, || step.donate([0, 1]).explain(&(model, moments, tokens)))?)
+    let step = jit(
+        |(mut model, mut moments, tokens): ((Llama, Block), _, Tensor)| {
+            let (loss, gradients) = grad_mut(&mut model, |(ends, blocks)| {
+                let x = device_put(&ends.features(&tokens.slice(1, ..-1), &mut []), &rows);
+                let x = scan(x, blocks.clone(), |x, own| (block((own, x)), ())).0;
+                cross_entropy(&device_put(&ends.logits(&x), &rows), &tokens.slice(1, 1..))
+            });
+            optimizer.apply(&mut model, &mut moments, device_put(&gradients, &rules));
+            (model, moments, loss)
+        },
+    );
+    Ok(planning_for(flags.gpu, || {
+        step.donate([0, 1]).explain(&(model, moments, tokens))
+    })?)
 }
 
 fn main() -> Result<()> {

@@ -13,13 +13,30 @@ fn it_fits_on_8_gpus_and_on_64() {
             Flags::parse_from(["plan", "--copies", copies, "--shards", &shards.to_string()]);
         let report = plan(&flags).unwrap();
         let state = report.arrays.iter().map(|it| it.bytes as f64).sum::<f64>();
-        assert!((state * shards as f64 / (12.0 * WEIGHTS) - 1.0).abs() < 1e-4, "{report}");
-        assert!(report.fits() == Some(true) && report.peak_bytes as f64 > state, "{report}");
+        assert!(
+            (state * shards as f64 / (12.0 * WEIGHTS) - 1.0).abs() < 1e-4,
+            "{report}"
+        );
+        assert!(
+            report.fits() == Some(true) && report.peak_bytes as f64 > state,
+            "{report}"
+        );
         // Each block's weights are gathered twice, in 16 bits.
-        let gathers =
-            report.collectives.iter().filter(|it| it.kind == "all-gather" && it.devices == shards);
+        let gathers = report
+            .collectives
+            .iter()
+            .filter(|it| it.kind == "all-gather" && it.devices == shards);
         let gathered = gathers.map(|it| (it.bytes * it.times) as f64).sum::<f64>() / WEIGHTS;
-        assert!((3.4..4.1).contains(&gathered) && report.warnings.is_empty(), "{report}");
-        assert!(report.collectives.iter().all(|it| it.location.contains(".rs:")), "{report}");
+        assert!(
+            (3.4..4.1).contains(&gathered) && report.warnings.is_empty(),
+            "{report}"
+        );
+        assert!(
+            report
+                .collectives
+                .iter()
+                .all(|it| it.location.contains(".rs:")),
+            "{report}"
+        );
     }
 }

@@ -41,7 +41,10 @@ fn long_contractions_keep_their_digits() {
 fn a_count_in_f32_passes_two_to_the_24() {
     start();
     let bins = Tensor::zeros([1 << 20], DType::I32);
-    assert_eq!(first(vector(&[16_777_216.0]).at(&bins).add(1.0)), 17_825_792.0);
+    assert_eq!(
+        first(vector(&[16_777_216.0]).at(&bins).add(1.0)),
+        17_825_792.0
+    );
 }
 
 #[test]
@@ -51,7 +54,8 @@ fn many_halves_are_added_in_f32() {
     let rows = Tensor::zeros([N], DType::I32);
     let total = |x: Tensor| x.cast(DType::F32).sum(..);
     for dtype in HALVES {
-        let (table, ones) = (Tensor::zeros([2, 4], dtype), Tensor::ones([N], dtype));
+        let table = Tensor::zeros([2, 4], dtype);
+        let ones = Tensor::ones([N], dtype);
         let sums = [
             Tensor::zeros([2], dtype).at(&rows).add(1.0),
             grad(|table: Tensor| total(table.take(&rows, 0)))(table.clone()),
@@ -65,8 +69,9 @@ fn many_halves_are_added_in_f32() {
 
         // Each 1 is lost if it is added by itself to 2,048.
         let unrolled = |w: Tensor| (0..32).fold(total(w.clone()), |sum, _| sum + total(w.clone()));
-        let gradient =
-            jit(grad(|w: Tensor| unrolled(w.clone()) - total(w.clone()) + total(w * 2048.0)));
+        let gradient = jit(grad(|w: Tensor| {
+            unrolled(w.clone()) - total(w.clone()) + total(w * 2048.0)
+        }));
         assert_eq!(first(gradient.call(table).unwrap()), 2080.0, "{dtype}");
 
         let shares = grad(|x: Tensor| total(x.max(..)))(Tensor::zeros([1 << 17], dtype));
@@ -96,7 +101,10 @@ fn a_softmax_of_halves_spans_a_vocabulary() {
         let [shares, logs] = [nn::softmax(&logits, 0), nn::log_softmax(&logits, 0)];
         assert_eq!([shares.dtype(), logs.dtype()], [dtype; 2]);
         let rounded = |x: f64| first(Tensor::scalar(x).cast(dtype));
-        assert_eq!([first(shares), first(logs)], [1.0 / WORDS, -WORDS.ln()].map(rounded));
+        assert_eq!(
+            [first(shares), first(logs)],
+            [1.0 / WORDS, -WORDS.ln()].map(rounded)
+        );
         let gradient = grad(|x: Tensor| nn::log_softmax(&x, 0).cast(DType::F32).sum(..))(logits);
         assert!(first(gradient).abs() < 1e-6);
     }
@@ -118,15 +126,22 @@ fn a_pools_gradient_at_nan_depends_on_neither_padding_nor_the_windows_size() {
         for (size, stride) in [(3, 1), (3, 3), (20, 20), (20, 7), (40, 7), (255, 255)] {
             let x = vector(&[&vec![9.0; size - 3], &end[..]].concat()).reshape([1, size, 1]);
             // The last two have padding inside the first window.
-            for (window, low, high) in
-                [(size, 0, 0), (size, 0, stride), (size + 1, 0, 1), (size + 1, 1, 0)]
-            {
+            for (window, low, high) in [
+                (size, 0, 0),
+                (size, 0, stride),
+                (size + 1, 0, 1),
+                (size + 1, 1, 0),
+            ] {
                 let padding = Padding::Explicit(vec![(low, high)]);
                 let options = PoolOptions::new([window]).stride(stride).padding(padding);
                 let gradient = grad(|x: Tensor| nn::max_pool(&x, &options).index((0, 0, 0)));
                 let mut expected = vec![0.0; size];
                 expected[size - 3 + winner] = 1.0;
-                let actual = jit(gradient).call(x.clone()).unwrap().to_vec::<f32>().unwrap();
+                let actual = jit(gradient)
+                    .call(x.clone())
+                    .unwrap()
+                    .to_vec::<f32>()
+                    .unwrap();
                 assert_eq!(actual, expected, "{end:?} in {options:?}");
             }
         }
@@ -151,9 +166,26 @@ fn attentions_scores_may_pass_the_range_of_f16() {
 fn top_k_puts_nans_first_and_keeps_ties_in_order() {
     start();
     let mut row = vec![-1.0; 4096];
-    let largest = [-f32::NAN, f32::NAN, f32::INFINITY, f32::MAX, 2.0, 2.0, -0.0, 0.0];
+    let largest = [
+        -f32::NAN,
+        f32::NAN,
+        f32::INFINITY,
+        f32::MAX,
+        2.0,
+        2.0,
+        -0.0,
+        0.0,
+    ];
     let positions = [700, 3000, 5, 4095, 64, 2048, 9, 1000];
-    positions.into_iter().zip(largest).for_each(|(at, value)| row[at] = value);
-    let found = vector(&row).broadcast_to([3, 4096]).top_k(8).1.to_vec::<i32>().unwrap();
+    positions
+        .into_iter()
+        .zip(largest)
+        .for_each(|(at, value)| row[at] = value);
+    let found = vector(&row)
+        .broadcast_to([3, 4096])
+        .top_k(8)
+        .1
+        .to_vec::<i32>()
+        .unwrap();
     assert_eq!(found, positions.map(|at| at as i32).repeat(3));
 }

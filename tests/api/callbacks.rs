@@ -10,7 +10,9 @@ fn reported(run: impl FnOnce(&dyn Fn(&Tensor)) -> Tensor) -> Vec<f32> {
     let seen = Arc::new(Mutex::new(Vec::new()));
     let report = |x: &Tensor| {
         let seen = seen.clone();
-        debug::callback(x, move |x| seen.lock().unwrap().extend(x.to_vec::<f32>().unwrap()));
+        debug::callback(x, move |x| {
+            seen.lock().unwrap().extend(x.to_vec::<f32>().unwrap())
+        });
     };
     run(&report).wait().unwrap();
     seen.lock().unwrap().clone()
@@ -24,13 +26,22 @@ fn in_order_under_each_transform() {
         x * 2.0
     };
     let x = || counting(&[3]);
-    assert_eq!(reported(|r| twice(r, x())), [0.0, 1.0, 2.0, 10.0, 11.0, 12.0]);
-    assert_eq!(reported(|r| jit(|x| twice(r, x)).apply(x())), [0.0, 1.0, 2.0, 10.0, 11.0, 12.0]);
+    assert_eq!(
+        reported(|r| twice(r, x())),
+        [0.0, 1.0, 2.0, 10.0, 11.0, 12.0]
+    );
+    assert_eq!(
+        reported(|r| jit(|x| twice(r, x)).apply(x())),
+        [0.0, 1.0, 2.0, 10.0, 11.0, 12.0]
+    );
     let scanned = reported(|r| scan((), x(), |(), x| ((), twice(r, x))).1);
     assert_eq!(scanned, [0.0, 10.0, 1.0, 11.0, 2.0, 12.0]);
     let mapped = reported(|r| jit(vmap(|x| twice(r, x))).apply(x()));
     assert_eq!(mapped, [0.0, 1.0, 2.0, 10.0, 11.0, 12.0]);
-    assert_eq!(reported(|r| jit(grad(|x| twice(r, x))).apply(1.0.into())), [1.0, 11.0]);
+    assert_eq!(
+        reported(|r| jit(grad(|x| twice(r, x))).apply(1.0.into())),
+        [1.0, 11.0]
+    );
 
     let mut each = reported(|r| pmap(|x| twice(r, x)).apply(x()));
     each.sort_by(f32::total_cmp);
@@ -82,7 +93,10 @@ fn a_failure_on_the_host_is_an_error() {
             debug::callback(&x, f);
             x + 1.0
         });
-        program.call(counting(&[2])).and_then(|y| y.wait()).unwrap_err()
+        program
+            .call(counting(&[2]))
+            .and_then(|y| y.wait())
+            .unwrap_err()
     };
     assert_says(run(|_| panic!("no good")), &["no good"]);
     assert_says(run(|x| drop(x.sum(..))), &["a callback cannot compute"]);

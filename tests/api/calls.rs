@@ -20,9 +20,13 @@ fn agrees(
     plain: impl Fn(Arrays) -> Arrays,
     kernel: &str,
 ) -> usize {
-    let (f, wide) = (jit(f), tree::map(args, |x| x.cast(F64)));
-    for (actual, expected) in
-        f.call(args.clone()).unwrap().iter().zip(jit(plain).call(wide).unwrap())
+    let f = jit(f);
+    let wide = tree::map(args, |x| x.cast(F64));
+    for (actual, expected) in f
+        .call(args.clone())
+        .unwrap()
+        .iter()
+        .zip(jit(plain).call(wide).unwrap())
     {
         let [actual, expected] = [actual, &expected].map(|x| x.to_vec::<f64>().unwrap());
         let largest = expected.iter().fold(1.0, |largest, x| x.abs().max(largest));
@@ -30,7 +34,10 @@ fn agrees(
             .iter()
             .zip(&expected)
             .find(|(a, e)| (*a - *e).abs() > 1e-5 * largest || a.is_nan());
-        assert!(actual.len() == expected.len() && wrong.is_none(), "{wrong:?} of {args:.0?}");
+        assert!(
+            actual.len() == expected.len() && wrong.is_none(),
+            "{wrong:?} of {args:.0?}"
+        );
     }
     f.hlo(args).unwrap().matches(kernel).count()
 }
@@ -46,14 +53,19 @@ fn plain_softmax(x: &Tensor) -> Tensor {
 
 fn plain_attention(a: &[Tensor], mask: Option<&Tensor>) -> Tensor {
     let scores = a[0].matmul(&a[1].swap_axes(-1, -2)) / (a[0].dim(-1) as f64).sqrt();
-    plain_softmax(&mask.iter().fold(scores, |scores, mask| mask.select(scores, f32::MIN)))
-        .matmul(&a[2])
+    plain_softmax(
+        &mask
+            .iter()
+            .fold(scores, |scores, mask| mask.select(scores, f32::MIN)),
+    )
+    .matmul(&a[2])
 }
 
 #[test]
 fn attention_and_its_gradient_under_any_mask() {
     start();
-    let (queries, keys) = (203, 270);
+    let queries = 203;
+    let keys = 270;
     let args = vec![
         normal(0, &[2, 2, queries, 20]) * 2.0,
         normal(1, &[2, 1, keys, 20]),
@@ -75,14 +87,22 @@ fn attention_and_its_gradient_under_any_mask() {
         let plain = |a: &[Tensor]| plain_attention(a, mask.as_ref());
         let both =
             |f: &dyn Fn(&[Tensor]) -> Tensor, a: Arrays| [vec![f(&a)], gradient(f)(a)].concat();
-        assert!(agrees(&args, |a| both(&ours, a), |a| both(&plain, a), "traxel_attention") >= 2);
+        assert!(
+            agrees(
+                &args,
+                |a| both(&ours, a),
+                |a| both(&plain, a),
+                "traxel_attention"
+            ) >= 2
+        );
     }
 }
 
 #[test]
 fn a_mask_of_floats_is_added_to_the_scores_and_has_a_gradient() {
     start();
-    let (queries, keys) = (70, 203);
+    let queries = 70;
+    let keys = 203;
     let arrays = [[2, 2, queries, 20], [2, 1, keys, 20], [2, 1, keys, 9]]
         .map(|it| normal(it[2] as u64, &it));
     let hidden =
@@ -104,11 +124,19 @@ fn a_mask_of_floats_is_added_to_the_scores_and_has_a_gradient() {
         causal,
     ] {
         let args = [&arrays[..], &[bias]].concat();
-        assert!(agrees(&args, |a| both(&ours, a), |a| both(&plain, a), "traxel_attention") >= 2);
+        assert!(
+            agrees(
+                &args,
+                |a| both(&ours, a),
+                |a| both(&plain, a),
+                "traxel_attention"
+            ) >= 2
+        );
     }
     // One query is too few for the kernel.
-    let (q, k, v) =
-        (Tensor::ones([1, 1], F32), Tensor::ones([2, 1], F32), Tensor::new(&[10f32, 20.0], [2, 1]));
+    let q = Tensor::ones([1, 1], F32);
+    let k = Tensor::ones([2, 1], F32);
+    let v = Tensor::new(&[10f32, 20.0], [2, 1]);
     for (mask, expected) in [([0.0, f32::NEG_INFINITY], 10.0), ([-1.0, -3.0], 11.192029)] {
         assert_values(&attention(&q, &k, &v, Some(&vector(&mask))), &[expected]);
     }
@@ -119,8 +147,13 @@ fn the_shares_of_large_tied_scores_still_add_up_to_one() {
     start();
     let x = normal(0, &[32, 16]).tile([2, 1]);
     let lowest = Tensor::full([64, 64], f32::MIN, F32);
-    for (scale, mask) in [(1.0, None), (30.0, None), (1e3, None), (1e4, None), (1.0, Some(&lowest))]
-    {
+    for (scale, mask) in [
+        (1.0, None),
+        (30.0, None),
+        (1e3, None),
+        (1e4, None),
+        (1.0, Some(&lowest)),
+    ] {
         let total = |v: Tensor| attention(&(&x * scale), &(&x * scale), &v, mask).sum(..);
         assert_values(&grad(total)(Tensor::ones([64, 1], F32)).sum(..), &[64.0]);
     }
@@ -133,7 +166,8 @@ fn a_layers_mask_of_three_axes_has_one_for_the_batch() {
     for (key_heads, positions) in [(4, 5), (2, 5), (2, 20)] {
         let layer =
             traxel::layers::MultiHeadAttention::new(&random::key(0), 16, 4, key_heads).window(4);
-        let (x, bias) = (normal(1, &[4, positions, 16]), normal(2, &[4, positions, positions]));
+        let x = normal(1, &[4, positions, 16]);
+        let bias = normal(2, &[4, positions, positions]);
         for mask in [bias.greater(-1), bias] {
             let each = (0..4).map(|row| layer.forward(&x.index(row), Some(&mask.index(row))));
             assert_same(&layer.forward(&x, Some(&mask)), &traxel::stack(each, 0));
@@ -158,9 +192,15 @@ fn attention_under_the_other_transforms() {
             },
             2,
         ),
-        (&|f, a| gradient(|v| f(&[a[0].clone(), a[1].clone(), v[0].clone()]))(a[2..].to_vec()), 2),
+        (
+            &|f, a| gradient(|v| f(&[a[0].clone(), a[1].clone(), v[0].clone()]))(a[2..].to_vec()),
+            2,
+        ),
         (&|f, a| vec![jvp(|a: Arrays| f(&a), a.clone(), a).1], 0),
-        (&|f, a| gradient(|a| gradient(f)(a.to_vec()).remove(1))(a), 1),
+        (
+            &|f, a| gradient(|a| gradient(f)(a.to_vec()).remove(1))(a),
+            1,
+        ),
     ];
     for (stack, least) in stacks {
         let ours = |a| stack(&|a| attention(&a[0], &a[1], &a[2], Some(&mask)), a);
@@ -181,20 +221,35 @@ fn softmax_of_long_rows() {
     let args = vec![normal(0, &[37, 1031]) * 20.0];
     let ours = |a: &[Tensor]| nn::softmax(&a[0], -1) * 9.0 + nn::log_softmax(&a[0], 1) / 50.0;
     let plain = |a: &[Tensor]| plain_softmax(&a[0]) * 9.0 + plain_softmax(&a[0]).log() / 50.0;
-    assert_eq!(agrees(&args, |a| vec![ours(&a)], |a| vec![plain(&a)], "traxel_fused"), 1);
+    assert_eq!(
+        agrees(
+            &args,
+            |a| vec![ours(&a)],
+            |a| vec![plain(&a)],
+            "traxel_fused"
+        ),
+        1
+    );
     assert!(agrees(&args, gradient(ours), gradient(plain), "traxel_fused") >= 1);
 
     let [inf, nan] = [f32::INFINITY, f32::NAN];
     let rows =
         [[0.0, -inf], [-inf, -inf], [inf, 0.0], [nan, 0.0]].map(|row| vector(&row).tile([500]));
-    let shares = nn::softmax(&traxel::stack(rows, 0), 1).slice(1, ..2).to_vec::<f32>().unwrap();
-    assert!(shares[..2] == [0.002, 0.0] && shares[2..].iter().all(|x| x.is_nan()), "{shares:?}");
+    let shares = nn::softmax(&traxel::stack(rows, 0), 1)
+        .slice(1, ..2)
+        .to_vec::<f32>()
+        .unwrap();
+    assert!(
+        shares[..2] == [0.002, 0.0] && shares[2..].iter().all(|x| x.is_nan()),
+        "{shares:?}"
+    );
 }
 
 #[test]
 fn a_norm_or_a_loss_and_its_gradient_are_one_pass() {
     start();
-    let (rows, width) = (150, 333);
+    let rows = 150;
+    let width = 333;
     let args = vec![normal(0, &[3, rows / 3, width]) + 5.0, normal(1, &[width])];
     let labels = Tensor::arange(rows).reshape([3, rows / 3]) * 2;
     let norm = |a: &[Tensor]| {
@@ -203,8 +258,23 @@ fn a_norm_or_a_loss_and_its_gradient_are_one_pass() {
     };
     let loss = |a: &[Tensor]| traxel::layers::cross_entropy(&(&a[0] * &a[1]), &labels);
     let squares = |f: &dyn Fn(&[Tensor]) -> Tensor, a| grad(|a: Arrays| f(&a).square().sum(..))(a);
-    assert_eq!(agrees(&args, |a| squares(&norm, a), |a| squares(&norm, a), "traxel_fused"), 1);
-    assert!(agrees(&args, |a| squares(&loss, a), |a| squares(&loss, a), "traxel_fused") >= 1);
+    assert_eq!(
+        agrees(
+            &args,
+            |a| squares(&norm, a),
+            |a| squares(&norm, a),
+            "traxel_fused"
+        ),
+        1
+    );
+    assert!(
+        agrees(
+            &args,
+            |a| squares(&loss, a),
+            |a| squares(&loss, a),
+            "traxel_fused"
+        ) >= 1
+    );
 }
 
 #[test]
@@ -215,7 +285,11 @@ fn the_largest_of_computed_rows_is_found_and_its_ties_share_the_gradient() {
         let bent = |x: &Tensor| (x * 0.3).exp() * 1.7 + x;
         let both = |a: Arrays| {
             let slopes = gradient(|a| bent(&a[0]).max(axis) / 20.0)(a.clone());
-            [slopes, vec![bent(&a[0]).argmax(axis), bent(&a[0]).argmin(axis)]].concat()
+            [
+                slopes,
+                vec![bent(&a[0]).argmax(axis), bent(&a[0]).argmin(axis)],
+            ]
+            .concat()
         };
         assert!(agrees(&args, both, both, "traxel_fused") >= 1);
     }
@@ -250,8 +324,13 @@ fn causal_attention_takes_memory_that_is_linear_in_its_length() {
             let mask = Tensor::ones([a[0].dim(-2); 2], Bool).tril(0).triu(-1000);
             attention(&a[0], &a[0], &a[0], Some(&mask))
         }));
-        let text = f.optimized_hlo(&vec![Tensor::zeros([1, 5000, 16], dtype)]).unwrap();
-        assert!(text.contains("5000,16]") && !text.contains("5000,5000]"), "{text}");
+        let text = f
+            .optimized_hlo(&vec![Tensor::zeros([1, 5000, 16], dtype)])
+            .unwrap();
+        assert!(
+            text.contains("5000,16]") && !text.contains("5000,5000]"),
+            "{text}"
+        );
     }
 }
 
@@ -260,7 +339,9 @@ fn attention_in_half_precision_is_that_of_f32_rounded() {
     start();
     let mask = Tensor::ones([70, 70], Bool).tril(0);
     for (dtype, step) in [(Bf16, 1.0 / 128.0), (DType::F16, 1.0 / 1024.0)] {
-        let args: Arrays = (0..3).map(|seed| normal(seed, &[2, 70, 24]).cast(dtype)).collect();
+        let args: Arrays = (0..3)
+            .map(|seed| normal(seed, &[2, 70, 24]).cast(dtype))
+            .collect();
         let f = jit(|a: Arrays| attention(&a[0], &a[1], &a[2], Some(&mask)));
         assert!(f.hlo(&args).unwrap().contains("traxel_attention"));
         let exact = plain_attention(&tree::map(&args, |x| x.cast(F64)), Some(&mask));
@@ -275,9 +356,17 @@ fn running_totals_along_each_axis() {
     let args = vec![normal(0, &[7, 301, 19]) * 0.05];
     for axis in 0..3 {
         let sum = |a: &[Tensor]| a[0].cumsum(axis);
-        assert_eq!(agrees(&args, gradient(sum), gradient(sum), "traxel_running"), 2);
-        let all =
-            |a: Arrays| vec![(&a[0] + 1.0).cumprod(axis), a[0].cummax(axis), a[0].cummin(axis)];
+        assert_eq!(
+            agrees(&args, gradient(sum), gradient(sum), "traxel_running"),
+            2
+        );
+        let all = |a: Arrays| {
+            vec![
+                (&a[0] + 1.0).cumprod(axis),
+                a[0].cummax(axis),
+                a[0].cummin(axis),
+            ]
+        };
         assert_eq!(agrees(&args, all, all, "traxel_running"), 3);
     }
     let with_nan = Tensor::arange(100).cast(F32).at(50).set(f32::NAN).cummax(0);
@@ -287,51 +376,88 @@ fn running_totals_along_each_axis() {
 #[test]
 fn the_largest_of_long_rows_in_rusts_order() {
     start();
-    let ties = (normal(0, &[5, 5003]) * 30.0).round().at((1, traxel::Step(.., 700))).set(f32::NAN);
+    let ties = (normal(0, &[5, 5003]) * 30.0)
+        .round()
+        .at((1, traxel::Step(.., 700)))
+        .set(f32::NAN);
     let rising = Tensor::arange(2 * 5003).reshape([2, 5003]);
-    for (x, count) in
-        [(ties.clone(), 50), (ties.cast(Bf16), 1), (ties.cast(DType::I32), 5003), (rising, 70)]
-    {
+    for (x, count) in [
+        (ties.clone(), 50),
+        (ties.cast(Bf16), 1),
+        (ties.cast(DType::I32), 5003),
+        (rising, 70),
+    ] {
         let top = jit(|x: Tensor| x.top_k(count).1);
         assert!(top.hlo(&x).unwrap().contains("traxel_top_k"));
         let mut expected = Vec::new();
         for row in x.to_vec::<f64>().unwrap().chunks(5003) {
-            let (mut order, key): (Vec<_>, _) =
-                ((0..5003).collect(), |i: &i32| row[*i as usize].min(f64::INFINITY));
+            let (mut order, key): (Vec<_>, _) = ((0..5003).collect(), |i: &i32| {
+                row[*i as usize].min(f64::INFINITY)
+            });
             order.sort_by(|i, j| key(j).partial_cmp(&key(i)).unwrap());
             expected.extend(&order[..count]);
         }
-        assert_eq!(top.call(x).unwrap().to_vec::<i32>().unwrap(), expected as Vec<i32>);
+        assert_eq!(
+            top.call(x).unwrap().to_vec::<i32>().unwrap(),
+            expected as Vec<i32>
+        );
     }
 }
 
 #[test]
 fn a_scans_products_move_out_of_it() {
     start();
-    let args =
-        vec![normal(0, &[6, 3, 130]), normal(1, &[130, 140]) * 0.1, normal(2, &[140, 140]) * 0.1];
+    let args = vec![
+        normal(0, &[6, 3, 130]),
+        normal(1, &[130, 140]) * 0.1,
+        normal(2, &[140, 140]) * 0.1,
+    ];
     let step =
         |a: &[Tensor], h: &Tensor, x: Tensor| (x.sin().matmul(&a[1]) + h.matmul(&a[2].t())).tanh();
     for reverse in [false, true] {
         let looped = |a: &[Tensor]| {
             let start = Tensor::zeros([3, 140], a[0].dtype());
-            Scan::new().reverse(reverse).apply(start, a[0].clone(), |h, x| (step(a, &h, x), ())).0
+            Scan::new()
+                .reverse(reverse)
+                .apply(start, a[0].clone(), |h, x| (step(a, &h, x), ()))
+                .0
         };
         let unrolled = |a: &[Tensor]| {
             let order = (0..6).map(|i| if reverse { 5 - i } else { i });
-            order.fold(Tensor::zeros([3, 140], F64), |h, i| step(a, &h, a[0].index(i)))
+            order.fold(Tensor::zeros([3, 140], F64), |h, i| {
+                step(a, &h, a[0].index(i))
+            })
         };
-        assert_eq!(agrees(&args, gradient(looped), gradient(unrolled), "traxel_product"), 6);
+        assert_eq!(
+            agrees(
+                &args,
+                gradient(looped),
+                gradient(unrolled),
+                "traxel_product"
+            ),
+            6
+        );
         // The input's product, and the gradients of the input and the weights.
         let hlo = jit(gradient(looped)).hlo(&args).unwrap();
-        assert_eq!(hlo.split_once("ENTRY").unwrap().1.matches("traxel_product").count(), 4);
+        assert_eq!(
+            hlo.split_once("ENTRY")
+                .unwrap()
+                .1
+                .matches("traxel_product")
+                .count(),
+            4
+        );
     }
 }
 
 #[test]
 fn a_product_that_a_scan_only_stacks_is_made_after_it() {
     start();
-    let args = vec![normal(0, &[5, 3, 130]), normal(1, &[130, 140]) * 0.1, normal(2, &[140])];
+    let args = vec![
+        normal(0, &[5, 3, 130]),
+        normal(1, &[130, 140]) * 0.1,
+        normal(2, &[140]),
+    ];
     let step = |a: &[Tensor], h: Tensor, x: Tensor| {
         let h = (h + &x).sin();
         let y = (h.matmul(&a[1]) + &a[2]).tanh() * x.sum(Keep(-1)) + h.max(Keep(-1));
@@ -348,7 +474,12 @@ fn a_product_that_a_scan_only_stacks_is_made_after_it() {
     };
     assert_eq!(agrees(&args, looped, unrolled, "traxel_product"), 1);
     let hlo = jit(looped).hlo(&args).unwrap();
-    assert!(hlo.split_once("ENTRY").unwrap().1.contains("traxel_product"));
+    assert!(
+        hlo.split_once("ENTRY")
+            .unwrap()
+            .1
+            .contains("traxel_product")
+    );
 }
 
 #[test]
@@ -369,7 +500,10 @@ fn a_scans_large_stacks_are_neither_cleared_nor_copied() {
     for unroll in [1, 2] {
         let stacks = |a: Arrays| {
             let step = |sum: Tensor, x: Tensor| (&sum + &x, vec![sum.sin(), x.cos()]);
-            Scan::new().unroll(unroll).apply(a[0].index(0), a[0].clone(), step).1
+            Scan::new()
+                .unroll(unroll)
+                .apply(a[0].index(0), a[0].clone(), step)
+                .1
         };
         let plain = |a: Arrays| vec![(a[0].cumsum(0) - &a[0] + a[0].index(0)).sin(), a[0].cos()];
         assert_eq!(agrees(&args, stacks, plain, "traxel_unset"), 2);
@@ -383,8 +517,16 @@ fn only_a_loop_of_small_ops_becomes_one_function() {
     start();
     let f = jit(|xs: Tensor| scan(xs.index(0), xs, |sum, x| (sum * 0.5 + x, ())).0);
     for (size, is_one) in [(4, true), (5000, false)] {
-        assert_eq!(f.hlo(&floats(&[3, size])).unwrap().contains("xla_cpu_small_call"), is_one);
-        assert_values(&f.call(Tensor::ones([3, size], F32)).unwrap().max(..), &[1.875]);
+        assert_eq!(
+            f.hlo(&floats(&[3, size]))
+                .unwrap()
+                .contains("xla_cpu_small_call"),
+            is_one
+        );
+        assert_values(
+            &f.call(Tensor::ones([3, size], F32)).unwrap().max(..),
+            &[1.875],
+        );
     }
 }
 
@@ -399,8 +541,10 @@ fn a_loop_converts_no_whole_array_of_bf16_at_each_step() {
     });
     let xs = Tensor::ones([50, 4096], Bf16);
     let text = f.optimized_hlo(&xs).unwrap();
-    let updates: Vec<_> =
-        text.lines().filter(|line| line.contains(" dynamic-update-slice(")).collect();
+    let updates: Vec<_> = text
+        .lines()
+        .filter(|line| line.contains(" dynamic-update-slice("))
+        .collect();
     assert!(
         updates.len() >= 2 && updates.iter().all(|line| line.contains("= u16[50,4096]")),
         "{text}"
@@ -414,7 +558,12 @@ fn a_function_keeps_the_signatures_that_it_used_last() {
     let traces = std::cell::Cell::new(0);
     let f = jit(|(x, _): (Tensor, Static<usize>)| (traces.set(traces.get() + 1), x).1);
     let is_traced = |number| {
-        (traces.replace(0), f.ir(&(floats(&[]), Static(number))).unwrap(), traces.get() == 1).2
+        (
+            traces.replace(0),
+            f.ir(&(floats(&[]), Static(number))).unwrap(),
+            traces.get() == 1,
+        )
+            .2
     };
     assert!((1..=300).all(|number| is_traced(number) && is_traced(0) == (number == 1)));
     assert!(!is_traced(300) && !is_traced(50) && is_traced(1));

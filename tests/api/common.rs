@@ -15,7 +15,9 @@ pub fn vector(values: &[f32]) -> Tensor {
 
 /// 0, 1, 2, ... in this shape.
 pub fn counting(shape: &[usize]) -> Tensor {
-    let values: Vec<f32> = (0..shape.iter().product()).map(|i: usize| i as f32).collect();
+    let values: Vec<f32> = (0..shape.iter().product())
+        .map(|i: usize| i as f32)
+        .collect();
     Tensor::new(&values, shape)
 }
 
@@ -34,7 +36,8 @@ pub fn assert_values(actual: &Tensor, expected: &[f64]) {
 /// The same types, and the same values to rounding.
 #[track_caller]
 pub fn assert_same<T: Tree>(actual: &T, expected: &T) {
-    let (actual, expected) = (tree::leaves(actual), tree::leaves(expected));
+    let actual = tree::leaves(actual);
+    let expected = tree::leaves(expected);
     assert_eq!(actual.len(), expected.len());
     for (actual, expected) in actual.into_iter().zip(expected) {
         assert_values(actual, &expected.to_vec().unwrap());
@@ -68,7 +71,10 @@ pub fn alone(test: &str, variables: &[(&str, &str)]) -> String {
         .output()
         .unwrap();
     let [stdout, stderr] = [output.stdout, output.stderr].map(|x| String::from_utf8(x).unwrap());
-    assert!(output.status.success() && stdout.contains("1 passed"), "{stdout}\n{stderr}");
+    assert!(
+        output.status.success() && stdout.contains("1 passed"),
+        "{stdout}\n{stderr}"
+    );
     stdout + &stderr
 }
 

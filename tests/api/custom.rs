@@ -12,7 +12,11 @@ fn steep(x: Tensor) -> Tensor {
 /// The identity, with its cotangent clipped to `limit`.
 fn clipped(x: Tensor, limit: Tensor) -> Tensor {
     let backward = |limit: Tensor, dy: Tensor| (dy.clip(-&limit, &limit), limit.zeros_like());
-    custom_vjp(|(x, _): (Tensor, Tensor)| x, |(x, limit)| (x, limit), backward)((x, limit))
+    custom_vjp(
+        |(x, _): (Tensor, Tensor)| x,
+        |(x, limit)| (x, limit),
+        backward,
+    )((x, limit))
 }
 
 #[test]
@@ -25,10 +29,13 @@ fn a_custom_jvp_serves_both_modes_at_any_depth() {
     assert_values(&grad(|x| checkpoint(steep)(x))(x), &[30.0]);
 
     let xs = vector(&[1.0, 2.0]);
-    let (compiled, mapped) = (jit(steep), pmap(steep));
+    let compiled = jit(steep);
+    let mapped = pmap(steep);
     let scanned = |x| scan((), x, |(), x| ((), steep(x))).1;
     let forms: [&dyn Fn(Tensor) -> Tensor; 4] =
-        [&vmap(steep), &|x| compiled.apply(x), &scanned, &|x| mapped.apply(x)];
+        [&vmap(steep), &|x| compiled.apply(x), &scanned, &|x| {
+            mapped.apply(x)
+        }];
     for form in forms {
         assert_values(&grad(|x| form(x).sum(..))(xs.clone()), &[10.0, 20.0]);
     }
@@ -38,7 +45,8 @@ fn a_custom_jvp_serves_both_modes_at_any_depth() {
 fn a_custom_vjp_survives_vmap_and_scan() {
     start();
     let loss = |x: Tensor| clipped(x.clone(), 2.0.into()) * x.stop_gradient();
-    let (xs, expected) = (vector(&[1.0, 5.0, -7.0]), [1.0, 2.0, -2.0]);
+    let xs = vector(&[1.0, 5.0, -7.0]);
+    let expected = [1.0, 2.0, -2.0];
     assert_values(&vmap(grad(loss))(xs.clone()), &expected);
     assert_values(&grad(|x| vmap(loss)(x).sum(..))(xs.clone()), &expected);
     let total = |x| scan(Tensor::from(0.0), x, |sum, x| (sum + loss(x), ())).0;
@@ -48,11 +56,16 @@ fn a_custom_vjp_survives_vmap_and_scan() {
 #[test]
 fn rules_may_capture_arrays_and_take_integers() {
     start();
-    let (weights, slopes) = (vector(&[1.0, 2.0]), vector(&[30.0, 40.0]));
-    let (shared, rows) = (weights.clone(), Tensor::new(&[1, 1], [2]));
+    let weights = vector(&[1.0, 2.0]);
+    let slopes = vector(&[30.0, 40.0]);
+    let shared = weights.clone();
+    let rows = Tensor::new(&[1, 1], [2]);
     let f = custom_jvp(
         |(x, rows): (Tensor, Tensor)| (x * &weights).take(&rows, 0),
         move |(x, rows), (dx, _)| ((x * &shared).take(&rows, 0), (dx * &slopes).take(&rows, 0)),
     );
-    assert_values(&grad(|x| f((x, rows.clone())).sum(..))(vector(&[1.0, 1.0])), &[0.0, 80.0]);
+    assert_values(
+        &grad(|x| f((x, rows.clone())).sum(..))(vector(&[1.0, 1.0])),
+        &[0.0, 80.0],
+    );
 }

@@ -18,15 +18,21 @@ fn a_function_comes_back_with_its_weights_and_no_call_into_traxel() {
     start();
     let conv = Conv::new(&random::key(0), [3, 3], 2, 8);
     let f = jit(|(images, start): (Tensor, Tensor)| {
-        scan(start, conv.forward(&images), |total, image| (total + image.sum(..), image.argmax(..)))
+        scan(start, conv.forward(&images), |total, image| {
+            (total + image.sum(..), image.argmax(..))
+        })
     });
     let args = (counting(&[3, 4, 4, 2]) / 50.0, Tensor::scalar(1f32));
     assert!(f.hlo(&args).unwrap().contains("traxel_conv"));
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("f");
-    Exported::new(&f, &(floats(&[3, 4, 4, 2]), floats(&[]))).unwrap().save(&path).unwrap();
+    Exported::new(&f, &(floats(&[3, 4, 4, 2]), floats(&[])))
+        .unwrap()
+        .save(&path)
+        .unwrap();
 
-    let (loaded, (total, places)) = (Exported::load(&path).unwrap(), f.call(args.clone()).unwrap());
+    let loaded = Exported::load(&path).unwrap();
+    let (total, places) = f.call(args.clone()).unwrap();
     assert!(loaded.hlo().starts_with("HloModule") && !loaded.hlo().contains("custom-call"));
     assert_eq!(
         format!("{:?}", loaded.outputs()),
@@ -50,25 +56,32 @@ fn a_function_comes_back_with_its_weights_and_no_call_into_traxel() {
 #[test]
 fn what_needs_traxel_or_several_devices_is_refused() {
     start();
-    let (prints, maps) = (
-        jit(|x: Tensor| debug::print("{}", &x)),
-        jit(|x: Tensor| pmap(|x: Tensor| x.exp()).apply(x)),
-    );
+    let prints = jit(|x: Tensor| debug::print("{}", &x));
+    let maps = jit(|x: Tensor| pmap(|x: Tensor| x.exp()).apply(x));
     assert_says(
         Exported::new(&prints, &floats(&[2])).unwrap_err(),
         &["cannot be exported", file!()],
     );
-    assert_says(Exported::new(&maps, &floats(&[2])).unwrap_err(), &["cannot be exported"]);
+    assert_says(
+        Exported::new(&maps, &floats(&[2])).unwrap_err(),
+        &["cannot be exported"],
+    );
 }
 
 #[test]
 fn earlier_format_versions_still_run() {
     start();
     let run = |version, shape: &[usize]| {
-        Exported::load(earlier(version)).unwrap().call(&Tensor::ones(shape, DType::F32)).unwrap()
+        Exported::load(earlier(version))
+            .unwrap()
+            .call(&Tensor::ones(shape, DType::F32))
+            .unwrap()
     };
     for version in 1..=3 {
-        assert_same(&run(version, &[2]), &vec![vector(&[1.0, 10.0]), Tensor::scalar(11f32)]);
+        assert_same(
+            &run(version, &[2]),
+            &vec![vector(&[1.0, 10.0]), Tensor::scalar(11f32)],
+        );
     }
     // Version 3 has a second signature.
     assert_values(&run(3, &[3, 2])[1], &[33.0]);
@@ -78,11 +91,17 @@ fn earlier_format_versions_still_run() {
 #[test]
 fn a_file_has_each_platforms_workarounds_wherever_it_was_written() {
     if let Some(path) = std::env::var_os("EXPORT_TO") {
-        let platform =
-            if path.to_string_lossy().ends_with("cuda") { Platform::Cuda } else { Platform::Cpu };
+        let platform = if path.to_string_lossy().ends_with("cuda") {
+            Platform::Cuda
+        } else {
+            Platform::Cpu
+        };
         traxel::configure(Config::new().platform(platform)).unwrap();
         let exported = Exported::new(&jit(|x: Tensor| x.erf()), &floats(&[2])).unwrap();
-        assert_eq!(exported.hlo().contains("select("), platform == Platform::Cpu);
+        assert_eq!(
+            exported.hlo().contains("select("),
+            platform == Platform::Cpu
+        );
         return exported.save(path).unwrap();
     }
     start();
@@ -95,7 +114,9 @@ fn a_file_has_each_platforms_workarounds_wherever_it_was_written() {
     });
     assert_eq!(on_cpu.hlo(), on_cuda.hlo());
     assert_eq!(
-        on_cuda.call(&vector(&[5.0, -9.0])).unwrap()[0].to_vec::<f32>().unwrap(),
+        on_cuda.call(&vector(&[5.0, -9.0])).unwrap()[0]
+            .to_vec::<f32>()
+            .unwrap(),
         [1.0, -1.0]
     );
 }
@@ -106,22 +127,42 @@ fn a_file_has_each_platforms_workarounds_wherever_it_was_written() {
 fn jax_runs_a_function_of_every_type() {
     start();
     let real_types = DType::ALL.iter().filter(|dtype| !dtype.is_complex());
-    let weights: Vec<_> = real_types.map(|&dtype| vector(&[0.0, 3.0]).cast(dtype)).collect();
+    let weights: Vec<_> = real_types
+        .map(|&dtype| vector(&[0.0, 3.0]).cast(dtype))
+        .collect();
     let f = jit(|ones: Vec<Tensor>| {
-        let shifted = (&ones[11] + &weights[11]).at(1..).set(&ones[11].slice(0, ..1) * 7.0);
-        (traxel::tree::zip(&ones, &weights, |x, w| x.maximum(w)), shifted / 7.0)
+        let shifted = (&ones[11] + &weights[11])
+            .at(1..)
+            .set(&ones[11].slice(0, ..1) * 7.0);
+        (
+            traxel::tree::zip(&ones, &weights, |x, w| x.maximum(w)),
+            shifted / 7.0,
+        )
     });
     let ones: Vec<_> = weights.iter().map(Tensor::ones_like).collect();
     let folder = tempfile::tempdir().unwrap();
-    Exported::new(&f, &ones).unwrap().save(folder.path().join("f")).unwrap();
+    Exported::new(&f, &ones)
+        .unwrap()
+        .save(folder.path().join("f"))
+        .unwrap();
 
     let run = |path: &std::path::Path| {
         let python = std::env::var("PYTHON").unwrap_or("python3".into());
-        let output =
-            Command::new(python).arg("scripts/peers/jax_exported.py").arg(path).output().unwrap();
-        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+        let output = Command::new(python)
+            .arg("scripts/peers/jax_exported.py")
+            .arg(path)
+            .output()
+            .unwrap();
+        assert!(
+            output.status.success(),
+            "{}",
+            String::from_utf8_lossy(&output.stderr)
+        );
         let lines = String::from_utf8(output.stdout).unwrap();
-        lines.lines().map(|line| line.parse().unwrap()).collect::<Vec<Value>>()
+        lines
+            .lines()
+            .map(|line| line.parse().unwrap())
+            .collect::<Vec<Value>>()
     };
     let result = |dtype: &str, elements: &[f64]| json!({ "dtype": dtype, "elements": elements });
     let numbers =
@@ -139,12 +180,16 @@ fn jax_runs_a_function_of_every_type() {
 #[test]
 fn signatures_share_one_copy_of_the_weights() {
     start();
-    let (weight, shift) = (counting(&[200, 250]) / 1e4, vector(&[7.0]));
+    let weight = counting(&[200, 250]) / 1e4;
+    let shift = vector(&[7.0]);
     let product = jit(|x: Tensor| x.matmul(&weight));
     let shifted = jit(|x: Tensor| x * &shift + weight.max(..));
     let exported = Exported::new(&product, &floats(&[1, 200])).unwrap();
-    let exported =
-        exported.with(&product, &floats(&[8, 200])).unwrap().with(&shifted, &floats(&[])).unwrap();
+    let exported = exported
+        .with(&product, &floats(&[8, 200]))
+        .unwrap()
+        .with(&shifted, &floats(&[]))
+        .unwrap();
     let file = tempfile::NamedTempFile::new().unwrap();
     exported.save(file.path()).unwrap();
     assert!((200_000..250_000).contains(&fs::metadata(file.path()).unwrap().len()));
@@ -155,7 +200,10 @@ fn signatures_share_one_copy_of_the_weights() {
         assert_same(&loaded.call(&x).unwrap()[0], &product.call(x).unwrap());
     }
     assert_values(&loaded.call(&Tensor::scalar(2f32)).unwrap()[0], &[18.9999]);
-    assert_says(loaded.call(&shift).unwrap_err(), &["(f32[1,200]) or (f32[8,200]) or (f32[])"]);
+    assert_says(
+        loaded.call(&shift).unwrap_err(),
+        &["(f32[1,200]) or (f32[8,200]) or (f32[])"],
+    );
     assert_says(
         exported.with(&product, &floats(&[8, 200])).unwrap_err(),
         &["(f32[8,200]) already"],

@@ -33,15 +33,18 @@ fn families([rows, columns]: [usize; 2], dtype: DType) -> Tensor {
             false => noise.index(0),
         };
         let [i, j] = [0, 1].map(|axis| Tensor::iota([rows, columns], axis, I32));
-        let (down, across) = (i.cast(F64) / rows, j.cast(F64) / columns);
+        let down = i.cast(F64) / rows;
+        let across = j.cast(F64) / columns;
         let blocks = |count| (&down * count).floor().equal((&across * count).floor());
         let inside = down.greater(0.2) & down.less(0.5) & across.greater(0.14) & across.less(0.67);
         // A reflection on each side hides a diagonal.
         let hidden = |values: Tensor| {
             let reflect =
                 |v: Tensor, a: Tensor| &a - v.outer(&v.conj().matmul(&a)) * 2 / v.norm(0).square();
-            let left =
-                reflect(dense.index((.., 0)), i.equal(&j).select(values, 0).cast(dense.dtype()));
+            let left = reflect(
+                dense.index((.., 0)),
+                i.equal(&j).select(values, 0).cast(dense.dtype()),
+            );
             reflect(dense.index(0), left.adjoint()).adjoint()
         };
         let scale = if dtype.real() == F64 { 1e280 } else { 1e28 };
@@ -63,7 +66,8 @@ fn families([rows, columns]: [usize; 2], dtype: DType) -> Tensor {
         ];
         stack(all.map(|a| a.cast(dtype)), 0)
     });
-    made.call(random::key((rows * 1000 + columns) as u64)).unwrap()
+    made.call(random::key((rows * 1000 + columns) as u64))
+        .unwrap()
 }
 
 fn wide(x: &Tensor) -> Tensor {
@@ -140,13 +144,20 @@ fn residuals(a: Tensor) -> Tensor {
         };
         let sides = lower.slice(-1, ..3);
         all.extend([
-            off((wide(&v) * diagonal(&w)).matmul(&wide(&v).adjoint()), &hermitian),
+            off(
+                (wide(&v) * diagonal(&w)).matmul(&wide(&v).adjoint()),
+                &hermitian,
+            ),
             skew(&v),
             w.diff(1, -1).less(0).any(-1),
             off(diagonal(&linalg::eigvalsh(&hermitian)), &diagonal(&w)),
             off(wide(&lower).matmul(&wide(&lower).adjoint()), &definite),
             backward(&definite, linalg::solve(&definite, &a), &a),
-            backward(&lower, linalg::solve_triangular(&lower, &sides, Triangle::LOWER), &sides),
+            backward(
+                &lower,
+                linalg::solve_triangular(&lower, &sides, Triangle::LOWER),
+                &sides,
+            ),
         ]);
     }
     stack(all.iter().map(|x| x.cast(F64)), 0)
@@ -157,21 +168,34 @@ fn residuals(a: Tensor) -> Tensor {
 fn are_small(shapes: &[[usize; 2]], dtypes: &[DType], is_exported: bool) {
     start();
     let mut faults = Vec::new();
-    for (&shape, &dtype) in shapes.iter().flat_map(|it| dtypes.iter().map(move |dtype| (it, dtype)))
+    for (&shape, &dtype) in shapes
+        .iter()
+        .flat_map(|it| dtypes.iter().map(move |dtype| (it, dtype)))
     {
-        let (a, measure) = (families(shape, dtype), jit(residuals));
+        let a = families(shape, dtype);
+        let measure = jit(residuals);
         let found = match is_exported {
-            true => Exported::new(&measure, &a).unwrap().call(&a).unwrap().remove(0),
+            true => Exported::new(&measure, &a)
+                .unwrap()
+                .call(&a)
+                .unwrap()
+                .remove(0),
             false => measure.call(a).unwrap(),
         };
-        let epsilon = if dtype.real() == F64 { f64::EPSILON } else { f32::EPSILON.into() };
+        let epsilon = if dtype.real() == F64 {
+            f64::EPSILON
+        } else {
+            f32::EPSILON.into()
+        };
         // LAPACK's own tests allow 30 n ε.
         let limit = 10.0 * (shape[0].max(shape[1]) + 10) as f64 * epsilon;
         for (index, residual) in found.to_vec::<f64>().unwrap().into_iter().enumerate() {
             if residual > limit || residual.is_nan() {
-                let (measure, family) =
-                    (MEASURES[index / FAMILIES.len()], FAMILIES[index % FAMILIES.len()]);
-                faults.push(format!("{measure} of {family}, {dtype}{shape:?}: {residual:.1e}"));
+                let measure = MEASURES[index / FAMILIES.len()];
+                let family = FAMILIES[index % FAMILIES.len()];
+                faults.push(format!(
+                    "{measure} of {family}, {dtype}{shape:?}: {residual:.1e}"
+                ));
             }
         }
     }
@@ -180,13 +204,24 @@ fn are_small(shapes: &[[usize; 2]], dtypes: &[DType], is_exported: bool) {
 
 #[test]
 fn small_matrices() {
-    are_small(&[[8, 8], [9, 9], [17, 17], [49, 49], [40, 9]], &[F32, F64], false);
+    are_small(
+        &[[8, 8], [9, 9], [17, 17], [49, 49], [40, 9]],
+        &[F32, F64],
+        false,
+    );
 }
 
 #[test]
 fn large_matrices() {
     are_small(
-        &[[127, 127], [129, 129], [160, 160], [320, 320], [250, 140], [135, 260]],
+        &[
+            [127, 127],
+            [129, 129],
+            [160, 160],
+            [320, 320],
+            [250, 140],
+            [135, 260],
+        ],
         &[F64],
         false,
     );
@@ -206,8 +241,10 @@ fn in_plain_ops() {
 #[test]
 #[ignore = "slow"]
 fn slow_matrices_of_every_size() {
-    let squares = [3, 7, 15, 16, 31, 32, 33, 48, 63, 64, 65, 128, 192, 255, 256, 257, 480, 513]
-        .map(|n| [n, n]);
+    let squares = [
+        3, 7, 15, 16, 31, 32, 33, 48, 63, 64, 65, 128, 192, 255, 256, 257, 480, 513,
+    ]
+    .map(|n| [n, n]);
     let others = [[234, 128], [236, 128], [600, 130], [2000, 20], [129, 400]];
     are_small(&[&squares[..], &others].concat(), &[F32, F64, C128], false);
 }
@@ -223,10 +260,14 @@ fn least_squares_keeps_every_value_that_is_not_rounding() {
     start();
     for rows in [100, 100_000, 900_000] {
         let t = Tensor::linspace(0.0, 100.0, rows, F32);
-        let (a, b) = (stack([t.ones_like(), t.clone()], 1), &t * 2.0 + 50.0);
+        let a = stack([t.ones_like(), t.clone()], 1);
+        let b = &t * 2.0 + 50.0;
         for line in [linalg::lstsq(&a, &b).0, linalg::pinv(&a).matmul(&b)] {
             let line = line.to_vec::<f32>().unwrap();
-            assert!((line[0] - 50.0).abs() < 0.01 && (line[1] - 2.0).abs() < 1e-3, "{line:?}");
+            assert!(
+                (line[0] - 50.0).abs() < 0.01 && (line[1] - 2.0).abs() < 1e-3,
+                "{line:?}"
+            );
         }
         // A column that is the others' sum, but for rounding, adds no rank.
         let three = stack([t.ones_like(), t.sin(), t.sin() * 0.3 + 0.7], 1);
@@ -234,7 +275,10 @@ fn least_squares_keeps_every_value_that_is_not_rounding() {
         assert_values(&linalg::lstsq_with(&a, &b, 0.1).2, &[1.0]);
     }
     let graded = (counting(&[300]) / -26.0).exp();
-    assert_values(&(linalg::pinv(&graded.diag()).diagonal(0) * graded).min(..), &[1.0]);
+    assert_values(
+        &(linalg::pinv(&graded.diag()).diagonal(0) * graded).min(..),
+        &[1.0],
+    );
 }
 
 /// The central difference of `f` along `direction`.
@@ -247,9 +291,15 @@ fn a_determinant_curves_rightly_at_and_near_any_rank() {
     start();
     let noise = random::normal(&random::key(0), [3, 5, 5], F64);
     let slopes = grad(|a: Tensor| linalg::det(&a));
-    for (rank, nearness) in
-        [(5, 0.0), (4, 0.0), (4, 1e-13), (3, 0.0), (3, 1e-7), (2, 0.0), (0, 0.0)]
-    {
+    for (rank, nearness) in [
+        (5, 0.0),
+        (4, 0.0),
+        (4, 1e-13),
+        (3, 0.0),
+        (3, 1e-7),
+        (2, 0.0),
+        (0, 0.0),
+    ] {
         let whole = (noise.index(0) * 2).round();
         let a =
             whole.slice(1, ..rank).matmul(&whole.slice(0, ..rank)) / 4 + noise.index(1) * nearness;
@@ -265,14 +315,32 @@ fn equal_values_spoil_only_the_gradients_that_read_their_vectors() {
     type Loss = fn(Tensor) -> Tensor;
     let unread: [Loss; 3] = [
         |a| linalg::svd(&a).0.index((.., 0)).sum(..).square(),
-        |a| linalg::svd(&a.pad([(0, 2), (0, 0)], 0)).0.index((.., 0)).sum(..).square(),
+        |a| {
+            linalg::svd(&a.pad([(0, 2), (0, 0)], 0))
+                .0
+                .index((.., 0))
+                .sum(..)
+                .square()
+        },
         |a| linalg::eigh(&a).1.index((.., 3)).sum(..).square() + linalg::eigh(&a).0.sum(..),
     ];
     // These are smooth functions of the matrix, but their gradients are not those of their parts.
     let read: [Loss; 3] = [
-        |a| Some(linalg::svd(&a)).map(|(u, s, vh)| (u * s).matmul(&vh).index((2, 3))).unwrap(),
-        |a| Some(linalg::eigh(&a)).map(|(w, v)| (&v * w).matmul(&v.t()).index((2, 3))).unwrap(),
-        |a| Some(linalg::eigh(&a)).map(|(w, v)| (&v * (w - 1)).matmul(&v.t()).sum(..)).unwrap(),
+        |a| {
+            Some(linalg::svd(&a))
+                .map(|(u, s, vh)| (u * s).matmul(&vh).index((2, 3)))
+                .unwrap()
+        },
+        |a| {
+            Some(linalg::eigh(&a))
+                .map(|(w, v)| (&v * w).matmul(&v.t()).index((2, 3)))
+                .unwrap()
+        },
+        |a| {
+            Some(linalg::eigh(&a))
+                .map(|(w, v)| (&v * (w - 1)).matmul(&v.t()).sum(..))
+                .unwrap()
+        },
     ];
     for tied in [0.0, 1.0] {
         let a = Tensor::from(vec![3f64, 2.0, tied, tied]).diag();

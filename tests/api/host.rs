@@ -17,11 +17,18 @@ fn double(calls: Arc<AtomicUsize>) -> CustomOp {
         calls.fetch_add(1, Relaxed);
         let x = inputs[0].values::<f32>()?;
         assert!(!x.contains(&13.0), "unlucky");
-        assert!(std::hint::black_box(f32::MIN_POSITIVE) / 2.0 > 0.0, "subnormals are flushed");
+        assert!(
+            std::hint::black_box(f32::MIN_POSITIVE) / 2.0 > 0.0,
+            "subnormals are flushed"
+        );
         if x.iter().any(|&x| x < 0.0) {
             return Err("a negative number".into());
         }
-        outputs[0].values::<f32>()?.iter_mut().zip(x).for_each(|(y, x)| *y += 2.0 * x);
+        outputs[0]
+            .values::<f32>()?
+            .iter_mut()
+            .zip(x)
+            .for_each(|(y, x)| *y += 2.0 * x);
         outputs[1].values::<u64>()?[0] = x.len() as u64;
         Ok(())
     })
@@ -42,9 +49,13 @@ fn calls_are_merged_dropped_and_looped() {
     );
     assert_eq!(calls.load(Relaxed), 3);
     assert_values(&jit(f).call(vector(&[])).unwrap(), &[]);
-    let with_rule = op.clone().vjp(|op, _, cotangents| op.apply([&cotangents[0]])[..1].to_vec());
+    let with_rule = op
+        .clone()
+        .vjp(|op, _, cotangents| op.apply([&cotangents[0]])[..1].to_vec());
     assert_values(
-        &jit(grad(|x: Tensor| with_rule.apply([x])[0].sum(..))).call(vector(&[5.0])).unwrap(),
+        &jit(grad(|x: Tensor| with_rule.apply([x])[0].sum(..)))
+            .call(vector(&[5.0]))
+            .unwrap(),
         &[2.0],
     );
 }
@@ -60,17 +71,32 @@ fn failures_come_back_from_the_call() {
         (vector(&[13.0]), "unlucky"),
         (Tensor::arange(1), "cannot be seen as f32"),
     ] {
-        for message in [failure(&f(x.clone())), compiled.call(x).unwrap_err().to_string()] {
+        for message in [
+            failure(&f(x.clone())),
+            compiled.call(x).unwrap_err().to_string(),
+        ] {
             assert_says(message, &["`double` failed", cause, "tests/api/host.rs:"]);
         }
     }
     assert_values(&compiled.call(vector(&[1.0])).unwrap(), &[2.0]);
     // The other device must not be left waiting.
     let summed = pmap(|x| psum(&f(x), "i")).axis_name("i");
-    assert_says(summed.call(vector(&[1.0, -1.0])).unwrap_err(), &["a negative number"]);
+    assert_says(
+        summed.call(vector(&[1.0, -1.0])).unwrap_err(),
+        &["a negative number"],
+    );
     assert_says(failure(&op.apply([1, 2])), &["it takes one operand"]);
-    assert_says(failure(&grad(f)(Tensor::scalar(1f32))), &["`double` has no derivative"]);
-    assert_says(Exported::new(&compiled, &vector(&[1.0])).unwrap_err(), &["cannot be exported"]);
+    assert_says(
+        failure(&grad(f)(Tensor::scalar(1f32))),
+        &["`double` has no derivative"],
+    );
+    assert_says(
+        Exported::new(&compiled, &vector(&[1.0])).unwrap_err(),
+        &["cannot be exported"],
+    );
     let wrong = jit(|x: Tensor| pure_callback(&x, &x, |_| Tensor::scalar(1f32)));
-    assert_says(wrong.call(vector(&[1.0])).unwrap_err(), &["should be f32[1], but is f32[]"]);
+    assert_says(
+        wrong.call(vector(&[1.0])).unwrap_err(),
+        &["should be f32[1], but is f32[]"],
+    );
 }

@@ -11,10 +11,13 @@ fn traces_once_for_each_signature() {
     let traces = Cell::new(0);
     let f = jit(|(xs, Static(power)): (Vec<Tensor>, Static<i32>)| {
         traces.set(traces.get() + 1);
-        xs.iter().fold(Tensor::from(0), |sum, x| sum + x.pow(power).sum(..))
+        xs.iter()
+            .fold(Tensor::from(0), |sum, x| sum + x.pow(power).sum(..))
     });
     let call = |xs: &[&Tensor], power| {
-        let sum = f.call((xs.iter().copied().cloned().collect(), Static(power))).unwrap();
+        let sum = f
+            .call((xs.iter().copied().cloned().collect(), Static(power)))
+            .unwrap();
         (sum.item::<f32>().unwrap(), traces.get())
     };
     let x = vector(&[1.0, 2.0]);
@@ -32,8 +35,14 @@ fn a_weak_argument_stays_weak() {
     start();
     let scale = jit(|(x, by): (Tensor, Tensor)| x * by);
     let half = vector(&[1.0]).cast(DType::F16);
-    assert_eq!(scale.call((half.clone(), 2.0.into())).unwrap().dtype(), DType::F16);
-    assert_eq!(scale.call((half, Tensor::scalar(2f32))).unwrap().dtype(), DType::F32);
+    assert_eq!(
+        scale.call((half.clone(), 2.0.into())).unwrap().dtype(),
+        DType::F16
+    );
+    assert_eq!(
+        scale.call((half, Tensor::scalar(2f32))).unwrap().dtype(),
+        DType::F32
+    );
 }
 
 #[test]
@@ -72,8 +81,13 @@ fn nests_and_keeps_no_trace_that_captured_a_traced_value() {
 fn donation_aliases_and_spares_a_tensor_that_is_still_held() {
     start();
     let step = jit(|(state, by): (Tensor, Tensor)| state + by).donate([0]);
-    let (first, by) = (vector(&[1.0, 2.0]) * 1.5, vector(&[1.0, 1.0]));
-    assert!(step.hlo(&(first.clone(), by.clone())).unwrap().contains("input_output_alias"));
+    let first = vector(&[1.0, 2.0]) * 1.5;
+    let by = vector(&[1.0, 1.0]);
+    assert!(
+        step.hlo(&(first.clone(), by.clone()))
+            .unwrap()
+            .contains("input_output_alias")
+    );
     let mut state = first.clone();
     for _ in 0..3 {
         state = step.call((state, by.clone())).unwrap();
@@ -126,10 +140,19 @@ fn shapes_and_programs_need_no_driver() {
     assert_eq!(weights.shape(), [1 << 20, 1 << 18]);
 
     let loss = |w: Tensor| scan(Tensor::from(0.0), w, |c, row| (c + row.tanh().sum(..), ())).0;
-    assert_eq!(eval_shape(grad(loss), weights.clone()).unwrap().shape(), weights.shape());
+    assert_eq!(
+        eval_shape(grad(loss), weights.clone()).unwrap().shape(),
+        weights.shape()
+    );
     assert!(jit(grad(loss)).hlo(&weights).unwrap().contains("while("));
-    assert_says(eval_shape(|w: Tensor| w.matmul(&w), weights).unwrap_err(), &["matmul"]);
-    assert!(traxel::backend().is_err(), "a driver would have failed to start");
+    assert_says(
+        eval_shape(|w: Tensor| w.matmul(&w), weights).unwrap_err(),
+        &["matmul"],
+    );
+    assert!(
+        traxel::backend().is_err(),
+        "a driver would have failed to start"
+    );
 }
 
 #[test]
@@ -137,8 +160,13 @@ fn a_rust_float_keeps_its_precision_beside_an_f64() {
     start();
     let scale = jit(|(wide, narrow, by): (Tensor, Tensor, Tensor)| (wide * &by, narrow * by));
     for by in [0.1, 1e-50] {
-        let (wide, narrow) = scale.call((Tensor::scalar(1f64), vector(&[1.0]), by.into())).unwrap();
-        assert_eq!((wide.item::<f64>().unwrap(), narrow.dtype()), (by, DType::F32));
+        let (wide, narrow) = scale
+            .call((Tensor::scalar(1f64), vector(&[1.0]), by.into()))
+            .unwrap();
+        assert_eq!(
+            (wide.item::<f64>().unwrap(), narrow.dtype()),
+            (by, DType::F32)
+        );
     }
 }
 
@@ -150,7 +178,13 @@ fn static_floats_are_compared_by_their_bits() {
         traces.set(traces.get() + 1);
         Tensor::from(1.0 / x)
     });
-    let call = |x| invert.call((Static(x), Static([f64::NAN]))).unwrap().item::<f32>().unwrap();
+    let call = |x| {
+        invert
+            .call((Static(x), Static([f64::NAN])))
+            .unwrap()
+            .item::<f32>()
+            .unwrap()
+    };
     assert_eq!([call(0.0), call(-0.0)], [f32::INFINITY, f32::NEG_INFINITY]);
     assert!(call(f32::NAN).is_nan() && call(f32::NAN).is_nan());
     assert_eq!(traces.get(), 3);
@@ -159,7 +193,10 @@ fn static_floats_are_compared_by_their_bits() {
 #[test]
 fn the_log_says_why_a_function_is_traced_again() {
     if !is_alone() {
-        let log = alone("jit::the_log_says_why_a_function_is_traced_again", &[("TRAXEL_LOG", "1")]);
+        let log = alone(
+            "jit::the_log_says_why_a_function_is_traced_again",
+            &[("TRAXEL_LOG", "1")],
+        );
         let changes: Vec<_> = log
             .lines()
             .filter_map(|line| line.split_once("`sum` is traced again at tests/api/jit.rs:"))
@@ -176,7 +213,8 @@ fn the_log_says_why_a_function_is_traced_again() {
         );
     }
     let f = jit(|(xs, Static(n)): (Vec<Tensor>, Static<i32>)| &xs[0] * n).name("sum");
-    let (two, three) = (floats(&[2]), floats(&[3]));
+    let two = floats(&[2]);
+    let three = floats(&[3]);
     for (xs, n) in [
         (vec![two.clone()], 1),
         (vec![three.clone()], 1),
@@ -204,7 +242,10 @@ fn a_half_has_one_value_for_all_its_readers() {
         let (positions, found, wide, z) = jit(readers).call((x, y)).unwrap();
         let z = z.to_vec::<f32>().unwrap();
         let first_largest = |row: &[f32]| row.iter().position(|x| row.iter().all(|y| y <= x));
-        let expected: Vec<_> = z.chunks(10).map(|row| first_largest(row).unwrap() as i32).collect();
+        let expected: Vec<_> = z
+            .chunks(10)
+            .map(|row| first_largest(row).unwrap() as i32)
+            .collect();
         assert_eq!(positions.to_vec::<i32>().unwrap(), expected, "{dtype}");
         assert_eq!(found.to_vec::<bool>().unwrap(), [true; 64], "{dtype}");
         assert_eq!(wide.to_vec::<f32>().unwrap(), z, "{dtype}");
@@ -220,7 +261,8 @@ fn a_product_sees_the_new_numbers_of_a_matrix_that_has_not_moved() {
         let y = x.matmul(&w).max(..);
         (w + y.sign(), y)
     });
-    let (step, mut w) = (step.donate([0]), Tensor::ones([784, 300], DType::F32));
+    let step = step.donate([0]);
+    let mut w = Tensor::ones([784, 300], DType::F32);
     for count in 1..=6 {
         let y;
         (w, y) = step.call((w, x.clone())).unwrap();
@@ -242,7 +284,9 @@ fn clones_share_what_is_compiled_on_any_thread() {
         x * 2.0
     });
     assert_values(&double.clone().call(vector(&[1.0])).unwrap(), &[2.0]);
-    let server = Server { double: double.boxed() };
+    let server = Server {
+        double: double.boxed(),
+    };
     let call =
         |server: Server| std::thread::spawn(move || server.double.call(vector(&[4.0])).unwrap());
     for thread in [server.clone(), server].map(call) {
@@ -259,20 +303,40 @@ fn update_donates_the_state_alone_and_keeps_it_after_a_mistake() {
     }
     start();
     let add = jit(|(state, x): (Tensor, Tensor)| (&state + x, state.sum(..)));
-    let (mut state, x) = (vector(&[1.0, 2.0]) * 1.0, vector(&[10.0, 20.0]) * 1.0);
+    let mut state = vector(&[1.0, 2.0]) * 1.0;
+    let x = vector(&[10.0, 20.0]) * 1.0;
     let launches = |f: &mut dyn FnMut() -> Tensor| {
         let before = traxel::devices::launches();
-        (f().item::<f32>().unwrap(), traxel::devices::launches() - before)
+        (
+            f().item::<f32>().unwrap(),
+            traxel::devices::launches() - before,
+        )
     };
-    assert_eq!(launches(&mut || add.update_with(&mut state, x.clone()).unwrap()), (3.0, 1));
+    assert_eq!(
+        launches(&mut || add.update_with(&mut state, x.clone()).unwrap()),
+        (3.0, 1)
+    );
     // The second launch is the copy that spares a clone.
     let kept = state.clone();
-    assert_eq!(launches(&mut || add.update_with(&mut state, x.clone()).unwrap()), (33.0, 2));
-    assert_says(add.update_with(&mut state, vector(&[0.0; 3])).unwrap_err(), &["[3]", file!()]);
+    assert_eq!(
+        launches(&mut || add.update_with(&mut state, x.clone()).unwrap()),
+        (33.0, 2)
+    );
+    assert_says(
+        add.update_with(&mut state, vector(&[0.0; 3])).unwrap_err(),
+        &["[3]", file!()],
+    );
     let halve = jit(|state: Tensor| (&state / 2.0, state.sum(..)));
-    assert_eq!(launches(&mut || halve.update(&mut state).unwrap()), (63.0, 1));
+    assert_eq!(
+        launches(&mut || halve.update(&mut state).unwrap()),
+        (63.0, 1)
+    );
     assert_same(
         &(kept, state, x),
-        &(vector(&[11.0, 22.0]), vector(&[10.5, 21.0]), vector(&[10.0, 20.0])),
+        &(
+            vector(&[11.0, 22.0]),
+            vector(&[10.5, 21.0]),
+            vector(&[10.0, 20.0]),
+        ),
     );
 }

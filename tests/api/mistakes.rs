@@ -13,13 +13,20 @@ struct State {
 /// The message of the mistake, with the source of the line that it names in place of its number.
 fn message<O: Tree>(f: impl Fn(Tensor) -> O) -> String {
     let error = jit(f).call(counting(&[2, 3])).map(drop).unwrap_err();
-    let place = error.location().unwrap_or_else(|| panic!("no place in: {error}"));
+    let place = error
+        .location()
+        .unwrap_or_else(|| panic!("no place in: {error}"));
     assert_eq!(place.file(), file!(), "{error}");
-    assert!(error.to_string().contains("\n  help: "), "no fix in: {error}");
+    assert!(
+        error.to_string().contains("\n  help: "),
+        "no fix in: {error}"
+    );
     let lines: Vec<_> = include_str!("mistakes.rs").lines().collect();
     let quote = |line: &str| match line.split_once(concat!(file!(), ":")) {
         Some((before, after)) => {
-            let digits = after.find(|c: char| !c.is_ascii_digit()).unwrap_or(after.len());
+            let digits = after
+                .find(|c: char| !c.is_ascii_digit())
+                .unwrap_or(after.len());
             let source = lines[after[..digits].parse::<usize>().unwrap() - 1].trim();
             format!("{before}[{source}]{}\n", &after[digits..])
         }
@@ -41,7 +48,9 @@ fn review(name: &str, messages: &[String]) {
 fn in_tracing() {
     start();
     let kept = RefCell::new(None);
-    jit(|x: Tensor| *kept.borrow_mut() = Some(x.exp())).call(counting(&[2])).unwrap();
+    jit(|x: Tensor| *kept.borrow_mut() = Some(x.exp()))
+        .call(counting(&[2]))
+        .unwrap();
     let escaped = kept.take().unwrap();
     assert_says(failure(&(&escaped + 1.0)), &["escaped its trace"]);
     let messages = [
@@ -49,22 +58,34 @@ fn in_tracing() {
         message(|x| scope("layer", || x.matmul(&x))),
         message(|x| drop(x.reshape([4]))),
         message(|x| Tensor::arange(x.reshape([5]).shape()[7])),
-        message(|x| if x.sum(..).item::<f32>().unwrap() > 0.0 { x } else { -x }),
+        message(|x| {
+            if x.sum(..).item::<f32>().unwrap() > 0.0 {
+                x
+            } else {
+                -x
+            }
+        }),
         message(|x| x.t() * &escaped),
         message(|x| x.argmax(0).less(3_000_000_000i64)),
         message(|x| x * axis_size("i")),
         message(|x| x.dims::<3>().map(Tensor::arange)),
     ];
     review("tracing", &messages);
-    assert_values(&jit(|x: Tensor| x + 1.0).call(counting(&[2])).unwrap(), &[1.0, 2.0]);
+    assert_values(
+        &jit(|x: Tensor| x + 1.0).call(counting(&[2])).unwrap(),
+        &[1.0, 2.0],
+    );
 }
 
 #[test]
 fn in_models() {
     start();
-    let (key, image) = (random::key(0), |x: Tensor| x.reshape([1, 1, 2, 3]));
-    let (dense, conv) = (layers::Dense::new(&key, 4, 2), layers::Conv::new(&key, [3, 3], 1, 2));
-    let (table, heads) = (layers::Embedding::new(&key, 5, 2), layers::Attention::new(&key, 3, 2));
+    let key = random::key(0);
+    let image = |x: Tensor| x.reshape([1, 1, 2, 3]);
+    let dense = layers::Dense::new(&key, 4, 2);
+    let conv = layers::Conv::new(&key, [3, 3], 1, 2);
+    let table = layers::Embedding::new(&key, 5, 2);
+    let heads = layers::Attention::new(&key, 3, 2);
     let messages = [
         message(|x| dense.forward(&x)),
         message(|x| conv.forward(&x)),
@@ -126,7 +147,14 @@ fn in_maps() {
 #[test]
 fn in_loops_and_branches() {
     start();
-    let narrow = |s: State, _| (State { hidden: s.hidden.cast(DType::F16) }, ());
+    let narrow = |s: State, _| {
+        (
+            State {
+                hidden: s.hidden.cast(DType::F16),
+            },
+            (),
+        )
+    };
     let grow = |mut all: Vec<Tensor>, x| (all.push(x), all).1;
     let yes = Tensor::from(true);
     let messages = [
@@ -162,19 +190,26 @@ fn an_error_that_no_tensor_can_carry_is_not_lost() {
 fn under_a_bare_transform_a_panic_shows_the_first_error() {
     start();
     let fails = |x: Tensor| {
-        let [rows, columns] = x.reshape([7, 7]).shape().to_vec()[..] else { panic!("no matrix") };
+        let [rows, columns] = x.reshape([7, 7]).shape().to_vec()[..] else {
+            panic!("no matrix")
+        };
         x * rows as f64 * vec![0.0; columns][3]
     };
     let transforms: [&dyn Fn(Tensor) -> Tensor; 4] = [
         &grad(fails),
         &vmap(fails),
         &|x| scan((), x, |(), x| ((), fails(x))).1,
-        &vmap(grad(|x: Tensor| x.matmul(&x.reshape([7, 7])) * x.sum(..).item::<f32>().unwrap())),
+        &vmap(grad(|x: Tensor| {
+            x.matmul(&x.reshape([7, 7])) * x.sum(..).item::<f32>().unwrap()
+        })),
     ];
     for transform in transforms {
         let run = std::panic::AssertUnwindSafe(|| transform(counting(&[2, 3])));
         let panic = std::panic::catch_unwind(run).unwrap_err();
-        assert_says(panic.downcast::<String>().unwrap(), &["cannot put", file!()]);
+        assert_says(
+            panic.downcast::<String>().unwrap(),
+            &["cannot put", file!()],
+        );
     }
 }
 
@@ -188,7 +223,10 @@ fn an_inner_call_whose_error_is_handled_fails_nothing_else() {
     assert_values(&vmap(careful)(counting(&[1, 2, 3])), &[30.0]);
     // One that is not handled is still the outer call's error.
     let careless = jit(|x: Tensor| square.call(x).unwrap());
-    assert_says(careless.call(counting(&[2, 3])).unwrap_err(), &["cannot contract"]);
+    assert_says(
+        careless.call(counting(&[2, 3])).unwrap_err(),
+        &["cannot contract"],
+    );
 }
 
 #[test]
@@ -200,7 +238,9 @@ fn xla_rs_refuses_a_mesh_and_names_the_driver_that_has_them() {
         return;
     }
     start();
-    let rows = traxel::sharding::Mesh::new([("rows", 2)]).unwrap().sharding("rows");
+    let rows = traxel::sharding::Mesh::new([("rows", 2)])
+        .unwrap()
+        .sharding("rows");
     let x = traxel::sharding::device_put(&counting(&[4]), &rows);
     assert_says(failure(&x.sin()), &["mesh", "TRAXEL_DRIVER=plugin"]);
 }

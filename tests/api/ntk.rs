@@ -8,20 +8,33 @@ use traxel::{Static, Tensor};
 type Extra = (Tensor, Static<i32>);
 
 fn polynomial(x1: &Tensor, x2: &Tensor, (shift, Static(degree)): &Extra) -> (Tensor, Tensor) {
-    ((x1.matmul(&x2.t()) + shift).pow(*degree), x1.expand_dims(1) - x2)
+    (
+        (x1.matmul(&x2.t()) + shift).pow(*degree),
+        x1.expand_dims(1) - x2,
+    )
 }
 
 #[test]
 fn any_number_of_rows() {
     start();
-    let kernels: [&dyn Kernel<Extra, Output = _>; 3] =
-        [&parallel(polynomial, 4), &serial(polynomial, 3), &serial(parallel(polynomial, 2), 4)];
+    let kernels: [&dyn Kernel<Extra, Output = _>; 3] = [
+        &parallel(polynomial, 4),
+        &serial(polynomial, 3),
+        &serial(parallel(polynomial, 2), 4),
+    ];
     let x2 = counting(&[5, 2]).cos();
     for kernel in kernels {
         for (rows, degree) in [(8, 2), (8, 3), (7, 2), (2, 2), (1, 2)] {
-            let (x1, extra) = (counting(&[rows, 2]).sin(), (Tensor::scalar(1f32), Static(degree)));
-            assert_same(&kernel.apply(&x1, Some(&x2), &extra), &polynomial(&x1, &x2, &extra));
-            assert_same(&kernel.apply(&x1, None, &extra), &polynomial(&x1, &x1, &extra));
+            let x1 = counting(&[rows, 2]).sin();
+            let extra = (Tensor::scalar(1f32), Static(degree));
+            assert_same(
+                &kernel.apply(&x1, Some(&x2), &extra),
+                &polynomial(&x1, &x2, &extra),
+            );
+            assert_same(
+                &kernel.apply(&x1, None, &extra),
+                &polynomial(&x1, &x1, &extra),
+            );
         }
     }
 }
@@ -34,8 +47,14 @@ fn the_kernel_sees_only_its_share() {
         seen.borrow_mut().push((x1.dim(0), x2.dim(0)));
         x1.outer(x2)
     };
-    parallel(spy, 4).apply(&counting(&[10]), None, &()).wait().unwrap();
-    serial(parallel(spy, 2), 6).apply(&counting(&[100]), None, &()).wait().unwrap();
+    parallel(spy, 4)
+        .apply(&counting(&[10]), None, &())
+        .wait()
+        .unwrap();
+    serial(parallel(spy, 2), 6)
+        .apply(&counting(&[100]), None, &())
+        .wait()
+        .unwrap();
     assert_eq!(*seen.borrow(), [(3, 10), (3, 6)]);
 }
 
@@ -45,10 +64,22 @@ fn refuses_what_it_cannot_put_together() {
     let x = counting(&[4]);
     let outer = |x1: &Tensor, x2: &Tensor, (): &()| x1.outer(x2);
     let total = |x1: &Tensor, x2: &Tensor, (): &()| x1.outer(x2).sum(..);
-    assert_says(failure(&serial(total, 2).apply(&x, None, &())), &["`output` is f32[]", file!()]);
-    assert_says(failure(&serial(outer, 0).apply(&x, None, &())), &["`block` is 0", file!()]);
-    assert_says(failure(&parallel(outer, 0).apply(&x, None, &())), &["`devices` is 0", file!()]);
-    assert_says(failure(&parallel(outer, 2).apply(&counting(&[0]), None, &())), &["needs rows"]);
+    assert_says(
+        failure(&serial(total, 2).apply(&x, None, &())),
+        &["`output` is f32[]", file!()],
+    );
+    assert_says(
+        failure(&serial(outer, 0).apply(&x, None, &())),
+        &["`block` is 0", file!()],
+    );
+    assert_says(
+        failure(&parallel(outer, 0).apply(&x, None, &())),
+        &["`devices` is 0", file!()],
+    );
+    assert_says(
+        failure(&parallel(outer, 2).apply(&counting(&[0]), None, &())),
+        &["needs rows"],
+    );
 }
 
 #[test]

@@ -7,7 +7,10 @@ use traxel::{DType, Tensor, fori_loop, grad, jit, nn, scan, vmap};
 fn assert_digits(name: &str, actual: Tensor, expected: f64) {
     assert_eq!(actual.dtype(), DType::F64, "{name}");
     let actual = actual.to_vec::<f64>().unwrap()[0];
-    assert!((actual / expected - 1.0).abs() < 1e-14, "{name}: {actual} is not {expected}");
+    assert!(
+        (actual / expected - 1.0).abs() < 1e-14,
+        "{name}: {actual} is not {expected}"
+    );
 }
 
 #[test]
@@ -21,9 +24,11 @@ fn under_every_transform_and_none() {
         (&|| five().pow(0.3), 5f64.powf(0.3)),
         (&|| nn::sigmoid(&five()), 1.0 / (1.0 + (-5f64).exp())),
     ];
-    let (one, ones) = (Tensor::scalar(1f64), Tensor::ones([2], DType::F64));
+    let one = Tensor::scalar(1f64);
+    let ones = Tensor::ones([2], DType::F64);
     for (factor, expected) in functions {
-        let (f, outside) = (|x: Tensor| x * factor(), factor());
+        let f = |x: Tensor| x * factor();
+        let outside = factor();
         assert_digits("eager", f(one.clone()), expected);
         assert_digits("jit", jit(f).call(one.clone()).unwrap(), expected);
         assert_digits(
@@ -53,13 +58,20 @@ fn as_an_argument_or_a_carry() {
     assert_digits("differentiated", value, 0.1f64.ln());
     let chosen = jit(|x: Tensor| x.greater(0).select(0.1, 0.2) * x);
     assert_digits("chosen", chosen.call(one.clone()).unwrap(), 0.1);
-    assert_digits("carry", fori_loop(0, 3, Tensor::from(0.1), |_, sum| sum + &one), 3.1);
+    assert_digits(
+        "carry",
+        fori_loop(0, 3, Tensor::from(0.1), |_, sum| sum + &one),
+        3.1,
+    );
 }
 
 #[test]
 fn by_itself_it_is_still_an_f32_that_takes_a_narrower_type() {
     start();
     let log = Tensor::from(5.0).log();
-    assert_eq!((log.dtype(), log.item::<f32>().unwrap()), (DType::F32, 5f64.ln() as f32));
+    assert_eq!(
+        (log.dtype(), log.item::<f32>().unwrap()),
+        (DType::F32, 5f64.ln() as f32)
+    );
     assert_eq!((Tensor::ones([], DType::F16) * log).dtype(), DType::F16);
 }

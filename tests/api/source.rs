@@ -25,7 +25,9 @@ fn source_of_dependencies(name: &str) -> String {
     let manifest = format!("{}/crates/{name}/Cargo.toml", env!("CARGO_MANIFEST_DIR"));
     let manifest = std::fs::read_to_string(manifest).unwrap();
     let dependency = Regex::new(r"(?m)^traxel-(\w+)").unwrap();
-    let folders = dependency.captures_iter(&manifest).map(|it| format!("crates/{}/src", &it[1]));
+    let folders = dependency
+        .captures_iter(&manifest)
+        .map(|it| format!("crates/{}/src", &it[1]));
     source(&Vec::from_iter(folders))
 }
 
@@ -65,13 +67,24 @@ impl Spellings {
 
             let mut names = Vec::new();
             if is_in_import {
-                names.extend(imported.captures_iter(line).map(|found| found[1].to_owned()));
+                names.extend(
+                    imported
+                        .captures_iter(line)
+                        .map(|found| found[1].to_owned()),
+                );
                 is_in_import = !line.ends_with(';');
             } else if let Some(found) = function.captures(line) {
                 let name = &found[1];
                 let next = lines.get(number + 1).filter(|_| line.ends_with('('));
-                let takes_self = [&line].into_iter().chain(next).any(|it| it.contains("self"));
-                names.push(owner.as_ref().map_or(name.into(), |owner| format!("{owner}::{name}")));
+                let takes_self = [&line]
+                    .into_iter()
+                    .chain(next)
+                    .any(|it| it.contains("self"));
+                names.push(
+                    owner
+                        .as_ref()
+                        .map_or(name.into(), |owner| format!("{owner}::{name}")),
+                );
                 names.extend(takes_self.then(|| format!(".{name}(")));
             } else if let Some(found) = item.captures(line) {
                 names.push(found[1].to_owned());
@@ -93,15 +106,23 @@ impl Spellings {
 fn hidden_items_used(library: &str, user: &str) -> Vec<String> {
     let Spellings { hidden, public } = Spellings::of(library);
     let own = Spellings::of(user);
-    let code: Vec<_> = user.lines().filter(|line| !line.trim_start().starts_with("//")).collect();
+    let code: Vec<_> = user
+        .lines()
+        .filter(|line| !line.trim_start().starts_with("//"))
+        .collect();
     let code = code.join("\n");
     let imports = Regex::new(r"\btraxel_\w+::[^;(]*").unwrap();
-    let imports: Vec<_> = imports.find_iter(&code).map(|found| found.as_str()).collect();
+    let imports: Vec<_> = imports
+        .find_iter(&code)
+        .map(|found| found.as_str())
+        .collect();
     let imports = imports.join("\n");
 
     let is_used = |name: &String| {
         let mentions = |text: &str, prefix: &str| {
-            Regex::new(&format!(r"{prefix}\b{name}\b")).unwrap().is_match(text)
+            Regex::new(&format!(r"{prefix}\b{name}\b"))
+                .unwrap()
+                .is_match(text)
         };
         if name.starts_with('.') {
             code.contains(name) && !public.contains(name) && !own.public.contains(name)
@@ -120,7 +141,11 @@ fn layers_and_models_use_nothing_hidden() {
     for name in ["layers", "models"] {
         let library = source_of_dependencies(name) + &reexported;
         let user = source(&[format!("crates/{name}/src")]);
-        assert_eq!(hidden_items_used(&library, &user), [""; 0], "`{name}` uses hidden items");
+        assert_eq!(
+            hidden_items_used(&library, &user),
+            [""; 0],
+            "`{name}` uses hidden items"
+        );
     }
 }
 
@@ -143,14 +168,22 @@ fn lacking_examples(library: &str, names: impl IntoIterator<Item = String>) -> V
         let example = r"^ */// ```\n(?: *(?:///|#\[).*\n)*";
         // A macro that declares an item takes its name first.
         let declaration = format!(r"(?:pub (?:fn|struct|enum|trait) {name}\b| +{name},)");
-        Regex::new(&format!("(?m){example}{declaration}")).unwrap().is_match(library)
+        Regex::new(&format!("(?m){example}{declaration}"))
+            .unwrap()
+            .is_match(library)
     };
-    names.into_iter().filter(|name| !has_example(name)).collect()
+    names
+        .into_iter()
+        .filter(|name| !has_example(name))
+        .collect()
 }
 
 fn public_functions(library: &str) -> Vec<String> {
     let function = Regex::new(r"(?m)^pub fn (\w+)").unwrap();
-    function.captures_iter(library).map(|found| found[1].to_owned()).collect()
+    function
+        .captures_iter(library)
+        .map(|found| found[1].to_owned())
+        .collect()
 }
 
 #[test]
@@ -161,22 +194,36 @@ fn every_transform_has_an_example() {
     let mut names = public_functions(&library);
     names.retain(|name| !collectives.contains(name));
     assert!(names.contains(&"grad".into()));
-    assert_eq!(lacking_examples(&library, names), [""; 0], "these need an example");
+    assert_eq!(
+        lacking_examples(&library, names),
+        [""; 0],
+        "these need an example"
+    );
 }
 
 #[test]
 fn every_layer_and_optimiser_has_an_example() {
     // States and traits are shown by the optimisers that use them, and two types by the functions
     // that make them.
-    let exempt =
-        ["Accumulated", "Across", "IntoSchedule", "Moments", "Schedule", "Sliced", "Velocity"];
+    let exempt = [
+        "Accumulated",
+        "Across",
+        "IntoSchedule",
+        "Moments",
+        "Schedule",
+        "Sliced",
+        "Velocity",
+    ];
     let fronts = source(&[
         "crates/layers/src/lib.rs",
         "crates/layers/src/optim/mod.rs",
         "crates/layers/src/optim/schedule.rs",
     ]);
     let mut names = public_functions(&fronts);
-    for export in Regex::new(r"(?m)^pub use \w+::([^;]*);").unwrap().captures_iter(&fronts) {
+    for export in Regex::new(r"(?m)^pub use \w+::([^;]*);")
+        .unwrap()
+        .captures_iter(&fronts)
+    {
         let words = export[1].split(|letter: char| !letter.is_alphanumeric() && letter != '_');
         names.extend(words.filter(|word| !word.is_empty()).map(String::from));
     }
@@ -184,12 +231,19 @@ fn every_layer_and_optimiser_has_an_example() {
     assert!(names.contains(&"Conv".into()) && names.contains(&"adam".into()));
 
     let library = source(&["crates/layers/src", "crates/tracer/src/nn/attention.rs"]);
-    assert_eq!(lacking_examples(&library, names), [""; 0], "these need an example");
+    assert_eq!(
+        lacking_examples(&library, names),
+        [""; 0],
+        "these need an example"
+    );
 }
 
 #[test]
 fn a_missing_example_is_found() {
     let library =
         "/// ```\n/// ```\n#[track_caller]\npub fn shown() {}\n\n/// Text.\npub fn bare() {}";
-    assert_eq!(lacking_examples(library, public_functions(library)), ["bare"]);
+    assert_eq!(
+        lacking_examples(library, public_functions(library)),
+        ["bare"]
+    );
 }

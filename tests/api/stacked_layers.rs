@@ -26,7 +26,12 @@ impl Block {
         dense.add_lora(&down, 2, 4.0);
         dense.lora.as_mut().unwrap().up = random::normal(&up, [2, WIDTH], DType::F32) * 0.1;
         let shift = random::normal(&shift, [WIDTH], DType::F32);
-        Block { norm: LayerNorm::new(WIDTH), dense, shift, gain: 0.5 }
+        Block {
+            norm: LayerNorm::new(WIDTH),
+            dense,
+            shift,
+            gain: 0.5,
+        }
     }
 
     fn forward(&self, x: &Tensor) -> Tensor {
@@ -35,7 +40,9 @@ impl Block {
 }
 
 fn blocks(depth: u32) -> Vec<Block> {
-    (0..depth).map(|index| Block::new(&random::fold_in(&random::key(0), index))).collect()
+    (0..depth)
+        .map(|index| Block::new(&random::fold_in(&random::key(0), index)))
+        .collect()
 }
 
 fn input() -> Tensor {
@@ -62,8 +69,12 @@ fn the_loss_and_the_gradients_are_those_of_the_unrolled_model() {
     let stacked = tree::stack(&blocks).unwrap();
     assert_same(&tree::unstack(&stacked).unwrap(), &blocks);
 
-    let (loss, gradients) = jit(value_and_grad(scanned_loss)).call(stacked.clone()).unwrap();
-    let expected = jit(value_and_grad(unrolled_loss)).call(blocks.clone()).unwrap();
+    let (loss, gradients) = jit(value_and_grad(scanned_loss))
+        .call(stacked.clone())
+        .unwrap();
+    let expected = jit(value_and_grad(unrolled_loss))
+        .call(blocks.clone())
+        .unwrap();
     assert_same(&(loss, tree::unstack(&gradients).unwrap()), &expected);
 
     // Stacking is itself differentiable.
@@ -73,12 +84,23 @@ fn the_loss_and_the_gradients_are_those_of_the_unrolled_model() {
     let optimizer = optim::adamw(0.1, 0.1);
     let (after, _) = optimizer.step(&stacked, optimizer.init(&stacked), gradients);
     let mut changed = Vec::new();
-    for ((path, old), new) in tree::named_leaves(&stacked).into_iter().zip(tree::leaves(&after)) {
+    for ((path, old), new) in tree::named_leaves(&stacked)
+        .into_iter()
+        .zip(tree::leaves(&after))
+    {
         if old.to_bytes().unwrap() != new.to_bytes().unwrap() {
             changed.push(path);
         }
     }
-    assert_eq!(changed, ["norm.weight", "norm.bias", "dense.lora.down", "dense.lora.up"]);
+    assert_eq!(
+        changed,
+        [
+            "norm.weight",
+            "norm.bias",
+            "dense.lora.down",
+            "dense.lora.up"
+        ]
+    );
 }
 
 #[test]
@@ -88,9 +110,16 @@ fn the_hlo_holds_the_block_once_at_any_depth() {
     let [shallow, deep] = [2, 6].map(|depth| {
         let blocks = blocks(depth);
         let stacked = tree::stack(&blocks).unwrap();
-        assert_eq!(count_tanh(&jit(unrolled_loss).hlo(&blocks).unwrap()), depth as usize);
+        assert_eq!(
+            count_tanh(&jit(unrolled_loss).hlo(&blocks).unwrap()),
+            depth as usize
+        );
         assert_eq!(count_tanh(&jit(scanned_loss).hlo(&stacked).unwrap()), 1);
-        jit(grad(scanned_loss)).hlo(&stacked).unwrap().lines().count()
+        jit(grad(scanned_loss))
+            .hlo(&stacked)
+            .unwrap()
+            .lines()
+            .count()
     });
     assert_eq!(shallow, deep);
 }
@@ -106,8 +135,21 @@ fn stacked_layers_get_an_adapter_each_and_merge_it() {
     assert_eq!(lora.up.shape(), [3, 2, 5]);
     // PEFT draws from ±1/√inputs, whatever the depth.
     let reach = lora.down.abs().max([1, 2]) * 300f64.sqrt();
-    assert!(reach.to_vec::<f32>().unwrap().iter().all(|reach| (0.98..=1.0).contains(reach)));
-    assert!(lora.down.index(0).not_equal(lora.down.index(1)).all(..).item::<bool>().unwrap());
+    assert!(
+        reach
+            .to_vec::<f32>()
+            .unwrap()
+            .iter()
+            .all(|reach| (0.98..=1.0).contains(reach))
+    );
+    assert!(
+        lora.down
+            .index(0)
+            .not_equal(lora.down.index(1))
+            .all(..)
+            .item::<bool>()
+            .unwrap()
+    );
 
     lora.up = counting(&[3, 2, 5]);
     let mut layers = tree::unstack(&stacked).unwrap();
@@ -140,15 +182,30 @@ fn trees_that_differ_are_refused_by_the_name_of_the_leaf() {
     let note = "`tree.shift` is f32[4] in the first and f32[5] in the second";
     assert_says(longer, &["trees 0 and 2", note, file!(), "help: "]);
     let narrower = refusal(|block| block.norm.bias = block.norm.bias.cast(DType::Bf16));
-    assert_says(narrower, &["`tree.norm.bias` is f32[4] in the first and bf16[4]"]);
-    assert_says(refusal(|block| block.gain = 2.0), &["`tree.gain` has 0.5 in the first and 2.0"]);
-    assert_says(refusal(|block| block.dense.lora = None), &["`tree.dense.lora`"]);
+    assert_says(
+        narrower,
+        &["`tree.norm.bias` is f32[4] in the first and bf16[4]"],
+    );
+    assert_says(
+        refusal(|block| block.gain = 2.0),
+        &["`tree.gain` has 0.5 in the first and 2.0"],
+    );
+    assert_says(
+        refusal(|block| block.dense.lora = None),
+        &["`tree.dense.lora`"],
+    );
     let poisoned = refusal(|block| block.shift = block.shift.reshape([3]));
     assert_says(poisoned, &["reshape"]);
-    assert_says(tree::stack::<Block>(&[]).unwrap_err(), &["no trees", file!()]);
+    assert_says(
+        tree::stack::<Block>(&[]).unwrap_err(),
+        &["no trees", file!()],
+    );
 
     let uneven = tree::unstack(&(counting(&[2, 3]), counting(&[3]))).unwrap_err();
-    assert_says(uneven, &["`tree.1` is f32[3], but `tree.0` is f32[2,3]", file!()]);
+    assert_says(
+        uneven,
+        &["`tree.1` is f32[3], but `tree.0` is f32[2,3]", file!()],
+    );
     let scalar = tree::unstack(&(counting(&[]), counting(&[3]))).unwrap_err();
     assert_says(scalar, &["`tree.0` is f32[], which has no axis"]);
     assert_says(tree::unstack(&()).unwrap_err(), &["no leaves"]);

@@ -17,14 +17,32 @@ struct Net(Vec<Layer<Tensor>>, HashMap<String, [Tensor; 2]>);
 
 fn net(scale: f32) -> Net {
     let x = || vector(&[1.0]);
-    let layers = [None, Some(x())].map(|bias| Layer { weight: x(), bias, scale });
-    Net(layers.into(), ["z", "a"].map(|name| (name.into(), [x(), x()])).into())
+    let layers = [None, Some(x())].map(|bias| Layer {
+        weight: x(),
+        bias,
+        scale,
+    });
+    Net(
+        layers.into(),
+        ["z", "a"].map(|name| (name.into(), [x(), x()])).into(),
+    )
 }
 
 #[test]
 fn leaves_have_dotted_paths_in_a_fixed_order() {
-    let paths: Vec<_> = tree::named_leaves(&net(1.0)).into_iter().map(|(path, _)| path).collect();
-    let expected = ["0.0.weight", "0.1.weight", "0.1.bias", "1.a.0", "1.a.1", "1.z.0", "1.z.1"];
+    let paths: Vec<_> = tree::named_leaves(&net(1.0))
+        .into_iter()
+        .map(|(path, _)| path)
+        .collect();
+    let expected = [
+        "0.0.weight",
+        "0.1.weight",
+        "0.1.bias",
+        "1.a.0",
+        "1.a.1",
+        "1.z.0",
+        "1.z.1",
+    ];
     assert_eq!(paths, expected);
 }
 
@@ -42,7 +60,10 @@ fn a_static_field_is_part_of_the_signature() {
 #[test]
 fn zip_names_where_structures_differ() {
     let sum = tree::zip(&net(1.0), &net(2.0), |a, b| a + b);
-    assert_says(failure(&sum), &["`tree.0.0.scale` has 1.0 in the first and 2.0 in the second"]);
+    assert_says(
+        failure(&sum),
+        &["`tree.0.0.scale` has 1.0 in the first and 2.0 in the second"],
+    );
 }
 
 #[test]
@@ -52,8 +73,14 @@ fn a_generic_struct_may_hold_itself() {
         value: T,
         children: Vec<Node<T>>,
     }
-    let node = |children| Node { value: vector(&[1.0]), children };
-    assert_eq!(tree::named_leaves(&node(vec![node(vec![])]))[1].0, "children.0.value");
+    let node = |children| Node {
+        value: vector(&[1.0]),
+        children,
+    };
+    assert_eq!(
+        tree::named_leaves(&node(vec![node(vec![])]))[1].0,
+        "children.0.value"
+    );
 }
 
 #[test]
@@ -86,14 +113,26 @@ fn an_enums_variant_is_part_of_the_structure() {
         Choice::Also(x, by) => x.sum(..) + by,
         Choice::Shifted { by, floor } => (by * floor).sum(..),
     };
-    let (f, x) = (jit(value), || vector(&[3.0]));
-    let shifted = Choice::Shifted { by: x(), floor: x() };
-    let all = [Choice::Nothing, Choice::Scaled(x(), 2.0), Choice::Also(x(), 2.0), shifted.clone()];
+    let f = jit(value);
+    let x = || vector(&[3.0]);
+    let shifted = Choice::Shifted {
+        by: x(),
+        floor: x(),
+    };
+    let all = [
+        Choice::Nothing,
+        Choice::Scaled(x(), 2.0),
+        Choice::Also(x(), 2.0),
+        shifted.clone(),
+    ];
     assert_values(
         &traxel::stack(all.clone().map(|it| f.call(it).unwrap()), 0),
         &[0.0, 6.0, 5.0, 9.0],
     );
-    assert_says(failure(&tree::zip(&all[1], &all[2], |a, b| a + b)), &["\"Scaled\"", "\"Also\""]);
+    assert_says(
+        failure(&tree::zip(&all[1], &all[2], |a, b| a + b)),
+        &["\"Scaled\"", "\"Also\""],
+    );
     assert_eq!(tree::named_leaves(&shifted)[1].0, "floor");
 }
 
@@ -138,10 +177,19 @@ fn frozen_and_integer_leaves_are_held_constant_by_every_derivative() {
 fn leaves_are_chosen_and_replaced_by_their_paths() {
     start();
     let chosen = tree::select(&net(1.0), ["*.bias", "1.?.0"]).unwrap();
-    assert_eq!(Vec::from_iter(chosen.keys()), ["0.1.bias", "1.a.0", "1.z.0"]);
+    assert_eq!(
+        Vec::from_iter(chosen.keys()),
+        ["0.1.bias", "1.a.0", "1.z.0"]
+    );
     let changed = tree::replace(&net(1.0), &tree::map(&chosen, |x| x * 2.0));
-    assert_values(&tree::ravel(&changed).0, &[1.0, 1.0, 2.0, 2.0, 1.0, 2.0, 1.0]);
-    assert_says(tree::select(&net(1.0), "bias").unwrap_err(), &["`bias`", "0.0.weight", file!()]);
+    assert_values(
+        &tree::ravel(&changed).0,
+        &[1.0, 1.0, 2.0, 2.0, 1.0, 2.0, 1.0],
+    );
+    assert_says(
+        tree::select(&net(1.0), "bias").unwrap_err(),
+        &["`bias`", "0.0.weight", file!()],
+    );
     assert_says(
         failure(&tree::replace(&vector(&[1.0]), &chosen)),
         &["no leaf `0.1.bias`", file!()],
@@ -173,6 +221,9 @@ fn keys_that_are_drawn_under_grad_outlive_it() {
     let expected = [first, second].map(|key| noise(key).item::<f32>().unwrap());
     let keys = Keys::new(random::key(3));
     for drawn in [step(keys.clone()), traxel::jit(step).call(keys).unwrap()] {
-        assert_eq!(Vec::from_iter(drawn.iter().map(|x| x.item::<f32>().unwrap())), expected);
+        assert_eq!(
+            Vec::from_iter(drawn.iter().map(|x| x.item::<f32>().unwrap())),
+            expected
+        );
     }
 }

@@ -33,8 +33,11 @@ fn loops_and_branches_call_as_the_interpreter_does() {
     for (length, unroll) in [(0, 1), (1, 1), (7, 3), (2000, 1)] {
         assert!(check(|s, log| in_scan(s, log, length, unroll)) >= length);
     }
-    for (limit, places, calls) in [(3, [true, false], 4), (3, [false, true], 3), (0, [true; 2], 1)]
-    {
+    for (limit, places, calls) in [
+        (3, [true, false], 4),
+        (3, [false, true], 3),
+        (0, [true; 2], 1),
+    ] {
         assert_eq!(check(|s, log| in_while(s, log, limit, places)), calls);
     }
 }
@@ -42,7 +45,8 @@ fn loops_and_branches_call_as_the_interpreter_does() {
 #[test]
 fn a_quick_call_waits_for_an_earlier_slow_one() {
     let calls = check(|s, log| {
-        let (big, small) = (s.small(DType::I32, &[1 << 14]), s.small(DType::I32, &[]));
+        let big = s.small(DType::I32, &[1 << 14]);
+        let small = s.small(DType::I32, &[]);
         for step in 0..20 {
             let shifted = s.b.binary_scalar(BinaryOp::Add, big, step);
             let sorted = s.b.emit(Op::Sort(0), &[shifted]);
@@ -57,12 +61,19 @@ fn a_quick_call_waits_for_an_earlier_slow_one() {
 fn every_type_arrives_row_major() {
     let calls = check(|s, log| {
         for &dtype in DType::ALL.iter().filter(|dtype| !dtype.is_complex()) {
-            let (x, empty) = (s.small(dtype, &[2, 3, 4]), s.small(dtype, &[3, 0]));
+            let x = s.small(dtype, &[2, 3, 4]);
+            let empty = s.small(dtype, &[3, 0]);
             let args = [s.b.transpose(x, &[2, 0, 1]), empty, s.input(edges(dtype))];
             log.call(&mut s.b, "types", &args);
         }
     });
-    assert_eq!(calls, DType::ALL.iter().filter(|dtype| !dtype.is_complex()).count());
+    assert_eq!(
+        calls,
+        DType::ALL
+            .iter()
+            .filter(|dtype| !dtype.is_complex())
+            .count()
+    );
 }
 
 fn call(
@@ -75,7 +86,13 @@ fn call(
 
 /// A scan that shows `(replica, step)` to `each_step`, and then waits for the other replicas.
 fn in_step(length: usize, each_step: impl FnOnce(&mut Builder, &[Var])) -> Case {
-    let across = |op| Op::Collective { op, axis: Axis::Replicas { stride: 1, size: DEVICES } };
+    let across = |op| Op::Collective {
+        op,
+        axis: Axis::Replicas {
+            stride: 1,
+            size: DEVICES,
+        },
+    };
     Case::new(0, |s| {
         let start = s.indices(&[0], &[]);
         let body = program(s.b.types(&[start]), |b, p| {
@@ -84,7 +101,14 @@ fn in_step(length: usize, each_step: impl FnOnce(&mut Builder, &[Var])) -> Case 
             let step = b.emit(across(Collective::Reduce(ReduceOp::Max)), p);
             vec![b.binary_scalar(BinaryOp::Add, step, 1)]
         });
-        let scan = Scan { body, constants: 0, carries: 1, length, reverse: false, unroll: 1 };
+        let scan = Scan {
+            body,
+            constants: 0,
+            carries: 1,
+            length,
+            reverse: false,
+            unroll: 1,
+        };
         s.show(Op::Scan(scan), &[start]);
     })
 }
@@ -109,16 +133,23 @@ fn a_failure_in_one_replica_is_an_error_and_strands_no_other() {
     let fails_with = |failure: fn() -> Error| {
         let Case { program, args } = in_step(200, |b, args| {
             b.source.location = Some(here);
-            call(
-                b,
-                args,
-                move |x| if x[0].to_vec::<i32>() == [1] { Err(failure()) } else { Ok(()) },
-            );
+            call(b, args, move |x| {
+                if x[0].to_vec::<i32>() == [1] {
+                    Err(failure())
+                } else {
+                    Ok(())
+                }
+            });
         });
         try_run(&program, &vec![args; DEVICES], cpu())
     };
-    let error = fails_with(|| Error::new(ErrorKind::NotFinite, "no")).unwrap().unwrap_err();
-    assert_eq!((error.kind(), error.location()), (ErrorKind::NotFinite, Some(here)));
+    let error = fails_with(|| Error::new(ErrorKind::NotFinite, "no"))
+        .unwrap()
+        .unwrap_err();
+    assert_eq!(
+        (error.kind(), error.location()),
+        (ErrorKind::NotFinite, Some(here))
+    );
     let error = fails_with(|| panic!("at step {}", 0)).unwrap_err();
     assert_eq!(error.to_string(), "a host callback panicked: at step 0");
     assert!(check(everywhere) > 0);
@@ -138,18 +169,34 @@ fn a_failure_ends_an_endless_loop_and_uses_up_what_was_donated() {
             });
             vec![b.unary(UnaryOp::Neg, p[0])]
         });
-        s.show(Op::While(While { cond, body, constants: 0 }), &[x]);
+        s.show(
+            Op::While(While {
+                cond,
+                body,
+                constants: 0,
+            }),
+            &[x],
+        );
     });
     let module = lower(&case.program, &cpu().donate(&[true])).unwrap();
-    let (executable, x) =
-        (compile(&module, &Options::new(Target::Cpu), 1), upload(&case.args[0], 0));
-    assert!(executable.run(&[&x]).unwrap_err().to_string().contains("run_with_callbacks"));
+    let executable = compile(&module, &Options::new(Target::Cpu), 1);
+    let x = upload(&case.args[0], 0);
+    assert!(
+        executable
+            .run(&[&x])
+            .unwrap_err()
+            .to_string()
+            .contains("run_with_callbacks")
+    );
     let serve = |call: traxel_runtime::HostCall| module.callbacks()[call.number].call(call.arrays);
     let error = executable
         .run_with_callbacks(&[vec![&x]], std::sync::Arc::new(|_, _, _| false), serve)
         .unwrap()
         .unwrap_err();
-    assert_eq!((error.to_string(), count.load(Relaxed)), ("enough".into(), 6));
+    assert_eq!(
+        (error.to_string(), count.load(Relaxed)),
+        ("enough".into(), 6)
+    );
     assert!(crate::device::is_donated(&x));
     assert!(check(everywhere) > 0);
 }

@@ -6,14 +6,18 @@ use traxel_ir::{Axis, Collective, DType, Literal, Op, ReduceOp};
 use traxel_lowering::Target;
 
 fn check_replicas(name: &str, fill: impl Fn(&mut Sheet, usize)) {
-    let cases: Vec<_> = (0..DEVICES).map(|i| Case::new(i as u64, |s| fill(s, i))).collect();
+    let cases: Vec<_> = (0..DEVICES)
+        .map(|i| Case::new(i as u64, |s| fill(s, i)))
+        .collect();
     check(name, &cases, &[Target::Cpu]);
 }
 
 #[test]
 fn on_every_element_type() {
     for &dtype in DType::ALL {
-        check_replicas(&dtype.to_string(), |s, _| collectives::along(s, dtype, 1, DEVICES));
+        check_replicas(&dtype.to_string(), |s, _| {
+            collectives::along(s, dtype, 1, DEVICES)
+        });
     }
 }
 
@@ -21,13 +25,18 @@ fn on_every_element_type() {
 fn within_groups_of_replicas() {
     for (stride, size) in [(1, 2), (2, 2), (1, 1), (4, 1)] {
         let name = format!("stride {stride}, size {size}");
-        check_replicas(&name, |s, _| collectives::along(s, DType::F32, stride, size));
+        check_replicas(&name, |s, _| {
+            collectives::along(s, DType::F32, stride, size)
+        });
     }
 }
 
 #[test]
 fn extremes_of_edge_values_and_of_scalars() {
-    let axis = Axis::Replicas { stride: 1, size: DEVICES };
+    let axis = Axis::Replicas {
+        stride: 1,
+        size: DEVICES,
+    };
     for &dtype in DType::ALL.iter().filter(|dtype| !dtype.is_complex()) {
         check_replicas(&dtype.to_string(), |s, replica| {
             let edges = edges(dtype);
@@ -37,7 +46,13 @@ fn extremes_of_edge_values_and_of_scalars() {
             for x in [x, s.small(dtype, &[]), s.small(dtype, &[0])] {
                 let extremes = [ReduceOp::Max, ReduceOp::Min].map(Collective::Reduce);
                 for op in extremes.into_iter().chain([Collective::Gather]) {
-                    s.show(Op::Collective { op, axis: axis.clone() }, &[x]);
+                    s.show(
+                        Op::Collective {
+                            op,
+                            axis: axis.clone(),
+                        },
+                        &[x],
+                    );
                 }
             }
         });
@@ -48,14 +63,22 @@ fn extremes_of_edge_values_and_of_scalars() {
 #[test]
 fn a_sum_of_halves_is_rounded_once_on_every_target() {
     use traxel_ir::{Axis, Collective, DType, Literal, Op, Program, ReduceOp, Type};
-    let (op, axis) = (Collective::Reduce(ReduceOp::Sum), Axis::Replicas { stride: 1, size: 4 });
+    let op = Collective::Reduce(ReduceOp::Sum);
+    let axis = Axis::Replicas { stride: 1, size: 4 };
     let sum = Op::Collective { op, axis };
     let program = Program::build([Type::scalar(DType::Bf16)], |b, x| Ok(b.apply(sum, x))).unwrap();
     let terms = [256.0, 0.75, 0.75, 0.5].map(|term| vec![Literal::scalar(DType::Bf16, term)]);
     for target in crate::device::TARGETS {
         let options = traxel_lowering::Options::new(target).replicas(4);
-        let text = traxel_lowering::lower(&program, &options).unwrap().to_text();
+        let text = traxel_lowering::lower(&program, &options)
+            .unwrap()
+            .to_text();
         assert!(text.contains("f32[] all-reduce"), "{text}");
-        assert_eq!(crate::device::run(&program, &terms, options)[0][0].get(0).to_f64(), 258.0);
+        assert_eq!(
+            crate::device::run(&program, &terms, options)[0][0]
+                .get(0)
+                .to_f64(),
+            258.0
+        );
     }
 }

@@ -16,11 +16,15 @@ pub static CLIENT: LazyLock<Client> =
     LazyLock::new(|| Client::new(&ClientOptions::default().cpu_devices(DEVICES)).unwrap());
 
 pub fn upload(value: &Literal, device: usize) -> Buffer {
-    CLIENT.upload(value.ty().dtype, &value.ty().shape, value.bytes(), device).unwrap()
+    CLIENT
+        .upload(value.ty().dtype, &value.ty().shape, value.bytes(), device)
+        .unwrap()
 }
 
 pub fn is_donated(buffer: &Buffer) -> bool {
-    buffer.wait().is_err_and(|error| error.to_string().contains("was donated to an earlier call"))
+    buffer
+        .wait()
+        .is_err_and(|error| error.to_string().contains("was donated to an earlier call"))
 }
 
 pub fn download(buffers: &[Buffer], program: &Program) -> Vec<Literal> {
@@ -35,7 +39,11 @@ fn try_download(buffers: &[Buffer], program: &Program) -> traxel_ir::Result<Vec<
         Ok(Literal::from_bytes(ty, bytes))
     };
     assert_eq!(buffers.len(), program.results().len());
-    buffers.iter().zip(program.result_types()).map(read).collect()
+    buffers
+        .iter()
+        .zip(program.result_types())
+        .map(read)
+        .collect()
 }
 
 /// A module for another target still runs on the CPU, and needs its options.
@@ -58,7 +66,10 @@ fn try_compile(
     replicas: usize,
 ) -> traxel_ir::Result<Executable> {
     let options = compile_options(options).devices(&(0..replicas).collect::<Vec<_>>());
-    let options = module.free_results().into_iter().fold(options, CompileOptions::partitioned);
+    let options = module
+        .free_results()
+        .into_iter()
+        .fold(options, CompileOptions::partitioned);
     let compiled = CLIENT.compile(&module.to_proto(), &options);
     compiled.inspect_err(|_| println!("{}", module.to_text()))
 }
@@ -72,7 +83,10 @@ pub fn on_mesh(program: &Program, mesh: &traxel_ir::Mesh, options: Options) -> (
     let params = vec![mesh.sharding(()); program.params().len()];
     let results = vec![Some(mesh.sharding(())); program.results().len()];
     let options = options.partitioned(traxel_lowering::Partitioning { params, results });
-    (traxel_transforms::partition(program, mesh, &Ok).unwrap(), options)
+    (
+        traxel_transforms::partition(program, mesh, &Ok).unwrap(),
+        options,
+    )
 }
 
 /// The results of each replica, given the arguments of each.
@@ -100,9 +114,16 @@ pub fn try_run(
             })?
         }
     };
-    results.iter().flatten().flatten().try_for_each(Buffer::wait)?;
+    results
+        .iter()
+        .flatten()
+        .flatten()
+        .try_for_each(Buffer::wait)?;
     Ok(match results {
-        Ok(all) => Ok(all.iter().map(|it| try_download(it, program)).collect::<Result<_, _>>()?),
+        Ok(all) => Ok(all
+            .iter()
+            .map(|it| try_download(it, program))
+            .collect::<Result<_, _>>()?),
         Err(error) => Err(error),
     })
 }
@@ -115,16 +136,26 @@ pub fn check(name: &str, replicas: &[Case], targets: &[Target]) {
     let expected = interpret_replicas(program, &args).unwrap();
     let mut faults = Vec::new();
     // A GPU would round the products of the CPU's forms, which ask for no precision.
-    for &target in targets.iter().filter(|&&it| it != Target::Cpu || !is_on_gpu()) {
-        for (actual, expected) in run(program, &args, Options::new(target)).iter().zip(&expected) {
+    for &target in targets
+        .iter()
+        .filter(|&&it| it != Target::Cpu || !is_on_gpu())
+    {
+        for (actual, expected) in run(program, &args, Options::new(target))
+            .iter()
+            .zip(&expected)
+        {
             for ((actual, expected), var) in actual.iter().zip(expected).zip(program.results()) {
                 let mut instructions = program.instructions().iter();
                 let op = &instructions.find(|x| x.results.contains(var)).unwrap().op;
                 let differs =
                     |&i: &usize| !agree(op, actual.ty().dtype, actual.get(i), expected.get(i));
                 faults.extend((0..actual.ty().count()).filter(differs).take(4).map(|i| {
-                    let (actual, expected) = (actual.show(i), expected.show(i));
-                    format!("{target:?}: element {i} of {} is {actual}, not {expected}", op.name())
+                    let actual = actual.show(i);
+                    let expected = expected.show(i);
+                    format!(
+                        "{target:?}: element {i} of {} is {actual}, not {expected}",
+                        op.name()
+                    )
                 }));
             }
         }
@@ -165,7 +196,10 @@ fn agree(op: &Op, dtype: DType, actual: Scalar, expected: Scalar) -> bool {
             | Op::Pool { .. }
             | Op::Dot(_)
             | Op::Conv(_)
-            | Op::Collective { op: Collective::Reduce(_), .. }
+            | Op::Collective {
+                op: Collective::Reduce(_),
+                ..
+            }
     );
     same || (is_fast_on_gpu && is_near && dtype != DType::F64 && is_on_gpu())
         || (is_transcendental && is_near)

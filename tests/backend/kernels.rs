@@ -1,4 +1,5 @@
-//! Each kernel against its body, with each set of vector instructions, on one thread and on several.
+//! Each kernel against its body, with each set of vector instructions, on one thread and on
+//! several.
 //!
 //! The kernels are called directly, with the settings and the operands that lowering gave them.
 
@@ -38,14 +39,21 @@ fn call(settings: &[u64], machine: Machine, args: &[Literal], types: &[Type]) ->
         .collect();
     // A kernel must write all of its results, which start as NaN.
     let size = |ty: &Type| ty.count() * ty.dtype.size();
-    let mut written: Vec<_> = types.iter().map(|ty| aligned(&vec![u8::MAX; size(ty)])).collect();
+    let mut written: Vec<_> = types
+        .iter()
+        .map(|ty| aligned(&vec![u8::MAX; size(ty)]))
+        .collect();
     let mut results: Vec<&mut [u8]> = written
         .iter_mut()
         .zip(types)
         .map(|(y, ty)| &mut bytemuck::cast_slice_mut(y)[..size(ty)])
         .collect();
     traxel_kernels::run(bytemuck::cast_slice(settings), machine, &args, &mut results);
-    types.iter().zip(results).map(|(ty, bytes)| Literal::from_bytes(ty.clone(), &*bytes)).collect()
+    types
+        .iter()
+        .zip(results)
+        .map(|(ty, bytes)| Literal::from_bytes(ty.clone(), &*bytes))
+        .collect()
 }
 
 /// Checks each call of a kernel that lowering makes of `case`, and then the whole through XLA.
@@ -54,8 +62,16 @@ fn call(settings: &[u64], machine: Machine, args: &[Literal], types: &[Type]) ->
 pub fn check(case: &Case, kernels: Kernels, tolerance: f64) -> BTreeSet<&'static str> {
     check_by(case, kernels, |actual, expected| {
         for (actual, expected) in actual.chunks(1).zip(expected.chunks(1)) {
-            let sizes = expected[0].to_vec::<f64>().into_iter().map(f64::abs).filter(|&x| x < 1e30);
-            let largest = if tolerance > 0.0 { sizes.fold(1.0, f64::max) } else { 0.0 };
+            let sizes = expected[0]
+                .to_vec::<f64>()
+                .into_iter()
+                .map(f64::abs)
+                .filter(|&x| x < 1e30);
+            let largest = if tolerance > 0.0 {
+                sizes.fold(1.0, f64::max)
+            } else {
+                0.0
+            };
             assert_close(actual, expected, tolerance * largest);
         }
     })
@@ -67,19 +83,34 @@ fn check_by(
     kernels: Kernels,
     close: impl Fn(&[Literal], &[Literal]),
 ) -> BTreeSet<&'static str> {
-    let (options, mut names) = (Options::new(Target::Cpu).kernels(kernels), BTreeSet::new());
-    let lowered =
-        options.passes().iter().fold(simplify(&case.program), |it, pass| pass.run(&it).unwrap());
+    let options = Options::new(Target::Cpu).kernels(kernels);
+    let mut names = BTreeSet::new();
+    let lowered = options
+        .passes()
+        .iter()
+        .fold(simplify(&case.program), |it, pass| pass.run(&it).unwrap());
     let expected = lowered.evaluate(case.args.clone(), |instruction, args| {
         let types = args.iter().map(|arg| arg.ty().clone());
-        let alone = Program::build(types, |b, params| Ok(b.apply(instruction.op.clone(), params)))?;
+        let alone = Program::build(types, |b, params| {
+            Ok(b.apply(instruction.op.clone(), params))
+        })?;
         let expected = interpret(&alone, &args)?;
-        if let Op::Call(Call { name, kind: CallKind::Kernel(settings), body }) = &instruction.op {
+        if let Op::Call(Call {
+            name,
+            kind: CallKind::Kernel(settings),
+            body,
+        }) = &instruction.op
+        {
             names.insert(*name);
             for isa in Isa::all() {
                 println!("{name} of {:?} with {isa:.9?}", body.param_types());
                 let [one, three] = [&Alone as &dyn Threads, &Three].map(|threads| {
-                    call(settings, Machine { isa, threads }, &args, &body.result_types())
+                    call(
+                        settings,
+                        Machine { isa, threads },
+                        &args,
+                        &body.result_types(),
+                    )
                 });
                 assert!(one == three, "the results depend on the threads");
                 close(&one, &expected);
@@ -87,7 +118,10 @@ fn check_by(
         }
         Ok::<_, Error>(expected)
     });
-    close(&run(&case.program, std::slice::from_ref(&case.args), options)[0], &expected.unwrap());
+    close(
+        &run(&case.program, std::slice::from_ref(&case.args), options)[0],
+        &expected.unwrap(),
+    );
     names
 }
 
@@ -99,7 +133,10 @@ fn random(s: &mut Sheet, dtype: DType, shape: &[usize]) -> Var {
 /// On small whole numbers a sum is exact in any order.
 #[track_caller]
 fn is_exact(name: &str, fill: impl FnOnce(&mut Sheet)) {
-    assert!(check(&Case::new(0, fill), Kernels::NoWinograd, 0.0).contains(name), "no {name}");
+    assert!(
+        check(&Case::new(0, fill), Kernels::NoWinograd, 0.0).contains(name),
+        "no {name}"
+    );
 }
 
 #[test]
@@ -149,7 +186,10 @@ fn products_round_alike_on_any_number_of_threads() {
     for [rows, depth, columns] in [[20, 300, 700], [400, 90, 56], [60, 300, 260], [9, 2000, 70]] {
         let case = Case::new(0, |s| {
             let [x, y] = [[rows, depth], [depth, columns]].map(|it| random(s, DType::F32, &it));
-            let dot = Dot { contract: [dims(&[1]), dims(&[0])], ..Dot::default() };
+            let dot = Dot {
+                contract: [dims(&[1]), dims(&[0])],
+                ..Dot::default()
+            };
             s.show(Op::Dot(dot.into()), &[x, y]);
         });
         assert!(check(&case, Kernels::NoWinograd, 1e-5).contains("traxel_product"));
@@ -159,11 +199,9 @@ fn products_round_alike_on_any_number_of_threads() {
 #[test]
 fn products_of_transposed_repeated_and_interleaved_axes() {
     is_exact("traxel_product", |s| {
-        let (x, y, row) = (
-            s.small(DType::F32, &[3, 20, 4, 9]),
-            s.small(DType::F32, &[9, 21]),
-            s.small(DType::F32, &[9]),
-        );
+        let x = s.small(DType::F32, &[3, 20, 4, 9]);
+        let y = s.small(DType::F32, &[9, 21]);
+        let row = s.small(DType::F32, &[9]);
         let heads = s.b.transpose(x, &[0, 2, 1, 3]);
         let dot = |batch: [&[usize]; 2], contract: [&[usize]; 2]| {
             Op::Dot(
@@ -175,9 +213,13 @@ fn products_of_transposed_repeated_and_interleaved_axes() {
                 .into(),
             )
         };
-        let repeated =
-            [s.b.broadcast(y, &[3, 4, 9, 21], &[2, 3]), s.b.broadcast(row, &[3, 4, 9, 21], &[2])];
-        repeated.into_iter().for_each(|y| s.show(dot([&[0, 1]; 2], [&[3], &[2]]), &[heads, y]));
+        let repeated = [
+            s.b.broadcast(y, &[3, 4, 9, 21], &[2, 3]),
+            s.b.broadcast(row, &[3, 4, 9, 21], &[2]),
+        ];
+        repeated
+            .into_iter()
+            .for_each(|y| s.show(dot([&[0, 1]; 2], [&[3], &[2]]), &[heads, y]));
         s.show(dot([&[]; 2], [&[3], &[0]]), &[heads, y]);
         s.show(dot([&[3]; 2], [&[0, 2]; 2]), &[x, x]);
         s.show(dot([&[]; 2], [&[3, 1], &[3, 2]]), &[x, heads]);
@@ -190,16 +232,24 @@ fn every_half_is_read_exactly() {
         is_exact("traxel_product", |s| {
             // XLA's threads take a subnormal `f32` as 0.
             let is_normal = |bits: &u16| dtype == DType::F16 || bits & 0x7f80 != 0;
-            let bits: Vec<_> =
-                (0..=u16::MAX).filter(is_normal).flat_map(|bits| [bits, 0]).collect();
+            let bits: Vec<_> = (0..=u16::MAX)
+                .filter(is_normal)
+                .flat_map(|bits| [bits, 0])
+                .collect();
             let all = s.input(Literal::from_bytes(
                 Type::new(dtype, &[bits.len() / 2, 2]),
                 bytemuck::cast_slice(&bits),
             ));
-            let (all, ones) =
-                (s.b.convert(all, DType::F32), s.input(Literal::from_slice(&[1f32; 2], &[2])));
+            let all = s.b.convert(all, DType::F32);
+            let ones = s.input(Literal::from_slice(&[1f32; 2], &[2]));
             s.show(
-                Op::Dot(Dot { contract: [dims(&[1]), dims(&[0])], ..Dot::default() }.into()),
+                Op::Dot(
+                    Dot {
+                        contract: [dims(&[1]), dims(&[0])],
+                        ..Dot::default()
+                    }
+                    .into(),
+                ),
                 &[all, ones],
             );
         });
@@ -209,12 +259,23 @@ fn every_half_is_read_exactly() {
 #[test]
 fn convolutions_of_any_geometry() {
     for seed in 0..60 {
-        check(&Case::new(seed, |s| products::random_conv(s, DType::F32)), Kernels::NoWinograd, 0.0);
+        check(
+            &Case::new(seed, |s| products::random_conv(s, DType::F32)),
+            Kernels::NoWinograd,
+            0.0,
+        );
     }
     let axis = products::axis;
-    let transposed = |input, size| ConvAxis { input_dilation: 2, ..axis(input, size, 1, 2) };
+    let transposed = |input, size| ConvAxis {
+        input_dilation: 2,
+        ..axis(input, size, 1, 2)
+    };
     let dilated = ConvAxis {
-        window: Window { dilation: 2, high: 4, ..axis(5, 2, 3, 0).window },
+        window: Window {
+            dilation: 2,
+            high: 4,
+            ..axis(5, 2, 3, 0).window
+        },
         ..axis(5, 2, 3, 0)
     };
     // Batch, groups, inputs and outputs, with more than one task, part and vector of each.
@@ -223,7 +284,10 @@ fn convolutions_of_any_geometry() {
         (&[axis(9, 7, 2, 3), dilated], [3, 1, 16, 65]),
         (&[axis(1, 3, 1, 2), axis(13, 1, 1, 0)], [3, 1, 3, 16]),
         (&[axis(700, 5, 1, 2)], [2, 1, 70, 9]),
-        (&[axis(6, 3, 1, 1), axis(7, 2, 2, 0), axis(9, 3, 1, 1)], [2, 1, 20, 5]),
+        (
+            &[axis(6, 3, 1, 1), axis(7, 2, 2, 0), axis(9, 3, 1, 1)],
+            [2, 1, 20, 5],
+        ),
         (&[axis(17, 3, 1, 1), axis(18, 3, 1, 1)], [2, 3, 5, 18]),
         (&[axis(23, 3, 1, 1), axis(24, 3, 2, 1)], [5, 37, 1, 1]),
         (&[axis(4, 2, 1, 0), axis(3, 2, 1, 0)], [2, 1, 300, 3]),
@@ -231,7 +295,9 @@ fn convolutions_of_any_geometry() {
         (&[transposed(30, 4)], [2, 2, 3, 5]),
     ];
     for (axes, channels) in cases {
-        is_exact("traxel_conv", |s| products::conv_roles(s, DType::F32, axes, channels));
+        is_exact("traxel_conv", |s| {
+            products::conv_roles(s, DType::F32, axes, channels)
+        });
     }
 }
 
@@ -240,7 +306,12 @@ fn winograds_gradients_for_any_size_padding_and_channels() {
     let axis = |input, low, high| ConvAxis {
         input,
         input_dilation: 1,
-        window: Window { size: 3, low, high, ..Window::UNIT },
+        window: Window {
+            size: 3,
+            low,
+            high,
+            ..Window::UNIT
+        },
     };
     for (batch, axes, inputs, outputs) in [
         (8, [axis(4, 1, 1), axis(8, 1, 1)], 3, 8),
@@ -268,7 +339,13 @@ fn sums_down_columns_of_differences_and_their_products() {
             let rows = s.b.broadcast(row, &shape, &[1]);
             let [x, y] = [x, y].map(|x| s.b.sub(x, rows));
             for terms in [x, s.b.mul(x, y)] {
-                s.show(Op::Reduce { op: ReduceOp::Sum, axes: dims(&[0]) }, &[terms]);
+                s.show(
+                    Op::Reduce {
+                        op: ReduceOp::Sum,
+                        axes: dims(&[0]),
+                    },
+                    &[terms],
+                );
             }
         });
     }
@@ -276,7 +353,8 @@ fn sums_down_columns_of_differences_and_their_products() {
 
 /// Rows of numbers, with every special value here and there in the first ones.
 fn with_edges(s: &mut Sheet, dtype: DType, shape: [usize; 2]) -> Var {
-    let (ty, edges) = (Type::new(dtype, &shape), crate::cases::edges(dtype));
+    let ty = Type::new(dtype, &shape);
+    let edges = crate::cases::edges(dtype);
     let mut values: Vec<_> = Rng::new(1).literal(&ty).scalars().collect();
     for edge in edges.scalars().chain(edges.scalars()) {
         values[s.below(ty.count().div_ceil(2))] = edge;
@@ -288,11 +366,9 @@ fn with_edges(s: &mut Sheet, dtype: DType, shape: [usize; 2]) -> Var {
 fn totals_and_extremes_of_rows() {
     for shape in [[700, 33], [3, 5000], [80, 64]] {
         is_exact("traxel_fused", |s| {
-            let (x, y, edges) = (
-                s.small(DType::F32, &shape),
-                s.small(DType::F32, &shape),
-                with_edges(s, DType::F32, shape),
-            );
+            let x = s.small(DType::F32, &shape);
+            let y = s.small(DType::F32, &shape);
+            let edges = with_edges(s, DType::F32, shape);
             let product = s.b.mul(x, y);
             for (op, terms) in [
                 (ReduceOp::Sum, x),
@@ -300,7 +376,13 @@ fn totals_and_extremes_of_rows() {
                 (ReduceOp::Max, edges),
                 (ReduceOp::Min, edges),
             ] {
-                s.show(Op::Reduce { op, axes: dims(&[1]) }, &[terms]);
+                s.show(
+                    Op::Reduce {
+                        op,
+                        axes: dims(&[1]),
+                    },
+                    &[terms],
+                );
             }
         });
     }
@@ -312,7 +394,16 @@ const MATRICES: [[usize; 2]; 4] = [[701, 9], [130, 48], [7, 1000], [3, 2500]];
 #[test]
 fn every_step_of_the_fused_kernel_at_every_special_value() {
     use {BinaryOp as B, CompareOp as C, DType::*, UnaryOp as U};
-    let unary = [U::Neg, U::Abs, U::Exp, U::Log, U::Sqrt, U::Rsqrt, U::Tanh, U::Logistic];
+    let unary = [
+        U::Neg,
+        U::Abs,
+        U::Exp,
+        U::Log,
+        U::Sqrt,
+        U::Rsqrt,
+        U::Tanh,
+        U::Logistic,
+    ];
     let binary = [B::Add, B::Sub, B::Mul, B::Div, B::Max, B::Min];
     for (shape, dtype) in MATRICES.into_iter().zip([F32, Bf16, F32, F32]) {
         let case = Case::new(0, |s| {
@@ -333,7 +424,13 @@ fn every_step_of_the_fused_kernel_at_every_special_value() {
             for value in all {
                 s.show(Op::Reshape(dims(&[shape[0] * shape[1]])), &[value]);
                 for op in [ReduceOp::Max, ReduceOp::Min] {
-                    s.show(Op::Reduce { op, axes: dims(&[1]) }, &[value]);
+                    s.show(
+                        Op::Reduce {
+                            op,
+                            axes: dims(&[1]),
+                        },
+                        &[value],
+                    );
                 }
             }
         });
@@ -347,12 +444,16 @@ fn every_step_of_the_fused_kernel_at_every_special_value() {
 #[test]
 fn a_rows_totals_come_back_along_it() {
     for (shape, stored) in
-        MATRICES.into_iter().zip([DType::F32, DType::F16, DType::Bf16, DType::F32])
+        MATRICES
+            .into_iter()
+            .zip([DType::F32, DType::F16, DType::Bf16, DType::F32])
     {
         is_exact("traxel_fused", |s| {
-            let (x, row) = (s.small(stored, &shape), s.small(DType::F32, &shape[1..]));
+            let x = s.small(stored, &shape);
+            let row = s.small(DType::F32, &shape[1..]);
             let column = s.small(DType::F32, &shape[..1]);
-            let (mut x, rows) = (s.b.convert(x, DType::F32), s.b.broadcast(row, &shape, &[1]));
+            let mut x = s.b.convert(x, DType::F32);
+            let rows = s.b.broadcast(row, &shape, &[1]);
             for op in [ReduceOp::Max, ReduceOp::Min, ReduceOp::Max] {
                 let total = s.b.reduce(op, x, &[1]);
                 let total = s.b.add(total, column);
@@ -360,7 +461,13 @@ fn a_rows_totals_come_back_along_it() {
                 let difference = s.b.sub(x, spread);
                 x = s.b.add(difference, rows);
                 s.show(Op::Unary(UnaryOp::Neg), &[total]);
-                s.show(Op::Reduce { op, axes: dims(&[0]) }, &[x]);
+                s.show(
+                    Op::Reduce {
+                        op,
+                        axes: dims(&[0]),
+                    },
+                    &[x],
+                );
             }
             s.show(Op::Unary(UnaryOp::Abs), &[x]);
         });
@@ -375,8 +482,20 @@ fn reductions_over_every_set_of_axes() {
             let squares = s.b.mul(x, x);
             for set in 1..16 {
                 let axes: Dims = (0..4).filter(|axis| set >> axis & 1 == 1).collect();
-                s.show(Op::Reduce { op: ReduceOp::Sum, axes: axes.clone() }, &[squares]);
-                s.show(Op::Reduce { op: ReduceOp::Max, axes }, &[x]);
+                s.show(
+                    Op::Reduce {
+                        op: ReduceOp::Sum,
+                        axes: axes.clone(),
+                    },
+                    &[squares],
+                );
+                s.show(
+                    Op::Reduce {
+                        op: ReduceOp::Max,
+                        axes,
+                    },
+                    &[x],
+                );
             }
         });
     }
@@ -386,23 +505,42 @@ fn reductions_over_every_set_of_axes() {
 fn sums_over_a_long_axis_and_a_short_last_one() {
     is_exact("traxel_fused", |s| {
         let shape = [3, 70, 5, 6];
-        let (x, means) = (s.small(DType::F32, &shape), s.small(DType::F32, &[3, 5]));
+        let x = s.small(DType::F32, &shape);
+        let means = s.small(DType::F32, &[3, 5]);
         let scales = s.small(DType::F32, &[5, 6]);
         let [means, scales] =
             [(means, [0, 2]), (scales, [2, 3])].map(|(x, axes)| s.b.broadcast(x, &shape, &axes));
         let centred = s.b.sub(x, means);
         let terms = s.b.mul(centred, scales);
-        s.show(Op::Reduce { op: ReduceOp::Sum, axes: dims(&[1, 3]) }, &[terms]);
+        s.show(
+            Op::Reduce {
+                op: ReduceOp::Sum,
+                axes: dims(&[1, 3]),
+            },
+            &[terms],
+        );
     });
 }
 
 #[test]
 fn a_pools_gradient_goes_to_the_first_extreme_of_each_window() {
-    let window = |size, stride, dilation, low, high| Window { size, stride, dilation, low, high };
+    let window = |size, stride, dilation, low, high| Window {
+        size,
+        stride,
+        dilation,
+        low,
+        high,
+    };
     // The first has several bands.
     for (shape, windows) in [
-        ([2, 61, 19, 37], [window(3, 2, 1, 1, 1), window(3, 2, 1, 0, 1)]),
-        ([3, 9, 30, 3], [window(2, 3, 2, 0, 0), window(4, 1, 1, 3, 5)]),
+        (
+            [2, 61, 19, 37],
+            [window(3, 2, 1, 1, 1), window(3, 2, 1, 0, 1)],
+        ),
+        (
+            [3, 9, 30, 3],
+            [window(2, 3, 2, 0, 0), window(4, 1, 1, 3, 5)],
+        ),
         ([2, 1, 50, 16], [Window::UNIT, window(30, 7, 1, 0, 0)]),
     ] {
         for op in [ReduceOp::Max, ReduceOp::Min] {
@@ -416,7 +554,8 @@ fn a_pools_gradient_goes_to_the_first_extreme_of_each_window() {
                 for x in [s.small(DType::F32, &shape), s.b.reshape(edges, &shape)] {
                     let made = s.b.inline(&passes.forward, &[x]);
                     let weights = s.small(DType::F32, &s.b.shape(made[0]));
-                    let gradient = s.b.inline(&passes.backward, &[&made[1..], &[weights]].concat());
+                    let gradient =
+                        s.b.inline(&passes.backward, &[&made[1..], &[weights]].concat());
                     s.show(Op::Unary(UnaryOp::Neg), &gradient);
                 }
             });
@@ -426,9 +565,14 @@ fn a_pools_gradient_goes_to_the_first_extreme_of_each_window() {
 
 #[test]
 fn sorts_are_stable_along_any_axis() {
-    for (dtype, shape) in [(DType::F32, [30, 150]), (DType::I32, [2, 3000]), (DType::U32, [9, 7])] {
+    for (dtype, shape) in [
+        (DType::F32, [30, 150]),
+        (DType::I32, [2, 3000]),
+        (DType::U32, [9, 7]),
+    ] {
         is_exact("traxel_sort", |s| {
-            let (keys, ties) = (with_edges(s, dtype, shape), s.small(dtype, &shape));
+            let keys = with_edges(s, dtype, shape);
+            let ties = s.small(dtype, &shape);
             let values = random(s, DType::F32, &shape);
             s.show(Op::Sort(1), &[keys, values, ties]);
             s.show(Op::Sort(0), &[ties, values]);
@@ -441,16 +585,20 @@ fn rows_are_added_into_a_table_at_clamped_indices() {
     for [count, rows, length] in [[2000, 3, 1], [900, 50, 70], [400, 700, 100], [1500, 9, 37]] {
         is_exact("traxel_add_rows", |s| {
             let indices: Vec<_> = (0..count).map(|_| s.below(rows + 4) as i32 - 2).collect();
-            let (indices, updates) =
-                (s.indices(&indices, &[count, 1]), s.small(DType::F32, &[count, 1, length]));
+            let indices = s.indices(&indices, &[count, 1]);
+            let updates = s.small(DType::F32, &[count, 1, length]);
             let table = s.small(DType::F32, &[rows, length]);
             let wanted = s.small(DType::Bool, &[count]);
             let wanted = s.b.broadcast(wanted, &[count, 1, length], &[0]);
-            for (table, updates) in
-                [(table, updates), (s.b.full_like(table, 0), s.b.mask(wanted, updates))]
-            {
+            for (table, updates) in [
+                (table, updates),
+                (s.b.full_like(table, 0), s.b.mask(wanted, updates)),
+            ] {
                 s.show(
-                    Op::Scatter { op: ScatterOp::Add, axes: dims(&[0]) },
+                    Op::Scatter {
+                        op: ScatterOp::Add,
+                        axes: dims(&[0]),
+                    },
                     &[table, indices, updates],
                 );
             }

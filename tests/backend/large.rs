@@ -17,15 +17,37 @@ impl Trial {
     fn draw(seed: u64) -> (Program, Trial) {
         use DType::*;
         let mut rng = Rng::new(!seed);
-        let real = Vec::from_iter(DType::ALL.iter().filter(|dtype| !dtype.is_complex()).copied());
-        let dtypes = [&[F32][..], &[F32], &[F64], &[F16], &[Bf16], &[F32, Bf16, I32], &real];
+        let real = Vec::from_iter(
+            DType::ALL
+                .iter()
+                .filter(|dtype| !dtype.is_complex())
+                .copied(),
+        );
+        let dtypes = [
+            &[F32][..],
+            &[F32],
+            &[F64],
+            &[F16],
+            &[Bf16],
+            &[F32, Bf16, I32],
+            &real,
+        ];
         let elements = rng.choose(&[40, 300, 3000, 3000, 20_000, 70_000, 140_000]);
-        let kind = testing::Options::all_dtypes().dtypes(rng.choose(&dtypes)).large(elements);
+        let kind = testing::Options::all_dtypes()
+            .dtypes(rng.choose(&dtypes))
+            .large(elements);
         let (program, first) = random_program(seed, &kind.steps(6).awkward(seed % 2 == 1));
         let second = first.iter().map(|x| rng.literal(x.ty())).collect();
         let donated: Vec<_> = first.iter().map(|_| rng.one_in(2)).collect();
         let options = Options::new(Target::Cpu).kernels(Kernels::All);
-        (program, Trial { options: options.donate(&donated), donated, runs: [first, second] })
+        (
+            program,
+            Trial {
+                options: options.donate(&donated),
+                donated,
+                runs: [first, second],
+            },
+        )
     }
 
     /// The program's HLO if all is well, and else what is wrong.
@@ -35,7 +57,10 @@ impl Trial {
         for args in &self.runs {
             let buffers: Vec<_> = args.iter().map(|arg| upload(arg, 0)).collect();
             let results = executable.run(&buffers.iter().collect::<Vec<_>>()).unwrap();
-            close_to_rounding(&download(&results, program), &interpret(program, args).unwrap())?;
+            close_to_rounding(
+                &download(&results, program),
+                &interpret(program, args).unwrap(),
+            )?;
             for index in (0..args.len()).filter(|&index| !self.donated[index]) {
                 let mut bytes = vec![0; args[index].bytes().len()];
                 buffers[index].read_into(&mut bytes).unwrap();
@@ -54,14 +79,22 @@ impl Trial {
             let params = b.params(program.param_types());
             let results: Vec<Var> = b.inline(program, &params);
             let part = simplify(&b.finish(vec![results[index]]));
-            self.check(&part).err().map(|fault| format!("{fault}\n{part}"))
+            self.check(&part)
+                .err()
+                .map(|fault| format!("{fault}\n{part}"))
         })
     }
 }
 
 /// What some of the programs must have.
-const SEEN: [&str; 6] =
-    ["traxel_conv", "traxel_fused", "traxel_product", "traxel_sort", "finished", "small_loop"];
+const SEEN: [&str; 6] = [
+    "traxel_conv",
+    "traxel_fused",
+    "traxel_product",
+    "traxel_sort",
+    "finished",
+    "small_loop",
+];
 
 fn seeds(default: &str) -> std::ops::Range<u64> {
     let seeds = std::env::var("SEEDS").unwrap_or(default.into());
@@ -71,7 +104,8 @@ fn seeds(default: &str) -> std::ops::Range<u64> {
 
 #[test]
 fn large_random_programs() {
-    let (mut wrong, mut unused) = (Vec::new(), Vec::from(SEEN));
+    let mut wrong = Vec::new();
+    let mut unused = Vec::from(SEEN);
     for seed in seeds("0..150") {
         // In case XLA ends the process.
         println!("seed {seed}");
@@ -79,7 +113,12 @@ fn large_random_programs() {
         match trial.check(&program) {
             Ok(text) => unused.retain(|name| !text.contains(name)),
             Err(fault) => {
-                println!("{}", trial.narrowed(&program).unwrap_or(format!("{fault}\n{program}")));
+                println!(
+                    "{}",
+                    trial
+                        .narrowed(&program)
+                        .unwrap_or(format!("{fault}\n{program}"))
+                );
                 wrong.push(seed);
             }
         }
@@ -104,11 +143,14 @@ fn gradient(program: &Program) -> Program {
 #[test]
 fn gradients_of_large_random_programs() {
     let options = Options::new(Target::Cpu).kernels(Kernels::All);
-    let (mut wrong, mut unused) =
-        (Vec::new(), vec!["traxel_conv", "traxel_fused", "traxel_fourier"]);
+    let mut wrong = Vec::new();
+    let mut unused = vec!["traxel_conv", "traxel_fused", "traxel_fourier"];
     for seed in seeds("0..80") {
         println!("seed {seed}");
-        let kind = testing::Options::smooth().dtypes(&[DType::F32]).awkward(true).steps(5);
+        let kind = testing::Options::smooth()
+            .dtypes(&[DType::F32])
+            .awkward(true)
+            .steps(5);
         let (program, args) =
             random_program(seed, &kind.large([300, 5000, 20_000][seed as usize % 3]));
         let program = gradient(&program);
@@ -117,8 +159,13 @@ fn gradients_of_large_random_programs() {
         let expected = interpret(&program, &args).unwrap();
         let actual = run(&program, &[args], options.clone()).remove(0);
         for (actual, expected) in actual.chunks(1).zip(expected.chunks(1)) {
-            // A gradient is a sum of any length, and an element may be the difference of larger ones.
-            let largest = expected[0].to_vec::<f64>().into_iter().map(f64::abs).fold(1.0, f64::max);
+            // A gradient is a sum of any length, and an element may be the difference of larger
+            // ones.
+            let largest = expected[0]
+                .to_vec::<f64>()
+                .into_iter()
+                .map(f64::abs)
+                .fold(1.0, f64::max);
             if let Err(fault) = testing::close(actual, expected, 2e-4 * largest) {
                 println!("{fault}\n{program}");
                 wrong.push(seed);

@@ -8,7 +8,12 @@ use traxel_lowering::{Options, Target, lower};
 
 fn optimized(case: &Case) -> String {
     let module = lower(&case.program, &Options::new(Target::Cpu)).unwrap();
-    CLIENT.optimized_hlo(&module.to_proto(), &compile_options(&Options::new(Target::Cpu))).unwrap()
+    CLIENT
+        .optimized_hlo(
+            &module.to_proto(),
+            &compile_options(&Options::new(Target::Cpu)),
+        )
+        .unwrap()
 }
 
 #[test]
@@ -26,9 +31,15 @@ fn donated_arguments_are_consumed_if_a_result_has_their_type() {
     let executable = compile(&lower(&program, &options).unwrap(), &options, 1);
     let buffers: Vec<_> = args.iter().map(|arg| upload(arg, 0)).collect();
     let results = executable.run(&buffers.iter().collect::<Vec<_>>()).unwrap();
-    assert_eq!(download(&results, &program), interpret(&program, &args).unwrap());
+    assert_eq!(
+        download(&results, &program),
+        interpret(&program, &args).unwrap()
+    );
     let consumed = buffers.iter().map(crate::device::is_donated);
-    assert_eq!(consumed.collect::<Vec<_>>(), [true, true, false, false, true]);
+    assert_eq!(
+        consumed.collect::<Vec<_>>(),
+        [true, true, false, false, true]
+    );
 }
 
 /// Names that would end a string, a line or a comment, or pass for a keyword.
@@ -46,7 +57,10 @@ pub const AWKWARD_NAMES: &[&str] = &[
 
 pub fn named(name: &str) -> (Case, Options) {
     let case = Case::new(0, |s| {
-        s.b.source = Source { location: Some(Location::caller()), scope: Some(name.into()) };
+        s.b.source = Source {
+            location: Some(Location::caller()),
+            scope: Some(name.into()),
+        };
         control::scan(s, DType::F32);
     });
     (case, Options::new(Target::Cpu).name(name))
@@ -59,7 +73,11 @@ fn any_name_compiles() {
         let buffers: Vec<_> = args.iter().map(|arg| upload(arg, 0)).collect();
         let executable = compile(&lower(&program, &options).unwrap(), &options, 1);
         let results = executable.run(&buffers.iter().collect::<Vec<_>>()).unwrap();
-        assert_eq!(download(&results, &program), interpret(&program, &args).unwrap(), "{name:?}");
+        assert_eq!(
+            download(&results, &program),
+            interpret(&program, &args).unwrap(),
+            "{name:?}"
+        );
     }
 }
 
@@ -72,7 +90,9 @@ fn scopes_reach_the_optimized_module() {
 #[test]
 fn a_scan_does_not_copy_what_it_stacks_at_each_step() {
     for (unroll, reverse) in [(1, false), (1, true), (3, false)] {
-        let case = Case::new(0, |s| control::scan_of(s, DType::F32, 1000, unroll, reverse));
+        let case = Case::new(0, |s| {
+            control::scan_of(s, DType::F32, 1000, unroll, reverse)
+        });
         let text = optimized(&case);
         let (called, _entry) = text.split_once("\nENTRY").unwrap();
         assert!(called.contains("dynamic-update-slice("));
@@ -85,10 +105,19 @@ fn a_scan_does_not_copy_what_it_stacks_at_each_step() {
 fn looped(case: Case) -> Case {
     Case::new(0, |s| {
         let types = case.program.param_types();
-        let xs: Vec<_> =
-            types.iter().map(|ty| s.small(ty.dtype, &ty.with_axis(0, 2).shape)).collect();
+        let xs: Vec<_> = types
+            .iter()
+            .map(|ty| s.small(ty.dtype, &ty.with_axis(0, 2).shape))
+            .collect();
         let body = case.program.into();
-        let scan = Scan { body, constants: 0, carries: 0, length: 2, reverse: false, unroll: 1 };
+        let scan = Scan {
+            body,
+            constants: 0,
+            carries: 0,
+            length: 2,
+            reverse: false,
+            unroll: 1,
+        };
         s.show(Op::Scan(scan), &xs);
     })
 }
@@ -99,10 +128,17 @@ fn convolutions_in_a_loop_keep_the_form_of_the_fast_kernel() {
     let mut seen = 0;
     for seed in 0..30 {
         let dtype = [DType::F32, DType::F16, DType::Bf16][seed % 3];
-        let text = optimized(&looped(Case::new(seed as u64, |s| products::random_conv(s, dtype))));
+        let text = optimized(&looped(Case::new(seed as u64, |s| {
+            products::random_conv(s, dtype)
+        })));
         for line in text.lines().filter(|line| line.contains(" convolution(")) {
-            let labelled = fast.iter().any(|labels| line.contains(&format!("dim_labels={labels}")));
-            assert!(labelled && line.contains("= f32[") && !line.contains("reversal"), "{line}");
+            let labelled = fast
+                .iter()
+                .any(|labels| line.contains(&format!("dim_labels={labels}")));
+            assert!(
+                labelled && line.contains("= f32[") && !line.contains("reversal"),
+                "{line}"
+            );
             seen += 1;
         }
     }

@@ -9,8 +9,16 @@ use traxel_lowering::{Kernels, Options, Target, lower};
 fn every_family(dtype: DType) {
     for &(name, family) in FAMILIES {
         let case = Case::of(family, dtype);
-        let text = |target| lower(&case.program, &Options::new(target)).unwrap().to_text();
-        let forms = if text(Target::Cpu) == text(Target::Gpu) { 1 } else { 2 };
+        let text = |target| {
+            lower(&case.program, &Options::new(target))
+                .unwrap()
+                .to_text()
+        };
+        let forms = if text(Target::Cpu) == text(Target::Gpu) {
+            1
+        } else {
+            2
+        };
         check(&format!("{name} {dtype}"), &[case], &TARGETS[..forms]);
     }
 }
@@ -30,10 +38,15 @@ every_family_on!(f16 F16, bf16 Bf16, f32 F32, f64 F64);
 /// The error of a part, or of a transform's element, goes with the size of the whole.
 #[test]
 fn complex_numbers_and_ffts() {
-    for (dtype, epsilon) in [(DType::F32, f32::EPSILON.into()), (DType::F64, f64::EPSILON)] {
+    for (dtype, epsilon) in [
+        (DType::F32, f32::EPSILON.into()),
+        (DType::F64, f64::EPSILON),
+    ] {
         let case = Case::of(crate::cases::elementwise::complex, dtype);
         let args = [case.args];
-        let expected = traxel_ir::interpret_replicas(&case.program, &args).unwrap().remove(0);
+        let expected = traxel_ir::interpret_replicas(&case.program, &args)
+            .unwrap()
+            .remove(0);
         for target in TARGETS {
             let actual = crate::device::run(&case.program, &args, Options::new(target)).remove(0);
             for (number, (x, y)) in actual.iter().zip(&expected).enumerate() {
@@ -41,7 +54,10 @@ fn complex_numbers_and_ffts() {
                 let size = pairs.clone().map(|[_, y]| y.norm()).fold(0.0, f64::max);
                 for [x, y] in pairs {
                     let is_near = (x - y).norm() <= 16.0 * epsilon * size;
-                    assert!(is_near, "{dtype}, {target:?}: result {number} has {x}, not {y}");
+                    assert!(
+                        is_near,
+                        "{dtype}, {target:?}: result {number} has {x}, not {y}"
+                    );
                 }
             }
         }
@@ -50,26 +66,53 @@ fn complex_numbers_and_ffts() {
 
 #[test]
 fn top_k_keeps_our_order() {
-    check("top_k", &[Case::new(0, crate::cases::movement::top_k)], &TARGETS);
+    check(
+        "top_k",
+        &[Case::new(0, crate::cases::movement::top_k)],
+        &TARGETS,
+    );
 }
 
 #[test]
 fn convolutions_of_any_geometry() {
     for seed in 0..40 {
-        let dtype = if seed % 8 == 0 { DType::F64 } else { DType::F32 };
-        let case = Case::new(seed, |s| (0..2).for_each(|_| products::random_conv(s, dtype)));
-        check(&format!("seed {seed}:\n{}", case.program), &[case], &TARGETS);
+        let dtype = if seed % 8 == 0 {
+            DType::F64
+        } else {
+            DType::F32
+        };
+        let case = Case::new(seed, |s| {
+            (0..2).for_each(|_| products::random_conv(s, dtype))
+        });
+        check(
+            &format!("seed {seed}:\n{}", case.program),
+            &[case],
+            &TARGETS,
+        );
     }
 }
 
 #[test]
 fn scans_of_any_length_direction_and_unrolling() {
-    for (length, unroll) in [(0, 1), (0, 3), (1, 1), (2, 1), (3, 7), (4, 3), (6, 3), (11, 4)] {
+    for (length, unroll) in [
+        (0, 1),
+        (0, 3),
+        (1, 1),
+        (2, 1),
+        (3, 7),
+        (4, 3),
+        (6, 3),
+        (11, 4),
+    ] {
         let case = Case::new(0, |s| {
             control::scan_of(s, DType::I32, length, unroll, false);
             control::scan_of(s, DType::I32, length, unroll, true);
         });
-        check(&format!("length {length}, unroll {unroll}"), &[case], &[Target::Cpu]);
+        check(
+            &format!("length {length}, unroll {unroll}"),
+            &[case],
+            &[Target::Cpu],
+        );
     }
 }
 
@@ -78,7 +121,9 @@ fn a_branch_index_is_clamped() {
     for branches in 1..=3 {
         let indices = [i32::MIN, -1, 0, 1, 2, 3, i32::MAX];
         let case = Case::new(0, |s| {
-            indices.into_iter().for_each(|i| control::cond_at(s, DType::F32, branches, i));
+            indices
+                .into_iter()
+                .for_each(|i| control::cond_at(s, DType::F32, branches, i));
         });
         check(&format!("{branches} branches"), &[case], &[Target::Cpu]);
     }
@@ -91,10 +136,28 @@ fn long_sums_of_halves_are_rounded_once() {
         let case = Case::new(0, |s| {
             let ones = vec![Scalar::Int(1); N];
             let x = s.input(Literal::from_scalars(Type::new(dtype, &[N]), ones));
-            s.show(Op::Reduce { op: ReduceOp::Sum, axes: dims(&[0]) }, &[x]);
-            let windows = vec![Window { size: N, ..Window::UNIT }];
-            s.show(Op::Pool { op: ReduceOp::Sum, windows }, &[x]);
-            let dot = Dot { contract: [dims(&[0]), dims(&[0])], ..Dot::default() };
+            s.show(
+                Op::Reduce {
+                    op: ReduceOp::Sum,
+                    axes: dims(&[0]),
+                },
+                &[x],
+            );
+            let windows = vec![Window {
+                size: N,
+                ..Window::UNIT
+            }];
+            s.show(
+                Op::Pool {
+                    op: ReduceOp::Sum,
+                    windows,
+                },
+                &[x],
+            );
+            let dot = Dot {
+                contract: [dims(&[0]), dims(&[0])],
+                ..Dot::default()
+            };
             s.show(Op::Dot(dot.into()), &[x, x]);
             products::conv_roles(s, dtype, &[products::axis(N, 3, 1, 1)], [2, 1, 1, 2]);
         });
@@ -106,7 +169,9 @@ fn long_sums_of_halves_are_rounded_once() {
 #[test]
 fn winograd_gradients_of_whole_numbers_are_exact() {
     let axes = [products::axis(8, 3, 1, 1), products::axis(7, 3, 1, 1)];
-    let case = Case::new(0, |s| products::conv_roles(s, DType::F32, &axes, [16, 1, 64, 128]));
+    let case = Case::new(0, |s| {
+        products::conv_roles(s, DType::F32, &axes, [16, 1, 64, 128])
+    });
     let [tiled, direct] = [Kernels::All, Kernels::Off].map(|kernels| {
         let options = Options::new(Target::Cpu).kernels(kernels);
         run(&case.program, std::slice::from_ref(&case.args), options).remove(0)
@@ -125,21 +190,36 @@ fn our_column_sums_are_exact() {
             let values = (0..ty.count()).map(|i| Scalar::Int((i * i % modulus) as i128));
             s.input(Literal::from_scalars(ty.clone(), values))
         };
-        let (x, y, line) = (whole(&[256, 256], 7), whole(&[256, 256], 5), whole(&[256], 3));
+        let x = whole(&[256, 256], 7);
+        let y = whole(&[256, 256], 5);
+        let line = whole(&[256], 3);
         for axis in [1, 0] {
             let spread = s.b.broadcast(line, &[256, 256], &[axis]);
             let difference = s.b.sub(x, spread);
             let product = s.b.mul(y, difference);
-            for (terms, axes) in
-                [(difference, &[0][..]), (product, &[0]), (product, &[0, 1]), (product, &[1])]
-            {
-                s.show(Op::Reduce { op: ReduceOp::Sum, axes: dims(axes) }, &[terms]);
+            for (terms, axes) in [
+                (difference, &[0][..]),
+                (product, &[0]),
+                (product, &[0, 1]),
+                (product, &[1]),
+            ] {
+                s.show(
+                    Op::Reduce {
+                        op: ReduceOp::Sum,
+                        axes: dims(axes),
+                    },
+                    &[terms],
+                );
             }
         }
     });
     let options = Options::new(Target::Cpu).kernels(Kernels::NoWinograd);
     assert_eq!(
-        lower(&case.program, &options).unwrap().to_text().matches("traxel_fused").count(),
+        lower(&case.program, &options)
+            .unwrap()
+            .to_text()
+            .matches("traxel_fused")
+            .count(),
         1
     );
     let expected = traxel_ir::interpret(&case.program, &case.args).unwrap();
@@ -149,8 +229,13 @@ fn our_column_sums_are_exact() {
 #[test]
 fn pointwise_convolutions_with_strides() {
     for (input, stride) in [(4, 1), (5, 2), (6, 2), (5, 3)] {
-        let axes = [products::axis(input, 1, stride, 0), products::axis(3, 1, 1, 0)];
-        let case = Case::new(0, |s| products::conv_roles(s, DType::F32, &axes, [2, 1, 3, 4]));
+        let axes = [
+            products::axis(input, 1, stride, 0),
+            products::axis(3, 1, 1, 0),
+        ];
+        let case = Case::new(0, |s| {
+            products::conv_roles(s, DType::F32, &axes, [2, 1, 3, 4])
+        });
         assert!(
             !lower(&case.program, &Options::new(Target::Cpu))
                 .unwrap()

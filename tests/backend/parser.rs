@@ -19,7 +19,10 @@ fn hlo_snapshots(folder: &Path) -> Vec<PathBuf> {
             is_hlo.then_some(path).into_iter().collect()
         }
     };
-    fs::read_dir(folder).unwrap().flat_map(|entry| within(entry.unwrap().path())).collect()
+    fs::read_dir(folder)
+        .unwrap()
+        .flat_map(|entry| within(entry.unwrap().path()))
+        .collect()
 }
 
 #[test]
@@ -38,7 +41,10 @@ fn assert_one_module(case: &Case, options: &Options) {
     let module = lower(&case.program, options).unwrap();
     let text = module.to_text_with_sources();
     let parsed = canonical_hlo_from_text(&text).unwrap_or_else(|error| panic!("{error}\n{text}"));
-    assert_eq!(parsed, canonical_hlo_from_proto(&module.to_proto()).unwrap());
+    assert_eq!(
+        parsed,
+        canonical_hlo_from_proto(&module.to_proto()).unwrap()
+    );
 }
 
 #[test]
@@ -46,12 +52,18 @@ fn text_and_proto_are_the_same_module() {
     for &dtype in DType::ALL.iter().filter(|dtype| !dtype.is_complex()) {
         for ((_, family), target) in FAMILIES.iter().flat_map(|f| TARGETS.map(|t| (f, t))) {
             let case = Case::of(*family, dtype);
-            assert_one_module(&case, &Options::new(target).donate(&vec![true; case.args.len()]));
+            assert_one_module(
+                &case,
+                &Options::new(target).donate(&vec![true; case.args.len()]),
+            );
         }
         let case = Case::new(0, |s| collectives::along(s, dtype, 2, 2));
         assert_one_module(&case, &Options::new(Target::Cpu).replicas(8));
     }
-    assert_one_module(&Case::new(0, crate::cases::movement::top_k), &Options::new(Target::Gpu));
+    assert_one_module(
+        &Case::new(0, crate::cases::movement::top_k),
+        &Options::new(Target::Gpu),
+    );
     let case = Case::new(0, |s| callbacks::everywhere(s, &Default::default()));
     assert_one_module(&case, &Options::new(Target::Cpu));
 }
@@ -66,7 +78,12 @@ fn so_they_are_for_complex_numbers_and_linear_algebra() {
             &Options::new(Target::Gpu),
         );
     }
-    let solve = Routine::Solve(Solve { lower: true, unit: true, transposed: true, right: false });
+    let solve = Routine::Solve(Solve {
+        lower: true,
+        unit: true,
+        transposed: true,
+        right: false,
+    });
     for (routine, operands, results) in [(Routine::Cholesky, 1, 1), (solve, 2, 1)] {
         let case = Case::new(0, |s| {
             let operands = vec![s.small(DType::F32, &[9, 9]); operands];
@@ -74,7 +91,11 @@ fn so_they_are_for_complex_numbers_and_linear_algebra() {
                 .unwrap()
                 .into();
             s.show(
-                Op::Call(Call { name: "routine", kind: CallKind::Linalg(routine), body }),
+                Op::Call(Call {
+                    name: "routine",
+                    kind: CallKind::Linalg(routine),
+                    body,
+                }),
                 &operands,
             );
         });

@@ -19,9 +19,13 @@ fn random_programs() {
 #[test]
 fn random_programs_with_collectives() {
     for seed in 0..20 {
-        let axis = Axis::Replicas { stride: 1 + seed as usize % 2, size: 2 };
+        let axis = Axis::Replicas {
+            stride: 1 + seed as usize % 2,
+            size: 2,
+        };
         let (program, _) = random_program(seed, &testing::Options::all_dtypes().axis(axis));
-        let (mut rng, types) = (Rng::new(seed), program.param_types());
+        let mut rng = Rng::new(seed);
+        let types = program.param_types();
         let draw = |_| types.iter().map(|ty| rng.literal(ty)).collect();
         let args: Vec<Vec<_>> = (0..DEVICES).map(draw).collect();
         let expected = interpret_replicas(&program, &args).unwrap().concat();
@@ -33,7 +37,8 @@ fn random_programs_with_collectives() {
     }
 }
 
-/// Every parameter, and one value in four, is given a sharding that is drawn too. `MESH_SEEDS` draws more programs.
+/// Every parameter, and one value in four, is given a sharding that is drawn too. `MESH_SEEDS`
+/// draws more programs.
 #[cfg(not(feature = "xla-rs"))]
 #[test]
 fn random_programs_on_a_mesh() {
@@ -50,8 +55,14 @@ fn random_programs_on_a_mesh() {
     for seed in seeds {
         println!("seed {seed}");
         let options = testing::Options::all_dtypes().pmaps(seed % 4 == 0);
-        let (program, args) =
-            random_program(seed, &if seed % 2 == 0 { options } else { options.large(2000) });
+        let (program, args) = random_program(
+            seed,
+            &if seed % 2 == 0 {
+                options
+            } else {
+                options.large(2000)
+            },
+        );
         let mut rng = Rng::new(seed);
         let mut cut = |b: &mut Builder, x: Var, odds: usize| {
             let mut spec = vec![Vec::new(); b.ty(x).rank()];
@@ -70,7 +81,10 @@ fn random_programs_on_a_mesh() {
         let sharded = Program::build(program.param_types(), |b, params| {
             let params = Vec::from_iter(params.iter().map(|&x| cut(b, x, 1)));
             b.translate(&traxel_ir::strip(&program), params, |b, it, args| {
-                Ok(b.apply(it.op.clone(), &args).into_iter().map(|y| cut(b, y, 4)).collect())
+                Ok(b.apply(it.op.clone(), &args)
+                    .into_iter()
+                    .map(|y| cut(b, y, 4))
+                    .collect())
             })
         });
         let sharded = sharded.unwrap();

@@ -12,7 +12,10 @@ use traxel_runtime::Driver;
 
 fn floats(s: &mut Sheet, dtype: DType, values: &[f64]) -> Var {
     let ty = Type::new(dtype, &[values.len()]);
-    s.input(Literal::from_scalars(ty, values.iter().map(|&x| Scalar::Float(x))))
+    s.input(Literal::from_scalars(
+        ty,
+        values.iter().map(|&x| Scalar::Float(x)),
+    ))
 }
 
 fn show(s: &mut Sheet, x: Var) {
@@ -21,7 +24,13 @@ fn show(s: &mut Sheet, x: Var) {
 
 fn block(s: &mut Sheet, x: Var, start: i32, size: usize) -> Var {
     let start = s.indices(&[start], &[1]);
-    s.b.emit(Op::Gather { axes: dims(&[0]), sizes: dims(&[size]) }, &[x, start])
+    s.b.emit(
+        Op::Gather {
+            axes: dims(&[0]),
+            sizes: dims(&[size]),
+        },
+        &[x, start],
+    )
 }
 
 fn square() -> Mesh {
@@ -52,9 +61,19 @@ fn fill(workaround: Workaround, s: &mut Sheet, replica: usize) {
             };
             let cond = part(|b, state| vec![b.compare_scalar(CompareOp::Lt, state[0], 1)]);
             let body = part(|b, state| {
-                state.iter().map(|&x| b.binary_scalar(BinaryOp::Add, x, 2)).collect()
+                state
+                    .iter()
+                    .map(|&x| b.binary_scalar(BinaryOp::Add, x, 2))
+                    .collect()
             });
-            return s.show(Op::While(While { cond, body, constants: 0 }), &args);
+            return s.show(
+                Op::While(While {
+                    cond,
+                    body,
+                    constants: 0,
+                }),
+                &args,
+            );
         }
         Workaround::ZeroDivisors => {
             let x = s.indices(&[0, 3], &[2]);
@@ -67,8 +86,15 @@ fn fill(workaround: Workaround, s: &mut Sheet, replica: usize) {
         }
         Workaround::WideHalves => {
             let [x, ones] = [&[0.0][..], &[1.0; 512]].map(|values| floats(s, Bf16, values));
-            let (rows, ones) = (s.indices(&[0; 512], &[512, 1]), s.b.reshape(ones, &[512, 1]));
-            s.b.emit(Op::Scatter { op: ScatterOp::Add, axes: dims(&[0]) }, &[x, rows, ones])
+            let rows = s.indices(&[0; 512], &[512, 1]);
+            let ones = s.b.reshape(ones, &[512, 1]);
+            s.b.emit(
+                Op::Scatter {
+                    op: ScatterOp::Add,
+                    axes: dims(&[0]),
+                },
+                &[x, rows, ones],
+            )
         }
         Workaround::WrappingIntegers => {
             let x = s.input(Literal::from_slice(&[12i8, 7, -128], &[3]));
@@ -98,7 +124,16 @@ fn fill(workaround: Workaround, s: &mut Sheet, replica: usize) {
             let x = floats(
                 s,
                 F64,
-                &[-0.414_189_2, 1e-20, 3e-16, 0.3, -1.0, -2.0, 1e300, f64::INFINITY],
+                &[
+                    -0.414_189_2,
+                    1e-20,
+                    3e-16,
+                    0.3,
+                    -1.0,
+                    -2.0,
+                    1e300,
+                    f64::INFINITY,
+                ],
             );
             s.b.unary(UnaryOp::Log1p, x)
         }
@@ -111,15 +146,19 @@ fn fill(workaround: Workaround, s: &mut Sheet, replica: usize) {
         }
         Workaround::FinishedUpdates => {
             let x = floats(s, F32, &counting);
-            let (head, one) = (s.b.slice(x, vec![Range::new(0, 9)]), s.indices(&[1], &[1]));
-            let set = Op::Scatter { op: ScatterOp::Set, axes: dims(&[0]) };
+            let head = s.b.slice(x, vec![Range::new(0, 9)]);
+            let one = s.indices(&[1], &[1]);
+            let set = Op::Scatter {
+                op: ScatterOp::Set,
+                axes: dims(&[0]),
+            };
             let shifted = s.b.emit(set, &[x, one, head]);
             s.b.reshape(shifted, &[1, 10])
         }
         Workaround::GatheredExtremes => {
             let x = floats(s, F32, &[[f64::NAN, 1.0], [1.0, f64::NAN]][replica]);
-            let (op, axis) =
-                (Collective::Reduce(ReduceOp::Max), Axis::Replicas { stride: 1, size: 2 });
+            let op = Collective::Reduce(ReduceOp::Max);
+            let axis = Axis::Replicas { stride: 1, size: 2 };
             s.b.emit(Op::Collective { op, axis }, &[x])
         }
         Workaround::KeptNans => {
@@ -133,7 +172,13 @@ fn fill(workaround: Workaround, s: &mut Sheet, replica: usize) {
             terms[0] = 4096.0;
             let x = floats(s, F32, &terms);
             s.b.emit(
-                Op::Dot(Dot { contract: [dims(&[0]), dims(&[0])], ..Dot::default() }.into()),
+                Op::Dot(
+                    Dot {
+                        contract: [dims(&[0]), dims(&[0])],
+                        ..Dot::default()
+                    }
+                    .into(),
+                ),
                 &[x, x],
             )
         }
@@ -158,7 +203,13 @@ fn fill(workaround: Workaround, s: &mut Sheet, replica: usize) {
             let x = s.input(Literal::from_slice(&[1f32, 2.0, 3.0, 4.0], &[2, 2]));
             let starts = s.indices(&[0, 1, 1, 1, 1, 0], &[3, 2]);
             let args = [x, starts].map(|it| halved(s, it, 1));
-            s.b.emit(Op::Gather { axes: dims(&[1, 0]), sizes: dims(&[1, 1]) }, &args)
+            s.b.emit(
+                Op::Gather {
+                    axes: dims(&[1, 0]),
+                    sizes: dims(&[1, 1]),
+                },
+                &args,
+            )
         }
         Workaround::ShardedNans => {
             let x = floats(s, F32, &[f64::NAN, 1.0, 1.0, f64::NAN]);
@@ -180,7 +231,13 @@ fn fill(workaround: Workaround, s: &mut Sheet, replica: usize) {
             let x = s.b.reshape(x, &[4, 2]);
             let x = halved(s, x, 1);
             let z = s.b.emit(Op::Complex, &[x, x]);
-            let z = s.b.emit(Op::Fft(Fft { kind: FftKind::Forward, lengths: dims(&[2]) }), &[z]);
+            let z = s.b.emit(
+                Op::Fft(Fft {
+                    kind: FftKind::Forward,
+                    lengths: dims(&[2]),
+                }),
+                &[z],
+            );
             let y = s.b.emit(Op::Real, &[z]);
             let y = s.b.add(y, x);
             let y = halved(s, y, 1);
@@ -197,8 +254,12 @@ fn sees_new_numbers(options: Options) -> bool {
         Literal::from_scalars(ty.clone(), (0..ty.count()).map(|_| Scalar::Int(1)))
     };
     let Case { program, args } = Case::new(0, |s| {
-        let (w, x) = (s.input(ones(&[784, 300])), s.input(ones(&[128, 784])));
-        let dot = Dot { contract: [dims(&[1]), dims(&[0])], ..Dot::default() };
+        let w = s.input(ones(&[784, 300]));
+        let x = s.input(ones(&[128, 784]));
+        let dot = Dot {
+            contract: [dims(&[1]), dims(&[0])],
+            ..Dot::default()
+        };
         let product = s.b.emit(Op::Dot(dot.into()), &[x, w]);
         let most = s.b.reduce(ReduceOp::Max, product, &[0, 1]);
         let one = s.b.unary(UnaryOp::Sign, most);
@@ -207,14 +268,16 @@ fn sees_new_numbers(options: Options) -> bool {
         show(s, most);
     });
     let options = options.donate(&[true, false]);
-    let (module, mut settings) = (lower(&program, &options).unwrap(), compile_options(&options));
+    let module = lower(&program, &options).unwrap();
+    let mut settings = compile_options(&options);
     if CLIENT.driver() == Driver::Plugin {
         // Otherwise XLA chooses XNNPACK only on the processors that it has a cost model for.
         let anywhere = "XNN_GRAPH_FUSION_MODE_BYPASS_COST_MODEL";
         settings = settings.xla_option("xla_cpu_experimental_xnn_graph_fusion_mode", anywhere);
     }
     let executable = CLIENT.compile(&module.to_proto(), &settings).unwrap();
-    let (mut w, x) = (upload(&args[0], 0), upload(&args[1], 0));
+    let mut w = upload(&args[0], 0);
+    let x = upload(&args[1], 0);
     (1..=6).all(|count| {
         let mut results = executable.run(&[&w, &x]).unwrap();
         let most = download(&results, &program)[1].get(0).to_f64();
@@ -233,14 +296,28 @@ enum Outcome {
 
 /// A panic is a fault of the test or of traxel, and so is no outcome.
 fn outcome(workaround: Workaround, options: Options, is_on_mesh: bool) -> Outcome {
-    let judged = |is_right| if is_right { Outcome::Right } else { Outcome::WrongValues };
+    let judged = |is_right| {
+        if is_right {
+            Outcome::Right
+        } else {
+            Outcome::WrongValues
+        }
+    };
     if workaround == Workaround::NoXnnpack {
         return judged(sees_new_numbers(options));
     }
-    let replicas = if workaround == Workaround::GatheredExtremes { 2 } else { 1 };
-    let cases: Vec<_> = (0..replicas).map(|i| Case::new(0, |s| fill(workaround, s, i))).collect();
+    let replicas = if workaround == Workaround::GatheredExtremes {
+        2
+    } else {
+        1
+    };
+    let cases: Vec<_> = (0..replicas)
+        .map(|i| Case::new(0, |s| fill(workaround, s, i)))
+        .collect();
     let args: Vec<_> = cases.iter().map(|case| case.args.clone()).collect();
-    let expected = interpret_replicas(&cases[0].program, &args).unwrap().concat();
+    let expected = interpret_replicas(&cases[0].program, &args)
+        .unwrap()
+        .concat();
     let actual = match is_on_mesh {
         true => {
             let (program, options) = on_mesh(&cases[0].program, &square(), options);
@@ -263,8 +340,11 @@ fn each_is_needed_and_enough() {
     let mut surprises = Vec::new();
     for &workaround in Workaround::ALL {
         // The CPU's own forms of a convolution would hide these two.
-        let target =
-            if matches!(workaround, CutPadding | EmptyArrays) { Target::Gpu } else { Target::Cpu };
+        let target = if matches!(workaround, CutPadding | EmptyArrays) {
+            Target::Gpu
+        } else {
+            Target::Cpu
+        };
         println!("{workaround:?}");
         let mut trials = vec![(Options::new(target), false, Outcome::Right)];
         if CLIENT.driver() == Driver::Plugin && workaround != GatheredExtremes {

@@ -11,7 +11,9 @@ const BATCH: usize = 4;
 const LENGTH: usize = 320;
 
 fn calls(text: &str) -> Vec<&str> {
-    text.lines().filter(|line| line.contains("custom_call_target=\"__cudnn$fmha")).collect()
+    text.lines()
+        .filter(|line| line.contains("custom_call_target=\"__cudnn$fmha"))
+        .collect()
 }
 
 /// A layer of 8 heads of this size, and its input.
@@ -25,7 +27,10 @@ fn layer(head: usize, key_heads: usize) -> (MultiHeadAttention, Tensor) {
 /// The lines that rearrange an array of heads in memory.
 fn transposes(text: &str) -> Vec<&str> {
     let moves = |line: &&str| line.contains(" transpose(") || line.contains(" copy(");
-    text.lines().filter(moves).filter(|line| line.contains(&format!("{LENGTH},"))).collect()
+    text.lines()
+        .filter(moves)
+        .filter(|line| line.contains(&format!("{LENGTH},")))
+        .collect()
 }
 
 #[test]
@@ -36,13 +41,27 @@ fn a_layers_attention_goes_to_cudnn_as_it_lies() {
         Tensor::arange(LENGTH).less(lengths.reshape([BATCH, 1, 1, 1]))
     }
     let cases: [(usize, usize, Use, &[&str]); 6] = [
-        (64, 8, |layer, x, _| layer.forward(x, None), &["\"NO_MASK\""]),
-        (256, 8, |layer, x, _| layer.causal(x), &["\"CAUSAL\"", "bf16[4,8,320,256]"]),
+        (
+            64,
+            8,
+            |layer, x, _| layer.forward(x, None),
+            &["\"NO_MASK\""],
+        ),
+        (
+            256,
+            8,
+            |layer, x, _| layer.causal(x),
+            &["\"CAUSAL\"", "bf16[4,8,320,256]"],
+        ),
         (
             128,
             2,
             |layer, x, _| layer.rotary(Rotary::new(1e4)).window(100).causal(x),
-            &["\"CAUSAL\"", "\"sliding_window_length\":100", "bf16[4,2,320,128]"],
+            &[
+                "\"CAUSAL\"",
+                "\"sliding_window_length\":100",
+                "bf16[4,2,320,128]",
+            ],
         ),
         (
             64,
@@ -60,7 +79,10 @@ fn a_layers_attention_goes_to_cudnn_as_it_lies() {
             64,
             4,
             |layer, x, _| {
-                layer.forward(x, Some(&x.index((.., .., 0)).greater(0).expand_dims([1, 2])))
+                layer.forward(
+                    x,
+                    Some(&x.index((.., .., 0)).greater(0).expand_dims([1, 2])),
+                )
             },
             &["ScaleBias", "bf16[4,1,320,320]"],
         ),
@@ -74,20 +96,31 @@ fn a_layers_attention_goes_to_cudnn_as_it_lies() {
         let calls = calls(&text);
         assert_eq!(calls.len(), 2, "{text}");
         for call in calls {
-            assert!(expected.iter().all(|part| call.contains(part)), "{expected:?}: {call}");
+            assert!(
+                expected.iter().all(|part| call.contains(part)),
+                "{expected:?}: {call}"
+            );
         }
         assert_eq!(transposes(&text), [""; 0], "{expected:?}");
-        assert!(!text.contains(&format!("f32[4,8,{LENGTH},{LENGTH}]")), "{text}");
+        assert!(
+            !text.contains(&format!("f32[4,8,{LENGTH},{LENGTH}]")),
+            "{text}"
+        );
     }
 }
 
 fn count_on(gpu: Gpu, head: usize, dtype: DType) -> usize {
     let loss = |[q, k, v]: [Tensor; 3]| {
-        attention(&q, &k, &v, Some(&Tensor::ones([LENGTH; 2], Bool).tril(0))).square().sum(..)
+        attention(&q, &k, &v, Some(&Tensor::ones([LENGTH; 2], Bool).tril(0)))
+            .square()
+            .sum(..)
     };
     let arrays = [(); 3].map(|()| Tensor::placeholder([2, 3, LENGTH, head], dtype));
     let text = planning_for(gpu, || jit(grad(loss)).optimized_hlo(&arrays)).unwrap();
-    assert!(calls(&text).is_empty() || transposes(&text).is_empty(), "{text}");
+    assert!(
+        calls(&text).is_empty() || transposes(&text).is_empty(),
+        "{text}"
+    );
     calls(&text).len()
 }
 
@@ -113,7 +146,12 @@ fn on_a_mesh_each_gpu_attends_to_its_own_block() {
     let cases = [
         (mesh.sharding(("data", "model")), 4, "[2,4,320,64]", false),
         (mesh.sharding((None, "model")), 4, "[4,4,320,64]", false),
-        (mesh.sharding(("data", None, None, "model")), 4, "[2,4,320,64]", true),
+        (
+            mesh.sharding(("data", None, None, "model")),
+            4,
+            "[2,4,320,64]",
+            true,
+        ),
         (mesh.sharding("data"), 1, "[2,8,320,64]", false),
     ];
     for (sharding, key_heads, block, moves) in cases {
@@ -135,7 +173,14 @@ fn on_a_mesh_each_gpu_attends_to_its_own_block() {
             "{block}: {text}"
         );
         let [batch, heads] = [1, 3].map(|at| &block[at..=at]);
-        assert!(calls[1].contains(&format!("\"dimensions\":[{batch},{heads},320,320]")), "{text}");
-        assert_eq!(text.contains("all-") || text.contains("collective-"), moves, "{text}");
+        assert!(
+            calls[1].contains(&format!("\"dimensions\":[{batch},{heads},320,320]")),
+            "{text}"
+        );
+        assert_eq!(
+            text.contains("all-") || text.contains("collective-"),
+            moves,
+            "{text}"
+        );
     }
 }

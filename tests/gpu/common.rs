@@ -33,12 +33,23 @@ pub fn assert_nothing_leaks(text: &str) {
 pub fn kernels(text: &str) -> Vec<&str> {
     fn opcode(line: &str) -> Option<&str> {
         let is_name = |word: &&str| word.chars().all(|c| c.is_ascii_lowercase() || c == '-');
-        let calls = line.split(' ').filter_map(|word| Some(word.split_once('(')?.0));
+        let calls = line
+            .split(' ')
+            .filter_map(|word| Some(word.split_once('(')?.0));
         calls.filter(is_name).find(|name| !name.is_empty())
     }
     let entry = text.split("\nENTRY ").nth(1).unwrap().lines().skip(1);
-    let free = ["parameter", "constant", "tuple", "get-tuple-element", "bitcast"];
-    entry.filter_map(opcode).filter(|opcode| !free.contains(opcode)).collect()
+    let free = [
+        "parameter",
+        "constant",
+        "tuple",
+        "get-tuple-element",
+        "bitcast",
+    ];
+    entry
+        .filter_map(opcode)
+        .filter(|opcode| !free.contains(opcode))
+        .collect()
 }
 
 /// Whether this process is for `test` alone, and so can be configured. If not, it starts that one.
@@ -47,7 +58,14 @@ pub fn is_configured(test: &str, config: Config) -> bool {
         return traxel::configure(config).map(|()| true).unwrap();
     }
     let mut command = std::process::Command::new(std::env::current_exe().unwrap());
-    let output = command.args([test, "--exact", "--ignored"]).env("ALONE", "1").output().unwrap();
-    assert!(String::from_utf8_lossy(&output.stdout).contains("1 passed"), "{output:?}");
+    let output = command
+        .args([test, "--exact", "--ignored"])
+        .env("ALONE", "1")
+        .output()
+        .unwrap();
+    assert!(
+        String::from_utf8_lossy(&output.stdout).contains("1 passed"),
+        "{output:?}"
+    );
     false
 }

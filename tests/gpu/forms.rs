@@ -12,7 +12,10 @@ fn sorts_and_top_k_on_a_gpu() {
         let x = || Tensor::placeholder([1 << 20], dtype);
         let orders = |x: Tensor| [x.sort(0), (&x + 1).argsort(0), x.argsort_descending(0)];
         let text = optimized(orders, x());
-        assert!(text.contains("DeviceRadixSort") || text.contains("cub_sort"), "{dtype}");
+        assert!(
+            text.contains("DeviceRadixSort") || text.contains("cub_sort"),
+            "{dtype}"
+        );
         assert!(!text.contains(" sort("), "{dtype}");
     }
     let text = optimized(|x: Tensor| x.top_k(8), floats([4, 16, 50257]));
@@ -25,39 +28,80 @@ fn convolutions_of_every_kind_on_a_gpu() {
     type Conv = fn(&Tensor, &Tensor, &ConvOptions) -> Tensor;
     let same = || ConvOptions::new().padding(Padding::Same);
     let kinds: [(Conv, _, &[usize], &[usize]); 7] = [
-        (nn::conv, same().stride(2), &[8, 33, 33, 16], &[3, 3, 16, 32]),
-        (nn::conv, same().dilation(2), &[8, 32, 32, 16], &[3, 3, 16, 32]),
+        (
+            nn::conv,
+            same().stride(2),
+            &[8, 33, 33, 16],
+            &[3, 3, 16, 32],
+        ),
+        (
+            nn::conv,
+            same().dilation(2),
+            &[8, 32, 32, 16],
+            &[3, 3, 16, 32],
+        ),
         (nn::conv, same().groups(4), &[8, 32, 32, 16], &[3, 3, 4, 32]),
-        (nn::conv, same().groups(16), &[8, 32, 32, 16], &[3, 3, 1, 16]),
+        (
+            nn::conv,
+            same().groups(16),
+            &[8, 32, 32, 16],
+            &[3, 3, 1, 16],
+        ),
         (nn::conv, same(), &[8, 100, 16], &[5, 16, 32]),
         (nn::conv, same(), &[2, 8, 8, 8, 16], &[3, 3, 3, 16, 16]),
-        (nn::conv_transpose, same().stride(2), &[8, 16, 16, 16], &[4, 4, 16, 8]),
+        (
+            nn::conv_transpose,
+            same().stride(2),
+            &[8, 16, 16, 16],
+            &[4, 4, 16, 8],
+        ),
     ];
     for (conv, options, x, kernel) in kinds {
         let loss = |[x, kernel]: [Tensor; 2]| conv(&x, &kernel, &options).square().sum(..);
-        let text =
-            optimized(grad(loss), [x, kernel].map(|shape| Tensor::placeholder(shape, DType::F32)));
-        let calls: Vec<_> = text.lines().filter(|line| line.contains("=\"__cudnn$conv")).collect();
+        let text = optimized(
+            grad(loss),
+            [x, kernel].map(|shape| Tensor::placeholder(shape, DType::F32)),
+        );
+        let calls: Vec<_> = text
+            .lines()
+            .filter(|line| line.contains("=\"__cudnn$conv"))
+            .collect();
         let is_exact = |line: &&str| line.contains("operand_precision={highest,highest}");
-        assert!(calls.len() == 3 && calls.iter().all(is_exact), "{options:?}: {calls:#?}");
+        assert!(
+            calls.len() == 3 && calls.iter().all(is_exact),
+            "{options:?}: {calls:#?}"
+        );
     }
 }
 
 #[test]
 #[ignore = "downloads XLA's compiler for CUDA"]
 fn each_precision_reaches_a_gpus_product() {
-    let product = |text: &str| text.lines().find(|line| line.contains(" dot(")).unwrap().to_owned();
+    let product = |text: &str| {
+        text.lines()
+            .find(|line| line.contains(" dot("))
+            .unwrap()
+            .to_owned()
+    };
     let plain = |precision| {
         let f = |[x, y]: [Tensor; 2]| x.matmul(&y);
-        with_precision(precision, || optimized(f, [floats([512, 512]), floats([512, 512])]))
+        with_precision(precision, || {
+            optimized(f, [floats([512, 512]), floats([512, 512])])
+        })
     };
     assert!(product(&plain(Precision::F32)).contains("highest"));
     assert!(!product(&plain(Precision::Tf32)).contains("highest"));
     assert!(plain(Precision::Bf16).contains("= bf16["));
 
     let wide = |[x, y]: [Tensor; 2]| x.matmul_with(&y, &ProductOptions::new().dtype(DType::F32));
-    let text = optimized(wide, [(); 2].map(|()| Tensor::placeholder([512, 512], DType::F16)));
-    assert!(product(&text).contains("= f32[") && !text.contains(" convert("), "{text}");
+    let text = optimized(
+        wide,
+        [(); 2].map(|()| Tensor::placeholder([512, 512], DType::F16)),
+    );
+    assert!(
+        product(&text).contains("= f32[") && !text.contains(" convert("),
+        "{text}"
+    );
 }
 
 #[test]
@@ -80,7 +124,11 @@ fn a_deterministic_gpu_does_not_add_rows_at_once() {
     let add = |(table, rows, x): (Tensor, Tensor, Tensor)| table.at(&rows).add(&x);
     let text = optimized(
         add,
-        (floats([100, 64]), Tensor::placeholder([4096], DType::I32), floats([4096, 64])),
+        (
+            floats([100, 64]),
+            Tensor::placeholder([4096], DType::I32),
+            floats([4096, 64]),
+        ),
     );
     let races = |line: &str| line.contains(" scatter(") && !line.contains("unique_indices=true");
     assert_eq!(text.lines().any(races), !is_on, "{text}");
@@ -90,7 +138,10 @@ fn a_deterministic_gpu_does_not_add_rows_at_once() {
 #[test]
 #[ignore = "downloads XLA's compiler for CUDA"]
 fn a_gpu_rounds_halves_where_the_program_does() {
-    let text = optimized(|x: Tensor| x.cast(DType::Bf16).cast(DType::F32).exp(), floats([64]));
+    let text = optimized(
+        |x: Tensor| x.cast(DType::Bf16).cast(DType::F32).exp(),
+        floats([64]),
+    );
     assert!(text.contains("= bf16[64]"), "{text}");
     let text = optimized(|x: Tensor| x / 3.3, Tensor::placeholder([64], DType::Bf16));
     assert!(text.contains(" divide("), "{text}");
@@ -115,7 +166,10 @@ fn linear_algebra_and_ffts_on_a_gpu() {
     let text = optimized(grad(loss), floats([2, 100, 100]));
     assert!(text.contains("__cublas$triangularSolve") && text.contains(" fft("));
     for function in ["potrf_batched", "getrf_batched", "geqrf", "syevd", "gesvdj"] {
-        assert!(text.contains(&format!("=\"traxel_cusolver_{function}\"")), "no {function}");
+        assert!(
+            text.contains(&format!("=\"traxel_cusolver_{function}\"")),
+            "no {function}"
+        );
     }
     assert!(!text.contains(" while("), "{text}");
 }

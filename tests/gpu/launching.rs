@@ -14,7 +14,11 @@ fn saving_a_run_does_not_slow_it() {
     let machine = Machine::new();
     for (flags, is_asked) in [("--out a", false), ("--out b --deterministic", true)] {
         let text = machine.run(&format!("{TRAIN} {flags}"), 0, &[]);
-        assert_eq!(text.contains("xla_gpu_deterministic_ops"), is_asked, "{text}");
+        assert_eq!(
+            text.contains("xla_gpu_deterministic_ops"),
+            is_asked,
+            "{text}"
+        );
         // The program for pieces has a loop whose length the host must read.
         assert_eq!(text.contains("compiled train_epoch"), !is_asked, "{text}");
     }
@@ -23,13 +27,21 @@ fn saving_a_run_does_not_slow_it() {
 #[test]
 fn timings_are_kept_for_each_plugin_and_library() {
     let machine = Machine::new();
-    let folders = || fs::read_dir(machine.folder.path().join("home/autotuned")).unwrap().count();
+    let folders = || {
+        fs::read_dir(machine.folder.path().join("home/autotuned"))
+            .unwrap()
+            .count()
+    };
     let kept = "xla_gpu_per_fusion_autotune_cache_dir home/autotuned/";
     machine.run(TRAIN, 0, &[kept]);
     assert!(!machine.run(TRAIN, 0, &["loads for 1"]).contains("compiles"));
     assert_eq!(folders(), 1);
 
-    assert!(!machine.run(&format!("CUDNN=91900 {TRAIN}"), 0, &[kept]).contains("loads"));
+    assert!(
+        !machine
+            .run(&format!("CUDNN=91900 {TRAIN}"), 0, &[kept])
+            .contains("loads")
+    );
     assert_eq!(folders(), 2);
 
     // The plugin that stands in does not know the newer name, so this also fails and tries again.
@@ -39,8 +51,14 @@ fn timings_are_kept_for_each_plugin_and_library() {
         &["xla_autotune_cache_dir home/autotuned/"],
     );
 
-    for line in [format!("TRAXEL_CACHE_LIMIT=0 {TRAIN}"), format!("{TRAIN} --deterministic")] {
-        assert!(!machine.run(&line, 0, &["compiles"]).contains("autotuned"), "{line}");
+    for line in [
+        format!("TRAXEL_CACHE_LIMIT=0 {TRAIN}"),
+        format!("{TRAIN} --deterministic"),
+    ] {
+        assert!(
+            !machine.run(&line, 0, &["compiles"]).contains("autotuned"),
+            "{line}"
+        );
     }
 }
 
@@ -54,7 +72,11 @@ fn a_client_compiles_with_the_wheels_toolkit() {
     fs::write(programs.join("ptxas"), "").unwrap();
     machine.run(&line, 0, &["nvidia/cu13]"]);
     let users = format!("XLA_FLAGS=--xla_gpu_cuda_data_dir=/opt/cuda {line}");
-    assert!(!machine.run(&users, 0, &["compiles"]).contains("nvidia/cu13"));
+    assert!(
+        !machine
+            .run(&users, 0, &["compiles"])
+            .contains("nvidia/cu13")
+    );
 }
 
 #[test]
@@ -62,7 +84,10 @@ fn launches_with_collectives_are_queued() {
     if !is_made_up() {
         let name = "launching::launches_with_collectives_are_queued";
         let text = Machine::new().test(name, "DEVICES=2 VERBOSE=1");
-        return assert!(text.contains(&format!("start;{}end;", "launches;".repeat(5))), "{text}");
+        return assert!(
+            text.contains(&format!("start;{}end;", "launches;".repeat(5))),
+            "{text}"
+        );
     }
     let double = pmap(|x: Tensor| psum(&x, "i")).axis_name("i");
     let mut x = double.call(Tensor::new(&[1f32, 2.0], [2])).unwrap();
@@ -77,10 +102,13 @@ fn launches_with_collectives_are_queued() {
 #[test]
 fn an_upload_keeps_its_bytes_until_they_are_read() {
     if !is_made_up() {
-        let text = Machine::new()
-            .test("launching::an_upload_keeps_its_bytes_until_they_are_read", "VERBOSE=1");
+        let text = Machine::new().test(
+            "launching::an_upload_keeps_its_bytes_until_they_are_read",
+            "VERBOSE=1",
+        );
         return assert_eq!(
-            text.matches("uploads 4000000 rows with semantics 1;").count(),
+            text.matches("uploads 4000000 rows with semantics 1;")
+                .count(),
             8,
             "{text}"
         );

@@ -51,15 +51,21 @@ fn talk(x: Tensor) -> Tensor {
 #[test]
 #[ignore = "downloads XLA's compiler for CUDA"]
 fn gpu_compiles_shard_map_with_every_collective_its_gradient_and_a_print() {
-    let rows = Mesh::new([("j", 4), ("i", 2)]).unwrap().sharding(["j", "i"]);
+    let rows = Mesh::new([("j", 4), ("i", 2)])
+        .unwrap()
+        .sharding(["j", "i"]);
     let f = |x: Tensor| {
         debug::callback(&x, |_: Tensor| ());
         grad(|x| shard_map(talk, &rows, &rows)(x).square().sum(..))(x)
     };
     let text = optimized(f, floats([16, 256]));
-    for part in
-        ["num_partitions=8", "all-to-all", "all-gather", "collective-permute", "traxel_callback"]
-    {
+    for part in [
+        "num_partitions=8",
+        "all-to-all",
+        "all-gather",
+        "collective-permute",
+        "traxel_callback",
+    ] {
         assert!(text.contains(part), "no {part} in {text}");
     }
 }
@@ -68,11 +74,15 @@ fn gpu_compiles_shard_map_with_every_collective_its_gradient_and_a_print() {
 #[ignore = "downloads XLA's compiler for CUDA"]
 fn gpu_collectives_over_hosts_are_xlas_own() {
     job::join(&Three);
-    let (rows, x) = (Mesh::new([("i", 2)]).unwrap().sharding("i"), floats([2, 2, 256]));
+    let rows = Mesh::new([("i", 2)]).unwrap().sharding("i");
+    let x = floats([2, 2, 256]);
     let step = |x: Tensor| psum(&talk(x), "hosts") * axis_index("hosts");
     let on_mesh = jit(shard_map(|x: Tensor| step(x.index(0)), &rows, &rows));
     let [replicas, partitions] = planning_for(Gpu::H100, || {
-        [pmap(step).axis_name("i").optimized_hlo(&x), on_mesh.optimized_hlo(&x)]
+        [
+            pmap(step).axis_name("i").optimized_hlo(&x),
+            on_mesh.optimized_hlo(&x),
+        ]
     })
     .map(Result::unwrap);
     // Devices are numbered host by host. On a mesh the hosts are the replicas.

@@ -8,14 +8,20 @@ const TRAIN: &str = "train --platform cuda --model mlp --epochs 1 --limit 64";
 
 /// Each rank runs a line of the shell before it starts.
 fn two_ranks(first: &str) -> Machine {
-    let mpirun = "mpirun --allow-run-as-root --oversubscribe --bind-to none --mca btl self,vader --mca pml ob1 -np 2";
+    let mpirun = "mpirun --allow-run-as-root --oversubscribe --bind-to none --mca btl self,vader \
+                  --mca pml ob1 -np 2";
     let script = format!("{first}\nexec \"$0\" \"$@\"");
     let mut machine = Machine::new();
-    machine.launcher = mpirun.split(' ').chain(["sh", "-c", &script]).map(String::from).collect();
+    machine.launcher = mpirun
+        .split(' ')
+        .chain(["sh", "-c", &script])
+        .map(String::from)
+        .collect();
     machine
 }
 
-/// The made-up plugin has no collectives between processes and takes no calls, so the ranks then train through the host.
+/// The made-up plugin has no collectives between processes and takes no calls, so the ranks then
+/// train through the host.
 #[test]
 fn ranks_with_their_own_gpus_meet_through_pjrts_table() {
     let machine = two_ranks("");
@@ -33,11 +39,18 @@ fn ranks_with_their_own_gpus_meet_through_pjrts_table() {
 
     // As under `srun --gpus-per-task=1`, each sees one GPU, and they are not the same.
     let text = machine.run(&format!("GPUS=1 HIDDEN=1 {TRAIN}"), 0, &met);
-    assert!(!text.contains("note:") && !text.contains("preallocate = 0"), "{text}");
+    assert!(
+        !text.contains("note:") && !text.contains("preallocate = 0"),
+        "{text}"
+    );
 
     let text = machine.run(&format!("GPUS=1 {TRAIN}"), 0, &["preallocate = 0", "epoch"]);
     assert!(!text.contains("node_id"), "{text}");
-    assert_eq!(text.matches("some ranks open the same GPU").count(), 1, "{text}");
+    assert_eq!(
+        text.matches("some ranks open the same GPU").count(),
+        1,
+        "{text}"
+    );
 }
 
 /// `srun --mpi=pmix` gives MPI all that it needs, and sets none of `mpirun`'s own variables.
@@ -59,7 +72,11 @@ fn all_ranks_load_a_program_or_all_compile_it() {
         let text = machine.run(&format!("SPANS=1 DEVICES=2 {TRAIN}"), 0, &["epoch"]);
         for line in text.lines().filter(|line| line.contains("compiles for")) {
             // Only what a rank compiles by itself is tuned by itself.
-            assert_eq!(line.contains("xla_gpu_shard_autotuning"), line.contains("for 1"), "{line}");
+            assert_eq!(
+                line.contains("xla_gpu_shard_autotuning"),
+                line.contains("for 1"),
+                "{line}"
+            );
         }
         [0, 1].map(|rank| text.matches(&format!("rank {rank} compiles for 2")).count())
     };

@@ -28,18 +28,31 @@ fn compare<M: Tree + Clone>(
         (tree::map_named(&changed, update), loss)
     });
     let labels = Tensor::placeholder(&x.shape()[..1 + usize::from(x.rank() == 2)], DType::I32);
-    let (step, args) = (step.donate([0]), (eval_shape(init, random::key(0)).unwrap(), x, labels));
+    let step = step.donate([0]);
+    let args = (eval_shape(init, random::key(0)).unwrap(), x, labels);
     let (text, explained) = with_precision(Precision::Tf32, || {
-        (optimized_jit(&step, &args), planning_for(Gpu::H100, || step.explain(&args)).unwrap())
+        (
+            optimized_jit(&step, &args),
+            planning_for(Gpu::H100, || step.explain(&args)).unwrap(),
+        )
     });
 
     let jax: serde_json::Value = include_str!("jax.json").parse().unwrap();
     let jax = |figure: &str| jax[name][figure].as_u64().unwrap();
     let leaves = tree::named_leaves(&args.0);
     let trained = leaves.iter().filter(|(path, _)| is_trained(path));
-    assert_eq!(trained.map(|(_, leaf)| leaf.size() as u64).sum::<u64>(), jax("parameters"));
-    assert_eq!(text.lines().next().unwrap().matches("may-alias").count(), leaves.len());
-    let ours = [("peak_bytes", explained.peak_bytes), ("kernels", kernels(&text).len() as u64)];
+    assert_eq!(
+        trained.map(|(_, leaf)| leaf.size() as u64).sum::<u64>(),
+        jax("parameters")
+    );
+    assert_eq!(
+        text.lines().next().unwrap().matches("may-alias").count(),
+        leaves.len()
+    );
+    let ours = [
+        ("peak_bytes", explained.peak_bytes),
+        ("kernels", kernels(&text).len() as u64),
+    ];
     for (figure, ours) in ours {
         println!("{name}: {figure} {ours}, and for JAX {}", jax(figure));
     }
@@ -65,10 +78,19 @@ fn convolutions(text: &str) -> [usize; 3] {
 #[test]
 #[ignore = "downloads XLA's compiler for CUDA"]
 fn resnet9_on_a_gpu() {
-    let (image, size) =
-        (ImageShape { height: 32, width: 32, channels: 3 }, ResNet9Options::new().width(64));
+    let image = ImageShape {
+        height: 32,
+        width: 32,
+        channels: 3,
+    };
+    let size = ResNet9Options::new().width(64);
     let images = Tensor::placeholder([512, 32, 32, 3], DType::F16);
-    let text = compare("resnet9", |key| ResNet9::new(&key, image, 10, &size), classify, images);
+    let text = compare(
+        "resnet9",
+        |key| ResNet9::new(&key, image, 10, &size),
+        classify,
+        images,
+    );
     assert_eq!(convolutions(&text), [8, 7, 8]);
 }
 
@@ -87,17 +109,35 @@ type Block = ([LayerNorm; 2], Attention, [Dense; 2]);
 fn a_transformer_on_a_gpu() {
     let init = |key: Key| {
         let dense = || [[768, 3072], [3072, 768]].map(|[m, n]| Dense::new(&key, m, n));
-        let block = |_| ([768; 2].map(LayerNorm::new), Attention::new(&key, 768, 12), dense());
-        (Embedding::new(&key, 32000, 768), (0..4).map(block).collect())
+        let block = |_| {
+            (
+                [768; 2].map(LayerNorm::new),
+                Attention::new(&key, 768, 12),
+                dense(),
+            )
+        };
+        (
+            Embedding::new(&key, 32000, 768),
+            (0..4).map(block).collect(),
+        )
     };
     let logits = |(table, blocks): &mut (Embedding, Vec<Block>), tokens: &Tensor| {
         let block = |x: Tensor, ([first, second], attention, [up, down]): &Block| {
             let x = &x + attention.causal(&first.forward(&x));
             &x + down.forward(&nn::gelu(&up.forward(&second.forward(&x))))
         };
-        table.attend(&blocks.iter().fold(table.forward(tokens).cast(DType::Bf16), block))
+        table.attend(
+            &blocks
+                .iter()
+                .fold(table.forward(tokens).cast(DType::Bf16), block),
+        )
     };
-    compare("transformer", init, logits, Tensor::placeholder([8, 1024], DType::I32));
+    compare(
+        "transformer",
+        init,
+        logits,
+        Tensor::placeholder([8, 1024], DType::I32),
+    );
 }
 
 /// `traxel` with these arguments, which must keep XLA's INFO lines off stderr.
@@ -106,7 +146,10 @@ fn command(arguments: &str) -> String {
     optimized(|x: Tensor| x + 1, floats([]));
     let mut command = std::process::Command::new(env!("CARGO_BIN_EXE_traxel"));
     let output = command.args(arguments.split(' ')).output().unwrap();
-    assert!(output.status.success() && !output.stderr.starts_with(b"I"), "{output:?}");
+    assert!(
+        output.status.success() && !output.stderr.starts_with(b"I"),
+        "{output:?}"
+    );
     String::from_utf8(output.stdout).unwrap()
 }
 
@@ -120,11 +163,24 @@ fn each_of_the_trainers_models_on_gpus() {
         "--model resnet18 --data cifar10 --precision tf32 --program step",
     ];
     for flags in runs {
-        let text = command(&format!("hlo --platform cuda --gpu h100 --stage optimized {flags}"));
+        let text = command(&format!(
+            "hlo --platform cuda --gpu h100 --stage optimized {flags}"
+        ));
         assert_nothing_leaks(&text);
-        assert!(!text.contains(" convolution(") && text.contains("may-alias"), "{flags}");
-        assert_eq!(text.contains("__cudnn$conv"), !flags.contains("mlp"), "{flags}");
-        assert_eq!(text.contains("all-reduce"), flags.contains("--devices"), "{flags}");
+        assert!(
+            !text.contains(" convolution(") && text.contains("may-alias"),
+            "{flags}"
+        );
+        assert_eq!(
+            text.contains("__cudnn$conv"),
+            !flags.contains("mlp"),
+            "{flags}"
+        );
+        assert_eq!(
+            text.contains("all-reduce"),
+            flags.contains("--devices"),
+            "{flags}"
+        );
     }
 }
 
@@ -154,15 +210,23 @@ fn a_toolkit_on_the_path_is_left_alone() {
     use std::os::unix::fs::PermissionsExt;
     optimized(|x: Tensor| x + 1, floats([]));
     let folder = tempfile::tempdir().unwrap();
-    let (ptxas, mark) = (folder.path().join("ptxas"), folder.path().join("was run"));
+    let ptxas = folder.path().join("ptxas");
+    let mark = folder.path().join("was run");
     let version = "Cuda compilation tools, release 11.8, V11.8.89";
-    std::fs::write(&ptxas, format!("#!/bin/sh\n: >'{}'\necho '{version}'\n", mark.display()))
-        .unwrap();
+    std::fs::write(
+        &ptxas,
+        format!("#!/bin/sh\n: >'{}'\necho '{version}'\n", mark.display()),
+    )
+    .unwrap();
     std::fs::set_permissions(&ptxas, std::fs::Permissions::from_mode(0o755)).unwrap();
 
     let mut command = std::process::Command::new(env!("CARGO_BIN_EXE_traxel"));
     command.args("explain --gpu h100 --model mlp --program step".split(' '));
-    let path = format!("{}:{}", folder.path().display(), std::env::var("PATH").unwrap());
+    let path = format!(
+        "{}:{}",
+        folder.path().display(),
+        std::env::var("PATH").unwrap()
+    );
     let output = command.env("PATH", path).output().unwrap();
     assert!(output.status.success() && !mark.exists(), "{output:?}");
 }
@@ -189,6 +253,9 @@ fn the_speedruns_epoch_is_one_counted_loop_in_16_bits() {
     let calls = Vec::from_iter(text.lines().filter(|line| line.contains("=\"__cudnn$conv")));
     // Seven layers. The first has no gradient, and all the others have both.
     assert_eq!(calls.len(), 7 + 2 * 6, "{calls:#?}");
-    assert!(calls.iter().all(|call| call.contains("= (f16[")), "{calls:#?}");
+    assert!(
+        calls.iter().all(|call| call.contains("= (f16[")),
+        "{calls:#?}"
+    );
     assert!(text.contains(r#""known_trip_count":{"n":"25"}"#) && !text.contains(" convolution("));
 }

@@ -26,10 +26,17 @@ impl Page {
         let fenced = Regex::new(r"(?ms)^```([^\n]*)\n(.*?)^```$").unwrap();
         let mut blocks = Vec::new();
         for found in fenced.captures_iter(&text) {
-            blocks.push(Block { language: found[1].into(), code: found[2].into() });
+            blocks.push(Block {
+                language: found[1].into(),
+                code: found[2].into(),
+            });
         }
         let prose = fenced.replace_all(&text, "").into_owned();
-        Page { path: path.as_ref().into(), prose, blocks }
+        Page {
+            path: path.as_ref().into(),
+            prose,
+            blocks,
+        }
     }
 
     /// The anchor that GitHub gives each heading.
@@ -37,7 +44,12 @@ impl Page {
         let dropped = Regex::new(r"[^\w\- ]").unwrap();
         let mut anchors = Vec::new();
         for heading in first_groups(r"(?m)^#+ (.*)$", &self.prose) {
-            anchors.push(dropped.replace_all(&heading, "").to_lowercase().replace(' ', "-"));
+            anchors.push(
+                dropped
+                    .replace_all(&heading, "")
+                    .to_lowercase()
+                    .replace(' ', "-"),
+            );
         }
         anchors
     }
@@ -51,8 +63,11 @@ impl Page {
 
     fn resolves(&self, link: &str) -> bool {
         let (file, anchor) = link.split_once('#').unwrap_or((link, ""));
-        let target =
-            if file.is_empty() { self.path.clone() } else { self.path.with_file_name(file) };
+        let target = if file.is_empty() {
+            self.path.clone()
+        } else {
+            self.path.with_file_name(file)
+        };
         if !target.exists() {
             return false;
         }
@@ -62,14 +77,19 @@ impl Page {
     /// The blocks that rustdoc compiles, which include those that name no language.
     fn examples(&self) -> impl Iterator<Item = &Block> {
         let is_rust = |language: &str| language.is_empty() || language.starts_with("rust");
-        self.blocks.iter().filter(move |block| is_rust(&block.language))
+        self.blocks
+            .iter()
+            .filter(move |block| is_rust(&block.language))
     }
 }
 
 /// The first group of each match.
 fn first_groups(pattern: &str, text: &str) -> Vec<String> {
     let pattern = Regex::new(pattern).unwrap();
-    pattern.captures_iter(text).map(|found| found[1].to_string()).collect()
+    pattern
+        .captures_iter(text)
+        .map(|found| found[1].to_string())
+        .collect()
 }
 
 /// The Markdown files of `docs/`.
@@ -81,7 +101,12 @@ fn docs() -> Vec<PathBuf> {
 }
 
 fn pages() -> Vec<Page> {
-    let at_the_root = ["README.md", "ARCHITECTURE.md", "CHANGELOG.md", "CONTRIBUTING.md"];
+    let at_the_root = [
+        "README.md",
+        "ARCHITECTURE.md",
+        "CHANGELOG.md",
+        "CONTRIBUTING.md",
+    ];
     let mut paths = docs();
     paths.extend(at_the_root.map(PathBuf::from));
     paths.into_iter().map(Page::read).collect()
@@ -116,8 +141,14 @@ fn every_page_with_a_rust_example_is_a_doctest() {
         let path = page.path.display();
         let is_included = library.contains(&format!("include_str!(\"../{path}\")"));
         for example in page.examples() {
-            assert!(is_included, "add {path} to the module `manual` of src/lib.rs");
-            assert!(!example.language.contains("ignore"), "{path} has an ignored example");
+            assert!(
+                is_included,
+                "add {path} to the module `manual` of src/lib.rs"
+            );
+            assert!(
+                !example.language.contains("ignore"),
+                "{path} has an ignored example"
+            );
         }
     }
 }
@@ -132,7 +163,10 @@ fn the_tutorials_examples_are_whole_programs() {
         let has_hidden_line = code.lines().any(|line| line.trim_start().starts_with("# "));
         assert!(!has_hidden_line, "a hidden line in:\n{code}");
         for name in first_groups(r"(?m)^use (\w+)", code) {
-            assert!(name == "std" || name == "traxel", "the crate `{name}` in:\n{code}");
+            assert!(
+                name == "std" || name == "traxel",
+                "the crate `{name}` in:\n{code}"
+            );
         }
     }
 }

@@ -4,7 +4,16 @@ use crate::case::{Case, start};
 use crate::families;
 use traxel::{DType, ErrorKind, Tensor, jit};
 
-const SHAPES: [&[usize]; 8] = [&[], &[0], &[1], &[2], &[5], &[3, 4], &[2, 0, 3], &[2, 3, 4, 2]];
+const SHAPES: [&[usize]; 8] = [
+    &[],
+    &[0],
+    &[1],
+    &[2],
+    &[5],
+    &[3, 4],
+    &[2, 0, 3],
+    &[2, 3, 4, 2],
+];
 const DTYPES: [DType; 8] = [
     DType::Bool,
     DType::U8,
@@ -32,15 +41,19 @@ fn wrong_inputs(case: &Case) -> impl Iterator<Item = Vec<Tensor>> {
 #[test]
 fn wrong_shapes_and_types_get_an_error_with_the_users_line_and_a_fix() {
     start();
-    let (mut refused, mut unclear) = (0, Vec::new());
+    let mut refused = 0;
+    let mut unclear = Vec::new();
     for (_, mut cases) in families::all() {
         cases.dedup_by_key(|case| case.jax.name);
         for case in &cases {
             for inputs in wrong_inputs(case) {
-                let Err(error) = jit(|x: Vec<Tensor>| (case.f)(&x)).hlo(&inputs) else { continue };
+                let Err(error) = jit(|x: Vec<Tensor>| (case.f)(&x)).hlo(&inputs) else {
+                    continue;
+                };
                 refused += 1;
-                let placed =
-                    error.location().is_some_and(|at| at.file().starts_with("tests/ops/fam"));
+                let placed = error
+                    .location()
+                    .is_some_and(|at| at.file().starts_with("tests/ops/fam"));
                 if !placed
                     || error.kind() == ErrorKind::Internal
                     || !error.to_string().contains("help: ")

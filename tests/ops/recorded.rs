@@ -51,16 +51,24 @@ fn parse_case(block: &'static str) -> Recorded {
 fn parse_array(text: &str) -> Tensor {
     let (name, rest) = text.split_once('[').unwrap();
     let (sizes, elements) = rest.split_once(']').unwrap();
-    let dtype = *DType::ALL.iter().find(|dtype| dtype.to_string() == name).unwrap();
-    let shape: Vec<usize> = sizes.split_terminator(',').map(|size| size.parse().unwrap()).collect();
+    let dtype = *DType::ALL
+        .iter()
+        .find(|dtype| dtype.to_string() == name)
+        .unwrap();
+    let shape: Vec<usize> = sizes
+        .split_terminator(',')
+        .map(|size| size.parse().unwrap())
+        .collect();
     let elements = elements.split_whitespace();
     let bytes: Vec<u8> = match dtype {
-        _ if dtype.is_inexact() => {
-            elements.flat_map(|x| float_bytes(x.parse().unwrap(), dtype.real())).collect()
-        }
+        _ if dtype.is_inexact() => elements
+            .flat_map(|x| float_bytes(x.parse().unwrap(), dtype.real()))
+            .collect(),
         _ => {
             let bytes = |x: &str| x.parse::<i128>().unwrap().to_le_bytes();
-            elements.flat_map(|x| bytes(x).into_iter().take(dtype.size())).collect()
+            elements
+                .flat_map(|x| bytes(x).into_iter().take(dtype.size()))
+                .collect()
         }
     };
     Tensor::from_bytes(bytes, shape, dtype)
@@ -99,15 +107,22 @@ fn agree(actual: &Tensor, expected: &Tensor, exact: bool) -> traxel::Result<bool
     if exact || !expected.dtype().is_inexact() {
         return Ok(actual.to_bytes()? == expected.to_bytes()?);
     }
-    let (tolerance, actual, expected) =
-        (tolerance(expected.dtype().real()), parts(actual)?, parts(expected)?);
+    let tolerance = tolerance(expected.dtype().real());
+    let actual = parts(actual)?;
+    let expected = parts(expected)?;
     // A small element may be the difference of ordinary ones, and carries their rounding.
-    let largest = expected.iter().filter(|x| x.is_finite()).fold(0f64, |most, x| most.max(x.abs()));
+    let largest = expected
+        .iter()
+        .filter(|x| x.is_finite())
+        .fold(0f64, |most, x| most.max(x.abs()));
     let floor = 0.2 * largest.min(1.0);
-    Ok(actual.iter().zip(&expected).all(|(a, e)| match e.is_finite() {
-        true => (a - e).abs() <= tolerance * (e.abs() + floor),
-        false => a == e || (a.is_nan() && e.is_nan()),
-    }))
+    Ok(actual
+        .iter()
+        .zip(&expected)
+        .all(|(a, e)| match e.is_finite() {
+            true => (a - e).abs() <= tolerance * (e.abs() + floor),
+            false => a == e || (a.is_nan() && e.is_nan()),
+        }))
 }
 
 impl Recorded {
@@ -132,9 +147,13 @@ fn the_comparison_sees_types_shapes_values_and_nans() {
     let agrees = |text, exact| agree(&parse_array(text), &expected, exact).unwrap();
     assert!(agrees("f32[2] 1.000001 nan", false));
     assert!(!agrees("f32[2] 1.000001 nan", true));
-    for wrong in
-        ["f64[2] 1 nan", "f32[1,2] 1 nan", "f32[2] 1.0001 nan", "f32[2] 1 inf", "f32[2] nan nan"]
-    {
+    for wrong in [
+        "f64[2] 1 nan",
+        "f32[1,2] 1 nan",
+        "f32[2] 1.0001 nan",
+        "f32[2] 1 inf",
+        "f32[2] nan nan",
+    ] {
         assert!(!agrees(wrong, false), "{wrong}");
     }
 }

@@ -14,32 +14,58 @@ const TOLERANCE: f32 = 1e-4;
 fn floats(file: &SafeTensors, name: &str) -> Vec<f32> {
     let view = file.tensor(name).unwrap();
     assert_eq!(view.dtype(), safetensors::Dtype::F32);
-    view.data().as_chunks().0.iter().map(|&bytes| f32::from_le_bytes(bytes)).collect()
+    view.data()
+        .as_chunks()
+        .0
+        .iter()
+        .map(|&bytes| f32::from_le_bytes(bytes))
+        .collect()
 }
 
 fn check(run: &str, flags: &str) -> Folder {
-    let (jax, folder) = (SafeTensors::deserialize(FIXTURE).unwrap(), Folder::new());
+    let jax = SafeTensors::deserialize(FIXTURE).unwrap();
+    let folder = Folder::new();
     for name in ["train-images", "train-labels", "t10k-images", "t10k-labels"] {
         let view = jax.tensor(name).unwrap();
         folder.write_idx(name, view.shape(), view.data());
     }
     let seed = jax.tensor(&format!("{run}-seed")).unwrap().data()[0];
     let settings = format!("--epochs 2 --batch 8 --lr 0.01 --momentum 0.8 --seed {seed}");
-    let epochs = folder.events(&format!("train --data . {settings} --save w {flags}"), "epoch");
+    let epochs = folder.events(
+        &format!("train --data . {settings} --save w {flags}"),
+        "epoch",
+    );
     let columns = ["train_loss", "train_accuracy", "test_loss", "test_accuracy"];
     let metrics: Vec<f32> = (epochs.iter())
         .flat_map(|epoch| columns.map(|column| epoch[column].as_f64().unwrap() as f32))
         .collect();
-    assert_close("metrics", &metrics, &floats(&jax, &format!("{run}/epochs")), TOLERANCE);
+    assert_close(
+        "metrics",
+        &metrics,
+        &floats(&jax, &format!("{run}/epochs")),
+        TOLERANCE,
+    );
 
     let saved = folder.read("w");
     let saved = SafeTensors::deserialize(&saved).unwrap();
-    let recorded = jax.names().into_iter().filter(|name| name.starts_with(&format!("{run}/")));
+    let recorded = jax
+        .names()
+        .into_iter()
+        .filter(|name| name.starts_with(&format!("{run}/")));
     assert_eq!(saved.len(), recorded.count() - 1);
     for name in saved.names() {
         let all = floats(&saved, name);
-        let sample: Vec<f32> = all.iter().copied().step_by(all.len().div_ceil(SAMPLE)).collect();
-        assert_close(name, &sample, &floats(&jax, &format!("{run}/{name}")), TOLERANCE);
+        let sample: Vec<f32> = all
+            .iter()
+            .copied()
+            .step_by(all.len().div_ceil(SAMPLE))
+            .collect();
+        assert_close(
+            name,
+            &sample,
+            &floats(&jax, &format!("{run}/{name}")),
+            TOLERANCE,
+        );
     }
     folder
 }
@@ -65,7 +91,10 @@ fn resnet9_with_each_kind_of_convolution() {
         let flags = format!("--width 32 --convolutions {method}");
         let folder = check("resnet9-wide", &flags);
         let step = folder.stdout(&format!("hlo --program step --data . --batch 8 {flags}"));
-        assert!(calls.contains(&step.matches("traxel_conv").count()), "{method}");
+        assert!(
+            calls.contains(&step.matches("traxel_conv").count()),
+            "{method}"
+        );
     }
 }
 

@@ -7,15 +7,28 @@ use crate::command::{Folder, assert_fails};
 #[test]
 fn numbers_out_of_range() {
     let folder = Folder::new();
-    let counts = ["--width", "--pool-stride", "--limit", "--batch", "--devices"];
+    let counts = [
+        "--width",
+        "--pool-stride",
+        "--limit",
+        "--batch",
+        "--devices",
+    ];
     for (flags, values) in [
         (&counts[..], &["0", "-1", "1.5"][..]),
         (&["--epochs", "--seed", "--device-ids"], &["-1", "nan"]),
         (&["--lr"], &["0", "-0.1", "nan", "inf", "1e-60"]),
         (&["--momentum"], &["1", "-0.1", "nan"]),
     ] {
-        for (flag, value) in flags.iter().flat_map(|flag| values.iter().map(move |v| (flag, v))) {
-            folder.refuses(&format!("train {flag} {value}"), 2, &["invalid value", flag, value]);
+        for (flag, value) in flags
+            .iter()
+            .flat_map(|flag| values.iter().map(move |v| (flag, v)))
+        {
+            folder.refuses(
+                &format!("train {flag} {value}"),
+                2,
+                &["invalid value", flag, value],
+            );
         }
     }
 }
@@ -24,17 +37,29 @@ fn numbers_out_of_range() {
 fn flags_that_do_not_go_together() {
     let folder = Folder::new();
     for (arguments, parts) in [
-        ("train --batch 1439", &["1439", "1438 training examples"][..]),
-        ("train --data cifar10 --batch 99999999999", &["50000 training examples"]),
+        (
+            "train --batch 1439",
+            &["1439", "1438 training examples"][..],
+        ),
+        (
+            "train --data cifar10 --batch 99999999999",
+            &["50000 training examples"],
+        ),
         ("hlo --limit 10", &["batch of 32", "10 training examples"]),
         ("train --devices 3", &["batch of 32", "3 devices", "30"]),
         ("train --device-ids 1,1", &["only once"]),
-        ("train --devices 2 --device-ids 0", &["--devices is 2", "lists 1"]),
+        (
+            "train --devices 2 --device-ids 0",
+            &["--devices is 2", "lists 1"],
+        ),
         ("train --devices 99999999999", &["99999999999 devices"]),
         ("train --devices 2 --mode eager", &["eager"]),
         ("train --model mlp --width 8", &["--width", "mlp"]),
         ("train --pool-stride 3", &["8x8x1", "14x14"]),
-        ("train --width 18446744073709551615", &["--width", "at most"]),
+        (
+            "train --width 18446744073709551615",
+            &["--width", "at most"],
+        ),
         ("train --driver jax", &["xla-rs"]),
     ] {
         folder.refuses(arguments, 2, parts);
@@ -48,7 +73,11 @@ fn data_that_is_missing_cut_or_too_small() {
     folder.write_images(7);
     folder.refuses("train --data .", 2, &["too small", "7x7x1", "8x8"]);
     folder.write_idx("train-images", &[40, 7, 7], &[0; 100]);
-    folder.refuses("train --data . --model mlp", 2, &["train-images-idx3-ubyte", "cut short"]);
+    folder.refuses(
+        "train --data . --model mlp",
+        2,
+        &["train-images-idx3-ubyte", "cut short"],
+    );
 }
 
 #[test]
@@ -57,9 +86,16 @@ fn weights_that_do_not_fit() {
     folder.refuses("train --init w", 2, &["`w` cannot be read"]);
     folder.refuses("train --init .", 2, &["not a file"]);
     folder.stdout("train --width 1 --epochs 0 --save w");
-    let shapes = ["`conv0.weight` is f32[3,3,1,1] in the file, f32[3,3,1,16]", "`dense.weight`"];
+    let shapes = [
+        "`conv0.weight` is f32[3,3,1,1] in the file, f32[3,3,1,16]",
+        "`dense.weight`",
+    ];
     folder.refuses("train --init w", 2, &shapes);
-    folder.refuses("train --init w --model mlp", 2, &["`dense2.bias`", "`conv7.bias`"]);
+    folder.refuses(
+        "train --init w --model mlp",
+        2,
+        &["`dense2.bias`", "`conv7.bias`"],
+    );
 }
 
 #[test]
@@ -82,8 +118,15 @@ fn divergence_names_the_step_and_keeps_the_old_weights() {
         folder.refuses(&format!("{diverging} {flags}"), 1, &parts);
     }
     // The only step's loss is finite, and so are the weights that it leaves.
-    folder.refuses(&format!("{diverging} --limit 32"), 1, &["diverged", "test loss"]);
-    assert_eq!((folder.names(), folder.read("w")), (vec!["w".into()], b"old".into()));
+    folder.refuses(
+        &format!("{diverging} --limit 32"),
+        1,
+        &["diverged", "test loss"],
+    );
+    assert_eq!(
+        (folder.names(), folder.read("w")),
+        (vec!["w".into()], b"old".into())
+    );
 }
 
 #[test]
@@ -96,7 +139,11 @@ fn what_cannot_fit_in_memory_is_refused_before_it_is_made() {
         "--width 100000 --epochs 0 --save w",
         "--data cifar10 --width 512 --pool-stride 1 --batch 50000",
     ] {
-        folder.refuses(&format!("train {flags}"), 1, &["memory", "available", "--batch"]);
+        folder.refuses(
+            &format!("train {flags}"),
+            1,
+            &["memory", "available", "--batch"],
+        );
     }
 }
 

@@ -15,18 +15,25 @@ use crate::common::{assert_close, assert_mentions, values};
 const SMALL: &str = "--model mlp --image-size 4 --steps 3";
 
 fn weights(folder: &Folder, flags: &str) -> Vec<f32> {
-    let result =
-        folder.events(&format!("bench train {SMALL} --save w {flags}"), "result").remove(0);
+    let result = folder
+        .events(&format!("bench train {SMALL} --save w {flags}"), "result")
+        .remove(0);
     let [rate, busy] =
         ["images_per_second", "utilization"].map(|name| result[name].as_f64().unwrap());
-    assert!(rate > 0.0 && busy > 0.0 && busy <= 1.0 && result["peak_bytes"].is_u64(), "{result}");
+    assert!(
+        rate > 0.0 && busy > 0.0 && busy <= 1.0 && result["peak_bytes"].is_u64(),
+        "{result}"
+    );
     values(&load_all(folder.path("w")).unwrap())
 }
 
 #[test]
 fn every_source_and_strategy_trains_to_the_same_weights() {
     let folder = Folder::new();
-    let mut feed = folder.command("feed --bind 0 --batch 3 --image-size 4 --json").spawn().unwrap();
+    let mut feed = folder
+        .command("feed --bind 0 --batch 3 --image-size 4 --json")
+        .spawn()
+        .unwrap();
     let line: Value = BufReader::new(feed.stdout.take().unwrap())
         .lines()
         .next()
@@ -62,16 +69,24 @@ fn every_source_and_strategy_trains_to_the_same_weights() {
 #[test]
 fn inference_is_the_same_on_any_devices_and_its_trace_ends_after_200_steps() {
     let folder = Folder::new();
-    let [one, two] =
-        ["--steps 1", "--steps 230 --devices 2 --input queue --trace t"].map(|flags| {
-            let result =
-                &folder.events(&format!("bench infer {SMALL} --batch 4 {flags}"), "result")[0];
-            result["logit_norm"].as_f64().unwrap() as f32
-        });
+    let [one, two] = [
+        "--steps 1",
+        "--steps 230 --devices 2 --input queue --trace t",
+    ]
+    .map(|flags| {
+        let result = &folder.events(&format!("bench infer {SMALL} --batch 4 {flags}"), "result")[0];
+        result["logit_norm"].as_f64().unwrap() as f32
+    });
     assert_close("the logits' norm", &[two], &[one], 1e-5 * one);
     let trace: Vec<Value> = serde_json::from_slice(&folder.read("t")).unwrap();
     // Each launch is on both devices' tracks, and one made the weights.
-    assert_eq!(trace.iter().filter(|event| event["name"] == "execute").count(), 2 * (1 + 200));
+    assert_eq!(
+        trace
+            .iter()
+            .filter(|event| event["name"] == "execute")
+            .count(),
+        2 * (1 + 200)
+    );
     folder.refuses("bench infer --batch 3 --devices 2", 2, &["does not divide"]);
     folder.refuses("bench train --input disk", 2, &["zmq:ADDRESS"]);
 }
@@ -79,9 +94,13 @@ fn inference_is_the_same_on_any_devices_and_its_trace_ends_after_200_steps() {
 #[test]
 fn a_producer_waits_for_a_consumer_that_does_not_read() {
     let mut producer = Producer::bind("0").unwrap();
-    let (address, (sent, counts)) = (producer.address().to_owned(), std::sync::mpsc::channel());
+    let address = producer.address().to_owned();
+    let (sent, counts) = std::sync::mpsc::channel();
     std::thread::spawn(move || {
-        let batch = Batch::new(Tensor::new(&vec![0u8; 1 << 20], [1, 1 << 20]), vec![0].into());
+        let batch = Batch::new(
+            Tensor::new(&vec![0u8; 1 << 20], [1, 1 << 20]),
+            vec![0].into(),
+        );
         (0..).try_for_each(|count| sent.send(producer.send(&batch).map(|()| count).unwrap()))
     });
     let mut batches = Consumer::connect(&address, Duration::from_secs(2)).unwrap();
@@ -92,7 +111,10 @@ fn a_producer_waits_for_a_consumer_that_does_not_read() {
     assert!(ahead < 40, "{ahead} MiB");
     assert!(batches.by_ref().take(50).all(|batch| batch.is_ok()));
     drop(counts);
-    assert_mentions(batches.find_map(Result::err).unwrap(), &["no batches from the producer"]);
+    assert_mentions(
+        batches.find_map(Result::err).unwrap(),
+        &["no batches from the producer"],
+    );
 }
 
 #[test]
@@ -105,12 +127,26 @@ fn a_malformed_message_or_a_silent_producer_is_an_error() {
     assert_mentions(Producer::bind(&address).err().unwrap(), &["cannot listen"]);
     let consumer = std::thread::spawn(move || {
         let mut batches = Consumer::connect(&address, Duration::from_secs(3)).unwrap();
-        assert_eq!(batches.next().unwrap().unwrap().labels.to_vec::<i32>().unwrap(), [7, 8]);
-        assert_mentions(batches.next().unwrap().unwrap_err(), &["not a batch", "u8[2]", "i64[1]"]);
+        assert_eq!(
+            batches
+                .next()
+                .unwrap()
+                .unwrap()
+                .labels
+                .to_vec::<i32>()
+                .unwrap(),
+            [7, 8]
+        );
+        assert_mentions(
+            batches.next().unwrap().unwrap_err(),
+            &["not a batch", "u8[2]", "i64[1]"],
+        );
         assert!(batches.next().is_none());
     });
     for labels in [vec![7i64, 8], vec![7]] {
-        producer.send(&Batch::new(Tensor::from(vec![0u8; 2]), labels.into())).unwrap();
+        producer
+            .send(&Batch::new(Tensor::from(vec![0u8; 2]), labels.into()))
+            .unwrap();
     }
     consumer.join().unwrap();
 }

@@ -12,19 +12,37 @@ const TRAIN: &str = "train --model mlp --limit 64 --epochs 1 --driver plugin --j
 
 fn command(folder: &Folder, flags: &str) -> Command {
     let mut command = folder.command(&format!("{TRAIN} {flags}"));
-    command.env("TRAXEL_PLUGIN", traxel::devices::install_plugin(Platform::Cpu).unwrap());
-    command.env("TRAXEL_HOME", folder.path("home")).env_remove("TRAXEL_CACHE_LIMIT");
+    command.env(
+        "TRAXEL_PLUGIN",
+        traxel::devices::install_plugin(Platform::Cpu).unwrap(),
+    );
+    command
+        .env("TRAXEL_HOME", folder.path("home"))
+        .env_remove("TRAXEL_CACHE_LIMIT");
     command
 }
 
 /// Whether each program came from the cache, and the loss.
 fn outcome(child: std::io::Result<Child>) -> (Vec<bool>, f64) {
     let output = child.unwrap().wait_with_output().unwrap();
-    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    assert!(
+        output.status.success(),
+        "{}",
+        String::from_utf8_lossy(&output.stderr)
+    );
     let events = serde_json::Deserializer::from_slice(&output.stdout).into_iter::<Value>();
     let events: Vec<_> = events.map(Result::unwrap).collect();
-    let loss = events.iter().find_map(|event| event["test_loss"].as_f64()).unwrap();
-    (events.iter().filter_map(|event| event["cached"].as_bool()).collect(), loss)
+    let loss = events
+        .iter()
+        .find_map(|event| event["test_loss"].as_f64())
+        .unwrap();
+    (
+        events
+            .iter()
+            .filter_map(|event| event["cached"].as_bool())
+            .collect(),
+        loss,
+    )
 }
 
 #[test]
@@ -64,5 +82,9 @@ fn a_cache_that_is_off_or_cannot_be_written_costs_nothing_else() {
     assert!(folder.names().is_empty());
     fs::write(folder.path("home"), "a file").unwrap();
     assert_eq!(outcome(command(&folder, "").spawn()).0, [false, false]);
-    assert_fails(command(&folder, "").env("TRAXEL_CACHE_LIMIT", "1G"), 2, &["`1G`", "bytes"]);
+    assert_fails(
+        command(&folder, "").env("TRAXEL_CACHE_LIMIT", "1G"),
+        2,
+        &["`1G`", "bytes"],
+    );
 }

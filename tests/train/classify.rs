@@ -23,14 +23,21 @@ fn rings() -> RgbImage {
 #[ignore = "it downloads pretrained weights"]
 fn a_pretrained_answer_is_timms_and_a_bad_image_does_not_stop_the_rest() {
     let folder = Folder::new();
-    rings().save_with_format(folder.path("rings.JPG"), ImageFormat::Png).unwrap();
+    rings()
+        .save_with_format(folder.path("rings.JPG"), ImageFormat::Png)
+        .unwrap();
     fs::write(folder.path("notes.png"), "not a picture").unwrap();
     let output = folder
-        .command(&format!("classify --weights {MODEL} --json notes.png gone.png rings.JPG"))
+        .command(&format!(
+            "classify --weights {MODEL} --json notes.png gone.png rings.JPG"
+        ))
         .output()
         .unwrap();
     assert_eq!(output.status.code(), Some(2));
-    assert_mentions(String::from_utf8_lossy(&output.stderr), &["notes.png", "gone.png", "2 of 3"]);
+    assert_mentions(
+        String::from_utf8_lossy(&output.stderr),
+        &["notes.png", "gone.png", "2 of 3"],
+    );
     let lines: Vec<Value> = String::from_utf8(output.stdout)
         .unwrap()
         .lines()
@@ -42,8 +49,17 @@ fn a_pretrained_answer_is_timms_and_a_bad_image_does_not_stop_the_rest() {
         .iter()
         .flat_map(|it| ["class", "probability"].map(|name| it[name].as_f64().unwrap() as f32))
         .collect();
-    assert_close("top", &found[..4], &recorded(include_str!("fixtures/torch.json"), "rings"), 1e-3);
-    assert!(!top[0]["label"].as_str().unwrap().starts_with("class"), "{}", top[0]);
+    assert_close(
+        "top",
+        &found[..4],
+        &recorded(include_str!("fixtures/torch.json"), "rings"),
+        1e-3,
+    );
+    assert!(
+        !top[0]["label"].as_str().unwrap().starts_with("class"),
+        "{}",
+        top[0]
+    );
 }
 
 #[test]
@@ -53,7 +69,10 @@ fn labels_must_be_as_many_as_a_pretrained_models_classes() {
     fs::write(folder.path("labels"), "\u{feff}cat\r\ndog\r\n").unwrap();
     let weights = hub::fetch(MODEL, "model.safetensors").unwrap();
     folder.refuses(
-        &format!("classify --weights {} --labels labels a.png", weights.display()),
+        &format!(
+            "classify --weights {} --labels labels a.png",
+            weights.display()
+        ),
         2,
         &["2 lines, for 1000"],
     );
@@ -62,18 +81,36 @@ fn labels_must_be_as_many_as_a_pretrained_models_classes() {
 #[test]
 fn files_that_do_not_fit_are_refused() {
     let folder = Folder::new();
-    folder.refuses("classify --weights gone.safetensors a.png", 2, &["does not exist"]);
+    folder.refuses(
+        "classify --weights gone.safetensors a.png",
+        2,
+        &["does not exist"],
+    );
     folder.stdout("train --model mlp --epochs 0 --save w");
     folder.refuses(
         "classify --weights w a.png",
         2,
-        &["do not fit the model", "a plain ResNet", "`dense0.weight` (f32[64,300])"],
+        &[
+            "do not fit the model",
+            "a plain ResNet",
+            "`dense0.weight` (f32[64,300])",
+        ],
     );
-    fs::write(folder.path("config.json"), r#"{"architecture": "resnetblur50"}"#).unwrap();
-    folder.refuses("classify --weights w a.png", 2, &["not a plain ResNet", "resnetblur50"]);
+    fs::write(
+        folder.path("config.json"),
+        r#"{"architecture": "resnetblur50"}"#,
+    )
+    .unwrap();
+    folder.refuses(
+        "classify --weights w a.png",
+        2,
+        &["not a plain ResNet", "resnetblur50"],
+    );
     let mut offline = folder.command("classify --weights some/model a.png");
     crate::command::assert_fails(
-        offline.env("HF_HUB_OFFLINE", "1").env("HF_HUB_CACHE", folder.path("cache")),
+        offline
+            .env("HF_HUB_OFFLINE", "1")
+            .env("HF_HUB_CACHE", folder.path("cache")),
         1,
         &["HF_HUB_OFFLINE"],
     );
@@ -89,8 +126,11 @@ fn a_config_value_is_understood_or_refused_by_name() {
         [_, _, 1, _] => x.repeat(3, 2),
         _ => x.clone(),
     };
-    traxel::weights::save(&traxel::tree::map(&tensors, three), folder.path("model.safetensors"))
-        .unwrap();
+    traxel::weights::save(
+        &traxel::tree::map(&tensors, three),
+        folder.path("model.safetensors"),
+    )
+    .unwrap();
     rings().save(folder.path("a.png")).unwrap();
     const CLASSIFY: &str = "classify --json --weights model.safetensors a.png";
     let configure =
@@ -116,6 +156,10 @@ fn a_config_value_is_understood_or_refused_by_name() {
         r#""architecture": 50"#,
     ] {
         configure(field);
-        folder.refuses(CLASSIFY, 2, &[&format!("`{}`", field.split('"').nth(1).unwrap())]);
+        folder.refuses(
+            CLASSIFY,
+            2,
+            &[&format!("`{}`", field.split('"').nth(1).unwrap())],
+        );
     }
 }

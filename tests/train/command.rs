@@ -26,7 +26,9 @@ impl Folder {
 
     pub fn names(&self) -> Vec<String> {
         let entries = fs::read_dir(&self.0).unwrap();
-        entries.map(|entry| entry.unwrap().file_name().into_string().unwrap()).collect()
+        entries
+            .map(|entry| entry.unwrap().file_name().into_string().unwrap())
+            .collect()
     }
 
     /// Writes a file of a data set, such as `train-images`.
@@ -40,8 +42,9 @@ impl Folder {
 
     /// Writes a set of 40 training and 40 test images, grey and square.
     pub fn write_images(&self, side: usize) {
-        let pixels: Vec<u8> =
-            (0..40 * side * side).map(|index| (index * index % 251) as u8).collect();
+        let pixels: Vec<u8> = (0..40 * side * side)
+            .map(|index| (index * index % 251) as u8)
+            .collect();
         let labels: Vec<u8> = (0..10).cycle().take(40).collect();
         for split in ["train", "t10k"] {
             self.write_idx(&format!("{split}-images"), &[40, side, side], &pixels);
@@ -51,17 +54,26 @@ impl Folder {
 
     pub fn command(&self, arguments: &str) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_traxel"));
-        command.args(arguments.split_whitespace()).current_dir(&self.0);
+        command
+            .args(arguments.split_whitespace())
+            .current_dir(&self.0);
         // No server has port 0, so no test can download a data set.
         command.env("TRAXEL_DATA_MIRROR", "http://127.0.0.1:0");
-        command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        command
+            .stdin(Stdio::null())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped());
         command
     }
 
     #[track_caller]
     pub fn stdout(&self, arguments: &str) -> String {
         let output = self.command(arguments).output().unwrap();
-        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+        assert!(
+            output.status.success(),
+            "{}",
+            String::from_utf8_lossy(&output.stderr)
+        );
         String::from_utf8(output.stdout).unwrap()
     }
 
@@ -69,7 +81,9 @@ impl Folder {
     #[track_caller]
     pub fn events(&self, arguments: &str, kind: &str) -> Vec<Value> {
         let stdout = self.stdout(&format!("{arguments} --json"));
-        let events = stdout.lines().map(|line| serde_json::from_str::<Value>(line).unwrap());
+        let events = stdout
+            .lines()
+            .map(|line| serde_json::from_str::<Value>(line).unwrap());
         events.filter(|event| event["event"] == kind).collect()
     }
 
@@ -86,5 +100,8 @@ pub fn assert_fails(command: &mut Command, status: i32, parts: &[&str]) {
     let stderr = String::from_utf8_lossy(&output.stderr);
     assert_eq!(output.status.code(), Some(status), "{command:?}: {stderr}");
     assert_mentions(&stderr, &[&["error: "], parts].concat());
-    assert!(!String::from_utf8_lossy(&output.stdout).contains("images/s"), "{command:?} trained");
+    assert!(
+        !String::from_utf8_lossy(&output.stdout).contains("images/s"),
+        "{command:?} trained"
+    );
 }

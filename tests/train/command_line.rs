@@ -33,7 +33,9 @@ fn events_have_their_documented_fields() {
     let stdout =
         Folder::new().stdout("train --model mlp --limit 400 --epochs 2 --devices 2 --json");
     let events: Vec<Value> = stdout.lines().map(|line| line.parse().unwrap()).collect();
-    let [start, compile, _, _, epoch, result] = &events[..] else { panic!("{stdout}") };
+    let [start, compile, _, _, epoch, result] = &events[..] else {
+        panic!("{stdout}")
+    };
     let driver = &Folder::new().events("devices", "devices")[0]["driver"];
     let expected = json!({
         "event": "start", "model": "mlp", "parameters": 65 * 300 + 301 * 100 + 101 * 10,
@@ -41,14 +43,20 @@ fn events_have_their_documented_fields() {
         "platform": "cpu", "driver": driver, "devices": 2,
     });
     assert_eq!(*start, expected);
-    let (seconds, cached) =
-        (compile["seconds"].as_f64().unwrap(), compile["cached"].as_bool().unwrap());
+    let seconds = compile["seconds"].as_f64().unwrap();
+    let cached = compile["cached"].as_bool().unwrap();
     let expected =
         json!({"event": "compile", "name": "train_epoch", "seconds": seconds, "cached": cached});
     assert_eq!(*compile, expected);
     let number = |name: &str| epoch[name].as_f64().unwrap();
     let mut expected = json!({"event": "epoch", "epoch": 2, "launches": 1});
-    for name in ["train_loss", "train_accuracy", "test_loss", "test_accuracy", "train_seconds"] {
+    for name in [
+        "train_loss",
+        "train_accuracy",
+        "test_loss",
+        "test_accuracy",
+        "train_seconds",
+    ] {
         expected[name] = number(name).into();
     }
     expected["images_per_second"] = number("images_per_second").into();
@@ -68,9 +76,17 @@ fn full_size_resnet9_has_the_published_parameters() {
     assert_eq!(start["parameters"], 6_570_890);
     let file = folder.read("w");
     let file = safetensors::SafeTensors::deserialize(&file).unwrap();
-    assert_eq!(file.tensor("conv1.weight").unwrap().shape(), [3, 3, 64, 128]);
+    assert_eq!(
+        file.tensor("conv1.weight").unwrap().shape(),
+        [3, 3, 64, 128]
+    );
     assert_eq!(file.tensor("dense.weight").unwrap().shape(), [512, 10]);
-    assert_eq!(file.iter().map(|(_, view)| view.data().len()).sum::<usize>(), 4 * 6_570_890);
+    assert_eq!(
+        file.iter()
+            .map(|(_, view)| view.data().len())
+            .sum::<usize>(),
+        4 * 6_570_890
+    );
 }
 
 #[test]
@@ -78,8 +94,13 @@ fn dawnbench_leaves_five_epochs_out_of_its_mean() {
     let flags = "--preset dawnbench --data digits --model mlp --epochs 7 --json";
     let stdout = Folder::new().stdout(&format!("train {flags}"));
     let events: Vec<Value> = stdout.lines().map(|line| line.parse().unwrap()).collect();
-    let [.., sixth, seventh, result] = &events[..] else { panic!("{stdout}") };
-    let sum: f64 = [sixth, seventh].iter().map(|e| e["train_seconds"].as_f64().unwrap()).sum();
+    let [.., sixth, seventh, result] = &events[..] else {
+        panic!("{stdout}")
+    };
+    let sum: f64 = [sixth, seventh]
+        .iter()
+        .map(|e| e["train_seconds"].as_f64().unwrap())
+        .sum();
     assert_eq!(result["timed_epochs"], 2);
     assert!((result["mean_train_seconds"].as_f64().unwrap() - sum / 2.0).abs() < 1e-9);
 }
@@ -111,18 +132,28 @@ fn devices_are_listed() {
     let folder = Folder::new();
     let found = &folder.events("devices --devices 3", "devices")[0];
     assert_eq!(found["devices"].as_array().unwrap().len(), 3);
-    assert_mentions(folder.stdout("devices"), &["driver", "platform  cpu", "device 0"]);
+    assert_mentions(
+        folder.stdout("devices"),
+        &["driver", "platform  cpu", "device 0"],
+    );
 }
 
 #[test]
 fn a_closed_stdout_ends_a_command_quietly_but_not_before_it_has_saved() {
     let folder = Folder::new();
-    for arguments in ["hlo", "train --epochs 1000000", "train --model mlp --epochs 1 --save w"] {
+    for arguments in [
+        "hlo",
+        "train --epochs 1000000",
+        "train --model mlp --epochs 1 --save w",
+    ] {
         let (reader, writer) = std::io::pipe().unwrap();
         drop(reader);
         let output = folder.command(arguments).stdout(writer).output().unwrap();
         let stderr = String::from_utf8_lossy(&output.stderr);
-        assert!(output.status.success() && !stderr.contains("error"), "{arguments}: {stderr}");
+        assert!(
+            output.status.success() && !stderr.contains("error"),
+            "{arguments}: {stderr}"
+        );
     }
     assert_eq!(folder.names(), ["w"]);
 }
@@ -133,16 +164,26 @@ fn memory_stays_flat_until_ctrl_c() {
     let folder = Folder::new();
     let mut command = folder.command("train --model mlp --batch 256 --epochs 100000 --save w");
     let mut child = command.spawn().unwrap();
-    let (id, mut lines) = (child.id(), BufReader::new(child.stdout.take().unwrap()).lines());
+    let id = child.id();
+    let mut lines = BufReader::new(child.stdout.take().unwrap()).lines();
     let mut kib_after = |epochs| {
         lines.nth(epochs).unwrap().unwrap();
         let status = std::fs::read_to_string(format!("/proc/{id}/status")).unwrap();
-        let resident = status.split_once("VmRSS:").unwrap().1.split_whitespace().next();
+        let resident = status
+            .split_once("VmRSS:")
+            .unwrap()
+            .1
+            .split_whitespace()
+            .next();
         resident.unwrap().parse::<i64>().unwrap()
     };
-    let (early, late) = (kib_after(50), kib_after(300));
+    let early = kib_after(50);
+    let late = kib_after(300);
     let interrupt = format!("kill -INT {id}");
-    std::process::Command::new("sh").args(["-c", &interrupt]).status().unwrap();
+    std::process::Command::new("sh")
+        .args(["-c", &interrupt])
+        .status()
+        .unwrap();
     assert_eq!(child.wait().unwrap().code(), Some(130));
     assert!(folder.names().is_empty());
     // Keeping just the images of each epoch would add 27 MB.

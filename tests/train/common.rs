@@ -21,8 +21,11 @@ pub fn digits(limit: usize) -> Dataset {
 }
 
 pub fn resnet9(data: &Dataset, width: usize) -> ResNet9 {
-    let (image, size) = (data.train().shape(), ResNet9Options::new().width(width));
-    jit(move |key: Key| ResNet9::new(&key, image, 10, &size)).call(random::key(1)).unwrap()
+    let image = data.train().shape();
+    let size = ResNet9Options::new().width(width);
+    jit(move |key: Key| ResNet9::new(&key, image, 10, &size))
+        .call(random::key(1))
+        .unwrap()
 }
 
 pub fn mlp(data: &Dataset) -> Mlp {
@@ -30,14 +33,20 @@ pub fn mlp(data: &Dataset) -> Mlp {
 }
 
 pub fn values<T: Tree>(weights: &T) -> Vec<f32> {
-    tree::leaves(weights).iter().flat_map(|leaf| leaf.to_vec::<f32>().unwrap()).collect()
+    tree::leaves(weights)
+        .iter()
+        .flat_map(|leaf| leaf.to_vec::<f32>().unwrap())
+        .collect()
 }
 
 #[track_caller]
 pub fn assert_close(what: &str, found: &[f32], expected: &[f32], tolerance: f32) {
     assert_eq!(found.len(), expected.len(), "{what}");
     for (index, (found, expected)) in found.iter().zip(expected).enumerate() {
-        assert!((found - expected).abs() <= tolerance, "{what}[{index}]: {found}, not {expected}");
+        assert!(
+            (found - expected).abs() <= tolerance,
+            "{what}[{index}]: {found}, not {expected}"
+        );
     }
 }
 
@@ -66,7 +75,9 @@ const CHILD: &str = "TRAXEL_TEST_CHILD";
 /// The command that runs one test of this binary in a process of its own.
 pub fn rerun(test: &str) -> std::process::Command {
     let mut command = std::process::Command::new(std::env::current_exe().unwrap());
-    command.args([test, "--exact", "--nocapture"]).env(CHILD, "1");
+    command
+        .args([test, "--exact", "--nocapture"])
+        .env(CHILD, "1");
     command
 }
 

@@ -28,15 +28,18 @@ const PIECES: [&[u8]; 12] = [
 ];
 
 fn fuzz(folder: &Folder, name: &str, read: impl Fn() -> bool) {
-    let (whole, mut refused) = (folder.read(name), 0);
+    let whole = folder.read(name);
+    let mut refused = 0;
     assert!(read(), "{name} is refused as it is");
     let rounds = std::env::var("FUZZ_ROUNDS").map_or(300, |rounds| rounds.parse().unwrap());
     for seed in 0..rounds {
-        let (mut rng, mut bytes) = (Rng::new(seed), whole.clone());
+        let mut rng = Rng::new(seed);
+        let mut bytes = whole.clone();
         for _ in 0..=rng.below(3) {
             // Headers come first.
             let reach = [bytes.len(), 160][rng.below(2)].min(bytes.len());
-            let (at, piece) = (rng.below(reach + 1), PIECES[rng.below(PIECES.len())]);
+            let at = rng.below(reach + 1);
+            let piece = PIECES[rng.below(PIECES.len())];
             let end = |length: usize| (at + length).min(bytes.len());
             let (end, new) = match rng.below(8) {
                 0 => (bytes.len(), Vec::new()),
@@ -59,17 +62,26 @@ fn data_sets() {
     let folder = Folder::new();
     let loads = |name| {
         let source = Source::Path(folder.path(name));
-        move || source.load("unused".as_ref()).map(|set| set.train().channel_stats()).is_ok()
+        move || {
+            source
+                .load("unused".as_ref())
+                .map(|set| set.train().channel_stats())
+                .is_ok()
+        }
     };
     folder.write_images(1);
     for name in ["train-images-idx3-ubyte", "t10k-labels-idx1-ubyte"] {
         fuzz(&folder, name, loads(name));
     }
-    for name in (1..=5).map(|n| format!("data_batch_{n}.bin")).chain(["test_batch.bin".into()]) {
+    for name in (1..=5)
+        .map(|n| format!("data_batch_{n}.bin"))
+        .chain(["test_batch.bin".into()])
+    {
         fs::write(folder.path(&name), [3; 3073]).unwrap();
     }
     fuzz(&folder, "test_batch.bin", loads("test_batch.bin"));
-    let (images, labels) = (Tensor::new(&[0.5f32; 8], [2, 2, 2]), Tensor::from(vec![0i64, 1]));
+    let images = Tensor::new(&[0.5f32; 8], [2, 2, 2]);
+    let labels = Tensor::from(vec![0i64, 1]);
     let set = BTreeMap::from([
         ("x_train", images.clone()),
         ("x_test", images),
@@ -82,19 +94,30 @@ fn data_sets() {
 
 #[test]
 fn arrays_weights_and_pictures() {
-    let (folder, tensor) = (Folder::new(), Tensor::new(&[1i16; 6], [1, 2, 3]));
+    let folder = Folder::new();
+    let tensor = Tensor::new(&[1i16; 6], [1, 2, 3]);
     npy::save(&tensor, folder.path("npy")).unwrap();
-    fuzz(&folder, "npy", || npy::load(folder.path("npy")).map(|x| x.to_string()).is_ok());
+    fuzz(&folder, "npy", || {
+        npy::load(folder.path("npy")).map(|x| x.to_string()).is_ok()
+    });
     weights::save(&[tensor.clone(), tensor], folder.path("w")).unwrap();
     fuzz(&folder, "w", || weights::load_all(folder.path("w")).is_ok());
-    fs::copy("tests/train/fixtures/checkpoint-v1.safetensors", folder.path("c")).unwrap();
+    fs::copy(
+        "tests/train/fixtures/checkpoint-v1.safetensors",
+        folder.path("c"),
+    )
+    .unwrap();
     fuzz(&folder, "c", || Checkpoint::load(folder.path("c")).is_ok());
-    for name in ["a.png", "a.jpg", "a.webp", "a.gif", "a.bmp", "a.tiff", "a.ppm"] {
+    for name in [
+        "a.png", "a.jpg", "a.webp", "a.gif", "a.bmp", "a.tiff", "a.ppm",
+    ] {
         image::RgbImage::new(3, 2).save(folder.path(name)).unwrap();
         // A header may claim a vast image that the decoder then fills in.
         let fit = |it: Picture| {
             (it.pixels().len() < 9999).then(|| it.fit([3, 3], [2, 2], Filter::Bicubic))
         };
-        fuzz(&folder, name, || Picture::read(folder.path(name)).map(fit).is_ok());
+        fuzz(&folder, name, || {
+            Picture::read(folder.path(name)).map(fit).is_ok()
+        });
     }
 }

@@ -5,7 +5,11 @@
 fn a_build_without_mpi_refuses_to_train_several_times_over() {
     let folder = crate::command::Folder::new();
     let mut command = folder.command("train");
-    crate::command::assert_fails(command.env("OMPI_COMM_WORLD_SIZE", "2"), 1, &["--features mpi"]);
+    crate::command::assert_fails(
+        command.env("OMPI_COMM_WORLD_SIZE", "2"),
+        1,
+        &["--features mpi"],
+    );
 }
 
 #[cfg(feature = "mpi")]
@@ -45,32 +49,46 @@ mod with_mpi {
                 .args(["-np", "1", program])
                 .args(rank.split(' '));
         }
-        command.current_dir(folder.path("")).env("TRAXEL_PATIENCE", "5");
-        command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        command
+            .current_dir(folder.path(""))
+            .env("TRAXEL_PATIENCE", "5");
+        command
+            .stdin(Stdio::null())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped());
         command
     }
 
     fn succeeds(folder: &Folder, ranks: [&str; 2]) -> String {
         let output = mpirun(folder, ranks).output().unwrap();
-        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+        assert!(
+            output.status.success(),
+            "{}",
+            String::from_utf8_lossy(&output.stderr)
+        );
         String::from_utf8(output.stdout).unwrap()
     }
 
-    /// One run, an epoch by each strategy in turn. Only rank 0 has the first weights, and its own folder.
+    /// One run, an epoch by each strategy in turn. Only rank 0 has the first weights, and its own
+    /// folder.
     #[test]
     fn two_ranks_match_one_device_by_every_strategy() {
         let folder = Folder::new();
         folder.stdout("train --model mlp --epochs 0 --seed 5 --save first");
-        folder.stdout(&format!("{TRAIN} --init first --epochs 4 --out alone --save expected"));
+        folder.stdout(&format!(
+            "{TRAIN} --init first --epochs 4 --out alone --save expected"
+        ));
         for (epochs, update) in
             (1..).zip(["sharded", "parameter-server", "fully-sharded", "replicated"])
         {
             let flags = format!(
                 "{TRAIN} --devices 2 --variable-update {update} --epochs {epochs} --resume --json"
             );
-            let ranks =
-                ["--init first --out run --save found", "--init none --out unused --save none"]
-                    .map(|own| format!("{flags} {own}"));
+            let ranks = [
+                "--init first --out run --save found",
+                "--init none --out unused --save none",
+            ]
+            .map(|own| format!("{flags} {own}"));
             let stdout = succeeds(&folder, [&ranks[0], &ranks[1]]);
             assert_eq!(stdout.matches(r#""event":"epoch""#).count(), 1, "{stdout}");
         }
@@ -80,7 +98,10 @@ mod with_mpi {
                 load_all(folder.path(&format!("{run}/checkpoint-00000016.safetensors"))).unwrap();
             let mut log = values(&saved.remove("log").unwrap());
             // The columns 5 and 7 are sums of squares, which are in the hundreds.
-            for entry in log.chunks_mut(3).filter(|entry| [5.0, 7.0].contains(&entry[1])) {
+            for entry in log
+                .chunks_mut(3)
+                .filter(|entry| [5.0, 7.0].contains(&entry[1]))
+            {
                 entry[2] /= 1000.0;
             }
             [values(&saved), log].concat()
@@ -90,8 +111,8 @@ mod with_mpi {
 
     #[test]
     fn bench_train_shares_its_batch_between_ranks() {
-        let (folder, flags) =
-            (Folder::new(), "bench train --model mlp --image-size 4 --steps 2 --input dataset");
+        let folder = Folder::new();
+        let flags = "bench train --model mlp --image-size 4 --steps 2 --input dataset";
         folder.stdout(&format!("{flags} --batch 4 --save expected"));
         succeeds(&folder, [&format!("{flags} --batch 2 --save found"); 2]);
         let [found, expected] =
@@ -102,7 +123,9 @@ mod with_mpi {
     #[test]
     fn other_settings_end_the_job() {
         let folder = Folder::new();
-        let output = mpirun(&folder, [TRAIN, &format!("{TRAIN} --lr 0.5")]).output().unwrap();
+        let output = mpirun(&folder, [TRAIN, &format!("{TRAIN} --lr 0.5")])
+            .output()
+            .unwrap();
         assert!(!output.status.success());
         assert_mentions(
             String::from_utf8_lossy(&output.stderr),
@@ -112,28 +135,40 @@ mod with_mpi {
 
     #[test]
     fn a_rank_that_dies_or_stalls_ends_the_job_and_it_resumes_to_the_bit() {
-        let (folder, train) =
-            (Folder::new(), "train --model mlp --limit 64 --batch 16 --json --resume");
+        let folder = Folder::new();
+        let train = "train --model mlp --limit 64 --batch 16 --json --resume";
         let stdout = succeeds(&folder, [&format!("{train} --epochs 2 --out first"); 2]);
         assert_eq!(stdout.matches(r#""launches":1"#).count(), 2, "{stdout}");
         let mut epochs = 0;
         for (signal, words) in [
             ("KILL", ["rank 1", "signal 9"]),
-            ("STOP", ["rank 1 has given no sign of life for 5 s", "--resume"]),
+            (
+                "STOP",
+                ["rank 1 has given no sign of life for 5 s", "--resume"],
+            ),
         ] {
             let mut job = mpirun(&folder, [&format!("{train} --epochs 1000000 --out run"); 2])
                 .spawn()
                 .unwrap();
-            let mut lines = BufReader::new(job.stdout.take().unwrap()).lines().map(Result::unwrap);
+            let mut lines = BufReader::new(job.stdout.take().unwrap())
+                .lines()
+                .map(Result::unwrap);
             let is_epoch = |line: &String| line.contains(r#""event":"epoch""#);
             lines.by_ref().filter(is_epoch).nth(2).unwrap();
             let ranks =
                 std::fs::read_to_string(format!("/proc/{0}/task/{0}/children", job.id())).unwrap();
-            let kill = format!("kill -{signal} {}", ranks.split_whitespace().last().unwrap());
+            let kill = format!(
+                "kill -{signal} {}",
+                ranks.split_whitespace().last().unwrap()
+            );
             Command::new("sh").args(["-c", &kill]).status().unwrap();
-            let (rest, output) = (lines.collect::<Vec<_>>(), job.wait_with_output().unwrap());
+            let rest = lines.collect::<Vec<_>>();
+            let output = job.wait_with_output().unwrap();
             assert!(!output.status.success());
-            assert_mentions(rest.concat() + &String::from_utf8_lossy(&output.stderr), &words);
+            assert_mentions(
+                rest.concat() + &String::from_utf8_lossy(&output.stderr),
+                &words,
+            );
             epochs += 4 + rest.iter().filter(|line| is_epoch(line)).count();
         }
         let [resumed, unbroken] = ["run", "first"].map(|run| {
@@ -151,14 +186,21 @@ mod with_mpi {
     fn ranks_of(test: &str, count: usize, folder: &Folder) -> Command {
         let arguments = format!("hosts::with_mpi::{test} --exact --nocapture");
         let program = std::env::current_exe().unwrap();
-        mpirun_of(program.to_str().unwrap(), folder, &vec![arguments.as_str(); count])
+        mpirun_of(
+            program.to_str().unwrap(),
+            folder,
+            &vec![arguments.as_str(); count],
+        )
     }
 
     /// What the ranks printed. All of them must pass.
     fn all_pass(command: &mut Command, count: usize) -> String {
         let output = command.output().unwrap();
         let text = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
-        assert!(output.status.success() && text.matches("1 passed").count() == count, "{text}");
+        assert!(
+            output.status.success() && text.matches("1 passed").count() == count,
+            "{text}"
+        );
         text
     }
 
@@ -179,12 +221,26 @@ mod with_mpi {
         };
         let result = |name: &str| own_loop::result(&folder.path(name));
         let expected = own_loop::expected();
-        assert_mentions(all_pass(&mut job("unbroken", 2), 2), &["each device keeps 12"]);
+        assert_mentions(
+            all_pass(&mut job("unbroken", 2), 2),
+            &["each device keeps 12"],
+        );
         assert_close("two hosts", &result("unbroken"), &expected, 1e-6);
 
         for name in ["same", "more", "alone"] {
-            assert!(!job(name, 2).env("KILL_AT", "5").output().unwrap().status.success());
-            assert!(folder.path(&format!("{name}/checkpoint-00000004.safetensors")).exists());
+            assert!(
+                !job(name, 2)
+                    .env("KILL_AT", "5")
+                    .output()
+                    .unwrap()
+                    .status
+                    .success()
+            );
+            assert!(
+                folder
+                    .path(&format!("{name}/checkpoint-00000004.safetensors"))
+                    .exists()
+            );
         }
         all_pass(&mut job("same", 2), 2);
         assert_eq!(result("same"), result("unbroken"));
@@ -207,22 +263,48 @@ mod with_mpi {
         let mesh = hosts.mesh([("data", 2)]).unwrap();
         let whole = mesh.sharding(());
         let x = made_up("x", &[4, 1030]);
-        for sharding in [mesh.sharding(["data", "hosts"]), mesh.sharding(("data", "hosts"))] {
+        for sharding in [
+            mesh.sharding(["data", "hosts"]),
+            mesh.sharding(("data", "hosts")),
+        ] {
             let placed = device_put(&x, &sharding);
-            assert_mentions(placed.to_vec::<f32>().unwrap_err(), &["other hosts", "device_put"]);
-            assert_mentions((&placed + 1.0).wait().unwrap_err(), &["not one `shard_map`"]);
+            assert_mentions(
+                placed.to_vec::<f32>().unwrap_err(),
+                &["other hosts", "device_put"],
+            );
+            assert_mentions(
+                (&placed + 1.0).wait().unwrap_err(),
+                &["not one `shard_map`"],
+            );
             assert_eq!(values(&device_put(&placed, &whole)), values(&x));
         }
 
         let rows = mesh.sharding(["hosts", "data"]);
         let own = x.slice(0, 2 * hosts.rank()..2 * hosts.rank() + 2);
         let placed = from_local(&own, &rows);
-        assert_eq!(values(&(device_put(&placed, &whole) * 2.0)), values(&(&x * 2.0)));
+        assert_eq!(
+            values(&(device_put(&placed, &whole) * 2.0)),
+            values(&(&x * 2.0))
+        );
         // Each device sends only a slice of so long a row to the other host.
-        let total = shard_map(|row: Tensor| psum(&row.index(0), ["hosts", "data"]), &rows, &whole);
-        assert_close("the sum", &values(&total(placed.clone())), &values(&x.sum(0)), 1e-6);
-        let outside = jit(grad(|x: Tensor| total(x).sum(..))).call(x.clone()).unwrap_err();
-        assert_mentions(outside, &["crosses hosts", "with any `grad` or `scan` inside", file!()]);
+        let total = shard_map(
+            |row: Tensor| psum(&row.index(0), ["hosts", "data"]),
+            &rows,
+            &whole,
+        );
+        assert_close(
+            "the sum",
+            &values(&total(placed.clone())),
+            &values(&x.sum(0)),
+            1e-6,
+        );
+        let outside = jit(grad(|x: Tensor| total(x).sum(..)))
+            .call(x.clone())
+            .unwrap_err();
+        assert_mentions(
+            outside,
+            &["crosses hosts", "with any `grad` or `scan` inside", file!()],
+        );
 
         // A check fails on the host whose rows fail it.
         let checked = |row: Tensor| {
@@ -238,13 +320,16 @@ mod with_mpi {
     /// Every collective, of several types, with arrays that fill a bucket and one that is empty.
     fn talk(axis: &'static str) -> impl Fn(Tensor) -> Vec<Tensor> {
         move |x| {
-            let (small, whole) = (x.slice(1, ..5), (&x * 100.0).cast(DType::I32));
+            let small = x.slice(1, ..5);
+            let whole = (&x * 100.0).cast(DType::I32);
             let sum = psum(&x.sin(), axis);
             let slope =
                 grad(|x: Tensor| all_gather(&x, axis).sin().sum(..) * (axis_index(axis) + 1))(
                     small.clone(),
                 );
-            let twice = fori_loop(0, 2, small.clone(), |_, x| pmean(&x.square(), axis) + &small);
+            let twice = fori_loop(0, 2, small.clone(), |_, x| {
+                pmean(&x.square(), axis) + &small
+            });
             vec![
                 psum_scatter(&(&sum * &x), axis),
                 sum,
@@ -276,8 +361,8 @@ mod with_mpi {
         let expected = jit(|all| Vmap::new(vmap(talk("i"))).axis_name("i").apply(all))
             .call(all.clone())
             .unwrap();
-        let (own, expected) =
-            (all.index(hosts.rank()), tree::map(&expected, |it| it.index(hosts.rank())));
+        let own = all.index(hosts.rank());
+        let expected = tree::map(&expected, |it| it.index(hosts.rank()));
         let rows = Mesh::new([("rows", 2)]).unwrap().sharding("rows");
         let on_mesh = shard_map(vmap(talk("hosts")), &rows, &rows);
         let found = [
@@ -286,10 +371,17 @@ mod with_mpi {
             jit(on_mesh).call(own.clone()),
         ];
         found.into_iter().for_each(|found| {
-            assert_close("the results", &values(&found.unwrap()), &values(&expected), 1e-5)
+            assert_close(
+                "the results",
+                &values(&found.unwrap()),
+                &values(&expected),
+                1e-5,
+            )
         });
         assert_eq!(
-            psum(&device_put(&Tensor::arange(2), &rows), "hosts").to_vec::<i32>().unwrap(),
+            psum(&device_put(&Tensor::arange(2), &rows), "hosts")
+                .to_vec::<i32>()
+                .unwrap(),
             [0, 3]
         );
         let report = jit(|x: Tensor| psum(&x, "hosts")).explain(&own).unwrap();

@@ -1,6 +1,8 @@
-//! Snapshots of what scripts rely on: each command's flags, and the names and fields of its JSON events.
+//! Snapshots of what scripts rely on: each command's flags, and the names and fields of its JSON
+//! events.
 //!
-//! A change may add to these snapshots. Removing or renaming anything in them breaks users' scripts.
+//! A change may add to these snapshots. Removing or renaming anything in them breaks users'
+//! scripts.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
@@ -101,7 +103,10 @@ fn the_events_of_train_and_classify() {
     let mut train = Fields::default();
     for epochs in [1, 2] {
         let files = "--out run --resume --save weights";
-        train.run(&folder, &format!("{TRAIN} --epochs {epochs} --measure-every 2 {files}"));
+        train.run(
+            &folder,
+            &format!("{TRAIN} --epochs {epochs} --measure-every 2 {files}"),
+        );
     }
     train.run(&folder, &format!("{TRAIN} --epochs 0 --init weights"));
     train.assert_snapshot("train");
@@ -119,7 +124,10 @@ fn the_events_of_the_speedrun() {
     let folder = Folder::new();
     folder.write_images(32);
     let mut fields = Fields::default();
-    fields.run(&folder, "train --preset speedrun --data . --width 8 --batch 20 --epochs 1");
+    fields.run(
+        &folder,
+        "train --preset speedrun --data . --width 8 --batch 20 --epochs 1",
+    );
     fields.assert_snapshot("speedrun");
 }
 
@@ -143,7 +151,10 @@ fn the_events_of_the_other_commands() {
     fields.run(&folder, "explain --model mlp --program step --devices 2");
 
     // `feed` serves until it is stopped.
-    let mut feed = folder.command("feed --bind 0 --image-size 4 --json").spawn().unwrap();
+    let mut feed = folder
+        .command("feed --bind 0 --image-size 4 --json")
+        .spawn()
+        .unwrap();
     let first_line = BufReader::new(feed.stdout.take().unwrap()).lines().next();
     feed.kill().unwrap();
     feed.wait().unwrap();

@@ -27,11 +27,19 @@ fn net(key: random::Key) -> Net {
 
 /// A folder as PyTorch would save the network, in two files.
 fn saved_by_torch(net: &Net) -> Folder {
-    let (folder, mut map) = (Folder::new(), BTreeMap::new());
+    let folder = Folder::new();
+    let mut map = BTreeMap::new();
     for (file, mask) in [("a.safetensors", "conv.*"), ("b.safetensors", "layers.*")] {
         let theirs = |(path, leaf): (String, Tensor)| {
-            let leaf = if leaf.rank() == 4 { leaf.transpose([3, 2, 0, 1]) } else { leaf.t() };
-            (format!("module.model.{}", path.replace("layers", "fc")), leaf)
+            let leaf = if leaf.rank() == 4 {
+                leaf.transpose([3, 2, 0, 1])
+            } else {
+                leaf.t()
+            };
+            (
+                format!("module.model.{}", path.replace("layers", "fc")),
+                leaf,
+            )
         };
         let mut tensors =
             BTreeMap::from_iter(tree::select(net, mask).unwrap().into_iter().map(theirs));
@@ -49,26 +57,42 @@ fn renaming() -> Loader {
 }
 
 fn whole() -> Loader {
-    renaming().ignore("*.steps").transpose("layers.*").permute("conv.*", [2, 3, 1, 0])
+    renaming()
+        .ignore("*.steps")
+        .transpose("layers.*")
+        .permute("conv.*", [2, 3, 1, 0])
 }
 
 #[test]
 fn shards_are_renamed_transposed_and_cast() {
     four_devices();
-    let (like, expected) = (eval_shape(net, random::key(0)).unwrap(), made_up_like(net));
+    let like = eval_shape(net, random::key(0)).unwrap();
+    let expected = made_up_like(net);
     let folder = saved_by_torch(&expected);
-    assert_eq!(values(&whole().load(&like, folder.path("")).unwrap()), values(&expected));
+    assert_eq!(
+        values(&whole().load(&like, folder.path("")).unwrap()),
+        values(&expected)
+    );
     for dtype in [DType::Bf16, DType::F16, DType::F64] {
-        let loaded = whole().cast("layers.*", dtype).load(&like, folder.path("")).unwrap();
+        let loaded = whole()
+            .cast("layers.*", dtype)
+            .load(&like, folder.path(""))
+            .unwrap();
         assert_eq!(
             [&loaded.conv.weight, &loaded.layers[0].weight].map(Tensor::dtype),
             [DType::F32, dtype]
         );
-        assert_eq!(values(&loaded.layers), values(&tree::map(&expected.layers, |x| x.cast(dtype))));
+        assert_eq!(
+            values(&loaded.layers),
+            values(&tree::map(&expected.layers, |x| x.cast(dtype)))
+        );
     }
     let mut tuned = like;
     tuned.layers[1] = Dense::new(&random::key(0), 6, 2);
-    let loaded = whole().keep("layers.1.*").load(&tuned, folder.path("")).unwrap();
+    let loaded = whole()
+        .keep("layers.1.*")
+        .load(&tuned, folder.path(""))
+        .unwrap();
     assert_eq!(
         values(&loaded.layers),
         values(&[expected.layers[0].clone(), tuned.layers[1].clone()])
@@ -93,9 +117,18 @@ fn what_does_not_fit_is_named() {
         ],
     );
     refuses(whole().transpose("*.wieght"), &["`*.wieght`"]);
-    refuses(whole().permute("conv.*", [0, 0, 1, 2]), &["no order of axes"]);
-    refuses(whole().rename("layers.1", "layers.0"), &["would both be `layers.0.bias`"]);
-    refuses(whole().cast("*", DType::F16), &["`module.model.fc.1.weight`", "too large for f16"]);
+    refuses(
+        whole().permute("conv.*", [0, 0, 1, 2]),
+        &["no order of axes"],
+    );
+    refuses(
+        whole().rename("layers.1", "layers.0"),
+        &["would both be `layers.0.bias`"],
+    );
+    refuses(
+        whole().cast("*", DType::F16),
+        &["`module.model.fc.1.weight`", "too large for f16"],
+    );
     fs::remove_file(folder.path("b.safetensors")).unwrap();
     refuses(whole(), &["there is no", "b.safetensors"]);
     let outside = json!({ "weight_map": { "x": "../a.safetensors" } }).to_string();
@@ -103,18 +136,25 @@ fn what_does_not_fit_is_named() {
     refuses(whole(), &["files beside it"]);
     fs::remove_file(folder.path("model.safetensors.index.json")).unwrap();
     refuses(whole(), &["model.safetensors`"]);
-    assert_eq!(Repository::open(folder.path("none")).unwrap_err().kind(), ErrorKind::Input);
+    assert_eq!(
+        Repository::open(folder.path("none")).unwrap_err().kind(),
+        ErrorKind::Input
+    );
 }
 
 /// By how many bytes `f` raises the resident memory at its peak.
 fn growth<R>(f: impl FnOnce() -> R) -> (f64, R) {
     let bytes = |name: &str| {
         let status = fs::read_to_string("/proc/self/status").unwrap();
-        let line = status.lines().find_map(|line| line.strip_prefix(name)).unwrap();
+        let line = status
+            .lines()
+            .find_map(|line| line.strip_prefix(name))
+            .unwrap();
         line.trim_end_matches("kB").trim().parse::<f64>().unwrap() * 1024.0
     };
     fs::write("/proc/self/clear_refs", "5").unwrap();
-    let (before, result) = (bytes("VmRSS:"), f());
+    let before = bytes("VmRSS:");
+    let result = f();
     (bytes("VmHWM:") - before, result)
 }
 
@@ -126,7 +166,8 @@ fn loading_and_saving_need_little_more_memory_than_the_weights() {
         let output = rerun(test).env("TRAXEL_DRIVER", "plugin").output().unwrap();
         return assert_mentions(String::from_utf8_lossy(&output.stdout), &["1 passed"]);
     }
-    let (folder, size) = (Folder::new(), 4000.0 * 5001.0 * 4.0);
+    let folder = Folder::new();
+    let size = 4000.0 * 5001.0 * 4.0;
     let on_device =
         (Tensor::iota([4000, 5001], 0, DType::F32) - Tensor::iota([5001], 0, DType::F32),);
     tree::wait(&on_device).unwrap();
@@ -134,10 +175,24 @@ fn loading_and_saving_need_little_more_memory_than_the_weights() {
     let (loading, on_host) = growth(|| weights::load(&on_device, folder.path("w")).unwrap());
     let (saving_again, ()) = growth(|| weights::save(&on_host, folder.path("w")).unwrap());
     let like = (Tensor::placeholder([5001, 4000], DType::Bf16),);
-    let (converting, turned) =
-        growth(|| Loader::new().transpose("*").load(&like, folder.path("w")).unwrap());
-    let shares =
-        [saving / size + 1.0, loading / size, saving_again / size + 1.0, converting / (size / 2.0)];
-    assert!(shares.iter().all(|share| (0.9..1.2).contains(share)), "{shares:?}");
-    assert_eq!(values(&turned.0.equal(on_device.0.t().cast(DType::Bf16)).all(..)), [1.0]);
+    let (converting, turned) = growth(|| {
+        Loader::new()
+            .transpose("*")
+            .load(&like, folder.path("w"))
+            .unwrap()
+    });
+    let shares = [
+        saving / size + 1.0,
+        loading / size,
+        saving_again / size + 1.0,
+        converting / (size / 2.0),
+    ];
+    assert!(
+        shares.iter().all(|share| (0.9..1.2).contains(share)),
+        "{shares:?}"
+    );
+    assert_eq!(
+        values(&turned.0.equal(on_device.0.t().cast(DType::Bf16)).all(..)),
+        [1.0]
+    );
 }

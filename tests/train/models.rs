@@ -1,4 +1,5 @@
-//! Layers, networks and training runs beside PyTorch's, as scripts/peers/write_torch.py recorded them.
+//! Layers, networks and training runs beside PyTorch's, as scripts/peers/write_torch.py recorded
+//! them.
 
 use traxel::data::{Dataset, ImageShape, Split, hub};
 use traxel::layers::*;
@@ -35,16 +36,28 @@ fn attention_recurrence_and_layer_norm() {
     let mut cache = attention.cache(2, 3, DType::F32);
     check(
         "causal",
-        &concatenate([0..2, 2..3].map(|at| attention.extend(&x.slice(1, at), &mut cache)), 1),
+        &concatenate(
+            [0..2, 2..3].map(|at| attention.extend(&x.slice(1, at), &mut cache)),
+            1,
+        ),
         1e-5,
     );
-    assert!(attention.extend(&x.slice(1, 0..1), &mut cache).wait().is_err());
+    assert!(
+        attention
+            .extend(&x.slice(1, 0..1), &mut cache)
+            .wait()
+            .is_err()
+    );
     check(
         "gru",
         &made_up_like(|key| Gru::new(&key, 8, 4)).step(&made_up("state", &[2, 3, 4]), &x),
         1e-5,
     );
-    check("layer_norm", &made_up_like(|_| LayerNorm::new(8)).forward(&x), 1e-5);
+    check(
+        "layer_norm",
+        &made_up_like(|_| LayerNorm::new(8)).forward(&x),
+        1e-5,
+    );
 }
 
 /// f32 keeps four digits of these inputs' differences. Each part is held to PyTorch's in f64, and
@@ -52,8 +65,8 @@ fn attention_recurrence_and_layer_norm() {
 #[test]
 fn batch_norm_far_from_zero_with_two_derivatives() {
     four_devices();
-    let (mut norm, x) =
-        (made_up_like(|_| BatchNorm::new(3).axis(1)), made_up("x", &[2, 3, 8]) * 2.0 + 1000.0);
+    let mut norm = made_up_like(|_| BatchNorm::new(3).axis(1));
+    let x = made_up("x", &[2, 3, 8]) * 2.0 + 1000.0;
     let before = norm.clone();
     let slope = grad(|x: Tensor| before.clone().forward(&x, Phase::Training).sin().sum(..));
     let curvature = grad(|x: Tensor| slope(x).square().sum(..));
@@ -75,17 +88,32 @@ fn batch_norm_far_from_zero_with_two_derivatives() {
 #[test]
 fn dropout_keeps_the_mean_and_an_embedding_looks_up_rows() {
     four_devices();
-    let dropped = |rate| values(&dropout(&random::key(0), &Tensor::ones([4000], DType::F32), rate));
-    let kept =
-        dropped(0.75).into_iter().filter(|&x| x != 0.0).inspect(|&x| assert_eq!(x, 4.0)).count();
+    let dropped = |rate| {
+        values(&dropout(
+            &random::key(0),
+            &Tensor::ones([4000], DType::F32),
+            rate,
+        ))
+    };
+    let kept = dropped(0.75)
+        .into_iter()
+        .filter(|&x| x != 0.0)
+        .inspect(|&x| assert_eq!(x, 4.0))
+        .count();
     assert!((900..1100).contains(&kept), "{kept}");
     assert_eq!([dropped(0.0), dropped(1.0)], [[1.0; 4000], [0.0; 4000]]);
 
     let table = tree::map(&Embedding::new(&random::key(0), 3, 2), |_| {
         Tensor::arange(6).reshape([3, 2]) * 1.0
     });
-    assert_eq!(values(&table.forward(&vec![2, 0].into())), [4.0, 5.0, 0.0, 1.0]);
-    assert_eq!(values(&table.attend(&vec![1f32, 10.0].into())), [10.0, 32.0, 54.0]);
+    assert_eq!(
+        values(&table.forward(&vec![2, 0].into())),
+        [4.0, 5.0, 0.0, 1.0]
+    );
+    assert_eq!(
+        values(&table.attend(&vec![1f32, 10.0].into())),
+        [10.0, 32.0, 54.0]
+    );
 }
 
 #[test]
@@ -97,8 +125,11 @@ fn resnets_have_their_published_sizes() {
         (ResNetOptions::resnet50_v2(), 1000, 25_549_352),
         (ResNetOptions::wide(4, 10), 10, 36_479_194),
     ] {
-        let net =
-            eval_shape(|key| ResNet::new(&key, 3, classes, &options), random::key(0)).unwrap();
+        let net = eval_shape(
+            |key| ResNet::new(&key, 3, classes, &options),
+            random::key(0),
+        )
+        .unwrap();
         assert_eq!(net.parameters(), parameters);
     }
 }
@@ -111,7 +142,11 @@ fn resnet50_v1_and_v2_in_nchw() {
         ("resnet50-v2", ResNetOptions::resnet50_v2()),
     ] {
         let net = made_up_like(|key| ResNet::new(&key, 3, 10, &options.layout(Layout::Nchw)));
-        check(name, &jit(|images| net.forward(&images)).call(images()).unwrap(), 1e-3);
+        check(
+            name,
+            &jit(|images| net.forward(&images)).call(images()).unwrap(),
+            1e-3,
+        );
     }
 }
 
@@ -120,10 +155,16 @@ fn resnet50_v1_and_v2_in_nchw() {
 fn pretrained_logits_in_both_dialects() {
     four_devices();
     let logits = jit(|(net, images): (ResNet, Tensor)| {
-        net.forward(&Layout::Nchw.convert(&images, Layout::Nhwc)).slice(1, traxel::Step(.., 10))
+        net.forward(&Layout::Nchw.convert(&images, Layout::Nhwc))
+            .slice(1, traxel::Step(.., 10))
     });
-    let (small, large) = ("timm/resnet18.a1_in1k", "timm/resnet50.a1_in1k");
-    for (name, same_as) in [(small, small), (large, large), ("microsoft/resnet-50", large)] {
+    let small = "timm/resnet18.a1_in1k";
+    let large = "timm/resnet50.a1_in1k";
+    for (name, same_as) in [
+        (small, small),
+        (large, large),
+        ("microsoft/resnet-50", large),
+    ] {
         let net = ResNet::load(hub::fetch(name, "model.safetensors").unwrap(), None).unwrap();
         check(same_as, &logits.call((net, images())).unwrap(), 1e-3);
     }
@@ -138,23 +179,42 @@ fn pretrained_logits_in_both_dialects() {
 /// Four steps on the whole set, so that its order does not matter.
 fn check_run<M: Classifier>(name: &str, init: impl FnOnce(Key) -> M, options: TrainOptions) {
     four_devices();
-    let pixels = (0..40 * 64).map(|index: usize| (index * index % 251) as u8).collect();
+    let pixels = (0..40 * 64)
+        .map(|index: usize| (index * index % 251) as u8)
+        .collect();
     let split = Split::new(IMAGE, pixels, (0..10).cycle().take(40).collect()).unwrap();
     let data = Dataset::new(split.clone(), split, 10).unwrap();
     let mut trainer =
         Trainer::new(made_up_like(init), &data, &options.batch(40).epochs(4)).unwrap();
     let expected = recorded(include_str!("fixtures/torch.json"), name);
     for expected in expected.chunks(3) {
-        let (loss, measured) =
-            (trainer.train_epoch().unwrap().metrics.loss, trainer.measure().unwrap());
-        let found = [loss, measured.test_bare_loss, measured.squares, measured.train_bare_loss];
-        let ratios: Vec<_> =
-            found.iter().zip([0, 1, 2, 1]).map(|(&x, i)| x as f32 / expected[i]).collect();
-        assert_close(&format!("{name}, step {}", measured.step), &ratios, &[1.0; 4], 1e-4);
+        let loss = trainer.train_epoch().unwrap().metrics.loss;
+        let measured = trainer.measure().unwrap();
+        let found = [
+            loss,
+            measured.test_bare_loss,
+            measured.squares,
+            measured.train_bare_loss,
+        ];
+        let ratios: Vec<_> = found
+            .iter()
+            .zip([0, 1, 2, 1])
+            .map(|(&x, i)| x as f32 / expected[i])
+            .collect();
+        assert_close(
+            &format!("{name}, step {}", measured.step),
+            &ratios,
+            &[1.0; 4],
+            1e-4,
+        );
     }
 }
 
-const IMAGE: ImageShape = ImageShape { height: 8, width: 8, channels: 1 };
+const IMAGE: ImageShape = ImageShape {
+    height: 8,
+    width: 8,
+    channels: 1,
+};
 
 #[test]
 fn a_wide_resnet_trains_with_each_loss_and_l2() {
@@ -163,7 +223,11 @@ fn a_wide_resnet_trains_with_each_loss_and_l2() {
     check_run(
         "wrn",
         wrn,
-        options.clone().loss(Loss::CrossEntropyPerClass).l2(Some(5e-4)).devices(&[0, 1]),
+        options
+            .clone()
+            .loss(Loss::CrossEntropyPerClass)
+            .l2(Some(5e-4))
+            .devices(&[0, 1]),
     );
     let plain = options.method(Method::Sgd).schedule(RateSchedule::Step);
     check_run("wrn-mse", wrn, plain.loss(Loss::MeanSquare).l2(Some(1e-2)));
@@ -171,12 +235,27 @@ fn a_wide_resnet_trains_with_each_loss_and_l2() {
 
 #[test]
 fn resnet9_with_batch_norm_trains_by_nesterov_and_adamw() {
-    let net = |key| ResNet9::new(&key, IMAGE, 10, &ResNet9Options::new().width(2).batch_norm(true));
-    let fast = TrainOptions::new().method(Method::Nesterov).schedule(RateSchedule::OneCycle);
-    check_run("resnet9-bn", net, fast.learning_rate(0.2).weight_decay(Some(0.05)));
+    let net = |key| {
+        ResNet9::new(
+            &key,
+            IMAGE,
+            10,
+            &ResNet9Options::new().width(2).batch_norm(true),
+        )
+    };
+    let fast = TrainOptions::new()
+        .method(Method::Nesterov)
+        .schedule(RateSchedule::OneCycle);
+    check_run(
+        "resnet9-bn",
+        net,
+        fast.learning_rate(0.2).weight_decay(Some(0.05)),
+    );
     check_run(
         "resnet9-adamw",
         net,
-        TrainOptions::new().method(Method::AdamW).weight_decay(Some(0.5)),
+        TrainOptions::new()
+            .method(Method::AdamW)
+            .weight_decay(Some(0.5)),
     );
 }

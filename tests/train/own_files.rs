@@ -23,7 +23,9 @@ fn write_pets(folder: &Folder) {
             for index in 0..count {
                 let pixel = |x, y| Rgb([40 * class + 5 * index, (9 * x) as u8, (7 * y) as u8]);
                 let path = folder.path(&format!("pets/{split}/{name}/{index}.webp"));
-                RgbImage::from_fn(12 + u32::from(index), 10, pixel).save(path).unwrap();
+                RgbImage::from_fn(12 + u32::from(index), 10, pixel)
+                    .save(path)
+                    .unwrap();
             }
         }
     }
@@ -37,26 +39,48 @@ fn write_sparse(folder: &Folder, name: &str, header: &[u8]) {
 
 #[test]
 fn a_run_says_what_it_found_and_no_name_steers_the_terminal() {
-    let (folder, odd) = (Folder::new(), "pets/eval/\u{1b}[2J\n\u{9b}.txt");
+    let folder = Folder::new();
+    let odd = "pets/eval/\u{1b}[2J\n\u{9b}.txt";
     write_pets(&folder);
     fs::write(folder.path(odd), "notes").unwrap();
-    let output = folder.command("train --data pets --epochs 0 --save w --json").output().unwrap();
+    let output = folder
+        .command("train --data pets --epochs 0 --save w --json")
+        .output()
+        .unwrap();
     let start: Value = serde_json::from_slice(&output.stdout).unwrap();
     assert_eq!(start["classes"], json!(["Cat", "dog"]));
-    assert_eq!(start["skipped"], json!([{"path": odd, "reason": "not a picture"}]));
-    let said = ["2 classes: Cat, dog", "24 training and 4 test", "from `pets/eval`", "skipped 1"];
+    assert_eq!(
+        start["skipped"],
+        json!([{"path": odd, "reason": "not a picture"}])
+    );
+    let said = [
+        "2 classes: Cat, dog",
+        "24 training and 4 test",
+        "from `pets/eval`",
+        "skipped 1",
+    ];
     assert_mentions(String::from_utf8_lossy(&output.stderr), &said);
 
     let mut outputs = vec![output];
-    for command in ["classify --weights w", "classify a --weights", "train --data", "train --init"]
-    {
+    for command in [
+        "classify --weights w",
+        "classify a --weights",
+        "train --data",
+        "train --init",
+    ] {
         outputs.push(folder.command(command).arg(odd).output().unwrap());
     }
     outputs.push(folder.command("train").arg("--\u{9b}2J").output().unwrap());
-    for text in outputs.into_iter().map(|it| [it.stdout, it.stderr].concat()) {
+    for text in outputs
+        .into_iter()
+        .map(|it| [it.stdout, it.stderr].concat())
+    {
         let text = String::from_utf8(text).unwrap();
         assert!(text.contains("\\u009b") && !text.contains("J\n"), "{text}");
-        assert!(!text.contains(|c: char| c.is_control() && c != '\n'), "{text:?}");
+        assert!(
+            !text.contains(|c: char| c.is_control() && c != '\n'),
+            "{text:?}"
+        );
     }
 }
 
@@ -73,9 +97,17 @@ fn classify_gives_the_trainers_answers_from_weights_or_a_runs_folder() {
             let command = format!("classify --weights {weights} {}", images.join(" "));
             let loss = |event: &Value| {
                 let is_right = |it: &&Value| {
-                    event["image"].as_str().unwrap().contains(it["label"].as_str().unwrap())
+                    event["image"]
+                        .as_str()
+                        .unwrap()
+                        .contains(it["label"].as_str().unwrap())
                 };
-                let right = event["top"].as_array().unwrap().iter().find(is_right).unwrap();
+                let right = event["top"]
+                    .as_array()
+                    .unwrap()
+                    .iter()
+                    .find(is_right)
+                    .unwrap();
                 -right["probability"].as_f64().unwrap().ln() / 4.0
             };
             let loss: f64 = folder.events(&command, "classify").iter().map(loss).sum();
@@ -87,7 +119,11 @@ fn classify_gives_the_trainers_answers_from_weights_or_a_runs_folder() {
             );
         }
     }
-    folder.refuses("classify --weights w --model mlp a.png", 2, &["holds a resnet9-bn"]);
+    folder.refuses(
+        "classify --weights w --model mlp a.png",
+        2,
+        &["holds a resnet9-bn"],
+    );
 }
 
 #[test]
@@ -95,28 +131,51 @@ fn weights_with_no_classes_get_them_and_read_a_digit_in_either_range() {
     four_devices();
     let folder = Folder::new();
     folder.stdout("train --model mlp --epochs 2 --save w");
-    weights::save(&weights::load_all(folder.path("w")).unwrap(), folder.path("bare")).unwrap();
-    folder.refuses("classify --weights bare a.png", 2, &["--epochs 0 --init FILE --save NEW"]);
+    weights::save(
+        &weights::load_all(folder.path("w")).unwrap(),
+        folder.path("bare"),
+    )
+    .unwrap();
+    folder.refuses(
+        "classify --weights bare a.png",
+        2,
+        &["--epochs 0 --init FILE --save NEW"],
+    );
     folder.stdout("train --model mlp --epochs 0 --init bare --save new");
     assert!(folder.read("new") == folder.read("w"));
 
     let digits = Source::Digits.load("unused".as_ref()).unwrap();
     for (name, white) in [("raw.png", 16), ("usual.png", 255)] {
         let ink = |x, y| u32::from(digits.test().images()[(8 * y + x) as usize]) * white / 16;
-        RgbImage::from_fn(8, 8, |x, y| Rgb([ink(x, y) as u8; 3])).save(folder.path(name)).unwrap();
+        RgbImage::from_fn(8, 8, |x, y| Rgb([ink(x, y) as u8; 3]))
+            .save(folder.path(name))
+            .unwrap();
     }
     let events = folder.events("classify --weights new raw.png usual.png", "classify");
     let [raw, usual] = [0, 1].map(|index| &events[index]["top"][0]);
-    assert_eq!([&raw["label"], &usual["label"]], [&digits.test().labels()[0].to_string(); 2]);
+    assert_eq!(
+        [&raw["label"], &usual["label"]],
+        [&digits.test().labels()[0].to_string(); 2]
+    );
     let chance = |guess: &Value| [guess["probability"].as_f64().unwrap() as f32];
     assert_close("probability", &chance(raw), &chance(usual), 0.01);
 
-    let card = weights::metadata(folder.path("w"), "classifier").unwrap().unwrap();
+    let card = weights::metadata(folder.path("w"), "classifier")
+        .unwrap()
+        .unwrap();
     let tensors = weights::load_all(folder.path("w")).unwrap();
-    for (old, new) in [("[8,8,1]", "[8,0,1]"), ("[8,8,1]", "[8,8,3]"), ("mlp", "other")] {
+    for (old, new) in [
+        ("[8,8,1]", "[8,0,1]"),
+        ("[8,8,1]", "[8,8,3]"),
+        ("mlp", "other"),
+    ] {
         let text = card.replace(old, new);
         weights::save_with_metadata(&tensors, folder.path("bad"), "classifier", &text).unwrap();
-        folder.refuses("classify --weights bad raw.png", 2, &["`classifier`", "cannot be read"]);
+        folder.refuses(
+            "classify --weights bad raw.png",
+            2,
+            &["`classifier`", "cannot be read"],
+        );
     }
 }
 
@@ -125,14 +184,23 @@ fn weights_with_no_classes_get_them_and_read_a_digit_in_either_range() {
 fn floats_that_would_all_round_to_zero_train_as_bytes_do() {
     four_devices();
     let folder = Folder::new();
-    let pixels: Vec<_> = (0..32 * 4).map(|index| (index * index % 251) as f32).collect();
+    let pixels: Vec<_> = (0..32 * 4)
+        .map(|index| (index * index % 251) as f32)
+        .collect();
     let labels = Tensor::from(Vec::from_iter((0..32).map(|index| index % 2)));
     for (name, scale) in [("bright.npz", 1.0), ("faint.npz", 1e-6)] {
         let images = Tensor::new(&pixels, [32, 2, 2]) * scale;
-        let set =
-            [("x_train", &images), ("x_test", &images), ("y_train", &labels), ("y_test", &labels)];
-        npy::save_npz(&BTreeMap::from(set.map(|(k, x)| (k, x.clone()))), folder.path(name))
-            .unwrap();
+        let set = [
+            ("x_train", &images),
+            ("x_test", &images),
+            ("y_train", &labels),
+            ("y_test", &labels),
+        ];
+        npy::save_npz(
+            &BTreeMap::from(set.map(|(k, x)| (k, x.clone()))),
+            folder.path(name),
+        )
+        .unwrap();
     }
     for flags in ["--measure-every 2", "--mode jit --devices 2 --augment"] {
         let losses = |name| {
@@ -152,7 +220,10 @@ fn other_tools_files_are_called_what_they_are() {
     fs::create_dir(folder.path("repo")).unwrap();
     for (contents, parts) in [
         (&zipped[..], ["PyTorch", "save_file"]),
-        (b"\x80\x02\x8a\x0al\xfc\x9cF\xf9 j\xa8P\x19.", ["PyTorch", "save_file"]),
+        (
+            b"\x80\x02\x8a\x0al\xfc\x9cF\xf9 j\xa8P\x19.",
+            ["PyTorch", "save_file"],
+        ),
         (pointer, ["Git LFS pointer", "git lfs pull"]),
         (b"<!DOCTYPE html><html>", ["web page", "the file itself"]),
     ] {
@@ -183,20 +254,37 @@ fn other_tools_files_are_called_what_they_are() {
 #[test]
 fn pytorchs_wrappers_are_taken_off_names() {
     four_devices();
-    let (folder, options) = (Folder::new(), ResNetOptions::wide(1, 1));
+    let folder = Folder::new();
+    let options = ResNetOptions::wide(1, 1);
     let net = made_up_like(|key| ResNet::new(&key, 3, 2, &options));
     let named = weights::from_bytes(&weights::to_bytes(&net).unwrap()).unwrap();
     let wrapped = |prefix: &str| -> BTreeMap<_, _> {
-        named.iter().map(|(name, leaf)| (format!("{prefix}{name}"), leaf.clone())).collect()
+        named
+            .iter()
+            .map(|(name, leaf)| (format!("{prefix}{name}"), leaf.clone()))
+            .collect()
     };
-    for prefix in ["module.", "_orig_mod.", "_orig_mod.module.", "module._orig_mod."] {
+    for prefix in [
+        "module.",
+        "_orig_mod.",
+        "_orig_mod.module.",
+        "module._orig_mod.",
+    ] {
         let path = folder.path("w");
         weights::save(&wrapped(prefix), &path).unwrap();
         assert_eq!(values(&weights::load(&net, &path).unwrap()), values(&net));
-        assert_eq!(values(&ResNet::load(&path, Some(&options)).unwrap()), values(&net));
+        assert_eq!(
+            values(&ResNet::load(&path, Some(&options)).unwrap()),
+            values(&net)
+        );
         // A model may have such names of its own, and `load_all` changes none.
         assert!(weights::load(&wrapped(prefix), &path).is_ok());
-        assert!(weights::load_all(&path).unwrap().keys().eq(wrapped(prefix).keys()));
+        assert!(
+            weights::load_all(&path)
+                .unwrap()
+                .keys()
+                .eq(wrapped(prefix).keys())
+        );
     }
 }
 
@@ -209,7 +297,12 @@ fn what_would_not_fit_in_memory_is_refused_by_its_header() {
     write_sparse(
         &folder,
         "a.npy",
-        &[b"\x93NUMPY\x01\0", &[header.len() as u8, 0][..], header.as_bytes()].concat(),
+        &[
+            b"\x93NUMPY\x01\0",
+            &[header.len() as u8, 0][..],
+            header.as_bytes(),
+        ]
+        .concat(),
     );
     let header = json!({
         "__metadata__": {"format": "traxel-checkpoint"},
@@ -221,8 +314,10 @@ fn what_would_not_fit_in_memory_is_refused_by_its_header() {
         "big",
         &[&(header.len() as u64).to_le_bytes(), header.as_bytes()].concat(),
     );
-    let errors =
-        [npy::load(folder.path("a.npy")).err(), weights::load_all(folder.path("big")).err()];
+    let errors = [
+        npy::load(folder.path("a.npy")).err(),
+        weights::load_all(folder.path("big")).err(),
+    ];
     for error in errors.map(Option::unwrap) {
         assert_eq!(error.kind(), ErrorKind::Memory);
         assert_mentions(error, &["too large", "4.00 TiB"]);
@@ -235,7 +330,11 @@ fn what_would_not_fit_in_memory_is_refused_by_its_header() {
     write_sparse(&folder, "film.mjpeg", b"\xff\xd8\xff\xe0");
     let parts = ["`film.mp4` is not a PNG", "`film.mjpeg` is too large"];
     folder.refuses("classify --weights w film.mp4 film.mjpeg", 2, &parts);
-    folder.refuses("classify --weights w --labels film.mp4 a.png", 2, &["too large"]);
+    folder.refuses(
+        "classify --weights w --labels film.mp4 a.png",
+        2,
+        &["too large"],
+    );
 
     for split in ["train", "t10k"] {
         folder.write_idx(&format!("{split}-images"), &[4, 1 << 20, 1 << 20], &[]);
@@ -243,17 +342,31 @@ fn what_would_not_fit_in_memory_is_refused_by_its_header() {
         let name = format!("{split}-images-idx3-ubyte");
         write_sparse(&folder, &name, &folder.read(&name));
     }
-    folder.refuses("train --data .", 1, &["train-images-idx3-ubyte` is too large"]);
+    folder.refuses(
+        "train --data .",
+        1,
+        &["train-images-idx3-ubyte` is too large"],
+    );
 
     // Each part would fit, but not all of them.
     let images = Tensor::zeros([1, 3000, 3000], DType::U8);
     let set = BTreeMap::from([("x_train", images.clone()), ("x_test", images)]);
     npy::save_npz(&set, folder.path("a.npz")).unwrap();
-    for name in (1..=5).map(|n| format!("data_batch_{n}.bin")).chain(["test_batch.bin".into()]) {
-        File::create(folder.path(&name)).unwrap().set_len(3073 * 1000).unwrap();
+    for name in (1..=5)
+        .map(|n| format!("data_batch_{n}.bin"))
+        .chain(["test_batch.bin".into()])
+    {
+        File::create(folder.path(&name))
+            .unwrap()
+            .set_len(3073 * 1000)
+            .unwrap();
     }
     for name in ["a.npz", "test_batch.bin"] {
         let mut command = folder.command(&format!("train --data {name}"));
-        assert_fails(command.env("TRAXEL_MEMORY_LIMIT", "17000000"), 1, &["is too large"]);
+        assert_fails(
+            command.env("TRAXEL_MEMORY_LIMIT", "17000000"),
+            1,
+            &["is too large"],
+        );
     }
 }

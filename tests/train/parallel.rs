@@ -34,11 +34,19 @@ impl Classifier for Adapted {
 #[test]
 fn every_strategy_takes_frozen_bf16_weights_and_any_optimiser() {
     let data = digits(24);
-    let mut net = Adapted(Dense::from_weights(made_up("base", &[64, 10]).cast(DType::Bf16), None));
+    let mut net = Adapted(Dense::from_weights(
+        made_up("base", &[64, 10]).cast(DType::Bf16),
+        None,
+    ));
     net.0.add_lora(&random::key(2), 4, 4.0);
-    let options = TrainOptions::new().batch(12).optimizer("clipped", |numbers| {
-        (ClipByNorm::new(0.1), optim::momentum(numbers.learning_rate.clone(), 0.9))
-    });
+    let options = TrainOptions::new()
+        .batch(12)
+        .optimizer("clipped", |numbers| {
+            (
+                ClipByNorm::new(0.1),
+                optim::momentum(numbers.learning_rate.clone(), 0.9),
+            )
+        });
     let trained = |options: TrainOptions| {
         let mut trainer = Trainer::new(net.clone(), &data, &options.learning_rate(1.0)).unwrap();
         trainer.train_epoch().unwrap();
@@ -47,7 +55,12 @@ fn every_strategy_takes_frozen_bf16_weights_and_any_optimiser() {
     let expected = trained(options.clone());
     let start = values(&net);
     // Each of two steps has a gradient of norm 0.1, and the first comes back with the momentum.
-    let moved = start.iter().zip(&expected).map(|(a, b)| (a - b).powi(2)).sum::<f32>().sqrt();
+    let moved = start
+        .iter()
+        .zip(&expected)
+        .map(|(a, b)| (a - b).powi(2))
+        .sum::<f32>()
+        .sqrt();
     assert!((0.09..0.291).contains(&moved), "{moved}");
     for update in UPDATES {
         let found = trained(options.clone().devices(&[3, 1]).variable_update(update));
@@ -62,11 +75,17 @@ fn muon_and_lion_train_from_the_command_and_sharding_changes_nothing() {
         let train =
             format!("train --width 4 --optimizer {optimizer} --lr {rate} --weight-decay 0.01");
         let epochs = folder.events(&format!("{train} --epochs 3"), "epoch");
-        assert!(epochs[2]["test_accuracy"].as_f64().unwrap() > 0.8, "{optimizer}: {}", epochs[2]);
+        assert!(
+            epochs[2]["test_accuracy"].as_f64().unwrap() > 0.8,
+            "{optimizer}: {}",
+            epochs[2]
+        );
     }
     let train = "train --width 2 --optimizer muon --limit 32 --batch 16 --epochs 1";
     folder.stdout(&format!("{train} --save expected"));
-    folder.stdout(&format!("{train} --devices 2 --variable-update fully-sharded --save found"));
+    folder.stdout(&format!(
+        "{train} --devices 2 --variable-update fully-sharded --save found"
+    ));
     let [found, expected] =
         ["found", "expected"].map(|name| values(&load_all(folder.path(name)).unwrap()));
     assert_close("the weights", &found, &expected, 1e-4);
@@ -77,13 +96,23 @@ fn muon_and_lion_train_from_the_command_and_sharding_changes_nothing() {
 #[test]
 fn batch_norm_and_augmentation_do_not_depend_on_the_devices() {
     let data = digits(24);
-    let (image, size) = (data.train().shape(), ResNet9Options::new().width(1).batch_norm(true));
-    let net = jit(|key| ResNet9::new(&key, image, 10, &size)).call(random::key(1)).unwrap();
-    let options = TrainOptions::new().batch(12).augment(true).cutout(true).mixup(true);
+    let image = data.train().shape();
+    let size = ResNet9Options::new().width(1).batch_norm(true);
+    let net = jit(|key| ResNet9::new(&key, image, 10, &size))
+        .call(random::key(1))
+        .unwrap();
+    let options = TrainOptions::new()
+        .batch(12)
+        .augment(true)
+        .cutout(true)
+        .mixup(true);
     let mut alone = Trainer::new(net.clone(), &data, &options).unwrap();
     let mut checkpoint = alone.checkpoint().unwrap();
     for (update, devices) in
-        UPDATES.into_iter().rev().zip([&[3, 0, 1][..], &[0, 1, 2, 3], &[2, 1], &[0, 1]])
+        UPDATES
+            .into_iter()
+            .rev()
+            .zip([&[3, 0, 1][..], &[0, 1, 2, 3], &[2, 1], &[0, 1]])
     {
         let options = options.clone().devices(devices).variable_update(update);
         let mut trainer = Trainer::new(net.clone(), &data, &options).unwrap();
@@ -106,8 +135,8 @@ fn batch_norm_and_augmentation_do_not_depend_on_the_devices() {
 
 #[test]
 fn fully_sharded_on_8_devices_keeps_an_eighth_on_each_and_an_epoch_in_one_launch() {
-    let (folder, train) =
-        (Folder::new(), "train --model mlp --limit 64 --batch 16 --epochs 2 --optimizer nesterov");
+    let folder = Folder::new();
+    let train = "train --model mlp --limit 64 --batch 16 --epochs 2 --optimizer nesterov";
     folder.stdout(&format!("{train} --save expected"));
     let stdout = folder.stdout(&format!(
         "{train} --devices 8 --variable-update fully-sharded --save found --json"
@@ -119,11 +148,18 @@ fn fully_sharded_on_8_devices_keeps_an_eighth_on_each_and_an_epoch_in_one_launch
 
     let text =
         folder.stdout("hlo --model mlp --devices 8 --variable-update fully-sharded --program step");
-    let entry =
-        text.split("ENTRY").nth(1).unwrap().lines().filter(|line| line.contains(" parameter("));
+    let entry = text
+        .split("ENTRY")
+        .nth(1)
+        .unwrap()
+        .lines()
+        .filter(|line| line.contains(" parameter("));
     let size = |line: &str| -> Option<usize> {
         let shape = line.split_once("= f32[")?.1.split(']').next()?;
-        shape.split(',').map(|size| size.parse::<usize>().ok()).product()
+        shape
+            .split(',')
+            .map(|size| size.parse::<usize>().ok())
+            .product()
     };
     let kept: usize = entry.filter_map(size).sum();
     let whole = 2 * expected.len();
@@ -134,9 +170,15 @@ fn fully_sharded_on_8_devices_keeps_an_eighth_on_each_and_an_epoch_in_one_launch
 fn a_pipeline_keeps_its_order_and_runs_only_so_far_ahead() {
     let made = Arc::new(AtomicUsize::new(0));
     let counter = made.clone();
-    let mut batches =
-        (0..5).cycle().inspect(move |_| _ = counter.fetch_add(1, SeqCst)).batch(2).prefetch(3);
-    assert_eq!(batches.by_ref().take(3).collect::<Vec<_>>(), [[0, 1], [2, 3], [4, 0]]);
+    let mut batches = (0..5)
+        .cycle()
+        .inspect(move |_| _ = counter.fetch_add(1, SeqCst))
+        .batch(2)
+        .prefetch(3);
+    assert_eq!(
+        batches.by_ref().take(3).collect::<Vec<_>>(),
+        [[0, 1], [2, 3], [4, 0]]
+    );
     while made.load(SeqCst) < 2 * (3 + 3) {
         std::thread::yield_now();
     }
@@ -148,5 +190,8 @@ fn a_pipeline_keeps_its_order_and_runs_only_so_far_ahead() {
 #[test]
 #[should_panic(expected = "in the producer")]
 fn a_producers_panic_is_not_taken_for_the_end() {
-    (0..2).inspect(|&item| assert!(item == 0, "in the producer")).prefetch(1).for_each(drop);
+    (0..2)
+        .inspect(|&item| assert!(item == 0, "in the producer"))
+        .prefetch(1)
+        .for_each(drop);
 }

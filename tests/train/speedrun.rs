@@ -1,4 +1,5 @@
-//! `traxel train --preset speedrun`, against the run that scripts/peers/write_speedrun.py recorded from PyTorch in f64.
+//! `traxel train --preset speedrun`, against the run that scripts/peers/write_speedrun.py recorded
+//! from PyTorch in f64.
 
 use std::collections::BTreeMap;
 use std::io::{BufRead, BufReader};
@@ -31,7 +32,10 @@ fn recorded_run() -> (Folder, String) {
     }
     let seed = fixture.tensor("seed").unwrap().data()[0];
     let sizes = "--width 8 --batch 12 --epochs 4 --lr 0.03";
-    (folder, format!("train --preset speedrun --data . {sizes} --seed {seed}"))
+    (
+        folder,
+        format!("train --preset speedrun --data . {sizes} --seed {seed}"),
+    )
 }
 
 fn floats(file: &[u8]) -> BTreeMap<String, Vec<f32>> {
@@ -51,22 +55,39 @@ fn events(folder: &Folder, command: &str) -> Vec<Value> {
 
 fn numbers(events: &[Value], kind: &str, fields: &[&str]) -> Vec<f32> {
     let chosen = events.iter().filter(|event| event["event"] == kind);
-    chosen.flat_map(|event| fields.iter().map(|&it| event[it].as_f64().unwrap() as f32)).collect()
+    chosen
+        .flat_map(|event| fields.iter().map(|&it| event[it].as_f64().unwrap() as f32))
+        .collect()
 }
 
-/// The whitening, the views, the gradients, both optimisers and the last test must all agree. Gives the launches.
+/// The whitening, the views, the gradients, both optimisers and the last test must all agree. Gives
+/// the launches.
 fn check(flags: &str) -> Vec<f32> {
     let (folder, command) = recorded_run();
     let events = events(&folder, &format!("{command} --save w {flags}"));
     let torch = floats(FIXTURE);
     let scores = ["train_loss", "train_accuracy", "test_loss", "test_accuracy"];
-    assert_close("epochs", &numbers(&events, "epoch", &scores), &torch["epochs"], TOLERANCE);
-    assert_close("result", &numbers(&events, "result", &scores[2..]), &torch["result"], TOLERANCE);
+    assert_close(
+        "epochs",
+        &numbers(&events, "epoch", &scores),
+        &torch["epochs"],
+        TOLERANCE,
+    );
+    assert_close(
+        "result",
+        &numbers(&events, "result", &scores[2..]),
+        &torch["result"],
+        TOLERANCE,
+    );
 
     let saved = floats(&folder.read("w"));
     assert_eq!(saved.len(), torch.len() - 2);
     for (name, all) in saved {
-        let sample: Vec<f32> = all.iter().copied().step_by(all.len().div_ceil(SAMPLE)).collect();
+        let sample: Vec<f32> = all
+            .iter()
+            .copied()
+            .step_by(all.len().div_ceil(SAMPLE))
+            .collect();
         let largest = torch[&name].iter().fold(1f32, |most, x| most.max(x.abs()));
         assert_close(&name, &sample, &torch[&name], TOLERANCE * largest);
     }
@@ -80,7 +101,11 @@ fn each_epoch_is_one_launch_and_agrees_with_pytorch() {
 
 #[test]
 fn so_does_a_launch_for_each_step_on_another_device() {
-    assert!(check("--mode jit --device-ids 1").iter().all(|&launches| launches >= 3.0));
+    assert!(
+        check("--mode jit --device-ids 1")
+            .iter()
+            .all(|&launches| launches >= 3.0)
+    );
 }
 
 #[test]
@@ -94,20 +119,28 @@ fn the_first_weights_are_as_published() {
     let command = "train --preset speedrun --data . --batch 12 --epochs 0 --save w";
     let start = &folder.events(command, "start")[0];
     let filters = 9 * (24 * 64 + 64 * 64 + 64 * 256 + 3 * 256 * 256);
-    assert_eq!(start["parameters"], filters + 24 + 2 * (64 + 256 + 256) + 256 * 10);
+    assert_eq!(
+        start["parameters"],
+        filters + 24 + 2 * (64 + 256 + 256) + 256 * 10
+    );
 
     let weights = floats(&folder.read("w"));
     let bound = 1.0 / (9.0 * 24f32).sqrt();
     let mut largest = 0f32;
     for (index, &weight) in weights["blocks.0.conv1.weight"].iter().enumerate() {
-        let (tap, input, output) = (index / (24 * 64), index / 64 % 24, index % 64);
+        let tap = index / (24 * 64);
+        let input = index / 64 % 24;
+        let output = index % 64;
         if output < 24 {
             assert_eq!(weight, f32::from(tap == 4 && input == output));
         } else {
             largest = largest.max(weight.abs());
         }
     }
-    assert!(largest > 0.99 * bound && largest <= 1.0001 * bound, "{largest}");
+    assert!(
+        largest > 0.99 * bound && largest <= 1.0001 * bound,
+        "{largest}"
+    );
     let head = &weights["head.weight"];
     let mean_square = head.iter().map(|x| x * x).sum::<f32>() / head.len() as f32;
     assert!((mean_square - 1.0).abs() < 0.01, "{mean_square}");
@@ -122,19 +155,39 @@ fn a_stopped_run_goes_on_to_the_same_bits() {
     let resumed = format!("{command} --out parts --save b --resume");
     let mut child = folder.command(&resumed).spawn().unwrap();
     let mut lines = BufReader::new(child.stdout.take().unwrap()).lines();
-    lines.find(|line| line.as_ref().unwrap().starts_with("epoch")).unwrap().unwrap();
-    Command::new("kill").args(["-INT", &child.id().to_string()]).status().unwrap();
+    lines
+        .find(|line| line.as_ref().unwrap().starts_with("epoch"))
+        .unwrap()
+        .unwrap();
+    Command::new("kill")
+        .args(["-INT", &child.id().to_string()])
+        .status()
+        .unwrap();
     let output = child.wait_with_output().unwrap();
     assert_eq!(output.status.code(), Some(130));
-    assert_mentions(String::from_utf8_lossy(&output.stderr), &["go on with --resume"]);
+    assert_mentions(
+        String::from_utf8_lossy(&output.stderr),
+        &["go on with --resume"],
+    );
 
     assert_eq!(folder.events(&resumed, "resume").len(), 1);
     assert!(folder.read("a") == folder.read("b"));
     assert_eq!(folder.read("whole/log.csv"), folder.read("parts/log.csv"));
-    assert_mentions(String::from_utf8_lossy(&folder.read("parts/log.csv")), &["validation_acc"]);
+    assert_mentions(
+        String::from_utf8_lossy(&folder.read("parts/log.csv")),
+        &["validation_acc"],
+    );
 
-    folder.refuses(&format!("{command} --out parts"), 2, &["already holds a run", "--resume"]);
-    folder.refuses(&format!("{resumed} --lr 0.1"), 2, &["lr is 0.1 now, and 0.03"]);
+    folder.refuses(
+        &format!("{command} --out parts"),
+        2,
+        &["already holds a run", "--resume"],
+    );
+    folder.refuses(
+        &format!("{resumed} --lr 0.1"),
+        2,
+        &["lr is 0.1 now, and 0.03"],
+    );
 }
 
 #[test]
@@ -167,8 +220,16 @@ fn what_does_not_suit_the_recipe_is_refused_by_name() {
     for (flags, message) in cases {
         folder.refuses(&format!("{command} {flags}"), 2, &[message]);
     }
-    folder.refuses("train --unroll 2", 2, &["--unroll is for --preset speedrun"]);
-    folder.refuses(&format!("{command} --lr 1e38"), 1, &["training diverged", "below 1e38"]);
+    folder.refuses(
+        "train --unroll 2",
+        2,
+        &["--unroll is for --preset speedrun"],
+    );
+    folder.refuses(
+        &format!("{command} --lr 1e38"),
+        1,
+        &["training diverged", "below 1e38"],
+    );
 }
 
 #[test]
@@ -177,12 +238,27 @@ fn its_programs_are_shown_with_no_data() {
     let flops =
         &folder.events("explain --preset speedrun --program forward", "explain")[0]["flops"];
     // For each image: the whitening, the six convolutions and the head. Activations add a little.
-    let convolutions =
-        [(31, 24, 64), (15, 64, 64), (15, 64, 256), (7, 256, 256), (7, 256, 256), (3, 256, 256)];
-    let filters: usize =
-        convolutions.iter().map(|(side, from, to)| side * side * 9 * from * to).sum();
+    let convolutions = [
+        (31, 24, 64),
+        (15, 64, 64),
+        (15, 64, 256),
+        (7, 256, 256),
+        (7, 256, 256),
+        (3, 256, 256),
+    ];
+    let filters: usize = convolutions
+        .iter()
+        .map(|(side, from, to)| side * side * 9 * from * to)
+        .sum();
     let least = 2000.0 * 2.0 * (31 * 31 * 12 * 24 + filters + 2560) as f64;
-    assert!((1.0..1.02).contains(&(flops.as_f64().unwrap() / least)), "{flops}");
-    assert!(folder.stdout("hlo --preset speedrun --platform cuda").contains("f16[2000,31,31,64]"));
+    assert!(
+        (1.0..1.02).contains(&(flops.as_f64().unwrap() / least)),
+        "{flops}"
+    );
+    assert!(
+        folder
+            .stdout("hlo --preset speedrun --platform cuda")
+            .contains("f16[2000,31,31,64]")
+    );
     assert!(!folder.stdout("hlo --preset speedrun").contains("f16["));
 }

@@ -18,42 +18,74 @@ fn run<M: Classifier>(
 ) -> ([Epoch; 2], Vec<f32>) {
     let mut trainer = Trainer::new(model.clone(), data, &options).unwrap();
     let epochs = [(); 2].map(|()| train_epoch(&mut trainer).unwrap());
-    let metrics = [epochs[0].metrics, epochs[1].metrics, trainer.test().unwrap()];
+    let metrics = [
+        epochs[0].metrics,
+        epochs[1].metrics,
+        trainer.test().unwrap(),
+    ];
     let mut numbers = values(&trainer.model().unwrap());
-    numbers.extend(metrics.iter().flat_map(|each| [each.loss as f32, each.accuracy as f32]));
+    numbers.extend(
+        metrics
+            .iter()
+            .flat_map(|each| [each.loss as f32, each.accuracy as f32]),
+    );
     (epochs, numbers)
 }
 
 #[test]
 fn modes_and_pieces_agree() {
     let data = digits(50);
-    let (net, options) = (resnet9(&data, 2), TrainOptions::new().batch(8));
+    let net = resnet9(&data, 2);
+    let options = TrainOptions::new().batch(8);
     let (scan, expected) = run(&net, &data, options.clone(), Trainer::train_epoch);
-    assert_eq!(scan.map(|epoch| (epoch.launches, epoch.examples)), [(1, 48); 2]);
+    assert_eq!(
+        scan.map(|epoch| (epoch.launches, epoch.examples)),
+        [(1, 48); 2]
+    );
 
-    let (jit, found) = run(&net, &data, options.clone().mode(Mode::Jit), Trainer::train_epoch);
+    let (jit, found) = run(
+        &net,
+        &data,
+        options.clone().mode(Mode::Jit),
+        Trainer::train_epoch,
+    );
     assert_close("jit", &found, &expected, 1e-5);
-    assert_eq!(jit.map(|epoch| epoch.launches), [1 + 6; 2], "the shuffle, and six steps");
+    assert_eq!(
+        jit.map(|epoch| epoch.launches),
+        [1 + 6; 2],
+        "the shuffle, and six steps"
+    );
 
-    let (eager, found) = run(&net, &data, options.clone().mode(Mode::Eager), Trainer::train_epoch);
+    let (eager, found) = run(
+        &net,
+        &data,
+        options.clone().mode(Mode::Eager),
+        Trainer::train_epoch,
+    );
     assert_close("eager", &found, &expected, 1e-5);
     assert!(eager[1].launches > 6 * 100);
 
     let (cut, found) = run(&net, &data, options, in_pieces(4));
     assert_eq!(found, expected, "pieces");
-    assert_eq!(cut.map(|epoch| (epoch.launches, epoch.examples)), [(2, 48); 2]);
+    assert_eq!(
+        cut.map(|epoch| (epoch.launches, epoch.examples)),
+        [(2, 48); 2]
+    );
 }
 
 fn in_pieces<M: Classifier>(steps: usize) -> impl Fn(&mut Trainer<M>) -> traxel::Result<Epoch> {
     move |trainer| {
-        std::iter::repeat_with(|| trainer.train_steps(steps)).find_map(Result::transpose).unwrap()
+        std::iter::repeat_with(|| trainer.train_steps(steps))
+            .find_map(Result::transpose)
+            .unwrap()
     }
 }
 
 #[test]
 fn several_devices_match_one() {
     let data = digits(51);
-    let (net, options) = (mlp(&data), TrainOptions::new().batch(12));
+    let net = mlp(&data);
+    let options = TrainOptions::new().batch(12);
     let (_, expected) = run(&net, &data, options.clone(), Trainer::train_epoch);
     for devices in [&[0, 1][..], &[0, 1, 2, 3], &[3, 1, 2], &[2]] {
         let options = options.clone().devices(devices);
@@ -75,7 +107,10 @@ fn an_epoch_is_one_launch_however_many_steps_it_has() {
     for number in 1..=3 {
         let before = launches();
         let epoch = trainer.train_epoch().unwrap();
-        assert_eq!((epoch.number, epoch.examples, launches() - before), (number, 1435, 1));
+        assert_eq!(
+            (epoch.number, epoch.examples, launches() - before),
+            (number, 1435, 1)
+        );
         trainer.test().unwrap();
     }
 }
@@ -83,7 +118,8 @@ fn an_epoch_is_one_launch_however_many_steps_it_has() {
 #[test]
 fn testing_covers_each_example_once() {
     let data = digits(usize::MAX);
-    let (net, (mean, deviation)) = (mlp(&data), data.train().channel_stats());
+    let net = mlp(&data);
+    let (mean, deviation) = data.train().channel_stats();
     let pixels = Tensor::new(data.test().images(), [359, 8, 8, 1]).cast(DType::F32);
     let logits = net.forward(&((pixels / 255.0 - mean[0]) / deviation[0]));
     let labels = Tensor::new(data.test().labels(), [359]);
@@ -93,7 +129,10 @@ fn testing_covers_each_example_once() {
     // 359 is prime, so all but the last need padding.
     for (batch, devices) in [(1, &[0][..]), (30, &[0, 1, 2]), (1000, &[0])] {
         let options = TrainOptions::new().batch(batch).devices(devices);
-        let found = Trainer::new(net.clone(), &data, &options).unwrap().test().unwrap();
+        let found = Trainer::new(net.clone(), &data, &options)
+            .unwrap()
+            .test()
+            .unwrap();
         assert_close("loss", &[found.loss as f32], &[loss], 1e-5);
         assert_eq!(found.accuracy, accuracy);
     }
@@ -104,7 +143,10 @@ fn half_precision_trains_and_keeps_f32_weights() {
     let data = digits(usize::MAX);
     let net = resnet9(&data, 4);
     for dtype in [DType::F16, DType::Bf16] {
-        let options = TrainOptions::new().batch(16).learning_rate(0.005).dtype(dtype);
+        let options = TrainOptions::new()
+            .batch(16)
+            .learning_rate(0.005)
+            .dtype(dtype);
         let mut trainer = Trainer::new(net.clone(), &data, &options).unwrap();
         for _ in 0..4 {
             trainer.train_epoch().unwrap();
@@ -121,16 +163,31 @@ fn half_precision_trains_and_keeps_f32_weights() {
 #[test]
 fn small_f16_gradients_survive_a_batch_of_512() {
     let data = digits(512);
-    let shrink = |name: &str, x: &Tensor| if name == "dense.weight" { x * 1e-4 } else { x.clone() };
+    let shrink = |name: &str, x: &Tensor| {
+        if name == "dense.weight" {
+            x * 1e-4
+        } else {
+            x.clone()
+        }
+    };
     let net = tree::map_named(&resnet9(&data, 4), shrink);
     // Biases start at zero, so after one step at rate 1 they are minus their gradients.
     let [exact, half] = [DType::F32, DType::F16].map(|dtype| {
-        let options = TrainOptions::new().batch(512).learning_rate(1.0).dtype(dtype);
+        let options = TrainOptions::new()
+            .batch(512)
+            .learning_rate(1.0)
+            .dtype(dtype);
         let mut trainer = Trainer::new(net.clone(), &data, &options).unwrap();
         trainer.train_epoch().unwrap();
         let model = trainer.model().unwrap();
         let leaves = tree::named_leaves(&model);
-        values(leaves.iter().find(|(name, _)| name == "conv0.bias").unwrap().1)
+        values(
+            leaves
+                .iter()
+                .find(|(name, _)| name == "conv0.bias")
+                .unwrap()
+                .1,
+        )
     });
     let largest = exact.iter().fold(0.0, |largest, x| x.abs().max(largest));
     assert!(largest > 0.0);
@@ -145,7 +202,10 @@ struct Linear {
 
 impl Linear {
     fn new(classes: usize, unused: f32) -> Self {
-        Self { layer: Dense::new(&random::key(0), 64, classes), unused: Tensor::scalar(unused) }
+        Self {
+            layer: Dense::new(&random::key(0), 64, classes),
+            unused: Tensor::scalar(unused),
+        }
     }
 }
 
@@ -168,7 +228,8 @@ fn a_weight_that_is_not_finite_fails_the_epoch_though_no_loss_shows_it() {
 #[test]
 fn options_and_models_that_cannot_work_are_refused() {
     let data = digits(64);
-    let (net, options) = (Linear::new(10, 0.0), TrainOptions::new);
+    let net = Linear::new(10, 0.0);
+    let options = TrainOptions::new;
     for (options, message) in [
         (options().batch(0), "batch is empty"),
         (options().learning_rate(f32::NAN), "rate is NaN"),
@@ -177,10 +238,16 @@ fn options_and_models_that_cannot_work_are_refused() {
         (options().devices(&[]), "at least one device"),
         (options().devices(&[0, 9]), "9"),
     ] {
-        assert_mentions(Trainer::new(net.clone(), &data, &options).unwrap_err(), &[message]);
+        assert_mentions(
+            Trainer::new(net.clone(), &data, &options).unwrap_err(),
+            &[message],
+        );
     }
     let error = Trainer::new(Linear::new(7, 0.0), &data, &options()).unwrap_err();
     assert_mentions(error, &["[32, 7]", "[32, 10]"]);
     let learner = Learner::plan(&net, data.outline(), &options()).unwrap();
-    assert_mentions(Trainer::start(learner, net, &digits(65)).unwrap_err(), &["another"]);
+    assert_mentions(
+        Trainer::start(learner, net, &digits(65)).unwrap_err(),
+        &["another"],
+    );
 }

@@ -30,7 +30,9 @@ impl DType {
     /// Every element type.
     pub const ALL: &[DType] = {
         use DType::*;
-        &[Bool, I8, I16, I32, I64, U8, U16, U32, U64, F16, Bf16, F32, F64, C64, C128]
+        &[
+            Bool, I8, I16, I32, I64, U8, U16, U32, U64, F16, Bf16, F32, F64, C64, C128,
+        ]
     };
 
     /// Bytes in one element.
@@ -70,18 +72,30 @@ impl DType {
 
     /// The complex type that holds this type's values: `c128` for `f64` and `c128`, or else `c64`.
     pub fn complex(self) -> DType {
-        if self.real() == Self::F64 { Self::C128 } else { Self::C64 }
+        if self.real() == Self::F64 {
+            Self::C128
+        } else {
+            Self::C64
+        }
     }
 
     /// The type of double precision: `c128` for a complex type, or else `f64`.
     #[doc(hidden)]
     pub fn double(self) -> DType {
-        if self.is_complex() { Self::C128 } else { Self::F64 }
+        if self.is_complex() {
+            Self::C128
+        } else {
+            Self::F64
+        }
     }
 
     /// The type in which sums are accumulated: `f32` for a 16-bit float, or else this type.
     pub fn widened(self) -> DType {
-        if matches!(self, Self::F16 | Self::Bf16) { Self::F32 } else { self }
+        if matches!(self, Self::F16 | Self::Bf16) {
+            Self::F32
+        } else {
+            self
+        }
     }
 
     /// Whether this is a signed integer.

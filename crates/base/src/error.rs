@@ -140,7 +140,13 @@ impl Error {
 
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Parts { title, source, notes, help, .. } = &*self.0;
+        let Parts {
+            title,
+            source,
+            notes,
+            help,
+            ..
+        } = &*self.0;
         f.write_str(title)?;
         if let Some(location) = source.location {
             write!(f, "\n  --> {}:{}", location.file(), location.line())?;

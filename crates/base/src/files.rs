@@ -94,12 +94,17 @@ impl Replacement {
         let Self { target, draft } = self;
         let failed = |cause| full(&target, cause);
         let mut output = BufWriter::new(draft.as_file());
-        write(&mut Sink { output: &mut output, failed: &failed })?;
+        write(&mut Sink {
+            output: &mut output,
+            failed: &failed,
+        })?;
         let flushed = output.flush();
         drop(output);
         flushed.map_err(failed)?;
         draft.as_file().sync_all().map_err(failed)?;
-        draft.persist(&target).map_err(|failure| failed(failure.error))?;
+        draft
+            .persist(&target)
+            .map_err(|failure| failed(failure.error))?;
         // This makes the new name last through a power cut, on the systems that can.
         if let Some(folder) = target.parent() {
             let _ = File::open(folder).and_then(|folder| folder.sync_all());
@@ -114,5 +119,8 @@ fn full(path: &Path, cause: io::Error) -> Error {
 }
 
 fn cannot_write(kind: ErrorKind, path: &Path, cause: io::Error) -> Error {
-    Error::new(kind, format!("cannot write `{}`: {cause}", printable(path.display())))
+    Error::new(
+        kind,
+        format!("cannot write `{}`: {cause}", printable(path.display())),
+    )
 }

@@ -15,8 +15,10 @@ pub fn home() -> Result<PathBuf> {
     }
     match cache_folder() {
         Some(caches) => Ok(caches.join("traxel")),
-        None => Err(Error::new(ErrorKind::Runtime, "cannot find your cache folder")
-            .help("set TRAXEL_HOME to a folder where traxel may keep plugins and data sets")),
+        None => Err(
+            Error::new(ErrorKind::Runtime, "cannot find your cache folder")
+                .help("set TRAXEL_HOME to a folder where traxel may keep plugins and data sets"),
+        ),
     }
 }
 
@@ -27,8 +29,9 @@ fn cache_folder() -> Option<PathBuf> {
     } else if cfg!(target_os = "macos") {
         Some(std::env::home_dir()?.join("Library/Caches"))
     } else {
-        let xdg =
-            foreign_variable("XDG_CACHE_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
+        let xdg = foreign_variable("XDG_CACHE_HOME")
+            .map(PathBuf::from)
+            .filter(|path| path.is_absolute());
         xdg.or_else(|| Some(std::env::home_dir()?.join(".cache")))
     }
 }

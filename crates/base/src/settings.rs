@@ -15,10 +15,18 @@ pub fn differences(ours: &Settings, here: &str, theirs: &Settings, there: &str) 
         if ours.get(name) == theirs.get(name) {
             continue;
         }
-        let shown =
-            |side: &Settings| side.get(name).map_or("off", |it| it).escape_debug().to_string();
+        let shown = |side: &Settings| {
+            side.get(name)
+                .map_or("off", |it| it)
+                .escape_debug()
+                .to_string()
+        };
         let name = name.escape_debug();
-        lines.push(format!("{name} is {} {here}, and {} {there}", shown(ours), shown(theirs)));
+        lines.push(format!(
+            "{name} is {} {here}, and {} {there}",
+            shown(ours),
+            shown(theirs)
+        ));
     }
     lines
 }

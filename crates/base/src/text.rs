@@ -26,5 +26,9 @@ pub fn notice(message: impl Display) {
 pub fn show_bytes(bytes: u64) -> String {
     let units = ["B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"];
     let power = bytes.max(1).ilog(1024);
-    format!("{:.1} {}", bytes as f64 / 1024f64.powi(power as i32), units[power as usize])
+    format!(
+        "{:.1} {}",
+        bytes as f64 / 1024f64.powi(power as i32),
+        units[power as usize]
+    )
 }

@@ -27,7 +27,10 @@ fn the_manual_has_a_row_for_each_variable() {
     let page = fs::read_to_string(workspace().join("docs/drivers.md")).unwrap();
     for variable in Variable::ALL {
         let row = format!("\n| `{variable}` |");
-        assert!(page.contains(&row), "docs/drivers.md has no row for {variable}");
+        assert!(
+            page.contains(&row),
+            "docs/drivers.md has no row for {variable}"
+        );
     }
 }
 
@@ -38,7 +41,11 @@ fn no_code_reads_a_variable_but_through_the_table() {
     for entry in fs::read_dir(workspace().join("crates")).unwrap() {
         collect_sources(&entry.unwrap().path().join("src"), &mut sources);
     }
-    assert!(sources.iter().any(|path| path.ends_with("runtime/src/lib.rs")));
+    assert!(
+        sources
+            .iter()
+            .any(|path| path.ends_with("runtime/src/lib.rs"))
+    );
 
     for path in sources {
         let code = fs::read_to_string(&path).unwrap();

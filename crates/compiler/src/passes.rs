@@ -51,17 +51,26 @@ pub fn rewriting<R>(name: &str, f: impl FnOnce() -> R) -> R {
 impl Plan {
     /// Its module for a target.
     pub fn lower(&self, target: &Target) -> Result<Lowered> {
-        let Prepared { program, options, check } = self.prepare(target)?;
+        let Prepared {
+            program,
+            options,
+            check,
+        } = self.prepare(target)?;
         let mut donated = self.donated.clone();
         donated.resize(program.params().len(), false);
         let options = options.name(&self.name).donate(&donated);
         let _span = tracing::info_span!(target: "traxel", "lower", name = &*self.name).entered();
-        Ok(Lowered { module: traxel_lowering::lower(&program, &options)?, check })
+        Ok(Lowered {
+            module: traxel_lowering::lower(&program, &options)?,
+            check,
+        })
     }
 
     /// Its program after the passes for a target.
     pub fn rewritten(&self, target: &Target) -> Result<Program> {
-        let Prepared { program, options, .. } = self.prepare(target)?;
+        let Prepared {
+            program, options, ..
+        } = self.prepare(target)?;
         options.rewrite(&program)
     }
 
@@ -87,8 +96,9 @@ impl Plan {
             Form::Replicas { instances } => {
                 let copies = mesh.size() / instances.size();
                 let params = &self.placement.params;
-                let program =
-                    rewriting("replicate", || replicate(&program, instances, copies, params))?;
+                let program = rewriting("replicate", || {
+                    replicate(&program, instances, copies, params)
+                })?;
                 hosts = hosts_in(&program);
                 with_calls_to_hosts(with_nans_checked(program)?)?
             }
@@ -96,13 +106,19 @@ impl Plan {
                 options = options.partitioned(self.partitioning(&program, &mesh.local()));
                 hosts = hosts_in(&program);
                 let program = with_nans_checked(program)?;
-                rewriting("partition", || partition(&program, mesh, &with_calls_to_hosts))?
+                rewriting("partition", || {
+                    partition(&program, mesh, &with_calls_to_hosts)
+                })?
             }
         };
         if let Some(count) = hosts.filter(|_| target.spans_hosts) {
             options = options.hosts(count);
         }
-        Ok(Prepared { program, options, check })
+        Ok(Prepared {
+            program,
+            options,
+            check,
+        })
     }
 
     fn with_checks_as_results(&self) -> Result<(Program, Option<Check>)> {
@@ -120,7 +136,12 @@ impl Plan {
 
     /// What is known of `program`'s layout on this host's devices before XLA sees it.
     fn partitioning(&self, program: &Program, local: &Mesh) -> Partitioning {
-        let params: Vec<_> = self.placement.params.iter().map(|it| it.on(local)).collect();
+        let params: Vec<_> = self
+            .placement
+            .params
+            .iter()
+            .map(|it| it.on(local))
+            .collect();
         let origins = Builder::from(program.clone());
         let mut results = Vec::new();
         for (index, &result) in program.results().iter().enumerate() {
@@ -129,7 +150,9 @@ impl Plan {
             let constrained = origins
                 .origin(result)
                 .and_then(|(op, _)| constraint(op, program.ty(result).rank()));
-            let known = pinned.or(as_param.map(|index| &params[index])).or(constrained);
+            let known = pinned
+                .or(as_param.map(|index| &params[index]))
+                .or(constrained);
             results.push(known.map(|sharding| sharding.on(local)));
         }
         Partitioning { params, results }
@@ -144,6 +167,12 @@ pub(crate) fn optimized(program: &Program) -> Result<Program> {
 
 /// The sharding that `op` gives to all the axes of its result, if it is a constraint.
 fn constraint(op: &Op, result_rank: usize) -> Option<&Sharding> {
-    let Op::Call(Call { kind: CallKind::Sharded { sharding, rank }, .. }) = op else { return None };
+    let Op::Call(Call {
+        kind: CallKind::Sharded { sharding, rank },
+        ..
+    }) = op
+    else {
+        return None;
+    };
     (*rank == result_rank).then_some(sharding)
 }

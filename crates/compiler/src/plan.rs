@@ -50,7 +50,10 @@ impl Plan {
             return Err(crosses_hosts(&format!("an argument of `{name}`")));
         }
         // XLA's partitioner takes no padding.
-        for param in params.iter_mut().filter(|param| param.uneven_axis().is_some()) {
+        for param in params
+            .iter_mut()
+            .filter(|param| param.uneven_axis().is_some())
+        {
             *param = mesh.sharding(());
         }
         let program = strip(program);
@@ -60,8 +63,19 @@ impl Plan {
         }
         let results = vec![None; program.results().len()];
         let form = Form::Partitioned;
-        let placement = Placement { mesh, form, params, results, is_committed: true };
-        Ok(Plan { name: name.into(), program, donated: Vec::new(), placement })
+        let placement = Placement {
+            mesh,
+            form,
+            params,
+            results,
+            is_committed: true,
+        };
+        Ok(Plan {
+            name: name.into(),
+            program,
+            donated: Vec::new(),
+            placement,
+        })
     }
 
     /// The plan for a `pmap`: a `shard_map` of `instance` on a mesh of one axis.
@@ -77,7 +91,8 @@ impl Plan {
         let mut mesh = Mesh::new(axes)
             .map_err(|error| error.help("map over a shorter axis, or use `vmap`"))?;
         if let Some(listed) = &mapping.devices {
-            let (needed, count) = (mesh.size(), listed.len());
+            let needed = mesh.size();
+            let count = listed.len();
             if count != needed {
                 let title = format!("`{name}` needs {needed} devices, but its list has {count}");
                 let help = "list one for each instance, nested maps included";
@@ -100,24 +115,38 @@ impl Plan {
     fn on_every_device(name: &str, program: Program, mesh: Mesh, is_committed: bool) -> Plan {
         let whole = mesh.sharding(());
         let placement = Placement {
-            form: Form::Replicas { instances: Mesh::of_device(0) },
+            form: Form::Replicas {
+                instances: Mesh::of_device(0),
+            },
             params: vec![whole.clone(); program.params().len()],
             results: vec![Some(whole); program.results().len()],
             mesh,
             is_committed,
         };
-        Plan { name: name.into(), program, donated: Vec::new(), placement }
+        Plan {
+            name: name.into(),
+            program,
+            donated: Vec::new(),
+            placement,
+        }
     }
 
     fn of_region(name: &str, manual: Manual, mesh: &Mesh, instances: &Mesh) -> Plan {
         let placement = Placement {
             mesh: mesh.clone(),
-            form: Form::Replicas { instances: instances.clone() },
+            form: Form::Replicas {
+                instances: instances.clone(),
+            },
             params: manual.operands,
             results: manual.results.into_iter().map(Some).collect(),
             is_committed: true,
         };
-        Plan { name: name.into(), program: strip(&manual.local), donated: Vec::new(), placement }
+        Plan {
+            name: name.into(),
+            program: strip(&manual.local),
+            donated: Vec::new(),
+            placement,
+        }
     }
 
     /// How many times this host runs the program in a call, not counting mere copies.
@@ -139,14 +168,26 @@ impl Plan {
 
     /// The types of the whole arrays that it takes.
     pub fn param_types(&self) -> Vec<Type> {
-        let pairs = self.program.param_types().into_iter().zip(&self.placement.params);
-        pairs.map(|(ty, sharding)| self.whole(ty, Some(sharding))).collect()
+        let pairs = self
+            .program
+            .param_types()
+            .into_iter()
+            .zip(&self.placement.params);
+        pairs
+            .map(|(ty, sharding)| self.whole(ty, Some(sharding)))
+            .collect()
     }
 
     /// The types of the whole arrays that it gives.
     pub fn result_types(&self) -> Vec<Type> {
-        let pairs = self.program.result_types().into_iter().zip(&self.placement.results);
-        pairs.map(|(ty, sharding)| self.whole(ty, sharding.as_ref())).collect()
+        let pairs = self
+            .program
+            .result_types()
+            .into_iter()
+            .zip(&self.placement.results);
+        pairs
+            .map(|(ty, sharding)| self.whole(ty, sharding.as_ref()))
+            .collect()
     }
 
     fn whole(&self, ty: Type, sharding: Option<&Sharding>) -> Type {
@@ -192,7 +233,11 @@ fn choose_mesh(program: &Program, given: &[Option<Sharding>]) -> Option<Mesh> {
 
 /// Whether an op shards something, or names a mesh of other devices, which partitioning refuses.
 fn needs_partitioner(op: &Op, mesh: &Mesh) -> bool {
-    if let Op::Call(Call { kind: CallKind::Sharded { sharding, .. }, .. }) = op {
+    if let Op::Call(Call {
+        kind: CallKind::Sharded { sharding, .. },
+        ..
+    }) = op
+    {
         return !sharding.is_replicated() || !sharding.fits(mesh);
     }
     // A `shard_map` on one device is a map of one instance, which any replica can run.

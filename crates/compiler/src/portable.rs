@@ -6,8 +6,11 @@ use traxel_lowering::{Options, Target, XlaValue};
 use traxel_transforms::{checks_as_results, hosts_in, replicate, width};
 
 /// The targets, by the names that files have for them.
-const TARGETS: [(&str, Target); 3] =
-    [("cpu", Target::Cpu), ("gpu", Target::Gpu), ("tpu", Target::Tpu)];
+const TARGETS: [(&str, Target); 3] = [
+    ("cpu", Target::Cpu),
+    ("gpu", Target::Gpu),
+    ("tpu", Target::Tpu),
+];
 
 /// A module that takes a function's captured tensors, and then its argument's leaves.
 pub struct PortableModule {

@@ -13,9 +13,13 @@ pub(crate) fn as_one_region(
     mesh: &Mesh,
     params: &[Sharding],
 ) -> Result<Option<Manual>> {
-    let Some(shardings) = shardings(program, mesh, params) else { return Ok(None) };
+    let Some(shardings) = shardings(program, mesh, params) else {
+        return Ok(None);
+    };
     let of = |vars: &[traxel_ir::Var]| -> Vec<Sharding> {
-        vars.iter().map(|var| shardings[var.index()].clone()).collect()
+        vars.iter()
+            .map(|var| shardings[var.index()].clone())
+            .collect()
     };
     let operands = of(program.params());
     let types = program.param_types().into_iter().zip(&operands);
@@ -28,11 +32,19 @@ pub(crate) fn as_one_region(
             })
         })
     })?;
-    Ok(Some(Manual { local, operands, results: of(program.results()) }))
+    Ok(Some(Manual {
+        local,
+        operands,
+        results: of(program.results()),
+    }))
 }
 
 fn shard_map(instruction: &Instruction) -> Option<&Manual> {
-    let Op::Call(Call { kind: CallKind::ShardMap(manual), .. }) = &instruction.op else {
+    let Op::Call(Call {
+        kind: CallKind::ShardMap(manual),
+        ..
+    }) = &instruction.op
+    else {
         return None;
     };
     Some(manual)
@@ -40,8 +52,10 @@ fn shard_map(instruction: &Instruction) -> Option<&Manual> {
 
 /// The sharding of each value, if the program is one region.
 fn shardings(program: &Program, mesh: &Mesh, params: &[Sharding]) -> Option<Vec<Sharding>> {
-    let (maps, others): (Vec<_>, Vec<_>) =
-        program.instructions().iter().partition(|instruction| shard_map(instruction).is_some());
+    let (maps, others): (Vec<_>, Vec<_>) = program
+        .instructions()
+        .iter()
+        .partition(|instruction| shard_map(instruction).is_some());
     let [map] = maps[..] else { return None };
     let manual = shard_map(map)?;
     if map.op.find(&mesh_of).as_ref() != Some(mesh) {
@@ -66,8 +80,15 @@ fn shardings(program: &Program, mesh: &Mesh, params: &[Sharding]) -> Option<Vec<
     let mut operands = map.args.iter().zip(&manual.operands);
     let are_as_wanted = operands.all(|(arg, wanted)| shardings[arg.index()] == *wanted);
     let runs_anywhere = |instruction: &&Instruction| {
-        let are_whole = instruction.args.iter().all(|arg| shardings[arg.index()].is_replicated());
-        are_whole && instruction.op.find(&|op| is_special(op).then_some(())).is_none()
+        let are_whole = instruction
+            .args
+            .iter()
+            .all(|arg| shardings[arg.index()].is_replicated());
+        are_whole
+            && instruction
+                .op
+                .find(&|op| is_special(op).then_some(()))
+                .is_none()
     };
     (are_as_wanted && others.iter().all(runs_anywhere)).then_some(shardings)
 }

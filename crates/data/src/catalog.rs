@@ -38,7 +38,15 @@ pub(crate) const CIFAR10: Published<1> = Published {
 
 pub(crate) const MNIST: Published<4> = Published {
     name: "mnist",
-    outline: Outline::new(ImageShape { height: 28, width: 28, channels: 1 }, 10, [60_000, 10_000]),
+    outline: Outline::new(
+        ImageShape {
+            height: 28,
+            width: 28,
+            channels: 1,
+        },
+        10,
+        [60_000, 10_000],
+    ),
     sites: &[
         "https://storage.googleapis.com/cvdf-datasets/mnist",
         "https://ossci-datasets.s3.amazonaws.com/mnist",

@@ -19,7 +19,11 @@ pub(crate) const FILES: [&str; 6] = [
     "test_batch.bin",
 ];
 pub(crate) const ARCHIVE: &str = "cifar-10-binary.tar.gz";
-pub(crate) const SHAPE: ImageShape = ImageShape { height: 32, width: 32, channels: 3 };
+pub(crate) const SHAPE: ImageShape = ImageShape {
+    height: 32,
+    width: 32,
+    channels: 3,
+};
 pub(crate) const CLASSES: usize = 10;
 
 const PLANE: usize = SHAPE.height * SHAPE.width;
@@ -30,7 +34,10 @@ const COPIES: u64 = 2;
 pub(crate) fn load(paths: &[PathBuf; 6]) -> Result<Dataset> {
     let mut lengths = Vec::new();
     for path in paths {
-        let length = path.metadata().map_err(|cause| read_failed(path, cause))?.len();
+        let length = path
+            .metadata()
+            .map_err(|cause| read_failed(path, cause))?
+            .len();
         check_length(length, path)?;
         lengths.push(length);
         check_room(path, lengths.iter().sum::<u64>().saturating_mul(COPIES))?;
@@ -52,7 +59,11 @@ pub(crate) fn load_archive(path: &Path) -> Result<Dataset> {
     for entry in archive.entries().map_err(unreadable)? {
         let entry = entry.map_err(unreadable)?;
         let inner = entry.path().map_err(unreadable)?;
-        let name = inner.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
+        let name = inner
+            .file_name()
+            .unwrap_or_default()
+            .to_string_lossy()
+            .to_lowercase();
         if is_pickle(&name) {
             return Err(pickled(path));
         }
@@ -122,12 +133,18 @@ impl Batch {
             // An iterator would cost several calls a pixel in a debug build.
             let mut at = 0;
             while at < PLANE {
-                image[at] =
-                    [record[at + 1], record[at + (1 + PLANE)], record[at + (1 + 2 * PLANE)]];
+                image[at] = [
+                    record[at + 1],
+                    record[at + (1 + PLANE)],
+                    record[at + (1 + 2 * PLANE)],
+                ];
                 at += 1;
             }
         }
-        Ok(Self { images: images.into_flattened().into_flattened(), labels })
+        Ok(Self {
+            images: images.into_flattened().into_flattened(),
+            labels,
+        })
     }
 }
 
@@ -135,7 +152,9 @@ impl Batch {
 fn join(mut batches: Vec<Batch>) -> Result<Dataset> {
     let test = batches.pop().unwrap_or_default();
     let mut train = Batch::default();
-    train.images.reserve_exact(batches.iter().map(|batch| batch.images.len()).sum());
+    train
+        .images
+        .reserve_exact(batches.iter().map(|batch| batch.images.len()).sum());
     for mut batch in batches {
         train.images.append(&mut batch.images);
         train.labels.append(&mut batch.labels);

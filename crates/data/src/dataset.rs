@@ -68,7 +68,10 @@ impl Dataset {
     /// Takes a split that is known to fit, unless it is empty.
     #[cfg(feature = "images")]
     pub(crate) fn with_validation(self, split: Split) -> Self {
-        Self { validation: Some(split).filter(|split| !split.is_empty()), ..self }
+        Self {
+            validation: Some(split).filter(|split| !split.is_empty()),
+            ..self
+        }
     }
 
     pub(crate) fn with_survey(self, survey: Survey) -> Self {
@@ -105,7 +108,12 @@ impl Dataset {
     #[must_use]
     pub fn limit(self, n: usize) -> Self {
         let validation = self.validation.map(|split| split.limit(n));
-        Self { train: self.train.limit(n), validation, test: self.test.limit(n), ..self }
+        Self {
+            train: self.train.limit(n),
+            validation,
+            test: self.test.limit(n),
+            ..self
+        }
     }
 
     /// Moves this share of the training examples to a validation split, in place of any other. They
@@ -130,7 +138,12 @@ impl Dataset {
                 .notes
                 .push("those validation examples give way to a share of the training ones".into());
         }
-        Ok(Self { train, validation: Some(validation), is_held_out: true, ..self })
+        Ok(Self {
+            train,
+            validation: Some(validation),
+            is_held_out: true,
+            ..self
+        })
     }
 
     /// A checksum of the labels and of the pixels as bytes, which tells one set from another. A
@@ -140,7 +153,10 @@ impl Dataset {
         let held = self.validation.iter().filter(|_| self.is_held_out);
         for split in [&self.train, &self.test].into_iter().chain(held) {
             sum.update(split.images());
-            split.labels().iter().for_each(|label| sum.update(&label.to_le_bytes()));
+            split
+                .labels()
+                .iter()
+                .for_each(|label| sum.update(&label.to_le_bytes()));
         }
         sum.finalize()
     }
@@ -202,7 +218,11 @@ impl Outline {
                 "use a share that leaves an example on each side, such as 0.1",
             ));
         }
-        Ok(Self { train_examples: all - held, validation_examples: held, ..self })
+        Ok(Self {
+            train_examples: all - held,
+            validation_examples: held,
+            ..self
+        })
     }
 
     /// The sizes after [`Dataset::limit`].
@@ -219,6 +239,11 @@ impl Outline {
 
 /// Describes the first label outside `0..classes`, as the rest of a sentence about its holder.
 pub(crate) fn stray_label(labels: &[i32], classes: usize) -> Option<String> {
-    let at = labels.iter().position(|&label| !usize::try_from(label).is_ok_and(|l| l < classes))?;
-    Some(format!("has label {} at index {at}, but there are {classes} classes", labels[at]))
+    let at = labels
+        .iter()
+        .position(|&label| !usize::try_from(label).is_ok_and(|l| l < classes))?;
+    Some(format!(
+        "has label {} at index {at}, but there are {classes} classes",
+        labels[at]
+    ))
 }

@@ -7,9 +7,10 @@ use crate::error::{bad_file, read_failed};
 use crate::input::{Input, read_up_to};
 use crate::{Dataset, Result, cifar, idx, keras};
 
-const WHAT_TO_PASS: &str = "pass a folder with CIFAR-10's binary batches (`data_batch_1.bin`, ...) \
-    or with four IDX files (`train-images-idx3-ubyte`, ...) or with a sub-folder of images for each \
-    class; or `cifar-10-binary.tar.gz`, or a `.npz` file";
+const WHAT_TO_PASS: &str = "pass a folder with CIFAR-10's binary batches (`data_batch_1.bin`, \
+                            ...) or with four IDX files (`train-images-idx3-ubyte`, ...) or with \
+                            a sub-folder of images for each class; or `cifar-10-binary.tar.gz`, \
+                            or a `.npz` file";
 
 /// Reads the set that `path` holds, is a file of, or has in a folder directly below it.
 pub(crate) fn load(path: &Path) -> Result<Dataset> {
@@ -20,14 +21,23 @@ pub(crate) fn load(path: &Path) -> Result<Dataset> {
         load_file(path)
     } else {
         // Opening a pipe could wait for ever.
-        Err(bad_file(path, "is neither a file nor a folder", WHAT_TO_PASS))
+        Err(bad_file(
+            path,
+            "is neither a file nor a folder",
+            WHAT_TO_PASS,
+        ))
     }
 }
 
 fn load_file(path: &Path) -> Result<Dataset> {
     let name = usual_name(path);
-    if let Some(format) = FORMATS.into_iter().find(|format| format.files().contains(&&*name)) {
-        let parent = path.parent().filter(|parent| !parent.as_os_str().is_empty());
+    if let Some(format) = FORMATS
+        .into_iter()
+        .find(|format| format.files().contains(&&*name))
+    {
+        let parent = path
+            .parent()
+            .filter(|parent| !parent.as_os_str().is_empty());
         let mut folder = Folder::list(parent.unwrap_or(Path::new(".")))?;
         folder.files.insert(name, path.into());
         return folder.load(format);
@@ -49,8 +59,12 @@ fn load_file(path: &Path) -> Result<Dataset> {
 fn is_archive(path: &Path, name: &str) -> Result<bool> {
     const MAGIC_AT: usize = 257;
     let head = read_up_to(Input::open(path)?.reader, 512, path)?;
-    Ok(head.get(MAGIC_AT..).is_some_and(|rest| rest.starts_with(b"ustar"))
-        || [".tar", ".tar.gz", ".tgz"].iter().any(|ending| name.ends_with(ending)))
+    Ok(head
+        .get(MAGIC_AT..)
+        .is_some_and(|rest| rest.starts_with(b"ustar"))
+        || [".tar", ".tar.gz", ".tgz"]
+            .iter()
+            .any(|ending| name.ends_with(ending)))
 }
 
 fn load_folder(path: &Path) -> Result<Dataset> {
@@ -58,7 +72,11 @@ fn load_folder(path: &Path) -> Result<Dataset> {
     // A folder that cannot be listed, such as `lost+found`, is a stray like any other.
     let below: Vec<Folder> = match top.sets().next() {
         Some(_) => Vec::new(),
-        None => top.folders.iter().filter_map(|folder| Folder::list(folder).ok()).collect(),
+        None => top
+            .folders
+            .iter()
+            .filter_map(|folder| Folder::list(folder).ok())
+            .collect(),
     };
     let folders = || std::iter::once(&top).chain(&below);
     let sets: Vec<_> = folders().flat_map(Folder::sets).collect();
@@ -74,9 +92,16 @@ fn load_folder(path: &Path) -> Result<Dataset> {
             }
         }
         _ => {
-            let files: Vec<_> = sets.iter().map(|set| format!("`{}`", set.2.display())).collect();
+            let files: Vec<_> = sets
+                .iter()
+                .map(|set| format!("`{}`", set.2.display()))
+                .collect();
             let help = format!("choose one by passing a file of it: {}", files.join(" or "));
-            Err(bad_file(path, format!("holds {} data sets", sets.len()), help))
+            Err(bad_file(
+                path,
+                format!("holds {} data sets", sets.len()),
+                help,
+            ))
         }
     }
 }
@@ -90,7 +115,11 @@ fn load_other(folder: &Folder) -> Result<Dataset> {
     let is_npz = |(name, _): &(&String, _)| name.ends_with(".npz") && !name.starts_with('.');
     match folder.files.iter().filter(is_npz).collect::<Vec<_>>()[..] {
         [(_, only)] => keras::load(only),
-        _ => Err(bad_file(&folder.path, "holds no data set in a known format", WHAT_TO_PASS)),
+        _ => Err(bad_file(
+            &folder.path,
+            "holds no data set in a known format",
+            WHAT_TO_PASS,
+        )),
     }
 }
 
@@ -123,10 +152,21 @@ impl Format {
 
 /// A file's name in lower case, with the several spellings of an IDX name made into one.
 fn usual_name(path: &Path) -> String {
-    let name = path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
-    let as_idx = name.strip_suffix(".gz").unwrap_or(&name).replace(['.', '_'], "-");
+    let name = path
+        .file_name()
+        .unwrap_or_default()
+        .to_string_lossy()
+        .to_lowercase();
+    let as_idx = name
+        .strip_suffix(".gz")
+        .unwrap_or(&name)
+        .replace(['.', '_'], "-");
     let as_idx = as_idx.replace("test-", "t10k-").replace("idx4", "idx3");
-    if idx::FILES.contains(&&*as_idx) { as_idx } else { name }
+    if idx::FILES.contains(&&*as_idx) {
+        as_idx
+    } else {
+        name
+    }
 }
 
 struct Folder {
@@ -138,7 +178,11 @@ struct Folder {
 
 impl Folder {
     fn list(path: &Path) -> Result<Self> {
-        let mut folder = Self { path: path.into(), files: BTreeMap::new(), folders: Vec::new() };
+        let mut folder = Self {
+            path: path.into(),
+            files: BTreeMap::new(),
+            folders: Vec::new(),
+        };
         for entry in list(path)? {
             if entry.is_dir() {
                 folder.folders.push(entry);
@@ -152,7 +196,14 @@ impl Folder {
     /// Each format that has a file here, with one such file.
     fn sets(&self) -> impl Iterator<Item = (&Self, Format, &PathBuf)> {
         FORMATS.into_iter().filter_map(move |format| {
-            Some((self, format, format.files().iter().find_map(|&name| self.files.get(name))?))
+            Some((
+                self,
+                format,
+                format
+                    .files()
+                    .iter()
+                    .find_map(|&name| self.files.get(name))?,
+            ))
         })
     }
 
@@ -164,7 +215,10 @@ impl Folder {
     }
 
     fn require<const N: usize>(&self, names: [&str; N]) -> Result<[PathBuf; N]> {
-        let missing: Vec<_> = names.into_iter().filter(|&n| !self.files.contains_key(n)).collect();
+        let missing: Vec<_> = names
+            .into_iter()
+            .filter(|&n| !self.files.contains_key(n))
+            .collect();
         if missing.is_empty() {
             return Ok(names.map(|name| self.files[name].clone()));
         }

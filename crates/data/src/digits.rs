@@ -7,8 +7,15 @@ use crate::{Dataset, ImageShape, Outline, Result, Split};
 
 const CSV: &[u8] = include_bytes!("../assets/digits.csv.gz");
 
-pub(crate) const OUTLINE: Outline =
-    Outline::new(ImageShape { height: 8, width: 8, channels: 1 }, 10, [1438, 359]);
+pub(crate) const OUTLINE: Outline = Outline::new(
+    ImageShape {
+        height: 8,
+        width: 8,
+        channels: 1,
+    },
+    10,
+    [1438, 359],
+);
 
 pub(crate) fn load() -> Result<Dataset> {
     let text = std::io::read_to_string(GzDecoder::new(CSV)).expect("the asset is gzipped text");
@@ -16,7 +23,11 @@ pub(crate) fn load() -> Result<Dataset> {
     let split = |test: bool| {
         let mut images = Vec::new();
         let mut labels = Vec::new();
-        for (_, line) in text.lines().enumerate().filter(|(index, _)| (index % 5 == 4) == test) {
+        for (_, line) in text
+            .lines()
+            .enumerate()
+            .filter(|(index, _)| (index % 5 == 4) == test)
+        {
             let mut fields = line.split(',').map(byte);
             labels.extend(fields.next_back().map(i32::from));
             images.extend(fields);

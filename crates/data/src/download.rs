@@ -29,7 +29,11 @@ pub(crate) fn obtain<const N: usize>(
     let folder = cache.join(set.name);
     let sites = match mirror {
         Some(mirror) => {
-            vec![format!("{}/{}", site(Variable::DataMirror.name(), mirror)?, set.name)]
+            vec![format!(
+                "{}/{}",
+                site(Variable::DataMirror.name(), mirror)?,
+                set.name
+            )]
         }
         None => set.sites.iter().map(|&site| site.to_owned()).collect(),
     };
@@ -41,7 +45,10 @@ pub(crate) fn obtain<const N: usize>(
             continue;
         }
         if path.exists() {
-            note(&format!("`{}` is damaged; fetching it again", path.display()));
+            note(&format!(
+                "`{}` is damaged; fetching it again",
+                path.display()
+            ));
         }
         fetch_from_any(file, &sites, &path)?;
     }
@@ -52,7 +59,10 @@ pub(crate) fn obtain<const N: usize>(
 pub(crate) fn site<'a>(variable: &str, url: &'a str) -> Result<&'a str> {
     if !http::is_url(url) {
         return Err(bad_input(
-            format!("{variable} is `{}`, which is not an HTTP URL", http::shown(url)),
+            format!(
+                "{variable} is `{}`, which is not an HTTP URL",
+                http::shown(url)
+            ),
             "start it with http:// or https://; for files on this machine, pass their path",
         ));
     }
@@ -66,7 +76,10 @@ pub(crate) fn lock(folder: &Path) -> io::Result<File> {
     match file.try_lock() {
         Ok(()) => {}
         Err(TryLockError::WouldBlock) => {
-            note(&format!("waiting for another download, which holds `{}`", folder.display()));
+            note(&format!(
+                "waiting for another download, which holds `{}`",
+                folder.display()
+            ));
             file.lock()?;
         }
         Err(TryLockError::Error(cause)) => return Err(cause),
@@ -79,9 +92,24 @@ fn fetch_from_any(file: &PinnedFile<'_>, sites: &[String], path: &Path) -> Resul
     for site in sites {
         let url = &format!("{site}/{}", file.name);
         let shown = http::shown(url);
-        note(&format!("downloading {shown} ({})", indicatif::DecimalBytes(file.bytes)));
-        let expected = Expected { bytes: Some(file.bytes), sha256: file.sha256, commit: None };
-        match fetch(&Remote { url, token: None, patience: http::PATIENCE }, &expected, path) {
+        note(&format!(
+            "downloading {shown} ({})",
+            indicatif::DecimalBytes(file.bytes)
+        ));
+        let expected = Expected {
+            bytes: Some(file.bytes),
+            sha256: file.sha256,
+            commit: None,
+        };
+        match fetch(
+            &Remote {
+                url,
+                token: None,
+                patience: http::PATIENCE,
+            },
+            &expected,
+            path,
+        ) {
             Ok(()) => return Ok(()),
             Err(Failure::Disk(cause)) => {
                 return Err(unwritable(path, cause, Variable::Home.name()));
@@ -90,8 +118,8 @@ fn fetch_from_any(file: &PinnedFile<'_>, sites: &[String], path: &Path) -> Resul
         }
     }
     Err(error.help(
-        "get the files another way and pass `--data PATH`, \
-         or set TRAXEL_DATA_MIRROR to a server that has them",
+        "get the files another way and pass `--data PATH`, or set TRAXEL_DATA_MIRROR to a server \
+         that has them",
     ))
 }
 

@@ -31,7 +31,10 @@ pub(crate) fn bad_input(cause: impl Into<String>, help: impl Into<String>) -> Er
 pub(crate) fn bad_file(path: &Path, problem: impl AsRef<str>, help: impl Into<String>) -> Error {
     let name = path.display();
     if is_lfs_pointer(path) {
-        return bad_input(format!("`{name}` is {}", lfs_pointer::NOUN), lfs_pointer::HELP);
+        return bad_input(
+            format!("`{name}` is {}", lfs_pointer::NOUN),
+            lfs_pointer::HELP,
+        );
     }
     bad_input(format!("`{name}` {}", problem.as_ref()), help)
 }
@@ -39,7 +42,9 @@ pub(crate) fn bad_file(path: &Path, problem: impl AsRef<str>, help: impl Into<St
 fn is_lfs_pointer(path: &Path) -> bool {
     let mut start = [0; lfs_pointer::MAGIC.len()];
     path.is_file()
-        && File::open(path).and_then(|mut file| file.read_exact(&mut start)).is_ok()
+        && File::open(path)
+            .and_then(|mut file| file.read_exact(&mut start))
+            .is_ok()
         && start == lfs_pointer::MAGIC
 }
 

@@ -44,7 +44,13 @@ pub(crate) fn load(paths: &[PathBuf; 4]) -> Result<Dataset> {
     let test = test.read()?;
 
     // The format doesn't record the number of classes.
-    let classes = |split: &Split| split.labels().iter().max().map_or(0, |&top| top as usize + 1);
+    let classes = |split: &Split| {
+        split
+            .labels()
+            .iter()
+            .max()
+            .map_or(0, |&top| top as usize + 1)
+    };
     if let Some(problem) = stray_label(test.labels(), classes(&train).max(ALWAYS_VALID_LABELS)) {
         return Err(bad_file(&paths[3], problem, SAME_SET));
     }
@@ -75,8 +81,16 @@ impl<'a> Pair<'a> {
             return Err(bad_file(images.path, problem, SAME_SET));
         }
         let size = |axis: usize| images.sizes.get(axis).map_or(1, |&size| size as usize);
-        let shape = ImageShape { height: size(1), width: size(2), channels: size(3) };
-        Ok(Self { images, labels, shape })
+        let shape = ImageShape {
+            height: size(1),
+            width: size(2),
+            channels: size(3),
+        };
+        Ok(Self {
+            images,
+            labels,
+            shape,
+        })
     }
 
     fn read(self) -> Result<Split> {
@@ -99,12 +113,21 @@ impl<'a> Array<'a> {
         let mut input = Input::open(path)?;
         let sizes = read_header(&mut input, path, ranks, rank_rule)?;
         let elements = sizes.iter().map(|&size| u128::from(size)).product();
-        let array = Self { path, input, sizes, elements };
+        let array = Self {
+            path,
+            input,
+            sizes,
+            elements,
+        };
 
         let on_disk = array.input.bytes_on_disk;
         if elements == 0 {
             let problem = format!("is empty: its header gives the sizes {:?}", array.sizes);
-            return Err(bad_file(path, problem, "each split needs at least one example"));
+            return Err(bad_file(
+                path,
+                problem,
+                "each split needs at least one example",
+            ));
         }
         if array.input.gzipped {
             if elements > u128::from(on_disk.saturating_mul(MOST_DEFLATE_EXPANDS)) {
@@ -139,7 +162,11 @@ impl<'a> Array<'a> {
             "does not match its header: the sizes {:?} need {} bytes{}, found {found}",
             self.sizes,
             self.header_bytes() + self.elements,
-            if self.input.gzipped { " once unpacked" } else { "" },
+            if self.input.gzipped {
+                " once unpacked"
+            } else {
+                ""
+            },
         );
         bad_file(self.path, problem, GET_AGAIN)
     }
@@ -161,11 +188,19 @@ fn read_header(
         [0, 0, UNSIGNED_BYTE, rank] if ranks.contains(&rank) => rank,
         [0, 0, UNSIGNED_BYTE, rank] => {
             let problem = format!("holds an array of rank {rank}, but {rank_rule}");
-            return Err(bad_file(path, problem, "are the images and labels swapped?"));
+            return Err(bad_file(
+                path,
+                problem,
+                "are the images and labels swapped?",
+            ));
         }
         [0, 0, kind @ 0x09..=0x0e, _] => {
             let problem = format!("holds elements of IDX type {kind:#04x}");
-            return Err(bad_file(path, problem, "convert them to unsigned bytes (0x08)"));
+            return Err(bad_file(
+                path,
+                problem,
+                "convert them to unsigned bytes (0x08)",
+            ));
         }
         [_, _, _, _] => {
             let problem = format!("is not an IDX file: it starts with the bytes {magic:02x?}");
@@ -178,5 +213,10 @@ fn read_header(
     if sizes.len() < 4 * usize::from(rank) {
         return Err(cut_short(4 + sizes.len(), rank));
     }
-    Ok(sizes.as_chunks().0.iter().map(|&size| u32::from_be_bytes(size)).collect())
+    Ok(sizes
+        .as_chunks()
+        .0
+        .iter()
+        .map(|&size| u32::from_be_bytes(size))
+        .collect())
 }

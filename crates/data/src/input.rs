@@ -29,9 +29,16 @@ impl Input {
             let bytes_on_disk = file.metadata()?.len();
             let mut file = BufReader::with_capacity(1 << 16, file);
             let gzipped = file.fill_buf()?.starts_with(&GZIP_MAGIC);
-            let reader: Box<dyn Read> =
-                if gzipped { Box::new(MultiGzDecoder::new(file)) } else { Box::new(file) };
-            Ok(Self { reader, gzipped, bytes_on_disk })
+            let reader: Box<dyn Read> = if gzipped {
+                Box::new(MultiGzDecoder::new(file))
+            } else {
+                Box::new(file)
+            };
+            Ok(Self {
+                reader,
+                gzipped,
+                bytes_on_disk,
+            })
         };
         open().map_err(|cause| read_failed(path, cause))
     }

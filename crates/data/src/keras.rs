@@ -11,24 +11,33 @@ const NAMES: [&str; 4] = ["x_train", "y_train", "x_test", "y_test"];
 const MAX_CLASSES: f64 = 100_000.0;
 /// The share of their range by which floats may overshoot it, as arithmetic leaves them.
 const SLACK: f64 = 0.01;
-const RANGES: &str = "save pixels from 0 to 255, or floats from 0 to 1, and clip any that overshoot; \
-    training normalises them";
+const RANGES: &str = "save pixels from 0 to 255, or floats from 0 to 1, and clip any that \
+                      overshoot; training normalises them";
 
 pub(crate) fn load(path: &Path) -> Result<Dataset> {
     let mut survey = Survey::default();
     let arrays = npy::load_archive(path, |name| {
         let is_used = NAMES.contains(&&*name.to_lowercase());
-        let skipped = Skipped { path: path.join(name), reason: "not one of the four arrays" };
+        let skipped = Skipped {
+            path: path.join(name),
+            reason: "not one of the four arrays",
+        };
         survey.skipped.extend((!is_used).then_some(skipped));
         is_used
     })?;
     if let Some((name, _)) = arrays.iter().find(|(_, array)| array.kind == 'c') {
         let problem = format!("has complex numbers in `{name}`");
-        return Err(bad_file(path, problem, "convert them to integers or floats"));
+        return Err(bad_file(
+            path,
+            problem,
+            "convert them to integers or floats",
+        ));
     }
     let mut arrays: Vec<_> = arrays.into_iter().collect();
     let [x_train, y_train, x_test, y_test] = NAMES.map(|name| {
-        let at = arrays.iter().position(|(found, _)| found.eq_ignore_ascii_case(name));
+        let at = arrays
+            .iter()
+            .position(|(found, _)| found.eq_ignore_ascii_case(name));
         let help = format!("save it with the names {}", NAMES.join(", "));
         at.map(|at| arrays.remove(at).1)
             .ok_or_else(|| bad_file(path, format!("lacks `{name}`"), help))
@@ -36,12 +45,24 @@ pub(crate) fn load(path: &Path) -> Result<Dataset> {
     let x_train = x_train?;
     let x_test = x_test?;
     let scales = scales(path, [&x_train, &x_test])?;
-    for (name, _) in ["x_train", "x_test"].iter().zip(scales).filter(|&(_, scale)| scale > 1.0) {
-        survey.notes.push(format!("`{name}` has pixels from 0 to 1"));
+    for (name, _) in ["x_train", "x_test"]
+        .iter()
+        .zip(scales)
+        .filter(|&(_, scale)| scale > 1.0)
+    {
+        survey
+            .notes
+            .push(format!("`{name}` has pixels from 0 to 1"));
     }
     let train = split(path, "train", x_train, y_train?, scales[0])?;
     let test = split(path, "test", x_test, y_test?, scales[1])?;
-    let largest = train.labels().iter().chain(test.labels()).max().copied().unwrap_or(0);
+    let largest = train
+        .labels()
+        .iter()
+        .chain(test.labels())
+        .max()
+        .copied()
+        .unwrap_or(0);
     Ok(Dataset::new(train, test, largest as usize + 1)?.with_survey(survey))
 }
 
@@ -56,7 +77,11 @@ fn scales(path: &Path, arrays: [&Array; 2]) -> Result<[f64; 2]> {
     let scale = |(is_unit, mean): (bool, f64), (other_is_unit, other_mean): (bool, f64)| {
         let is_scaled = other_is_unit || other_mean > 255f64.sqrt() * mean;
         let has_floats = arrays.iter().any(|array| array.kind == 'f');
-        if has_floats && is_unit && is_scaled { 255.0 } else { 1.0 }
+        if has_floats && is_unit && is_scaled {
+            255.0
+        } else {
+            1.0
+        }
     };
     Ok([scale(train, test), scale(test, train)])
 }
@@ -69,7 +94,11 @@ fn range(path: &Path, name: &str, images: &Array) -> Result<(bool, f64)> {
     let mut lit = 0u64;
     let mut above_one = 0u64;
     for pixel in numbers(images) {
-        least = if pixel < least || pixel.is_nan() { pixel } else { least };
+        least = if pixel < least || pixel.is_nan() {
+            pixel
+        } else {
+            least
+        };
         (most, sum) = (most.max(pixel), sum + pixel);
         lit += u64::from(pixel > 0.0);
         above_one += u64::from(pixel > 1.0 + SLACK);
@@ -81,9 +110,15 @@ fn range(path: &Path, name: &str, images: &Array) -> Result<(bool, f64)> {
     } else if most > 255.0 * (1.0 + slack) {
         format!("{} in `{name}`", most as f32)
     } else if images.kind == 'f' && !is_unit && (most < 2.0 || above_one * 10 < lit) {
-        format!("{} in `{name}`, whose others seem to run from 0 to 1", most as f32)
+        format!(
+            "{} in `{name}`, whose others seem to run from 0 to 1",
+            most as f32
+        )
     } else {
-        return Ok((is_unit, sum / (images.bytes.len() / images.width).max(1) as f64));
+        return Ok((
+            is_unit,
+            sum / (images.bytes.len() / images.width).max(1) as f64,
+        ));
     };
     Err(bad_file(path, format!("has the pixel {stray}"), RANGES))
 }
@@ -95,18 +130,32 @@ fn is_bytes(array: &Array) -> bool {
 fn split(path: &Path, name: &str, images: Array, labels: Array, scale: f64) -> Result<Split> {
     let refuse = |problem: String, help: &str| Err(bad_file(path, problem, help));
     let (count, shape) = match images.shape[..] {
-        [count, height, width] => (count, ImageShape { height, width, channels: 1 }),
-        [count, height, width, channels] if channels <= 4 || height > 4 => {
-            (count, ImageShape { height, width, channels })
-        }
+        [count, height, width] => (
+            count,
+            ImageShape {
+                height,
+                width,
+                channels: 1,
+            },
+        ),
+        [count, height, width, channels] if channels <= 4 || height > 4 => (
+            count,
+            ImageShape {
+                height,
+                width,
+                channels,
+            },
+        ),
         _ => {
             let help = "images are (count, height, width), with channels as an optional last axis";
             return refuse(format!("has `x_{name}` of shape {:?}", images.shape), help);
         }
     };
     if labels.shape != [count] && labels.shape != [count, 1] {
-        let problem =
-            format!("has {count} images in `x_{name}`, but `y_{name}` is {:?}", labels.shape);
+        let problem = format!(
+            "has {count} images in `x_{name}`, but `y_{name}` is {:?}",
+            labels.shape
+        );
         return refuse(
             problem,
             "give one class number for each image; take `argmax` of one-hot labels",
@@ -124,11 +173,20 @@ fn split(path: &Path, name: &str, images: Array, labels: Array, scale: f64) -> R
     }
     // A float and a byte for each pixel.
     check_room(path, (images.bytes.len() / images.width) as u64 * 5)?;
-    let pixels: Vec<_> = numbers(&images).map(|pixel| (pixel * scale) as f32).collect();
+    let pixels: Vec<_> = numbers(&images)
+        .map(|pixel| (pixel * scale) as f32)
+        .collect();
     // Bytes that were divided by 255 are bytes again, and take a quarter of the memory.
     let rounding = 1e-6 * pixels.iter().copied().fold(0.0, f32::max);
-    if pixels.iter().all(|pixel| (pixel - f32::from(pixel.round() as u8)).abs() <= rounding) {
-        return Split::new(shape, pixels.iter().map(|pixel| pixel.round() as u8).collect(), labels);
+    if pixels
+        .iter()
+        .all(|pixel| (pixel - f32::from(pixel.round() as u8)).abs() <= rounding)
+    {
+        return Split::new(
+            shape,
+            pixels.iter().map(|pixel| pixel.round() as u8).collect(),
+            labels,
+        );
     }
     Split::from_floats(shape, pixels, labels)
 }

@@ -49,7 +49,14 @@ impl Array {
         // The elements start at a multiple of 64.
         let length = (header.len() + 11).next_multiple_of(64) - 10;
         let header = format!("{header:0$}\n", length - 1);
-        [MAGIC, &[1, 0], &(length as u16).to_le_bytes(), header.as_bytes(), &self.bytes].concat()
+        [
+            MAGIC,
+            &[1, 0],
+            &(length as u16).to_le_bytes(),
+            header.as_bytes(),
+            &self.bytes,
+        ]
+        .concat()
     }
 
     /// `size` is the most that `reader` can hold.
@@ -57,7 +64,11 @@ impl Array {
         let bad = |problem: &str| bad_file(path, problem, GET_AGAIN);
         let start = read_up_to(&mut reader, 8, path)?;
         let Some(&[version @ 1..=3, _]) = start.strip_prefix(MAGIC) else {
-            return Err(bad_file(path, "is not a NumPy array", "write it with `numpy.save`"));
+            return Err(bad_file(
+                path,
+                "is not a NumPy array",
+                "write it with `numpy.save`",
+            ));
         };
         let length = read_up_to(&mut reader, if version == 1 { 2 } else { 4 }, path)?;
         let length = little_endian(&length);
@@ -68,13 +79,20 @@ impl Array {
             fields.ok_or_else(|| bad("has a header that cannot be read"))?;
         let (big_endian, kind, width) = element(&descr).ok_or_else(|| {
             let problem = format!("holds elements of type `{}`", descr.escape_debug());
-            bad_file(path, problem, "convert them to booleans, integers or floats")
+            bad_file(
+                path,
+                problem,
+                "convert them to booleans, integers or floats",
+            )
         })?;
-        let needed =
-            shape.iter().try_fold(width as u64, |bytes, &n| bytes.checked_mul(n.max(1) as u64));
+        let needed = shape
+            .iter()
+            .try_fold(width as u64, |bytes, &n| bytes.checked_mul(n.max(1) as u64));
         let needed = needed.map(|bytes| if shape.contains(&0) { 0 } else { bytes });
         let too_short = || bad(&format!("is too short for its shape {shape:?}"));
-        let needed = needed.filter(|&needed| needed <= size).ok_or_else(too_short)?;
+        let needed = needed
+            .filter(|&needed| needed <= size)
+            .ok_or_else(too_short)?;
         check_room(path, needed.saturating_mul(if by_columns { 2 } else { 1 }))?;
         // Reading to the end makes an archive check its checksum.
         let mut bytes = read_up_to(reader, needed + 1, path)?;
@@ -83,9 +101,16 @@ impl Array {
         }
         bytes.truncate(needed as usize);
         if big_endian {
-            bytes.chunks_mut(if kind == 'c' { width / 2 } else { width }).for_each(<[u8]>::reverse);
+            bytes
+                .chunks_mut(if kind == 'c' { width / 2 } else { width })
+                .for_each(<[u8]>::reverse);
         }
-        let array = Self { kind, width, shape, bytes };
+        let array = Self {
+            kind,
+            width,
+            shape,
+            bytes,
+        };
         Ok(if by_columns { array.by_rows() } else { array })
     }
 
@@ -109,23 +134,40 @@ pub fn load_archive(
     path: &Path,
     mut wanted: impl FnMut(&str) -> bool,
 ) -> Result<BTreeMap<String, Array>> {
-    let damaged = |cause| bad_file(path, format!("is not a whole `.npz` file: {cause}"), GET_AGAIN);
+    let damaged = |cause| {
+        bad_file(
+            path,
+            format!("is not a whole `.npz` file: {cause}"),
+            GET_AGAIN,
+        )
+    };
     let (file, size) = open(path)?;
     let mut archive = ZipArchive::new(file).map_err(damaged)?;
     let mut entries = Vec::new();
     for index in 0..archive.len() {
         let entry = archive.by_index(index).map_err(damaged)?;
         let name = String::from_utf8_lossy(entry.name_raw()).into_owned();
-        let Some(name) = name.strip_suffix(".npy").filter(|name| wanted(name)) else { continue };
+        let Some(name) = name.strip_suffix(".npy").filter(|name| wanted(name)) else {
+            continue;
+        };
         let most = entry.size().min(size.saturating_mul(MOST_DEFLATE_EXPANDS));
         entries.push((index, name.to_owned(), most));
     }
-    check_room(path, entries.iter().map(|entry| entry.2).fold(0, u64::saturating_add))?;
+    check_room(
+        path,
+        entries
+            .iter()
+            .map(|entry| entry.2)
+            .fold(0, u64::saturating_add),
+    )?;
     let mut arrays = BTreeMap::new();
     for (index, name, most) in entries {
         let entry = archive.by_index(index);
         let shown = format!("{}/{name}.npy", path.display());
-        arrays.insert(name, Array::read(entry.map_err(damaged)?, most, Path::new(&shown))?);
+        arrays.insert(
+            name,
+            Array::read(entry.map_err(damaged)?, most, Path::new(&shown))?,
+        );
     }
     Ok(arrays)
 }
@@ -143,13 +185,20 @@ pub fn archive(arrays: &BTreeMap<String, Array>) -> std::io::Result<Vec<u8>> {
 
 /// The number in up to 8 bytes.
 pub(crate) fn little_endian(bytes: &[u8]) -> u64 {
-    bytes.iter().rev().fold(0, |sum, &byte| sum << 8 | u64::from(byte))
+    bytes
+        .iter()
+        .rev()
+        .fold(0, |sum, &byte| sum << 8 | u64::from(byte))
 }
 
 fn open(path: &Path) -> Result<(BufReader<File>, u64)> {
     let metadata = path.metadata().map_err(|cause| read_failed(path, cause))?;
     if !metadata.is_file() {
-        return Err(bad_file(path, "is not a file", "name a file that NumPy saved"));
+        return Err(bad_file(
+            path,
+            "is not a file",
+            "name a file that NumPy saved",
+        ));
     }
     let file = File::open(path).map_err(|cause| read_failed(path, cause))?;
     Ok((BufReader::new(file), metadata.len()))
@@ -160,13 +209,23 @@ fn parse(header: &str) -> Option<(String, bool, Vec<usize>)> {
     let header = header.replace('"', "'").replace(char::is_whitespace, "");
     let field = |name: &str| Some(header.split_once(&format!("'{name}':"))?.1);
     let descr = field("descr")?;
-    let descr = descr.strip_prefix('\'').map_or(Some("record"), |rest| rest.split('\'').next())?;
+    let descr = descr
+        .strip_prefix('\'')
+        .map_or(Some("record"), |rest| rest.split('\'').next())?;
     let order = field("fortran_order")?;
-    let by_columns = ["False", "True"].iter().position(|word| order.starts_with(word))? == 1;
-    let sizes = field("shape")?.strip_prefix('(')?.split_once(')')?.0.split_terminator(',');
+    let by_columns = ["False", "True"]
+        .iter()
+        .position(|word| order.starts_with(word))?
+        == 1;
+    let sizes = field("shape")?
+        .strip_prefix('(')?
+        .split_once(')')?
+        .0
+        .split_terminator(',');
     // Python 2 wrote an L after a long integer.
-    let shape: Vec<_> =
-        sizes.map(|size| size.trim_end_matches('L').parse().ok()).collect::<Option<_>>()?;
+    let shape: Vec<_> = sizes
+        .map(|size| size.trim_end_matches('L').parse().ok())
+        .collect::<Option<_>>()?;
     (shape.len() <= MAX_RANK).then(|| (descr.to_owned(), by_columns, shape))
 }
 

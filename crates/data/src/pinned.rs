@@ -12,9 +12,16 @@ use crate::catalog::{PinnedFile, Published};
 /// no lock, so a complete cache may be read-only.
 pub(crate) fn find<const N: usize>(set: &Published<'_, N>, cache: &Path) -> Option<[PathBuf; N]> {
     let cached = cache.join(set.name);
-    let mut folders = set.system_folder.map(Path::new).into_iter().chain([&*cached]);
-    let has_all =
-        |folder: &&Path| set.files.iter().all(|file| is_intact(file, &folder.join(file.name)));
+    let mut folders = set
+        .system_folder
+        .map(Path::new)
+        .into_iter()
+        .chain([&*cached]);
+    let has_all = |folder: &&Path| {
+        set.files
+            .iter()
+            .all(|file| is_intact(file, &folder.join(file.name)))
+    };
     folders.find(has_all).map(|folder| paths_in(set, folder))
 }
 
@@ -23,7 +30,8 @@ pub(crate) fn paths_in<const N: usize>(set: &Published<'_, N>, folder: &Path) ->
 }
 
 pub(crate) fn is_intact(file: &PinnedFile<'_>, path: &Path) -> bool {
-    path.metadata().is_ok_and(|found| found.is_file() && found.len() <= file.bytes)
+    path.metadata()
+        .is_ok_and(|found| found.is_file() && found.len() <= file.bytes)
         && sha256(path).is_ok_and(|found| file.sha256.contains(&&*found))
 }
 

@@ -25,7 +25,12 @@ pub enum Source {
     Path(PathBuf),
 }
 
-const NAMED: [Source; 4] = [Source::Digits, Source::Cifar10, Source::Mnist, Source::FashionMnist];
+const NAMED: [Source; 4] = [
+    Source::Digits,
+    Source::Cifar10,
+    Source::Mnist,
+    Source::FashionMnist,
+];
 
 impl Source {
     /// Reads the set. A named one that has to be downloaded is kept in `cache/<name>/`, and comes
@@ -37,13 +42,19 @@ impl Source {
     pub fn load(&self, cache: &Path) -> Result<Dataset> {
         let named = |set: Dataset, names: &str| {
             let classes = names.split(',').map(String::from).collect();
-            set.with_survey(Survey { classes, ..Survey::default() })
+            set.with_survey(Survey {
+                classes,
+                ..Survey::default()
+            })
         };
         match self {
             Self::Digits => digits::load(),
             Self::Cifar10 => {
                 let [archive] = obtain(&catalog::CIFAR10, cache)?;
-                Ok(named(cifar::load_archive(&archive)?, catalog::CIFAR10_CLASSES))
+                Ok(named(
+                    cifar::load_archive(&archive)?,
+                    catalog::CIFAR10_CLASSES,
+                ))
             }
             Self::Mnist => idx::load(&obtain(&catalog::MNIST, cache)?),
             Self::FashionMnist => {
@@ -73,7 +84,11 @@ impl Source {
 fn obtain<const N: usize>(set: &Published<'_, N>, cache: &Path) -> Result<[PathBuf; N]> {
     let mirror = traxel_base::Variable::DataMirror.get().unwrap_or_default();
     let mirror = mirror.to_string_lossy();
-    crate::download::obtain(set, cache, Some(mirror.trim()).filter(|url| !url.is_empty()))
+    crate::download::obtain(
+        set,
+        cache,
+        Some(mirror.trim()).filter(|url| !url.is_empty()),
+    )
 }
 
 #[cfg(not(feature = "download"))]
@@ -88,7 +103,10 @@ fn obtain<const N: usize>(set: &Published<'_, N>, cache: &Path) -> Result<[PathB
     let names = set.files.each_ref().map(|file| file.name).join(", ");
     Err(Error::unsupported(title)
         .note(format!("`{folder}` has no intact copy of: {names}"))
-        .note(format!("the files are published at {}", set.sites.join(" and ")))
+        .note(format!(
+            "the files are published at {}",
+            set.sites.join(" and ")
+        ))
         .help("turn on traxel's cargo feature `download`, or put the files in that folder"))
 }
 
@@ -98,13 +116,20 @@ fn load_path(path: &Path) -> Result<Dataset> {
     }
     let names = NAMED.map(|source| source.to_string());
     let typed = path.to_string_lossy().to_lowercase();
-    let closest = names.iter().map(|name| (strsim::osa_distance(&typed, name), name)).min();
+    let closest = names
+        .iter()
+        .map(|name| (strsim::osa_distance(&typed, name), name))
+        .min();
     let guess = match closest {
         Some((0..=2, name)) => format!("did you mean `{name}`?"),
         _ => "check the path;".into(),
     };
     let help = format!("{guess} the named sets are {}", names.join(", "));
-    Err(bad_file(path, "does not exist, and is not the name of a data set", help))
+    Err(bad_file(
+        path,
+        "does not exist, and is not the name of a data set",
+        help,
+    ))
 }
 
 impl FromStr for Source {

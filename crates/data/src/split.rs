@@ -20,7 +20,9 @@ pub struct ImageShape {
 impl ImageShape {
     /// The bytes in `count` images, or `None` on overflow.
     fn bytes(self, count: usize) -> Option<usize> {
-        [self.height, self.width, self.channels].into_iter().try_fold(count, usize::checked_mul)
+        [self.height, self.width, self.channels]
+            .into_iter()
+            .try_fold(count, usize::checked_mul)
     }
 }
 
@@ -62,19 +64,31 @@ impl Split {
                 "pass one image for each label",
             ));
         }
-        Ok(Self { shape, images: images.into(), floats: None, labels })
+        Ok(Self {
+            shape,
+            images: images.into(),
+            floats: None,
+            labels,
+        })
     }
 
     /// Pairs NHWC `images` with one label each. Pixels are from 0 to 255, and need not be whole.
     ///
     /// # Errors
-    /// If the shape has no pixels, `images` is not one image for each label, or a pixel is not finite.
+    /// If the shape has no pixels, `images` is not one image for each label, or a pixel is not
+    /// finite.
     pub fn from_floats(shape: ImageShape, images: Vec<f32>, labels: Vec<i32>) -> Result<Self> {
         if let Some(pixel) = images.iter().find(|pixel| !pixel.is_finite()) {
-            return Err(bad_input(format!("a pixel is {pixel}"), "replace it by a number"));
+            return Err(bad_input(
+                format!("a pixel is {pixel}"),
+                "replace it by a number",
+            ));
         }
         let bytes = images.iter().map(|pixel| pixel.round() as u8).collect();
-        Ok(Self { floats: Some(images.into()), ..Self::new(shape, bytes, labels)? })
+        Ok(Self {
+            floats: Some(images.into()),
+            ..Self::new(shape, bytes, labels)?
+        })
     }
 
     /// The number of examples.
@@ -114,7 +128,9 @@ impl Split {
     #[must_use]
     pub fn select(&self, rows: &[usize]) -> Self {
         fn pick<T: Copy>(all: &[T], size: usize, rows: &[usize]) -> Arc<Vec<T>> {
-            Vec::from_iter(rows.iter().map(|row| &all[row * size..][..size])).concat().into()
+            Vec::from_iter(rows.iter().map(|row| &all[row * size..][..size]))
+                .concat()
+                .into()
         }
         let size = self.images.len() / self.len().max(1);
         Self {
@@ -152,7 +168,11 @@ impl Split {
     }
 
     pub(crate) fn limit(self, n: usize) -> Self {
-        if n < self.len() { self.select(&Vec::from_iter(0..n)) } else { self }
+        if n < self.len() {
+            self.select(&Vec::from_iter(0..n))
+        } else {
+            self
+        }
     }
 }
 
@@ -169,7 +189,10 @@ impl fmt::Debug for Split {
 /// The variance is (n Σx² − (Σx)²) / n², whose numerator is exact in integers.
 fn moments(histogram: &[u64; 256]) -> (f32, f32) {
     let power_sum = |power| -> u128 {
-        (0u128..).zip(histogram).map(|(x, &count)| x.pow(power) * u128::from(count)).sum()
+        (0u128..)
+            .zip(histogram)
+            .map(|(x, &count)| x.pow(power) * u128::from(count))
+            .sum()
     };
     let n = power_sum(0);
     let sum = power_sum(1);
@@ -188,5 +211,12 @@ fn float_moments<'a>(pixels: impl ExactSizeIterator<Item = &'a f32> + Clone) -> 
     let mean = pixels.clone().sum::<f64>() / count;
     let variance = pixels.map(|x| (x - mean) * (x - mean)).sum::<f64>() / count;
     let deviation = (variance.sqrt() / 255.0) as f32;
-    ((mean / 255.0) as f32, if deviation.is_normal() { deviation } else { 1.0 })
+    (
+        (mean / 255.0) as f32,
+        if deviation.is_normal() {
+            deviation
+        } else {
+            1.0
+        },
+    )
 }

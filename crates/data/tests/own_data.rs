@@ -9,31 +9,46 @@ use traxel_data::npy::{self, Array};
 use traxel_data::{Dataset, ImageShape, Source, Split};
 
 fn load(path: &Path) -> Result<Dataset, String> {
-    Source::Path(path.into()).load("unused".as_ref()).map_err(|error| error.to_string())
+    Source::Path(path.into())
+        .load("unused".as_ref())
+        .map_err(|error| error.to_string())
 }
 
 #[track_caller]
 fn assert_refused<T: std::fmt::Debug>(result: Result<T, impl ToString>, part: &str) {
     let message = result.map_err(|error| error.to_string()).unwrap_err();
-    assert!(message.contains(part) && message.contains("help: "), "{message}");
+    assert!(
+        message.contains(part) && message.contains("help: "),
+        "{message}"
+    );
 }
 
 #[test]
 fn a_keras_archive_with_bytes_or_floats() {
-    let (folder, array) = (tempdir().unwrap(), |kind, width, shape: &[usize], bytes| Array {
-        kind,
-        width,
-        shape: shape.into(),
-        bytes,
+    let (folder, array) = (tempdir().unwrap(), |kind, width, shape: &[usize], bytes| {
+        Array {
+            kind,
+            width,
+            shape: shape.into(),
+            bytes,
+        }
     });
     let floats =
         |values: [f32; 2]| array('f', 4, &[2, 1, 1, 1], values.map(f32::to_le_bytes).concat());
     let labels = |values: [i64; 2]| array('i', 8, &[2, 1], values.map(i64::to_le_bytes).concat());
     let with = |images: Array, labels: Array| {
-        let parts =
-            [("x_train", &images), ("X_test", &images), ("y_train", &labels), ("y_test", &labels)];
+        let parts = [
+            ("x_train", &images),
+            ("X_test", &images),
+            ("y_train", &labels),
+            ("y_test", &labels),
+        ];
         let arrays = BTreeMap::from(parts.map(|(name, array)| (name.to_owned(), array.clone())));
-        fs::write(folder.path().join("Set.NPZ"), npy::archive(&arrays).unwrap()).unwrap();
+        fs::write(
+            folder.path().join("Set.NPZ"),
+            npy::archive(&arrays).unwrap(),
+        )
+        .unwrap();
         load(folder.path())
     };
     let set = with(array('u', 1, &[2, 1, 1], vec![51, 255]), labels([4, 0])).unwrap();
@@ -45,16 +60,26 @@ fn a_keras_archive_with_bytes_or_floats() {
     assert_eq!(with(floats([51.0, 255.0]), labels([4, 0])).unwrap(), set);
     assert_refused(with(floats([-0.5, 1.0]), labels([4, 0])), "pixel -0.5");
     assert_refused(with(floats([0.0, 1.0]), labels([4, -1])), "label -1");
-    assert_refused(with(floats([0.0, 1.0]), array('u', 1, &[2, 2], vec![0, 1, 1, 0])), "one-hot");
     assert_refused(
-        with(array('u', 1, &[1 << 40, 28, 28], vec![0; 9]), labels([4, 0])),
+        with(floats([0.0, 1.0]), array('u', 1, &[2, 2], vec![0, 1, 1, 0])),
+        "one-hot",
+    );
+    assert_refused(
+        with(
+            array('u', 1, &[1 << 40, 28, 28], vec![0; 9]),
+            labels([4, 0]),
+        ),
         "too short for its shape",
     );
 }
 
 #[test]
 fn a_validation_split_has_every_class_however_they_are_ordered() {
-    let shape = ImageShape { height: 1, width: 1, channels: 1 };
+    let shape = ImageShape {
+        height: 1,
+        width: 1,
+        channels: 1,
+    };
     for label in [|row| row % 10, |row| row / 25] {
         let split = Split::new(shape, (0..250).collect(), (0..250).map(label).collect()).unwrap();
         let whole = Dataset::new(split.clone(), split, 10).unwrap();
@@ -81,7 +106,10 @@ mod pictures {
 
     fn save(path: &Path, image: impl Into<DynamicImage>) {
         fs::create_dir_all(path.parent().unwrap()).unwrap();
-        image.into().save_with_format(path, ImageFormat::Png).unwrap();
+        image
+            .into()
+            .save_with_format(path, ImageFormat::Png)
+            .unwrap();
     }
 
     #[test]
@@ -89,10 +117,22 @@ mod pictures {
         let folder = tempdir().unwrap();
         let path = &folder.path().join("a");
         for (image, expected) in [
-            (DynamicImage::from(ImageBuffer::from_pixel(1, 1, Luma([7u8]))), [7, 7, 7]),
-            (ImageBuffer::from_pixel(1, 1, Luma([257u16 * 200])).into(), [200; 3]),
-            (ImageBuffer::from_pixel(1, 1, Rgba([0u8, 100, 255, 51])).into(), [204, 224, 255]),
-            (ImageBuffer::from_pixel(1, 1, Rgba([0u16, 0, 0, 0])).into(), [255; 3]),
+            (
+                DynamicImage::from(ImageBuffer::from_pixel(1, 1, Luma([7u8]))),
+                [7, 7, 7],
+            ),
+            (
+                ImageBuffer::from_pixel(1, 1, Luma([257u16 * 200])).into(),
+                [200; 3],
+            ),
+            (
+                ImageBuffer::from_pixel(1, 1, Rgba([0u8, 100, 255, 51])).into(),
+                [204, 224, 255],
+            ),
+            (
+                ImageBuffer::from_pixel(1, 1, Rgba([0u16, 0, 0, 0])).into(),
+                [255; 3],
+            ),
         ] {
             save(path, image);
             assert_eq!(Picture::read(path).unwrap().pixels(), expected);
@@ -116,7 +156,14 @@ mod pictures {
         encoder.encode_image(&left_is_white).unwrap();
         fs::write(path, &file).unwrap();
         let picture = Picture::read(path).unwrap();
-        assert_eq!(picture.shape(), ImageShape { height: 32, width: 16, channels: 3 });
+        assert_eq!(
+            picture.shape(),
+            ImageShape {
+                height: 32,
+                width: 16,
+                channels: 3
+            }
+        );
         assert!(picture.pixels()[15 * 3] > 250 && picture.pixels()[31 * 16 * 3] < 5);
         fs::write(path, &file[..file.len() - 9]).unwrap();
         assert_refused(Picture::read(path), "cut short");
@@ -128,10 +175,15 @@ mod pictures {
         let path = &folder.path().join("a");
         save(
             path,
-            ImageBuffer::from_fn(60_000, 1, |x, _| Luma([u8::from(x.abs_diff(30_000) < 3) * 9])),
+            ImageBuffer::from_fn(60_000, 1, |x, _| {
+                Luma([u8::from(x.abs_diff(30_000) < 3) * 9])
+            }),
         );
         assert_eq!(
-            Picture::read(path).unwrap().fit([64, 64], [2, 2], Filter::Bicubic).pixels(),
+            Picture::read(path)
+                .unwrap()
+                .fit([64, 64], [2, 2], Filter::Bicubic)
+                .pixels(),
             [9; 12]
         );
     }
@@ -150,7 +202,12 @@ mod pictures {
         ] {
             save(&at(&format!("Train/{name}")), grey(6, value));
         }
-        for stray in ["Train/cat/Thumbs.db", "Train/cat/._1.png", "Train/README", ".DS_Store"] {
+        for stray in [
+            "Train/cat/Thumbs.db",
+            "Train/cat/._1.png",
+            "Train/README",
+            ".DS_Store",
+        ] {
             fs::write(at(stray), "stray").unwrap();
         }
         save(&at("Train/.ipynb_checkpoints/1.png"), grey(6, 0));
@@ -166,17 +223,34 @@ mod pictures {
             )
         };
         let set = load(&at("Train")).unwrap();
-        assert_eq!(set.train().shape(), ImageShape { height: 4, width: 6, channels: 1 });
+        assert_eq!(
+            set.train().shape(),
+            ImageShape {
+                height: 4,
+                width: 6,
+                channels: 1
+            }
+        );
         assert_eq!(
             [firsts(set.train()), firsts(set.test())],
-            [(vec![30, 10, 50], vec![0, 1, 0]), (vec![40, 20], vec![0, 1])]
+            [
+                (vec![30, 10, 50], vec![0, 1, 0]),
+                (vec![40, 20], vec![0, 1])
+            ]
         );
 
         save(&at("test/unlabelled.png"), grey(6, 0));
-        save(&at("VAL/DOG/1.png"), RgbImage::from_pixel(9, 9, Rgb([1, 2, 3])));
+        save(
+            &at("VAL/DOG/1.png"),
+            RgbImage::from_pixel(9, 9, Rgb([1, 2, 3])),
+        );
         let set = load(folder.path()).unwrap();
         assert_eq!(
-            (set.train().len(), set.train().shape().channels, firsts(set.test())),
+            (
+                set.train().len(),
+                set.train().shape().channels,
+                firsts(set.test())
+            ),
             (5, 3, (vec![1], vec![1]))
         );
         save(&at("VAL/bird/1.png"), grey(6, 0));

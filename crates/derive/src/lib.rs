@@ -15,14 +15,21 @@ use syn::{Data, DeriveInput, Error, Field, Member, Path, Result, parse_quote};
 /// `#[tree(crate = path)]` on the type says where traxel is, if it has been renamed.
 #[proc_macro_derive(Tree, attributes(tree))]
 pub fn derive_tree(input: proc_macro::TokenStream) -> proc_macro::TokenStream {
-    syn::parse(input).and_then(expand).unwrap_or_else(Error::into_compile_error).into()
+    syn::parse(input)
+        .and_then(expand)
+        .unwrap_or_else(Error::into_compile_error)
+        .into()
 }
 
 fn expand(mut input: DeriveInput) -> Result<TokenStream> {
     let traxel = crate_path(&input)?;
     let variants = match &input.data {
         Data::Struct(data) => vec![(None, &data.fields)],
-        Data::Enum(data) => data.variants.iter().map(|it| (Some(&it.ident), &it.fields)).collect(),
+        Data::Enum(data) => data
+            .variants
+            .iter()
+            .map(|it| (Some(&it.ident), &it.fields))
+            .collect(),
         Data::Union(_) => return Err(Error::new_spanned(&input.ident, "a union cannot be a tree")),
     };
     let generic = input.generics.type_params().next().is_some();
@@ -50,7 +57,9 @@ fn expand(mut input: DeriveInput) -> Result<TokenStream> {
                     parse_quote!(#ty: #traxel::tree::Fixed + ::core::clone::Clone)
                 }));
             } else {
-                maps.push(quote_spanned!(ty.span()=> #member: #traxel::tree::Tree::map_leaves(#value, map)));
+                maps.push(quote_spanned! {ty.span()=>
+                    #member: #traxel::tree::Tree::map_leaves(#value, map)
+                });
                 // A bound on a field that holds the type itself could never be proved.
                 if generic && !mentions(ty.to_token_stream(), &input.ident) {
                     bounds.push(parse_quote!(#ty: #traxel::tree::Tree));
@@ -91,7 +100,11 @@ fn mentions(tokens: TokenStream, name: &Ident) -> bool {
 
 fn crate_path(input: &DeriveInput) -> Result<Path> {
     let mut path = parse_quote!(::traxel);
-    for attribute in input.attrs.iter().filter(|attribute| attribute.path().is_ident("tree")) {
+    for attribute in input
+        .attrs
+        .iter()
+        .filter(|attribute| attribute.path().is_ident("tree"))
+    {
         attribute.parse_nested_meta(|meta| {
             if !meta.path.is_ident("crate") {
                 return Err(meta.error("a type takes only `#[tree(crate = path)]`"));
@@ -105,13 +118,19 @@ fn crate_path(input: &DeriveInput) -> Result<Path> {
 
 /// The method of `Visitor` that is shown this field.
 fn visitor_method(field: &Field) -> Result<Ident> {
-    let Some(attribute) = field.attrs.iter().find(|attribute| attribute.path().is_ident("tree"))
+    let Some(attribute) = field
+        .attrs
+        .iter()
+        .find(|attribute| attribute.path().is_ident("tree"))
     else {
         return Ok(format_ident!("field"));
     };
     match attribute.parse_args_with(Ident::parse_any) {
         Ok(mark) if mark == "static" => Ok(format_ident!("fixed")),
         Ok(mark) if mark == "frozen" => Ok(mark),
-        _ => Err(Error::new_spanned(attribute, "expected `#[tree(static)]` or `#[tree(frozen)]`")),
+        _ => Err(Error::new_spanned(
+            attribute,
+            "expected `#[tree(static)]` or `#[tree(frozen)]`",
+        )),
     }
 }

@@ -12,19 +12,31 @@ use traxel_tracer::{
 
 use crate::weights::{self, Format, Named, Replacement, Stored};
 
-const FORMAT: Format =
-    Format { name: "traxel-function", noun: "exported function", version: 4, text: "signature" };
+const FORMAT: Format = Format {
+    name: "traxel-function",
+    noun: "exported function",
+    version: 4,
+    text: "signature",
+};
 
 const CPU: &str = "cpu";
 
 /// The name of the tensor that holds one form of a signature's module for a target.
 fn key(number: usize, form: &str, target: &str) -> String {
-    let name = if target == CPU { form.into() } else { format!("{form}.{target}") };
-    if number == 0 { name } else { format!("{number}.{name}") }
+    let name = if target == CPU {
+        form.into()
+    } else {
+        format!("{form}.{target}")
+    };
+    if number == 0 {
+        name
+    } else {
+        format!("{number}.{name}")
+    }
 }
 
-/// A function for one or more signatures, with the tensors that it captured. It is plain HLO, with no call
-/// into traxel, so any XLA can run it. It has a module for each kind of platform.
+/// A function for one or more signatures, with the tensors that it captured. It is plain HLO, with
+/// no call into traxel, so any XLA can run it. It has a module for each kind of platform.
 ///
 /// ```
 /// # use traxel_files::Exported;
@@ -88,11 +100,18 @@ struct StoredLeaf {
 
 impl StoredLeaf {
     fn of((name, leaf): &(String, Tensor)) -> Self {
-        Self { name: name.clone(), dtype: leaf.dtype().to_string(), shape: leaf.shape().to_vec() }
+        Self {
+            name: name.clone(),
+            dtype: leaf.dtype().to_string(),
+            shape: leaf.shape().to_vec(),
+        }
     }
 
     fn read(self) -> Option<(String, Tensor)> {
-        Some((self.name, Tensor::placeholder(self.shape, dtype_named(&self.dtype)?)))
+        Some((
+            self.name,
+            Tensor::placeholder(self.shape, dtype_named(&self.dtype)?),
+        ))
     }
 }
 
@@ -106,17 +125,31 @@ struct StoredCheck {
 impl StoredCheck {
     fn of(check: &Message) -> Self {
         let values = check.values.iter().map(DType::to_string).collect();
-        Self { message: check.text.to_string(), values }
+        Self {
+            message: check.text.to_string(),
+            values,
+        }
     }
 
     fn read(self) -> Option<Message> {
-        let values = self.values.iter().map(|name| dtype_named(name)).collect::<Option<_>>()?;
-        Some(Message { text: self.message.into(), values, source: Default::default() })
+        let values = self
+            .values
+            .iter()
+            .map(|name| dtype_named(name))
+            .collect::<Option<_>>()?;
+        Some(Message {
+            text: self.message.into(),
+            values,
+            source: Default::default(),
+        })
     }
 }
 
 fn dtype_named(name: &str) -> Option<DType> {
-    DType::ALL.iter().copied().find(|dtype| dtype.to_string() == name)
+    DType::ALL
+        .iter()
+        .copied()
+        .find(|dtype| dtype.to_string() == name)
 }
 
 impl Exported {
@@ -127,11 +160,15 @@ impl Exported {
     /// If tracing fails, or `f` has a `pmap` or a host callback.
     #[track_caller]
     pub fn new<A: Tree, O: Tree>(f: &Jit<A, O, impl Fn(A) -> O>, args: &A) -> Result<Self> {
-        Self { signatures: Vec::new(), captured: Vec::new() }.with(f, args)
+        Self {
+            signatures: Vec::new(),
+            captured: Vec::new(),
+        }
+        .with(f, args)
     }
 
-    /// Adds a signature, of the same function or of another. A tensor that several capture is kept once.
-    /// [`Exported::call`] chooses by its arguments' shapes and types.
+    /// Adds a signature, of the same function or of another. A tensor that several capture is kept
+    /// once. [`Exported::call`] chooses by its arguments' shapes and types.
     ///
     /// # Errors
     /// If tracing fails, `f` has a `pmap` or a host callback, or there is a signature for such
@@ -145,21 +182,26 @@ impl Exported {
         let portable = f.portable(args)?;
         let shown = show(&portable.arguments);
         if self.signatures.iter().any(|it| it.takes() == shown) {
-            return Err(Error::mismatch(format!("the exported function takes {shown} already"))
-                .help(
+            return Err(
+                Error::mismatch(format!("the exported function takes {shown} already")).help(
                     "give each signature its own shapes or types, or export it to another file",
-                ));
+                ),
+            );
         }
         let place = |tensor: Tensor| {
-            self.captured.iter().position(|known| known.is_same(&tensor)).unwrap_or_else(|| {
-                self.captured.push(tensor);
-                self.captured.len() - 1
-            })
+            self.captured
+                .iter()
+                .position(|known| known.is_same(&tensor))
+                .unwrap_or_else(|| {
+                    self.captured.push(tensor);
+                    self.captured.len() - 1
+                })
         };
         let weights = portable.captured.into_iter().map(place).collect();
         let paths = tree::named_leaves(args).into_iter().map(|(path, _)| path);
-        let outputs =
-            tree::named_leaves(&portable.result).into_iter().map(|(path, x)| (path, x.clone()));
+        let outputs = tree::named_leaves(&portable.result)
+            .into_iter()
+            .map(|(path, x)| (path, x.clone()));
         self.signatures.push(Signature {
             inputs: paths.zip(portable.arguments).collect(),
             outputs: outputs.collect(),
@@ -188,7 +230,8 @@ impl Exported {
             .commit(|sink| FORMAT.write(sink, (&text, &tensors), |_, _, _| ()))
     }
 
-    /// Reads a file that [`Exported::save`] wrote. It is a program, so load only one that you trust.
+    /// Reads a file that [`Exported::save`] wrote. It is a program, so load only one that you
+    /// trust.
     ///
     /// # Errors
     /// If it is missing or damaged, or a later release wrote it.
@@ -197,7 +240,10 @@ impl Exported {
         let (text, tensors) = FORMAT.decode(&mut file, &Default::default())?;
         let header = serde_json::from_str(&text).ok();
         let exported = header.and_then(|header| Self::read(header, &tensors));
-        exported.ok_or_else(|| file.error("lacks a part of its function").help("export it again"))
+        exported.ok_or_else(|| {
+            file.error("lacks a part of its function")
+                .help("export it again")
+        })
     }
 
     fn read(header: Header, tensors: &Named) -> Option<Self> {
@@ -207,7 +253,10 @@ impl Exported {
         for (number, stored) in [header.first].into_iter().chain(header.more).enumerate() {
             signatures.push(Signature::read(number, stored, tensors, captured.len())?);
         }
-        Some(Self { signatures, captured })
+        Some(Self {
+            signatures,
+            captured,
+        })
     }
 
     /// Each leaf of the first signature's argument: its dotted path, and a placeholder.
@@ -222,7 +271,9 @@ impl Exported {
 
     /// The inputs and the outputs of each signature.
     pub fn signatures(&self) -> impl ExactSizeIterator<Item = [&[(String, Tensor)]; 2]> {
-        self.signatures.iter().map(|it| [&it.inputs[..], &it.outputs])
+        self.signatures
+            .iter()
+            .map(|it| [&it.inputs[..], &it.outputs])
     }
 
     /// The first signature's HLO for the platform in use, as XLA's parser reads it. The captured
@@ -243,17 +294,26 @@ impl Exported {
         let found = show(given.iter().copied());
         let Some(signature) = self.signatures.iter().find(|it| it.takes() == found) else {
             let wanted: Vec<_> = self.signatures.iter().map(Signature::takes).collect();
-            return Err(Error::mismatch("the exported function takes other arguments")
-                .note(format!("it takes {}, and was given {found}", wanted.join(" or ")))
-                .help("pass those shapes and types, or export it again for these"));
+            return Err(
+                Error::mismatch("the exported function takes other arguments")
+                    .note(format!(
+                        "it takes {}, and was given {found}",
+                        wanted.join(" or ")
+                    ))
+                    .help("pass those shapes and types, or export it again for these"),
+            );
         };
         let weights = signature.weights.iter().map(|&index| &self.captured[index]);
-        signature.compiled()?.run(&weights.chain(given).collect::<Vec<_>>())
+        signature
+            .compiled()?
+            .run(&weights.chain(given).collect::<Vec<_>>())
     }
 }
 
 fn show<'a>(leaves: impl IntoIterator<Item = &'a Tensor>) -> String {
-    let types = leaves.into_iter().map(|x| format!("{}{:?}", x.dtype(), x.shape()));
+    let types = leaves
+        .into_iter()
+        .map(|x| format!("{}{:?}", x.dtype(), x.shape()));
     format!("({})", Vec::from_iter(types).join(", "))
 }
 
@@ -282,7 +342,10 @@ impl Signature {
         let mut xla_flags = BTreeMap::new();
         for module in &self.modules {
             tensors.insert(key(number, "hlo", &module.target), module.proto[..].into());
-            tensors.insert(key(number, "hlo_text", &module.target), module.text.as_bytes().into());
+            tensors.insert(
+                key(number, "hlo_text", &module.target),
+                module.text.as_bytes().into(),
+            );
             xla_flags.insert(module.target.clone(), module.flags.clone());
         }
         StoredSignature {
@@ -301,7 +364,9 @@ impl Signature {
         tensors: &Named,
         weight_count: usize,
     ) -> Option<Self> {
-        let weights = stored.weights.unwrap_or_else(|| (0..weight_count).collect());
+        let weights = stored
+            .weights
+            .unwrap_or_else(|| (0..weight_count).collect());
         if weights.iter().any(|&index| index >= weight_count) {
             return None;
         }
@@ -313,15 +378,32 @@ impl Signature {
             let bytes = |form| tensors.get(&key(number, form, &target))?.to_bytes().ok();
             let proto = bytes("hlo")?;
             let text = String::from_utf8(bytes("hlo_text")?).ok()?;
-            modules.push(PortableModule { target, proto, text, flags });
+            modules.push(PortableModule {
+                target,
+                proto,
+                text,
+                flags,
+            });
         }
 
         Some(Self {
             modules,
             weights,
-            inputs: stored.inputs.into_iter().map(StoredLeaf::read).collect::<Option<_>>()?,
-            outputs: stored.outputs.into_iter().map(StoredLeaf::read).collect::<Option<_>>()?,
-            checks: stored.checks.into_iter().map(StoredCheck::read).collect::<Option<_>>()?,
+            inputs: stored
+                .inputs
+                .into_iter()
+                .map(StoredLeaf::read)
+                .collect::<Option<_>>()?,
+            outputs: stored
+                .outputs
+                .into_iter()
+                .map(StoredLeaf::read)
+                .collect::<Option<_>>()?,
+            checks: stored
+                .checks
+                .into_iter()
+                .map(StoredCheck::read)
+                .collect::<Option<_>>()?,
             compiled: OnceLock::new(),
         })
     }

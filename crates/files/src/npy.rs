@@ -22,7 +22,10 @@ pub fn load(path: impl AsRef<Path>) -> Result<Tensor> {
 /// If the file is missing or damaged, or an array holds anything but booleans or numbers.
 pub fn load_npz(path: impl AsRef<Path>) -> Result<BTreeMap<String, Tensor>> {
     let arrays = npy::load_archive(path.as_ref(), |_| true)?;
-    arrays.into_iter().map(|(name, array)| Ok((name, tensor(array)?))).collect()
+    arrays
+        .into_iter()
+        .map(|(name, array)| Ok((name, tensor(array)?)))
+        .collect()
 }
 
 /// Writes an array. An older file of that name is replaced whole or not at all.
@@ -38,19 +41,36 @@ pub fn save(tensor: &Tensor, path: impl AsRef<Path>) -> Result<()> {
 /// # Errors
 /// If a leaf is in bf16, which NumPy lacks, or the file cannot be written.
 pub fn save_npz(tensors: &impl Tree, path: impl AsRef<Path>) -> Result<()> {
-    let arrays = named(tensors).into_iter().map(|(name, leaf)| Ok((name, array(&leaf)?)));
+    let arrays = named(tensors)
+        .into_iter()
+        .map(|(name, leaf)| Ok((name, array(&leaf)?)));
     let archive = npy::archive(&arrays.collect::<Result<_>>()?);
-    write_whole(path, &archive.map_err(|cause| Error::new(ErrorKind::Io, cause.to_string()))?)
+    write_whole(
+        path,
+        &archive.map_err(|cause| Error::new(ErrorKind::Io, cause.to_string()))?,
+    )
 }
 
 /// NumPy's letter for a type is the first of its name here.
 fn kind(dtype: DType) -> Option<char> {
-    dtype.to_string().chars().next().filter(|_| dtype != DType::Bf16)
+    dtype
+        .to_string()
+        .chars()
+        .next()
+        .filter(|_| dtype != DType::Bf16)
 }
 
-fn tensor(Array { kind: letter, width, shape, bytes }: Array) -> Result<Tensor> {
-    let dtype =
-        DType::ALL.iter().find(|&&dtype| kind(dtype) == Some(letter) && dtype.size() == width);
+fn tensor(
+    Array {
+        kind: letter,
+        width,
+        shape,
+        bytes,
+    }: Array,
+) -> Result<Tensor> {
+    let dtype = DType::ALL
+        .iter()
+        .find(|&&dtype| kind(dtype) == Some(letter) && dtype.size() == width);
     let dtype =
         dtype.ok_or_else(|| Error::internal(format!("there is no type {letter}{width}")))?;
     let tensor = Tensor::from_bytes(bytes, shape, *dtype);

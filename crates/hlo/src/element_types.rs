@@ -42,6 +42,8 @@ pub fn type_name(dtype: DType) -> &'static str {
 
 /// The element type that XLA gives this number, if traxel has it.
 pub fn dtype_of(primitive_type: i32) -> Option<DType> {
-    let (dtype, ..) = TYPES.into_iter().find(|&(_, number, _)| number == primitive_type)?;
+    let (dtype, ..) = TYPES
+        .into_iter()
+        .find(|&(_, number, _)| number == primitive_type)?;
     Some(dtype)
 }

@@ -6,7 +6,10 @@
 //! Decoding drops any field that is not declared. So a module from XLA can be read, but cannot be
 //! encoded again and handed back.
 
-#![allow(missing_docs, reason = "the names are XLA's, and its .proto files say what they mean")]
+#![allow(
+    missing_docs,
+    reason = "the names are XLA's, and its .proto files say what they mean"
+)]
 
 mod compile_options;
 mod data;

@@ -23,7 +23,13 @@ impl HloModuleProto {
     pub fn trip_count(&self, instruction: &HloInstructionProto) -> Option<u64> {
         let json = self.backend_config(instruction)?;
         let config: WhileLoopBackendConfig = serde_json::from_slice(json).ok()?;
-        config.known_trip_count.n.as_deref().unwrap_or("0").parse().ok()
+        config
+            .known_trip_count
+            .n
+            .as_deref()
+            .unwrap_or("0")
+            .parse()
+            .ok()
     }
 
     fn backend_config<'a>(&'a self, instruction: &'a HloInstructionProto) -> Option<&'a [u8]> {
@@ -76,9 +82,15 @@ impl MeshAxesReplicaGroupListProto {
     fn group_size(&self) -> Option<usize> {
         let mut devices: usize = 1;
         for axis in &self.axes {
-            let whole =
-                self.mesh.as_ref()?.axes.get(usize::try_from(axis.mesh_axis_index).ok()?)?;
-            let size = axis.sub_axis_info.as_ref().map_or(whole.size, |part| part.size);
+            let whole = self
+                .mesh
+                .as_ref()?
+                .axes
+                .get(usize::try_from(axis.mesh_axis_index).ok()?)?;
+            let size = axis
+                .sub_axis_info
+                .as_ref()
+                .map_or(whole.size, |part| part.size);
             devices = devices.checked_mul(usize::try_from(size).ok()?)?;
         }
         Some(devices)
@@ -89,7 +101,10 @@ impl ShapeProto {
     /// The arrays in this shape, at any depth of tuples, in order.
     pub fn arrays(&self) -> Vec<&ShapeProto> {
         if self.element_type == TUPLE {
-            self.tuple_shapes.iter().flat_map(ShapeProto::arrays).collect()
+            self.tuple_shapes
+                .iter()
+                .flat_map(ShapeProto::arrays)
+                .collect()
         } else {
             vec![self]
         }
@@ -97,6 +112,9 @@ impl ShapeProto {
 
     /// The number of elements in an array of this shape. Saturates.
     pub fn count(&self) -> u64 {
-        self.dimensions.iter().map(|&size| size.max(0) as u64).fold(1, u64::saturating_mul)
+        self.dimensions
+            .iter()
+            .map(|&size| size.max(0) as u64)
+            .fold(1, u64::saturating_mul)
     }
 }

@@ -41,7 +41,10 @@ fn indices(mut place: u64, shape: &[u64]) -> Vec<u64> {
 impl OpSharding {
     /// Each device has an array of its own.
     pub fn manual() -> Self {
-        Self { kind: MANUAL, ..Self::default() }
+        Self {
+            kind: MANUAL,
+            ..Self::default()
+        }
     }
 
     /// So many blocks along each axis. `devices` have them in row-major order, with each block's
@@ -69,7 +72,11 @@ impl OpSharding {
 
     /// The sharding of a tuple, from those of its elements.
     pub fn tuple(tuple_shardings: Vec<Self>) -> Self {
-        Self { kind: TUPLE, tuple_shardings, ..Self::default() }
+        Self {
+            kind: TUPLE,
+            tuple_shardings,
+            ..Self::default()
+        }
     }
 
     /// The number of blocks along each axis. Empty unless the array is cut.
@@ -85,7 +92,11 @@ impl OpSharding {
         }
         for place in 0..count as u64 {
             let indices = indices(place, self.counts());
-            let block = indices.get(..rank)?.iter().map(|&index| index as usize).collect();
+            let block = indices
+                .get(..rank)?
+                .iter()
+                .map(|&index| index as usize)
+                .collect();
             *blocks.get_mut(self.device(place)? as usize)? = block;
         }
         Some(blocks)
@@ -98,7 +109,9 @@ impl OpSharding {
             return self.tile_assignment_devices.get(place as usize).copied();
         }
         let order = || self.iota_transpose_perm.iter().map(|&axis| axis as usize);
-        let shape = order().map(|axis| iota.get(axis).copied()).collect::<Option<Vec<_>>>()?;
+        let shape = order()
+            .map(|axis| iota.get(axis).copied())
+            .collect::<Option<Vec<_>>>()?;
         let mut device = 0;
         for (index, axis) in indices(place, &shape).into_iter().zip(order()) {
             let stride: u64 = iota[axis + 1..].iter().product();

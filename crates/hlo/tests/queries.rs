@@ -1,4 +1,5 @@
-//! Reading what XLA writes. The bytes here follow the field numbers in the plugins' own descriptors.
+//! Reading what XLA writes. The bytes here follow the field numbers in the plugins' own
+//! descriptors.
 
 use traxel_base::DType;
 use traxel_hlo::{HloInstructionProto, HloModuleProto, Message, dtype_of, primitive_type};
@@ -6,7 +7,11 @@ use traxel_hlo::{HloInstructionProto, HloModuleProto, Message, dtype_of, primiti
 /// A field of bytes or of a message, shorter than 128 bytes.
 fn field(number: u16, bytes: &[u8]) -> Vec<u8> {
     let key = number << 3 | 2;
-    let key = if key < 128 { vec![key as u8] } else { vec![key as u8 | 128, (key >> 7) as u8] };
+    let key = if key < 128 {
+        vec![key as u8]
+    } else {
+        vec![key as u8 | 128, (key >> 7) as u8]
+    };
     [&key[..], &[bytes.len() as u8], bytes].concat()
 }
 
@@ -24,8 +29,15 @@ fn each_form_of_replica_groups_gives_its_size() {
     let group = field(1, &[0, 1, 2]);
     let iota = [integer(1, 2), integer(2, 4)].concat();
     let mesh = [2, 8, 5].map(|size| field(1, &integer(2, size))).concat();
-    let half_of_second = [integer(1, 1), field(2, &[integer(1, 2), integer(2, 4)].concat())];
-    let mesh_axes = [field(1, &mesh), field(2, &half_of_second.concat()), field(2, &integer(1, 2))];
+    let half_of_second = [
+        integer(1, 1),
+        field(2, &[integer(1, 2), integer(2, 4)].concat()),
+    ];
+    let mesh_axes = [
+        field(1, &mesh),
+        field(2, &half_of_second.concat()),
+        field(2, &integer(1, 2)),
+    ];
     let forms = [
         (vec![], None),
         (field(87, &[]), None),

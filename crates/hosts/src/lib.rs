@@ -107,7 +107,11 @@ impl Hosts {
 
     /// The first process's bytes.
     pub fn broadcast(self, bytes: Vec<u8>) -> Vec<u8> {
-        if self.count > 1 { mpi::broadcast(bytes) } else { bytes }
+        if self.count > 1 {
+            mpi::broadcast(bytes)
+        } else {
+            bytes
+        }
     }
 
     /// The first process's values of a tree, such as weights that only that process has loaded.
@@ -121,7 +125,11 @@ impl Hosts {
             return Ok(values);
         }
         let shared = tree::map(&values, |leaf| {
-            let own = if self.rank == 0 { leaf.to_bytes() } else { Ok(Vec::new()) };
+            let own = if self.rank == 0 {
+                leaf.to_bytes()
+            } else {
+                Ok(Vec::new())
+            };
             let bytes = match own {
                 Ok(bytes) => self.broadcast(bytes),
                 Err(error) => return leaf.fail(error),
@@ -133,12 +141,20 @@ impl Hosts {
 
     /// The sum of each number over the processes.
     pub fn sum(self, numbers: Vec<f32>) -> Vec<f32> {
-        if self.count > 1 { mpi::sum(numbers, Receivers::All) } else { numbers }
+        if self.count > 1 {
+            mpi::sum(numbers, Receivers::All)
+        } else {
+            numbers
+        }
     }
 
     /// The sum of each number over the processes, which only the first process gets.
     pub fn sum_to_first(self, numbers: Vec<f32>) -> Option<Vec<f32>> {
-        let sums = if self.count > 1 { mpi::sum(numbers, Receivers::First) } else { numbers };
+        let sums = if self.count > 1 {
+            mpi::sum(numbers, Receivers::First)
+        } else {
+            numbers
+        };
         (self.rank == 0).then_some(sums)
     }
 

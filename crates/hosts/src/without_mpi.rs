@@ -5,8 +5,10 @@ use traxel_tracer::{Error, Result};
 use crate::Receivers;
 
 pub fn start(size: usize) -> Result<(usize, usize)> {
-    Err(Error::unsupported(format!("this job has {size} processes, but this build has no MPI"))
-        .help("install Open MPI and libclang, and build with `--features mpi`"))
+    Err(Error::unsupported(format!(
+        "this job has {size} processes, but this build has no MPI"
+    ))
+    .help("install Open MPI and libclang, and build with `--features mpi`"))
 }
 
 pub fn finish() {}

@@ -57,14 +57,18 @@ impl Builder {
 
     /// The value whose elements `var` only repeats or rearranges, or else `var`.
     pub fn unmoved(&self, var: Var) -> Var {
-        let Some((op, &[x])) = self.origin(var) else { return var };
+        let Some((op, &[x])) = self.origin(var) else {
+            return var;
+        };
         let only_moves = matches!(op, Op::Broadcast { .. } | Op::Reshape(_) | Op::Transpose(_));
         if only_moves { self.unmoved(x) } else { var }
     }
 
     /// The constant whose elements `var` has, if there is one.
     pub fn constant(&self, var: Var) -> Option<&Literal> {
-        let (Op::Constant(literal), _) = self.origin(self.unmoved(var))? else { return None };
+        let (Op::Constant(literal), _) = self.origin(self.unmoved(var))? else {
+            return None;
+        };
         Some(literal)
     }
 
@@ -77,7 +81,12 @@ impl Builder {
         self.program.effects |= op.has_effects();
         let args = args.into();
         let source = self.source.clone();
-        self.program.instructions.push(Instruction { op, args, results: results.clone(), source });
+        self.program.instructions.push(Instruction {
+            op,
+            args,
+            results: results.clone(),
+            source,
+        });
         Ok(results)
     }
 
@@ -85,13 +94,16 @@ impl Builder {
     /// from typed programs, so that is a bug in the rewrite.
     #[track_caller]
     pub fn apply(&mut self, op: Op, args: &[Var]) -> Vec<Var> {
-        self.try_apply(op, args).expect("a rewrite keeps types right").into_vec()
+        self.try_apply(op, args)
+            .expect("a rewrite keeps types right")
+            .into_vec()
     }
 
     /// [`Builder::apply`] for an op with one result.
     #[track_caller]
     pub fn emit(&mut self, op: Op, args: &[Var]) -> Var {
-        self.try_apply(op, args).expect("a rewrite keeps types right")[0]
+        self.try_apply(op, args)
+            .expect("a rewrite keeps types right")[0]
     }
 
     /// Goes through `program` on `args`, with the source set to each instruction's in turn.
@@ -119,12 +131,15 @@ impl Builder {
         results
     }
 
-    /// The program that computes `results` from `inputs`, as this one does. Panics if they depend on
-    /// a parameter by another way.
+    /// The program that computes `results` from `inputs`, as this one does. Panics if they depend
+    /// on a parameter by another way.
     pub fn extract(&self, inputs: &[Var], results: &[Var]) -> Program {
         let mut b = Builder::new();
-        let mut copies: HashMap<_, _> =
-            inputs.iter().copied().zip(b.params(self.types(inputs))).collect();
+        let mut copies: HashMap<_, _> = inputs
+            .iter()
+            .copied()
+            .zip(b.params(self.types(inputs)))
+            .collect();
         let mut pending = results.to_vec();
         let mut needed = BTreeSet::new();
         while let Some(y) = pending.pop() {
@@ -134,7 +149,10 @@ impl Builder {
                 pending.extend(&self.program.instructions[position].args);
             }
         }
-        for instruction in needed.into_iter().map(|position| &self.program.instructions[position]) {
+        for instruction in needed
+            .into_iter()
+            .map(|position| &self.program.instructions[position])
+        {
             let args: Vars = instruction.args.iter().map(|arg| copies[arg]).collect();
             b.source = instruction.source.clone();
             let made = b.apply(instruction.op.clone(), &args);
@@ -165,7 +183,11 @@ impl From<Program> for Builder {
                 origins[y.index()] = Some(position);
             }
         }
-        Builder { program, origins, source: Source::default() }
+        Builder {
+            program,
+            origins,
+            source: Source::default(),
+        }
     }
 }
 

@@ -17,7 +17,12 @@ pub enum Scalar {
 impl Scalar {
     /// The least value of a type: minus infinity for floats.
     pub fn lowest(dtype: DType) -> Scalar {
-        Scalar::Float(if dtype == DType::Bool { 0.0 } else { f64::NEG_INFINITY }).cast(dtype)
+        Scalar::Float(if dtype == DType::Bool {
+            0.0
+        } else {
+            f64::NEG_INFINITY
+        })
+        .cast(dtype)
     }
 
     /// The greatest value of a type: infinity for floats.
@@ -93,7 +98,9 @@ macro_rules! element {
             fn from_scalar(value: Scalar) -> Self {
                 match value {
                     Scalar::Int(value) => $from_int(value),
-                    Scalar::Complex(re, im) if Self::DTYPE == DType::Bool => $from_float(re.hypot(im)),
+                    Scalar::Complex(re, im) if Self::DTYPE == DType::Bool => {
+                        $from_float(re.hypot(im))
+                    }
                     Scalar::Float(value) | Scalar::Complex(value, _) => $from_float(value),
                 }
             }
@@ -111,9 +118,30 @@ use bytemuck::pod_read_unaligned as read;
 element!(i8: I8 Int, i16: I16 Int, i32: I32 Int, i64: I64 Int, f32: F32 Float);
 element!(u8: U8 Int, u16: U16 Int, u32: U32 Int, u64: U64 Int);
 element!(f64, F64, Float, read, |v| v as f64, |v| v);
-element!(f16, F16, Float, read, |v| f16::from_f64(v as f64), f16::from_f64);
-element!(bf16, Bf16, Float, read, |v| bf16::from_f64(v as f64), bf16::from_f64);
-element!(bool, Bool, Int, |bytes: &[u8]| bytes[0] != 0, |v| v != 0, |v| v != 0.0);
+element!(
+    f16,
+    F16,
+    Float,
+    read,
+    |v| f16::from_f64(v as f64),
+    f16::from_f64
+);
+element!(
+    bf16,
+    Bf16,
+    Float,
+    read,
+    |v| bf16::from_f64(v as f64),
+    bf16::from_f64
+);
+element!(
+    bool,
+    Bool,
+    Int,
+    |bytes: &[u8]| bytes[0] != 0,
+    |v| v != 0,
+    |v| v != 0.0
+);
 
 macro_rules! complex {
     ($($part:ty: $dtype:ident),*) => {$(

@@ -23,7 +23,13 @@ impl Builder {
     }
 
     pub fn iota(&mut self, dtype: DType, shape: &[usize], axis: usize) -> Var {
-        self.emit(Op::Iota { ty: Type::new(dtype, shape), axis }, &[])
+        self.emit(
+            Op::Iota {
+                ty: Type::new(dtype, shape),
+                axis,
+            },
+            &[],
+        )
     }
 
     pub fn unary(&mut self, op: UnaryOp, x: Var) -> Var {
@@ -95,8 +101,16 @@ impl Builder {
     pub fn triangle(&mut self, x: Var, lower: bool, strict: bool) -> Var {
         let shape = self.shape(x);
         let [rows, columns] = [2, 1].map(|back| self.iota(DType::I32, &shape, shape.len() - back));
-        let [near, far] = if lower { [columns, rows] } else { [rows, columns] };
-        let inside = self.compare(if strict { CompareOp::Lt } else { CompareOp::Le }, near, far);
+        let [near, far] = if lower {
+            [columns, rows]
+        } else {
+            [rows, columns]
+        };
+        let inside = self.compare(
+            if strict { CompareOp::Lt } else { CompareOp::Le },
+            near,
+            far,
+        );
         self.mask(inside, x)
     }
 
@@ -106,7 +120,10 @@ impl Builder {
     }
 
     pub fn broadcast(&mut self, x: Var, shape: &[usize], axes: &[usize]) -> Var {
-        let op = Op::Broadcast { shape: shape.into(), axes: axes.into() };
+        let op = Op::Broadcast {
+            shape: shape.into(),
+            axes: axes.into(),
+        };
         self.emit_unless(self.ty(x).shape[..] == *shape, op, x)
     }
 
@@ -121,7 +138,11 @@ impl Builder {
     }
 
     pub fn transpose(&mut self, x: Var, permutation: &[usize]) -> Var {
-        self.emit_unless(permutation.is_sorted(), Op::Transpose(permutation.into()), x)
+        self.emit_unless(
+            permutation.is_sorted(),
+            Op::Transpose(permutation.into()),
+            x,
+        )
     }
 
     /// `x` with axis `from` moved so that it is axis `to`.
@@ -156,10 +177,21 @@ impl Builder {
     }
 
     pub fn concat(&mut self, parts: &[Var], axis: usize) -> Var {
-        if let [only] = parts { *only } else { self.emit(Op::Concat(axis), parts) }
+        if let [only] = parts {
+            *only
+        } else {
+            self.emit(Op::Concat(axis), parts)
+        }
     }
 
     pub fn reduce(&mut self, op: ReduceOp, x: Var, axes: &[usize]) -> Var {
-        self.emit_unless(axes.is_empty(), Op::Reduce { op, axes: axes.into() }, x)
+        self.emit_unless(
+            axes.is_empty(),
+            Op::Reduce {
+                op,
+                axes: axes.into(),
+            },
+            x,
+        )
     }
 }

@@ -37,10 +37,14 @@ impl Literal {
 
     /// An array from its elements. Panics if their number is wrong.
     pub fn from_slice<T: Element>(values: &[T], shape: &[usize]) -> Literal {
-        Literal::from_bytes(Type::new(T::DTYPE, shape), bytemuck::cast_slice::<T, u8>(values))
+        Literal::from_bytes(
+            Type::new(T::DTYPE, shape),
+            bytemuck::cast_slice::<T, u8>(values),
+        )
     }
 
-    /// An array from values that are each cast to its element type. Panics if their number is wrong.
+    /// An array from values that are each cast to its element type. Panics if their number is
+    /// wrong.
     pub fn from_scalars(ty: Type, values: impl IntoIterator<Item = Scalar>) -> Literal {
         with_element!(ty.dtype, T => {
             let values: Vec<T> = values.into_iter().map(T::from_scalar).collect();
@@ -78,7 +82,10 @@ impl Literal {
     /// The elements in row-major order, cast to `T`.
     pub fn to_vec<T: Element>(&self) -> Vec<T> {
         if T::DTYPE == self.ty.dtype {
-            self.bytes.chunks_exact(size_of::<T>()).map(T::from_bytes).collect()
+            self.bytes
+                .chunks_exact(size_of::<T>())
+                .map(T::from_bytes)
+                .collect()
         } else {
             self.scalars().map(T::from_scalar).collect()
         }

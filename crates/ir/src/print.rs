@@ -1,4 +1,5 @@
-//! Programs as text for people: in snapshots, in bug reports, and for users who ask what was traced.
+//! Programs as text for people: in snapshots, in bug reports, and for users who ask what was
+//! traced.
 
 use crate::{
     Axis, CallKind, Collective, Conv, Fft, Instruction, Literal, Op, Precision, Program, Range,
@@ -13,7 +14,10 @@ const SHOWN_ELEMENTS: usize = 32;
 impl Program {
     /// This program as a function called `name`.
     pub fn display<'a>(&'a self, name: &'a str) -> impl fmt::Display + 'a {
-        Titled { program: self, name }
+        Titled {
+            program: self,
+            name,
+        }
     }
 }
 
@@ -59,7 +63,11 @@ impl Printer<'_, '_> {
             name.insert(0, char::from(b'a' + ((rest - 1) % 26) as u8));
             rest = (rest - 1) / 26;
         }
-        if matches!(&*name, "inf" | "true" | "false") { self.fresh_name() } else { name }
+        if matches!(&*name, "inf" | "true" | "false") {
+            self.fresh_name()
+        } else {
+            name
+        }
     }
 
     /// Names `vars`, and gives `a: f32[2], b: i32[]`.
@@ -72,7 +80,10 @@ impl Printer<'_, '_> {
 
     fn program(&mut self, program: &Program, title: &str, indent: &str) -> fmt::Result {
         let mut used = vec![false; program.var_count()];
-        let args = program.instructions().iter().flat_map(|instruction| &instruction.args);
+        let args = program
+            .instructions()
+            .iter()
+            .flat_map(|instruction| &instruction.args);
         for var in args.chain(program.results()) {
             used[var.index()] = true;
         }
@@ -93,13 +104,19 @@ impl Printer<'_, '_> {
             }
         }
         let results = join(program.results().iter().map(|var| &shown[var.index()].text));
-        write!(self.out, "{indent}  {}\n{indent}}}", format!("return {results}").trim_end())
+        write!(
+            self.out,
+            "{indent}  {}\n{indent}}}",
+            format!("return {results}").trim_end()
+        )
     }
 
     fn instruction(
         &mut self,
         program: &Program,
-        Instruction { op, args, results, .. }: &Instruction,
+        Instruction {
+            op, args, results, ..
+        }: &Instruction,
         shown: &mut [Shown],
         indent: &str,
     ) -> fmt::Result {
@@ -146,14 +163,20 @@ fn implies_type(op: &Op, args: &[Var], position: usize, shown: &[Shown]) -> bool
     if let Op::Compare(_) = op {
         return !shown[args[1 - position].index()].splat;
     }
-    matches!(op, Op::Unary(_) | Op::Binary(_) | Op::Select | Op::StopGradient)
-        || matches!(op, Op::Broadcast { axes, .. } if axes.is_empty())
+    matches!(
+        op,
+        Op::Unary(_) | Op::Binary(_) | Op::Select | Op::StopGradient
+    ) || matches!(op, Op::Broadcast { axes, .. } if axes.is_empty())
         || matches!((op, position), (Op::Pad(_), 1) | (Op::Scatter { .. }, 0))
         || op.control().is_some()
 }
 
 fn join(items: impl IntoIterator<Item = impl ToString>) -> String {
-    items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(", ")
+    items
+        .into_iter()
+        .map(|item| item.to_string())
+        .collect::<Vec<_>>()
+        .join(", ")
 }
 
 fn element(literal: &Literal, index: usize) -> String {
@@ -166,7 +189,9 @@ fn splat(instruction: &Instruction, shown: &[Shown]) -> Option<String> {
     if let Op::Constant(literal) = &instruction.op {
         return literal.as_splat().map(|scalar| element(&scalar, 0));
     }
-    let Op::Broadcast { .. } = instruction.op else { return None };
+    let Op::Broadcast { .. } = instruction.op else {
+        return None;
+    };
     let operand = &shown[instruction.args[0].index()];
     operand.splat.then(|| operand.text.clone())
 }
@@ -181,7 +206,11 @@ fn attributes(op: &Op) -> Vec<String> {
             vec![Some(format!("{kind:?}").to_lowercase()), dims(lengths)]
         }
         Op::Cond(_) | Op::Custom(_) | Op::Callback(_) => vec![],
-        Op::Check(check) => check.0.iter().map(|it| Some(format!("{:?}", it.text))).collect(),
+        Op::Check(check) => check
+            .0
+            .iter()
+            .map(|it| Some(format!("{:?}", it.text)))
+            .collect(),
         Op::Constant(literal) => {
             let count = literal.ty().count();
             let elements = join((0..count.min(SHOWN_ELEMENTS)).map(|i| element(literal, i)));
@@ -197,7 +226,9 @@ fn attributes(op: &Op) -> Vec<String> {
                 1 => format!("{start}:{end}"),
                 _ => format!("{start}:{end}:{step}"),
             };
-            vec![Some(show_dims(&ranges.iter().map(show).collect::<Vec<_>>()))]
+            vec![Some(show_dims(
+                &ranges.iter().map(show).collect::<Vec<_>>(),
+            ))]
         }
         Op::Pad(padding) => vec![
             list("low", padding, |padding| padding.low, 0),
@@ -211,7 +242,12 @@ fn attributes(op: &Op) -> Vec<String> {
         Op::Reduce { op, axes } => vec![Some(op.name().into()), dims(axes)],
         Op::Pool { op, windows } => {
             let size = list("window", windows, |window| window.size, 1);
-            [vec![Some(op.name().into()), size], sliding(windows), padding(windows)].concat()
+            [
+                vec![Some(op.name().into()), size],
+                sliding(windows),
+                padding(windows),
+            ]
+            .concat()
         }
         Op::Dot(dot) => {
             let pairs = |name, [left, right]: &[Dims; 2]| {
@@ -240,19 +276,26 @@ fn attributes(op: &Op) -> Vec<String> {
             pmap.name.as_ref().map(|name| format!("axis={name:?}")),
             pmap.mesh.as_ref().map(|mesh| format!("mesh=({mesh})")),
             Some(format!("size={}", pmap.size)),
-            pmap.mapped.contains(&false).then(|| format!("mapped={}", show_dims(&pmap.mapped))),
+            pmap.mapped
+                .contains(&false)
+                .then(|| format!("mapped={}", show_dims(&pmap.mapped))),
         ],
         Op::Collective { op, axis } => {
             let mut attributes = match axis {
                 Axis::Named { name, .. } => vec![Some(format!("axis={name:?}"))],
                 Axis::Hosts { size } => vec![Some(format!("hosts={size}"))],
                 Axis::Replicas { stride, size } => {
-                    vec![Some(format!("replicas={size}")), number("stride", *stride, 1)]
+                    vec![
+                        Some(format!("replicas={size}")),
+                        number("stride", *stride, 1),
+                    ]
                 }
             };
             if let Collective::Permute(pairs) = op {
-                let pairs: Vec<_> =
-                    pairs.iter().map(|(from, to)| format!("{from}->{to}")).collect();
+                let pairs: Vec<_> = pairs
+                    .iter()
+                    .map(|(from, to)| format!("{from}->{to}"))
+                    .collect();
                 attributes.push(Some(format!("pairs={}", show_dims(&pairs))));
             }
             attributes
@@ -272,8 +315,15 @@ fn call_attribute(kind: &CallKind) -> Attribute {
         CallKind::Sharded { ref sharding, .. } => Some(format!("spec={sharding}")),
         CallKind::AttentionTangent { transposed: true }
         | CallKind::Linalg(Routine::LowerProduct { transposed: true })
-        | CallKind::PoolTangent { transposed: true, .. } => Some("transposed".into()),
-        CallKind::Linalg(Routine::Solve(Solve { lower, unit, transposed, right })) => {
+        | CallKind::PoolTangent {
+            transposed: true, ..
+        } => Some("transposed".into()),
+        CallKind::Linalg(Routine::Solve(Solve {
+            lower,
+            unit,
+            transposed,
+            right,
+        })) => {
             let mut words = vec![if lower { "lower" } else { "upper" }];
             for (is_set, word) in [(unit, "unit"), (transposed, "transposed"), (right, "right")] {
                 if is_set {
@@ -296,15 +346,24 @@ fn number(name: &str, value: usize, default: usize) -> Attribute {
 
 fn list<T>(name: &str, items: &[T], field: fn(&T) -> usize, default: usize) -> Attribute {
     let values: Vec<_> = items.iter().map(field).collect();
-    values.iter().any(|&value| value != default).then(|| format!("{name}={}", show_dims(&values)))
+    values
+        .iter()
+        .any(|&value| value != default)
+        .then(|| format!("{name}={}", show_dims(&values)))
 }
 
 fn sliding(windows: &[Window]) -> Vec<Attribute> {
-    vec![list("stride", windows, |w| w.stride, 1), list("dilation", windows, |w| w.dilation, 1)]
+    vec![
+        list("stride", windows, |w| w.stride, 1),
+        list("dilation", windows, |w| w.dilation, 1),
+    ]
 }
 
 fn padding(windows: &[Window]) -> Vec<Attribute> {
-    vec![list("low", windows, |w| w.low, 0), list("high", windows, |w| w.high, 0)]
+    vec![
+        list("low", windows, |w| w.low, 0),
+        list("high", windows, |w| w.high, 0),
+    ]
 }
 
 fn rounded(precision: Precision) -> Option<String> {
@@ -317,7 +376,9 @@ fn conv_attributes(conv: &Conv) -> Vec<Attribute> {
         let window = axis.window;
         let input = axis.dilated();
         let last_start = input.div_ceil(window.stride).saturating_sub(1) * window.stride;
-        let total = last_start.saturating_add(window.span()).saturating_sub(input);
+        let total = last_start
+            .saturating_add(window.span())
+            .saturating_sub(input);
         (window.low, window.high) == (total / 2, total - total / 2)
     });
     let windows: Vec<_> = conv.axes.iter().map(|axis| axis.window).collect();
@@ -326,5 +387,10 @@ fn conv_attributes(conv: &Conv) -> Vec<Attribute> {
         padding = vec![Some("padding=same".into())];
     }
     let input_dilation = list("input_dilation", &conv.axes, |axis| axis.input_dilation, 1);
-    [sliding(&windows), padding, vec![input_dilation, number("groups", conv.groups, 1)]].concat()
+    [
+        sliding(&windows),
+        padding,
+        vec![input_dilation, number("groups", conv.groups, 1)],
+    ]
+    .concat()
 }

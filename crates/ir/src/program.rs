@@ -102,7 +102,9 @@ impl Program {
 
     /// The first answer that `look` gives for an op at any depth.
     pub fn find<T>(&self, look: &impl Fn(&Op) -> Option<T>) -> Option<T> {
-        self.instructions.iter().find_map(|instruction| instruction.op.find(look))
+        self.instructions
+            .iter()
+            .find_map(|instruction| instruction.op.find(look))
     }
 
     /// Runs the program forwards over any kind of value, for rewrites and interpreters alike.
@@ -115,7 +117,10 @@ impl Program {
         mut step: impl FnMut(&Instruction, Vec<V>) -> Result<Vec<V>, E>,
     ) -> Result<Vec<V>, E> {
         let mut uses = vec![0usize; self.var_count()];
-        let used = self.instructions.iter().flat_map(|instruction| &instruction.args);
+        let used = self
+            .instructions
+            .iter()
+            .flat_map(|instruction| &instruction.args);
         for var in used.chain(&self.results) {
             uses[var.index()] += 1;
         }
@@ -132,7 +137,12 @@ impl Program {
             let read_one = |var: &Var| {
                 let (uses, slot) = &mut slots[var.index()];
                 *uses -= 1;
-                if *uses == 0 { slot.take() } else { slot.clone() }.expect("defined before use")
+                if *uses == 0 {
+                    slot.take()
+                } else {
+                    slot.clone()
+                }
+                .expect("defined before use")
             };
             vars.iter().map(read_one).collect()
         };

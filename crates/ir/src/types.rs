@@ -18,7 +18,10 @@ pub struct Type {
 impl Type {
     /// The type of arrays of `dtype` with this shape.
     pub fn new(dtype: DType, shape: &[usize]) -> Type {
-        Type { dtype, shape: shape.into() }
+        Type {
+            dtype,
+            shape: shape.into(),
+        }
     }
 
     /// The type of one element.
@@ -33,7 +36,9 @@ impl Type {
 
     /// The number of elements. Saturates: see [`Type::bytes`].
     pub fn count(&self) -> usize {
-        self.shape.iter().fold(1, |count, &size| size.saturating_mul(count))
+        self.shape
+            .iter()
+            .fold(1, |count, &size| size.saturating_mul(count))
     }
 
     /// The size in memory, or `None` if XLA's signed 64-bit arithmetic would overflow on it.
@@ -90,7 +95,10 @@ impl fmt::Debug for Type {
 
 /// `[2,3]`: how shapes and axes are written everywhere.
 pub fn show_dims<T: ToString>(dims: &[T]) -> String {
-    format!("[{}]", dims.iter().map(T::to_string).collect::<Vec<_>>().join(","))
+    format!(
+        "[{}]",
+        dims.iter().map(T::to_string).collect::<Vec<_>>().join(",")
+    )
 }
 
 /// The axes below `rank` that are not in `excluded`, in order.

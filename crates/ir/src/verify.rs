@@ -6,7 +6,10 @@ use crate::{Error, Program, Result, Type, Var, infer};
 /// Checks that every value is defined once, before its uses, with the type that its op gives
 /// and a size that can be addressed, in `program` and in those that it holds.
 pub fn verify(program: &Program) -> Result<()> {
-    let mut scope = Scope { program, defined: vec![false; program.var_count()] };
+    let mut scope = Scope {
+        program,
+        defined: vec![false; program.var_count()],
+    };
     scope.define(program.params())?;
     for instruction in program.instructions() {
         let mut check = || {
@@ -14,9 +17,15 @@ pub fn verify(program: &Program) -> Result<()> {
             scope.define(&instruction.results)?;
             if inferred[..] != program.types(&instruction.results) {
                 let name = instruction.op.name();
-                return Err(Error::internal(format!("{name} has results of the wrong types")));
+                return Err(Error::internal(format!(
+                    "{name} has results of the wrong types"
+                )));
             }
-            instruction.op.programs().into_iter().try_for_each(|body| verify(body))
+            instruction
+                .op
+                .programs()
+                .into_iter()
+                .try_for_each(|body| verify(body))
         };
         check().map_err(|error| error.at(&instruction.source))?;
     }
@@ -47,7 +56,9 @@ impl<'a> Scope<'a> {
     fn read(&self, vars: &[Var]) -> Result<Vec<&'a Type>> {
         let read = |&var: &Var| match self.defined.get(var.index()) {
             Some(true) => Ok(self.program.ty(var)),
-            _ => Err(Error::internal(format!("{var:?} is used before it is defined"))),
+            _ => Err(Error::internal(format!(
+                "{var:?} is used before it is defined"
+            ))),
         };
         vars.iter().map(read).collect()
     }

@@ -13,7 +13,10 @@ fn check(problem: &str, corrupt: fn(&mut Program)) {
     });
     let mut program = build.unwrap();
     let call = |body: &Program| {
-        Op::Checkpoint(Checkpoint { body: Arc::new(body.clone()), recomputed: false })
+        Op::Checkpoint(Checkpoint {
+            body: Arc::new(body.clone()),
+            recomputed: false,
+        })
     };
     let mut outer = Program::build([ty], |b, x| Ok(b.apply(call(&program), x))).unwrap();
     verify(&outer).unwrap();
@@ -37,22 +40,39 @@ fn values_are_defined_before_use() {
 
 #[test]
 fn values_are_defined_once() {
-    check("defined twice", |program| program.instructions[1].results[0] = Var(1));
-    check("has no type", |program| program.instructions[1].results[0] = Var(99));
+    check("defined twice", |program| {
+        program.instructions[1].results[0] = Var(1)
+    });
+    check("has no type", |program| {
+        program.instructions[1].results[0] = Var(99)
+    });
 }
 
 #[test]
 fn types_follow_the_rules() {
-    check("sin has results of the wrong types", |program| program.types[1].dtype = DType::F64);
-    check("exp has results of the wrong types", |program| program.instructions[1].results.clear());
-    check("not takes integers", |program| program.instructions[0].op = Op::Unary(UnaryOp::Not));
-    check("sin takes 1 operand", |program| program.instructions[0].args.push(Var(0)));
+    check("sin has results of the wrong types", |program| {
+        program.types[1].dtype = DType::F64
+    });
+    check("exp has results of the wrong types", |program| {
+        program.instructions[1].results.clear()
+    });
+    check("not takes integers", |program| {
+        program.instructions[0].op = Op::Unary(UnaryOp::Not)
+    });
+    check("sin takes 1 operand", |program| {
+        program.instructions[0].args.push(Var(0))
+    });
 }
 
 #[test]
 fn sizes_can_be_addressed() {
-    let program = Program::build([Type::new(DType::F32, &[1 << 31, 1 << 31])], |_, _| Ok(vec![]));
+    let program = Program::build([Type::new(DType::F32, &[1 << 31, 1 << 31])], |_, _| {
+        Ok(vec![])
+    });
     let error = verify(&program.unwrap()).unwrap_err();
     assert_eq!(error.kind(), ErrorKind::Type);
-    assert!(error.to_string().contains("too large to address"), "{error}");
+    assert!(
+        error.to_string().contains("too large to address"),
+        "{error}"
+    );
 }

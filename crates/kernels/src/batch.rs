@@ -1,7 +1,8 @@
 //! Where each item of a batch starts in an array.
 
 crate::settings! {
-    /// Up to four batch axes, with an array's stride along each. Those not used come last, with size 1.
+    /// Up to four batch axes, with an array's stride along each. Those not used come last, with
+    /// size 1.
     #[derive(PartialEq)]
     pub struct Batch {
         pub sizes: [usize; 4],
@@ -27,7 +28,13 @@ impl Batch {
             return index * stride;
         }
         let mut offset = 0;
-        for (&size, stride) in self.sizes.iter().zip(self.strides).rev().filter(|it| *it.0 > 1) {
+        for (&size, stride) in self
+            .sizes
+            .iter()
+            .zip(self.strides)
+            .rev()
+            .filter(|it| *it.0 > 1)
+        {
             offset += index % size * stride;
             index /= size;
         }

@@ -24,7 +24,11 @@ pub trait Stored: Pod {
                     |lane| whole[lane].widen(),
                 )
             }
-            None => block.0.iter_mut().zip(values).for_each(|(wide, x)| *wide = x.widen()),
+            None => block
+                .0
+                .iter_mut()
+                .zip(values)
+                .for_each(|(wide, x)| *wide = x.widen()),
         }
         math.load(&block)
     }
@@ -61,10 +65,17 @@ impl Stored for F16 {
     /// Without branches, so that it vectorises, and without a subnormal `f32`, which XLA flushes.
     #[inline(always)]
     fn widen(self) -> f32 {
-        let (sign, size) = (u32::from(self.0 & 0x8000) << 16, u32::from(self.0 & 0x7fff));
+        let sign = u32::from(self.0 & 0x8000) << 16;
+        let size = u32::from(self.0 & 0x7fff);
         let bias = if size >= 0x7c00 { 255 - 31 } else { 127 - 15 };
         let subnormal = (size as i32 as f32 / 16_777_216.0).to_bits();
-        f32::from_bits(sign | if size < 0x400 { subnormal } else { (size << 13) + (bias << 23) })
+        f32::from_bits(
+            sign | if size < 0x400 {
+                subnormal
+            } else {
+                (size << 13) + (bias << 23)
+            },
+        )
     }
 }
 

@@ -55,23 +55,39 @@ impl Fourier {
         x: &[u8],
         y: &mut [u8],
     ) {
-        let ([planes, rows, length], is_inverse) = (self.lengths, self.inverse == 1);
-        let direction = if is_inverse { FftDirection::Inverse } else { FftDirection::Forward };
+        let [planes, rows, length] = self.lengths;
+        let is_inverse = self.inverse == 1;
+        let direction = if is_inverse {
+            FftDirection::Inverse
+        } else {
+            FftDirection::Forward
+        };
         let plan = |length| planners.lock().0.plan_fft(length, direction);
-        let (width, count) =
-            (if self.real == 1 { length / 2 + 1 } else { length }, task_rows(length));
+        let width = if self.real == 1 {
+            length / 2 + 1
+        } else {
+            length
+        };
+        let count = task_rows(length);
         let other_axes = |all: &mut [Complex<T>]| {
-            let axes =
-                [(rows, width), (planes, rows * width)].into_iter().filter(|axis| axis.0 > 1);
+            let axes = [(rows, width), (planes, rows * width)]
+                .into_iter()
+                .filter(|axis| axis.0 > 1);
             axes.for_each(|(size, width)| by_columns(machine, &plan(size), all, width));
         };
         let scale = T::from_f64(1.0 / (planes * rows * length) as f64).expect("it is a float");
         let finish = |parts: &mut [T]| {
-            parts.iter_mut().filter(|_| is_inverse).for_each(|part| *part = *part * scale)
+            parts
+                .iter_mut()
+                .filter(|_| is_inverse)
+                .for_each(|part| *part = *part * scale)
         };
         if self.real == 0 {
-            let (plan, y) = (plan(length), cast_slice_mut(y));
-            let tasks = cast_slice(x).chunks(count * length).zip(y.chunks_mut(count * length));
+            let plan = plan(length);
+            let y = cast_slice_mut(y);
+            let tasks = cast_slice(x)
+                .chunks(count * length)
+                .zip(y.chunks_mut(count * length));
             machine.each_with(
                 tasks,
                 || zeros(plan.get_inplace_scratch_len()),
@@ -83,35 +99,39 @@ impl Fourier {
             );
             other_axes(y);
         } else if is_inverse {
-            let (plan, mut all) = (
-                planners.lock().1.plan_fft_inverse(length),
-                Scratch::new(x.len() / size_of::<Complex<T>>()),
-            );
+            let plan = planners.lock().1.plan_fft_inverse(length);
+            let mut all = Scratch::new(x.len() / size_of::<Complex<T>>());
             all.copy_from_slice(cast_slice(x));
             other_axes(&mut all);
-            let tasks =
-                all.chunks_mut(count * width).zip(cast_slice_mut(y).chunks_mut(count * length));
+            let tasks = all
+                .chunks_mut(count * width)
+                .zip(cast_slice_mut(y).chunks_mut(count * length));
             machine.each_with(
                 tasks,
                 || plan.make_scratch_vec(),
                 |room, (x, y)| {
                     for (x, y) in x.chunks_mut(width).zip(y.chunks_mut(length)) {
-                        // It only says that it has ignored the imaginary parts that no real signal has.
+                        // It only says that it has ignored the imaginary parts that no real signal
+                        // has.
                         let _ = plan.process_with_scratch(x, y, room);
                         finish(y);
                     }
                 },
             );
         } else {
-            let (plan, y) = (planners.lock().1.plan_fft_forward(length), cast_slice_mut(y));
-            let tasks = cast_slice(x).chunks(count * length).zip(y.chunks_mut(count * width));
+            let plan = planners.lock().1.plan_fft_forward(length);
+            let y = cast_slice_mut(y);
+            let tasks = cast_slice(x)
+                .chunks(count * length)
+                .zip(y.chunks_mut(count * width));
             machine.each_with(
                 tasks,
                 || (plan.make_input_vec(), plan.make_scratch_vec()),
                 |(row, room), (x, y)| {
                     for (x, y) in x.chunks(length).zip(y.chunks_mut(width)) {
                         row.copy_from_slice(x);
-                        plan.process_with_scratch(row, y, room).expect("the sizes are the plan's");
+                        plan.process_with_scratch(row, y, room)
+                            .expect("the sizes are the plan's");
                     }
                 },
             );
@@ -127,16 +147,25 @@ fn by_columns<T: FftNum + Pod>(
     all: &mut [Complex<T>],
     width: usize,
 ) {
-    let (height, band) = (plan.len(), task_rows(plan.len()).next_multiple_of(COLUMNS));
+    let height = plan.len();
+    let band = task_rows(plan.len()).next_multiple_of(COLUMNS);
     let bands = all.chunks_mut(height * width).flat_map(|matrix| {
         let mut bands =
             Vec::from_iter((0..width.div_ceil(band)).map(|_| Vec::with_capacity(height)));
         for row in matrix.chunks_mut(width) {
-            bands.iter_mut().zip(row.chunks_mut(band)).for_each(|(band, part)| band.push(part));
+            bands
+                .iter_mut()
+                .zip(row.chunks_mut(band))
+                .for_each(|(band, part)| band.push(part));
         }
         bands
     });
-    let start = || (zeros(COLUMNS * height), zeros(plan.get_inplace_scratch_len()));
+    let start = || {
+        (
+            zeros(COLUMNS * height),
+            zeros(plan.get_inplace_scratch_len()),
+        )
+    };
     machine.each_with(bands, start, |(turned, room), mut rows| {
         for first in (0..rows[0].len()).step_by(COLUMNS) {
             let columns = first..rows[0].len().min(first + COLUMNS);

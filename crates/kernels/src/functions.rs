@@ -33,22 +33,37 @@ fn in_octaves(x: f32) -> (i32, f32) {
     for factorial in [720.0, 120.0, 24.0, 6.0, 2.0] {
         series = series.mul_add(rest, 1.0 / factorial);
     }
-    (shifted.to_bits().wrapping_sub(SHIFT.to_bits()) as i32, series.mul_add(rest * rest, rest))
+    (
+        shifted.to_bits().wrapping_sub(SHIFT.to_bits()) as i32,
+        series.mul_add(rest * rest, rest),
+    )
 }
 
 /// For `x` below 88.
 #[inline(always)]
 pub fn bounded_exp(x: f32) -> f32 {
     let (exponent, excess) = in_octaves(x);
-    if x < -87.3 { 0.0 } else { excess.mul_add(power_of_two(exponent), power_of_two(exponent)) }
+    if x < -87.3 {
+        0.0
+    } else {
+        excess.mul_add(power_of_two(exponent), power_of_two(exponent))
+    }
 }
 
 #[inline(always)]
 pub fn exp(x: f32) -> f32 {
     let (exponent, excess) = in_octaves(x);
-    let scaled = f32::from_bits((excess + 1.0).to_bits().wrapping_add((exponent as u32) << 23));
+    let scaled = f32::from_bits(
+        (excess + 1.0)
+            .to_bits()
+            .wrapping_add((exponent as u32) << 23),
+    );
     // Between these bounds the result is a normal number.
-    let result = if x <= 88.722_83 { scaled } else { x * f32::INFINITY };
+    let result = if x <= 88.722_83 {
+        scaled
+    } else {
+        x * f32::INFINITY
+    };
     if x < -87.336_54 { 0.0 } else { result }
 }
 
@@ -71,22 +86,37 @@ pub fn log(x: f32) -> f32 {
     let excess = f32::from_bits(x.to_bits().wrapping_sub((exponent as u32) << 23)) - 1.0;
     // `ln(1 + excess) = 2 atanh(ratio)`, and `2 ratio = excess - ratio * excess`.
     let ratio = excess / (excess + 2.0);
-    let (square, mut series) = (ratio * ratio, 2.0f32 / 9.0);
+    let square = ratio * ratio;
+    let mut series = 2.0f32 / 9.0;
     for odd in [7.0, 5.0, 3.0] {
         series = series.mul_add(square, 2.0 / odd);
     }
     let near = ratio.mul_add(series.mul_add(square, -excess), excess);
     let result = (exponent as f32).mul_add(LN_2[0], (exponent as f32).mul_add(LN_2[1], near));
     let usual = if x < f32::INFINITY { result } else { x };
-    let unusual = if x > -f32::MIN_POSITIVE { f32::NEG_INFINITY } else { f32::NAN };
-    if x < f32::MIN_POSITIVE { unusual } else { usual }
+    let unusual = if x > -f32::MIN_POSITIVE {
+        f32::NEG_INFINITY
+    } else {
+        f32::NAN
+    };
+    if x < f32::MIN_POSITIVE {
+        unusual
+    } else {
+        usual
+    }
 }
 
 /// The nearest `bf16`, or of two the even one.
 #[inline(always)]
 pub fn to_bf16(x: f32) -> f32 {
     let rounded = x.to_bits().wrapping_add(0x7fff + (x.to_bits() >> 16 & 1));
-    f32::from_bits(if x.is_nan() { x.to_bits() | 0x40_0000 } else { rounded } & 0xffff_0000)
+    f32::from_bits(
+        if x.is_nan() {
+            x.to_bits() | 0x40_0000
+        } else {
+            rounded
+        } & 0xffff_0000,
+    )
 }
 
 #[test]
@@ -98,11 +128,20 @@ fn each_is_within_three_roundings_of_f64_everywhere() {
         (tanh, f64::tanh),
         (logistic, |x| 1.0 / (1.0 + (-x).exp())),
     ];
-    let edges = [f32::INFINITY, f32::NEG_INFINITY, f32::MAX, -0.0, 1.0, 88.72, 88.73];
+    let edges = [
+        f32::INFINITY,
+        f32::NEG_INFINITY,
+        f32::MAX,
+        -0.0,
+        1.0,
+        88.72,
+        88.73,
+    ];
     let all = (0..u32::MAX).step_by(4099).map(f32::from_bits).chain(edges);
     for x in all.filter(|x| !x.is_subnormal()) {
         for (index, (ours, exact)) in pairs.into_iter().enumerate() {
-            let (actual, expected) = (ours(x), exact(x.into()) as f32);
+            let actual = ours(x);
+            let expected = exact(x.into()) as f32;
             let room = (3.0 * f32::EPSILON * expected.abs()).max(f32::MIN_POSITIVE);
             let is_close = expected.is_finite() && (actual - expected).abs() <= room;
             let is_same = actual == expected || actual.is_nan() && expected.is_nan();

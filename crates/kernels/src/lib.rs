@@ -1,8 +1,9 @@
 //! What traxel's compiled programs run on the CPU in place of XLA's own code.
 //!
-//! A kernel is a struct of settings, which lowering fills in and the program carries as bytes. A new
-//! one is a file here and a line in [`KERNELS`], with a rule in `traxel_lowering` that chooses it.
-//! Results do not depend on the number of threads, except in `linalg`. There is no `unsafe` code here.
+//! A kernel is a struct of settings, which lowering fills in and the program carries as bytes. A
+//! new one is a file here and a line in [`KERNELS`], with a rule in `traxel_lowering` that chooses
+//! it. Results do not depend on the number of threads, except in `linalg`. There is no `unsafe`
+//! code here.
 
 // Loops over lanes are written out, so that they are inlined and vectorised: see `simd`.
 #![expect(clippy::needless_range_loop)]
@@ -110,7 +111,8 @@ macro_rules! settings {
         pub struct $($rest)*
     };
     ($(#[$doc:meta])* pub enum $($rest:tt)*) => {
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, bytemuck::NoUninit, bytemuck::CheckedBitPattern)]
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        #[derive(bytemuck::NoUninit, bytemuck::CheckedBitPattern)]
         #[repr(u64)]
         #[allow(missing_docs)]
         $(#[$doc])*

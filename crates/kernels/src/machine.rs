@@ -15,7 +15,8 @@ pub trait Threads: Sync {
     /// The most that run it. A kernel may cut its work to suit, but no sum.
     fn count(&self) -> usize;
 
-    /// Runs `work` on this thread, which does not flush subnormal floats meanwhile, nor do those that it starts.
+    /// Runs `work` on this thread, which does not flush subnormal floats meanwhile, nor do those
+    /// that it starts.
     fn with_subnormals(&self, work: &mut dyn FnMut()) {
         work();
     }
@@ -55,8 +56,11 @@ impl Machine<'_> {
         start: impl Fn() -> S + Sync,
         work: impl Fn(&mut S, T) + Sync,
     ) {
-        let threads =
-            if tasks.size_hint().1.is_some_and(|most| most <= 1) { &Alone } else { self.threads };
+        let threads = if tasks.size_hint().1.is_some_and(|most| most <= 1) {
+            &Alone
+        } else {
+            self.threads
+        };
         let tasks = Mutex::new(tasks);
         let next = || tasks.lock().next();
         threads.share(&|| {

@@ -28,8 +28,12 @@ impl Kernel for Running {
     const NAME: &str = "traxel_running";
 
     fn run(&self, machine: Machine, args: &[&[u8]], results: &mut [&mut [u8]]) {
-        let (size, x, y) = (self.length * self.inner, floats(args[0]), floats_mut(results[0]));
-        let tasks = y.chunks_mut(task_rows(size) * size).zip(x.chunks(task_rows(size) * size));
+        let size = self.length * self.inner;
+        let x = floats(args[0]);
+        let y = floats_mut(results[0]);
+        let tasks = y
+            .chunks_mut(task_rows(size) * size)
+            .zip(x.chunks(task_rows(size) * size));
         let extreme = |pick: fn(f32, f32) -> f32| move |x, y| f64::from(pick(x as f32, y as f32));
         machine.each_with(
             tasks,
@@ -74,7 +78,8 @@ impl Running {
         match (self.inner, self.reverse) {
             (1, 0) => {
                 // Only the last of each group waits for the one before.
-                let ((groups, y), (from, x)) = (y.as_chunks_mut::<GROUP>(), x.as_chunks::<GROUP>());
+                let (groups, y) = y.as_chunks_mut::<GROUP>();
+                let (from, x) = x.as_chunks::<GROUP>();
                 for (y, x) in groups.iter_mut().zip(from) {
                     fetch(x, AHEAD);
                     let mut own = [0.0; GROUP];
@@ -95,14 +100,22 @@ impl Running {
                 }
                 y.iter_mut().zip(x).for_each(|pair| step(&mut total, pair));
             }
-            (1, _) => y.iter_mut().zip(x).rev().for_each(|pair| step(&mut total, pair)),
+            (1, _) => y
+                .iter_mut()
+                .zip(x)
+                .rev()
+                .for_each(|pair| step(&mut total, pair)),
             _ => {
                 totals.fill(identity);
                 for index in 0..self.length {
-                    let start = if self.reverse == 0 { index } else { self.length - 1 - index }
-                        * self.inner;
-                    for (total, pair) in
-                        totals.iter_mut().zip(y[start..].iter_mut().zip(&x[start..]))
+                    let start = if self.reverse == 0 {
+                        index
+                    } else {
+                        self.length - 1 - index
+                    } * self.inner;
+                    for (total, pair) in totals
+                        .iter_mut()
+                        .zip(y[start..].iter_mut().zip(&x[start..]))
                     {
                         step(total, pair);
                     }

@@ -28,8 +28,10 @@ impl Kernel for AddRows {
 
     fn run(&self, machine: Machine, args: &[&[u8]], results: &mut [&mut [u8]]) {
         let (indices, updates) = (bytemuck::cast_slice::<_, i32>(args[0]), floats(args[2]));
-        let (table, length) = (floats_mut(results[0]), self.length);
-        let (size, last) = (table.len(), table.len() / length - 1);
+        let table = floats_mut(results[0]);
+        let length = self.length;
+        let size = table.len();
+        let last = table.len() / length - 1;
         // Adds some of the updates to the part of a table from the element `first` on.
         let add = |part: &mut [f32], first: usize, some: Range<usize>| {
             match args.get(3).filter(|_| some.start == 0) {
@@ -48,8 +50,10 @@ impl Kernel for AddRows {
                         };
                         let terms = &updates[at * length..][..length];
                         let (whole, rest) = sums.as_chunks_mut::<LANES>();
-                        for (index, (sums, block)) in
-                            whole.iter_mut().zip(terms.as_chunks::<LANES>().0).enumerate()
+                        for (index, (sums, block)) in whole
+                            .iter_mut()
+                            .zip(terms.as_chunks::<LANES>().0)
+                            .enumerate()
                         {
                             fetch(terms, index * LANES + AHEAD);
                             *sums = std::array::from_fn(
@@ -77,8 +81,11 @@ impl Kernel for AddRows {
         // Otherwise each task goes through all the indices, and takes those in its part.
         let count = (updates.len().max(size) / TASK_ELEMENTS).min(length / LENGTH_A_TASK);
         let size = (last + 1).div_ceil(count.clamp(1, MOST_TASKS)) * length;
-        machine.each(table.chunks_mut(size).zip((0..).step_by(size)), |(part, first)| {
-            add(part, first, 0..indices.len());
-        });
+        machine.each(
+            table.chunks_mut(size).zip((0..).step_by(size)),
+            |(part, first)| {
+                add(part, first, 0..indices.len());
+            },
+        );
     }
 }

@@ -29,10 +29,16 @@ impl<T: Pod> Scratch<T> {
         let kept = {
             let mut free = FREE.lock();
             let fitting = (0..free.len()).filter(|&i| free[i].len() >= blocks);
-            fitting.min_by_key(|&i| free[i].len()).map(|i| free.remove(i))
+            fitting
+                .min_by_key(|&i| free[i].len())
+                .map(|i| free.remove(i))
         };
         let memory = kept.unwrap_or_else(|| vec![Block::default(); blocks]);
-        Scratch { memory, length, element: PhantomData }
+        Scratch {
+            memory,
+            length,
+            element: PhantomData,
+        }
     }
 }
 

@@ -85,7 +85,10 @@ impl Isa {
                 S::F32_LANES
             }
         }
-        Isa { arch, is_wide: matches!(arch.dispatch(Lanes), 1 | LANES) }
+        Isa {
+            arch,
+            is_wide: matches!(arch.dispatch(Lanes), 1 | LANES),
+        }
     }
 
     /// The widest.
@@ -102,8 +105,8 @@ impl Isa {
         Isa::best()
     }
 
-    /// Every one, for tests. The last has no vectors, and takes the tiles that AVX-512 does, so that
-    /// any processor can test those.
+    /// Every one, for tests. The last has no vectors, and takes the tiles that AVX-512 does, so
+    /// that any processor can test those.
     pub fn all() -> [Isa; 3] {
         [Isa::best(), Isa::narrow(), Isa::of(Arch::Scalar)]
     }
@@ -178,7 +181,11 @@ pub trait Math: Copy {
     #[inline(always)]
     fn put(self, vector: Self::Vector, values: &mut [f32], adds: bool) {
         self.write(
-            if adds { self.add_scaled(vector, 1.0, self.read(values)) } else { vector },
+            if adds {
+                self.add_scaled(vector, 1.0, self.read(values))
+            } else {
+                vector
+            },
             values,
         );
     }
@@ -194,7 +201,11 @@ pub trait Math: Copy {
         vectors: [[Self::Vector; WIDTH]; ROWS],
     ) -> [[Block; WIDTH]; ROWS] {
         let mut blocks = [[Block::default(); WIDTH]; ROWS];
-        for (block, vector) in blocks.as_flattened_mut().iter_mut().zip(vectors.as_flattened()) {
+        for (block, vector) in blocks
+            .as_flattened_mut()
+            .iter_mut()
+            .zip(vectors.as_flattened())
+        {
             *block = self.store(*vector);
         }
         blocks
@@ -259,7 +270,9 @@ impl<S: Simd, const COUNT: usize> Math for Registers<S, COUNT> {
         }
         let mut vector = self.splat(0.0);
         for (index, part) in vector.iter_mut().enumerate() {
-            *part = self.0.partial_load_f32s(&values[values.len().min(index * S::F32_LANES)..]);
+            *part = self
+                .0
+                .partial_load_f32s(&values[values.len().min(index * S::F32_LANES)..]);
         }
         vector
     }

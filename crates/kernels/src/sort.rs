@@ -45,28 +45,39 @@ impl Kernel for Sort {
 
     fn run(&self, machine: Machine, args: &[&[u8]], results: &mut [&mut [u8]]) {
         let size = task_rows(8 * self.length) * self.length;
-        let mut parts: Vec<_> =
-            results.iter_mut().map(|y| cast_slice_mut::<_, u32>(y).chunks_mut(size)).collect();
+        let mut parts: Vec<_> = results
+            .iter_mut()
+            .map(|y| cast_slice_mut::<_, u32>(y).chunks_mut(size))
+            .collect();
         let starts = (0..args[0].len() / 4).step_by(size);
         let tasks =
             starts.map(|start| (start, parts.iter_mut().filter_map(Iterator::next).collect()));
-        machine.each_with(tasks, Vec::new, |order, (first, mut results): (_, Vec<_>)| {
-            for start in (0..results[0].len()).step_by(self.length) {
-                let row = |index: usize| {
-                    &cast_slice::<_, u32>(args[index])[first + start..][..self.length]
-                };
-                order.clear();
-                order.extend(row(0).iter().enumerate().map(|(i, &x)| entry(self.key.rank(x), i)));
-                order.sort_unstable();
-                for (index, sorted) in results.iter_mut().enumerate() {
-                    let row = row(index);
-                    sorted[start..]
-                        .iter_mut()
-                        .zip(&*order)
-                        .for_each(|(y, &at)| *y = row[at as u32 as usize]);
+        machine.each_with(
+            tasks,
+            Vec::new,
+            |order, (first, mut results): (_, Vec<_>)| {
+                for start in (0..results[0].len()).step_by(self.length) {
+                    let row = |index: usize| {
+                        &cast_slice::<_, u32>(args[index])[first + start..][..self.length]
+                    };
+                    order.clear();
+                    order.extend(
+                        row(0)
+                            .iter()
+                            .enumerate()
+                            .map(|(i, &x)| entry(self.key.rank(x), i)),
+                    );
+                    order.sort_unstable();
+                    for (index, sorted) in results.iter_mut().enumerate() {
+                        let row = row(index);
+                        sorted[start..]
+                            .iter_mut()
+                            .zip(&*order)
+                            .for_each(|(y, &at)| *y = row[at as u32 as usize]);
+                    }
                 }
-            }
-        });
+            },
+        );
     }
 }
 
@@ -83,9 +94,12 @@ impl Kernel for TopK {
     const NAME: &str = "traxel_top_k";
 
     fn run(&self, machine: Machine, args: &[&[u8]], results: &mut [&mut [u8]]) {
-        let (&TopK { length, count, .. }, rows) = (self, task_rows(self.length));
+        let &TopK { length, count, .. } = self;
+        let rows = task_rows(self.length);
         let (keys, positions) = (cast_slice(args[0]), cast_slice_mut::<_, u32>(results[0]));
-        let tasks = positions.chunks_mut(rows * count).zip(keys.chunks(rows * length));
+        let tasks = positions
+            .chunks_mut(rows * count)
+            .zip(keys.chunks(rows * length));
         machine.each_with(tasks, Vec::new, |best, (positions, keys)| {
             for (positions, row) in positions.chunks_mut(count).zip(keys.chunks(length)) {
                 machine.isa.loops(
@@ -93,7 +107,10 @@ impl Kernel for TopK {
                     || self.gather(row, best),
                 );
                 best.sort_unstable();
-                positions.iter_mut().zip(&*best).for_each(|(position, &it)| *position = it as u32);
+                positions
+                    .iter_mut()
+                    .zip(&*best)
+                    .for_each(|(position, &it)| *position = it as u32);
             }
         });
     }
@@ -115,7 +132,11 @@ impl TopK {
                 continue;
             }
             let ranks = keys.iter().map(|&key| self.key.rank(key)).zip(first..);
-            best.extend(ranks.filter(|it| Some(it.0) > bar).map(|(rank, at)| entry(!rank, at)));
+            best.extend(
+                ranks
+                    .filter(|it| Some(it.0) > bar)
+                    .map(|(rank, at)| entry(!rank, at)),
+            );
             if best.len() >= 2 * self.count {
                 bar = Some(!(*best.select_nth_unstable(self.count - 1).1 >> 32) as u32);
                 best.truncate(self.count);

@@ -3,7 +3,8 @@
 use crate::{Kernel, Machine};
 
 crate::settings! {
-    /// `() -> any array`. XLA would make one call of those with the same `number`, and copy its result.
+    /// `() -> any array`. XLA would make one call of those with the same `number`, and copy its
+    /// result.
     pub struct Unset {
         pub number: usize,
     }

@@ -43,15 +43,21 @@ impl Buckets {
     /// # Errors
     /// If no bucket is that long.
     pub fn fit(&self, length: usize) -> Result<usize> {
-        self.0.iter().copied().find(|&bucket| bucket >= length).ok_or_else(|| {
-            let most = self.0.last().unwrap_or(&0);
-            let title = format!("a length of {length} is over that of the largest bucket, {most}");
-            Error::new(ErrorKind::Input, title).help("shorten the sequence, or add a larger bucket")
-        })
+        self.0
+            .iter()
+            .copied()
+            .find(|&bucket| bucket >= length)
+            .ok_or_else(|| {
+                let most = self.0.last().unwrap_or(&0);
+                let title =
+                    format!("a length of {length} is over that of the largest bucket, {most}");
+                Error::new(ErrorKind::Input, title)
+                    .help("shorten the sequence, or add a larger bucket")
+            })
     }
 
-    /// The rows as `[rows, bucket]`, with `fill` after each, and their own lengths as i32 `[rows]`. It
-    /// works on the host, and so compiles nothing.
+    /// The rows as `[rows, bucket]`, with `fill` after each, and their own lengths as i32 `[rows]`.
+    /// It works on the host, and so compiles nothing.
     ///
     /// # Errors
     /// If a row fits no bucket.

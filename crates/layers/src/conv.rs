@@ -105,7 +105,9 @@ convolution! {
 impl Conv {
     fn convolve(&self, x: &Tensor, weight: &Tensor) -> Tensor {
         let window = weight.shape().iter().take(2);
-        let padding = window.map(|&size| (size.saturating_sub(1) / 2, size / 2)).collect();
+        let padding = window
+            .map(|&size| (size.saturating_sub(1) / 2, size / 2))
+            .collect();
         nn::conv(x, weight, &self.options(Padding::Explicit(padding)))
     }
 }

@@ -65,7 +65,12 @@ impl Dense {
 
     /// A layer with these weights.
     pub fn from_weights(weight: Tensor, bias: Option<Tensor>) -> Self {
-        Self { weight, bias, lora: None, name: "dense".into() }
+        Self {
+            weight,
+            bias,
+            lora: None,
+            name: "dense".into(),
+        }
     }
 
     /// Drops the bias.
@@ -77,7 +82,10 @@ impl Dense {
     /// Names the layer in errors and in HLO metadata. The default is `dense`.
     #[must_use]
     pub fn named(self, name: impl Into<String>) -> Self {
-        Self { name: name.into(), ..self }
+        Self {
+            name: name.into(),
+            ..self
+        }
     }
 
     /// Adds a LoRA adapter of this rank, scaled by `alpha / rank`, and so freezes `weight` and
@@ -87,13 +95,19 @@ impl Dense {
     pub fn add_lora(&mut self, key: &Key, rank: usize, alpha: f64) {
         let [ref stacked @ .., inputs, outputs] = self.weight.shape()[..] else {
             let problem = format!("a weight of {:?} is no matrix", self.weight.shape());
-            self.weight = refuse(&self.weight, problem, "give it the shape `[inputs, outputs]`");
+            self.weight = refuse(
+                &self.weight,
+                problem,
+                "give it the shape `[inputs, outputs]`",
+            );
             return;
         };
         let layers: usize = stacked.iter().product();
         // This is the variance that PEFT starts with.
         let down = init::lecun_uniform(key, [inputs, layers.saturating_mul(rank)]) / 3f64.sqrt();
-        let down = down.reshape([&[inputs], stacked, &[rank]].concat()).move_axis(0, -2);
+        let down = down
+            .reshape([&[inputs], stacked, &[rank]].concat())
+            .move_axis(0, -2);
         let up = Tensor::zeros([stacked, &[rank, outputs]].concat(), DType::F32);
         self.lora = Some(Lora::from_weights(down, up, alpha / rank.max(1) as f64));
     }

@@ -48,6 +48,8 @@ impl Embedding {
     /// Maps `[..., features]` to a logit for each token, as an output layer with tied weights.
     #[track_caller]
     pub fn attend(&self, x: &Tensor) -> Tensor {
-        layer("embedding", || x.tensordot(&self.weight.cast(compute_type(x)), -1, 1))
+        layer("embedding", || {
+            x.tensordot(&self.weight.cast(compute_type(x)), -1, 1)
+        })
     }
 }

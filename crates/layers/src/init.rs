@@ -68,7 +68,11 @@ pub fn orthogonal(key: &Key, shape: impl AsRef<[usize]>) -> Tensor {
         let shape @ [_, .., columns] = shape.as_ref() else {
             return too_few_axes(key, shape.as_ref());
         };
-        let rows = shape.iter().rev().skip(1).fold(1, |rows, size| size.saturating_mul(rows));
+        let rows = shape
+            .iter()
+            .rev()
+            .skip(1)
+            .fold(1, |rows, size| size.saturating_mul(rows));
         let count = rows.min(*columns);
         let length = rows.max(*columns);
         let vectors = random::normal(key, [length, count], DType::F32).t();
@@ -97,5 +101,9 @@ fn uniform(key: &Key, shape: &[usize], fan: f64) -> Tensor {
 
 fn too_few_axes(key: &Key, shape: &[usize]) -> Tensor {
     let problem = format!("weights of shape {shape:?} have no inputs and outputs");
-    refuse(key.data(), problem, "give at least two axes, or use `init::normal`")
+    refuse(
+        key.data(),
+        problem,
+        "give at least two axes, or use `init::normal`",
+    )
 }

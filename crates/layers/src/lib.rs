@@ -1,4 +1,5 @@
-//! Layers, losses, optimisers and sampling: plain code over tensors, with no rules for any transform.
+//! Layers, losses, optimisers and sampling: plain code over tensors, with no rules for any
+//! transform.
 
 #![warn(missing_debug_implementations)]
 
@@ -59,7 +60,11 @@ pub fn dropout(key: &Key, x: &Tensor, rate: f64) -> Tensor {
 /// The type that a layer computes in: its input's, unless that is an integer, which would round
 /// all the weights to zero.
 fn compute_type(x: &Tensor) -> DType {
-    if x.dtype().is_inexact() { x.dtype() } else { DType::F32 }
+    if x.dtype().is_inexact() {
+        x.dtype()
+    } else {
+        DType::F32
+    }
 }
 
 /// `x` in f32, unless it is in f64.
@@ -76,13 +81,23 @@ fn refuse(input: &Tensor, problem: impl Into<String>, help: &str) -> Tensor {
 
 /// The square of each element's absolute value.
 fn power(x: &Tensor) -> Tensor {
-    if x.dtype().is_complex() { (x * x.conj()).real() } else { x.square() }
+    if x.dtype().is_complex() {
+        (x * x.conj()).real()
+    } else {
+        x.square()
+    }
 }
 
 /// A factor that keeps the squares of some numbers in range, given the `largest` of their absolute
 /// values. It is 1 up to `threshold`, so that ordinary numbers are not rounded.
 fn overflow_scale(largest: &Tensor, threshold: f64) -> Tensor {
     // The reciprocal must stay a normal number.
-    let most = if largest.dtype() == DType::F64 { 1e300 } else { 1e30 };
-    largest.greater(threshold).select(1 / largest.minimum(most), 1)
+    let most = if largest.dtype() == DType::F64 {
+        1e300
+    } else {
+        1e30
+    };
+    largest
+        .greater(threshold)
+        .select(1 / largest.minimum(most), 1)
 }

@@ -22,7 +22,8 @@ pub fn soft_cross_entropy(logits: &Tensor, targets: &Tensor) -> Tensor {
     surprise(&widened(logits), targets).sum(-1)
 }
 
-/// `-weights * log softmax(logits)`. A class that is masked by a logit of minus infinity, and has no weight, gives 0.
+/// `-weights * log softmax(logits)`. A class that is masked by a logit of minus infinity, and has
+/// no weight, gives 0.
 fn surprise(logits: &Tensor, weights: &Tensor) -> Tensor {
     let logs = nn::log_softmax(logits, -1);
     weights * -(weights.equal(0) & logs.is_infinite()).select(0, logs)
@@ -84,7 +85,9 @@ pub fn cross_entropy_each(logits: &Tensor, labels: &Tensor) -> Tensor {
     let classes = logits.shape().last().copied().unwrap_or(1);
     let chosen = nn::one_hot(&one_each(labels, logits), classes, DType::Bool);
     // Selecting, unlike multiplying by 0, ignores a logit of minus infinity in another class.
-    let losses = chosen.select(-nn::log_softmax(&widened(logits), -1), 0).sum(-1);
+    let losses = chosen
+        .select(-nn::log_softmax(&widened(logits), -1), 0)
+        .sum(-1);
     chosen.max(-1).select(losses, f64::NAN)
 }
 
@@ -117,12 +120,18 @@ impl CrossEntropy {
 
     /// How much each class counts, as `[classes]`.
     pub fn weights(self, weights: Tensor) -> Self {
-        Self { weights: Some(weights), ..self }
+        Self {
+            weights: Some(weights),
+            ..self
+        }
     }
 
     /// A label whose examples do not count, such as -100 for padding.
     pub fn ignore(self, label: i64) -> Self {
-        Self { ignored: Some(label), ..self }
+        Self {
+            ignored: Some(label),
+            ..self
+        }
     }
 
     /// Label smoothing: the fraction of each target that is spread over all the classes.
@@ -153,8 +162,15 @@ impl CrossEntropy {
         if let Some(weights) = &self.weights
             && weights.shape() != [classes]
         {
-            let problem = format!("weights of {:?} do not suit {classes} classes", weights.shape());
-            return Some(refuse(&(logits.sum(..) + weights), problem, "give one for each class"));
+            let problem = format!(
+                "weights of {:?} do not suit {classes} classes",
+                weights.shape()
+            );
+            return Some(refuse(
+                &(logits.sum(..) + weights),
+                problem,
+                "give one for each class",
+            ));
         }
         if !(0.0..=1.0).contains(&self.smoothing) {
             let problem = format!("the smoothing is {}", self.smoothing);
@@ -175,7 +191,10 @@ impl CrossEntropy {
         };
         let labels = is_counted.select(&labels, 0);
         let mut losses = cross_entropy_each(logits, &labels);
-        let class_weights = self.weights.as_ref().map(|weights| weights.cast(losses.dtype()));
+        let class_weights = self
+            .weights
+            .as_ref()
+            .map(|weights| weights.cast(losses.dtype()));
         let label_weights = match &class_weights {
             Some(weights) => weights.take(&labels.cast(DType::I32), 0),
             None => losses.ones_like(),
@@ -185,7 +204,10 @@ impl CrossEntropy {
             let all = surprise(&widened(logits), &class_weights.unwrap_or_else(|| 1.into()));
             losses = losses * (1.0 - self.smoothing) + all.mean(-1) * self.smoothing;
         }
-        (is_counted.select(losses, 0), is_counted.select(label_weights, 0))
+        (
+            is_counted.select(losses, 0),
+            is_counted.select(label_weights, 0),
+        )
     }
 }
 

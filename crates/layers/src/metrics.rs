@@ -28,7 +28,10 @@ pub struct Mean {
 /// The mean of nothing so far.
 impl Default for Mean {
     fn default() -> Self {
-        Self { total: Tensor::scalar(0f32), count: Tensor::scalar(0f32) }
+        Self {
+            total: Tensor::scalar(0f32),
+            count: Tensor::scalar(0f32),
+        }
     }
 }
 
@@ -38,14 +41,20 @@ impl Mean {
     #[track_caller]
     pub fn of(values: &Tensor) -> Self {
         let total = values.cast(DType::F32).sum(..);
-        Self { total, count: Tensor::scalar(values.size() as f32) }
+        Self {
+            total,
+            count: Tensor::scalar(values.size() as f32),
+        }
     }
 
     /// The mean of the elements for which `mask` is true. The others, such as padding, may be NaN.
     #[track_caller]
     pub fn of_some(values: &Tensor, mask: &Tensor) -> Self {
         let sum = |values: Tensor| mask.select(values.cast(DType::F32), 0).sum(..);
-        Self { total: sum(values.clone()), count: sum(values.ones_like()) }
+        Self {
+            total: sum(values.clone()),
+            count: sum(values.ones_like()),
+        }
     }
 
     /// The mean as a tensor, for use inside a program.

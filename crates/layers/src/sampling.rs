@@ -5,8 +5,8 @@ use traxel_tracer::{DType, Keep, Tensor, layer, nn};
 
 use crate::{refuse, widened};
 
-/// How to draw from logits `[..., tokens]`. As in transformers, the temperature comes first, then top-k,
-/// and then top-p.
+/// How to draw from logits `[..., tokens]`. As in transformers, the temperature comes first, then
+/// top-k, and then top-p.
 ///
 /// ```
 /// use traxel::layers::Sampler;
@@ -28,7 +28,11 @@ pub struct Sampler {
 
 impl Default for Sampler {
     fn default() -> Self {
-        Self { temperature: 1.0, top_k: None, top_p: 1.0 }
+        Self {
+            temperature: 1.0,
+            top_k: None,
+            top_p: 1.0,
+        }
     }
 }
 
@@ -40,12 +44,18 @@ impl Sampler {
 
     /// What the logits are divided by. At 0, the likeliest token is always drawn.
     pub fn temperature(self, temperature: f64) -> Self {
-        Self { temperature, ..self }
+        Self {
+            temperature,
+            ..self
+        }
     }
 
     /// Draws only among the `k` likeliest tokens.
     pub fn top_k(self, k: usize) -> Self {
-        Self { top_k: Some(k), ..self }
+        Self {
+            top_k: Some(k),
+            ..self
+        }
     }
 
     /// Nucleus sampling: draws only among the fewest likeliest tokens whose probabilities add up to
@@ -58,12 +68,16 @@ impl Sampler {
     #[track_caller]
     pub fn sample(&self, key: &Key, logits: &Tensor) -> Tensor {
         layer("sample", || {
-            let Self { temperature, top_k, top_p } = *self;
+            let Self {
+                temperature,
+                top_k,
+                top_p,
+            } = *self;
             let is_temperature_valid = temperature >= 0.0 && temperature.is_finite();
             let is_top_p_valid = top_p > 0.0 && top_p <= 1.0;
             if !is_temperature_valid || !is_top_p_valid || top_k == Some(0) {
-                let help = "use a temperature of at least 0, a top-k of at least 1, \
-                            and a top-p above 0 and at most 1";
+                let help = "use a temperature of at least 0, a top-k of at least 1, and a top-p \
+                            above 0 and at most 1";
                 return refuse(logits, format!("cannot draw with {self:?}"), help);
             }
             if temperature == 0.0 {
@@ -84,7 +98,9 @@ impl Sampler {
                 kept = (is_first | mass_before.less(top_p)).select(kept, f64::NEG_INFINITY);
             }
             let place = random::categorical(key, &kept, -1);
-            tokens.take_along_axis(&place.expand_dims(-1), -1).squeeze(-1)
+            tokens
+                .take_along_axis(&place.expand_dims(-1), -1)
+                .squeeze(-1)
         })
     }
 }

@@ -66,7 +66,10 @@ impl Options {
 
     /// Names the module. Characters that HLO does not allow in a name become `_`.
     pub fn name(self, name: &str) -> Options {
-        Options { name: name.into(), ..self }
+        Options {
+            name: name.into(),
+            ..self
+        }
     }
 
     /// How many copies of the module run in step. Collectives divide them into groups.
@@ -81,13 +84,19 @@ impl Options {
 
     /// Makes the copies the partitions of one program, which XLA cuts up.
     pub fn partitioned(self, partitioning: Partitioning) -> Options {
-        Options { partitioning: Some(partitioning), ..self }
+        Options {
+            partitioning: Some(partitioning),
+            ..self
+        }
     }
 
     /// A flag for each parameter: whether a result of the same type may take over its memory.
     /// A parameter for which no such result is left is not donated.
     pub fn donate(self, donate: &[bool]) -> Options {
-        Options { donate: donate.into(), ..self }
+        Options {
+            donate: donate.into(),
+            ..self
+        }
     }
 
     /// How the CPU computes convolutions; by default, by XLA alone.
@@ -97,12 +106,18 @@ impl Options {
 
     /// Whether a GPU must give the same bits in every run.
     pub fn deterministic(self, deterministic: bool) -> Options {
-        Options { deterministic, ..self }
+        Options {
+            deterministic,
+            ..self
+        }
     }
 
     /// Leaves source files and lines out of the metadata. Their paths can name a user's folders.
     pub fn without_lines(self) -> Options {
-        Options { has_lines: false, ..self }
+        Options {
+            has_lines: false,
+            ..self
+        }
     }
 
     /// Which of a GPU's libraries it may call; by default none.
@@ -112,7 +127,10 @@ impl Options {
 
     /// Leaves one workaround out, to see whether XLA still needs it.
     pub fn without(self, workaround: Workaround) -> Options {
-        Options { without: Some(workaround), ..self }
+        Options {
+            without: Some(workaround),
+            ..self
+        }
     }
 
     /// How convolutions are computed on this target. XLA cannot cut a kernel up.

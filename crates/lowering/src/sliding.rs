@@ -15,10 +15,25 @@ pub(crate) struct Slide {
 }
 
 impl From<Window> for Slide {
-    fn from(Window { size, stride, dilation, low, high }: Window) -> Slide {
+    fn from(
+        Window {
+            size,
+            stride,
+            dilation,
+            low,
+            high,
+        }: Window,
+    ) -> Slide {
         let low = low as i64;
         let high = high as i64;
-        Slide { size, stride, window_dilation: dilation, base_dilation: 1, low, high }
+        Slide {
+            size,
+            stride,
+            window_dilation: dilation,
+            base_dilation: 1,
+            low,
+            high,
+        }
     }
 }
 
@@ -28,7 +43,11 @@ impl Slide {
     pub fn detach(&mut self, size: usize) -> (Padding, Range) {
         let [low, high, cut_low, cut_high] =
             [self.low, self.high, -self.low, -self.high].map(|amount| amount.max(0) as usize);
-        let padding = Padding { low, high, interior: self.base_dilation - 1 };
+        let padding = Padding {
+            low,
+            high,
+            interior: self.base_dilation - 1,
+        };
         self.low = 0;
         self.high = 0;
         self.base_dilation = 1;
@@ -41,10 +60,20 @@ impl Slide {
     /// `p * stride + k * dilation = i * input_dilation + low`, and each role solves that for its
     /// own index. For `Input` the taps then run backwards, so the kernel must be reversed.
     pub fn of(axis: &ConvAxis, role: ConvRole) -> Slide {
-        let forward = Slide { base_dilation: axis.input_dilation, ..axis.window.into() };
-        let between = Padding { interior: forward.stride - 1, ..Padding::default() };
-        let [input, kernel, output] =
-            [axis.dilated(), axis.window.span(), between.apply(axis.output())].map(|n| n as i64);
+        let forward = Slide {
+            base_dilation: axis.input_dilation,
+            ..axis.window.into()
+        };
+        let between = Padding {
+            interior: forward.stride - 1,
+            ..Padding::default()
+        };
+        let [input, kernel, output] = [
+            axis.dilated(),
+            axis.window.span(),
+            between.apply(axis.output()),
+        ]
+        .map(|n| n as i64);
         match role {
             ConvRole::Output => forward,
             ConvRole::Input => Slide {

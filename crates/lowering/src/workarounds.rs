@@ -67,7 +67,8 @@ workarounds! {
     SaturatedErf on Target::Cpu,
     /// A `bf16` is rounded for all its readers.
     UnroundedMoves on Target::Cpu | Target::Gpu,
-    /// A mesh never cuts a convolution's spatial axes or groups, a block that is gathered or scattered, or an index.
+    /// A mesh never cuts a convolution's spatial axes or groups, a block that is gathered or
+    /// scattered, or an index.
     WholeWindows on _,
     /// An extreme of an array on a mesh keeps a NaN.
     ShardedNans on Target::Cpu,
@@ -109,7 +110,8 @@ impl Options {
         }
         if on_gpu && self.deterministic {
             options.push(("xla_gpu_deterministic_ops", XlaValue::Bool(true)));
-            // With no timings to go by, XLA may find no Triton kernel for a product, and cuBLAS has one.
+            // With no timings to go by, XLA may find no Triton kernel for a product, and cuBLAS has
+            // one.
             options.push(("xla_gpu_enable_triton_gemm", XlaValue::Bool(false)));
         }
         options

@@ -23,7 +23,10 @@ impl Mlp {
     /// A network with hidden layers of 300 and 100 units.
     #[track_caller]
     pub fn new(key: &Key, image: ImageShape, classes: usize) -> Self {
-        let pixels = image.height.saturating_mul(image.width).saturating_mul(image.channels);
+        let pixels = image
+            .height
+            .saturating_mul(image.width)
+            .saturating_mul(image.channels);
         let keys = random::split::<3>(key);
         Self {
             dense0: Dense::new(&keys[0], pixels, 300).named("dense0"),

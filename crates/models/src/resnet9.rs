@@ -19,7 +19,11 @@ pub struct ResNet9Options {
 
 impl Default for ResNet9Options {
     fn default() -> Self {
-        Self { width: 64, pool_stride: 2, batch_norm: false }
+        Self {
+            width: 64,
+            pool_stride: 2,
+            batch_norm: false,
+        }
     }
 }
 
@@ -36,7 +40,10 @@ impl ResNet9Options {
 
     /// The stride of every pool. At 1 the images hardly shrink, and CIFAR-10 is 15 times the work.
     pub fn pool_stride(self, pool_stride: usize) -> Self {
-        Self { pool_stride, ..self }
+        Self {
+            pool_stride,
+            ..self
+        }
     }
 
     /// Whether each convolution has a batch norm in place of its bias, and the logits are scaled by
@@ -64,7 +71,9 @@ impl ResNet9Options {
 
     /// The last pool's window, and the number of features that reach the dense layer.
     fn head(&self, image: ImageShape) -> Result<([usize; 2], usize)> {
-        let Self { width, pool_stride, .. } = *self;
+        let Self {
+            width, pool_stride, ..
+        } = *self;
         if width == 0 || pool_stride == 0 {
             let title = format!("ResNet-9 cannot have width {width} and pool stride {pool_stride}");
             return Err(Error::new(ErrorKind::Input, title).help("both must be at least 1"));
@@ -75,13 +84,18 @@ impl ResNet9Options {
             let before_pool =
                 |side: usize| (side - 1).saturating_mul(pool_stride).saturating_add(2);
             let least = before_pool(before_pool(2));
-            return Err(Error::new(ErrorKind::Input, "the images are too small for ResNet-9")
-                .note(format!(
-                    "they are {image}, and three pools of stride {pool_stride} need {least}x{least}"
-                ))
-                .help("use larger images, a smaller pool stride, or the MLP"));
+            return Err(
+                Error::new(ErrorKind::Input, "the images are too small for ResNet-9")
+                    .note(format!(
+                        "they are {image}, and three pools of stride {pool_stride} need \
+                         {least}x{least}"
+                    ))
+                    .help("use larger images, a smaller pool stride, or the MLP"),
+            );
         };
-        let features = [rows.1, columns.1, width].into_iter().fold(8, usize::saturating_mul);
+        let features = [rows.1, columns.1, width]
+            .into_iter()
+            .fold(8, usize::saturating_mul);
         Ok(([rows.0, columns.0], features))
     }
 }
@@ -122,9 +136,15 @@ impl ResNet9 {
         let conv = |index: usize, inputs, outputs| {
             let conv = Conv::new(&keys[index], [3, 3], inputs, outputs);
             let conv = conv.named(format!("conv{index}"));
-            if options.batch_norm { conv.without_bias() } else { conv }
+            if options.batch_norm {
+                conv.without_bias()
+            } else {
+                conv
+            }
         };
-        let normed = [w, w2, w2, w2, w4, w8, w8, w8].into_iter().filter(|_| options.batch_norm);
+        let normed = [w, w2, w2, w2, w4, w8, w8, w8]
+            .into_iter()
+            .filter(|_| options.batch_norm);
         let norm = |(index, channels)| BatchNorm::new(channels).named(format!("norm{index}"));
         let dense = Dense::new(&keys[8], features, classes);
         Self {
@@ -137,7 +157,11 @@ impl ResNet9 {
             conv6: conv(6, w8, w8),
             conv7: conv(7, w8, w8),
             norms: normed.enumerate().map(norm).collect(),
-            dense: if options.batch_norm { dense.without_bias() } else { dense },
+            dense: if options.batch_norm {
+                dense.without_bias()
+            } else {
+                dense
+            },
             pool_stride: options.pool_stride,
             last_window,
         }
@@ -165,12 +189,20 @@ impl Classifier for ResNet9 {
         let x = pool(&act(self.conv5.forward(&x)), [2, 2], stride);
         let y = act(self.conv6.forward(&x));
         let x = x + act(self.conv7.forward(&y));
-        let logits = self.dense.forward(&pool(&x, self.last_window, stride).flatten(1));
-        if self.norms.is_empty() { logits } else { logits * 0.125 }
+        let logits = self
+            .dense
+            .forward(&pool(&x, self.last_window, stride).flatten(1));
+        if self.norms.is_empty() {
+            logits
+        } else {
+            logits * 0.125
+        }
     }
 }
 
 #[track_caller]
 fn pool(x: &Tensor, window: [usize; 2], stride: usize) -> Tensor {
-    layer("pool", || max_pool(x, &PoolOptions::new(window).stride(stride)))
+    layer("pool", || {
+        max_pool(x, &PoolOptions::new(window).stride(stride))
+    })
 }

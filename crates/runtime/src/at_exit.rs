@@ -50,7 +50,10 @@ pub(crate) fn wait_for(
     } else {
         (fence, None)
     };
-    let launch = Launch { fence: kept, _session: session.clone() };
+    let launch = Launch {
+        fence: kept,
+        _session: session.clone(),
+    };
     // In a thread that is already ending, the launch is dropped, and so waited for, at once.
     let _ = STARTED.try_with(|started| {
         let mut started = started.borrow_mut();

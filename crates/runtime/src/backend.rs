@@ -147,5 +147,7 @@ pub(crate) trait RawBuffer: Any + Send + Sync {
 
 /// A driver's own view of an argument.
 pub(crate) fn downcast<T: RawBuffer>(buffer: &dyn RawBuffer) -> &T {
-    (buffer as &dyn Any).downcast_ref().expect("arguments belong to the executable's client")
+    (buffer as &dyn Any)
+        .downcast_ref()
+        .expect("arguments belong to the executable's client")
 }

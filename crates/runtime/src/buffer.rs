@@ -29,7 +29,12 @@ impl Buffer {
         device: usize,
         session: Arc<Session>,
     ) -> Self {
-        Self { slot: RwLock::new(Some(raw)), shape, device, session }
+        Self {
+            slot: RwLock::new(Some(raw)),
+            shape,
+            device,
+            session,
+        }
     }
 
     /// Copies a row-major array to a device.
@@ -55,7 +60,11 @@ impl Buffer {
         let slot = self.slot.read();
         let raw = slot.as_ref().ok_or_else(donated)?;
         let _span = transfer("to host", self.device, out.len());
-        if out.is_empty() { raw.wait(&self.shape) } else { raw.read_into(&self.shape, out) }
+        if out.is_empty() {
+            raw.wait(&self.shape)
+        } else {
+            raw.read_into(&self.shape, out)
+        }
     }
 
     /// Waits for the array, and gives `take` its bytes in row-major order, in parts of whole
@@ -89,7 +98,12 @@ impl Buffer {
         let source = slot.as_deref().ok_or_else(donated)?;
         self.session.check_device(device)?;
         let raw = self.session.backend.copy(source, &self.shape, device)?;
-        Ok(Buffer::new(raw, self.shape.clone(), device, self.session.clone()))
+        Ok(Buffer::new(
+            raw,
+            self.shape.clone(),
+            device,
+            self.session.clone(),
+        ))
     }
 
     /// The index of its device in [`Client::devices`](crate::Client::devices).
@@ -145,5 +159,8 @@ fn check_size(shape: &Shape, bytes: usize) -> Result<()> {
     if bytes == shape.bytes {
         return Ok(());
     }
-    Err(bad_request(format!("{shape} takes {} bytes, not {bytes}", shape.bytes)))
+    Err(bad_request(format!(
+        "{shape} takes {} bytes, not {bytes}",
+        shape.bytes
+    )))
 }

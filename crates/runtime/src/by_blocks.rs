@@ -34,12 +34,17 @@ struct Cut {
     blocks: Vec<[usize; 2]>,
 }
 
-const WHOLE: Cut = Cut { counts: [1, 1], blocks: Vec::new() };
+const WHOLE: Cut = Cut {
+    counts: [1, 1],
+    blocks: Vec::new(),
+};
 
 impl Call {
     pub fn new(operands: &[Operand], result: &[u8], config: &[u8]) -> Option<Self> {
         let module = pieces(str::from_utf8(config).ok()?)?;
-        let shapes = operands.iter().map(|operand| ShapeProto::decode(operand.shape).ok());
+        let shapes = operands
+            .iter()
+            .map(|operand| ShapeProto::decode(operand.shape).ok());
         let shapes: Vec<_> = shapes.collect::<Option<_>>()?;
         let divides = |axis: usize, count: usize| {
             module.iter().all(|piece| match *piece {
@@ -48,13 +53,24 @@ impl Call {
             })
         };
         // Of those that are cut the most, the first.
-        let cuts = operands.iter().zip(&shapes).rev().filter_map(|(operand, shape)| {
-            let sharding = OpSharding::decode(operand.sharding?).ok()?;
-            Cut::near(&sharding, shape.dimensions.len(), divides)
-        });
-        let cut = cuts.max_by_key(|cut| cut.counts[0] * cut.counts[1]).unwrap_or(WHOLE);
+        let cuts = operands
+            .iter()
+            .zip(&shapes)
+            .rev()
+            .filter_map(|(operand, shape)| {
+                let sharding = OpSharding::decode(operand.sharding?).ok()?;
+                Cut::near(&sharding, shape.dimensions.len(), divides)
+            });
+        let cut = cuts
+            .max_by_key(|cut| cut.counts[0] * cut.counts[1])
+            .unwrap_or(WHOLE);
         let results = ShapeProto::decode(result).ok()?.tuple_shapes;
-        Some(Self { operands: shapes, results, module, cut })
+        Some(Self {
+            operands: shapes,
+            results,
+            module,
+            cut,
+        })
     }
 
     pub fn is_cut(&self) -> bool {
@@ -66,11 +82,18 @@ impl Call {
             Piece::Text(text) => text.clone(),
             Piece::Size { axis, whole } => (whole / self.cut.counts[*axis]).to_string(),
         };
-        self.module.iter().map(text).collect::<String>().into_bytes()
+        self.module
+            .iter()
+            .map(text)
+            .collect::<String>()
+            .into_bytes()
     }
 
     pub fn operand_shardings(&self) -> Vec<Vec<u8>> {
-        self.operands.iter().map(|shape| self.cut.of(shape).encode_to_vec()).collect()
+        self.operands
+            .iter()
+            .map(|shape| self.cut.of(shape).encode_to_vec())
+            .collect()
     }
 
     pub fn result_sharding(&self) -> Vec<u8> {
@@ -86,7 +109,10 @@ fn pieces(config: &str) -> Option<Vec<Piece>> {
         let (size, text) = part.split_once(')')?;
         let (axis, whole) = size.split_once('(')?;
         let axis = axis.parse().ok().filter(|&axis| axis < 2)?;
-        pieces.push(Piece::Size { axis, whole: whole.parse().ok()? });
+        pieces.push(Piece::Size {
+            axis,
+            whole: whole.parse().ok()?,
+        });
         pieces.push(Piece::Text(text.to_owned()));
     }
     Some(pieces)
@@ -105,13 +131,21 @@ impl Cut {
         let count =
             |axes: &std::ops::Range<usize>| counts[axes.clone()].iter().product::<u64>() as usize;
         let first = Some(0..1).filter(|axes| divides(0, count(axes)));
-        let second = [1..rank, 1..2].into_iter().find(|axes| divides(1, count(axes)));
+        let second = [1..rank, 1..2]
+            .into_iter()
+            .find(|axes| divides(1, count(axes)));
         let axes = [first, second].map(Option::unwrap_or_default);
         let index = |block: &[usize], axes: &std::ops::Range<usize>| {
-            axes.clone().fold(0, |index, axis| index * counts[axis] as usize + block[axis])
+            axes.clone()
+                .fold(0, |index, axis| index * counts[axis] as usize + block[axis])
         };
-        let blocks = blocks.iter().map(|block| axes.each_ref().map(|axes| index(block, axes)));
-        Some(Self { counts: axes.each_ref().map(count), blocks: blocks.collect() })
+        let blocks = blocks
+            .iter()
+            .map(|block| axes.each_ref().map(|axes| index(block, axes)));
+        Some(Self {
+            counts: axes.each_ref().map(count),
+            blocks: blocks.collect(),
+        })
     }
 
     fn of(&self, shape: &ShapeProto) -> OpSharding {
@@ -120,7 +154,11 @@ impl Cut {
         let counts = axes().map(|axis| if is_cut(axis) { self.counts[axis] } else { 1 });
         let mut devices = Vec::from_iter(0..self.blocks.len());
         devices.sort_by_cached_key(|&device| {
-            Vec::from_iter(axes().filter(|&it| is_cut(it)).map(|axis| self.blocks[device][axis]))
+            Vec::from_iter(
+                axes()
+                    .filter(|&it| is_cut(it))
+                    .map(|axis| self.blocks[device][axis]),
+            )
         });
         OpSharding::tiled(&Vec::from_iter(counts), &devices)
     }

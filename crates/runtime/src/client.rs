@@ -39,7 +39,10 @@ impl ClientOptions {
 impl Client {
     /// Starts a client. The plugin driver downloads the CPU plugin the first time.
     pub fn new(options: &ClientOptions) -> Result<Self> {
-        if let Some(count) = options.cpu_devices.filter(|n| !(1..=MAX_CPU_DEVICES).contains(n)) {
+        if let Some(count) = options
+            .cpu_devices
+            .filter(|n| !(1..=MAX_CPU_DEVICES).contains(n))
+        {
             return Err(bad_input(
                 format!("cannot make {count} CPU devices"),
                 format!("ask for 1 to {MAX_CPU_DEVICES}"),
@@ -59,13 +62,15 @@ impl Client {
             Driver::XlaRs => {
                 return Err(crate::error::unavailable(
                     "this build of traxel does not have the xla-rs driver",
-                    "run `scripts/setup-xla-rs` and build with `--features xla-rs`, \
-                     or use the driver `plugin`",
+                    "run `scripts/setup-xla-rs` and build with `--features xla-rs`, or use the \
+                     driver `plugin`",
                 ));
             }
         };
         if cache.is_some() && backend.loader().is_none() {
-            log(format_args!("the {driver} driver cannot use the compile cache"));
+            log(format_args!(
+                "the {driver} driver cannot use the compile cache"
+            ));
         }
         let is_hidden = std::env::var_os("CUDA_VISIBLE_DEVICES").is_some_and(|it| it.is_empty());
         let is_unasked = options.platform.is_none() && backend.platform() == Platform::Cpu;
@@ -75,7 +80,12 @@ impl Client {
                  `--platform cuda` or set TRAXEL_PLATFORM=cuda; naming `cpu` hides this note"
             );
         }
-        Ok(Self(Arc::new(Session { driver, window: Window::default(), backend, cache })))
+        Ok(Self(Arc::new(Session {
+            driver,
+            window: Window::default(),
+            backend,
+            cache,
+        })))
     }
 
     /// The driver in use.
@@ -106,8 +116,10 @@ impl Client {
     /// Makes programs able to call cuSOLVER, and gives its version.
     pub fn load_cusolver(&self) -> Result<[i32; 3]> {
         self.0.backend.cusolver().unwrap_or_else(|| {
-            Err(Error::unsupported(format!("the {} driver cannot call cuSOLVER", self.driver()))
-                .help("use the driver `plugin`"))
+            Err(
+                Error::unsupported(format!("the {} driver cannot call cuSOLVER", self.driver()))
+                    .help("use the driver `plugin`"),
+            )
         })
     }
 
@@ -127,7 +139,10 @@ impl Client {
 
     fn entry_for(&self, topic: &str) -> Option<(&Cache, Key)> {
         let about = format!("{} {topic}", self.0.backend.loader()?.identity());
-        Some((self.0.cache.as_ref()?, Key::new(&about, &[], &CompileOptions::default())?))
+        Some((
+            self.0.cache.as_ref()?,
+            Key::new(&about, &[], &CompileOptions::default())?,
+        ))
     }
 
     /// The devices that this process can use. Other calls name one by its index here.
@@ -148,10 +163,17 @@ impl Client {
         bytes: &[u8],
         device: usize,
     ) -> Result<Buffer> {
-        Buffer::upload(&self.0, element_type, dims, HostBytes { bytes, owner: None }, device)
+        Buffer::upload(
+            &self.0,
+            element_type,
+            dims,
+            HostBytes { bytes, owner: None },
+            device,
+        )
     }
 
-    /// Copies a part of shared bytes to a device. An accelerator reads them after this has returned.
+    /// Copies a part of shared bytes to a device. An accelerator reads them after this has
+    /// returned.
     pub fn upload_shared(
         &self,
         element_type: DType,
@@ -161,7 +183,10 @@ impl Client {
     ) -> Result<Buffer> {
         let outside = || bad_request("the part to upload lies outside its array");
         let bytes = whole.get(part).ok_or_else(outside)?;
-        let from = HostBytes { bytes, owner: Some(whole) };
+        let from = HostBytes {
+            bytes,
+            owner: Some(whole),
+        };
         Buffer::upload(&self.0, element_type, dims, from, device)
     }
 
@@ -176,7 +201,13 @@ impl Client {
         if options.free_results.is_some() {
             signature = signature.partitioned(&raw.compiled_module()?, options.devices.len())?;
         }
-        Ok(Executable::new(raw, cached, signature, options.devices.clone(), self.0.clone()))
+        Ok(Executable::new(
+            raw,
+            cached,
+            signature,
+            options.devices.clone(),
+            self.0.clone(),
+        ))
     }
 
     /// The executable, and whether it came from the cache.
@@ -187,16 +218,25 @@ impl Client {
         options: &CompileOptions,
     ) -> Result<(Box<dyn RawExecutable>, bool)> {
         let Session { backend, cache, .. } = &*self.0;
-        let entry = cache.as_ref().zip(backend.loader()).and_then(|(cache, loader)| {
-            Some((cache, loader, Key::new(loader.identity(), module, options)?))
-        });
+        let entry = cache
+            .as_ref()
+            .zip(backend.loader())
+            .and_then(|(cache, loader)| {
+                Some((cache, loader, Key::new(loader.identity(), module, options)?))
+            });
         let loaded = entry.as_ref().and_then(|(cache, loader, key)| {
             let bytes = cache.read(key)?;
             let (bytes, &stamp): (_, &Stamp) = bytes.split_last_chunk()?;
             let again = |error: &Error| {
-                log(format_args!("`{}` is compiled again: {error}", signature.name));
+                log(format_args!(
+                    "`{}` is compiled again: {error}",
+                    signature.name
+                ));
             };
-            Some((loader.reload(bytes, options).inspect_err(again).ok()?, stamp))
+            Some((
+                loader.reload(bytes, options).inspect_err(again).ok()?,
+                stamp,
+            ))
         });
 
         let agreement = match PEERS.get().filter(|_| options.hosts > 1) {
@@ -298,7 +338,10 @@ impl Client {
             .help("use the driver `plugin`, as with TRAXEL_DRIVER=plugin"));
         }
         if !self.spans_hosts(options.hosts) {
-            return Err(bad_request(format!("this client does not span {} hosts", options.hosts)));
+            return Err(bad_request(format!(
+                "this client does not span {} hosts",
+                options.hosts
+            )));
         }
         let signature = Signature::of(module)?;
         if signature.calls_host && !self.0.backend.has_custom_calls() {
@@ -309,8 +352,8 @@ impl Client {
                 self.platform()
             );
             return Err(Error::unsupported(title).help(
-                "return the values from the compiled function and use them outside it, \
-                 or use the driver `plugin` on the CPU or on CUDA",
+                "return the values from the compiled function and use them outside it, or use the \
+                 driver `plugin` on the CPU or on CUDA",
             ));
         }
         Ok(signature)
@@ -319,7 +362,13 @@ impl Client {
 
 impl fmt::Debug for Client {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Client({}, {} x {})", self.driver(), self.devices().len(), self.platform())
+        write!(
+            f,
+            "Client({}, {} x {})",
+            self.driver(),
+            self.devices().len(),
+            self.platform()
+        )
     }
 }
 

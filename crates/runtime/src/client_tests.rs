@@ -46,28 +46,49 @@ impl Backend for Tpu {
 
 /// The error for a module with a callback, that takes and returns a scalar of XLA's `element_type`.
 fn refusal(element_type: i32) -> String {
-    let scalar = || vec![ShapeProto { element_type, ..Default::default() }];
-    let result =
-        Some(ShapeProto { element_type: TUPLE, tuple_shapes: scalar(), ..Default::default() });
+    let scalar = || {
+        vec![ShapeProto {
+            element_type,
+            ..Default::default()
+        }]
+    };
+    let result = Some(ShapeProto {
+        element_type: TUPLE,
+        tuple_shapes: scalar(),
+        ..Default::default()
+    });
     let call = HloInstructionProto {
         opcode: "custom-call".into(),
         custom_call_target: crate::signature::CALLBACK_TARGET.to_owned(),
         ..Default::default()
     };
-    let signature = ProgramShapeProto { parameters: scalar(), result, ..Default::default() };
+    let signature = ProgramShapeProto {
+        parameters: scalar(),
+        result,
+        ..Default::default()
+    };
     let module = HloModuleProto {
-        computations: vec![HloComputationProto { instructions: vec![call], ..Default::default() }],
+        computations: vec![HloComputationProto {
+            instructions: vec![call],
+            ..Default::default()
+        }],
         host_program_shape: Some(signature),
         ..Default::default()
     };
-    let backend = Box::new(Tpu([DeviceInfo { id: 0, kind: "tpu".to_owned() }]));
+    let backend = Box::new(Tpu([DeviceInfo {
+        id: 0,
+        kind: "tpu".to_owned(),
+    }]));
     let client = Client(Arc::new(Session {
         driver: Driver::Plugin,
         window: Window::default(),
         backend,
         cache: None,
     }));
-    client.compile(&module.encode_to_vec(), &CompileOptions::default()).unwrap_err().to_string()
+    client
+        .compile(&module.encode_to_vec(), &CompileOptions::default())
+        .unwrap_err()
+        .to_string()
 }
 
 #[test]
@@ -75,6 +96,9 @@ fn callbacks_are_refused_by_name_where_they_cannot_run() {
     const U64: i32 = 9;
     let error = refusal(U64);
     let cause = "the plugin driver, with version 1, cannot run prints or host callbacks on tpu";
-    assert!(error.starts_with(cause) && error.contains("help: return the values"), "{error}");
+    assert!(
+        error.starts_with(cause) && error.contains("help: return the values"),
+        "{error}"
+    );
     assert!(refusal(U64 - 1).contains("does not take and return a ticket"));
 }

@@ -144,7 +144,9 @@ impl XLA_FFI_CallFrame {
             stream: null_mut(),
         };
         // SAFETY: the caller's promise.
-        unsafe { ((*self.api).stream_get)(&mut args) }.is_null().then_some(args.stream)
+        unsafe { ((*self.api).stream_get)(&mut args) }
+            .is_null()
+            .then_some(args.stream)
     }
 
     /// Memory on the call's device, from XLA's pool. `None` if that has too little.
@@ -162,7 +164,11 @@ impl XLA_FFI_CallFrame {
         };
         // SAFETY: the caller's promise.
         let error = unsafe { ((*self.api).allocate)(&mut args) };
-        error.is_null().then(|| Scratch { frame: self, data: args.data, size: args.size })
+        error.is_null().then(|| Scratch {
+            frame: self,
+            data: args.data,
+            size: args.size,
+        })
     }
 }
 
@@ -214,7 +220,9 @@ pub(crate) unsafe extern "C" fn handle<T: Target>(frame: *const XLA_FFI_CallFram
             Some((args, results)) => T::call(frame, &args, &results),
             None => Err(c"a custom call has an array of an unknown type"),
         };
-        let Err(message) = outcome else { return null_mut() };
+        let Err(message) = outcome else {
+            return null_mut();
+        };
         ((*frame.api).error_create)(&mut XLA_FFI_Error_Create_Args {
             struct_size: size_of::<XLA_FFI_Error_Create_Args>(),
             extension_start: null_mut(),
@@ -235,14 +243,21 @@ unsafe fn buffers(list: &XLA_FFI_Args) -> Option<Vec<Array>> {
         Some((signature::shape(buffer.dtype, dims)?, buffer.data))
     };
     // SAFETY: the list has `size` entries.
-    unsafe { slice(list.args, list.size as usize) }.iter().map(describe).collect()
+    unsafe { slice(list.args, list.size as usize) }
+        .iter()
+        .map(describe)
+        .collect()
 }
 
 /// # Safety
 /// `start` must point to `length` values that outlive the result. If there are none it may be null.
 pub(crate) unsafe fn slice<'a, T>(start: *const T, length: usize) -> &'a [T] {
     // SAFETY: the caller's promise.
-    if length == 0 { &[] } else { unsafe { std::slice::from_raw_parts(start, length) } }
+    if length == 0 {
+        &[]
+    } else {
+        unsafe { std::slice::from_raw_parts(start, length) }
+    }
 }
 
 #[cfg(all(test, feature = "xla-rs"))]

@@ -26,7 +26,10 @@ fn declarations_match_the_headers() {
         XLA_FFI_Metadata_Extension { r#type = "extension_base.type", metadata }
         XLA_FFI_Error_Create_Args { message, errc }
         XLA_FFI_Api { error_create = "XLA_FFI_Error_Create", stream_get = "XLA_FFI_Stream_Get" }
-        XLA_FFI_Api { allocate = "XLA_FFI_DeviceMemory_Allocate", free = "XLA_FFI_DeviceMemory_Free" }
+        XLA_FFI_Api {
+            allocate = "XLA_FFI_DeviceMemory_Allocate",
+            free = "XLA_FFI_DeviceMemory_Free"
+        }
         XLA_FFI_Stream_Get_Args { ctx, stream }
         XLA_FFI_DeviceMemory_Allocate_Args { ctx, size, alignment, data }
         XLA_FFI_DeviceMemory_Free_Args { ctx, size, data }
@@ -40,8 +43,14 @@ fn declarations_match_the_headers() {
         }
     };
     let others = [
-        ("offsetof(XLA_FFI_Rets, size)", offset_of!(XLA_FFI_Args, size)),
-        ("offsetof(XLA_FFI_Rets, rets)", offset_of!(XLA_FFI_Args, args)),
+        (
+            "offsetof(XLA_FFI_Rets, size)",
+            offset_of!(XLA_FFI_Args, size),
+        ),
+        (
+            "offsetof(XLA_FFI_Rets, rets)",
+            offset_of!(XLA_FFI_Args, args),
+        ),
         ("XLA_FFI_Extension_Metadata", METADATA_EXTENSION as usize),
         ("XLA_FFI_Error_Code_ABORTED", ABORTED as usize),
         ("PJRT_Extension_Type_FFI", FFI_EXTENSION as usize),
@@ -60,7 +69,14 @@ fn declarations_match_the_headers() {
 
     let include = Path::new(env!("XLA_EXTENSION_DIR")).join("include");
     let mut compiler = Command::new("c++");
-    compiler.args(["-std=c++17", "-w", "-fsyntax-only", "-I"]).arg(include).arg(source);
+    compiler
+        .args(["-std=c++17", "-w", "-fsyntax-only", "-I"])
+        .arg(include)
+        .arg(source);
     let output = compiler.output().unwrap();
-    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    assert!(
+        output.status.success(),
+        "{}",
+        String::from_utf8_lossy(&output.stderr)
+    );
 }

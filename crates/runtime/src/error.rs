@@ -17,8 +17,13 @@ pub(crate) fn unavailable(cause: impl Into<String>, help: impl Into<String>) -> 
 
 /// A file or folder of the runtime's own cannot be written. `variable` moves it elsewhere.
 pub(crate) fn unwritable(path: &Path, cause: impl Display, variable: impl Display) -> Error {
-    Error::new(ErrorKind::Io, format!("cannot write to {}: {cause}", path.display()))
-        .help(format!("set {variable} to a folder that you can write to, with space to spare"))
+    Error::new(
+        ErrorKind::Io,
+        format!("cannot write to {}: {cause}", path.display()),
+    )
+    .help(format!(
+        "set {variable} to a folder that you can write to, with space to spare"
+    ))
 }
 
 /// Arguments do not fit a call: their number, shape, size or device.
@@ -28,12 +33,18 @@ pub(crate) fn bad_request(cause: impl Into<String>) -> Error {
 
 /// Bytes are not a module that the runtime can run.
 pub(crate) fn invalid_module(cause: &str) -> Error {
-    Error::new(ErrorKind::Runtime, format!("cannot read the HLO module: {cause}"))
+    Error::new(
+        ErrorKind::Runtime,
+        format!("cannot read the HLO module: {cause}"),
+    )
 }
 
 /// XLA's own report. `action` completes the sentence "XLA failed to ...".
 pub(crate) fn xla_failed(action: &str, message: impl Display) -> Error {
-    Error::new(ErrorKind::Runtime, format!("XLA failed to {action}: {message}"))
+    Error::new(
+        ErrorKind::Runtime,
+        format!("XLA failed to {action}: {message}"),
+    )
 }
 
 /// A buffer was used after a launch had taken its memory.

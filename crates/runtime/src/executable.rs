@@ -44,9 +44,17 @@ impl Executable {
     ) -> Self {
         let temp_bytes = raw.memory().map_or(0, |memory| memory.temp_bytes);
         let result_bytes = signature.results.iter().map(|shape| shape.bytes as u64);
-        let launch_bytes =
-            result_bytes.fold(temp_bytes, u64::saturating_add).saturating_mul(devices.len() as u64);
-        Self { raw, cached, signature, devices, launch_bytes, session }
+        let launch_bytes = result_bytes
+            .fold(temp_bytes, u64::saturating_add)
+            .saturating_mul(devices.len() as u64);
+        Self {
+            raw,
+            cached,
+            signature,
+            devices,
+            launch_bytes,
+            session,
+        }
     }
 
     /// Launches a program of one replica, and returns its results, usually before they are ready.
@@ -61,7 +69,11 @@ impl Executable {
     pub fn run_replicated(&self, args: &[Vec<&Buffer>]) -> Result<Vec<Vec<Buffer>>> {
         let args: Vec<_> = args.iter().map(Vec::as_slice).collect();
         let mut results = self.launch(&args, false)?.into_iter();
-        Ok(self.devices.iter().map(|&device| self.wrap(&mut results, device)).collect())
+        Ok(self
+            .devices
+            .iter()
+            .map(|&device| self.wrap(&mut results, device))
+            .collect())
     }
 
     /// Launches a program that has host callbacks, and waits for it. `callback` runs on this
@@ -89,8 +101,17 @@ impl Executable {
         let bytes = ticket.to_ne_bytes();
         let mut tickets = Vec::new();
         for &device in &self.devices {
-            let from = HostBytes { bytes: &bytes, owner: None };
-            tickets.push(Buffer::upload(&self.session, DType::U64, &[], from, device)?);
+            let from = HostBytes {
+                bytes: &bytes,
+                owner: None,
+            };
+            tickets.push(Buffer::upload(
+                &self.session,
+                DType::U64,
+                &[],
+                from,
+                device,
+            )?);
         }
         let mut args = args.to_vec();
         for (replica, ticket) in args.iter_mut().zip(&tickets) {
@@ -98,8 +119,11 @@ impl Executable {
         }
         let args: Vec<_> = args.iter().map(Vec::as_slice).collect();
         let mut results = self.launch(&args, true)?.into_iter();
-        let mut replicas: Vec<_> =
-            self.devices.iter().map(|&device| self.wrap(&mut results, device)).collect();
+        let mut replicas: Vec<_> = self
+            .devices
+            .iter()
+            .map(|&device| self.wrap(&mut results, device))
+            .collect();
         for ticket in replicas.iter_mut().filter_map(Vec::pop) {
             ticket.wait()?;
         }
@@ -120,16 +144,27 @@ impl Executable {
     /// call with.
     #[doc(hidden)]
     pub fn run_bare(&self, args: &[&Buffer], times: u64) -> Result<()> {
-        self.check_replicas(1).and(self.check(args, self.devices[0]))?;
-        let donates = self.signature.parameters.iter().any(|parameter| parameter.donated);
+        self.check_replicas(1)
+            .and(self.check(args, self.devices[0]))?;
+        let donates = self
+            .signature
+            .parameters
+            .iter()
+            .any(|parameter| parameter.donated);
         if donates || self.signature.calls_host {
             return Err(bad_request("a bare launch has no donation or callback"));
         }
-        let holds = args.iter().map(|arg| arg.hold(false)).collect::<Result<Vec<_>>>()?;
+        let holds = args
+            .iter()
+            .map(|arg| arg.hold(false))
+            .collect::<Result<Vec<_>>>()?;
         let args = holds.iter().map(Hold::raw).collect::<Result<Vec<_>>>()?;
         (0..times).try_for_each(|_| {
             let results = self.raw.launch(&args, false)?.results;
-            results.iter().zip(&self.signature.results).try_for_each(|(raw, shape)| raw.wait(shape))
+            results
+                .iter()
+                .zip(&self.signature.results)
+                .try_for_each(|(raw, shape)| raw.wait(shape))
         })
     }
 
@@ -157,7 +192,10 @@ impl Executable {
             }
         }
         let results = {
-            let args = holds.iter().map(Hold::raw).collect::<Result<SmallVec<[_; 8]>>>()?;
+            let args = holds
+                .iter()
+                .map(Hold::raw)
+                .collect::<Result<SmallVec<[_; 8]>>>()?;
             let launch = |with_fence| self.launch_and_keep(&args, with_fence);
             let window = &self.session.window;
             let bytes = self.launch_bytes;
@@ -205,7 +243,10 @@ impl Executable {
         if let Some(fence) = fence {
             fence.wait();
         }
-        Ok(Launched { results, fence: None })
+        Ok(Launched {
+            results,
+            fence: None,
+        })
     }
 
     fn check_replicas(&self, given: usize) -> Result<()> {
@@ -230,9 +271,15 @@ impl Executable {
             let fault = if !Arc::ptr_eq(&arg.session, &self.session) {
                 "belongs to another client".to_owned()
             } else if arg.device() != device {
-                format!("is on device {}, but the program runs on device {device}", arg.device())
+                format!(
+                    "is on device {}, but the program runs on device {device}",
+                    arg.device()
+                )
             } else if *arg.shape != parameter.shape {
-                format!("is {}, but the program takes {}", arg.shape, parameter.shape)
+                format!(
+                    "is {}, but the program takes {}",
+                    arg.shape, parameter.shape
+                )
             } else {
                 continue;
             };
@@ -256,6 +303,8 @@ impl Executable {
 
 impl fmt::Debug for Executable {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Executable").field("devices", &self.devices).finish_non_exhaustive()
+        f.debug_struct("Executable")
+            .field("devices", &self.devices)
+            .finish_non_exhaustive()
     }
 }

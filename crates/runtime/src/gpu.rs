@@ -81,14 +81,15 @@ const MODELS: [Model; 5] = [
 type Chip = &'static str;
 
 const AMPERE: Chip = "cuda_compute_capability { major: 8 } core_count: 108 fpus_per_core: 64 \
-    clock_rate_ghz: 1.41 threads_per_core_limit: 2048 l2_cache_size: 41943040 \
-    shared_memory_per_core: 167936 shared_memory_per_block_optin: 166912";
-const ADA: Chip = "cuda_compute_capability { major: 8 minor: 9 } core_count: 128 \
-    fpus_per_core: 128 clock_rate_ghz: 2.52 threads_per_core_limit: 1536 l2_cache_size: 75497472 \
-    shared_memory_per_core: 102400 shared_memory_per_block_optin: 101376";
-const HOPPER: Chip = "cuda_compute_capability { major: 9 feature_extension: ACCELERATED_FEATURES } \
-    core_count: 132 fpus_per_core: 128 clock_rate_ghz: 1.98 threads_per_core_limit: 2048 \
-    l2_cache_size: 52428800 shared_memory_per_core: 233472 shared_memory_per_block_optin: 232448";
+                      clock_rate_ghz: 1.41 threads_per_core_limit: 2048 l2_cache_size: 41943040 \
+                      shared_memory_per_core: 167936 shared_memory_per_block_optin: 166912";
+const ADA: Chip = "cuda_compute_capability { major: 8 minor: 9 } core_count: 128 fpus_per_core: \
+                   128 clock_rate_ghz: 2.52 threads_per_core_limit: 1536 l2_cache_size: 75497472 \
+                   shared_memory_per_core: 102400 shared_memory_per_block_optin: 101376";
+const HOPPER: Chip = "cuda_compute_capability { major: 9 feature_extension: ACCELERATED_FEATURES \
+                      } core_count: 132 fpus_per_core: 128 clock_rate_ghz: 1.98 \
+                      threads_per_core_limit: 2048 l2_cache_size: 52428800 \
+                      shared_memory_per_core: 233472 shared_memory_per_block_optin: 232448";
 /// What all three have, and the software that is assumed.
 const COMMON: Chip = r#"threads_per_warp: 32 threads_per_block_limit: 1024
     thread_dim_limit_x: 1024 thread_dim_limit_y: 1024 thread_dim_limit_z: 64
@@ -114,8 +115,13 @@ impl Gpu {
 
     /// Its `GpuTargetConfigProto`, as text.
     pub(crate) fn target_config(self) -> String {
-        let Model { product_name: name, bytes, bytes_per_second: bandwidth, chip, .. } =
-            MODELS[self as usize];
+        let Model {
+            product_name: name,
+            bytes,
+            bytes_per_second: bandwidth,
+            chip,
+            ..
+        } = MODELS[self as usize];
         format!(
             "gpu_device_info {{ name: \"NVIDIA {name}\" device_memory_size: {bytes} \
              memory_bandwidth: {bandwidth} {chip} {COMMON} }} platform_name: \"CUDA\" \
@@ -134,7 +140,9 @@ impl FromStr for Gpu {
     type Err = Error;
 
     fn from_str(name: &str) -> Result<Self> {
-        let model = MODELS.iter().find(|model| model.name.eq_ignore_ascii_case(name));
+        let model = MODELS
+            .iter()
+            .find(|model| model.name.eq_ignore_ascii_case(name));
         model.map(|model| model.gpu).ok_or_else(|| {
             bad_input(
                 format!("there is no description of a GPU named `{name}`"),
@@ -149,5 +157,9 @@ fn jax_is_given_the_same_description() {
     let words = |text: &str| text.split_whitespace().collect::<Vec<_>>().join(" ");
     let file = std::fs::read_to_string("../../tests/gpu/h100.txtpb").unwrap();
     assert_eq!(words(&file), words(&Gpu::H100.target_config()));
-    assert!((0..).zip(MODELS).all(|(at, model)| model.gpu as usize == at));
+    assert!(
+        (0..)
+            .zip(MODELS)
+            .all(|(at, model)| model.gpu as usize == at)
+    );
 }

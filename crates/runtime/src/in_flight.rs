@@ -107,9 +107,16 @@ mod tests {
         let mut most = 0;
         for launch in 1..=500 {
             most = most.max(launch - finished.load(Relaxed));
-            let fence: Box<dyn Fence> = Box::new(Lazy { launch, finished: finished.clone() });
-            let start =
-                |fenced: bool| Ok(Launched { results: vec![], fence: fenced.then_some(fence) });
+            let fence: Box<dyn Fence> = Box::new(Lazy {
+                launch,
+                finished: finished.clone(),
+            });
+            let start = |fenced: bool| {
+                Ok(Launched {
+                    results: vec![],
+                    fence: fenced.then_some(fence),
+                })
+            };
             window.admit(bytes, start).unwrap();
         }
         most

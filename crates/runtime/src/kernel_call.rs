@@ -17,9 +17,17 @@ const MALFORMED: &CStr = c"a kernel's arrays do not suit its settings";
 
 /// The kernels do without AVX-512 if XLA is told to.
 static ISA: LazyLock<Isa> = LazyLock::new(|| {
-    let flags = std::env::var("XLA_FLAGS").unwrap_or_default().to_uppercase();
-    let limit = flags.split_whitespace().find_map(|flag| flag.strip_prefix("--XLA_CPU_MAX_ISA="));
-    if matches!(limit, Some("SSE4_2" | "AVX" | "AVX2")) { Isa::narrow() } else { Isa::best() }
+    let flags = std::env::var("XLA_FLAGS")
+        .unwrap_or_default()
+        .to_uppercase();
+    let limit = flags
+        .split_whitespace()
+        .find_map(|flag| flag.strip_prefix("--XLA_CPU_MAX_ISA="));
+    if matches!(limit, Some("SSE4_2" | "AVX" | "AVX2")) {
+        Isa::narrow()
+    } else {
+        Isa::best()
+    }
 });
 
 /// Whether the kernels are faster than XLA's, in this build and on this processor.
@@ -43,10 +51,16 @@ impl Target for KernelCall {
                 0 => bytemuck::cast_slice::<u64, u8>(&[]),
                 bytes => slice(*data, bytes),
             };
-            (args.iter().map(read).collect(), results.iter().map(written).collect())
+            (
+                args.iter().map(read).collect(),
+                results.iter().map(written).collect(),
+            )
         };
         let (settings, args) = args.split_last().ok_or(MALFORMED)?;
-        let machine = Machine { isa: *ISA, threads: Pool::get() };
+        let machine = Machine {
+            isa: *ISA,
+            threads: Pool::get(),
+        };
         let run = || traxel_kernels::run(settings, machine, args, &mut results);
         catch_unwind(AssertUnwindSafe(run)).map_err(|_| MALFORMED)
     }

@@ -19,14 +19,17 @@ const ERRORS_ONLY: &str = "2";
 /// there are others, or on a system where it cannot count them (anything but Linux).
 pub fn quiet_xla() {
     if foreign_variable(LOG_LEVEL).is_none() && is_only_thread() {
-        // SAFETY: no other thread exists to read the environment, and only this one could start one.
+        // SAFETY: no other thread exists to read the environment, and only this one could start
+        // one.
         unsafe { env::set_var(LOG_LEVEL, ERRORS_ONLY) }
     }
 }
 
 fn is_only_thread() -> bool {
     let status = fs::read_to_string("/proc/self/status").unwrap_or_default();
-    let threads = status.lines().find_map(|line| line.strip_prefix("Threads:"));
+    let threads = status
+        .lines()
+        .find_map(|line| line.strip_prefix("Threads:"));
     threads.is_some_and(|count| count.trim() == "1")
 }
 

@@ -50,9 +50,9 @@ impl Driver {
         unsafe {
             let library = std::mem::ManuallyDrop::new(Library::new("libcuda.so.1").ok()?);
             let mut version = 0;
-            library.get::<unsafe extern "C" fn(*mut c_int) -> c_int>("cuDriverGetVersion").ok()?(
-                &mut version,
-            );
+            library
+                .get::<unsafe extern "C" fn(*mut c_int) -> c_int>("cuDriverGetVersion")
+                .ok()?(&mut version);
             Some(Driver {
                 version,
                 init: *library.get("cuInit").ok()?,
@@ -75,11 +75,15 @@ impl Driver {
         unsafe {
             check((self.init)(0)).and_then(|()| check((self.count)(&mut count)))?;
             let describe = |device| {
-                let ([mut major, mut minor], mut uuid) = ([0; 2], [0; UUID]);
+                let [mut major, mut minor] = [0; 2];
+                let mut uuid = [0; UUID];
                 check((self.attribute)(&mut major, CAPABILITY, device))?;
                 check((self.attribute)(&mut minor, CAPABILITY + 1, device))?;
                 check((self.uuid)(&mut uuid, device))?;
-                Ok(Device { capability: [major, minor], uuid })
+                Ok(Device {
+                    capability: [major, minor],
+                    uuid,
+                })
             };
             (0..count).map(describe).collect()
         }
@@ -88,16 +92,27 @@ impl Driver {
 
 /// Whether a folder like `/dev` has a GPU. Asking the driver would take up to seconds.
 pub(crate) fn is_listed_in(folder: &Path) -> bool {
-    folder.read_dir().into_iter().flatten().flatten().any(|entry| {
-        let name = entry.file_name();
-        name.to_string_lossy().strip_prefix("nvidia").is_some_and(|rest| rest.parse::<u8>().is_ok())
-    })
+    folder
+        .read_dir()
+        .into_iter()
+        .flatten()
+        .flatten()
+        .any(|entry| {
+            let name = entry.file_name();
+            name.to_string_lossy()
+                .strip_prefix("nvidia")
+                .is_some_and(|rest| rest.parse::<u8>().is_ok())
+        })
 }
 
 #[test]
 fn a_driver_without_a_gpu_does_not_count() {
     let folder = tempfile::tempdir().unwrap();
-    for (name, is_gpu) in [("nvidiactl", false), ("nvidia-uvm", false), ("nvidia3", true)] {
+    for (name, is_gpu) in [
+        ("nvidiactl", false),
+        ("nvidia-uvm", false),
+        ("nvidia3", true),
+    ] {
         std::fs::write(folder.path().join(name), "").unwrap();
         assert_eq!(is_listed_in(folder.path()), is_gpu);
     }

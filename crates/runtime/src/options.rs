@@ -94,17 +94,27 @@ pub struct ClientOptions {
 impl ClientOptions {
     /// The default is `TRAXEL_DRIVER`, else the plugin.
     pub fn driver(self, driver: Driver) -> Self {
-        Self { driver: Some(driver), ..self }
+        Self {
+            driver: Some(driver),
+            ..self
+        }
     }
 
-    /// The default is `TRAXEL_PLATFORM`, else what the plugin in `TRAXEL_PLUGIN` drives, else the CPU.
+    /// The default is `TRAXEL_PLATFORM`, else what the plugin in `TRAXEL_PLUGIN` drives, else the
+    /// CPU.
     pub fn platform(self, platform: Platform) -> Self {
-        Self { platform: Some(platform), ..self }
+        Self {
+            platform: Some(platform),
+            ..self
+        }
     }
 
     /// How many virtual devices the CPU platform has; one by default. Other platforms ignore it.
     pub fn cpu_devices(self, count: usize) -> Self {
-        Self { cpu_devices: Some(count), ..self }
+        Self {
+            cpu_devices: Some(count),
+            ..self
+        }
     }
 
     /// Whether an MPI rank opens all its host's GPUs, and not only its share.
@@ -121,7 +131,10 @@ impl ClientOptions {
         if self.platform.is_some() {
             return Ok(self.platform);
         }
-        Variable::Platform.parse("a platform", "set it to `cpu`, `cuda` or `tpu`, or unset it")
+        Variable::Platform.parse(
+            "a platform",
+            "set it to `cpu`, `cuda` or `tpu`, or unset it",
+        )
     }
 
     pub(crate) fn chosen_driver(&self) -> Result<Driver> {
@@ -183,24 +196,37 @@ pub struct CompileOptions {
 
 impl Default for CompileOptions {
     fn default() -> Self {
-        Self { devices: vec![0], hosts: 1, free_results: None, xla_options: BTreeMap::new() }
+        Self {
+            devices: vec![0],
+            hosts: 1,
+            free_results: None,
+            xla_options: BTreeMap::new(),
+        }
     }
 }
 
 impl CompileOptions {
     /// Runs one replica on each of these devices, in this order. The default is `[0]`.
     pub fn devices(self, devices: &[usize]) -> Self {
-        Self { devices: devices.to_vec(), ..self }
+        Self {
+            devices: devices.to_vec(),
+            ..self
+        }
     }
 
-    /// Runs as many on the same devices of each of so many hosts. See [`Client::spans_hosts`](crate::Client::spans_hosts).
+    /// Runs as many on the same devices of each of so many hosts. See
+    /// [`Client::spans_hosts`](crate::Client::spans_hosts).
     pub fn hosts(self, hosts: usize) -> Self {
         Self { hosts, ..self }
     }
 
-    /// Has XLA cut the module up among the devices, and choose the sharding of each result that is flagged.
+    /// Has XLA cut the module up among the devices, and choose the sharding of each result that is
+    /// flagged.
     pub fn partitioned(self, free_results: &[bool]) -> Self {
-        Self { free_results: Some(free_results.into()), ..self }
+        Self {
+            free_results: Some(free_results.into()),
+            ..self
+        }
     }
 
     /// Sets one of XLA's debug options, such as `xla_cpu_enable_fast_math`, for this compilation.
@@ -215,7 +241,8 @@ impl CompileOptions {
         self.xla_option("xla_gpu_shard_autotuning", false)
     }
 
-    /// Adds to an option that is a list. XLA ignores the entries that it does not know, so any version accepts them.
+    /// Adds to an option that is a list. XLA ignores the entries that it does not know, so any
+    /// version accepts them.
     pub(crate) fn listing(self, name: &str, entry: &str) -> Self {
         let list = match self.xla_options.get(name) {
             Some(OptionValue::String(others)) => format!("{others},{entry}"),

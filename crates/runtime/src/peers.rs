@@ -1,4 +1,5 @@
-//! The other processes of a job, as a CUDA client needs them to set NCCL up: a table that all can write to and read.
+//! The other processes of a job, as a CUDA client needs them to set NCCL up: a table that all can
+//! write to and read.
 
 use std::sync::OnceLock;
 use std::time::Duration;
@@ -6,7 +7,8 @@ use std::time::Duration;
 use crate::Result;
 use crate::error::unavailable;
 
-/// How long a rank that is alive may take to get to the same point. The job itself notices a dead one.
+/// How long a rank that is alive may take to get to the same point. The job itself notices a dead
+/// one.
 const PATIENCE: Duration = Duration::from_secs(30 * 60);
 
 /// The job that this process is in.

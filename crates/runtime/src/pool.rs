@@ -20,9 +20,12 @@ use traxel_kernels::Threads;
 const WATCH: Duration = Duration::from_micros(200);
 
 static THREADS: LazyLock<usize> = LazyLock::new(|| {
-    let asked: Option<NonZero<usize>> =
-        std::env::var("RAYON_NUM_THREADS").ok().and_then(|it| it.parse().ok());
-    asked.or(thread::available_parallelism().ok()).map_or(1, usize::from)
+    let asked: Option<NonZero<usize>> = std::env::var("RAYON_NUM_THREADS")
+        .ok()
+        .and_then(|it| it.parse().ok());
+    asked
+        .or(thread::available_parallelism().ok())
+        .map_or(1, usize::from)
 });
 
 type Work<'a> = &'a (dyn Fn() + Sync);
@@ -50,7 +53,10 @@ impl Pool {
     /// Starts the helpers the first time. They take on the caller's way with subnormal floats.
     pub fn get() -> &'static Pool {
         static POOL: Pool = Pool {
-            state: Mutex::new(State { jobs: Vec::new(), sleeping_helpers: 0 }),
+            state: Mutex::new(State {
+                jobs: Vec::new(),
+                sleeping_helpers: 0,
+            }),
             has_jobs: AtomicBool::new(false),
             wake: Condvar::new(),
         };
@@ -105,7 +111,11 @@ impl Threads for Pool {
         // SAFETY: a helper joins a job only under the lock, while it is open. This function returns
         // or unwinds only once the job is closed and its helpers have left.
         let work = unsafe { std::mem::transmute::<Work, Work<'static>>(work) };
-        let job = Arc::new(Job { work, helpers: 0.into(), panicked: false.into() });
+        let job = Arc::new(Job {
+            work,
+            helpers: 0.into(),
+            panicked: false.into(),
+        });
         let mut state = self.state.lock();
         state.jobs.push(job.clone());
         self.has_jobs.store(true, Relaxed);

@@ -43,7 +43,11 @@ pub(crate) fn device_ops(bytes: &[u8], began: Duration) -> Result<Vec<DeviceOp>>
         for line in &plane.lines {
             // Some profilers count from 1970, and others from their start.
             let origin = Duration::from_nanos(line.timestamp_ns);
-            let origin = if origin > began / 2 { origin.saturating_sub(began) } else { origin };
+            let origin = if origin > began / 2 {
+                origin.saturating_sub(began)
+            } else {
+                origin
+            };
             ops.extend(line.events.iter().map(|event| {
                 DeviceOp {
                     track: format!("{} {}", plane.name, line.name),

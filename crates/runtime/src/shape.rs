@@ -15,10 +15,16 @@ impl Shape {
     /// `None` if XLA's signed 64-bit sizes would overflow, which can happen on the way to zero too.
     pub fn new(element_type: DType, dims: Vec<usize>) -> Option<Self> {
         let size = element_type.size();
-        let extent = dims.iter().try_fold(size, |bytes, &dim| bytes.checked_mul(dim.max(1)))?;
+        let extent = dims
+            .iter()
+            .try_fold(size, |bytes, &dim| bytes.checked_mul(dim.max(1)))?;
         isize::try_from(extent).ok()?;
         let bytes = if dims.contains(&0) { 0 } else { extent };
-        Some(Self { element_type, dims, bytes })
+        Some(Self {
+            element_type,
+            dims,
+            bytes,
+        })
     }
 
     pub fn is_scalar(&self, element_type: DType) -> bool {

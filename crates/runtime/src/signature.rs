@@ -1,4 +1,5 @@
-//! Reads what a module takes, returns and donates, so that a launch can be checked before XLA sees it.
+//! Reads what a module takes, returns and donates, so that a launch can be checked before XLA sees
+//! it.
 
 use std::sync::Arc;
 
@@ -37,29 +38,44 @@ impl Signature {
         )
     }
 
-    /// That of each of `count` devices, from the `HloModuleProtoWithConfig` that XLA has cut up among them.
+    /// That of each of `count` devices, from the `HloModuleProtoWithConfig` that XLA has cut up
+    /// among them.
     pub fn partitioned(self, compiled: &[u8], count: usize) -> Result<Self> {
         let compiled = HloModuleProtoWithConfig::decode(compiled)
             .map_err(|error| invalid_module(&error.to_string()))?;
         let module = compiled.hlo_module.unwrap_or_default();
-        let shardings = module.spmd_output_sharding.clone().unwrap_or_default().tuple_shardings;
+        let shardings = module
+            .spmd_output_sharding
+            .clone()
+            .unwrap_or_default()
+            .tuple_shardings;
         let mut own = Self::of_decoded(module)?;
-        let blocks =
-            own.results.iter().zip(shardings).map(|(shape, it)| it.blocks(shape.dims.len(), count));
+        let blocks = own
+            .results
+            .iter()
+            .zip(shardings)
+            .map(|(shape, it)| it.blocks(shape.dims.len(), count));
         own.blocks = blocks.collect::<Option<_>>().unwrap_or_default();
         if own.blocks.len() != self.results.len() || own.parameters.len() != self.parameters.len() {
-            return Err(invalid_module("XLA has cut it up in a way that traxel cannot read"));
+            return Err(invalid_module(
+                "XLA has cut it up in a way that traxel cannot read",
+            ));
         }
         own.parameters
             .iter_mut()
             .zip(self.parameters)
             .for_each(|(own, whole)| own.donated |= whole.donated);
-        Ok(Self { name: self.name, calls_host: self.calls_host, ..own })
+        Ok(Self {
+            name: self.name,
+            calls_host: self.calls_host,
+            ..own
+        })
     }
 
     fn of_decoded(module: HloModuleProto) -> Result<Self> {
-        let program =
-            module.host_program_shape.ok_or_else(|| invalid_module("it has no signature"))?;
+        let program = module
+            .host_program_shape
+            .ok_or_else(|| invalid_module("it has no signature"))?;
         let root = program.result.filter(|root| root.element_type == TUPLE);
         let root = root.ok_or_else(|| invalid_module("its root is not a tuple"))?;
         let aliases = module.input_output_alias.unwrap_or_default().entries;
@@ -67,9 +83,15 @@ impl Signature {
         let mut parameters = Vec::new();
         for (number, shape) in (0..).zip(&program.parameters) {
             let donated = aliases.iter().any(|alias| alias.parameter_number == number);
-            parameters.push(Parameter { shape: array(shape)?, donated });
+            parameters.push(Parameter {
+                shape: array(shape)?,
+                donated,
+            });
         }
-        let results = root.tuple_shapes.iter().map(|shape| array(shape).map(Arc::new));
+        let results = root
+            .tuple_shapes
+            .iter()
+            .map(|shape| array(shape).map(Arc::new));
         let results: Vec<_> = results.collect::<Result<_>>()?;
 
         let instructions = || module.computations.iter().flat_map(|c| &c.instructions);
@@ -77,8 +99,15 @@ impl Signature {
         let collectives = ["all-", "collective-", "ragged-all-", "reduce-scatter"];
         let has_collectives =
             instructions().any(|i| collectives.iter().any(|x| i.opcode.starts_with(x)));
-        let last = [parameters.last().map(|p| &p.shape), results.last().map(Arc::as_ref)];
-        if calls_host && !last.iter().all(|s| s.is_some_and(|s| s.is_scalar(DType::U64))) {
+        let last = [
+            parameters.last().map(|p| &p.shape),
+            results.last().map(Arc::as_ref),
+        ];
+        if calls_host
+            && !last
+                .iter()
+                .all(|s| s.is_some_and(|s| s.is_scalar(DType::U64)))
+        {
             return Err(invalid_module(
                 "it has host callbacks, but does not take and return a ticket",
             ));

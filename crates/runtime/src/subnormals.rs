@@ -1,16 +1,21 @@
-//! XLA's threads flush subnormal floats to zero. Code that was written for plain IEEE arithmetic can be
-//! far off that way: `faer`'s reciprocal of a complex number near 1 comes out as 0.
+//! XLA's threads flush subnormal floats to zero. Code that was written for plain IEEE arithmetic
+//! can be far off that way: `faer`'s reciprocal of a complex number near 1 comes out as 0.
 
 #![allow(unsafe_code)]
 
 use std::arch::asm;
 
 /// The bits of the control register that flush.
-const FLUSHING: u64 = if cfg!(target_arch = "x86_64") { 0x8040 } else { 1 << 24 };
+const FLUSHING: u64 = if cfg!(target_arch = "x86_64") {
+    0x8040
+} else {
+    1 << 24
+};
 
 /// Changes the thread's control register for floats, and gives what it was.
 fn change(to: impl FnOnce(u64) -> u64) -> u64 {
-    // SAFETY: callers only clear the bits that flush, which is how Rust expects them, or put them back.
+    // SAFETY: callers only clear the bits that flush, which is how Rust expects them, or put them
+    // back.
     unsafe {
         #[cfg(target_arch = "x86_64")]
         {

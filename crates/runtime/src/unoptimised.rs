@@ -24,8 +24,8 @@ fn note(is_debug_build: bool) -> String {
         ("add", PROFILE.replace("profile.dev", "profile.release"))
     };
     format!(
-        "note: this build of traxel is slow, because its CPU kernels are not optimised\n  \
-         help: {advice} these lines to your workspace's Cargo.toml:\n\n{profile}\n"
+        "note: this build of traxel is slow, because its CPU kernels are not optimised\n  help: \
+         {advice} these lines to your workspace's Cargo.toml:\n\n{profile}\n"
     )
 }
 
@@ -35,7 +35,9 @@ mod tests {
 
     /// The settings under `[profile.dev.package.traxel-kernels]`.
     fn kernel_settings(text: &str) -> Vec<&str> {
-        let (_, rest) = text.split_once("[profile.dev.package.traxel-kernels]\n").unwrap();
+        let (_, rest) = text
+            .split_once("[profile.dev.package.traxel-kernels]\n")
+            .unwrap();
         rest.lines().take_while(|line| !line.is_empty()).collect()
     }
 
@@ -51,7 +53,13 @@ mod tests {
     #[test]
     fn a_release_build_is_given_its_own_profile() {
         let note = note(false);
-        assert!(note.contains("[profile.release.package.traxel-kernels]\nopt-level = 3"), "{note}");
-        assert!(!note.contains("--release") && !note.contains("profile.dev"), "{note}");
+        assert!(
+            note.contains("[profile.release.package.traxel-kernels]\nopt-level = 3"),
+            "{note}"
+        );
+        assert!(
+            !note.contains("--release") && !note.contains("profile.dev"),
+            "{note}"
+        );
     }
 }

@@ -27,7 +27,10 @@ fn clients() -> [Client; 2] {
 fn text_and_proto_of_one_module_print_alike() {
     let printed = canonical_hlo_from_proto(&Module::add(2).donating().bytes()).unwrap();
     assert_eq!(canonical_hlo_from_text(ADD).unwrap(), printed);
-    assert_ne!(canonical_hlo_from_text(&ADD.replace("add(", "subtract(")).unwrap(), printed);
+    assert_ne!(
+        canonical_hlo_from_text(&ADD.replace("add(", "subtract(")).unwrap(),
+        printed
+    );
     let error = canonical_hlo_from_text(&ADD.replace("add(", "frob(")).unwrap_err();
     assert!(error.to_string().contains("frob"), "{error}");
 }
@@ -48,7 +51,9 @@ fn both_drivers_run_side_by_side_and_agree_on_memory() {
 #[test]
 fn parsed_text_runs() {
     let client = Client::new(&ClientOptions::default().driver(Driver::XlaRs)).unwrap();
-    let add = client.compile(&hlo_text_to_proto(ADD).unwrap(), &CompileOptions::default()).unwrap();
+    let add = client
+        .compile(&hlo_text_to_proto(ADD).unwrap(), &CompileOptions::default())
+        .unwrap();
     let x = upload(&client, &[1.0, 2.0], 0);
     let y = upload(&client, &[3.0, 4.0], 0);
     assert_eq!(read(&add.run(&[&x, &y]).unwrap()[0], 2), [4.0, 6.0]);
@@ -70,7 +75,9 @@ fn a_sort_runs() {
           ROOT t = (f32[3]) tuple(y)
         }";
     let client = Client::new(&ClientOptions::default().driver(Driver::XlaRs)).unwrap();
-    let sort = client.compile(&hlo_text_to_proto(text).unwrap(), &Default::default()).unwrap();
+    let sort = client
+        .compile(&hlo_text_to_proto(text).unwrap(), &Default::default())
+        .unwrap();
     let sorted = sort.run(&[&upload(&client, &[2.0, 3.0, 1.0], 0)]).unwrap();
     assert_eq!(read(&sorted[0], 3), [1.0, 2.0, 3.0]);
 }
@@ -79,11 +86,18 @@ fn a_sort_runs() {
 #[cfg(target_os = "linux")]
 fn the_program_exports_no_stand_in() {
     let mut nm = std::process::Command::new("nm");
-    nm.args(["--dynamic", "--defined-only", "--demangle"]).arg(std::env::current_exe().unwrap());
+    nm.args(["--dynamic", "--defined-only", "--demangle"])
+        .arg(std::env::current_exe().unwrap());
     let output = nm.output().unwrap();
     assert!(output.status.success(), "{output:?}");
     let symbols = String::from_utf8_lossy(&output.stdout);
-    let stands_in =
-        |line: &&str| ["llvm::", "mlir::", "riegeli::"].iter().any(|n| line.contains(n));
-    assert_eq!(symbols.lines().filter(stands_in).collect::<Vec<_>>(), [""; 0]);
+    let stands_in = |line: &&str| {
+        ["llvm::", "mlir::", "riegeli::"]
+            .iter()
+            .any(|n| line.contains(n))
+    };
+    assert_eq!(
+        symbols.lines().filter(stands_in).collect::<Vec<_>>(),
+        [""; 0]
+    );
 }

@@ -1,6 +1,8 @@
-//! Discrete Fourier transforms of any length, with NumPy's conventions: only an inverse divides by the length.
+//! Discrete Fourier transforms of any length, with NumPy's conventions: only an inverse divides by
+//! the length.
 //!
-//! `f64` and `c128` are transformed in `c128`, and other types in `c64`. Axes that are not named are a batch.
+//! `f64` and `c128` are transformed in `c128`, and other types in `c64`. Axes that are not named
+//! are a batch.
 //!
 //! ```
 //! use traxel::{Tensor, fft};
@@ -38,7 +40,10 @@ fn along(kind: FftKind, x: &Tensor, axes: &[usize], length: Option<usize>) -> Re
         x = x.slice(-1, ..wanted.min(given)).pad(widths, 0);
     }
     if lengths.contains(&0) {
-        return refuse("a signal of no elements has no Fourier transform", "check the sizes");
+        return refuse(
+            "a signal of no elements has no Fourier transform",
+            "check the sizes",
+        );
     }
     let back =
         Vec::from_iter((0..order.len()).filter_map(|axis| order.iter().position(|&it| it == axis)));
@@ -65,11 +70,18 @@ fn transform(
             return refuse("there is no axis to transform", "give it at least one");
         }
         if kind == FftKind::FromReal && x.dtype().is_complex() {
-            return refuse("expected a real signal", "use `fft`, or take its `real` part");
+            return refuse(
+                "expected a real signal",
+                "use `fft`, or take its `real` part",
+            );
         }
         along(
             kind,
-            &x.cast(if kind == FftKind::FromReal { dtype.real() } else { dtype }),
+            &x.cast(if kind == FftKind::FromReal {
+                dtype.real()
+            } else {
+                dtype
+            }),
             &axes,
             length,
         )
@@ -115,7 +127,10 @@ fn frequencies(
 ) -> Tensor {
     op(name, &[], || match dtype.is_inexact() {
         true => Ok((turns().cast(dtype.widened()) / span).cast(dtype)),
-        false => refuse(format!("frequencies are floats, not {dtype}"), "ask for a float type"),
+        false => refuse(
+            format!("frequencies are floats, not {dtype}"),
+            "ask for a float type",
+        ),
     })
 }
 
@@ -129,7 +144,9 @@ pub fn fftfreq(length: usize, spacing: f64, dtype: DType) -> Tensor {
 /// The frequency of each element of [`rfft`], for `length` samples that are `spacing` apart.
 #[track_caller]
 pub fn rfftfreq(length: usize, spacing: f64, dtype: DType) -> Tensor {
-    frequencies("rfftfreq", length as f64 * spacing, dtype, || Tensor::arange(length / 2 + 1))
+    frequencies("rfftfreq", length as f64 * spacing, dtype, || {
+        Tensor::arange(length / 2 + 1)
+    })
 }
 
 #[track_caller]

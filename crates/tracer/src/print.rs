@@ -54,11 +54,19 @@ fn scalar(literal: &Literal) -> String {
         Scalar::Complex(re, im) => {
             let [real, imag] = [re, im].map(|x| scalar(&Literal::scalar(dtype.real(), x)));
             let [real, imag] = [&real, &imag].map(|text| text.trim_end_matches(".0"));
-            if real == "0" { format!("{imag}j") } else { format!("({real}{}j)", signed(imag)) }
+            if real == "0" {
+                format!("{imag}j")
+            } else {
+                format!("({real}{}j)", signed(imag))
+            }
         }
         Scalar::Float(x) if x.is_finite() => {
             let x = shortest(x, dtype);
-            let high = if dtype == DType::F64 { 1e16 } else { cutoff(dtype) };
+            let high = if dtype == DType::F64 {
+                1e16
+            } else {
+                cutoff(dtype)
+            };
             if x == 0.0 || (1e-4..high).contains(&x.abs()) {
                 return format!("{x}{}", if x.fract() == 0.0 { ".0" } else { "" });
             }
@@ -83,19 +91,24 @@ fn array(
     // `None` stands for the gap.
     let shown = |&size: &usize| -> Vec<Option<usize>> {
         match ty.count() > THRESHOLD && size > 2 * EDGE {
-            true => {
-                (0..EDGE).map(Some).chain([None]).chain((size - EDGE..size).map(Some)).collect()
-            }
+            true => (0..EDGE)
+                .map(Some)
+                .chain([None])
+                .chain((size - EDGE..size).map(Some))
+                .collect(),
             false => (0..size).map(Some).collect(),
         }
     };
     let axes: Vec<_> = ty.shape.iter().map(shown).collect();
-    let indices = axes.iter().zip(&ty.shape).fold(vec![0], |outer, (axis, size)| {
-        outer
-            .iter()
-            .flat_map(|start| axis.iter().flatten().map(move |i| start * size + i))
-            .collect()
-    });
+    let indices = axes
+        .iter()
+        .zip(&ty.shape)
+        .fold(vec![0], |outer, (axis, size)| {
+            outer
+                .iter()
+                .flat_map(|start| axis.iter().flatten().map(move |i| start * size + i))
+                .collect()
+        });
     let mut words = words(literal, &indices, precision.unwrap_or(PRECISION)).into_iter();
     nest(&axes, &mut words, separator, indent + 1, width)
 }
@@ -107,7 +120,9 @@ fn nest(
     indent: usize,
     width: usize,
 ) -> String {
-    let Some((axis, inner)) = axes.split_first() else { return words.next().unwrap_or_default() };
+    let Some((axis, inner)) = axes.split_first() else {
+        return words.next().unwrap_or_default();
+    };
     let mut text = String::from("[");
     let mut column = indent;
     for (place, index) in axis.iter().enumerate() {
@@ -134,9 +149,9 @@ fn words(literal: &Literal, indices: &[usize], precision: usize) -> Vec<String> 
     let dtype = literal.ty().dtype;
     let values = indices.iter().map(|&index| literal.get(index));
     let words: Vec<_> = match dtype {
-        DType::Bool => {
-            values.map(|x| if x.to_f64() == 0.0 { "False" } else { " True" }.into()).collect()
-        }
+        DType::Bool => values
+            .map(|x| if x.to_f64() == 0.0 { "False" } else { " True" }.into())
+            .collect(),
         _ if dtype.is_complex() => {
             let parts = values
                 .map(|z| (z.to_complex().re, z.to_complex().im))
@@ -149,9 +164,11 @@ fn words(literal: &Literal, indices: &[usize], precision: usize) -> Vec<String> 
             };
             aligned(real).iter().zip(imag).map(word).collect()
         }
-        _ if dtype.is_float() => {
-            floats(&values.map(Scalar::to_f64).collect::<Vec<_>>(), dtype, precision)
-        }
+        _ if dtype.is_float() => floats(
+            &values.map(Scalar::to_f64).collect::<Vec<_>>(),
+            dtype,
+            precision,
+        ),
         _ => indices.iter().map(|&index| literal.show(index)).collect(),
     };
     aligned(words)
@@ -167,8 +184,13 @@ fn aligned(words: Vec<String>) -> Vec<String> {
 }
 
 fn floats(values: &[f64], dtype: DType, precision: usize) -> Vec<String> {
-    let sizes = values.iter().filter(|x| x.is_finite() && **x != 0.0).map(|x| x.abs());
-    let (low, high) = sizes.fold((f64::INFINITY, 0f64), |(low, high), x| (low.min(x), high.max(x)));
+    let sizes = values
+        .iter()
+        .filter(|x| x.is_finite() && **x != 0.0)
+        .map(|x| x.abs());
+    let (low, high) = sizes.fold((f64::INFINITY, 0f64), |(low, high), x| {
+        (low.min(x), high.max(x))
+    });
     let is_scientific = high >= cutoff(dtype) || shortest(low, dtype) < 1e-4 || high / low > 1e3;
     let write = |x: f64, digits: Option<usize>| match (is_scientific, digits) {
         (true, Some(digits)) => format!("{x:.digits$e}"),
@@ -177,26 +199,41 @@ fn floats(values: &[f64], dtype: DType, precision: usize) -> Vec<String> {
         (false, None) => format!("{x}"),
     };
     let fraction = |text: &str| {
-        split_exponent(text).0.split_once('.').map_or(0, |(_, it)| it.trim_end_matches('0').len())
+        split_exponent(text)
+            .0
+            .split_once('.')
+            .map_or(0, |(_, it)| it.trim_end_matches('0').len())
     };
-    let texts = values.iter().map(|&x| match write(shortest(x, dtype), None) {
-        text if fraction(&text) > precision => write(x, Some(precision)),
-        text => text,
-    });
+    let texts = values
+        .iter()
+        .map(|&x| match write(shortest(x, dtype), None) {
+            text if fraction(&text) > precision => write(x, Some(precision)),
+            text => text,
+        });
     let texts: Vec<_> = texts.collect();
     let digits = texts.iter().map(|text| fraction(text)).max().unwrap_or(0);
     let places = texts
         .iter()
-        .map(|text| if split_exponent(text).1.abs() > 99 { 4 } else { 3 })
+        .map(|text| {
+            if split_exponent(text).1.abs() > 99 {
+                4
+            } else {
+                3
+            }
+        })
         .max()
         .unwrap_or(3);
     let align = |(&x, text): (&f64, &String)| {
         if !x.is_finite() {
             return text.to_lowercase();
         }
-        // NumPy fills with zeros before an exponent, from the exact value, and otherwise with spaces.
-        let (number, exponent) =
-            split_exponent(&if is_scientific { write(x, Some(digits)) } else { text.clone() });
+        // NumPy fills with zeros before an exponent, from the exact value, and otherwise with
+        // spaces.
+        let (number, exponent) = split_exponent(&if is_scientific {
+            write(x, Some(digits))
+        } else {
+            text.clone()
+        });
         let (whole, rest) = number.split_once('.').unwrap_or((&number, ""));
         match is_scientific {
             true => format!("{whole}.{rest}e{exponent:+0places$}"),
@@ -218,7 +255,9 @@ fn cutoff(dtype: DType) -> f64 {
 /// The number with the fewest digits that is `x` once rounded to `dtype`.
 fn shortest(x: f64, dtype: DType) -> f64 {
     let mut candidates = (0..17).filter_map(|digits| format!("{x:.digits$e}").parse::<f64>().ok());
-    candidates.find(|&short| Literal::scalar(dtype, short).get(0).to_f64() == x).unwrap_or(x)
+    candidates
+        .find(|&short| Literal::scalar(dtype, short).get(0).to_f64() == x)
+        .unwrap_or(x)
 }
 
 fn split_exponent(text: &str) -> (String, i32) {

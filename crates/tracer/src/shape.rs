@@ -47,13 +47,21 @@ indexed_by! {
 
 impl PartialEq for Shape {
     fn eq(&self, other: &Shape) -> bool {
-        if other.known { *self == **other } else { trace::is_tracing() }
+        if other.known {
+            *self == **other
+        } else {
+            trace::is_tracing()
+        }
     }
 }
 
 impl PartialEq<[usize]> for Shape {
     fn eq(&self, other: &[usize]) -> bool {
-        if self.known { **self == *other } else { trace::is_tracing() }
+        if self.known {
+            **self == *other
+        } else {
+            trace::is_tracing()
+        }
     }
 }
 

@@ -39,7 +39,8 @@ macro_rules! distributions {
     )*};
 }
 
-/// `log` of `x`, except where that is `outside`. There it sees a harmless value, so that gradients stay finite.
+/// `log` of `x`, except where that is `outside`. There it sees a harmless value, so that gradients
+/// stay finite.
 fn unless(outside: Tensor, x: &Tensor, log: impl FnOnce(Tensor) -> Tensor) -> Tensor {
     outside.select(f64::NEG_INFINITY, log(outside.select(0.5, x)))
 }
@@ -74,7 +75,10 @@ fn beta_density(x: Tensor, a: &Tensor, b: &Tensor) -> Tensor {
     let inside = is_large.select(&x, 0.5);
     let large = weights::large_beta(&p, &q, &inside) - inside.log() - (-inside).log1p();
     let [a, b] = [a, b].map(|it| is_large.select(1, it));
-    is_large.select(large, (&a - 1).xlogy(&x) + (&b - 1).xlog1py(-x) - a.betaln(&b))
+    is_large.select(
+        large,
+        (&a - 1).xlogy(&x) + (&b - 1).xlog1py(-x) - a.betaln(&b),
+    )
 }
 
 fn t_density(z: Tensor, freedom: &Tensor) -> Tensor {
@@ -89,7 +93,10 @@ fn t_density(z: Tensor, freedom: &Tensor) -> Tensor {
     let is_far = z.abs().greater(freedom.sqrt() * 1e9);
     let far = is_far.select(&z, 1).abs().log() * 2 - freedom.log();
     let near = (is_far.select(0, z) / freedom.sqrt()).square().log1p();
-    is_normal.select(normal, (freedom + 1) * -0.5 * is_far.select(far, near) - constant)
+    is_normal.select(
+        normal,
+        (freedom + 1) * -0.5 * is_far.select(far, near) - constant,
+    )
 }
 
 fn poisson_mass(k: Tensor, rate: &Tensor) -> Tensor {
@@ -179,7 +186,9 @@ pub mod dirichlet {
         let alpha = is_large.select(1, alpha);
         let small =
             (&alpha - 1).xlogy(x).sum(-1) + (alpha.sum(-1).lgamma() - alpha.lgamma().sum(-1));
-        is_large.squeeze(-1).select(each.sum(-1) + rest.squeeze(-1), small)
+        is_large
+            .squeeze(-1)
+            .select(each.sum(-1) + rest.squeeze(-1), small)
     }
 }
 
@@ -188,7 +197,11 @@ pub(crate) fn size_of_normal(mean: &Tensor, covariance: &Tensor) -> Result<usize
     match mean.shape().last() {
         Some(&size) if covariance.shape().ends_with(&[size, size]) => Ok(size),
         _ => refuse(
-            format!("a mean of {} does not suit a covariance of {}", mean.ty(), covariance.ty()),
+            format!(
+                "a mean of {} does not suit a covariance of {}",
+                mean.ty(),
+                covariance.ty()
+            ),
             "give them the shapes [..., n] and [..., n, n]",
         ),
     }
@@ -201,13 +214,19 @@ pub mod multivariate_normal {
     /// The log density at `x`. A covariance that is not positive definite gives NaN.
     #[track_caller]
     pub fn logpdf(x: &Tensor, mean: &Tensor, covariance: &Tensor) -> Tensor {
-        op("multivariate_normal::logpdf", &[x, mean, covariance], || {
-            let size = size_of_normal(mean, covariance)?;
-            let dtype = inexact_type(&[x, mean, covariance]);
-            let lower = cholesky(&covariance.cast(dtype));
-            let gap = (x.cast(dtype) - mean).expand_dims(-1);
-            let distance = solve_triangular(&lower, &gap, Triangle::LOWER).square().sum([-2, -1]);
-            Ok((distance + size as f64 * TAU.ln()) * -0.5 - lower.diagonal(0).log().sum(-1))
-        })
+        op(
+            "multivariate_normal::logpdf",
+            &[x, mean, covariance],
+            || {
+                let size = size_of_normal(mean, covariance)?;
+                let dtype = inexact_type(&[x, mean, covariance]);
+                let lower = cholesky(&covariance.cast(dtype));
+                let gap = (x.cast(dtype) - mean).expand_dims(-1);
+                let distance = solve_triangular(&lower, &gap, Triangle::LOWER)
+                    .square()
+                    .sum([-2, -1]);
+                Ok((distance + size as f64 * TAU.ln()) * -0.5 - lower.diagonal(0).log().sum(-1))
+            },
+        )
     }
 }

@@ -66,7 +66,12 @@ impl Tensor {
     pub fn new<T: Element>(values: &[T], shape: impl IntoShape) -> Tensor {
         attempt(&[], || {
             let ty = Type::new(T::DTYPE, &shape.into_shape()?);
-            fills(&ty, ty.addressable_bytes()? / size_of::<T>(), values.len(), "values")?;
+            fills(
+                &ty,
+                ty.addressable_bytes()? / size_of::<T>(),
+                values.len(),
+                "values",
+            )?;
             Ok(Tensor::literal(Literal::from_slice(values, &ty.shape)))
         })
     }
@@ -117,7 +122,10 @@ impl Tensor {
     /// Outside a trace, if there is no such axis.
     #[track_caller]
     pub fn dim(&self, axis: isize) -> usize {
-        self.sizes_or(1, resolve_axis(axis, self.rank()).map(|axis| self.shape()[axis]))
+        self.sizes_or(
+            1,
+            resolve_axis(axis, self.rank()).map(|axis| self.shape()[axis]),
+        )
     }
 
     /// The shape as an array, to destructure. If there are not `N` axes this gives ones, and the
@@ -128,16 +136,22 @@ impl Tensor {
     #[track_caller]
     pub fn dims<const N: usize>(&self) -> [usize; N] {
         let wrong = |_| {
-            Error::mismatch(format!("expected {N} axes, but the tensor is {}", self.ty())).help(
-                "reshape it first; inside `vmap` or `scan` it lacks the axis that they run over",
-            )
+            Error::mismatch(format!(
+                "expected {N} axes, but the tensor is {}",
+                self.ty()
+            ))
+            .help("reshape it first; inside `vmap` or `scan` it lacks the axis that they run over")
         };
         self.sizes_or([1; N], self.shape()[..].try_into().map_err(wrong))
     }
 
     #[track_caller]
     fn sizes_or<T>(&self, fallback: T, sizes: Result<T>) -> T {
-        if self.shape().known { trace::or_fail(sizes, fallback) } else { fallback }
+        if self.shape().known {
+            trace::or_fail(sizes, fallback)
+        } else {
+            fallback
+        }
     }
 
     /// The number of axes.
@@ -157,11 +171,15 @@ impl Tensor {
 
     /// The devices that hold it, or a part of it. There are none for data not yet used on one.
     pub fn devices(&self) -> Vec<usize> {
-        if let Value::Array(array) = self.value() { array.devices() } else { Vec::new() }
+        if let Value::Array(array) = self.value() {
+            array.devices()
+        } else {
+            Vec::new()
+        }
     }
 
-    /// How it lies on a mesh, if it is on one. Inside a trace that is known only of arguments and results of
-    /// `sharding::device_put`: XLA chooses for the rest.
+    /// How it lies on a mesh, if it is on one. Inside a trace that is known only of arguments and
+    /// results of `sharding::device_put`: XLA chooses for the rest.
     pub fn sharding(&self) -> Option<&Sharding> {
         self.node.sharding.as_ref()
     }
@@ -277,8 +295,10 @@ fn fills(ty: &Type, needed: usize, given: usize, unit: &str) -> Result<()> {
     if needed == given {
         return Ok(());
     }
-    Err(Error::mismatch(format!("{ty} takes {needed} {unit}, but {given} were given"))
-        .help("give a shape that matches the data"))
+    Err(Error::mismatch(format!(
+        "{ty} takes {needed} {unit}, but {given} were given"
+    ))
+    .help("give a shape that matches the data"))
 }
 
 impl Tensor {
@@ -287,9 +307,17 @@ impl Tensor {
     }
 
     pub(crate) fn sharded(ty: Type, value: Value, sharding: Option<Sharding>) -> Tensor {
-        let shape = Shape { ty, known: !matches!(value, Value::Poison(_)) };
+        let shape = Shape {
+            ty,
+            known: !matches!(value, Value::Poison(_)),
+        };
         Tensor {
-            node: Arc::new(Node { shape, value, sharding, deferred: OnceLock::new() }),
+            node: Arc::new(Node {
+                shape,
+                value,
+                sharding,
+                deferred: OnceLock::new(),
+            }),
             weak: false,
         }
     }
@@ -339,16 +367,28 @@ impl Tensor {
     }
 
     pub(crate) fn as_literal(&self) -> Option<&Literal> {
-        if let Value::Scalar(literal, _) = self.value() { Some(literal) } else { None }
+        if let Value::Scalar(literal, _) = self.value() {
+            Some(literal)
+        } else {
+            None
+        }
     }
 
     pub(crate) fn exact(&self) -> Option<Scalar> {
-        if let Value::Scalar(_, exact) = self.value() { Some(*exact) } else { None }
+        if let Value::Scalar(_, exact) = self.value() {
+            Some(*exact)
+        } else {
+            None
+        }
     }
 
     /// The error that poisoned it, if any.
     pub(crate) fn check(&self) -> Result<()> {
-        if let Value::Poison(error) = self.value() { Err(error.clone()) } else { Ok(()) }
+        if let Value::Poison(error) = self.value() {
+            Err(error.clone())
+        } else {
+            Ok(())
+        }
     }
 
     /// A placeholder that is as weak as this, of a type made from this one's. Poison stays.
@@ -356,7 +396,10 @@ impl Tensor {
         match self.check() {
             Ok(()) => {
                 let ty = ty(self.ty());
-                let sharding = self.sharding().filter(|_| ty.shape == self.ty().shape).cloned();
+                let sharding = self
+                    .sharding()
+                    .filter(|_| ty.shape == self.ty().shape)
+                    .cloned();
                 Tensor::sharded(ty, Value::Placeholder, sharding).into_weak(self.weak)
             }
             Err(_) => self.clone(),
@@ -382,9 +425,9 @@ impl Tensor {
         match self.value() {
             Value::Scalar(literal, _) => Ok(literal.clone()),
             Value::Array(array) => array.read(self.ty()),
-            Value::Traced(traced) => {
-                Err(trace::record(traced.unreadable(self.ty()).at(&trace::here())))
-            }
+            Value::Traced(traced) => Err(trace::record(
+                traced.unreadable(self.ty()).at(&trace::here()),
+            )),
             Value::Placeholder => Err(Error::new(ErrorKind::Trace, "a placeholder has no data")
                 .note(format!("it stands for an array of type {}", self.ty()))
                 .help("it can be traced and compiled with; to run or read, use a real tensor")

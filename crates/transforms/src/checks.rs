@@ -1,7 +1,7 @@
 //! Turns a program's checks into results, which say which check failed first, and with what values.
 //!
-//! Such a program needs no call to the host. So it runs on any platform, can be exported, and can be
-//! batched where the instances take different paths.
+//! Such a program needs no call to the host. So it runs on any platform, can be exported, and can
+//! be batched where the instances take different paths.
 
 use crate::rows::take;
 use std::sync::Arc;
@@ -27,11 +27,17 @@ impl Loops {
         let talks = |op: &Op| {
             if let Op::Pmap(outer) = op {
                 // The results of a map inside another are gathered.
-                return outer.body.find(&|op| matches!(op, Op::Pmap(_)).then_some(()));
+                return outer
+                    .body
+                    .find(&|op| matches!(op, Op::Pmap(_)).then_some(()));
             }
             matches!(op, Op::Collective { .. }).then_some(())
         };
-        if program.find(&talks).is_some() { Loops::GoOn } else { Loops::Stop }
+        if program.find(&talks).is_some() {
+            Loops::GoOn
+        } else {
+            Loops::Stop
+        }
     }
 }
 
@@ -40,11 +46,14 @@ impl Loops {
 /// Custom derivatives that hold a check are lost.
 pub fn checks_as_results(program: &Program) -> Result<Option<(Program, Check)>> {
     let has_any = program.instructions().iter().any(|it| has_checks(&it.op));
-    has_any.then(|| unchecked(program, Loops::of(program))).transpose()
+    has_any
+        .then(|| unchecked(program, Loops::of(program)))
+        .transpose()
 }
 
 pub(crate) fn has_checks(op: &Op) -> bool {
-    op.find(&|op| matches!(op, Op::Check(_)).then_some(())).is_some()
+    op.find(&|op| matches!(op, Op::Check(_)).then_some(()))
+        .is_some()
 }
 
 /// The program of `op` alone, with its checks moved out of it to the end.
@@ -64,7 +73,11 @@ pub(crate) fn checks_after(b: &Builder, op: &Op, args: &[Type]) -> Result<Progra
 pub(crate) fn first_failure(b: &mut Builder, rows: &[Var]) -> Vec<Var> {
     let count = b.shape(rows[0])[0];
     if count == 0 {
-        return b.types(rows).iter().map(|ty| b.scalar(ty.dtype, 0)).collect();
+        return b
+            .types(rows)
+            .iter()
+            .map(|ty| b.scalar(ty.dtype, 0))
+            .collect();
     }
     let has_failed = b.compare_scalar(CompareOp::Ne, rows[0], 0);
     let numbers = b.iota(DType::I32, &[count], 0);
@@ -111,13 +124,21 @@ impl Report {
 fn unchecked(program: &Program, loops: Loops) -> Result<(Program, Check)> {
     let mut b = Builder::new();
     let params = b.params(program.param_types());
-    let mut report = Report { code: b.scalar(DType::I32, 0), messages: Vec::new() };
+    let mut report = Report {
+        code: b.scalar(DType::I32, 0),
+        messages: Vec::new(),
+    };
     let mut results = b.translate(program, params, |b, instruction, args| -> Result<_> {
         let (results, raised) = if let Op::While(loop_) = &instruction.op
             && loops == Loops::Stop
             && !report.messages.is_empty()
         {
-            apply(b, &guarded(loop_)?, &[&[report.code], &args[..]].concat(), loops)?
+            apply(
+                b,
+                &guarded(loop_)?,
+                &[&[report.code], &args[..]].concat(),
+                loops,
+            )?
         } else {
             apply(b, &instruction.op, &args, loops)?
         };
@@ -128,7 +149,13 @@ fn unchecked(program: &Program, loops: Loops) -> Result<(Program, Check)> {
     })?;
     results.push(report.code);
     results.extend(report.messages.iter().flat_map(|(_, values)| values));
-    let check = Check(report.messages.into_iter().map(|(message, _)| message).collect());
+    let check = Check(
+        report
+            .messages
+            .into_iter()
+            .map(|(message, _)| message)
+            .collect(),
+    );
     Ok((b.finish(results), check))
 }
 
@@ -146,12 +173,21 @@ fn apply(b: &mut Builder, op: &Op, args: &[Var], loops: Loops) -> Result<(Vec<Va
         Control::While(it) => while_loop(b, it, args, loops)?,
         Control::Checkpoint(it) => {
             let (body, check) = unchecked(&it.body, loops)?;
-            let op = Op::Checkpoint(Checkpoint { body: body.into(), ..*it });
+            let op = Op::Checkpoint(Checkpoint {
+                body: body.into(),
+                ..*it
+            });
             (b.apply(op, args), check)
         }
         Control::Pmap(it) => {
             let (body, check) = unchecked(&it.body, loops)?;
-            let mut results = b.apply(Op::Pmap(Pmap { body: body.into(), ..it.clone() }), args);
+            let mut results = b.apply(
+                Op::Pmap(Pmap {
+                    body: body.into(),
+                    ..it.clone()
+                }),
+                args,
+            );
             let rows = results.split_off(it.body.results().len());
             results.extend(first_failure(b, &rows));
             (results, check)
@@ -170,7 +206,8 @@ fn passed(b: &mut Builder, check: &Check) -> Vec<Var> {
     check.operands().iter().map(|ty| b.full(ty, 0)).collect()
 }
 
-/// A loop's body with one more carry after its others, which end at parameter `end`: the first failure.
+/// A loop's body with one more carry after its others, which end at parameter `end`: the first
+/// failure.
 fn carrying(
     body: &Program,
     carries: usize,
@@ -186,7 +223,10 @@ fn carrying(
         let mut results = b.inline(&step, &[&params[..end], &params[end + count..]].concat());
         let later = results.split_off(results.len() - count);
         let has_failed = b.compare_scalar(CompareOp::Ne, earlier[0], 0);
-        let first = earlier.iter().zip(later).map(|(&old, new)| b.select(has_failed, old, new));
+        let first = earlier
+            .iter()
+            .zip(later)
+            .map(|(&old, new)| b.select(has_failed, old, new));
         results.splice(carries..carries, first);
         Ok(results)
     })?;
@@ -197,7 +237,11 @@ fn scan(b: &mut Builder, scan: &Scan, args: &[Var], loops: Loops) -> Result<(Vec
     let end = scan.constants + scan.carries;
     let (body, check) = carrying(&scan.body, scan.carries, end, loops)?;
     let start = passed(b, &check);
-    let op = Op::Scan(Scan { body, carries: scan.carries + start.len(), ..*scan });
+    let op = Op::Scan(Scan {
+        body,
+        carries: scan.carries + start.len(),
+        ..*scan
+    });
     let mut results = b.apply(op, &[&args[..end], &start, &args[end..]].concat());
     results[scan.carries..].rotate_left(start.len());
     Ok((results, check))
@@ -222,7 +266,11 @@ fn while_loop(
         }])
     })?;
     let args = [args, &passed(b, &check)].concat();
-    let op = Op::While(While { cond: cond.into(), body, constants: op.constants });
+    let op = Op::While(While {
+        cond: cond.into(),
+        body,
+        constants: op.constants,
+    });
     Ok((b.apply(op, &args), check))
 }
 
@@ -239,12 +287,20 @@ fn guarded(op: &While) -> Result<Op> {
         Ok(vec![unless_failed(b, goes_on, params[0])])
     })?;
     let body = Program::build(types, |b, params| Ok(b.inline(&op.body, &params[1..])))?;
-    Ok(Op::While(While { cond: cond.into(), body: body.into(), constants: op.constants + 1 }))
+    Ok(Op::While(While {
+        cond: cond.into(),
+        body: body.into(),
+        constants: op.constants + 1,
+    }))
 }
 
 /// The loop `op`, with its condition computed before it and at the end of each step.
 fn with_carried_condition(op: &While) -> Result<Program> {
-    let While { ref cond, ref body, constants } = *op;
+    let While {
+        ref cond,
+        ref body,
+        constants,
+    } = *op;
     let count = cond.params().len();
     let types = [cond.param_types(), cond.result_types()].concat();
     let carried = Program::build(types.clone(), |_, params| Ok(vec![params[count]]))?;
@@ -255,7 +311,11 @@ fn with_carried_condition(op: &While) -> Result<Program> {
     })?;
     Program::build(cond.param_types(), |b, params| {
         let args = [params, &b.inline(cond, params)].concat();
-        let op = Op::While(While { cond: carried.into(), body: step.into(), constants });
+        let op = Op::While(While {
+            cond: carried.into(),
+            body: step.into(),
+            constants,
+        });
         let mut results = b.apply(op, &args);
         results.pop();
         Ok(results)
@@ -270,13 +330,20 @@ fn cond(
     loops: Loops,
 ) -> Result<(Vec<Var>, Vec<Raised>)> {
     let count = branches[0].results().len();
-    let all = branches.iter().map(|branch| unchecked(branch, loops)).collect::<Result<Vec<_>>>()?;
+    let all = branches
+        .iter()
+        .map(|branch| unchecked(branch, loops))
+        .collect::<Result<Vec<_>>>()?;
     let padded = |(taken, (branch, _)): (usize, &(Program, Check))| {
         let program = Program::build(branch.param_types(), |b, params| {
             let mut results = b.inline(branch, params);
             let own = results.split_off(count);
             for (index, (_, check)) in all.iter().enumerate() {
-                results.extend(if index == taken { own.clone() } else { passed(b, check) });
+                results.extend(if index == taken {
+                    own.clone()
+                } else {
+                    passed(b, check)
+                });
             }
             Ok(results)
         });

@@ -11,7 +11,10 @@ pub(crate) fn pick<T: Clone>(items: &[T], flags: &[bool], wanted: bool) -> Vec<T
 /// The inverse of [`pick`]: the next item at each flag that is set.
 pub(crate) fn spread<T>(items: impl IntoIterator<Item = T>, flags: &[bool]) -> Vec<Option<T>> {
     let mut items = items.into_iter();
-    flags.iter().map(|&flag| if flag { items.next() } else { None }).collect()
+    flags
+        .iter()
+        .map(|&flag| if flag { items.next() } else { None })
+        .collect()
 }
 
 pub(crate) fn count(flags: &[bool], wanted: bool) -> usize {
@@ -44,11 +47,20 @@ pub(crate) fn keep_results(program: &Program, keep: &[bool]) -> Result<Program> 
 /// Checks that there is a flag for each type, and that only floats are flagged.
 pub(crate) fn check_floats(flags: &[bool], types: &[Type], what: &str) -> Result<()> {
     if flags.len() != types.len() {
-        return Err(Error::internal(format!("{} flags for {} {what}s", flags.len(), types.len())));
+        return Err(Error::internal(format!(
+            "{} flags for {} {what}s",
+            flags.len(),
+            types.len()
+        )));
     }
-    match pick(types, flags, true).iter().find(|ty| !ty.dtype.is_inexact()) {
-        Some(ty) => Err(Error::mismatch(format!("cannot differentiate a {what} of type {ty}"))
-            .help("only floats have derivatives: convert with `cast`")),
+    match pick(types, flags, true)
+        .iter()
+        .find(|ty| !ty.dtype.is_inexact())
+    {
+        Some(ty) => Err(
+            Error::mismatch(format!("cannot differentiate a {what} of type {ty}"))
+                .help("only floats have derivatives: convert with `cast`"),
+        ),
         None => Ok(()),
     }
 }

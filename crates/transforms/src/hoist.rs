@@ -1,8 +1,8 @@
 //! Takes out of a scan the matrix products that need not wait for its carry, as one large product.
 //!
-//! A product of a few rows reads a whole matrix for little work. One of a step's input with a constant
-//! moves ahead of the loop. One that is only added up, as a weight's gradient is, or only stacked, as
-//! an input's is, moves behind it. Each costs an array with a row for each step.
+//! A product of a few rows reads a whole matrix for little work. One of a step's input with a
+//! constant moves ahead of the loop. One that is only added up, as a weight's gradient is, or only
+//! stacked, as an input's is, moves behind it. Each costs an array with a row for each step.
 
 use crate::vmap;
 use traxel_ir::{
@@ -19,12 +19,19 @@ pub fn hoist_products(program: &Program) -> Result<Program> {
     let mut moved = false;
     let hoisted = program.rewrite(&mut |b, op, args| {
         let Op::Scan(scan) = op else { return Ok(None) };
-        let results =
-            if scan.carries > 0 && scan.length > 1 { hoist(b, scan, args)? } else { None };
+        let results = if scan.carries > 0 && scan.length > 1 {
+            hoist(b, scan, args)?
+        } else {
+            None
+        };
         moved |= results.is_some();
         Ok(results)
     })?;
-    Ok(if moved { remove_dead_code(&hoisted) } else { hoisted })
+    Ok(if moved {
+        remove_dead_code(&hoisted)
+    } else {
+        hoisted
+    })
 }
 
 /// What a value of the body depends on.
@@ -93,11 +100,17 @@ impl<'a> Analysis<'a> {
     }
 
     fn add(&mut self, instruction: &'a Instruction) {
-        let Instruction { op, args, results, .. } = instruction;
+        let Instruction {
+            op, args, results, ..
+        } = instruction;
         for x in args {
             self.uses[x.index()] += 1;
         }
-        let need = args.iter().map(|&x| self.need(x)).max().unwrap_or(Need::Constants);
+        let need = args
+            .iter()
+            .map(|&x| self.need(x))
+            .max()
+            .unwrap_or(Need::Constants);
         for &y in results {
             self.origins[y.index()] = Some(instruction);
             if is_plain(op) && (need == Need::Constants || self.fits(y)) {
@@ -119,7 +132,9 @@ impl<'a> Analysis<'a> {
 
     /// Whether an array with `x` for each step is small enough to add.
     fn fits(&self, x: Var) -> bool {
-        let Some(bytes) = self.scan.body.ty(x).bytes() else { return false };
+        let Some(bytes) = self.scan.body.ty(x).bytes() else {
+            return false;
+        };
         bytes.saturating_mul(self.scan.length) <= MOST_BYTES
     }
 
@@ -151,12 +166,19 @@ impl<'a> Analysis<'a> {
             order = Some(term.op.clone());
             term = self.sole_origin(term.args[0])?;
         }
-        let (Op::Dot(dot), &[x, y]) = (&term.op, &term.args[..]) else { return None };
+        let (Op::Dot(dot), &[x, y]) = (&term.op, &term.args[..]) else {
+            return None;
+        };
         let is_thin = self.count(x) + self.count(y) < self.count(so_far);
         if !is_thin || !self.fits(x) || !self.fits(y) {
             return None;
         }
-        Some(Total { carry, dot: Dot::clone(dot), factors: [x, y], order })
+        Some(Total {
+            carry,
+            dot: Dot::clone(dot),
+            factors: [x, y],
+            order,
+        })
     }
 
     /// The body's result at this position, if a chain of plain ops leads back from it to a product.
@@ -168,7 +190,11 @@ impl<'a> Analysis<'a> {
             if self.need(x) != Need::Carry || !is_plain(&origin.op) {
                 return None;
             }
-            let varying = origin.args.iter().copied().filter(|&x| self.need(x) != Need::Constants);
+            let varying = origin
+                .args
+                .iter()
+                .copied()
+                .filter(|&x| self.need(x) != Need::Constants);
             if self.multiplies_by_constant(origin) {
                 inputs.extend(varying);
                 inputs.sort();
@@ -191,14 +217,19 @@ fn hoist(b: &mut Builder, scan: &Scan, args: &[Var]) -> Result<Option<Vec<Var>>>
     let first_row = scan.constants + scan.carries;
     let analysis = Analysis::of(scan);
     let early = &analysis.early;
-    let totals: Vec<_> = (0..scan.carries).filter_map(|carry| analysis.total(carry)).collect();
+    let totals: Vec<_> = (0..scan.carries)
+        .filter_map(|carry| analysis.total(carry))
+        .collect();
     let stacked_results = scan.carries..body.results().len();
-    let late: Vec<_> = stacked_results.filter_map(|result| analysis.stacked(result)).collect();
+    let late: Vec<_> = stacked_results
+        .filter_map(|result| analysis.stacked(result))
+        .collect();
     if early.is_empty() && totals.is_empty() && late.is_empty() {
         return Ok(None);
     }
 
-    // The early products become more rows going in, and the late ones' factors more rows coming out.
+    // The early products become more rows going in, and the late ones' factors more rows coming
+    // out.
     let mut inner = Builder::new();
     let params = inner.params([body.param_types(), body.types(early)].concat());
     let mut copies = vec![None; body.var_count()];
@@ -235,7 +266,9 @@ fn hoist(b: &mut Builder, scan: &Scan, args: &[Var]) -> Result<Option<Vec<Var>>>
     let whole = Builder::from(body.clone());
     let for_all = |b: &mut Builder, rows: &[Var], stacks: &[Var], wanted: &[Var]| {
         let own = [&body.params()[..scan.constants], rows].concat();
-        let axes: Vec<_> = (0..own.len()).map(|i| (i >= scan.constants).then_some(0)).collect();
+        let axes: Vec<_> = (0..own.len())
+            .map(|i| (i >= scan.constants).then_some(0))
+            .collect();
         let (all, places) = vmap(&whole.extract(&own, wanted), scan.length, None, &axes)?;
         let made = b.inline(&all, &[&args[..scan.constants], stacks].concat());
         let first = |(rows, axis): (Var, Option<usize>)| b.move_axis(rows, axis.unwrap_or(0), 0);
@@ -244,17 +277,34 @@ fn hoist(b: &mut Builder, scan: &Scan, args: &[Var]) -> Result<Option<Vec<Var>>>
     let ahead = for_all(b, &body.params()[first_row..], &args[first_row..], early)?;
 
     let shorter = remove_dead_code(&inner.finish(results.clone())).into();
-    let made = b.apply(Op::Scan(Scan { body: shorter, ..*scan }), &[args, &ahead].concat());
+    let made = b.apply(
+        Op::Scan(Scan {
+            body: shorter,
+            ..*scan
+        }),
+        &[args, &ahead].concat(),
+    );
     let stack = |x: Var| match given(x) {
         Some(row) => args[first_row + row],
-        None => made[results.iter().rposition(|&y| y == copy(&copies, &x)).expect("it is stacked")],
+        None => {
+            made[results
+                .iter()
+                .rposition(|&y| y == copy(&copies, &x))
+                .expect("it is stacked")]
+        }
     };
     let mut results = made[..body.results().len()].to_vec();
     for Stacked { result, inputs } in late {
         let stacks: Vec<_> = inputs.iter().map(|&x| stack(x)).collect();
         results[result] = for_all(b, &inputs, &stacks, &[body.results()[result]])?[0];
     }
-    for Total { carry, mut dot, factors, order } in totals {
+    for Total {
+        carry,
+        mut dot,
+        factors,
+        order,
+    } in totals
+    {
         // The steps become one more axis to contract, in front of the others.
         for axis in dot.batch.iter_mut().chain(&mut dot.contract).flatten() {
             *axis += 1;

@@ -1,7 +1,7 @@
 //! Makes a program fail at the first NaN that one of the user's ops gives.
 //!
-//! Inside a composite op a NaN may be harmless, as in a case that is not selected. So a value is checked only
-//! if it leaves the place in the user's code that made it.
+//! Inside a composite op a NaN may be harmless, as in a case that is not selected. So a value is
+//! checked only if it leaves the place in the user's code that made it.
 
 use traxel_ir::{
     Builder, Callback, CompareOp, Error, ErrorKind, Op, Program, ReduceOp, Result, Source, Var,
@@ -35,7 +35,10 @@ fn checked(program: &Program, holder: Option<&Source>) -> Result<Program> {
                 it.op.map_programs(|body| checked(body, Some(&it.source)))?
             };
             let results = b.apply(op, &args);
-            let leaving = results.iter().zip(&it.results).filter(|(_, own)| leaves[own.index()]);
+            let leaving = results
+                .iter()
+                .zip(&it.results)
+                .filter(|(_, own)| leaves[own.index()]);
             for (&y, _) in leaving {
                 check(b, y);
             }
@@ -55,10 +58,16 @@ fn check(b: &mut Builder, y: Var) {
     let help = "unless an argument held it already, look for a negative root or logarithm, 0 / 0, \
                 or infinities that meet";
     let error = Error::new(ErrorKind::Runtime, "a NaN appeared")
-        .note(format!("it is in a {ty} that this line gives, or its derivative does"))
+        .note(format!(
+            "it is in a {ty} that this line gives, or its derivative does"
+        ))
         .help(help);
     let fail = move |flags: &[traxel_ir::Literal]| {
-        if flags[0].bytes() == [0] { Ok(()) } else { Err(error.clone()) }
+        if flags[0].bytes() == [0] {
+            Ok(())
+        } else {
+            Err(error.clone())
+        }
     };
     b.apply(Op::Callback(Callback::new(fail)), &[any]);
 }

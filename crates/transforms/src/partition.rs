@@ -14,7 +14,13 @@ pub fn mesh_of(op: &Op) -> Option<Mesh> {
     if let Op::Pmap(pmap) = op {
         return pmap.mesh.clone();
     }
-    let Op::Call(Call { kind: CallKind::Sharded { sharding, .. }, .. }) = op else { return None };
+    let Op::Call(Call {
+        kind: CallKind::Sharded { sharding, .. },
+        ..
+    }) = op
+    else {
+        return None;
+    };
     Some(sharding.mesh().clone())
 }
 
@@ -38,9 +44,16 @@ pub fn partition(
             let manual = manual(&op, &alone, &mesh.local()).map_err(|error| error.at(&source))?;
             let op = match manual {
                 Some(manual) => {
-                    let manual = Manual { local: finish(manual.local)?, ..manual };
+                    let manual = Manual {
+                        local: finish(manual.local)?,
+                        ..manual
+                    };
                     let kind = CallKind::Manual(Arc::new(manual));
-                    Op::Call(Call { name: op.name(), kind, body: alone.into() })
+                    Op::Call(Call {
+                        name: op.name(),
+                        kind,
+                        body: alone.into(),
+                    })
                 }
                 None => op.map_programs(|body| partition(body, mesh, finish))?,
             };
@@ -51,31 +64,49 @@ pub fn partition(
 
 /// The error for a program that shards an array over hosts, and is not one `shard_map`.
 pub fn crosses_hosts(what: &str) -> Error {
-    Error::unsupported(format!("{what} crosses hosts, but the program is not one `shard_map`"))
-        .note("XLA shards a program by itself only among the devices of one host")
-        .help(
-            "write `jit(shard_map(f, ..))` with any `grad` or `scan` inside `f`, and pass arrays \
-             that are sharded as it takes them; or gather the array with `device_put`",
-        )
+    Error::unsupported(format!(
+        "{what} crosses hosts, but the program is not one `shard_map`"
+    ))
+    .note("XLA shards a program by itself only among the devices of one host")
+    .help(
+        "write `jit(shard_map(f, ..))` with any `grad` or `scan` inside `f`, and pass arrays that \
+         are sharded as it takes them; or gather the array with `device_put`",
+    )
 }
 
 /// `op`, naming only this host's part of `mesh`. An op that names another mesh is refused.
 fn on_this_host(op: &Op, mesh: &Mesh) -> Result<Op> {
-    let Some(named) = mesh_of(op) else { return Ok(op.clone()) };
+    let Some(named) = mesh_of(op) else {
+        return Ok(op.clone());
+    };
     let two_meshes = || {
         Error::mismatch("one program cannot run on two meshes")
-            .note(format!("it runs on ({mesh}), and this line names ({named})"))
+            .note(format!(
+                "it runs on ({mesh}), and this line names ({named})"
+            ))
             .help("move the arrays with `device_put` between two programs")
     };
-    if let Op::Call(call @ Call { kind: CallKind::Sharded { sharding, rank }, .. }) = op {
+    if let Op::Call(
+        call @ Call {
+            kind: CallKind::Sharded { sharding, rank },
+            ..
+        },
+    ) = op
+    {
         if !sharding.fits(mesh) {
             return Err(two_meshes());
         }
         if sharding.spans_hosts() {
             return Err(crosses_hosts("this line"));
         }
-        let kind = CallKind::Sharded { sharding: sharding.on(&mesh.local()), rank: *rank };
-        return Ok(Op::Call(Call { kind, ..call.clone() }));
+        let kind = CallKind::Sharded {
+            sharding: sharding.on(&mesh.local()),
+            rank: *rank,
+        };
+        return Ok(Op::Call(Call {
+            kind,
+            ..call.clone()
+        }));
     }
     if named != *mesh {
         return Err(two_meshes());
@@ -91,10 +122,17 @@ fn manual(op: &Op, alone: &Program, mesh: &Mesh) -> Result<Option<Manual>> {
     if let Op::Pmap(pmap @ Pmap { mesh: Some(_), .. }) = op {
         return by_rows(pmap, mesh).map(Some);
     }
-    if let Op::Call(Call { kind: CallKind::FirstCopy { sharding, rank }, .. }) = op {
+    if let Op::Call(Call {
+        kind: CallKind::FirstCopy { sharding, rank },
+        ..
+    }) = op
+    {
         return first_copy(alone.ty(alone.params()[0]), sharding, *rank).map(Some);
     }
-    if !matches!(op, Op::Pmap(_) | Op::Callback(_) | Op::Host(_) | Op::Collective { .. }) {
+    if !matches!(
+        op,
+        Op::Pmap(_) | Op::Callback(_) | Op::Host(_) | Op::Collective { .. }
+    ) {
         return Ok(None);
     }
     let whole = mesh.sharding(());
@@ -107,7 +145,13 @@ fn manual(op: &Op, alone: &Program, mesh: &Mesh) -> Result<Option<Manual>> {
 
 /// A `shard_map`'s body, on one row of each mapped array.
 fn by_rows(pmap: &Pmap, mesh: &Mesh) -> Result<Manual> {
-    let sharding = |&is_mapped: &bool| if is_mapped { mesh.rows() } else { mesh.sharding(()) };
+    let sharding = |&is_mapped: &bool| {
+        if is_mapped {
+            mesh.rows()
+        } else {
+            mesh.sharding(())
+        }
+    };
     let count = pmap.body.results().len();
     // The body was checked as it was traced, when more was known of its operands.
     let body = replicate(&pmap.body, mesh, 1, &[])?;

@@ -41,10 +41,12 @@ pub fn replicate(
 }
 
 fn times(a: usize, b: usize) -> Result<usize> {
-    a.checked_mul(b).filter(|&product| i32::try_from(product).is_ok()).ok_or_else(|| {
-        Error::mismatch("these pmaps need more than 2^31 devices")
-            .help("use `vmap` for some of them")
-    })
+    a.checked_mul(b)
+        .filter(|&product| i32::try_from(product).is_ok())
+        .ok_or_else(|| {
+            Error::mismatch("these pmaps need more than 2^31 devices")
+                .help("use `vmap` for some of them")
+        })
 }
 
 fn gcd(a: usize, b: usize) -> usize {
@@ -55,7 +57,11 @@ fn gcd(a: usize, b: usize) -> usize {
 pub fn width(program: &Program) -> Result<usize> {
     let mut total = 1;
     for instruction in program.instructions() {
-        let size = if let Op::Pmap(pmap) = &instruction.op { pmap.size } else { 1 };
+        let size = if let Op::Pmap(pmap) = &instruction.op {
+            pmap.size
+        } else {
+            1
+        };
         for body in instruction.op.programs() {
             let least_multiple = |needed| times(total / gcd(total, needed), needed);
             total = times(size, width(body)?)
@@ -76,7 +82,8 @@ struct Scope<'a> {
     outer: Option<&'a Scope<'a>>,
 }
 
-/// What a replica holds of a value of the program. Only a map's result has a `row`, and only it may lack `whole`.
+/// What a replica holds of a value of the program. Only a map's result has a `row`, and only it may
+/// lack `whole`.
 #[derive(Clone, Copy)]
 struct Value {
     whole: Option<Var>,
@@ -86,18 +93,25 @@ struct Value {
 
 impl Value {
     fn new(whole: Var) -> Value {
-        Value { whole: Some(whole), row: None }
+        Value {
+            whole: Some(whole),
+            row: None,
+        }
     }
 
     fn whole(self) -> Var {
-        self.whole.expect("a result is gathered if anything needs all of it")
+        self.whole
+            .expect("a result is gathered if anything needs all of it")
     }
 }
 
 /// For each value, whether it has a use other than as a mapped operand.
 fn needed_whole(program: &Program) -> Vec<bool> {
     let mut needed = vec![false; program.var_count()];
-    program.results().iter().for_each(|result| needed[result.index()] = true);
+    program
+        .results()
+        .iter()
+        .for_each(|result| needed[result.index()] = true);
     for instruction in program.instructions() {
         for (i, arg) in instruction.args.iter().enumerate() {
             needed[arg.index()] |= !matches!(&instruction.op, Op::Pmap(pmap) if pmap.mapped[i]);
@@ -109,16 +123,33 @@ fn needed_whole(program: &Program) -> Vec<bool> {
 impl<'a> Scope<'a> {
     fn of(instances: &'a Mesh, copies: usize) -> Scope<'a> {
         let size = instances.size();
-        Scope { name: None, mesh: Some(instances), size, stride: copies, outer: None }
+        Scope {
+            name: None,
+            mesh: Some(instances),
+            size,
+            stride: copies,
+            outer: None,
+        }
     }
 
     fn enter(&'a self, pmap: &'a Pmap) -> Scope<'a> {
-        let (name, mesh, size) = (pmap.name.as_deref(), pmap.mesh.as_ref(), pmap.size);
-        Scope { name, mesh, size, stride: self.stride / size, outer: Some(self) }
+        let name = pmap.name.as_deref();
+        let mesh = pmap.mesh.as_ref();
+        let size = pmap.size;
+        Scope {
+            name,
+            mesh,
+            size,
+            stride: self.stride / size,
+            outer: Some(self),
+        }
     }
 
     fn axis(&self) -> Axis {
-        Axis::Replicas { stride: self.stride, size: self.size }
+        Axis::Replicas {
+            stride: self.stride,
+            size: self.size,
+        }
     }
 
     /// The replicas that a collective spans.
@@ -131,7 +162,10 @@ impl<'a> Scope<'a> {
         let bound = |scope: &Scope| {
             let own = (scope.name == Some(name)).then_some((1, scope.size));
             let (stride, size) = own.or_else(|| scope.mesh?.digit(name))?;
-            Some(Axis::Replicas { stride: stride * scope.stride, size })
+            Some(Axis::Replicas {
+                stride: stride * scope.stride,
+                size,
+            })
         };
         match std::iter::successors(Some(self), |scope| scope.outer).find_map(bound) {
             Some(found) if found.size() == size => Ok(found),
@@ -139,8 +173,10 @@ impl<'a> Scope<'a> {
                 "a collective over {size} instances is in a pmap of {}",
                 found.size()
             ))),
-            None => Err(Error::mismatch(format!("the axis name `{name}` is not bound"))
-                .help("give this name to an enclosing `pmap` or `vmap`")),
+            None => Err(
+                Error::mismatch(format!("the axis name `{name}` is not bound"))
+                    .help("give this name to an enclosing `pmap` or `vmap`"),
+            ),
         }
     }
 
@@ -148,9 +184,17 @@ impl<'a> Scope<'a> {
     fn resolve(&self, axis: &Axis) -> Result<Axis> {
         let found = self.find(axis)?;
         let outermost = std::iter::successors(Some(self), |scope| scope.outer).last();
-        if let Some(Scope { mesh: Some(mesh), stride: copies, .. }) = outermost
+        if let Some(Scope {
+            mesh: Some(mesh),
+            stride: copies,
+            ..
+        }) = outermost
             && let Some((stride, size)) = mesh.digit(HOSTS).filter(|_| mesh.hosts() > 1)
-            && found == (Axis::Replicas { stride: stride * copies, size })
+            && found
+                == (Axis::Replicas {
+                    stride: stride * copies,
+                    size,
+                })
         {
             return Ok(Axis::Hosts { size });
         }
@@ -158,7 +202,9 @@ impl<'a> Scope<'a> {
     }
 
     fn program(&self, program: &Program) -> Result<Program> {
-        Program::build(program.param_types(), |b, params| self.inline(b, program, params))
+        Program::build(program.param_types(), |b, params| {
+            self.inline(b, program, params)
+        })
     }
 
     fn inline(&self, b: &mut Builder, program: &Program, args: &[Var]) -> Result<Vec<Var>> {
@@ -166,12 +212,16 @@ impl<'a> Scope<'a> {
         let args = args.iter().copied().map(Value::new);
         let results = b.translate(program, args, |b, instruction, args| {
             if let Op::Pmap(pmap) = &instruction.op {
-                let gathered = instruction.results.iter().map(|result| needed[result.index()]);
+                let gathered = instruction
+                    .results
+                    .iter()
+                    .map(|result| needed[result.index()]);
                 return self.enter(pmap).map(b, pmap, &args, gathered);
             }
             let args: Vec<_> = args.into_iter().map(Value::whole).collect();
-            let results =
-                self.op(b, &instruction.op, &args).map_err(|error| error.at(&b.source))?;
+            let results = self
+                .op(b, &instruction.op, &args)
+                .map_err(|error| error.at(&b.source))?;
             Ok(results.into_iter().map(Value::new).collect())
         })?;
         Ok(results.into_iter().map(Value::whole).collect())
@@ -185,7 +235,10 @@ impl<'a> Scope<'a> {
         args: &[Value],
         gathered: impl Iterator<Item = bool>,
     ) -> Result<Vec<Value>> {
-        let collective = |op| Op::Collective { op, axis: self.axis() };
+        let collective = |op| Op::Collective {
+            op,
+            axis: self.axis(),
+        };
         let mut index = None;
         let operand = |(arg, &mapped): (&Value, &bool)| match arg.row {
             _ if !mapped => arg.whole(),
@@ -215,13 +268,28 @@ impl<'a> Scope<'a> {
                 // The same step then costs nothing more on one device.
                 Collective::Reduce(_) if axis.size() == 1 => args.to_vec(),
                 Collective::Index if axis.size() == 1 => vec![b.scalar(DType::I32, 0)],
-                _ => b.apply(Op::Collective { op: op.clone(), axis }, args),
+                _ => b.apply(
+                    Op::Collective {
+                        op: op.clone(),
+                        axis,
+                    },
+                    args,
+                ),
             });
         }
         if matches!(op, Op::Callback(_)) && self.stride > 1 {
             // The index is clamped, so all but the first of an instance's replicas stay silent.
-            let axis = Axis::Replicas { stride: 1, size: self.stride };
-            let copy = b.emit(Op::Collective { op: Collective::Index, axis }, &[]);
+            let axis = Axis::Replicas {
+                stride: 1,
+                size: self.stride,
+            };
+            let copy = b.emit(
+                Op::Collective {
+                    op: Collective::Index,
+                    axis,
+                },
+                &[],
+            );
             let call = Program::build(b.types(args), |call, params| {
                 call.source = b.source.clone();
                 Ok(call.apply(op.clone(), params))

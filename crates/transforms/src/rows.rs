@@ -6,7 +6,16 @@ use traxel_ir::{Builder, Op, Var};
 pub(crate) fn take(b: &mut Builder, x: Var, axis: usize, indices: Var) -> Var {
     let mut sizes = b.shape(x);
     sizes[axis] = 1;
-    let blocks = b.emit(Op::Gather { axes: [axis][..].into(), sizes }, &[x, indices]);
-    let shape = b.ty(blocks).without_axis(b.ty(indices).rank() - 1 + axis).shape;
+    let blocks = b.emit(
+        Op::Gather {
+            axes: [axis][..].into(),
+            sizes,
+        },
+        &[x, indices],
+    );
+    let shape = b
+        .ty(blocks)
+        .without_axis(b.ty(indices).rank() - 1 + axis)
+        .shape;
     b.reshape(blocks, &shape)
 }

@@ -14,7 +14,11 @@ pub(crate) struct Tiles {
 impl Tiles {
     /// `None` if windows overlap or leave gaps. `positions` is the pooled shape.
     pub(crate) fn new(windows: &[Window], positions: &[usize]) -> Option<Tiles> {
-        let mut tiles = Tiles { shape: Dims::new(), within: Dims::new(), covered: Dims::new() };
+        let mut tiles = Tiles {
+            shape: Dims::new(),
+            within: Dims::new(),
+            covered: Dims::new(),
+        };
         for (window, &positions) in windows.iter().zip(positions) {
             if window.span() != window.size || (positions > 1 && window.stride != window.size) {
                 return None;
@@ -37,7 +41,11 @@ impl Tiles {
 
     /// A pooled array, with each element repeated over its tile.
     pub(crate) fn repeat(&self, b: &mut Builder, pooled: Var) -> Var {
-        b.broadcast(pooled, &self.shape, &dims_except(self.shape.len(), &self.within))
+        b.broadcast(
+            pooled,
+            &self.shape,
+            &dims_except(self.shape.len(), &self.within),
+        )
     }
 
     /// Each element's row-major offset within its tile.

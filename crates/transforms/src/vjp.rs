@@ -25,11 +25,18 @@ pub fn vjp(program: &Program, wrt: &[bool], of: &[bool]) -> Result<Vjp> {
     let last = |known: usize, linear: usize| [vec![false; known], vec![true; linear]].concat();
     let linear_results = last(results, tangents);
     let parts = split(&both, &last(wrt.len(), count(wrt, true)), &linear_results)?;
-    let Split { known, unknown, unknown_results, residuals } = parts;
+    let Split {
+        known,
+        unknown,
+        unknown_results,
+        residuals,
+    } = parts;
     if unknown_results != linear_results {
-        return Err(Error::mismatch("a custom derivative's result uses its tangents").help(
-            "in the rule given to `custom_jvp`, compute the result from the operands alone",
-        ));
+        return Err(
+            Error::mismatch("a custom derivative's result uses its tangents").help(
+                "in the rule given to `custom_jvp`, compute the result from the operands alone",
+            ),
+        );
     }
 
     let types = unknown.param_types();
@@ -40,7 +47,9 @@ pub fn vjp(program: &Program, wrt: &[bool], of: &[bool]) -> Result<Vjp> {
         operands.resize(types.len(), Operand::Linear(None));
         let sums = transpose(b, &unknown, operands, cotangents.iter().copied().map(Some))?;
         let sums = sums.into_iter().zip(&types).skip(residuals);
-        Ok(sums.map(|(sum, ty)| sum.unwrap_or_else(|| b.full(ty, 0))).collect())
+        Ok(sums
+            .map(|(sum, ty)| sum.unwrap_or_else(|| b.full(ty, 0)))
+            .collect())
     })?;
 
     let (pruned, used) = prune(&backward, &vec![true; backward.results().len()]);

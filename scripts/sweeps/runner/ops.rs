@@ -143,7 +143,8 @@ fn movement(name: &str, x: &[Tensor], s: &Settings) -> Option<Tensor> {
         "pad_circular" => x[0].pad_with(widths(), PadMode::Wrap),
         "at.set" | "at.add" | "at.mul" | "at.min" | "at.max" => {
             let axis = s.get(0);
-            let (at, values) = (x[0].move_axis(axis, 0).at(&x[1]), x[2].move_axis(axis, 0));
+            let at = x[0].move_axis(axis, 0).at(&x[1]);
+            let values = x[2].move_axis(axis, 0);
             let updated = match name {
                 "at.set" => at.set(values),
                 "at.add" => at.add(values * s.get::<f64>(1)),
@@ -166,8 +167,13 @@ fn network(name: &str, x: &[Tensor], s: &Settings) -> Option<Tensor> {
     let padding = |index| Padding::Explicit(s.get(index));
     let convolution = || {
         let [image, kernel] = ["NC", "OI"].map(|letters| layout(letters, &x[0]));
-        let options = ConvOptions::new().layout(&image, &kernel, &image).groups(s.get(3));
-        options.stride(&s.sizes(0)[..]).padding(padding(1)).dilation(&s.sizes(2)[..])
+        let options = ConvOptions::new()
+            .layout(&image, &kernel, &image)
+            .groups(s.get(3));
+        options
+            .stride(&s.sizes(0)[..])
+            .padding(padding(1))
+            .dilation(&s.sizes(2)[..])
     };
     let pool = || {
         let options = PoolOptions::new(s.sizes(0)).layout(&layout("NC", &x[0]));
@@ -179,9 +185,11 @@ fn network(name: &str, x: &[Tensor], s: &Settings) -> Option<Tensor> {
     };
     Some(match name {
         "conv" => biased(nn::conv(&x[0], &x[1], &convolution())),
-        "conv_transpose" => {
-            biased(nn::conv_transpose(&x[0], &x[1], &convolution().transpose_kernel(true)))
-        }
+        "conv_transpose" => biased(nn::conv_transpose(
+            &x[0],
+            &x[1],
+            &convolution().transpose_kernel(true),
+        )),
         "max_pool" => nn::max_pool(&x[0], &pool().dilation(&s.sizes(3)[..])),
         "avg_pool" => nn::avg_pool(&x[0], &pool().count_padding(s.flag(3))),
         "glu" => nn::glu(&x[0], s.get(0)),
@@ -194,13 +202,17 @@ fn network(name: &str, x: &[Tensor], s: &Settings) -> Option<Tensor> {
                 Some(bias) => LayerNorm::from_weights(x[1].flatten(0), bias.flatten(0))
                     .epsilon(s.get(0))
                     .forward(&rows),
-                None => RmsNorm::from_weights(x[1].flatten(0)).epsilon(s.get(0)).forward(&rows),
+                None => RmsNorm::from_weights(x[1].flatten(0))
+                    .epsilon(s.get(0))
+                    .forward(&rows),
             };
             y.reshape(x[0].shape())
         }
         "group_norm" => {
             let norm = GroupNorm::from_weights(s.get(0), x[1].clone(), x[2].clone());
-            norm.epsilon(s.get(1)).forward(&x[0].move_axis(1, -1)).move_axis(-1, 1)
+            norm.epsilon(s.get(1))
+                .forward(&x[0].move_axis(1, -1))
+                .move_axis(-1, 1)
         }
         "batch_norm" => {
             let [weight, bias, mean, variance] = [1, 2, 3, 4].map(|index| x[index].clone());
@@ -208,7 +220,11 @@ fn network(name: &str, x: &[Tensor], s: &Settings) -> Option<Tensor> {
             let mut norm = layers::BatchNorm::from_weights(weight, bias, mean, variance)
                 .axis(1)
                 .epsilon(s.get(1));
-            if s.flag(0) { norm.train(&x[0]) } else { norm.infer(&x[0]) }
+            if s.flag(0) {
+                norm.train(&x[0])
+            } else {
+                norm.infer(&x[0])
+            }
         }
         "soft_cross_entropy" => {
             layers::soft_cross_entropy(&x[0].move_axis(1, -1), &x[1].move_axis(1, -1))
@@ -219,7 +235,11 @@ fn network(name: &str, x: &[Tensor], s: &Settings) -> Option<Tensor> {
                 loss = loss.weights(weights.stop_gradient());
             }
             let logits = x[0].move_axis(1, -1);
-            if s.flag(0) { loss.mean(&logits, &x[1]) } else { loss.each(&logits, &x[1]) }
+            if s.flag(0) {
+                loss.mean(&logits, &x[1])
+            } else {
+                loss.each(&logits, &x[1])
+            }
         }
         _ => return None,
     })
@@ -243,15 +263,29 @@ fn single(name: &str, x: &[Tensor], s: &Settings) -> Option<Tensor> {
         "histogram" => x[0].histogram(s.get(0)).0,
         "lstsq" => linalg::lstsq(&x[0], &x[1]).0,
         "solve_triangular" => {
-            let triangle = if s.flag(0) { Triangle::UPPER } else { Triangle::LOWER };
+            let triangle = if s.flag(0) {
+                Triangle::UPPER
+            } else {
+                Triangle::LOWER
+            };
             linalg::solve_triangular(
                 &x[0],
                 &x[1],
-                if s.flag(1) { triangle.unit_diagonal() } else { triangle },
+                if s.flag(1) {
+                    triangle.unit_diagonal()
+                } else {
+                    triangle
+                },
             )
         }
         "matrix_norm" => {
-            let norms = [Norm::Frobenius, Norm::Nuclear, Norm::One, Norm::Two, Norm::Infinity];
+            let norms = [
+                Norm::Frobenius,
+                Norm::Nuclear,
+                Norm::One,
+                Norm::Two,
+                Norm::Infinity,
+            ];
             linalg::matrix_norm(&x[0], norms[s.get::<usize>(0)])
         }
         _ => return None,
@@ -261,11 +295,22 @@ fn single(name: &str, x: &[Tensor], s: &Settings) -> Option<Tensor> {
 /// A factor's signs are free, so its squares are compared.
 fn several(name: &str, x: &[Tensor], s: &Settings) -> Vec<Tensor> {
     match name {
-        "top_k" => vec![x[0].swap_axes(s.get(1), -1).top_k(s.get(0)).0.swap_axes(s.get(1), -1)],
+        "top_k" => vec![
+            x[0].swap_axes(s.get(1), -1)
+                .top_k(s.get(0))
+                .0
+                .swap_axes(s.get(1), -1),
+        ],
         "split_sizes" => x[0].split_sizes(s.sizes(0), s.get(1)),
         "unstack" => x[0].unstack(s.get(0)),
-        "slogdet" => tree::leaves(&linalg::slogdet(&x[0])).into_iter().cloned().collect(),
-        "lu" => tree::leaves(&linalg::lu(&x[0])).into_iter().cloned().collect(),
+        "slogdet" => tree::leaves(&linalg::slogdet(&x[0]))
+            .into_iter()
+            .cloned()
+            .collect(),
+        "lu" => tree::leaves(&linalg::lu(&x[0]))
+            .into_iter()
+            .cloned()
+            .collect(),
         "qr" => {
             let (q, r) = linalg::qr(&x[0]);
             vec![q.square(), r.square()]

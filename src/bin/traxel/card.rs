@@ -50,21 +50,31 @@ impl Architecture {
     fn settings(&self) -> Described {
         match self {
             Self::Trainer(network) => network.settings(),
-            Self::Speedrun { width } => {
-                [("model".into(), self.name()), ("width".into(), width.to_string())].into()
-            }
+            Self::Speedrun { width } => [
+                ("model".into(), self.name()),
+                ("width".into(), width.to_string()),
+            ]
+            .into(),
         }
     }
 }
 
 impl Card {
     pub fn new(architecture: Architecture, source: &Source, data: &Dataset) -> Self {
-        let ImageShape { height, width, channels } = data.train().shape();
+        let ImageShape {
+            height,
+            width,
+            channels,
+        } = data.train().shape();
         let (mean, deviation) = data.train().channel_stats();
         Self {
             network: architecture.settings(),
             image: [height, width, channels],
-            white: if *source == Source::Digits { 16 } else { u8::MAX },
+            white: if *source == Source::Digits {
+                16
+            } else {
+                u8::MAX
+            },
             mean,
             deviation,
             classes: class_names(data),
@@ -79,11 +89,16 @@ impl Card {
             text => text,
         };
         // Another tool may use the same key for something else.
-        let Some(text) = text.filter(|text| text.starts_with('{')) else { return Ok(None) };
+        let Some(text) = text.filter(|text| text.starts_with('{')) else {
+            return Ok(None);
+        };
         match serde_json::from_str(&text).ok().filter(Self::is_valid) {
             Some(card) => Ok(Some(card)),
             None => Err(bad_flags(
-                format!("`{}` has a `{KEY}` in its metadata that cannot be read", path.display()),
+                format!(
+                    "`{}` has a `{KEY}` in its metadata that cannot be read",
+                    path.display()
+                ),
                 "use a later release of traxel, or another copy of the file",
             )),
         }
@@ -96,23 +111,37 @@ impl Card {
     /// The flags' own parsers check the sizes.
     pub fn architecture(&self) -> Result<Architecture> {
         let mut given = self.network.clone();
-        let is_speedrun = given.get("model").is_some_and(|model| model == speedrun::MODEL);
+        let is_speedrun = given
+            .get("model")
+            .is_some_and(|model| model == speedrun::MODEL);
         if is_speedrun {
             given.remove("model");
         }
-        let flags = given.iter().map(|(flag, value)| format!("--{flag}={value}"));
+        let flags = given
+            .iter()
+            .map(|(flag, value)| format!("--{flag}={value}"));
         let command = ModelFlags::augment_args(Command::new(KEY)).no_binary_name(true);
         let flags = ModelFlags::from_arg_matches(&command.try_get_matches_from(flags)?)?;
         let network = flags.or(Network::of(Model::Resnet9))?;
         if is_speedrun {
-            return Ok(Architecture::Speedrun { width: network.width });
+            return Ok(Architecture::Speedrun {
+                width: network.width,
+            });
         }
         Ok(Architecture::Trainer(network))
     }
 
     pub fn outline(&self) -> Outline {
         let [height, width, channels] = self.image;
-        Outline::new(ImageShape { height, width, channels }, self.classes.len(), [1, 1])
+        Outline::new(
+            ImageShape {
+                height,
+                width,
+                channels,
+            },
+            self.classes.len(),
+            [1, 1],
+        )
     }
 
     fn is_valid(&self) -> bool {
@@ -128,5 +157,7 @@ impl Card {
 /// Numbers stand in where the files have no names.
 pub fn class_names(data: &Dataset) -> Vec<String> {
     let name = |class: usize| data.survey().classes.get(class).cloned();
-    (0..data.classes()).map(|class| name(class).unwrap_or(class.to_string())).collect()
+    (0..data.classes())
+        .map(|class| name(class).unwrap_or(class.to_string()))
+        .collect()
 }

@@ -27,9 +27,13 @@ impl<'a> Context<'a> {
     /// Refuses a path for `--save` that could not be written.
     pub fn check_target(&self, path: &Path) -> Result<()> {
         if self.trace.is_some_and(|trace| trace.is_at(path)) {
-            return Err(bad_flags("--save and --trace name one file", "give each its own"));
+            return Err(bad_flags(
+                "--save and --trace name one file",
+                "give each its own",
+            ));
         }
-        // A dry run. `save` opens its file before it reads a weight, and leaves no file if one is NaN.
+        // A dry run. `save` opens its file before it reads a weight, and leaves no file if one is
+        // NaN.
         match weights::save(&Tensor::scalar(f32::NAN), path) {
             Err(error) if error.kind() != ErrorKind::NotFinite => Err(error.into()),
             _ => Ok(()),
@@ -38,7 +42,9 @@ impl<'a> Context<'a> {
 
     /// Saves on the first host. A signal waits for it, so that no half-written file is left.
     pub fn save(&self, model: &impl Tree, path: Option<&Path>, card: Option<&Card>) -> Result<()> {
-        let Some(path) = path.filter(|_| self.hosts.rank() == 0) else { return Ok(()) };
+        let Some(path) = path.filter(|_| self.hosts.rank() == 0) else {
+            return Ok(());
+        };
         let _deferred = Signals::defer()?;
         match card {
             Some(card) => weights::save_with_metadata(model, path, card::KEY, &card.text()?)?,
@@ -49,7 +55,9 @@ impl<'a> Context<'a> {
 
     /// Ends the job unless every host has these flags' values.
     pub fn agree(&self, settings: &Described) -> Result<()> {
-        let flags = settings.iter().map(|(name, value)| (format!("--{name}"), value.clone()));
+        let flags = settings
+            .iter()
+            .map(|(name, value)| (format!("--{name}"), value.clone()));
         Ok(self.hosts.agree(&flags.collect())?)
     }
 
@@ -59,7 +67,11 @@ impl<'a> Context<'a> {
             let start = Instant::now();
             let cached = program.compile().map_err(with_memory_advice)?.cached;
             let seconds = start.elapsed().as_secs_f64();
-            self.output.emit(&Event::Compile { name: &name, seconds, cached })?;
+            self.output.emit(&Event::Compile {
+                name: &name,
+                seconds,
+                cached,
+            })?;
         }
         Ok(())
     }

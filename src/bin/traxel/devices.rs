@@ -24,7 +24,12 @@ pub struct DeviceFlags {
     #[arg(long, value_name = "N", value_parser = positive, allow_negative_numbers = true)]
     devices: Option<usize>,
     /// Which devices, such as 0,2
-    #[arg(long, value_name = "IDS", value_delimiter = ',', allow_negative_numbers = true)]
+    #[arg(
+        long,
+        value_name = "IDS",
+        value_delimiter = ',',
+        allow_negative_numbers = true
+    )]
     device_ids: Vec<u16>,
     /// How a CPU computes convolutions [default: the fastest]
     #[arg(long, value_name = "HOW")]
@@ -33,7 +38,8 @@ pub struct DeviceFlags {
     #[arg(long, default_value = "f32", value_parser = one_of(PRECISIONS))]
     precision: Precision,
     /// Make a GPU give the same bits in every run, which is slower
-    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    #[arg(long, value_name = "BOOL", num_args = 0..=1)]
+    #[arg(require_equals = true, default_missing_value = "true")]
     deterministic: Option<bool>,
 }
 
@@ -125,6 +131,11 @@ pub fn run(flags: &DeviceFlags, output: Output) -> Result<()> {
         platform: backend.platform().to_string(),
         driver: backend.driver().to_string(),
         version: backend.version(),
-        devices: devices.map(|(id, device)| Device { id, kind: device.kind.clone() }).collect(),
+        devices: devices
+            .map(|(id, device)| Device {
+                id,
+                kind: device.kind.clone(),
+            })
+            .collect(),
     })
 }

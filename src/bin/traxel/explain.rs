@@ -48,7 +48,13 @@ impl Serialize for Explained<'_> {
 }
 
 fn line(cost: &LineCost) -> Value {
-    let LineCost { location, scope, flops, bytes, .. } = cost;
+    let LineCost {
+        location,
+        scope,
+        flops,
+        bytes,
+        ..
+    } = cost;
     json!({ "location": location, "scope": scope, "flops": flops, "bytes": bytes })
 }
 

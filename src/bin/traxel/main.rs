@@ -105,7 +105,9 @@ fn main() -> ExitCode {
         }
         Err(error) => error.exit(),
     };
-    let Err(error) = run(cli) else { return ExitCode::SUCCESS };
+    let Err(error) = run(cli) else {
+        return ExitCode::SUCCESS;
+    };
     if let Some(Stopped(status)) = error.downcast_ref() {
         return (*status).into();
     }
@@ -123,13 +125,27 @@ fn is_unprintable(argument: OsString) -> bool {
 fn run(cli: Cli) -> anyhow::Result<()> {
     // From here on, Ctrl-C ends the command with the status that scripts expect.
     drop(Signals::defer()?);
-    let trains =
-        matches!(cli.command, Command::Train(_) | Command::Bench(bench::Command::Train(_)));
-    let hosts = if trains { Hosts::connect()? } else { Hosts::alone() };
+    let trains = matches!(
+        cli.command,
+        Command::Train(_) | Command::Bench(bench::Command::Train(_))
+    );
+    let hosts = if trains {
+        Hosts::connect()?
+    } else {
+        Hosts::alone()
+    };
     let output = Output::new(cli.json, hosts);
-    let trace =
-        cli.trace.as_deref().filter(|_| hosts.rank() == 0).map(TraceFile::start).transpose()?;
-    let context = &Context { output, hosts, trace: trace.as_ref() };
+    let trace = cli
+        .trace
+        .as_deref()
+        .filter(|_| hosts.rank() == 0)
+        .map(TraceFile::start)
+        .transpose()?;
+    let context = &Context {
+        output,
+        hosts,
+        trace: trace.as_ref(),
+    };
     let outcome = match cli.command {
         Command::Train(flags) if flags.is_speedrun() => speedrun::run(&flags, context),
         Command::Train(flags) => train::run(flags, context),
@@ -143,13 +159,19 @@ fn run(cli: Cli) -> anyhow::Result<()> {
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "traxel", &mut script);
-            output.emit(&Event::Program { text: &String::from_utf8_lossy(&script) })
+            output.emit(&Event::Program {
+                text: &String::from_utf8_lossy(&script),
+            })
         }
     };
     // A run that failed is worth a profile too.
     let written = trace.map_or(Ok(()), TraceFile::finish);
     // The hosts agree to stop. After any other failure, leaving unfinished is what ends the others.
-    if outcome.as_ref().err().is_none_or(|error| error.is::<Stopped>()) {
+    if outcome
+        .as_ref()
+        .err()
+        .is_none_or(|error| error.is::<Stopped>())
+    {
         hosts.finish();
     }
     outcome.and(written)?;
@@ -161,7 +183,9 @@ fn run(cli: Cli) -> anyhow::Result<()> {
 
 /// Whether the flags or the input files are at fault.
 fn is_bad_input(error: &anyhow::Error) -> bool {
-    error.downcast_ref().is_some_and(traxel::Error::is_bad_input)
+    error
+        .downcast_ref()
+        .is_some_and(traxel::Error::is_bad_input)
 }
 
 /// An error in the flags or in the files that they name, which exits with status 2.

@@ -40,10 +40,12 @@ impl Model {
 #[derive(clap::Args)]
 #[command(next_help_heading = "Model")]
 pub struct ModelFlags {
-    /// The network [default: resnet9; for `bench train` resnet50-v1, for `bench infer` resnet50-v2]
+    /// The network [default: resnet9; for `bench train` resnet50-v1, for `bench infer`
+    /// resnet50-v2]
     #[arg(long)]
     pub model: Option<Model>,
-    /// Channels of ResNet-9's first convolution, or the speedrun's first block; 64 is full size [default: 16; 64 with a preset]
+    /// Channels of ResNet-9's first convolution, or the speedrun's first block; 64 is full size
+    /// [default: 16; 64 with a preset]
     #[arg(long, value_name = "W", value_parser = up_to::<{ 1 << 24 }>)]
     pub width: Option<usize>,
     /// Stride of ResNet-9's pools [default: 2]
@@ -105,7 +107,13 @@ impl ModelFlags {
 impl Network {
     /// The narrow form of a model.
     pub fn of(model: Model) -> Self {
-        Self { model, width: 16, pool_stride: 2, blocks: 1, widen: 1 }
+        Self {
+            model,
+            width: 16,
+            pool_stride: 2,
+            blocks: 1,
+            widen: 1,
+        }
     }
 
     pub fn name(&self) -> String {
@@ -132,8 +140,8 @@ impl Network {
     }
 
     fn sizes(&self) -> [(&'static str, Option<usize>); 4] {
-        let (nine, wide) =
-            (matches!(self.model, Model::Resnet9 | Model::Resnet9Bn), self.model == Model::Wrn);
+        let nine = matches!(self.model, Model::Resnet9 | Model::Resnet9Bn);
+        let wide = self.model == Model::Wrn;
         [
             ("width", nine.then_some(self.width)),
             ("pool-stride", nine.then_some(self.pool_stride)),
@@ -144,19 +152,24 @@ impl Network {
 
     /// Runs a job with this network, sized for the data and taking images in the layout.
     pub fn run(&self, data: Outline, layout: Layout, job: impl Job) -> Result<()> {
-        let (image, classes) = (data.shape, data.classes);
+        let image = data.shape;
+        let classes = data.classes;
         // The trainer folds each epoch's number into the same key, and u32::MAX - 1 to augment.
         let own = |key: Key| random::fold_in(&key, u32::MAX);
         match self.model {
             Model::Mlp => job.run(move |key| Turned(Mlp::new(&own(key), image, classes), layout)),
             Model::Resnet9 | Model::Resnet9Bn => {
-                let size = ResNet9Options::new().width(self.width).pool_stride(self.pool_stride);
+                let size = ResNet9Options::new()
+                    .width(self.width)
+                    .pool_stride(self.pool_stride);
                 let size = size.batch_norm(self.model == Model::Resnet9Bn);
                 size.check(image)?;
                 job.run(move |key| Turned(ResNet9::new(&own(key), image, classes, &size), layout))
             }
             model => {
-                let size = model.imagenet().unwrap_or(ResNetOptions::wide(self.blocks, self.widen));
+                let size = model
+                    .imagenet()
+                    .unwrap_or(ResNetOptions::wide(self.blocks, self.widen));
                 let size = size.layout(layout);
                 job.run(move |key| ResNet::new(&own(key), image.channels, classes, &size))
             }
@@ -184,7 +197,8 @@ impl<M: Classifier> Classifier for Turned<M> {
     }
 
     fn forward_in(&mut self, images: &Tensor, phase: traxel::layers::Phase) -> Tensor {
-        self.0.forward_in(&self.1.convert(images, Layout::Nhwc), phase)
+        self.0
+            .forward_in(&self.1.convert(images, Layout::Nhwc), phase)
     }
 
     fn layout(&self) -> Layout {

@@ -15,7 +15,11 @@ fn number<T: FromStr>(text: &str, is_valid: fn(&T) -> bool, expected: &'static s
 }
 
 pub fn whole<T: FromStr>(text: &str) -> Parsed<T> {
-    number(text, |_| true, "expected a whole number, from 0 to 2^64 - 1")
+    number(
+        text,
+        |_| true,
+        "expected a whole number, from 0 to 2^64 - 1",
+    )
 }
 
 pub fn positive(text: &str) -> Parsed<usize> {
@@ -25,13 +29,21 @@ pub fn positive(text: &str) -> Parsed<usize> {
 /// A size of which already this much is more than any machine holds.
 pub fn up_to<const MOST: usize>(text: &str) -> Result<usize, String> {
     let count = positive(text)?;
-    if count <= MOST { Ok(count) } else { Err(format!("expected at most {MOST}")) }
+    if count <= MOST {
+        Ok(count)
+    } else {
+        Err(format!("expected at most {MOST}"))
+    }
 }
 
 /// In f64, so that what is worked out from it is what the digits say.
 pub fn rate(text: &str) -> Parsed<f64> {
     let is_valid = |&rate: &f64| rate as f32 > 0.0 && (rate as f32).is_finite();
-    number(text, is_valid, "expected a finite number above 0, in the range of f32")
+    number(
+        text,
+        is_valid,
+        "expected a finite number above 0, in the range of f32",
+    )
 }
 
 pub fn at_least_0(text: &str) -> Parsed<f64> {
@@ -48,7 +60,11 @@ pub fn momentum(text: &str) -> Parsed<f32> {
 }
 
 pub fn fraction(text: &str) -> Parsed<f64> {
-    number(text, |&share| share > 0.0 && share < 1.0, "expected a number between 0 and 1")
+    number(
+        text,
+        |&share| share > 0.0 && share < 1.0,
+        "expected a number between 0 and 1",
+    )
 }
 
 /// A parser for one of the library's enums, by the names of its values.
@@ -66,19 +82,32 @@ pub fn one_of<T: Copy + Send + Sync>(
 
 /// What the user types for one of the command's own enums.
 pub fn name_of(value: impl ValueEnum) -> String {
-    value.to_possible_value().map(|value| value.get_name().to_owned()).unwrap_or_default()
+    value
+        .to_possible_value()
+        .map(|value| value.get_name().to_owned())
+        .unwrap_or_default()
 }
 
 /// The same for one of the library's enums.
 pub fn name_in<T: PartialEq>(choices: &[(&str, T)], value: T) -> String {
-    choices.iter().find(|(_, choice)| *choice == value).map_or("", |&(name, _)| name).to_owned()
+    choices
+        .iter()
+        .find(|(_, choice)| *choice == value)
+        .map_or("", |&(name, _)| name)
+        .to_owned()
 }
 
-pub const DTYPES: &[(&str, DType)] =
-    &[("f32", DType::F32), ("f16", DType::F16), ("bf16", DType::Bf16)];
+pub const DTYPES: &[(&str, DType)] = &[
+    ("f32", DType::F32),
+    ("f16", DType::F16),
+    ("bf16", DType::Bf16),
+];
 pub const LAYOUTS: &[(&str, Layout)] = &[("nchw", Layout::Nchw), ("nhwc", Layout::Nhwc)];
-pub const MODES: &[(&str, Mode)] =
-    &[("scan", Mode::Scan), ("jit", Mode::Jit), ("eager", Mode::Eager)];
+pub const MODES: &[(&str, Mode)] = &[
+    ("scan", Mode::Scan),
+    ("jit", Mode::Jit),
+    ("eager", Mode::Eager),
+];
 pub const LOSSES: &[(&str, Loss)] = &[
     ("xent", Loss::CrossEntropy),
     ("xent-per-class", Loss::CrossEntropyPerClass),
@@ -95,5 +124,8 @@ pub const UPDATES: &[(&str, VariableUpdate)] = &[
     ("sharded", VariableUpdate::Sharded),
     ("fully-sharded", VariableUpdate::FullySharded),
 ];
-pub const PRECISIONS: &[(&str, Precision)] =
-    &[("f32", Precision::F32), ("tf32", Precision::Tf32), ("bf16", Precision::Bf16)];
+pub const PRECISIONS: &[(&str, Precision)] = &[
+    ("f32", Precision::F32),
+    ("tf32", Precision::Tf32),
+    ("bf16", Precision::Bf16),
+];

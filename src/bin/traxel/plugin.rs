@@ -26,5 +26,7 @@ pub fn run(Command::Install { source }: Command, output: Output) -> Result<()> {
         }
         Err(_) => install_plugin_wheel(&source)?,
     };
-    output.emit(&Event::Plugin { path: path.display().to_string() })
+    output.emit(&Event::Plugin {
+        path: path.display().to_string(),
+    })
 }

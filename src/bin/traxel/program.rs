@@ -43,7 +43,10 @@ impl ProgramFlags {
             && other != Platform::Cuda
         {
             let title = format!("--gpu {gpu} is not for --platform {other}");
-            return Err(bad_flags(title, "use --platform cuda, or leave one of the two out"));
+            return Err(bad_flags(
+                title,
+                "use --platform cuda, or leave one of the two out",
+            ));
         }
         self.train.devices.configure()?;
         let run = || {
@@ -53,7 +56,12 @@ impl ProgramFlags {
             }
             let settings = Settings::new(self.train, Hosts::alone())?;
             let data = settings.flags.outline()?;
-            let planned = Planned { settings: &settings, data, part, show };
+            let planned = Planned {
+                settings: &settings,
+                data,
+                part,
+                show,
+            };
             settings.network.run(data, Layout::Nhwc, planned)
         };
         match self.gpu {

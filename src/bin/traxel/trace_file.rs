@@ -41,7 +41,14 @@ enum Event<'a> {
     },
     /// A stretch of time on a track.
     #[serde(rename = "X")]
-    Slice { name: &'a str, pid: u32, tid: usize, ts: f64, dur: f64, args: &'a Fields },
+    Slice {
+        name: &'a str,
+        pid: u32,
+        tid: usize,
+        ts: f64,
+        dur: f64,
+        args: &'a Fields,
+    },
 }
 
 #[derive(Serialize)]
@@ -73,11 +80,17 @@ impl TraceFile {
     pub fn start(path: &Path) -> Result<Self> {
         if holds_something_else(path) {
             let title = format!("{} exists, and is not a trace", path.display());
-            return Err(bad_flags(title, "give --trace another file, or delete this one"));
+            return Err(bad_flags(
+                title,
+                "give --trace another file, or delete this one",
+            ));
         }
         let file = File::create(path).map_err(|error| {
             let title = format!("cannot write the trace to {}: {error}", path.display());
-            bad_flags(title, "give --trace a file in a folder that you can write to")
+            bad_flags(
+                title,
+                "give --trace a file in a folder that you can write to",
+            )
         })?;
         let mut writer = Writer {
             path: path.into(),
@@ -91,7 +104,12 @@ impl TraceFile {
         let args = Named { name: "traxel" };
         writer.write_event(
             "[",
-            &Event::Metadata { name: "process_name", pid: PROCESS, tid: None, args },
+            &Event::Metadata {
+                name: "process_name",
+                pid: PROCESS,
+                tid: None,
+                args,
+            },
         );
         let this = Self(Arc::new(Mutex::new(writer)));
         tracing::subscriber::set_global_default(tracing_subscriber::registry().with(this.clone()))?;
@@ -101,13 +119,18 @@ impl TraceFile {
     /// Adds the devices' own ops for as long as the result lives, if the plugin has a profiler.
     pub fn record_devices(&self) -> Result<DeviceOps<'_>> {
         let began = self.writer().began.elapsed();
-        Ok(DeviceOps { trace: self, began, profiler: traxel::backend()?.profile()? })
+        Ok(DeviceOps {
+            trace: self,
+            began,
+            profiler: traxel::backend()?.profile()?,
+        })
     }
 
     /// Whether `path` leads to the trace's own file.
     pub fn is_at(&self, path: &Path) -> bool {
         let own = self.writer().path.canonicalize();
-        path.canonicalize().is_ok_and(|path| own.is_ok_and(|own| own == path))
+        path.canonicalize()
+            .is_ok_and(|path| own.is_ok_and(|own| own == path))
     }
 
     /// Leaves out whatever ends from now on.
@@ -119,7 +142,10 @@ impl TraceFile {
         let mut writer = self.writer();
         writer.write("\n]\n");
         match writer.failure.take() {
-            Some(error) => bail!("the trace in {} is incomplete: {error}", writer.path.display()),
+            Some(error) => bail!(
+                "the trace in {} is incomplete: {error}",
+                writer.path.display()
+            ),
             None => Ok(()),
         }
     }
@@ -158,7 +184,12 @@ impl Writer {
         let args = Named { name: track };
         self.write_event(
             ",\n",
-            &Event::Metadata { name: "thread_name", pid: PROCESS, tid: Some(id), args },
+            &Event::Metadata {
+                name: "thread_name",
+                pid: PROCESS,
+                tid: Some(id),
+                args,
+            },
         );
         id
     }
@@ -191,7 +222,9 @@ fn holds_something_else(path: &Path) -> bool {
 
 fn this_thread() -> String {
     let thread = std::thread::current();
-    thread.name().map_or_else(|| format!("{:?}", thread.id()), String::from)
+    thread
+        .name()
+        .map_or_else(|| format!("{:?}", thread.id()), String::from)
 }
 
 impl<S: Subscriber> Layer<S> for TraceFile {
@@ -203,8 +236,11 @@ impl<S: Subscriber> Layer<S> for TraceFile {
         let mut fields = Fields::default();
         attributes.record(&mut fields);
         let mut writer = self.writer();
-        let span =
-            OpenSpan { name: attributes.metadata().name(), start: writer.began.elapsed(), fields };
+        let span = OpenSpan {
+            name: attributes.metadata().name(),
+            start: writer.began.elapsed(),
+            fields,
+        };
         writer.open.insert(id.clone(), span);
     }
 
@@ -224,10 +260,20 @@ impl<S: Subscriber> Layer<S> for TraceFile {
 
     fn on_close(&self, id: Id, _: Context<S>) {
         let mut writer = self.writer();
-        let Some(OpenSpan { name, start, fields }) = writer.open.remove(&id) else { return };
+        let Some(OpenSpan {
+            name,
+            start,
+            fields,
+        }) = writer.open.remove(&id)
+        else {
+            return;
+        };
         let length = writer.began.elapsed() - start;
         let tracks = match fields.0.get("devices").and_then(Value::as_array) {
-            Some(devices) => devices.iter().map(|device| format!("device {device}")).collect(),
+            Some(devices) => devices
+                .iter()
+                .map(|device| format!("device {device}"))
+                .collect(),
             None => vec![this_thread()],
         };
         for track in tracks {
@@ -248,7 +294,10 @@ impl Visit for Fields {
     /// Numbers, flags and lists of them print as JSON does.
     fn record_debug(&mut self, field: &Field, value: &dyn Debug) {
         let text = format!("{value:?}");
-        self.0.insert(field.name().into(), serde_json::from_str(&text).unwrap_or(text.into()));
+        self.0.insert(
+            field.name().into(),
+            serde_json::from_str(&text).unwrap_or(text.into()),
+        );
     }
 }
 
@@ -260,7 +309,9 @@ pub struct DeviceOps<'a> {
 
 impl Drop for DeviceOps<'_> {
     fn drop(&mut self) {
-        let Some(profiler) = self.profiler.take() else { return };
+        let Some(profiler) = self.profiler.take() else {
+            return;
+        };
         let ops = profiler.finish();
         let mut writer = self.trace.writer();
         match ops {

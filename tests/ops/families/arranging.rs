@@ -5,14 +5,23 @@ use traxel::DType::{Bool, F32, I32};
 use traxel::Tensor;
 use traxel::ops::PadMode;
 
-const MODES: [PadMode; 4] = [PadMode::Edge, PadMode::Reflect, PadMode::Symmetric, PadMode::Wrap];
+const MODES: [PadMode; 4] = [
+    PadMode::Edge,
+    PadMode::Reflect,
+    PadMode::Symmetric,
+    PadMode::Wrap,
+];
 
 pub fn ops() -> Vec<Op> {
     vec![
         op("pad", |[x, value]| x.pad([(1, 0), (2, 3)], value)),
         op("pad/one pair", |[x]| x.pad([(0, 2)], 0)),
-        op("pad_with", |[x]| MODES.map(|mode| x.pad_with([(0, 2), (3, 1)], mode))),
-        op("pad_with/long", |[x]| MODES.map(|mode| x.pad_with([(7, 12)], mode))),
+        op("pad_with", |[x]| {
+            MODES.map(|mode| x.pad_with([(0, 2), (3, 1)], mode))
+        }),
+        op("pad_with/long", |[x]| {
+            MODES.map(|mode| x.pad_with([(7, 12)], mode))
+        }),
         op("tile", |[x]| (x.tile([2]), x.tile([2, 1, 3]))),
         op("repeat", |[x]| (x.repeat(3, -1), x.repeat(0, 0))),
         op("roll", |[x]| (x.roll(1, -1), x.roll(-7, 0))),
@@ -26,10 +35,18 @@ pub fn ops() -> Vec<Op> {
         op("trace", |[x]| x.trace()),
         op("diag", |[x]| x.diag()),
         op("eye", |[x]| {
-            (x.matmul(&Tensor::eye(4, F32)), Tensor::eye(2, Bool), Tensor::eye(0, F32))
+            (
+                x.matmul(&Tensor::eye(4, F32)),
+                Tensor::eye(2, Bool),
+                Tensor::eye(0, F32),
+            )
         }),
         op("linspace", |[x]| x + Tensor::linspace(-1.0, 2.0, 5, F32)),
-        op("linspace/short", |[]| [0, 1, 2].map(|n| Tensor::linspace(3.0, 9.0, n, F32))),
-        op("linspace/integers", |[]| Tensor::linspace(-3.0, 7.0, 5, I32)),
+        op("linspace/short", |[]| {
+            [0, 1, 2].map(|n| Tensor::linspace(3.0, 9.0, n, F32))
+        }),
+        op("linspace/integers", |[]| {
+            Tensor::linspace(-3.0, 7.0, 5, I32)
+        }),
     ]
 }

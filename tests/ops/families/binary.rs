@@ -37,7 +37,9 @@ pub fn ops() -> Vec<Op> {
         op("logical_or", |[x, y]| x.logical_or(y)),
         op("logical_xor", |[x, y]| x.logical_xor(y)),
         op("select", |[c, x, y]| c.select(x, y)),
-        op("select/scalars", |[c, x]| (c.select(x, 0.5), c.select(1, 0) * x)),
+        op("select/scalars", |[c, x]| {
+            (c.select(x, 0.5), c.select(1, 0) * x)
+        }),
         op("clip", |[x, low, high]| x.clip(low, high)),
         op("clip/scalars", |[x]| x.clip(0, 3)),
         op("add/assign", |[x, y]| assigned(x.clone(), y)),

@@ -36,9 +36,15 @@ pub fn ops() -> Vec<Op> {
         op("conj", |[z]| z.conj()),
         op("angle", |[z]| z.angle()),
         op("adjoint", |[z]| z.adjoint()),
-        op("functions of complex numbers", |[z]| FUNCTIONS.map(|f| f(z))),
-        op("functions of complex numbers/branch cuts", |[z]| FUNCTIONS.map(|f| f(z))),
-        op("functions of complex numbers/others", |[z]| (z.abs(), z.rsqrt(), z.logistic(), -z)),
+        op("functions of complex numbers", |[z]| {
+            FUNCTIONS.map(|f| f(z))
+        }),
+        op("functions of complex numbers/branch cuts", |[z]| {
+            FUNCTIONS.map(|f| f(z))
+        }),
+        op("functions of complex numbers/others", |[z]| {
+            (z.abs(), z.rsqrt(), z.logistic(), -z)
+        }),
         op("functions of complex numbers/edges", |[z]| {
             (z.abs(), z.is_finite(), z.is_nan(), z.cast(DType::Bool))
         }),
@@ -47,11 +53,23 @@ pub fn ops() -> Vec<Op> {
             [z + y, z - y, z * y, z / y, z.pow(3), z.pow(-2), z.equal(y)]
         }),
         op("complex arithmetic/powers", |[z, y]| (z.pow(y), z.pow(0.5))),
-        op("complex arithmetic/Rust numbers", |[x]| (x * TURN, T::from(TURN).exp() * 0.7 * x)),
-        op("complex reductions", |[z]| {
-            [z.sum(0), z.prod(1), z.mean(..), z.var(1), z.std(..), z.norm(..), z.cumsum(1)]
+        op("complex arithmetic/Rust numbers", |[x]| {
+            (x * TURN, T::from(TURN).exp() * 0.7 * x)
         }),
-        op("complex products", |[z, y]| (z.matmul(&y.t()), einsum("ij,ij", [z, y]), z.trace())),
+        op("complex reductions", |[z]| {
+            [
+                z.sum(0),
+                z.prod(1),
+                z.mean(..),
+                z.var(1),
+                z.std(..),
+                z.norm(..),
+                z.cumsum(1),
+            ]
+        }),
+        op("complex products", |[z, y]| {
+            (z.matmul(&y.t()), einsum("ij,ij", [z, y]), z.trace())
+        }),
         op("complex indexing", |[z, i]| {
             [
                 z.index(i),

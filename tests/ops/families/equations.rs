@@ -23,9 +23,15 @@ pub fn ops() -> Vec<Op> {
             let square = |x: Tensor| x.square() - c;
             traxel::transforms::root_with_residual(square, c.ones_like(), &tight().most_steps(1)).1
         }),
-        op("custom_root", |[c]| custom_root(|x: Tensor| x.square() - c, c.stop_gradient().sqrt())),
+        op("custom_root", |[c]| {
+            custom_root(|x: Tensor| x.square() - c, c.stop_gradient().sqrt())
+        }),
         op("fixed_point", |[a, b]| {
-            fixed_point(|x: Tensor| (a.matmul(&x) / 6 + b).tanh(), b.zeros_like(), &tight())
+            fixed_point(
+                |x: Tensor| (a.matmul(&x) / 6 + b).tanh(),
+                b.zeros_like(),
+                &tight(),
+            )
         }),
         op("fixed_point_with_residual", |[b]| {
             let halve = |x: Tensor| x / 2 + b;
@@ -44,8 +50,12 @@ pub fn ops() -> Vec<Op> {
                 |x| &x * 2 + (x * w).sin(),
             )
         }),
-        op("jacfwd_tree", |[x, y]| jacfwd_tree(pair)([x.clone(), y.clone()])),
-        op("jacrev_tree", |[x, y]| jacrev_tree(pair)([x.clone(), y.clone()])),
+        op("jacfwd_tree", |[x, y]| {
+            jacfwd_tree(pair)([x.clone(), y.clone()])
+        }),
+        op("jacrev_tree", |[x, y]| {
+            jacrev_tree(pair)([x.clone(), y.clone()])
+        }),
         op("hessian_tree", |[x, y]| {
             hessian_tree(|both| pair(both)[0].prod(..))([x.clone(), y.clone()])
         }),
@@ -68,7 +78,11 @@ fn tight() -> SolverOptions {
 }
 
 fn cg(a: &Tensor, b: &Tensor) -> Tensor {
-    linalg::cg(|x: Tensor| a.matmul(&a.adjoint().matmul(&x)) + x, b.clone(), &tight())
+    linalg::cg(
+        |x: Tensor| a.matmul(&a.adjoint().matmul(&x)) + x,
+        b.clone(),
+        &tight(),
+    )
 }
 
 fn pair([x, y]: [Tensor; 2]) -> [Tensor; 2] {
@@ -92,12 +106,17 @@ fn cube_root() -> CustomOp {
 /// Each rule captures a traced value that its function does not.
 fn steep(x: &Tensor, w: &Tensor) -> [Tensor; 2] {
     let value = |w: Tensor| move |x: Tensor| (x * &w).sin();
-    let ([first, second], slope) = ([w, w].map(Tensor::clone), w * 3);
+    let [first, second] = [w, w].map(Tensor::clone);
+    let slope = w * 3;
     let kept = slope.clone();
     [
-        custom_jvp(value(w.clone()), move |x, dx| ((x * &first).sin(), dx * &slope))(x.clone()),
-        custom_vjp(value(w.clone()), move |x| ((x * &second).sin(), ()), move |(), dy| dy * &kept)(
-            x.clone(),
-        ),
+        custom_jvp(value(w.clone()), move |x, dx| {
+            ((x * &first).sin(), dx * &slope)
+        })(x.clone()),
+        custom_vjp(
+            value(w.clone()),
+            move |x| ((x * &second).sin(), ()),
+            move |(), dy| dy * &kept,
+        )(x.clone()),
     ]
 }

@@ -32,7 +32,9 @@ pub fn ops() -> Vec<Op> {
         op("acosh", |[x]| x.acosh()),
         op("atanh", |[x]| x.atanh()),
         op("nan_to_num", |[x]| x.nan_to_num()),
-        op("nan_to_num/the others at the edges", |[x]| UNARY.map(|f| f(x))),
+        op("nan_to_num/the others at the edges", |[x]| {
+            UNARY.map(|f| f(x))
+        }),
         op("logaddexp", |[x, y]| x.logaddexp(y)),
         op("logaddexp/edges", |[x, y]| x.logaddexp(y)),
         op("hypot", |[x, y]| x.hypot(y)),

@@ -30,17 +30,29 @@ pub fn ops() -> Vec<Op> {
         op("nn::log_softmax", |[x]| log_softmax(x, -1)),
         op("nn::log_softmax/all", |[x]| log_softmax(x, ..)),
         op("nn::one_hot", |[x]| one_hot(x, 4, DType::F32)),
-        op("nn::one_hot/many", |[x]| one_hot(x, 300, DType::Bool).sum(-1)),
-        op("nn::conv", |[x, k]| conv(x, k, &ConvOptions::new().padding(Same))),
+        op("nn::one_hot/many", |[x]| {
+            one_hot(x, 300, DType::Bool).sum(-1)
+        }),
+        op("nn::conv", |[x, k]| {
+            conv(x, k, &ConvOptions::new().padding(Same))
+        }),
         op("nn::conv/valid", |[x, k]| conv(x, k, &ConvOptions::new())),
-        op("nn::conv/3x3", |[x, k]| conv(x, k, &ConvOptions::new().padding(Same))),
+        op("nn::conv/3x3", |[x, k]| {
+            conv(x, k, &ConvOptions::new().padding(Same))
+        }),
         op("nn::conv, strided", |[x, k]| {
             conv(x, k, &ConvOptions::new().stride([2, 3]).padding(Same))
         }),
         op("nn::conv, strided/padded", |[x, k]| {
-            conv(x, k, &ConvOptions::new().stride(3).padding(Explicit(vec![(4, 1)])))
+            conv(
+                x,
+                k,
+                &ConvOptions::new().stride(3).padding(Explicit(vec![(4, 1)])),
+            )
         }),
-        op("nn::conv, dilated", |[x, k]| conv(x, k, &ConvOptions::new().dilation(2).padding(Same))),
+        op("nn::conv, dilated", |[x, k]| {
+            conv(x, k, &ConvOptions::new().dilation(2).padding(Same))
+        }),
         op("nn::conv, dilated/input", |[x, k]| {
             conv(
                 x,
@@ -52,12 +64,26 @@ pub fn ops() -> Vec<Op> {
                     .padding(Explicit(vec![(1, 2)])),
             )
         }),
-        op("nn::conv, grouped", |[x, k]| conv(x, k, &ConvOptions::new().groups(2))),
+        op("nn::conv, grouped", |[x, k]| {
+            conv(x, k, &ConvOptions::new().groups(2))
+        }),
         op("nn::conv, NCHW", |[x, k]| {
-            conv(x, k, &ConvOptions::new().layout("NCHW", "OIHW", "NCHW").stride([2, 1]))
+            conv(
+                x,
+                k,
+                &ConvOptions::new()
+                    .layout("NCHW", "OIHW", "NCHW")
+                    .stride([2, 1]),
+            )
         }),
         op("nn::conv, NCHW/scrambled", |[x, k]| {
-            conv(x, k, &ConvOptions::new().layout("HCNW", "WOIH", "CWHN").stride([2, 1]))
+            conv(
+                x,
+                k,
+                &ConvOptions::new()
+                    .layout("HCNW", "WOIH", "CWHN")
+                    .stride([2, 1]),
+            )
         }),
         op("nn::conv_transpose", |[x, k]| {
             conv_transpose(x, k, &ConvOptions::new().stride(2).padding(Same))
@@ -66,32 +92,53 @@ pub fn ops() -> Vec<Op> {
             conv_transpose(x, k, &ConvOptions::new().stride([1, 3]))
         }),
         op("nn::conv_transpose/dilated", |[x, k]| {
-            conv_transpose(x, k, &ConvOptions::new().stride(2).dilation(2).padding(Same))
+            conv_transpose(
+                x,
+                k,
+                &ConvOptions::new().stride(2).dilation(2).padding(Same),
+            )
         }),
         op("nn::conv_transpose/cut", |[x, k]| {
-            conv_transpose(x, k, &ConvOptions::new().stride(2).padding(Explicit(vec![(1, 4)])))
+            conv_transpose(
+                x,
+                k,
+                &ConvOptions::new().stride(2).padding(Explicit(vec![(1, 4)])),
+            )
         }),
         op("nn::conv_transpose/as PyTorch", |[x, k]| {
             conv_transpose(
                 x,
                 k,
-                &ConvOptions::new().stride(2).layout("NCHW", "OIHW", "NCHW").transpose_kernel(true),
+                &ConvOptions::new()
+                    .stride(2)
+                    .layout("NCHW", "OIHW", "NCHW")
+                    .transpose_kernel(true),
             )
         }),
         op("nn::conv_transpose/grouped", |[x, k]| {
             conv_transpose(
                 x,
                 k,
-                &ConvOptions::new().stride(2).padding(Same).groups(2).transpose_kernel(true),
+                &ConvOptions::new()
+                    .stride(2)
+                    .padding(Same)
+                    .groups(2)
+                    .transpose_kernel(true),
             )
         }),
         op("nn::max_pool", |[x]| max_pool(x, &PoolOptions::new([2, 2]))),
-        op("nn::max_pool/nan", |[x]| max_pool(x, &PoolOptions::new([2]))),
+        op("nn::max_pool/nan", |[x]| {
+            max_pool(x, &PoolOptions::new([2]))
+        }),
         op("nn::max_pool/overlapping", |[x]| {
             max_pool(x, &PoolOptions::new([3, 3]).stride(2).padding(Same))
         }),
-        op("nn::max_pool/dilated", |[x]| max_pool(x, &PoolOptions::new([2]).stride(1).dilation(3))),
-        op("nn::max_pool/NCHW", |[x]| max_pool(x, &PoolOptions::new([2, 1]).layout("NCHW"))),
+        op("nn::max_pool/dilated", |[x]| {
+            max_pool(x, &PoolOptions::new([2]).stride(1).dilation(3))
+        }),
+        op("nn::max_pool/NCHW", |[x]| {
+            max_pool(x, &PoolOptions::new([2, 1]).layout("NCHW"))
+        }),
         op("nn::max_pool/no batch", |[x]| {
             max_pool(x, &PoolOptions::new([2]).padding(Explicit(vec![(1, 0)])))
         }),
@@ -100,8 +147,16 @@ pub fn ops() -> Vec<Op> {
             avg_pool(x, &PoolOptions::new([3]).stride(2).padding(Same))
         }),
         op("nn::avg_pool/inside", |[x]| {
-            avg_pool(x, &PoolOptions::new([3, 2]).stride(1).padding(Same).count_padding(false))
+            avg_pool(
+                x,
+                &PoolOptions::new([3, 2])
+                    .stride(1)
+                    .padding(Same)
+                    .count_padding(false),
+            )
         }),
-        op("nn::avg_pool/dilated", |[x]| avg_pool(x, &PoolOptions::new([2]).dilation(3))),
+        op("nn::avg_pool/dilated", |[x]| {
+            avg_pool(x, &PoolOptions::new([2]).dilation(3))
+        }),
     ]
 }

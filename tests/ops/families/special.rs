@@ -1,4 +1,5 @@
-//! Special functions, and the logarithms of densities. Those in `f32` are compared with JAX in `f64`.
+//! Special functions, and the logarithms of densities. Those in `f32` are compared with JAX in
+//! `f64`.
 
 use crate::case::{Op, op};
 use traxel::{DType, Tensor as T, nn, stats};
@@ -19,15 +20,27 @@ pub fn ops() -> Vec<Op> {
         op("betaln", |[a, b]| a.betaln(b)),
         op("gammainc", |[a, x]| a.gammainc(x)),
         op("gammaincc", |[a, x]| a.gammaincc(x)),
-        op("betainc", |[x]| T::from(2.5).betainc(T::from(vec![0.3f32, 1.0, 2.0, 7.5, 12.0]), x)),
-        op("stats::norm::logpdf", |[x, mean, scale]| stats::norm::logpdf(x, mean, scale)),
-        op("stats::gamma::logpdf", |[x, a, scale]| stats::gamma::logpdf(x, a, scale)),
-        op("stats::beta::logpdf", |[x, a, b]| stats::beta::logpdf(x, a, b)),
+        op("betainc", |[x]| {
+            T::from(2.5).betainc(T::from(vec![0.3f32, 1.0, 2.0, 7.5, 12.0]), x)
+        }),
+        op("stats::norm::logpdf", |[x, mean, scale]| {
+            stats::norm::logpdf(x, mean, scale)
+        }),
+        op("stats::gamma::logpdf", |[x, a, scale]| {
+            stats::gamma::logpdf(x, a, scale)
+        }),
+        op("stats::beta::logpdf", |[x, a, b]| {
+            stats::beta::logpdf(x, a, b)
+        }),
         op("stats::t::logpdf", |[x, freedom, centre, scale]| {
             stats::t::logpdf(x, freedom, centre, scale)
         }),
-        op("stats::poisson::logpmf", |[k, rate]| stats::poisson::logpmf(k, rate)),
-        op("stats::binom::logpmf", |[k, p]| stats::binom::logpmf(k, 30, p)),
+        op("stats::poisson::logpmf", |[k, rate]| {
+            stats::poisson::logpmf(k, rate)
+        }),
+        op("stats::binom::logpmf", |[k, p]| {
+            stats::binom::logpmf(k, 30, p)
+        }),
         op("stats::dirichlet::logpdf", |[x, alpha]| {
             stats::dirichlet::logpdf(&nn::softmax(x, -1), alpha)
         }),

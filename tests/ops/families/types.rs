@@ -13,7 +13,9 @@ pub fn ops() -> Vec<Op> {
         op("cast/promote_types", |[]| {
             pairs(|a, b| Tensor::new::<f32>(&[], [0]).cast(promote_types(a, b)))
         }),
-        op("cast/promotion", |[]| pairs(|a, b| Tensor::zeros([0], a) * Tensor::zeros([0], b))),
+        op("cast/promotion", |[]| {
+            pairs(|a, b| Tensor::zeros([0], a) * Tensor::zeros([0], b))
+        }),
         op("cast/weak scalars", |[x]| (x + 1, x * 0.1, x + true)),
         op("cast/weak int64", |[x]| x + (1i64 << 40)),
         op("cast/stays weak", |[x]| {
@@ -26,12 +28,18 @@ pub fn ops() -> Vec<Op> {
         op("cast/no longer weak", |[x]| {
             (Tensor::from(2.0).cast(F32) * x, Tensor::scalar(2i32) * x)
         }),
-        op("cast/64 bits to floats", |[x]| (x.sqrt(), x / 2, x.mean(..))),
+        op("cast/64 bits to floats", |[x]| {
+            (x.sqrt(), x / 2, x.mean(..))
+        }),
         op("bitcast", |[x]| x.bitcast(U32)),
         op("bitcast/16 bits", |[x]| x.bitcast(Bf16)),
         op("stop_gradient", |[x]| x * x.stop_gradient()),
-        op("zeros", |[]| (Tensor::zeros([2, 3], F32), Tensor::zeros([], Bool))),
-        op("ones", |[]| (Tensor::ones([2], U8), Tensor::ones([0, 2], F16))),
+        op("zeros", |[]| {
+            (Tensor::zeros([2, 3], F32), Tensor::zeros([], Bool))
+        }),
+        op("ones", |[]| {
+            (Tensor::ones([2], U8), Tensor::ones([0, 2], F16))
+        }),
         op("full", |[x]| Tensor::full([2, 5], x, F32)),
         op("full/scalar", |[]| Tensor::full([2], 2.7, I8)),
         op("zeros_like", |[x]| x.zeros_like()),
@@ -47,5 +55,8 @@ fn each_type(x: &Tensor) -> Vec<Tensor> {
 }
 
 fn pairs(f: fn(DType, DType) -> Tensor) -> Vec<Tensor> {
-    DType::ALL.iter().flat_map(|&a| DType::ALL.iter().map(move |&b| f(a, b))).collect()
+    DType::ALL
+        .iter()
+        .flat_map(|&a| DType::ALL.iter().map(move |&b| f(a, b)))
+        .collect()
 }

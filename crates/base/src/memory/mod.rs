@@ -81,7 +81,11 @@ impl Controller {
         // In version 1 this also covers ancestors that a container cannot see.
         let inherited = number(&stat, "hierarchical_memory_limit");
         let limit = value(self.limit).into_iter().chain(inherited).min()?;
-        let cache: u64 = self.reclaimable.iter().filter_map(|key| number(&stat, key)).sum();
+        let cache: u64 = self
+            .reclaimable
+            .iter()
+            .filter_map(|key| number(&stat, key))
+            .sum();
         let used = value(self.usage).unwrap_or(0).saturating_sub(cache);
         (limit < UNLIMITED).then(|| limit.saturating_sub(used))
     }
@@ -108,7 +112,10 @@ fn under_cgroups(root: &Path, mount: &str, groups: &str) -> Option<u64> {
     let mount_point = fields.next()?;
     let top: PathBuf = root.join(mount_point.trim_start_matches('/'));
     let below = group.strip_prefix(subtree).unwrap_or(Path::new(""));
-    below.ancestors().filter_map(|group| controller.room(&top.join(group))).min()
+    below
+        .ancestors()
+        .filter_map(|group| controller.room(&top.join(group)))
+        .min()
 }
 
 /// A file that is not there sets no limit.
@@ -123,5 +130,11 @@ fn kibibytes(text: &str, key: &str) -> Option<u64> {
 
 /// The number after `key` at the start of a line. Words such as `max` and `unlimited` give `None`.
 fn number(text: &str, key: &str) -> Option<u64> {
-    text.lines().find_map(|line| line.strip_prefix(key)?.split_whitespace().next()?.parse().ok())
+    text.lines().find_map(|line| {
+        line.strip_prefix(key)?
+            .split_whitespace()
+            .next()?
+            .parse()
+            .ok()
+    })
 }

@@ -7,8 +7,13 @@ use traxel_base::show_bytes;
 use traxel_hlo::{HloInstructionProto, HloModuleProto, ShapeProto, dtype_of, type_name};
 use traxel_ir::show_dims;
 
-const KINDS: [&str; 5] =
-    ["all-gather", "all-reduce", "reduce-scatter", "all-to-all", "collective-permute"];
+const KINDS: [&str; 5] = [
+    "all-gather",
+    "all-reduce",
+    "reduce-scatter",
+    "all-to-all",
+    "collective-permute",
+];
 
 /// A smaller array is not worth a warning.
 const NOTABLE_BYTES: u64 = 1 << 20;
@@ -16,8 +21,16 @@ const NOTABLE_BYTES: u64 = 1 << 20;
 /// The ops for which a gather is what the user wrote.
 const ASKED: [&str; 3] = ["all_gather", "device_put", "shard_map"];
 /// The ops for which a weight that is kept in slices is gathered on purpose.
-const READ_WEIGHTS: [&str; 8] =
-    ["dot", "conv", "conv_input_grad", "gather", "convert", "transpose", "pmap", "checkpoint"];
+const READ_WEIGHTS: [&str; 8] = [
+    "dot",
+    "conv",
+    "conv_input_grad",
+    "gather",
+    "convert",
+    "transpose",
+    "pmap",
+    "checkpoint",
+];
 
 /// One instruction that is a collective.
 pub(super) struct Collective<'a> {
@@ -43,7 +56,9 @@ impl<'a> Origin<'a> {
     /// The ops' names. Each has its scopes before it, and XLA writes merged ones as `(a:b)`.
     fn ops(self) -> impl Iterator<Item = &'a str> {
         let merged = self.op_name.trim_matches(['(', ')']);
-        merged.split([':', ';']).filter_map(|op| op.rsplit('/').next())
+        merged
+            .split([':', ';'])
+            .filter_map(|op| op.rsplit('/').next())
     }
 
     fn location(self) -> String {
@@ -63,12 +78,17 @@ struct Calls<'a> {
 
 /// The collectives that a call of `module` runs, on this many `devices` in all.
 pub(super) fn find(module: &HloModuleProto, devices: usize) -> Vec<Collective<'_>> {
-    let entry = Calls { times: 1, caller: Origin::default() };
+    let entry = Calls {
+        times: 1,
+        caller: Origin::default(),
+    };
     let mut calls = HashMap::from([(module.entry_computation_id, entry)]);
     let mut found = Vec::new();
     // A computation comes before its callers, so from the end it is known how often each runs.
     for computation in module.computations.iter().rev() {
-        let Some(&Calls { times, caller }) = calls.get(&computation.id) else { continue };
+        let Some(&Calls { times, caller }) = calls.get(&computation.id) else {
+            continue;
+        };
         let mut origins = HashMap::new();
         for instruction in &computation.instructions {
             let own = origin_of(instruction, &origins);
@@ -83,7 +103,13 @@ pub(super) fn find(module: &HloModuleProto, devices: usize) -> Vec<Collective<'_
             }
             if let Some((kind, results)) = as_collective(instruction) {
                 let devices = instruction.group_size().unwrap_or(devices);
-                found.push(Collective { kind, arrays: results.arrays(), devices, times, origin });
+                found.push(Collective {
+                    kind,
+                    arrays: results.arrays(),
+                    devices,
+                    times,
+                    origin,
+                });
             }
         }
     }
@@ -103,7 +129,9 @@ fn origin_of<'a>(
         }
     }
     if origin.place.is_none() {
-        origin.place = instruction.local_operand_ids().find_map(|id| earlier.get(&id)?.place);
+        origin.place = instruction
+            .local_operand_ids()
+            .find_map(|id| earlier.get(&id)?.place);
     }
     origin
 }
@@ -145,18 +173,37 @@ fn bytes(array: &ShapeProto) -> u64 {
 /// The like collectives of each line together, with those that move the most first.
 pub(super) fn costs(collectives: &[Collective]) -> Vec<CollectiveCost> {
     let mut counts = BTreeMap::<_, u64>::new();
-    for &Collective { kind, ref arrays, devices, times, origin } in collectives {
-        let mut total = arrays.iter().copied().map(bytes).fold(0, u64::saturating_add);
+    for &Collective {
+        kind,
+        ref arrays,
+        devices,
+        times,
+        origin,
+    } in collectives
+    {
+        let mut total = arrays
+            .iter()
+            .copied()
+            .map(bytes)
+            .fold(0, u64::saturating_add);
         // Of a reduce-scatter, it is the operand that is whole.
         if kind == "reduce-scatter" {
             total = total.saturating_mul(devices as u64);
         }
-        let count = counts.entry((origin.location(), kind, devices, total)).or_default();
+        let count = counts
+            .entry((origin.location(), kind, devices, total))
+            .or_default();
         *count = count.saturating_add(times);
     }
     let mut costs = Vec::new();
     for ((location, kind, devices, bytes), times) in counts {
-        costs.push(CollectiveCost { kind: kind.into(), location, devices, bytes, times });
+        costs.push(CollectiveCost {
+            kind: kind.into(),
+            location,
+            devices,
+            bytes,
+            times,
+        });
     }
     costs.sort_by_key(|cost| Reverse(cost.bytes.saturating_mul(cost.times)));
     costs
@@ -166,7 +213,10 @@ pub(super) fn costs(collectives: &[Collective]) -> Vec<CollectiveCost> {
 /// elements in the largest sharded parameter.
 pub(super) fn gather_warnings(collectives: &[Collective], largest_param: u64) -> Vec<String> {
     let mut warnings = Vec::new();
-    for gather in collectives.iter().filter(|collective| collective.kind == "all-gather") {
+    for gather in collectives
+        .iter()
+        .filter(|collective| collective.kind == "all-gather")
+    {
         let is_asked = gather.origin.ops().any(|op| ASKED.contains(&op));
         let reads_weights = gather.origin.ops().any(|op| READ_WEIGHTS.contains(&op));
         for array in &gather.arrays {
@@ -188,7 +238,11 @@ fn gather_warning(gather: &Collective, array: &ShapeProto) -> String {
     let dims = show_dims(&array.dimensions);
     let size = show_bytes(bytes(array));
     let devices = gather.devices;
-    let op = gather.origin.ops().find(|op| !op.is_empty()).unwrap_or("result");
+    let op = gather
+        .origin
+        .ops()
+        .find(|op| !op.is_empty())
+        .unwrap_or("result");
     let location = gather.origin.location();
     format!(
         "{element}{dims}, {size}, is gathered on each of {devices} devices for the {op} at \
@@ -203,11 +257,19 @@ mod tests {
     use traxel_hlo::{HloComputationProto, OpMetadata, ReplicaGroup, TUPLE};
 
     fn f32s(count: i64) -> ShapeProto {
-        ShapeProto { element_type: 11, dimensions: vec![count], ..Default::default() }
+        ShapeProto {
+            element_type: 11,
+            dimensions: vec![count],
+            ..Default::default()
+        }
     }
 
     fn tuple(tuple_shapes: Vec<ShapeProto>) -> ShapeProto {
-        ShapeProto { element_type: TUPLE, tuple_shapes, ..Default::default() }
+        ShapeProto {
+            element_type: TUPLE,
+            tuple_shapes,
+            ..Default::default()
+        }
     }
 
     fn instruction(opcode: &str, shape: ShapeProto, callees: &[i64]) -> HloInstructionProto {
@@ -220,16 +282,24 @@ mod tests {
     }
 
     fn at_line(source_line: u32, instruction: HloInstructionProto) -> HloInstructionProto {
-        let metadata =
-            OpMetadata { op_name: "a/sin".into(), source_file: "f.rs".into(), source_line };
-        HloInstructionProto { metadata: Some(metadata), ..instruction }
+        let metadata = OpMetadata {
+            op_name: "a/sin".into(),
+            source_file: "f.rs".into(),
+            source_line,
+        };
+        HloInstructionProto {
+            metadata: Some(metadata),
+            ..instruction
+        }
     }
 
     /// A GPU's module, whose collectives are started and then waited for.
     #[test]
     fn an_asynchronous_collective_counts_once_for_each_turn_with_its_results_alone() {
         let mut scatter = instruction("reduce-scatter", f32s(8), &[]);
-        scatter.replica_groups = vec![ReplicaGroup { replica_ids: vec![0, 1] }];
+        scatter.replica_groups = vec![ReplicaGroup {
+            replica_ids: vec![0, 1],
+        }];
         let start = at_line(7, instruction("async-start", tuple(vec![]), &[0]));
         let done = instruction("async-done", f32s(8), &[0]);
 
@@ -241,19 +311,35 @@ mod tests {
         let mut gather = instruction("all-gather-start", both, &[]);
         gather.operand_ids = vec![1];
 
-        let bodies = [vec![scatter], vec![start, done], vec![], vec![turns, sine, gather]];
-        let computation =
-            |(id, instructions)| HloComputationProto { id, instructions, ..Default::default() };
+        let bodies = [
+            vec![scatter],
+            vec![start, done],
+            vec![],
+            vec![turns, sine, gather],
+        ];
+        let computation = |(id, instructions)| HloComputationProto {
+            id,
+            instructions,
+            ..Default::default()
+        };
         let computations = (0..).zip(bodies).map(computation).collect();
-        let module = HloModuleProto { computations, entry_computation_id: 3, ..Default::default() };
+        let module = HloModuleProto {
+            computations,
+            entry_computation_id: 3,
+            ..Default::default()
+        };
 
         let found = find(&module, 4);
         let costs = costs(&found);
-        let rows =
-            costs.iter().map(|it| (&*it.kind, &*it.location, it.devices, it.bytes, it.times));
+        let rows = costs
+            .iter()
+            .map(|it| (&*it.kind, &*it.location, it.devices, it.bytes, it.times));
         assert_eq!(
             Vec::from_iter(rows),
-            [("all-gather", "f.rs:9", 4, 1 << 20, 1), ("reduce-scatter", "f.rs:7", 2, 64, 5)]
+            [
+                ("all-gather", "f.rs:9", 4, 1 << 20, 1),
+                ("reduce-scatter", "f.rs:7", 2, 64, 5)
+            ]
         );
         let warnings = gather_warnings(&found, 0);
         assert!(matches!(&warnings[..], [only] if only.starts_with("f32[262144], ")));

@@ -3,7 +3,9 @@
 use traxel_ir::{Access, ConvRole, Instruction, Program, Storage, Type, Work};
 
 fn product(sizes: impl IntoIterator<Item = usize>) -> u64 {
-    sizes.into_iter().fold(1, |all, size| all.saturating_mul(size as u64))
+    sizes
+        .into_iter()
+        .fold(1, |all, size| all.saturating_mul(size as u64))
 }
 
 /// A sum that saturates.
@@ -17,9 +19,14 @@ pub(super) fn size(ty: &Type) -> u64 {
 }
 
 pub(super) fn flops(program: &Program, instruction: &Instruction) -> u64 {
-    let Instruction { op, args, results, .. } = instruction;
+    let Instruction {
+        op, args, results, ..
+    } = instruction;
     let arg = |index: usize| program.ty(args[index]);
-    let Some(result) = results.first().map(|&y| program.ty(y)).filter(|y| y.dtype.is_inexact())
+    let Some(result) = results
+        .first()
+        .map(|&y| program.ty(y))
+        .filter(|y| y.dtype.is_inexact())
     else {
         return 0;
     };
@@ -45,7 +52,11 @@ pub(super) fn flops(program: &Program, instruction: &Instruction) -> u64 {
         }
         // The usual 5 n log2 n for each complex transform, and half of that for a real one.
         Work::Fft(fft) => {
-            let depth: f64 = fft.lengths.iter().map(|&length| (length.max(1) as f64).log2()).sum();
+            let depth: f64 = fft
+                .lengths
+                .iter()
+                .map(|&length| (length.max(1) as f64).log2())
+                .sum();
             let is_real = !result.dtype.is_complex() || !arg(0).dtype.is_complex();
             let points = result.count().max(arg(0).count()) as f64;
             (if is_real { 2.5 } else { 5.0 } * points * depth) as u64
@@ -54,7 +65,9 @@ pub(super) fn flops(program: &Program, instruction: &Instruction) -> u64 {
 }
 
 pub(super) fn bytes(program: &Program, instruction: &Instruction) -> u64 {
-    let Instruction { op, args, results, .. } = instruction;
+    let Instruction {
+        op, args, results, ..
+    } = instruction;
     let of = |vars: &[_]| total(vars.iter().map(|&var| size(program.ty(var))));
     let properties = op.properties();
     if properties.storage == Storage::View || op.control().is_some() {

@@ -13,7 +13,8 @@ pub struct Explanation {
     pub bytes: u64,
     /// The most memory that one device holds at once, the arguments included.
     pub peak_bytes: u64,
-    /// Whether `peak_bytes` is traxel's estimate, for want of a driver or devices, and not XLA's own plan.
+    /// Whether `peak_bytes` is traxel's estimate, for want of a driver or devices, and not XLA's
+    /// own plan.
     pub peak_is_estimate: bool,
     /// The GPU that `planning_for` named.
     pub gpu: Option<Gpu>,
@@ -21,9 +22,11 @@ pub struct Explanation {
     pub lines: Vec<LineCost>,
     /// The largest arrays that are held at the peak, by traxel's estimate.
     pub buffers: Vec<LiveBuffer>,
-    /// On a mesh, the arguments and then the results. With no devices to compile for, only the arguments.
+    /// On a mesh, the arguments and then the results. With no devices to compile for, only the
+    /// arguments.
     pub arrays: Vec<ShardedArray>,
-    /// What the devices and hosts exchange, with the largest total first. Without a compiler, only what hosts do.
+    /// What the devices and hosts exchange, with the largest total first. Without a compiler, only
+    /// what hosts do.
     pub collectives: Vec<CollectiveCost>,
     /// Known traps that the program has, each with its place and a fix.
     pub warnings: Vec<String>,

@@ -10,7 +10,11 @@ use std::collections::BTreeSet;
 use traxel_ir::{Instruction, Op, Program, Storage, Type, Var};
 
 fn buffer(origin: String, ty: &Type) -> LiveBuffer {
-    LiveBuffer { origin, ty: ty.to_string(), bytes: size(ty) }
+    LiveBuffer {
+        origin,
+        ty: ty.to_string(),
+        bytes: size(ty),
+    }
 }
 
 fn total(buffers: &[LiveBuffer]) -> u128 {
@@ -19,9 +23,18 @@ fn total(buffers: &[LiveBuffer]) -> u128 {
 
 pub(super) fn at_peak(program: &Program, params: &[Param], donated: &[bool]) -> Vec<LiveBuffer> {
     let types = program.param_types();
-    let reused = types.iter().zip(donated).filter(|(_, donated)| **donated).map(|(ty, _)| ty);
+    let reused = types
+        .iter()
+        .zip(donated)
+        .filter(|(_, donated)| **donated)
+        .map(|(ty, _)| ty);
     let mut buffers = made_at_peak(program, reused.collect());
-    buffers.extend(params.iter().zip(&types).map(|(param, ty)| buffer(param.path.clone(), ty)));
+    buffers.extend(
+        params
+            .iter()
+            .zip(&types)
+            .map(|(param, ty)| buffer(param.path.clone(), ty)),
+    );
     buffers
 }
 
@@ -45,10 +58,21 @@ struct Lifetimes {
 /// A result of one of the `reused` types goes into memory that the caller has counted.
 fn lifetimes(program: &Program, mut reused: Vec<&Type>) -> Lifetimes {
     let steps = program.instructions().len();
-    let mut uses = vec![Uses { last: 0, count: 0, are_fused: true }; program.var_count()];
+    let mut uses = vec![
+        Uses {
+            last: 0,
+            count: 0,
+            are_fused: true
+        };
+        program.var_count()
+    ];
     let mut is_stored = vec![true; program.var_count()];
     for result in program.results() {
-        uses[result.index()] = Uses { last: steps, count: 1, are_fused: false };
+        uses[result.index()] = Uses {
+            last: steps,
+            count: 1,
+            are_fused: false,
+        };
         if let Some(index) = reused.iter().position(|&ty| ty == program.ty(*result)) {
             reused.swap_remove(index);
             is_stored[result.index()] = false;
@@ -60,7 +84,11 @@ fn lifetimes(program: &Program, mut reused: Vec<&Type>) -> Lifetimes {
         let mut needs_operands_until = step;
         let mut is_fused = storage != Storage::Stored;
         for result in &instruction.results {
-            let Uses { last, count, are_fused } = uses[result.index()];
+            let Uses {
+                last,
+                count,
+                are_fused,
+            } = uses[result.index()];
             let has_one_fused_use = count == 1 && are_fused;
             if storage == Storage::View || (storage == Storage::Fusible && has_one_fused_use) {
                 is_stored[result.index()] = false;
@@ -107,9 +135,16 @@ fn made_at_peak(program: &Program, reused: Vec<&Type>) -> Vec<LiveBuffer> {
     }
     let describe = |(step, var): (usize, Var)| {
         let Instruction { op, source, .. } = &program.instructions()[step];
-        buffer(format!("{} at {}", name_for_user(op), place(source)), program.ty(var))
+        buffer(
+            format!("{} at {}", name_for_user(op), place(source)),
+            program.ty(var),
+        )
     };
-    live_at_peak.into_iter().map(describe).chain(inside_at_peak).collect()
+    live_at_peak
+        .into_iter()
+        .map(describe)
+        .chain(inside_at_peak)
+        .collect()
 }
 
 /// The most that any of an op's sub-programs holds, beside its results.
@@ -122,7 +157,9 @@ fn made_inside(op: &Op) -> Vec<LiveBuffer> {
         let results = body.results().iter().map(|&y| body.ty(y));
         made_at_peak(body, results.collect())
     });
-    peaks.max_by_key(|buffers| total(buffers)).unwrap_or_default()
+    peaks
+        .max_by_key(|buffers| total(buffers))
+        .unwrap_or_default()
 }
 
 /// To the user, a kernel is the op that it stands for.

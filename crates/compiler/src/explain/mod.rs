@@ -67,7 +67,10 @@ impl Plan {
         if let Some(module) = &xla.module {
             let found = collectives::find(module, devices);
             exchanges = collectives::costs(&found);
-            warnings.extend(collectives::gather_warnings(&found, self.largest_sharded_param()));
+            warnings.extend(collectives::gather_warnings(
+                &found,
+                self.largest_sharded_param(),
+            ));
         }
         // What goes through MPI is not in the module.
         if self.hosts() > 1 && !target.spans_hosts {
@@ -90,8 +93,14 @@ impl Plan {
 
     /// The most elements in a parameter of a program that XLA partitions.
     fn largest_sharded_param(&self) -> u64 {
-        let Form::Partitioned = self.placement.form else { return 0 };
-        self.param_types().iter().map(|ty| ty.count() as u64).max().unwrap_or(0)
+        let Form::Partitioned = self.placement.form else {
+            return 0;
+        };
+        self.param_types()
+            .iter()
+            .map(|ty| ty.count() as u64)
+            .max()
+            .unwrap_or(0)
     }
 
     /// The arguments and then the results, if the program is on a mesh that the user chose.
@@ -103,11 +112,19 @@ impl Plan {
         if !self.placement.is_committed {
             return Vec::new();
         }
-        let typed = params.iter().zip(self.param_types()).zip(&self.placement.params);
+        let typed = params
+            .iter()
+            .zip(self.param_types())
+            .zip(&self.placement.params);
         let arguments = typed.map(|((it, ty), sharding)| (it.path.clone(), ty, sharding.clone()));
         let describe = |(path, ty, sharding): (String, Type, Sharding)| {
             let bytes = cost::size(&sharding.block_type(&ty));
-            ShardedArray { path, ty: ty.to_string(), sharding, bytes }
+            ShardedArray {
+                path,
+                ty: ty.to_string(),
+                sharding,
+                bytes,
+            }
         };
         arguments.chain(results).map(describe).collect()
     }
@@ -115,7 +132,9 @@ impl Plan {
 
 /// The number of hosts that a collective spans, if it is over several.
 fn hosts_of(op: &Op) -> Option<usize> {
-    let Op::Collective { axis, .. } = op else { return None };
+    let Op::Collective { axis, .. } = op else {
+        return None;
+    };
     let is_over_hosts = match axis {
         Axis::Hosts { .. } => true,
         Axis::Named { name, .. } => **name == *HOSTS,
@@ -127,7 +146,12 @@ fn hosts_of(op: &Op) -> Option<usize> {
 fn across_hosts(program: &Program) -> Vec<CollectiveCost> {
     let mut costs = Vec::new();
     visit(program, 1, &mut |program, instruction, times| {
-        let Instruction { op, args, results, source } = instruction;
+        let Instruction {
+            op,
+            args,
+            results,
+            source,
+        } = instruction;
         if let Some(hosts) = hosts_of(op)
             && let &[x] = &args[..]
         {
@@ -150,13 +174,22 @@ fn lines(program: &Program, instances: u64) -> Vec<LineCost> {
         let source = &instruction.source;
         let scope = source.scope.as_deref().unwrap_or_default().to_owned();
         let (flops, bytes) = by_place.entry((location(source), scope)).or_insert((0, 0));
-        *flops = cost::flops(program, instruction).saturating_mul(times).saturating_add(*flops);
-        *bytes = cost::bytes(program, instruction).saturating_mul(times).saturating_add(*bytes);
+        *flops = cost::flops(program, instruction)
+            .saturating_mul(times)
+            .saturating_add(*flops);
+        *bytes = cost::bytes(program, instruction)
+            .saturating_mul(times)
+            .saturating_add(*bytes);
     });
     let mut lines = Vec::new();
     for ((location, scope), (flops, bytes)) in by_place {
         if flops > 0 || bytes > 0 {
-            lines.push(LineCost { location, scope, flops, bytes });
+            lines.push(LineCost {
+                location,
+                scope,
+                flops,
+                bytes,
+            });
         }
     }
     lines.sort_by_key(|line| Reverse((line.flops, line.bytes)));
@@ -172,7 +205,9 @@ pub(super) fn visit(
 ) {
     for instruction in program.instructions() {
         f(program, instruction, times);
-        let Some(control) = instruction.op.control() else { continue };
+        let Some(control) = instruction.op.control() else {
+            continue;
+        };
         let turns = match control {
             Control::Scan(scan) => scan.length,
             Control::Pmap(pmap) => pmap.size,

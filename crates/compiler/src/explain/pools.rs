@@ -12,7 +12,12 @@ use traxel_ir::{Conv, ConvRole, Dims, Instruction, Op, Program, Window, show_dim
 pub(super) fn warnings(program: &Program) -> Vec<String> {
     let mut search = Search::default();
     search.program(program, vec![1.0; program.params().len()], 1.0);
-    let Search { mut warnings, work, intended, .. } = search;
+    let Search {
+        mut warnings,
+        work,
+        intended,
+        ..
+    } = search;
     warnings.dedup();
     if work > 1.5 * intended {
         warnings.push(format!(
@@ -61,16 +66,29 @@ impl Search {
         if let Op::Pool { windows, .. } = op {
             excess *= self.pool(program, instruction, windows);
         } else if let Op::Conv(conv) = op {
-            let forward = Conv { role: ConvRole::Output, ..*conv.clone() };
-            let own = if conv.role == ConvRole::Output { args[0] } else { 1.0 };
-            excess = *self.forward.entry((place(&instruction.source), forward)).or_insert(own);
+            let forward = Conv {
+                role: ConvRole::Output,
+                ..*conv.clone()
+            };
+            let own = if conv.role == ConvRole::Output {
+                args[0]
+            } else {
+                1.0
+            };
+            excess = *self
+                .forward
+                .entry((place(&instruction.source), forward))
+                .or_insert(own);
         } else if let Op::Dot(_) | Op::Reduce { .. } = op {
             excess = 1.0;
         }
         for body in op.programs() {
             // A `cond` has its index before its branches' operands.
             let args = args[args.len() - body.params().len()..].to_vec();
-            excess = self.program(body, args, times).into_iter().fold(excess, f64::max);
+            excess = self
+                .program(body, args, times)
+                .into_iter()
+                .fold(excess, f64::max);
         }
         if matches!(instruction.op, Op::Conv(_) | Op::Dot(_)) {
             let own = flops(program, instruction) as f64 * times;
@@ -83,16 +101,28 @@ impl Search {
     /// Warns if the windows overlap, and gives the excess that this adds.
     fn pool(&mut self, program: &Program, instruction: &Instruction, windows: &[Window]) -> f64 {
         let shape = program.ty(instruction.args[0]).shape.iter().copied();
-        let axes: Vec<_> = windows.iter().zip(shape).filter(|x| *x.0 != Window::UNIT).collect();
-        if !axes.iter().any(|&(w, size)| w.stride < w.size && w.positions(size) > 1) {
+        let axes: Vec<_> = windows
+            .iter()
+            .zip(shape)
+            .filter(|x| *x.0 != Window::UNIT)
+            .collect();
+        if !axes
+            .iter()
+            .any(|&(w, size)| w.stride < w.size && w.positions(size) > 1)
+        {
             return 1.0;
         }
         let each = |f: fn(&Window, usize) -> usize| {
-            show_dims(&axes.iter().map(|&(window, size)| f(window, size)).collect::<Dims>())
+            show_dims(
+                &axes
+                    .iter()
+                    .map(|&(window, size)| f(window, size))
+                    .collect::<Dims>(),
+            )
         };
         self.warnings.push(format!(
-            "the pool at {} has stride {} for a window of {}, so {} becomes {}: unless the overlap \
-             is meant, make the stride the window",
+            "the pool at {} has stride {} for a window of {}, so {} becomes {}: unless the \
+             overlap is meant, make the stride the window",
             place(&instruction.source),
             each(|window, _| window.stride),
             each(|window, _| window.size),
@@ -100,7 +130,10 @@ impl Search {
             each(Window::positions),
         ));
         // A pool that keeps the size is there to smooth, and not to shrink.
-        if axes.iter().all(|&(window, size)| window.positions(size) == size) {
+        if axes
+            .iter()
+            .all(|&(window, size)| window.positions(size) == size)
+        {
             return 1.0;
         }
         let ratio = |&(w, size): &(&Window, usize)| {

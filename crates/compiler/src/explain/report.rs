@@ -11,7 +11,10 @@ const ROWS: usize = 12;
 fn show_flops(flops: u64) -> String {
     let power = flops.max(1).ilog(1000);
     let unit = ["", "k", "M", "G", "T", "P", "E"][power as usize];
-    format!("{:.2} {unit}FLOP", flops as f64 / 1000f64.powi(power as i32))
+    format!(
+        "{:.2} {unit}FLOP",
+        flops as f64 / 1000f64.powi(power as i32)
+    )
 }
 
 impl fmt::Display for Explanation {
@@ -29,7 +32,12 @@ impl fmt::Display for Explanation {
 
 impl Explanation {
     fn write_lines(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        writeln!(f, "{}, reading and writing {}", show_flops(self.flops), show_bytes(self.bytes))?;
+        writeln!(
+            f,
+            "{}, reading and writing {}",
+            show_flops(self.flops),
+            show_bytes(self.bytes)
+        )?;
         let mut row = |flops: u64, bytes: u64, label: String| {
             let share = 100.0 * flops as f64 / self.flops.max(1) as f64;
             let flops = show_flops(flops);
@@ -58,7 +66,11 @@ impl Explanation {
         if let Some(mesh) = mesh {
             write!(f, " on each device of ({mesh})")?;
         }
-        let source = if self.peak_is_estimate { "estimated" } else { "as XLA plans it" };
+        let source = if self.peak_is_estimate {
+            "estimated"
+        } else {
+            "as XLA plans it"
+        };
         write!(f, " ({source}), with these arrays")?;
         if mesh.is_some() {
             write!(f, ", here before they are cut")?;
@@ -84,14 +96,26 @@ impl Explanation {
                 .iter()
                 .map(|array| (without_indices(&array.path), &array.ty, &array.sharding)),
         );
-        for (index, ShardedArray { path, ty, sharding, bytes }) in self.arrays.iter().enumerate() {
+        for (
+            index,
+            ShardedArray {
+                path,
+                ty,
+                sharding,
+                bytes,
+            },
+        ) in self.arrays.iter().enumerate()
+        {
             if keys[..index].contains(&keys[index]) {
                 continue;
             }
             let bytes = show_bytes(*bytes);
             let sharding = sharding.to_string();
             write!(f, "\n  {bytes:>11}  {ty:<22} {sharding:<16} {path}")?;
-            let others = keys[index + 1..].iter().filter(|key| **key == keys[index]).count();
+            let others = keys[index + 1..]
+                .iter()
+                .filter(|key| **key == keys[index])
+                .count();
             if others > 0 {
                 write!(f, ", and {others} like it")?;
             }
@@ -103,9 +127,19 @@ impl Explanation {
         if !self.collectives.is_empty() {
             write!(f, "\n\ncollectives")?;
         }
-        for CollectiveCost { kind, location, devices, bytes, times } in &self.collectives {
+        for CollectiveCost {
+            kind,
+            location,
+            devices,
+            bytes,
+            times,
+        } in &self.collectives
+        {
             let bytes = show_bytes(*bytes);
-            write!(f, "\n  {bytes:>11} x {times:<5} {kind:<18} among {devices:<3} {location}")?;
+            write!(
+                f,
+                "\n  {bytes:>11} x {times:<5} {kind:<18} among {devices:<3} {location}"
+            )?;
         }
         Ok(())
     }
@@ -113,5 +147,7 @@ impl Explanation {
 
 /// The names in a leaf's path, without the numbers between them.
 fn without_indices(path: &str) -> String {
-    path.split('.').filter(|step| step.parse::<usize>().is_err()).collect()
+    path.split('.')
+        .filter(|step| step.parse::<usize>().is_err())
+        .collect()
 }

@@ -57,7 +57,10 @@ impl Remote<'_> {
     /// Adds the rest of the file to what `partial` has.
     pub fn complete(&self, partial: &Path, expected: &super::Expected) -> Result<(), Failure> {
         let out = File::options().append(true).create(true).open(partial)?;
-        persist(|| out.metadata().map_or(0, |it| it.len()), || self.append(&out, expected))?;
+        persist(
+            || out.metadata().map_or(0, |it| it.len()),
+            || self.append(&out, expected),
+        )?;
         Ok(out.sync_all()?)
     }
 
@@ -71,7 +74,9 @@ impl Remote<'_> {
         }?;
         let commits = header(&response, "x-repo-commit").zip(expected.commit);
         if commits.is_some_and(|(sent, wanted)| sent != wanted) {
-            return Err(Failure::Lasting("its branch has just moved on, so try again".into()));
+            return Err(Failure::Lasting(
+                "its branch has just moved on, so try again".into(),
+            ));
         }
         // A server may ignore the range, and send it all.
         if response.status() != 206 {
@@ -95,7 +100,9 @@ impl Remote<'_> {
             received += count as u64;
             if let Some(most) = most.filter(|&most| received > most) {
                 out.set_len(0)?;
-                return Err(Failure::Lasting(format!("longer than the expected {most} bytes")));
+                return Err(Failure::Lasting(format!(
+                    "longer than the expected {most} bytes"
+                )));
             }
             out.write_all(&buffer[..count])?;
         }
@@ -111,7 +118,10 @@ impl Remote<'_> {
         if from > 0 {
             request = request.header("Range", format!("bytes={from}-"));
         }
-        let response = request.body(()).map_err(Into::into).and_then(|it| agent.run(it));
+        let response = request
+            .body(())
+            .map_err(Into::into)
+            .and_then(|it| agent.run(it));
         let response = response.map_err(|error| {
             use io::ErrorKind::{BrokenPipe, ConnectionAborted, ConnectionReset, UnexpectedEof};
             match error {
@@ -192,10 +202,15 @@ fn persist<T>(
 /// How long the server asks to be left alone. The Hub says so as `RateLimit: "resolvers";r=0;t=55`.
 fn pause<B>(response: &Response<B>) -> Option<Duration> {
     let limit = header(response, "ratelimit").filter(|_| response.status() == 429);
-    let reset =
-        limit.and_then(|limit| limit.split([';', ',']).find_map(|it| it.trim().strip_prefix("t=")));
+    let reset = limit.and_then(|limit| {
+        limit
+            .split([';', ','])
+            .find_map(|it| it.trim().strip_prefix("t="))
+    });
     // That time is rounded down.
-    let reset = reset.and_then(|seconds| seconds.parse::<u32>().ok()).map(|it| u64::from(it) + 1);
+    let reset = reset
+        .and_then(|seconds| seconds.parse::<u32>().ok())
+        .map(|it| u64::from(it) + 1);
     let retry = header(response, "retry-after").and_then(|seconds| seconds.parse().ok());
     reset.max(retry).map(Duration::from_secs)
 }
@@ -205,13 +220,17 @@ pub(crate) fn header<'a, B>(response: &'a Response<B>, name: &str) -> Option<&'a
 }
 
 pub(crate) fn is_url(text: &str) -> bool {
-    text.parse::<Uri>().is_ok_and(|uri| matches!(uri.scheme_str(), Some("http" | "https")))
+    text.parse::<Uri>()
+        .is_ok_and(|uri| matches!(uri.scheme_str(), Some("http" | "https")))
 }
 
 /// The URL without a mirror's user name and password, which don't belong in logs.
 pub(crate) fn shown(url: &str) -> String {
     let uri = url.parse::<Uri>().ok();
-    match uri.as_ref().and_then(|uri| uri.authority()?.as_str().rsplit_once('@')) {
+    match uri
+        .as_ref()
+        .and_then(|uri| uri.authority()?.as_str().rsplit_once('@'))
+    {
         Some((login, _)) => url.replacen(&format!("{login}@"), "", 1),
         None => url.into(),
     }
@@ -220,7 +239,10 @@ pub(crate) fn shown(url: &str) -> String {
 fn is_loopback(url: &str) -> bool {
     let uri = url.parse::<Uri>().unwrap_or_default();
     let host = uri.host().unwrap_or_default().trim_matches(['[', ']']);
-    host == "localhost" || host.parse().is_ok_and(|address: IpAddr| address.is_loopback())
+    host == "localhost"
+        || host
+            .parse()
+            .is_ok_and(|address: IpAddr| address.is_loopback())
 }
 
 /// indicatif draws nothing unless stderr is a terminal.

@@ -24,7 +24,11 @@ const TINY: Published<1> = Published {
     outline: crate::digits::OUTLINE,
     sites: &[],
     system_folder: None,
-    files: [PinnedFile { name: "a.gz", bytes: 10, sha256: &[SHA256] }],
+    files: [PinnedFile {
+        name: "a.gz",
+        bytes: 10,
+        sha256: &[SHA256],
+    }],
 };
 
 #[track_caller]
@@ -44,7 +48,12 @@ fn check_fails_leaving(mirror: &str, problem: &str, names: &[&str]) {
     let cache = tempdir().unwrap();
     let error = obtain(&TINY, cache.path(), Some(mirror)).unwrap_err();
     assert!(!error.is_bad_input());
-    for part in [&format!("{mirror}/tiny/a.gz"), problem, "\n  help: ", "--data PATH"] {
+    for part in [
+        &format!("{mirror}/tiny/a.gz"),
+        problem,
+        "\n  help: ",
+        "--data PATH",
+    ] {
         assert!(error.to_string().contains(part), "no `{part}` in: {error}");
     }
     let left = fs::read_dir(cache.path().join("tiny")).unwrap();
@@ -57,7 +66,10 @@ fn check_fails_leaving(mirror: &str, problem: &str, names: &[&str]) {
 fn a_mirror_replaces_the_sites_and_is_asked_once() {
     let site = Server::replying(GOOD);
     let mirror = Server::replying(GOOD);
-    let set = Published { sites: &[&site.url], ..TINY };
+    let set = Published {
+        sites: &[&site.url],
+        ..TINY
+    };
     let cache = tempdir().unwrap();
     for _ in 0..2 {
         let path = check_obtained(&set, cache.path(), Some(&format!("{}/sets/", mirror.url)));
@@ -71,17 +83,29 @@ fn a_mirror_replaces_the_sites_and_is_asked_once() {
 fn a_failing_site_gives_way_to_the_next() {
     let bad = Server::replying(CUT_OFF);
     let good = Server::replying(GOOD);
-    let set = Published { sites: &[&bad.url, &good.url], ..TINY };
+    let set = Published {
+        sites: &[&bad.url, &good.url],
+        ..TINY
+    };
     check_obtained(&set, tempdir().unwrap().path(), None);
-    assert_eq!([bad.requests(), good.requests()], [vec!["/a.gz"; 4], vec!["/a.gz"]]);
+    assert_eq!(
+        [bad.requests(), good.requests()],
+        [vec!["/a.gz"; 4], vec!["/a.gz"]]
+    );
 }
 
 #[test]
 fn a_redirect_is_followed() {
     let target = Server::replying(GOOD);
-    let moved =
-        format!("HTTP/1.1 302 Found\r\nLocation: {}/b\r\nContent-Length: 0\r\n\r\n", target.url);
-    check_obtained(&TINY, tempdir().unwrap().path(), Some(&Server::replying(&moved).url));
+    let moved = format!(
+        "HTTP/1.1 302 Found\r\nLocation: {}/b\r\nContent-Length: 0\r\n\r\n",
+        target.url
+    );
+    check_obtained(
+        &TINY,
+        tempdir().unwrap().path(),
+        Some(&Server::replying(&moved).url),
+    );
     assert_eq!(target.requests(), ["/b"]);
 }
 
@@ -115,8 +139,16 @@ fn a_system_copy_is_used_only_if_intact() {
     let server = Server::replying(GOOD);
     let cache = tempdir().unwrap();
     let system = tempdir().unwrap();
-    let files = [PinnedFile { name: "a.gz", bytes: 10, sha256: &["another packing", SHA256] }];
-    let set = Published { system_folder: system.path().to_str(), files, ..TINY };
+    let files = [PinnedFile {
+        name: "a.gz",
+        bytes: 10,
+        sha256: &["another packing", SHA256],
+    }];
+    let set = Published {
+        system_folder: system.path().to_str(),
+        files,
+        ..TINY
+    };
     let copy = system.path().join("a.gz");
 
     fs::write(&copy, BODY).unwrap();
@@ -132,7 +164,10 @@ fn bad_replies_are_named_and_leave_nothing() {
     check_fails(&Server::replying(NOT_FOUND).url, "status 404");
     check_fails(&Server::replying(&GOOD.replace("789", "000")).url, SHA256);
     let long = format!("HTTP/1.1 200 OK\r\n\r\n{BODY}{BODY}");
-    check_fails(&Server::replying(&long).url, "longer than the expected 10 bytes");
+    check_fails(
+        &Server::replying(&long).url,
+        "longer than the expected 10 bytes",
+    );
 }
 
 #[test]
@@ -146,16 +181,29 @@ fn a_transfer_that_is_cut_or_stalls_goes_on_from_there() {
 
 #[test]
 fn a_transfer_that_keeps_moving_is_never_given_up() {
-    let piece = |at| format!("HTTP/1.1 206 Part\r\nContent-Length: {}\r\n\r\n{at}", 10 - at);
+    let piece = |at| {
+        format!(
+            "HTTP/1.1 206 Part\r\nContent-Length: {}\r\n\r\n{at}",
+            10 - at
+        )
+    };
     let pieces: Vec<_> = (0..10).map(piece).collect();
-    check_obtained(&TINY, tempdir().unwrap().path(), Some(&Server::in_turn(&pieces).url));
+    check_obtained(
+        &TINY,
+        tempdir().unwrap().path(),
+        Some(&Server::in_turn(&pieces).url),
+    );
 }
 
 #[test]
 fn the_next_run_goes_on_from_what_a_failed_one_left() {
     let cut = Server::replying(CUT_OFF);
     let cache = tempdir().unwrap();
-    check_fails_leaving(&cut.url, "cut off after 4 of 10 bytes", &[".lock", "a.gz.partial"]);
+    check_fails_leaving(
+        &cut.url,
+        "cut off after 4 of 10 bytes",
+        &[".lock", "a.gz.partial"],
+    );
     obtain(&TINY, cache.path(), Some(&cut.url)).unwrap_err();
     let server = Server::replying(REST);
     check_obtained(&TINY, cache.path(), Some(&server.url));
@@ -171,7 +219,10 @@ fn a_start_that_does_not_belong_is_dropped() {
         fs::create_dir(cache.path().join("tiny")).unwrap();
         fs::write(cache.path().join("tiny/a.gz.partial"), start).unwrap();
         check_obtained(&TINY, cache.path(), Some(&server.url));
-        assert_eq!(server.headers("range"), [format!("bytes={}-", start.len()), String::new()]);
+        assert_eq!(
+            server.headers("range"),
+            [format!("bytes={}-", start.len()), String::new()]
+        );
     }
 }
 
@@ -196,7 +247,10 @@ fn a_refused_connection_names_the_url() {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let holder = std::net::TcpStream::connect(listener.local_addr().unwrap()).unwrap();
     for scheme in ["http", "https"] {
-        check_fails(&format!("{scheme}://{}", holder.local_addr().unwrap()), "refused");
+        check_fails(
+            &format!("{scheme}://{}", holder.local_addr().unwrap()),
+            "refused",
+        );
     }
 }
 
@@ -204,19 +258,30 @@ fn a_refused_connection_names_the_url() {
 fn a_mirror_s_password_is_not_shown() {
     let server = Server::replying(NOT_FOUND);
     let mirror = server.url.replace("//", "//me:secret@");
-    let error = obtain(&TINY, tempdir().unwrap().path(), Some(&mirror)).unwrap_err().to_string();
-    assert!(error.contains(&server.url) && !error.contains("secret"), "{error}");
+    let error = obtain(&TINY, tempdir().unwrap().path(), Some(&mirror))
+        .unwrap_err()
+        .to_string();
+    assert!(
+        error.contains(&server.url) && !error.contains("secret"),
+        "{error}"
+    );
 }
 
 #[test]
 fn a_mirror_that_is_no_url_is_bad_input() {
     let error = obtain(&TINY, tempdir().unwrap().path(), Some("/srv/sets")).unwrap_err();
-    assert!(error.is_bad_input() && error.to_string().contains("`/srv/sets`"), "{error}");
+    assert!(
+        error.is_bad_input() && error.to_string().contains("`/srv/sets`"),
+        "{error}"
+    );
 }
 
 #[test]
 fn an_unwritable_cache_is_the_machine_s_fault() {
     let file = tempfile::NamedTempFile::new().unwrap();
     let error = obtain(&TINY, file.path(), None).unwrap_err();
-    assert!(!error.is_bad_input() && error.to_string().contains("TRAXEL_HOME"), "{error}");
+    assert!(
+        !error.is_bad_input() && error.to_string().contains("TRAXEL_HOME"),
+        "{error}"
+    );
 }

@@ -24,16 +24,23 @@ pub(super) fn is_hash(text: &str, digits: usize) -> bool {
 
 /// `path`, after its folder has been made.
 pub(super) fn with_folder(path: &Path) -> io::Result<&Path> {
-    path.parent().map_or(Ok(()), fs::create_dir_all).map(|()| path)
+    path.parent()
+        .map_or(Ok(()), fs::create_dir_all)
+        .map(|()| path)
 }
 
 impl Cache {
     pub fn new(root: PathBuf, model: &str) -> Cache {
-        Cache { root, name: format!("models--{}", model.replace('/', "--")) }
+        Cache {
+            root,
+            name: format!("models--{}", model.replace('/', "--")),
+        }
     }
 
     fn at(&self, parts: &[&str]) -> PathBuf {
-        parts.iter().fold(self.root.join(&self.name), |path, part| path.join(part))
+        parts
+            .iter()
+            .fold(self.root.join(&self.name), |path, part| path.join(part))
     }
 
     pub fn lock(&self) -> io::Result<File> {

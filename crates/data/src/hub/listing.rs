@@ -18,7 +18,9 @@ pub(super) fn url(model: &str, revision: &str, file: &str) -> Result<String> {
     let endpoint = variable("HF_ENDPOINT").unwrap_or("https://huggingface.co".into());
     let site = download::site("HF_ENDPOINT", &endpoint)?;
     let parts = [revision].into_iter().chain(file.split('/'));
-    let parts: Vec<_> = parts.map(|it| utf8_percent_encode(it, RESERVED).to_string()).collect();
+    let parts: Vec<_> = parts
+        .map(|it| utf8_percent_encode(it, RESERVED).to_string())
+        .collect();
     Ok(format!("{site}/{model}/resolve/{}", parts.join("/")))
 }
 
@@ -39,7 +41,9 @@ pub(super) struct Listing {
 fn origin(url: &str) -> Option<(String, String, u16)> {
     let uri: Uri = url.parse().ok()?;
     let scheme = uri.scheme_str()?.to_lowercase();
-    let port = uri.port_u16().unwrap_or(if scheme == "https" { 443 } else { 80 });
+    let port = uri
+        .port_u16()
+        .unwrap_or(if scheme == "https" { 443 } else { 80 });
     Some((scheme, uri.host()?.to_lowercase(), port))
 }
 
@@ -67,23 +71,33 @@ fn listed(answer: &Response<Body>, url: &str, token: &Option<String>) -> Option<
         url: url.into(),
         token: token.clone(),
         bytes: bytes.and_then(|bytes| bytes.parse().ok()),
-        etag: etag.filter(|etag| is_hash(etag, 40) || is_hash(etag, 64)).map(str::to_owned),
+        etag: etag
+            .filter(|etag| is_hash(etag, 40) || is_hash(etag, 64))
+            .map(str::to_owned),
     })
 }
 
-/// A redirect is followed, as for a renamed model. One that leads to the Hub's storage has the facts itself.
+/// A redirect is followed, as for a renamed model. One that leads to the Hub's storage has the
+/// facts itself.
 pub(super) fn look_up(mut url: String) -> Result<Listing, Failure> {
     let mut token = token();
     let mut found = None;
     for _ in 0..MAX_REDIRECTS {
         let patience = patience("HF_HUB_ETAG_TIMEOUT");
-        let answer = Remote { url: &url, token: token.as_deref(), patience }.head()?;
+        let answer = Remote {
+            url: &url,
+            token: token.as_deref(),
+            patience,
+        }
+        .head()?;
         found = listed(&answer, &url, &token).or(found);
         if found.is_none() && answer.status() == 404 {
             return Err(Failure::Status(404, None));
         }
         let location = header(&answer, "location").filter(|_| answer.status().is_redirection());
-        let Some(next) = location.and_then(|location| redirected(&url, location)) else { break };
+        let Some(next) = location.and_then(|location| redirected(&url, location)) else {
+            break;
+        };
         let stays = origin(&next) == origin(&url);
         if found.is_some() && !stays {
             break;

@@ -17,13 +17,15 @@ use listing::{Listing, look_up, url};
 use traxel_base::ErrorKind;
 
 /// The path of a file of a model such as `timm/resnet18.a1_in1k`, which is downloaded unless the
-/// cache has it. `HF_HOME`, `HF_HUB_CACHE`, `HF_ENDPOINT`, `HF_TOKEN`, `HF_TOKEN_PATH`, `HF_HUB_OFFLINE`,
-/// `HF_HUB_DISABLE_IMPLICIT_TOKEN`, `HF_HUB_ETAG_TIMEOUT` and `HF_HUB_DOWNLOAD_TIMEOUT` work as usual.
+/// cache has it. `HF_HOME`, `HF_HUB_CACHE`, `HF_ENDPOINT`, `HF_TOKEN`, `HF_TOKEN_PATH`,
+/// `HF_HUB_OFFLINE`, `HF_HUB_DISABLE_IMPLICIT_TOKEN`, `HF_HUB_ETAG_TIMEOUT` and
+/// `HF_HUB_DOWNLOAD_TIMEOUT` work as usual.
 ///
 /// Once the cache has a commit for `main`, every file is that commit's.
 ///
 /// # Errors
-/// If there is no such model or file, which [is bad input](Error::is_bad_input), or the download fails.
+/// If there is no such model or file, which [is bad input](Error::is_bad_input), or the download
+/// fails.
 pub fn fetch(model: &str, file: &str) -> Result<PathBuf> {
     fetch_at(model, "main", file)
 }
@@ -56,13 +58,18 @@ impl Revision {
     }
 
     fn new(model: &str, name: &str) -> Self {
-        Self { model: model.into(), name: name.into(), commit: Arc::default() }
+        Self {
+            model: model.into(),
+            name: name.into(),
+            commit: Arc::default(),
+        }
     }
 
     /// The path of a file, if the cache has it.
     pub fn cached(&self, file: &str) -> Option<PathBuf> {
         check_names(&self.model, &self.name, file).ok()?;
-        self.known(&Cache::new(settings::cache()?, &self.model), file)?.ok()
+        self.known(&Cache::new(settings::cache()?, &self.model), file)?
+            .ok()
     }
 
     /// The path of a file, which is downloaded unless the cache has it.
@@ -74,9 +81,9 @@ impl Revision {
         // Reading takes no lock, so a cache that has the answer may be read-only.
         let outcome = match self.known(&cache, file) {
             Some(outcome) => outcome,
-            None if settings::is_on("HF_HUB_OFFLINE") => {
-                Err(Failure::Lasting("it is not in the cache, and HF_HUB_OFFLINE is set".into()))
-            }
+            None if settings::is_on("HF_HUB_OFFLINE") => Err(Failure::Lasting(
+                "it is not in the cache, and HF_HUB_OFFLINE is set".into(),
+            )),
             None => self.download(&cache, file, url(&self.model, &self.name, file)?),
         };
         outcome.map_err(|failure| self.explain(failure, &cache, file))
@@ -86,13 +93,18 @@ impl Revision {
     fn known(&self, cache: &Cache, file: &str) -> Option<Result<PathBuf, Failure>> {
         let commit = match self.commit.get() {
             Some(commit) => commit,
-            None => cache.commit(&self.name).map(|commit| self.commit.get_or_init(|| commit))?,
+            None => cache
+                .commit(&self.name)
+                .map(|commit| self.commit.get_or_init(|| commit))?,
         };
         let path = cache.file(commit, file);
         if path.is_file() {
             return Some(Ok(path));
         }
-        cache.absence(commit, file).is_file().then_some(Err(Failure::Status(404, None)))
+        cache
+            .absence(commit, file)
+            .is_file()
+            .then_some(Err(Failure::Status(404, None)))
     }
 
     fn download(&self, cache: &Cache, file: &str, url: String) -> Result<PathBuf, Failure> {
@@ -101,7 +113,14 @@ impl Revision {
         if let Some(outcome) = self.known(cache, file) {
             return outcome;
         }
-        let Listing { commit, exists, url, token, bytes, etag } = self.listing(file, url)?;
+        let Listing {
+            commit,
+            exists,
+            url,
+            token,
+            bytes,
+            etag,
+        } = self.listing(file, url)?;
         cache.keep_commit(&self.name, &commit)?;
         if !exists {
             File::create(with_folder(&cache.absence(&commit, file))?)?;
@@ -111,13 +130,26 @@ impl Revision {
         if path.is_file() {
             return Ok(path);
         }
-        let stored = etag.as_deref().map_or(path.clone(), |etag| cache.blob(etag));
-        if !stored.metadata().is_ok_and(|it| bytes.is_none_or(|bytes| bytes == it.len())) {
+        let stored = etag
+            .as_deref()
+            .map_or(path.clone(), |etag| cache.blob(etag));
+        if !stored
+            .metadata()
+            .is_ok_and(|it| bytes.is_none_or(|bytes| bytes == it.len()))
+        {
             note(&format!("downloading {}/{file}", self.model));
             let patience = settings::patience("HF_HUB_DOWNLOAD_TIMEOUT");
-            let remote = Remote { url: &url, token: token.as_deref(), patience };
+            let remote = Remote {
+                url: &url,
+                token: token.as_deref(),
+                patience,
+            };
             let sha256 = &Vec::from_iter(etag.as_deref().filter(|etag| etag.len() == 64));
-            let expected = Expected { bytes, sha256, commit: Some(&commit) };
+            let expected = Expected {
+                bytes,
+                sha256,
+                commit: Some(&commit),
+            };
             download::fetch(&remote, &expected, with_folder(&stored)?)?;
         }
         if let Some(etag) = etag {
@@ -126,8 +158,8 @@ impl Revision {
         Ok(path)
     }
 
-    /// The file at this revision's commit. It is first asked for by the revision's name, at `named`, since
-    /// a mirror may know no other.
+    /// The file at this revision's commit. It is first asked for by the revision's name, at
+    /// `named`, since a mirror may know no other.
     fn listing(&self, file: &str, named: String) -> Result<Listing, Failure> {
         let newest = look_up(named);
         let commit = match (&newest, self.commit.get()) {
@@ -135,13 +167,18 @@ impl Revision {
             (Err(Failure::Status(404, _)), Some(commit)) => commit,
             (Err(_), _) => return newest,
         };
-        if newest.as_ref().is_ok_and(|listing| listing.commit == *commit) {
+        if newest
+            .as_ref()
+            .is_ok_and(|listing| listing.commit == *commit)
+        {
             return newest;
         }
         let url = url(&self.model, commit, file);
         let listing = look_up(url.map_err(|error| Failure::Lasting(error.to_string()))?)?;
         if listing.commit != *commit {
-            return Err(Failure::Lasting(format!("the server has another commit for {commit}")));
+            return Err(Failure::Lasting(format!(
+                "the server has another commit for {commit}"
+            )));
         }
         Ok(listing)
     }
@@ -156,8 +193,8 @@ impl Revision {
             _ => {
                 let title = format!("cannot download `{model}/{file}`: {failure}");
                 return Error::new(ErrorKind::Io, title).help(
-                    "check the network and the HF_ variables, \
-                     or get the file another way and pass its path",
+                    "check the network and the HF_ variables, or get the file another way and \
+                     pass its path",
                 );
             }
         };
@@ -171,10 +208,16 @@ impl Revision {
                 "a private or gated model needs HF_TOKEN, and no HF_HUB_DISABLE_IMPLICIT_TOKEN"
             }
         };
-        if let Some(commit) = self.commit.get().filter(|commit| status == 404 && *commit != name) {
+        if let Some(commit) = self
+            .commit
+            .get()
+            .filter(|commit| status == 404 && *commit != name)
+        {
             let reference = cache.reference(name);
-            help +=
-                &format!("; for a later commit than {commit:.7}, delete `{}`", reference.display());
+            help += &format!(
+                "; for a later commit than {commit:.7}, delete `{}`",
+                reference.display()
+            );
         }
         let cause =
             format!("the Hub has no `{file}` in a model `{model}` at `{name}` (status {status})");
@@ -186,15 +229,19 @@ impl Revision {
 fn is_name(text: &str) -> bool {
     let is_part = |part: &str| {
         part.starts_with(|c: char| c.is_ascii_alphanumeric())
-            && part.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c))
+            && part
+                .chars()
+                .all(|c| c.is_ascii_alphanumeric() || "._-".contains(c))
     };
     text.splitn(2, '/').all(is_part)
 }
 
 /// Each becomes part of a path, which must stay inside the cache.
 fn check_names(model: &str, revision: &str, file: &str) -> Result<()> {
-    let is_inner =
-        |text: &str| text.split(['/', '\\']).all(|part| !["", ".", ".."].contains(&part));
+    let is_inner = |text: &str| {
+        text.split(['/', '\\'])
+            .all(|part| !["", ".", ".."].contains(&part))
+    };
     if !is_name(model) {
         return Err(bad_name(model, "model", "owner/model"));
     }

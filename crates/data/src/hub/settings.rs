@@ -15,10 +15,15 @@ pub(super) fn is_on(name: &str) -> bool {
         .is_some_and(|value| matches!(&*value.to_lowercase(), "1" | "on" | "yes" | "true"))
 }
 
-/// A path, in which `~` and `$NAME` are replaced. No shell has done that if it comes from a file of settings.
+/// A path, in which `~` and `$NAME` are replaced. No shell has done that if it comes from a file of
+/// settings.
 fn path(name: &str) -> Option<PathBuf> {
     let home = || env::home_dir()?.into_os_string().into_string().ok();
-    Some(shellexpand::full_with_context_no_errors(&variable(name)?, home, variable).as_ref().into())
+    Some(
+        shellexpand::full_with_context_no_errors(&variable(name)?, home, variable)
+            .as_ref()
+            .into(),
+    )
 }
 
 fn home() -> Option<PathBuf> {
@@ -40,6 +45,10 @@ pub(super) fn token() -> Option<String> {
 }
 
 pub(super) fn patience(name: &str) -> Duration {
-    let seconds = variable(name).and_then(|it| it.parse::<u32>().ok()).filter(|&it| it > 0);
-    seconds.map_or(http::PATIENCE, |seconds| Duration::from_secs(seconds.into()))
+    let seconds = variable(name)
+        .and_then(|it| it.parse::<u32>().ok())
+        .filter(|&it| it > 0);
+    seconds.map_or(http::PATIENCE, |seconds| {
+        Duration::from_secs(seconds.into())
+    })
 }

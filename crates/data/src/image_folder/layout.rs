@@ -27,30 +27,54 @@ pub(super) fn find<'a>(root: &'a Folder, skipped: &mut Vec<Skipped>) -> Result<L
         Some(train) => with_siblings(top, train, skipped)?,
         None => {
             // One that is called `train` has already been named as a split.
-            let is_named = root.wrapped().skip(1).any(|folder| is_called(folder, TRAIN));
+            let is_named = root
+                .wrapped()
+                .skip(1)
+                .any(|folder| is_called(folder, TRAIN));
             check_classes(top, is_named)?;
-            (Layout { train: top, validation: None, test: None }, Vec::new())
+            (
+                Layout {
+                    train: top,
+                    validation: None,
+                    test: None,
+                },
+                Vec::new(),
+            )
         }
     };
     // What lies beside the class folders, or above them, has no class.
     let inner = [Some(layout.train), layout.validation, layout.test];
     let mut above: Vec<_> = root.wrapped().collect();
     for split in splits {
-        let depth = split.wrapped().position(|it| inner.iter().flatten().any(|&x| ptr::eq(x, it)));
+        let depth = split
+            .wrapped()
+            .position(|it| inner.iter().flatten().any(|&x| ptr::eq(x, it)));
         above.extend(split.wrapped().take(depth.unwrap_or(0) + 1));
     }
     let loose = above.into_iter().flat_map(|folder| &folder.pictures);
-    skipped
-        .extend(loose.map(|path| Skipped { path: path.clone(), reason: "in no class's folder" }));
+    skipped.extend(loose.map(|path| Skipped {
+        path: path.clone(),
+        reason: "in no class's folder",
+    }));
     Ok(layout)
 }
 
 /// The sub-folder to train on, if the sub-folders are splits.
 fn training_split(top: &Folder) -> Option<&Folder> {
-    let sorted: Vec<_> = top.folders.iter().filter(|folder| folder.is_sorted()).collect();
+    let sorted: Vec<_> = top
+        .folders
+        .iter()
+        .filter(|folder| folder.is_sorted())
+        .collect();
     let (held, rest): (Vec<&Folder>, Vec<_>) = sorted.iter().partition(|it| is_held(it));
     named(&sorted, TRAIN).or(match rest[..] {
-        [only] if held.iter().any(|it| matching(it, only.innermost()).is_some()) => Some(only),
+        [only]
+            if held
+                .iter()
+                .any(|it| matching(it, only.innermost()).is_some()) =>
+        {
+            Some(only)
+        }
         _ => None,
     })
 }
@@ -78,7 +102,11 @@ fn with_siblings<'a>(
 
     let test = named(&splits, TEST);
     let is_free = |taken: Option<&Folder>, it| !taken.is_some_and(|taken| ptr::eq(taken, it));
-    let mut rest: Vec<_> = splits.iter().copied().filter(|&it| is_free(test, it)).collect();
+    let mut rest: Vec<_> = splits
+        .iter()
+        .copied()
+        .filter(|&it| is_free(test, it))
+        .collect();
     let validation = named(&rest, VALIDATION);
     rest.retain(|&it| is_free(validation, it));
     let (test, validation) = match (test, validation, &rest[..]) {
@@ -87,19 +115,38 @@ fn with_siblings<'a>(
         (None, _, []) => (validation, None),
         (None, _, &[only]) if !has_word(only, TRAIN) => (Some(only), validation),
         _ => {
-            let problem = format!("is ambiguous: it is unclear what {} are for", listed(&splits));
+            let problem = format!(
+                "is ambiguous: it is unclear what {} are for",
+                listed(&splits)
+            );
             return Err(bad_file(&top.path, problem, NAME_THEM));
         }
     };
     for folder in siblings().filter(|&it| is_free(test, it) && is_free(validation, it)) {
         let is_split = splits.iter().any(|&it| ptr::eq(it, folder));
-        let reason = if is_split { "a further split" } else { "not sorted into the classes" };
-        skipped.push(Skipped { path: folder.path.clone(), reason });
+        let reason = if is_split {
+            "a further split"
+        } else {
+            "not sorted into the classes"
+        };
+        skipped.push(Skipped {
+            path: folder.path.clone(),
+            reason,
+        });
     }
     let inner = |split: &'a Folder| matching(split, classes).unwrap_or(split.innermost());
-    let layout =
-        Layout { train: classes, validation: validation.map(inner), test: test.map(inner) };
-    Ok((layout, [Some(train), validation, test].into_iter().flatten().collect()))
+    let layout = Layout {
+        train: classes,
+        validation: validation.map(inner),
+        test: test.map(inner),
+    };
+    Ok((
+        layout,
+        [Some(train), validation, test]
+            .into_iter()
+            .flatten()
+            .collect(),
+    ))
 }
 
 const NAME_THEM: &str = "call the splits' folders `train`, `val` and `test`, or pass one of them";
@@ -112,7 +159,11 @@ fn pass_or_flatten(split: &Folder) -> String {
 /// Refuses sub-folders that may be something other than classes.
 fn check_classes(top: &Folder, is_a_split: bool) -> Result<()> {
     let refuse = |problem: String, help: &str| Err(bad_file(&top.path, problem, help));
-    let sorted: Vec<_> = top.folders.iter().filter(|it| !is_a_split && it.is_sorted()).collect();
+    let sorted: Vec<_> = top
+        .folders
+        .iter()
+        .filter(|it| !is_a_split && it.is_sorted())
+        .collect();
     if let Some(&widest) = sorted.iter().max_by_key(|it| it.innermost().folders.len()) {
         let names = names(widest.innermost());
         // One name in common may be chance.
@@ -153,11 +204,17 @@ fn check_classes(top: &Folder, is_a_split: bool) -> Result<()> {
 /// The folder in `split`, or itself, that has some of the sub-folders of `classes`.
 fn matching<'a>(split: &'a Folder, classes: &Folder) -> Option<&'a Folder> {
     let known = names(classes);
-    split.wrapped().find(|folder| !names(folder).is_disjoint(&known))
+    split
+        .wrapped()
+        .find(|folder| !names(folder).is_disjoint(&known))
 }
 
 fn names(folder: &Folder) -> BTreeSet<String> {
-    folder.folders.iter().map(|it| it.name().to_lowercase()).collect()
+    folder
+        .folders
+        .iter()
+        .map(|it| it.name().to_lowercase())
+        .collect()
 }
 
 /// The one that is called by a word for the role, or else the one with such a word in its name.
@@ -177,14 +234,31 @@ fn is_called(folder: &Folder, words: &[&str]) -> bool {
 }
 
 fn has_word(folder: &Folder, words: &[&str]) -> bool {
-    folder.name().split(|c: char| !c.is_alphabetic()).any(|word| is_one_of(word, words))
+    folder
+        .name()
+        .split(|c: char| !c.is_alphabetic())
+        .any(|word| is_one_of(word, words))
 }
 
 fn is_one_of(word: &str, words: &[&str]) -> bool {
-    words.contains(&word.to_lowercase().trim_end_matches("set").trim_end_matches("data"))
+    words.contains(
+        &word
+            .to_lowercase()
+            .trim_end_matches("set")
+            .trim_end_matches("data"),
+    )
 }
 
 fn listed(folders: &[&Folder]) -> String {
-    let names: Vec<_> = folders.iter().take(4).map(|it| format!("`{}`", it.name())).collect();
-    names.join(", ") + if folders.len() > names.len() { " and more" } else { "" }
+    let names: Vec<_> = folders
+        .iter()
+        .take(4)
+        .map(|it| format!("`{}`", it.name()))
+        .collect();
+    names.join(", ")
+        + if folders.len() > names.len() {
+            " and more"
+        } else {
+            ""
+        }
 }

@@ -46,7 +46,10 @@ impl Folder {
             } else if entry.is_file() && picture::is_picture(&entry) {
                 pictures.push(entry);
                 continue;
-            } else if name.rsplit_once('.').is_some_and(|(_, ending)| FOREIGN.contains(&ending)) {
+            } else if name
+                .rsplit_once('.')
+                .is_some_and(|(_, ending)| FOREIGN.contains(&ending))
+            {
                 has_foreign = true;
                 "in a format that is not read"
             } else if !entry.exists() {
@@ -55,7 +58,10 @@ impl Folder {
                 "not a picture"
             } else if above.len() > MAX_DEPTH {
                 "too many folders down"
-            } else if entry.canonicalize().is_ok_and(|real| above.contains(&&*real)) {
+            } else if entry
+                .canonicalize()
+                .is_ok_and(|real| above.contains(&&*real))
+            {
                 "a link to a folder above it"
             } else {
                 let before = skipped.len();
@@ -67,10 +73,18 @@ impl Folder {
                 skipped.truncate(before);
                 "a folder with no pictures"
             };
-            skipped.push(Skipped { path: entry, reason });
+            skipped.push(Skipped {
+                path: entry,
+                reason,
+            });
         }
         folders.sort_by_cached_key(|folder| folder.name().to_lowercase());
-        Ok(Self { path: path.into(), pictures, folders, has_foreign })
+        Ok(Self {
+            path: path.into(),
+            pictures,
+            folders,
+            has_foreign,
+        })
     }
 
     pub fn name(&self) -> String {
@@ -100,11 +114,19 @@ impl Folder {
     /// Whether most of its pictures are shared out among several sub-folders, as a split's are.
     pub fn is_sorted(&self) -> bool {
         let folders = &self.innermost().folders;
-        let sorted = || folders.iter().map(|it| it.all_pictures().len()).sum::<usize>();
+        let sorted = || {
+            folders
+                .iter()
+                .map(|it| it.all_pictures().len())
+                .sum::<usize>()
+        };
         folders.len() > 1 && 2 * sorted() >= self.all_pictures().len()
     }
 }
 
 fn name(path: &Path) -> String {
-    path.file_name().unwrap_or_default().to_string_lossy().into()
+    path.file_name()
+        .unwrap_or_default()
+        .to_string_lossy()
+        .into()
 }

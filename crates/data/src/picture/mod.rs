@@ -15,7 +15,8 @@ use crate::error::{GET_AGAIN, bad_file, read_failed};
 use crate::input::read_up_to;
 use crate::{ImageShape, Result};
 
-/// How pixels are interpolated. All but `Nearest` also smooth an image that shrinks, as Pillow's do.
+/// How pixels are interpolated. All but `Nearest` also smooth an image that shrinks, as Pillow's
+/// do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 #[allow(missing_docs)]
@@ -48,14 +49,21 @@ impl Picture {
         let path = path.as_ref();
         let metadata = path.metadata().map_err(|cause| read_failed(path, cause))?;
         if !metadata.is_file() {
-            return Err(bad_file(path, "is not a file", format!("name a {FORMATS} file")));
+            return Err(bad_file(
+                path,
+                "is not a file",
+                format!("name a {FORMATS} file"),
+            ));
         }
         let Some(format) = format(path)? else {
             let problem = format!("is not a {FORMATS} image");
             return Err(bad_file(path, problem, "convert it to one"));
         };
         if metadata.len() > MAX_BYTES {
-            let problem = format!("is too large for a picture: it has {} bytes", metadata.len());
+            let problem = format!(
+                "is too large for a picture: it has {} bytes",
+                metadata.len()
+            );
             return Err(bad_file(path, problem, "save one frame, of at most 2 GiB"));
         }
         let bytes = std::fs::read(path).map_err(|cause| read_failed(path, cause))?;
@@ -72,9 +80,11 @@ impl Picture {
                 return match tiffs::decode(&bytes) {
                     Ok(Some(image)) => Ok(Self(over_white(image))),
                     Ok(None) | Err(tiff::TiffError::UnsupportedError(_)) => Err(refused(cause)),
-                    Err(cause) => {
-                        Err(bad_file(path, format!("cannot be decoded: {cause}"), GET_AGAIN))
-                    }
+                    Err(cause) => Err(bad_file(
+                        path,
+                        format!("cannot be decoded: {cause}"),
+                        GET_AGAIN,
+                    )),
                 };
             }
             decoder => decoder.map_err(refused)?,
@@ -86,20 +96,38 @@ impl Picture {
         }
         if matches!(decoder.color_type(), ColorType::Rgb32F | ColorType::Rgba32F) {
             let help = "save it with 8 or 16 bits, or train on a `.npz`, which keeps floats";
-            return Err(bad_file(path, "has pixels that are floats, of no known range", help));
+            return Err(bad_file(
+                path,
+                "has pixels that are floats, of no known range",
+                help,
+            ));
         }
         if is_cut_jpeg(&bytes) {
-            return Err(bad_file(path, "ends in the middle of its pixels", GET_AGAIN));
+            return Err(bad_file(
+                path,
+                "ends in the middle of its pixels",
+                GET_AGAIN,
+            ));
         }
         let orientation = decoder.orientation();
         let mut image = DynamicImage::from_decoder(decoder).map_err(refused)?;
-        orientation.into_iter().for_each(|orientation| image.apply_orientation(orientation));
-        Ok(Self(if image.has_alpha() { over_white(image) } else { image.into_rgb8() }))
+        orientation
+            .into_iter()
+            .for_each(|orientation| image.apply_orientation(orientation));
+        Ok(Self(if image.has_alpha() {
+            over_white(image)
+        } else {
+            image.into_rgb8()
+        }))
     }
 
     /// Its size, with 3 channels.
     pub fn shape(&self) -> ImageShape {
-        ImageShape { height: self.0.height() as usize, width: self.0.width() as usize, channels: 3 }
+        ImageShape {
+            height: self.0.height() as usize,
+            width: self.0.width() as usize,
+            channels: 3,
+        }
     }
 
     /// Its pixels, row by row.
@@ -135,7 +163,12 @@ impl Picture {
         let margin = |excess: u32| (f64::from(excess) / 2.0).round_ties_even() as u32;
         Self(
             scaled
-                .crop_imm(margin(columns - width), margin(rows - height), width, height)
+                .crop_imm(
+                    margin(columns - width),
+                    margin(rows - height),
+                    width,
+                    height,
+                )
                 .into_rgb8(),
         )
     }
@@ -152,33 +185,45 @@ pub(crate) fn is_picture(path: &Path) -> bool {
 /// The format that the first bytes give, if it can be decoded.
 fn format(path: &Path) -> Result<Option<ImageFormat>> {
     let file = File::open(path).map_err(|cause| read_failed(path, cause))?;
-    Ok(image::guess_format(&read_up_to(file, 16, path)?).ok().filter(ImageFormat::reading_enabled))
+    Ok(image::guess_format(&read_up_to(file, 16, path)?)
+        .ok()
+        .filter(ImageFormat::reading_enabled))
 }
 
 /// By the weights of ITU-R 601, as Pillow does. A grey pixel keeps its value.
 pub(crate) fn grey(rgb: &[u8]) -> Vec<u8> {
     let luma =
         |&[r, g, b]: &[u8; 3]| (299 * r as u32 + 587 * g as u32 + 114 * b as u32 + 500) / 1000;
-    rgb.as_chunks().0.iter().map(|pixel| luma(pixel) as u8).collect()
+    rgb.as_chunks()
+        .0
+        .iter()
+        .map(|pixel| luma(pixel) as u8)
+        .collect()
 }
 
 fn over_white(image: DynamicImage) -> RgbImage {
     let image = image.into_rgba8();
     RgbImage::from_fn(image.width(), image.height(), |x, y| {
         let [red, green, blue, alpha] = image.get_pixel(x, y).0.map(u32::from);
-        [red, green, blue].map(|ink| (255 - ((255 - ink) * alpha + 127) / 255) as u8).into()
+        [red, green, blue]
+            .map(|ink| (255 - ((255 - ink) * alpha + 127) / 255) as u8)
+            .into()
     })
 }
 
 /// The decoder would fill the rest with grey. A thumbnail has an end of its own, so the segments
 /// before the pixels are skipped by their lengths.
 fn is_cut_jpeg(bytes: &[u8]) -> bool {
-    let Some(mut rest) = bytes.strip_prefix(&[0xff, 0xd8]) else { return false };
+    let Some(mut rest) = bytes.strip_prefix(&[0xff, 0xd8]) else {
+        return false;
+    };
     while let [0xff, marker @ 0xc0..=0xfe, high, low, ..] = *rest {
         if marker == 0xda {
             break;
         }
-        rest = rest.get(2 + usize::from(u16::from_be_bytes([high, low]))..).unwrap_or_default();
+        rest = rest
+            .get(2 + usize::from(u16::from_be_bytes([high, low]))..)
+            .unwrap_or_default();
     }
     !rest.windows(2).rev().any(|pair| pair == [0xff, 0xd9])
 }

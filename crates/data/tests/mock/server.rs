@@ -21,7 +21,10 @@ impl Server {
 
     /// The last reply is repeated.
     pub fn in_turn(replies: &[impl AsRef<str>]) -> Self {
-        let replies: Vec<_> = replies.iter().map(|reply| reply.as_ref().to_owned()).collect();
+        let replies: Vec<_> = replies
+            .iter()
+            .map(|reply| reply.as_ref().to_owned())
+            .collect();
         Self::answering(move |turn, _| replies[turn.min(replies.len() - 1)].clone())
     }
 
@@ -37,7 +40,9 @@ impl Server {
                 let head: Vec<_> = lines.take_while(|line| !line.is_empty()).collect();
                 log.lock().unwrap().push(head.clone());
                 let reply = answer(turn, &head[0]);
-                stream.write_all(reply.trim_end_matches(STALL).as_bytes()).unwrap();
+                stream
+                    .write_all(reply.trim_end_matches(STALL).as_bytes())
+                    .unwrap();
                 if reply.ends_with(STALL) {
                     let _ = io::copy(&mut stream, &mut io::sink());
                 }
@@ -49,14 +54,20 @@ impl Server {
     /// The path of each request so far.
     pub fn requests(&self) -> Vec<String> {
         let heads = self.heads.lock().unwrap();
-        heads.iter().map(|head| head[0].split(' ').nth(1).unwrap().into()).collect()
+        heads
+            .iter()
+            .map(|head| head[0].split(' ').nth(1).unwrap().into())
+            .collect()
     }
 
     /// Each request's value for a header, which is empty if it had none.
     pub fn headers(&self, name: &str) -> Vec<String> {
         let value = |head: &Vec<String>| {
             let mut fields = head.iter().filter_map(|line| line.split_once(": "));
-            fields.find(|(key, _)| key.eq_ignore_ascii_case(name)).map_or("", |it| it.1).into()
+            fields
+                .find(|(key, _)| key.eq_ignore_ascii_case(name))
+                .map_or("", |it| it.1)
+                .into()
         };
         self.heads.lock().unwrap().iter().map(value).collect()
     }

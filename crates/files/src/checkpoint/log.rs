@@ -24,7 +24,10 @@ impl Row {
 impl Log {
     /// Undoes [`Log::tensor`].
     pub fn of(columns: Vec<String>, entries: &[f64]) -> Self {
-        let mut log = Self { columns: columns.clone(), rows: Vec::new() };
+        let mut log = Self {
+            columns: columns.clone(),
+            rows: Vec::new(),
+        };
         for &[step, column, value] in entries.as_chunks().0 {
             if let Some(name) = columns.get(column as usize) {
                 log.set(step as usize, name, value);
@@ -58,7 +61,10 @@ impl Log {
             self.columns.len() - 1
         });
         let last = self.rows.pop_if(|row| row.step == step);
-        let mut row = last.unwrap_or(Row { step, values: Vec::new() });
+        let mut row = last.unwrap_or(Row {
+            step,
+            values: Vec::new(),
+        });
         row.values.resize(self.columns.len(), None);
         row.values[column] = Some(value);
         self.rows.push(row);

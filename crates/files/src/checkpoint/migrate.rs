@@ -21,7 +21,16 @@ pub(super) fn state(mut tensors: Named) -> Named {
 pub(super) fn log(rows: &[f64]) -> Log {
     let mut log = Log::default();
     for &row in rows.as_chunks().0 {
-        let [step, train_loss, train_accuracy, test_loss, test_accuracy, squares, l2, rate] = row;
+        let [
+            step,
+            train_loss,
+            train_accuracy,
+            test_loss,
+            test_accuracy,
+            squares,
+            l2,
+            rate,
+        ] = row;
         let cells = [
             ("train_loss", train_loss + l2 * squares),
             ("test_loss", test_loss + l2 * squares),

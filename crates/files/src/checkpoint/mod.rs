@@ -17,8 +17,12 @@ use traxel_tracer::{Error, ErrorKind, Result, Tensor, Tree};
 
 use crate::weights::{self, Format, Named, Stored};
 
-const FORMAT: Format =
-    Format { name: "traxel-checkpoint", noun: "checkpoint", version: 1, text: "settings" };
+const FORMAT: Format = Format {
+    name: "traxel-checkpoint",
+    noun: "checkpoint",
+    version: 1,
+    text: "settings",
+};
 
 /// What the name of each leaf of the state starts with in the file.
 const STATE: &str = "model.";
@@ -74,7 +78,13 @@ impl Checkpoint {
     pub fn new(state: &impl Tree, step: usize) -> Result<Self> {
         weights::check_paths(state)?;
         let (leaves, weak) = state::stored(state)?;
-        Ok(Self { leaves, weak, step, settings: Settings::new(), log: Log::default() })
+        Ok(Self {
+            leaves,
+            weak,
+            step,
+            settings: Settings::new(),
+            log: Log::default(),
+        })
     }
 
     /// Reads a file that [`Checkpoint::save`], a `Run` or `traxel train` wrote.
@@ -122,7 +132,10 @@ impl Checkpoint {
     /// If a path, a shape or a type differs. The differences are listed.
     pub fn restore(&self, state: &mut impl Tree) -> Result<()> {
         let misfit = Error::new(ErrorKind::Input, "the checkpoint has another state");
-        self.restore_or(state, misfit.help("use the model and the optimiser that it was made with"))
+        self.restore_or(
+            state,
+            misfit.help("use the model and the optimiser that it was made with"),
+        )
     }
 
     /// The number of steps that had been taken.
@@ -144,7 +157,9 @@ impl Checkpoint {
 
     /// The numbers that were logged up to the checkpoint, each with its step and its name.
     pub fn log(&self) -> impl Iterator<Item = (usize, &str, f64)> {
-        self.log.entries().map(|(step, column, value)| (step, &*self.log.columns[column], value))
+        self.log
+            .entries()
+            .map(|(step, column, value)| (step, &*self.log.columns[column], value))
     }
 
     /// `misfit` is the error to which the differences are added.
@@ -155,7 +170,10 @@ impl Checkpoint {
 
     /// Gives the path of the first leaf that holds NaN, if any does.
     fn write(&self, sink: &mut Sink) -> Result<Option<String>> {
-        let header = Header { columns: self.log.columns.clone(), weak: self.weak.clone() };
+        let header = Header {
+            columns: self.log.columns.clone(),
+            weak: self.weak.clone(),
+        };
         let mut settings = self.settings.clone();
         settings.insert(HEADER.into(), to_json(&header)?);
         let mut tensors = with_prefix(STATE, &self.leaves);
@@ -163,14 +181,18 @@ impl Checkpoint {
         tensors.insert("log".into(), self.log.tensor());
 
         let mut spoilt = None;
-        FORMAT.write(sink, (&to_json(&settings)?, &tensors), |name, leaf, part| {
-            if let Some(path) = name.strip_prefix(STATE)
-                && spoilt.is_none()
-                && weights::has_nan(part, leaf.dtype())
-            {
-                spoilt = Some(path.to_owned());
-            }
-        })?;
+        FORMAT.write(
+            sink,
+            (&to_json(&settings)?, &tensors),
+            |name, leaf, part| {
+                if let Some(path) = name.strip_prefix(STATE)
+                    && spoilt.is_none()
+                    && weights::has_nan(part, leaf.dtype())
+                {
+                    spoilt = Some(path.to_owned());
+                }
+            },
+        )?;
         Ok(spoilt)
     }
 
@@ -191,17 +213,31 @@ impl Checkpoint {
         let unreadable = |cause| file.error(format!("has settings that cannot be read: {cause}"));
         let mut settings: Settings = serde_json::from_str(&text).map_err(unreadable)?;
         let (Some(step), Some(log)) = (tensors.get("step"), tensors.get("log")) else {
-            return Err(file.error("lacks its step or its log").help("use another copy"));
+            return Err(file
+                .error("lacks its step or its log")
+                .help("use another copy"));
         };
         let step = step.item::<u64>()? as usize;
         let log = log.to_vec()?;
         let Some(header) = settings.remove(HEADER) else {
             let leaves = migrate::state(tensors);
-            return Ok(Self { leaves, weak: Vec::new(), step, settings, log: migrate::log(&log) });
+            return Ok(Self {
+                leaves,
+                weak: Vec::new(),
+                step,
+                settings,
+                log: migrate::log(&log),
+            });
         };
         let Header { columns, weak } = serde_json::from_str(&header).map_err(unreadable)?;
         let leaves = without_prefix(STATE, &tensors);
-        Ok(Self { leaves, weak, step, settings, log: Log::of(columns, &log) })
+        Ok(Self {
+            leaves,
+            weak,
+            step,
+            settings,
+            log: Log::of(columns, &log),
+        })
     }
 
     /// The leaves that a tree with the leaves `like` is to be loaded from: the whole state, or else
@@ -222,7 +258,10 @@ fn to_json(value: &impl Serialize) -> Result<String> {
 }
 
 fn with_prefix(prefix: &str, leaves: &Named) -> Named {
-    leaves.iter().map(|(path, leaf)| (format!("{prefix}{path}"), leaf.clone())).collect()
+    leaves
+        .iter()
+        .map(|(path, leaf)| (format!("{prefix}{path}"), leaf.clone()))
+        .collect()
 }
 
 /// The tensors whose names start with `prefix`, by the rest of their names.

@@ -27,7 +27,9 @@ pub(super) fn restored<T: Tree>(
 ) -> Result<T> {
     let mut stored = stored.clone();
     for (path, like) in tree::named_leaves(state) {
-        stored.entry(path).and_modify(|leaf| *leaf = as_complex(leaf, like));
+        stored
+            .entry(path)
+            .and_modify(|leaf| *leaf = as_complex(leaf, like));
     }
     // A leaf that starts as a Rust number may since have taken another type.
     let like = tree::map_named(state, |path, leaf| match stored.get(path) {
@@ -35,7 +37,9 @@ pub(super) fn restored<T: Tree>(
         _ => leaf.clone(),
     });
     let filled = weights::fill(&like, &stored, misfit)?;
-    Ok(tree::map_named(&filled, |path, leaf| leaf.with_weak(weak.iter().any(|it| it == path))))
+    Ok(tree::map_named(&filled, |path, leaf| {
+        leaf.with_weak(weak.iter().any(|it| it == path))
+    }))
 }
 
 /// A leaf that this host can read whole. One that is gathered moves to the host's memory, so that
@@ -48,7 +52,8 @@ fn on_this_host(leaf: &Tensor) -> Result<Tensor> {
     Ok(Tensor::from_bytes(bytes, leaf.shape(), leaf.dtype()))
 }
 
-/// safetensors has no `c128`, so such a leaf is stored as `f64`, with a last axis for its two parts.
+/// safetensors has no `c128`, so such a leaf is stored as `f64`, with a last axis for its two
+/// parts.
 fn as_real(leaf: &Tensor) -> Tensor {
     match leaf.dtype() {
         DType::C128 => stack([leaf.real(), leaf.imag()], -1),

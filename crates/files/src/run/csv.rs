@@ -38,7 +38,10 @@ enum Source<'a> {
 
 impl Csv {
     pub fn new(declared: &[Column]) -> Self {
-        Self { declared: declared.into(), written: None }
+        Self {
+            declared: declared.into(),
+            written: None,
+        }
     }
 
     /// Notes that the log's last row has changed.
@@ -46,16 +49,21 @@ impl Csv {
         self.written = self.written.filter(|written| written.rows < log.rows.len());
     }
 
-    /// Brings the file up to date. A run that resumes writes it afresh from its checkpoint's log, so
-    /// no row is missing or repeated.
+    /// Brings the file up to date. A run that resumes writes it afresh from its checkpoint's log,
+    /// so no row is missing or repeated.
     pub fn write(&mut self, log: &Log, folder: &Folder) -> Result<()> {
-        let written = self.written.filter(|it| it.logged_columns == log.columns.len());
+        let written = self
+            .written
+            .filter(|it| it.logged_columns == log.columns.len());
         match written {
             Some(written) if written.rows == log.rows.len() => return Ok(()),
             Some(written) => folder.append_log(&self.rows(log, written.rows))?,
             None => folder.write_log(&(self.header(log) + &self.rows(log, 0)))?,
         }
-        self.written = Some(Extent { rows: log.rows.len(), logged_columns: log.columns.len() });
+        self.written = Some(Extent {
+            rows: log.rows.len(),
+            logged_columns: log.columns.len(),
+        });
         Ok(())
     }
 
@@ -83,7 +91,11 @@ impl Csv {
     }
 
     fn header(&self, log: &Log) -> String {
-        let names: Vec<_> = self.columns(log).iter().map(|(name, _)| as_text(name)).collect();
+        let names: Vec<_> = self
+            .columns(log)
+            .iter()
+            .map(|(name, _)| as_text(name))
+            .collect();
         names.join(",") + "\n"
     }
 
@@ -94,9 +106,10 @@ impl Csv {
             let cell = |(_, source): &(&str, Source)| match *source {
                 Source::Step => row.step.to_string(),
                 Source::Constant(text) => as_text(text),
-                Source::Logged(column) => {
-                    column.and_then(|column| row.get(column)).map(digits).unwrap_or_default()
-                }
+                Source::Logged(column) => column
+                    .and_then(|column| row.get(column))
+                    .map(digits)
+                    .unwrap_or_default(),
             };
             text += &columns.iter().map(cell).collect::<Vec<_>>().join(",");
             text += "\n";
@@ -117,7 +130,11 @@ fn digits(value: f64) -> String {
 /// A cell that is no formula to a spreadsheet, and no more than one cell.
 fn as_text(text: &str) -> String {
     let is_formula = text.starts_with(['=', '+', '-', '@', '\t', '\r']);
-    let guard = if is_formula && text.parse::<f64>().is_err() { "'" } else { "" };
+    let guard = if is_formula && text.parse::<f64>().is_err() {
+        "'"
+    } else {
+        ""
+    };
     match text.contains([',', '"', '\n', '\r']) {
         true => format!("\"{guard}{}\"", text.replace('"', "\"\"")),
         false => format!("{guard}{text}"),

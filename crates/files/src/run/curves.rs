@@ -37,7 +37,10 @@ pub(super) fn draw(log: &Log) -> String {
         let x = 70.0 + PITCH[0] * (index % 2) as f64;
         let y = 35.0 + PITCH[1] * (index / 2) as f64;
         shapes.push(format!(r#"<g transform="translate({x} {y})">"#));
-        shapes.push(format!(r#"<text y="-12" font-weight="bold">{}</text>"#, escaped(panel.title)));
+        shapes.push(format!(
+            r#"<text y="-12" font-weight="bold">{}</text>"#,
+            escaped(panel.title)
+        ));
         shapes.extend(panel.shapes());
         shapes.push("</g>".into());
     }
@@ -48,14 +51,26 @@ pub(super) fn draw(log: &Log) -> String {
 fn panels(log: &Log) -> Vec<Panel<'_>> {
     let mut panels: Vec<Panel> = Vec::new();
     for (column, name) in log.columns.iter().enumerate() {
-        let points = log.rows.iter().filter_map(|row| Some([row.step as f64, row.get(column)?]));
-        let line = Line { name, points: drawn(&points.collect::<Vec<_>>()) };
-        match panels.iter_mut().find(|panel| last_word(panel.title) == last_word(name)) {
+        let points = log
+            .rows
+            .iter()
+            .filter_map(|row| Some([row.step as f64, row.get(column)?]));
+        let line = Line {
+            name,
+            points: drawn(&points.collect::<Vec<_>>()),
+        };
+        match panels
+            .iter_mut()
+            .find(|panel| last_word(panel.title) == last_word(name))
+        {
             Some(panel) => {
                 panel.title = last_word(name);
                 panel.lines.push(line);
             }
-            None => panels.push(Panel { title: name, lines: vec![line] }),
+            None => panels.push(Panel {
+                title: name,
+                lines: vec![line],
+            }),
         }
     }
     panels
@@ -66,16 +81,30 @@ fn last_word(name: &str) -> &str {
 }
 
 fn escaped(text: &str) -> String {
-    traxel_base::printable(text).replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;")
+    traxel_base::printable(text)
+        .replace('&', "&amp;")
+        .replace('<', "&lt;")
+        .replace('>', "&gt;")
 }
 
 /// The points that have a place on a page.
 fn drawn(points: &[[f64; 2]]) -> Vec<[f64; 2]> {
-    let all = Vec::from_iter(points.iter().filter(|[_, value]| (*value as f32).is_finite()));
+    let all = Vec::from_iter(
+        points
+            .iter()
+            .filter(|[_, value]| (*value as f32).is_finite()),
+    );
     // From the end, so that the latest is among them.
     let some = all.iter().rev().step_by(all.len() / MOST_POINTS + 1).rev();
     some.map(|&&[step, value]| {
-        [step, if value.abs() < f32::MIN_POSITIVE.into() { 0.0 } else { value }]
+        [
+            step,
+            if value.abs() < f32::MIN_POSITIVE.into() {
+                0.0
+            } else {
+                value
+            },
+        ]
     })
     .collect()
 }
@@ -88,14 +117,23 @@ impl Panel<'_> {
         let values = Axis::new(points().map(|[_, value]| *value), !is_accuracy);
         let mut shapes = grid(&steps, &values);
 
-        let colours = if self.lines.len() == 1 { &["black"][..] } else { &COLOURS };
+        let colours = if self.lines.len() == 1 {
+            &["black"][..]
+        } else {
+            &COLOURS
+        };
         let mut legend = String::new();
         for (line, colour) in self.lines.iter().zip(colours.iter().cycle()) {
             shapes.push(line.shape(colour, &steps, &values));
-            legend += &format!(r#"<tspan dx="12" fill="{colour}">{}</tspan>"#, escaped(line.name));
+            legend += &format!(
+                r#"<tspan dx="12" fill="{colour}">{}</tspan>"#,
+                escaped(line.name)
+            );
         }
         if self.lines.len() > 1 {
-            shapes.push(format!(r#"<text x="{WIDTH}" y="-12" text-anchor="end">{legend}</text>"#));
+            shapes.push(format!(
+                r#"<text x="{WIDTH}" y="-12" text-anchor="end">{legend}</text>"#
+            ));
         }
         shapes
     }
@@ -104,14 +142,27 @@ impl Panel<'_> {
 impl Line<'_> {
     fn shape(&self, colour: &str, steps: &Axis, values: &Axis) -> String {
         let place = |&[step, value]: &[f64; 2]| {
-            format!("{:.1},{:.1}", WIDTH * steps.share(step), HEIGHT * (1.0 - values.share(value)))
+            format!(
+                "{:.1},{:.1}",
+                WIDTH * steps.share(step),
+                HEIGHT * (1.0 - values.share(value))
+            )
         };
         // The first point twice, so that a single one shows as a dot.
-        let points: Vec<_> = self.points.iter().take(1).chain(&self.points).map(place).collect();
+        let points: Vec<_> = self
+            .points
+            .iter()
+            .take(1)
+            .chain(&self.points)
+            .map(place)
+            .collect();
         let thickness = if self.points.len() == 1 { 6.0 } else { 1.5 };
         let stroke = format!(r#"stroke="{colour}" stroke-width="{thickness}""#);
         let ends = r#"stroke-linecap="round" stroke-linejoin="round""#;
-        format!(r#"<polyline points="{}" fill="none" {stroke} {ends}/>"#, points.join(" "))
+        format!(
+            r#"<polyline points="{}" fill="none" {stroke} {ends}/>"#,
+            points.join(" ")
+        )
     }
 }
 
@@ -121,13 +172,19 @@ fn grid(steps: &Axis, values: &Axis) -> Vec<String> {
     let below = HEIGHT + 16.0;
     for &tick in steps.ticks.iter().filter(|tick| tick.fract() == 0.0) {
         let x = WIDTH * steps.share(tick);
-        shapes.push(format!(r##"<path d="M{x:.1} 0V{HEIGHT}" stroke="#e4e4e4"/>"##));
-        shapes.push(format!(r#"<text x="{x:.1}" y="{below}" text-anchor="middle">{tick}</text>"#));
+        shapes.push(format!(
+            r##"<path d="M{x:.1} 0V{HEIGHT}" stroke="#e4e4e4"/>"##
+        ));
+        shapes.push(format!(
+            r#"<text x="{x:.1}" y="{below}" text-anchor="middle">{tick}</text>"#
+        ));
     }
     for &tick in &values.ticks {
         let y = HEIGHT * (1.0 - values.share(tick));
         let label = tick as f32;
-        shapes.push(format!(r##"<path d="M0 {y:.1}H{WIDTH}" stroke="#e4e4e4"/>"##));
+        shapes.push(format!(
+            r##"<path d="M0 {y:.1}H{WIDTH}" stroke="#e4e4e4"/>"##
+        ));
         let text = format!(r#"<text x="-6" y="{y:.1}" dy="4" text-anchor="end">{label:?}</text>"#);
         shapes.push(text);
     }
@@ -135,7 +192,9 @@ fn grid(steps: &Axis, values: &Axis) -> Vec<String> {
     shapes.push(frame);
     let middle = WIDTH / 2.0;
     let bottom = HEIGHT + 34.0;
-    shapes.push(format!(r#"<text x="{middle}" y="{bottom}" text-anchor="middle">step</text>"#));
+    shapes.push(format!(
+        r#"<text x="{middle}" y="{bottom}" text-anchor="middle">step</text>"#
+    ));
     shapes
 }
 
@@ -160,18 +219,32 @@ impl Axis {
             };
         }
         let high = if high > 0.0 || low < 0.0 { high } else { 1.0 };
-        let low = if low < 0.0 || low > high / 2.0 && low < high * 0.999 { low } else { 0.0 };
+        let low = if low < 0.0 || low > high / 2.0 && low < high * 0.999 {
+            low
+        } else {
+            0.0
+        };
         let power = 10f64.powf(((high - low) / 6.0).log10().floor());
         let units = [1.0, 2.0, 5.0].map(|factor| factor * power);
-        let unit = units.into_iter().find(|unit| unit * 6.0 >= high - low).unwrap_or(10.0 * power);
+        let unit = units
+            .into_iter()
+            .find(|unit| unit * 6.0 >= high - low)
+            .unwrap_or(10.0 * power);
         let ticks = (low / unit).floor() as i64..=(high / unit - 1e-6).ceil() as i64;
-        Self { ticks: ticks.map(|count| count as f64 * unit).collect(), logarithmic: false }
+        Self {
+            ticks: ticks.map(|count| count as f64 * unit).collect(),
+            logarithmic: false,
+        }
     }
 
     /// How far along it a value is, from 0 to 1.
     fn share(&self, value: f64) -> f64 {
         let ends = [value, self.ticks[0], self.ticks[self.ticks.len() - 1]];
-        let [value, low, high] = if self.logarithmic { ends.map(f64::ln) } else { ends };
+        let [value, low, high] = if self.logarithmic {
+            ends.map(f64::ln)
+        } else {
+            ends
+        };
         (value - low) / (high - low)
     }
 }

@@ -43,17 +43,34 @@ pub(super) struct Folder {
 impl Folder {
     /// Locks the folder, unless it holds something that `existing` does not allow for.
     pub fn open(path: &Path, existing: Existing, flags: Flags) -> Result<Self> {
-        let Flags { folder, resume, overwrite, .. } = flags;
+        let Flags {
+            folder,
+            resume,
+            overwrite,
+            ..
+        } = flags;
         fs::create_dir_all(path).map_err(|cause| {
             let title = format!("cannot make the folder `{}`: {cause}", path.display());
-            bad_input(title, format!("give {folder} a folder that you can write to"))
+            bad_input(
+                title,
+                format!("give {folder} a folder that you can write to"),
+            )
         })?;
         let lock = File::open(path).ok();
         if let Some(Err(TryLockError::WouldBlock)) = lock.as_ref().map(File::try_lock) {
             let title = format!("another run is writing to `{}`", path.display());
-            return Err(bad_input(title, format!("stop it, or give {folder} another folder")));
+            return Err(bad_input(
+                title,
+                format!("stop it, or give {folder} another folder"),
+            ));
         }
-        let this = Self { path: path.into(), flags, existing, damaged: Vec::new(), _lock: lock };
+        let this = Self {
+            path: path.into(),
+            flags,
+            existing,
+            damaged: Vec::new(),
+            _lock: lock,
+        };
 
         let has = |name| path.join(name).exists();
         let is_a_run = has(SETTINGS) || !this.checkpoints()?.is_empty();
@@ -63,7 +80,11 @@ impl Folder {
             Existing::Resume | Existing::Refuse => is_a_run || has(LOG) || has(CURVES),
         };
         if is_in_the_way {
-            let resume = if is_a_run { format!("{resume} to go on with it, ") } else { "".into() };
+            let resume = if is_a_run {
+                format!("{resume} to go on with it, ")
+            } else {
+                "".into()
+            };
             return Err(bad_input(
                 format!("`{}` already holds a run", path.display()),
                 format!("pass {resume}{overwrite} to replace it, or give {folder} another folder"),
@@ -104,13 +125,20 @@ impl Folder {
             return Ok(None);
         }
         let title = format!("every checkpoint in `{}` is damaged", self.path.display());
-        let help = format!("put a whole copy there, or start again with {}", self.flags.overwrite);
+        let help = format!(
+            "put a whole copy there, or start again with {}",
+            self.flags.overwrite
+        );
         Err(bad_input(title, help))
     }
 
     fn check_record(&self) -> Result<()> {
-        let Some(Err(cause)) = record_in(&self.path) else { return Ok(()) };
-        let Flags { folder, overwrite, .. } = self.flags;
+        let Some(Err(cause)) = record_in(&self.path) else {
+            return Ok(());
+        };
+        let Flags {
+            folder, overwrite, ..
+        } = self.flags;
         let file = self.path.join(SETTINGS);
         let title = format!("`{}` is not a run's settings: {cause}", file.display());
         let help = format!("start again with {overwrite}, or give {folder} another folder");
@@ -143,7 +171,10 @@ impl Folder {
     pub fn append_log(&self, rows: &str) -> Result<()> {
         let path = self.path.join(LOG);
         let file = File::options().append(true).open(&path);
-        self.changed(&path, file.and_then(|mut file| file.write_all(rows.as_bytes())))
+        self.changed(
+            &path,
+            file.and_then(|mut file| file.write_all(rows.as_bytes())),
+        )
     }
 
     pub fn write_curves(&self, svg: &str) -> Result<()> {
@@ -196,10 +227,16 @@ pub fn recorded_settings(folder: impl AsRef<Path>) -> Option<BTreeMap<String, St
 /// Whether a run in `folder` could replace or delete the file at `path`.
 pub fn is_run_file(folder: impl AsRef<Path>, path: impl AsRef<Path>) -> bool {
     let path = path.as_ref();
-    let path = path.canonicalize().or_else(|_| std::path::absolute(path)).unwrap_or(path.into());
+    let path = path
+        .canonicalize()
+        .or_else(|_| std::path::absolute(path))
+        .unwrap_or(path.into());
     let parent = path.parent().and_then(|parent| parent.canonicalize().ok());
     let is_in_folder = parent.is_some() && parent == folder.as_ref().canonicalize().ok();
-    let name = path.file_name().and_then(|name| name.to_str()).unwrap_or_default();
+    let name = path
+        .file_name()
+        .and_then(|name| name.to_str())
+        .unwrap_or_default();
     is_in_folder && ([SETTINGS, LOG, CURVES].contains(&name) || step_of(name).is_some())
 }
 
@@ -238,5 +275,8 @@ fn files_in(folder: &Path, is_wanted: impl Fn(&str) -> bool) -> io::Result<Vec<P
 
 /// The step of the checkpoint that has this name.
 fn step_of(name: &str) -> Option<u64> {
-    name.strip_prefix("checkpoint-")?.strip_suffix(".safetensors")?.parse().ok()
+    name.strip_prefix("checkpoint-")?
+        .strip_suffix(".safetensors")?
+        .parse()
+        .ok()
 }

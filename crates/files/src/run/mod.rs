@@ -101,14 +101,19 @@ impl Run {
             saved_step: step,
             saved_at: Instant::now(),
             drawn_at: Instant::now(),
-            bar: if has_bar { bar(steps, step) } else { ProgressBar::hidden() },
+            bar: if has_bar {
+                bar(steps, step)
+            } else {
+                ProgressBar::hidden()
+            },
             signals,
         };
         run.write_log(true)?;
         Ok(run)
     }
 
-    /// The number of steps that have been started. Right after opening, it is where the run resumes.
+    /// The number of steps that have been started. Right after opening, it is where the run
+    /// resumes.
     pub fn step(&self) -> usize {
         self.step
     }
@@ -182,7 +187,10 @@ impl Run {
             self.signals = None;
         }
         if is_signalled {
-            let error = Error::new(ErrorKind::Interrupted, format!("stopped after step {first}"));
+            let error = Error::new(
+                ErrorKind::Interrupted,
+                format!("stopped after step {first}"),
+            );
             return Err(error.help("run the same program to resume"));
         }
         if is_over {
@@ -209,7 +217,9 @@ impl Run {
         self.write_log(true)?;
         if let Some(folder) = &self.folder {
             checkpoint.log = self.log.clone();
-            let RunOptions { settings, metadata, .. } = &self.options;
+            let RunOptions {
+                settings, metadata, ..
+            } = &self.options;
             folder.save(&checkpoint.with_settings(metadata).with_settings(settings))?;
         }
         self.saved_step = self.step;
@@ -218,7 +228,9 @@ impl Run {
     }
 
     fn write_log(&mut self, redraws: bool) -> Result<()> {
-        let Some(folder) = &self.folder else { return Ok(()) };
+        let Some(folder) = &self.folder else {
+            return Ok(());
+        };
         self.csv.write(&self.log, folder)?;
         if redraws {
             folder.write_curves(&curves::draw(&self.log))?;
@@ -229,7 +241,9 @@ impl Run {
 
     /// The log's last row, for the progress bar.
     fn latest_numbers(&self) -> String {
-        let Some(row) = self.log.rows.last() else { return String::new() };
+        let Some(row) = self.log.rows.last() else {
+            return String::new();
+        };
         let mut cells = Vec::new();
         for (column, name) in self.log.columns.iter().enumerate() {
             cells.extend(row.get(column).map(|value| format!("{name} {value:.4}")));

@@ -103,19 +103,28 @@ impl RunOptions {
     /// Declares the next column of `log.csv`. Other columns follow in the order in which they are
     /// first logged. The column `step` is the first, unless it is declared.
     pub fn column(mut self, name: &str) -> Self {
-        self.columns.push(Column { name: name.into(), constant: None });
+        self.columns.push(Column {
+            name: name.into(),
+            constant: None,
+        });
         self
     }
 
     /// Declares the next column of `log.csv`, which has this value in every row.
     pub fn constant_column(mut self, name: &str, value: impl Display) -> Self {
-        self.columns.push(Column { name: name.into(), constant: Some(value.to_string()) });
+        self.columns.push(Column {
+            name: name.into(),
+            constant: Some(value.to_string()),
+        });
         self
     }
 
     /// Saves a checkpoint at each multiple of this many steps, and not every minute.
     pub fn checkpoint_every(self, steps: usize) -> Self {
-        Self { checkpoint_every: Some(steps), ..self }
+        Self {
+            checkpoint_every: Some(steps),
+            ..self
+        }
     }
 
     /// Whether to resume a run that the folder holds, as is the default. If not, it is an error.
@@ -131,7 +140,10 @@ impl RunOptions {
     /// Whether the run [defers](Signals) Ctrl-C and SIGTERM, as it does by default. Turn this off
     /// in a program that has handlers of its own.
     pub fn signals(self, defers_signals: bool) -> Self {
-        Self { defers_signals, ..self }
+        Self {
+            defers_signals,
+            ..self
+        }
     }
 
     /// Whether the run shows a progress bar on a terminal, as it does by default.
@@ -142,12 +154,18 @@ impl RunOptions {
     /// The hosts that run the loop together. Only the first uses the folder, and the others get its
     /// checkpoint. By default they are the hosts that the state's mesh spans.
     pub fn hosts(self, hosts: Hosts) -> Self {
-        Self { hosts: Some(hosts), ..self }
+        Self {
+            hosts: Some(hosts),
+            ..self
+        }
     }
 
     /// Makes errors name these flags, and show each setting as a flag too.
     pub fn flags(self, flags: Flags) -> Self {
-        Self { flags: Some(flags), ..self }
+        Self {
+            flags: Some(flags),
+            ..self
+        }
     }
 
     /// Checks that a run could use the folder, and changes no file there. Call it before any costly
@@ -158,7 +176,9 @@ impl RunOptions {
     /// neither resumed nor replaced.
     pub fn check(&self, folder: impl AsRef<Path>) -> Result<()> {
         let path = folder.as_ref();
-        let is_first_host = self.lock(path, self.hosts.unwrap_or(Hosts::alone()))?.is_some();
+        let is_first_host = self
+            .lock(path, self.hosts.unwrap_or(Hosts::alone()))?
+            .is_some();
         let is_compared = is_first_host && !self.overwrites && !self.settings.is_empty();
         match newest_settings(path).filter(|_| is_compared) {
             Some(earlier) => self.check_settings(earlier, path),
@@ -178,7 +198,10 @@ impl RunOptions {
         state: &mut impl Tree,
     ) -> Result<Run> {
         if self.checkpoint_every == Some(0) {
-            return Err(bad_input("cannot make a checkpoint every 0 steps", "give at least 1"));
+            return Err(bad_input(
+                "cannot make a checkpoint every 0 steps",
+                "give at least 1",
+            ));
         }
         weights::check_paths(state)?;
         let path = folder.as_ref();
@@ -197,13 +220,18 @@ impl RunOptions {
         if let Some(folder) = &mut folder {
             let mut notes = self.notes.clone();
             notes.insert("steps".into(), steps.to_string());
-            folder.begin(&Record { notes, settings: self.settings.clone() })?;
+            folder.begin(&Record {
+                notes,
+                settings: self.settings.clone(),
+            })?;
         }
         Run::start(self, hosts, folder, checkpoint, steps, signals)
     }
 
     fn hosts_of(&self, state: &impl Tree) -> Result<Hosts> {
-        let mut shardings = tree::leaves(state).into_iter().filter_map(|leaf| leaf.sharding());
+        let mut shardings = tree::leaves(state)
+            .into_iter()
+            .filter_map(|leaf| leaf.sharding());
         let crosses_hosts = shardings.any(|sharding| sharding.mesh().hosts() > 1);
         match self.hosts {
             Some(hosts) if hosts.count() > 1 || !crosses_hosts => Ok(hosts),
@@ -229,7 +257,11 @@ impl RunOptions {
         if changes.is_empty() {
             return Ok(());
         }
-        let (dashes, noun) = if self.flags.is_some() { ("--", "flags") } else { ("", "settings") };
+        let (dashes, noun) = if self.flags.is_some() {
+            ("--", "flags")
+        } else {
+            ("", "settings")
+        };
         let folder = self.flags.unwrap_or(NO_FLAGS).folder;
         let title = format!("the run in `{}` has other settings", path.display());
         let help =
@@ -248,7 +280,10 @@ impl RunOptions {
             path.display()
         );
         let length = self.flags.unwrap_or(NO_FLAGS).length;
-        Err(bad_input(title, format!("raise {length}, or use another folder")))
+        Err(bad_input(
+            title,
+            format!("raise {length}, or use another folder"),
+        ))
     }
 }
 
@@ -259,7 +294,11 @@ fn newest(
     hosts: Hosts,
 ) -> Result<Option<Checkpoint>> {
     // With several hosts it is read whole, since the first host sends it on.
-    let like = if hosts.count() == 1 { weights::named(state) } else { Named::new() };
+    let like = if hosts.count() == 1 {
+        weights::named(state)
+    } else {
+        Named::new()
+    };
     let checkpoint = match folder {
         Some(folder) => folder.newest(&like)?,
         None => None,
@@ -272,5 +311,7 @@ fn newest(
         None => Vec::new(),
     };
     let bytes = hosts.broadcast(bytes);
-    (!bytes.is_empty()).then(|| Checkpoint::from_bytes(&bytes)).transpose()
+    (!bytes.is_empty())
+        .then(|| Checkpoint::from_bytes(&bytes))
+        .transpose()
 }

@@ -13,7 +13,8 @@ use traxel_tracer::{Error, ErrorKind, Result};
 
 static HANDLERS: OnceLock<io::Result<Handlers>> = OnceLock::new();
 
-/// While one of these lives, a first Ctrl-C or SIGTERM is only noted, and a second ends the process.
+/// While one of these lives, a first Ctrl-C or SIGTERM is only noted, and a second ends the
+/// process.
 ///
 /// A [`Run`](super::Run) holds one. Take one yourself around work that should not be cut short,
 /// such as saving the final weights. Once the last is dropped, either signal ends the process at

@@ -15,7 +15,11 @@ pub(crate) fn has_nan(bytes: &[u8], dtype: DType) -> bool {
 fn any_beyond(bytes: &[u8], dtype: DType, beyond: u8) -> bool {
     macro_rules! any {
         ($word:ty, $infinity:expr) => {{
-            let words = bytes.as_chunks().0.iter().map(|&it| <$word>::from_le_bytes(it) << 1 >> 1);
+            let words = bytes
+                .as_chunks()
+                .0
+                .iter()
+                .map(|&it| <$word>::from_le_bytes(it) << 1 >> 1);
             // With no early exit, it vectorises.
             words.fold(false, |any, size| {
                 any | (size >= $infinity.to_bits() + <$word>::from(beyond))
@@ -52,7 +56,8 @@ pub(super) fn cast(bytes: &[u8], from: DType, to: DType) -> Vec<u8> {
     }
 }
 
-/// Copies `rows`, which have the axes `shape`, to where `strides` puts each element of `size` bytes.
+/// Copies `rows`, which have the axes `shape`, to where `strides` puts each element of `size`
+/// bytes.
 pub(super) fn scatter(
     rows: &[u8],
     size: usize,

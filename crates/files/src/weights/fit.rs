@@ -29,11 +29,12 @@ pub fn fill<T: Tree>(like: &T, tensors: &Named, misfit: Error) -> Result<T> {
     Ok(tree::replace(like, &fitted))
 }
 
-/// `found` on the mesh of `like`, if that has one and the same shape. Done as each tensor is read, this keeps all but one
-/// out of the host's memory.
+/// `found` on the mesh of `like`, if that has one and the same shape. Done as each tensor is read,
+/// this keeps all but one out of the host's memory.
 pub(crate) fn placed(found: Tensor, like: Option<&Tensor>) -> Result<Tensor> {
-    let Some(sharding) =
-        like.filter(|it| it.shape()[..] == found.shape()[..]).and_then(Tensor::sharding)
+    let Some(sharding) = like
+        .filter(|it| it.shape()[..] == found.shape()[..])
+        .and_then(Tensor::sharding)
     else {
         return Ok(found);
     };
@@ -43,7 +44,10 @@ pub(crate) fn placed(found: Tensor, like: Option<&Tensor>) -> Result<Tensor> {
 
 #[doc(hidden)]
 pub fn named(tensors: &impl Tree) -> Named {
-    tree::named_leaves(tensors).into_iter().map(|(name, leaf)| (name, leaf.clone())).collect()
+    tree::named_leaves(tensors)
+        .into_iter()
+        .map(|(name, leaf)| (name, leaf.clone()))
+        .collect()
 }
 
 #[doc(hidden)]
@@ -55,19 +59,26 @@ pub fn types(tensors: &impl Tree) -> Types {
 /// Refuses a tree whose leaves a file could not tell apart.
 pub fn check_paths(tensors: &impl Tree) -> Result<()> {
     let mut taken = HashSet::from(["__metadata__".to_owned()]);
-    let mut paths = tree::named_leaves(tensors).into_iter().map(|(path, _)| path);
-    let Some(path) = paths.find(|path| !taken.insert(path.clone())) else { return Ok(()) };
-    Err(Error::new(ErrorKind::Input, format!("the path `{}` is taken twice", path.escape_debug()))
-        .note(
-            "a file names each leaf by its keys, joined with dots, \
-             and keeps `__metadata__` for itself",
-        )
-        .help("rename one of the keys"))
+    let mut paths = tree::named_leaves(tensors)
+        .into_iter()
+        .map(|(path, _)| path);
+    let Some(path) = paths.find(|path| !taken.insert(path.clone())) else {
+        return Ok(());
+    };
+    Err(Error::new(
+        ErrorKind::Input,
+        format!("the path `{}` is taken twice", path.escape_debug()),
+    )
+    .note(
+        "a file names each leaf by its keys, joined with dots, and keeps `__metadata__` for itself",
+    )
+    .help("rename one of the keys"))
 }
 
-/// Whether the leaf `name` of a tree with these `types` is an optimiser's state for one weight: under
-/// Adam's `mean` or `square`, whose one other sibling is `count`, or under momentum's `velocity`, which
-/// has no sibling. The keys alone do not tell, since a model may have a `mean` too.
+/// Whether the leaf `name` of a tree with these `types` is an optimiser's state for one weight:
+/// under Adam's `mean` or `square`, whose one other sibling is `count`, or under momentum's
+/// `velocity`, which has no sibling. The keys alone do not tell, since a model may have a `mean`
+/// too.
 fn is_optimizer_state(name: &str, types: &Types) -> bool {
     let mut parent = String::new();
     for key in name.split('.') {
@@ -121,11 +132,17 @@ pub(super) fn check_fit(like: &impl Tree, found: &Types, misfit: Error) -> Resul
     }
     for (name, leaf) in tree::named_leaves(like) {
         if is_constant_rate(&name, leaf) {
-            found.entry(name).or_insert_with_key(|name| wanted[name].clone());
+            found
+                .entry(name)
+                .or_insert_with_key(|name| wanted[name].clone());
         }
     }
     let wrong = differences(&wanted, &found);
-    if wrong.is_empty() { Ok(()) } else { Err(wrong.into_iter().fold(misfit, Error::note)) }
+    if wrong.is_empty() {
+        Ok(())
+    } else {
+        Err(wrong.into_iter().fold(misfit, Error::note))
+    }
 }
 
 /// A line for each tensor that has another type, is missing, or is not wanted.
@@ -134,16 +151,26 @@ pub fn differences(wanted: &Types, found: &Types) -> Vec<String> {
     let changed = wanted.iter().filter_map(|(name, wanted)| {
         let found = show(found.get(name).filter(|&found| found != wanted)?);
         let wanted = show(wanted);
-        Some(format!("`{name}` is {found} in the file, {wanted} in the model"))
+        Some(format!(
+            "`{name}` is {found} in the file, {wanted} in the model"
+        ))
     });
     let missing = (wanted.iter().filter(|(name, _)| !found.contains_key(*name)))
         .map(|(name, ty)| format!("`{name}` ({}) is missing from the file", show(ty)));
-    let extra = (found.iter().filter(|(name, _)| !wanted.contains_key(*name)))
-        .map(|(name, ty)| format!("`{}` ({}) is not in the model", name.escape_debug(), show(ty)));
+    let extra = (found.iter().filter(|(name, _)| !wanted.contains_key(*name))).map(|(name, ty)| {
+        format!(
+            "`{}` ({}) is not in the model",
+            name.escape_debug(),
+            show(ty)
+        )
+    });
     let kinds: [Vec<_>; 3] = [changed.collect(), missing.collect(), extra.collect()];
     let shortened = |mut lines: Vec<String>| {
         if let more @ 1.. = lines.len().saturating_sub(LISTED_DIFFERENCES) {
-            lines.splice(LISTED_DIFFERENCES.., [format!("and {more} more like these")]);
+            lines.splice(
+                LISTED_DIFFERENCES..,
+                [format!("and {more} more like these")],
+            );
         }
         lines
     };

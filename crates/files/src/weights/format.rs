@@ -51,15 +51,22 @@ impl Format {
         contents.header(sink, texts(&sums))
     }
 
-    /// The text and the tensors, each sharded as its namesake in `like`. A later version is [`ErrorKind::Unsupported`].
+    /// The text and the tensors, each sharded as its namesake in `like`. A later version is
+    /// [`ErrorKind::Unsupported`].
     pub fn decode(
         &self,
         file: &mut Stored<impl Read + Seek>,
         like: &Named,
     ) -> Result<(String, Named)> {
-        let Self { noun, version: known, .. } = *self;
+        let Self {
+            noun,
+            version: known,
+            ..
+        } = *self;
         if !self.is_in(file) {
-            return Err(file.error(format!("is no {noun}")).help("name one that traxel wrote"));
+            return Err(file
+                .error(format!("is no {noun}"))
+                .help("name one that traxel wrote"));
         }
         let [version, text, sum] =
             ["version", self.text, "crc32"].map(|key| file.metadata(key).unwrap_or("").to_owned());

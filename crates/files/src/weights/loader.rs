@@ -30,7 +30,8 @@ impl Loader {
         Self::default()
     }
 
-    /// Replaces `theirs` by `ours` wherever it is in a file's name for a tensor. These apply in order.
+    /// Replaces `theirs` by `ours` wherever it is in a file's name for a tensor. These apply in
+    /// order.
     pub fn rename(mut self, theirs: &str, ours: &str) -> Self {
         self.renames.push((theirs.into(), ours.into()));
         self
@@ -45,7 +46,8 @@ impl Loader {
     /// Takes the file's axes in this order, for those of these leaves that have so many. PyTorch's
     /// `Conv2d` needs `[2, 3, 1, 0]`.
     pub fn permute(mut self, leaves: impl Into<Mask>, axes: impl AsRef<[usize]>) -> Self {
-        self.orders.push((leaves.into(), Some(axes.as_ref().into())));
+        self.orders
+            .push((leaves.into(), Some(axes.as_ref().into())));
         self
     }
 
@@ -67,18 +69,22 @@ impl Loader {
         self
     }
 
-    /// A model like `like`, which may be placeholders, with the weights of a [`Repository`]. They may be
-    /// in several files. It needs little more memory than the result. A leaf that is sharded in `like` goes to its devices
-    /// as soon as it has been read, and the others need no driver.
+    /// A model like `like`, which may be placeholders, with the weights of a [`Repository`]. They
+    /// may be in several files. It needs little more memory than the result. A leaf that is
+    /// sharded in `like` goes to its devices as soon as it has been read, and the others need
+    /// no driver.
     ///
     /// # Errors
-    /// If a file is missing or damaged, or holds NaN or infinity, or if any tensor is missing, left over
-    /// or of another shape. Those are listed, before any is read.
+    /// If a file is missing or damaged, or holds NaN or infinity, or if any tensor is missing, left
+    /// over or of another shape. Those are listed, before any is read.
     pub fn load<T: Tree>(&self, like: &T, source: impl AsRef<Path>) -> Result<T> {
         self.check(like)?;
         let source = source.as_ref();
         let paths = Repository::open(source)?.weights()?;
-        let mut files = paths.iter().map(|path| Stored::open(path)).collect::<Result<Vec<_>>>()?;
+        let mut files = paths
+            .iter()
+            .map(|path| Stored::open(path))
+            .collect::<Result<Vec<_>>>()?;
         let is_kept = |path: &str, leaf| self.kept.iter().any(|mask| mask.has(path, leaf));
         let leaves: BTreeMap<_, _> = tree::named_leaves(like).into_iter().collect();
         let mut wanted = types(like);
@@ -99,8 +105,9 @@ impl Loader {
                 if is_ignored || leaf.is_some_and(|leaf| is_kept(&path, leaf)) {
                     continue;
                 }
-                let axes =
-                    leaf.filter(|it| it.rank() == shape.len()).and_then(|it| self.order(&path, it));
+                let axes = leaf
+                    .filter(|it| it.rank() == shape.len())
+                    .and_then(|it| self.order(&path, it));
                 if let Some(axes) = &axes {
                     shape = axes.iter().map(|&axis| shape[axis]).collect();
                 }
@@ -122,18 +129,24 @@ impl Loader {
         }
         let wrong = differences(&wanted, &found);
         if !wrong.is_empty() {
-            let title =
-                format!("the weights of `{}` do not fit the model", printable(source.display()));
-            let misfit = wrong.into_iter().fold(Error::new(ErrorKind::Input, title), Error::note);
+            let title = format!(
+                "the weights of `{}` do not fit the model",
+                printable(source.display())
+            );
+            let misfit = wrong
+                .into_iter()
+                .fold(Error::new(ErrorKind::Input, title), Error::note);
             return Err(misfit.help(
-                "these are the names and shapes after the loader's rules: \
-                 add to `rename`, `transpose`, `ignore` or `keep`",
+                "these are the names and shapes after the loader's rules: add to `rename`, \
+                 `transpose`, `ignore` or `keep`",
             ));
         }
 
         let bytes =
             |path: &String| (leaves[path].size() * self.dtype(path, leaves[path]).size()) as u64;
-        let on_host = places.keys().filter(|path| leaves[*path].sharding().is_none());
+        let on_host = places
+            .keys()
+            .filter(|path| leaves[*path].sharding().is_none());
         check_room(source, on_host.map(bytes).fold(0, u64::saturating_add))?;
         let read = |(path, (number, name, axes)): (String, (usize, String, Option<Vec<_>>))| {
             let file = files[number].with_room();
@@ -144,15 +157,27 @@ impl Loader {
             )?;
             Ok((path, found))
         };
-        Ok(tree::replace(like, &places.into_iter().map(read).collect::<Result<Named>>()?))
+        Ok(tree::replace(
+            like,
+            &places.into_iter().map(read).collect::<Result<Named>>()?,
+        ))
     }
 
     /// A square matrix that a misspelt rule left untransposed would still fit.
     fn check(&self, like: &impl Tree) -> Result<()> {
         check_paths(like)?;
-        tree::leaves(like).into_iter().find_map(Tensor::failure).map_or(Ok(()), Err)?;
-        let masks = self.orders.iter().map(|it| &it.0).chain(self.casts.iter().map(|it| &it.0));
-        masks.chain(&self.kept).try_for_each(|mask| mask.check(like))?;
+        tree::leaves(like)
+            .into_iter()
+            .find_map(Tensor::failure)
+            .map_or(Ok(()), Err)?;
+        let masks = self
+            .orders
+            .iter()
+            .map(|it| &it.0)
+            .chain(self.casts.iter().map(|it| &it.0));
+        masks
+            .chain(&self.kept)
+            .try_for_each(|mask| mask.check(like))?;
         let mut orders = self.orders.iter().filter_map(|it| it.1.as_ref());
         if let Some(axes) = orders.find(|axes| (0..axes.len()).any(|axis| !axes.contains(&axis))) {
             return Err(bad_input(
@@ -161,9 +186,10 @@ impl Loader {
             ));
         }
         match self.casts.iter().find(|(_, dtype)| !dtype.is_float()) {
-            Some((_, dtype)) => {
-                Err(bad_input(format!("cannot cast weights to {dtype}"), "use a float type"))
-            }
+            Some((_, dtype)) => Err(bad_input(
+                format!("cannot cast weights to {dtype}"),
+                "use a float type",
+            )),
             None => Ok(()),
         }
     }
@@ -172,15 +198,19 @@ impl Loader {
     fn order(&self, path: &str, leaf: &Tensor) -> Option<Vec<usize>> {
         let rank = leaf.rank();
         let rules = self.orders.iter().rev();
-        rules.filter(|(mask, _)| mask.has(path, leaf)).find_map(|(_, axes)| match axes {
-            Some(axes) => (axes.len() == rank).then(|| axes.clone()),
-            None => (rank >= 2).then(|| (0..rank - 2).chain([rank - 1, rank - 2]).collect()),
-        })
+        rules
+            .filter(|(mask, _)| mask.has(path, leaf))
+            .find_map(|(_, axes)| match axes {
+                Some(axes) => (axes.len() == rank).then(|| axes.clone()),
+                None => (rank >= 2).then(|| (0..rank - 2).chain([rank - 1, rank - 2]).collect()),
+            })
     }
 
     fn dtype(&self, path: &str, leaf: &Tensor) -> DType {
-        let rule =
-            self.casts.iter().rfind(|(mask, _)| leaf.dtype().is_float() && mask.has(path, leaf));
+        let rule = self
+            .casts
+            .iter()
+            .rfind(|(mask, _)| leaf.dtype().is_float() && mask.has(path, leaf));
         rule.map_or(leaf.dtype(), |(_, dtype)| *dtype)
     }
 }

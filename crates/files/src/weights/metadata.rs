@@ -26,7 +26,9 @@ pub fn save_with_metadata<T: Tree>(
 /// # Errors
 /// If the file is missing, damaged or of another format.
 pub fn metadata(path: impl AsRef<Path>, key: &str) -> Result<Option<String>> {
-    Ok(Stored::open(path.as_ref())?.metadata(key).map(str::to_owned))
+    Ok(Stored::open(path.as_ref())?
+        .metadata(key)
+        .map(str::to_owned))
 }
 
 /// The shape of each tensor in a safetensors file, by its name, to choose a model that fits. No
@@ -37,5 +39,9 @@ pub fn metadata(path: impl AsRef<Path>, key: &str) -> Result<Option<String>> {
 pub fn shapes(path: impl AsRef<Path>) -> Result<BTreeMap<String, Vec<usize>>> {
     let mut file = Stored::open(path.as_ref())?;
     file.unwrap_names(&BTreeMap::new());
-    Ok(file.types().into_iter().map(|(name, (_, shape))| (name, shape)).collect())
+    Ok(file
+        .types()
+        .into_iter()
+        .map(|(name, (_, shape))| (name, shape))
+        .collect())
 }

@@ -68,7 +68,9 @@ pub(crate) fn unsaved(title: String, path: &Path) -> Error {
 pub fn to_bytes<T: Tree>(tensors: &T) -> Result<Vec<u8>> {
     let contents = Contents::of(tensors)?;
     in_memory(|sink| {
-        contents.header(sink, None).and_then(|()| contents.tensors(sink, |_, _, _| ()))
+        contents
+            .header(sink, None)
+            .and_then(|()| contents.tensors(sink, |_, _, _| ()))
     })
 }
 
@@ -88,8 +90,8 @@ pub fn load_all(path: impl AsRef<Path>) -> Result<BTreeMap<String, Tensor>> {
     Stored::open(path.as_ref())?.read_all()
 }
 
-/// Reads weights with the names, shapes and types of those in `like`, which may be placeholders. A leaf
-/// that is sharded there is sharded alike, as soon as it has been read.
+/// Reads weights with the names, shapes and types of those in `like`, which may be placeholders. A
+/// leaf that is sharded there is sharded alike, as soon as it has been read.
 /// From a [`Checkpoint`], it reads the model's. PyTorch's `module.` and `_orig_mod.` are ignored.
 /// For another library's names, axes or types, or a folder, use a [`Loader`].
 ///
@@ -103,14 +105,17 @@ pub fn load<T: Tree>(like: &T, path: impl AsRef<Path>) -> Result<T> {
     if Checkpoint::is_in(&file) {
         return fill(like, &Checkpoint::weights(file, &named(like))?, misfit);
     }
-    file.for_leaves(tree::leaves(like).into_iter()).unwrap_names(&types(like));
+    file.for_leaves(tree::leaves(like).into_iter())
+        .unwrap_names(&types(like));
     let stored = file.types();
     fit::check_fit(like, &stored, misfit.clone())?;
     let read = |(name, leaf): (String, &Tensor)| {
         let found = placed(file.read_as(&name, leaf.dtype(), &[])?, Some(leaf))?;
         Ok((name, found))
     };
-    let leaves = tree::named_leaves(like).into_iter().filter(|(name, _)| stored.contains_key(name));
+    let leaves = tree::named_leaves(like)
+        .into_iter()
+        .filter(|(name, _)| stored.contains_key(name));
     let tensors = leaves.map(read).collect::<Result<Named>>()?;
     fill(like, &tensors, misfit)
 }

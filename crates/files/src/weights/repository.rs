@@ -30,8 +30,8 @@ enum Place {
 }
 
 impl Repository {
-    /// A folder, a safetensors file in one, or with the feature `hub` a name such as `owner/model` or
-    /// `owner/model@revision`. A path that exists comes first. Nothing is downloaded yet.
+    /// A folder, a safetensors file in one, or with the feature `hub` a name such as `owner/model`
+    /// or `owner/model@revision`. A path that exists comes first. Nothing is downloaded yet.
     ///
     /// # Errors
     /// If it is none of those.
@@ -101,11 +101,17 @@ impl Repository {
             Ok(path) => return Ok(path),
             Err(error) => error,
         };
-        self.file(INDEX)
-            .map_err(|index| if is_absence(&index) || !is_absence(&whole) { whole } else { index })
+        self.file(INDEX).map_err(|index| {
+            if is_absence(&index) || !is_absence(&whole) {
+                whole
+            } else {
+                index
+            }
+        })
     }
 
-    /// The names of its tensors, as its files of weights have them. Those are downloaded if need be.
+    /// The names of its tensors, as its files of weights have them. Those are downloaded if need
+    /// be.
     ///
     /// # Errors
     /// If one is missing or damaged.
@@ -150,7 +156,10 @@ struct Index {
 impl Index {
     /// Whether no file's name leads out of the index's folder.
     fn stays_inside(&self) -> bool {
-        let mut parts = self.weight_map.values().flat_map(|name| Path::new(name).components());
+        let mut parts = self
+            .weight_map
+            .values()
+            .flat_map(|name| Path::new(name).components());
         parts.all(|part| matches!(part, Component::Normal(_)))
     }
 }
@@ -158,14 +167,25 @@ impl Index {
 fn read_text(path: &Path) -> Result<String> {
     let refuse = |problem: &str, help| bad_input(format!("`{}` {problem}", path.display()), help);
     if !fs::metadata(path).is_ok_and(|it| it.is_file() && it.len() <= MOST_TEXT) {
-        return Err(refuse("is no file of at most 100 MiB", "copy or download it again"));
+        return Err(refuse(
+            "is no file of at most 100 MiB",
+            "copy or download it again",
+        ));
     }
     let mut text = String::new();
-    File::open(path).and_then(|mut file| file.read_to_string(&mut text)).map_err(|cause| {
-        refuse(&format!("cannot be read: {cause}"), "check its permissions, and save it as UTF-8")
-    })?;
+    File::open(path)
+        .and_then(|mut file| file.read_to_string(&mut text))
+        .map_err(|cause| {
+            refuse(
+                &format!("cannot be read: {cause}"),
+                "check its permissions, and save it as UTF-8",
+            )
+        })?;
     if text.as_bytes().starts_with(lfs_pointer::MAGIC) {
-        return Err(refuse(&format!("is {}", lfs_pointer::NOUN), lfs_pointer::HELP));
+        return Err(refuse(
+            &format!("is {}", lfs_pointer::NOUN),
+            lfs_pointer::HELP,
+        ));
     }
     Ok(text.strip_prefix('\u{feff}').unwrap_or(&text).into())
 }

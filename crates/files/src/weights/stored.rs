@@ -60,7 +60,10 @@ impl Stored {
             return Err(error(&subject, "is not a file").help("name a safetensors file"));
         }
         let file = File::open(path).map_err(|cause| unreadable(&subject, cause))?;
-        Ok(Self { unchecked: Some(path.into()), ..Self::new(subject, file, metadata.len())? })
+        Ok(Self {
+            unchecked: Some(path.into()),
+            ..Self::new(subject, file, metadata.len())?
+        })
     }
 }
 
@@ -84,15 +87,20 @@ impl<R: Read + Seek> Stored<R> {
         if let Some((what, help)) = foreign::identify(&start) {
             return Err(error(&subject, format!("is {what}")).help(help));
         }
-        let prefix =
-            *start.first_chunk().ok_or_else(|| damaged(format!("it has only {size} bytes")))?;
+        let prefix = *start
+            .first_chunk()
+            .ok_or_else(|| damaged(format!("it has only {size} bytes")))?;
         let header_size = u64::from_le_bytes(prefix);
         let data_start = header_size.saturating_add(PREFIX);
         if data_start > size {
-            return Err(damaged(format!("its header does not fit in its {size} bytes")));
+            return Err(damaged(format!(
+                "its header does not fit in its {size} bytes"
+            )));
         }
         if header_size > MAX_HEADER {
-            return Err(damaged(format!("its header would take {header_size} bytes")));
+            return Err(damaged(format!(
+                "its header would take {header_size} bytes"
+            )));
         }
         let header: Metadata = serde_json::from_reader(BufReader::new(
             (&mut source).take(header_size),
@@ -100,10 +108,23 @@ impl<R: Read + Seek> Stored<R> {
         .map_err(|cause| damaged(format!("its header cannot be read: {}", printable(cause))))?;
         let expected = data_start.saturating_add(header.data_len() as u64);
         if size != expected {
-            return Err(damaged(format!("it has {size} bytes, and its header says {expected}")));
+            return Err(damaged(format!(
+                "it has {size} bytes, and its header says {expected}"
+            )));
         }
-        let names = header.tensors().into_keys().map(|name| (name.clone(), name)).collect();
-        Ok(Self { subject, source, header, data_start, names, unchecked: None })
+        let names = header
+            .tensors()
+            .into_keys()
+            .map(|name| (name.clone(), name))
+            .collect();
+        Ok(Self {
+            subject,
+            source,
+            header,
+            data_start,
+            names,
+            unchecked: None,
+        })
     }
 
     /// Takes what PyTorch's wrappers add off each name, unless the model has the name with it.
@@ -128,12 +149,20 @@ impl<R: Read + Seek> Stored<R> {
         &mut self,
         mut like: impl Iterator<Item = &'a Tensor>,
     ) -> &mut Self {
-        if like.any(|leaf| leaf.sharding().is_some()) { self.with_room() } else { self }
+        if like.any(|leaf| leaf.sharding().is_some()) {
+            self.with_room()
+        } else {
+            self
+        }
     }
 
     /// An entry of the header's text.
     pub fn metadata(&self, key: &str) -> Option<&str> {
-        self.header.metadata().as_ref()?.get(key).map(String::as_str)
+        self.header
+            .metadata()
+            .as_ref()?
+            .get(key)
+            .map(String::as_str)
     }
 
     pub fn types(&self) -> Types {
@@ -142,14 +171,20 @@ impl<R: Read + Seek> Stored<R> {
             .iter()
             .filter_map(|(key, stored)| Some((key.clone(), self.header.info(stored)?)));
         let name = |dtype: Dtype| dtype.to_string().to_lowercase();
-        tensors.map(|(key, info)| (key, (name(info.dtype), info.shape.clone()))).collect()
+        tensors
+            .map(|(key, info)| (key, (name(info.dtype), info.shape.clone())))
+            .collect()
     }
 
     pub fn read_all(&mut self) -> Result<Named> {
-        self.types().into_keys().map(|name| self.read(&name, None).map(|x| (name, x))).collect()
+        self.types()
+            .into_keys()
+            .map(|name| self.read(&name, None).map(|x| (name, x)))
+            .collect()
     }
 
-    /// A tensor of finite numbers, with its axes in the order `axes`. If it has floats, it is cast to `dtype`.
+    /// A tensor of finite numbers, with its axes in the order `axes`. If it has floats, it is cast
+    /// to `dtype`.
     pub fn read_as(&mut self, name: &str, dtype: DType, axes: &[usize]) -> Result<Tensor> {
         self.read(name, Some((dtype, axes)))
     }
@@ -160,25 +195,39 @@ impl<R: Read + Seek> Stored<R> {
         }
         let shown = name.escape_debug();
         let subject = &self.subject;
-        let info = self.names.get(name).and_then(|stored| self.header.info(stored));
+        let info = self
+            .names
+            .get(name)
+            .and_then(|stored| self.header.info(stored));
         let info = info.ok_or_else(|| self.error(format!("lacks `{shown}`")))?;
         let Some(&(stored, _)) = TYPES.iter().find(|(_, stored)| *stored == info.dtype) else {
             let problem = format!("has `{shown}` in {}, which traxel lacks", info.dtype);
-            return Err(self.error(problem).help("save it in a float of 16 bits or more"));
+            return Err(self
+                .error(problem)
+                .help("save it in a float of 16 bits or more"));
         };
-        let dtype =
-            form.map(|it| it.0).filter(|it| it.is_float() && stored.is_float()).unwrap_or(stored);
+        let dtype = form
+            .map(|it| it.0)
+            .filter(|it| it.is_float() && stored.is_float())
+            .unwrap_or(stored);
         let axes = form.map(|it| it.1).filter(|axes| !axes.is_sorted());
-        let shape =
-            axes.map_or(info.shape.clone(), |axes| axes.iter().map(|&it| info.shape[it]).collect());
+        let shape = axes.map_or(info.shape.clone(), |axes| {
+            axes.iter().map(|&it| info.shape[it]).collect()
+        });
         let (start, end) = info.data_offsets;
         let count = (end - start) / stored.size();
         let size = dtype.size();
         // A limit on the address space would otherwise abort the process.
-        Vec::<u8>::new().try_reserve_exact(count * size).map_err(|_| {
-            let title = format!("{subject} is too large: `{shown}` needs {} bytes", count * size);
-            Error::new(ErrorKind::Memory, title).help("free some memory, or raise the limit on it")
-        })?;
+        Vec::<u8>::new()
+            .try_reserve_exact(count * size)
+            .map_err(|_| {
+                let title = format!(
+                    "{subject} is too large: `{shown}` needs {} bytes",
+                    count * size
+                );
+                Error::new(ErrorKind::Memory, title)
+                    .help("free some memory, or raise the limit on it")
+            })?;
         let source = &mut self.source;
         source
             .seek(SeekFrom::Start(self.data_start + start as u64))
@@ -191,10 +240,14 @@ impl<R: Read + Seek> Stored<R> {
             for first in (0..count).step_by(BLOCK.next_multiple_of(row)) {
                 let length = BLOCK.next_multiple_of(row).min(count - first);
                 block.resize(length * stored.size(), 0);
-                source.read_exact(&mut block).map_err(|cause| unreadable(subject, cause))?;
+                source
+                    .read_exact(&mut block)
+                    .map_err(|cause| unreadable(subject, cause))?;
                 if form.is_some() && !all_finite(&block, stored) {
-                    return Err(error(subject, format!("holds NaN or infinity in `{shown}`"))
-                        .help("use weights from before the run that wrote them diverged"));
+                    return Err(
+                        error(subject, format!("holds NaN or infinity in `{shown}`"))
+                            .help("use weights from before the run that wrote them diverged"),
+                    );
                 }
                 if dtype != stored {
                     block = cast(&block, stored, dtype);
@@ -205,7 +258,9 @@ impl<R: Read + Seek> Stored<R> {
                     }
                 }
                 if dtype == DType::Bool {
-                    block.iter_mut().for_each(|byte| *byte = u8::from(*byte != 0));
+                    block
+                        .iter_mut()
+                        .for_each(|byte| *byte = u8::from(*byte != 0));
                 }
                 let Some(axes) = axes else {
                     out[first * size..][..block.len()].copy_from_slice(&block);
@@ -241,7 +296,10 @@ fn unreadable(subject: &str, cause: io::Error) -> Error {
 }
 
 pub(super) fn stored_type(dtype: DType) -> Result<Dtype> {
-    let found = TYPES.iter().find(|(ours, _)| *ours == dtype).map(|&(_, stored)| stored);
+    let found = TYPES
+        .iter()
+        .find(|(ours, _)| *ours == dtype)
+        .map(|&(_, stored)| stored);
     found.ok_or_else(|| {
         Error::unsupported(format!("safetensors cannot hold {dtype}"))
             .help("keep its `real` and `imag` parts as two leaves, or use `npy::save_npz`")

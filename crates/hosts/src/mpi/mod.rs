@@ -1,7 +1,7 @@
 //! The calls into MPI, which ends the whole job by itself when a process dies.
 //!
-//! MPI takes one call at a time, and its blocking ones spin. So every call here returns at once, and whoever waits
-//! asks again between naps, which leaves the cores to the program.
+//! MPI takes one call at a time, and its blocking ones spin. So every call here returns at once,
+//! and whoever waits asks again between naps, which leaves the cores to the program.
 
 mod notes;
 mod transfers;
@@ -22,7 +22,8 @@ use traxel_tracer::{Error, ErrorKind, Result, job};
 
 use crate::Receivers;
 
-/// The most bytes in one message. That bounds MPI's own buffers, and keeps counts within its 31 bits.
+/// The most bytes in one message. That bounds MPI's own buffers, and keeps counts within its 31
+/// bits.
 const MESSAGE: usize = 32 << 20;
 
 /// A live rank may be busy with work of its own, so it gets this many times the patience.
@@ -43,11 +44,18 @@ struct Job {
 impl job::Job for Job {}
 
 fn in_world<T>(call: impl FnOnce(SimpleCommunicator) -> T) -> T {
-    call(UNIVERSE.lock().as_ref().expect("the hosts were used after `Hosts::finish`").world())
+    call(
+        UNIVERSE
+            .lock()
+            .as_ref()
+            .expect("the hosts were used after `Hosts::finish`")
+            .world(),
+    )
 }
 
 fn this() -> &'static Job {
-    JOB.get().expect("only a job that has started has several hosts")
+    JOB.get()
+        .expect("only a job that has started has several hosts")
 }
 
 /// This process's rank, and the number of processes, which the launcher says is `size`.
@@ -58,15 +66,20 @@ pub fn start(size: usize) -> Result<(usize, usize)> {
         *universe = mpi::initialize_with_threading(Threading::Serialized).map(|(it, _)| it);
     }
     let world = universe.as_ref().map(Universe::world).ok_or_else(|| {
-        Error::new(ErrorKind::Runtime, "MPI has already been started in this process")
-            .help("leave that to `Hosts::connect`, and do not call it after `finish`")
+        Error::new(
+            ErrorKind::Runtime,
+            "MPI has already been started in this process",
+        )
+        .help("leave that to `Hosts::connect`, and do not call it after `finish`")
     })?;
     let rank = world.rank() as usize;
     let count = world.size() as usize;
     if count != size {
         let title = format!("this job has {size} processes, but MPI joins only {count} of them");
-        return Err(Error::new(ErrorKind::Input, title)
-            .help("start it with `srun --mpi=pmix`, or with the `mpirun` of the MPI that traxel is built with"));
+        return Err(Error::new(ErrorKind::Input, title).help(
+            "start it with `srun --mpi=pmix`, or with the `mpirun` of the MPI that traxel is \
+             built with",
+        ));
     }
     let job = JOB.get_or_init(|| Job {
         rank,
@@ -83,11 +96,16 @@ fn patience() -> Result<Duration> {
     let Some(text) = Variable::Patience.get() else {
         return Ok(Duration::from_secs(30));
     };
-    let seconds = text.to_str().and_then(|it| it.trim().parse::<u32>().ok()).filter(|&it| it >= 2);
-    seconds.map(|it| Duration::from_secs(it.into())).ok_or_else(|| {
-        Error::new(ErrorKind::Input, format!("TRAXEL_PATIENCE is {text:?}"))
-            .help("set it to a whole number of seconds, from 2, or unset it")
-    })
+    let seconds = text
+        .to_str()
+        .and_then(|it| it.trim().parse::<u32>().ok())
+        .filter(|&it| it >= 2);
+    seconds
+        .map(|it| Duration::from_secs(it.into()))
+        .ok_or_else(|| {
+            Error::new(ErrorKind::Input, format!("TRAXEL_PATIENCE is {text:?}"))
+                .help("set it to a whole number of seconds, from 2, or unset it")
+        })
 }
 
 pub fn finish() {
@@ -105,7 +123,8 @@ pub fn finish() {
 
 /// Ends every process.
 fn give_up(cause: String) -> ! {
-    let help = "see to that host, and go on from the last checkpoint, as with `--resume`; TRAXEL_PATIENCE sets the time";
+    let help = "see to that host, and go on from the last checkpoint, as with `--resume`; \
+                TRAXEL_PATIENCE sets the time";
     notice(format_args!("error: {cause}\n  help: {help}"));
     in_world(|world| world.abort(1))
 }
@@ -113,8 +132,8 @@ fn give_up(cause: String) -> ! {
 /// Sleeps, given the time that suits a caller who is in a hurry.
 type Nap<'a> = &'a dyn Fn(Duration);
 
-/// Asks until there is an answer, and gives `None` once the naps between come to `limit`. So time in which the whole
-/// job was suspended does not count.
+/// Asks until there is an answer, and gives `None` once the naps between come to `limit`. So time
+/// in which the whole job was suspended does not count.
 fn poll<T>(limit: Duration, nap: Nap, mut ask: impl FnMut() -> Option<T>) -> Option<T> {
     let mut waited = Duration::ZERO;
     let mut last = Instant::now();
@@ -142,15 +161,22 @@ fn wait<'a, D: ?Sized>(request: Request<'a, D, &LocalScope<'a>>, peer: Option<us
     };
     if poll(limit, nap, test).is_none() {
         let peer = peer.map_or("the others".into(), |peer| format!("rank {peer}"));
-        give_up(format!("rank {} has waited {} s for {peer}", this().rank, limit.as_secs()));
+        give_up(format!(
+            "rank {} has waited {} s for {peer}",
+            this().rank,
+            limit.as_secs()
+        ));
     }
 }
 
 fn broadcast_in_place(bytes: &mut [u8]) {
     for part in bytes.chunks_mut(MESSAGE) {
         scope(|scope| {
-            let request =
-                in_world(|world| world.process_at_rank(0).immediate_broadcast_into(scope, part));
+            let request = in_world(|world| {
+                world
+                    .process_at_rank(0)
+                    .immediate_broadcast_into(scope, part)
+            });
             wait(request, None, &thread::sleep);
         });
     }
@@ -167,7 +193,10 @@ pub fn broadcast(mut bytes: Vec<u8>) -> Vec<u8> {
 pub fn sum(numbers: Vec<f32>, receivers: Receivers) -> Vec<f32> {
     let mut sums = vec![0f32; numbers.len()];
     let add = SystemOperation::sum();
-    for (terms, sums) in numbers.chunks(MESSAGE / 4).zip(sums.chunks_mut(MESSAGE / 4)) {
+    for (terms, sums) in numbers
+        .chunks(MESSAGE / 4)
+        .zip(sums.chunks_mut(MESSAGE / 4))
+    {
         scope(|scope| {
             let request = in_world(|world| {
                 let first = world.process_at_rank(0);

@@ -1,7 +1,8 @@
-//! Short messages beside the work: signs of life, and the table through which CUDA's clients find one another.
+//! Short messages beside the work: signs of life, and the table through which CUDA's clients find
+//! one another.
 //!
-//! Each rank watches the one before it, from a thread of its own. So a frozen host or a cut link is noticed wherever the
-//! others are waiting, inside NCCL too.
+//! Each rank watches the one before it, from a thread of its own. So a frozen host or a cut link is
+//! noticed wherever the others are waiting, inside NCCL too.
 
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -34,7 +35,13 @@ pub(super) struct Notes {
 /// A message that has come with this tag.
 fn receive(tag: i32) -> Option<Vec<u8>> {
     in_world(|world| {
-        Some(world.any_process().immediate_matched_probe_with_tag(tag)?.matched_receive_vec().0)
+        Some(
+            world
+                .any_process()
+                .immediate_matched_probe_with_tag(tag)?
+                .matched_receive_vec()
+                .0,
+        )
     })
 }
 
@@ -42,10 +49,14 @@ impl Job {
     pub(super) fn watch(&'static self) -> Result<()> {
         let mut watcher = self.notes.watcher.lock();
         if watcher.is_none() {
-            let thread =
-                thread::Builder::new().name("traxel-watch".into()).spawn(|| self.keep_watch());
+            let thread = thread::Builder::new()
+                .name("traxel-watch".into())
+                .spawn(|| self.keep_watch());
             *watcher = Some(thread.map_err(|cause| {
-                Error::new(ErrorKind::Runtime, format!("cannot start a thread: {cause}"))
+                Error::new(
+                    ErrorKind::Runtime,
+                    format!("cannot start a thread: {cause}"),
+                )
             })?);
         }
         Ok(())

@@ -1,8 +1,9 @@
-//! The collectives that a running program calls for. Each replica has a thread that carries its buckets out in turn, while
-//! the program goes on.
+//! The collectives that a running program calls for. Each replica has a thread that carries its
+//! buckets out in turn, while the program goes on.
 //!
 //! A bucket is one block for each host. A sum sends each block to its host, which adds them up,
-//! and then gathers the sums. So every host gets the same bits, and a link carries the least that it can, both ways at once.
+//! and then gathers the sums. So every host gets the same bits, and a link carries the least that
+//! it can, both ways at once.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -21,11 +22,12 @@ use traxel_tracer::{Error, ErrorKind, Result};
 use super::notes::TAGS;
 use super::{Job, Nap, in_world, this, wait};
 
-/// The bytes in a message. Over TCP, Open MPI sends up to 64 KiB without waiting for the receiver's consent.
+/// The bytes in a message. Over TCP, Open MPI sends up to 64 KiB without waiting for the receiver's
+/// consent.
 const PIECE: usize = 60 << 10;
 
-/// How long a lane sleeps while the program computes, since each waking takes a core from it. The sockets' buffers keep the
-/// link busy meanwhile.
+/// How long a lane sleeps while the program computes, since each waking takes a core from it. The
+/// sockets' buffers keep the link busy meanwhile.
 const LEISURE: Duration = Duration::from_millis(2);
 
 /// In `f32`s for their alignment, whatever it holds.
@@ -44,8 +46,11 @@ struct Lane {
 }
 
 fn broken(cause: impl ToString) -> Error {
-    Error::new(ErrorKind::Runtime, "the exchange with the other hosts has stopped")
-        .note(cause.to_string())
+    Error::new(
+        ErrorKind::Runtime,
+        "the exchange with the other hosts has stopped",
+    )
+    .note(cause.to_string())
 }
 
 impl Job {
@@ -59,20 +64,35 @@ impl Job {
         let (done, finished) = channel();
         let is_awaited = Arc::new(AtomicBool::new(false));
         let is_urgent = is_awaited.clone();
-        let nap =
-            move |short| thread::park_timeout(if is_urgent.load(SeqCst) { short } else { LEISURE });
-        let work = move || {
-            let mut terms = Vec::new();
-            queue.into_iter().try_for_each(|(transfer, mut bucket): (_, Bucket)| {
-                this().carry_out(transfer, &mut bucket, &mut terms, (tag, &nap));
-                done.send(bucket)
+        let nap = move |short| {
+            thread::park_timeout(if is_urgent.load(SeqCst) {
+                short
+            } else {
+                LEISURE
             })
         };
-        let worker =
-            thread::Builder::new().name("traxel-lane".into()).spawn(work).map_err(broken)?;
+        let work = move || {
+            let mut terms = Vec::new();
+            queue
+                .into_iter()
+                .try_for_each(|(transfer, mut bucket): (_, Bucket)| {
+                    this().carry_out(transfer, &mut bucket, &mut terms, (tag, &nap));
+                    done.send(bucket)
+                })
+        };
+        let worker = thread::Builder::new()
+            .name("traxel-lane".into())
+            .spawn(work)
+            .map_err(broken)?;
         let finished = Mutex::new(finished);
         let thread = worker.thread().clone();
-        let lane = Lane { started, finished, thread, is_awaited, spare: Mutex::default() };
+        let lane = Lane {
+            started,
+            finished,
+            thread,
+            is_awaited,
+            spare: Mutex::default(),
+        };
         Ok(lanes.entry(tag).or_insert(lane.into()).clone())
     }
 
@@ -93,13 +113,23 @@ impl Job {
         if transfer != Transfer::Gather {
             terms.resize(terms.len().max(others.len() * size), 0.0);
             let terms = &mut terms[..others.len() * size];
-            self.swap(others.iter().map(|block| &**block), terms.chunks_mut(size), lane);
+            self.swap(
+                others.iter().map(|block| &**block),
+                terms.chunks_mut(size),
+                lane,
+            );
             for terms in terms.chunks(size) {
-                own.iter_mut().zip(terms).for_each(|(sum, term)| *sum += term);
+                own.iter_mut()
+                    .zip(terms)
+                    .for_each(|(sum, term)| *sum += term);
             }
         }
         if transfer != Transfer::SumScatter {
-            self.swap(std::iter::repeat(&*own), others.iter_mut().map(|block| &mut **block), lane);
+            self.swap(
+                std::iter::repeat(&*own),
+                others.iter_mut().map(|block| &mut **block),
+                lane,
+            );
         }
     }
 
@@ -113,8 +143,9 @@ impl Job {
         let peers = (0..self.count).filter(|&peer| peer != self.rank);
         scope(|scope| {
             let mut requests = Vec::new();
-            // Where a message does wait for consent, and the receives came first, one side's consent would queue behind its
-            // own data, and the two directions would take turns.
+            // Where a message does wait for consent, and the receives came first, one side's
+            // consent would queue behind its own data, and the two directions would
+            // take turns.
             in_world(|world| {
                 let rank = |peer| world.process_at_rank(peer as i32);
                 for (peer, block) in peers.clone().zip(sent) {
@@ -126,16 +157,22 @@ impl Job {
                     requests.extend(block.chunks_mut(PIECE / 4).map(|part| (fill(part), peer)));
                 }
             });
-            requests.into_iter().for_each(|(request, peer)| wait(request, Some(peer), nap));
+            requests
+                .into_iter()
+                .for_each(|(request, peer)| wait(request, Some(peer), nap));
         });
     }
 
-    /// The `f32`s in each block of a bucket, and where in its bytes each array starts, or each row of one. The arrays have
-    /// these sizes, and if they have `rows`, one for each host.
+    /// The `f32`s in each block of a bucket, and where in its bytes each array starts, or each row
+    /// of one. The arrays have these sizes, and if they have `rows`, one for each host.
     fn layout(&self, transfer: Transfer, sizes: &[usize], rows: bool) -> (usize, Vec<Vec<usize>>) {
         let parts = if rows { self.count } else { 1 };
         let total = sizes.iter().sum::<usize>() / parts;
-        let block = total.div_ceil(if transfer == Transfer::Sum { 4 * self.count } else { 4 });
+        let block = total.div_ceil(if transfer == Transfer::Sum {
+            4 * self.count
+        } else {
+            4
+        });
         let block_of = |row: usize| match transfer {
             _ if rows => row,
             Transfer::Sum => 0,
@@ -144,7 +181,11 @@ impl Job {
         let mut starts = Vec::new();
         let mut offset = 0;
         for size in sizes {
-            starts.push((0..parts).map(|row| block_of(row) * 4 * block + offset).collect());
+            starts.push(
+                (0..parts)
+                    .map(|row| block_of(row) * 4 * block + offset)
+                    .collect(),
+            );
             offset += size / parts;
         }
         (block, starts)
@@ -156,7 +197,9 @@ impl Job {
         let sizes = Vec::from_iter(arrays.iter().map(|array| array.1.len()));
         let (block, starts) = self.layout(transfer, &sizes, transfer == Transfer::SumScatter);
         let mut spare = lane.spare.lock();
-        let fitting = spare.iter().position(|bucket| bucket.len() == block * self.count);
+        let fitting = spare
+            .iter()
+            .position(|bucket| bucket.len() == block * self.count);
         let mut bucket =
             fitting.map_or_else(|| vec![0.0; block * self.count], |at| spare.swap_remove(at));
         // Another program has begun, whose buckets have other sizes.
@@ -164,7 +207,10 @@ impl Job {
             spare.clear();
         }
         for ((_, array), starts) in arrays.iter().zip(starts) {
-            for (row, start) in array.chunks((array.len() / starts.len()).max(1)).zip(starts) {
+            for (row, start) in array
+                .chunks((array.len() / starts.len()).max(1))
+                .zip(starts)
+            {
                 cast_slice_mut(&mut bucket)[start..][..row.len()].copy_from_slice(row);
             }
         }
@@ -183,10 +229,14 @@ impl Job {
         lane.thread.unpark();
         let bucket = lane.finished.lock().recv().map_err(broken)?;
         lane.is_awaited.store(false, SeqCst);
-        for ((_, array), starts) in
-            arrays.iter_mut().zip(self.layout(transfer, &sizes, transfer == Transfer::Gather).1)
-        {
-            for (row, start) in array.chunks_mut((array.len() / starts.len()).max(1)).zip(starts) {
+        for ((_, array), starts) in arrays.iter_mut().zip(
+            self.layout(transfer, &sizes, transfer == Transfer::Gather)
+                .1,
+        ) {
+            for (row, start) in array
+                .chunks_mut((array.len() / starts.len()).max(1))
+                .zip(starts)
+            {
                 row.copy_from_slice(&cast_slice(&bucket)[start..][..row.len()]);
             }
         }
@@ -217,6 +267,9 @@ impl Link for Job {
                 )
             })
         };
-        HostFunction { compute: Arc::new(compute), batching: None }
+        HostFunction {
+            compute: Arc::new(compute),
+            batching: None,
+        }
     }
 }

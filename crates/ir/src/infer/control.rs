@@ -7,16 +7,23 @@ use std::sync::Arc;
 
 impl Checker<'_> {
     pub(super) fn call(&self, body: &Program, args: &[impl Borrow<Type>]) -> Result<Vec<Type>> {
-        let fits =
-            body.params().iter().map(|&param| body.ty(param)).eq(args.iter().map(Borrow::borrow));
-        self.require(fits, || format!("holds a program that takes {:?}", body.param_types()))?;
+        let fits = body
+            .params()
+            .iter()
+            .map(|&param| body.ty(param))
+            .eq(args.iter().map(Borrow::borrow));
+        self.require(fits, || {
+            format!("holds a program that takes {:?}", body.param_types())
+        })?;
         Ok(body.result_types())
     }
 
     /// The type of one of `x`'s `count` rows.
     fn row(&self, x: &Type, count: usize) -> Result<Type> {
         let fits = x.shape.first() == Some(&count);
-        self.require(fits, || format!("needs a leading axis of size {count}, which {x} lacks"))?;
+        self.require(fits, || {
+            format!("needs a leading axis of size {count}, which {x} lacks")
+        })?;
         Ok(x.without_axis(0))
     }
 
@@ -26,14 +33,25 @@ impl Checker<'_> {
     }
 
     pub(super) fn scan(&self, scan: &Scan) -> Result<Vec<Type>> {
-        let Scan { ref body, constants, carries, length, unroll, .. } = *scan;
-        self.require(constants + carries <= self.args.len(), || "lacks operands".into())?;
+        let Scan {
+            ref body,
+            constants,
+            carries,
+            length,
+            unroll,
+            ..
+        } = *scan;
+        self.require(constants + carries <= self.args.len(), || {
+            "lacks operands".into()
+        })?;
         self.require(unroll > 0, || "needs to unroll at least 1 step".into())?;
         self.require(length < 1 << 31, || "has more than 2^31 steps".into())
             .map_err(|error| error.help("take fewer, or put one scan inside another"))?;
         let (whole, xs) = self.args.split_at(constants + carries);
-        let args =
-            whole.iter().map(|&x| Ok(x.clone())).chain(xs.iter().map(|x| self.row(x, length)));
+        let args = whole
+            .iter()
+            .map(|&x| Ok(x.clone()))
+            .chain(xs.iter().map(|x| self.row(x, length)));
         let mut results = self.call(body, &args.collect::<Result<Vec<_>>>()?)?;
         self.keeps(&whole[constants..], results.get(..carries))?;
         for y in results[carries..].iter_mut() {
@@ -42,7 +60,14 @@ impl Checker<'_> {
         Ok(results)
     }
 
-    pub(super) fn while_loop(&self, While { cond, body, constants }: &While) -> Result<Vec<Type>> {
+    pub(super) fn while_loop(
+        &self,
+        While {
+            cond,
+            body,
+            constants,
+        }: &While,
+    ) -> Result<Vec<Type>> {
         self.require(*constants <= self.args.len(), || "lacks operands".into())?;
         let decides = self.call(cond, self.args)? == [Type::scalar(DType::Bool)];
         self.require(decides, || "needs a condition that gives bool[]".into())?;
@@ -63,15 +88,35 @@ impl Checker<'_> {
         Ok(results)
     }
 
-    pub(super) fn pmap(&self, Pmap { body, size, mapped, .. }: &Pmap) -> Result<Vec<Type>> {
+    pub(super) fn pmap(
+        &self,
+        Pmap {
+            body, size, mapped, ..
+        }: &Pmap,
+    ) -> Result<Vec<Type>> {
         self.require(*size > 0, || "needs at least one instance".into())
             .map_err(|error| error.help("map over an axis that is not empty"))?;
-        self.require(mapped.len() == self.args.len(), || "needs a flag for each operand".into())?;
+        self.require(mapped.len() == self.args.len(), || {
+            "needs a flag for each operand".into()
+        })?;
         let arg = |(&x, &mapped): (&&Type, &bool)| {
-            if mapped { self.row(x, *size) } else { Ok(x.clone()) }
+            if mapped {
+                self.row(x, *size)
+            } else {
+                Ok(x.clone())
+            }
         };
-        let args = self.args.iter().zip(mapped).map(arg).collect::<Result<Vec<_>>>()?;
-        Ok(self.call(body, &args)?.iter().map(|y| y.with_axis(0, *size)).collect())
+        let args = self
+            .args
+            .iter()
+            .zip(mapped)
+            .map(arg)
+            .collect::<Result<Vec<_>>>()?;
+        Ok(self
+            .call(body, &args)?
+            .iter()
+            .map(|y| y.with_axis(0, *size))
+            .collect())
     }
 
     pub(super) fn collective(&self, op: &Collective, size: usize) -> Result<Type> {
@@ -97,7 +142,10 @@ impl Checker<'_> {
                         let problem = format!("names instance {last} of an axis of size {size}");
                         return Err(self.fail(problem).help(help));
                     }
-                    if pairs[..i].iter().any(|&(source, target)| source == from || target == to) {
+                    if pairs[..i]
+                        .iter()
+                        .any(|&(source, target)| source == from || target == to)
+                    {
                         let problem = format!("repeats a source or destination in ({from}, {to})");
                         return Err(self.fail(problem).help(help));
                     }

@@ -51,7 +51,9 @@ pub fn infer(op: &Op, args: &[&Type]) -> Result<SmallVec<[Type; 1]>> {
         Op::Select => {
             let [condition, x, y] = check.operands()?;
             let fits = x == y && *condition == x.with_dtype(DType::Bool);
-            check.require(fits, || "needs a bool condition and two choices of its shape".into())?;
+            check.require(fits, || {
+                "needs a bool condition and two choices of its shape".into()
+            })?;
             x.clone()
         }
         Op::Broadcast { shape, axes } => check.broadcast(shape, axes)?,
@@ -91,7 +93,9 @@ pub fn infer(op: &Op, args: &[&Type]) -> Result<SmallVec<[Type; 1]>> {
         Op::Callback(_) => return Ok(SmallVec::new()),
         Op::Check(messages) => {
             let fits = messages.operands().iter().eq(args.iter().copied());
-            check.require(fits, || "needs a code, and the values of its messages".into())?;
+            check.require(fits, || {
+                "needs a code, and the values of its messages".into()
+            })?;
             return Ok(SmallVec::new());
         }
         Op::Host(host) => return Ok(host.results.clone().into()),
@@ -120,11 +124,17 @@ impl<'a> Checker<'a> {
     }
 
     fn require(&self, holds: bool, problem: impl FnOnce() -> String) -> Result<()> {
-        if holds { Ok(()) } else { Err(self.fail(problem())) }
+        if holds {
+            Ok(())
+        } else {
+            Err(self.fail(problem()))
+        }
     }
 
     fn operands<const N: usize>(&self) -> Result<[&'a Type; N]> {
-        self.args.try_into().map_err(|_| self.fail(format!("takes {N} operands")))
+        self.args
+            .try_into()
+            .map_err(|_| self.fail(format!("takes {N} operands")))
     }
 
     fn domain(&self, domain: Domain, ty: &Type) -> Result<()> {
@@ -135,8 +145,10 @@ impl<'a> Checker<'a> {
     }
 
     fn one_dtype(&self, domain: Domain, x: &Type, y: &Type) -> Result<()> {
-        self.require(x.dtype == y.dtype, || "needs operands of one element type".into())
-            .map_err(|error| error.help("convert one with `cast`"))?;
+        self.require(x.dtype == y.dtype, || {
+            "needs operands of one element type".into()
+        })
+        .map_err(|error| error.help("convert one with `cast`"))?;
         self.domain(domain, x)
     }
 
@@ -145,7 +157,9 @@ impl<'a> Checker<'a> {
         let first = operands[0];
         let last = operands[N - 1];
         self.one_dtype(domain, first, last)?;
-        self.require(first.shape == last.shape, || "needs operands of one shape".into())?;
+        self.require(first.shape == last.shape, || {
+            "needs operands of one shape".into()
+        })?;
         Ok(first.clone())
     }
 
@@ -153,18 +167,25 @@ impl<'a> Checker<'a> {
     fn axes(&self, axes: &[usize], rank: usize) -> Result<()> {
         axes.iter().enumerate().try_for_each(|(i, axis)| {
             self.require(*axis < rank, || format!("has no axis {axis} among {rank}"))?;
-            self.require(!axes[..i].contains(axis), || format!("is given axis {axis} twice"))
+            self.require(!axes[..i].contains(axis), || {
+                format!("is given axis {axis} twice")
+            })
         })
     }
 
     fn ascending_axes(&self, axes: &[usize], rank: usize) -> Result<()> {
         self.axes(axes, rank)?;
-        self.require(axes.is_sorted(), || "needs its axes in ascending order".into())
+        self.require(axes.is_sorted(), || {
+            "needs its axes in ascending order".into()
+        })
     }
 
     fn one_per_axis(&self, count: usize, what: &str, x: &Type) -> Result<()> {
         self.require(count == x.rank(), || {
-            format!("needs {what} for each of {} axes, but has {count}", x.rank())
+            format!(
+                "needs {what} for each of {} axes, but has {count}",
+                x.rank()
+            )
         })
     }
 }

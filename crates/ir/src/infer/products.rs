@@ -13,7 +13,9 @@ impl Checker<'_> {
     pub(super) fn fft(&self, Fft { kind, lengths }: &Fft) -> Result<Type> {
         let [x] = self.operands()?;
         let is_sized = (1..=3).contains(&lengths.len()) && !lengths.contains(&0);
-        self.require(is_sized, || "needs one to three axes that are not empty".into())?;
+        self.require(is_sized, || {
+            "needs one to three axes that are not empty".into()
+        })?;
         let mut half = lengths.clone();
         half[lengths.len() - 1] = half[lengths.len() - 1] / 2 + 1;
         let complex = x.dtype.complex();
@@ -28,7 +30,10 @@ impl Checker<'_> {
         };
         let fits = x.dtype == takes.dtype && x.shape.ends_with(&takes.shape);
         self.require(fits, || {
-            format!("needs {} whose shape ends with {:?}", takes.dtype, takes.shape)
+            format!(
+                "needs {} whose shape ends with {:?}",
+                takes.dtype, takes.shape
+            )
         })?;
         let batch = &x.shape[..x.rank() - lengths.len()];
         Ok(gives.with_shape(&[batch, &gives.shape].concat()))
@@ -42,13 +47,21 @@ impl Checker<'_> {
     }
 
     fn window(&self, window: &Window) -> Result<()> {
-        let Window { size, stride, dilation, low, high } = *window;
+        let Window {
+            size,
+            stride,
+            dilation,
+            low,
+            high,
+        } = *window;
         self.require(size.min(stride).min(dilation) > 0, || {
             "needs window sizes, strides and dilations of at least 1".into()
         })?;
         let largest = window.span().max(stride).max(dilation).max(low).max(high);
-        self.require(largest < 1 << 31, || "has a window, stride or padding beyond 2^31".into())
-            .map_err(|error| error.help("give smaller ones"))
+        self.require(largest < 1 << 31, || {
+            "has a window, stride or padding beyond 2^31".into()
+        })
+        .map_err(|error| error.help("give smaller ones"))
     }
 
     pub(super) fn pool(&self, op: ReduceOp, windows: &[Window]) -> Result<Type> {
@@ -57,7 +70,10 @@ impl Checker<'_> {
         self.domain(op.domain(), x)?;
         self.one_per_axis(windows.len(), "a window", x)?;
         windows.iter().try_for_each(|window| self.window(window))?;
-        let positions = windows.iter().zip(&x.shape).map(|(window, &size)| window.positions(size));
+        let positions = windows
+            .iter()
+            .zip(&x.shape)
+            .map(|(window, &size)| window.positions(size));
         Ok(x.with_shape(&positions.collect::<Dims>()))
     }
 
@@ -65,10 +81,15 @@ impl Checker<'_> {
         let [x, y] = self.operands()?;
         self.one_dtype(Domain::Number, x, y)?;
         for (side, operand) in [x, y].into_iter().enumerate() {
-            self.axes(&[&dot.batch[side][..], &dot.contract[side]].concat(), operand.rank())?;
+            self.axes(
+                &[&dot.batch[side][..], &dot.contract[side]].concat(),
+                operand.rank(),
+            )?;
         }
         for [left, right] in [&dot.contract, &dot.batch] {
-            self.require(left.len() == right.len(), || "needs its axes in pairs".into())?;
+            self.require(left.len() == right.len(), || {
+                "needs its axes in pairs".into()
+            })?;
             for (&i, &j) in left.iter().zip(right) {
                 let m = x.shape[i];
                 let n = y.shape[j];
@@ -88,13 +109,21 @@ impl Checker<'_> {
         self.one_dtype(Domain::Float, a, b)?;
         let spatial = conv.axes.len();
         let groups = conv.groups;
-        self.require(spatial > 0 && groups > 0, || "needs a spatial axis and a group".into())?;
+        self.require(spatial > 0 && groups > 0, || {
+            "needs a spatial axis and a group".into()
+        })?;
         self.require(a.rank() == spatial + 2 && b.rank() == spatial + 2, || {
-            format!("over {spatial} spatial axes needs operands with {} axes", spatial + 2)
+            format!(
+                "over {spatial} spatial axes needs operands with {} axes",
+                spatial + 2
+            )
         })?;
         for axis in &conv.axes {
             self.window(&axis.window)?;
-            self.window(&Window { dilation: axis.input_dilation, ..Window::UNIT })?;
+            self.window(&Window {
+                dilation: axis.input_dilation,
+                ..Window::UNIT
+            })?;
         }
 
         let batch = a.shape[0];
@@ -106,7 +135,9 @@ impl Checker<'_> {
         };
         if outputs % groups != 0 {
             let problem = format!("cannot split {outputs} output channels into {groups} groups");
-            return Err(self.fail(problem).help("give a number of groups that divides them"));
+            return Err(self
+                .fail(problem)
+                .help("give a number of groups that divides them"));
         }
         let channels = inputs.saturating_mul(groups);
         let given = a.shape[last];
@@ -119,13 +150,20 @@ impl Checker<'_> {
         let type_of = |role| {
             let axes = conv.axes.iter();
             let shape: Dims = match role {
-                ConvRole::Input => {
-                    [batch].into_iter().chain(axes.map(|a| a.input)).chain([channels]).collect()
-                }
-                ConvRole::Kernel => axes.map(|a| a.window.size).chain([inputs, outputs]).collect(),
-                ConvRole::Output => {
-                    [batch].into_iter().chain(axes.map(|a| a.output())).chain([outputs]).collect()
-                }
+                ConvRole::Input => [batch]
+                    .into_iter()
+                    .chain(axes.map(|a| a.input))
+                    .chain([channels])
+                    .collect(),
+                ConvRole::Kernel => axes
+                    .map(|a| a.window.size)
+                    .chain([inputs, outputs])
+                    .collect(),
+                ConvRole::Output => [batch]
+                    .into_iter()
+                    .chain(axes.map(|a| a.output()))
+                    .chain([outputs])
+                    .collect(),
             };
             a.with_shape(&shape)
         };

@@ -16,7 +16,11 @@ impl Checker<'_> {
         let [x] = self.operands()?;
         let result = x.with_shape(shape);
         self.require(result.count() == x.count(), || {
-            format!("cannot put {} elements in shape {}", x.count(), show_dims(shape))
+            format!(
+                "cannot put {} elements in shape {}",
+                x.count(),
+                show_dims(shape)
+            )
         })
         .map_err(|error| error.help("the sizes must multiply to the same number; -1 infers one"))?;
         Ok(result)
@@ -26,7 +30,12 @@ impl Checker<'_> {
         let [x] = self.operands()?;
         self.one_per_axis(permutation.len(), "a place", x)?;
         self.axes(permutation, x.rank())?;
-        Ok(x.with_shape(&permutation.iter().map(|&axis| x.shape[axis]).collect::<Dims>()))
+        Ok(x.with_shape(
+            &permutation
+                .iter()
+                .map(|&axis| x.shape[axis])
+                .collect::<Dims>(),
+        ))
     }
 
     pub(super) fn slice(&self, ranges: &[Range]) -> Result<Type> {
@@ -45,13 +54,21 @@ impl Checker<'_> {
     pub(super) fn pad(&self, padding: &[Padding]) -> Result<Type> {
         let [x, value] = self.operands()?;
         self.one_per_axis(padding.len(), "a padding", x)?;
-        self.require(*value == Type::scalar(x.dtype), || "needs a scalar to pad with".into())?;
-        let sizes = padding.iter().zip(&x.shape).map(|(padding, &size)| padding.apply(size));
+        self.require(*value == Type::scalar(x.dtype), || {
+            "needs a scalar to pad with".into()
+        })?;
+        let sizes = padding
+            .iter()
+            .zip(&x.shape)
+            .map(|(padding, &size)| padding.apply(size));
         Ok(x.with_shape(&sizes.collect::<Dims>()))
     }
 
     fn first(&self) -> Result<&Type> {
-        self.args.first().copied().ok_or_else(|| self.fail("needs at least one operand".into()))
+        self.args
+            .first()
+            .copied()
+            .ok_or_else(|| self.fail("needs at least one operand".into()))
     }
 
     pub(super) fn concat(&self, axis: usize) -> Result<Type> {
@@ -61,9 +78,10 @@ impl Checker<'_> {
         let mut size = 0usize;
         for x in self.args {
             self.one_dtype(Domain::Any, first, x)?;
-            self.require(x.rank() == first.rank() && x.without_axis(axis) == rest, || {
-                format!("needs shapes that differ only along axis {axis}")
-            })?;
+            self.require(
+                x.rank() == first.rank() && x.without_axis(axis) == rest,
+                || format!("needs shapes that differ only along axis {axis}"),
+            )?;
             size = size.saturating_add(x.shape[axis]);
         }
         Ok(rest.with_axis(axis, size))
@@ -80,19 +98,31 @@ impl Checker<'_> {
         self.axes(axes, x.rank())?;
         self.one_per_axis(sizes.len(), "a block size", x)?;
         let fits = indices.dtype == DType::I32 && indices.shape.last() == Some(&axes.len());
-        self.require(fits, || format!("needs i32 indices in rows of {}", axes.len()))?;
-        self.require(sizes.iter().zip(&x.shape).all(|(block, size)| block <= size), || {
-            format!("cannot fit a block of {} in {x}", show_dims(sizes))
+        self.require(fits, || {
+            format!("needs i32 indices in rows of {}", axes.len())
         })?;
+        self.require(
+            sizes
+                .iter()
+                .zip(&x.shape)
+                .all(|(block, size)| block <= size),
+            || format!("cannot fit a block of {} in {x}", show_dims(sizes)),
+        )?;
         Ok(x.with_shape(&[&indices.shape[..indices.rank() - 1], sizes].concat()))
     }
 
     pub(super) fn scatter(&self, op: ScatterOp, axes: &[usize]) -> Result<Type> {
         let [x, indices, updates] = self.operands()?;
-        self.one_dtype(op.binary().map_or(Domain::Any, |op| op.domain()), x, updates)?;
+        self.one_dtype(
+            op.binary().map_or(Domain::Any, |op| op.domain()),
+            x,
+            updates,
+        )?;
         let sizes = &updates.shape[updates.rank().saturating_sub(x.rank())..];
         let blocks = self.blocks(x, indices, axes, sizes)?;
-        self.require(blocks == *updates, || format!("needs updates of type {blocks}"))?;
+        self.require(blocks == *updates, || {
+            format!("needs updates of type {blocks}")
+        })?;
         Ok(x.clone())
     }
 

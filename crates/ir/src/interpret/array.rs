@@ -16,7 +16,10 @@ pub(super) fn indices(shape: &[usize]) -> impl Iterator<Item = Vec<usize>> + '_ 
 
 /// The row-major position of `index` in `shape`.
 pub(super) fn position(shape: &[usize], index: &[usize]) -> usize {
-    index.iter().zip(shape).fold(0, |position, (i, size)| position * size + i)
+    index
+        .iter()
+        .zip(shape)
+        .fold(0, |position, (i, size)| position * size + i)
 }
 
 /// The entries of `values` at `axes`.
@@ -60,5 +63,8 @@ pub(super) fn row(x: &Literal, i: usize) -> Literal {
 
 /// The array of `ty` with these rows.
 pub(super) fn stack(rows: &[Literal], ty: &Type) -> Literal {
-    Literal::from_bytes(ty.clone(), rows.iter().map(Literal::bytes).collect::<Vec<_>>().concat())
+    Literal::from_bytes(
+        ty.clone(),
+        rows.iter().map(Literal::bytes).collect::<Vec<_>>().concat(),
+    )
 }

@@ -41,9 +41,10 @@ fn of_complex(op: UnaryOp, z: Complex<f64>) -> Complex<f64> {
         UnaryOp::Exp => z.exp(),
         // These two keep the digits of a small operand.
         UnaryOp::Expm1 if z.norm() < 1.0 => 2.0 * (z / 2.0).exp() * (z / 2.0).sinh(),
-        UnaryOp::Log1p if z.norm() < 0.5 => {
-            Complex::new((z.re * (2.0 + z.re) + z.im * z.im).ln_1p() / 2.0, (1.0 + z).arg())
-        }
+        UnaryOp::Log1p if z.norm() < 0.5 => Complex::new(
+            (z.re * (2.0 + z.re) + z.im * z.im).ln_1p() / 2.0,
+            (1.0 + z).arg(),
+        ),
         UnaryOp::Expm1 => z.exp() - 1.0,
         UnaryOp::Log1p => (1.0 + z).ln(),
         UnaryOp::Log => z.ln(),

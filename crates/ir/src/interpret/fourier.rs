@@ -22,7 +22,11 @@ pub(super) fn fft(Fft { kind, lengths }: &Fft, x: &Literal, ty: &Type) -> Litera
             let value = element(x, &[&at[..first], &from].concat()).to_complex();
             value * Complex::from_polar(size, sign * TAU * turns)
         };
-        Scalar::from(indices(&x.ty().shape[first..]).map(term).sum::<Complex<f64>>())
+        Scalar::from(
+            indices(&x.ty().shape[first..])
+                .map(term)
+                .sum::<Complex<f64>>(),
+        )
     };
     Literal::from_scalars(ty.clone(), indices(&ty.shape).map(total))
 }

@@ -30,7 +30,11 @@ impl Instances {
     /// The instances with these ascending numbers: those that take one way through a branch.
     pub(super) fn subset(&self, members: &[usize]) -> Instances {
         let places = members.iter().map(|&i| self.places[i].clone()).collect();
-        Instances { maps: self.maps.clone(), places, ..*self }
+        Instances {
+            maps: self.maps.clone(),
+            places,
+            ..*self
+        }
     }
 
     /// Each instance split into those of `pmap`.
@@ -39,7 +43,12 @@ impl Instances {
         Instances {
             replicas: self.replicas,
             maps: self.maps.iter().chain([pmap]).cloned().collect(),
-            places: self.places.iter().map(Vec::as_slice).flat_map(split).collect(),
+            places: self
+                .places
+                .iter()
+                .map(Vec::as_slice)
+                .flat_map(split)
+                .collect(),
         }
     }
 
@@ -51,8 +60,10 @@ impl Instances {
                     .zip(&self.maps)
                     .filter_map(|(level, map)| Some((level, map.digit(name)?)));
                 let Some((level, (stride, actual))) = bindings.last() else {
-                    return Err(Error::mismatch(format!("the axis name {name:?} is unbound"))
-                        .help("give that name to an enclosing pmap or vmap"));
+                    return Err(
+                        Error::mismatch(format!("the axis name {name:?} is unbound"))
+                            .help("give that name to an enclosing pmap or vmap"),
+                    );
                 };
                 if actual != *size {
                     let title = format!("the axis {name:?} has size {actual}, not {size}");

@@ -1,4 +1,5 @@
-//! The reference interpreter: slow and obvious, so that it can judge the transforms and the compiler.
+//! The reference interpreter: slow and obvious, so that it can judge the transforms and the
+//! compiler.
 //!
 //! Floats are computed in `f64` and rounded once for each op.
 
@@ -42,9 +43,14 @@ fn run(instances: &Instances, program: &Program, args: PerInstance) -> Result<Pe
     let args = transposed(args, program.params().len());
     let results = program.evaluate(args, |instruction, args| {
         let types = program.types(&instruction.results);
-        step(instances, &instruction.op, transposed(args, instances.len()), &types)
-            .map(|results| transposed(results, types.len()))
-            .map_err(|error| error.at(&instruction.source))
+        step(
+            instances,
+            &instruction.op,
+            transposed(args, instances.len()),
+            &types,
+        )
+        .map(|results| transposed(results, types.len()))
+        .map_err(|error| error.at(&instruction.source))
     })?;
     Ok(transposed(results, instances.len()))
 }
@@ -67,7 +73,10 @@ pub(crate) fn apply(op: &Op, args: Vec<Literal>, types: &[Type]) -> Result<Vec<L
 
 fn step(instances: &Instances, op: &Op, args: PerInstance, types: &[Type]) -> Result<PerInstance> {
     let each = |compute: &dyn Fn(&[Literal], &Type) -> Literal| {
-        Ok(args.iter().map(|args| vec![compute(args, &types[0])]).collect())
+        Ok(args
+            .iter()
+            .map(|args| vec![compute(args, &types[0])])
+            .collect())
     };
     let map = |compute: &dyn Fn(&[Scalar]) -> Scalar| {
         each(&|args, ty| {
@@ -112,8 +121,9 @@ fn step(instances: &Instances, op: &Op, args: PerInstance, types: &[Type]) -> Re
             let choice = |i: usize| args[i][0].to_vec::<i32>()[0].clamp(0, last) as usize;
             let mut results = vec![Vec::new(); instances.len()];
             for (number, branch) in branches.iter().enumerate() {
-                let takers: Vec<_> =
-                    (0..instances.len()).filter(|&i| choice(i) == number).collect();
+                let takers: Vec<_> = (0..instances.len())
+                    .filter(|&i| choice(i) == number)
+                    .collect();
                 let operands = takers.iter().map(|&i| args[i][1..].to_vec()).collect();
                 let values = run(&instances.subset(&takers), branch, operands)?;
                 for (i, values) in takers.into_iter().zip(values) {
@@ -125,26 +135,38 @@ fn step(instances: &Instances, op: &Op, args: PerInstance, types: &[Type]) -> Re
         Op::Call(call) => run(instances, &call.body, args),
         Op::Checkpoint(checkpoint) => run(instances, &checkpoint.body, args),
         Op::Custom(custom) => run(instances, &custom.primal, args),
-        Op::CustomLinear(CustomLinear { forward: Some(body), .. }) => run(instances, body, args),
+        Op::CustomLinear(CustomLinear {
+            forward: Some(body),
+            ..
+        }) => run(instances, body, args),
         Op::Host(host) => args.iter().map(|args| host.call(args)).collect(),
-        Op::CustomLinear(_) => {
-            Err(Error::unsupported("forward mode through a custom_vjp function")
-                .help("use custom_jvp, which serves both modes"))
-        }
-        Op::Check(check) => {
-            args.iter().map(|args| check.verdict(args).map(|()| Vec::new())).collect()
-        }
-        Op::Callback(callback) => {
-            args.iter().map(|args| callback.call(args).map(|()| Vec::new())).collect()
-        }
+        Op::CustomLinear(_) => Err(Error::unsupported(
+            "forward mode through a custom_vjp function",
+        )
+        .help("use custom_jvp, which serves both modes")),
+        Op::Check(check) => args
+            .iter()
+            .map(|args| check.verdict(args).map(|()| Vec::new()))
+            .collect(),
+        Op::Callback(callback) => args
+            .iter()
+            .map(|args| callback.call(args).map(|()| Vec::new()))
+            .collect(),
         Op::Pmap(pmap) => {
             let share = |args: &[Literal], i| {
                 let operands = args.iter().zip(&pmap.mapped);
-                operands.map(|(x, &mapped)| if mapped { row(x, i) } else { x.clone() }).collect()
+                operands
+                    .map(|(x, &mapped)| if mapped { row(x, i) } else { x.clone() })
+                    .collect()
             };
-            let shares = args.iter().flat_map(|args| (0..pmap.size).map(move |i| share(args, i)));
+            let shares = args
+                .iter()
+                .flat_map(|args| (0..pmap.size).map(move |i| share(args, i)));
             let results = run(&instances.mapped(pmap), &pmap.body, shares.collect())?;
-            Ok(results.chunks(pmap.size).map(|rows| stack_each(rows.to_vec(), types)).collect())
+            Ok(results
+                .chunks(pmap.size)
+                .map(|rows| stack_each(rows.to_vec(), types))
+                .collect())
         }
         Op::Collective { op, axis } => instances.collective(op, axis, &args, &types[0]),
     }
@@ -152,7 +174,11 @@ fn step(instances: &Instances, op: &Op, args: PerInstance, types: &[Type]) -> Re
 
 /// Arrays of these `types`, from one row of each at a time.
 fn stack_each(rows: Vec<Vec<Literal>>, types: &[Type]) -> Vec<Literal> {
-    transposed(rows, types.len()).iter().zip(types).map(|(rows, ty)| stack(rows, ty)).collect()
+    transposed(rows, types.len())
+        .iter()
+        .zip(types)
+        .map(|(rows, ty)| stack(rows, ty))
+        .collect()
 }
 
 fn run_scan(
@@ -161,15 +187,29 @@ fn run_scan(
     mut args: PerInstance,
     types: &[Type],
 ) -> Result<PerInstance> {
-    let Scan { ref body, constants, carries, length, reverse, .. } = *scan;
+    let Scan {
+        ref body,
+        constants,
+        carries,
+        length,
+        reverse,
+        ..
+    } = *scan;
     let whole = constants + carries;
     let mut ys = vec![vec![Vec::new(); length]; instances.len()];
     for turn in 0..length {
         let t = if reverse { length - 1 - turn } else { turn };
         let operands = args.iter().map(|args| {
-            args[..whole].iter().cloned().chain(args[whole..].iter().map(|x| row(x, t))).collect()
+            args[..whole]
+                .iter()
+                .cloned()
+                .chain(args[whole..].iter().map(|x| row(x, t)))
+                .collect()
         });
-        for (i, mut results) in run(instances, body, operands.collect())?.into_iter().enumerate() {
+        for (i, mut results) in run(instances, body, operands.collect())?
+            .into_iter()
+            .enumerate()
+        {
             ys[i][t] = results.split_off(carries);
             args[i].splice(constants..whole, results);
         }
@@ -183,19 +223,33 @@ fn run_scan(
 /// Each instance leaves the loop when its own condition fails.
 fn run_while(
     instances: &Instances,
-    While { cond, body, constants }: &While,
+    While {
+        cond,
+        body,
+        constants,
+    }: &While,
     mut args: PerInstance,
 ) -> Result<PerInstance> {
     let mut running: Vec<usize> = (0..instances.len()).collect();
     while !running.is_empty() {
         let call = |program, who: &[usize]| {
-            run(&instances.subset(who), program, who.iter().map(|&i| args[i].clone()).collect())
+            run(
+                &instances.subset(who),
+                program,
+                who.iter().map(|&i| args[i].clone()).collect(),
+            )
         };
         let verdicts = running.iter().zip(call(cond, &running)?);
-        running = verdicts.filter(|(_, go)| go[0].to_vec::<bool>()[0]).map(|(&i, _)| i).collect();
+        running = verdicts
+            .filter(|(_, go)| go[0].to_vec::<bool>()[0])
+            .map(|(&i, _)| i)
+            .collect();
         for (&i, carries) in running.iter().zip(call(body, &running)?) {
             args[i].splice(*constants.., carries);
         }
     }
-    Ok(args.into_iter().map(|mut args| args.split_off(*constants)).collect())
+    Ok(args
+        .into_iter()
+        .map(|mut args| args.split_off(*constants))
+        .collect())
 }

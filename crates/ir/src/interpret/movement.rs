@@ -46,14 +46,23 @@ pub(super) fn unpadded(padded: usize, low: usize, step: usize, size: usize) -> O
 pub(super) fn pad(x: &Literal, value: &Literal, padding: &[Padding], ty: &Type) -> Literal {
     assemble(ty, |at| {
         let source = padding.iter().enumerate().map(|(axis, padding)| {
-            unpadded(at[axis], padding.low, padding.interior.saturating_add(1), x.ty().shape[axis])
+            unpadded(
+                at[axis],
+                padding.low,
+                padding.interior.saturating_add(1),
+                x.ty().shape[axis],
+            )
         });
-        source.collect::<Option<Vec<_>>>().map_or(value.bytes(), |at| element_bytes(x, &at))
+        source
+            .collect::<Option<Vec<_>>>()
+            .map_or(value.bytes(), |at| element_bytes(x, &at))
     })
 }
 
 pub(super) fn concat(parts: &[Literal], axis: usize, ty: &Type) -> Literal {
-    let rows = parts.iter().flat_map(|part| (0..part.ty().shape[axis]).map(move |i| (part, i)));
+    let rows = parts
+        .iter()
+        .flat_map(|part| (0..part.ty().shape[axis]).map(move |i| (part, i)));
     let rows: Vec<_> = rows.collect();
     assemble(ty, |mut at| {
         let part;
@@ -75,7 +84,9 @@ fn in_block(x: &Type, starts: &Literal, axes: &[usize], blocks: &Type, at: &[usi
 }
 
 pub(super) fn gather(x: &Literal, starts: &Literal, axes: &[usize], ty: &Type) -> Literal {
-    assemble(ty, |at| element_bytes(x, &in_block(x.ty(), starts, axes, ty, &at)))
+    assemble(ty, |at| {
+        element_bytes(x, &in_block(x.ty(), starts, axes, ty, &at))
+    })
 }
 
 /// Of two blocks that `Set` the same element, the later wins here.
@@ -106,7 +117,8 @@ pub(super) fn sort(operands: &[Literal], axis: usize) -> Vec<Literal> {
         let key_at = |i| element(key, &[&line[..axis], &[i], &line[axis..]].concat());
         let mut order: Vec<_> = (0..key.ty().shape[axis]).map(|i| (key_at(i), i)).collect();
         order.sort_by(|(x, _), (y, _)| {
-            x.partial_cmp(y).unwrap_or_else(|| x.to_f64().is_nan().cmp(&y.to_f64().is_nan()))
+            x.partial_cmp(y)
+                .unwrap_or_else(|| x.to_f64().is_nan().cmp(&y.to_f64().is_nan()))
         });
         order
     };

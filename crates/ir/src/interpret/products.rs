@@ -7,7 +7,9 @@ use crate::{BinaryOp, Conv, ConvRole, DType, Dot, Literal, ReduceOp, Scalar, Typ
 use crate::{ConvAxis, dims_except};
 
 pub(super) fn fold(op: ReduceOp, dtype: DType, terms: impl Iterator<Item = Scalar>) -> Scalar {
-    terms.fold(op.identity(dtype), |total, term| binary(op.binary(), dtype, total, term))
+    terms.fold(op.identity(dtype), |total, term| {
+        binary(op.binary(), dtype, total, term)
+    })
 }
 
 pub(super) fn reduce(op: ReduceOp, x: &Literal, axes: &[usize], ty: &Type) -> Literal {
@@ -30,7 +32,11 @@ fn under_window(axes: &[ConvAxis], at: &[usize], tap: &[usize]) -> Option<Vec<us
 }
 
 pub(super) fn pool(op: ReduceOp, x: &Literal, windows: &[Window], ty: &Type) -> Literal {
-    let axis = |(&window, &input)| ConvAxis { input, input_dilation: 1, window };
+    let axis = |(&window, &input)| ConvAxis {
+        input,
+        input_dilation: 1,
+        window,
+    };
     let axes: Vec<_> = windows.iter().zip(&x.ty().shape).map(axis).collect();
     let taps: Vec<_> = windows.iter().map(|window| window.size).collect();
     let total = |at: Vec<usize>| {
@@ -78,7 +84,9 @@ pub(super) fn conv(conv: &Conv, a: &Literal, b: &Literal, ty: &Type) -> Literal 
     let mut result = vec![0.0; ty.count()];
     for (pixel, at) in indices(&output[..=spatial]).enumerate() {
         for (weight, tap) in indices(&kernel[..spatial]).enumerate() {
-            let Some(under) = under_window(&conv.axes, &at[1..], &tap) else { continue };
+            let Some(under) = under_window(&conv.axes, &at[1..], &tap) else {
+                continue;
+            };
             let source = position(input, &[&at[..1], &under].concat());
             for o in 0..outputs {
                 let group = o / (outputs / conv.groups);

@@ -40,18 +40,29 @@ impl Mesh {
     /// # Errors
     /// If an axis has size 0, or two axes have the same name.
     pub fn new<'a>(axes: impl IntoIterator<Item = (&'a str, usize)>) -> Result<Mesh> {
-        let axes: Vec<_> = axes.into_iter().map(|(name, size)| (Arc::from(name), size)).collect();
+        let axes: Vec<_> = axes
+            .into_iter()
+            .map(|(name, size)| (Arc::from(name), size))
+            .collect();
         if let Some((name, _)) = repeated(&axes, |axis| &axis.0) {
             let title = format!("the mesh has two axes named {name:?}");
             return Err(Error::new(ErrorKind::Input, title).help("rename one"));
         }
-        let size = axes.iter().map(|axis| axis.1).fold(1, usize::saturating_mul);
+        let size = axes
+            .iter()
+            .map(|axis| axis.1)
+            .fold(1, usize::saturating_mul);
         if !(1..=MOST_DEVICES).contains(&size) {
             let title = format!("a mesh has from 1 to {MOST_DEVICES} devices, and not {size}");
             return Err(Error::new(ErrorKind::Input, title).help("check the sizes of its axes"));
         }
         let devices = (0..size).collect();
-        Ok(Grid { axes, devices, rank: None }.into())
+        Ok(Grid {
+            axes,
+            devices,
+            rank: None,
+        }
+        .into())
     }
 
     /// The same grid, made of these devices of each host.
@@ -66,7 +77,11 @@ impl Mesh {
             let help = format!("list {needed} of them, each only once");
             return Err(Error::new(ErrorKind::Input, title).help(help));
         }
-        Ok(Grid { devices, ..Grid::clone(&self.0) }.into())
+        Ok(Grid {
+            devices,
+            ..Grid::clone(&self.0)
+        }
+        .into())
     }
 
     /// This host's devices, in row-major order.
@@ -99,15 +114,27 @@ impl Mesh {
 impl Mesh {
     /// The mesh with no axes, which is one device.
     pub fn of_device(device: usize) -> Mesh {
-        Grid { axes: Vec::new(), devices: vec![device], rank: None }.into()
+        Grid {
+            axes: Vec::new(),
+            devices: vec![device],
+            rank: None,
+        }
+        .into()
     }
 
     /// This mesh on each of `count` hosts, as the host `rank` sees it.
     pub fn across_hosts(&self, rank: usize, count: usize) -> Result<Mesh> {
         let own_axes = self.axes().iter().map(|(name, size)| (&**name, *size));
-        let axes = Mesh::new([(HOSTS, count)].into_iter().chain(own_axes))?.axes().to_vec();
+        let axes = Mesh::new([(HOSTS, count)].into_iter().chain(own_axes))?
+            .axes()
+            .to_vec();
         let rank = (count > 1).then_some(rank);
-        Ok(Grid { axes, devices: self.devices().into(), rank }.into())
+        Ok(Grid {
+            axes,
+            devices: self.devices().into(),
+            rank,
+        }
+        .into())
     }
 
     /// The part of the mesh that is on this host.
@@ -115,7 +142,12 @@ impl Mesh {
         if self.hosts() == 1 {
             return self.clone();
         }
-        Grid { axes: self.axes()[1..].into(), devices: self.devices().into(), rank: None }.into()
+        Grid {
+            axes: self.axes()[1..].into(),
+            devices: self.devices().into(),
+            rank: None,
+        }
+        .into()
     }
 
     /// The position of this host's first device in the whole grid.

@@ -26,7 +26,11 @@ impl Sharding {
             names.retain(|name| mesh.digit(name).is_none_or(|(_, size)| size > 1));
         }
         while spec.pop_if(|names| names.is_empty()).is_some() {}
-        Sharding { mesh: mesh.clone(), spec: spec.into(), uneven_size: None }
+        Sharding {
+            mesh: mesh.clone(),
+            spec: spec.into(),
+            uneven_size: None,
+        }
     }
 
     /// The mesh whose devices hold the blocks.
@@ -37,7 +41,11 @@ impl Sharding {
     /// The shape of each device's block of an array of this shape, with any padding.
     pub fn block_shape(&self, shape: &[usize]) -> Vec<usize> {
         let counts = self.counts(shape.len());
-        shape.iter().zip(counts).map(|(size, count)| size.div_ceil(count)).collect()
+        shape
+            .iter()
+            .zip(counts)
+            .map(|(size, count)| size.div_ceil(count))
+            .collect()
     }
 
     /// Whether each device holds the whole array.
@@ -77,14 +85,20 @@ impl Sharding {
         }
         let moved = Sharding::new(mesh, spec);
         let uneven_size = self.uneven_size.filter(|_| moved.spec == self.spec);
-        Sharding { uneven_size, ..moved }
+        Sharding {
+            uneven_size,
+            ..moved
+        }
     }
 
     /// This sharding for arrays whose last sharded axis has this size, whether or not the number of
     /// blocks divides it.
     pub fn for_size(&self, size: usize) -> Sharding {
         let count = self.counts(self.spec.len()).last().copied().unwrap_or(1);
-        Sharding { uneven_size: (!size.is_multiple_of(count)).then_some(size), ..self.clone() }
+        Sharding {
+            uneven_size: (!size.is_multiple_of(count)).then_some(size),
+            ..self.clone()
+        }
     }
 
     /// The axis that is padded and its size without the padding, if there is one.
@@ -94,7 +108,10 @@ impl Sharding {
 
     /// The sharding of the padded array.
     pub fn even(&self) -> Sharding {
-        Sharding { uneven_size: None, ..self.clone() }
+        Sharding {
+            uneven_size: None,
+            ..self.clone()
+        }
     }
 
     /// Whether a program on `mesh` can take an array that is laid out so, without moving it.
@@ -103,12 +120,16 @@ impl Sharding {
     }
 
     fn digits(&self, axis: usize) -> impl Iterator<Item = (usize, usize)> {
-        self.names(axis).iter().filter_map(|name| self.mesh.digit(name))
+        self.names(axis)
+            .iter()
+            .filter_map(|name| self.mesh.digit(name))
     }
 
     /// The number of blocks along each axis.
     pub fn counts(&self, rank: usize) -> Dims {
-        (0..rank).map(|axis| self.digits(axis).map(|(_, size)| size).product()).collect()
+        (0..rank)
+            .map(|axis| self.digits(axis).map(|(_, size)| size).product())
+            .collect()
     }
 
     /// The type of an array whose blocks have the type `block`.
@@ -131,14 +152,19 @@ impl Sharding {
     /// Which block along each axis the device at this position in the mesh has.
     pub fn block_index(&self, position: usize, rank: usize) -> Dims {
         let next = |index, (stride, size)| index * size + position / stride % size;
-        (0..rank).map(|axis| self.digits(axis).fold(0, next)).collect()
+        (0..rank)
+            .map(|axis| self.digits(axis).fold(0, next))
+            .collect()
     }
 
-    /// The elements that the device at this position in the mesh has. Those past the end are padding.
+    /// The elements that the device at this position in the mesh has. Those past the end are
+    /// padding.
     pub fn block(&self, position: usize, shape: &[usize]) -> Vec<Range<usize>> {
         let indices = self.block_index(position, shape.len());
         let sides = self.block_shape(shape).into_iter().zip(indices);
-        sides.map(|(size, index)| index * size..(index + 1) * size).collect()
+        sides
+            .map(|(size, index)| index * size..(index + 1) * size)
+            .collect()
     }
 
     /// Refuses an array that cannot be sharded so. `path` is what the user calls the array.
@@ -155,12 +181,21 @@ impl Sharding {
         }
         if let Some(name) = repeated(&names, |name| name) {
             let note = format!("{name:?} stands twice");
-            return refuse(note, "let each axis of the mesh shard only one axis of the array");
+            return refuse(
+                note,
+                "let each axis of the mesh shard only one axis of the array",
+            );
         }
         let rank = ty.rank();
         if self.spec.len() > rank {
-            let note = format!("the spec has {} axes, and the array {rank}", self.spec.len());
-            return refuse(note, "give this leaf a rule of its own; `()` leaves it whole");
+            let note = format!(
+                "the spec has {} axes, and the array {rank}",
+                self.spec.len()
+            );
+            return refuse(
+                note,
+                "give this leaf a rule of its own; `()` leaves it whole",
+            );
         }
         for (axis, (size, count)) in ty.shape.iter().zip(self.counts(rank)).enumerate() {
             if let Some((uneven, expected)) = self.uneven_axis()
@@ -188,7 +223,11 @@ impl fmt::Display for Sharding {
             all => format!("[{}]", all.join(", ").escape_debug()),
         };
         let axes: Vec<_> = self.spec.iter().map(show).collect();
-        let padding = if self.uneven_size.is_some() { " with padding" } else { "" };
+        let padding = if self.uneven_size.is_some() {
+            " with padding"
+        } else {
+            ""
+        };
         write!(f, "({}){padding}", axes.join(", "))
     }
 }

@@ -34,8 +34,8 @@ impl<const N: usize> SpecAxis for [&str; N] {
     }
 }
 
-/// A partition spec: a tuple or a `Vec` with a [`SpecAxis`] for each of an array's leading axes, or the first
-/// axis's alone. `()` leaves the array whole on every device.
+/// A partition spec: a tuple or a `Vec` with a [`SpecAxis`] for each of an array's leading axes, or
+/// the first axis's alone. `()` leaves the array whole on every device.
 pub trait IntoSpec {
     #[doc(hidden)]
     fn into_spec(self) -> Vec<Vec<Arc<str>>>;

@@ -31,13 +31,17 @@ pub enum CallKind {
     ShardMap(Arc<Manual>),
     /// `(x)`: itself, with its last `rank` axes laid out so.
     Sharded { sharding: Sharding, rank: usize },
-    /// `(x)`, whose last axes are the mesh's and then a block's `rank`. Along each axis of the mesh that the
-    /// sharding does not use, the blocks are equal, and only the first is kept.
+    /// `(x)`, whose last axes are the mesh's and then a block's `rank`. Along each axis of the mesh
+    /// that the sharding does not use, the blocks are equal, and only the first is kept.
     FirstCopy { sharding: Sharding, rank: usize },
     /// `(x)`: the `i32` positions of the largest along the last axis, from the largest down.
     TopK,
     /// `(x)`: running totals along the axis that has `after` others after it.
-    Running { op: ReduceOp, after: usize, reverse: bool },
+    Running {
+        op: ReduceOp,
+        after: usize,
+        reverse: bool,
+    },
     /// `(x)`, along the last axis, or its logarithm.
     Softmax { log: bool },
     /// `(queries, keys, values, mask) -> (result, logs)`, where `logs` is the logarithm of each
@@ -51,7 +55,11 @@ pub enum CallKind {
     AttentionTangent { transposed: bool },
     /// `(x, tangent)`: the tangent of a pool of extremes along the two axes before the last. If
     /// `transposed`, it gives the cotangent of `x` from the pool's.
-    PoolTangent { op: ReduceOp, windows: Box<[Window; 2]>, transposed: bool },
+    PoolTangent {
+        op: ReduceOp,
+        windows: Box<[Window; 2]>,
+        transposed: bool,
+    },
     /// A routine on the matrices in the last two axes, of 32 bits or more.
     Linalg(Routine),
 }
@@ -66,7 +74,8 @@ pub enum Routine {
     Solve(Solve),
     /// `(a, b)`: the lower triangle of the product of theirs, or of `a`'s transpose and `b`'s.
     LowerProduct { transposed: bool },
-    /// `(a) -> (factors, rows)`. Row `i` of `l u` is row `rows[i]` of `a`, and `l`'s ones are left out.
+    /// `(a) -> (factors, rows)`. Row `i` of `l u` is row `rows[i]` of `a`, and `l`'s ones are left
+    /// out.
     Lu,
     /// `(tall) -> (q, r)`, with `r` square.
     Qr,
@@ -99,24 +108,53 @@ impl CallKind {
     pub fn linear(&self) -> Option<(usize, CallKind)> {
         match *self {
             CallKind::Sharded { .. } => Some((0, self.clone())),
-            CallKind::Running { op: op @ ReduceOp::Sum, after, reverse } => {
-                Some((0, CallKind::Running { op, after, reverse: !reverse }))
-            }
-            CallKind::AttentionTangent { transposed } => {
-                Some((6, CallKind::AttentionTangent { transposed: !transposed }))
-            }
-            CallKind::PoolTangent { op, ref windows, transposed } => {
+            CallKind::Running {
+                op: op @ ReduceOp::Sum,
+                after,
+                reverse,
+            } => Some((
+                0,
+                CallKind::Running {
+                    op,
+                    after,
+                    reverse: !reverse,
+                },
+            )),
+            CallKind::AttentionTangent { transposed } => Some((
+                6,
+                CallKind::AttentionTangent {
+                    transposed: !transposed,
+                },
+            )),
+            CallKind::PoolTangent {
+                op,
+                ref windows,
+                transposed,
+            } => {
                 let windows = windows.clone();
                 let transposed = !transposed;
-                Some((1, CallKind::PoolTangent { op, windows, transposed }))
+                Some((
+                    1,
+                    CallKind::PoolTangent {
+                        op,
+                        windows,
+                        transposed,
+                    },
+                ))
             }
             CallKind::Linalg(Routine::Solve(solve)) => {
-                let transposed = Solve { transposed: !solve.transposed, ..solve };
+                let transposed = Solve {
+                    transposed: !solve.transposed,
+                    ..solve
+                };
                 Some((1, CallKind::Linalg(Routine::Solve(transposed))))
             }
-            CallKind::Linalg(Routine::LowerProduct { transposed }) => {
-                Some((1, CallKind::Linalg(Routine::LowerProduct { transposed: !transposed })))
-            }
+            CallKind::Linalg(Routine::LowerProduct { transposed }) => Some((
+                1,
+                CallKind::Linalg(Routine::LowerProduct {
+                    transposed: !transposed,
+                }),
+            )),
             _ => None,
         }
     }

@@ -25,16 +25,28 @@ pub struct Check(pub Arc<[Message]>);
 impl Check {
     /// The operands' types.
     pub fn operands(&self) -> Vec<Type> {
-        let values = self.0.iter().flat_map(|message| message.values.iter().copied());
-        [DType::I32].into_iter().chain(values).map(Type::scalar).collect()
+        let values = self
+            .0
+            .iter()
+            .flat_map(|message| message.values.iter().copied());
+        [DType::I32]
+            .into_iter()
+            .chain(values)
+            .map(Type::scalar)
+            .collect()
     }
 
     /// The error for these operands, if there is one. They may have a row for each of several
     /// instances, and then the first that failed counts.
     pub fn verdict(&self, operands: &[Literal]) -> Result<()> {
         let mut values = operands[1..].iter();
-        let failure = operands[0].scalars().enumerate().find(|(_, code)| *code != Scalar::Int(0));
-        let Some((row, code)) = failure else { return Ok(()) };
+        let failure = operands[0]
+            .scalars()
+            .enumerate()
+            .find(|(_, code)| *code != Scalar::Int(0));
+        let Some((row, code)) = failure else {
+            return Ok(());
+        };
         for (index, message) in self.0.iter().enumerate() {
             let own = values.by_ref().take(message.values.len());
             let shown: Vec<_> = own.map(|value| value.show(row)).collect();

@@ -50,7 +50,8 @@ pub struct Custom {
     /// `(operands..., tangents...) -> (results..., tangents...)`, linear in the tangents. There
     /// is a tangent for each float operand and result, and none for the others.
     pub jvp: Rule,
-    /// How many operands, at the start, the rule holds constant. By those, `primal` is differentiated.
+    /// How many operands, at the start, the rule holds constant. By those, `primal` is
+    /// differentiated.
     pub captures: usize,
 }
 

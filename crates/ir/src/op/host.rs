@@ -8,7 +8,8 @@ use std::sync::Arc;
 /// Writes the results' bytes, which start as zeros, given the operands'.
 pub type Compute = dyn Fn(&[(&Type, &[u8])], &mut [(&Type, &mut [u8])]) -> Result<()> + Send + Sync;
 
-/// The program for a batch of this size, whose operands and results all have it as their first axis.
+/// The program for a batch of this size, whose operands and results all have it as their first
+/// axis.
 pub type Batching = dyn Fn(usize) -> Result<Program> + Send + Sync;
 
 /// A pure function with no program to stand for it, and so no derivative.
@@ -40,10 +41,15 @@ impl Host {
         let zeros = |ty: &Type| Ok(vec![0; ty.addressable_bytes()?]);
         let mut bytes = self.results.iter().map(zeros).collect::<Result<Vec<_>>>()?;
         let operands = Vec::from_iter(operands.iter().map(|x| (x.ty(), x.bytes())));
-        let results = self.results.iter().zip(bytes.iter_mut().map(Vec::as_mut_slice));
+        let results = self
+            .results
+            .iter()
+            .zip(bytes.iter_mut().map(Vec::as_mut_slice));
         (self.function.compute)(&operands, &mut Vec::from_iter(results))?;
         let typed = self.results.iter().zip(bytes);
-        Ok(typed.map(|(ty, bytes)| Literal::from_bytes(ty.clone(), bytes)).collect())
+        Ok(typed
+            .map(|(ty, bytes)| Literal::from_bytes(ty.clone(), bytes))
+            .collect())
     }
 }
 

@@ -24,9 +24,19 @@ pub struct Library {
 #[allow(missing_docs)]
 pub enum Form {
     /// By cuDNN, for heads of this size. Keys are `grouped` if several heads of queries share each.
-    Attention { dtype: DType, head: usize, mask: MaskKind, grouped: bool, gradient: bool },
+    Attention {
+        dtype: DType,
+        head: usize,
+        mask: MaskKind,
+        grouped: bool,
+        gradient: bool,
+    },
     /// By this function of cuSOLVER.
-    Factorisation { dtype: DType, routine: Routine, function: &'static str },
+    Factorisation {
+        dtype: DType,
+        routine: Routine,
+        function: &'static str,
+    },
 }
 
 /// How cuDNN is told which keys a query sees.
@@ -61,7 +71,13 @@ impl MaskKind {
 impl fmt::Display for Form {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match *self {
-            Form::Attention { dtype, head, mask, grouped, gradient } => {
+            Form::Attention {
+                dtype,
+                head,
+                mask,
+                grouped,
+                gradient,
+            } => {
                 let traits = [
                     (mask.is_causal(), ", causal"),
                     (mask == MaskKind::Window, ", in a window"),
@@ -69,12 +85,22 @@ impl fmt::Display for Form {
                     (matches!(mask, MaskKind::Bias { .. }), ", masked"),
                     (grouped, ", grouped keys"),
                 ];
-                let traits: String =
-                    traits.into_iter().filter_map(|(holds, text)| holds.then_some(text)).collect();
-                let part = if gradient { "gradient of attention" } else { "attention" };
+                let traits: String = traits
+                    .into_iter()
+                    .filter_map(|(holds, text)| holds.then_some(text))
+                    .collect();
+                let part = if gradient {
+                    "gradient of attention"
+                } else {
+                    "attention"
+                };
                 write!(f, "cuDNN's {part} ({dtype}, heads of {head}{traits})")
             }
-            Form::Factorisation { dtype, routine, function } => {
+            Form::Factorisation {
+                dtype,
+                routine,
+                function,
+            } => {
                 let part = match routine {
                     Routine::Eigh { vectors: false } | Routine::Svd { vectors: false } => {
                         ", values alone"

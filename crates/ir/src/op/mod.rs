@@ -113,7 +113,8 @@ pub enum Op {
     CustomLinear(CustomLinear),
     /// `(x, ...)`, giving nothing. It has an effect.
     Callback(Callback),
-    /// `(code, values...)`, giving nothing. Its effect is to fail the program, unless the code is 0.
+    /// `(code, values...)`, giving nothing. Its effect is to fail the program, unless the code is
+    /// 0.
     Check(Check),
     /// `(x, ...)`.
     Host(Host),
@@ -137,12 +138,18 @@ impl Op {
 
     /// This op as one that runs sub-programs, if it is one.
     pub fn control(&self) -> Option<Control<'_>> {
-        if let Class::Control(control) = self.class() { Some(control) } else { None }
+        if let Class::Control(control) = self.class() {
+            Some(control)
+        } else {
+            None
+        }
     }
 
     /// The programs that this op runs. Derivative rules are not among them.
     pub fn programs(&self) -> Vec<&Arc<Program>> {
-        let Some(control) = self.control() else { return Vec::new() };
+        let Some(control) = self.control() else {
+            return Vec::new();
+        };
         match control {
             Control::Scan(Scan { body, .. })
             | Control::Call(Call { body, .. })
@@ -156,7 +163,9 @@ impl Op {
 
     /// This op with each of its [`programs`](Op::programs) rewritten, signatures unchanged.
     pub fn map_programs(&self, mut rewrite: impl FnMut(&Program) -> Result<Program>) -> Result<Op> {
-        let Some(control) = self.control() else { return Ok(self.clone()) };
+        let Some(control) = self.control() else {
+            return Ok(self.clone());
+        };
         let mut rewrite = |program: &Arc<Program>| rewrite(program).map(Arc::new);
         Ok(match control {
             // Its body is only its meaning, and never runs on a device.
@@ -164,11 +173,23 @@ impl Op {
                 kind: CallKind::Kernel(_) | CallKind::Library(_) | CallKind::Manual(_),
                 ..
             }) => self.clone(),
-            Control::Call(Call { name, kind: CallKind::ShardMap(_), body }) => {
-                Op::Call(Call { name, kind: CallKind::Plain, body: rewrite(body)? })
-            }
-            Control::Call(call) => Op::Call(Call { body: rewrite(&call.body)?, ..call.clone() }),
-            Control::Scan(scan) => Op::Scan(Scan { body: rewrite(&scan.body)?, ..*scan }),
+            Control::Call(Call {
+                name,
+                kind: CallKind::ShardMap(_),
+                body,
+            }) => Op::Call(Call {
+                name,
+                kind: CallKind::Plain,
+                body: rewrite(body)?,
+            }),
+            Control::Call(call) => Op::Call(Call {
+                body: rewrite(&call.body)?,
+                ..call.clone()
+            }),
+            Control::Scan(scan) => Op::Scan(Scan {
+                body: rewrite(&scan.body)?,
+                ..*scan
+            }),
             Control::While(loop_) => Op::While(While {
                 cond: rewrite(&loop_.cond)?,
                 body: rewrite(&loop_.body)?,
@@ -177,21 +198,32 @@ impl Op {
             Control::Cond(branches) => {
                 Op::Cond(branches.iter().map(rewrite).collect::<Result<_>>()?)
             }
-            Control::Checkpoint(checkpoint) => {
-                Op::Checkpoint(Checkpoint { body: rewrite(&checkpoint.body)?, ..*checkpoint })
-            }
-            Control::Custom(custom) => {
-                Op::Custom(Custom { primal: rewrite(&custom.primal)?, ..custom.clone() })
-            }
-            Control::Pmap(pmap) => Op::Pmap(Pmap { body: rewrite(&pmap.body)?, ..pmap.clone() }),
+            Control::Checkpoint(checkpoint) => Op::Checkpoint(Checkpoint {
+                body: rewrite(&checkpoint.body)?,
+                ..*checkpoint
+            }),
+            Control::Custom(custom) => Op::Custom(Custom {
+                primal: rewrite(&custom.primal)?,
+                ..custom.clone()
+            }),
+            Control::Pmap(pmap) => Op::Pmap(Pmap {
+                body: rewrite(&pmap.body)?,
+                ..pmap.clone()
+            }),
         })
     }
 
     /// Whether this must run, once and in order, even if nothing uses its results.
     pub fn has_effects(&self) -> bool {
-        if let Op::Call(Call { kind: CallKind::Manual(manual), .. }) = self {
+        if let Op::Call(Call {
+            kind: CallKind::Manual(manual),
+            ..
+        }) = self
+        {
             // A user's op there takes its turn only once that program is lowered.
-            let users_op = manual.local.find(&|op| matches!(op, Op::Host(_)).then_some(()));
+            let users_op = manual
+                .local
+                .find(&|op| matches!(op, Op::Host(_)).then_some(()));
             return manual.local.has_effects() || users_op.is_some();
         }
         self.properties().has_effect || self.programs().iter().any(|body| body.has_effects())

@@ -19,7 +19,8 @@ pub struct Pmap {
 }
 
 impl Pmap {
-    /// The distance between neighbours along the axis of this name, and its size, if the map binds it.
+    /// The distance between neighbours along the axis of this name, and its size, if the map binds
+    /// it.
     pub fn digit(&self, name: &str) -> Option<(usize, usize)> {
         if self.name.as_deref() == Some(name) {
             return Some((1, self.size));
@@ -48,7 +49,8 @@ pub enum Axis {
     /// Replicas of the whole program. Replica `r` has index `r / stride % size`, and talks to
     /// those that differ from it in that digit alone.
     Replicas { stride: usize, size: usize },
-    /// The processes of a job, each of which runs the whole program. A replica talks to its like in the others.
+    /// The processes of a job, each of which runs the whole program. A replica talks to its like in
+    /// the others.
     Hosts { size: usize },
 }
 

@@ -140,8 +140,12 @@ impl Op {
             Op::Constant(_) => row("constant", Source, Constant).view().cheap(),
             Op::Iota { .. } => row("iota", Source, Constant).view().cheap(),
 
-            Op::Unary(op) => row(op.name(), Elementwise, ByRule).fusible().work(Work::PerResult),
-            Op::Binary(op) => row(op.name(), Elementwise, ByRule).fusible().work(Work::PerResult),
+            Op::Unary(op) => row(op.name(), Elementwise, ByRule)
+                .fusible()
+                .work(Work::PerResult),
+            Op::Binary(op) => row(op.name(), Elementwise, ByRule)
+                .fusible()
+                .work(Work::PerResult),
             Op::Compare(op) => row(op.name(), Elementwise, Constant).fusible(),
             Op::Select => row("select", Elementwise, Linear).fusible(),
             Op::Convert(dtype) => {
@@ -158,15 +162,23 @@ impl Op {
             Op::Reshape(_) => row("reshape", Movement, Linear).view().cheap(),
             Op::Transpose(_) => row("transpose", Movement, Linear).fusible().cheap(),
             Op::Reverse(_) => row("reverse", Movement, Linear).fusible().cheap(),
-            Op::Slice(_) => row("slice", Movement, Linear).fusible().access(Access::Result),
+            Op::Slice(_) => row("slice", Movement, Linear)
+                .fusible()
+                .access(Access::Result),
             Op::Pad(_) => row("pad", Movement, Linear).fusible(),
             Op::Concat(_) => row("concat", Movement, Linear).fusible(),
             Op::Gather { .. } => row("gather", Movement, Linear).access(Access::Result),
 
             Op::Scatter { op, .. } => {
                 let linearity = linear_if(matches!(op, ScatterOp::Set | ScatterOp::Add));
-                let work = if *op == ScatterOp::Set { Work::None } else { Work::PerOperand(2) };
-                row("scatter", Reduction, linearity).work(work).access(Access::Updates)
+                let work = if *op == ScatterOp::Set {
+                    Work::None
+                } else {
+                    Work::PerOperand(2)
+                };
+                row("scatter", Reduction, linearity)
+                    .work(work)
+                    .access(Access::Updates)
             }
             Op::Reduce { op, .. } => {
                 row("reduce", Reduction, linear_if(*op == ReduceOp::Sum)).work(Work::PerOperand(0))
@@ -238,15 +250,24 @@ impl<'a> Properties<'a> {
     }
 
     fn view(self) -> Self {
-        Properties { storage: Storage::View, ..self }
+        Properties {
+            storage: Storage::View,
+            ..self
+        }
     }
 
     fn fusible(self) -> Self {
-        Properties { storage: Storage::Fusible, ..self }
+        Properties {
+            storage: Storage::Fusible,
+            ..self
+        }
     }
 
     fn cheap(self) -> Self {
-        Properties { is_cheap_to_rebuild: true, ..self }
+        Properties {
+            is_cheap_to_rebuild: true,
+            ..self
+        }
     }
 
     fn effect(self, has_effect: bool) -> Self {

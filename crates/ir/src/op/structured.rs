@@ -14,7 +14,11 @@ pub struct Range {
 impl Range {
     /// Every index from `start` to below `end`.
     pub fn new(start: usize, end: usize) -> Range {
-        Range { start, end, step: 1 }
+        Range {
+            start,
+            end,
+            step: 1,
+        }
     }
 
     /// Every index of each axis of `shape`.
@@ -41,7 +45,9 @@ impl Padding {
     /// The size of an axis of `size` once padded. Saturates.
     pub fn apply(&self, size: usize) -> usize {
         let between = size.saturating_sub(1).saturating_mul(self.interior);
-        [self.low, self.high, between].into_iter().fold(size, usize::saturating_add)
+        [self.low, self.high, between]
+            .into_iter()
+            .fold(size, usize::saturating_add)
     }
 }
 
@@ -59,17 +65,27 @@ pub struct Window {
 
 impl Window {
     /// The window that leaves an axis as it is.
-    pub const UNIT: Window = Window { size: 1, stride: 1, dilation: 1, low: 0, high: 0 };
+    pub const UNIT: Window = Window {
+        size: 1,
+        stride: 1,
+        dilation: 1,
+        low: 0,
+        high: 0,
+    };
 
     /// The distance from its first element to past its last.
     pub fn span(&self) -> usize {
-        (self.size - 1).saturating_mul(self.dilation).saturating_add(1)
+        (self.size - 1)
+            .saturating_mul(self.dilation)
+            .saturating_add(1)
     }
 
     /// How many positions it takes along an axis of `size`.
     pub fn positions(&self, size: usize) -> usize {
         let padded = size.saturating_add(self.low).saturating_add(self.high);
-        padded.checked_sub(self.span()).map_or(0, |room| room / self.stride + 1)
+        padded
+            .checked_sub(self.span())
+            .map_or(0, |room| room / self.stride + 1)
     }
 }
 
@@ -124,7 +140,10 @@ pub struct Dot {
 impl Dot {
     /// The axes of operand `side` that are neither batch nor contracted.
     pub fn free(&self, side: usize, rank: usize) -> Dims {
-        dims_except(rank, &[&self.batch[side][..], &self.contract[side]].concat())
+        dims_except(
+            rank,
+            &[&self.batch[side][..], &self.contract[side]].concat(),
+        )
     }
 }
 
@@ -172,7 +191,11 @@ pub struct ConvAxis {
 impl ConvAxis {
     /// The input's size once dilated.
     pub fn dilated(&self) -> usize {
-        Padding { interior: self.input_dilation - 1, ..Padding::default() }.apply(self.input)
+        Padding {
+            interior: self.input_dilation - 1,
+            ..Padding::default()
+        }
+        .apply(self.input)
     }
 
     /// The output's size.

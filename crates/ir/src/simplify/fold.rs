@@ -68,13 +68,16 @@ impl Folder {
         if op.has_effects() || matches!(op, Op::Checkpoint(_)) {
             return b.apply(op, args);
         }
-        let results = self.made.entry((op, args.into())).or_insert_with_key(|(op, _)| {
-            let results = b.apply(op.clone(), args);
-            if let ([result], [arg]) = (&results[..], args) {
-                self.origins.insert(*result, (op.clone(), *arg));
-            }
-            results
-        });
+        let results = self
+            .made
+            .entry((op, args.into()))
+            .or_insert_with_key(|(op, _)| {
+                let results = b.apply(op.clone(), args);
+                if let ([result], [arg]) = (&results[..], args) {
+                    self.origins.insert(*result, (op.clone(), *arg));
+                }
+                results
+            });
         results.clone()
     }
 
@@ -102,32 +105,59 @@ impl Folder {
             return Some(vec![self.full(b, element, &types[0].shape)]);
         }
 
-        if !args.iter().map(|&arg| b.ty(arg)).chain(&types).all(is_small) {
+        if !args
+            .iter()
+            .map(|&arg| b.ty(arg))
+            .chain(&types)
+            .all(is_small)
+        {
             return None;
         }
         let value = |&arg: &Var| {
-            let Some(splat) = self.splat(arg) else { return self.arrays.get(&arg).cloned() };
+            let Some(splat) = self.splat(arg) else {
+                return self.arrays.get(&arg).cloned();
+            };
             let ty = b.ty(arg);
-            Some(Literal::from_bytes(ty.clone(), splat.bytes().repeat(ty.count())))
+            Some(Literal::from_bytes(
+                ty.clone(),
+                splat.bytes().repeat(ty.count()),
+            ))
         };
         let results = apply(op, args.iter().map(value).collect::<Option<_>>()?, &types).ok()?;
-        Some(results.into_iter().map(|result| self.literal(b, result)).collect())
+        Some(
+            results
+                .into_iter()
+                .map(|result| self.literal(b, result))
+                .collect(),
+        )
     }
 
-    /// The one element of the result of `op args`, if splats among the operands show that it has one.
+    /// The one element of the result of `op args`, if splats among the operands show that it has
+    /// one.
     fn splat_result(&self, op: &Op, args: &[Var], result: &Type) -> Option<Literal> {
         let splats = |args: &[Var]| -> Option<Vec<Literal>> {
             args.iter().map(|&arg| self.splat(arg).cloned()).collect()
         };
         if matches!(op.class(), Class::Elementwise | Class::Reinterpret) {
-            return apply(op, splats(args)?, &[result.with_shape(&[])]).ok()?.pop();
+            return apply(op, splats(args)?, &[result.with_shape(&[])])
+                .ok()?
+                .pop();
         }
-        let Class::Movement = op.class() else { return None };
+        let Class::Movement = op.class() else {
+            return None;
+        };
         // A gather's indices supply no elements.
-        let sources = if matches!(op, Op::Gather { .. }) { &args[..1] } else { args };
+        let sources = if matches!(op, Op::Gather { .. }) {
+            &args[..1]
+        } else {
+            args
+        };
         let mut elements = splats(sources)?;
         let first = elements.pop()?;
-        elements.iter().all(|element| *element == first).then_some(first)
+        elements
+            .iter()
+            .all(|element| *element == first)
+            .then_some(first)
     }
 
     fn literal(&mut self, b: &mut Builder, literal: Literal) -> Var {
@@ -143,7 +173,10 @@ impl Folder {
     fn full(&mut self, b: &mut Builder, element: Literal, shape: &[usize]) -> Var {
         let mut result = self.share(b, Op::Constant(element.clone()), &[])[0];
         if !shape.is_empty() {
-            let op = Op::Broadcast { shape: shape.into(), axes: Default::default() };
+            let op = Op::Broadcast {
+                shape: shape.into(),
+                axes: Default::default(),
+            };
             result = self.share(b, op, &[result])[0];
         }
         self.splats.insert(result, element);
@@ -166,5 +199,8 @@ fn can_fold(op: &Op) -> bool {
 
 /// An empty axis counts as 1, because it does not shorten the loops over the others.
 fn is_small(ty: &Type) -> bool {
-    ty.shape.iter().fold(1, |count, &size| size.max(1).saturating_mul(count)) <= SMALL
+    ty.shape
+        .iter()
+        .fold(1, |count, &size| size.max(1).saturating_mul(count))
+        <= SMALL
 }

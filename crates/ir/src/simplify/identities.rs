@@ -15,12 +15,17 @@ impl Folder {
             let takes_first = on_true == on_false || self.splat(x)?.to_vec::<bool>()[0];
             return Some(if takes_first { on_true } else { on_false });
         }
-        if changes_nothing(b, op, args) { Some(x) } else { self.chain(b, op, x) }
+        if changes_nothing(b, op, args) {
+            Some(x)
+        } else {
+            self.chain(b, op, x)
+        }
     }
 
     fn arithmetic(&self, op: BinaryOp, x: Var, y: Var) -> Option<Var> {
         let is = |var, value: Scalar| {
-            self.splat(var).is_some_and(|splat| *splat == Literal::scalar(splat.ty().dtype, value))
+            self.splat(var)
+                .is_some_and(|splat| *splat == Literal::scalar(splat.ty().dtype, value))
         };
         let (neutral, commutes) = match op {
             BinaryOp::Add => (Scalar::Complex(-0.0, -0.0), true),
@@ -76,11 +81,18 @@ fn merged(outer: &Op, inner: &Op, keeps_count: bool) -> Option<Op> {
     if let (Op::Transpose(outer), Op::Transpose(inner)) = (outer, inner) {
         return Some(Op::Transpose(through(inner, outer)));
     }
-    let Op::Broadcast { shape, axes } = inner else { return None };
+    let Op::Broadcast { shape, axes } = inner else {
+        return None;
+    };
     if let Op::Broadcast { shape, axes: outer } = outer {
-        return Some(Op::Broadcast { shape: shape.clone(), axes: through(outer, axes) });
+        return Some(Op::Broadcast {
+            shape: shape.clone(),
+            axes: through(outer, axes),
+        });
     }
-    let Op::Transpose(permutation) = outer else { return None };
+    let Op::Transpose(permutation) = outer else {
+        return None;
+    };
     let moved = |axis| permutation.iter().position(|other| other == axis);
     let axes = axes.iter().map(moved).collect::<Option<Dims>>()?;
     let shape = through(shape, permutation);

@@ -55,10 +55,20 @@ struct Graph {
 
 impl Graph {
     fn add<'a>(&mut self, program: &'a Program) -> Frame<'a> {
-        let mut frame = Frame { program, base: self.needs.len(), nested: Vec::new() };
-        self.needs.resize(frame.instruction(program.instructions().len()), Vec::new());
+        let mut frame = Frame {
+            program,
+            base: self.needs.len(),
+            nested: Vec::new(),
+        };
+        self.needs
+            .resize(frame.instruction(program.instructions().len()), Vec::new());
         for (number, instruction) in program.instructions().iter().enumerate() {
-            let bodies = instruction.op.programs().into_iter().map(|body| self.add(body)).collect();
+            let bodies = instruction
+                .op
+                .programs()
+                .into_iter()
+                .map(|body| self.add(body))
+                .collect();
             frame.nested.push(bodies);
             self.connect(&frame, number, instruction);
         }
@@ -104,7 +114,9 @@ impl Graph {
             return;
         };
         match control {
-            Control::Scan(&Scan { constants, carries, .. }) => {
+            Control::Scan(&Scan {
+                constants, carries, ..
+            }) => {
                 self.call(&bodies[0], &args, &results);
                 self.tie(&bodies[0].params()[constants..], &results[..carries]);
             }

@@ -20,12 +20,23 @@ pub fn simplify(program: &Program) -> Program {
 pub fn strip(program: &Program) -> Program {
     let stripped = program.rewrite(&mut |b, op, args| {
         if let Op::Custom(Custom { primal: body, .. })
-        | Op::Call(Call { body, kind: CallKind::Plain, .. })
-        | Op::Checkpoint(Checkpoint { body, recomputed: false }) = op
+        | Op::Call(Call {
+            body,
+            kind: CallKind::Plain,
+            ..
+        })
+        | Op::Checkpoint(Checkpoint {
+            body,
+            recomputed: false,
+        }) = op
         {
             return Ok(Some(b.inline(body, args)));
         }
-        if let Op::CustomLinear(CustomLinear { forward: Some(body), .. }) = op {
+        if let Op::CustomLinear(CustomLinear {
+            forward: Some(body),
+            ..
+        }) = op
+        {
             return Ok(Some(b.inline(&strip(body), args)));
         }
         Ok(matches!(op, Op::StopGradient).then(|| args.to_vec()))
@@ -36,7 +47,11 @@ pub fn strip(program: &Program) -> Program {
 /// `program` with the body of each call in its place.
 pub fn inline_calls(program: &Program) -> Program {
     let inlined = program.rewrite(&mut |b, op, args| {
-        Ok(if let Op::Call(call) = op { Some(b.inline(&call.body, args)) } else { None })
+        Ok(if let Op::Call(call) = op {
+            Some(b.inline(&call.body, args))
+        } else {
+            None
+        })
     });
     inlined.expect("the rule cannot fail")
 }

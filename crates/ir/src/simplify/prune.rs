@@ -7,7 +7,11 @@ use std::sync::Arc;
 /// The program that gives only the flagged results, and which parameters it still takes. Effects
 /// stay. Panics unless there is a flag for each result.
 pub fn prune(program: &Program, keep_results: &[bool]) -> (Program, Vec<bool>) {
-    assert_eq!(keep_results.len(), program.results().len(), "a flag for each result");
+    assert_eq!(
+        keep_results.len(),
+        program.results().len(),
+        "a flag for each result"
+    );
     let (frame, live) = analyse(program, &kept(program.results(), keep_results));
     let params = flags(&frame, &live, program.params());
     (copy(&frame, &live, &params, keep_results), params)
@@ -16,11 +20,21 @@ pub fn prune(program: &Program, keep_results: &[bool]) -> (Program, Vec<bool>) {
 /// `program` with the same signature, and only what its results and effects need.
 pub fn remove_dead_code(program: &Program) -> Program {
     let (frame, live) = analyse(program, program.results());
-    copy(&frame, &live, &vec![true; program.params().len()], &vec![true; program.results().len()])
+    copy(
+        &frame,
+        &live,
+        &vec![true; program.params().len()],
+        &vec![true; program.results().len()],
+    )
 }
 
 fn kept<T: Copy>(items: &[T], keep: &[bool]) -> Vec<T> {
-    items.iter().zip(keep).filter(|(_, keep)| **keep).map(|(item, _)| *item).collect()
+    items
+        .iter()
+        .zip(keep)
+        .filter(|(_, keep)| **keep)
+        .map(|(item, _)| *item)
+        .collect()
 }
 
 fn count(flags: &[bool]) -> usize {
@@ -64,7 +78,10 @@ fn copy(frame: &Frame, live: &[bool], keep_params: &[bool], keep_results: &[bool
 /// The op that gives only the flagged `results`, and which operands it takes if not all.
 fn narrow(op: &Op, bodies: &[Frame], live: &[bool], results: &[bool]) -> (Op, Option<Vec<bool>>) {
     let Some(control) = op.control() else {
-        return (op.clone(), matches!(op, Op::Sort(_)).then(|| results.to_vec()));
+        return (
+            op.clone(),
+            matches!(op, Op::Sort(_)).then(|| results.to_vec()),
+        );
     };
     let first = &bodies[0];
     let mut args = flags(first, live, first.program.params());
@@ -86,13 +103,18 @@ fn narrow(op: &Op, bodies: &[Frame], live: &[bool], results: &[bool]) -> (Op, Op
             args.insert(0, true);
             Op::Cond(branches)
         }
-        Control::Checkpoint(checkpoint) => {
-            Op::Checkpoint(Checkpoint { body: copy(first, results), ..*checkpoint })
-        }
-        Control::Call(call) => Op::Call(Call { body: copy(first, results), ..call.clone() }),
-        Control::Custom(custom) => {
-            Op::Custom(Custom { primal: copy(first, results), ..custom.clone() })
-        }
+        Control::Checkpoint(checkpoint) => Op::Checkpoint(Checkpoint {
+            body: copy(first, results),
+            ..*checkpoint
+        }),
+        Control::Call(call) => Op::Call(Call {
+            body: copy(first, results),
+            ..call.clone()
+        }),
+        Control::Custom(custom) => Op::Custom(Custom {
+            primal: copy(first, results),
+            ..custom.clone()
+        }),
         Control::Pmap(pmap) => Op::Pmap(Pmap {
             body: copy(first, results),
             mapped: kept(&pmap.mapped, &args),

@@ -13,23 +13,38 @@ impl Generator<'_> {
             0 => {
                 let axis = rng.below(ty.rank() + 1);
                 let shape = ty.with_axis(axis, self.size(ty.count())).shape;
-                Op::Broadcast { axes: dims_except(shape.len(), &[axis]), shape }
+                Op::Broadcast {
+                    axes: dims_except(shape.len(), &[axis]),
+                    shape,
+                }
             }
             1 if rng.one_in(2) => Op::Reshape([ty.count()][..].into()),
-            1 => Op::Reshape(rng.permutation(ty.rank()).iter().map(|&i| ty.shape[i]).collect()),
+            1 => Op::Reshape(
+                rng.permutation(ty.rank())
+                    .iter()
+                    .map(|&i| ty.shape[i])
+                    .collect(),
+            ),
             2 => Op::Transpose(rng.permutation(ty.rank())),
             3 => Op::Reverse(rng.axes(ty.rank())),
             4 => {
                 let range = |&size: &usize| {
                     let start = rng.below(size / 2 + 1);
                     let end = size - rng.below((size - start) / 2 + 1);
-                    Range { start, end, step: 1 + rng.below(2) }
+                    Range {
+                        start,
+                        end,
+                        step: 1 + rng.below(2),
+                    }
                 };
                 Op::Slice(ty.shape.iter().map(range).collect())
             }
             5 => {
-                let padding =
-                    |_| Padding { low: rng.below(2), high: rng.below(3), interior: rng.below(2) };
+                let padding = |_| Padding {
+                    low: rng.below(2),
+                    high: rng.below(3),
+                    interior: rng.below(2),
+                };
                 let op = Op::Pad((0..ty.rank()).map(padding).collect());
                 args.push(self.operand(&ty.with_shape(&[]), false));
                 op
@@ -61,8 +76,10 @@ impl Generator<'_> {
         } else {
             axes.clear();
         }
-        let mut sizes: Dims =
-            shape.iter().map(|&size| size - self.rng.below(size.max(1))).collect();
+        let mut sizes: Dims = shape
+            .iter()
+            .map(|&size| size - self.rng.below(size.max(1)))
+            .collect();
         let Some(elements) = self.options.large else {
             return (self.indices(&[batch, &[axes.len()]].concat()), axes, sizes);
         };
@@ -73,11 +90,19 @@ impl Generator<'_> {
             }
         }
         while sizes.iter().chain(batch).product::<usize>() > elements {
-            let Some(size) = sizes.iter_mut().max().filter(|size| **size > 1) else { break };
+            let Some(size) = sizes.iter_mut().max().filter(|size| **size > 1) else {
+                break;
+            };
             *size /= 2;
         }
-        let longest = axes.iter().fold(0, |longest, &axis| shape[axis].max(longest));
-        (self.starts(&[batch, &[axes.len()]].concat(), longest), axes, sizes)
+        let longest = axes
+            .iter()
+            .fold(0, |longest, &axis| shape[axis].max(longest));
+        (
+            self.starts(&[batch, &[axes.len()]].concat(), longest),
+            axes,
+            sizes,
+        )
     }
 
     fn batch(&mut self) -> Dims {
@@ -93,7 +118,12 @@ impl Generator<'_> {
     }
 
     pub(super) fn scatter(&mut self) -> Option<()> {
-        let op = self.rng.choose(&[ScatterOp::Set, ScatterOp::Add, ScatterOp::Max, ScatterOp::Min]);
+        let op = self.rng.choose(&[
+            ScatterOp::Set,
+            ScatterOp::Add,
+            ScatterOp::Max,
+            ScatterOp::Min,
+        ]);
         let x = self.any(op.binary().map_or(Domain::Any, BinaryOp::domain), false)?;
         let mut batch = self.batch();
         if op == ScatterOp::Set {
@@ -103,7 +133,10 @@ impl Generator<'_> {
             }
         }
         let (indices, axes, sizes) = self.blocks(x, &batch);
-        let updates = self.operand(&self.ty(x).with_shape(&[&batch[..], &sizes].concat()), false);
+        let updates = self.operand(
+            &self.ty(x).with_shape(&[&batch[..], &sizes].concat()),
+            false,
+        );
         let args = [x, indices, updates];
         if op != ScatterOp::Add {
             return self.offer_op(Op::Scatter { op, axes }, &args);
@@ -112,7 +145,10 @@ impl Generator<'_> {
         self.offer_sum(
             sum,
             1 + batch.iter().product::<usize>(),
-            &[Value { exact: x.exact && updates.exact, ..x }],
+            &[Value {
+                exact: x.exact && updates.exact,
+                ..x
+            }],
         )
     }
 
@@ -126,7 +162,11 @@ impl Generator<'_> {
         };
         // The extreme of no elements is infinite.
         let float = self.ty(x).dtype.is_float();
-        let finite = if float { self.b.binary_scalar(op.binary(), result, floor) } else { result };
+        let finite = if float {
+            self.b.binary_scalar(op.binary(), result, floor)
+        } else {
+            result
+        };
         self.offer(finite, x.exact);
         Some(())
     }
@@ -150,20 +190,39 @@ impl Generator<'_> {
         let size = draw(&[1, 2, 2, 3]);
         let stride = draw(&[1, 1, 2]);
         let dilation = draw(&[1, 1, 1, 2]);
-        Window { size, stride, dilation, low: draw(&[0, 0, 1, 2]), high: draw(&[0, 1, 1]) }
+        Window {
+            size,
+            stride,
+            dilation,
+            low: draw(&[0, 0, 1, 2]),
+            high: draw(&[0, 1, 1]),
+        }
     }
 
     pub(super) fn pool(&mut self) -> Option<()> {
-        let op = self.rng.choose(&[ReduceOp::Sum, ReduceOp::Max, ReduceOp::Min]);
+        let op = self
+            .rng
+            .choose(&[ReduceOp::Sum, ReduceOp::Max, ReduceOp::Min]);
         let x = self.any(op.domain(), false)?;
         let rank = self.ty(x).rank();
-        let window = |_| if self.rng.one_in(3) { Window::UNIT } else { self.window() };
+        let window = |_| {
+            if self.rng.one_in(3) {
+                Window::UNIT
+            } else {
+                self.window()
+            }
+        };
         let mut windows: Vec<_> = (0..rank).map(window).collect();
         if self.is_large() {
             for window in windows.iter_mut().skip(2) {
                 *window = Window::UNIT;
             }
-            windows = self.rng.permutation(rank).iter().map(|&axis| windows[axis]).collect();
+            windows = self
+                .rng
+                .permutation(rank)
+                .iter()
+                .map(|&axis| windows[axis])
+                .collect();
             if let Some(axis) = self.axis_of(x).filter(|_| self.rng.one_in(2)) {
                 let size = self.rng.choose(&[4, 5, 16, 17, 32, 33, 70]);
                 windows[axis].size = size;
@@ -179,7 +238,9 @@ impl Generator<'_> {
         let mut args = vec![self.any(Domain::Any, true)?];
         let axis = self.axis_of(args[0])?;
         for _ in 0..self.rng.below(3) {
-            let ty = self.ty(args[0]).with_dtype(self.rng.choose(&self.options.dtypes));
+            let ty = self
+                .ty(args[0])
+                .with_dtype(self.rng.choose(&self.options.dtypes));
             args.push(self.operand(&ty, false));
         }
         self.offer_op(Op::Sort(axis), &args)
@@ -219,14 +280,18 @@ impl Generator<'_> {
         let like = self.any(Domain::Float, false)?;
         let ty = self.ty(like);
         let (axes, [batch, groups, inputs, outputs]) = self.conv_sizes();
-        let role = self.rng.choose(&[ConvRole::Output, ConvRole::Input, ConvRole::Kernel]);
+        let role = self
+            .rng
+            .choose(&[ConvRole::Output, ConvRole::Input, ConvRole::Kernel]);
         let operands = role.operands().map(|role| {
             let along = |size: fn(&ConvAxis) -> usize| axes.iter().map(size).collect::<Vec<_>>();
             let shape = match role {
                 ConvRole::Input => [vec![batch], along(|a| a.input), vec![groups * inputs]],
-                ConvRole::Kernel => {
-                    [along(|a| a.window.size), vec![inputs], vec![groups * outputs]]
-                }
+                ConvRole::Kernel => [
+                    along(|a| a.window.size),
+                    vec![inputs],
+                    vec![groups * outputs],
+                ],
                 ConvRole::Output => [vec![batch], along(ConvAxis::output), vec![groups * outputs]],
             };
             self.operand(&ty.with_shape(&shape.concat()), false)
@@ -238,7 +303,12 @@ impl Generator<'_> {
             ConvRole::Kernel => batch * axes.iter().map(ConvAxis::output).product::<usize>(),
         };
         let result = self.b.emit(
-            Op::Conv(Box::new(Conv { role, axes, groups, precision: Default::default() })),
+            Op::Conv(Box::new(Conv {
+                role,
+                axes,
+                groups,
+                precision: Default::default(),
+            })),
             &vars(&operands),
         );
         if self.is_large() {
@@ -252,7 +322,11 @@ impl Generator<'_> {
         let spatial = 1 + self.rng.below(2);
         let axis = |_| {
             let input_dilation = self.rng.choose(&[1, 1, 1, 2]);
-            ConvAxis { input: 1 + self.rng.size(), input_dilation, window: self.window() }
+            ConvAxis {
+                input: 1 + self.rng.size(),
+                input_dilation,
+                window: self.window(),
+            }
         };
         let mut axes: Vec<_> = (0..spatial).map(axis).collect();
         let mut counts = [(); 4].map(|()| 1 + self.rng.below(2));
@@ -265,14 +339,26 @@ impl Generator<'_> {
         for axis in &mut axes {
             axis.input = 1 + self.rng.below(longest);
             if is_usual {
-                let window = Window { size: 3, stride: 1, dilation: 1, ..axis.window };
+                let window = Window {
+                    size: 3,
+                    stride: 1,
+                    dilation: 1,
+                    ..axis.window
+                };
                 axis.input_dilation = 1;
                 axis.window = window;
             }
         }
-        let groups = if is_usual { 1 } else { self.rng.choose(&[1, 1, 2, 9]) };
-        let mut channels =
-            || self.rng.choose(&[1usize, 3, 7, 8, 9, 15, 16, 17, 33, 48]).div_ceil(groups);
+        let groups = if is_usual {
+            1
+        } else {
+            self.rng.choose(&[1, 1, 2, 9])
+        };
+        let mut channels = || {
+            self.rng
+                .choose(&[1usize, 3, 7, 8, 9, 15, 16, 17, 33, 48])
+                .div_ceil(groups)
+        };
         counts[1..].copy_from_slice(&[groups, channels(), channels()]);
         (axes, counts)
     }

@@ -40,9 +40,17 @@ fn compare(
     expected: &[Literal],
     tolerance: impl Fn(DType) -> f64,
 ) -> Result<(), String> {
-    assert_eq!(actual.len(), expected.len(), "the numbers of results differ");
+    assert_eq!(
+        actual.len(),
+        expected.len(),
+        "the numbers of results differ"
+    );
     for (number, (actual, expected)) in actual.iter().zip(expected).enumerate() {
-        assert_eq!(actual.ty(), expected.ty(), "the types of result {number} differ");
+        assert_eq!(
+            actual.ty(),
+            expected.ty(),
+            "the types of result {number} differ"
+        );
         let tolerance = tolerance(actual.ty().dtype);
         if let Some(at) = first_difference(actual, expected, tolerance) {
             let [shown, wanted] = [actual, expected].map(|x| format!("{x:?}"));
@@ -65,5 +73,8 @@ fn first_difference(actual: &Literal, expected: &Literal, tolerance: f64) -> Opt
         }
         (x, y) => x == y,
     };
-    actual.scalars().zip(expected.scalars()).position(|pair| !close(pair))
+    actual
+        .scalars()
+        .zip(expected.scalars())
+        .position(|pair| !close(pair))
 }

@@ -13,12 +13,20 @@ impl Generator<'_> {
     /// The options for a nested program, if there may be one.
     fn inner(&self) -> Option<Options> {
         let steps = self.options.steps.div_ceil(3).min(4);
-        Some(Options { depth: self.options.depth.checked_sub(1)?, steps, ..self.options.clone() })
+        Some(Options {
+            depth: self.options.depth.checked_sub(1)?,
+            steps,
+            ..self.options.clone()
+        })
     }
 
     /// As `inner`, for a program that only some instances of an enclosing map may run.
     fn divergent(&self) -> Option<Options> {
-        Some(Options { axis: None, pmaps: false, ..self.inner()? })
+        Some(Options {
+            axis: None,
+            pmaps: false,
+            ..self.inner()?
+        })
     }
 
     /// A random program. `finish` gets its parameters and picks its results.
@@ -39,16 +47,27 @@ impl Generator<'_> {
     }
 
     fn several(&mut self, least: usize) -> Vec<Value> {
-        (0..least + self.rng.below(2)).filter_map(|_| self.any(Domain::Any, false)).collect()
+        (0..least + self.rng.below(2))
+            .filter_map(|_| self.any(Domain::Any, false))
+            .collect()
     }
 
     /// Some operands to be rewritten at each step, and so not exact.
     fn carries(&mut self, least: usize) -> Vec<Value> {
-        self.several(least).into_iter().map(|value| Value { exact: false, ..value }).collect()
+        self.several(least)
+            .into_iter()
+            .map(|value| Value {
+                exact: false,
+                ..value
+            })
+            .collect()
     }
 
     fn params(&self, values: &[Value]) -> Vec<Param> {
-        values.iter().map(|&value| (self.ty(value), value.exact)).collect()
+        values
+            .iter()
+            .map(|&value| (self.ty(value), value.exact))
+            .collect()
     }
 
     /// An operand with `count` rows, and the parameter for one of them.
@@ -66,7 +85,10 @@ impl Generator<'_> {
     /// The last value drawn, so that a body is not all dead code, and perhaps another.
     fn any_results(&mut self) -> Vec<Var> {
         let last = self.pool.last().copied();
-        last.into_iter().chain(self.several(0)).map(|value| value.var).collect()
+        last.into_iter()
+            .chain(self.several(0))
+            .map(|value| value.var)
+            .collect()
     }
 
     fn offer_call(&mut self, op: Op, args: &[Var]) -> Option<()> {
@@ -91,14 +113,25 @@ impl Generator<'_> {
         }
         let carried = self.b.types(&vars(&carries));
         let body = self.body(options, &params, |g, _| {
-            let ys = if g.rng.one_in(4) { Vec::new() } else { g.any_results() };
+            let ys = if g.rng.one_in(4) {
+                Vec::new()
+            } else {
+                g.any_results()
+            };
             [g.results(&carried), ys].concat()
         });
         let reverse = self.rng.one_in(3);
         let unroll = self.rng.choose(&[1, 1, 2, 3]);
         let constants = constants.len();
         let carries = carries.len();
-        let scan = Scan { body, constants, carries, length, reverse, unroll };
+        let scan = Scan {
+            body,
+            constants,
+            carries,
+            length,
+            reverse,
+            unroll,
+        };
         self.offer_call(Op::Scan(scan), &vars(&args))
     }
 
@@ -116,14 +149,23 @@ impl Generator<'_> {
         use CompareOp::*;
         let options = self.divergent()?;
         let operands = (self.several(0), self.carries(1));
-        let dtype = self.rng.choose(&[DType::I32, DType::I32, DType::I64, DType::U32, DType::U8]);
+        let dtype = self
+            .rng
+            .choose(&[DType::I32, DType::I32, DType::I64, DType::U32, DType::U8]);
         let start = 100 + self.rng.below(3) as i32;
         let stride = self.rng.choose(&[1, 2, 3, 16]);
         let span = self.rng.below(5 * stride) as i32 - stride as i32;
         let (test, sign) =
-            self.rng.choose(&[(Lt, 1), (Lt, 1), (Le, 1), (Le, 1), (Gt, -1), (Ge, -1)]);
+            self.rng
+                .choose(&[(Lt, 1), (Lt, 1), (Le, 1), (Le, 1), (Gt, -1), (Ge, -1)]);
         let first = self.b.scalar(dtype, start);
-        self.counting(options, operands, first, (test, start + sign * span), sign * stride as i32)
+        self.counting(
+            options,
+            operands,
+            first,
+            (test, start + sign * span),
+            sign * stride as i32,
+        )
     }
 
     /// A loop that adds `step` to `first` for as long as that passes `test` against `end`.
@@ -135,7 +177,15 @@ impl Generator<'_> {
         (test, end): (CompareOp, i32),
         step: i32,
     ) -> Option<()> {
-        let args = [&constants[..], &carries, &[Value { var: first, exact: true }]].concat();
+        let args = [
+            &constants[..],
+            &carries,
+            &[Value {
+                var: first,
+                exact: true,
+            }],
+        ]
+        .concat();
         let params = self.params(&args);
         let carried = self.b.types(&vars(&carries));
         let counter = args.len() - 1;
@@ -146,7 +196,14 @@ impl Generator<'_> {
             let next = g.b.binary_scalar(BinaryOp::Add, params[counter], step);
             [g.results(&carried), vec![next]].concat()
         });
-        self.offer_call(Op::While(While { cond, body, constants: constants.len() }), &vars(&args))
+        self.offer_call(
+            Op::While(While {
+                cond,
+                body,
+                constants: constants.len(),
+            }),
+            &vars(&args),
+        )
     }
 
     pub(super) fn cond(&mut self) -> Option<()> {
@@ -159,14 +216,23 @@ impl Generator<'_> {
         for _ in 0..self.rng.choose(&[0, 1, 1, 1, 2, 2]) {
             branches.push(self.body(options.clone(), &params, |g, _| g.results(&types)));
         }
-        self.offer_call(Op::Cond(branches), &vars(&[&[index], &operands[..]].concat()))
+        self.offer_call(
+            Op::Cond(branches),
+            &vars(&[&[index], &operands[..]].concat()),
+        )
     }
 
     pub(super) fn checkpoint(&mut self) -> Option<()> {
         let options = self.inner()?;
         let args = self.several(1);
         let body = self.body(options, &self.params(&args), |g, _| g.any_results());
-        self.offer_call(Op::Checkpoint(Checkpoint { body, recomputed: false }), &vars(&args))
+        self.offer_call(
+            Op::Checkpoint(Checkpoint {
+                body,
+                recomputed: false,
+            }),
+            &vars(&args),
+        )
     }
 
     pub(super) fn custom(&mut self) -> Option<()> {
@@ -181,7 +247,10 @@ impl Generator<'_> {
         let name = Arc::<str>::from(format!("level{}", options.depth));
         let size = 2;
         if options.axis.is_none() || self.rng.one_in(2) {
-            options.axis = Some(Axis::Named { name: name.clone(), size });
+            options.axis = Some(Axis::Named {
+                name: name.clone(),
+                size,
+            });
         }
         let mut args = self.several(0);
         let mut params = self.params(&args);
@@ -195,7 +264,13 @@ impl Generator<'_> {
             g.any_results()
         });
         self.offer_call(
-            Op::Pmap(Pmap { body, name: Some(name), size, mapped, mesh: None }),
+            Op::Pmap(Pmap {
+                body,
+                name: Some(name),
+                size,
+                mapped,
+                mesh: None,
+            }),
             &vars(&args),
         )
     }
@@ -205,7 +280,9 @@ impl Generator<'_> {
         let size = axis.size();
         let destinations = self.rng.permutation(size).into_iter().enumerate();
         let pairs = destinations.filter(|_| !self.rng.one_in(4)).collect();
-        let reduce = self.rng.choose(&[ReduceOp::Sum, ReduceOp::Max, ReduceOp::Min]);
+        let reduce = self
+            .rng
+            .choose(&[ReduceOp::Sum, ReduceOp::Max, ReduceOp::Min]);
         let op = self.rng.choose(&[
             Collective::Index,
             Collective::Reduce(reduce),
@@ -215,7 +292,10 @@ impl Generator<'_> {
             Collective::AllToAll,
             Collective::Permute(pairs),
         ]);
-        let sums = matches!(op, Collective::Reduce(ReduceOp::Sum) | Collective::ReduceScatter);
+        let sums = matches!(
+            op,
+            Collective::Reduce(ReduceOp::Sum) | Collective::ReduceScatter
+        );
         let x = match op {
             Collective::Index => return self.offer_op(Op::Collective { op, axis }, &[]),
             Collective::ReduceScatter | Collective::AllToAll => self.rows(size)?.0,
@@ -249,5 +329,9 @@ fn scaled_sine(ty: Type) -> Op {
             Ok(vec![b.emit(scaled_sine(ty), &[x, y]), b.add(by_x, by_y)])
         })
     });
-    Op::Custom(Custom { captures: 0, primal: Arc::new(primal.expect("building cannot fail")), jvp })
+    Op::Custom(Custom {
+        captures: 0,
+        primal: Arc::new(primal.expect("building cannot fail")),
+        jvp,
+    })
 }

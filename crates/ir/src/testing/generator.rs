@@ -25,7 +25,10 @@ pub(super) struct Generator<'a> {
 }
 
 pub(super) fn top_level(rng: &mut Rng, options: &Options) -> Program {
-    let mut g = Generator { top_level: true, ..Generator::new(rng, options.clone()) };
+    let mut g = Generator {
+        top_level: true,
+        ..Generator::new(rng, options.clone())
+    };
     let ty = g.any_type(Domain::Any).expect("at least one element type");
     let first = g.b.param(ty);
     g.offer(first, true);
@@ -48,7 +51,14 @@ impl<'a> Generator<'a> {
     pub(super) fn new(rng: &'a mut Rng, options: Options) -> Generator<'a> {
         let pool = Vec::new();
         let used = Vec::new();
-        Generator { rng, options, b: Builder::new(), pool, used, top_level: false }
+        Generator {
+            rng,
+            options,
+            b: Builder::new(),
+            pool,
+            used,
+            top_level: false,
+        }
     }
 
     /// Each way to draw an op gives `None` if the options, or the operands it drew, rule it out.
@@ -96,7 +106,10 @@ impl<'a> Generator<'a> {
     }
 
     pub(super) fn offer(&mut self, var: Var, exact: bool) -> Value {
-        let value = Value { var, exact: exact || !self.b.ty(var).dtype.is_float() };
+        let value = Value {
+            var,
+            exact: exact || !self.b.ty(var).dtype.is_float(),
+        };
         self.pool.push(value);
         value
     }
@@ -133,7 +146,11 @@ impl<'a> Generator<'a> {
         // Unscaled, a long one would saturate `tanh` and so hide any error. Roundings that came
         // before may all lean one way, so after those only the mean is well conditioned.
         if self.is_large() && self.b.ty(sum).dtype.is_float() && terms > 1 {
-            let power = if factors.iter().all(|factor| factor.exact) { -0.5 } else { -1.0 };
+            let power = if factors.iter().all(|factor| factor.exact) {
+                -0.5
+            } else {
+                -1.0
+            };
             let scale = (terms as f64).powf(power).max(1e-4);
             // An `f16` may or may not have overflowed.
             sum = self.b.binary_scalar(BinaryOp::Min, sum, 6e4);
@@ -152,7 +169,11 @@ impl<'a> Generator<'a> {
 
     /// A value from the pool, more likely a recent one, so that chains form.
     fn find(&mut self, fits: impl Fn(&Type, bool) -> bool) -> Option<Value> {
-        let found: Vec<_> = self.pool.iter().filter(|x| fits(self.b.ty(x.var), x.exact)).collect();
+        let found: Vec<_> = self
+            .pool
+            .iter()
+            .filter(|x| fits(self.b.ty(x.var), x.exact))
+            .collect();
         let count = (!found.is_empty()).then_some(found.len())?;
         let value = *found[self.rng.below(count).max(self.rng.below(count))];
         self.used.push(value.var);
@@ -162,7 +183,10 @@ impl<'a> Generator<'a> {
     /// An operand of any shape that is not too large. It is `exact` if asked.
     pub(super) fn any(&mut self, domain: Domain, exact: bool) -> Option<Value> {
         let smooth = self.options.smooth;
-        let (rank, count) = self.options.large.map_or((3, 32), |elements| (5, 2 * elements));
+        let (rank, count) = self
+            .options
+            .large
+            .map_or((3, 32), |elements| (5, 2 * elements));
         let fits = |ty: &Type, is_exact: bool| {
             let wanted = domain.contains(ty.dtype) && (ty.dtype.is_float() || !smooth);
             wanted && ty.rank() <= rank && ty.count() <= count && (is_exact || !exact)
@@ -170,9 +194,16 @@ impl<'a> Generator<'a> {
         if self.options.awkward && self.rng.one_in(8) {
             let ty = self.any_type(domain)?;
             let value = self.rng.below(2);
-            return Some(Value { var: self.b.full(&ty, value), exact: true });
+            return Some(Value {
+                var: self.b.full(&ty, value),
+                exact: true,
+            });
         }
-        let found = if self.rng.one_in(5) { None } else { self.find(fits) };
+        let found = if self.rng.one_in(5) {
+            None
+        } else {
+            self.find(fits)
+        };
         found.or_else(|| self.any_type(domain).map(|ty| self.operand(&ty, exact)))
     }
 
@@ -196,7 +227,10 @@ impl<'a> Generator<'a> {
         if !self.rng.one_in(6)
             && let Some(value) = self.find(fits)
         {
-            return Value { var: self.resize(value.var, &ty.shape), ..value };
+            return Value {
+                var: self.resize(value.var, &ty.shape),
+                ..value
+            };
         }
         let var = match self.rng.below(4) {
             0 => self.b.full(ty, self.rng.below(2)),
@@ -213,7 +247,11 @@ impl<'a> Generator<'a> {
         let have = self.b.ty(x).count();
         let need = shape.iter().product::<usize>();
         let copies = need.div_ceil(have).max(1);
-        let repeated = if copies > 1 { self.b.repeat(x, 0, copies) } else { x };
+        let repeated = if copies > 1 {
+            self.b.repeat(x, 0, copies)
+        } else {
+            x
+        };
         let flat = self.b.reshape(repeated, &[copies * have]);
         let start = self.rng.below(copies * have - need + 1);
         let part = self.b.slice(flat, vec![Range::new(start, start + need)]);
@@ -224,7 +262,8 @@ impl<'a> Generator<'a> {
     fn condition(&mut self, ty: &Type) -> Var {
         let x = self.operand(ty, true);
         let y = self.operand(ty, true);
-        self.b.compare(self.rng.choose(CompareOp::ALL), x.var, y.var)
+        self.b
+            .compare(self.rng.choose(CompareOp::ALL), x.var, y.var)
     }
 
     /// Indices of this shape, some of them out of range.
@@ -263,7 +302,9 @@ impl<'a> Generator<'a> {
 
     fn binary(&mut self) -> Option<()> {
         use BinaryOp::*;
-        let op = self.rng.choose(&[BinaryOp::ALL, &[Add, Sub, Mul, Mul]].concat());
+        let op = self
+            .rng
+            .choose(&[BinaryOp::ALL, &[Add, Sub, Mul, Mul]].concat());
         let x = self.any(op.domain(), op == Rem)?;
         let y = self.operand(&self.ty(x), op == Rem);
         let (left, right, bound) = match op {
@@ -307,8 +348,11 @@ impl<'a> Generator<'a> {
             }
             _ => {
                 let shrink = from.is_integer() && to.is_float();
-                let var =
-                    if shrink { self.b.binary_scalar(BinaryOp::Rem, x.var, 3) } else { x.var };
+                let var = if shrink {
+                    self.b.binary_scalar(BinaryOp::Rem, x.var, 3)
+                } else {
+                    x.var
+                };
                 let converted = self.b.emit(Op::Convert(to), &[var]);
                 self.offer(converted, !from.is_float() || to.size() > from.size());
                 Some(())

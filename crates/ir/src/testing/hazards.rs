@@ -9,7 +9,9 @@ impl Generator<'_> {
         let ty = Type::new(DType::I32, shape);
         let start = |_| Scalar::Int(self.rng.below(size + 4) as i128 - 2);
         let starts: Vec<_> = (0..ty.count()).map(start).collect();
-        let mut var = self.b.emit(Op::Constant(Literal::from_scalars(ty, starts)), &[]);
+        let mut var = self
+            .b
+            .emit(Op::Constant(Literal::from_scalars(ty, starts)), &[]);
         if !self.rng.one_in(3) {
             let offsets = self.indices(shape).var;
             var = self.b.add(var, offsets);
@@ -19,7 +21,10 @@ impl Generator<'_> {
 
     fn apply(&mut self, op: Op, args: &[Value]) -> Value {
         let var = self.b.emit(op, &vars(args));
-        Value { var, exact: args.iter().all(|arg| arg.exact) }
+        Value {
+            var,
+            exact: args.iter().all(|arg| arg.exact),
+        }
     }
 
     /// `x` in another shape or layout, which may share its memory.
@@ -41,7 +46,11 @@ impl Generator<'_> {
         let mut sizes = Dims::from(shape);
         let mut room = 0;
         for &axis in &axes {
-            let cut = if self.rng.one_in(2) { 1 } else { self.rng.below(shape[axis]) };
+            let cut = if self.rng.one_in(2) {
+                1
+            } else {
+                self.rng.below(shape[axis])
+            };
             sizes[axis] = (shape[axis] - cut).max(1);
             room = room.max(cut);
         }
@@ -50,7 +59,8 @@ impl Generator<'_> {
     }
 
     fn with_elements(&mut self) -> Option<Value> {
-        self.any(Domain::Any, false).filter(|&x| self.ty(x).count() > 0 && self.ty(x).rank() > 0)
+        self.any(Domain::Any, false)
+            .filter(|&x| self.ty(x).count() > 0 && self.ty(x).rank() > 0)
     }
 
     /// Writes a block that comes from an array back into it, somewhere else.
@@ -60,18 +70,29 @@ impl Generator<'_> {
         let shape = self.ty(target).shape;
         let (axes, starts, sizes) = self.place(&shape);
         let mut block = match self.rng.below(3) {
-            0 => Value { var: self.resize(x.var, &sizes), ..x },
+            0 => Value {
+                var: self.resize(x.var, &sizes),
+                ..x
+            },
             1 => self.apply(Op::Slice(Range::whole(&sizes)), &[target]),
             _ => {
                 let from = self.starts(&[axes.len()], 3);
-                self.apply(Op::Gather { axes: axes.clone(), sizes }, &[target, from])
+                self.apply(
+                    Op::Gather {
+                        axes: axes.clone(),
+                        sizes,
+                    },
+                    &[target, from],
+                )
             }
         };
         if self.rng.one_in(4) {
             let axes = self.rng.axes(shape.len());
             block = self.apply(Op::Reverse(axes), &[block]);
         }
-        let op = self.rng.choose(&[ScatterOp::Set, ScatterOp::Set, ScatterOp::Max]);
+        let op = self
+            .rng
+            .choose(&[ScatterOp::Set, ScatterOp::Set, ScatterOp::Max]);
         let updated = self.apply(Op::Scatter { op, axes }, &[target, starts, block]);
         let result = self.alias(updated);
         self.pool.push(result);
@@ -87,14 +108,35 @@ impl Generator<'_> {
         }
         let (outer_axes, outer_starts, sizes) = self.place(&self.ty(x).shape);
         let (axes, starts, inner_sizes) = self.place(&sizes);
-        let block = self.apply(Op::Gather { axes: outer_axes.clone(), sizes }, &[x, outer_starts]);
+        let block = self.apply(
+            Op::Gather {
+                axes: outer_axes.clone(),
+                sizes,
+            },
+            &[x, outer_starts],
+        );
         if self.rng.one_in(2) {
-            return self.offer_op(Op::Gather { axes, sizes: inner_sizes }, &[block, starts]);
+            return self.offer_op(
+                Op::Gather {
+                    axes,
+                    sizes: inner_sizes,
+                },
+                &[block, starts],
+            );
         }
         let part = self.operand(&self.ty(x).with_shape(&inner_sizes), false);
-        let block = self.apply(Op::Scatter { op: ScatterOp::Set, axes }, &[block, starts, part]);
+        let block = self.apply(
+            Op::Scatter {
+                op: ScatterOp::Set,
+                axes,
+            },
+            &[block, starts, part],
+        );
         self.offer_op(
-            Op::Scatter { op: ScatterOp::Set, axes: outer_axes },
+            Op::Scatter {
+                op: ScatterOp::Set,
+                axes: outer_axes,
+            },
             &[x, outer_starts, block],
         )
     }
@@ -111,6 +153,16 @@ impl Generator<'_> {
         let terms = self.b.binary(BinaryOp::Mul, centred, y.var);
         let sums = self.b.reduce(ReduceOp::Sum, terms, &[0]);
         // In 16 bits the terms are rounded or not, as the compiler pleases.
-        self.offer_sum(sums, 2 * rows, &[x, Value { exact: dtype.size() > 2, ..y }])
+        self.offer_sum(
+            sums,
+            2 * rows,
+            &[
+                x,
+                Value {
+                    exact: dtype.size() > 2,
+                    ..y
+                },
+            ],
+        )
     }
 }

@@ -36,7 +36,11 @@ impl Options {
     pub fn all_dtypes() -> Options {
         Options {
             smooth: false,
-            dtypes: DType::ALL.iter().filter(|dtype| !dtype.is_complex()).copied().collect(),
+            dtypes: DType::ALL
+                .iter()
+                .filter(|dtype| !dtype.is_complex())
+                .copied()
+                .collect(),
             steps: 10,
             depth: 2,
             pmaps: false,
@@ -49,7 +53,11 @@ impl Options {
     /// From `f64` to `f64`, with a derivative that finite differences can check at the inputs
     /// given, and so no `stop_gradient`. There is no `while` either.
     pub fn smooth() -> Options {
-        Options { smooth: true, dtypes: vec![DType::F64], ..Options::all_dtypes() }
+        Options {
+            smooth: true,
+            dtypes: vec![DType::F64],
+            ..Options::all_dtypes()
+        }
     }
 
     /// How many ops to draw at the top level, 10 by default. Each takes a few instructions.
@@ -59,17 +67,23 @@ impl Options {
 
     /// Draws only these element types.
     pub fn dtypes(self, dtypes: &[DType]) -> Options {
-        Options { dtypes: dtypes.into(), ..self }
+        Options {
+            dtypes: dtypes.into(),
+            ..self
+        }
     }
 
     /// Draws arrays of up to about `elements`, with axes on both sides of the sizes at which a
     /// compiler changes its method, and favours the forms that compilers get wrong.
     pub fn large(self, elements: usize) -> Options {
-        Options { large: Some(elements), ..self }
+        Options {
+            large: Some(elements),
+            ..self
+        }
     }
 
-    /// Whether to also draw what few tests think of: ops on large constants, parameters that nothing
-    /// uses, empty axes beside long ones, and complex numbers. Off by default.
+    /// Whether to also draw what few tests think of: ops on large constants, parameters that
+    /// nothing uses, empty axes beside long ones, and complex numbers. Off by default.
     pub fn awkward(self, awkward: bool) -> Options {
         Options { awkward, ..self }
     }
@@ -81,7 +95,10 @@ impl Options {
 
     /// Also draws collectives over `axis`, which the caller must bind.
     pub fn axis(self, axis: Axis) -> Options {
-        Options { axis: Some(axis), ..self }
+        Options {
+            axis: Some(axis),
+            ..self
+        }
     }
 }
 
@@ -90,7 +107,13 @@ impl Options {
 pub fn random_program(seed: u64, options: &Options) -> (Program, Vec<Literal>) {
     let mut rng = Rng::new(seed);
     let program = generator::top_level(&mut rng, options);
-    let draw = |ty| if options.smooth { rng.literal(ty) } else { rng.literal_with_ties(ty) };
+    let draw = |ty| {
+        if options.smooth {
+            rng.literal(ty)
+        } else {
+            rng.literal_with_ties(ty)
+        }
+    };
     let args = program.param_types().iter().map(draw).collect();
     (program, args)
 }

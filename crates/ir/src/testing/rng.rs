@@ -59,7 +59,11 @@ impl Rng {
 
     /// The size of an axis: now and then 0.
     pub(super) fn size(&mut self) -> usize {
-        if self.one_in(24) { 0 } else { self.choose(&[1, 2, 2, 3, 3, 4]) }
+        if self.one_in(24) {
+            0
+        } else {
+            self.choose(&[1, 2, 2, 3, 3, 4])
+        }
     }
 
     pub(super) fn permutation(&mut self, rank: usize) -> Dims {

@@ -5,8 +5,23 @@ use crate::Dims;
 
 /// The sizes near which XLA, a pass or a kernel changes its method: vector widths, tiles, the
 /// windows of tree reductions, the parts of long sums, and work that is split among threads.
-const THRESHOLDS: [usize; 15] =
-    [4, 8, 8, 16, 16, 32, 32, 48, 64, 128, 192, 256, 1024, 2048, 1 << 16];
+const THRESHOLDS: [usize; 15] = [
+    4,
+    8,
+    8,
+    16,
+    16,
+    32,
+    32,
+    48,
+    64,
+    128,
+    192,
+    256,
+    1024,
+    2048,
+    1 << 16,
+];
 
 impl Generator<'_> {
     pub(super) fn is_large(&self) -> bool {
@@ -15,7 +30,9 @@ impl Generator<'_> {
 
     /// The size of an axis, in an array that has `beside` elements for each index along it.
     pub(super) fn size(&mut self, beside: usize) -> usize {
-        let Some(elements) = self.options.large else { return self.rng.size() };
+        let Some(elements) = self.options.large else {
+            return self.rng.size();
+        };
         let room = (elements / beside.max(1)).max(1);
         let fitting = THRESHOLDS.partition_point(|&size| size < room);
         match self.rng.below(8) {
@@ -32,14 +49,22 @@ impl Generator<'_> {
         let sizes: Dims = (0..rank).filter_map(size).collect();
         // The first had the most room.
         if self.is_large() {
-            self.rng.permutation(rank).iter().map(|&i| sizes[i]).collect()
+            self.rng
+                .permutation(rank)
+                .iter()
+                .map(|&i| sizes[i])
+                .collect()
         } else {
             sizes
         }
     }
 
     pub(super) fn shape(&mut self) -> Dims {
-        let ranks = if self.is_large() { [1, 2, 2, 2, 3, 4] } else { [0, 1, 1, 2, 2, 3] };
+        let ranks = if self.is_large() {
+            [1, 2, 2, 2, 3, 4]
+        } else {
+            [0, 1, 1, 2, 2, 3]
+        };
         let rank = self.rng.choose(&ranks);
         let mut shape = self.sizes(rank, 1);
         if self.options.awkward && rank > 0 && self.rng.one_in(12) {

@@ -25,7 +25,9 @@ struct Finder {
 
 impl Finder {
     fn is_op(&self, path: &syn::Path) -> bool {
-        let Some(owner) = path.segments.iter().nth_back(1) else { return false };
+        let Some(owner) = path.segments.iter().nth_back(1) else {
+            return false;
+        };
         owner.ident == "Op" || (self.is_in_op && owner.ident == "Self")
     }
 
@@ -69,7 +71,11 @@ impl Finder {
             if index == 0 && matches!(element, Pat::Rest(_)) {
                 parts.wildcards.push(at.clone());
             }
-            self.take_apart(element, [at.clone(), vec![index.to_string()]].concat(), parts);
+            self.take_apart(
+                element,
+                [at.clone(), vec![index.to_string()]].concat(),
+                parts,
+            );
         }
     }
 }
@@ -127,7 +133,9 @@ fn catch_alls(source: &str) -> Vec<usize> {
 fn search(path: &Path, found: &mut Vec<String>) -> usize {
     if path.is_dir() {
         let entries = path.read_dir().unwrap();
-        return entries.map(|entry| search(&entry.unwrap().path(), found)).sum();
+        return entries
+            .map(|entry| search(&entry.unwrap().path(), found))
+            .sum();
     }
     if path.extension().is_none_or(|extension| extension != "rs") {
         return 0;
@@ -136,13 +144,20 @@ fn search(path: &Path, found: &mut Vec<String>) -> usize {
     if !source.contains("Op::") {
         return 0;
     }
-    found.extend(catch_alls(&source).iter().map(|line| format!("{}:{line}", path.display())));
+    found.extend(
+        catch_alls(&source)
+            .iter()
+            .map(|line| format!("{}:{line}", path.display())),
+    );
     1
 }
 
 #[test]
 fn no_match_on_op_has_a_catch_all_arm() {
-    let root = Path::new(env!("CARGO_MANIFEST_DIR")).ancestors().nth(2).unwrap();
+    let root = Path::new(env!("CARGO_MANIFEST_DIR"))
+        .ancestors()
+        .nth(2)
+        .unwrap();
     let mut found = Vec::new();
     let mut files = 0;
     for folder in ["benches", "crates", "examples", "scripts", "src", "tests"] {
@@ -151,8 +166,8 @@ fn no_match_on_op_has_a_catch_all_arm() {
     assert!(files > 100, "only {files} files were searched");
     assert!(
         found.is_empty(),
-        "a new op would fall into these arms unnoticed:\n{}\n\
-         help: list every op, go by `Op::properties`, or look for one op with `if let`",
+        "a new op would fall into these arms unnoticed:\n{}\nhelp: list every op, go by \
+         `Op::properties`, or look for one op with `if let`",
         found.join("\n")
     );
 }

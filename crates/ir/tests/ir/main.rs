@@ -14,8 +14,17 @@ use traxel_ir::*;
 /// The type written as `f32[2,3]`.
 fn ty(text: &str) -> Type {
     let (name, sizes) = text.trim_end_matches(']').split_once('[').unwrap();
-    let dtype = *DType::ALL.iter().find(|dtype| dtype.to_string() == name).unwrap();
-    Type { dtype, shape: sizes.split_terminator(',').map(|size| size.parse().unwrap()).collect() }
+    let dtype = *DType::ALL
+        .iter()
+        .find(|dtype| dtype.to_string() == name)
+        .unwrap();
+    Type {
+        dtype,
+        shape: sizes
+            .split_terminator(',')
+            .map(|size| size.parse().unwrap())
+            .collect(),
+    }
 }
 
 /// The array written as `f32[2] 0.5 -1`.
@@ -44,7 +53,14 @@ fn program(params: &str, body: impl FnOnce(&mut Builder, &[Var]) -> Vec<Var>) ->
 }
 
 fn scan(body: Arc<Program>, constants: usize, carries: usize, length: usize) -> Scan {
-    Scan { body, constants, carries, length, reverse: false, unroll: 1 }
+    Scan {
+        body,
+        constants,
+        carries,
+        length,
+        reverse: false,
+        unroll: 1,
+    }
 }
 
 fn pmap(name: &str, size: usize, body: Arc<Program>) -> Pmap {
@@ -58,7 +74,13 @@ fn pmap(name: &str, size: usize, body: Arc<Program>) -> Pmap {
 }
 
 fn named(op: Collective, name: &str, size: usize) -> Op {
-    Op::Collective { op, axis: Axis::Named { name: name.into(), size } }
+    Op::Collective {
+        op,
+        axis: Axis::Named {
+            name: name.into(),
+            size,
+        },
+    }
 }
 
 fn checkpoint(body: Arc<Program>, recomputed: bool) -> Op {

@@ -9,7 +9,12 @@ fn programs(options: Options) -> impl Iterator<Item = (Program, Vec<Literal>)> {
 }
 
 fn kept(values: &[Literal], flags: &[bool]) -> Vec<Literal> {
-    values.iter().zip(flags).filter(|(_, keep)| **keep).map(|(x, _)| x.clone()).collect()
+    values
+        .iter()
+        .zip(flags)
+        .filter(|(_, keep)| **keep)
+        .map(|(x, _)| x.clone())
+        .collect()
 }
 
 #[test]
@@ -45,9 +50,9 @@ fn op_names(options: Options) -> BTreeSet<&'static str> {
 #[test]
 fn the_generator_draws_every_op_that_can_run() {
     let others = "constant iota select convert bitcast stop_gradient broadcast reshape transpose \
-        reverse slice pad concat gather scatter reduce pool sort dot conv conv_input_grad \
-        conv_kernel_grad scan while cond checkpoint custom pmap axis_index psum pmax pmin \
-        all_gather psum_scatter all_to_all ppermute";
+                  reverse slice pad concat gather scatter reduce pool sort dot conv \
+                  conv_input_grad conv_kernel_grad scan while cond checkpoint custom pmap \
+                  axis_index psum pmax pmin all_gather psum_scatter all_to_all ppermute";
     let mut expected: BTreeSet<_> = others.split_whitespace().collect();
     expected.extend(UnaryOp::ALL.iter().map(|op| op.name()));
     expected.extend(BinaryOp::ALL.iter().map(|op| op.name()));
@@ -62,7 +67,10 @@ fn floats_stay_small() {
     for (program, args) in programs(Options::all_dtypes().pmaps(true)) {
         for result in interpret(&program, &args).unwrap() {
             let small = result.scalars().all(|x| x.to_f64().abs() <= 2.0);
-            assert!(small || !result.ty().dtype.is_float(), "{result:?} from {program}");
+            assert!(
+                small || !result.ty().dtype.is_float(),
+                "{result:?} from {program}"
+            );
         }
     }
 }
@@ -74,7 +82,10 @@ fn smooth_programs_are_smooth_at_their_inputs() {
     let combine = |xs: &[Literal], ys: &[Literal], f: &dyn Fn(f64, f64) -> f64| -> Vec<Literal> {
         let one = |(x, y): (&Literal, &Literal)| {
             let pairs = x.to_vec::<f64>().into_iter().zip(y.to_vec::<f64>());
-            Literal::from_slice(&pairs.map(|(x, y)| f(x, y)).collect::<Vec<_>>(), &x.ty().shape)
+            Literal::from_slice(
+                &pairs.map(|(x, y)| f(x, y)).collect::<Vec<_>>(),
+                &x.ty().shape,
+            )
         };
         xs.iter().zip(ys).map(one).collect()
     };
@@ -82,7 +93,11 @@ fn smooth_programs_are_smooth_at_their_inputs() {
         let direction: Vec<_> = args.iter().map(|arg| rng.literal(arg.ty())).collect();
         let at =
             |h: f64| interpret(&program, &combine(&args, &direction, &|x, d| x + h * d)).unwrap();
-        assert_close(&combine(&at(-1e-6), &at(1e-6), &f64::midpoint), &at(0.0), 1e-9);
+        assert_close(
+            &combine(&at(-1e-6), &at(1e-6), &f64::midpoint),
+            &at(0.0),
+            1e-9,
+        );
     }
 }
 

@@ -6,7 +6,10 @@ use std::panic::Location;
 fn check(name: &str, before: &Program) {
     let after = simplify(before);
     verify(&after).unwrap();
-    snapshot(name, format!("{}\n\n{}", before.display("before"), after.display("after")));
+    snapshot(
+        name,
+        format!("{}\n\n{}", before.display("before"), after.display("after")),
+    );
 }
 
 #[test]
@@ -14,11 +17,17 @@ fn only_exact_identities_apply() {
     let program = program("f32[2] i32[2]", |b, x| {
         use BinaryOp::*;
         let exact = [(Mul, 1.0), (Div, 1.0), (Sub, 0.0), (Add, -0.0)];
-        let same = exact.into_iter().fold(x[0], |y, (op, value)| b.binary_scalar(op, y, value));
+        let same = exact
+            .into_iter()
+            .fold(x[0], |y, (op, value)| b.binary_scalar(op, y, value));
         let inexact = [(Add, 0.0), (Sub, -0.0), (Mul, 0.0)];
         let kept = inexact.map(|(op, value)| b.binary_scalar(op, x[0], value));
         let one = b.full_like(x[0], 1);
-        [&kept[..], &[b.div(one, x[0]), same, b.binary_scalar(Add, x[1], 0)]].concat()
+        [
+            &kept[..],
+            &[b.div(one, x[0]), same, b.binary_scalar(Add, x[1], 0)],
+        ]
+        .concat()
     });
     check("simplify_identities", &program);
 }
@@ -35,7 +44,12 @@ fn constants_fold_without_large_literals() {
         let index = b.reduce(ReduceOp::Sum, small, &[0]);
         let branch = |op| program("f32[]", |b, x| vec![b.unary(op, x[0])]);
         let cond = Op::Cond(vec![branch(UnaryOp::Sin), branch(UnaryOp::Cos)]);
-        vec![b.reshape(huge, &[10_000_000_000]), small, large, b.emit(cond, &[index, x[0]])]
+        vec![
+            b.reshape(huge, &[10_000_000_000]),
+            small,
+            large,
+            b.emit(cond, &[index, x[0]]),
+        ]
     });
     check("simplify_constants", &program);
 }
@@ -48,7 +62,10 @@ fn chains_and_repeats_merge() {
         let rows = b.repeat(x[1], 0, 2);
         let block = b.repeat(rows, 2, 4);
         let sines = [b.reshape(flat, &[2, 3, 4]), x[0]].map(|x| b.unary(UnaryOp::Sin, x));
-        let moved = [b.transpose(turned, &[0, 2, 1]), b.transpose(block, &[2, 0, 1])];
+        let moved = [
+            b.transpose(turned, &[0, 2, 1]),
+            b.transpose(block, &[2, 0, 1]),
+        ];
         [sines, moved].concat()
     });
     check("simplify_chains", &program);
@@ -66,7 +83,11 @@ fn three_carries(params: &str, ys: bool) -> Arc<Program> {
 fn loops_lose_what_nothing_needs() {
     let five = "f32[] ".repeat(5);
     let cond = program(&five, |b, x| vec![b.compare_scalar(CompareOp::Lt, x[3], 9)]);
-    let loop_ = Op::While(While { cond, body: three_carries(&five, false), constants: 2 });
+    let loop_ = Op::While(While {
+        cond,
+        body: three_carries(&five, false),
+        constants: 2,
+    });
     let scan = Op::Scan(scan(three_carries(&"f32[] ".repeat(7), true), 2, 3, 4));
     let program = program(&format!("{five} f32[4] f32[4]"), |b, x| {
         let scanned = b.apply(scan, x);
@@ -77,15 +98,26 @@ fn loops_lose_what_nothing_needs() {
 
 fn calls() -> Arc<Program> {
     let pair = |first: usize| {
-        program("f32[] f32[] f32[]", |b, x| vec![b.unary(UnaryOp::Sin, x[first]), x[2]])
+        program("f32[] f32[] f32[]", |b, x| {
+            vec![b.unary(UnaryOp::Sin, x[first]), x[2]]
+        })
     };
     program("i32[] f32[] f32[] f32[] f32[2]", |b, x| {
-        let mapped = Pmap { mapped: vec![false, true, false], ..pmap("i", 2, pair(1)) };
+        let mapped = Pmap {
+            mapped: vec![false, true, false],
+            ..pmap("i", 2, pair(1))
+        };
         vec![
             b.apply(Op::Cond(vec![pair(0), pair(1)]), &x[..4])[0],
             b.apply(Op::Pmap(mapped), &[x[1], x[4], x[3]])[0],
-            b.apply(Op::Custom(Custom { captures: 0, primal: pair(0), jvp: no_rule() }), &x[1..4])
-                [0],
+            b.apply(
+                Op::Custom(Custom {
+                    captures: 0,
+                    primal: pair(0),
+                    jvp: no_rule(),
+                }),
+                &x[1..4],
+            )[0],
             b.apply(checkpoint(pair(0), false), &x[1..4])[0],
             b.apply(checkpoint(pair(0), true), &x[1..4])[0],
             b.apply(checkpoint(pair(0), true), &x[1..4])[0],
@@ -109,14 +141,23 @@ fn two_traces_are_equal_once_stripped() {
     assert_ne!(trace(), trace());
     assert_eq!(strip(&trace()), strip(&trace()));
     let stripped = strip(&calls());
-    let names: Vec<_> = stripped.instructions().iter().map(|i| i.op.name()).collect();
-    assert_eq!(names, ["cond", "pmap", "sin", "sin", "checkpoint", "checkpoint"]);
+    let names: Vec<_> = stripped
+        .instructions()
+        .iter()
+        .map(|i| i.op.name())
+        .collect();
+    assert_eq!(
+        names,
+        ["cond", "pmap", "sin", "sin", "checkpoint", "checkpoint"]
+    );
 }
 
 #[test]
 fn sources_survive() {
-    let source =
-        |scope: &str| Source { location: Some(Location::caller()), scope: Some(scope.into()) };
+    let source = |scope: &str| Source {
+        location: Some(Location::caller()),
+        scope: Some(scope.into()),
+    };
     let program = program("f32[]", |b, x| {
         let ops = [UnaryOp::Sin, UnaryOp::Cos, UnaryOp::Exp];
         let results = ops.map(|op| {
@@ -126,7 +167,11 @@ fn sources_survive() {
         results[1..].to_vec()
     });
     for program in [simplify(&program), strip(&prune(&program, &[true, true]).0)] {
-        let sources: Vec<_> = program.instructions().iter().map(|i| i.source.clone()).collect();
+        let sources: Vec<_> = program
+            .instructions()
+            .iter()
+            .map(|i| i.source.clone())
+            .collect();
         assert_eq!(sources, [source("cos"), source("exp")]);
     }
 }
@@ -136,7 +181,10 @@ fn prune_reports_the_parameters_that_remain() {
     let program = three_carries(&"f32[] ".repeat(5), false);
     let (pruned, params) = prune(&program, &[false, true, false]);
     assert_eq!(params, [false, true, false, true, false]);
-    assert_eq!(pruned, *crate::program("f32[] f32[]", |b, x| vec![b.mul(x[1], x[0])]));
+    assert_eq!(
+        pruned,
+        *crate::program("f32[] f32[]", |b, x| vec![b.mul(x[1], x[0])])
+    );
 }
 
 #[test]
@@ -170,5 +218,8 @@ fn nested_loops_take_no_exponential_time() {
     let first = program(&params, |b, x| b.inline(&nested, x)[..1].to_vec());
     let (pruned, params) = prune(&simplify(&first), &[true]);
     verify(&pruned).unwrap();
-    assert_eq!(params, [true, true, true, true, true, true, true, true, false]);
+    assert_eq!(
+        params,
+        [true, true, true, true, true, true, true, true, false]
+    );
 }

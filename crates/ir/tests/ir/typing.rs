@@ -9,13 +9,23 @@ fn refusals(name: &str, cases: Vec<(Op, &str)>) {
         assert_eq!(error.kind(), ErrorKind::Type);
         error.to_string()
     };
-    snapshot(name, cases.into_iter().map(refusal).collect::<Vec<_>>().join("\n"));
+    snapshot(
+        name,
+        cases
+            .into_iter()
+            .map(refusal)
+            .collect::<Vec<_>>()
+            .join("\n"),
+    );
 }
 
 #[test]
 fn elementwise_ops_and_movement() {
     let add = || Op::Binary(BinaryOp::Add);
-    let gather = |size| Op::Gather { axes: dims(&[0]), sizes: dims(&[size]) };
+    let gather = |size| Op::Gather {
+        axes: dims(&[0]),
+        sizes: dims(&[size]),
+    };
     let cases = vec![
         (add(), "f32[2]"),
         (add(), "f32[2] f32[3]"),
@@ -23,19 +33,50 @@ fn elementwise_ops_and_movement() {
         (Op::Unary(UnaryOp::Exp), "i32[]"),
         (Op::Select, "i32[2] f32[2] f32[2]"),
         (Op::Bitcast(DType::I16), "f32[]"),
-        (Op::Iota { ty: ty("i32[2]"), axis: 1 }, ""),
-        (Op::Broadcast { shape: dims(&[2, 3]), axes: dims(&[0]) }, "f32[3]"),
-        (Op::Broadcast { shape: dims(&[2, 2]), axes: dims(&[1, 0]) }, "f32[2,2]"),
+        (
+            Op::Iota {
+                ty: ty("i32[2]"),
+                axis: 1,
+            },
+            "",
+        ),
+        (
+            Op::Broadcast {
+                shape: dims(&[2, 3]),
+                axes: dims(&[0]),
+            },
+            "f32[3]",
+        ),
+        (
+            Op::Broadcast {
+                shape: dims(&[2, 2]),
+                axes: dims(&[1, 0]),
+            },
+            "f32[2,2]",
+        ),
         (Op::Reshape(dims(&[4])), "f32[2,3]"),
         (Op::Transpose(dims(&[0, 0])), "f32[2,3]"),
         (Op::Slice(vec![Range::new(1, 4)]), "f32[3]"),
-        (Op::Slice(vec![Range { start: 0, end: 1, step: 0 }]), "f32[3]"),
+        (
+            Op::Slice(vec![Range {
+                start: 0,
+                end: 1,
+                step: 0,
+            }]),
+            "f32[3]",
+        ),
         (Op::Pad(vec![Padding::default()]), "f32[3] f32[1]"),
         (Op::Concat(0), ""),
         (Op::Concat(0), "f32[2,3] f32[2,4]"),
         (gather(4), "f32[3] i32[1]"),
         (gather(1), "f32[3] i64[1]"),
-        (Op::Scatter { op: ScatterOp::Add, axes: dims(&[0]) }, "f32[3] i32[2,1] f32[3,1]"),
+        (
+            Op::Scatter {
+                op: ScatterOp::Add,
+                axes: dims(&[0]),
+            },
+            "f32[3] i32[2,1] f32[3,1]",
+        ),
         (Op::Sort(0), "f32[3] i32[2]"),
     ];
     refusals("typing_elementwise_and_movement", cases);
@@ -43,9 +84,16 @@ fn elementwise_ops_and_movement() {
 
 #[test]
 fn products() {
-    let dot = Dot { contract: [dims(&[1]), dims(&[0])], ..Dot::default() };
+    let dot = Dot {
+        contract: [dims(&[1]), dims(&[0])],
+        ..Dot::default()
+    };
     let conv = |groups| {
-        let axes = vec![ConvAxis { input: 5, input_dilation: 1, window: Window::UNIT }];
+        let axes = vec![ConvAxis {
+            input: 5,
+            input_dilation: 1,
+            window: Window::UNIT,
+        }];
         Op::Conv(Box::new(Conv {
             role: ConvRole::Output,
             axes,
@@ -54,10 +102,28 @@ fn products() {
         }))
     };
     let cases = vec![
-        (Op::Reduce { op: ReduceOp::Sum, axes: dims(&[0]) }, "bool[2]"),
-        (Op::Pool { op: ReduceOp::Prod, windows: vec![Window::UNIT] }, "f32[2]"),
         (
-            Op::Pool { op: ReduceOp::Max, windows: vec![Window { size: 0, ..Window::UNIT }] },
+            Op::Reduce {
+                op: ReduceOp::Sum,
+                axes: dims(&[0]),
+            },
+            "bool[2]",
+        ),
+        (
+            Op::Pool {
+                op: ReduceOp::Prod,
+                windows: vec![Window::UNIT],
+            },
+            "f32[2]",
+        ),
+        (
+            Op::Pool {
+                op: ReduceOp::Max,
+                windows: vec![Window {
+                    size: 0,
+                    ..Window::UNIT
+                }],
+            },
             "f32[2]",
         ),
         (Op::Dot(Box::new(dot)), "f32[2,3] f32[4,5]"),
@@ -77,7 +143,14 @@ fn control_flow_and_collectives() {
         (Op::Scan(scan(narrows(), 0, 1, 3)), "f32[]"),
         (Op::Scan(scan(same(), 0, 0, 3)), "f32[4]"),
         (Op::Scan(scan(same(), 1, 1, 3)), "f32[]"),
-        (Op::While(While { cond: same(), body: same(), constants: 0 }), "f32[]"),
+        (
+            Op::While(While {
+                cond: same(),
+                body: same(),
+                constants: 0,
+            }),
+            "f32[]",
+        ),
         (Op::Cond(vec![]), "i32[]"),
         (Op::Cond(vec![same()]), "bool[] f32[]"),
         (Op::Cond(vec![same(), narrows()]), "i32[] f32[]"),
@@ -85,7 +158,10 @@ fn control_flow_and_collectives() {
         (Op::Pmap(pmap("i", 2, same())), "f32[3]"),
         (named(Collective::AllToAll, "i", 2), "f32[]"),
         (named(Collective::Permute(vec![(0, 2)]), "i", 2), "f32[]"),
-        (named(Collective::Permute(vec![(0, 1), (1, 1)]), "i", 2), "f32[]"),
+        (
+            named(Collective::Permute(vec![(0, 1), (1, 1)]), "i", 2),
+            "f32[]",
+        ),
     ];
     refusals("typing_control", cases);
 }

@@ -18,7 +18,10 @@ impl Head<'_> {
         if logs.iter().all(|log| log.abs() <= LARGEST_LOG) {
             let mut most = [0.0; QUERIES];
             most[..logs.len()].copy_from_slice(logs);
-            return Softmax { most, total: [1.0; QUERIES] };
+            return Softmax {
+                most,
+                total: [1.0; QUERIES],
+            };
         }
         let mut softmax = Softmax::new();
         for keys in self.blocks(queries) {
@@ -37,8 +40,9 @@ impl Head<'_> {
         [by_queries, by_keys, by_values]: [&mut [f32]; 3],
         mut by_mask: Option<&mut [f32]>,
     ) {
-        let (key_size, size, isa) =
-            (self.sizes.key_size, self.sizes.value_size, worker.multiplier.isa);
+        let key_size = self.sizes.key_size;
+        let size = self.sizes.value_size;
+        let isa = worker.multiplier.isa;
         by_keys.fill(0.0);
         by_values.fill(0.0);
         if let Some(by_mask) = &mut by_mask {
@@ -59,7 +63,8 @@ impl Head<'_> {
             transpose_in(isa, cotangent, &mut worker.cotangents);
             transpose_in(isa, result, &mut worker.sums);
             // `mean` is what each query's shares lose, so that they still add up to 1.
-            let (count, mut mean) = (queries.len(), [0.0; QUERIES]);
+            let count = queries.len();
+            let mut mean = [0.0; QUERIES];
             for (result, cotangent) in worker.sums[..size].iter().zip(&*worker.cotangents) {
                 for lane in 0..QUERIES {
                     mean[lane] = result[lane].mul_add(cotangent[lane], mean[lane]);
@@ -77,7 +82,14 @@ impl Head<'_> {
                 if !self.score(worker, &queries, &keys) {
                     continue;
                 }
-                let Worker { multiplier, scores, slopes, cotangents, sums, .. } = worker;
+                let Worker {
+                    multiplier,
+                    scores,
+                    slopes,
+                    cotangents,
+                    sums,
+                    ..
+                } = worker;
                 multiply(
                     multiplier,
                     Matrix::of(self.values, size).rows(keys.clone()),
@@ -86,7 +98,8 @@ impl Head<'_> {
                     slopes,
                     false,
                 );
-                let (shares, slopes) = (&mut scores[..keys.len()], &mut slopes[..keys.len()]);
+                let shares = &mut scores[..keys.len()];
+                let slopes = &mut slopes[..keys.len()];
                 for (shares, slopes) in shares.iter_mut().zip(&mut *slopes) {
                     for lane in 0..QUERIES {
                         shares[lane] = bounded_exp(shares[lane] - most[lane]) * weight[lane];
@@ -122,10 +135,18 @@ impl Head<'_> {
                     true,
                 );
             }
-            transpose_out(isa, &worker.sums[..key_size], by_queries, &mut worker.scores);
+            transpose_out(
+                isa,
+                &worker.sums[..key_size],
+                by_queries,
+                &mut worker.scores,
+            );
         }
         for by_value in by_values {
-            by_value.iter_mut().zip(&from_blind).for_each(|(sum, term)| *sum += term);
+            by_value
+                .iter_mut()
+                .zip(&from_blind)
+                .for_each(|(sum, term)| *sum += term);
         }
     }
 }

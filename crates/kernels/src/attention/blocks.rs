@@ -53,7 +53,14 @@ impl Worker {
         let size = sizes.key_size.max(sizes.value_size);
         let [scores, slopes, queries, cotangents, sums] =
             [KEYS, KEYS, size, size, size].map(Scratch::new);
-        Worker { multiplier: Multiplier::new(isa), scores, slopes, queries, cotangents, sums }
+        Worker {
+            multiplier: Multiplier::new(isa),
+            scores,
+            slopes,
+            queries,
+            cotangents,
+            sums,
+        }
     }
 }
 
@@ -65,7 +72,11 @@ pub fn matrix(lines: &[Line], count: usize) -> Matrix<'_> {
 /// Sets `lines` to the columns of `rows`.
 pub fn transpose_in(isa: Isa, rows: Matrix, lines: &mut [Line]) {
     let blocks: &mut [Block] = bytemuck::cast_slice_mut(&mut lines[..rows.shape[1]]);
-    isa.run(Pack { matrix: rows.transposed(), blocks, width: QUERIES / LANES });
+    isa.run(Pack {
+        matrix: rows.transposed(),
+        blocks,
+        width: QUERIES / LANES,
+    });
 }
 
 /// Sets the rows of `result` to the columns of `lines`, by way of `spare`.
@@ -73,7 +84,11 @@ pub fn transpose_in(isa: Isa, rows: Matrix, lines: &mut [Line]) {
 pub fn transpose_out(isa: Isa, lines: &[Line], result: &mut [f32], spare: &mut [Line]) {
     let size = lines.len();
     for part in parts(size, QUERIES) {
-        transpose_in(isa, matrix(&lines[part.clone()], result.len() / size), spare);
+        transpose_in(
+            isa,
+            matrix(&lines[part.clone()], result.len() / size),
+            spare,
+        );
         for (row, line) in result.chunks_mut(size).zip(&*spare) {
             row[part.clone()].copy_from_slice(&line[..part.len()]);
         }
@@ -89,7 +104,10 @@ pub fn multiply(
     result: &mut [Line],
     adds: bool,
 ) {
-    let mut result: Vec<_> = result[..left.shape[0]].iter_mut().map(|line| &mut line[..]).collect();
+    let mut result: Vec<_> = result[..left.shape[0]]
+        .iter_mut()
+        .map(|line| &mut line[..])
+        .collect();
     let right = matrix(&right[..left.shape[1]], count.next_multiple_of(LANES));
     multiplier.multiply_in_place(left, right, &mut result, adds);
 }
@@ -99,7 +117,8 @@ impl Head<'_> {
     #[inline(always)]
     fn survey(&self, queries: &Range<usize>, keys: &Range<usize>) -> (bool, bool) {
         let [down, across] = self.sizes.mask_strides;
-        let (mut any, mut all) = (0, 1);
+        let mut any = 0;
+        let mut all = 1;
         for query in queries.clone().take(if down == 0 { 1 } else { QUERIES }) {
             let first = query * down + keys.start * across;
             let row = first..first + (keys.len() - 1) * across + 1;
@@ -133,7 +152,11 @@ impl Head<'_> {
             }
             Mask::Flags(flags) => {
                 for (score, query) in line.iter_mut().zip(queries.clone()) {
-                    *score = if flags[query * down + key * across] != 0 { *score } else { HIDDEN };
+                    *score = if flags[query * down + key * across] != 0 {
+                        *score
+                    } else {
+                        HIDDEN
+                    };
                 }
             }
             Mask::Bias(bias) if down == 0 => {

@@ -9,8 +9,9 @@ impl Head<'_> {
     /// For the queries from `first` on.
     #[inline(always)]
     pub fn forward(&self, worker: &mut Worker, first: usize, result: &mut [f32], logs: &mut [f32]) {
-        let (queries, size, isa) =
-            (first..first + logs.len(), self.sizes.value_size, worker.multiplier.isa);
+        let queries = first..first + logs.len();
+        let size = self.sizes.value_size;
+        let isa = worker.multiplier.isa;
         let values = Matrix::of(self.values, size);
         transpose_in(
             isa,
@@ -60,8 +61,12 @@ impl Head<'_> {
     fn mean_value(&self) -> Vec<f32> {
         let mut sums = vec![0.0; self.sizes.value_size];
         for value in self.values.chunks(sums.len()) {
-            sums.iter_mut().zip(value).for_each(|(sum, &x)| *sum += f64::from(x));
+            sums.iter_mut()
+                .zip(value)
+                .for_each(|(sum, &x)| *sum += f64::from(x));
         }
-        sums.into_iter().map(|sum| (sum / self.sizes.keys as f64) as f32).collect()
+        sums.into_iter()
+            .map(|sum| (sum / self.sizes.keys as f64) as f32)
+            .collect()
     }
 }

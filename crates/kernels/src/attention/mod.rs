@@ -1,8 +1,8 @@
 //! Attention and its gradient in blocks, so that the scores are never stored and masked blocks are
 //! skipped: Dao and others, "FlashAttention" (2022).
 //!
-//! A block of scores has a row for each key and a lane for each query. So nothing is combined across
-//! lanes, and only the queries are ever packed.
+//! A block of scores has a row for each key and a lane for each query. So nothing is combined
+//! across lanes, and only the queries are ever packed.
 
 mod backward;
 mod blocks;
@@ -18,7 +18,8 @@ const BLIND: f32 = f32::MIN;
 crate::settings! {
     /// `(queries, keys, values, mask) -> (result, logs)`, where `logs` has the logarithm of each
     /// query's sum of powers. Given those two and the result's cotangent as well, it gives the
-    /// cotangents of the first three, or of all four. All but the mask are `f32[heads, positions, size]`.
+    /// cotangents of the first three, or of all four. All but the mask are `f32[heads, positions,
+    /// size]`.
     pub struct Attention {
         pub queries: usize,
         pub keys: usize,
@@ -26,10 +27,12 @@ crate::settings! {
         pub value_size: usize,
         /// How many heads of queries in a row share a head of keys and values.
         pub group: usize,
-        /// Where each head's mask is, and the distances along its queries and its keys. The last is 0 or 1.
+        /// Where each head's mask is, and the distances along its queries and its keys. The last is
+        /// 0 or 1.
         pub masks: Batch,
         pub mask_strides: [usize; 2],
-        /// The least and the most by which a key's position may exceed that of a query that sees it.
+        /// The least and the most by which a key's position may exceed that of a query that sees
+        /// it.
         pub band: [isize; 2],
         /// 1 if the mask is of `f32`s that are added to the scores, and 0 if it is of bools.
         pub additive: usize,
@@ -40,7 +43,14 @@ impl Kernel for Attention {
     const NAME: &str = "traxel_attention";
 
     fn run(&self, machine: Machine, args: &[&[u8]], results: &mut [&mut [u8]]) {
-        let &Attention { queries, keys, key_size, value_size, group, .. } = self;
+        let &Attention {
+            queries,
+            keys,
+            key_size,
+            value_size,
+            group,
+            ..
+        } = self;
         let part =
             |index: usize, head: usize, size: usize| &floats(args[index])[head * size..][..size];
         let head = |head| Head {
@@ -61,8 +71,9 @@ impl Kernel for Attention {
                     .chunks_mut(queries * value_size)
                     .zip(floats_mut(logs).chunks_mut(queries));
                 let tasks = heads.enumerate().flat_map(|(index, (result, logs))| {
-                    let blocks =
-                        result.chunks_mut(QUERIES * value_size).zip(logs.chunks_mut(QUERIES));
+                    let blocks = result
+                        .chunks_mut(QUERIES * value_size)
+                        .zip(logs.chunks_mut(QUERIES));
                     // Under a causal mask the last have the most to do.
                     blocks.enumerate().rev().map(move |block| (index, block))
                 });
@@ -77,8 +88,9 @@ impl Kernel for Attention {
                 let by_queries = floats_mut(by_queries).chunks_mut(queries * key_size);
                 let mut by_keys = Shared::new(floats_mut(by_keys), keys * key_size, group);
                 let mut by_values = Shared::new(floats_mut(by_values), keys * value_size, group);
-                let by_mask =
-                    by_mask.iter_mut().flat_map(|it| floats_mut(it).chunks_mut(queries * keys));
+                let by_mask = by_mask
+                    .iter_mut()
+                    .flat_map(|it| floats_mut(it).chunks_mut(queries * keys));
                 let mut by_mask = Vec::from_iter(by_mask).into_iter();
                 let tasks = by_queries.zip(by_keys.parts()).zip(by_values.parts());
                 let tasks = tasks.map(|task| (task, by_mask.next())).enumerate();
@@ -110,8 +122,8 @@ impl Kernel for Attention {
     }
 }
 
-/// The cotangent of keys or values. Each head of queries writes a part of its own, so that the heads
-/// of a group need not wait for one another, and the parts are then added in order.
+/// The cotangent of keys or values. Each head of queries writes a part of its own, so that the
+/// heads of a group need not wait for one another, and the parts are then added in order.
 struct Shared<'a> {
     sums: &'a mut [f32],
     /// Empty if no head is shared.
@@ -123,15 +135,28 @@ struct Shared<'a> {
 impl<'a> Shared<'a> {
     fn new(sums: &'a mut [f32], size: usize, group: usize) -> Self {
         let parts = vec![0.0; if group > 1 { sums.len() * group } else { 0 }];
-        Shared { sums, parts, size, group }
+        Shared {
+            sums,
+            parts,
+            size,
+            group,
+        }
     }
 
     fn parts(&mut self) -> std::slice::ChunksMut<'_, f32> {
-        if self.group > 1 { &mut self.parts[..] } else { &mut *self.sums }.chunks_mut(self.size)
+        if self.group > 1 {
+            &mut self.parts[..]
+        } else {
+            &mut *self.sums
+        }
+        .chunks_mut(self.size)
     }
 
     fn add_up(self, machine: Machine) {
-        let groups = self.sums.chunks_mut(self.size).zip(self.parts.chunks(self.size * self.group));
+        let groups = self
+            .sums
+            .chunks_mut(self.size)
+            .zip(self.parts.chunks(self.size * self.group));
         machine.each(groups, |(sums, parts)| {
             sums.copy_from_slice(&parts[..self.size]);
             for part in parts.chunks(self.size).skip(1) {

@@ -15,13 +15,18 @@ pub struct Softmax {
 impl Softmax {
     #[inline(always)]
     pub fn new() -> Softmax {
-        Softmax { most: [BLIND; QUERIES], total: [0.0; QUERIES] }
+        Softmax {
+            most: [BLIND; QUERIES],
+            total: [0.0; QUERIES],
+        }
     }
 
-    /// Turns more scores into their powers. Gives the factor by which the earlier powers have shrunk.
+    /// Turns more scores into their powers. Gives the factor by which the earlier powers have
+    /// shrunk.
     #[inline(always)]
     pub fn add(&mut self, scores: &mut [Line]) -> Line {
-        let (mut most, mut fade) = (self.most, self.most);
+        let mut most = self.most;
+        let mut fade = self.most;
         for line in &*scores {
             for lane in 0..QUERIES {
                 most[lane] = larger(most[lane], line[lane]);

@@ -41,7 +41,13 @@ impl Convolution {
 
     /// A depthwise one does little with each pixel, so its slabs must overlap less.
     fn part_pixels(&self, channels: usize) -> usize {
-        PIXELS.max(if self.is_depthwise() { 4 * ELEMENTS } else { ELEMENTS } / channels)
+        PIXELS.max(
+            if self.is_depthwise() {
+                4 * ELEMENTS
+            } else {
+                ELEMENTS
+            } / channels,
+        )
     }
 
     /// Each tap after its phase, in the order in which the products take them.
@@ -49,15 +55,20 @@ impl Convolution {
         let phase = |mut tap: usize| {
             let mut phase = [0; 4];
             for (phase, axis) in phase.iter_mut().zip(self.all_axes()).rev() {
-                (*phase, tap) =
-                    (tap % axis.window * axis.dilation % axis.stride, tap / axis.window);
+                (*phase, tap) = (
+                    tap % axis.window * axis.dilation % axis.stride,
+                    tap / axis.window,
+                );
             }
             phase
         };
         if self.role == Role::Output {
             return (0..self.taps()).map(|tap| ([0; 4], tap)).collect();
         }
-        let mut taps: Vec<_> = (0..self.taps()).rev().map(|tap| (phase(tap), tap)).collect();
+        let mut taps: Vec<_> = (0..self.taps())
+            .rev()
+            .map(|tap| (phase(tap), tap))
+            .collect();
         taps.sort_by_key(|tap| tap.0);
         taps
     }
@@ -66,22 +77,42 @@ impl Convolution {
 impl Axis {
     /// The windows at these positions alone.
     fn within(&self, range: &Range<usize>) -> Axis {
-        Axis { output: range.len(), low: self.low - (range.start * self.stride) as isize, ..*self }
+        Axis {
+            output: range.len(),
+            low: self.low - (range.start * self.stride) as isize,
+            ..*self
+        }
     }
 
-    /// The phase of the input's pixel `first`, and the windows over the output that give the gradients
-    /// of it and of those in step with it, up to `end`.
+    /// The phase of the input's pixel `first`, and the windows over the output that give the
+    /// gradients of it and of those in step with it, up to `end`.
     fn backwards(&self, first: usize, end: usize) -> (usize, Axis) {
-        let (at, stride) = (first as isize + self.low, self.stride as isize);
-        let reaches = (0..self.window).rev().map(|tap| at - (tap * self.dilation) as isize);
-        let under: Vec<_> =
-            reaches.filter(|reach| reach % stride == 0).map(|reach| reach / stride).collect();
-        let dilation =
-            if let [first, second, ..] = under[..] { (second - first) as usize } else { 1 };
-        let (output, low) = ((end - first).div_ceil(self.stride), -under.first().unwrap_or(&0));
+        let at = first as isize + self.low;
+        let stride = self.stride as isize;
+        let reaches = (0..self.window)
+            .rev()
+            .map(|tap| at - (tap * self.dilation) as isize);
+        let under: Vec<_> = reaches
+            .filter(|reach| reach % stride == 0)
+            .map(|reach| reach / stride)
+            .collect();
+        let dilation = if let [first, second, ..] = under[..] {
+            (second - first) as usize
+        } else {
+            1
+        };
+        let output = (end - first).div_ceil(self.stride);
+        let low = -under.first().unwrap_or(&0);
         (
             at.rem_euclid(stride) as usize,
-            Axis { input: self.output, output, window: under.len(), stride: 1, dilation, low },
+            Axis {
+                input: self.output,
+                output,
+                window: under.len(),
+                stride: 1,
+                dilation,
+                low,
+            },
         )
     }
 }
@@ -89,7 +120,8 @@ impl Axis {
 /// Sets `offsets` to those of every channel under every tap.
 fn spread(taps: &[usize], channels: usize, offsets: &mut Vec<usize>) {
     offsets.clear();
-    taps.iter().for_each(|&tap| offsets.extend(tap..tap + channels));
+    taps.iter()
+        .for_each(|&tap| offsets.extend(tap..tap + channels));
 }
 
 /// The output from the input, or the input's gradient from the output.
@@ -100,21 +132,39 @@ pub fn image(
     kernel: &[f32],
     mut result: &mut [f32],
 ) {
-    let (&Convolution { groups, inputs, outputs, .. }, is_output) =
-        (conv, conv.role == Role::Output);
-    let (axes, taps) = (conv.all_axes(), conv.ordered_taps());
-    let [from, to] = if is_output { [inputs, outputs] } else { [outputs, inputs] };
-    let steps = axes.map(|axis| if is_output { 1 } else { axis.stride.min(axis.input) });
+    let &Convolution {
+        groups,
+        inputs,
+        outputs,
+        ..
+    } = conv;
+    let is_output = conv.role == Role::Output;
+    let axes = conv.all_axes();
+    let taps = conv.ordered_taps();
+    let [from, to] = if is_output {
+        [inputs, outputs]
+    } else {
+        [outputs, inputs]
+    };
+    let steps = axes.map(|axis| {
+        if is_output {
+            1
+        } else {
+            axis.stride.min(axis.input)
+        }
+    });
 
     // A depthwise kernel is one wide panel.
     let (width, matrices, columns) = match conv.is_depthwise() {
         true => (groups.div_ceil(LANES), 1, groups),
         false => (panel_width(machine.isa, to), groups, to),
     };
-    let (length, across) = (taps.len() * from * width, columns.div_ceil(width * LANES));
+    let length = taps.len() * from * width;
+    let across = columns.div_ceil(width * LANES);
     let mut panels = Scratch::<Block>::new(matrices * across * length);
     machine.each(panels.chunks_mut(length).enumerate(), |(index, panel)| {
-        let (group, first) = (index / across, index % across * width * LANES);
+        let group = index / across;
+        let first = index % across * width * LANES;
         for (blocks, (_, tap)) in panel.chunks_mut(from * width).zip(&taps) {
             let all = Matrix::of(kernel, groups * outputs).rows(tap * inputs..(tap + 1) * inputs);
             let own = if matrices == 1 {
@@ -122,7 +172,11 @@ pub fn image(
             } else {
                 all.columns(group * outputs..(group + 1) * outputs)
             };
-            let matrix = if is_output || conv.is_depthwise() { own } else { own.transposed() };
+            let matrix = if is_output || conv.is_depthwise() {
+                own
+            } else {
+                own.transposed()
+            };
             machine.isa.run(Pack {
                 matrix: matrix.columns(first..columns.min(first + width * LANES)),
                 blocks,
@@ -132,12 +186,15 @@ pub fn image(
     });
 
     let sizes = axes.map(|axis| if is_output { axis.output } else { axis.input });
-    let tasks = cut(sizes, conv.part_pixels(groups * to) * steps.iter().product::<usize>())
-        .into_iter()
-        .map(|part| {
-            let result = result.split_off_mut(..pixels(&part) * groups * to);
-            (part, result.expect("the result has its size"))
-        });
+    let tasks = cut(
+        sizes,
+        conv.part_pixels(groups * to) * steps.iter().product::<usize>(),
+    )
+    .into_iter()
+    .map(|part| {
+        let result = result.split_off_mut(..pixels(&part) * groups * to);
+        (part, result.expect("the result has its size"))
+    });
     machine.each_with(
         tasks,
         <(Slab, Vec<usize>)>::default,
@@ -145,17 +202,24 @@ pub fn image(
             let mut all: Vec<_> = result.chunks_mut(groups * to).collect();
             let counts: [usize; 4] = std::array::from_fn(|axis| steps[axis].min(part[axis].len()));
             for mut index in 0..counts.iter().product() {
-                let (mut phase, mut windows, mut places) = ([0; 4], axes, [(0, 0); 4]);
-                let (mut first, mut size) = (0, 1);
+                let mut phase = [0; 4];
+                let mut windows = axes;
+                let mut places = [(0, 0); 4];
+                let mut first = 0;
+                let mut size = 1;
                 for axis in (0..4).rev() {
-                    let (range, skipped) = (&part[axis], index % counts[axis]);
+                    let range = &part[axis];
+                    let skipped = index % counts[axis];
                     (phase[axis], windows[axis]) = match is_output {
                         true => (0, axes[axis].within(range)),
                         false => axes[axis].backwards(range.start + skipped, range.end),
                     };
                     places[axis] = (windows[axis].output, steps[axis] * size);
-                    (index, first, size) =
-                        (index / counts[axis], first + skipped * size, size * range.len());
+                    (index, first, size) = (
+                        index / counts[axis],
+                        first + skipped * size,
+                        size * range.len(),
+                    );
                 }
                 lattice(places, offsets);
                 let result = &mut offsets
@@ -170,10 +234,15 @@ pub fn image(
                 spread(&slab.taps, from, offsets);
                 // The taps of a line may be side by side too.
                 let line = windows[3].window * from;
-                let run = if offsets[line - 1] - offsets[0] == line - 1 { line } else { from };
+                let run = if offsets[line - 1] - offsets[0] == line - 1 {
+                    line
+                } else {
+                    from
+                };
                 let skipped = taps.partition_point(|tap| tap.0 < phase) * from * width;
                 for (index, panel) in panels.chunks(length).enumerate() {
-                    let (group, first) = (index / across, index % across * width * LANES);
+                    let group = index / across;
+                    let first = index % across * width * LANES;
                     let left = Gathered {
                         values: &slab.values()[group * from..],
                         starts: &slab.windows,
@@ -213,26 +282,40 @@ pub fn kernel_gradient(
     mut output: &[f32],
     kernel: &mut [f32],
 ) {
-    let (&Convolution { groups, inputs, outputs, .. }, axes) = (conv, conv.all_axes());
-    let (channels, width) = (groups * outputs, panel_width(machine.isa, outputs));
-    let all = cut(axes.map(|axis| axis.output), conv.part_pixels(channels).max(2 * PIXELS))
-        .into_iter()
-        .map(|part| {
-            let output = output.split_off(..pixels(&part) * channels);
-            (part, output.expect("the output has its size"))
-        });
+    let &Convolution {
+        groups,
+        inputs,
+        outputs,
+        ..
+    } = conv;
+    let axes = conv.all_axes();
+    let channels = groups * outputs;
+    let width = panel_width(machine.isa, outputs);
+    let all = cut(
+        axes.map(|axis| axis.output),
+        conv.part_pixels(channels).max(2 * PIXELS),
+    )
+    .into_iter()
+    .map(|part| {
+        let output = output.split_off(..pixels(&part) * channels);
+        (part, output.expect("the output has its size"))
+    });
     let (all, rows): (Vec<_>, _) = (all.collect(), kernel.len() / channels);
-    let height =
-        rows.div_ceil(rows.div_ceil((SUMS / channels).max(2 * PIXELS))).next_multiple_of(12);
+    let height = rows
+        .div_ceil(rows.div_ceil((SUMS / channels).max(2 * PIXELS)))
+        .next_multiple_of(12);
     // With few tasks for the kernel's rows, the pixels are divided too.
-    let (size, shares) =
-        (kernel.len(), all.chunks(all.len().div_ceil((TASKS / rows.div_ceil(height)).max(1))));
+    let size = kernel.len();
+    let shares = all.chunks(all.len().div_ceil((TASKS / rows.div_ceil(height)).max(1)));
     let add = |sums: &mut [f32]| {
-        let tasks = shares.clone().zip(sums.chunks_mut(size)).flat_map(|(share, sums)| {
-            parts(rows, height)
-                .zip(sums.chunks_mut(height * channels))
-                .map(move |band| (share, band))
-        });
+        let tasks = shares
+            .clone()
+            .zip(sums.chunks_mut(size))
+            .flat_map(|(share, sums)| {
+                parts(rows, height)
+                    .zip(sums.chunks_mut(height * channels))
+                    .map(move |band| (share, band))
+            });
         machine.each_with(
             tasks,
             <(Slab, Vec<usize>, Vec<Block>)>::default,
@@ -245,7 +328,8 @@ pub fn kernel_gradient(
                         std::array::from_fn(|axis| axes[axis].within(&part[axis])),
                     );
                     spread(&slab.taps, inputs, starts);
-                    let (adds, starts) = (index > 0, &starts[rows.clone()]);
+                    let adds = index > 0;
+                    let starts = &starts[rows.clone()];
                     let left = |group: usize| Gathered {
                         values: &slab.values()[group * inputs..],
                         starts,
@@ -253,7 +337,12 @@ pub fn kernel_gradient(
                         run: 1,
                     };
                     if conv.is_depthwise() {
-                        machine.isa.run(Channels { left: left(0), right: output, result, adds });
+                        machine.isa.run(Channels {
+                            left: left(0),
+                            right: output,
+                            result,
+                            adds,
+                        });
                         continue;
                     }
                     panel.resize(pixels(part) * width, Block::default());

@@ -66,22 +66,39 @@ impl Kernel for Convolution {
     const NAME: &str = "traxel_conv";
 
     fn run(&self, machine: Machine, args: &[&[u8]], results: &mut [&mut [u8]]) {
-        let (first, second, result) = (floats(args[0]), floats(args[1]), floats_mut(results[0]));
+        let first = floats(args[0]);
+        let second = floats(args[1]);
+        let result = floats_mut(results[0]);
         if self.transposed == 0 {
             return self.compute(machine, first, second, result);
         }
-        // It is the gradient of a strided convolution whose kernel is reversed, and so skips the zeros.
+        // It is the gradient of a strided convolution whose kernel is reversed, and so skips the
+        // zeros.
         let axes = self.axes.map(|axis| {
             let low = ((axis.window - 1) * axis.dilation) as isize - axis.low;
-            Axis { input: axis.output, output: axis.input, low, ..axis }
+            Axis {
+                input: axis.output,
+                output: axis.input,
+                low,
+                ..axis
+            }
         });
-        let mut plain = Convolution { axes, inputs: self.outputs, outputs: self.inputs, ..*self };
+        let mut plain = Convolution {
+            axes,
+            inputs: self.outputs,
+            outputs: self.inputs,
+            ..*self
+        };
         let mut kernel = Scratch::new(self.taps() * self.inputs * self.groups * self.outputs);
         if self.role == Role::Kernel {
             plain.compute(machine, second, first, &mut kernel);
             return plain.reverse(&kernel, result);
         }
-        plain.role = if self.role == Role::Input { Role::Output } else { Role::Input };
+        plain.role = if self.role == Role::Input {
+            Role::Output
+        } else {
+            Role::Input
+        };
         self.reverse(second, &mut kernel);
         plain.compute(machine, first, &kernel, result);
     }
@@ -94,12 +111,19 @@ impl Convolution {
 
     /// The kernel with its taps backwards, and each group's inputs and outputs exchanged.
     fn reverse(&self, kernel: &[f32], reversed: &mut [f32]) {
-        let Convolution { groups, inputs, outputs, .. } = *self;
+        let Convolution {
+            groups,
+            inputs,
+            outputs,
+            ..
+        } = *self;
         let size = inputs * groups * outputs;
         for (from, to) in kernel.chunks(size).zip(reversed.chunks_mut(size).rev()) {
             for (index, row) in to.chunks_mut(inputs).enumerate() {
                 let column = from[index % groups * outputs + index / groups..].iter();
-                row.iter_mut().zip(column.step_by(groups * outputs)).for_each(|(y, x)| *y = *x);
+                row.iter_mut()
+                    .zip(column.step_by(groups * outputs))
+                    .for_each(|(y, x)| *y = *x);
             }
         }
     }
@@ -107,9 +131,20 @@ impl Convolution {
     /// By the fastest method that suits it.
     fn compute(&self, machine: Machine, first: &[f32], second: &[f32], result: &mut [f32]) {
         let Convolution {
-            role, batch, axes: [depth, rows, columns], groups, inputs, outputs, ..
+            role,
+            batch,
+            axes: [depth, rows, columns],
+            groups,
+            inputs,
+            outputs,
+            ..
         } = *self;
-        let conv = Conv { batch, axes: [rows, columns], inputs, outputs };
+        let conv = Conv {
+            batch,
+            axes: [rows, columns],
+            inputs,
+            outputs,
+        };
         let is_flat = [depth.input, depth.output, depth.window] == [1; 3] && depth.low == 0;
         let is_usual = is_flat && groups == 1 && outputs >= MIN_CHANNELS;
         let tiles = batch * rows.input.div_ceil(4) * columns.input.div_ceil(4);

@@ -1,5 +1,5 @@
-//! A small copy of the pixels that some windows cover, with their padding. In it, the pixel under any
-//! tap of any window is at the sum of two numbers, so that a convolution is a matrix product.
+//! A small copy of the pixels that some windows cover, with their padding. In it, the pixel under
+//! any tap of any window is at the sum of two numbers, so that a convolution is a matrix product.
 
 use std::ops::Range;
 
@@ -17,7 +17,9 @@ pub fn pixels(part: &Part) -> usize {
 /// Cuts an array of these sizes into parts of about `wanted` pixels, in order.
 pub fn cut(sizes: [usize; 4], wanted: usize) -> Vec<Part> {
     let inner = |axis: usize| sizes[axis + 1..].iter().product::<usize>();
-    let axis = (0..3).find(|&axis| inner(axis) <= wanted * 3 / 2).unwrap_or(3);
+    let axis = (0..3)
+        .find(|&axis| inner(axis) <= wanted * 3 / 2)
+        .unwrap_or(3);
     let length = sizes[axis].div_ceil((sizes[axis] / wanted.div_ceil(inner(axis))).max(1));
     let outers = 0..sizes[..axis].iter().product();
     let all =
@@ -40,7 +42,10 @@ pub fn lattice(axes: [(usize, usize); 4], sums: &mut Vec<usize>) {
     let along =
         |(count, step): (usize, usize), from: usize| (0..count).map(move |i| from + i * step);
     sums.clear();
-    for line in along(images, 0).flat_map(|at| along(planes, at)).flat_map(|at| along(lines, at)) {
+    for line in along(images, 0)
+        .flat_map(|at| along(planes, at))
+        .flat_map(|at| along(lines, at))
+    {
         sums.extend(along((count, step), line));
     }
 }
@@ -60,17 +65,33 @@ impl Slab {
 
     /// Copies from `source` what the windows of `axes` cover.
     pub fn fill(&mut self, source: &[f32], channels: usize, axes: [Axis; 4]) {
-        let (mut windows, mut taps, mut size) = ([(0, 0); 4], [(0, 0); 4], channels);
+        let mut windows = [(0, 0); 4];
+        let mut taps = [(0, 0); 4];
+        let mut size = channels;
         let mut under: [Vec<Option<usize>>; 4] = Default::default();
         for (index, axis) in axes.iter().enumerate().rev() {
-            let &Axis { input, output, window, stride, dilation, low } = axis;
+            let &Axis {
+                input,
+                output,
+                window,
+                stride,
+                dilation,
+                low,
+            } = axis;
             let span = (output - 1) * stride + (window - 1) * dilation + 1;
             // With gaps between the taps, each window has pixels of its own.
             let is_dense = span <= output * window;
-            let (count, steps) =
-                if is_dense { (span, [stride, dilation]) } else { (output * window, [window, 1]) };
+            let (count, steps) = if is_dense {
+                (span, [stride, dilation])
+            } else {
+                (output * window, [window, 1])
+            };
             let place = |at: usize| {
-                if is_dense { at } else { at / window * stride + at % window * dilation }
+                if is_dense {
+                    at
+                } else {
+                    at / window * stride + at % window * dilation
+                }
             };
             under[index] = (0..count)
                 .map(|at| Some(place(at).wrapping_sub(low as usize)).filter(|&at| at < input))
@@ -81,8 +102,11 @@ impl Slab {
         lattice(windows, &mut self.windows);
         lattice(taps, &mut self.taps);
 
-        let memory =
-            self.memory.take().filter(|it| it.len() >= size).unwrap_or_else(|| Scratch::new(size));
+        let memory = self
+            .memory
+            .take()
+            .filter(|it| it.len() >= size)
+            .unwrap_or_else(|| Scratch::new(size));
         let [images, planes, lines, columns] = &under;
         let runs: Vec<_> = columns
             .chunk_by(|x, y| x.map(|x| x + 1) == *y)
@@ -92,11 +116,14 @@ impl Slab {
         let join = |outer: Option<usize>, inner: &Option<usize>, axis: usize| {
             Some(outer? * axes[axis].input + (*inner)?)
         };
-        let planes =
-            images.iter().flat_map(|&image| planes.iter().map(move |plane| join(image, plane, 1)));
+        let planes = images
+            .iter()
+            .flat_map(|&image| planes.iter().map(move |plane| join(image, plane, 1)));
         for line in planes.flat_map(|plane| lines.iter().map(move |line| join(plane, line, 2))) {
             for (first, length) in &runs {
-                let run = rest.split_off_mut(..*length).expect("the slab has its size");
+                let run = rest
+                    .split_off_mut(..*length)
+                    .expect("the slab has its size");
                 match join(line, first, 3) {
                     Some(pixel) => run.copy_from_slice(&source[pixel * channels..][..*length]),
                     None => run.fill(0.0),

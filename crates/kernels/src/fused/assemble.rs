@@ -43,11 +43,22 @@ pub struct Assembler {
 impl Assembler {
     /// For matrices of this shape, whose columns are totalled over each `group` of rows.
     pub fn new(shape: [usize; 2], group: usize) -> Assembler {
-        Assembler { shape, group, entries: Vec::new(), sources: Vec::new(), results: [0; 2] }
+        Assembler {
+            shape,
+            group,
+            entries: Vec::new(),
+            sources: Vec::new(),
+            results: [0; 2],
+        }
     }
 
     fn push(&mut self, stage: usize, code: Code, operands: &[Value], number: usize) -> Value {
-        self.entries.push(Entry { stage, code, operands: operands.into(), number });
+        self.entries.push(Entry {
+            stage,
+            code,
+            operands: operands.into(),
+            number,
+        });
         Value(self.entries.len() - 1)
     }
 
@@ -62,7 +73,8 @@ impl Assembler {
         self.push(stage, Code::Constant, &[], bits as usize)
     }
 
-    /// Any other step. A `Store` makes the next result by rows, and a total of columns the next of those.
+    /// Any other step. A `Store` makes the next result by rows, and a total of columns the next of
+    /// those.
     pub fn apply(&mut self, stage: usize, code: Code, operands: &[Value]) -> Value {
         let counter = usize::from(code != Code::Store);
         let number = self.results[counter];
@@ -72,10 +84,16 @@ impl Assembler {
 
     /// The kernel, and its first two operands.
     pub fn finish(self) -> (Fused, [Vec<u64>; 2]) {
-        let Assembler { shape: [rows, width], group, ref entries, .. } = self;
+        let Assembler {
+            shape: [rows, width],
+            group,
+            ref entries,
+            ..
+        } = self;
         let blocks = width.div_ceil(LANES);
         let band = (BAND / blocks).clamp(1, group);
-        let (mut last_uses, mut is_kept) = (vec![0; entries.len()], vec![false; entries.len()]);
+        let mut last_uses = vec![0; entries.len()];
+        let mut is_kept = vec![false; entries.len()];
         for (index, entry) in entries.iter().enumerate() {
             for &Value(operand) in &entry.operands {
                 last_uses[operand] = index;
@@ -83,7 +101,9 @@ impl Assembler {
             }
         }
 
-        let (mut places, mut free, mut memory) = (vec![0; entries.len()], Vec::new(), 0usize);
+        let mut places = vec![0; entries.len()];
+        let mut free = Vec::new();
+        let mut memory = 0usize;
         // The odd block keeps tiles from lying a multiple of 4 KiB apart, which stalls their loads.
         let mut fresh = |blocks: usize| {
             let room = (blocks + GROUP - 1) | 1;
@@ -92,9 +112,26 @@ impl Assembler {
         };
         let mut steps = Vec::new();
         for stage in 0..=entries.iter().map(|entry| entry.stage).max().unwrap_or(0) {
-            let own: Vec<_> = entries.iter().enumerate().filter(|it| it.1.stage == stage).collect();
-            steps.push(Step { code: Code::Stage, to: own.len(), from: [0; 3] });
-            for (index, &Entry { code, ref operands, number, .. }) in own {
+            let own: Vec<_> = entries
+                .iter()
+                .enumerate()
+                .filter(|it| it.1.stage == stage)
+                .collect();
+            steps.push(Step {
+                code: Code::Stage,
+                to: own.len(),
+                from: [0; 3],
+            });
+            for (
+                index,
+                &Entry {
+                    code,
+                    ref operands,
+                    number,
+                    ..
+                },
+            ) in own
+            {
                 let mut from = [number; 3];
                 for (from, &Value(operand)) in from.iter_mut().zip(operands) {
                     *from = places[operand];
@@ -113,27 +150,63 @@ impl Assembler {
                     _ if repeats && TILE / blocks <= 1 => fresh(1) | UNIFORM,
                     _ => free.pop().unwrap_or_else(|| fresh(TILE)),
                 };
-                steps.push(Step { code, to: places[index], from });
+                steps.push(Step {
+                    code,
+                    to: places[index],
+                    from,
+                });
             }
         }
 
         let totals = self.results[1];
-        let least = if totals > 0 { (rows / MOST_TOTALS).max(LANES) } else { 1 };
+        let least = if totals > 0 {
+            (rows / MOST_TOTALS).max(LANES)
+        } else {
+            1
+        };
         // A task's first band is not asked for ahead, so it has many where there are enough.
         let ample = (rows / AMPLE_TASKS).min(BANDS * band);
-        let task = task_rows(width).max(least).max(ample).next_multiple_of(band);
+        let task = task_rows(width)
+            .max(least)
+            .max(ample)
+            .next_multiple_of(band);
         let on_matrices = entries.iter().filter(|it| it.stage % 2 == 1).count();
         let turns = (on_matrices * (band * blocks).div_ceil(TILE)).max(1);
-        let share = if width <= MOST_AHEAD { (band * blocks).div_ceil(turns) * LANES } else { 0 };
-        let tile = [(TILE / blocks).max(1), blocks.div_ceil(blocks.div_ceil(TILE)) * LANES];
-        let fused =
-            Fused { rows, width, group, totals, band, task, tile, share, memory: memory + TILE };
-        (fused, [bytemuck::cast_slice(&steps).into(), bytemuck::cast_slice(&self.sources).into()])
+        let share = if width <= MOST_AHEAD {
+            (band * blocks).div_ceil(turns) * LANES
+        } else {
+            0
+        };
+        let tile = [
+            (TILE / blocks).max(1),
+            blocks.div_ceil(blocks.div_ceil(TILE)) * LANES,
+        ];
+        let fused = Fused {
+            rows,
+            width,
+            group,
+            totals,
+            band,
+            task,
+            tile,
+            share,
+            memory: memory + TILE,
+        };
+        (
+            fused,
+            [
+                bytemuck::cast_slice(&steps).into(),
+                bytemuck::cast_slice(&self.sources).into(),
+            ],
+        )
     }
 }
 
 fn writes_result(code: Code) -> bool {
-    matches!(code, Code::Store | Code::ColumnSum | Code::ColumnMax | Code::ColumnMin)
+    matches!(
+        code,
+        Code::Store | Code::ColumnSum | Code::ColumnMax | Code::ColumnMin
+    )
 }
 
 fn is_along_rows(code: Code) -> bool {

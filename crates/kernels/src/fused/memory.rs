@@ -16,7 +16,8 @@ impl Worker<'_> {
         let width = self.fused.width;
         let ask = |bytes: &[u8], size: usize, first: usize| {
             let all = (elements.start - first) * size..(elements.end - first) * size;
-            all.step_by(size_of::<Block>()).for_each(|at| fetch(bytes, at));
+            all.step_by(size_of::<Block>())
+                .for_each(|at| fetch(bytes, at));
         };
         for &(bytes, size) in self.matrices {
             ask(bytes, size, 0);
@@ -31,7 +32,8 @@ impl Worker<'_> {
     #[inline(always)]
     pub fn load<M: Math>(&self, math: M, step: &Step, tile: &Tile) {
         let index = step.from[0];
-        let (source, bytes) = (&self.sources[index], self.operands[index]);
+        let source = &self.sources[index];
+        let bytes = self.operands[index];
         match source.element {
             Element::Word => self.read::<M, f32>(math, cast_slice(bytes), source, step.to, tile),
             Element::Bf16 => self.read::<M, Bf16>(math, cast_slice(bytes), source, step.to, tile),
@@ -49,11 +51,15 @@ impl Worker<'_> {
         place: usize,
         tile: &Tile,
     ) {
-        let (to, width) = (self.register(place, tile), tile.columns.len());
+        let to = self.register(place, tile);
+        let width = tile.columns.len();
         let is_one_run = source.rows.stride() == Some(width)
             && (!tile.is_matrix || source.step == 1 && width.is_multiple_of(LANES));
-        let (runs, length) =
-            if is_one_run { (1, tile.rows.len() * width) } else { (tile.rows.len(), width) };
+        let (runs, length) = if is_one_run {
+            (1, tile.rows.len() * width)
+        } else {
+            (tile.rows.len(), width)
+        };
         for run in 0..runs {
             let start = source.rows.offset(tile.rows.start + run);
             if !is_one_run && !tile.is_matrix {
@@ -67,7 +73,10 @@ impl Worker<'_> {
                     to.set(run * tile.across + index, math.store(T::read(math, values)));
                 }
                 if !rest.is_empty() {
-                    to.set(run * tile.across + whole.len(), math.store(T::read(math, rest)));
+                    to.set(
+                        run * tile.across + whole.len(),
+                        math.store(T::read(math, rest)),
+                    );
                 }
             }
         }
@@ -85,12 +94,17 @@ impl Worker<'_> {
 
     #[inline(always)]
     fn write<T: bytemuck::Pod>(&mut self, step: &Step, tile: &Tile, narrow: impl Fn(f32) -> T) {
-        let (from, width) = (self.register(step.from[0], tile), tile.columns.len());
+        let from = self.register(step.from[0], tile);
+        let width = tile.columns.len();
         let start =
             (tile.rows.start - self.rows.start) * if tile.is_matrix { self.fused.width } else { 1 };
         let all = &mut bytemuck::cast_slice_mut::<_, T>(self.results[step.to])
             [start + tile.columns.start..][..tile.rows.len() * width];
-        let length = if tile.is_matrix && !width.is_multiple_of(LANES) { width } else { all.len() };
+        let length = if tile.is_matrix && !width.is_multiple_of(LANES) {
+            width
+        } else {
+            all.len()
+        };
         for (run, values) in all.chunks_mut(length).enumerate() {
             let (whole, rest) = values.as_chunks_mut::<LANES>();
             for (index, values) in whole.iter_mut().enumerate() {
@@ -99,7 +113,10 @@ impl Worker<'_> {
                     values[lane] = narrow(lanes[lane]);
                 }
             }
-            for (value, x) in rest.iter_mut().zip(from.get(run * tile.across + whole.len()).0) {
+            for (value, x) in rest
+                .iter_mut()
+                .zip(from.get(run * tile.across + whole.len()).0)
+            {
                 *value = narrow(x);
             }
         }

@@ -33,8 +33,8 @@ const GROUP: usize = 4;
 #[allow(missing_docs)]
 #[rustfmt::skip]
 pub enum Code {
-    /// Starts this many steps. Stages take turns, from one on values with an element for each row to
-    /// one on matrices.
+    /// Starts this many steps. Stages take turns, from one on values with an element for each row
+    /// to one on matrices.
     Stage,
     /// These lead from and to memory, and repeat each row's element along it.
     Load, Constant, Store, Spread,
@@ -97,19 +97,31 @@ impl Kernel for Fused {
 
     fn run(&self, machine: Machine, args: &[&[u8]], results: &mut [&mut [u8]]) {
         let (steps, sources) = (cast_slice::<_, Step>(args[0]), cast_slice(args[1]));
-        let &Fused { rows, width, group, task, .. } = self;
+        let &Fused {
+            rows,
+            width,
+            group,
+            task,
+            ..
+        } = self;
         let (by_rows, totals) = results.split_at_mut(results.len() - self.totals);
-        let (size, count) = ((self.totals * width).max(1), group.div_ceil(task));
+        let size = (self.totals * width).max(1);
+        let count = group.div_ceil(task);
         let mut partial = Scratch::<f64>::new(rows / group * count * size);
 
         let ranges = (0..rows / group * count).map(|index| {
-            let (first, start) = (index / count * group, index % count * task);
+            let first = index / count * group;
+            let start = index % count * task;
             first + start..first + group.min(start + task)
         });
-        let mut rest: Vec<_> = by_rows.iter_mut().map(|y| (y.len() / rows, &mut **y)).collect();
+        let mut rest: Vec<_> = by_rows
+            .iter_mut()
+            .map(|y| (y.len() / rows, &mut **y))
+            .collect();
         let tasks = ranges.zip(partial.chunks_mut(size)).map(|(rows, totals)| {
-            let parts =
-                rest.iter_mut().filter_map(|(bytes, y)| y.split_off_mut(..rows.len() * *bytes));
+            let parts = rest
+                .iter_mut()
+                .filter_map(|(bytes, y)| y.split_off_mut(..rows.len() * *bytes));
             (parts.collect::<Vec<_>>(), rows, totals)
         });
         let operands = &args[2..];
@@ -121,7 +133,10 @@ impl Kernel for Fused {
         matrices.dedup_by_key(|it| it.0.as_ptr());
         let start = || (Scratch::new(self.memory * LANES), vec![0.0; steps.len()]);
         machine.each_with(tasks, start, |(memory, sums), (results, rows, totals)| {
-            let memory = Cell::from_mut(&mut memory[..]).as_slice_of_cells().as_chunks().0;
+            let memory = Cell::from_mut(&mut memory[..])
+                .as_slice_of_cells()
+                .as_chunks()
+                .0;
             machine.isa.run(Worker {
                 fused: self,
                 steps,
@@ -154,8 +169,8 @@ impl Kernel for Fused {
     }
 }
 
-/// What one step covers: whole rows, or a part of one. In a stage on values with an element for each
-/// row, those elements lie side by side.
+/// What one step covers: whole rows, or a part of one. In a stage on values with an element for
+/// each row, those elements lie side by side.
 #[derive(Clone)]
 struct Tile {
     rows: Range<usize>,
@@ -173,21 +188,39 @@ impl Fused {
     /// The one that starts at this row of the band, and this column.
     #[inline(always)]
     fn tile(&self, band: &Range<usize>, is_matrix: bool, [row, column]: [usize; 2]) -> Tile {
-        let ([height, length], width) =
-            if is_matrix { (self.tile, self.width) } else { ([band.len(), 1], 1) };
+        let ([height, length], width) = if is_matrix {
+            (self.tile, self.width)
+        } else {
+            ([band.len(), 1], 1)
+        };
         let rows = band.start + row..band.end.min(band.start + row + height);
         let columns = column..width.min(column + length);
         let across = columns.len().div_ceil(LANES);
-        let count = if is_matrix { rows.len() * across } else { rows.len().div_ceil(LANES) };
+        let count = if is_matrix {
+            rows.len() * across
+        } else {
+            rows.len().div_ceil(LANES)
+        };
         let start = row * self.width.div_ceil(LANES) + column / LANES;
-        Tile { rows, columns, is_matrix, row, start, across, count }
+        Tile {
+            rows,
+            columns,
+            is_matrix,
+            row,
+            start,
+            across,
+            count,
+        }
     }
 
     #[inline(always)]
     fn after(&self, band: &Range<usize>, last: &Tile) -> Option<Tile> {
         let is_in_row = last.columns.end < self.width;
-        let place =
-            if is_in_row { [last.row, last.columns.end] } else { [last.row + last.rows.len(), 0] };
+        let place = if is_in_row {
+            [last.row, last.columns.end]
+        } else {
+            [last.row + last.rows.len(), 0]
+        };
         if last.is_matrix && place[0] < band.len() {
             Some(self.tile(band, true, place))
         } else {

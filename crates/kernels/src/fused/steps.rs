@@ -95,10 +95,15 @@ impl Work for Worker<'_> {
     fn run<M: Math>(mut self, math: M) {
         for band in parts(self.rows.len(), self.fused.band) {
             let band = self.rows.start + band.start..self.rows.start + band.end;
-            let (mut at, mut is_matrix) = (0, false);
+            let mut at = 0;
+            let mut is_matrix = false;
             // Each step asks for a share of the next band, so that memory is busy while they work.
             let Fused { width, share, .. } = *self.fused;
-            let end = if share == 0 { 0 } else { self.rows.end.min(band.end + band.len()) * width };
+            let end = if share == 0 {
+                0
+            } else {
+                self.rows.end.min(band.end + band.len()) * width
+            };
             let mut next = band.end * width;
             while let Some(stage) = self.steps.get(at) {
                 let steps = at + 1..at + 1 + stage.to;
@@ -125,8 +130,13 @@ impl<'a> Worker<'a> {
     #[inline(always)]
     pub fn register(&self, place: usize, tile: &Tile) -> Register<'a> {
         let start = (place >> 2) + if place & KEPT != 0 { tile.start } else { 0 };
-        let blocks = self.memory[start..].first_chunk().expect("the memory ends with a spare tile");
-        Register { blocks, mask: if place & UNIFORM != 0 { 0 } else { TILE - 1 } }
+        let blocks = self.memory[start..]
+            .first_chunk()
+            .expect("the memory ends with a spare tile");
+        Register {
+            blocks,
+            mask: if place & UNIFORM != 0 { 0 } else { TILE - 1 },
+        }
     }
 
     /// One row's element of a value that has no more.
@@ -140,7 +150,8 @@ impl<'a> Worker<'a> {
         let step = &self.steps[index];
         macro_rules! map {
             (|$($x:ident),*| $y:expr) => {{
-                let (to, mut places) = (self.register(step.to, tile), step.from.iter());
+                let to = self.register(step.to, tile);
+                let mut places = step.from.iter();
                 $(let $x = self.register(*places.next().expect("at most three"), tile);)*
                 for index in 0..tile.count.div_ceil(GROUP) {
                     $(let $x = $x.group(index);)*
@@ -163,7 +174,12 @@ impl<'a> Worker<'a> {
             Code::Constant => self.fill(step.to, tile, 0, f32::from_bits(step.from[0] as u32)),
             Code::Spread => {
                 for row in 0..tile.rows.len() {
-                    self.fill(step.to, tile, row, self.element(step.from[0], tile.row + row).get());
+                    self.fill(
+                        step.to,
+                        tile,
+                        row,
+                        self.element(step.from[0], tile.row + row).get(),
+                    );
                 }
             }
             Code::Neg => map!(|x| -x),
@@ -204,19 +220,23 @@ impl<'a> Worker<'a> {
             Code::ColumnSum => {
                 self.down_columns(step, tile, |x, y| x + y, |total, x| total + f64::from(x))
             }
-            Code::ColumnMax => {
-                self.down_columns(step, tile, larger, |total, x| larger(total as f32, x).into())
-            }
-            Code::ColumnMin => {
-                self.down_columns(step, tile, smaller, |total, x| smaller(total as f32, x).into())
-            }
+            Code::ColumnMax => self.down_columns(step, tile, larger, |total, x| {
+                larger(total as f32, x).into()
+            }),
+            Code::ColumnMin => self.down_columns(step, tile, smaller, |total, x| {
+                smaller(total as f32, x).into()
+            }),
         }
     }
 
     /// Sets one of a tile's rows to `value`.
     #[inline(always)]
     pub fn fill(&self, place: usize, tile: &Tile, row: usize, value: f32) {
-        let count = if place & UNIFORM != 0 { GROUP } else { tile.across };
+        let count = if place & UNIFORM != 0 {
+            GROUP
+        } else {
+            tile.across
+        };
         let to = self.register(place, tile);
         for index in 0..count {
             to.set(row * tile.across + index, Block([value; LANES]));
@@ -233,25 +253,33 @@ impl<'a> Worker<'a> {
         combine: impl Fn(f32, f32) -> f32 + Copy,
     ) {
         let step = &self.steps[index];
-        let (from, last) = (self.register(step.from[0], tile), tile.across - 1);
+        let from = self.register(step.from[0], tile);
+        let last = tile.across - 1;
         let used = (tile.columns.len() - last * LANES) as u32;
         for row in 0..tile.rows.len() {
             let first = row * tile.across;
             let mut lanes = from.get(first + last);
             for lane in 0..LANES {
-                lanes.0[lane] = if (lane as u32) < used { lanes.0[lane] } else { identity };
+                lanes.0[lane] = if (lane as u32) < used {
+                    lanes.0[lane]
+                } else {
+                    identity
+                };
             }
             for four in 0..last / 4 {
                 let at = if from.mask == 0 { 0 } else { first + 4 * four };
-                let [a, b, c, d] = from.blocks[at..].first_chunk().expect("they are in the tile");
-                let (low, high) =
-                    (merged(get(a), get(b), combine), merged(get(c), get(d), combine));
+                let [a, b, c, d] = from.blocks[at..]
+                    .first_chunk()
+                    .expect("they are in the tile");
+                let low = merged(get(a), get(b), combine);
+                let high = merged(get(c), get(d), combine);
                 lanes = merged(lanes, merged(low, high, combine), combine);
             }
             for at in last / 4 * 4..last {
                 lanes = merged(lanes, from.get(first + at), combine);
             }
-            let (total, element) = (lanes.fold(combine), self.element(step.to, tile.row + row));
+            let total = lanes.fold(combine);
+            let element = self.element(step.to, tile.row + row);
             let sum = &mut self.sums[index];
             *sum = if tile.columns.start == 0 { -0.0 } else { *sum } + f64::from(total);
             element.set(match step.code {
@@ -271,8 +299,8 @@ impl<'a> Worker<'a> {
         combine: impl Fn(f32, f32) -> f32 + Copy,
         gather: impl Fn(f64, f32) -> f64,
     ) {
-        let (from, is_first) =
-            (self.register(step.from[0], tile), tile.rows.start == self.rows.start);
+        let from = self.register(step.from[0], tile);
+        let is_first = tile.rows.start == self.rows.start;
         let totals = &mut self.totals[step.to * self.fused.width..][tile.columns.clone()];
         for (column, totals) in totals.chunks_mut(LANES).enumerate() {
             let mut lanes = from.get(column);
@@ -287,7 +315,11 @@ impl<'a> Worker<'a> {
                 }
                 _ => {
                     for (total, x) in totals.iter_mut().zip(lanes.0) {
-                        *total = if is_first { x.into() } else { gather(*total, x) };
+                        *total = if is_first {
+                            x.into()
+                        } else {
+                            gather(*total, x)
+                        };
                     }
                 }
             }

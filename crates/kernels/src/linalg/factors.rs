@@ -32,11 +32,23 @@ fn fail(results: &mut [&mut [u8]]) {
 pub(super) fn cholesky<T: Entry>(it: &Linalg, par: Par, args: &[&[u8]], results: &mut [&mut [u8]]) {
     let size = it.shape[0];
     results[0].copy_from_slice(args[0]);
-    let failed = with_room(cholesky_in_place_scratch::<T>(size, par, default()), |room| {
-        cholesky_in_place(matrix_mut::<T>(results[0], size), default(), par, room, default())
+    let failed = with_room(
+        cholesky_in_place_scratch::<T>(size, par, default()),
+        |room| {
+            cholesky_in_place(
+                matrix_mut::<T>(results[0], size),
+                default(),
+                par,
+                room,
+                default(),
+            )
             .is_err()
-    });
-    for (index, row) in cast_slice_mut::<_, T>(results[0]).chunks_mut(size).enumerate() {
+        },
+    );
+    for (index, row) in cast_slice_mut::<_, T>(results[0])
+        .chunks_mut(size)
+        .enumerate()
+    {
         if failed {
             row.fill(nan());
         }
@@ -45,12 +57,30 @@ pub(super) fn cholesky<T: Entry>(it: &Linalg, par: Par, args: &[&[u8]], results:
 }
 
 pub(super) fn lu<T: Entry>(it: &Linalg, par: Par, args: &[&[u8]], results: &mut [&mut [u8]]) {
-    let ([rows, columns], a) = (it.shape, matrix::<T>(args[0], it.shape[1]));
-    let (mut factors, mut order, mut inverse) = (a.to_owned(), vec![0; rows], vec![0; rows]);
-    with_room(lu_in_place_scratch::<usize, T>(rows, columns, par, default()), |room| {
-        lu_in_place::<usize, T>(factors.as_mut(), &mut order, &mut inverse, par, room, default());
-    });
-    if factors.diagonal().column_vector().iter().any(|pivot| *pivot == zero()) {
+    let [rows, columns] = it.shape;
+    let a = matrix::<T>(args[0], it.shape[1]);
+    let mut factors = a.to_owned();
+    let mut order = vec![0; rows];
+    let mut inverse = vec![0; rows];
+    with_room(
+        lu_in_place_scratch::<usize, T>(rows, columns, par, default()),
+        |room| {
+            lu_in_place::<usize, T>(
+                factors.as_mut(),
+                &mut order,
+                &mut inverse,
+                par,
+                room,
+                default(),
+            );
+        },
+    );
+    if factors
+        .diagonal()
+        .column_vector()
+        .iter()
+        .any(|pivot| *pivot == zero())
+    {
         (factors, order) = singular_lu(a);
     }
     matrix_mut::<T>(results[0], columns).copy_from(&factors);
@@ -62,15 +92,24 @@ pub(super) fn lu<T: Entry>(it: &Linalg, par: Par, args: &[&[u8]], results: &mut 
 fn singular_lu<T: Entry>(a: MatRef<T>) -> (Mat<T>, Vec<usize>) {
     let (mut a, mut order) = (a.to_owned(), Vec::from_iter(0..a.nrows()));
     for at in 0..a.nrows().min(a.ncols()) {
-        let larger =
-            |best, row| if abs1(&a[(row, at)]) > abs1(&a[(best, at)]) { row } else { best };
+        let larger = |best, row| {
+            if abs1(&a[(row, at)]) > abs1(&a[(best, at)]) {
+                row
+            } else {
+                best
+            }
+        };
         let best = (at..a.nrows()).fold(at, larger);
         order.swap(at, best);
         faer::perm::swap_rows_idx(a.as_mut(), at, best);
         if a[(at, at)] != zero() {
             let (done, above, mut left, rest) = a.split_at_mut(at + 1, at + 1);
-            left.rb_mut().col_mut(at).iter_mut().for_each(|x| *x *= recip(&done[(at, at)]));
-            let (column, row) = (left.rb().col(at).as_mat(), above.rb().row(at).as_mat());
+            left.rb_mut()
+                .col_mut(at)
+                .iter_mut()
+                .for_each(|x| *x *= recip(&done[(at, at)]));
+            let column = left.rb().col(at).as_mat();
+            let row = above.rb().row(at).as_mat();
             faer::linalg::matmul::matmul(
                 rest,
                 faer::Accum::Add,
@@ -86,30 +125,48 @@ fn singular_lu<T: Entry>(a: MatRef<T>) -> (Mat<T>, Vec<usize>) {
 
 pub(super) fn qr<T: Entry>(it: &Linalg, par: Par, args: &[&[u8]], results: &mut [&mut [u8]]) {
     let [rows, columns] = it.shape;
-    let (mut a, block) =
-        (matrix::<T>(args[0], columns).to_owned(), recommended_block_size::<T>(rows, columns));
+    let mut a = matrix::<T>(args[0], columns).to_owned();
+    let block = recommended_block_size::<T>(rows, columns);
     if !a.is_all_finite() {
         return fail(results);
     }
-    let (mut weights, mut q) = (Mat::zeros(block, columns), Mat::identity(rows, columns));
+    let mut weights = Mat::zeros(block, columns);
+    let mut q = Mat::identity(rows, columns);
     let room = qr_in_place_scratch::<T>(rows, columns, block, par, default());
-    with_room(room.or(reflect_scratch::<T>(rows, block, columns)), |room| {
-        qr_in_place(a.as_mut(), weights.as_mut(), par, room, default());
-        reflect(a.as_ref(), weights.as_ref(), Conj::No, q.as_mut(), par, room);
-    });
+    with_room(
+        room.or(reflect_scratch::<T>(rows, block, columns)),
+        |room| {
+            qr_in_place(a.as_mut(), weights.as_mut(), par, room, default());
+            reflect(
+                a.as_ref(),
+                weights.as_ref(),
+                Conj::No,
+                q.as_mut(),
+                par,
+                room,
+            );
+        },
+    );
     matrix_mut::<T>(results[0], columns).copy_from(&q);
     results[1].fill(0);
     matrix_mut::<T>(results[1], columns).copy_from_triangular_upper(a.subrows(0, columns));
 }
 
-/// The matrix over its largest element, so that no square overflows, and that element. `None` unless it is finite.
+/// The matrix over its largest element, so that no square overflows, and that element. `None`
+/// unless it is finite.
 fn scaled<T: Entry>(bytes: &[u8], columns: usize) -> Option<(Mat<T>, T::Real)> {
     let all: &[T] = bytemuck::cast_slice(bytes);
-    let largest = all.iter().try_fold(from_f64(f64::MIN_POSITIVE), |most, x| {
-        is_finite(x).then(|| max(&most, &abs1(x)))
-    })?;
-    let (a, inverse) = (matrix::<T>(bytes, columns), recip(&largest));
-    Some((Mat::from_fn(a.nrows(), columns, |i, j| mul_real(&a[(i, j)], &inverse)), largest))
+    let largest = all
+        .iter()
+        .try_fold(from_f64(f64::MIN_POSITIVE), |most, x| {
+            is_finite(x).then(|| max(&most, &abs1(x)))
+        })?;
+    let a = matrix::<T>(bytes, columns);
+    let inverse = recip(&largest);
+    Some((
+        Mat::from_fn(a.nrows(), columns, |i, j| mul_real(&a[(i, j)], &inverse)),
+        largest,
+    ))
 }
 
 /// Writes the values, at their true scale, and whichever vectors are wanted.
@@ -127,29 +184,55 @@ fn finish<T: Entry>(
 }
 
 pub(super) fn eigh<T: Entry>(it: &Linalg, par: Par, args: &[&[u8]], results: &mut [&mut [u8]]) {
-    let (size, is_whole) = (it.shape[0], results.len() > 1);
-    let Some((a, scale)) = scaled::<T>(args[0], size) else { return fail(results) };
-    let (mut values, mut vectors) =
-        (vec![zero::<T>(); size], is_whole.then(|| Mat::zeros(size, size)));
-    let wanted = if is_whole { ComputeEigenvectors::Yes } else { ComputeEigenvectors::No };
-    let outcome = with_room(self_adjoint_evd_scratch::<T>(size, wanted, par, default()), |room| {
-        let (values, vectors) =
-            (DiagMut::from_slice_mut(&mut values), vectors.as_mut().map(Mat::as_mut));
-        self_adjoint_evd(a.as_ref(), values, vectors, par, room, default())
-    });
-    if outcome.is_ok() { finish(&values, scale, &[vectors], results) } else { fail(results) }
+    let size = it.shape[0];
+    let is_whole = results.len() > 1;
+    let Some((a, scale)) = scaled::<T>(args[0], size) else {
+        return fail(results);
+    };
+    let mut values = vec![zero::<T>(); size];
+    let mut vectors = is_whole.then(|| Mat::zeros(size, size));
+    let wanted = if is_whole {
+        ComputeEigenvectors::Yes
+    } else {
+        ComputeEigenvectors::No
+    };
+    let outcome = with_room(
+        self_adjoint_evd_scratch::<T>(size, wanted, par, default()),
+        |room| {
+            let values = DiagMut::from_slice_mut(&mut values);
+            let vectors = vectors.as_mut().map(Mat::as_mut);
+            self_adjoint_evd(a.as_ref(), values, vectors, par, room, default())
+        },
+    );
+    if outcome.is_ok() {
+        finish(&values, scale, &[vectors], results)
+    } else {
+        fail(results)
+    }
 }
 
 pub(super) fn svd<T: Entry>(it: &Linalg, par: Par, args: &[&[u8]], results: &mut [&mut [u8]]) {
-    let ([rows, columns], is_whole) = (it.shape, results.len() > 1);
-    let Some((a, scale)) = scaled::<T>(args[0], columns) else { return fail(results) };
+    let [rows, columns] = it.shape;
+    let is_whole = results.len() > 1;
+    let Some((a, scale)) = scaled::<T>(args[0], columns) else {
+        return fail(results);
+    };
     let mut values = vec![zero::<T>(); columns];
     let mut vectors = [rows, columns].map(|size| is_whole.then(|| Mat::zeros(size, columns)));
-    let wanted = if is_whole { ComputeSvdVectors::Thin } else { ComputeSvdVectors::No };
-    // `faer`'s divide and conquer gives wrong factors for many matrices of low rank or repeated values.
-    let params = SvdParams { recursion_threshold: 1 << 30, ..Auto::<T>::auto() };
-    let outcome =
-        with_room(svd_scratch::<T>(rows, columns, wanted, wanted, par, params.into()), |room| {
+    let wanted = if is_whole {
+        ComputeSvdVectors::Thin
+    } else {
+        ComputeSvdVectors::No
+    };
+    // `faer`'s divide and conquer gives wrong factors for many matrices of low rank or repeated
+    // values.
+    let params = SvdParams {
+        recursion_threshold: 1 << 30,
+        ..Auto::<T>::auto()
+    };
+    let outcome = with_room(
+        svd_scratch::<T>(rows, columns, wanted, wanted, par, params.into()),
+        |room| {
             let [u, v] = vectors.each_mut().map(|it| it.as_mut().map(Mat::as_mut));
             decompose(
                 a.as_ref(),
@@ -160,6 +243,11 @@ pub(super) fn svd<T: Entry>(it: &Linalg, par: Par, args: &[&[u8]], results: &mut
                 room,
                 params.into(),
             )
-        });
-    if outcome.is_ok() { finish(&values, scale, &vectors, results) } else { fail(results) }
+        },
+    );
+    if outcome.is_ok() {
+        finish(&values, scale, &vectors, results)
+    } else {
+        fail(results)
+    }
 }

@@ -26,8 +26,8 @@ crate::settings! {
 }
 
 crate::settings! {
-    /// What the IR's routine of the same name gives. The last three take no `f32`, in which `faer`'s QR
-    /// drops too much of a column that is nearly dependent.
+    /// What the IR's routine of the same name gives. The last three take no `f32`, in which
+    /// `faer`'s QR drops too much of a column that is nearly dependent.
     pub enum Job {
         Cholesky,
         Solve,
@@ -52,7 +52,8 @@ crate::settings! {
 }
 
 crate::settings! {
-    /// `(left, right) -> [batch, rows, columns]`, all of this type. The factors' formats mean nothing.
+    /// `(left, right) -> [batch, rows, columns]`, all of this type. The factors' formats mean
+    /// nothing.
     pub struct DoubleProduct {
         pub left: Factor,
         pub right: Factor,
@@ -95,12 +96,24 @@ impl Kernel for Linalg {
         };
         let [rows, columns] = self.shape;
         let count = args[args.len() - 1].len() / (rows * columns * (4 << self.number as usize));
-        let depth = if self.job == Solve { self.shape[self.flags[3]] } else { rows.min(columns) };
+        let depth = if self.job == Solve {
+            self.shape[self.flags[3]]
+        } else {
+            rows.min(columns)
+        };
         let scales = self.number == C128 || matches!(self.job, Qr | Eigh | Svd);
-        each(machine, [count, rows * columns * depth], scales, results, &|item, par, results| {
-            let own = args.iter().map(|all| &all[all.len() / count * item..][..all.len() / count]);
-            routine(self, par, &Vec::from_iter(own), results);
-        });
+        each(
+            machine,
+            [count, rows * columns * depth],
+            scales,
+            results,
+            &|item, par, results| {
+                let own = args
+                    .iter()
+                    .map(|all| &all[all.len() / count * item..][..all.len() / count]);
+                routine(self, par, &Vec::from_iter(own), results);
+            },
+        );
     }
 }
 
@@ -108,19 +121,33 @@ impl Kernel for DoubleProduct {
     const NAME: &str = "traxel_double_product";
 
     fn run(&self, machine: Machine, args: &[&[u8]], results: &mut [&mut [u8]]) {
-        let product = if self.number == Number::C128 { Self::one::<c64> } else { Self::one::<f64> };
+        let product = if self.number == Number::C128 {
+            Self::one::<c64>
+        } else {
+            Self::one::<f64>
+        };
         let work = self.left.shape[0] * self.right.shape[0] * self.right.shape[1];
-        each(machine, [self.left.batch.count(), work], false, results, &|item, par, results| {
-            product(self, item, par, args, results[0]);
-        });
+        each(
+            machine,
+            [self.left.batch.count(), work],
+            false,
+            results,
+            &|item, par, results| {
+                product(self, item, par, args, results[0]);
+            },
+        );
     }
 }
 
 impl DoubleProduct {
     fn one<T: Entry>(&self, item: usize, par: Par, args: &[&[u8]], result: &mut [u8]) {
         let [left, right] = [0, 1].map(|side| {
-            let Factor { batch, shape: [rows, columns], strides, .. } =
-                [self.left, self.right][side];
+            let Factor {
+                batch,
+                shape: [rows, columns],
+                strides,
+                ..
+            } = [self.left, self.right][side];
             let all: &[T] = &cast_slice(args[side])[batch.offset(item)..];
             match strides {
                 [stride, 1] => MatRef::from_row_major_slice_with_stride(all, rows, columns, stride),
@@ -136,8 +163,9 @@ impl DoubleProduct {
 
 type Item<'a> = &'a (dyn Fn(usize, Par, &mut [&mut [u8]]) + Sync);
 
-/// Runs `item` on each one's share of the results, given how many there are and the work of one. Subnormal floats
-/// are slow, so they are kept only if it `scales` by tiny numbers, as `faer` does in a norm or a complex quotient.
+/// Runs `item` on each one's share of the results, given how many there are and the work of one.
+/// Subnormal floats are slow, so they are kept only if it `scales` by tiny numbers, as `faer` does
+/// in a norm or a complex quotient.
 fn each(
     machine: Machine,
     [count, work]: [usize; 2],
@@ -149,31 +177,58 @@ fn each(
         let size = all.len() / count;
         all.chunks_mut(size)
     }));
-    let mut items =
-        (0..count).map(|index| (index, Vec::from_iter(shares.iter_mut().flat_map(|it| it.next()))));
+    let mut items = (0..count).map(|index| {
+        (
+            index,
+            Vec::from_iter(shares.iter_mut().flat_map(|it| it.next())),
+        )
+    });
     let suitably = |work: &mut dyn FnMut()| {
-        if scales { machine.threads.with_subnormals(work) } else { work() }
+        if scales {
+            machine.threads.with_subnormals(work)
+        } else {
+            work()
+        }
     };
     let threads = machine.threads.count();
     if work >= SHARED_WORK && count < threads {
-        // The user's own pool may be waiting for this program, and so may a task that the caller would steal.
+        // The user's own pool may be waiting for this program, and so may a task that the caller
+        // would steal.
         static POOLS: [OnceLock<rayon::ThreadPool>; 2] = [const { OnceLock::new() }; 2];
-        let build =
-            || rayon::ThreadPoolBuilder::new().num_threads(threads).build().expect("threads");
-        let mut all =
-            || items.by_ref().for_each(|(index, mut own)| item(index, Par::rayon(0), &mut own));
-        let mut in_pool = || POOLS[usize::from(scales)].get_or_init(build).install(&mut all);
+        let build = || {
+            rayon::ThreadPoolBuilder::new()
+                .num_threads(threads)
+                .build()
+                .expect("threads")
+        };
+        let mut all = || {
+            items
+                .by_ref()
+                .for_each(|(index, mut own)| item(index, Par::rayon(0), &mut own))
+        };
+        let mut in_pool = || {
+            POOLS[usize::from(scales)]
+                .get_or_init(build)
+                .install(&mut all)
+        };
         return suitably(&mut || std::thread::scope(|scope| drop(scope.spawn(&mut in_pool))));
     }
     let size = TASK_WORK.div_ceil(work);
     let tasks = (0..count.div_ceil(size)).map(|_| Vec::from_iter(items.by_ref().take(size)));
     machine.each(tasks, |mut task| {
-        suitably(&mut || task.iter_mut().for_each(|(index, own)| item(*index, Par::Seq, own)))
+        suitably(&mut || {
+            task.iter_mut()
+                .for_each(|(index, own)| item(*index, Par::Seq, own))
+        })
     });
 }
 
 fn matrix<T: Entry>(bytes: &[u8], columns: usize) -> MatRef<'_, T> {
-    MatRef::from_row_major_slice(cast_slice(bytes), bytes.len() / size_of::<T>() / columns, columns)
+    MatRef::from_row_major_slice(
+        cast_slice(bytes),
+        bytes.len() / size_of::<T>() / columns,
+        columns,
+    )
 }
 
 fn matrix_mut<T: Entry>(bytes: &mut [u8], columns: usize) -> MatMut<'_, T> {
@@ -188,7 +243,11 @@ fn solve<T: Entry>(settings: &Linalg, par: Par, args: &[&[u8]], results: &mut [&
     let x = matrix_mut::<T>(results[0], settings.shape[1]);
     // `x a = b` is `aᵀ xᵀ = bᵀ`.
     let x = if right { x.transpose_mut() } else { x };
-    let (a, lower) = if transposed != right { (a.transpose(), !lower) } else { (a, lower) };
+    let (a, lower) = if transposed != right {
+        (a.transpose(), !lower)
+    } else {
+        (a, lower)
+    };
     match (lower, unit) {
         (true, false) => triangular_solve::solve_lower_triangular_in_place(a, x, par),
         (true, true) => triangular_solve::solve_unit_lower_triangular_in_place(a, x, par),
@@ -200,8 +259,22 @@ fn solve<T: Entry>(settings: &Linalg, par: Par, args: &[&[u8]], results: &mut [&
 fn lower_product<T: Entry>(settings: &Linalg, par: Par, args: &[&[u8]], results: &mut [&mut [u8]]) {
     use triangular::BlockStructure::{TriangularLower as Lower, TriangularUpper as Upper};
     let [a, b] = [0, 1].map(|side| matrix::<T>(args[side], settings.shape[1]));
-    let (a, part) = if settings.flags[2] == 1 { (a.transpose(), Upper) } else { (a, Lower) };
+    let (a, part) = if settings.flags[2] == 1 {
+        (a.transpose(), Upper)
+    } else {
+        (a, Lower)
+    };
     results[0].fill(0);
     let result = matrix_mut::<T>(results[0], settings.shape[1]);
-    triangular::matmul(result, Lower, Accum::Replace, a, part, b, Lower, one::<T>(), par);
+    triangular::matmul(
+        result,
+        Lower,
+        Accum::Replace,
+        a,
+        part,
+        b,
+        Lower,
+        one::<T>(),
+        par,
+    );
 }

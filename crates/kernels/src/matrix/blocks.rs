@@ -37,19 +37,33 @@ impl Places {
                 numbers.extend((0..count).map(|index| index * step));
             }
         }
-        let run = if matrix.strides[1] == 1 { matrix.shape[1] } else { 1 };
-        Gathered { values: matrix.elements(), starts: &self.0[0], offsets: &self.0[1], run }
+        let run = if matrix.strides[1] == 1 {
+            matrix.shape[1]
+        } else {
+            1
+        };
+        Gathered {
+            values: matrix.elements(),
+            starts: &self.0[0],
+            offsets: &self.0[1],
+            run,
+        }
     }
 }
 
 impl Multiplier {
     pub fn new(isa: Isa) -> Self {
         let [left, right] = [DEPTH * (ROWS / LANES + 1), DEPTH * COLUMNS / LANES].map(Scratch::new);
-        Multiplier { isa, left, right, places: Places::default() }
+        Multiplier {
+            isa,
+            left,
+            right,
+            places: Places::default(),
+        }
     }
 
-    /// As [`Multiplier::multiply`], but it packs nothing that it can read in place. That pays if the
-    /// factors are small, or the left one has few rows.
+    /// As [`Multiplier::multiply`], but it packs nothing that it can read in place. That pays if
+    /// the factors are small, or the left one has few rows.
     pub fn multiply_in_place(
         &mut self,
         left: Matrix,
@@ -57,7 +71,8 @@ impl Multiplier {
         result: &mut [&mut [f32]],
         adds: bool,
     ) {
-        let ([depth, columns], stride) = (right.shape, right.strides[0]);
+        let [depth, columns] = right.shape;
+        let stride = right.strides[0];
         // A row's last block runs on into whatever follows it.
         let reach = (depth - 1) * stride + columns.next_multiple_of(LANES);
         let are_floats = [left.format, right.format] == [Format::F32; 2];
@@ -65,7 +80,11 @@ impl Multiplier {
             return self.multiply(left, right, result, adds);
         }
         let values = right.elements::<f32>();
-        let whole = if reach <= values.len() { columns } else { columns - columns % LANES };
+        let whole = if reach <= values.len() {
+            columns
+        } else {
+            columns - columns % LANES
+        };
         let together = if reach <= NEAR {
             depth
         } else {
@@ -73,13 +92,20 @@ impl Multiplier {
         };
         for inner in parts(depth, together) {
             let left = self.places.of(left.columns(inner.clone()));
-            let (adds, mut first) = (adds || inner.start > 0, 0);
+            let adds = adds || inner.start > 0;
+            let mut first = 0;
             while first < whole {
                 let blocks = (whole - first).div_ceil(LANES);
                 let width = panel_width(self.isa, whole - first);
                 let right = Panels::within(&values[inner.start * stride + first..], stride, width);
                 let end = whole.min(first + (blocks - blocks % width) * LANES);
-                self.isa.run(Tiles { left, right, result, columns: first..end, adds });
+                self.isa.run(Tiles {
+                    left,
+                    right,
+                    result,
+                    columns: first..end,
+                    adds,
+                });
                 first = end;
             }
         }
@@ -103,27 +129,46 @@ impl Multiplier {
         columns: Range<usize>,
         adds: bool,
     ) {
-        let ([rows, depth], width) = (left.shape, panel_width(self.isa, columns.len()));
+        let [rows, depth] = left.shape;
+        let width = panel_width(self.isa, columns.len());
         assert!(right.shape[0] == depth && result.len() == rows);
         // Columns that are far apart would push each other out of the cache.
         let is_usable = left.format == Format::F32
             && (left.strides[1] == 1 || left.strides[1] * depth.min(DEPTH) <= 1 << 15);
         for inner in parts(depth, depth.div_ceil(depth.div_ceil(DEPTH))) {
-            let (adds, depth) = (adds || inner.start > 0, inner.len());
+            let adds = adds || inner.start > 0;
+            let depth = inner.len();
             let matrix = right.rows(inner.clone()).columns(columns.clone());
             let panels = &mut self.right[..columns.len().div_ceil(width * LANES) * width * depth];
-            self.isa.run(Pack { matrix, blocks: panels, width });
+            self.isa.run(Pack {
+                matrix,
+                blocks: panels,
+                width,
+            });
             for (rows, result) in parts(rows, ROWS).zip(result.chunks_mut(ROWS)) {
                 let matrix = left.rows(rows).columns(inner.clone());
                 let matrix = if is_usable {
                     matrix
                 } else {
-                    // It keeps its order. With an odd number of blocks, its lines spread over the cache.
+                    // It keeps its order. With an odd number of blocks, its lines spread over the
+                    // cache.
                     let is_by_rows = matrix.strides[1] == 1;
-                    let lines = if is_by_rows { matrix } else { matrix.transposed() };
+                    let lines = if is_by_rows {
+                        matrix
+                    } else {
+                        matrix.transposed()
+                    };
                     let width = lines.shape[1].div_ceil(LANES) | 1;
-                    self.isa.run(Pack { matrix: lines, blocks: &mut self.left, width });
-                    let strides = if is_by_rows { [width * LANES, 1] } else { [1, width * LANES] };
+                    self.isa.run(Pack {
+                        matrix: lines,
+                        blocks: &mut self.left,
+                        width,
+                    });
+                    let strides = if is_by_rows {
+                        [width * LANES, 1]
+                    } else {
+                        [1, width * LANES]
+                    };
                     Matrix::new(
                         bytemuck::cast_slice(&self.left),
                         Format::F32,
@@ -131,8 +176,15 @@ impl Multiplier {
                         strides,
                     )
                 };
-                let (left, right) = (self.places.of(matrix), Panels::packed(panels, width));
-                self.isa.run(Tiles { left, right, result, columns: columns.clone(), adds });
+                let left = self.places.of(matrix);
+                let right = Panels::packed(panels, width);
+                self.isa.run(Tiles {
+                    left,
+                    right,
+                    result,
+                    columns: columns.clone(),
+                    adds,
+                });
             }
         }
     }

@@ -27,27 +27,49 @@ pub struct Matrix<'a> {
 impl<'a> Matrix<'a> {
     pub fn new(bytes: &'a [u8], format: Format, shape: [usize; 2], strides: [usize; 2]) -> Self {
         assert!(strides.contains(&1));
-        Matrix { bytes, format, start: 0, shape, strides }
+        Matrix {
+            bytes,
+            format,
+            start: 0,
+            shape,
+            strides,
+        }
     }
 
     /// `values` in rows of `columns`.
     pub fn of(values: &'a [f32], columns: usize) -> Self {
         let shape = [values.len() / columns, columns];
-        Matrix::new(bytemuck::cast_slice(values), Format::F32, shape, [columns, 1])
+        Matrix::new(
+            bytemuck::cast_slice(values),
+            Format::F32,
+            shape,
+            [columns, 1],
+        )
     }
 
     /// The like matrix that starts this many elements later.
     pub fn offset(self, elements: usize) -> Self {
-        Matrix { start: self.start + elements, ..self }
+        Matrix {
+            start: self.start + elements,
+            ..self
+        }
     }
 
     pub fn transposed(self) -> Self {
-        let ([rows, columns], [down, across]) = (self.shape, self.strides);
-        Matrix { shape: [columns, rows], strides: [across, down], ..self }
+        let [rows, columns] = self.shape;
+        let [down, across] = self.strides;
+        Matrix {
+            shape: [columns, rows],
+            strides: [across, down],
+            ..self
+        }
     }
 
     pub fn rows(self, rows: Range<usize>) -> Self {
-        Matrix { shape: [rows.len(), self.shape[1]], ..self.offset(rows.start * self.strides[0]) }
+        Matrix {
+            shape: [rows.len(), self.shape[1]],
+            ..self.offset(rows.start * self.strides[0])
+        }
     }
 
     pub fn columns(self, columns: Range<usize>) -> Self {
@@ -63,5 +85,7 @@ impl<'a> Matrix<'a> {
 
 /// The ranges of at most `size` that make up `0..count`.
 pub fn parts(count: usize, size: usize) -> impl Iterator<Item = Range<usize>> + Clone {
-    (0..count).step_by(size).map(move |start| start..count.min(start + size))
+    (0..count)
+        .step_by(size)
+        .map(move |start| start..count.min(start + size))
 }

@@ -6,7 +6,8 @@ use crate::simd::{Block, LANES, Math, Work, fetch};
 /// How many rows ahead are asked for.
 const AHEAD: usize = 8;
 
-/// Blocks lie in panels that are `width` wide, each with all the rows. Zeros fill a row's last block.
+/// Blocks lie in panels that are `width` wide, each with all the rows. Zeros fill a row's last
+/// block.
 pub struct Pack<'a> {
     pub matrix: Matrix<'a>,
     pub blocks: &'a mut [Block],
@@ -23,16 +24,24 @@ impl Work for Pack<'_> {
 impl Pack<'_> {
     #[inline(always)]
     fn copy<M: Math, T: Stored>(self, math: M) {
-        let Pack { matrix, blocks, width } = self;
-        let (Matrix { shape: [rows, columns], strides: [down, across], .. }, elements) =
-            (matrix, matrix.elements::<T>());
+        let Pack {
+            matrix,
+            blocks,
+            width,
+        } = self;
+        let Matrix {
+            shape: [rows, columns],
+            strides: [down, across],
+            ..
+        } = matrix;
+        let elements = matrix.elements::<T>();
         let span = width * LANES;
         if across == 1 {
             // A row at a time, which is the order that the processor reads ahead in.
             for row in 0..rows {
                 let mut place = row * width;
-                let ((whole, rest), mut side) =
-                    (elements[row * down..][..columns].as_chunks::<LANES>(), 0);
+                let (whole, rest) = elements[row * down..][..columns].as_chunks::<LANES>();
+                let mut side = 0;
                 for values in whole {
                     fetch(values, AHEAD * down);
                     blocks[place + side] = math.store(T::read(math, values));
@@ -47,10 +56,16 @@ impl Pack<'_> {
             }
             return;
         }
-        for (panel, start) in blocks.chunks_mut(rows * width).zip((0..columns).step_by(span)) {
+        for (panel, start) in blocks
+            .chunks_mut(rows * width)
+            .zip((0..columns).step_by(span))
+        {
             let end = columns.min(start + span);
             for (side, left) in (start..end).step_by(LANES).enumerate() {
-                for (top, panel) in (0..rows).step_by(LANES).zip(panel.chunks_mut(LANES * width)) {
+                for (top, panel) in (0..rows)
+                    .step_by(LANES)
+                    .zip(panel.chunks_mut(LANES * width))
+                {
                     let mut square = [Block::default(); LANES];
                     for (column, block) in (left..end).zip(&mut square) {
                         *block = math.store(T::read(math, &elements[column * across..][top..rows]));

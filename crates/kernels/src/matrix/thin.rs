@@ -11,7 +11,11 @@ pub const MOST_ROWS: usize = 4;
 fn packed(isa: Isa, left: Matrix, blocks: &mut Vec<Block>) -> usize {
     let width = left.shape[1].div_ceil(LANES);
     blocks.resize(left.shape[0] * width, Block::default());
-    isa.run(Pack { matrix: left, blocks, width });
+    isa.run(Pack {
+        matrix: left,
+        blocks,
+        width,
+    });
     width
 }
 
@@ -19,7 +23,12 @@ fn packed(isa: Isa, left: Matrix, blocks: &mut Vec<Block>) -> usize {
 pub fn by_rows(isa: Isa, left: Matrix, right: Matrix, result: &mut [f32], spare: &mut Vec<Block>) {
     let stride = packed(isa, left, spare) * LANES;
     result.fill(0.0);
-    isa.run(Rows { left: bytemuck::cast_slice(spare), stride, right, result });
+    isa.run(Rows {
+        left: bytemuck::cast_slice(spare),
+        stride,
+        right,
+        result,
+    });
 }
 
 /// `left · right`, as inner products with `right`'s columns, which must be contiguous.
@@ -31,7 +40,11 @@ pub fn by_columns(
     spare: &mut Vec<Block>,
 ) {
     packed(isa, left, spare);
-    isa.run(Columns { left: spare, right, result });
+    isa.run(Columns {
+        left: spare,
+        right,
+        result,
+    });
 }
 
 struct Rows<'a> {
@@ -44,7 +57,8 @@ struct Rows<'a> {
 impl Work for Rows<'_> {
     #[inline(always)]
     fn run<M: Math>(mut self, math: M) {
-        let (depth, mut top) = (self.right.shape[0], 0);
+        let depth = self.right.shape[0];
+        let mut top = 0;
         while top < depth {
             top += with_stored!(self.right, T => match depth - top {
                 8.. if M::WIDE => self.add::<M, T, 8>(math, top),
@@ -59,12 +73,18 @@ impl Rows<'_> {
     /// Adds `COUNT` rows from `top` on, and says so.
     #[inline(always)]
     fn add<M: Math, T: Stored, const COUNT: usize>(&mut self, math: M, top: usize) -> usize {
-        let (columns, elements) = (self.right.shape[1], self.right.elements::<T>());
-        let (mut rows, ahead) = ([elements; COUNT], 2 * COUNT * self.right.strides[0]);
+        let columns = self.right.shape[1];
+        let elements = self.right.elements::<T>();
+        let mut rows = [elements; COUNT];
+        let ahead = 2 * COUNT * self.right.strides[0];
         for (index, row) in rows.iter_mut().enumerate() {
             *row = &row[(top + index) * self.right.strides[0]..][..columns];
         }
-        for (sums, weights) in self.result.chunks_mut(columns).zip(self.left.chunks(self.stride)) {
+        for (sums, weights) in self
+            .result
+            .chunks_mut(columns)
+            .zip(self.left.chunks(self.stride))
+        {
             let weights: [f32; COUNT] = *weights[top..].first_chunk().expect("the depths agree");
             let (whole, rest) = sums.as_chunks_mut::<LANES>();
             let mut blocks = [&[][..]; COUNT];
@@ -108,23 +128,31 @@ impl Columns<'_, '_> {
     #[inline(always)]
     fn products<M: Math, T: Stored>(self, math: M) {
         const COUNT: usize = 4;
-        let ([depth, count], elements) = (self.right.shape, self.right.elements::<T>());
+        let [depth, count] = self.right.shape;
+        let elements = self.right.elements::<T>();
         for first in (0..count).step_by(COUNT) {
             let mut columns = [elements; COUNT];
             for (index, column) in columns.iter_mut().enumerate() {
                 *column =
                     &column[(count - 1).min(first + index) * self.right.strides[1]..][..depth];
             }
-            for (result, row) in self.result.iter_mut().zip(self.left.chunks(depth.div_ceil(LANES)))
+            for (result, row) in self
+                .result
+                .iter_mut()
+                .zip(self.left.chunks(depth.div_ceil(LANES)))
             {
-                let (mut sums, (whole, rest)) = ([math.zero(); COUNT], row.split_at(depth / LANES));
+                let mut sums = [math.zero(); COUNT];
+                let (whole, rest) = row.split_at(depth / LANES);
                 let mut blocks = [&[][..]; COUNT];
                 for (blocks, column) in blocks.iter_mut().zip(columns) {
                     *blocks = &column.as_chunks::<LANES>().0[..whole.len()];
                 }
                 for (index, block) in whole.iter().enumerate() {
                     for (sum, column) in sums.iter_mut().zip(blocks) {
-                        fetch(column.as_flattened(), index * LANES + COUNT * self.right.strides[1]);
+                        fetch(
+                            column.as_flattened(),
+                            index * LANES + COUNT * self.right.strides[1],
+                        );
                         let values = T::read(math, &column[index]);
                         *sum = math.add_times(*sum, math.load(block), values);
                     }
@@ -142,7 +170,10 @@ impl Columns<'_, '_> {
                 for (total, sum) in totals.iter_mut().zip(sums) {
                     *total = math.sum(sum);
                 }
-                result[first..].iter_mut().zip(totals).for_each(|(to, total)| *to = total);
+                result[first..]
+                    .iter_mut()
+                    .zip(totals)
+                    .for_each(|(to, total)| *to = total);
             }
         }
     }

@@ -22,8 +22,8 @@ impl<'a> Gathered<'a> {
         self.offsets[self.offsets.len() - 1] + 1
     }
 
-    /// The rows from `top` on, with the last for those that it lacks. Since they have one length, an
-    /// offset is checked once for all.
+    /// The rows from `top` on, with the last for those that it lacks. Since they have one length,
+    /// an offset is checked once for all.
     #[inline(always)]
     pub fn rows<const ROWS: usize>(
         self,
@@ -63,7 +63,12 @@ impl<'a> Panels<'a> {
 
     /// A matrix as it is. Its last panel is read whole.
     pub fn within(values: &'a [f32], stride: usize, width: usize) -> Self {
-        Panels { values, stride, width, is_packed: false }
+        Panels {
+            values,
+            stride,
+            width,
+            is_packed: false,
+        }
     }
 }
 
@@ -141,16 +146,31 @@ impl Tiles<'_, '_> {
         math: M,
         top: usize,
     ) -> usize {
-        let Gathered { values: left, starts, offsets, run } = self.left;
+        let Gathered {
+            values: left,
+            starts,
+            offsets,
+            run,
+        } = self.left;
         let rows = self.left.rows::<ROWS>(top, 0, self.left.span());
         let are_adjacent = starts[top..]
             .first_chunk::<ROWS>()
             .is_some_and(|own| own.iter().copied().eq(own[0]..own[0] + ROWS));
-        let Panels { values, stride, is_packed, .. } = self.right;
-        let (mut column, mut first) = (0, self.columns.start);
-        let last = values.len().checked_sub(WIDTH * LANES).expect("it has a panel");
+        let Panels {
+            values,
+            stride,
+            is_packed,
+            ..
+        } = self.right;
+        let mut column = 0;
+        let mut first = self.columns.start;
+        let last = values
+            .len()
+            .checked_sub(WIDTH * LANES)
+            .expect("it has a panel");
         while first < self.columns.end {
-            let (mut sums, mut at) = ([[math.zero(); WIDTH]; ROWS], column);
+            let mut sums = [[math.zero(); WIDTH]; ROWS];
+            let mut at = column;
             // Each loop has few checks and pointers, which would hold the multiplications up. With
             // narrow vectors even the count does, so those take four packed lines at a time.
             let fours = |at: usize, count: usize| match !M::WIDE && stride == WIDTH * LANES {
@@ -163,17 +183,21 @@ impl Tiles<'_, '_> {
             if are_adjacent {
                 let left = &left[starts[top]..];
                 let end = left.len().checked_sub(ROWS).expect("it has these rows");
-                let (fours, scales) = (
-                    fours(at, offsets.len()),
-                    #[inline(always)]
-                    |offset: usize| {
-                        assert!(offset <= end);
-                        *left[offset..].first_chunk().expect("it has these rows")
-                    },
-                );
+                let fours = fours(at, offsets.len());
+                let scales = #[inline(always)]
+                |offset: usize| {
+                    assert!(offset <= end);
+                    *left[offset..].first_chunk().expect("it has these rows")
+                };
                 for (lines, offsets) in fours.iter().zip(offsets.as_chunks::<4>().0) {
                     for k in 0..4 {
-                        add_line(math, &mut sums, scales(offsets[k]), lines[k].as_flattened(), 0);
+                        add_line(
+                            math,
+                            &mut sums,
+                            scales(offsets[k]),
+                            lines[k].as_flattened(),
+                            0,
+                        );
                     }
                 }
                 at += 4 * fours.len() * stride;
@@ -188,7 +212,8 @@ impl Tiles<'_, '_> {
                     for row in &mut own {
                         *row = &row[offset..][..run];
                     }
-                    let (fours, mut quads) = (fours(at, run), [&[][..]; ROWS]);
+                    let fours = fours(at, run);
+                    let mut quads = [&[][..]; ROWS];
                     for (quads, row) in quads.iter_mut().zip(own) {
                         *quads = &row.as_chunks::<4>().0[..fours.len()];
                     }
@@ -215,7 +240,11 @@ impl Tiles<'_, '_> {
             }
             self.put(math, sums, top, first);
             first += WIDTH * LANES;
-            column = if is_packed { at } else { column + WIDTH * LANES };
+            column = if is_packed {
+                at
+            } else {
+                column + WIDTH * LANES
+            };
         }
         ROWS
     }

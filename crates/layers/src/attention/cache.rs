@@ -34,12 +34,14 @@ pub struct KeyValues {
 }
 
 impl KeyValues {
-    /// How many positions it holds, in i32: a scalar if its rows have one length, or else `[batch]`.
+    /// How many positions it holds, in i32: a scalar if its rows have one length, or else
+    /// `[batch]`.
     pub fn filled(&self) -> &Tensor {
         &self.filled
     }
 
-    /// Forgets each row's positions from its entry of `lengths` on. With 0, a row is free for another sequence.
+    /// Forgets each row's positions from its entry of `lengths` on. With 0, a row is free for
+    /// another sequence.
     #[track_caller]
     pub fn truncate(&mut self, lengths: &Tensor) {
         self.filled = layer("truncate", || {
@@ -51,7 +53,11 @@ impl KeyValues {
                     lengths.dtype(),
                     lengths.shape()
                 );
-                return refuse(lengths, problem, "give one integer for each row, or one for all");
+                return refuse(
+                    lengths,
+                    problem,
+                    "give one integer for each row, or one for all",
+                );
             }
             self.filled.minimum(lengths.cast(DType::I32)).maximum(0)
         });
@@ -59,7 +65,11 @@ impl KeyValues {
 
     /// A cache with no positions yet, in two arrays `[batch, heads, capacity, size]`.
     pub(super) fn empty(keys: Tensor, values: Tensor) -> Self {
-        Self { keys, values, filled: Tensor::scalar(0) }
+        Self {
+            keys,
+            values,
+            filled: Tensor::scalar(0),
+        }
     }
 
     pub(super) fn contents(&self) -> [&Tensor; 2] {
@@ -77,7 +87,11 @@ impl KeyValues {
                 format!("{count} positions do not fit a cache with room for {capacity}")
             }
             _ => {
-                format!("keys of {:?} do not fit a cache of {:?}", keys.shape(), self.keys.shape())
+                format!(
+                    "keys of {:?} do not fit a cache of {:?}",
+                    keys.shape(),
+                    self.keys.shape()
+                )
             }
         };
         let help = "make this layer's `cache` for the batch and its longest sequence";
@@ -89,10 +103,9 @@ impl KeyValues {
         let capacity = self.keys.dim(2);
         // The sizes are in the text. As tensors they would be further results of every step.
         let message = format!(
-            "the cache is full: a row has {{}} of its {capacity} positions, \
-             and no room for {count} more\n\
-             help: make a longer `cache`, with room for any padding, \
-             or `truncate` the rows that have ended"
+            "the cache is full: a row has {{}} of its {capacity} positions, and no room for \
+             {count} more\nhelp: make a longer `cache`, with room for any padding, or `truncate` \
+             the rows that have ended"
         );
         let filled = &self.filled + count as i32;
         filled.checked(&filled.less_equal(capacity), &message, &self.filled)
@@ -114,7 +127,9 @@ impl KeyValues {
             } else {
                 let rows = Tensor::iota([batch, 1], 0, DType::I32);
                 // Clipping is cheaper than dropping, and the check has seen to the range.
-                let place = stored.at((&rows, .., &places)).out_of_range(OutOfRange::Clip);
+                let place = stored
+                    .at((&rows, .., &places))
+                    .out_of_range(OutOfRange::Clip);
                 place.set(new.swap_axes(1, 2))
             };
         }

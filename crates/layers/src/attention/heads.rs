@@ -27,7 +27,11 @@ pub(super) enum Masking<'a> {
 
 impl Heads {
     pub fn new(count: usize) -> Self {
-        Self { count, rotary: None, window: None }
+        Self {
+            count,
+            rotary: None,
+            window: None,
+        }
     }
 
     /// How many heads the keys and values have, if projections of these widths divide among them.
@@ -57,7 +61,10 @@ impl Heads {
     /// From queries, keys and values `[..., positions, heads * size]` to a result of that form.
     pub fn attend(&self, projected: [Tensor; 3], masking: Masking) -> Tensor {
         if let Some(x) = projected.iter().find(|x| x.rank() < 2) {
-            let problem = format!("attention needs positions and features, not {:?}", x.shape());
+            let problem = format!(
+                "attention needs positions and features, not {:?}",
+                x.shape()
+            );
             return refuse(x, problem, "give it `[..., positions, features]`");
         }
         let widths = projected.each_ref().map(|x| x.dim(-1));
@@ -110,18 +117,25 @@ impl Heads {
         }
 
         let y = grouped_attention(&queries, &keys, &values, mask);
-        if y.failure().is_some() { y } else { y.swap_axes(-2, -3).flatten(-2) }
+        if y.failure().is_some() {
+            y
+        } else {
+            y.swap_axes(-2, -3).flatten(-2)
+        }
     }
 }
 
 fn exact_quotient(whole: usize, part: usize) -> Option<usize> {
-    whole.checked_div(part).filter(|quotient| quotient * part == whole)
+    whole
+        .checked_div(part)
+        .filter(|quotient| quotient * part == whole)
 }
 
 /// From `[..., positions, heads * size]` to `[..., heads, positions, size]`.
 fn split_heads(x: &Tensor, heads: usize) -> Tensor {
     let outer = &x.shape()[..x.rank() - 1];
-    x.reshape([outer, &[heads, x.dim(-1) / heads]].concat()).swap_axes(-2, -3)
+    x.reshape([outer, &[heads, x.dim(-1) / heads]].concat())
+        .swap_axes(-2, -3)
 }
 
 /// `mask`, which also hides each key whose offset from the query is `window` or more.

@@ -34,24 +34,30 @@ macro_rules! self_attention {
 
         /// Each position attends to those that `mask` allows, as for [`attention`], or else to all.
         ///
-        /// For `x` of `[batch, positions, features]`, the mask is `[queries, keys]`, `[batch, queries, keys]`
-        /// or `[batch, heads, queries, keys]`. Any of those sizes may be 1.
+        /// For `x` of `[batch, positions, features]`, the mask is `[queries, keys]`, `[batch,
+        /// queries, keys]` or `[batch, heads, queries, keys]`. Any of those sizes may be 1.
         #[track_caller]
         pub fn forward(&self, x: &Tensor, mask: Option<&Tensor>) -> Tensor {
-            layer("attention", || self.attend(self.project(x), Masking::Given(mask)))
+            layer("attention", || {
+                self.attend(self.project(x), Masking::Given(mask))
+            })
         }
 
         /// Causal self-attention: each position attends to itself and those before it.
         #[track_caller]
         pub fn causal(&self, x: &Tensor) -> Tensor {
-            layer("attention", || self.attend(self.project(x), Masking::Causal))
+            layer("attention", || {
+                self.attend(self.project(x), Masking::Causal)
+            })
         }
 
         /// Causal self-attention for `[batch, positions, features]` that follow the positions in
         /// the cache, and are added to it. If a row has no room for them, a `check` fails.
         #[track_caller]
         pub fn extend(&self, x: &Tensor, cache: &mut KeyValues) -> Tensor {
-            layer("attention", || self.attend(self.project(x), Masking::Cached(cache)))
+            layer("attention", || {
+                self.attend(self.project(x), Masking::Cached(cache))
+            })
         }
 
         fn attend(&self, projected: [Tensor; 3], masking: Masking) -> Tensor {
@@ -99,16 +105,21 @@ impl Attention {
 
     /// A layer with these projections.
     pub fn from_weights(qkv: Dense, output: Dense, heads: usize) -> Self {
-        Self { qkv, output, heads: Heads::new(heads) }
+        Self {
+            qkv,
+            output,
+            heads: Heads::new(heads),
+        }
     }
 
     self_attention!();
 
-    /// An empty cache for a batch of sequences of up to `length` positions. Its rows have one length
-    /// until it is [truncated](KeyValues::truncate).
+    /// An empty cache for a batch of sequences of up to `length` positions. Its rows have one
+    /// length until it is [truncated](KeyValues::truncate).
     #[track_caller]
     pub fn cache(&self, batch: usize, length: usize, dtype: DType) -> KeyValues {
-        self.heads.cache([self.qkv.weight.dim(1) / 3; 3], batch, length, dtype)
+        self.heads
+            .cache([self.qkv.weight.dim(1) / 3; 3], batch, length, dtype)
     }
 
     fn project(&self, x: &Tensor) -> [Tensor; 3] {
@@ -149,7 +160,8 @@ pub struct MultiHeadAttention {
 }
 
 impl MultiHeadAttention {
-    /// A layer whose `heads` share the features equally, with `key_heads` keys and values among them.
+    /// A layer whose `heads` share the features equally, with `key_heads` keys and values among
+    /// them.
     #[track_caller]
     pub fn new(key: &Key, features: usize, heads: usize, key_heads: usize) -> Self {
         let keys = random::split::<4>(key);
@@ -172,7 +184,13 @@ impl MultiHeadAttention {
         output: Dense,
         heads: usize,
     ) -> Self {
-        Self { query, key, value, output, heads: Heads::new(heads) }
+        Self {
+            query,
+            key,
+            value,
+            output,
+            heads: Heads::new(heads),
+        }
     }
 
     /// Drops the projections' biases.
@@ -180,7 +198,13 @@ impl MultiHeadAttention {
     pub fn without_bias(self) -> Self {
         let [query, key, value, output] =
             [self.query, self.key, self.value, self.output].map(Dense::without_bias);
-        Self { query, key, value, output, ..self }
+        Self {
+            query,
+            key,
+            value,
+            output,
+            ..self
+        }
     }
 
     self_attention!();
@@ -189,13 +213,20 @@ impl MultiHeadAttention {
     /// mask has the shapes that [`forward`](Self::forward) takes.
     #[track_caller]
     pub fn cross(&self, x: &Tensor, context: &Tensor, mask: Option<&Tensor>) -> Tensor {
-        layer("attention", || self.attend(self.project_from(x, context), Masking::Given(mask)))
+        layer("attention", || {
+            self.attend(self.project_from(x, context), Masking::Given(mask))
+        })
     }
 
-    /// An empty cache for a batch of sequences of up to `length` positions. Each row has its own length.
+    /// An empty cache for a batch of sequences of up to `length` positions. Each row has its own
+    /// length.
     #[track_caller]
     pub fn cache(&self, batch: usize, length: usize, dtype: DType) -> KeyValues {
-        let widths = [self.query.weight.dim(1), self.key.weight.dim(1), self.value.weight.dim(1)];
+        let widths = [
+            self.query.weight.dim(1),
+            self.key.weight.dim(1),
+            self.value.weight.dim(1),
+        ];
         let mut cache = self.heads.cache(widths, batch, length, dtype);
         cache.truncate(&Tensor::zeros([batch], DType::I32));
         cache
@@ -206,6 +237,10 @@ impl MultiHeadAttention {
     }
 
     fn project_from(&self, x: &Tensor, context: &Tensor) -> [Tensor; 3] {
-        [self.query.forward(x), self.key.forward(context), self.value.forward(context)]
+        [
+            self.query.forward(x),
+            self.key.forward(context),
+            self.value.forward(context),
+        ]
     }
 }

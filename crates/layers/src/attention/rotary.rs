@@ -34,28 +34,46 @@ impl Rotary {
     /// Pair `i` of `n` rotates by `base^(-i / n)` radians a position. As in transformers, the pair
     /// is feature `i` of the first half and of the second.
     pub fn new(base: f64) -> Self {
-        Self { base, features: None, interleaved: false, stretch: 1.0, band: None }
+        Self {
+            base,
+            features: None,
+            interleaved: false,
+            stretch: 1.0,
+            band: None,
+        }
     }
 
     /// Pairs neighbouring features, as GPT-J does, and not those of the two halves.
     pub fn interleaved(self) -> Self {
-        Self { interleaved: true, ..self }
+        Self {
+            interleaved: true,
+            ..self
+        }
     }
 
     /// Rotates only this many of a head's first features.
     pub fn features(self, features: usize) -> Self {
-        Self { features: Some(features), ..self }
+        Self {
+            features: Some(features),
+            ..self
+        }
     }
 
     /// Divides every pair's frequency by this factor, for a longer context.
     pub fn stretch(self, factor: f64) -> Self {
-        Self { stretch: factor, ..self }
+        Self {
+            stretch: factor,
+            ..self
+        }
     }
 
-    /// Llama 3's rule: the [stretch](Self::stretch) is full for pairs that make fewer than `least` turns
-    /// in `context` positions, and fades to none for those that make `most`.
+    /// Llama 3's rule: the [stretch](Self::stretch) is full for pairs that make fewer than `least`
+    /// turns in `context` positions, and fades to none for those that make `most`.
     pub fn stretch_band(self, context: usize, least: f64, most: f64) -> Self {
-        Self { band: Some([least, most].map(|turns| turns / context as f64)), ..self }
+        Self {
+            band: Some([least, most].map(|turns| turns / context as f64)),
+            ..self
+        }
     }
 
     /// Maps `[..., size]` to the same shape. `positions` broadcast to `[...]`.
@@ -96,7 +114,9 @@ impl Rotary {
     /// Each pair's angle for one position, in radians.
     fn frequencies(&self, exponents: &Tensor) -> Tensor {
         let frequencies = 1.0 / exponents.full_like(self.base).pow(exponents);
-        let Some([least, most]) = self.band else { return frequencies / self.stretch };
+        let Some([least, most]) = self.band else {
+            return frequencies / self.stretch;
+        };
         let kept = ((&frequencies / TAU - least) / (most - least)).clip(0, 1);
         frequencies * (&kept + (1.0 - &kept) / self.stretch)
     }

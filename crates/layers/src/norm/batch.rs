@@ -113,7 +113,10 @@ impl BatchNorm {
 
     /// Names the layer in errors and in HLO metadata. The default is `norm`.
     pub fn named(self, name: impl Into<String>) -> Self {
-        Self { name: name.into(), ..self }
+        Self {
+            name: name.into(),
+            ..self
+        }
     }
 
     /// Normalises each channel over all the other axes.
@@ -121,7 +124,11 @@ impl BatchNorm {
     pub fn forward(&mut self, x: &Tensor, phase: Phase) -> Tensor {
         layer(&self.name.clone(), || {
             let wide = widened(x).move_axis(self.axis, -1);
-            let Statistics { shifted, shifted_mean, variance } = match phase {
+            let Statistics {
+                shifted,
+                shifted_mean,
+                variance,
+            } = match phase {
                 Phase::Inference => Statistics {
                     shifted: wide - &self.running_mean,
                     shifted_mean: 0.into(),
@@ -160,7 +167,11 @@ impl BatchNorm {
             }
         };
         // The mean of a sixteenth of any numbers is within four deviations of the mean of them all.
-        let sample = if x.rank() > 1 { x.slice(0, ..x.dim(0).div_ceil(16)) } else { x.clone() };
+        let sample = if x.rank() > 1 {
+            x.slice(0, ..x.dim(0).div_ceil(16))
+        } else {
+            x.clone()
+        };
         let shift = average(&sample.stop_gradient());
         let shifted = x - &shift;
         let shifted_mean = average(&shifted);
@@ -172,7 +183,11 @@ impl BatchNorm {
         let unbiased = &variance * (count / (count - 1.0).max(1.0));
         self.running_mean = self.moved_towards(&self.running_mean, &mean);
         self.running_var = self.moved_towards(&self.running_var, &unbiased);
-        Statistics { shifted, shifted_mean, variance }
+        Statistics {
+            shifted,
+            shifted_mean,
+            variance,
+        }
     }
 
     fn moved_towards(&self, running: &Tensor, batch: &Tensor) -> Tensor {

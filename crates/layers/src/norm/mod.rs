@@ -22,7 +22,8 @@ fn rms_normalized(x: &Tensor, axes: impl IntoAxes + Copy, epsilon: f64) -> Tenso
 
 /// `x` with a mean of 0 and a variance of 1 along `axes`.
 fn standardized(x: &Tensor, axes: impl IntoAxes + Copy, epsilon: f64) -> Tensor {
-    // A second pass takes out the first mean's rounding, which is all that is left of a constant row.
+    // A second pass takes out the first mean's rounding, which is all that is left of a constant
+    // row.
     let nearly = x - x.stop_gradient().mean(Keep(axes));
     let centred = &nearly - nearly.mean(Keep(axes));
     rms_normalized(&centred, axes, epsilon)
@@ -63,7 +64,11 @@ impl LayerNorm {
 
     /// A layer with these weights.
     pub fn from_weights(weight: Tensor, bias: Tensor) -> Self {
-        Self { weight, bias, epsilon: 1e-5 }
+        Self {
+            weight,
+            bias,
+            epsilon: 1e-5,
+        }
     }
 
     /// What is added to the variance; 1e-5 by default.
@@ -111,7 +116,10 @@ impl RmsNorm {
 
     /// A layer with these weights.
     pub fn from_weights(weight: Tensor) -> Self {
-        Self { weight, epsilon: 1e-6 }
+        Self {
+            weight,
+            epsilon: 1e-6,
+        }
     }
 
     /// What is added to the mean square; 1e-6 by default.
@@ -164,7 +172,12 @@ impl GroupNorm {
 
     /// A layer with these weights.
     pub fn from_weights(groups: usize, weight: Tensor, bias: Tensor) -> Self {
-        Self { weight, bias, groups, epsilon: 1e-5 }
+        Self {
+            weight,
+            bias,
+            groups,
+            epsilon: 1e-5,
+        }
     }
 
     /// What is added to the variance; 1e-5 by default.
@@ -182,8 +195,10 @@ impl GroupNorm {
                     [*batch, places.iter().product(), groups, channels / groups]
                 }
                 _ => {
-                    let problem =
-                        format!("{:?} has no batch of channels in {groups} groups", x.shape());
+                    let problem = format!(
+                        "{:?} has no batch of channels in {groups} groups",
+                        x.shape()
+                    );
                     let help = "put the channels last, in a multiple of the groups";
                     return refuse(x, problem, help);
                 }

@@ -55,7 +55,11 @@ impl<O: Optimizer> Optimizer for Accumulate<O> {
         if self.steps == 0 {
             count = refuse(&count, "cannot accumulate over 0 steps", "give at least 1");
         }
-        Accumulated { count, mean: zeros(weights), inner: self.optimizer.init(weights) }
+        Accumulated {
+            count,
+            mean: zeros(weights),
+            inner: self.optimizer.init(weights),
+        }
     }
 
     fn update<W: Tree + Clone>(
@@ -65,11 +69,17 @@ impl<O: Optimizer> Optimizer for Accumulate<O> {
         weights: &W,
     ) -> (W, Self::State<W>) {
         let count = state.count + 1;
-        let mean = zip(&state.mean, &gradients, |mean, g| mean + (g - mean) / &count);
+        let mean = zip(&state.mean, &gradients, |mean, g| {
+            mean + (g - mean) / &count
+        });
         let due = || {
             let whole = cast_like(&mean, &gradients);
             let (updates, inner) = self.optimizer.update(whole, state.inner.clone(), weights);
-            let next = Accumulated { count: count.zeros_like(), mean: zeros(weights), inner };
+            let next = Accumulated {
+                count: count.zeros_like(),
+                mean: zeros(weights),
+                inner,
+            };
             (cast_like(&updates, weights), next)
         };
         let early = || {

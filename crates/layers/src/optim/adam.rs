@@ -41,7 +41,11 @@ pub struct Moments<W> {
 
 impl Default for ScaleByAdam {
     fn default() -> Self {
-        Self { decays: [0.9, 0.999], epsilon: 1e-8, nesterov: false }
+        Self {
+            decays: [0.9, 0.999],
+            epsilon: 1e-8,
+            nesterov: false,
+        }
     }
 }
 
@@ -53,7 +57,10 @@ impl ScaleByAdam {
 
     /// The decay rates of the running mean and mean square: PyTorch's `betas`.
     pub fn decays(self, mean: f64, square: f64) -> Self {
-        Self { decays: [mean, square], ..self }
+        Self {
+            decays: [mean, square],
+            ..self
+        }
     }
 
     /// What is added to the root, so that nothing is divided by zero.
@@ -63,7 +70,10 @@ impl ScaleByAdam {
 
     /// Makes the mean look a step ahead, as in NAdam.
     pub fn nesterov(self) -> Self {
-        Self { nesterov: true, ..self }
+        Self {
+            nesterov: true,
+            ..self
+        }
     }
 }
 
@@ -87,7 +97,9 @@ impl Optimizer for ScaleByAdam {
         let [b1, b2] = self.decays;
         let count = state.count + 1;
         let mean = zip(&state.mean, &gradients, |m, g| m * b1 + g * (1.0 - b1));
-        let square = zip(&state.square, &gradients, |s, g| s * b2 + crate::power(g) * (1.0 - b2));
+        let square = zip(&state.square, &gradients, |s, g| {
+            s * b2 + crate::power(g) * (1.0 - b2)
+        });
         let mean_correction = bias_correction(&count, b1, &mean);
         let square_correction = bias_correction(&count, b2, &mean);
         let root = |s: &Tensor| (s / &square_correction).sqrt() + self.epsilon;
@@ -97,7 +109,14 @@ impl Optimizer for ScaleByAdam {
         } else {
             zip(&mean, &square, |m, s| m / &mean_correction / root(s))
         };
-        (cast_like(&updates, weights), Moments { count, mean, square })
+        (
+            cast_like(&updates, weights),
+            Moments {
+                count,
+                mean,
+                square,
+            },
+        )
     }
 
     fn is_elementwise(&self) -> bool {
@@ -108,5 +127,7 @@ impl Optimizer for ScaleByAdam {
 /// What the running mean would be after the same gradients once more, with its bias corrected.
 pub(super) fn nesterov_mean<W: Tree>(mean: &W, gradients: &W, count: &Tensor, decay: f64) -> W {
     let [now, next] = [count, &(count + 1)].map(|count| bias_correction(count, decay, mean));
-    zip(mean, gradients, |m, g| m / &next * decay + g / &now * (1.0 - decay))
+    zip(mean, gradients, |m, g| {
+        m / &next * decay + g / &now * (1.0 - decay)
+    })
 }

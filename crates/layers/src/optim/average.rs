@@ -34,17 +34,24 @@ impl<W: Tree> MovingAverage<W> {
     /// An average of no weights yet, of which the share `decay` survives each update.
     #[track_caller]
     pub fn new(like: &W, decay: f64) -> Self {
-        Self { count: Tensor::zeros([], DType::I32), mean: zeros(like), decay }
+        Self {
+            count: Tensor::zeros([], DType::I32),
+            mean: zeros(like),
+            decay,
+        }
     }
 
     /// Takes in the weights after a step.
     #[track_caller]
     pub fn update(&mut self, weights: &W) {
         self.count += 1;
-        self.mean = zip(&self.mean, weights, |mean, w| mean + (w - mean) * (1.0 - self.decay));
+        self.mean = zip(&self.mean, weights, |mean, w| {
+            mean + (w - mean) * (1.0 - self.decay)
+        });
     }
 
-    /// `latest` with the average in place of each trained leaf. Before any update it is `latest` itself.
+    /// `latest` with the average in place of each trained leaf. Before any update it is `latest`
+    /// itself.
     #[track_caller]
     pub fn weights(&self, latest: &W) -> W {
         let correction = bias_correction(&self.count, self.decay, &self.mean);

@@ -85,7 +85,11 @@ impl<A: Optimizer, B: Optimizer> ByPath<A, B> {
     /// Gives `chosen` the leaves that `mask` chooses, and `rest` the others. A pattern that matches
     /// no leaf fails the update.
     pub fn new(mask: impl Into<Mask>, chosen: A, rest: B) -> Self {
-        Self { mask: mask.into(), chosen, rest }
+        Self {
+            mask: mask.into(),
+            chosen,
+            rest,
+        }
     }
 
     /// The chosen leaves and the rest, without those that are not trained.
@@ -95,7 +99,11 @@ impl<A: Optimizer, B: Optimizer> ByPath<A, B> {
         let leaves = tree::named_leaves(values);
         for ((path, leaf), is_trained) in leaves.into_iter().zip(tree::trained(values)) {
             if is_trained {
-                let part = if self.mask.has(&path, leaf) { &mut chosen } else { &mut rest };
+                let part = if self.mask.has(&path, leaf) {
+                    &mut chosen
+                } else {
+                    &mut rest
+                };
                 part.insert(path, leaf.clone());
             }
         }
@@ -125,10 +133,14 @@ impl<A: Optimizer, B: Optimizer> Optimizer for ByPath<A, B> {
         let (chosen_gradients, rest_gradients) = self.split(&gradients);
         let (chosen_weights, rest_weights) = self.split(weights);
         let (mut updates, chosen_state) =
-            self.chosen.update(chosen_gradients, state.0, &chosen_weights);
+            self.chosen
+                .update(chosen_gradients, state.0, &chosen_weights);
         let (rest_updates, rest_state) = self.rest.update(rest_gradients, state.1, &rest_weights);
         updates.extend(rest_updates);
-        (tree::replace(&gradients, &updates), (chosen_state, rest_state))
+        (
+            tree::replace(&gradients, &updates),
+            (chosen_state, rest_state),
+        )
     }
 
     #[track_caller]
@@ -142,7 +154,10 @@ impl<A: Optimizer, B: Optimizer> Optimizer for ByPath<A, B> {
         // The mask sees each leaf's whole shape.
         let whole = tree::map_named(weights, |path, slice| slices.whole_like(path, slice));
         if let Err(error) = self.mask.check(&whole) {
-            return (tree::map(&gradients, |leaf| leaf.fail(error.clone())), state);
+            return (
+                tree::map(&gradients, |leaf| leaf.fail(error.clone())),
+                state,
+            );
         }
         let (chosen, rest) = self.split(&whole);
         let part = |values: &W, paths: &Leaves| -> Leaves {
@@ -152,7 +167,8 @@ impl<A: Optimizer, B: Optimizer> Optimizer for ByPath<A, B> {
         };
         let own_gradients = part(&gradients, &chosen);
         let (mut updates, first) =
-            self.chosen.update_slices(slices, own_gradients, state.0, &part(weights, &chosen));
+            self.chosen
+                .update_slices(slices, own_gradients, state.0, &part(weights, &chosen));
         let (others, second) = self.rest.update_slices(
             slices,
             part(&gradients, &rest),

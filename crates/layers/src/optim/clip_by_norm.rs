@@ -30,7 +30,9 @@ pub struct ClipByNorm {
 impl ClipByNorm {
     /// The part with this `limit`.
     pub fn new(limit: impl Into<Tensor>) -> Self {
-        Self { limit: limit.into() }
+        Self {
+            limit: limit.into(),
+        }
     }
 
     /// The norm is taken in a unit near the `largest` element, so that no square overflows.
@@ -55,7 +57,10 @@ impl Optimizer for ClipByNorm {
     fn init<W: Tree + Clone>(&self, _: &W) {}
 
     fn update<W: Tree + Clone>(&self, gradients: W, (): (), _: &W) -> (W, ()) {
-        (self.clipped(&gradients, &largest(&gradients), sum_of_squares), ())
+        (
+            self.clipped(&gradients, &largest(&gradients), sum_of_squares),
+            (),
+        )
     }
 
     /// The devices exchange only two numbers.
@@ -72,7 +77,11 @@ impl Optimizer for ClipByNorm {
             let mut sliced = Vec::new();
             let mut whole = Vec::new();
             for (path, leaf) in tree::named_leaves(gradients) {
-                let group = if slices.is_sliced(&path) { &mut sliced } else { &mut whole };
+                let group = if slices.is_sliced(&path) {
+                    &mut sliced
+                } else {
+                    &mut whole
+                };
                 group.push(leaf.clone());
             }
             psum(&sum_of_squares(&sliced), slices.axes()) + sum_of_squares(&whole)
@@ -84,7 +93,10 @@ impl Optimizer for ClipByNorm {
 /// The largest absolute value of any element, or 1 if that is more.
 fn largest(gradients: &impl Tree) -> Tensor {
     let mut largest = Tensor::scalar(1f32);
-    for leaf in tree::leaves(gradients).into_iter().filter(|leaf| leaf.size() > 0) {
+    for leaf in tree::leaves(gradients)
+        .into_iter()
+        .filter(|leaf| leaf.size() > 0)
+    {
         largest = largest.maximum(widened(&leaf.stop_gradient()).abs().max(..));
     }
     largest

@@ -25,7 +25,10 @@ use super::{Optimizer, each};
 /// # Ok::<(), traxel::Error>(())
 /// ```
 pub fn across<O: Optimizer>(axes: impl AxisNames, optimizer: O) -> Across<O> {
-    Across { axes: axes.to_names().into_iter().map(String::from).collect(), optimizer }
+    Across {
+        axes: axes.to_names().into_iter().map(String::from).collect(),
+        optimizer,
+    }
 }
 
 /// Like [`across`], but each device keeps and updates only its [slice](Slices) of the state, as in
@@ -52,7 +55,10 @@ pub fn across<O: Optimizer>(axes: impl AxisNames, optimizer: O) -> Across<O> {
 /// # Ok::<(), traxel::Error>(())
 /// ```
 pub fn sliced<O: Optimizer>(axes: impl AxisNames, optimizer: O) -> Sliced<O> {
-    Sliced { axes: axes.to_names().into_iter().map(String::from).collect(), optimizer }
+    Sliced {
+        axes: axes.to_names().into_iter().map(String::from).collect(),
+        optimizer,
+    }
 }
 
 /// The optimiser that [`across`] makes.
@@ -116,14 +122,29 @@ impl<O: Optimizer> Optimizer for Sliced<O> {
             let fresh = self.optimizer.init(&gradients);
             let expected = Slices::new(&fresh, &self.axes[..]).own(&fresh);
             if let Some(error) = unsliced_state(&state, &expected) {
-                return (tree::map(&gradients, |leaf| leaf.fail(error.clone())), state);
+                return (
+                    tree::map(&gradients, |leaf| leaf.fail(error.clone())),
+                    state,
+                );
             }
             let slices = Slices::new(&gradients, &self.axes[..]);
             let are_weights_whole = first_other_shape(weights, &gradients).is_none();
-            let own_weights = if are_weights_whole { slices.own(weights) } else { weights.clone() };
+            let own_weights = if are_weights_whole {
+                slices.own(weights)
+            } else {
+                weights.clone()
+            };
             let (updates, state) =
-                self.optimizer.update_slices(&slices, slices.mean(&gradients), state, &own_weights);
-            (if are_weights_whole { slices.gather(&updates) } else { updates }, state)
+                self.optimizer
+                    .update_slices(&slices, slices.mean(&gradients), state, &own_weights);
+            (
+                if are_weights_whole {
+                    slices.gather(&updates)
+                } else {
+                    updates
+                },
+                state,
+            )
         })
     }
 }
@@ -150,14 +171,19 @@ fn first_other_shape<'a, T: Tree>(
     found: &'a T,
     expected: &'a T,
 ) -> Option<(String, &'a Tensor, &'a Tensor)> {
-    let pairs = tree::named_leaves(found).into_iter().zip(tree::leaves(expected));
+    let pairs = tree::named_leaves(found)
+        .into_iter()
+        .zip(tree::leaves(expected));
     let mut triples = pairs.map(|((path, found), expected)| (path, found, expected));
     triples.find(|(_, found, expected)| found.shape()[..] != expected.shape()[..])
 }
 
 fn unsliced_state<T: Tree>(state: &T, expected: &T) -> Option<Error> {
     let (path, found, expected) = first_other_shape(state, expected)?;
-    let error = Error::new(ErrorKind::Type, "the state of `optim::sliced` is not in slices");
+    let error = Error::new(
+        ErrorKind::Type,
+        "the state of `optim::sliced` is not in slices",
+    );
     let note = format!(
         "`{path}` has the shape {:?} on each device, and not {:?}",
         &found.shape()[..],

@@ -48,7 +48,9 @@ pub struct ScaleByLion {
 
 impl Default for ScaleByLion {
     fn default() -> Self {
-        Self { decays: [0.9, 0.99] }
+        Self {
+            decays: [0.9, 0.99],
+        }
     }
 }
 
@@ -60,7 +62,9 @@ impl ScaleByLion {
 
     /// Lion's two betas: the running mean's weight in the blend, and its decay rate.
     pub fn decays(self, blend: f64, mean: f64) -> Self {
-        Self { decays: [blend, mean] }
+        Self {
+            decays: [blend, mean],
+        }
     }
 }
 
@@ -68,7 +72,9 @@ impl Optimizer for ScaleByLion {
     type State<W: Tree + Clone> = Velocity<W>;
 
     fn init<W: Tree + Clone>(&self, weights: &W) -> Velocity<W> {
-        Velocity { velocity: zeros(weights) }
+        Velocity {
+            velocity: zeros(weights),
+        }
     }
 
     fn update<W: Tree + Clone>(
@@ -78,8 +84,12 @@ impl Optimizer for ScaleByLion {
         weights: &W,
     ) -> (W, Velocity<W>) {
         let [blend, kept] = self.decays;
-        let signs = zip(&state.velocity, &gradients, |m, g| (m * blend + g * (1.0 - blend)).sign());
-        let velocity = zip(&state.velocity, &gradients, |m, g| m * kept + g * (1.0 - kept));
+        let signs = zip(&state.velocity, &gradients, |m, g| {
+            (m * blend + g * (1.0 - blend)).sign()
+        });
+        let velocity = zip(&state.velocity, &gradients, |m, g| {
+            m * kept + g * (1.0 - kept)
+        });
         (cast_like(&signs, weights), Velocity { velocity })
     }
 

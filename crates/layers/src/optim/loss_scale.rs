@@ -31,7 +31,11 @@ impl LossScale {
     /// Starts at `factor`, which costs no precision if it is a power of two, and doubles it after
     /// every `period` steps in a row that did not overflow. It stays between 1 and 2^24.
     pub fn new(factor: f32, period: i32) -> Self {
-        Self { factor: Tensor::scalar(factor), good_steps: Tensor::scalar(0), period }
+        Self {
+            factor: Tensor::scalar(factor),
+            good_steps: Tensor::scalar(0),
+            period,
+        }
     }
 
     /// The current factor.
@@ -48,7 +52,9 @@ impl LossScale {
     /// Divides the scaled loss's gradients by the factor, in at least f32.
     #[track_caller]
     pub fn unscale<W: Tree>(&self, gradients: &W) -> W {
-        super::each(gradients, |x, trained| if trained { x / &self.factor } else { x.clone() })
+        super::each(gradients, |x, trained| {
+            if trained { x / &self.factor } else { x.clone() }
+        })
     }
 
     /// The scale after a step whose gradients were `finite`, or were not.
@@ -59,7 +65,11 @@ impl LossScale {
         let grows = good_steps.greater_equal(self.period);
         let factor = &self.factor * finite.select(grows.select(2.0, 1.0), 0.5);
         let factor = factor.clip(1, 1 << 24);
-        Self { factor, good_steps: grows.select(0, good_steps), period: self.period }
+        Self {
+            factor,
+            good_steps: grows.select(0, good_steps),
+            period: self.period,
+        }
     }
 }
 

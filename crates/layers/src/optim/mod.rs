@@ -114,7 +114,10 @@ pub trait Optimizer {
         gradients: W,
     ) -> (W, Self::State<W>) {
         let (updates, state) = self.update(gradients, state, weights);
-        (zip(weights, &updates, |weight, update| weight + update), state)
+        (
+            zip(weights, &updates, |weight, update| weight + update),
+            state,
+        )
     }
 
     /// Takes one step, and replaces `weights` and `state` with its results.
@@ -233,7 +236,11 @@ fn each<W: Tree>(values: &W, mut f: impl FnMut(&Tensor, bool) -> Tensor) -> W {
 fn zeros<W: Tree>(weights: &W) -> W {
     each(weights, |weight, trained| {
         let dtype = weight.dtype().widened();
-        if trained { weight.zeros_as(dtype) } else { Tensor::zeros([0], dtype) }
+        if trained {
+            weight.zeros_as(dtype)
+        } else {
+            Tensor::zeros([0], dtype)
+        }
     })
 }
 
@@ -242,14 +249,20 @@ fn zeros<W: Tree>(weights: &W) -> W {
 fn cast_like<W: Tree>(values: &W, weights: &W) -> W {
     let mut trained = tree::trained(weights).into_iter();
     tree::zip(values, weights, |x, weight| {
-        if trained.next() == Some(true) { x.cast(weight.dtype()) } else { weight.zeros_like() }
+        if trained.next() == Some(true) {
+            x.cast(weight.dtype())
+        } else {
+            weight.zeros_like()
+        }
     })
 }
 
 /// `1 - decay^count`, the divisor that corrects a running mean for having started at zero. It has
 /// the precision of `like`.
 fn bias_correction(count: &Tensor, decay: f64, like: &impl Tree) -> Tensor {
-    let is_f64 = tree::leaves(like).iter().any(|leaf| leaf.dtype().real() == DType::F64);
+    let is_f64 = tree::leaves(like)
+        .iter()
+        .any(|leaf| leaf.dtype().real() == DType::F64);
     let dtype = if is_f64 { DType::F64 } else { DType::F32 };
     -(count.cast(dtype) * decay.ln()).expm1()
 }
@@ -301,7 +314,9 @@ impl<O: Optimizer> Optimizer for Option<O> {
         state: Self::State<W>,
         weights: &W,
     ) -> (W, Self::State<W>) {
-        let Some(part) = self else { return (gradients, state) };
+        let Some(part) = self else {
+            return (gradients, state);
+        };
         let state = state.unwrap_or_else(|| part.init(weights));
         let (updates, state) = part.update(gradients, state, weights);
         (updates, Some(state))
@@ -314,7 +329,9 @@ impl<O: Optimizer> Optimizer for Option<O> {
         state: Self::State<W>,
         weights: &W,
     ) -> (W, Self::State<W>) {
-        let Some(part) = self else { return (gradients, state) };
+        let Some(part) = self else {
+            return (gradients, state);
+        };
         let state = state.unwrap_or_else(|| part.init(weights));
         let (updates, state) = part.update_slices(slices, gradients, state, weights);
         (updates, Some(state))

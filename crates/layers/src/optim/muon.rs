@@ -33,7 +33,10 @@ pub fn muon<S: IntoSchedule>(
     decay: impl Into<Tensor>,
 ) -> (ByPath<(ScaleByMuon, WeightDecay), ScaleByAdam>, Rate<S>) {
     let matrices = (ScaleByMuon::new(), WeightDecay::new(decay));
-    (ByPath::new(Mask::rank(2), matrices, ScaleByAdam::new().nesterov()), Rate::new(rate))
+    (
+        ByPath::new(Mask::rank(2), matrices, ScaleByAdam::new().nesterov()),
+        Rate::new(rate),
+    )
 }
 
 /// Muon's scaling: the nearly orthogonal matrix that is closest to the gradients' running mean. It
@@ -83,7 +86,12 @@ impl Optimizer for ScaleByMuon {
     type State<W: Tree + Clone> = (Tensor, Velocity<W>);
 
     fn init<W: Tree + Clone>(&self, weights: &W) -> Self::State<W> {
-        (Tensor::zeros([], DType::I32), Velocity { velocity: zeros(weights) })
+        (
+            Tensor::zeros([], DType::I32),
+            Velocity {
+                velocity: zeros(weights),
+            },
+        )
     }
 
     fn update<W: Tree + Clone>(
@@ -94,15 +102,17 @@ impl Optimizer for ScaleByMuon {
     ) -> (W, Self::State<W>) {
         let count = count + 1;
         let decay = self.decay;
-        let velocity = zip(&state.velocity, &gradients, |m, g| m * decay + g * (1.0 - decay));
+        let velocity = zip(&state.velocity, &gradients, |m, g| {
+            m * decay + g * (1.0 - decay)
+        });
         let directions = nesterov_mean(&velocity, &gradients, &count, decay);
         let (updates, ()) = Orthogonalize::new().update(directions, (), weights);
         (cast_like(&updates, weights), (count, Velocity { velocity }))
     }
 }
 
-/// Makes each update `[..., outputs]` a nearly orthogonal matrix, by Newton and Schulz's iteration. After a
-/// [`Momentum`](super::Momentum), it is Muon with no bias correction.
+/// Makes each update `[..., outputs]` a nearly orthogonal matrix, by Newton and Schulz's iteration.
+/// After a [`Momentum`](super::Momentum), it is Muon with no bias correction.
 ///
 /// ```
 /// use traxel::optim::{Optimizer, Orthogonalize};
@@ -127,7 +137,10 @@ pub struct Orthogonalize {
 
 impl Default for Orthogonalize {
     fn default() -> Self {
-        Self { steps: 5, dtype: None }
+        Self {
+            steps: 5,
+            dtype: None,
+        }
     }
 }
 
@@ -144,7 +157,10 @@ impl Orthogonalize {
 
     /// The float type to iterate in. `bf16` is accurate enough, and faster on a GPU.
     pub fn dtype(self, dtype: DType) -> Self {
-        Self { dtype: Some(dtype), ..self }
+        Self {
+            dtype: Some(dtype),
+            ..self
+        }
     }
 
     /// One leaf's update. It iterates on the side that has the smaller matmuls.
@@ -155,7 +171,11 @@ impl Orthogonalize {
             return refuse(update, problem, help);
         };
         if let Some(dtype) = self.dtype.filter(|dtype| !dtype.is_float()) {
-            return refuse(update, format!("Muon cannot iterate in {dtype}"), "use a float type");
+            return refuse(
+                update,
+                format!("Muon cannot iterate in {dtype}"),
+                "use a float type",
+            );
         }
         let inputs = update.size() / outputs.max(1);
         let transposed_if_tall = |x: Tensor| if inputs > outputs { x.t() } else { x };
@@ -168,7 +188,10 @@ impl Orthogonalize {
             x = (&square * b + square.matmul(&square) * c).matmul(&x) + x * a;
         }
         let scale = (outputs as f64 / inputs as f64).max(1.0).sqrt();
-        transposed_if_tall(x).reshape(update.shape()).cast(update.dtype()) * scale
+        transposed_if_tall(x)
+            .reshape(update.shape())
+            .cast(update.dtype())
+            * scale
     }
 }
 
@@ -178,6 +201,9 @@ impl Optimizer for Orthogonalize {
     fn init<W: Tree + Clone>(&self, _: &W) {}
 
     fn update<W: Tree + Clone>(&self, gradients: W, (): (), _: &W) -> (W, ()) {
-        (map(&gradients, |gradient| self.orthogonalized(gradient)), ())
+        (
+            map(&gradients, |gradient| self.orthogonalized(gradient)),
+            (),
+        )
     }
 }

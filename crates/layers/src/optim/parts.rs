@@ -147,7 +147,9 @@ pub struct Rate<S: IntoSchedule> {
 impl<S: IntoSchedule> Rate<S> {
     /// A learning rate that is a number, a tensor, or a function of the steps taken so far.
     pub fn new(schedule: S) -> Self {
-        Self { schedule: schedule.into_schedule() }
+        Self {
+            schedule: schedule.into_schedule(),
+        }
     }
 }
 
@@ -200,12 +202,18 @@ pub struct Velocity<W> {
 impl Momentum {
     /// Plain momentum, whose update is the velocity.
     pub fn new(decay: impl Into<Tensor>) -> Self {
-        Self { decay: decay.into(), nesterov: false }
+        Self {
+            decay: decay.into(),
+            nesterov: false,
+        }
     }
 
     /// Nesterov momentum, whose update looks a step ahead: `decay * velocity + gradient` once more.
     pub fn nesterov(decay: impl Into<Tensor>) -> Self {
-        Self { decay: decay.into(), nesterov: true }
+        Self {
+            decay: decay.into(),
+            nesterov: true,
+        }
     }
 }
 
@@ -213,7 +221,9 @@ impl Optimizer for Momentum {
     type State<W: Tree + Clone> = Velocity<W>;
 
     fn init<W: Tree + Clone>(&self, weights: &W) -> Velocity<W> {
-        Velocity { velocity: zeros(weights) }
+        Velocity {
+            velocity: zeros(weights),
+        }
     }
 
     fn update<W: Tree + Clone>(
@@ -224,7 +234,11 @@ impl Optimizer for Momentum {
     ) -> (W, Velocity<W>) {
         let push = |velocity: &W| zip(velocity, &gradients, |v, g| &self.decay * v + g);
         let velocity = push(&state.velocity);
-        let updates = if self.nesterov { push(&velocity) } else { velocity.clone() };
+        let updates = if self.nesterov {
+            push(&velocity)
+        } else {
+            velocity.clone()
+        };
         (cast_like(&updates, weights), Velocity { velocity })
     }
 

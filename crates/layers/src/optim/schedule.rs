@@ -57,8 +57,16 @@ pub struct Curve {
 #[derive(Clone, Debug, Tree)]
 #[tree(crate = traxel_tracer)]
 enum Form {
-    Linear { first: Tensor, last: Tensor, steps: Tensor },
-    Stairs { first: Tensor, factor: Tensor, boundaries: Vec<Tensor> },
+    Linear {
+        first: Tensor,
+        last: Tensor,
+        steps: Tensor,
+    },
+    Stairs {
+        first: Tensor,
+        factor: Tensor,
+        boundaries: Vec<Tensor>,
+    },
     OneCycle([Tensor; 3]),
     Cosine([Tensor; 3]),
 }
@@ -70,7 +78,11 @@ impl Schedule for Curve {
             Form::Linear { first, last, steps } => {
                 first + (last - first) * progress(step, &0.into(), steps)
             }
-            Form::Stairs { first, factor, boundaries } => {
+            Form::Stairs {
+                first,
+                factor,
+                boundaries,
+            } => {
                 let mut rate = first.clone();
                 for boundary in boundaries {
                     rate = step.less(boundary).select(&rate, &rate * factor);
@@ -102,7 +114,13 @@ pub fn linear(
     last: impl Into<Tensor>,
     steps: impl Into<Tensor>,
 ) -> Curve {
-    Curve { form: Form::Linear { first: first.into(), last: last.into(), steps: steps.into() } }
+    Curve {
+        form: Form::Linear {
+            first: first.into(),
+            last: last.into(),
+            steps: steps.into(),
+        },
+    }
 }
 
 /// Step decay: a learning rate of `first`, multiplied by `factor` at each of the `boundaries`.
@@ -121,7 +139,13 @@ pub fn stairs(
     boundaries: impl IntoIterator<Item: Into<Tensor>>,
 ) -> Curve {
     let boundaries = boundaries.into_iter().map(Into::into).collect();
-    Curve { form: Form::Stairs { first: first.into(), factor: factor.into(), boundaries } }
+    Curve {
+        form: Form::Stairs {
+            first: first.into(),
+            factor: factor.into(),
+            boundaries,
+        },
+    }
 }
 
 /// A linear warm-up from 0 to `peak` at step `rise`, then a linear decay to 0 at step `end`.
@@ -139,7 +163,9 @@ pub fn one_cycle(
     rise: impl Into<Tensor>,
     end: impl Into<Tensor>,
 ) -> Curve {
-    Curve { form: Form::OneCycle([peak.into(), rise.into(), end.into()]) }
+    Curve {
+        form: Form::OneCycle([peak.into(), rise.into(), end.into()]),
+    }
 }
 
 /// A linear warm-up from 0 to `peak` at step `rise`, then a cosine decay to 0 at step `end`.
@@ -153,11 +179,14 @@ pub fn one_cycle(
 /// # Ok::<(), traxel::Error>(())
 /// ```
 pub fn cosine(peak: impl Into<Tensor>, rise: impl Into<Tensor>, end: impl Into<Tensor>) -> Curve {
-    Curve { form: Form::Cosine([peak.into(), rise.into(), end.into()]) }
+    Curve {
+        form: Form::Cosine([peak.into(), rise.into(), end.into()]),
+    }
 }
 
 /// How far `step` has come from `start` to `end`, from 0 to 1.
 fn progress(step: &Tensor, start: &Tensor, end: &Tensor) -> Tensor {
     let step = step.cast(DType::F32);
-    step.less(end).select(((&step - start) / (end - start)).maximum(0), 1)
+    step.less(end)
+        .select(((&step - start) / (end - start)).maximum(0), 1)
 }

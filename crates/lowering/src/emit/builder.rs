@@ -49,7 +49,11 @@ impl Emitter {
     }
 
     pub fn finish(self) -> Emitted {
-        Emitted { computations: self.finished, callbacks: self.callbacks, forms: self.forms }
+        Emitted {
+            computations: self.finished,
+            callbacks: self.callbacks,
+            forms: self.forms,
+        }
     }
 
     pub fn custom_call(
@@ -60,7 +64,12 @@ impl Emitter {
         has_effect: bool,
     ) -> Id {
         let operands = args.iter().map(|&arg| self.shape(arg)).collect();
-        let call = Attribute::Call { target, operands, has_effect, config: None };
+        let call = Attribute::Call {
+            target,
+            operands,
+            has_effect,
+            config: None,
+        };
         self.add("custom-call", ty, args, [call])
     }
 
@@ -82,10 +91,16 @@ impl Emitter {
         let param = |(i, shape)| self.add("parameter", shape, &[], [Attribute::ParameterNumber(i)]);
         let params: Vec<Id> = params.into_iter().enumerate().map(param).collect();
         let root = body(self, &params)?;
-        let instructions =
-            mem::replace(&mut self.current, outer).into_iter().map(|it| it.0).collect();
+        let instructions = mem::replace(&mut self.current, outer)
+            .into_iter()
+            .map(|it| it.0)
+            .collect();
         self.ticket = ticket;
-        self.finished.push(Computation { label: label.into(), instructions, root });
+        self.finished.push(Computation {
+            label: label.into(),
+            instructions,
+            root,
+        });
         Ok(Callee(self.finished.len() - 1))
     }
 
@@ -96,11 +111,16 @@ impl Emitter {
         dtypes: &[DType],
         body: impl FnOnce(&mut Emitter, &[Id]) -> Id,
     ) -> Result<Callee> {
-        let label = dtypes.iter().fold(name.to_owned(), |label, dtype| format!("{label}_{dtype}"));
+        let label = dtypes
+            .iter()
+            .fold(name.to_owned(), |label, dtype| format!("{label}_{dtype}"));
         if let Some(&callee) = self.shared.get(&label) {
             return Ok(callee);
         }
-        let params = dtypes.iter().flat_map(|&dtype| [dtype; 2]).map(|t| Type::scalar(t).into());
+        let params = dtypes
+            .iter()
+            .flat_map(|&dtype| [dtype; 2])
+            .map(|t| Type::scalar(t).into());
         let origin = self.origin.take();
         let is_manual = mem::take(&mut self.is_manual);
         let callee = self.computation(&label, params, |e, params| Ok(body(e, params)))?;
@@ -123,15 +143,34 @@ impl Emitter {
         if self.is_manual {
             attributes.push(Attribute::Sharding(Tiles::Manual));
         }
-        let own = if let Shape::Array(ty) = &shape { ty.count() } else { 0 };
-        let largest = operands.iter().map(|&x| self.largest_source(x)).fold(own, usize::max);
+        let own = if let Shape::Array(ty) = &shape {
+            ty.count()
+        } else {
+            0
+        };
+        let largest = operands
+            .iter()
+            .map(|&x| self.largest_source(x))
+            .fold(own, usize::max);
         let operands = operands.into();
-        self.current.push((Instruction { opcode, shape, operands, attributes, origin }, largest));
+        self.current.push((
+            Instruction {
+                opcode,
+                shape,
+                operands,
+                attributes,
+                origin,
+            },
+            largest,
+        ));
         Id(self.current.len() - 1)
     }
 
     pub fn lay_out(&mut self, x: Id, tiles: Tiles) {
-        self.current[x.0].0.attributes.push(Attribute::Sharding(tiles));
+        self.current[x.0]
+            .0
+            .attributes
+            .push(Attribute::Sharding(tiles));
     }
 
     /// An instruction whose only attribute is a list of axes.
@@ -165,14 +204,21 @@ impl Emitter {
 
     /// The elements of a tuple, or an array by itself.
     pub fn untuple(&mut self, x: Id) -> Vec<Id> {
-        let Shape::Tuple(shapes) = self.shape(x) else { return vec![x] };
+        let Shape::Tuple(shapes) = self.shape(x) else {
+            return vec![x];
+        };
         let element =
             |(i, shape)| self.add("get-tuple-element", shape, &[x], [Attribute::TupleIndex(i)]);
         shapes.into_iter().enumerate().map(element).collect()
     }
 
     pub fn constant(&mut self, literal: Literal) -> Id {
-        self.add("constant", literal.ty().clone(), &[], [Attribute::Literal(literal)])
+        self.add(
+            "constant",
+            literal.ty().clone(),
+            &[],
+            [Attribute::Literal(literal)],
+        )
     }
 
     pub fn scalar(&mut self, dtype: DType, value: impl Into<Scalar>) -> Id {
@@ -181,12 +227,20 @@ impl Emitter {
 
     pub fn full(&mut self, ty: Type, value: impl Into<Scalar>) -> Id {
         let scalar = self.scalar(ty.dtype, value);
-        if ty.rank() == 0 { scalar } else { self.along("broadcast", ty, &[scalar], &[]) }
+        if ty.rank() == 0 {
+            scalar
+        } else {
+            self.along("broadcast", ty, &[scalar], &[])
+        }
     }
 
     pub fn reshape(&mut self, x: Id, shape: &[usize]) -> Id {
         let ty = self.ty(x);
-        if ty.shape[..] == *shape { x } else { self.add("reshape", ty.with_shape(shape), &[x], []) }
+        if ty.shape[..] == *shape {
+            x
+        } else {
+            self.add("reshape", ty.with_shape(shape), &[x], [])
+        }
     }
 
     pub fn transpose(&mut self, x: Id, permutation: &[usize]) -> Id {
@@ -202,7 +256,10 @@ impl Emitter {
             return x;
         }
         // A step past the end changes nothing, and may not fit XLA's integers.
-        let bounded = |r: &Range| Range { step: r.step.min(r.end - r.start).max(1), ..*r };
+        let bounded = |r: &Range| Range {
+            step: r.step.min(r.end - r.start).max(1),
+            ..*r
+        };
         let ranges = Attribute::Slice(ranges.iter().map(bounded).collect());
         self.add("slice", ty.with_shape(&shape), &[x], [ranges])
     }
@@ -214,7 +271,10 @@ impl Emitter {
         }
         // A lone element has no interior, so any amount is well typed, even one too large for XLA.
         let bounded = |(&padding, size)| match size {
-            0 | 1 => Padding { interior: 0, ..padding },
+            0 | 1 => Padding {
+                interior: 0,
+                ..padding
+            },
             _ => padding,
         };
         let padding = Attribute::Padding(padding.iter().zip(sizes).map(bounded).collect());

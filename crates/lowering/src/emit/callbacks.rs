@@ -23,7 +23,15 @@ impl Emitter {
         let call = Op::Callback(Callback::new(|_| Ok(())));
         let local = Program::build([], |b, _| Ok(b.apply(call, &[])))?;
         match self.options.partitioning {
-            Some(_) => self.manual(&Manual { local, operands: vec![], results: vec![] }, &[], &[]),
+            Some(_) => self.manual(
+                &Manual {
+                    local,
+                    operands: vec![],
+                    results: vec![],
+                },
+                &[],
+                &[],
+            ),
             None => self.inline(&local, &[]),
         }
     }
@@ -34,12 +42,22 @@ impl Emitter {
         self.callbacks.push(CallSite {
             function,
             operands: args.iter().map(|&arg| self.ty(arg)).collect(),
-            source: self.origin.as_ref().map(|origin| origin.source.clone()).unwrap_or_default(),
+            source: self
+                .origin
+                .as_ref()
+                .map(|origin| origin.source.clone())
+                .unwrap_or_default(),
         });
         let args = [&self.add_ticket(&[], true)[..], &[number], args].concat();
-        let all = [ticket_type()].into_iter().chain(types.iter().cloned()).map(Shape::from);
-        let shape =
-            if types.is_empty() { ticket_type().into() } else { Shape::Tuple(all.collect()) };
+        let all = [ticket_type()]
+            .into_iter()
+            .chain(types.iter().cloned())
+            .map(Shape::from);
+        let shape = if types.is_empty() {
+            ticket_type().into()
+        } else {
+            Shape::Tuple(all.collect())
+        };
         let results = self.custom_call(TARGET, shape, &args, true);
         let mut results = self.untuple(results);
         self.ticket = Some(results.remove(0));

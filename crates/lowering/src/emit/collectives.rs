@@ -14,9 +14,12 @@ impl Emitter {
         ty: Type,
     ) -> Result<Id> {
         let (mut stride, size) = self.digit(axis)?;
-        let Options { replicas, hosts, .. } = self.options;
-        // In a partitioned module the devices are partitions, and the hosts replicas. Only a collective with a channel
-        // crosses partitions, and some of those number them on each host apart.
+        let Options {
+            replicas, hosts, ..
+        } = self.options;
+        // In a partitioned module the devices are partitions, and the hosts replicas. Only a
+        // collective with a channel crosses partitions, and some of those number them on
+        // each host apart.
         let has_channel = self.is_manual && !matches!(axis, Axis::Hosts { .. });
         let mut count = hosts * replicas;
         let is_global = !matches!(op, Collective::AllToAll | Collective::Permute(_));
@@ -26,10 +29,14 @@ impl Emitter {
             _ => {}
         }
         self.channels += 1;
-        let channel =
-            has_channel.then_some(Attribute::Channel { number: self.channels, is_global });
+        let channel = has_channel.then_some(Attribute::Channel {
+            number: self.channels,
+            is_global,
+        });
         let firsts = (0..count).filter(|replica| replica / stride % size == 0);
-        let groups = firsts.clone().map(|first| (first..).step_by(stride).take(size).collect());
+        let groups = firsts
+            .clone()
+            .map(|first| (first..).step_by(stride).take(size).collect());
         let groups = Attribute::ReplicaGroups(groups.collect());
         let leading = Attribute::Dimensions([0][..].into());
         let add = |e: &mut Emitter, opcode, ty: Type, args: &[Id], attributes: &[Attribute]| {
@@ -37,7 +44,11 @@ impl Emitter {
         };
         Ok(match op {
             Collective::Index => {
-                let opcode = if has_channel { "partition-id" } else { "replica-id" };
+                let opcode = if has_channel {
+                    "partition-id"
+                } else {
+                    "replica-id"
+                };
                 let replica = self.add(opcode, Type::scalar(DType::U32), &[], []);
                 let shifted = self.binary_scalar(BinaryOp::Div, replica, stride);
                 let index = self.binary_scalar(BinaryOp::Rem, shifted, size);
@@ -54,14 +65,26 @@ impl Emitter {
                 add(self, "all-gather", ty, &[row], &[groups, leading])
             }
             Collective::ReduceScatter => {
-                let attributes = [groups, leading, self.combiner(Some(BinaryOp::Add), ty.dtype)?];
-                let row = add(self, "reduce-scatter", ty.with_axis(0, 1), args, &attributes);
+                let attributes = [
+                    groups,
+                    leading,
+                    self.combiner(Some(BinaryOp::Add), ty.dtype)?,
+                ];
+                let row = add(
+                    self,
+                    "reduce-scatter",
+                    ty.with_axis(0, 1),
+                    args,
+                    &attributes,
+                );
                 self.reshape(row, &ty.shape)
             }
             Collective::AllToAll => add(self, "all-to-all", ty, args, &[groups, leading]),
             Collective::Permute(pairs) => {
                 let within = |first| {
-                    pairs.iter().map(move |(from, to)| (first + from * stride, first + to * stride))
+                    pairs
+                        .iter()
+                        .map(move |(from, to)| (first + from * stride, first + to * stride))
                 };
                 let pairs = Attribute::SourceTargetPairs(firsts.flat_map(within).collect());
                 add(self, "collective-permute", ty, args, &[pairs])
@@ -72,9 +95,9 @@ impl Emitter {
     /// The stride and size of an axis that fits the module's replicas.
     fn digit(&self, axis: &Axis) -> Result<(usize, usize)> {
         match *axis {
-            Axis::Named { ref name, .. } => {
-                Err(Error::internal(format!("the axis `{name}` was left in a program to lower")))
-            }
+            Axis::Named { ref name, .. } => Err(Error::internal(format!(
+                "the axis `{name}` was left in a program to lower"
+            ))),
             Axis::Hosts { size } if size == self.options.hosts => Ok((self.options.replicas, size)),
             Axis::Hosts { .. } => Err(Error::internal("a program to lower spans other hosts")),
             Axis::Replicas { stride, size } => {

@@ -76,8 +76,14 @@ impl Emitter {
         let step = |e: &mut Emitter, state: Vec<Id>| {
             Ok([&state[..op.constants], &e.inline(&op.body, &state)?].concat())
         };
-        let mut state =
-            self.repeat("while", is_small, args, op.body.has_effects(), proceed, step)?;
+        let mut state = self.repeat(
+            "while",
+            is_small,
+            args,
+            op.body.has_effects(),
+            proceed,
+            step,
+        )?;
         Ok(state.split_off(op.constants))
     }
 
@@ -117,7 +123,11 @@ impl Emitter {
             self.options.native() != Kernels::Off && self.is_in_small_loop == is_small;
         for ty in &types[scan.carries..] {
             let is_large = has_kernels && ty.count() >= LEAST_UNSET;
-            state.push(if is_large { self.unset(ty) } else { self.full(ty.clone(), 0) });
+            state.push(if is_large {
+                self.unset(ty)
+            } else {
+                self.full(ty.clone(), 0)
+            });
         }
 
         let turns = scan.length / scan.unroll;
@@ -126,7 +136,12 @@ impl Emitter {
             state.insert(0, self.scalar(DType::I32, 0));
             let proceed = |e: &mut Emitter, state| {
                 let first = [Attribute::TupleIndex(0)];
-                let done = e.add("get-tuple-element", Type::scalar(DType::I32), &[state], first);
+                let done = e.add(
+                    "get-tuple-element",
+                    Type::scalar(DType::I32),
+                    &[state],
+                    first,
+                );
                 let end = e.scalar(DType::I32, looped);
                 Ok(e.compare(CompareOp::Lt, done, end))
             };
@@ -138,15 +153,25 @@ impl Emitter {
                 }
                 Ok(state)
             };
-            state =
-                self.repeat("scan", is_small, &state, scan.body.has_effects(), proceed, turn)?;
+            state = self.repeat(
+                "scan",
+                is_small,
+                &state,
+                scan.body.has_effects(),
+                proceed,
+                turn,
+            )?;
             state.remove(0);
         }
         for done in looped..scan.length {
             let done = self.scalar(DType::I32, done);
             self.scan_step(scan, done, &mut state)?;
         }
-        Ok([&state[scan.constants..][..scan.carries], &state[args.len()..]].concat())
+        Ok([
+            &state[scan.constants..][..scan.carries],
+            &state[args.len()..],
+        ]
+        .concat())
     }
 
     /// Updates the carries and the `ys` among `(constants..., carries..., xs..., ys...)`.
@@ -190,7 +215,12 @@ impl Emitter {
         operands.resize(1 + branches.len(), self.tuple(args));
         let types = types.iter().cloned().chain(effects.then(ticket_type));
         let shape = Shape::Tuple(types.map(Shape::from).collect());
-        let results = self.add("conditional", shape, &operands, [Attribute::Branches(callees)]);
+        let results = self.add(
+            "conditional",
+            shape,
+            &operands,
+            [Attribute::Branches(callees)],
+        );
         let results = self.untuple(results);
         Ok(self.take_ticket(results, effects))
     }
@@ -198,7 +228,10 @@ impl Emitter {
     /// An array whose every element will be written before any is read.
     fn unset(&mut self, ty: &Type) -> Id {
         self.unset_arrays += 1;
-        let settings = Unset { number: self.unset_arrays }.encode();
+        let settings = Unset {
+            number: self.unset_arrays,
+        }
+        .encode();
         let settings = self.constant(Literal::from_slice(&settings, &[settings.len()]));
         self.custom_call(Unset::NAME, ty.clone(), &[settings], false)
     }

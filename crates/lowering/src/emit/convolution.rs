@@ -16,23 +16,44 @@ impl Emitter {
     pub(super) fn convolution(&mut self, conv: &Conv, mut x: Id, y: Id, ty: Type) -> Result<Id> {
         let n = conv.axes.len();
         if n > MAX_SPATIAL_AXES {
-            return Err(Error::unsupported(format!("a convolution over {n} spatial axes"))
-                .help(format!("use at most {MAX_SPATIAL_AXES}")));
+            return Err(
+                Error::unsupported(format!("a convolution over {n} spatial axes"))
+                    .help(format!("use at most {MAX_SPATIAL_AXES}")),
+            );
         }
-        let image = |named| Labels { named, spatial: (1..=n).collect() };
-        let kernel = |named| Labels { named, spatial: (0..n).collect() };
+        let image = |named| Labels {
+            named,
+            spatial: (1..=n).collect(),
+        };
+        let kernel = |named| Labels {
+            named,
+            spatial: (0..n).collect(),
+        };
         let (y, labels) = match conv.role {
-            ConvRole::Output => (y, [image([0, n + 1]), kernel([n, n + 1]), image([0, n + 1])]),
+            ConvRole::Output => (
+                y,
+                [image([0, n + 1]), kernel([n, n + 1]), image([0, n + 1])],
+            ),
             ConvRole::Input => {
                 let y = self.regroup(y, conv.groups);
                 let y = self.along("reverse", self.ty(y), &[y], &(0..n).collect::<Dims>());
-                (y, [image([0, n + 1]), kernel([n + 1, n]), image([0, n + 1])])
+                (
+                    y,
+                    [image([0, n + 1]), kernel([n + 1, n]), image([0, n + 1])],
+                )
             }
             // The sum runs over the batch, and input channels take the batch's place.
-            ConvRole::Kernel => (y, [image([n + 1, 0]), image([0, n + 1]), kernel([n, n + 1])]),
+            ConvRole::Kernel => (
+                y,
+                [image([n + 1, 0]), image([0, n + 1]), kernel([n, n + 1])],
+            ),
         };
 
-        let mut slides: Vec<_> = conv.axes.iter().map(|axis| Slide::of(axis, conv.role)).collect();
+        let mut slides: Vec<_> = conv
+            .axes
+            .iter()
+            .map(|axis| Slide::of(axis, conv.role))
+            .collect();
         for (axis, slide) in (1..).zip(&mut slides) {
             x = self.cut(x, axis, slide);
         }
@@ -44,7 +65,10 @@ impl Emitter {
         };
         let x = self.keep_whole(x, whole_x);
         let y = self.keep_whole(y, whole_y);
-        let mut attributes = vec![Attribute::Window(slides), Attribute::DimLabels(labels.into())];
+        let mut attributes = vec![
+            Attribute::Window(slides),
+            Attribute::DimLabels(labels.into()),
+        ];
         if conv.groups > 1 {
             attributes.push(match conv.role {
                 ConvRole::Output | ConvRole::Input => Attribute::FeatureGroups(conv.groups),

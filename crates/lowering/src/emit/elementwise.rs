@@ -79,6 +79,11 @@ impl Emitter {
     }
 
     pub(super) fn compare(&mut self, op: CompareOp, x: Id, y: Id) -> Id {
-        self.add("compare", self.ty(x).with_dtype(DType::Bool), &[x, y], [Attribute::Direction(op)])
+        self.add(
+            "compare",
+            self.ty(x).with_dtype(DType::Bool),
+            &[x, y],
+            [Attribute::Direction(op)],
+        )
     }
 }

@@ -9,12 +9,18 @@ use traxel_ir::{DType, Dims, Literal, Range, Result, ScatterOp, Type};
 
 fn blocks(indices: &Type, axes: &[usize], rank: usize) -> Blocks {
     let row = indices.rank() - 1;
-    Blocks { window: (row..row + rank).collect(), indexed: axes.into(), row }
+    Blocks {
+        window: (row..row + rank).collect(),
+        indexed: axes.into(),
+        row,
+    }
 }
 
 /// The axes along which a block has more than one element of `x`, but not all.
 fn parts(x: &Type, sizes: &[usize]) -> Dims {
-    (0..x.rank()).filter(|&axis| sizes[axis] > 1 && sizes[axis] < x.shape[axis]).collect()
+    (0..x.rank())
+        .filter(|&axis| sizes[axis] > 1 && sizes[axis] < x.shape[axis])
+        .collect()
 }
 
 impl Emitter {
@@ -33,8 +39,16 @@ impl Emitter {
         let blocks = blocks(&self.ty(indices), axes, sizes.len());
         let parts = parts(&self.ty(x), sizes);
         let row = blocks.row;
-        let args = [self.keep_whole(x, parts.clone()), self.keep_whole(indices, [row])];
-        let y = self.add("gather", ty, &args, [Attribute::Gather(blocks, sizes.into())]);
+        let args = [
+            self.keep_whole(x, parts.clone()),
+            self.keep_whole(indices, [row]),
+        ];
+        let y = self.add(
+            "gather",
+            ty,
+            &args,
+            [Attribute::Gather(blocks, sizes.into())],
+        );
         self.keep_whole(y, parts.iter().map(|axis| row + axis))
     }
 
@@ -85,7 +99,10 @@ impl Emitter {
     /// that the two overlap only if no reshape lies between, and it moves reshapes there by itself.
     pub(super) fn finished(&mut self, block: Id) -> Result<Id> {
         let same = self.computation("finished", [self.shape(block)], |_, params| Ok(params[0]))?;
-        let attributes = [Attribute::ToApply(same), Attribute::Hints(&[("inlineable", "false")])];
+        let attributes = [
+            Attribute::ToApply(same),
+            Attribute::Hints(&[("inlineable", "false")]),
+        ];
         Ok(self.add("call", self.shape(block), &[block], attributes))
     }
 
@@ -111,7 +128,14 @@ impl Emitter {
         axes: &[usize],
         sizes: &[usize],
     ) -> Option<Vec<Id>> {
-        if self.ty(indices).shape.iter().rev().skip(1).any(|&rows| rows != 1) {
+        if self
+            .ty(indices)
+            .shape
+            .iter()
+            .rev()
+            .skip(1)
+            .any(|&rows| rows != 1)
+        {
             return None;
         }
         let mut row = self.reshape(indices, &[axes.len()]);
@@ -140,11 +164,21 @@ impl Emitter {
     fn dynamic_slice(&mut self, x: Id, starts: &[Id], sizes: &[usize]) -> Id {
         let ty = self.ty(x).with_shape(sizes);
         let operands = [&[x], starts].concat();
-        self.add("dynamic-slice", ty, &operands, [Attribute::DynamicSliceSizes(sizes.into())])
+        self.add(
+            "dynamic-slice",
+            ty,
+            &operands,
+            [Attribute::DynamicSliceSizes(sizes.into())],
+        )
     }
 
     fn dynamic_update(&mut self, x: Id, starts: &[Id], block: Id) -> Id {
-        self.add("dynamic-update-slice", self.ty(x), &[&[x, block], starts].concat(), [])
+        self.add(
+            "dynamic-update-slice",
+            self.ty(x),
+            &[&[x, block], starts].concat(),
+            [],
+        )
     }
 
     /// `x[index]`.

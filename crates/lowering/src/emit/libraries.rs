@@ -22,42 +22,79 @@ impl Emitter {
         let (shapes, call) = if self.options.partitioning.is_some() {
             let config = Some(for_one_device(target, library, &operands, &results));
             let operands = operands.into_iter().map(Shape::from).collect();
-            let call = Attribute::Call { target: BY_BLOCKS, operands, has_effect: false, config };
+            let call = Attribute::Call {
+                target: BY_BLOCKS,
+                operands,
+                has_effect: false,
+                config,
+            };
             (results.into_iter().map(Shape::from).collect(), call)
         } else {
             let config = configured(library, |axis| operands[0].shape[axis].to_string());
             let operands = laid_out(operands, &library.operands);
-            let call = Attribute::Call { target, operands, has_effect: false, config };
+            let call = Attribute::Call {
+                target,
+                operands,
+                has_effect: false,
+                config,
+            };
             (laid_out(results, &library.results), call)
         };
         let call = self.add("custom-call", Shape::Tuple(shapes), args, [call]);
         let element = |(at, ty): (usize, Type)| {
-            self.add("get-tuple-element", ty, &[call], [Attribute::TupleIndex(at)])
+            self.add(
+                "get-tuple-element",
+                ty,
+                &[call],
+                [Attribute::TupleIndex(at)],
+            )
         };
-        let own = Vec::from_iter(library.finish.param_types().into_iter().enumerate().map(element));
+        let own = Vec::from_iter(
+            library
+                .finish
+                .param_types()
+                .into_iter()
+                .enumerate()
+                .map(element),
+        );
         self.inline(&library.finish, &own)
     }
 }
 
 fn laid_out(types: Vec<Type>, orders: &[Dims]) -> Vec<Shape> {
-    types.into_iter().zip(orders).map(|(ty, order)| Shape::LaidOut(ty, order.clone())).collect()
+    types
+        .into_iter()
+        .zip(orders)
+        .map(|(ty, order)| Shape::LaidOut(ty, order.clone()))
+        .collect()
 }
 
 fn configured(library: &Library, size: impl Fn(usize) -> String) -> Option<String> {
-    Some(library.config.as_ref()?.replace("$0", &size(0)).replace("$1", &size(1)))
+    Some(
+        library
+            .config
+            .as_ref()?
+            .replace("$0", &size(0))
+            .replace("$1", &size(1)),
+    )
 }
 
 /// A device's part of the call, in StableHLO, which is what the partitioner takes. `$0(n)` and
 /// `$1(n)` stand for its part of `n` along each of the first two axes.
 fn for_one_device(target: &str, library: &Library, operands: &[Type], results: &[Type]) -> String {
     let part = |axis: usize, size: usize| format!("${axis}({size})");
-    // An operand of size 1 is repeated. A result of size 1 would have to be added up, so it forbids a cut.
+    // An operand of size 1 is repeated. A result of size 1 would have to be added up, so it forbids
+    // a cut.
     let tensor = |ty: &Type, least: usize| {
         let sizes = ty.shape.iter().enumerate().map(|(axis, &size)| match axis {
             0 | 1 if size >= least => part(axis, size) + "x",
             _ => format!("{size}x"),
         });
-        let element = if ty.dtype == DType::U8 { "ui8".to_owned() } else { ty.dtype.to_string() };
+        let element = if ty.dtype == DType::U8 {
+            "ui8".to_owned()
+        } else {
+            ty.dtype.to_string()
+        };
         format!("tensor<{}{element}>", String::from_iter(sizes))
     };
     let layouts = |orders: &[Dims]| {
@@ -65,7 +102,12 @@ fn for_one_device(target: &str, library: &Library, operands: &[Type], results: &
         list(orders.iter().map(layout))
     };
     let taken = Vec::from_iter(operands.iter().map(|ty| tensor(ty, 2)));
-    let parameters = list(taken.iter().enumerate().map(|(at, ty)| format!("%x{at}: {ty}")));
+    let parameters = list(
+        taken
+            .iter()
+            .enumerate()
+            .map(|(at, ty)| format!("%x{at}: {ty}")),
+    );
     let arguments = list((0..taken.len()).map(|at| format!("%x{at}")));
     let taken = list(taken);
     let count = results.len();
@@ -74,8 +116,8 @@ fn for_one_device(target: &str, library: &Library, operands: &[Type], results: &
 
     let config = configured(library, |axis| part(axis, operands[0].shape[axis]));
     let attributes = format!(
-        "api_version = 2 : i32, backend_config = {:?}, \
-         operand_layouts = [{}], result_layouts = [{}]",
+        "api_version = 2 : i32, backend_config = {:?}, operand_layouts = [{}], result_layouts = \
+         [{}]",
         config.unwrap_or_default(),
         layouts(&library.operands),
         layouts(&library.results),
@@ -83,10 +125,9 @@ fn for_one_device(target: &str, library: &Library, operands: &[Type], results: &
     // The target's own `$` would be taken for a size.
     let target = target.replace('$', "\\24");
     format!(
-        "func.func @main({parameters}) -> ({given}) {{ \
-         %y:{count} = stablehlo.custom_call @\"{target}\"({arguments}) {{{attributes}}} \
-         : ({taken}) -> ({given}) \
-         return {returned} : {given} }}"
+        "func.func @main({parameters}) -> ({given}) {{ %y:{count} = stablehlo.custom_call \
+         @\"{target}\"({arguments}) {{{attributes}}} : ({taken}) -> ({given}) return {returned} : \
+         {given} }}"
     )
 }
 

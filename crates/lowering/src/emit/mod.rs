@@ -28,11 +28,17 @@ pub(crate) fn computations(program: &Program, options: &Options) -> Result<Emitt
     }
     let mut emitter = Emitter::new(options.clone());
     let effects = program.has_effects();
-    let params = program.param_types().into_iter().chain(effects.then(callbacks::ticket_type));
+    let params = program
+        .param_types()
+        .into_iter()
+        .chain(effects.then(callbacks::ticket_type));
     emitter.computation("main", params.map(Shape::from), |e, params| {
         if let Some(partitioning) = &options.partitioning {
             for (number, &x) in params.iter().enumerate() {
-                e.lay_out(x, sharding::tiles(partitioning.params.get(number), e.ty(x).rank()));
+                e.lay_out(
+                    x,
+                    sharding::tiles(partitioning.params.get(number), e.ty(x).rank()),
+                );
             }
         }
         let params = e.take_ticket(params.into(), effects);
@@ -43,10 +49,20 @@ pub(crate) fn computations(program: &Program, options: &Options) -> Result<Emitt
         }
         let results = e.add_ticket(&results, effects);
         let root = e.tuple(&results);
-        if let Some(partitioning) = options.partitioning.as_ref().filter(|_| !results.is_empty()) {
-            let given = partitioning.results.iter().map(Option::as_ref).chain([None]);
-            let tiles =
-                results.iter().zip(given).map(|(&y, it)| sharding::tiles(it, e.ty(y).rank()));
+        if let Some(partitioning) = options
+            .partitioning
+            .as_ref()
+            .filter(|_| !results.is_empty())
+        {
+            let given = partitioning
+                .results
+                .iter()
+                .map(Option::as_ref)
+                .chain([None]);
+            let tiles = results
+                .iter()
+                .zip(given)
+                .map(|(&y, it)| sharding::tiles(it, e.ty(y).rank()));
             e.lay_out(root, Tiles::Tuple(tiles.collect()));
         }
         Ok(root)
@@ -64,9 +80,13 @@ impl Emitter {
             if !self.options.has_lines {
                 shown.location = None;
             }
-            self.origin = Some(Origin { op: instruction.op.name(), source: shown });
+            self.origin = Some(Origin {
+                op: instruction.op.name(),
+                source: shown,
+            });
             let types = program.types(&instruction.results);
-            self.op(&instruction.op, &args, &types).map_err(|error| error.at(source))
+            self.op(&instruction.op, &args, &types)
+                .map_err(|error| error.at(source))
         });
         self.origin = outer;
         results
@@ -120,8 +140,10 @@ impl Emitter {
             Op::Checkpoint(checkpoint) => return self.checkpoint(checkpoint, args),
             Op::Custom(custom) => return self.inline(&custom.primal, args),
             Op::CustomLinear(_) => {
-                return Err(Error::unsupported("forward mode through a custom_vjp function")
-                    .help("define it with `custom_jvp`, or use reverse mode (`grad`, `vjp`)"));
+                return Err(
+                    Error::unsupported("forward mode through a custom_vjp function")
+                        .help("define it with `custom_jvp`, or use reverse mode (`grad`, `vjp`)"),
+                );
             }
             Op::Callback(callback) => return Ok(self.callback(callback, args)),
             Op::Host(host) => return Ok(self.call_host(HostSide::Op(host.clone()), args, types)),

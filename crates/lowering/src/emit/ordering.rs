@@ -9,7 +9,11 @@ impl Emitter {
     pub(super) fn sort(&mut self, axis: usize, args: &[Id]) -> Result<Vec<Id>> {
         let dtypes: Vec<DType> = args.iter().map(|&x| self.ty(x).dtype).collect();
         let before = self.shared("before", &dtypes, |e, xs| e.before(xs[0], xs[1]))?;
-        let shape = if let [key] = args { self.shape(*key) } else { self.tuple_shape(args) };
+        let shape = if let [key] = args {
+            self.shape(*key)
+        } else {
+            self.tuple_shape(args)
+        };
         let axis = Attribute::Dimensions([axis][..].into());
         let attributes = [axis, Attribute::Stable, Attribute::ToApply(before)];
         let sorted = self.add("sort", shape, args, attributes);
@@ -26,8 +30,12 @@ impl Emitter {
         let x = self.without_nans(x);
         let results =
             [operand.dtype, ty.dtype].map(|dtype| Type::new(dtype, &[rows, count]).into());
-        let results =
-            self.add("topk", Shape::Tuple(results.into()), &[x], [Attribute::Largest(count)]);
+        let results = self.add(
+            "topk",
+            Shape::Tuple(results.into()),
+            &[x],
+            [Attribute::Largest(count)],
+        );
         let positions = self.untuple(results)[1];
         self.reshape(positions, &ty.shape)
     }

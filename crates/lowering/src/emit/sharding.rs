@@ -1,4 +1,5 @@
-//! What XLA's partitioner is told: how arrays are laid out, and which parts each device runs by itself.
+//! What XLA's partitioner is told: how arrays are laid out, and which parts each device runs by
+//! itself.
 
 use super::Emitter;
 use crate::hlo::{Attribute, Id, Tiles};
@@ -18,7 +19,11 @@ pub(super) fn tiles(sharding: Option<&Sharding>, rank: usize) -> Tiles {
     if copies > 1 {
         counts.push(copies);
     }
-    Tiles::Grid { counts, devices, has_copies: copies > 1 }
+    Tiles::Grid {
+        counts,
+        devices,
+        has_copies: copies > 1,
+    }
 }
 
 impl Emitter {
@@ -46,8 +51,8 @@ impl Emitter {
         }
     }
 
-    /// `x`, to be sliced so. If the slice leaves each device's block as it is, XLA takes the two for one
-    /// array, and may gather the wrong one. A mark that fixes no axis keeps them apart.
+    /// `x`, to be sliced so. If the slice leaves each device's block as it is, XLA takes the two
+    /// for one array, and may gather the wrong one. A mark that fixes no axis keeps them apart.
     pub(super) fn before_slice(&mut self, x: Id, ranges: &[Range]) -> Id {
         let ty = self.ty(x);
         let devices = self.options.replicas;
@@ -56,7 +61,11 @@ impl Emitter {
             && self.options.uses(Workaround::DistinctSlices)
             && ranges.iter().zip(&ty.shape).all(is_nearly_whole);
         let free = (0..ty.rank()).collect();
-        if is_at_risk { self.mark("Sharding", x, ty, Tiles::Replicated, free) } else { x }
+        if is_at_risk {
+            self.mark("Sharding", x, ty, Tiles::Replicated, free)
+        } else {
+            x
+        }
     }
 
     fn mark(&mut self, target: &'static str, x: Id, ty: Type, tiles: Tiles, free: Dims) -> Id {
@@ -65,7 +74,13 @@ impl Emitter {
     }
 
     fn enter(&mut self, x: Id, sharding: Option<&Sharding>, block: Type) -> Id {
-        let x = self.mark("Sharding", x, self.ty(x), tiles(sharding, block.rank()), Dims::new());
+        let x = self.mark(
+            "Sharding",
+            x,
+            self.ty(x),
+            tiles(sharding, block.rank()),
+            Dims::new(),
+        );
         self.mark("SPMDFullToShardShape", x, block, Tiles::Manual, Dims::new())
     }
 
@@ -82,7 +97,10 @@ impl Emitter {
         args: &[Id],
         types: &[Type],
     ) -> Result<Vec<Id>> {
-        let alone = Options { partitioning: None, ..self.options.clone() };
+        let alone = Options {
+            partitioning: None,
+            ..self.options.clone()
+        };
         let local = alone.rewrite(&manual.local)?;
         let effects = local.has_effects();
         let blocks = args.iter().zip(&manual.operands).zip(local.param_types());
@@ -99,6 +117,8 @@ impl Emitter {
             self.ticket = Some(self.leave(ticket, None, self.ty(ticket)));
         }
         let results = results.into_iter().zip(&manual.results).zip(types);
-        Ok(results.map(|((y, it), ty)| self.leave(y, Some(it), ty.clone())).collect())
+        Ok(results
+            .map(|((y, it), ty)| self.leave(y, Some(it), ty.clone()))
+            .collect())
     }
 }

@@ -11,10 +11,17 @@ use traxel_ir::{Access, CallKind, Class, Control, Instruction, Op, Program, Resu
 const MOST_WORK: usize = 1 << 10;
 
 fn is_small_step(program: &Program, instruction: &Instruction) -> bool {
-    let Instruction { op, args, results, .. } = instruction;
+    let Instruction {
+        op, args, results, ..
+    } = instruction;
     let count = |x| program.ty(x).count();
     let touched = || match op.properties().access {
-        Access::Whole => args.iter().chain(results).map(|&x| count(x)).max().unwrap_or(0),
+        Access::Whole => args
+            .iter()
+            .chain(results)
+            .map(|&x| count(x))
+            .max()
+            .unwrap_or(0),
         Access::Result => count(results[0]),
         Access::Updates => count(args[2]),
     };
@@ -36,7 +43,9 @@ fn is_small_step(program: &Program, instruction: &Instruction) -> bool {
         }
         Class::Contraction => {
             let Op::Dot(dot) = op else { return false };
-            let depth = dot.contract[0].iter().map(|&axis| program.ty(args[0]).shape[axis]);
+            let depth = dot.contract[0]
+                .iter()
+                .map(|&axis| program.ty(args[0]).shape[axis]);
             depth.fold(count(results[0]), usize::saturating_mul)
         }
         Class::Source
@@ -49,11 +58,14 @@ fn is_small_step(program: &Program, instruction: &Instruction) -> bool {
 }
 
 fn has_small_steps(op: &Op) -> bool {
-    op.programs().iter().all(|body| body.instructions().iter().all(|it| is_small_step(body, it)))
+    op.programs()
+        .iter()
+        .all(|body| body.instructions().iter().all(|it| is_small_step(body, it)))
 }
 
 impl Emitter {
-    /// Runs `emit` for a loop, and tells it whether to make that [one function](Emitter::as_one_function).
+    /// Runs `emit` for a loop, and tells it whether to make that [one
+    /// function](Emitter::as_one_function).
     pub(super) fn in_loop<T>(&mut self, op: &Op, emit: impl FnOnce(&mut Emitter, bool) -> T) -> T {
         // The partitioner may put a collective in any loop that it cuts up.
         let is_allowed = self.options.target == Target::Cpu && self.options.partitioning.is_none();
@@ -72,6 +84,11 @@ impl Emitter {
         };
         let function = self.computation("small_loop", [self.shape(first)], whole)?;
         let hints = Attribute::Hints(&[("inlineable", "false"), ("xla_cpu_small_call", "true")]);
-        Ok(self.add("call", self.shape(first), &[first], [Attribute::ToApply(function), hints]))
+        Ok(self.add(
+            "call",
+            self.shape(first),
+            &[first],
+            [Attribute::ToApply(function), hints],
+        ))
     }
 }

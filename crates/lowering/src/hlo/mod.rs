@@ -40,13 +40,26 @@ pub(crate) struct Emitted {
 
 impl Module {
     pub(crate) fn new(options: &Options, aliases: Vec<Alias>, emitted: Emitted) -> Module {
-        let Emitted { computations, callbacks, forms } = emitted;
-        let partitions = if options.partitioning.is_some() { options.replicas } else { 1 };
+        let Emitted {
+            computations,
+            callbacks,
+            forms,
+        } = emitted;
+        let partitions = if options.partitioning.is_some() {
+            options.replicas
+        } else {
+            1
+        };
         let name = names::sanitize(&options.name);
         let replicas = options.hosts * options.replicas / partitions;
         let ticket = (!callbacks.is_empty()).then_some(false);
-        let free =
-            |it: &Partitioning| it.results.iter().map(Option::is_none).chain(ticket).collect();
+        let free = |it: &Partitioning| {
+            it.results
+                .iter()
+                .map(Option::is_none)
+                .chain(ticket)
+                .collect()
+        };
         let free_results = options.partitioning.as_ref().map(free);
         Module {
             name,
@@ -89,12 +102,20 @@ impl Module {
 
     /// The text that XLA's parser reads, with nothing in it that depends on the user's files.
     pub fn to_text(&self) -> String {
-        text::Text { module: self, sources: false }.to_string()
+        text::Text {
+            module: self,
+            sources: false,
+        }
+        .to_string()
     }
 
     /// The text that XLA's parser reads, with each instruction's name scope, file and line.
     pub fn to_text_with_sources(&self) -> String {
-        text::Text { module: self, sources: true }.to_string()
+        text::Text {
+            module: self,
+            sources: true,
+        }
+        .to_string()
     }
 
     /// A serialised `HloModuleProto` that holds what [`Module::to_text_with_sources`] does.
@@ -118,28 +139,44 @@ pub(crate) enum HostSide {
 }
 
 impl CallSite {
-    /// Runs an op on the bytes of its operands and results, in place. An error is placed at the call.
+    /// Runs an op on the bytes of its operands and results, in place. An error is placed at the
+    /// call.
     pub fn compute(&self, operands: &[&[u8]], results: &mut [&mut [u8]]) -> Result<()> {
         let HostSide::Op(host) = &self.function else {
             return Err(Error::internal("a host callback was asked for results"));
         };
         let operands = Vec::from_iter(self.operands.iter().zip(operands.iter().copied()));
-        let results = host.results.iter().zip(results.iter_mut().map(|bytes| &mut **bytes));
+        let results = host
+            .results
+            .iter()
+            .zip(results.iter_mut().map(|bytes| &mut **bytes));
         (host.function.compute)(&operands, &mut Vec::from_iter(results))
             .map_err(|error| error.at(&self.source))
     }
 
     /// Runs the callback on the bytes of its operands. An error is placed at the call.
     pub fn call(&self, arrays: Vec<Vec<u8>>) -> Result<()> {
-        if !arrays.iter().map(|bytes| Some(bytes.len())).eq(self.operands.iter().map(Type::bytes)) {
-            return Err(Error::internal("a host callback got arrays of the wrong size"));
+        if !arrays
+            .iter()
+            .map(|bytes| Some(bytes.len()))
+            .eq(self.operands.iter().map(Type::bytes))
+        {
+            return Err(Error::internal(
+                "a host callback got arrays of the wrong size",
+            ));
         }
         let HostSide::Callback(callback) = &self.function else {
-            return Err(Error::internal("an op on the host was given no room for results"));
+            return Err(Error::internal(
+                "an op on the host was given no room for results",
+            ));
         };
         let typed = self.operands.iter().cloned().zip(arrays);
-        let literals: Vec<_> = typed.map(|(ty, bytes)| Literal::from_bytes(ty, bytes)).collect();
-        callback.call(&literals).map_err(|error| error.at(&self.source))
+        let literals: Vec<_> = typed
+            .map(|(ty, bytes)| Literal::from_bytes(ty, bytes))
+            .collect();
+        callback
+            .call(&literals)
+            .map_err(|error| error.at(&self.source))
     }
 
     /// Where in the user's code it is.
@@ -251,7 +288,8 @@ pub(crate) enum Attribute {
     Branches(Vec<Callee>),
     ReplicaGroups(Vec<Vec<usize>>),
     SourceTargetPairs(Vec<(usize, usize)>),
-    /// Of a collective among partitions. If it `is_global`, its groups number those of all replicas.
+    /// Of a collective among partitions. If it `is_global`, its groups number those of all
+    /// replicas.
     Channel {
         number: usize,
         is_global: bool,

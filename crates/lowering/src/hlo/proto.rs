@@ -44,11 +44,19 @@ fn computation(scope: &Numbered) -> HloComputationProto {
 
 fn signature(scope: &Numbered) -> ProgramShapeProto {
     let instructions = &scope.computation.instructions;
-    let params = instructions.iter().enumerate().filter(|(_, x)| x.opcode == "parameter");
-    let (parameters, parameter_names) =
-        params.map(|(index, param)| (shape(&param.shape), scope.name(Id(index)))).unzip();
+    let params = instructions
+        .iter()
+        .enumerate()
+        .filter(|(_, x)| x.opcode == "parameter");
+    let (parameters, parameter_names) = params
+        .map(|(index, param)| (shape(&param.shape), scope.name(Id(index))))
+        .unzip();
     let result = Some(shape(&instructions[scope.computation.root.0].shape));
-    ProgramShapeProto { parameters, result, parameter_names }
+    ProgramShapeProto {
+        parameters,
+        result,
+        parameter_names,
+    }
 }
 
 fn instruction(scope: &Numbered, id: Id) -> HloInstructionProto {
@@ -59,7 +67,11 @@ fn instruction(scope: &Numbered, id: Id) -> HloInstructionProto {
         shape: Some(shape(&instruction.shape)),
         metadata: instruction.origin.as_ref().map(metadata),
         id: scope.number(id) as i64,
-        operand_ids: instruction.operands.iter().map(|&x| scope.number(x) as i64).collect(),
+        operand_ids: instruction
+            .operands
+            .iter()
+            .map(|&x| scope.number(x) as i64)
+            .collect(),
         ..Default::default()
     };
     for attribute in instruction.attributes.iter() {
@@ -78,14 +90,17 @@ fn set(proto: &mut HloInstructionProto, attribute: &Attribute) {
         Attribute::Dimensions(axes) => proto.dimensions = ints(axes),
         Attribute::Direction(op) => proto.comparison_direction = direction(*op),
         Attribute::TotalOrder => proto.comparison_type = "TOTALORDER".into(),
-        // Newer versions may break ties in any order unless told, and their text is stable by default.
+        // Newer versions may break ties in any order unless told, and their text is stable by
+        // default.
         Attribute::Largest(count) => {
             proto.k = *count as i64;
             proto.largest = true;
             proto.is_stable = true;
         }
         Attribute::Precision(level) => {
-            proto.precision_config = Some(PrecisionConfig { operand_precision: vec![*level; 2] });
+            proto.precision_config = Some(PrecisionConfig {
+                operand_precision: vec![*level; 2],
+            });
         }
         Attribute::Slice(ranges) => proto.slice_dimensions = ranges.iter().map(range).collect(),
         Attribute::DynamicSliceSizes(sizes) => proto.dynamic_slice_sizes = ints(sizes),
@@ -100,7 +115,9 @@ fn set(proto: &mut HloInstructionProto, attribute: &Attribute) {
         Attribute::Scatter(numbers) => proto.scatter_dimension_numbers = Some(blocks(numbers)),
         Attribute::Stable => proto.is_stable = true,
         Attribute::Window(slides) => {
-            proto.window = Some(Window { dimensions: slides.iter().map(slide).collect() });
+            proto.window = Some(Window {
+                dimensions: slides.iter().map(slide).collect(),
+            });
         }
         Attribute::Dot(dot) => {
             proto.dot_dimension_numbers = Some(DotDimensionNumbers {
@@ -145,11 +162,16 @@ fn set(proto: &mut HloInstructionProto, attribute: &Attribute) {
         }
         Attribute::Branches(branches) => proto.called_computation_ids = callees(branches),
         Attribute::ReplicaGroups(groups) => {
-            let group = |ids: &Vec<usize>| ReplicaGroup { replica_ids: ints(ids) };
+            let group = |ids: &Vec<usize>| ReplicaGroup {
+                replica_ids: ints(ids),
+            };
             proto.replica_groups = groups.iter().map(group).collect();
         }
         Attribute::SourceTargetPairs(pairs) => {
-            let pair = |&(from, to)| SourceTarget { source: from as i64, target: to as i64 };
+            let pair = |&(from, to)| SourceTarget {
+                source: from as i64,
+                target: to as i64,
+            };
             proto.source_target_pairs = pairs.iter().map(pair).collect();
         }
         Attribute::Channel { number, is_global } => {
@@ -163,16 +185,27 @@ fn set(proto: &mut HloInstructionProto, attribute: &Attribute) {
             proto.backend_config = unspecified(free).unwrap_or_default().into_bytes();
         }
         Attribute::Hints(hints) => {
-            let map = hints.iter().map(|&(name, value)| (name.into(), value.into())).collect();
+            let map = hints
+                .iter()
+                .map(|&(name, value)| (name.into(), value.into()))
+                .collect();
             proto.frontend_attributes = Some(FrontendAttributes { map });
         }
-        Attribute::Call { target, operands, has_effect, config } => {
+        Attribute::Call {
+            target,
+            operands,
+            has_effect,
+            config,
+        } => {
             proto.custom_call_target = (*target).into();
             proto.constrain_layout = true;
             proto.operand_shapes_with_layout = operands.iter().map(shape).collect();
             proto.custom_call_has_side_effect = *has_effect;
-            proto.custom_call_api_version =
-                if config.is_some() { STATUS_RETURNING } else { TYPED_FFI };
+            proto.custom_call_api_version = if config.is_some() {
+                STATUS_RETURNING
+            } else {
+                TYPED_FFI
+            };
             proto.backend_config = config.clone().unwrap_or_default().into_bytes();
         }
     }
@@ -183,9 +216,11 @@ fn sharding(tiles: &Tiles) -> OpSharding {
         Tiles::Replicated => OpSharding::default(),
         Tiles::Manual => OpSharding::manual(),
         Tiles::Tuple(all) => OpSharding::tuple(all.iter().map(sharding).collect()),
-        Tiles::Grid { counts, devices, has_copies } => {
-            OpSharding::grid(counts, devices, *has_copies)
-        }
+        Tiles::Grid {
+            counts,
+            devices,
+            has_copies,
+        } => OpSharding::grid(counts, devices, *has_copies),
     }
 }
 
@@ -195,7 +230,11 @@ fn ints(values: &[usize]) -> Vec<i64> {
 }
 
 fn range(&Range { start, end, step }: &Range) -> SliceDimensions {
-    SliceDimensions { start: start as i64, limit: end as i64, stride: step as i64 }
+    SliceDimensions {
+        start: start as i64,
+        limit: end as i64,
+        stride: step as i64,
+    }
 }
 
 fn padding(padding: &Padding) -> PaddingConfigDimension {
@@ -226,16 +265,27 @@ fn slide(slide: &Slide) -> WindowDimension {
 }
 
 fn metadata(origin: &Origin) -> OpMetadata {
-    let place = origin.source.location.map(|place| (place.file().to_owned(), place.line()));
+    let place = origin
+        .source
+        .location
+        .map(|place| (place.file().to_owned(), place.line()));
     let (source_file, source_line) = place.unwrap_or_default();
-    OpMetadata { op_name: origin.op_name(), source_file, source_line }
+    OpMetadata {
+        op_name: origin.op_name(),
+        source_file,
+        source_line,
+    }
 }
 
 fn shape(of: &Shape) -> ShapeProto {
     match of {
         Shape::Tuple(shapes) => {
             let tuple_shapes = shapes.iter().map(shape).collect();
-            ShapeProto { element_type: TUPLE, tuple_shapes, ..Default::default() }
+            ShapeProto {
+                element_type: TUPLE,
+                tuple_shapes,
+                ..Default::default()
+            }
         }
         Shape::Array(ty) => shape(&Shape::LaidOut(ty.clone(), (0..ty.rank()).rev().collect())),
         Shape::LaidOut(ty, order) => ShapeProto {
@@ -257,7 +307,10 @@ fn parts<T>(numbers: Vec<Complex<T>>) -> Vec<T> {
 
 fn literal(value: &Literal) -> LiteralProto {
     let shape = Some(shape(&value.ty().clone().into()));
-    let mut proto = LiteralProto { shape, ..Default::default() };
+    let mut proto = LiteralProto {
+        shape,
+        ..Default::default()
+    };
     match value.ty().dtype {
         DType::Bool => proto.preds = value.to_vec(),
         DType::I8 => proto.s8s = value.bytes().into(),

@@ -15,11 +15,21 @@ pub(super) struct Text<'a> {
 
 impl Display for Text<'_> {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        let Module { name, replicas, partitions, aliases, .. } = self.module;
+        let Module {
+            name,
+            replicas,
+            partitions,
+            aliases,
+            ..
+        } = self.module;
         write!(f, "HloModule {name}")?;
         if !aliases.is_empty() {
             let show = |a: &Alias| format!("{{{}}}: ({}, {{}}, may-alias)", a.result, a.parameter);
-            write!(f, ", input_output_alias={{ {} }}", join(aliases.iter().map(show), ", "))?;
+            write!(
+                f,
+                ", input_output_alias={{ {} }}",
+                join(aliases.iter().map(show), ", ")
+            )?;
         }
         if *replicas > 1 {
             write!(f, ", replica_count={replicas}")?;
@@ -43,16 +53,32 @@ impl Display for Text<'_> {
 impl Text<'_> {
     fn instruction(&self, f: &mut Formatter<'_>, scope: &Numbered, id: Id) -> fmt::Result {
         let instruction = &scope.computation.instructions[id.0];
-        let root = if id.0 == scope.computation.root.0 { "ROOT " } else { "" };
-        write!(f, "  {root}{} = {} {}(", scope.name(id), instruction.shape, instruction.opcode)?;
+        let root = if id.0 == scope.computation.root.0 {
+            "ROOT "
+        } else {
+            ""
+        };
+        write!(
+            f,
+            "  {root}{} = {} {}(",
+            scope.name(id),
+            instruction.shape,
+            instruction.opcode
+        )?;
         let (inside, attributes) = match &instruction.attributes[..] {
-            [first @ (Attribute::ParameterNumber(_) | Attribute::Literal(_)), rest @ ..] => {
-                (self.attribute(first), rest)
-            }
-            all => (join(instruction.operands.iter().map(|&x| scope.name(x)), ", "), all),
+            [
+                first @ (Attribute::ParameterNumber(_) | Attribute::Literal(_)),
+                rest @ ..,
+            ] => (self.attribute(first), rest),
+            all => (
+                join(instruction.operands.iter().map(|&x| scope.name(x)), ", "),
+                all,
+            ),
         };
         write!(f, "{inside})")?;
-        attributes.iter().try_for_each(|a| write!(f, ", {}", self.attribute(a)))?;
+        attributes
+            .iter()
+            .try_for_each(|a| write!(f, ", {}", self.attribute(a)))?;
         if let Some(origin) = instruction.origin.as_ref().filter(|_| self.sources) {
             write!(f, ", metadata={{{}}}", metadata(origin))?;
         }
@@ -80,14 +106,25 @@ impl Text<'_> {
                 let show = |p: &Padding| format!("{}_{}_{}", p.low, p.high, p.interior);
                 format!("padding={}", join(padding.iter().map(show), "x"))
             }
-            Attribute::Gather(Blocks { window, indexed, row }, sizes) => format!(
+            Attribute::Gather(
+                Blocks {
+                    window,
+                    indexed,
+                    row,
+                },
+                sizes,
+            ) => format!(
                 "offset_dims={}, collapsed_slice_dims={{}}, start_index_map={}, \
                  index_vector_dim={row}, slice_sizes={}",
                 list(window),
                 list(indexed),
                 list(sizes)
             ),
-            Attribute::Scatter(Blocks { window, indexed, row }) => format!(
+            Attribute::Scatter(Blocks {
+                window,
+                indexed,
+                row,
+            }) => format!(
                 "update_window_dims={}, inserted_window_dims={{}}, \
                  scatter_dims_to_operand_dims={}, index_vector_dim={row}",
                 list(window),
@@ -98,15 +135,34 @@ impl Text<'_> {
             Attribute::Dot(dot) => {
                 let batch = (!dot.batch[0].is_empty()).then_some(("batch", &dot.batch));
                 let show = |(kind, [lhs, rhs]): (_, &[_; 2])| {
-                    format!("lhs_{kind}_dims={}, rhs_{kind}_dims={}", list(lhs), list(rhs))
+                    format!(
+                        "lhs_{kind}_dims={}, rhs_{kind}_dims={}",
+                        list(lhs),
+                        list(rhs)
+                    )
                 };
-                join(batch.into_iter().chain([("contracting", &dot.contract)]).map(show), ", ")
+                join(
+                    batch
+                        .into_iter()
+                        .chain([("contracting", &dot.contract)])
+                        .map(show),
+                    ", ",
+                )
             }
             Attribute::Fft(fft) => {
-                format!("fft_type={}, fft_length={}", fft_type(fft.kind).0, list(&fft.lengths))
+                format!(
+                    "fft_type={}, fft_length={}",
+                    fft_type(fft.kind).0,
+                    list(&fft.lengths)
+                )
             }
             Attribute::Lower => "lower=true".into(),
-            &Attribute::Solve(Solve { lower, unit, transposed, right }) => format!(
+            &Attribute::Solve(Solve {
+                lower,
+                unit,
+                transposed,
+                right,
+            }) => format!(
                 "left_side={}, lower={lower}, unit_diagonal={unit}, transpose_a={}TRANSPOSE",
                 !right,
                 if transposed { "" } else { "NO_" }
@@ -115,7 +171,12 @@ impl Text<'_> {
                 let show = |i: usize, letters| dim_labels(&labels[i], letters);
                 let array = ['b', 'f'];
                 let window = ['i', 'o'];
-                format!("dim_labels={}_{}->{}", show(0, array), show(1, window), show(2, array))
+                format!(
+                    "dim_labels={}_{}->{}",
+                    show(0, array),
+                    show(1, window),
+                    show(2, array)
+                )
             }
             Attribute::FeatureGroups(count) => format!("feature_group_count={count}"),
             Attribute::BatchGroups(count) => format!("batch_group_count={count}"),
@@ -130,22 +191,38 @@ impl Text<'_> {
                 format!("replica_groups={}", list(groups.iter().map(list)))
             }
             Attribute::SourceTargetPairs(pairs) => {
-                format!("source_target_pairs={}", list(pairs.iter().map(|&(a, b)| list([a, b]))))
+                format!(
+                    "source_target_pairs={}",
+                    list(pairs.iter().map(|&(a, b)| list([a, b])))
+                )
             }
             Attribute::Channel { number, is_global } => {
-                let global = if *is_global { ", use_global_device_ids=true" } else { "" };
+                let global = if *is_global {
+                    ", use_global_device_ids=true"
+                } else {
+                    ""
+                };
                 format!("channel_id={number}{global}")
             }
             Attribute::Sharding(tiles) => format!("sharding={}", sharding(tiles)),
             Attribute::Mark { target, free } => {
                 let config = unspecified(free).map(|it| format!(", backend_config={}", quote(&it)));
-                format!("custom_call_target={}{}", quote(target), config.unwrap_or_default())
+                format!(
+                    "custom_call_target={}{}",
+                    quote(target),
+                    config.unwrap_or_default()
+                )
             }
             Attribute::Hints(hints) => {
                 let show = |(name, value): &(&str, &str)| format!("{name}={}", quote(value));
                 format!("frontend_attributes={}", list(hints.iter().map(show)))
             }
-            Attribute::Call { target, operands, has_effect, config } => format!(
+            Attribute::Call {
+                target,
+                operands,
+                has_effect,
+                config,
+            } => format!(
                 "custom_call_target={}, operand_layout_constraints={}, \
                  custom_call_has_side_effect={has_effect}, api_version=API_VERSION_{}",
                 quote(target),
@@ -168,7 +245,11 @@ impl Display for Shape {
 }
 
 fn join(items: impl IntoIterator<Item: ToString>, separator: &str) -> String {
-    items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(separator)
+    items
+        .into_iter()
+        .map(|item| item.to_string())
+        .collect::<Vec<_>>()
+        .join(separator)
 }
 
 fn list(items: impl IntoIterator<Item: ToString>) -> String {
@@ -177,8 +258,14 @@ fn list(items: impl IntoIterator<Item: ToString>) -> String {
 
 /// The end of a custom call's version, and its configuration if it has one.
 fn api_version(config: Option<&str>) -> String {
-    let Some(config) = config else { return "TYPED_FFI".into() };
-    let config = if config.starts_with('{') { config.into() } else { quote(config) };
+    let Some(config) = config else {
+        return "TYPED_FFI".into();
+    };
+    let config = if config.starts_with('{') {
+        config.into()
+    } else {
+        quote(config)
+    };
     format!("STATUS_RETURNING, backend_config={config}")
 }
 
@@ -187,26 +274,47 @@ fn sharding(tiles: &Tiles) -> String {
         Tiles::Replicated => list(["replicated"]),
         Tiles::Manual => list(["manual"]),
         Tiles::Tuple(all) => list(all.iter().map(sharding)),
-        Tiles::Grid { counts, devices, has_copies } => {
-            let last = if *has_copies { " last_tile_dim_replicate" } else { "" };
-            format!("{{devices={}{}{last}}}", show_dims(counts), join(devices, ","))
+        Tiles::Grid {
+            counts,
+            devices,
+            has_copies,
+        } => {
+            let last = if *has_copies {
+                " last_tile_dim_replicate"
+            } else {
+                ""
+            };
+            format!(
+                "{{devices={}{}{last}}}",
+                show_dims(counts),
+                join(devices, ",")
+            )
         }
     }
 }
 
 fn range(&Range { start, end, step }: &Range) -> String {
-    if step == 1 { format!("[{start}:{end}]") } else { format!("[{start}:{end}:{step}]") }
+    if step == 1 {
+        format!("[{start}:{end}]")
+    } else {
+        format!("[{start}:{end}:{step}]")
+    }
 }
 
 fn window(slides: &[Slide]) -> String {
     let field = |name: &str, default: &str, show: fn(&Slide) -> String| {
         let values: Vec<_> = slides.iter().map(show).collect();
-        values.iter().any(|value| value != default).then(|| format!("{name}={}", values.join("x")))
+        values
+            .iter()
+            .any(|value| value != default)
+            .then(|| format!("{name}={}", values.join("x")))
     };
     let fields = [
         field("size", "", |slide| slide.size.to_string()),
         field("stride", "1", |slide| slide.stride.to_string()),
-        field("pad", "0_0", |slide| format!("{}_{}", slide.low, slide.high)),
+        field("pad", "0_0", |slide| {
+            format!("{}_{}", slide.low, slide.high)
+        }),
         field("lhs_dilate", "1", |slide| slide.base_dilation.to_string()),
         field("rhs_dilate", "1", |slide| slide.window_dilation.to_string()),
     ];
@@ -236,14 +344,20 @@ fn elements(literal: &Literal, shape: &[usize], block: usize) -> String {
 fn nan(literal: &Literal, index: usize) -> String {
     let dtype = literal.ty().dtype;
     let bytes = literal.bytes()[index * dtype.size()..][..dtype.size()].iter();
-    let bits = bytes.rev().fold(0u64, |bits, &byte| bits << 8 | u64::from(byte));
+    let bits = bytes
+        .rev()
+        .fold(0u64, |bits, &byte| bits << 8 | u64::from(byte));
     let mantissa = match dtype {
         DType::Bf16 => 7,
         DType::F16 => 10,
         DType::F32 => 23,
         _ => 52,
     };
-    let sign = if bits >> (8 * dtype.size() - 1) == 1 { "-" } else { "" };
+    let sign = if bits >> (8 * dtype.size() - 1) == 1 {
+        "-"
+    } else {
+        ""
+    };
     match bits & ((1 << mantissa) - 1) {
         quiet if quiet == 1 << (mantissa - 1) => format!("{sign}nan"),
         payload => format!("{sign}nan({payload:#x})"),
@@ -253,7 +367,11 @@ fn nan(literal: &Literal, index: usize) -> String {
 fn metadata(origin: &Origin) -> String {
     let mut text = format!("op_name={}", quote(&origin.op_name()));
     if let Some(location) = origin.source.location {
-        text += &format!(" source_file={} source_line={}", quote(location.file()), location.line());
+        text += &format!(
+            " source_file={} source_line={}",
+            quote(location.file()),
+            location.line()
+        );
     }
     text
 }

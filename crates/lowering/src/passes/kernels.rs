@@ -7,7 +7,10 @@ use crate::{Kernels, Options, registry};
 pub(super) fn for_ops_and_calls(options: &Options) -> Vec<Pass> {
     let rules = registry::rules(options);
     let rewrite = Rewrite::Registry(rules, options.native(), options.libraries.clone());
-    vec![Pass { name: "kernels", rewrite }]
+    vec![Pass {
+        name: "kernels",
+        rewrite,
+    }]
 }
 
 /// Large reductions, with the elementwise ops around them.

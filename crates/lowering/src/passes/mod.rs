@@ -77,11 +77,17 @@ pub struct Pass {
 
 impl Pass {
     fn each_op(name: &'static str, rule: Rule) -> Pass {
-        Pass { name, rewrite: Rewrite::EachOp(rule) }
+        Pass {
+            name,
+            rewrite: Rewrite::EachOp(rule),
+        }
     }
 
     fn whole(name: &'static str, rewrite: fn(&Program) -> Result<Program>) -> Pass {
-        Pass { name, rewrite: Rewrite::Whole(rewrite) }
+        Pass {
+            name,
+            rewrite: Rewrite::Whole(rewrite),
+        }
     }
 
     /// What it is called.

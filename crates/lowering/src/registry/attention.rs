@@ -1,4 +1,5 @@
-//! Attention and its gradient. The part of a mask that is a band, as a causal one is, is never stored.
+//! Attention and its gradient. The part of a mask that is a band, as a causal one is, is never
+//! stored.
 
 use super::Site;
 use super::masks::{FARTHEST, band_of, within};
@@ -36,8 +37,9 @@ pub(super) fn attention(site: &mut Site) -> Option<Vec<Var>> {
     };
     let rest = rest.unwrap_or_else(|| b.full(&Type::new(DType::Bool, &shape), 1));
     let heads: Dims = (0..rank - 2).collect();
-    let (stored, masks) =
-        [View::behind(b, rest, false), View::of(b, rest)].into_iter().find_map(|view| {
+    let (stored, masks) = [View::behind(b, rest, false), View::of(b, rest)]
+        .into_iter()
+        .find_map(|view| {
             let masks = view.batch(&heads).filter(|_| view.strides[rank - 1] <= 1)?;
             Some((view, masks))
         })?;

@@ -35,9 +35,20 @@ pub(super) fn convolution(site: &mut Site) -> Option<Vec<Var>> {
     if !covers(site.kernels, conv, site.b.ty(site.args[0]).dtype) {
         return None;
     }
-    let mut axes = [Axis { input: 1, output: 1, window: 1, stride: 1, dilation: 1, low: 0 }; 3];
+    let mut axes = [Axis {
+        input: 1,
+        output: 1,
+        window: 1,
+        stride: 1,
+        dilation: 1,
+        low: 0,
+    }; 3];
     for (to, from) in axes.iter_mut().rev().zip(conv.axes.iter().rev()) {
-        let ConvAxis { input, input_dilation, window } = *from;
+        let ConvAxis {
+            input,
+            input_dilation,
+            window,
+        } = *from;
         let stride = window.stride * input_dilation;
         let low = window.low.try_into().ok()?;
         // Positions are computed without checks, and these sizes need no memory.
@@ -64,6 +75,15 @@ pub(super) fn convolution(site: &mut Site) -> Option<Vec<Var>> {
     let outputs = second[last] / groups;
     let [transposed, winograd] =
         [is_transposed(conv), site.kernels == Kernels::All].map(usize::from);
-    let kernel = Convolution { role, batch, axes, groups, inputs, outputs, transposed, winograd };
+    let kernel = Convolution {
+        role,
+        batch,
+        axes,
+        groups,
+        inputs,
+        outputs,
+        transposed,
+        winograd,
+    };
     site.call(kernel, site.args)
 }

@@ -1,4 +1,5 @@
-//! Factorisations as the runtime's calls of cuSOLVER, whose matrices are `[batch, rows, columns]`, column-major.
+//! Factorisations as the runtime's calls of cuSOLVER, whose matrices are `[batch, rows, columns]`,
+//! column-major.
 
 use super::Site;
 use super::linalg::{all_finite, cholesky_factor, or_nan, unless_tiny};
@@ -22,16 +23,28 @@ const MOST_FOR_JACOBI: usize = 1024;
 fn targets(routine: Routine, [count, rows, columns]: [usize; 3]) -> Vec<(&'static str, bool)> {
     match routine {
         Routine::Cholesky => {
-            vec![("traxel_cusolver_potrf_batched", count > 1), ("traxel_cusolver_potrf", true)]
+            vec![
+                ("traxel_cusolver_potrf_batched", count > 1),
+                ("traxel_cusolver_potrf", true),
+            ]
         }
         Routine::Lu => vec![
-            ("traxel_cusolver_getrf_batched", count > 1 && rows == columns && rows / count <= 128),
-            ("traxel_cusolver_getrf", count == 1 || 2 * count <= rows.min(columns)),
+            (
+                "traxel_cusolver_getrf_batched",
+                count > 1 && rows == columns && rows / count <= 128,
+            ),
+            (
+                "traxel_cusolver_getrf",
+                count == 1 || 2 * count <= rows.min(columns),
+            ),
         ],
         // For many small matrices, a loop over the columns of all has fewer turns.
         Routine::Qr => vec![("traxel_cusolver_geqrf", count == 1 || 2 * count <= columns)],
         Routine::Eigh { .. } => {
-            vec![("traxel_cusolver_syevj_batched", rows <= SMALL), ("traxel_cusolver_syevd", true)]
+            vec![
+                ("traxel_cusolver_syevj_batched", rows <= SMALL),
+                ("traxel_cusolver_syevd", true),
+            ]
         }
         Routine::Svd { .. } => vec![
             ("traxel_cusolver_gesvdj_batched", count > 1 && rows <= SMALL),
@@ -82,7 +95,11 @@ pub(super) fn factorisation(site: &mut Site) -> Option<Vec<Var>> {
         form: form(target),
         config: None,
         operands: vec![by_columns(3)],
-        results: finish.param_types().iter().map(|ty| by_columns(ty.rank())).collect(),
+        results: finish
+            .param_types()
+            .iter()
+            .map(|ty| by_columns(ty.rank()))
+            .collect(),
         finish,
     };
     let mut results = site.call_library(target, library, &[a], &meant);
@@ -98,11 +115,21 @@ pub(super) fn factorisation(site: &mut Site) -> Option<Vec<Var>> {
             results[1] = b.triangle(results[1], false, false);
         }
     }
-    Some(results.into_iter().zip(types).map(|(y, ty)| b.reshape(y, &ty.shape)).collect())
+    Some(
+        results
+            .into_iter()
+            .zip(types)
+            .map(|(y, ty)| b.reshape(y, &ty.shape))
+            .collect(),
+    )
 }
 
 fn by_columns(rank: usize) -> Dims {
-    if rank == 3 { [1, 2, 0][..].into() } else { (0..rank).rev().collect() }
+    if rank == 3 {
+        [1, 2, 0][..].into()
+    } else {
+        (0..rank).rev().collect()
+    }
 }
 
 /// For each matrix of a batch.
@@ -127,7 +154,10 @@ fn scaled(b: &mut Builder, a: Var) -> (Var, Option<Scale>) {
     let is_zero = b.compare_scalar(CompareOp::Eq, largest, 0);
     let one = b.full_like(largest, 1);
     let factor = b.select(is_zero, one, largest);
-    (by_matrix(b, BinaryOp::Div, a, factor), Some(Scale { factor, is_finite }))
+    (
+        by_matrix(b, BinaryOp::Div, a, factor),
+        Some(Scale { factor, is_finite }),
+    )
 }
 
 /// Each matrix of `x`, multiplied or divided by its own real number.
@@ -173,7 +203,11 @@ fn finished(b: &mut Builder, routine: Routine, target: &str, a: &Type) -> Vec<Va
             let [values, info] = [values, info].map(|ty| b.param(ty));
             let mut results = vec![values];
             if vectors && matches!(routine, Routine::Svd { .. }) {
-                let u = b.param(if target.ends_with("batched") { square(rows) } else { a.clone() });
+                let u = b.param(if target.ends_with("batched") {
+                    square(rows)
+                } else {
+                    a.clone()
+                });
                 results.push(b.slice_axis(u, 2, Range::new(0, columns)));
             }
             if vectors {
@@ -185,7 +219,10 @@ fn finished(b: &mut Builder, routine: Routine, target: &str, a: &Type) -> Vec<Va
                 results.push(v);
             }
             let has_converged = b.compare_scalar(CompareOp::Eq, info, 0);
-            results.into_iter().map(|y| or_nan(b, has_converged, y)).collect()
+            results
+                .into_iter()
+                .map(|y| or_nan(b, has_converged, y))
+                .collect()
         }
         Routine::Solve(_) | Routine::LowerProduct { .. } => unreachable!("it has no target"),
     }
@@ -198,7 +235,10 @@ fn permutation(b: &mut Builder, pivots: Var, rows: usize) -> Var {
     let count = b.shape(pivots)[0];
     let swaps = b.shape(pivots)[1];
     let shape = [count, swaps.next_power_of_two(), rows];
-    let more = Padding { high: shape[1] - swaps, ..Padding::default() };
+    let more = Padding {
+        high: shape[1] - swaps,
+        ..Padding::default()
+    };
     let pivots = b.pad(pivots, vec![Padding::default(), more], 0);
     let pivots = b.binary_scalar(BinaryOp::Sub, pivots, 1);
     let turn = b.iota(DType::I32, &shape, 1);
@@ -218,7 +258,10 @@ fn permutation(b: &mut Builder, pivots: Var, rows: usize) -> Var {
         let later = b.reshape(later, &[left, rows, 1]);
         let own = b.iota(DType::I32, &[left, rows, 1], 0);
         let places = b.concat(&[own, later], 2);
-        let gather = Op::Gather { axes: [0, 2][..].into(), sizes: [1; 3][..].into() };
+        let gather = Op::Gather {
+            axes: [0, 2][..].into(),
+            sizes: [1; 3][..].into(),
+        };
         orders = b.emit(gather, &[earlier, places]);
     }
     b.reshape(orders, &[count, rows])

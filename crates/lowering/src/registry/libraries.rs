@@ -39,6 +39,13 @@ impl Site<'_> {
     ) -> Vec<Var> {
         let kind = CallKind::Library(library.into());
         let body = self.b.extract(inputs, results);
-        self.b.apply(Op::Call(Call { name, kind, body: body.into() }), inputs)
+        self.b.apply(
+            Op::Call(Call {
+                name,
+                kind,
+                body: body.into(),
+            }),
+            inputs,
+        )
     }
 }

@@ -1,4 +1,5 @@
-//! Factorisations, triangular systems and Fourier transforms. A tiny one is left to its body, which a loop can fuse.
+//! Factorisations, triangular systems and Fourier transforms. A tiny one is left to its body, which
+//! a loop can fuse.
 
 use super::Site;
 use traxel_ir::{
@@ -12,7 +13,9 @@ const ALWAYS_TINY: usize = 4;
 const FEW: usize = 1 << 10;
 
 pub(super) fn unless_tiny(site: &Site) -> Option<Routine> {
-    let &CallKind::Linalg(routine) = site.kind()? else { return None };
+    let &CallKind::Linalg(routine) = site.kind()? else {
+        return None;
+    };
     let size = *site.b.shape(site.args[0]).last_chunk::<2>()?.iter().max()?;
     let is_few = site.args.iter().all(|&x| site.b.ty(x).count() <= FEW);
     let is_tiny = size <= if is_few { Routine::TINY } else { ALWAYS_TINY };
@@ -22,16 +25,21 @@ pub(super) fn unless_tiny(site: &Site) -> Option<Routine> {
 }
 
 pub(super) fn routine(site: &mut Site) -> Option<Vec<Var>> {
-    let (routine, Op::Call(call)) = (unless_tiny(site)?, site.op) else { return None };
+    let (routine, Op::Call(call)) = (unless_tiny(site)?, site.op) else {
+        return None;
+    };
     let b = &mut *site.b;
     let types = call.body.result_types();
     let ty = b.ty(site.args[0]).clone();
     let last = b.shape(*site.args.last()?);
     let (job, flags) = match routine {
         Routine::Cholesky => (Job::Cholesky, [false; 4]),
-        Routine::Solve(Solve { lower, unit, transposed, right }) => {
-            (Job::Solve, [lower, unit, transposed, right])
-        }
+        Routine::Solve(Solve {
+            lower,
+            unit,
+            transposed,
+            right,
+        }) => (Job::Solve, [lower, unit, transposed, right]),
         Routine::LowerProduct { transposed } => {
             (Job::LowerProduct, [true, false, transposed, false])
         }
@@ -46,20 +54,38 @@ pub(super) fn routine(site: &mut Site) -> Option<Vec<Var>> {
         _ => (Number::C128, DType::C128),
     };
     let operands: Vec<_> = site.args.iter().map(|&x| b.convert(x, dtype)).collect();
-    let narrowed = operands.iter().map(|&x| b.convert(x, ty.dtype)).collect::<Vec<_>>();
-    let widened = b.apply(site.op.clone(), &narrowed).into_iter().map(|y| match b.ty(y).dtype {
-        own if own.is_inexact() && dtype != ty.dtype => b.convert(y, own.double()),
-        _ => y,
-    });
+    let narrowed = operands
+        .iter()
+        .map(|&x| b.convert(x, ty.dtype))
+        .collect::<Vec<_>>();
+    let widened = b
+        .apply(site.op.clone(), &narrowed)
+        .into_iter()
+        .map(|y| match b.ty(y).dtype {
+            own if own.is_inexact() && dtype != ty.dtype => b.convert(y, own.double()),
+            _ => y,
+        });
     let widened: Vec<_> = widened.collect();
-    let kernel = Linalg { job, number, shape: *last.last_chunk()?, flags: flags.map(usize::from) };
+    let kernel = Linalg {
+        job,
+        number,
+        shape: *last.last_chunk()?,
+        flags: flags.map(usize::from),
+    };
     let results = site.call_for(kernel, &operands, &widened);
-    Some(results.into_iter().zip(types).map(|(y, ty)| site.b.convert(y, ty.dtype)).collect())
+    Some(
+        results
+            .into_iter()
+            .zip(types)
+            .map(|(y, ty)| site.b.convert(y, ty.dtype))
+            .collect(),
+    )
 }
 
-/// Keeps the call, if HLO has an op for it, and makes that op's results what the body's are. XLA's `Eigh` is not
-/// used: it stops once half the digits are right, and can give numbers for a matrix with a NaN.
-/// Nor is its `Qr`, whose `q` is not orthogonal once the squares of what is left of a matrix of low rank underflow.
+/// Keeps the call, if HLO has an op for it, and makes that op's results what the body's are. XLA's
+/// `Eigh` is not used: it stops once half the digits are right, and can give numbers for a matrix
+/// with a NaN. Nor is its `Qr`, whose `q` is not orthogonal once the squares of what is left of a
+/// matrix of low rank underflow.
 pub(super) fn xla_form(site: &mut Site) -> Option<Vec<Var>> {
     let routine =
         unless_tiny(site).filter(|it| matches!(it, Routine::Cholesky | Routine::Solve(_)))?;
@@ -90,17 +116,31 @@ pub(super) fn all_finite(b: &mut Builder, x: Var) -> Var {
 
 /// `x`, with NaN throughout where `is_good`, which lies along its leading axes, does not hold.
 pub(super) fn or_nan(b: &mut Builder, is_good: Var, x: Var) -> Var {
-    let is_good = b.broadcast(is_good, &b.shape(x), &Vec::from_iter(0..b.ty(is_good).rank()));
+    let is_good = b.broadcast(
+        is_good,
+        &b.shape(x),
+        &Vec::from_iter(0..b.ty(is_good).rank()),
+    );
     let nans = b.full_like(x, f64::NAN);
     b.select(is_good, x, nans)
 }
 
 pub(super) fn fourier(site: &mut Site) -> Option<Vec<Var>> {
-    let Op::Fft(Fft { kind, lengths: own }) = site.op else { return None };
+    let Op::Fft(Fft { kind, lengths: own }) = site.op else {
+        return None;
+    };
     let mut lengths = [1; 3];
     lengths[3 - own.len()..].copy_from_slice(own);
     let inverse = matches!(kind, FftKind::Inverse | FftKind::ToReal).into();
     let real = matches!(kind, FftKind::FromReal | FftKind::ToReal).into();
     let double = (site.b.ty(site.args[0]).dtype.real() == DType::F64).into();
-    site.call(Fourier { lengths, inverse, real, double }, site.args)
+    site.call(
+        Fourier {
+            lengths,
+            inverse,
+            real,
+            double,
+        },
+        site.args,
+    )
 }

@@ -13,19 +13,26 @@ pub(super) fn is_even(b: &Builder, x: Var, axis: usize) -> bool {
 }
 
 fn is_even_along(b: &Builder, x: Var, axis: Option<usize>, depth: usize) -> bool {
-    let Some(axis) = axis.filter(|&axis| b.ty(x).shape[axis] > 1) else { return true };
+    let Some(axis) = axis.filter(|&axis| b.ty(x).shape[axis] > 1) else {
+        return true;
+    };
     if let Some((source, [axis, _])) = unmoved(b, x, [Some(axis), None]) {
         return is_even_along(b, source, axis, depth);
     }
-    let Some((op, args)) = b.origin(x).filter(|_| depth > 0) else { return false };
+    let Some((op, args)) = b.origin(x).filter(|_| depth > 0) else {
+        return false;
+    };
     if let Op::Iota { axis: counted, .. } = op {
         return *counted != axis;
     }
     matches!(op.class(), Class::Elementwise)
-        && args.iter().all(|&x| is_even_along(b, x, Some(axis), depth - 1))
+        && args
+            .iter()
+            .all(|&x| is_even_along(b, x, Some(axis), depth - 1))
 }
 
-/// Whether a mask is known to hold for the first keys and for no others, as `position < length` does.
+/// Whether a mask is known to hold for the first keys and for no others, as `position < length`
+/// does.
 pub(super) fn is_prefix(b: &Builder, mask: Var) -> bool {
     is_prefix_along(b, mask, [None, Some(b.ty(mask).rank() - 1)], DEPTH)
 }
@@ -34,11 +41,15 @@ fn is_prefix_along(b: &Builder, x: Var, axes: Axes, depth: usize) -> bool {
     if let Some((source, axes)) = unmoved(b, x, axes) {
         return is_prefix_along(b, source, axes, depth);
     }
-    let Some((op, args)) = b.origin(x).filter(|_| depth > 0) else { return false };
+    let Some((op, args)) = b.origin(x).filter(|_| depth > 0) else {
+        return false;
+    };
     if let Op::Binary(BinaryOp::And) = op {
         return args.iter().all(|&x| is_prefix_along(b, x, axes, depth - 1));
     }
-    let Op::Compare(comparison) = op else { return false };
+    let Op::Compare(comparison) = op else {
+        return false;
+    };
     let [position, length] = match comparison {
         CompareOp::Lt | CompareOp::Le => [args[0], args[1]],
         CompareOp::Gt | CompareOp::Ge => [args[1], args[0]],
@@ -75,15 +86,23 @@ type Axes = [Option<usize>; 2];
 
 /// If `x` only repeats an array or changes its axes of size 1: that array, and its axes.
 fn unmoved(b: &Builder, x: Var, axes: Axes) -> Option<(Var, Axes)> {
-    let (op, &[source]) = b.origin(x)? else { return None };
-    let long_axes = |x: Var| b.shape(x).into_iter().enumerate().filter(|&(_, size)| size > 1);
+    let (op, &[source]) = b.origin(x)? else {
+        return None;
+    };
+    let long_axes = |x: Var| {
+        b.shape(x)
+            .into_iter()
+            .enumerate()
+            .filter(|&(_, size)| size > 1)
+    };
     let long_sizes = |x: Var| long_axes(x).map(|(_, size)| size);
     // An axis of `x`, and the same axis of `source`.
     let pairs: Vec<_> = if let Op::Broadcast { axes, .. } = op {
         axes.iter().copied().zip(0..).collect()
     } else if matches!(op, Op::Reshape(_)) && long_sizes(x).eq(long_sizes(source)) {
         let both = long_axes(x).zip(long_axes(source));
-        both.map(|((outer, _), (inner, _))| (outer, inner)).collect()
+        both.map(|((outer, _), (inner, _))| (outer, inner))
+            .collect()
     } else {
         return None;
     };
@@ -103,21 +122,28 @@ fn without_band(
     depth: usize,
 ) -> Option<Var> {
     let is_all = |b: &Builder, x: Var, flag| {
-        b.constant(x).is_some_and(|it| it.bytes().iter().all(|&byte| byte == flag))
+        b.constant(x)
+            .is_some_and(|it| it.bytes().iter().all(|&byte| byte == flag))
     };
     if is_all(b, x, 1) {
         return None;
     }
-    let Some((op, args)) = b.origin(x).filter(|_| depth > 0) else { return Some(x) };
+    let Some((op, args)) = b.origin(x).filter(|_| depth > 0) else {
+        return Some(x);
+    };
     let op = op.clone();
     let args = args.to_vec();
     if let Some((source, axes)) = unmoved(b, x, axes) {
         return without_band(b, source, axes, band, depth - 1).map(|rest| b.emit(op, &[rest]));
     }
     if op == Op::Binary(BinaryOp::And) || op == Op::Select && is_all(b, args[2], 0) {
-        let rests: Vec<_> =
-            args[..2].iter().filter_map(|&x| without_band(b, x, axes, band, depth - 1)).collect();
-        return rests.into_iter().reduce(|x, y| b.binary(BinaryOp::And, x, y));
+        let rests: Vec<_> = args[..2]
+            .iter()
+            .filter_map(|&x| without_band(b, x, axes, band, depth - 1))
+            .collect();
+        return rests
+            .into_iter()
+            .reduce(|x, y| b.binary(BinaryOp::And, x, y));
     }
     let Op::Compare(op) = op else { return Some(x) };
     let (sign, strict) = match op {

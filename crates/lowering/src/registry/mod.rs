@@ -62,9 +62,12 @@ pub(crate) fn rules(options: &Options) -> &'static [Rule] {
         _ if options.partitioning.is_some() => &[linalg::xla_form, layout],
         Target::Cpu if options.kernels == Kernels::Off => &[linalg::xla_form],
         Target::Cpu => RULES,
-        Target::Gpu => {
-            &[cudnn::attention, cusolver::factorisation, linalg::xla_form, ordering::xla_top_k]
-        }
+        Target::Gpu => &[
+            cudnn::attention,
+            cusolver::factorisation,
+            linalg::xla_form,
+            ordering::xla_top_k,
+        ],
         Target::Tpu => &[linalg::xla_form, ordering::xla_top_k],
     }
 }
@@ -85,8 +88,17 @@ pub(crate) fn select(
     let mut selected = false;
     let mut choose = |b: &mut Builder, op: &Op, args: &[Var]| {
         let is_open = args.iter().all(|&x| b.ty(x).count() > 0);
-        let mut site = Site { b, op, args, kernels, libraries };
-        let results = rules.iter().filter(|_| is_open).find_map(|rule| rule(&mut site));
+        let mut site = Site {
+            b,
+            op,
+            args,
+            kernels,
+            libraries,
+        };
+        let results = rules
+            .iter()
+            .filter(|_| is_open)
+            .find_map(|rule| rule(&mut site));
         selected |= results.is_some();
         results
     };
@@ -106,17 +118,32 @@ pub(crate) fn select(
     program = program.rewrite(&mut |b, op, args| {
         // A user's own kernel is never declined.
         if let Op::Host(host) = op {
-            let ordered = Host { is_ordered: true, ..host.clone() };
+            let ordered = Host {
+                is_ordered: true,
+                ..host.clone()
+            };
             return Ok(Some(b.apply(Op::Host(ordered), args)));
         }
-        Ok(if let Op::Call(_) = op { None } else { choose(b, op, args) })
+        Ok(if let Op::Call(_) = op {
+            None
+        } else {
+            choose(b, op, args)
+        })
     })?;
-    Ok(if selected { remove_dead_code(&program) } else { program })
+    Ok(if selected {
+        remove_dead_code(&program)
+    } else {
+        program
+    })
 }
 
 impl Site<'_> {
     fn kind(&self) -> Option<&CallKind> {
-        if let Op::Call(call) = self.op { Some(&call.kind) } else { None }
+        if let Op::Call(call) = self.op {
+            Some(&call.kind)
+        } else {
+            None
+        }
     }
 
     /// The first operand's shape, if that is an `f32` of at least so many elements.
@@ -133,7 +160,8 @@ impl Site<'_> {
 
     /// A kernel's call that gives `results` from `inputs`. What lies between becomes its body.
     fn call_for<K: Kernel>(&mut self, kernel: K, inputs: &[Var], results: &[Var]) -> Vec<Var> {
-        self.b.apply(call_of(kernel, self.b.extract(inputs, results)), inputs)
+        self.b
+            .apply(call_of(kernel, self.b.extract(inputs, results)), inputs)
     }
 }
 

@@ -32,17 +32,30 @@ impl View {
             DType::Bf16 => Format::Bf16,
             _ => Format::F32,
         };
-        let factor = Factor { format, batch: self.batch(batch)?, shape, strides };
+        let factor = Factor {
+            format,
+            batch: self.batch(batch)?,
+            shape,
+            strides,
+        };
         strides.contains(&1).then_some((self.stored, factor))
     }
 }
 
 pub(super) fn product(site: &mut Site) -> Option<Vec<Var>> {
-    let (Op::Dot(dot), b) = (site.op, &mut *site.b) else { return None };
+    let (Op::Dot(dot), b) = (site.op, &mut *site.b) else {
+        return None;
+    };
     let free = [0, 1].map(|side| dot.free(side, b.ty(site.args[side]).rank()));
-    let columns: usize = free[1].iter().map(|&axis| b.ty(site.args[1]).shape[axis]).product();
+    let columns: usize = free[1]
+        .iter()
+        .map(|&axis| b.ty(site.args[1]).shape[axis])
+        .product();
     let left = b.ty(site.args[0]);
-    let depth: usize = dot.contract[0].iter().map(|&axis| left.shape[axis]).product();
+    let depth: usize = dot.contract[0]
+        .iter()
+        .map(|&axis| left.shape[axis])
+        .product();
     // With no sum it is an elementwise product, which XLA fuses.
     if left.count().saturating_mul(columns) < LEAST_WORK || depth == 1 {
         return None;
@@ -67,7 +80,11 @@ pub(super) fn product(site: &mut Site) -> Option<Vec<Var>> {
         let mut x = site.args[side];
         let [batch, contract] = [&dot.batch[side], &dot.contract[side]];
         let factor = |b: &Builder, view: View, [batch, free, contract]: [&[usize]; 3]| {
-            let axes = if side == 0 { [batch, free, contract] } else { [batch, contract, free] };
+            let axes = if side == 0 {
+                [batch, free, contract]
+            } else {
+                [batch, contract, free]
+            };
             view.factor(b, axes)
         };
         let lists = [&batch[..], &free[side], contract];
@@ -89,6 +106,14 @@ pub(super) fn product(site: &mut Site) -> Option<Vec<Var>> {
     let inputs = [stored_x, stored_y];
     Some(match number {
         Number::F32 => site.call_for(Product { left, right }, &inputs, &[result]),
-        _ => site.call_for(DoubleProduct { left, right, number }, &inputs, &[result]),
+        _ => site.call_for(
+            DoubleProduct {
+                left,
+                right,
+                number,
+            },
+            &inputs,
+            &[result],
+        ),
     })
 }

@@ -14,14 +14,22 @@ impl View {
     /// `x` itself.
     pub fn of(b: &Builder, x: Var) -> View {
         let shape = b.shape(x);
-        let strides = (0..shape.len()).map(|axis| shape[axis + 1..].iter().product()).collect();
-        View { stored: x, shape, strides }
+        let strides = (0..shape.len())
+            .map(|axis| shape[axis + 1..].iter().product())
+            .collect();
+        View {
+            stored: x,
+            shape,
+            strides,
+        }
     }
 
     /// The earliest array that `x` only rearranges, or with `widened` also converts to `f32`.
     pub fn behind(b: &Builder, x: Var, widened: bool) -> View {
         let own = View::of(b, x);
-        let Some((op, &[source])) = b.origin(x) else { return own };
+        let Some((op, &[source])) = b.origin(x) else {
+            return own;
+        };
         let behind = || View::behind(b, source, widened);
         let widens = *op == Op::Convert(DType::F32) && b.ty(source).dtype.widened() == DType::F32;
         if widened && widens {
@@ -30,7 +38,11 @@ impl View {
         if let Op::Transpose(order) = op {
             let inner = behind();
             let strides = order.iter().map(|&axis| inner.strides[axis]).collect();
-            return View { stored: inner.stored, strides, ..own };
+            return View {
+                stored: inner.stored,
+                strides,
+                ..own
+            };
         }
         if let Op::Broadcast { shape, axes } = op {
             let inner = behind();
@@ -38,12 +50,20 @@ impl View {
             for (&axis, &stride) in axes.iter().zip(&inner.strides) {
                 strides[axis] = stride;
             }
-            return View { stored: inner.stored, strides, ..own };
+            return View {
+                stored: inner.stored,
+                strides,
+                ..own
+            };
         }
         if let Op::Reshape(_) = op {
             let inner = behind();
             if let Some(strides) = inner.reshaped(&own.shape) {
-                return View { stored: inner.stored, strides, ..own };
+                return View {
+                    stored: inner.stored,
+                    strides,
+                    ..own
+                };
             }
         }
         own
@@ -93,8 +113,16 @@ impl View {
     }
 
     pub fn batch(&self, axes: &[usize]) -> Option<Batch> {
-        let mut batch = Batch { sizes: [1; 4], strides: [0; 4] };
-        for (index, run) in self.runs(axes.iter().copied()).into_iter().rev().enumerate() {
+        let mut batch = Batch {
+            sizes: [1; 4],
+            strides: [0; 4],
+        };
+        for (index, run) in self
+            .runs(axes.iter().copied())
+            .into_iter()
+            .rev()
+            .enumerate()
+        {
             (*batch.sizes.get_mut(index)?, batch.strides[index]) = run;
         }
         Some(batch)

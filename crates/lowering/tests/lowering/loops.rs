@@ -13,26 +13,45 @@ fn counting(
 ) -> Program {
     let types = vec![Type::scalar(DType::I32); 3];
     let cond = Program::build(types.clone(), |b, state| {
-        let [left, right] = if is_turned { [state[0], state[1]] } else { [state[1], state[0]] };
+        let [left, right] = if is_turned {
+            [state[0], state[1]]
+        } else {
+            [state[1], state[0]]
+        };
         Ok(vec![b.compare(test, left, right)])
     });
     let body = Program::build(types, |b, state| {
-        Ok(vec![b.binary_scalar(op, state[1], step), b.binary_scalar(BinaryOp::Add, state[2], 1)])
+        Ok(vec![
+            b.binary_scalar(op, state[1], step),
+            b.binary_scalar(BinaryOp::Add, state[2], 1),
+        ])
     });
     let cond = Arc::new(cond.unwrap());
     let body = Arc::new(body.unwrap());
     let whole = Program::build([], |b, _| {
         let args = [bound, start, 0].map(|value| b.scalar(DType::I32, value));
-        Ok(b.apply(Op::While(While { cond, body, constants: 1 }), &args))
+        Ok(b.apply(
+            Op::While(While {
+                cond,
+                body,
+                constants: 1,
+            }),
+            &args,
+        ))
     });
     whole.unwrap()
 }
 
 fn as_scan(program: &Program) -> Option<Program> {
     let passes = Options::new(Target::Gpu).passes();
-    let pass = passes.iter().find(|pass| pass.name() == "counted_loops").unwrap();
+    let pass = passes
+        .iter()
+        .find(|pass| pass.name() == "counted_loops")
+        .unwrap();
     let rewritten = pass.run(program).unwrap();
-    rewritten.find(&|op| matches!(op, Op::Scan(_)).then_some(())).map(|()| rewritten)
+    rewritten
+        .find(&|op| matches!(op, Op::Scan(_)).then_some(()))
+        .map(|()| rewritten)
 }
 
 #[test]
@@ -73,6 +92,9 @@ fn a_loop_that_wraps_or_does_not_count_is_left() {
         ([1, 50, 2], BinaryOp::Mul, CompareOp::Lt),
     ];
     for (numbers, op, test) in cases {
-        assert!(as_scan(&counting(numbers, op, test, false)).is_none(), "{numbers:?}");
+        assert!(
+            as_scan(&counting(numbers, op, test, false)).is_none(),
+            "{numbers:?}"
+        );
     }
 }

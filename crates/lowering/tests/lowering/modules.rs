@@ -23,17 +23,25 @@ fn donated_parameters_take_results_of_their_type_in_order() {
     });
     assert_eq!(
         header(module(&case, |o| o.donate(&[false, true, true, true, true, true]))),
-        "HloModule main, input_output_alias={ {0}: (2, {}, may-alias), \
-         {1}: (1, {}, may-alias), {2}: (3, {}, may-alias) }"
+        "HloModule main, input_output_alias={ {0}: (2, {}, may-alias), {1}: (1, {}, may-alias), \
+         {2}: (3, {}, may-alias) }"
     );
 }
 
 #[test]
 fn a_name_becomes_one_that_hlo_allows() {
     let case = Case::new(0, |_| ());
-    let names = [("step", "step"), ("a, b\n", "a__b_"), ("", "module_"), ("f32", "module_f32")];
+    let names = [
+        ("step", "step"),
+        ("a, b\n", "a__b_"),
+        ("", "module_"),
+        ("f32", "module_f32"),
+    ];
     for (given, shown) in names {
-        assert_eq!(header(module(&case, |o| o.name(given))), format!("HloModule {shown}"));
+        assert_eq!(
+            header(module(&case, |o| o.name(given))),
+            format!("HloModule {shown}")
+        );
     }
 }
 
@@ -41,19 +49,31 @@ fn a_name_becomes_one_that_hlo_allows() {
 fn sources_survive_the_passes_and_are_escaped() {
     let here = Location::caller();
     let case = Case::new(0, |s| {
-        s.b.source = Source { location: Some(here), scope: Some("a\"\\\né1".into()) };
+        s.b.source = Source {
+            location: Some(here),
+            scope: Some("a\"\\\né1".into()),
+        };
         products::conv(s, DType::F16);
     });
     let module = module(&case, |o| o);
     assert!(!module.to_text().contains("metadata"));
     let text = module.to_text_with_sources();
     let computed = |line: &&str| !line.contains(" parameter(") && !line.contains("ROOT tuple");
-    let lines: Vec<_> =
-        text.lines().filter(|line| line.starts_with("  ")).filter(computed).collect();
+    let lines: Vec<_> = text
+        .lines()
+        .filter(|line| line.starts_with("  "))
+        .filter(computed)
+        .collect();
     assert!(lines.len() > 6);
     for line in lines {
-        assert!(line.contains(r#"metadata={op_name="a\"\\\012\303\2511/"#), "{line}");
-        assert!(line.ends_with(&format!("modules.rs\" source_line={}}}", here.line())), "{line}");
+        assert!(
+            line.contains(r#"metadata={op_name="a\"\\\012\303\2511/"#),
+            "{line}"
+        );
+        assert!(
+            line.ends_with(&format!("modules.rs\" source_line={}}}", here.line())),
+            "{line}"
+        );
     }
 }
 

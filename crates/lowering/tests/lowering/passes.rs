@@ -16,12 +16,16 @@ fn same(x: &Literal, y: &Literal) -> bool {
 #[test]
 fn every_pass_keeps_the_results() {
     let dtypes = [DType::Bool, DType::I8, DType::F16, DType::Bf16, DType::F32];
-    let families = FAMILIES.iter().flat_map(|&(_, family)| dtypes.map(|t| Case::of(family, t)));
+    let families = FAMILIES
+        .iter()
+        .flat_map(|&(_, family)| dtypes.map(|t| Case::of(family, t)));
     let convolutions =
         (0..150).map(|seed| Case::new(seed, |s| products::random_conv(s, DType::F32)));
     let pointwise = (1..=3).map(|stride| {
         let axes = [products::axis(6, 1, stride, 0), products::axis(3, 1, 2, 0)];
-        Case::new(0, |s| products::conv_roles(s, DType::F32, &axes, [2, 1, 3, 4]))
+        Case::new(0, |s| {
+            products::conv_roles(s, DType::F32, &axes, [2, 1, 3, 4])
+        })
     });
     let replicated = dtypes.map(|t| Case::new(0, |s| collectives::along(s, t, 1, 2)));
 
@@ -35,12 +39,23 @@ fn every_pass_keeps_the_results() {
         let most = s.b.reduce(ReduceOp::Max, half, &[0]);
         let most = s.b.broadcast(most, &[4], &[]);
         s.show(Op::Binary(BinaryOp::Sub), &[half, most]);
-        let dot = Dot { contract: [dims(&[1]), dims(&[1])], ..Dot::default() };
+        let dot = Dot {
+            contract: [dims(&[1]), dims(&[1])],
+            ..Dot::default()
+        };
         s.show(Op::Dot(dot.into()), &[long, long]);
         let wide = s.input(Literal::from_slice(&[0.0, 1e-20, 1.0, -1.0], &[4]));
         s.show(Op::Unary(UnaryOp::Log1p), &[wide]);
         let parts = [(x, 5, 1), (half, 1, 5)].map(|(part, low, high)| {
-            s.b.pad(part, vec![Padding { low, high, ..Padding::default() }], 0)
+            s.b.pad(
+                part,
+                vec![Padding {
+                    low,
+                    high,
+                    ..Padding::default()
+                }],
+                0,
+            )
         });
         s.show(Op::Binary(BinaryOp::Add), &parts);
     });
@@ -48,13 +63,23 @@ fn every_pass_keeps_the_results() {
     let call = Case::new(0, |s| {
         let Case { program, args } = Case::of(products::dot, DType::F32);
         let args: Vec<_> = args.into_iter().map(|arg| s.input(arg)).collect();
-        s.show(Op::Call(Call { name: "dots", kind: CallKind::Plain, body: program.into() }), &args);
+        s.show(
+            Op::Call(Call {
+                name: "dots",
+                kind: CallKind::Plain,
+                body: program.into(),
+            }),
+            &args,
+        );
     });
 
     let passes = Options::new(Target::Cpu).passes();
     let mut idle: BTreeSet<_> = passes.iter().map(|pass| pass.name()).collect();
-    for Case { mut program, args } in
-        families.chain(convolutions).chain(pointwise).chain(replicated).chain([hazards, call])
+    for Case { mut program, args } in families
+        .chain(convolutions)
+        .chain(pointwise)
+        .chain(replicated)
+        .chain([hazards, call])
     {
         let reversed = |x: &Literal| {
             Literal::from_scalars(x.ty().clone(), (0..x.ty().count()).rev().map(|i| x.get(i)))
@@ -79,8 +104,17 @@ fn every_pass_keeps_the_results() {
 #[test]
 fn only_an_accelerator_keeps_top_k() {
     let case = Case::new(0, crate::cases::movement::top_k);
-    for (target, is_kept) in [(Target::Cpu, false), (Target::Gpu, true), (Target::Tpu, true)] {
-        let text = traxel_lowering::lower(&case.program, &Options::new(target)).unwrap().to_text();
-        assert_eq!((text.contains(" topk("), text.contains(" sort(")), (is_kept, !is_kept));
+    for (target, is_kept) in [
+        (Target::Cpu, false),
+        (Target::Gpu, true),
+        (Target::Tpu, true),
+    ] {
+        let text = traxel_lowering::lower(&case.program, &Options::new(target))
+            .unwrap()
+            .to_text();
+        assert_eq!(
+            (text.contains(" topk("), text.contains(" sort(")),
+            (is_kept, !is_kept)
+        );
     }
 }

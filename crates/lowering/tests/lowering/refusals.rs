@@ -24,21 +24,43 @@ fn refusal(op: Op) -> Error {
 fn forward_mode_through_a_custom_vjp_names_the_alternatives() {
     let transpose = Rule::new(|| panic!("lowering has no use for a transpose"));
     let results = vec![Type::scalar(DType::F32)];
-    let error =
-        refusal(Op::CustomLinear(CustomLinear { forward: None, transpose, residuals: 0, results }));
+    let error = refusal(Op::CustomLinear(CustomLinear {
+        forward: None,
+        transpose,
+        residuals: 0,
+        results,
+    }));
     assert_eq!(error.kind(), ErrorKind::Unsupported);
     let text = error.to_string();
-    assert!(text.starts_with("forward mode through a custom_vjp function"), "{text}");
-    assert!(text.contains("custom_jvp") && text.contains("reverse mode"), "{text}");
+    assert!(
+        text.starts_with("forward mode through a custom_vjp function"),
+        "{text}"
+    );
+    assert!(
+        text.contains("custom_jvp") && text.contains("reverse mode"),
+        "{text}"
+    );
 }
 
 #[test]
 fn what_the_pmap_rewrite_removes_is_a_bug() {
     let body = program(vec![Type::scalar(DType::F32)], |_, params| params.into());
-    let gather = |axis| Op::Collective { op: Collective::Gather, axis };
+    let gather = |axis| Op::Collective {
+        op: Collective::Gather,
+        axis,
+    };
     for op in [
-        Op::Pmap(Pmap { body, name: None, size: 2, mapped: vec![true], mesh: None }),
-        gather(Axis::Named { name: "i".into(), size: 4 }),
+        Op::Pmap(Pmap {
+            body,
+            name: None,
+            size: 2,
+            mapped: vec![true],
+            mesh: None,
+        }),
+        gather(Axis::Named {
+            name: "i".into(),
+            size: 4,
+        }),
         gather(Axis::Replicas { stride: 1, size: 3 }),
         gather(Axis::Replicas { stride: 0, size: 2 }),
     ] {
@@ -51,6 +73,9 @@ fn options_must_fit_the_program() {
     let program = program(vec![Type::scalar(DType::F32)], |_, params| params.into());
     let options = Options::new(Target::Cpu);
     for options in [options.clone().donate(&[true, true]), options.replicas(0)] {
-        assert_eq!(lower(&program, &options).unwrap_err().kind(), ErrorKind::Internal);
+        assert_eq!(
+            lower(&program, &options).unwrap_err().kind(),
+            ErrorKind::Internal
+        );
     }
 }

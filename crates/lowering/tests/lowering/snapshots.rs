@@ -16,7 +16,9 @@ fn snapshot(name: &str, case: &Case, options: Options) {
 #[test]
 fn complex_constants_are_pairs() {
     let case = Case::of(crate::cases::elementwise::complex, DType::F32);
-    let text = lower(&case.program, &Options::new(Target::Cpu)).unwrap().to_text();
+    let text = lower(&case.program, &Options::new(Target::Cpu))
+        .unwrap()
+        .to_text();
     assert!(
         text.contains("c64[] constant((0.5, -0.25))")
             && text.contains("fft_type=IRFFT, fft_length={3,7}")
@@ -26,7 +28,11 @@ fn complex_constants_are_pairs() {
 #[test]
 fn op_families() {
     for &(name, family) in FAMILIES {
-        snapshot(name, &Case::of(family, DType::F32), Options::new(Target::Gpu));
+        snapshot(
+            name,
+            &Case::of(family, DType::F32),
+            Options::new(Target::Gpu),
+        );
     }
 }
 
@@ -57,7 +63,13 @@ fn widen_halves() {
         let x = s.small(DType::F16, &[3, 4]);
         s.show(Op::Dot(Box::default()), &[x, x]);
         for op in [ReduceOp::Sum, ReduceOp::Max] {
-            s.show(Op::Reduce { op, axes: movement::dims(&[0]) }, &[x]);
+            s.show(
+                Op::Reduce {
+                    op,
+                    axes: movement::dims(&[0]),
+                },
+                &[x],
+            );
         }
     });
     snapshot("cpu_widen_halves", &case, Options::new(Target::Cpu));
@@ -72,12 +84,20 @@ fn forward_convolutions() {
 #[test]
 fn patch_products() {
     let case = Case::new(0, |s| {
-        let args = [s.small(DType::F32, &[8, 2, 2, 5]), s.small(DType::F32, &[3, 3, 5, 7])];
+        let args = [
+            s.small(DType::F32, &[8, 2, 2, 5]),
+            s.small(DType::F32, &[3, 3, 5, 7]),
+        ];
         let axes = vec![products::axis(2, 3, 1, 1); 2];
         s.show(
             Op::Conv(
-                Conv { role: ConvRole::Output, axes, groups: 1, precision: Default::default() }
-                    .into(),
+                Conv {
+                    role: ConvRole::Output,
+                    axes,
+                    groups: 1,
+                    precision: Default::default(),
+                }
+                .into(),
             ),
             &args,
         );
@@ -88,7 +108,9 @@ fn patch_products() {
 #[test]
 fn native_convolutions() {
     let axes = [products::axis(8, 3, 1, 1); 2];
-    let case = Case::new(0, |s| products::conv_roles(s, DType::F32, &axes, [8, 1, 64, 96]));
+    let case = Case::new(0, |s| {
+        products::conv_roles(s, DType::F32, &axes, [8, 1, 64, 96])
+    });
     let options = |target| Options::new(target).kernels(traxel_lowering::Kernels::All);
     snapshot("cpu_native_convolutions", &case, options(Target::Cpu));
     let on_gpu = traxel_lowering::lower(&case.program, &options(Target::Gpu)).unwrap();
@@ -101,10 +123,20 @@ fn gathered_extremes() {
         for dtype in [DType::F32, DType::I32] {
             let x = s.small(dtype, &[3]);
             let axis = Axis::Replicas { stride: 1, size: 2 };
-            s.show(Op::Collective { op: Collective::Reduce(ReduceOp::Max), axis }, &[x]);
+            s.show(
+                Op::Collective {
+                    op: Collective::Reduce(ReduceOp::Max),
+                    axis,
+                },
+                &[x],
+            );
         }
     });
-    snapshot("cpu_gathered_extremes", &case, Options::new(Target::Cpu).replicas(2));
+    snapshot(
+        "cpu_gathered_extremes",
+        &case,
+        Options::new(Target::Cpu).replicas(2),
+    );
 }
 
 #[test]
@@ -129,6 +161,8 @@ fn saturated_erf() {
 #[test]
 fn pointwise_products() {
     let axes = [products::axis(4, 1, 2, 0), products::axis(4, 1, 1, 0)];
-    let case = Case::new(0, |s| products::conv_roles(s, DType::F32, &axes, [2, 1, 3, 5]));
+    let case = Case::new(0, |s| {
+        products::conv_roles(s, DType::F32, &axes, [2, 1, 3, 5])
+    });
     snapshot("cpu_pointwise_products", &case, Options::new(Target::Cpu));
 }

@@ -48,14 +48,25 @@ impl ResNet {
     /// A network for images of any size with this many channels.
     #[track_caller]
     pub fn new(key: &Key, channels: usize, classes: usize, options: &ResNetOptions) -> Self {
-        let ResNetOptions { form, windows, strided, .. } = *options;
+        let ResNetOptions {
+            form,
+            windows,
+            strided,
+            ..
+        } = *options;
         let mut count = 0;
         let mut unit = |window, [inputs, outputs]: [usize; 2], stride, in_branch: bool| {
             count += 1;
             let conv = Conv::new(&random::fold_in(key, count), [window; 2], inputs, outputs);
-            let normed =
-                if form.preactivated { in_branch.then_some(inputs) } else { Some(outputs) };
-            Unit { conv: conv.stride(stride).without_bias(), norm: normed.map(BatchNorm::new) }
+            let normed = if form.preactivated {
+                in_branch.then_some(inputs)
+            } else {
+                Some(outputs)
+            };
+            Unit {
+                conv: conv.stride(stride).without_bias(),
+                norm: normed.map(BatchNorm::new),
+            }
         };
         let (window, mut width, stride) = if form.shrinks { (7, 64, 2) } else { (3, 16, 1) };
         let stem = unit(window, [channels, width], stride, false);
@@ -79,7 +90,13 @@ impl ResNet {
         }
         let norm = form.preactivated.then(|| BatchNorm::new(width));
         let dense = Dense::new(&random::fold_in(key, 0), width, classes);
-        Self { stem, groups, norm, dense, form }
+        Self {
+            stem,
+            groups,
+            norm,
+            dense,
+            form,
+        }
     }
 
     /// How many logits it gives an image.
@@ -94,9 +111,15 @@ impl Classifier for ResNet {
     }
 
     fn forward_in(&mut self, images: &Tensor, phase: Phase) -> Tensor {
-        let Form { layout, preactivated, shrinks } = self.form;
-        let mut x =
-            scope("stem", || self.stem.forward(&layout.convert(images, Layout::Nhwc), phase));
+        let Form {
+            layout,
+            preactivated,
+            shrinks,
+        } = self.form;
+        let mut x = scope("stem", || {
+            self.stem
+                .forward(&layout.convert(images, Layout::Nhwc), phase)
+        });
         if !preactivated {
             x = relu(&x);
         }
@@ -104,7 +127,11 @@ impl Classifier for ResNet {
             let padding = Padding::Explicit(vec![(1, 1); 2]);
             x = max_pool(&x, &PoolOptions::new([3, 3]).stride(2).padding(padding));
         }
-        let forward = if preactivated { Block::preactivated } else { Block::postactivated };
+        let forward = if preactivated {
+            Block::preactivated
+        } else {
+            Block::postactivated
+        };
         for (index, group) in self.groups.iter_mut().enumerate() {
             let name = format!("group{index}");
             for block in group {

@@ -28,7 +28,11 @@ pub(super) struct Form {
 impl ResNetOptions {
     pub(super) fn imagenet(blocks: [usize; 4], bottleneck: bool) -> Self {
         Self {
-            form: Form { layout: Layout::Nhwc, preactivated: false, shrinks: true },
+            form: Form {
+                layout: Layout::Nhwc,
+                preactivated: false,
+                shrinks: true,
+            },
             groups: blocks.into_iter().zip([64, 128, 256, 512]).collect(),
             windows: if bottleneck { &[1, 3, 1] } else { &[3, 3] },
             strided: bottleneck.into(),
@@ -47,21 +51,36 @@ impl ResNetOptions {
 
     /// ResNet-50 as first published, with a block's stride on its first 1x1 convolution.
     pub fn resnet50_v1() -> Self {
-        Self { strided: 0, ..Self::resnet50() }
+        Self {
+            strided: 0,
+            ..Self::resnet50()
+        }
     }
 
     /// ResNet-50 with pre-activation.
     pub fn resnet50_v2() -> Self {
         let v15 = Self::resnet50();
-        Self { form: Form { preactivated: true, ..v15.form }, ..v15 }
+        Self {
+            form: Form {
+                preactivated: true,
+                ..v15.form
+            },
+            ..v15
+        }
     }
 
     /// The Wide ResNet of depth `6 * blocks + 4` for small images: a stem of 16 channels, and
     /// groups of pre-activation blocks with 16, 32 and 64 times `widen`.
     pub fn wide(blocks: usize, widen: usize) -> Self {
         Self {
-            form: Form { layout: Layout::Nhwc, preactivated: true, shrinks: false },
-            groups: [16usize, 32, 64].map(|width| (blocks, width.saturating_mul(widen))).into(),
+            form: Form {
+                layout: Layout::Nhwc,
+                preactivated: true,
+                shrinks: false,
+            },
+            groups: [16usize, 32, 64]
+                .map(|width| (blocks, width.saturating_mul(widen)))
+                .into(),
             windows: &[3, 3],
             strided: 0,
         }
@@ -69,6 +88,12 @@ impl ResNetOptions {
 
     /// The layout of the images that it takes; NHWC by default. The weights are the same.
     pub fn layout(self, layout: Layout) -> Self {
-        Self { form: Form { layout, ..self.form }, ..self }
+        Self {
+            form: Form {
+                layout,
+                ..self.form
+            },
+            ..self
+        }
     }
 }

@@ -52,14 +52,18 @@ impl Dialect {
     fn load(self, like: &ResNet, path: &Path) -> Result<ResNet> {
         let mut loader = Loader::new().ignore(format!("*{BATCH_COUNTER}").as_str());
         if self != Self::Traxel {
-            loader = loader.permute(Mask::rank(4), [2, 3, 1, 0]).transpose(Mask::rank(2));
+            loader = loader
+                .permute(Mask::rank(4), [2, 3, 1, 0])
+                .transpose(Mask::rank(2));
         }
         let mut renamed = BTreeMap::new();
         for (path, leaf) in tree::named_leaves(like) {
             renamed.insert(self.name(&path), leaf.clone());
         }
         let loaded = loader.load(&renamed, path)?;
-        Ok(tree::map_named(like, |path, _| loaded[&self.name(path)].clone()))
+        Ok(tree::map_named(like, |path, _| {
+            loaded[&self.name(path)].clone()
+        }))
     }
 }
 
@@ -70,24 +74,42 @@ fn timm_name(path: &[&str]) -> Option<String> {
         ["dense", leaf] => format!("fc.{leaf}"),
         ["stem", layer, leaf] => format!("{}1.{leaf}", kind(layer)),
         ["groups", group, block, "units", unit, layer, leaf] => {
-            format!("layer{}.{block}.{}{}.{leaf}", from_one(group), kind(layer), from_one(unit))
+            format!(
+                "layer{}.{block}.{}{}.{leaf}",
+                from_one(group),
+                kind(layer),
+                from_one(unit)
+            )
         }
         ["groups", group, block, "shortcut", layer, leaf] => {
             let position = u8::from(layer == "norm");
-            format!("layer{}.{block}.downsample.{position}.{leaf}", from_one(group))
+            format!(
+                "layer{}.{block}.downsample.{position}.{leaf}",
+                from_one(group)
+            )
         }
         _ => return None,
     })
 }
 
 fn transformers_name(path: &[&str]) -> Option<String> {
-    let kind = |layer| if layer == "conv" { "convolution" } else { "normalization" };
+    let kind = |layer| {
+        if layer == "conv" {
+            "convolution"
+        } else {
+            "normalization"
+        }
+    };
     let prefix = |group, block| format!("resnet.encoder.stages.{group}.layers.{block}");
     Some(match *path {
         ["dense", leaf] => format!("classifier.1.{leaf}"),
         ["stem", layer, leaf] => format!("resnet.embedder.embedder.{}.{leaf}", kind(layer)),
         ["groups", group, block, "units", unit, layer, leaf] => {
-            format!("{}.layer.{unit}.{}.{leaf}", prefix(group, block), kind(layer))
+            format!(
+                "{}.layer.{unit}.{}.{leaf}",
+                prefix(group, block),
+                kind(layer)
+            )
         }
         ["groups", group, block, "shortcut", layer, leaf] => {
             format!("{}.shortcut.{}.{leaf}", prefix(group, block), kind(layer))
@@ -112,15 +134,18 @@ impl ResNet {
             Some(options) => Fit::of(options, &shapes)?,
             None => Fit::best_known(&shapes)?,
         };
-        best.dialect.load(&best.like, path.as_ref()).map_err(|mut error| {
-            if best.misfits == 0 {
-                return error;
-            }
-            if best.dialect != Dialect::Traxel {
-                error = error.note("shapes are shown with the outputs last, as traxel has them");
-            }
-            error.help("use the weights of a plain ResNet, as timm or transformers saves them")
-        })
+        best.dialect
+            .load(&best.like, path.as_ref())
+            .map_err(|mut error| {
+                if best.misfits == 0 {
+                    return error;
+                }
+                if best.dialect != Dialect::Traxel {
+                    error =
+                        error.note("shapes are shown with the outputs last, as traxel has them");
+                }
+                error.help("use the weights of a plain ResNet, as timm or transformers saves them")
+            })
     }
 }
 
@@ -135,8 +160,12 @@ struct Fit {
 
 impl Fit {
     fn of(options: &ResNetOptions, shapes: &Shapes) -> Result<Self> {
-        let bias = Dialect::ALL.iter().find_map(|dialect| shapes.get(&dialect.name("dense.bias")));
-        let classes = bias.and_then(|shape| shape.first().copied()).unwrap_or(1000);
+        let bias = Dialect::ALL
+            .iter()
+            .find_map(|dialect| shapes.get(&dialect.name("dense.bias")));
+        let classes = bias
+            .and_then(|shape| shape.first().copied())
+            .unwrap_or(1000);
         let like = eval_shape(|key| ResNet::new(&key, 3, classes, options), random::key(0))?;
 
         let leaves = tree::named_leaves(&like);
@@ -153,7 +182,11 @@ impl Fit {
             }
         }
         let misfits = leaves.len() + shapes.len() - 2 * most_shared;
-        Ok(Self { like, dialect, misfits })
+        Ok(Self {
+            like,
+            dialect,
+            misfits,
+        })
     }
 
     /// The best fit among the published ResNets.

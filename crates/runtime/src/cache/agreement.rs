@@ -28,17 +28,27 @@ pub(crate) fn agree(peers: &dyn Peers, module: &[u8], loaded: Option<Stamp>) -> 
     static PROGRAMS: AtomicU64 = AtomicU64::new(0);
     let fresh: Stamp = (RandomState::new().hash_one(()) | 1).to_le_bytes();
     let module = Key::of_module(module);
-    let own = [&fresh, &loaded.unwrap_or_default(), module.name().as_bytes()].concat();
+    let own = [
+        &fresh,
+        &loaded.unwrap_or_default(),
+        module.name().as_bytes(),
+    ]
+    .concat();
 
     let topic = format!("program {} of all ranks", PROGRAMS.fetch_add(1, Relaxed));
     let answers = gather(peers, &topic, &own)?;
     let size = size_of::<Stamp>();
     let all_have = |part: std::ops::Range<usize>| {
-        answers.iter().all(|answer| answer.get(part.clone()) == own.get(part.clone()))
+        answers
+            .iter()
+            .all(|answer| answer.get(part.clone()) == own.get(part.clone()))
     };
     if loaded.is_some() && all_have(size..2 * size) {
         return Ok(Agreement::Load);
     }
     let stamp = answers[0].first_chunk().copied().unwrap_or(fresh);
-    Ok(Agreement::Compile { stamp, is_alike: all_have(2 * size..own.len()) })
+    Ok(Agreement::Compile {
+        stamp,
+        is_alike: all_have(2 * size..own.len()),
+    })
 }

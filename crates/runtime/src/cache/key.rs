@@ -24,7 +24,10 @@ impl Key {
     pub fn new(compiler: &str, module: &[u8], options: &CompileOptions) -> Option<Self> {
         static PROCESSOR: LazyLock<Option<String>> = LazyLock::new(processor);
         let flags = ["XLA_FLAGS", "LIBTPU_INIT_ARGS"].map(std::env::var_os);
-        let settings = format!("{:?}", (FORMAT, compiler, PROCESSOR.as_ref()?, flags, options));
+        let settings = format!(
+            "{:?}",
+            (FORMAT, compiler, PROCESSOR.as_ref()?, flags, options)
+        );
         if settings.contains("xla_dump") {
             return None;
         }
@@ -70,10 +73,20 @@ fn add_without(hash: &mut Sha256, mut message: &[u8], path: &[u32]) -> Option<()
 
 /// The model and features that XLA makes code for, and the cores that it divides work among.
 fn processor() -> Option<String> {
-    let names = ["vendor_id", "cpu family", "model", "flags", "CPU part", "Features"];
-    let lines = BufReader::new(File::open("/proc/cpuinfo").ok()?).lines().map_while(Result::ok);
+    let names = [
+        "vendor_id",
+        "cpu family",
+        "model",
+        "flags",
+        "CPU part",
+        "Features",
+    ];
+    let lines = BufReader::new(File::open("/proc/cpuinfo").ok()?)
+        .lines()
+        .map_while(Result::ok);
     let first = lines.take_while(|line| !line.is_empty());
-    let kept: String =
-        first.filter(|line| names.iter().any(|name| line.starts_with(name))).collect();
+    let kept: String = first
+        .filter(|line| names.iter().any(|name| line.starts_with(name)))
+        .collect();
     (!kept.is_empty()).then(|| format!("{kept} {:?}", std::thread::available_parallelism().ok()))
 }

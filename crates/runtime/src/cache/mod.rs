@@ -39,18 +39,26 @@ impl Cache {
     /// `None` if it is turned off, or has nowhere to be.
     pub fn from_environment() -> Result<Option<Self>> {
         let help = "set it to a number of bytes, or to 0 for no compile cache";
-        let limit = Variable::CacheLimit.parse("a size", help)?.unwrap_or(DEFAULT_LIMIT);
+        let limit = Variable::CacheLimit
+            .parse("a size", help)?
+            .unwrap_or(DEFAULT_LIMIT);
         let home = traxel_base::home().ok().filter(|_| limit > 0);
         Ok(home.map(|home| Self::new(home.join("compiled"), limit)))
     }
 
     fn new(folder: PathBuf, limit: u64) -> Self {
-        Self { folder, limit, allowance: Mutex::new(0) }
+        Self {
+            folder,
+            limit,
+            allowance: Mutex::new(0),
+        }
     }
 
     /// A folder beside the entries that XLA can write to, if one can be made.
     pub fn folder_for_timings(&self, name: &str) -> Option<PathBuf> {
-        let folder = std::path::absolute(self.folder.with_file_name("autotuned")).ok()?.join(name);
+        let folder = std::path::absolute(self.folder.with_file_name("autotuned"))
+            .ok()?
+            .join(name);
         fs::create_dir_all(&folder).ok()?;
         tempfile::tempfile_in(&folder).ok()?;
         Some(folder)
@@ -60,10 +68,15 @@ impl Cache {
         let mut file = File::open(self.folder.join(key.name())).ok()?;
         let mut stored = [0; CHECKSUM];
         let mut bytes = Vec::new();
-        let read = file.read_exact(&mut stored).and_then(|()| file.read_to_end(&mut bytes));
+        let read = file
+            .read_exact(&mut stored)
+            .and_then(|()| file.read_to_end(&mut bytes));
         // XLA runs these bytes as code, so it must never see damaged ones.
         if read.is_err() || stored != checksum(key, &bytes) {
-            log(format_args!("the compile cache's entry {} is damaged", key.name()));
+            log(format_args!(
+                "the compile cache's entry {} is damaged",
+                key.name()
+            ));
             return None;
         }
         // The time of the last use decides what is dropped first.
@@ -73,14 +86,19 @@ impl Cache {
 
     pub fn write(&self, key: &Key, bytes: &[u8]) {
         if let Err(error) = self.try_write(key, bytes) {
-            log(format_args!("cannot write to the cache in {}: {error}", self.folder.display()));
+            log(format_args!(
+                "cannot write to the cache in {}: {error}",
+                self.folder.display()
+            ));
         }
     }
 
     fn try_write(&self, key: &Key, bytes: &[u8]) -> io::Result<()> {
         let size = ((CHECKSUM + bytes.len()) as u64).next_multiple_of(BLOCK);
         if size > self.limit {
-            return Err(io::Error::other("the program is larger than TRAXEL_CACHE_LIMIT"));
+            return Err(io::Error::other(
+                "the program is larger than TRAXEL_CACHE_LIMIT",
+            ));
         }
         fs::create_dir_all(&self.folder)?;
         let mut allowance = self.allowance.lock();
@@ -103,10 +121,16 @@ impl Cache {
     fn trim(&self, most: u64) -> io::Result<()> {
         let describe = |entry: fs::DirEntry| {
             let metadata = entry.metadata().ok()?;
-            Some((metadata.modified().ok()?, metadata.len().next_multiple_of(BLOCK), entry.path()))
+            Some((
+                metadata.modified().ok()?,
+                metadata.len().next_multiple_of(BLOCK),
+                entry.path(),
+            ))
         };
-        let mut files: Vec<_> =
-            fs::read_dir(&self.folder)?.flatten().filter_map(describe).collect();
+        let mut files: Vec<_> = fs::read_dir(&self.folder)?
+            .flatten()
+            .filter_map(describe)
+            .collect();
         files.sort();
         let mut total = 0;
         for (_, size, path) in files.into_iter().rev() {
@@ -122,5 +146,9 @@ impl Cache {
 
 /// It covers the key, so a file under the wrong name counts as damaged.
 fn checksum(key: &Key, bytes: &[u8]) -> [u8; CHECKSUM] {
-    Sha256::new().chain_update(key.name()).chain_update(bytes).finalize().into()
+    Sha256::new()
+        .chain_update(key.name())
+        .chain_update(bytes)
+        .finalize()
+        .into()
 }

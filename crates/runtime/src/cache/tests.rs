@@ -10,7 +10,9 @@ fn key(number: usize) -> Key {
 }
 
 fn used(folder: &std::path::Path) -> u64 {
-    let sizes = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().metadata().unwrap().len());
+    let sizes = fs::read_dir(folder)
+        .unwrap()
+        .map(|entry| entry.unwrap().metadata().unwrap().len());
     sizes.map(|size| size.next_multiple_of(BLOCK)).sum()
 }
 
@@ -25,11 +27,22 @@ fn the_key_has_the_program_the_options_and_the_compiler_but_no_source_lines() {
         Key::new("a", &module(b'y', 1), &plain),
         Key::new("b", &module(b'x', 1), &plain),
         Key::new("a", &module(b'x', 1), &plain.clone().devices(&[1])),
-        Key::new("a", &module(b'x', 1), &plain.clone().xla_option("fast", true)),
+        Key::new(
+            "a",
+            &module(b'x', 1),
+            &plain.clone().xla_option("fast", true),
+        ),
     ] {
         assert_ne!(other.unwrap(), base);
     }
-    assert_eq!(Key::new("a", &module(b'x', 1), &plain.xla_option("xla_dump_to", "here")), None);
+    assert_eq!(
+        Key::new(
+            "a",
+            &module(b'x', 1),
+            &plain.xla_option("xla_dump_to", "here")
+        ),
+        None
+    );
 }
 
 #[test]

@@ -17,8 +17,8 @@ pub(crate) struct Callback;
 impl Target for Callback {
     unsafe fn call(_: &XLA_FFI_CallFrame, args: &[Array], results: &[Array]) -> Outcome {
         let [ticket, result] = tickets(args, results)?;
-        // SAFETY: each buffer has its shape's size, nothing else writes to it during the call, and a
-        // result overlaps no other.
+        // SAFETY: each buffer has its shape's size, nothing else writes to it during the call, and
+        // a result overlaps no other.
         let (args, mut results): (Vec<_>, Vec<_>) = unsafe {
             result.copy_from(ticket, size_of::<u64>());
             let cleared = |&(ref shape, data): &Array| match shape.bytes {
@@ -57,16 +57,29 @@ unsafe fn from_gpu(driver: &Driver, stream: Stream, args: &[Array], results: &[A
     // SAFETY: each copy has its array's size, and lives until the stream has been waited for.
     let status = unsafe {
         let mut status = (driver.copy_on_device)(result, ticket, size_of::<u64>(), stream);
-        for (copy, (_, data)) in copies.iter_mut().zip(args).filter(|(copy, _)| !copy.is_empty()) {
+        for (copy, (_, data)) in copies
+            .iter_mut()
+            .zip(args)
+            .filter(|(copy, _)| !copy.is_empty())
+        {
             status |= (driver.copy_to_host)(copy.as_mut_ptr(), *data, copy.len(), stream);
         }
         status | (driver.synchronize)(stream)
     };
     (status == 0).then_some(()).ok_or(UNCOPIED)?;
-    let mut answers: Vec<_> = results[1..].iter().map(|(shape, _)| vec![0; shape.bytes]).collect();
+    let mut answers: Vec<_> = results[1..]
+        .iter()
+        .map(|(shape, _)| vec![0; shape.bytes])
+        .collect();
     let copies = Vec::from_iter(copies.iter().map(Vec::as_slice));
-    deliver(&copies, &mut Vec::from_iter(answers.iter_mut().map(Vec::as_mut_slice)))?;
-    let answers = answers.iter().zip(&results[1..]).filter(|(answer, _)| !answer.is_empty());
+    deliver(
+        &copies,
+        &mut Vec::from_iter(answers.iter_mut().map(Vec::as_mut_slice)),
+    )?;
+    let answers = answers
+        .iter()
+        .zip(&results[1..])
+        .filter(|(answer, _)| !answer.is_empty());
     // SAFETY: so it is with the answers.
     let status = unsafe {
         let copy = |(from, to): (&Vec<u8>, &Array)| {
@@ -79,7 +92,9 @@ unsafe fn from_gpu(driver: &Driver, stream: Stream, args: &[Array], results: &[A
 
 /// Where the ticket comes in and where it goes out.
 fn tickets(args: &[Array], results: &[Array]) -> Result<[*mut u8; 2], &'static CStr> {
-    let ([ticket, number, ..], [result, ..]) = (args, results) else { return Err(MALFORMED) };
+    let ([ticket, number, ..], [result, ..]) = (args, results) else {
+        return Err(MALFORMED);
+    };
     let is_word = |(shape, _): &Array| shape.is_scalar(DType::U64);
     [ticket, number, result]
         .into_iter()
@@ -89,13 +104,21 @@ fn tickets(args: &[Array], results: &[Array]) -> Result<[*mut u8; 2], &'static C
 }
 
 fn deliver(args: &[&[u8]], results: &mut [&mut [u8]]) -> Outcome {
-    let word = |index: usize| args[index].try_into().map(u64::from_ne_bytes).or(Err(MALFORMED));
+    let word = |index: usize| {
+        args[index]
+            .try_into()
+            .map(u64::from_ne_bytes)
+            .or(Err(MALFORMED))
+    };
     let inbox =
         inbox::find(word(0)?).ok_or(c"a host callback was not given its launch's ticket")?;
     let number = word(1)? as usize;
     let arrays = &args[2..];
     let goes_on = match results {
-        [] => inbox.put(HostCall { number, arrays: arrays.iter().map(|it| it.to_vec()).collect() }),
+        [] => inbox.put(HostCall {
+            number,
+            arrays: arrays.iter().map(|it| it.to_vec()).collect(),
+        }),
         _ => inbox.compute(number, arrays, results),
     };
     goes_on.then_some(()).ok_or(c"a call to the host failed")

@@ -15,7 +15,11 @@ unsafe extern "C" fn enqueue(to: *mut u8, from: *const u8, bytes: usize, stream:
 
 unsafe extern "C" fn synchronize(stream: Stream) -> c_int {
     // SAFETY: so it is here, and the handler keeps both ends of each copy alive.
-    unsafe { (*stream.cast::<Queue>()).drain(..).for_each(|(to, from, n)| to.copy_from(from, n)) };
+    unsafe {
+        (*stream.cast::<Queue>())
+            .drain(..)
+            .for_each(|(to, from, n)| to.copy_from(from, n))
+    };
     0
 }
 
@@ -50,20 +54,36 @@ fn arrays_are_copied_in_their_streams_order() {
     let ticket = inbox::Ticket::new(
         true,
         std::sync::Arc::new(|_, arrays, results| {
-            results[0].iter_mut().zip(arrays[0]).for_each(|(to, from)| *to = from + 1);
+            results[0]
+                .iter_mut()
+                .zip(arrays[0])
+                .for_each(|(to, from)| *to = from + 1);
             true
         }),
     );
     let [mut id, mut number, mut result] = [ticket.id, 7, 0];
     let mut bytes = [0u8; 3];
-    let word = |x: &mut u64| (Shape::new(DType::U64, vec![]).unwrap(), (&raw mut *x).cast());
+    let word = |x: &mut u64| {
+        (
+            Shape::new(DType::U64, vec![]).unwrap(),
+            (&raw mut *x).cast(),
+        )
+    };
     let start = bytes.as_mut_ptr();
     let array = |length| (Shape::new(DType::U8, vec![length]).unwrap(), start);
     // The array is still to be computed.
     let mut queue: Queue = vec![(start, b"abc".as_ptr(), 3)];
     let args = [word(&mut id), word(&mut number), array(3), array(0)];
     // SAFETY: this driver's device is the host.
-    unsafe { from_gpu(&driver, (&raw mut queue).cast(), &args, &[word(&mut result)]) }.unwrap();
+    unsafe {
+        from_gpu(
+            &driver,
+            (&raw mut queue).cast(),
+            &args,
+            &[word(&mut result)],
+        )
+    }
+    .unwrap();
     assert_eq!(result, ticket.id);
     let arrays = vec![b"abc".to_vec(), Vec::new()];
     assert_eq!(ticket.inbox.take(), Some(HostCall { number: 7, arrays }));

@@ -29,7 +29,11 @@ impl Ticket {
     pub fn new(stoppable: bool, compute: Compute) -> Self {
         static NEXT: AtomicU64 = AtomicU64::new(1);
         let id = NEXT.fetch_add(1, Ordering::Relaxed);
-        let inbox = Arc::new(Inbox { stoppable, compute: Some(compute), ..Inbox::default() });
+        let inbox = Arc::new(Inbox {
+            stoppable,
+            compute: Some(compute),
+            ..Inbox::default()
+        });
         INBOXES.lock().insert(id, inbox.clone());
         Self { id, inbox }
     }
@@ -118,7 +122,10 @@ impl Inbox {
 }
 
 fn size(call: &HostCall) -> usize {
-    let arrays = call.arrays.iter().map(|bytes| size_of_val(bytes) + bytes.len());
+    let arrays = call
+        .arrays
+        .iter()
+        .map(|bytes| size_of_val(bytes) + bytes.len());
     size_of_val(call) + arrays.sum::<usize>()
 }
 
@@ -127,7 +134,10 @@ mod tests {
     use super::*;
 
     fn quarter(number: usize) -> HostCall {
-        HostCall { number, arrays: vec![vec![0; BACKLOG_BYTES / 4]] }
+        HostCall {
+            number,
+            arrays: vec![vec![0; BACKLOG_BYTES / 4]],
+        }
     }
 
     #[test]
@@ -138,7 +148,9 @@ mod tests {
             assert_eq!(inbox.state.lock().overdue, number >= 4);
         }
         inbox.finish();
-        let numbers: Vec<_> = std::iter::from_fn(|| inbox.take()).map(|c| c.number).collect();
+        let numbers: Vec<_> = std::iter::from_fn(|| inbox.take())
+            .map(|c| c.number)
+            .collect();
         assert_eq!(numbers, [0, 1, 2, 3, 4, 5]);
         let state = inbox.state.lock();
         assert_eq!((state.bytes, state.overdue), (0, false));

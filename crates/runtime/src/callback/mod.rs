@@ -1,8 +1,8 @@
 //! Host callbacks: a running program hands arrays to the thread that launched it.
 //!
-//! A module asks for one with a custom call to `traxel_callback` on `(ticket, number, arrays...)`, which
-//! gives the ticket back. The ticket is a `u64[]` that names the launch. It is the module's last
-//! parameter and last result, and passing it from call to call puts the calls in order.
+//! A module asks for one with a custom call to `traxel_callback` on `(ticket, number, arrays...)`,
+//! which gives the ticket back. The ticket is a `u64[]` that names the launch. It is the module's
+//! last parameter and last result, and passing it from call to call puts the calls in order.
 //!
 //! XLA's thread only copies the arrays, so the user's code never runs inside XLA. It may panic,
 //! block or launch other programs, and no replica is left waiting at a collective.
@@ -49,11 +49,13 @@ pub(crate) fn serve<T: Send, E>(
     let inbox = &*ticket.inbox;
     thread::scope(|scope| {
         // XLA may run the whole program on the thread that launches it.
-        let launcher = thread::Builder::new().stack_size(8 << 20).spawn_scoped(scope, || {
-            let outcome = catch_unwind(AssertUnwindSafe(|| launch(ticket.id)));
-            inbox.finish();
-            outcome
-        });
+        let launcher = thread::Builder::new()
+            .stack_size(8 << 20)
+            .spawn_scoped(scope, || {
+                let outcome = catch_unwind(AssertUnwindSafe(|| launch(ticket.id)));
+                inbox.finish();
+                outcome
+            });
         let launcher = launcher.map_err(|error| {
             unavailable(
                 format!("cannot start a thread for a program with host callbacks: {error}"),
@@ -63,7 +65,10 @@ pub(crate) fn serve<T: Send, E>(
         let mut calls = std::iter::from_fn(|| inbox.take());
         let served = catch_unwind(AssertUnwindSafe(|| calls.try_for_each(&mut callback)));
         inbox.close();
-        let launched = launcher.join().flatten().unwrap_or_else(|panic| resume_unwind(panic));
+        let launched = launcher
+            .join()
+            .flatten()
+            .unwrap_or_else(|panic| resume_unwind(panic));
         match served {
             Ok(Ok(())) => launched.map(Ok),
             Ok(Err(error)) => Ok(Err(error)),
@@ -77,5 +82,7 @@ pub(crate) fn serve<T: Send, E>(
 
 fn message(panic: &(dyn Any + Send)) -> &str {
     let formatted = panic.downcast_ref::<String>().map(String::as_str);
-    formatted.or(panic.downcast_ref::<&str>().copied()).unwrap_or("no message")
+    formatted
+        .or(panic.downcast_ref::<&str>().copied())
+        .unwrap_or("no message")
 }

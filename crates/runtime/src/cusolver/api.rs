@@ -55,16 +55,28 @@ pub const VALUES: Wanted = Wanted(0);
 pub const VECTORS: Wanted = Wanted(1);
 
 /// The element types, and the letter that each has in a function's name.
-pub const LETTERS: [(DType, &str); 4] =
-    [(DType::F32, "S"), (DType::F64, "D"), (DType::C64, "C"), (DType::C128, "Z")];
+pub const LETTERS: [(DType, &str); 4] = [
+    (DType::F32, "S"),
+    (DType::F64, "D"),
+    (DType::C64, "C"),
+    (DType::C128, "Z"),
+];
 
-/// A function's name. In `pattern`, `?` is the letter, and `{a,b}` is `a` for real elements and `b` for complex ones.
+/// A function's name. In `pattern`, `?` is the letter, and `{a,b}` is `a` for real elements and `b`
+/// for complex ones.
 pub fn name(pattern: &str, letter: &str) -> String {
     let pattern = pattern.replace('?', letter);
     match pattern.split(['{', ',', '}']).collect::<Vec<_>>()[..] {
-        [start, real, complex, end] => {
-            [start, if matches!(letter, "S" | "D") { real } else { complex }, end].concat()
-        }
+        [start, real, complex, end] => [
+            start,
+            if matches!(letter, "S" | "D") {
+                real
+            } else {
+                complex
+            },
+            end,
+        ]
+        .concat(),
         _ => pattern,
     }
 }
@@ -79,11 +91,15 @@ macro_rules! functions {
         impl Functions {
             /// # Safety
             /// The libraries must be cuSOLVER and cuBLAS.
-            pub unsafe fn find(libraries: [&'static Library; 2], letter: &str) -> Result<Self, String> {
+            pub unsafe fn find(
+                libraries: [&'static Library; 2],
+                letter: &str
+            ) -> Result<Self, String> {
                 Ok(Self {$(
                     $field: {
                         let name = name($pattern, letter);
-                        // SAFETY: the caller's promise. The headers give the function this signature.
+                        // SAFETY: the caller's promise. The headers give the function this
+                        // signature.
                         let get = |library: &&'static Library| unsafe { library.get(&*name) }.ok();
                         *libraries.iter().find_map(get).ok_or(format!("it lacks {name}"))?
                     },
@@ -111,7 +127,8 @@ functions! {
     create_blas = "cublasCreate_v2" (*mut Blas) -> BlasStatus;
     set_blas_stream = "cublasSetStream_v2" (Blas, Stream) -> BlasStatus;
 
-    potrf_size = "cusolverDn?potrf_bufferSize" (Solver, Triangle, Int, Write, Int, *mut Int) -> Status;
+    potrf_size = "cusolverDn?potrf_bufferSize"
+        (Solver, Triangle, Int, Write, Int, *mut Int) -> Status;
     potrf = "cusolverDn?potrf" (Solver, Triangle, Int, Write, Int, Write, Int, *mut Int) -> Status;
     potrf_batched = "cusolverDn?potrfBatched"
         (Solver, Triangle, Int, *mut Write, Int, *mut Int, Int) -> Status;
@@ -122,7 +139,8 @@ functions! {
         (Blas, Int, *const Write, Int, *mut Int, *mut Int, Int) -> BlasStatus;
 
     geqrf_size = "cusolverDn?geqrf_bufferSize" (Solver, Int, Int, Write, Int, *mut Int) -> Status;
-    geqrf = "cusolverDn?geqrf" (Solver, Int, Int, Write, Int, Write, Write, Int, *mut Int) -> Status;
+    geqrf = "cusolverDn?geqrf"
+        (Solver, Int, Int, Write, Int, Write, Write, Int, *mut Int) -> Status;
     orgqr_size = "cusolverDn?{or,un}gqr_bufferSize"
         (Solver, Int, Int, Int, Read, Int, Read, *mut Int) -> Status;
     orgqr = "cusolverDn?{or,un}gqr"
@@ -133,14 +151,17 @@ functions! {
     syevd = "cusolverDn?{sy,he}evd"
         (Solver, Wanted, Triangle, Int, Write, Int, *mut Real, Write, Int, *mut Int) -> Status;
     syevj_batched_size = "cusolverDn?{sy,he}evjBatched_bufferSize"
-        (Solver, Wanted, Triangle, Int, Read, Int, *const Real, *mut Int, EighSettings, Int) -> Status;
+        (Solver, Wanted, Triangle, Int, Read, Int, *const Real, *mut Int, EighSettings, Int)
+            -> Status;
     syevj_batched = "cusolverDn?{sy,he}evjBatched"
-        (Solver, Wanted, Triangle, Int, Write, Int, *mut Real, Write, Int, *mut Int, EighSettings, Int)
+        (Solver, Wanted, Triangle, Int, Write, Int, *mut Real, Write, Int, *mut Int,
+            EighSettings, Int)
         -> Status;
 
     gesvd_size = "cusolverDn?gesvd_bufferSize" (Solver, Int, Int, *mut Int) -> Status;
     gesvd = "cusolverDn?gesvd"
-        (Solver, c_schar, c_schar, Int, Int, Write, Int, *mut Real, Write, Int, Write, Int, Write, Int,
+        (Solver, c_schar, c_schar, Int, Int, Write, Int, *mut Real, Write, Int, Write,
+            Int, Write, Int,
          *mut Real, *mut Int) -> Status;
     gesvdj_size = "cusolverDn?gesvdj_bufferSize"
         (Solver, Wanted, Int, Int, Int, Read, Int, *const Real, Read, Int, Read, Int, *mut Int,
@@ -149,10 +170,12 @@ functions! {
         (Solver, Wanted, Int, Int, Int, Write, Int, *mut Real, Write, Int, Write, Int, Write, Int,
          *mut Int, SvdSettings) -> Status;
     gesvdj_batched_size = "cusolverDn?gesvdjBatched_bufferSize"
-        (Solver, Wanted, Int, Int, Read, Int, *const Real, Read, Int, Read, Int, *mut Int, SvdSettings,
+        (Solver, Wanted, Int, Int, Read, Int, *const Real, Read, Int, Read, Int,
+            *mut Int, SvdSettings,
          Int) -> Status;
     gesvdj_batched = "cusolverDn?gesvdjBatched"
-        (Solver, Wanted, Int, Int, Write, Int, *mut Real, Write, Int, Write, Int, Write, Int, *mut Int,
+        (Solver, Wanted, Int, Int, Write, Int, *mut Real, Write, Int, Write, Int, Write,
+            Int, *mut Int,
          SvdSettings, Int) -> Status;
 }
 

@@ -60,19 +60,45 @@ fn program() -> String {
 #[ignore = "downloads the plugin for CUDA with all its libraries"]
 fn declarations_match_nvidias_headers() {
     let plugin = crate::install_plugin(crate::Platform::Cuda).unwrap();
-    let include = plugin.ancestors().nth(3).unwrap().join("nvidia/cu13/include");
+    let include = plugin
+        .ancestors()
+        .nth(3)
+        .unwrap()
+        .join("nvidia/cu13/include");
     let folder = tempfile::tempdir().unwrap();
     let source = folder.path().join("declarations.c");
     std::fs::write(&source, program()).unwrap();
 
     // The headers include others, from wheels that the plugin does not need.
     let mut pip = Command::new("python3");
-    pip.args(["-m", "pip", "install", "--quiet", "nvidia-cuda-crt<14", "nvidia-cuda-cccl<14"]);
-    assert!(pip.arg("--target").arg(folder.path()).status().unwrap().success());
+    pip.args([
+        "-m",
+        "pip",
+        "install",
+        "--quiet",
+        "nvidia-cuda-crt<14",
+        "nvidia-cuda-cccl<14",
+    ]);
+    assert!(
+        pip.arg("--target")
+            .arg(folder.path())
+            .status()
+            .unwrap()
+            .success()
+    );
 
     let mut compiler = Command::new("cc");
-    compiler.args(["-std=c11", "-w", "-fsyntax-only", "-I"]).arg(include);
-    compiler.arg("-I").arg(folder.path().join("nvidia/cu13/include")).arg(source);
+    compiler
+        .args(["-std=c11", "-w", "-fsyntax-only", "-I"])
+        .arg(include);
+    compiler
+        .arg("-I")
+        .arg(folder.path().join("nvidia/cu13/include"))
+        .arg(source);
     let output = compiler.output().unwrap();
-    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    assert!(
+        output.status.success(),
+        "{}",
+        String::from_utf8_lossy(&output.stderr)
+    );
 }

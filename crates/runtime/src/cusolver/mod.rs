@@ -45,7 +45,11 @@ macro_rules! targets {
                 struct Call;
 
                 impl Target for Call {
-                    unsafe fn call(frame: &XLA_FFI_CallFrame, args: &[Array], results: &[Array]) -> Outcome {
+                    unsafe fn call(
+                        frame: &XLA_FFI_CallFrame,
+                        args: &[Array],
+                        results: &[Array]
+                    ) -> Outcome {
                         // SAFETY: the caller's promise.
                         unsafe { run(routines::$routine, frame, args, results) }
                     }
@@ -57,7 +61,9 @@ macro_rules! targets {
     };
 }
 
-targets!(potrf potrf_batched getrf getrf_batched geqrf syevd syevj_batched gesvd gesvdj gesvdj_batched);
+targets!(
+    potrf potrf_batched getrf getrf_batched geqrf syevd syevj_batched gesvd gesvdj gesvdj_batched
+);
 
 /// # Safety
 /// The frame and the arrays must be those of a running custom call on a GPU.
@@ -67,11 +73,24 @@ unsafe fn run(
     args: &[Array],
     results: &[Array],
 ) -> Outcome {
-    let [operand] = args else { return Err(session::MALFORMED) };
+    let [operand] = args else {
+        return Err(session::MALFORMED);
+    };
     let all = FUNCTIONS.get().ok_or(c"cuSOLVER has not been loaded")?;
-    let letter = LETTERS.iter().position(|letter| letter.0 == operand.0.element_type);
+    let letter = LETTERS
+        .iter()
+        .position(|letter| letter.0 == operand.0.element_type);
     let functions = &all[letter.ok_or(session::MALFORMED)?];
-    let results = results.iter().map(Matrices::of).collect::<Result<Vec<_>, _>>()?;
+    let results = results
+        .iter()
+        .map(Matrices::of)
+        .collect::<Result<Vec<_>, _>>()?;
     // SAFETY: the caller's promise. XLA has made the GPU's context current on this thread.
-    unsafe { routine(&Session::new(frame, functions)?, Matrices::of(operand)?, &results) }
+    unsafe {
+        routine(
+            &Session::new(frame, functions)?,
+            Matrices::of(operand)?,
+            &results,
+        )
+    }
 }

@@ -53,12 +53,20 @@ impl Matrices {
         else {
             return Err(MALFORMED);
         };
-        Ok(Self { data: *data, element_type: shape.element_type, count, rows, columns })
+        Ok(Self {
+            data: *data,
+            element_type: shape.element_type,
+            count,
+            rows,
+            columns,
+        })
     }
 
     /// Where one of them starts.
     pub fn at<T>(&self, index: c_int) -> *mut T {
-        self.data.wrapping_add(index as usize * self.bytes_each()).cast()
+        self.data
+            .wrapping_add(index as usize * self.bytes_each())
+            .cast()
     }
 
     fn bytes_each(&self) -> usize {
@@ -71,13 +79,21 @@ impl Matrices {
 
     /// The description of another batch of as many.
     pub fn with(self, element_type: DType, [rows, columns]: [c_int; 2]) -> Self {
-        Self { data: std::ptr::null_mut(), element_type, rows, columns, ..self }
+        Self {
+            data: std::ptr::null_mut(),
+            element_type,
+            rows,
+            columns,
+            ..self
+        }
     }
 
     /// The library is told the sizes of the operand, so the results must have just those.
     pub fn check(&self, like: Self) -> Outcome {
         let describe = |it: &Self| (it.element_type, it.count, it.rows, it.columns);
-        (describe(self) == describe(&like)).then_some(()).ok_or(MALFORMED)
+        (describe(self) == describe(&like))
+            .then_some(())
+            .ok_or(MALFORMED)
     }
 }
 
@@ -110,7 +126,9 @@ impl<'a> Session<'a> {
         functions: &'a Functions,
     ) -> Result<Self, &'static CStr> {
         // SAFETY: the caller's promise.
-        let (driver, stream) = Driver::get().zip(unsafe { frame.stream() }).ok_or(UNCOPIED)?;
+        let (driver, stream) = Driver::get()
+            .zip(unsafe { frame.stream() })
+            .ok_or(UNCOPIED)?;
         let idle = IDLE.lock().get_mut(&stream.addr()).and_then(Vec::pop);
         let mut handles = idle.unwrap_or_default();
         if idle.is_none() {
@@ -125,13 +143,25 @@ impl<'a> Session<'a> {
                 (functions.create_svd_settings)(&mut handles.svd_settings).check()?;
             }
         }
-        Ok(Self { frame, driver, stream, functions, handles })
+        Ok(Self {
+            frame,
+            driver,
+            stream,
+            functions,
+            handles,
+        })
     }
 
     /// Memory for a batch like `like`, which lasts as long as the second of these.
     pub fn spare(&self, like: Matrices) -> Result<(Matrices, Scratch<'a>), &'static CStr> {
         let scratch = self.scratch(like.bytes())?;
-        Ok((Matrices { data: scratch.data, ..like }, scratch))
+        Ok((
+            Matrices {
+                data: scratch.data,
+                ..like
+            },
+            scratch,
+        ))
     }
 
     /// The workspace for `a`'s type whose length `ask` writes, and that length.
@@ -166,7 +196,8 @@ impl<'a> Session<'a> {
         let list = Vec::from_iter((0..batch.count).map(|index| batch.at::<u8>(index)));
         let bytes = size_of_val(&list[..]);
         let scratch = self.scratch(bytes)?;
-        // SAFETY: both have that size. The driver has read memory that is not pinned when it returns.
+        // SAFETY: both have that size. The driver has read memory that is not pinned when it
+        // returns.
         let status = unsafe {
             (self.driver.copy_to_device)(scratch.data, list.as_ptr().cast(), bytes, self.stream)
         };
@@ -176,6 +207,9 @@ impl<'a> Session<'a> {
 
 impl Drop for Session<'_> {
     fn drop(&mut self) {
-        IDLE.lock().entry(self.stream.addr()).or_default().push(self.handles);
+        IDLE.lock()
+            .entry(self.stream.addr())
+            .or_default()
+            .push(self.handles);
     }
 }

@@ -27,7 +27,9 @@ pub fn plan_on(
     options: &CompileOptions,
 ) -> Result<(MemoryStats, Option<HloModuleProto>)> {
     // A radix sort asks the device for the size of its scratch memory.
-    let options = options.clone().xla_option("xla_gpu_enable_cub_radix_sort", false);
+    let options = options
+        .clone()
+        .xla_option("xla_gpu_enable_cub_radix_sort", false);
     if options.hosts * options.devices.len() == 1 {
         return Ok((compile(gpu, module, &options)?, None));
     }
@@ -41,7 +43,8 @@ pub fn optimized_hlo_on(gpu: Gpu, module: &[u8], options: &CompileOptions) -> Re
     let dump = Dump::new()?;
     // A radix sort fails only later, when the module has been dumped.
     let outcome = compile(gpu, module, &dump.capture(options));
-    dump.optimized_hlo().or_else(|error| outcome.and(Err(error)))
+    dump.optimized_hlo()
+        .or_else(|error| outcome.and(Err(error)))
 }
 
 /// Any CUDA plugin at hand will do. Else the part that compiles is downloaded.
@@ -55,7 +58,8 @@ fn compiler() -> Result<&'static (Api, cuda::Compiler)> {
         _ => {
             let home = home()?;
             let own = cuda::installed_in(&home).or_else(|| CUDA_COMPILER.installed_in(&home));
-            own.or_else(cuda::of_jax).map_or_else(|| CUDA_COMPILER.install(&home), Ok)?
+            own.or_else(cuda::of_jax)
+                .map_or_else(|| CUDA_COMPILER.install(&home), Ok)?
         }
     };
     let api = Api::open(&path)?;
@@ -78,10 +82,15 @@ fn compile_once(
     let name = "gpu";
     // A machine holds eight at most, so more are on several.
     let count = options.hosts * options.devices.len();
-    let each_host = Some(options.devices.len()).filter(|it| !it.is_multiple_of(8)).unwrap_or(8);
+    let each_host = Some(options.devices.len())
+        .filter(|it| !it.is_multiple_of(8))
+        .unwrap_or(8);
     let description = [
         ("target_config", Value::Text(gpu.target_config())),
-        ("topology", Value::Text(format!("1x{}x{}", count / each_host, each_host))),
+        (
+            "topology",
+            Value::Text(format!("1x{}x{}", count / each_host, each_host)),
+        ),
     ];
     let description = named_values::encode(&description);
     let args = PJRT_TopologyDescription_Create_Args {
@@ -105,13 +114,21 @@ fn compile_once(
     // SAFETY: the program and options outlive the call. The topology and the executable are handed
     // to us, and each is destroyed after its last use.
     unsafe {
-        let memory = api.call("compile the program for the GPU", args).and_then(|made| {
-            let executable = made.executable;
-            let memory = memory_of(api, executable);
-            let args = PJRT_Executable_Destroy_Args { executable, ..Default::default() };
-            api.call("free a program", args).and(memory)
-        });
-        let args = PJRT_TopologyDescription_Destroy_Args { topology, ..Default::default() };
+        let memory = api
+            .call("compile the program for the GPU", args)
+            .and_then(|made| {
+                let executable = made.executable;
+                let memory = memory_of(api, executable);
+                let args = PJRT_Executable_Destroy_Args {
+                    executable,
+                    ..Default::default()
+                };
+                api.call("free a program", args).and(memory)
+            });
+        let args = PJRT_TopologyDescription_Destroy_Args {
+            topology,
+            ..Default::default()
+        };
         api.call("free the GPU's description", args).and(memory)
     }
 }

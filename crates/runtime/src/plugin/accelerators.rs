@@ -104,7 +104,12 @@ impl Maker {
         if let Some(path) = self.installed_in(home) {
             return Ok(path);
         }
-        let Self { name, size, requirements, .. } = self;
+        let Self {
+            name,
+            size,
+            requirements,
+            ..
+        } = self;
         eprintln!(
             "Downloading {name} and its libraries ({}, about {size} once unpacked)",
             requirements[0]
@@ -119,9 +124,18 @@ impl Maker {
                 ),
             )
         };
-        let arguments =
-            ["install", "--no-compile", "--no-cache-dir", "--no-user", "--target=packages"];
-        pip::run(&staging.folder, &[&arguments, *requirements].concat(), failure)?;
+        let arguments = [
+            "install",
+            "--no-compile",
+            "--no-cache-dir",
+            "--no-user",
+            "--target=packages",
+        ];
+        pip::run(
+            &staging.folder,
+            &[&arguments, *requirements].concat(),
+            failure,
+        )?;
         let packages = staging.folder.join("packages");
         let target = home.join(self.folder);
         if !packages.join(self.library).is_file() {
@@ -141,7 +155,10 @@ impl Maker {
 pub(crate) fn no_device(platform: Platform, cause: impl std::fmt::Display) -> Error {
     let (device, check) = match platform {
         Platform::Tpu => ("TPU", "run on a TPU's own host"),
-        _ => ("NVIDIA GPU", "check that `nvidia-smi` lists one, with a driver of 525 or later"),
+        _ => (
+            "NVIDIA GPU",
+            "check that `nvidia-smi` lists one, with a driver of 525 or later",
+        ),
     };
     unavailable(
         format!("no {device} can be used: {cause}"),

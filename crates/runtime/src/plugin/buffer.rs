@@ -70,14 +70,22 @@ impl RawBuffer for PluginBuffer {
             // SAFETY: as for `read_into`, and the part lies inside the array.
             unsafe {
                 let event = self.connection.api.call("read an array", args)?.event;
-                Event::new(self.connection.clone(), event).wait().map(|()| take(part))
+                Event::new(self.connection.clone(), event)
+                    .wait()
+                    .map(|()| take(part))
             }
         };
-        Some(self.wait(shape).and_then(|()| (0..shape.bytes).step_by(PART).try_for_each(read)))
+        Some(
+            self.wait(shape)
+                .and_then(|()| (0..shape.bytes).step_by(PART).try_for_each(read)),
+        )
     }
 
     fn wait(&self, _: &Shape) -> Result<()> {
-        let args = PJRT_Buffer_ReadyEvent_Args { buffer: self.handle, ..Default::default() };
+        let args = PJRT_Buffer_ReadyEvent_Args {
+            buffer: self.handle,
+            ..Default::default()
+        };
         // SAFETY: the buffer is alive, and the event is handed to us.
         unsafe {
             let event = self.connection.api.call("wait for an array", args)?.event;
@@ -88,7 +96,10 @@ impl RawBuffer for PluginBuffer {
 
 impl Drop for PluginBuffer {
     fn drop(&mut self) {
-        let args = PJRT_Buffer_Destroy_Args { buffer: self.handle, ..Default::default() };
+        let args = PJRT_Buffer_Destroy_Args {
+            buffer: self.handle,
+            ..Default::default()
+        };
         // SAFETY: the handle is ours. PJRT keeps the memory for launches that still use it.
         let _ = unsafe { self.connection.api.call("free an array", args) };
     }
@@ -110,7 +121,10 @@ impl Event {
     }
 
     pub fn wait(&self) -> Result<()> {
-        let args = PJRT_Event_Await_Args { event: self.handle, ..Default::default() };
+        let args = PJRT_Event_Await_Args {
+            event: self.handle,
+            ..Default::default()
+        };
         // SAFETY: the event is alive.
         unsafe { self.connection.api.call("run the program", args) }.map(drop)
     }
@@ -120,8 +134,8 @@ impl Event {
         type Kept = (Api, Arc<[u8]>);
 
         unsafe extern "C" fn release(error: Handle, kept: Handle) {
-            // SAFETY: the plugin calls this once, with the box from below and an error that is ours.
-            // The buffer reports the same error to whoever uses it.
+            // SAFETY: the plugin calls this once, with the box from below and an error that is
+            // ours. The buffer reports the same error to whoever uses it.
             unsafe {
                 let (api, _bytes) = *Box::from_raw(kept.cast::<Kept>());
                 let _ = api.check("copy an array to the device", error);
@@ -148,7 +162,10 @@ impl Event {
 
 impl Drop for Event {
     fn drop(&mut self) {
-        let args = PJRT_Event_Destroy_Args { event: self.handle, ..Default::default() };
+        let args = PJRT_Event_Destroy_Args {
+            event: self.handle,
+            ..Default::default()
+        };
         // SAFETY: the handle is ours, and an event may be destroyed before it fires.
         let _ = unsafe { self.connection.api.call("free an event", args) };
     }

@@ -41,8 +41,12 @@ impl PluginClient {
         let api = Api::open(path)?;
         let is_cuda = is_for_gpus(api) && options.platform.is_none_or(|it| it == Platform::Cuda);
         let machine = is_cuda.then(|| cuda::Machine::check(path)).transpose()?;
-        let on_cpu = [("cpu_device_count", Value::Int(options.cpu_devices.unwrap_or(1) as i64))];
-        // A plugin refuses another platform's options, so one whose platform is not known gets none.
+        let on_cpu = [(
+            "cpu_device_count",
+            Value::Int(options.cpu_devices.unwrap_or(1) as i64),
+        )];
+        // A plugin refuses another platform's options, so one whose platform is not known gets
+        // none.
         let mut connection = match (&machine, options.platform) {
             (Some(machine), _) => {
                 Connection::new(api, &machine.client_options(api, options.all_gpus)?)
@@ -61,11 +65,17 @@ impl PluginClient {
             (Ok(found), wanted) if wanted.is_none_or(|wanted| wanted == found) => found,
             (_, wanted) => return Err(wrong_platform(path, &name, wanted)),
         };
-        let devices = connection.devices.iter().map(|&device| Ok(connection.describe(device)?.1));
+        let devices = connection
+            .devices
+            .iter()
+            .map(|&device| Ok(connection.describe(device)?.1));
         let build = build.split_whitespace().collect::<Vec<_>>().join(" ");
         let devices: Vec<_> = devices.collect::<Result<_>>()?;
         // The CPU plugin reports no version of its own, and hashing its file would take too long.
-        let file = path.metadata().map(|file| (file.len(), file.modified().ok())).ok();
+        let file = path
+            .metadata()
+            .map(|file| (file.len(), file.modified().ok()))
+            .ok();
         let kinds: BTreeSet<_> = devices.iter().map(|device| &device.kind).collect();
         let hosts = connection.hosts()?;
         let libraries = machine.as_ref().map(cuda::Machine::identity);
@@ -86,10 +96,16 @@ impl PluginClient {
 
     fn encode(&self, options: &CompileOptions) -> Vec<u8> {
         let own = [Vec::from_iter(self.devices.iter().map(|device| device.id))];
-        let hosts = if options.hosts > 1 { &self.hosts[..] } else { &own };
+        let hosts = if options.hosts > 1 {
+            &self.hosts[..]
+        } else {
+            &own
+        };
         compile_options::encode(
             options,
-            hosts.iter().flat_map(|ids| options.devices.iter().map(|&at| ids[at])),
+            hosts
+                .iter()
+                .flat_map(|ids| options.devices.iter().map(|&at| ids[at])),
         )
     }
 
@@ -112,16 +128,25 @@ impl PluginClient {
         };
         // SAFETY: the program and options outlive the call, and the executable is handed to us.
         unsafe {
-            let loaded = self.connection.api.call("compile the program", args)?.executable;
+            let loaded = self
+                .connection
+                .api
+                .call("compile the program", args)?
+                .executable;
             PluginExecutable::new(self.connection.clone(), loaded, &options.devices)
         }
     }
 }
 
 fn wrong_platform(path: &Path, found: &str, wanted: Option<Platform>) -> Error {
-    let wanted = wanted.map_or("cpu, cuda or tpu".to_owned(), |platform| platform.to_string());
+    let wanted = wanted.map_or("cpu, cuda or tpu".to_owned(), |platform| {
+        platform.to_string()
+    });
     unavailable(
-        format!("{} is a plugin for {found}, not for {wanted}", path.display()),
+        format!(
+            "{} is a plugin for {found}, not for {wanted}",
+            path.display()
+        ),
         format!("set TRAXEL_PLUGIN to a plugin for {wanted}"),
     )
 }
@@ -151,17 +176,26 @@ impl Backend for PluginClient {
     fn copy(&self, buffer: &dyn RawBuffer, _: &Shape, device: usize) -> Result<Box<dyn RawBuffer>> {
         let buffer = downcast::<PluginBuffer>(buffer).handle;
         let dst_device = self.connection.devices[device];
-        let args = PJRT_Buffer_CopyToDevice_Args { buffer, dst_device, ..Default::default() };
+        let args = PJRT_Buffer_CopyToDevice_Args {
+            buffer,
+            dst_device,
+            ..Default::default()
+        };
         // SAFETY: the buffer and the device are alive, and the copy is handed to us.
         unsafe {
-            let copy = self.connection.api.call("copy between devices", args)?.dst_buffer;
+            let copy = self
+                .connection
+                .api
+                .call("copy between devices", args)?
+                .dst_buffer;
             Ok(Box::new(PluginBuffer::new(self.connection.clone(), copy)))
         }
     }
 
     fn upload(&self, shape: &Shape, from: HostBytes, device: usize) -> Result<Box<dyn RawBuffer>> {
         let connection = &self.connection;
-        // Bytes that are only lent are first copied aside, on this thread. On the CPU that is the whole upload.
+        // Bytes that are only lent are first copied aside, on this thread. On the CPU that is the
+        // whole upload.
         let owner = from.owner.filter(|_| self.platform != Platform::Cpu);
         let dims: Vec<_> = shape.dims.iter().map(|&dim| dim as i64).collect();
         let args = PJRT_Client_BufferFromHostBuffer_Args {
@@ -208,14 +242,20 @@ impl Backend for PluginClient {
 
     fn device_memory(&self, device: usize) -> DeviceMemory {
         let device = self.connection.devices[device];
-        let args = PJRT_Device_MemoryStats_Args { device, ..Default::default() };
+        let args = PJRT_Device_MemoryStats_Args {
+            device,
+            ..Default::default()
+        };
         // SAFETY: the device lives as long as the client.
         let stats = unsafe { self.connection.api.call("measure memory", args) };
         let bytes = |is_set: bool, bytes: i64| is_set.then_some(bytes.max(0) as u64);
         stats.map_or_else(
             |_| DeviceMemory::default(),
             |stats| DeviceMemory {
-                free: bytes(stats.bytes_limit_is_set, stats.bytes_limit - stats.bytes_in_use),
+                free: bytes(
+                    stats.bytes_limit_is_set,
+                    stats.bytes_limit - stats.bytes_in_use,
+                ),
                 peak: bytes(stats.peak_bytes_in_use_is_set, stats.peak_bytes_in_use),
             },
         )
@@ -255,8 +295,16 @@ impl Loader for PluginClient {
         };
         // SAFETY: the bytes and options outlive the call, and the executable is handed to us.
         unsafe {
-            let loaded = self.connection.api.call("load a program", args)?.loaded_executable;
-            Ok(Box::new(PluginExecutable::new(self.connection.clone(), loaded, &options.devices)?))
+            let loaded = self
+                .connection
+                .api
+                .call("load a program", args)?
+                .loaded_executable;
+            Ok(Box::new(PluginExecutable::new(
+                self.connection.clone(),
+                loaded,
+                &options.devices,
+            )?))
         }
     }
 }

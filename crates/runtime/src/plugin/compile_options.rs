@@ -10,9 +10,18 @@ use crate::{CompileOptions, OptionValue};
 /// `ids` are PJRT's numbers for the devices, host by host.
 pub fn encode(options: &CompileOptions, ids: impl Iterator<Item = usize>) -> Vec<u8> {
     let ids = Vec::from_iter(ids.map(|id| id as i64));
-    let partitions = if options.free_results.is_some() { options.devices.len() } else { 1 };
+    let partitions = if options.free_results.is_some() {
+        options.devices.len()
+    } else {
+        1
+    };
     let of_partition = |first| ComputationDevice {
-        replica_device_ids: ids.iter().copied().skip(first).step_by(partitions).collect(),
+        replica_device_ids: ids
+            .iter()
+            .copied()
+            .skip(first)
+            .step_by(partitions)
+            .collect(),
     };
     let overrides = options.xla_options.iter().map(|(name, value)| {
         let mut field = OptionOverrideProto::default();

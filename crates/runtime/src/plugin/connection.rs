@@ -35,8 +35,15 @@ impl Connection {
         }
         // SAFETY: the options outlive the call.
         let client = unsafe { api.call("start", args) }?.client;
-        let mut connection = Self { api, client, devices: Vec::new() };
-        let args = PJRT_Client_AddressableDevices_Args { client, ..Default::default() };
+        let mut connection = Self {
+            api,
+            client,
+            devices: Vec::new(),
+        };
+        let args = PJRT_Client_AddressableDevices_Args {
+            client,
+            ..Default::default()
+        };
         // SAFETY: the client is alive, and owns the list.
         connection.devices = unsafe {
             let list = api.call("list its devices", args)?;
@@ -49,8 +56,14 @@ impl Connection {
     pub fn platform(&self) -> Result<(String, String)> {
         let client = self.client;
         let action = "name its platform";
-        let name = PJRT_Client_PlatformName_Args { client, ..Default::default() };
-        let version = PJRT_Client_PlatformVersion_Args { client, ..Default::default() };
+        let name = PJRT_Client_PlatformName_Args {
+            client,
+            ..Default::default()
+        };
+        let version = PJRT_Client_PlatformVersion_Args {
+            client,
+            ..Default::default()
+        };
         // SAFETY: the client is alive, and owns both strings.
         unsafe {
             let name = self.api.call(action, name)?;
@@ -64,7 +77,10 @@ impl Connection {
 
     /// PJRT's numbers for the devices of each process.
     pub fn hosts(&self) -> Result<Vec<Vec<usize>>> {
-        let args = PJRT_Client_Devices_Args { client: self.client, ..Default::default() };
+        let args = PJRT_Client_Devices_Args {
+            client: self.client,
+            ..Default::default()
+        };
         // SAFETY: the client is alive, and owns the list.
         let all = unsafe {
             let list = self.api.call("list its devices", args)?;
@@ -81,26 +97,46 @@ impl Connection {
     /// The number of a device's process, and the device's description.
     pub fn describe(&self, device: Handle) -> Result<(i32, DeviceInfo)> {
         let action = "describe a device";
-        let args = PJRT_Device_GetDescription_Args { device, ..Default::default() };
+        let args = PJRT_Device_GetDescription_Args {
+            device,
+            ..Default::default()
+        };
         // SAFETY: the device lives as long as the client.
         let device_description = unsafe { self.api.call(action, args) }?.device_description;
-        let id = PJRT_DeviceDescription_Id_Args { device_description, ..Default::default() };
-        let kind = PJRT_DeviceDescription_Kind_Args { device_description, ..Default::default() };
-        let host =
-            PJRT_DeviceDescription_ProcessIndex_Args { device_description, ..Default::default() };
+        let id = PJRT_DeviceDescription_Id_Args {
+            device_description,
+            ..Default::default()
+        };
+        let kind = PJRT_DeviceDescription_Kind_Args {
+            device_description,
+            ..Default::default()
+        };
+        let host = PJRT_DeviceDescription_ProcessIndex_Args {
+            device_description,
+            ..Default::default()
+        };
         // SAFETY: so do the description and its string.
         unsafe {
             let id = self.api.call(action, id)?.id;
             let kind = self.api.call(action, kind)?;
             let kind = string(kind.device_kind, kind.device_kind_size);
-            Ok((self.api.call(action, host)?.process_index, DeviceInfo { id: id as usize, kind }))
+            Ok((
+                self.api.call(action, host)?.process_index,
+                DeviceInfo {
+                    id: id as usize,
+                    kind,
+                },
+            ))
         }
     }
 }
 
 impl Drop for Connection {
     fn drop(&mut self) {
-        let args = PJRT_Client_Destroy_Args { client: self.client, ..Default::default() };
+        let args = PJRT_Client_Destroy_Args {
+            client: self.client,
+            ..Default::default()
+        };
         // SAFETY: the client is ours, and all that it made is gone.
         let _ = unsafe { self.api.call("stop", args) };
     }

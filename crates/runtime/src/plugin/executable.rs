@@ -40,12 +40,24 @@ impl PluginExecutable {
         loaded: Handle,
         devices: &[usize],
     ) -> Result<Self> {
-        let devices = devices.iter().map(|&index| connection.devices[index]).collect();
+        let devices = devices
+            .iter()
+            .map(|&index| connection.devices[index])
+            .collect();
         let api = connection.api;
         let action = "describe the program";
-        let mut this = Self { connection, loaded, devices, outputs: 0, memory: None };
+        let mut this = Self {
+            connection,
+            loaded,
+            devices,
+            outputs: 0,
+            memory: None,
+        };
         let (outputs, stats) = this.inspect(|executable| {
-            let outputs = PJRT_Executable_NumOutputs_Args { executable, ..Default::default() };
+            let outputs = PJRT_Executable_NumOutputs_Args {
+                executable,
+                ..Default::default()
+            };
             // SAFETY: `executable` is alive.
             unsafe { (api.call(action, outputs), memory_of(api, executable)) }
         })?;
@@ -64,7 +76,10 @@ impl PluginExecutable {
         // SAFETY: the handle is ours.
         let executable = unsafe { api.call(action, args) }?.executable;
         let result = f(executable);
-        let args = PJRT_Executable_Destroy_Args { executable, ..Default::default() };
+        let args = PJRT_Executable_Destroy_Args {
+            executable,
+            ..Default::default()
+        };
         // SAFETY: `executable` was handed to us, and `f` is done with it.
         let _ = unsafe { api.call(action, args) };
         Ok(result)
@@ -80,12 +95,17 @@ impl PluginExecutable {
         // Collectives find their peers by this number.
         static LAUNCH_ID: AtomicI32 = AtomicI32::new(1);
         let launch_id = LAUNCH_ID.fetch_add(1, Ordering::Relaxed) & i32::MAX;
-        let mut options = PJRT_ExecuteOptions { launch_id, ..Default::default() };
+        let mut options = PJRT_ExecuteOptions {
+            launch_id,
+            ..Default::default()
+        };
 
         let replicas = self.devices.len();
         let num_args = args.len() / self.devices.len();
-        let inputs: List<_> =
-            args.iter().map(|&arg| downcast::<PluginBuffer>(arg).handle).collect();
+        let inputs: List<_> = args
+            .iter()
+            .map(|&arg| downcast::<PluginBuffer>(arg).handle)
+            .collect();
         let mut outputs: List<Handle> = smallvec![null_mut(); together * self.outputs];
         let mut events: List<Handle> = smallvec![null_mut(); together];
         let mut results = Vec::with_capacity(replicas * self.outputs);
@@ -93,10 +113,12 @@ impl PluginExecutable {
         for first in (0..replicas).step_by(together) {
             let first_input = inputs.as_ptr();
             let first_output = outputs.as_mut_ptr();
-            let input_lists: List<_> =
-                (first..first + together).map(|r| first_input.wrapping_add(r * num_args)).collect();
-            let output_lists: List<_> =
-                (0..together).map(|r| first_output.wrapping_add(r * self.outputs)).collect();
+            let input_lists: List<_> = (first..first + together)
+                .map(|r| first_input.wrapping_add(r * num_args))
+                .collect();
+            let output_lists: List<_> = (0..together)
+                .map(|r| first_output.wrapping_add(r * self.outputs))
+                .collect();
             let args = PJRT_LoadedExecutable_Execute_Args {
                 executable: self.loaded,
                 options: &mut options,
@@ -104,11 +126,20 @@ impl PluginExecutable {
                 num_devices: together,
                 num_args,
                 output_lists: output_lists.as_ptr(),
-                device_complete_events: if with_fence { events.as_mut_ptr() } else { null_mut() },
-                execute_device: if together < replicas { self.devices[first] } else { null_mut() },
+                device_complete_events: if with_fence {
+                    events.as_mut_ptr()
+                } else {
+                    null_mut()
+                },
+                execute_device: if together < replicas {
+                    self.devices[first]
+                } else {
+                    null_mut()
+                },
                 ..Default::default()
             };
-            // SAFETY: the lists have the lengths that the executable reported, and outlive the call.
+            // SAFETY: the lists have the lengths that the executable reported, and outlive the
+            // call.
             unsafe { self.connection.api.call("launch the program", args) }?;
             results.extend(outputs.iter().map(|&output| {
                 // SAFETY: a launch that succeeds hands us every output.
@@ -119,14 +150,20 @@ impl PluginExecutable {
             let own = |&event| unsafe { Event::new(self.connection.clone(), event) };
             fence.extend(events.iter().filter(|_| with_fence).map(own));
         }
-        Ok(Launched { results, fence: with_fence.then(|| Box::new(fence) as _) })
+        Ok(Launched {
+            results,
+            fence: with_fence.then(|| Box::new(fence) as _),
+        })
     }
 }
 
 /// # Safety
 /// `executable` must be a live `PJRT_Executable` of this plugin.
 pub unsafe fn memory_of(api: Api, executable: Handle) -> Result<MemoryStats> {
-    let args = PJRT_Executable_GetCompiledMemoryStats_Args { executable, ..Default::default() };
+    let args = PJRT_Executable_GetCompiledMemoryStats_Args {
+        executable,
+        ..Default::default()
+    };
     // SAFETY: the caller's promise.
     let stats = unsafe { api.call("describe the program", args) }?;
     Ok(MemoryStats {
@@ -161,7 +198,8 @@ impl RawExecutable for PluginExecutable {
                     program,
                     ..Default::default()
                 };
-                // SAFETY: `executable` is alive. The first call gives only the size, and the second has room for that.
+                // SAFETY: `executable` is alive. The first call gives only the size, and the second
+                // has room for that.
                 unsafe { self.connection.api.call("describe the program", args) }
             };
             read(&mut program)?;
@@ -173,12 +211,16 @@ impl RawExecutable for PluginExecutable {
 
     fn serialize(&self) -> Option<Vec<u8>> {
         let serialize = |executable| {
-            let args = PJRT_Executable_Serialize_Args { executable, ..Default::default() };
+            let args = PJRT_Executable_Serialize_Args {
+                executable,
+                ..Default::default()
+            };
             // SAFETY: `executable` is alive. The bytes are handed to us, and copied before they go.
             unsafe {
                 let made = self.connection.api.call("save the program", args).ok()?;
                 let bytes = copy(made.serialized_bytes, made.serialized_bytes_size);
-                made.serialized_executable_deleter.inspect(|free| free(made.serialized_executable));
+                made.serialized_executable_deleter
+                    .inspect(|free| free(made.serialized_executable));
                 Some(bytes)
             }
         };
@@ -188,8 +230,10 @@ impl RawExecutable for PluginExecutable {
 
 impl Drop for PluginExecutable {
     fn drop(&mut self) {
-        let args =
-            PJRT_LoadedExecutable_Destroy_Args { executable: self.loaded, ..Default::default() };
+        let args = PJRT_LoadedExecutable_Destroy_Args {
+            executable: self.loaded,
+            ..Default::default()
+        };
         // SAFETY: the handle is ours. PJRT keeps the code for launches that are still running.
         let _ = unsafe { self.connection.api.call("free a program", args) };
     }

@@ -102,7 +102,8 @@ macro_rules! declare {
 
             impl Default for $name {
                 fn default() -> Self {
-                    // SAFETY: every field is a number, a bool, a nullable pointer or a struct of those.
+                    // SAFETY: every field is a number, a bool, a nullable pointer or a struct of
+                    // those.
                     let zeroed = unsafe { std::mem::zeroed() };
                     Self { struct_size: size_of::<Self>(), ..zeroed }
                 }
@@ -122,11 +123,14 @@ macro_rules! declare {
 
         #[cfg(test)]
         pub fn layouts() -> Vec<Layout> {
+            use std::mem::offset_of;
             vec![$(Layout {
                 name: stringify!($name),
                 size: size_of::<$name>(),
                 fields: const {
-                    &[$((stringify!($field), std::mem::offset_of!($name, $field), size_of::<$type>())),*]
+                    &[$(
+                        (stringify!($field), offset_of!($name, $field), size_of::<$type>())
+                    ),*]
                 },
                 slot: None$(.or(Some($slot)))?,
             }),*]

@@ -1,5 +1,5 @@
-//! Finds a platform's plugin in traxel's home, or puts it there. The CPU's is installed once, checked
-//! against a pinned hash, and whole or not at all.
+//! Finds a platform's plugin in traxel's home, or puts it there. The CPU's is installed once,
+//! checked against a pinned hash, and whole or not at all.
 
 use std::fs::{self, File};
 use std::io::{self, Seek};
@@ -26,8 +26,10 @@ const SHA256: &str = match cfg!(target_arch = "aarch64") {
 const FOLDER: &str = "plugins/xla-cpu-pjrt-0.0.1";
 const LIBRARY: &str = "xla_cpu_pjrt.so";
 /// Each file's folder in the wheel, and its name. The library comes last: it marks success.
-const FILES: [(&str, &str); 2] =
-    [("xla_plugins/xla_cpu_pjrt/include", "pjrt_c_api.h"), ("xla_plugins/xla_cpu_pjrt", LIBRARY)];
+const FILES: [(&str, &str); 2] = [
+    ("xla_plugins/xla_cpu_pjrt/include", "pjrt_c_api.h"),
+    ("xla_plugins/xla_cpu_pjrt", LIBRARY),
+];
 
 /// The path of the plugin in traxel's home, if it is there. Downloads nothing.
 pub fn installed_plugin(platform: Platform) -> Option<PathBuf> {
@@ -44,7 +46,8 @@ fn installed_in(home: &Path) -> Option<PathBuf> {
 }
 
 /// Downloads a platform's PJRT plugin into `TRAXEL_HOME` with pip, unless it is there, and returns
-/// its path. The first op does this for the CPU; call it to do so ahead of time, or for a GPU or TPU.
+/// its path. The first op does this for the CPU; call it to do so ahead of time, or for a GPU or
+/// TPU.
 ///
 /// # Errors
 /// If pip is missing, the download fails, or the folder cannot be written.
@@ -68,7 +71,12 @@ fn download(folder: &Path) -> Result<PathBuf> {
         )
     };
     pip::run(folder, &["download", "--dest=.", REQUIREMENT], failure)?;
-    let mut files = folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
+    let mut files = folder
+        .read_dir()
+        .into_iter()
+        .flatten()
+        .flatten()
+        .map(|entry| entry.path());
     files
         .find(|path| path.extension().is_some_and(|extension| extension == "whl"))
         .ok_or_else(|| failure("pip saved no wheel", "check pip's settings"))
@@ -84,8 +92,8 @@ pub fn install_plugin_wheel(wheel: &Path) -> Result<PathBuf> {
         bad_input(
             format!("cannot install {}: {cause}", wheel.display()),
             format!(
-                "get the wheel with `pip download --no-deps {REQUIREMENT}`; \
-                 for any other plugin, set TRAXEL_PLUGIN to its shared library"
+                "get the wheel with `pip download --no-deps {REQUIREMENT}`; for any other plugin, \
+                 set TRAXEL_PLUGIN to its shared library"
             ),
         )
     })?;
@@ -113,8 +121,8 @@ fn install_once(
     let wheel = open_checked(&download(&staging.folder)?, sha256).map_err(|cause| {
         unavailable(
             format!("pip's download of {REQUIREMENT} cannot be used: {cause}"),
-            "check pip's mirror and cache, or get the wheel elsewhere \
-             and run `traxel plugin install WHEEL`",
+            "check pip's mirror and cache, or get the wheel elsewhere and run `traxel plugin \
+             install WHEEL`",
         )
     })?;
     let path = unpack(wheel, &staging, home)?;
@@ -138,7 +146,11 @@ fn check_system() -> Result<()> {
 fn open_checked(wheel: &Path, sha256: &str) -> Result<File, String> {
     let mut hasher = Sha256::new();
     let file = File::open(wheel)
-        .and_then(|mut file| io::copy(&mut file, &mut hasher).and(file.rewind()).and(Ok(file)))
+        .and_then(|mut file| {
+            io::copy(&mut file, &mut hasher)
+                .and(file.rewind())
+                .and(Ok(file))
+        })
         .map_err(|error| error.to_string())?;
     match format!("{:x}", hasher.finalize()) {
         found if found == sha256 => Ok(file),
@@ -146,14 +158,18 @@ fn open_checked(wheel: &Path, sha256: &str) -> Result<File, String> {
     }
 }
 
-/// Moves the wheel's files into `home`, by way of the staging folder, and returns the library's path.
+/// Moves the wheel's files into `home`, by way of the staging folder, and returns the library's
+/// path.
 fn unpack(wheel: File, staging: &Staging, home: &Path) -> Result<PathBuf> {
     let target = home.join(FOLDER);
     let unpack = || -> io::Result<()> {
         let mut archive = zip::ZipArchive::new(wheel)?;
         for (folder, name) in FILES {
             let mut file = File::create(staging.folder.join(name))?;
-            io::copy(&mut archive.by_name(&format!("{folder}/{name}"))?, &mut file)?;
+            io::copy(
+                &mut archive.by_name(&format!("{folder}/{name}"))?,
+                &mut file,
+            )?;
             file.sync_all()?;
         }
         // Renaming also leaves the old file intact for a process that has it mapped.
@@ -185,7 +201,10 @@ pub(crate) fn find_accelerator(platform: Platform) -> Result<PathBuf> {
 
 /// Google's own network and storage cards have the same vendor, and those classes.
 fn has_tpu() -> bool {
-    let devices = fs::read_dir("/sys/bus/pci/devices").into_iter().flatten().flatten();
+    let devices = fs::read_dir("/sys/bus/pci/devices")
+        .into_iter()
+        .flatten()
+        .flatten();
     devices.map(|device| device.path()).any(|device| {
         let [vendor, class] = ["vendor", "class"]
             .map(|name| fs::read_to_string(device.join(name)).unwrap_or_default());

@@ -9,8 +9,11 @@ use super::*;
 fn wheel(files: &[(&str, &str)]) -> (Vec<u8>, String) {
     let mut zip = zip::ZipWriter::new(io::Cursor::new(Vec::new()));
     for (folder, name) in files {
-        zip.start_file(format!("{folder}/{name}"), zip::write::SimpleFileOptions::default())
-            .unwrap();
+        zip.start_file(
+            format!("{folder}/{name}"),
+            zip::write::SimpleFileOptions::default(),
+        )
+        .unwrap();
         zip.write_all(name.as_bytes()).unwrap();
     }
     let bytes = zip.finish().unwrap().into_inner();
@@ -53,6 +56,10 @@ fn a_failure_leaves_only_the_lock() {
         let error = install_once(home.path(), sha256, |folder| save(folder, &partial)).unwrap_err();
         assert!(error.to_string().contains(expected), "{error}");
         let left = home.path().join("plugins").read_dir().unwrap();
-        assert_eq!(left.map(|entry| entry.unwrap().file_name()).collect::<Vec<_>>(), [".lock"]);
+        assert_eq!(
+            left.map(|entry| entry.unwrap().file_name())
+                .collect::<Vec<_>>(),
+            [".lock"]
+        );
     }
 }

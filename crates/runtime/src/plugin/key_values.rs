@@ -56,13 +56,21 @@ macro_rules! getter {
     };
 }
 
-getter!(get(args: PJRT_KeyValueGetCallback_Args), args.timeout_in_ms.max(0) as u64, DEADLINE_EXCEEDED);
+getter!(
+    get(args: PJRT_KeyValueGetCallback_Args),
+    args.timeout_in_ms.max(0) as u64,
+    DEADLINE_EXCEEDED
+);
 getter!(try_get(args: PJRT_KeyValueTryGetCallback_Args), 0, NOT_FOUND);
 
 unsafe extern "C" fn put(args: *const PJRT_KeyValuePutCallback_Args) -> Handle {
     // SAFETY: the plugin's arguments, and the bytes in them, are valid for the call.
-    let (key, value) =
-        unsafe { (slice((*args).key, (*args).key_size), slice((*args).value, (*args).value_size)) };
+    let (key, value) = unsafe {
+        (
+            slice((*args).key, (*args).key_size),
+            slice((*args).value, (*args).value_size),
+        )
+    };
     peers().inspect(|peers| peers.put(key, value));
     null_mut()
 }

@@ -10,13 +10,19 @@ fn assumptions() -> Vec<(String, usize)> {
     use DType::*;
     let constants = [
         ("PJRT_API_MAJOR", ffi::API_MAJOR),
-        ("PJRT_Extension_Type_Gpu_Custom_Call", super::ffi_extension::GPU_EXTENSION),
+        (
+            "PJRT_Extension_Type_Gpu_Custom_Call",
+            super::ffi_extension::GPU_EXTENSION,
+        ),
         ("PJRT_NamedValue_kString", ffi::NAMED_VALUE_STRING),
         ("PJRT_NamedValue_kInt64List", ffi::NAMED_VALUE_INT64_LIST),
         ("PJRT_NamedValue_kInt64", ffi::NAMED_VALUE_INT64),
         ("PJRT_NamedValue_kFloat", ffi::NAMED_VALUE_FLOAT),
         ("PJRT_NamedValue_kBool", ffi::NAMED_VALUE_BOOL),
-        ("PJRT_HostBufferSemantics_kImmutableOnlyDuringCall", ffi::IMMUTABLE_ONLY_DURING_CALL),
+        (
+            "PJRT_HostBufferSemantics_kImmutableOnlyDuringCall",
+            ffi::IMMUTABLE_ONLY_DURING_CALL,
+        ),
         (
             "PJRT_HostBufferSemantics_kImmutableUntilTransferCompletes",
             ffi::IMMUTABLE_UNTIL_TRANSFER_COMPLETES,
@@ -27,15 +33,24 @@ fn assumptions() -> Vec<(String, usize)> {
     ];
     let mut all = Vec::from(constants.map(|(name, value)| (name.to_owned(), value as usize)));
     let names = "PRED S8 S16 S32 S64 U8 U16 U32 U64 F16 BF16 F32 F64 C64 C128".split(' ');
-    for (name, ty) in
-        names.zip([Bool, I8, I16, I32, I64, U8, U16, U32, U64, F16, Bf16, F32, F64, C64, C128])
-    {
-        all.push((format!("PJRT_Buffer_Type_{name}"), ffi::buffer_type(ty) as usize));
+    for (name, ty) in names.zip([
+        Bool, I8, I16, I32, I64, U8, U16, U32, U64, F16, Bf16, F32, F64, C64, C128,
+    ]) {
+        all.push((
+            format!("PJRT_Buffer_Type_{name}"),
+            ffi::buffer_type(ty) as usize,
+        ));
     }
     let version = std::mem::offset_of!(PJRT_Api, pjrt_api_version);
     all.push(("offsetof(PJRT_Api, pjrt_api_version)".to_owned(), version));
 
-    for ffi::Layout { name, size, fields, slot } in ffi::layouts() {
+    for ffi::Layout {
+        name,
+        size,
+        fields,
+        slot,
+    } in ffi::layouts()
+    {
         let (size, fields) = match fields {
             [known @ .., ("later", offset, _)] => (*offset, known),
             _ => (size, fields),
@@ -48,7 +63,10 @@ fn assumptions() -> Vec<(String, usize)> {
         }
         if let Some(slot) = slot {
             let offset = size_of::<PJRT_Api>() + slot * size_of::<Handle>();
-            all.push((format!("offsetof(PJRT_Api, {})", name.trim_end_matches("_Args")), offset));
+            all.push((
+                format!("offsetof(PJRT_Api, {})", name.trim_end_matches("_Args")),
+                offset,
+            ));
         }
     }
     all
@@ -66,7 +84,14 @@ fn declarations_match_the_header() {
     std::fs::write(&source, program).unwrap();
 
     let mut compiler = Command::new("cc");
-    compiler.args(["-std=c11", "-fsyntax-only", "-I"]).arg(plugin.parent().unwrap()).arg(source);
+    compiler
+        .args(["-std=c11", "-fsyntax-only", "-I"])
+        .arg(plugin.parent().unwrap())
+        .arg(source);
     let output = compiler.output().unwrap();
-    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    assert!(
+        output.status.success(),
+        "{}",
+        String::from_utf8_lossy(&output.stderr)
+    );
 }

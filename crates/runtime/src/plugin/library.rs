@@ -37,7 +37,9 @@ impl Api {
             )
         };
         // An absolute path also keeps the loader from searching its own folders.
-        let path = path.canonicalize().map_err(|error| unusable(error.to_string()))?;
+        let path = path
+            .canonicalize()
+            .map_err(|error| unusable(error.to_string()))?;
         let mut open = OPEN.lock();
         if let Some(&api) = open.get(&path) {
             return Ok(api);
@@ -70,7 +72,10 @@ impl Api {
         if table.pjrt_api_version.major_version != API_MAJOR
             || table.struct_size < size_of::<PJRT_Api>() + SLOTS * size_of::<Handle>()
         {
-            return Err(format!("it has PJRT API {}, and traxel is made for 0.81", api.version()));
+            return Err(format!(
+                "it has PJRT API {}, and traxel is made for 0.81",
+                api.version()
+            ));
         }
         Ok(api)
     }
@@ -109,13 +114,21 @@ impl Api {
         if error.is_null() {
             return Ok(());
         }
-        let mut text = PJRT_Error_Message_Args { error, ..Default::default() };
-        let mut destroy = PJRT_Error_Destroy_Args { error, ..Default::default() };
+        let mut text = PJRT_Error_Message_Args {
+            error,
+            ..Default::default()
+        };
+        let mut destroy = PJRT_Error_Destroy_Args {
+            error,
+            ..Default::default()
+        };
         // SAFETY: both return nothing. The error is ours, and its text is copied before it goes.
         unsafe {
-            self.function::<_, ()>().inspect(|get_message| get_message(&raw mut text));
+            self.function::<_, ()>()
+                .inspect(|get_message| get_message(&raw mut text));
             let message = string(text.message, text.message_size);
-            self.function::<_, ()>().inspect(|destroy_error| destroy_error(&raw mut destroy));
+            self.function::<_, ()>()
+                .inspect(|destroy_error| destroy_error(&raw mut destroy));
             Err(xla_failed(action, message))
         }
     }
@@ -124,7 +137,12 @@ impl Api {
     /// `R` must be the function's return type.
     unsafe fn function<A: Call, R>(self) -> Option<unsafe extern "C" fn(*mut A) -> R> {
         // SAFETY: `load` saw that the table reaches every slot; a null entry reads as `None`.
-        unsafe { self.1.add(A::SLOT).cast::<Option<unsafe extern "C" fn(*mut A) -> R>>().read() }
+        unsafe {
+            self.1
+                .add(A::SLOT)
+                .cast::<Option<unsafe extern "C" fn(*mut A) -> R>>()
+                .read()
+        }
     }
 }
 
@@ -148,13 +166,21 @@ pub unsafe fn string(start: *const u8, length: usize) -> String {
 pub(super) fn check_whole(path: &Path) -> Result<(), String> {
     let mut header = Vec::new();
     let length = File::open(path)
-        .and_then(|file| (&file).take(64).read_to_end(&mut header).and(file.metadata()))
+        .and_then(|file| {
+            (&file)
+                .take(64)
+                .read_to_end(&mut header)
+                .and(file.metadata())
+        })
         .map_err(|error| error.to_string())?
         .len();
     // In a 64-bit little-endian ELF file, the table of section headers comes last.
     if header.len() == 64 && header.starts_with(b"\x7fELF\x02\x01") {
         let field = |at: usize, size| {
-            header[at..at + size].iter().rev().fold(0, |value, &byte| value << 8 | u64::from(byte))
+            header[at..at + size]
+                .iter()
+                .rev()
+                .fold(0, |value, &byte| value << 8 | u64::from(byte))
         };
         if length < field(0x28, 8).saturating_add(field(0x3a, 2) * field(0x3c, 2)) {
             return Err("the file is truncated".to_owned());

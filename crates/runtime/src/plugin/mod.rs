@@ -41,7 +41,10 @@ pub(crate) fn connect(options: &ClientOptions) -> Result<Box<dyn Backend>> {
         Platform::Cpu => install_plugin(platform)?,
         Platform::Cuda | Platform::Tpu => find_accelerator(platform)?,
     };
-    Ok(Box::new(PluginClient::new(&path, &options.clone().platform(platform))?))
+    Ok(Box::new(PluginClient::new(
+        &path,
+        &options.clone().platform(platform),
+    )?))
 }
 
 /// Whether [`connect`] would find a plugin for this platform with no download.

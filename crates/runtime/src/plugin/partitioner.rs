@@ -1,4 +1,5 @@
-//! Lets XLA's partitioner ask [`by_blocks`] how to cut a call up, through PJRT's extension for that.
+//! Lets XLA's partitioner ask [`by_blocks`] how to cut a call up, through PJRT's extension for
+//! that.
 //!
 //! The declarations are those of `pjrt_c_api_custom_partitioner_extension.h`. No wheel has that
 //! header, so the tests check them by having the real compiler cut calls up.
@@ -95,7 +96,8 @@ pub struct PJRT_Custom_Partitioner_Extension {
         Option<unsafe extern "C" fn(*mut PJRT_Register_Custom_Partitioner_Args) -> Handle>,
 }
 
-/// A plugin that lacks the extension fails to compile such a call, which then gives way to its body.
+/// A plugin that lacks the extension fails to compile such a call, which then gives way to its
+/// body.
 pub(super) fn register(api: Api) {
     extern "C" fn keep(_: Handle) {}
     static CALLBACKS: JAX_CustomCallPartitioner_Callbacks = JAX_CustomCallPartitioner_Callbacks {
@@ -135,8 +137,14 @@ impl Header {
             // SAFETY: XLA calls this once, with the box from below.
             drop(unsafe { Box::from_raw(answer.cast::<Answer>()) });
         }
-        let mut answer = Box::new(Answer { strings, views: Vec::new() });
-        let view = |string: &Vec<u8>| Bytes { data: string.as_ptr(), size: string.len() };
+        let mut answer = Box::new(Answer {
+            strings,
+            views: Vec::new(),
+        });
+        let view = |string: &Vec<u8>| Bytes {
+            data: string.as_ptr(),
+            size: string.len(),
+        };
         answer.views = answer.strings.iter().map(view).collect();
         let views = answer.views.as_ptr();
         let count = answer.views.len();
@@ -169,15 +177,27 @@ unsafe extern "C" fn partition(_: Handle, args: *mut JAX_CustomCallPartitioner_P
     // SAFETY: XLA's arguments are valid for the call.
     let (call, args) = unsafe {
         let args = &mut *args;
-        (read((args.op_args, args.num_args), args.op_result.shape, args.backend_config), args)
+        (
+            read(
+                (args.op_args, args.num_args),
+                args.op_result.shape,
+                args.backend_config,
+            ),
+            args,
+        )
     };
     let Some(call) = call else {
-        let message = args.header.answer(vec![b"traxel cannot read a call to cut up".into()])[0];
+        let message = args
+            .header
+            .answer(vec![b"traxel cannot read a call to cut up".into()])[0];
         (args.header.has_error, args.header.code) = (true, INVALID_ARGUMENT);
         args.header.error_msg = message;
         return;
     };
-    let strings = [vec![call.local_module(), call.result_sharding()], call.operand_shardings()];
+    let strings = [
+        vec![call.local_module(), call.result_sharding()],
+        call.operand_shardings(),
+    ];
     let views = args.header.answer(strings.concat());
     (args.mlir_module, args.result_sharding) = (views[0], views[1]);
     args.args_sharding = views[2..].as_ptr();
@@ -190,7 +210,14 @@ unsafe extern "C" fn infer_sharding(
     // SAFETY: XLA's arguments are valid for the call.
     let (call, args) = unsafe {
         let args = &mut *args;
-        (read((args.op_args, args.num_args), args.result_shape, args.backend_config), args)
+        (
+            read(
+                (args.op_args, args.num_args),
+                args.result_shape,
+                args.backend_config,
+            ),
+            args,
+        )
     };
     let sharding = call.filter(Call::is_cut).map(|call| call.result_sharding());
     args.has_result_sharding = sharding.is_some();

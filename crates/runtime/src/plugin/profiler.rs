@@ -87,7 +87,10 @@ pub(super) fn start(api: Api) -> Result<Option<Profiler>> {
     };
     // SAFETY: the options outlive the call, and the profiler or the error is handed to us.
     unsafe { check(table, (table.create)(&mut args)) }?;
-    let session = Session { table, profiler: args.profiler };
+    let session = Session {
+        table,
+        profiler: args.profiler,
+    };
     let began = UNIX_EPOCH.elapsed().unwrap_or_default();
     session.call(table.start)?;
     Ok(Some(Profiler(Box::new(move || session.finish(began)))))
@@ -97,7 +100,12 @@ impl Session {
     fn call(&self, step: Step) -> Result<StepArgs> {
         let struct_size = size_of::<StepArgs>();
         let profiler = self.profiler;
-        let mut args = StepArgs { struct_size, profiler, buffer: null_mut(), buffer_size: 0 };
+        let mut args = StepArgs {
+            struct_size,
+            profiler,
+            buffer: null_mut(),
+            buffer_size: 0,
+        };
         // SAFETY: `step` is from the table that made the profiler, which is alive.
         unsafe { check(self.table, step(&mut args)) }.map(|()| args)
     }
@@ -105,7 +113,11 @@ impl Session {
     fn finish(&self, began: Duration) -> Result<Vec<DeviceOp>> {
         self.call(self.table.stop)?;
         let data = self.call(self.table.collect_data)?;
-        let size = if data.buffer.is_null() { 0 } else { data.buffer_size };
+        let size = if data.buffer.is_null() {
+            0
+        } else {
+            data.buffer_size
+        };
         // SAFETY: the profiler owns the buffer, and is alive.
         device_ops(&unsafe { copy(data.buffer, size) }, began)
     }
@@ -126,7 +138,13 @@ unsafe fn check(table: &Table, error: Handle) -> Result<()> {
     }
     let struct_size = size_of::<ErrorArgs>();
     let private = null_mut();
-    let mut args = ErrorArgs { struct_size, private, error, message: null_mut(), message_size: 0 };
+    let mut args = ErrorArgs {
+        struct_size,
+        private,
+        error,
+        message: null_mut(),
+        message_size: 0,
+    };
     // SAFETY: the error is ours, and its text is copied before it goes.
     unsafe {
         (table.error_message)(&mut args);

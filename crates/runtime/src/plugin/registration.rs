@@ -19,16 +19,19 @@ use crate::handlers::{cpu_handlers, cuda_handlers};
 pub(super) fn register_handlers(api: Api, platform: Platform) -> bool {
     static ASKED: Mutex<BTreeMap<usize, bool>> = Mutex::new(BTreeMap::new());
     let mut asked = ASKED.lock();
-    *asked.entry(api.extensions().addr()).or_insert_with(|| match platform {
-        Platform::Cpu => {
-            cpu_handlers().all(|(name, handler)| register(api, "Host", name, handler).is_some())
-        }
-        Platform::Cuda => {
-            super::partitioner::register(api);
-            cuda_handlers().all(|(name, handler)| register(api, "CUDA", name, handler).is_some())
-        }
-        Platform::Tpu => false,
-    })
+    *asked
+        .entry(api.extensions().addr())
+        .or_insert_with(|| match platform {
+            Platform::Cpu => {
+                cpu_handlers().all(|(name, handler)| register(api, "Host", name, handler).is_some())
+            }
+            Platform::Cuda => {
+                super::partitioner::register(api);
+                cuda_handlers()
+                    .all(|(name, handler)| register(api, "CUDA", name, handler).is_some())
+            }
+            Platform::Tpu => false,
+        })
 }
 
 fn register(api: Api, platform: &str, name: &str, handler: Handle) -> Option<()> {
@@ -45,6 +48,7 @@ fn register(api: Api, platform: &str, name: &str, handler: Handle) -> Option<()>
     // these by their size.
     unsafe {
         let register = extension::<PJRT_FFI_Extension>(api, FFI_EXTENSION)?.register_handler?;
-        api.check("register a custom call", register(&mut args)).ok()
+        api.check("register a custom call", register(&mut args))
+            .ok()
     }
 }

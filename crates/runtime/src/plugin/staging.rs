@@ -32,7 +32,10 @@ impl Staging {
         let folder = plugins.join(".staging");
         let _ = fs::remove_dir_all(&folder);
         fs::create_dir(&folder)?;
-        Ok(Self { folder, _lock: lock })
+        Ok(Self {
+            folder,
+            _lock: lock,
+        })
     }
 }
 

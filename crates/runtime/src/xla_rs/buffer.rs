@@ -29,7 +29,9 @@ type Wait = fn(&PjRtBuffer) -> xla::Result<()>;
 /// only waits, but a copy of no elements does just that.
 fn describe(element_type: DType) -> (xla::ElementType, Wait) {
     fn of<T: ArrayElement>() -> (xla::ElementType, Wait) {
-        (T::TY, |buffer| buffer.copy_raw_to_host_sync::<T>(&mut [], 0))
+        (T::TY, |buffer| {
+            buffer.copy_raw_to_host_sync::<T>(&mut [], 0)
+        })
     }
     match element_type {
         DType::Bool => of::<Pred>(),
@@ -59,7 +61,8 @@ pub fn wait(buffer: &PjRtBuffer, element_type: DType) -> Result<()> {
     describe(element_type).1(buffer).map_err(failed("run the program"))
 }
 
-/// It waits, because a launch with an unfinished argument would run later, outside the lock on the flags.
+/// It waits, because a launch with an unfinished argument would run later, outside the lock on the
+/// flags.
 pub fn copy(
     client: &PjRtClient,
     buffer: &PjRtBuffer,
@@ -67,7 +70,9 @@ pub fn copy(
     device: usize,
 ) -> Result<PjRtBuffer> {
     let device = client.addressable_devices().swap_remove(device);
-    let copy = buffer.copy_to_device(device).map_err(failed("copy between devices"))?;
+    let copy = buffer
+        .copy_to_device(device)
+        .map_err(failed("copy between devices"))?;
     wait(&copy, element_type).map(|()| copy)
 }
 
@@ -79,7 +84,9 @@ impl RawBuffer for PjRtBuffer {
             let dims: Vec<_> = shape.dims.iter().map(|&size| size as i64).collect();
             literal = literal.reshape(&dims).map_err(failed("read an array"))?;
         }
-        literal.copy_untyped_to(out).map_err(failed("read an array"))
+        literal
+            .copy_untyped_to(out)
+            .map_err(failed("read an array"))
     }
 
     fn wait(&self, shape: &Shape) -> Result<()> {

@@ -6,9 +6,16 @@ use crate::MemoryStats;
 /// `None` if the format is no longer that one.
 pub fn memory(assignment: &str) -> Option<MemoryStats> {
     let mut total = None;
-    for line in assignment.lines().filter(|line| line.starts_with("allocation ")) {
+    for line in assignment
+        .lines()
+        .filter(|line| line.starts_with("allocation "))
+    {
         let stats: &mut MemoryStats = total.get_or_insert_default();
-        let mut traits = line.trim_end_matches(':').split_once(": size ")?.1.split(", ");
+        let mut traits = line
+            .trim_end_matches(':')
+            .split_once(": size ")?
+            .1
+            .split(", ");
         let size: u64 = traits.next()?.parse().ok()?;
         let is = |name| traits.clone().any(|text| text.starts_with(name));
         let argument = is("parameter ");

@@ -30,24 +30,38 @@ impl XlaClient {
             Platform::Cuda | Platform::Tpu => flags::unchanged(|| accelerator(platform))?,
         };
         let devices = client.addressable_devices().into_iter();
-        let devices = devices.map(|device| DeviceInfo { id: device.id(), kind: device.kind() });
+        let devices = devices.map(|device| DeviceInfo {
+            id: device.id(),
+            kind: device.kind(),
+        });
         let has_custom_calls = platform == Platform::Cpu && handlers::register();
-        Ok(Self { devices: devices.collect(), client, platform, has_custom_calls })
+        Ok(Self {
+            devices: devices.collect(),
+            client,
+            platform,
+            has_custom_calls,
+        })
     }
 
     fn load(&self, module: &[u8], options: &CompileOptions) -> Result<PjRtLoadedExecutable> {
         flags::with(&guards::guard(module, options).xla_options, || {
             let computation = XlaComputation::from_proto(&hlo::parse(module)?);
-            let loaded = self.client.compile_replicated(&computation, options.devices.len());
+            let loaded = self
+                .client
+                .compile_replicated(&computation, options.devices.len());
             loaded.map_err(failed("compile the program"))
         })
     }
 }
 
 fn cpu(devices: usize) -> Result<PjRtClient> {
-    let count =
-        ("xla_force_host_platform_device_count".to_owned(), OptionValue::Int(devices as i64));
-    flags::with(&BTreeMap::from([count]), || PjRtClient::cpu().map_err(failed("start")))
+    let count = (
+        "xla_force_host_platform_device_count".to_owned(),
+        OptionValue::Int(devices as i64),
+    );
+    flags::with(&BTreeMap::from([count]), || {
+        PjRtClient::cpu().map_err(failed("start"))
+    })
 }
 
 fn accelerator(platform: Platform) -> Result<PjRtClient> {
@@ -59,10 +73,9 @@ fn accelerator(platform: Platform) -> Result<PjRtClient> {
         // Up to this share of the GPU's memory, taken as it is needed.
         None => PjRtClient::gpu(0.9, false),
     };
-    let found =
-        client.map_err(|error| failed("start")(error).to_string()).and_then(|client| match client
-            .platform_name()
-        {
+    let found = client
+        .map_err(|error| failed("start")(error).to_string())
+        .and_then(|client| match client.platform_name() {
             name if name == platform.to_string() => Ok(client),
             name => Err(format!("it found only {name}")),
         });
@@ -79,7 +92,10 @@ fn accelerator(platform: Platform) -> Result<PjRtClient> {
 
 /// Whether the user has asked XLA for a dump of their own.
 fn user_dumps(options: &CompileOptions) -> bool {
-    options.xla_options.keys().any(|name| name.starts_with("xla_dump"))
+    options
+        .xla_options
+        .keys()
+        .any(|name| name.starts_with("xla_dump"))
         || std::env::var("XLA_FLAGS").is_ok_and(|flags| flags.contains("xla_dump"))
 }
 
@@ -90,7 +106,10 @@ impl Backend for XlaClient {
 
     fn version(&self) -> String {
         let build = self.client.platform_version();
-        format!("xla-rs 0.5 ({})", build.split_whitespace().collect::<Vec<_>>().join(" "))
+        format!(
+            "xla-rs 0.5 ({})",
+            build.split_whitespace().collect::<Vec<_>>().join(" ")
+        )
     }
 
     fn devices(&self) -> &[DeviceInfo] {
@@ -106,8 +125,11 @@ impl Backend for XlaClient {
         let element_type = buffer::element_type(shape.element_type);
         let device = &self.client.addressable_devices()[device];
         let made =
-            self.client.buffer_from_host_raw_bytes(element_type, bytes, &shape.dims, Some(device));
-        Ok(Box::new(made.map_err(failed("copy an array to the device"))?))
+            self.client
+                .buffer_from_host_raw_bytes(element_type, bytes, &shape.dims, Some(device));
+        Ok(Box::new(
+            made.map_err(failed("copy an array to the device"))?,
+        ))
     }
 
     fn copy(
@@ -116,7 +138,12 @@ impl Backend for XlaClient {
         shape: &Shape,
         device: usize,
     ) -> Result<Box<dyn RawBuffer>> {
-        Ok(Box::new(buffer::copy(&self.client, downcast(raw), shape.element_type, device)?))
+        Ok(Box::new(buffer::copy(
+            &self.client,
+            downcast(raw),
+            shape.element_type,
+            device,
+        )?))
     }
 
     fn compile(
@@ -133,7 +160,12 @@ impl Backend for XlaClient {
         let loaded = self.load(module, &dump.capture(options))?;
         let plan = dump.read("after_optimizations-buffer-assignment.txt");
         let memory = plan.and_then(|plan| buffer_assignment::memory(&plan));
-        Ok(Box::new(XlaExecutable::new(loaded, signature, &options.devices, memory)))
+        Ok(Box::new(XlaExecutable::new(
+            loaded,
+            signature,
+            &options.devices,
+            memory,
+        )))
     }
 
     fn dry_run(&self, module: &[u8], options: &CompileOptions) -> Result<()> {

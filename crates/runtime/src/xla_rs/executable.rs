@@ -25,9 +25,23 @@ impl XlaExecutable {
         devices: &[usize],
         memory: Option<MemoryStats>,
     ) -> Self {
-        let parameters = signature.parameters.iter().map(|p| p.shape.element_type).collect();
-        let results = signature.results.iter().map(|shape| shape.element_type).collect();
-        Self { loaded, parameters, results, devices: devices.to_vec(), memory }
+        let parameters = signature
+            .parameters
+            .iter()
+            .map(|p| p.shape.element_type)
+            .collect();
+        let results = signature
+            .results
+            .iter()
+            .map(|shape| shape.element_type)
+            .collect();
+        Self {
+            loaded,
+            parameters,
+            results,
+            devices: devices.to_vec(),
+            memory,
+        }
     }
 
     fn copy<'a>(
@@ -45,14 +59,29 @@ impl XlaExecutable {
 impl RawExecutable for XlaExecutable {
     fn launch(&self, args: &[&dyn RawBuffer], with_fence: bool) -> Result<Launched> {
         let count = self.parameters.len();
-        let given = |replica| args[replica * count..][..count].iter().map(|&arg| downcast(arg));
-        let displaced = || self.devices.iter().copied().enumerate().filter(|(r, home)| r != home);
+        let given = |replica| {
+            args[replica * count..][..count]
+                .iter()
+                .map(|&arg| downcast(arg))
+        };
+        let displaced = || {
+            self.devices
+                .iter()
+                .copied()
+                .enumerate()
+                .filter(|(r, home)| r != home)
+        };
 
         let mut copies = Vec::new();
         for (replica, _) in displaced() {
-            copies.push((replica, self.copy(given(replica), &self.parameters, replica)?));
+            copies.push((
+                replica,
+                self.copy(given(replica), &self.parameters, replica)?,
+            ));
         }
-        let mut lists: Vec<Vec<_>> = (0..self.devices.len()).map(|r| given(r).collect()).collect();
+        let mut lists: Vec<Vec<_>> = (0..self.devices.len())
+            .map(|r| given(r).collect())
+            .collect();
         for (replica, copies) in &copies {
             lists[*replica] = copies.iter().collect();
         }
@@ -64,14 +93,21 @@ impl RawExecutable for XlaExecutable {
 
         // The crate gives no event to keep for later, so the wait happens now.
         if with_fence {
-            for (result, &element_type) in
-                results.iter().filter_map(|r| r.first().zip(self.results.first()))
+            for (result, &element_type) in results
+                .iter()
+                .filter_map(|r| r.first().zip(self.results.first()))
             {
                 let _ = wait(result, element_type);
             }
         }
-        let results = results.into_iter().flatten().map(|result| Box::new(result) as _);
-        Ok(Launched { results: results.collect(), fence: None })
+        let results = results
+            .into_iter()
+            .flatten()
+            .map(|result| Box::new(result) as _);
+        Ok(Launched {
+            results: results.collect(),
+            fence: None,
+        })
     }
 
     fn memory(&self) -> Option<MemoryStats> {

@@ -16,13 +16,21 @@ const SMALL_CALL: &[u8] = b"xla_cpu_small_call";
 
 /// `options`, with whatever `module` needs.
 pub fn guard(module: &[u8], options: &CompileOptions) -> CompileOptions {
-    let computations = HloModuleProto::decode(module).unwrap_or_default().computations;
-    let mut shapes = computations.iter().flat_map(|c| &c.instructions).flat_map(|i| &i.shape);
+    let computations = HloModuleProto::decode(module)
+        .unwrap_or_default()
+        .computations;
+    let mut shapes = computations
+        .iter()
+        .flat_map(|c| &c.instructions)
+        .flat_map(|i| &i.shape);
     let mut options = options.clone();
     if shapes.any(|shape| shape.count() >= HUGE) {
         options = options.listing("xla_backend_extra_options", "xla_cpu_disable_tiled_emitter");
     }
-    if module.windows(SMALL_CALL.len()).any(|bytes| bytes == SMALL_CALL) {
+    if module
+        .windows(SMALL_CALL.len())
+        .any(|bytes| bytes == SMALL_CALL)
+    {
         options = options.listing("xla_disable_hlo_passes", "dot-library-rewriter");
     }
     options

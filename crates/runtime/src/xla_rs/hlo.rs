@@ -24,7 +24,11 @@ pub fn canonical_hlo_from_text(text: &str) -> Result<String> {
 /// A serialised `HloModuleProto` as XLA prints it, with its names and metadata.
 pub fn canonical_hlo_from_proto(module: &[u8]) -> Result<String> {
     silence_info_lines();
-    flags::unchanged(|| parse(module)?.to_string().map_err(failed("print the module")))
+    flags::unchanged(|| {
+        parse(module)?
+            .to_string()
+            .map_err(failed("print the module"))
+    })
 }
 
 /// The `xla` crate guesses what its input is, and first tries an `HloSnapshot`, which a bare module

@@ -34,24 +34,33 @@ pub type Op<'a> = (&'a str, &'a [usize]);
 /// Every value has one shape, except that a `tuple` holds several. An `all-reduce` sums.
 fn computation(id: i64, shape: &ShapeProto, parameters: usize, ops: &[Op]) -> HloComputationProto {
     let all = std::iter::repeat_n(("parameter", &[][..]), parameters).chain(ops.iter().copied());
-    let instructions = (0..).zip(all).map(|(index, (opcode, operands))| HloInstructionProto {
-        name: format!("v{id}_{index}"),
-        opcode: opcode.to_owned(),
-        shape: Some(match opcode {
-            "tuple" => ShapeProto {
-                element_type: TUPLE,
-                tuple_shapes: vec![shape.clone(); operands.len()],
-                ..ShapeProto::default()
+    let instructions = (0..)
+        .zip(all)
+        .map(|(index, (opcode, operands))| HloInstructionProto {
+            name: format!("v{id}_{index}"),
+            opcode: opcode.to_owned(),
+            shape: Some(match opcode {
+                "tuple" => ShapeProto {
+                    element_type: TUPLE,
+                    tuple_shapes: vec![shape.clone(); operands.len()],
+                    ..ShapeProto::default()
+                },
+                _ => shape.clone(),
+            }),
+            parameter_number: if opcode == "parameter" { index } else { 0 },
+            dimensions: if opcode == "reverse" { vec![0] } else { vec![] },
+            id: id * 1000 + index,
+            operand_ids: operands
+                .iter()
+                .map(|&operand| id * 1000 + operand as i64)
+                .collect(),
+            called_computation_ids: if opcode == "all-reduce" {
+                vec![1]
+            } else {
+                vec![]
             },
-            _ => shape.clone(),
-        }),
-        parameter_number: if opcode == "parameter" { index } else { 0 },
-        dimensions: if opcode == "reverse" { vec![0] } else { vec![] },
-        id: id * 1000 + index,
-        operand_ids: operands.iter().map(|&operand| id * 1000 + operand as i64).collect(),
-        called_computation_ids: if opcode == "all-reduce" { vec![1] } else { vec![] },
-        ..Default::default()
-    });
+            ..Default::default()
+        });
     let instructions: Vec<_> = instructions.collect();
     let root = instructions.last().unwrap().clone();
     let program_shape = ProgramShapeProto {
@@ -86,13 +95,23 @@ impl Module {
 
     /// `(x + y,)` for two vectors.
     pub fn add(length: usize) -> Self {
-        Self::new(&array(F32, &[length]), 2, &[("add", &[0, 1]), ("tuple", &[2])])
+        Self::new(
+            &array(F32, &[length]),
+            2,
+            &[("add", &[0, 1]), ("tuple", &[2])],
+        )
     }
 
     /// Lets the first result reuse the first parameter.
     pub fn donating(mut self) -> Self {
-        let alias = AliasEntryProto { output_shape_index: vec![0], parameter_number: 0, kind: 1 };
-        self.0.input_output_alias = Some(HloInputOutputAliasProto { entries: vec![alias] });
+        let alias = AliasEntryProto {
+            output_shape_index: vec![0],
+            parameter_number: 0,
+            kind: 1,
+        };
+        self.0.input_output_alias = Some(HloInputOutputAliasProto {
+            entries: vec![alias],
+        });
         self
     }
 
@@ -102,12 +121,22 @@ impl Module {
 }
 
 pub fn upload(client: &Client, values: &[f32], device: usize) -> Buffer {
-    let bytes: Vec<_> = values.iter().flat_map(|value| value.to_ne_bytes()).collect();
-    client.upload(DType::F32, &[values.len()], &bytes, device).unwrap()
+    let bytes: Vec<_> = values
+        .iter()
+        .flat_map(|value| value.to_ne_bytes())
+        .collect();
+    client
+        .upload(DType::F32, &[values.len()], &bytes, device)
+        .unwrap()
 }
 
 pub fn read(buffer: &Buffer, length: usize) -> Vec<f32> {
     let mut bytes = vec![0; length * 4];
     buffer.read_into(&mut bytes).unwrap();
-    bytes.as_chunks().0.iter().map(|&chunk| f32::from_ne_bytes(chunk)).collect()
+    bytes
+        .as_chunks()
+        .0
+        .iter()
+        .map(|&chunk| f32::from_ne_bytes(chunk))
+        .collect()
 }

@@ -11,7 +11,13 @@ use crate::{Ellipsis, Keep, Tensor, concatenate};
 
 /// 1 or -1, for an even or odd number of pairs out of order.
 fn parity(order: &Tensor) -> Tensor {
-    1 - 2 * (order.expand_dims(-1).greater(order.expand_dims(-2)).triu(1).sum([-2, -1]) & 1)
+    1 - 2
+        * (order
+            .expand_dims(-1)
+            .greater(order.expand_dims(-2))
+            .triu(1)
+            .sum([-2, -1])
+            & 1)
 }
 
 /// The trace of `x y`.
@@ -31,8 +37,10 @@ fn trace_of(x: &Tensor, y: &Tensor) -> Tensor {
 #[track_caller]
 pub fn det(a: &Tensor) -> Tensor {
     plain("det", [a], |[a]| {
-        let (row, at) =
-            (|i: i32| a.index((Ellipsis, i, ..)), |i: i32, j: i32| a.index((Ellipsis, i, j)));
+        let (row, at) = (
+            |i: i32| a.index((Ellipsis, i, ..)),
+            |i: i32, j: i32| a.index((Ellipsis, i, j)),
+        );
         Ok(match square(&a)? {
             0 | 1 => a.diagonal(0).prod(-1),
             2 => at(0, 0) * at(1, 1) - at(0, 1) * at(1, 0),
@@ -58,7 +66,11 @@ fn adjugate(a: Tensor) -> Tensor {
     let value = |a: Tensor| {
         let [factors, order] = packed_lu(a.clone());
         let sizes = factors.diagonal(0).abs();
-        let least = sizes.equal(0).select(1, &sizes).min(Keep(-1)).expand_dims(-1);
+        let least = sizes
+            .equal(0)
+            .select(1, &sizes)
+            .min(Keep(-1))
+            .expand_dims(-1);
         let nudge = (on_diagonal(&a) & factors.equal(0)).select(least * epsilon(&a), 0);
         let nudged = [factors + nudge, order];
         let inverse = by_factors(&nudged, &identity(&a, [a.dim(-1); 2]));
@@ -67,7 +79,9 @@ fn adjugate(a: Tensor) -> Tensor {
     let rule = |a: Tensor, change: Tensor| {
         let [size, inverse] =
             [a.clone(), inv(&a.stop_gradient())].map(|it| matrix_norm(&it, Norm::One));
-        let is_sound = (size * inverse).less(epsilon(&a).powf(-0.25)).expand_dims([-2, -1]);
+        let is_sound = (size * inverse)
+            .less(epsilon(&a).powf(-0.25))
+            .expand_dims([-2, -1]);
         // Each form sees only matrices at which it has derivatives of its own.
         let graded = (1 + Tensor::arange(a.dim(-1)).cast(a.dtype().real()) / a.dim(-1)).diag();
         let usual = by_inverse(is_sound.select(&a, &graded), &change);
@@ -95,16 +109,23 @@ fn by_singular_values(a: Tensor, change: &Tensor) -> Tensor {
     // At `[i, j]` this is the product of all the values but those two.
     let is_own = on_diagonal(s);
     let rows = is_own.select(1, s.expand_dims(-2));
-    let others =
-        is_own.select(0, earlier_products(&rows) * earlier_products(&rows.flip(-1)).flip(-1));
+    let others = is_own.select(
+        0,
+        earlier_products(&rows) * earlier_products(&rows.flip(-1)).flip(-1),
+    );
     let diagonal = (&others * inner.diagonal(0).expand_dims(-2)).sum(Keep(-1));
     let turn = determinant(u.matmul(&v.adjoint())).expand_dims([-2, -1]);
-    v.matmul(&is_own.select(diagonal, -others * inner)).matmul(&u.adjoint()) * turn
+    v.matmul(&is_own.select(diagonal, -others * inner))
+        .matmul(&u.adjoint())
+        * turn
 }
 
 /// For each element, the product of those before it in the last axis.
 fn earlier_products(x: &Tensor) -> Tensor {
-    concatenate([x.slice(-1, ..1).ones_like(), x.slice(-1, ..-1).cumprod(-1)], -1)
+    concatenate(
+        [x.slice(-1, ..1).ones_like(), x.slice(-1, ..-1).cumprod(-1)],
+        -1,
+    )
 }
 
 /// The determinant's sign and the logarithm of its absolute value. A singular matrix gives 0 and

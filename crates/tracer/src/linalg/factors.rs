@@ -8,7 +8,8 @@ use super::{
 use crate::transforms::with_rule;
 use crate::{DType, Tensor, concatenate};
 
-/// The lower triangular `l` for which `l lᴴ` is the Hermitian part of `a`. It is NaN unless that is positive definite.
+/// The lower triangular `l` for which `l lᴴ` is the Hermitian part of `a`. It is NaN unless that is
+/// positive definite.
 ///
 /// ```
 /// use traxel::{Tensor, linalg};
@@ -20,7 +21,13 @@ use crate::{DType, Tensor, concatenate};
 #[track_caller]
 pub fn cholesky(a: &Tensor) -> Tensor {
     plain("cholesky", [a], |[a]| {
-        square(&a).map(|size| if size == 0 { a } else { root(hermitian_part(&a)) })
+        square(&a).map(|size| {
+            if size == 0 {
+                a
+            } else {
+                root(hermitian_part(&a))
+            }
+        })
     })
 }
 
@@ -35,15 +42,18 @@ fn root(a: Tensor) -> Tensor {
     with_rule(|a| bodies::cholesky(&a), rule)(a)
 }
 
-/// `(p, l, u)` with `a = p l u`, by partial pivoting. `p` is a permutation, and `l` has ones on its diagonal.
+/// `(p, l, u)` with `a = p l u`, by partial pivoting. `p` is a permutation, and `l` has ones on its
+/// diagonal.
 #[track_caller]
 pub fn lu(a: &Tensor) -> (Tensor, Tensor, Tensor) {
     let parts = routine("lu", [a], |[a]| {
         let [rows, columns] = matrix(&a)?;
         let [factors, order] = packed_lu(a.clone());
         let size = rows.min(columns);
-        let p =
-            Tensor::arange(rows).expand_dims(1).equal(order.expand_dims(-2)).cast(a.dtype().real());
+        let p = Tensor::arange(rows)
+            .expand_dims(1)
+            .equal(order.expand_dims(-2))
+            .cast(a.dtype().real());
         Ok([
             p,
             factors.slice(-1, ..size).tril(-1) + identity(&a, [rows, size]),
@@ -53,11 +63,15 @@ pub fn lu(a: &Tensor) -> (Tensor, Tensor, Tensor) {
     parts.into()
 }
 
-/// Both factors in one matrix, and the row of `a` that each stands for. `l⁻¹ da u⁻¹` is `l⁻¹ dl + du u⁻¹`.
+/// Both factors in one matrix, and the row of `a` that each stands for. `l⁻¹ da u⁻¹` is `l⁻¹ dl +
+/// du u⁻¹`.
 pub(super) fn packed_lu(a: Tensor) -> [Tensor; 2] {
     let [rows, columns] = [-2, -1].map(|axis| a.dim(axis));
     if rows.min(columns) == 0 {
-        return [a.clone(), zeros(&a, &[rows], DType::I32) + Tensor::arange(rows)];
+        return [
+            a.clone(),
+            zeros(&a, &[rows], DType::I32) + Tensor::arange(rows),
+        ];
     }
     let rule = move |a: Tensor, change: Tensor| {
         let [factors, order] = packed_lu(a);
@@ -70,15 +84,20 @@ pub(super) fn packed_lu(a: Tensor) -> [Tensor; 2] {
         let u = padded(&factors.slice(-2, ..size).triu(0), [columns; 2]) + ones;
         let both = Triangle::UPPER.solve_right(
             &u,
-            &Triangle::LOWER.unit_diagonal().solve(&l, &in_order(&change, &order)),
+            &Triangle::LOWER
+                .unit_diagonal()
+                .solve(&l, &in_order(&change, &order)),
         );
-        ([factors, order.clone()], [l.matmul(&both.tril(-1)) + both.triu(0).matmul(&u), order])
+        (
+            [factors, order.clone()],
+            [l.matmul(&both.tril(-1)) + both.triu(0).matmul(&u), order],
+        )
     };
     with_rule(|a| bodies::lu(&a), rule)(a)
 }
 
-/// `(q, r)` with `a = q r`, where `q` has orthonormal columns, as many as `a`'s shorter side, and `r` is upper
-/// triangular with a real diagonal. Its derivatives need full rank.
+/// `(q, r)` with `a = q r`, where `q` has orthonormal columns, as many as `a`'s shorter side, and
+/// `r` is upper triangular with a real diagonal. Its derivatives need full rank.
 #[track_caller]
 pub fn qr(a: &Tensor) -> (Tensor, Tensor) {
     routine("qr", [a], |[a]| matrix(&a).map(|_| reduced_qr(a))).into()
@@ -112,7 +131,10 @@ fn reduced_qr(a: Tensor) -> [Tensor; 2] {
         }
         let turns = phase(&r.diagonal(0)) * phase(&r.diagonal(0).real());
         let r = r * turns.conj().expand_dims(-1);
-        [q * turns.expand_dims(-2), on_diagonal(&r).select(r.real(), &r)]
+        [
+            q * turns.expand_dims(-2),
+            on_diagonal(&r).select(r.real(), &r),
+        ]
     };
     // `qᴴ da r⁻¹` is the skew `qᴴ dq` plus the triangular `dr r⁻¹`.
     let rule = |a, change: Tensor| {
@@ -120,12 +142,16 @@ fn reduced_qr(a: Tensor) -> [Tensor; 2] {
         let divided = Triangle::UPPER.solve_right(&r, &change);
         let both = q.adjoint().matmul(&divided);
         let upper = on_diagonal(&r).select(both.real(), both.triu(1) + both.tril(-1).adjoint());
-        ([q.clone(), r.clone()], [divided - q.matmul(&upper), upper.matmul(&r)])
+        (
+            [q.clone(), r.clone()],
+            [divided - q.matmul(&upper), upper.matmul(&r)],
+        )
     };
     with_rule(value, rule)(a)
 }
 
-/// Orthonormal columns, and as many more as make them square. Those follow the first as they move, to second order.
+/// Orthonormal columns, and as many more as make them square. Those follow the first as they move,
+/// to second order.
 pub(super) fn completed(q: &Tensor) -> Tensor {
     let [rows, columns] = [-2, -1].map(|axis| q.dim(axis));
     if rows == columns {

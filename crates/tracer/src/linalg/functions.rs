@@ -7,37 +7,51 @@ use crate::{Tensor, cond, fori_loop};
 /// As in JAX. Each is a step of a loop, which reverse mode keeps.
 const MOST_SQUARINGS: usize = 16;
 
-/// The matrix exponential, by Higham's scaling and squaring (2005). It is NaN if a column's sizes add up to more than
-/// about 250,000.
+/// The matrix exponential, by Higham's scaling and squaring (2005). It is NaN if a column's sizes
+/// add up to more than about 250,000.
 #[track_caller]
 pub fn expm(a: &Tensor) -> Tensor {
     plain("expm", [a], |[a]| {
         let size = square(&a)?;
         // The degree of Padé's approximant, and the norm up to which it is as exact as the type.
-        let (degree, reach) = if epsilon(&a) < 1e-10 { (13, 5.37) } else { (7, 3.92) };
+        let (degree, reach) = if epsilon(&a) < 1e-10 {
+            (13, 5.37)
+        } else {
+            (7, 3.92)
+        };
         let norm = matrix_norm(&a.stop_gradient(), Norm::One).expand_dims([-2, -1]);
         let halvings = (norm / reach).log2().ceil().maximum(0);
         let x = &a * (-&halvings).exp2();
         let mut coefficient = 1.0;
-        let (square, mut power) = (x.matmul(&x), identity(&a, [size; 2]));
+        let square = x.matmul(&x);
+        let mut power = identity(&a, [size; 2]);
         let mut sums = [a.zeros_like(), a.zeros_like()];
         for k in 0..=degree {
             if k % 2 == 0 && k > 0 {
-                power = if k == 2 { square.clone() } else { power.matmul(&square) };
+                power = if k == 2 {
+                    square.clone()
+                } else {
+                    power.matmul(&square)
+                };
             }
             sums[k % 2] += &power * coefficient;
             coefficient *= (degree - k) as f64 / ((2 * degree - k) * (k + 1)) as f64;
         }
         let even = &sums[0];
         let odd = x.matmul(&sums[1]);
-        let y = fori_loop(0, MOST_SQUARINGS, solve(&(even - &odd), &(even + &odd)), |done, y| {
-            let is_due = halvings.greater(done);
-            cond(
-                &is_due.any(..),
-                || is_due.select(is_due.select(&y, 0).matmul(&y), &y),
-                || y.clone(),
-            )
-        });
+        let y = fori_loop(
+            0,
+            MOST_SQUARINGS,
+            solve(&(even - &odd), &(even + &odd)),
+            |done, y| {
+                let is_due = halvings.greater(done);
+                cond(
+                    &is_due.any(..),
+                    || is_due.select(is_due.select(&y, 0).matmul(&y), &y),
+                    || y.clone(),
+                )
+            },
+        );
         Ok(halvings.less_equal(MOST_SQUARINGS).select(y, f64::NAN))
     })
 }
@@ -84,7 +98,8 @@ pub fn matrix_norm(a: &Tensor, norm: Norm) -> Tensor {
     size
 }
 
-/// The Kronecker product of two matrices, with a copy of `b` for each element of `a`, or of two vectors.
+/// The Kronecker product of two matrices, with a copy of `b` for each element of `a`, or of two
+/// vectors.
 #[track_caller]
 pub fn kron(a: &Tensor, b: &Tensor) -> Tensor {
     op("kron", &[a, b], || {
@@ -104,7 +119,10 @@ pub fn kron(a: &Tensor, b: &Tensor) -> Tensor {
 pub fn cross(a: &Tensor, b: &Tensor) -> Tensor {
     op("cross", &[a, b], || {
         if !a.shape().ends_with(&[3]) || !b.shape().ends_with(&[3]) {
-            return refuse("expected vectors of 3 elements", "put them in the last axis");
+            return refuse(
+                "expected vectors of 3 elements",
+                "put them in the last axis",
+            );
         }
         Ok(a.roll(-1, -1) * b.roll(1, -1) - a.roll(1, -1) * b.roll(-1, -1))
     })

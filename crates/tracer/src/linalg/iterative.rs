@@ -21,11 +21,19 @@ use crate::{SolverOptions, Tensor, Tree, tree, while_loop};
 /// ```
 #[track_caller]
 pub fn cg<T: Tree>(matrix: impl Fn(T) -> T, b: T, options: &SolverOptions) -> T {
-    by_solver(matrix, b, Solver { name: "cg", options: *options, solve })
+    by_solver(
+        matrix,
+        b,
+        Solver {
+            name: "cg",
+            options: *options,
+            solve,
+        },
+    )
 }
 
-/// The last step `x` of [`cg`], whether or not it has converged, and the Euclidean norm of `matrix(x) - b`.
-/// The solves for its derivatives are not checked either.
+/// The last step `x` of [`cg`], whether or not it has converged, and the Euclidean norm of
+/// `matrix(x) - b`. The solves for its derivatives are not checked either.
 #[track_caller]
 pub fn cg_with_residual<T: Tree>(
     matrix: impl Fn(T) -> T,
@@ -49,10 +57,24 @@ fn solve(options: SolverOptions, matrix: &dyn Fn(Tensor) -> Tensor, b: Tensor) -
         let x = x + &length * &direction;
         let residual = residual - length * image;
         let next = residual.power().sum(..);
-        (count + 1, [x, residual.clone(), residual + &next / size * direction, next])
+        (
+            count + 1,
+            [
+                x,
+                residual.clone(),
+                residual + &next / size * direction,
+                next,
+            ],
+        )
     };
-    let start = (0.into(), [b.zeros_like(), b.clone(), b.clone(), b.power().sum(..)]);
-    let (_, [x, _, _, size]) =
-        while_loop(start, |(count, state)| state[3].greater(&goal) & count.less(most), step);
+    let start = (
+        0.into(),
+        [b.zeros_like(), b.clone(), b.clone(), b.power().sum(..)],
+    );
+    let (_, [x, _, _, size]) = while_loop(
+        start,
+        |(count, state)| state[3].greater(&goal) & count.less(most),
+        step,
+    );
     options.answer(x * scale, &size.less_equal(goal))
 }

@@ -1,4 +1,5 @@
-//! Least squares and the pseudo-inverse, which leave out the singular values that are only rounding errors.
+//! Least squares and the pseudo-inverse, which leave out the singular values that are only rounding
+//! errors.
 
 use super::spectra::singular;
 use super::systems::columns_of;
@@ -36,8 +37,9 @@ fn inverted(s: &Tensor, cutoff: Cutoff) -> Tensor {
     let largest = fixed.slice(-1, ..1);
     let noise = match cutoff {
         Cutoff::Share(share) => largest * share,
-        // Rounding the elements moves a value by under ε of their norm, however many rows there are. Only the
-        // factorisation's own error can grow with those, and on a CPU that is of 64 bits.
+        // Rounding the elements moves a value by under ε of their norm, however many rows there
+        // are. Only the factorisation's own error can grow with those, and on a CPU that is
+        // of 64 bits.
         Cutoff::Rounding(side) => (fixed.norm(Keep(-1)) * (4.0 * epsilon(s)))
             .maximum(largest * (side as f64 * f64::EPSILON)),
     };
@@ -45,7 +47,8 @@ fn inverted(s: &Tensor, cutoff: Cutoff) -> Tensor {
     is_noise.select(0, 1 / is_noise.select(1, s))
 }
 
-/// By Golub and Pereyra (1973), its derivative holds wherever the rank is constant, equal values or not.
+/// By Golub and Pereyra (1973), its derivative holds wherever the rank is constant, equal values or
+/// not.
 fn pseudo_inverse(a: Tensor, cutoff: Cutoff) -> Tensor {
     let value = |a| {
         let parts = singular(a, true);
@@ -66,8 +69,8 @@ fn pseudo_inverse(a: Tensor, cutoff: Cutoff) -> Tensor {
     }
 }
 
-/// The pseudo-inverse. It drops the singular values that rounding explains: those up to `4 ε` of the matrix's
-/// Frobenius norm, or `max(rows, columns) 2.2e-16` of the largest.
+/// The pseudo-inverse. It drops the singular values that rounding explains: those up to `4 ε` of
+/// the matrix's Frobenius norm, or `max(rows, columns) 2.2e-16` of the largest.
 #[track_caller]
 pub fn pinv(a: &Tensor) -> Tensor {
     inverse("pinv", a, None)
@@ -81,7 +84,9 @@ pub fn pinv_with(a: &Tensor, cutoff: f64) -> Tensor {
 
 #[track_caller]
 fn inverse(name: &'static str, a: &Tensor, share: Option<f64>) -> Tensor {
-    let [p] = routine(name, [a], |[a]| Ok([pseudo_inverse(a.clone(), Cutoff::new(&a, share)?)]));
+    let [p] = routine(name, [a], |[a]| {
+        Ok([pseudo_inverse(a.clone(), Cutoff::new(&a, share)?)])
+    });
     p
 }
 
@@ -115,7 +120,11 @@ pub fn lstsq_with(a: &Tensor, b: &Tensor, cutoff: f64) -> (Tensor, Tensor, Tenso
 fn fit(name: &'static str, operands: [&Tensor; 2], share: Option<f64>) -> [Tensor; 4] {
     routine(name, operands, |[a, b]| {
         let cutoff = Cutoff::new(&a, share)?;
-        let sides = if b.rank() == 1 { b.expand_dims(-1) } else { b.clone() };
+        let sides = if b.rank() == 1 {
+            b.expand_dims(-1)
+        } else {
+            b.clone()
+        };
         columns_of(&sides, a.dim(-2))?;
         let factors = singular(a.clone(), true);
         let held = factors.iter().map(Tensor::stop_gradient).collect();
@@ -123,7 +132,12 @@ fn fit(name: &'static str, operands: [&Tensor; 2], share: Option<f64>) -> [Tenso
         let residuals = (sides - a.matmul(&x)).power().sum(-2);
         let values = factors[0].clone();
         let rank = inverted(&values, cutoff).not_equal(0).sum(-1);
-        Ok([if b.rank() == 1 { x.squeeze(-1) } else { x }, residuals, rank, values])
+        Ok([
+            if b.rank() == 1 { x.squeeze(-1) } else { x },
+            residuals,
+            rank,
+            values,
+        ])
     })
 }
 

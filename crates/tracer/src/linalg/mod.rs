@@ -1,7 +1,7 @@
 //! Linear algebra on the matrices in the last two axes, real or complex. Leading axes are a batch.
 //!
-//! A matrix that is singular or not positive definite gives infinities or NaN, and no error. Integers
-//! become floats, and 16-bit floats are computed in `f32`.
+//! A matrix that is singular or not positive definite gives infinities or NaN, and no error.
+//! Integers become floats, and 16-bit floats are computed in `f32`.
 
 pub(crate) mod bodies;
 mod determinants;
@@ -29,9 +29,18 @@ fn widened<const N: usize, const M: usize>(
     f: impl FnOnce([Tensor; N]) -> Result<[Tensor; M]>,
 ) -> Result<[Tensor; M]> {
     let own = inexact_type(&operands);
-    let results = with_precision(Precision::F32, || f(operands.map(|x| x.cast(own.widened()))))?;
+    let results = with_precision(
+        Precision::F32,
+        || f(operands.map(|x| x.cast(own.widened()))),
+    )?;
     results.iter().try_for_each(Tensor::check)?;
-    Ok(results.map(|y| if y.dtype() == DType::F32 { y.cast(own.real()) } else { y }))
+    Ok(results.map(|y| {
+        if y.dtype() == DType::F32 {
+            y.cast(own.real())
+        } else {
+            y
+        }
+    }))
 }
 
 /// The body of a public function.
@@ -51,7 +60,9 @@ fn plain<const N: usize>(
     operands: [&Tensor; N],
     f: impl FnOnce([Tensor; N]) -> Result<Tensor>,
 ) -> Tensor {
-    plain_op(name, &operands, || widened(operands, |all| Ok([f(all)?])).map(|[y]| y))
+    plain_op(name, &operands, || {
+        widened(operands, |all| Ok([f(all)?])).map(|[y]| y)
+    })
 }
 
 /// The rows and the columns.
@@ -70,8 +81,8 @@ fn square(a: &Tensor) -> Result<usize> {
         [rows, columns] if rows == columns => Ok(rows),
         [rows, columns] => refuse(
             format!("expected a square matrix, found one of {rows} by {columns}"),
-            "the matrices are in the last two axes; \
-             for others, there are `lstsq`, `pinv`, `qr` and `svd`",
+            "the matrices are in the last two axes; for others, there are `lstsq`, `pinv`, `qr` \
+             and `svd`",
         ),
     }
 }
@@ -87,8 +98,11 @@ fn zeros(a: &Tensor, sizes: &[usize], dtype: DType) -> Tensor {
 
 /// Ones on the diagonal, with `a`'s batch and type.
 fn identity(a: &Tensor, [rows, columns]: [usize; 2]) -> Tensor {
-    let ones = Tensor::arange(rows).expand_dims(1).equal(Tensor::arange(columns));
-    ones.cast(a.dtype()).broadcast_to([batch(a), &[rows, columns]].concat())
+    let ones = Tensor::arange(rows)
+        .expand_dims(1)
+        .equal(Tensor::arange(columns));
+    ones.cast(a.dtype())
+        .broadcast_to([batch(a), &[rows, columns]].concat())
 }
 
 /// Where the diagonal of a square matrix is.
@@ -99,8 +113,11 @@ fn on_diagonal(a: &Tensor) -> Tensor {
 /// `a` with zeros below it and to its right, up to these sizes.
 fn padded(a: &Tensor, [rows, columns]: [usize; 2]) -> Tensor {
     a.pad(
-        [&vec![(0, 0); batch(a).len()][..], &[(0, rows - a.dim(-2)), (0, columns - a.dim(-1))]]
-            .concat(),
+        [
+            &vec![(0, 0); batch(a).len()][..],
+            &[(0, rows - a.dim(-2)), (0, columns - a.dim(-1))],
+        ]
+        .concat(),
         0,
     )
 }
@@ -116,5 +133,9 @@ fn phase(x: &Tensor) -> Tensor {
 
 /// The distance from 1 to the next float.
 fn epsilon(a: &Tensor) -> f64 {
-    if a.dtype().real() == DType::F64 { f64::EPSILON } else { f32::EPSILON.into() }
+    if a.dtype().real() == DType::F64 {
+        f64::EPSILON
+    } else {
+        f32::EPSILON.into()
+    }
 }

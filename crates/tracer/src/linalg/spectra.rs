@@ -5,8 +5,8 @@ use super::{bodies, epsilon, hermitian_part, matrix, on_diagonal, plain, routine
 use crate::Tensor;
 use crate::transforms::{self_transposed, with_rule};
 
-/// `change / divisor`, where 0 over 0 is 0, and so it is for a cotangent. Then a vector that has no derivative
-/// spoils only what reads it.
+/// `change / divisor`, where 0 over 0 is 0, and so it is for a cotangent. Then a vector that has no
+/// derivative spoils only what reads it.
 fn divided(change: &Tensor, divisor: &Tensor) -> Tensor {
     let quotient = |divisor: &Tensor, change: &Tensor| {
         change / (change.equal(0) & divisor.equal(0)).select(1, divisor)
@@ -21,17 +21,23 @@ fn over_pairs(change: &Tensor, x: &Tensor, sign: i32) -> Tensor {
     divided(&is_own.select(0, change), &divisor)
 }
 
-/// The values, each a rounding error higher if another equals it. A function that weights the vectors by the
-/// values, and has a root at such a pair, would otherwise seem not to read them, and get a wrong gradient.
+/// The values, each a rounding error higher if another equals it. A function that weights the
+/// vectors by the values, and has a root at such a pair, would otherwise seem not to read them, and
+/// get a wrong gradient.
 fn off_roots(values: &Tensor) -> Tensor {
     let fixed = values.stop_gradient();
-    let is_tied = fixed.expand_dims(-1).equal(fixed.expand_dims(-2)).sum(-1).greater(1);
+    let is_tied = fixed
+        .expand_dims(-1)
+        .equal(fixed.expand_dims(-2))
+        .sum(-1)
+        .greater(1);
     let nudge = (fixed.abs() * (0.6 * epsilon(values))).maximum(1e-30);
     values + is_tied.select(nudge, 0)
 }
 
-/// The ascending eigenvalues of the Hermitian part of `a`, and unit eigenvectors as columns, of any sign or phase.
-/// A vector whose value is repeated has no derivative, and a gradient that reads one is not finite.
+/// The ascending eigenvalues of the Hermitian part of `a`, and unit eigenvectors as columns, of any
+/// sign or phase. A vector whose value is repeated has no derivative, and a gradient that reads one
+/// is not finite.
 ///
 /// ```
 /// use traxel::{Tensor, linalg};
@@ -53,7 +59,9 @@ pub fn eigh(a: &Tensor) -> (Tensor, Tensor) {
 /// The ascending eigenvalues of the Hermitian part of `a`, in less time than [`eigh`] takes.
 #[track_caller]
 pub fn eigvalsh(a: &Tensor) -> Tensor {
-    plain("eigvalsh", [a], |[a]| square(&a).map(|_| eigen(hermitian_part(&a), false).remove(0)))
+    plain("eigvalsh", [a], |[a]| {
+        square(&a).map(|_| eigen(hermitian_part(&a), false).remove(0))
+    })
 }
 
 fn eigen(a: Tensor, vectors: bool) -> Vec<Tensor> {
@@ -75,9 +83,9 @@ fn eigen(a: Tensor, vectors: bool) -> Vec<Tensor> {
     with_rule(|a| bodies::eigh(&a, vectors), rule)(a)
 }
 
-/// `(u, s, vh)` with `a = u diag(s) vh`, and `s` descending. There are as many as `a`'s shorter side: JAX's
-/// `full_matrices=False`. The vectors of a value that is repeated or zero have no derivative, and a
-/// gradient that reads one is not finite.
+/// `(u, s, vh)` with `a = u diag(s) vh`, and `s` descending. There are as many as `a`'s shorter
+/// side: JAX's `full_matrices=False`. The vectors of a value that is repeated or zero have no
+/// derivative, and a gradient that reads one is not finite.
 #[track_caller]
 pub fn svd(a: &Tensor) -> (Tensor, Tensor, Tensor) {
     let parts = routine("svd", [a], |[a]| {
@@ -92,7 +100,11 @@ pub fn svd(a: &Tensor) -> (Tensor, Tensor, Tensor) {
 pub fn svd_full(a: &Tensor) -> (Tensor, Tensor, Tensor) {
     let parts = routine("svd_full", [a], |[a]| {
         let parts = matrix(&a).map(|_| singular(a, true))?;
-        Ok([completed(&parts[1]), parts[0].clone(), completed(&parts[2]).adjoint()])
+        Ok([
+            completed(&parts[1]),
+            parts[0].clone(),
+            completed(&parts[2]).adjoint(),
+        ])
     });
     parts.into()
 }
@@ -100,7 +112,9 @@ pub fn svd_full(a: &Tensor) -> (Tensor, Tensor, Tensor) {
 /// The descending singular values of `a`, in less time than [`svd`] takes.
 #[track_caller]
 pub fn svdvals(a: &Tensor) -> Tensor {
-    plain("svdvals", [a], |[a]| matrix(&a).map(|_| singular(a, false).remove(0)))
+    plain("svdvals", [a], |[a]| {
+        matrix(&a).map(|_| singular(a, false).remove(0))
+    })
 }
 
 /// The values, and then `u` and `v`.
@@ -112,7 +126,11 @@ pub(super) fn singular(a: Tensor, vectors: bool) -> Vec<Tensor> {
         return parts;
     }
     if columns == 0 {
-        return vec![zeros(&a, &[0], a.dtype().real()), a.clone(), zeros(&a, &[0, 0], a.dtype())];
+        return vec![
+            zeros(&a, &[0], a.dtype().real()),
+            a.clone(),
+            zeros(&a, &[0, 0], a.dtype()),
+        ];
     }
     let rule = move |a, change: Tensor| {
         let parts = singular(a, true);

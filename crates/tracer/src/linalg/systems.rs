@@ -14,43 +14,78 @@ pub struct Triangle(Solve);
 
 impl Triangle {
     /// The diagonal and what is below it.
-    pub const LOWER: Self =
-        Self(Solve { lower: true, unit: false, transposed: false, right: false });
+    pub const LOWER: Self = Self(Solve {
+        lower: true,
+        unit: false,
+        transposed: false,
+        right: false,
+    });
     /// The diagonal and what is above it.
-    pub const UPPER: Self = Self(Solve { lower: false, ..Self::LOWER.0 });
+    pub const UPPER: Self = Self(Solve {
+        lower: false,
+        ..Self::LOWER.0
+    });
 
     /// Takes the diagonal to be all ones, without reading it.
     pub fn unit_diagonal(self) -> Self {
-        Self(Solve { unit: true, ..self.0 })
+        Self(Solve {
+            unit: true,
+            ..self.0
+        })
     }
 
     /// Solves with the triangle's conjugate transpose.
     pub fn adjoint(self) -> Self {
-        Self(Solve { transposed: !self.0.transposed, ..self.0 })
+        Self(Solve {
+            transposed: !self.0.transposed,
+            ..self.0
+        })
     }
 
     /// `a⁻¹ b`, for matrices with one batch.
     pub(super) fn solve(self, a: &Tensor, b: &Tensor) -> Tensor {
-        bodies::solve(&if self.0.transposed { a.conj() } else { a.clone() }, b, self.0)
+        bodies::solve(
+            &if self.0.transposed {
+                a.conj()
+            } else {
+                a.clone()
+            },
+            b,
+            self.0,
+        )
     }
 
     /// `b a⁻¹`.
     pub(super) fn solve_right(self, a: &Tensor, b: &Tensor) -> Tensor {
-        Self(Solve { right: true, ..self.0 }).solve(a, b)
+        Self(Solve {
+            right: true,
+            ..self.0
+        })
+        .solve(a, b)
     }
 }
 
 /// `solve` of matrices with one batch, for a `b` that may be a vector or have another.
 fn system([a, b]: [Tensor; 2], solve: impl FnOnce(Tensor, Tensor) -> Tensor) -> Result<Tensor> {
     let size = square(&a)?;
-    let sides = if b.rank() == 1 { b.expand_dims(-1) } else { b.clone() };
+    let sides = if b.rank() == 1 {
+        b.expand_dims(-1)
+    } else {
+        b.clone()
+    };
     let columns = columns_of(&sides, size)?;
-    let shape = [&common_shape([batch(&a), batch(&sides)])?[..], &[size, columns]].concat();
+    let shape = [
+        &common_shape([batch(&a), batch(&sides)])?[..],
+        &[size, columns],
+    ]
+    .concat();
     let x = if shape.contains(&0) {
         Tensor::zeros(shape, a.dtype())
     } else if a.rank() == 2 {
         let sides = sides.move_axis(-2, 0);
-        solve(a, sides.flatten(1)).reshape(sides.shape()).move_axis(0, -2)
+        solve(a, sides.flatten(1))
+            .reshape(sides.shape())
+            .move_axis(0, -2)
     } else {
         solve(
             a.broadcast_to([&shape[..shape.len() - 1], &[size]].concat()),
@@ -67,18 +102,22 @@ pub(super) fn columns_of(sides: &Tensor, rows: usize) -> Result<usize> {
         _ => refuse(
             format!("the right-hand side does not have the matrix's {rows} rows"),
             format!(
-                "give one vector [{rows}], or columns [..., {rows}, k]; \
-                 `expand_dims(-1)` makes those of a batch of vectors"
+                "give one vector [{rows}], or columns [..., {rows}, k]; `expand_dims(-1)` makes \
+                 those of a batch of vectors"
             ),
         ),
     }
 }
 
-/// The rows of `x` in this order. A gather's transpose could not be fused into a loop, so tiny ones go by a mask.
+/// The rows of `x` in this order. A gather's transpose could not be fused into a loop, so tiny ones
+/// go by a mask.
 pub(super) fn in_order(x: &Tensor, order: &Tensor) -> Tensor {
     let [rows, columns] = [-2, -1].map(|axis| x.dim(axis));
     if rows <= Routine::TINY {
-        let is_chosen = order.expand_dims(-1).equal(Tensor::arange(rows)).expand_dims(-1);
+        let is_chosen = order
+            .expand_dims(-1)
+            .equal(Tensor::arange(rows))
+            .expand_dims(-1);
         return is_chosen.select(x.expand_dims(-3), 0).sum(-2);
     }
     let starts = Tensor::arange(order.size() / rows).reshape([batch(x), &[1]].concat()) * rows;
@@ -97,11 +136,16 @@ pub fn solve_triangular(a: &Tensor, b: &Tensor, triangle: Triangle) -> Tensor {
 /// [`solve`], given the matrix's [`cholesky`](super::cholesky) factor.
 #[track_caller]
 pub fn cho_solve(lower: &Tensor, b: &Tensor) -> Tensor {
-    let solve = |l, b| Triangle::LOWER.adjoint().solve(&l, &Triangle::LOWER.solve(&l, &b));
+    let solve = |l, b| {
+        Triangle::LOWER
+            .adjoint()
+            .solve(&l, &Triangle::LOWER.solve(&l, &b))
+    };
     plain("cho_solve", [lower, b], |both| system(both, solve))
 }
 
-/// The `x` for which `a x = b`. `b` is one vector, or columns `[..., rows, k]` whose batch broadcasts with `a`'s.
+/// The `x` for which `a x = b`. `b` is one vector, or columns `[..., rows, k]` whose batch
+/// broadcasts with `a`'s.
 ///
 /// ```
 /// use traxel::{Tensor, linalg};
@@ -113,12 +157,18 @@ pub fn cho_solve(lower: &Tensor, b: &Tensor) -> Tensor {
 /// ```
 #[track_caller]
 pub fn solve(a: &Tensor, b: &Tensor) -> Tensor {
-    plain("solve", [a, b], |both| system(both, |a, b| solved((a.clone(), packed_lu(a), b))))
+    plain("solve", [a, b], |both| {
+        system(both, |a, b| solved((a.clone(), packed_lu(a), b)))
+    })
 }
 
 pub(super) fn by_factors([factors, order]: &[Tensor; 2], b: &Tensor) -> Tensor {
-    Triangle::UPPER
-        .solve(factors, &Triangle::LOWER.unit_diagonal().solve(factors, &in_order(b, order)))
+    Triangle::UPPER.solve(
+        factors,
+        &Triangle::LOWER
+            .unit_diagonal()
+            .solve(factors, &in_order(b, order)),
+    )
 }
 
 /// The first derivative needs none of the factors', though a second one does.
@@ -133,5 +183,7 @@ fn solved(operands: (Tensor, [Tensor; 2], Tensor)) -> Tensor {
 /// The inverse. To apply it, [`solve`] is faster and more exact.
 #[track_caller]
 pub fn inv(a: &Tensor) -> Tensor {
-    plain("inv", [a], |[a]| square(&a).map(|size| solve(&a, &identity(&a, [size; 2]))))
+    plain("inv", [a], |[a]| {
+        square(&a).map(|size| solve(&a, &identity(&a, [size; 2])))
+    })
 }

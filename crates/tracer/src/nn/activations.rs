@@ -18,7 +18,9 @@ pub(super) fn composite(x: &Tensor, f: impl FnOnce(Tensor) -> Tensor) -> Tensor 
 /// [`composite`] in at least 32 bits, for a formula that cancels or overflows in 16.
 #[track_caller]
 fn wide_composite(x: &Tensor, f: impl FnOnce(Tensor) -> Tensor) -> Tensor {
-    composite(x, |x| as_floats(&x, |wide| Ok(f(wide.clone()))).unwrap_or_else(fail))
+    composite(x, |x| {
+        as_floats(&x, |wide| Ok(f(wide.clone()))).unwrap_or_else(fail)
+    })
 }
 
 /// `x` in the float type of its quotients.
@@ -36,7 +38,13 @@ fn ramp(x: &Tensor, f: fn(Tensor) -> Tensor, slopes: fn(&Tensor) -> Tensor) -> T
         (y, tangent)
     };
     attempt(&[x], || {
-        Ok(fuse(x.clone(), |x| if x.dtype().is_float() { with_rule(f, rule)(x) } else { f(x) }))
+        Ok(fuse(x.clone(), |x| {
+            if x.dtype().is_float() {
+                with_rule(f, rule)(x)
+            } else {
+                f(x)
+            }
+        }))
     })
 }
 
@@ -56,7 +64,11 @@ pub fn relu(x: &Tensor) -> Tensor {
 /// `min(max(x, 0), 6)`. Its derivative at 0 and at 6 is 0.
 #[track_caller]
 pub fn relu6(x: &Tensor) -> Tensor {
-    ramp(x, |x| x.maximum(0).minimum(6.0), |y| y.greater(0) & y.less(6))
+    ramp(
+        x,
+        |x| x.maximum(0).minimum(6.0),
+        |y| y.greater(0) & y.less(6),
+    )
 }
 
 /// `x` from 0 up, and `slope * x` below. JAX's default slope is 0.01.
@@ -145,13 +157,19 @@ pub fn celu(x: &Tensor, alpha: f64) -> Tensor {
 /// [`elu`] with the `alpha` and the scale that keep activations at mean 0 and variance 1.
 #[track_caller]
 pub fn selu(x: &Tensor) -> Tensor {
-    composite(x, |x| elu(&x, 1.673_263_242_354_377_2) * 1.050_700_987_355_480_5)
+    composite(x, |x| {
+        elu(&x, 1.673_263_242_354_377_2) * 1.050_700_987_355_480_5
+    })
 }
 
 /// `x` kept between -1 and 1. Its derivative at both ends is 1.
 #[track_caller]
 pub fn hard_tanh(x: &Tensor) -> Tensor {
-    attempt(&[x], || Ok(fuse(x.clone(), |x| x.greater(1).select(1, x.less(-1).select(-1, &x)))))
+    attempt(&[x], || {
+        Ok(fuse(x.clone(), |x| {
+            x.greater(1).select(1, x.less(-1).select(-1, &x))
+        }))
+    })
 }
 
 /// `relu6(x + 3) / 6`.
@@ -172,9 +190,13 @@ pub fn glu(x: &Tensor, axis: isize) -> Tensor {
     attempt(&[x], || {
         let size = x.shape()[resolve_axis(axis, x.rank())?];
         if !size.is_multiple_of(2) {
-            return Err(Error::mismatch(format!("glu cannot halve axis {axis} of {}", x.ty()))
-                .help("give that axis an even size"));
+            return Err(
+                Error::mismatch(format!("glu cannot halve axis {axis} of {}", x.ty()))
+                    .help("give that axis an even size"),
+            );
         }
-        Ok(composite(x, |x| x.slice(axis, 0..size / 2) * sigmoid(&x.slice(axis, size / 2..size))))
+        Ok(composite(x, |x| {
+            x.slice(axis, 0..size / 2) * sigmoid(&x.slice(axis, size / 2..size))
+        }))
     })
 }

@@ -15,7 +15,11 @@ fn scores(queries: &Tensor, keys: &Tensor, mask: Option<&Tensor>) -> Tensor {
         None => scores,
         Some(bias) if bias.dtype().is_inexact() => {
             let is_seen = bias.not_equal(f64::NEG_INFINITY);
-            let is_blind = if bias.rank() == 0 { !&is_seen } else { !is_seen.any(Keep(-1)) };
+            let is_blind = if bias.rank() == 0 {
+                !&is_seen
+            } else {
+                !is_seen.any(Keep(-1))
+            };
             // The lowest float is a usual bias, and must still win over a hidden key.
             let hidden = is_blind.select(f32::MIN, f64::NEG_INFINITY);
             is_seen.select(scores + bias.cast(dtype), hidden)
@@ -24,8 +28,8 @@ fn scores(queries: &Tensor, keys: &Tensor, mask: Option<&Tensor>) -> Tensor {
     }
 }
 
-/// The shape of the scores, if all three are matrices of one type, `f32` or narrower, in batches that broadcast to the
-/// queries', and the mask does not add to it.
+/// The shape of the scores, if all three are matrices of one type, `f32` or narrower, in batches
+/// that broadcast to the queries', and the mask does not add to it.
 fn usual_shape([queries, keys, values]: [&Tensor; 3], mask: Option<&Tensor>) -> Option<Vec<usize>> {
     let ([batch @ .., count, size], [.., seen, key_size], [.., valued, _]) =
         (&queries.shape()[..], &keys.shape()[..], &values.shape()[..])
@@ -34,7 +38,11 @@ fn usual_shape([queries, keys, values]: [&Tensor; 3], mask: Option<&Tensor>) -> 
     };
     let fits = |shape: &[usize], to: &[usize]| {
         shape.len() <= to.len()
-            && shape.iter().rev().zip(to.iter().rev()).all(|(&m, &n)| m == n || m == 1)
+            && shape
+                .iter()
+                .rev()
+                .zip(to.iter().rev())
+                .all(|(&m, &n)| m == n || m == 1)
     };
     let shape = [batch, &[*count, *seen]].concat();
     let suits = |x: &&Tensor| {
@@ -90,7 +98,9 @@ pub(crate) fn attend(
     // For a few queries, as in decoding, the scores are smaller than the keys.
     let Some(shape) = usual_shape([queries, keys, values], mask).filter(|_| queries.dim(-2) >= 8)
     else {
-        return softmax(&scores(queries, keys, mask), -1).cast(values.dtype()).matmul(values);
+        return softmax(&scores(queries, keys, mask), -1)
+            .cast(values.dtype())
+            .matmul(values);
     };
     let whole = |([queries, keys, values], mask): ([Tensor; 3], Tensor)| {
         let scores = scores(&queries, &keys, Some(&mask));
@@ -99,19 +109,26 @@ pub(crate) fn attend(
             scores.stop_gradient().logsumexp(-1),
         )
     };
-    fuse(([queries, keys, values].map(Tensor::clone), mask.cloned()), |(arrays, mask)| {
-        // A group of heads that shares its keys and values gets no copies of them.
-        let mut batch = shape[..shape.len() - 2].to_vec();
-        let is_shared = arrays[1..].iter().all(|x| x.rank() < 3 || x.dim(-3) == 1);
-        if let Some(heads) = batch.last_mut().filter(|_| is_shared) {
-            *heads = 1;
-        }
-        let [queries, keys, values] = arrays;
-        let spread = |x: Tensor| x.broadcast_to([&batch, &x.shape()[x.rank() - 2..]].concat());
-        let arrays = [queries, spread(keys), spread(values)];
-        let mask = mask.unwrap_or_else(|| true.into());
-        let dtype = if mask.dtype().is_float() { DType::F32 } else { DType::Bool };
-        let mask = mask.cast(dtype).broadcast_to(&shape[..]);
-        call("attention", CallKind::Attention, (arrays, mask), whole).0
-    })
+    fuse(
+        ([queries, keys, values].map(Tensor::clone), mask.cloned()),
+        |(arrays, mask)| {
+            // A group of heads that shares its keys and values gets no copies of them.
+            let mut batch = shape[..shape.len() - 2].to_vec();
+            let is_shared = arrays[1..].iter().all(|x| x.rank() < 3 || x.dim(-3) == 1);
+            if let Some(heads) = batch.last_mut().filter(|_| is_shared) {
+                *heads = 1;
+            }
+            let [queries, keys, values] = arrays;
+            let spread = |x: Tensor| x.broadcast_to([&batch, &x.shape()[x.rank() - 2..]].concat());
+            let arrays = [queries, spread(keys), spread(values)];
+            let mask = mask.unwrap_or_else(|| true.into());
+            let dtype = if mask.dtype().is_float() {
+                DType::F32
+            } else {
+                DType::Bool
+            };
+            let mask = mask.cast(dtype).broadcast_to(&shape[..]);
+            call("attention", CallKind::Attention, (arrays, mask), whole).0
+        },
+    )
 }

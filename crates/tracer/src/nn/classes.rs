@@ -30,20 +30,35 @@ pub fn log_softmax(x: &Tensor, axes: impl IntoAxes) -> Tensor {
 /// Either, in at least `f32`.
 #[track_caller]
 fn normalized(x: &Tensor, axes: impl IntoAxes, log: bool) -> Tensor {
-    let axes: Vec<_> = axes.list(x.rank()).into_iter().map(|axis| axis as i64).collect();
+    let axes: Vec<_> = axes
+        .list(x.rank())
+        .into_iter()
+        .map(|axis| axis as i64)
+        .collect();
     let is_last = x.rank() > 0 && (axes == [-1] || axes == [x.rank() as i64 - 1]);
     let axes = Keep(&axes[..]);
     let plain = |x: Tensor| {
         // Taking the largest from all changes no result. An empty array has none.
-        let shifted = if x.size() == 0 { x } else { &x - x.stop_gradient().max(axes) };
+        let shifted = if x.size() == 0 {
+            x
+        } else {
+            &x - x.stop_gradient().max(axes)
+        };
         let powers = shifted.exp();
-        if log { shifted - powers.sum(axes).log() } else { &powers / powers.sum(axes) }
+        if log {
+            shifted - powers.sum(axes).log()
+        } else {
+            &powers / powers.sum(axes)
+        }
     };
     composite(x, |x| {
         let wide = x.cast(x.dtype().widened());
         let name = if log { "log_softmax" } else { "softmax" };
-        let y =
-            if is_last { call(name, CallKind::Softmax { log }, wide, plain) } else { plain(wide) };
+        let y = if is_last {
+            call(name, CallKind::Softmax { log }, wide, plain)
+        } else {
+            plain(wide)
+        };
         y.cast(x.dtype())
     })
 }
@@ -63,8 +78,15 @@ pub fn one_hot(labels: &Tensor, classes: usize, dtype: DType) -> Tensor {
     attempt(&[labels], || {
         Ok(fuse(labels.clone(), |labels| {
             // A narrow type could not count all the classes.
-            let labels = if labels.dtype().size() < 4 { labels.cast(DType::I32) } else { labels };
-            labels.expand_dims(-1).equal(Tensor::iota([classes], 0, labels.dtype())).cast(dtype)
+            let labels = if labels.dtype().size() < 4 {
+                labels.cast(DType::I32)
+            } else {
+                labels
+            };
+            labels
+                .expand_dims(-1)
+                .equal(Tensor::iota([classes], 0, labels.dtype()))
+                .cast(dtype)
         }))
     })
 }

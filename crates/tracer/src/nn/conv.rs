@@ -58,7 +58,10 @@ impl ConvOptions {
     /// The distance between the input's elements, with zeros between them: JAX's `lhs_dilation`.
     /// Only [`conv`] takes it.
     pub fn input_dilation(self, dilation: impl Into<PerAxis>) -> Self {
-        Self { input_dilation: dilation.into(), ..self }
+        Self {
+            input_dilation: dilation.into(),
+            ..self
+        }
     }
 
     /// Splits the channels into consecutive groups that do not mix: JAX's `feature_group_count`.
@@ -70,27 +73,40 @@ impl ConvOptions {
     /// The order of axes, as JAX's `dimension_numbers`: for PyTorch's, `"NCHW", "OIHW", "NCHW"`.
     /// Strides, dilations and paddings are in the order of the kernel's spatial letters.
     pub fn layout(self, input: &str, kernel: &str, output: &str) -> Self {
-        Self { layout: Some([input, kernel, output].map(String::from)), ..self }
+        Self {
+            layout: Some([input, kernel, output].map(String::from)),
+            ..self
+        }
     }
 
     /// Flips the kernel and swaps its `I` and `O`, which makes [`conv_transpose`] the gradient of
     /// [`conv`] with the same kernel, as in Keras and PyTorch. Only `conv_transpose` takes it.
     pub fn transpose_kernel(self, transpose_kernel: bool) -> Self {
-        Self { transpose_kernel, ..self }
+        Self {
+            transpose_kernel,
+            ..self
+        }
     }
 
     /// The convolution's precision, in place of that of [`with_precision`](crate::with_precision)
     /// or of the process.
     pub fn precision(self, precision: Precision) -> Self {
-        Self { precision: Some(precision), ..self }
+        Self {
+            precision: Some(precision),
+            ..self
+        }
     }
 
     /// For input, kernel and output: where each axis of the IR's layout stands in the user's.
     fn axes(&self, op: &str, x: &Tensor, kernel: &Tensor) -> Result<[Dims; 3]> {
         if x.rank() != kernel.rank() || x.rank() < 3 {
-            return Err(Error::mismatch(format!("{op} needs two operands of one rank, 3 or more"))
-                .note(format!("its operands are {} and {}", x.ty(), kernel.ty()))
-                .help("the input is [batch, spatial..., in] and the kernel [window..., in, out]"));
+            return Err(
+                Error::mismatch(format!("{op} needs two operands of one rank, 3 or more"))
+                    .note(format!("its operands are {} and {}", x.ty(), kernel.ty()))
+                    .help(
+                        "the input is [batch, spatial..., in] and the kernel [window..., in, out]",
+                    ),
+            );
         }
         let Some([input, weights, output]) = &self.layout else {
             return Ok(std::array::from_fn(|_| (0..x.rank()).collect()));
@@ -99,7 +115,11 @@ impl ConvOptions {
         let spatial = spatial_letters(weights, "IO");
         let weights = positions(op, weights, &format!("{spatial}IO"))?;
         let image = format!("N{spatial}C");
-        Ok([positions(op, input, &image)?, weights, positions(op, output, &image)?])
+        Ok([
+            positions(op, input, &image)?,
+            weights,
+            positions(op, output, &image)?,
+        ])
     }
 }
 
@@ -127,15 +147,24 @@ pub fn conv(x: &Tensor, kernel: &Tensor, options: &ConvOptions) -> Tensor {
                 .help("call `conv_transpose`, or leave the option out"));
         }
         let spatial = x.rank() - 2;
-        let dilations = options.input_dilation.each("conv", "input dilation", spatial)?;
+        let dilations = options
+            .input_dilation
+            .each("conv", "input dilation", spatial)?;
         let axis = |i: usize, window| ConvAxis {
             input: x.shape()[i + 1],
             input_dilation: dilations[i],
             window,
         };
-        let sizes: Dims = (0..spatial).map(|i| axis(i, Window::UNIT).dilated()).collect();
-        let windows = options.sliding.windows("conv", &kernel.shape()[..spatial], &sizes)?;
-        let axes = windows.into_iter().enumerate().map(|(i, window)| axis(i, window));
+        let sizes: Dims = (0..spatial)
+            .map(|i| axis(i, Window::UNIT).dilated())
+            .collect();
+        let windows = options
+            .sliding
+            .windows("conv", &kernel.shape()[..spatial], &sizes)?;
+        let axes = windows
+            .into_iter()
+            .enumerate()
+            .map(|(i, window)| axis(i, window));
         convolve(x, kernel, axes.collect(), options)
     })
 }
@@ -150,12 +179,16 @@ pub fn conv_transpose(x: &Tensor, kernel: &Tensor, options: &ConvOptions) -> Ten
     const OP: &str = "conv_transpose";
     in_layout(OP, x, kernel, options, |x, kernel| {
         if options.input_dilation != 1.into() {
-            return Err(Error::mismatch("conv_transpose does not take `input_dilation`")
-                .help("its `stride` is what dilates the input"));
+            return Err(
+                Error::mismatch("conv_transpose does not take `input_dilation`")
+                    .help("its `stride` is what dilates the input"),
+            );
         }
         let spatial = x.rank() - 2;
         let sizes = &x.shape()[1..spatial + 1];
-        let windows = options.sliding.windows(OP, &kernel.shape()[..spatial], sizes)?;
+        let windows = options
+            .sliding
+            .windows(OP, &kernel.shape()[..spatial], sizes)?;
         let mut axes = Vec::new();
         let mut cuts = vec![[0, 0]];
         for (window, &input) in windows.into_iter().zip(sizes) {
@@ -168,15 +201,31 @@ pub fn conv_transpose(x: &Tensor, kernel: &Tensor, options: &ConvOptions) -> Ten
                     let low = total.div_ceil(2).min(reach);
                     (low, total - low)
                 }
-                Padding::Explicit(_) => {
-                    (reach.saturating_sub(window.low), reach.saturating_sub(window.high))
-                }
+                Padding::Explicit(_) => (
+                    reach.saturating_sub(window.low),
+                    reach.saturating_sub(window.high),
+                ),
             };
             let explicit = matches!(options.sliding.padding, Padding::Explicit(_));
-            let cut = |side: usize| if explicit { side.saturating_sub(reach) } else { 0 };
+            let cut = |side: usize| {
+                if explicit {
+                    side.saturating_sub(reach)
+                } else {
+                    0
+                }
+            };
             cuts.push([window.low, window.high].map(cut));
-            let window = Window { stride: 1, low, high, ..window };
-            axes.push(ConvAxis { input, input_dilation: stride, window });
+            let window = Window {
+                stride: 1,
+                low,
+                high,
+                ..window
+            };
+            axes.push(ConvAxis {
+                input,
+                input_dilation: stride,
+                window,
+            });
         }
         cuts.push([0, 0]);
         let kernel = match options.transpose_kernel {
@@ -188,7 +237,10 @@ pub fn conv_transpose(x: &Tensor, kernel: &Tensor, options: &ConvOptions) -> Ten
             let end = size.saturating_sub(high);
             Range::new(low.min(end), end)
         };
-        apply(Op::Slice(y.shape().iter().zip(cuts).map(kept).collect()), &[&y])
+        apply(
+            Op::Slice(y.shape().iter().zip(cuts).map(kept).collect()),
+            &[&y],
+        )
     })
 }
 
@@ -208,7 +260,10 @@ fn adjoint(kernel: &Tensor, groups: usize) -> Result<Tensor> {
     };
     let flipped = apply(Op::Reverse((0..spatial).collect()), &[kernel])?;
     let grouped = reshaped(&flipped, &[inputs, groups, outputs / groups])?;
-    let swapped = permuted(&grouped, (0..spatial).chain((spatial..spatial + 3).rev()).collect())?;
+    let swapped = permuted(
+        &grouped,
+        (0..spatial).chain((spatial..spatial + 3).rev()).collect(),
+    )?;
     reshaped(&swapped, &[outputs / groups, groups.saturating_mul(inputs)])
 }
 
@@ -221,7 +276,12 @@ fn convolve(
     let groups = options.groups;
     let precision = options.precision.unwrap_or_else(trace::precision);
     apply(
-        Op::Conv(Box::new(Conv { role: ConvRole::Output, axes, groups, precision })),
+        Op::Conv(Box::new(Conv {
+            role: ConvRole::Output,
+            axes,
+            groups,
+            precision,
+        })),
         &[x, kernel],
     )
 }
@@ -241,12 +301,19 @@ fn in_layout(
         back.sort_by_key(|&axis| output[axis]);
         Ok(fuse((x.clone(), kernel.clone()), |(x, kernel)| {
             attempt(&[], || {
-                permuted(&f(&permuted(&x, input)?, &permuted(&kernel, weights)?)?, back)
+                permuted(
+                    &f(&permuted(&x, input)?, &permuted(&kernel, weights)?)?,
+                    back,
+                )
             })
         }))
     })
 }
 
 fn permuted(x: &Tensor, axes: Dims) -> Result<Tensor> {
-    if axes.is_sorted() { Ok(x.clone()) } else { apply(Op::Transpose(axes), &[x]) }
+    if axes.is_sorted() {
+        Ok(x.clone())
+    } else {
+        apply(Op::Transpose(axes), &[x])
+    }
 }

@@ -22,7 +22,12 @@ impl PoolOptions {
     pub fn new(window: impl AsRef<[usize]>) -> Self {
         let sliding = Sliding::new(window.as_ref().into());
         let window = window.as_ref().into();
-        PoolOptions { window, sliding, layout: None, count_padding: true }
+        PoolOptions {
+            window,
+            sliding,
+            layout: None,
+            count_padding: true,
+        }
     }
 
     /// The distance between the window's positions.
@@ -45,12 +50,18 @@ impl PoolOptions {
 
     /// The order of axes, such as `"NCHW"`. Letters other than `N` and `C` are spatial.
     pub fn layout(self, layout: &str) -> Self {
-        Self { layout: Some(layout.into()), ..self }
+        Self {
+            layout: Some(layout.into()),
+            ..self
+        }
     }
 
     /// Whether padding counts among the elements that [`avg_pool`] divides by. By default it does.
     pub fn count_padding(self, count_padding: bool) -> Self {
-        Self { count_padding, ..self }
+        Self {
+            count_padding,
+            ..self
+        }
     }
 
     /// A window for every axis of `x`.
@@ -66,14 +77,19 @@ impl PoolOptions {
             }
         };
         if axes.len() != spatial {
-            let title = format!("{op} cannot slide a window {:?} over {}", self.window, x.ty());
+            let title = format!(
+                "{op} cannot slide a window {:?} over {}",
+                self.window,
+                x.ty()
+            );
             return Err(Error::mismatch(title)
                 .help("give the window a size for each axis but those of batch and channels"));
         }
         let sizes: Dims = axes.iter().map(|&axis| x.shape()[axis]).collect();
         let mut windows = vec![Window::UNIT; rank];
         for (axis, window) in
-            axes.into_iter().zip(self.sliding.windows(op, &self.window, &sizes)?)
+            axes.into_iter()
+                .zip(self.sliding.windows(op, &self.window, &sizes)?)
         {
             windows[axis] = window;
         }
@@ -96,7 +112,13 @@ impl PoolOptions {
 #[track_caller]
 pub fn max_pool(x: &Tensor, options: &PoolOptions) -> Tensor {
     attempt(&[x], || {
-        apply(Op::Pool { op: ReduceOp::Max, windows: options.windows("max_pool", x)? }, &[x])
+        apply(
+            Op::Pool {
+                op: ReduceOp::Max,
+                windows: options.windows("max_pool", x)?,
+            },
+            &[x],
+        )
     })
 }
 
@@ -105,9 +127,16 @@ pub fn max_pool(x: &Tensor, options: &PoolOptions) -> Tensor {
 pub fn avg_pool(x: &Tensor, options: &PoolOptions) -> Tensor {
     attempt(&[x], || {
         let windows = options.windows("avg_pool", x)?;
-        let dtype = if x.dtype().is_inexact() { x.dtype() } else { DType::F32 };
+        let dtype = if x.dtype().is_inexact() {
+            x.dtype()
+        } else {
+            DType::F32
+        };
         let wide = dtype.widened();
-        let sum = Op::Pool { op: ReduceOp::Sum, windows: windows.clone() };
+        let sum = Op::Pool {
+            op: ReduceOp::Sum,
+            windows: windows.clone(),
+        };
         let sum = |x: Tensor| attempt(&[&x], || apply(sum.clone(), &[&x]));
         Ok(fuse(x.clone(), |x| {
             let total = sum(x.cast(wide));

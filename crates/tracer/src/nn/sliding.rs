@@ -54,8 +54,10 @@ impl PerAxis {
         one_for_each(op, name, sizes.len(), spatial)?;
         match sizes.iter().find(|size| !(1..1 << 31).contains(*size)) {
             None => Ok(sizes),
-            Some(size) => Err(Error::mismatch(format!("{op} cannot have a {name} of {size}"))
-                .help("give one of at least 1, and below 2^31")),
+            Some(size) => Err(
+                Error::mismatch(format!("{op} cannot have a {name} of {size}"))
+                    .help("give one of at least 1, and below 2^31"),
+            ),
         }
     }
 }
@@ -64,8 +66,12 @@ fn one_for_each(op: &str, name: &str, given: usize, spatial: usize) -> Result<()
     if given == spatial {
         return Ok(());
     }
-    Err(Error::mismatch(format!("{op} has {spatial} spatial axes, but a {name} for {given}"))
-        .help(format!("give a {name} for each axis that the window slides along")))
+    Err(Error::mismatch(format!(
+        "{op} has {spatial} spatial axes, but a {name} for {given}"
+    ))
+    .help(format!(
+        "give a {name} for each axis that the window slides along"
+    )))
 }
 
 /// The options that move a window.
@@ -78,7 +84,11 @@ pub(super) struct Sliding {
 
 impl Sliding {
     pub fn new(stride: PerAxis) -> Sliding {
-        Sliding { stride, dilation: 1.into(), padding: Padding::Valid }
+        Sliding {
+            stride,
+            dilation: 1.into(),
+            padding: Padding::Valid,
+        }
     }
 
     /// The windows of these sizes, along axes of the sizes in `input`.
@@ -99,13 +109,24 @@ impl Sliding {
             let size = sizes[axis];
             let stride = strides[axis];
             let dilation = dilations[axis];
-            let bare = Window { size, stride, dilation, ..Window::UNIT };
+            let bare = Window {
+                size,
+                stride,
+                dilation,
+                ..Window::UNIT
+            };
             let (low, high) = match &self.padding {
                 Padding::Valid => (0, 0),
                 Padding::Same => {
                     let last_start = input[axis].saturating_sub(1) / stride * stride;
-                    let total = last_start.saturating_add(bare.span()).saturating_sub(input[axis]);
-                    if input[axis] == 0 { (0, 0) } else { (total / 2, total.div_ceil(2)) }
+                    let total = last_start
+                        .saturating_add(bare.span())
+                        .saturating_sub(input[axis]);
+                    if input[axis] == 0 {
+                        (0, 0)
+                    } else {
+                        (total / 2, total.div_ceil(2))
+                    }
                 }
                 Padding::Explicit(pairs) => pairs[axis],
             };
@@ -117,7 +138,10 @@ impl Sliding {
 
 /// The letters of a layout such as `NCHW` that name spatial axes: all but the two in `others`.
 pub(super) fn spatial_letters(layout: &str, others: &str) -> String {
-    layout.chars().filter(|&letter| !others.contains(letter)).collect()
+    layout
+        .chars()
+        .filter(|&letter| !others.contains(letter))
+        .collect()
 }
 
 /// Where each letter of `wanted` stands in `layout`, which must have those letters and no others.
@@ -131,10 +155,12 @@ pub(super) fn positions(op: &str, layout: &str, wanted: &str) -> Result<Dims> {
     {
         return Ok(found);
     }
-    Err(Error::mismatch(format!("{op} cannot read the layout `{layout}`")).help(
-        "name each axis once: `N` and `C` in an image, `I` and `O` in a kernel, \
-         and the same other letters in all for the spatial axes",
-    ))
+    Err(
+        Error::mismatch(format!("{op} cannot read the layout `{layout}`")).help(
+            "name each axis once: `N` and `C` in an image, `I` and `O` in a kernel, and the same \
+             other letters in all for the spatial axes",
+        ),
+    )
 }
 
 /// Checks that `op`'s input has an axis for each letter of `layout`.
@@ -142,6 +168,9 @@ pub(super) fn fits_layout(op: &str, x: &Tensor, layout: &str) -> Result<()> {
     if layout.chars().count() == x.rank() {
         return Ok(());
     }
-    Err(Error::mismatch(format!("{op}'s input is {}, but its layout is `{layout}`", x.ty()))
-        .help("give the layout one letter for each axis"))
+    Err(Error::mismatch(format!(
+        "{op}'s input is {}, but its layout is `{layout}`",
+        x.ty()
+    ))
+    .help("give the layout one letter for each axis"))
 }

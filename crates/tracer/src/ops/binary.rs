@@ -10,7 +10,10 @@ use traxel_ir::{BinaryOp, CompareOp, Op};
 pub(super) fn align(x: &Tensor, y: &Tensor, kind: Kind) -> Result<[Tensor; 2]> {
     let shape = common_shape([&**x.shape(), y.shape()])?;
     holds(kind, [x, y])?;
-    Ok([broadcast(&convert(x, kind)?, &shape)?, broadcast(&convert(y, kind)?, &shape)?])
+    Ok([
+        broadcast(&convert(x, kind)?, &shape)?,
+        broadcast(&convert(y, kind)?, &shape)?,
+    ])
 }
 
 /// The primitive, computed in this type.
@@ -41,7 +44,11 @@ pub(super) fn select(condition: &Tensor, x: &Tensor, y: &Tensor) -> Result<Tenso
     let shape = common_shape([condition, x, y].map(|t| &**t.shape()))?;
     holds(kind, [x, y])?;
     let fit = |tensor, kind| broadcast(&convert(tensor, kind)?, &shape);
-    let args = [&fit(condition, (DType::Bool, false))?, &fit(x, kind)?, &fit(y, kind)?];
+    let args = [
+        &fit(condition, (DType::Bool, false))?,
+        &fit(x, kind)?,
+        &fit(y, kind)?,
+    ];
     Ok(trace::apply(Op::Select, &args)?.with_weak(kind.1))
 }
 
@@ -58,7 +65,12 @@ fn truncated_remainder(x: &Tensor, y: &Tensor) -> Result<Tensor> {
     let kind = numeric(common(&[x, y]));
     let y = convert(y, kind)?;
     let safe = kind.0.is_float() || y.as_literal().is_some_and(|y| y.get(0).to_f64() != 0.0);
-    binary_in(kind, BinaryOp::Rem, x, &if safe { y } else { y.equal(0).select(1, &y) })
+    binary_in(
+        kind,
+        BinaryOp::Rem,
+        x,
+        &if safe { y } else { y.equal(0).select(1, &y) },
+    )
 }
 
 /// Where a truncated remainder by `y` has another sign than `y`, so truncation rounded up.
@@ -85,8 +97,14 @@ fn floor_divide(x: &Tensor, y: &Tensor) -> Result<Tensor> {
     let rest = binary(BinaryOp::Rem, &x, &y)?;
     let (quotient, up) = match kind.0.is_float() {
         // `floor(x / y)` would disagree with the remainder where the quotient rounds up.
-        true => ((y.equal(0).select(&x, &x - &rest) / &y).round(), rounded_up(&rest, &y)),
-        false => (binary(BinaryOp::Div, &x, &y)?, rest.not_equal(0) & x.sign().not_equal(y.sign())),
+        true => (
+            (y.equal(0).select(&x, &x - &rest) / &y).round(),
+            rounded_up(&rest, &y),
+        ),
+        false => (
+            binary(BinaryOp::Div, &x, &y)?,
+            rest.not_equal(0) & x.sign().not_equal(y.sign()),
+        ),
     };
     select(&up, &(&quotient - 1), &quotient)
 }

@@ -1,4 +1,5 @@
-//! Complex numbers from their parts, and back. Real numbers count as complex ones with no imaginary part.
+//! Complex numbers from their parts, and back. Real numbers count as complex ones with no imaginary
+//! part.
 
 use super::binary::align;
 use super::promote::{common, inexact, require};
@@ -75,14 +76,22 @@ pub(super) fn asinh(z: &Tensor) -> Tensor {
 
 /// Kahan's form (1987), by parts, which keeps the sign of a zero and so the side of a cut.
 pub(super) fn acos(z: &Tensor) -> Tensor {
-    let [below, above] =
-        [Tensor::complex(1 - z.real(), -z.imag()), Tensor::complex(1 + z.real(), z.imag())]
-            .map(|it| it.sqrt());
-    Tensor::complex(2 * below.real().atan2(above.real()), (above.conj() * below).imag().asinh())
+    let [below, above] = [
+        Tensor::complex(1 - z.real(), -z.imag()),
+        Tensor::complex(1 + z.real(), z.imag()),
+    ]
+    .map(|it| it.sqrt());
+    Tensor::complex(
+        2 * below.real().atan2(above.real()),
+        (above.conj() * below).imag().asinh(),
+    )
 }
 
 /// Kahan's form, as for [`acos`].
 pub(super) fn acosh(z: &Tensor) -> Tensor {
     let [below, above] = [-1, 1].map(|it| Tensor::complex(z.real() + it, z.imag()).sqrt());
-    Tensor::complex((below.conj() * &above).real().asinh(), 2 * below.imag().atan2(above.real()))
+    Tensor::complex(
+        (below.conj() * &above).real().asinh(),
+        2 * below.imag().atan2(above.real()),
+    )
 }

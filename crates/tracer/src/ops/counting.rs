@@ -11,7 +11,8 @@ fn past_the_end(ids: &Tensor, count: usize) -> Result<Tensor> {
     require(Domain::Integer, ids.dtype())?;
     let is_signed = ids.dtype().is_signed();
     Ok(if is_signed {
-        ids.less(0).select(count, ids.cast(promote_types(ids.dtype(), DType::I32)))
+        ids.less(0)
+            .select(count, ids.cast(promote_types(ids.dtype(), DType::I32)))
     } else {
         ids.clone()
     })
@@ -47,14 +48,19 @@ fn histogram(x: &Tensor, edges: &Tensor) -> Result<Tensor> {
         x = x.cast(exact_type(&[&x, edges]));
     }
     let bins = edges.size() - 1;
-    let ids = x.equal(edges.index(-1)).select(bins, edges.searchsorted(&x, Side::Right)) - 1;
+    let ids = x
+        .equal(edges.index(-1))
+        .select(bins, edges.searchsorted(&x, Side::Right))
+        - 1;
     Ok(ids.ones_like().segment_sum(&ids, bins))
 }
 
 /// The positions of the first `size` that are true in a vector, and then `fill`.
 fn first_true(mask: &Tensor, size: usize, fill: usize) -> Tensor {
     let places = mask.select(mask.cumsum(0) - 1, size);
-    Tensor::full([size], fill, DType::I32).at(places).set(Tensor::arange(mask.size()))
+    Tensor::full([size], fill, DType::I32)
+        .at(places)
+        .set(Tensor::arange(mask.size()))
 }
 
 fn unique(x: &Tensor, size: usize) -> Result<[Tensor; 2]> {
@@ -64,10 +70,18 @@ fn unique(x: &Tensor, size: usize) -> Result<[Tensor; 2]> {
     }
     let later = sorted.slice(0, 1..);
     let earlier = sorted.slice(0, ..-1);
-    let is_new =
-        concatenate([Tensor::from(vec![true]), later.not_equal(&earlier) & !earlier.is_nan()], 0);
+    let is_new = concatenate(
+        [
+            Tensor::from(vec![true]),
+            later.not_equal(&earlier) & !earlier.is_nan(),
+        ],
+        0,
+    );
     let starts = first_true(&is_new, size.saturating_add(1), x.size());
-    Ok([sorted.index(starts.slice(0, ..-1) % x.size()), starts.diff(1, 0)])
+    Ok([
+        sorted.index(starts.slice(0, ..-1) % x.size()),
+        starts.diff(1, 0),
+    ])
 }
 
 macro_rules! segments {
@@ -86,7 +100,8 @@ macro_rules! segments {
 }
 
 segments! {
-    /// For each id below `count`, the sum of the rows that have it. Rows with other ids are left out.
+    /// For each id below `count`, the sum of the rows that have it. Rows with other ids are left
+    /// out.
     ///
     /// ```
     /// use traxel::Tensor;
@@ -116,12 +131,15 @@ impl Tensor {
             let ids = self.cast(DType::I64);
             let is_counted = ids.greater_equal(0) & ids.less(length);
             let ids = is_counted.select(rows * length + ids.cast(DType::I32), -1);
-            let counts = ids.ones_like().segment_sum(&ids, count(batch).saturating_mul(length));
+            let counts = ids
+                .ones_like()
+                .segment_sum(&ids, count(batch).saturating_mul(length));
             Ok(counts.reshape([batch, &[length]].concat()))
         })
     }
 
-    /// The `i32` counts in so many equal bins from the least element to the greatest, and the bins' edges.
+    /// The `i32` counts in so many equal bins from the least element to the greatest, and the bins'
+    /// edges.
     #[track_caller]
     pub fn histogram(&self, bins: usize) -> (Tensor, Tensor) {
         let both = op_n("histogram", &[self], || {
@@ -134,16 +152,24 @@ impl Tensor {
             let low = low - &margin;
             let high = high + margin;
             let places = Tensor::arange(bins.saturating_add(1));
-            let edges = places.equal(bins).select(&high, &places * ((&high - &low) / bins) + low);
-            Ok([histogram(&x, &edges)?, edges.cast(inexact_type(&[self]).widened())])
+            let edges = places
+                .equal(bins)
+                .select(&high, &places * ((&high - &low) / bins) + low);
+            Ok([
+                histogram(&x, &edges)?,
+                edges.cast(inexact_type(&[self]).widened()),
+            ])
         });
         both.into()
     }
 
-    /// The `i32` counts between ascending `edges`. A bin has its left edge, and the last its right one too.
+    /// The `i32` counts between ascending `edges`. A bin has its left edge, and the last its right
+    /// one too.
     #[track_caller]
     pub fn histogram_with_edges(&self, edges: &Tensor) -> Tensor {
-        op("histogram_with_edges", &[self, edges], || histogram(self, edges))
+        op("histogram_with_edges", &[self, edges], || {
+            histogram(self, edges)
+        })
     }
 
     /// The smallest `size` distinct elements, ascending, and how often each occurs. If there are
@@ -153,7 +179,8 @@ impl Tensor {
         op_n("unique", &[self], || unique(self, size)).into()
     }
 
-    /// For each axis, the `i32` indices of the first `size` elements that are not zero. Zeros fill the rest.
+    /// For each axis, the `i32` indices of the first `size` elements that are not zero. Zeros fill
+    /// the rest.
     #[track_caller]
     pub fn nonzero(&self, size: usize) -> Vec<Tensor> {
         let places = op("nonzero", &[self], || {
@@ -166,7 +193,13 @@ impl Tensor {
             places.floor_divide(stride.max(1)) % size.max(1)
         };
         (0..self.rank().max(1))
-            .map(|axis| if self.rank() > 1 { along(axis) } else { places.clone() })
+            .map(|axis| {
+                if self.rank() > 1 {
+                    along(axis)
+                } else {
+                    places.clone()
+                }
+            })
             .collect()
     }
 }

@@ -52,7 +52,9 @@ impl Tensor {
     #[track_caller]
     pub fn full(shape: impl IntoShape, value: impl Into<Tensor>, dtype: DType) -> Tensor {
         let value = value.into();
-        op("full", &[&value], || broadcast(&cast(&value, dtype)?, &shape.into_shape()?))
+        op("full", &[&value], || {
+            broadcast(&cast(&value, dtype)?, &shape.into_shape()?)
+        })
     }
 
     /// Zeros of this shape, type and sharding.
@@ -81,11 +83,14 @@ impl Tensor {
     /// `bf16` weight, for example.
     #[track_caller]
     pub fn zeros_as(&self, dtype: DType) -> Tensor {
-        op("zeros", &[self], || self.laid_alike(&filled(self.shape(), 0, dtype)?))
+        op("zeros", &[self], || {
+            self.laid_alike(&filled(self.shape(), 0, dtype)?)
+        })
     }
 
     fn laid_alike(&self, other: &Tensor) -> Result<Tensor> {
-        self.sharding().map_or_else(|| Ok(other.clone()), |it| crate::sharding::put(other, it))
+        self.sharding()
+            .map_or_else(|| Ok(other.clone()), |it| crate::sharding::put(other, it))
     }
 
     /// `0, 1, ..., count - 1`, as `i32`.
@@ -111,8 +116,17 @@ impl Tensor {
             let index = iota(&[count], 0)?;
             let last = count.saturating_sub(1).max(1);
             let share = cast(&index, float)? / last;
-            let values = index.equal(last).select(end, start * (1 - &share) + end * share);
-            cast(&if dtype.is_inexact() { values } else { values.floor() }, dtype)
+            let values = index
+                .equal(last)
+                .select(end, start * (1 - &share) + end * share);
+            cast(
+                &if dtype.is_inexact() {
+                    values
+                } else {
+                    values.floor()
+                },
+                dtype,
+            )
         })
     }
 

@@ -22,23 +22,32 @@ fn scan(combine: Combine, xs: Vec<Tensor>, axis: usize) -> Result<Vec<Tensor>> {
         return Ok(xs);
     }
     let cut = |xs: &[Tensor], range: Range<usize>, step| -> Result<Vec<_>> {
-        xs.iter().map(|x| slice(x, axis, Step(range.clone(), step))).collect()
+        xs.iter()
+            .map(|x| slice(x, axis, Step(range.clone(), step)))
+            .collect()
     };
-    let odd = scan(combine, combine(cut(&xs, 0..size - 1, 2)?, cut(&xs, 1..size, 2)?)?, axis)?;
+    let odd = scan(
+        combine,
+        combine(cut(&xs, 0..size - 1, 2)?, cut(&xs, 1..size, 2)?)?,
+        axis,
+    )?;
     let even = combine(cut(&odd, 0..(size - 1) / 2, 1)?, cut(&xs, 2..size, 2)?)?;
     let weave = |((x, even), odd): ((&Tensor, Tensor), Tensor)| {
         let even = concat(&[&slice(x, axis, ..1)?, &even], axis)?;
         let pairs = size / 2;
         let column = odd.ty().with_axis(axis + 1, 1).shape;
-        let columns = [&reshape(&slice(&even, axis, ..pairs)?, &column)?, &reshape(&odd, &column)?];
+        let columns = [
+            &reshape(&slice(&even, axis, ..pairs)?, &column)?,
+            &reshape(&odd, &column)?,
+        ];
         let woven = reshape(&concat(&columns, axis + 1)?, &resized(x, axis, 2 * pairs))?;
         concat(&[&woven, &slice(&even, axis, pairs..)?], axis)
     };
     xs.iter().zip(even).zip(odd).map(weave).collect()
 }
 
-/// Running totals along `axis` by `combine(earlier, later)`, which must be associative. It is given many
-/// pairs at once, along that axis, so the depth is logarithmic.
+/// Running totals along `axis` by `combine(earlier, later)`, which must be associative. It is given
+/// many pairs at once, along that axis, so the depth is logarithmic.
 ///
 /// ```
 /// use traxel::{Tensor, associative_scan};
@@ -54,14 +63,20 @@ pub fn associative_scan<T: Tree>(xs: T, axis: isize, combine: impl Fn(T, T) -> T
     let combine = |earlier, later| trace::at(inherited.clone(), || combine(earlier, later));
     let totals = |xs: T| {
         let leaves = tree::flatten(&xs);
-        let Some(first) = leaves.first() else { return xs };
+        let Some(first) = leaves.first() else {
+            return xs;
+        };
         let pairs = |earlier: Vec<Tensor>, later| {
             let both = tree::flatten(&combine(
                 tree::rebuild(&xs, earlier.clone()),
                 tree::rebuild(&xs, later),
             ));
             both.iter().try_for_each(Tensor::check)?;
-            if both.iter().map(Tensor::ty).eq(earlier.iter().map(Tensor::ty)) {
+            if both
+                .iter()
+                .map(Tensor::ty)
+                .eq(earlier.iter().map(Tensor::ty))
+            {
                 return Ok(both);
             }
             refuse(
@@ -74,7 +89,10 @@ pub fn associative_scan<T: Tree>(xs: T, axis: isize, combine: impl Fn(T, T) -> T
             .try_for_each(Tensor::check)
             .and_then(|()| resolve_axis(axis, first.rank()));
         let totals = axis.and_then(|axis| {
-            match leaves.iter().find(|x| x.shape().get(axis) != Some(&first.shape()[axis])) {
+            match leaves
+                .iter()
+                .find(|x| x.shape().get(axis) != Some(&first.shape()[axis]))
+            {
                 Some(other) => {
                     let problem =
                         format!("{} and {} differ in axis {axis}", first.ty(), other.ty());
@@ -90,12 +108,22 @@ pub fn associative_scan<T: Tree>(xs: T, axis: isize, combine: impl Fn(T, T) -> T
 
 /// [`scan`] as one op, in at least 32 bits if `x` is a float.
 fn running(op: ReduceOp, x: &Tensor, axis: usize) -> Result<Tensor> {
-    let call_kind = CallKind::Running { op, after: x.rank() - 1 - axis, reverse: false };
-    let wide =
-        if x.dtype().widened() == x.dtype() { x.clone() } else { cast(x, x.dtype().widened())? };
+    let call_kind = CallKind::Running {
+        op,
+        after: x.rank() - 1 - axis,
+        reverse: false,
+    };
+    let wide = if x.dtype().widened() == x.dtype() {
+        x.clone()
+    } else {
+        cast(x, x.dtype().widened())?
+    };
     let combine = |x: Vec<Tensor>, y: Vec<Tensor>| Ok(vec![binary(op.binary(), &x[0], &y[0])?]);
-    let totals =
-        |x: Tensor| attempt(&[&x], || Ok(scan(&combine, vec![x.clone()], axis)?.remove(0)));
+    let totals = |x: Tensor| {
+        attempt(&[&x], || {
+            Ok(scan(&combine, vec![x.clone()], axis)?.remove(0))
+        })
+    };
     let y = call("running", call_kind, wide, totals);
     convert(&y, kind(x))
 }

@@ -27,7 +27,11 @@ fn labels(term: &str, covered: impl FnOnce(usize) -> usize) -> Result<Dims> {
     if let Some(bad) = letters().find(|c| !c.is_alphabetic()) {
         return refuse(format!("unexpected `{bad}` in the term `{term}`"), SYNTAX);
     }
-    let covered = if term.contains("...") { covered(letters().count()) } else { 0 };
+    let covered = if term.contains("...") {
+        covered(letters().count())
+    } else {
+        0
+    };
     let hidden = (ELLIPSIS..ELLIPSIS + covered).rev();
     Ok(before
         .chars()
@@ -40,35 +44,57 @@ fn labels(term: &str, covered: impl FnOnce(usize) -> usize) -> Result<Dims> {
 /// The labels of each operand and of the result.
 fn parse(subscripts: &str, operands: &[&Tensor]) -> Result<(Vec<Dims>, Dims)> {
     let text: String = subscripts.split_whitespace().collect();
-    let (terms, output) = text.split_once("->").map_or((&*text, None), |(a, b)| (a, Some(b)));
+    let (terms, output) = text
+        .split_once("->")
+        .map_or((&*text, None), |(a, b)| (a, Some(b)));
     let terms: Vec<_> = terms.split(',').collect();
     if terms.len() != operands.len() {
-        let problem = format!("`{text}` has {} terms for {} operands", terms.len(), operands.len());
-        return refuse(problem, "write one term for each operand, with commas between them");
+        let problem = format!(
+            "`{text}` has {} terms for {} operands",
+            terms.len(),
+            operands.len()
+        );
+        return refuse(
+            problem,
+            "write one term for each operand, with commas between them",
+        );
     }
     let mut inputs = Vec::new();
     for (term, operand) in terms.iter().zip(operands) {
         let labels = labels(term, |letters| operand.rank().saturating_sub(letters))?;
         if labels.len() != operand.rank() {
-            return refuse(format!("the term `{term}` does not fit {}", operand.ty()), SYNTAX);
+            return refuse(
+                format!("the term `{term}` does not fit {}", operand.ty()),
+                SYNTAX,
+            );
         }
         inputs.push(labels);
     }
     let mut all: Vec<_> = inputs.iter().flatten().copied().collect();
     all.sort_unstable();
-    let covered = all.last().map_or(0, |&last| (last + 1).saturating_sub(ELLIPSIS));
+    let covered = all
+        .last()
+        .map_or(0, |&last| (last + 1).saturating_sub(ELLIPSIS));
     let Some(output) = output else {
-        let once = all.chunk_by(|a, b| a == b).filter(|run| run.len() == 1 && run[0] < ELLIPSIS);
+        let once = all
+            .chunk_by(|a, b| a == b)
+            .filter(|run| run.len() == 1 && run[0] < ELLIPSIS);
         return Ok((
             inputs,
-            labels("...", |_| covered)?.into_iter().chain(once.map(|run| run[0])).collect(),
+            labels("...", |_| covered)?
+                .into_iter()
+                .chain(once.map(|run| run[0]))
+                .collect(),
         ));
     };
     let output = labels(output, |_| covered)?;
     for (i, label) in output.iter().enumerate() {
         if !all.contains(label) || output[..i].contains(label) {
             let problem = format!("the result of `{text}` cannot have {} there", show(*label));
-            return refuse(problem, "after `->`, write labels of the operands, each at most once");
+            return refuse(
+                problem,
+                "after `->`, write labels of the operands, each at most once",
+            );
         }
     }
     Ok((inputs, output))
@@ -97,13 +123,23 @@ fn measure(operands: &[&Tensor], inputs: &[Dims]) -> Result<BTreeMap<usize, usiz
 }
 
 fn without(labels: &[usize], axes: &[usize]) -> Dims {
-    dims_except(labels.len(), axes).iter().map(|&axis| labels[axis]).collect()
+    dims_except(labels.len(), axes)
+        .iter()
+        .map(|&axis| labels[axis])
+        .collect()
 }
 
 /// Takes diagonals until no label stands twice.
 fn distinct(tensor: Tensor, labels: Dims) -> Result<(Tensor, Dims)> {
-    let twin = |j: usize| labels[..j].iter().position(|&other| other == labels[j]).map(|i| [i, j]);
-    let Some(axes) = (0..labels.len()).find_map(twin) else { return Ok((tensor, labels)) };
+    let twin = |j: usize| {
+        labels[..j]
+            .iter()
+            .position(|&other| other == labels[j])
+            .map(|i| [i, j])
+    };
+    let Some(axes) = (0..labels.len()).find_map(twin) else {
+        return Ok((tensor, labels));
+    };
     let mut left = without(&labels, &axes);
     left.push(labels[axes[0]]);
     distinct(diagonal(&tensor, axes, 0)?, left)
@@ -111,12 +147,17 @@ fn distinct(tensor: Tensor, labels: Dims) -> Result<(Tensor, Dims)> {
 
 /// Sums over the labels that are not `needed`.
 fn summed(term: &Labelled, needed: impl Fn(usize) -> bool) -> Result<Labelled> {
-    let axes: Dims = (0..term.labels.len()).filter(|&axis| !needed(term.labels[axis])).collect();
+    let axes: Dims = (0..term.labels.len())
+        .filter(|&axis| !needed(term.labels[axis]))
+        .collect();
     let tensor = match term.tensor.dtype() {
         DType::Bool => reduce(ReduceOp::Max, &term.tensor, &axes)?,
         _ => accumulate(ReduceOp::Sum, &term.tensor, &axes)?,
     };
-    Ok(Labelled { tensor, labels: without(&term.labels, &axes) })
+    Ok(Labelled {
+        tensor,
+        labels: without(&term.labels, &axes),
+    })
 }
 
 fn evaluate(subscripts: &str, operands: &[&Tensor]) -> Result<Tensor> {
@@ -126,7 +167,9 @@ fn evaluate(subscripts: &str, operands: &[&Tensor]) -> Result<Tensor> {
     let mut terms = Vec::new();
     for (operand, labels) in operands.iter().zip(inputs) {
         let (tensor, labels) = distinct(convert(operand, kind)?, labels)?;
-        terms.push(Labelled::squeezed(&tensor, &labels, |label| sizes[&label] != 1)?);
+        terms.push(Labelled::squeezed(&tensor, &labels, |label| {
+            sizes[&label] != 1
+        })?);
     }
     let needed = |terms: &[Labelled], except: [usize; 2], label| {
         let elsewhere =
@@ -140,10 +183,22 @@ fn evaluate(subscripts: &str, operands: &[&Tensor]) -> Result<Tensor> {
     let cost = |terms: &[Labelled], [i, j]: [usize; 2]| {
         let x = &terms[i];
         let y = &terms[j];
-        let new: Dims = y.labels.iter().copied().filter(|&label| x.axis(label).is_none()).collect();
-        let kept = x.labels.iter().chain(&new).filter(|&&label| needed(terms, [i, j], label));
+        let new: Dims = y
+            .labels
+            .iter()
+            .copied()
+            .filter(|&label| x.axis(label).is_none())
+            .collect();
+        let kept = x
+            .labels
+            .iter()
+            .chain(&new)
+            .filter(|&&label| needed(terms, [i, j], label));
         let size = count(&kept.map(|label| sizes[label]).collect::<Dims>());
-        (new.len() == y.labels.len(), size as i128 - (x.tensor.size() + y.tensor.size()) as i128)
+        (
+            new.len() == y.labels.len(),
+            size as i128 - (x.tensor.size() + y.tensor.size()) as i128,
+        )
     };
     loop {
         let pairs = (0..terms.len()).flat_map(|j| (0..j).map(move |i| [i, j]));

@@ -36,8 +36,10 @@ fn asinh(x: &Tensor) -> Tensor {
     let near = large.select(0, &a);
     let far = large.select(&a, 1);
     let square = near.square();
-    let size =
-        large.select(far.log() + LN_2, (near + &square / (1 + (1 + &square).sqrt())).log1p());
+    let size = large.select(
+        far.log() + LN_2,
+        (near + &square / (1 + (1 + &square).sqrt())).log1p(),
+    );
     x.less(0).select(-&size, &size)
 }
 
@@ -63,7 +65,9 @@ fn nan_to_num(x: &Tensor) -> Tensor {
         return x.clone();
     }
     let most = largest_finite(x.dtype());
-    let bounded = x.equal(f64::INFINITY).select(most, x.equal(f64::NEG_INFINITY).select(-most, x));
+    let bounded = x
+        .equal(f64::INFINITY)
+        .select(most, x.equal(f64::NEG_INFINITY).select(-most, x));
     x.is_nan().select(0, bounded)
 }
 
@@ -73,7 +77,14 @@ fn either(
     real: fn(&Tensor) -> Tensor,
     complex: fn(&Tensor) -> Tensor,
 ) -> Result<Tensor> {
-    formula(x, if x.dtype().is_complex() { complex } else { real })
+    formula(
+        x,
+        if x.dtype().is_complex() {
+            complex
+        } else {
+            real
+        },
+    )
 }
 
 fn formula(x: &Tensor, f: impl FnOnce(&Tensor) -> Tensor) -> Result<Tensor> {

@@ -27,10 +27,16 @@ pub(super) fn fused<const N: usize>(
     let mut outcome = None;
     let mut on_host = false;
     let body = |()| -> Vec<Tensor> {
-        let results = outcome.insert(f()).iter().flatten().filter(|x| is_traced(x));
+        let results = outcome
+            .insert(f())
+            .iter()
+            .flatten()
+            .filter(|x| is_traced(x));
         on_host =
             trace::captures_nothing() && results.clone().all(|x| x.is_weak() && x.rank() == 0);
-        results.map(|x| if on_host { x.widened() } else { x.clone() }).collect()
+        results
+            .map(|x| if on_host { x.widened() } else { x.clone() })
+            .collect()
     };
     let (_, closed) = trace::trace(body, &(), &trace::here());
     let mut results = outcome.expect("tracing calls the body")?;
@@ -61,7 +67,11 @@ fn as_launch(name: &'static str, closed: &Closed) -> Result<Launch> {
         [only] if only.args[..] == *program.params() && only.results[..] == *program.results() => {
             only.op.clone()
         }
-        _ => Op::Call(Call { name, kind: CallKind::Plain, body: Arc::new(program) }),
+        _ => Op::Call(Call {
+            name,
+            kind: CallKind::Plain,
+            body: Arc::new(program),
+        }),
     };
     Ok(Launch { op, operands })
 }

@@ -23,21 +23,40 @@ fn search(sorted: &Tensor, values: &Tensor, side: Side) -> Result<Tensor> {
     }
     // An integer beside a float would be rounded to the float's type.
     let is_mixed = sorted.dtype().is_integer() != values.dtype().is_integer();
-    let widened =
-        |x: &Tensor| if is_mixed { x.cast(exact_type(&[sorted, values])) } else { x.clone() };
+    let widened = |x: &Tensor| {
+        if is_mixed {
+            x.cast(exact_type(&[sorted, values]))
+        } else {
+            x.clone()
+        }
+    };
     let sorted = &widened(sorted);
     let values = &widened(values);
     let is_below = |x: &Tensor, y: &Tensor| x.less(y) | (y.is_nan() & !x.is_nan());
     let step = |count: Tensor, bit: Tensor| {
         let more = &count + (1 << bit);
         let last = more.minimum(size) - 1;
-        let last =
-            if sorted.rank() == 1 { sorted.index(last) } else { sorted.take_along_axis(&last, -1) };
-        let comes_first =
-            if side == Side::Left { is_below(&last, values) } else { !is_below(values, &last) };
-        ((more.less_equal(size) & comes_first).select(more, count), ())
+        let last = if sorted.rank() == 1 {
+            sorted.index(last)
+        } else {
+            sorted.take_along_axis(&last, -1)
+        };
+        let comes_first = if side == Side::Left {
+            is_below(&last, values)
+        } else {
+            !is_below(values, &last)
+        };
+        (
+            (more.less_equal(size) & comes_first).select(more, count),
+            (),
+        )
     };
-    Ok(scan(start, Tensor::arange(size.ilog2() as usize + 1).flip(0), step).0)
+    Ok(scan(
+        start,
+        Tensor::arange(size.ilog2() as usize + 1).flip(0),
+        step,
+    )
+    .0)
 }
 
 fn interp(x: &Tensor, points: &Tensor, values: &Tensor) -> Result<Tensor> {
@@ -58,15 +77,17 @@ fn interp(x: &Tensor, points: &Tensor, values: &Tensor) -> Result<Tensor> {
     let after = x.greater(points.index(-1));
     let width = right - &left;
     let inside = (&before | &after).select(&left, x);
-    let share = width.equal(0).select(0, (inside - left) / width.equal(0).select(1, &width));
+    let share = width
+        .equal(0)
+        .select(0, (inside - left) / width.equal(0).select(1, &width));
     let [low, high] = [low, high].map(|it| it.cast(dtype.widened()));
     let between = &low + share.cast(dtype.real().widened()) * (&high - &low);
     Ok(after.select(high, between).cast(dtype))
 }
 
 impl Tensor {
-    /// For each of `values`, the `i32` place in this ascending vector where it would go. With leading axes,
-    /// each row is searched for the same row of `values`.
+    /// For each of `values`, the `i32` place in this ascending vector where it would go. With
+    /// leading axes, each row is searched for the same row of `values`.
     ///
     /// ```
     /// use traxel::ops::Side;
@@ -81,17 +102,22 @@ impl Tensor {
     #[track_caller]
     pub fn searchsorted(&self, values: impl Into<Tensor>, side: Side) -> Tensor {
         let values = values.into();
-        op("searchsorted", &[self, &values], || search(self, &values, side))
+        op("searchsorted", &[self, &values], || {
+            search(self, &values, side)
+        })
     }
 
     /// Linear interpolation at each element, between the ascending `points` and their `values`. It
     /// is constant beyond the ends. Any leading axes of `values` come first.
     #[track_caller]
     pub fn interp(&self, points: &Tensor, values: &Tensor) -> Tensor {
-        op("interp", &[self, points, values], || interp(self, points, values))
+        op("interp", &[self, points, values], || {
+            interp(self, points, values)
+        })
     }
 
-    /// Each element less the one before it along `axis`, `times` over. For `bool`, where they differ.
+    /// Each element less the one before it along `axis`, `times` over. For `bool`, where they
+    /// differ.
     #[track_caller]
     pub fn diff(&self, times: usize, axis: isize) -> Tensor {
         op("diff", &[self], || {
@@ -99,7 +125,11 @@ impl Tensor {
             Ok((0..times.min(size)).fold(self.clone(), |x, _| {
                 let later = x.slice(axis, 1..);
                 let earlier = x.slice(axis, ..-1);
-                if x.dtype() == DType::Bool { later ^ earlier } else { later - earlier }
+                if x.dtype() == DType::Bool {
+                    later ^ earlier
+                } else {
+                    later - earlier
+                }
             }))
         })
     }
@@ -113,14 +143,15 @@ fn grid<const N: usize>(name: &'static str, vectors: [&Tensor; N], swaps: bool) 
         }
         let axis = |i: usize| if swaps && N > 1 && i < 2 { 1 - i } else { i };
         let shape = Vec::from_iter((0..N).map(|i| vectors[axis(i)].size()));
-        let all =
-            (0..N).map(|i| spread(vectors[i], &shape, &[axis(i)])).collect::<Result<Vec<_>>>()?;
+        let all = (0..N)
+            .map(|i| spread(vectors[i], &shape, &[axis(i)]))
+            .collect::<Result<Vec<_>>>()?;
         Ok(std::array::from_fn(|i| all[i].clone()))
     })
 }
 
-/// Each coordinate at every point of a grid. As in NumPy, the first varies along the columns, and the
-/// second along the rows.
+/// Each coordinate at every point of a grid. As in NumPy, the first varies along the columns, and
+/// the second along the rows.
 ///
 /// ```
 /// use traxel::{Tensor, meshgrid};

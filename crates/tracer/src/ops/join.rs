@@ -8,7 +8,11 @@ use traxel_ir::Op;
 
 /// The primitive, without the parts that add nothing.
 pub(super) fn concat(parts: &[&Tensor], axis: usize) -> Result<Tensor> {
-    let full: Vec<_> = parts.iter().copied().filter(|part| part.shape()[axis] > 0).collect();
+    let full: Vec<_> = parts
+        .iter()
+        .copied()
+        .filter(|part| part.shape()[axis] > 0)
+        .collect();
     match full[..] {
         [] => Ok(parts[0].clone()),
         [only] => Ok(only.clone()),
@@ -24,7 +28,13 @@ fn join(
 ) -> Result<Tensor> {
     let kind = common(parts);
     let parts = parts.iter().map(|part| prepare(convert(part, kind)?));
-    concat(&parts.collect::<Result<Vec<_>>>()?.iter().collect::<Vec<_>>(), axis)
+    concat(
+        &parts
+            .collect::<Result<Vec<_>>>()?
+            .iter()
+            .collect::<Vec<_>>(),
+        axis,
+    )
 }
 
 fn first<'a>(parts: &[&'a Tensor]) -> Result<&'a Tensor> {
@@ -41,8 +51,16 @@ fn agree(parts: &[&Tensor], except: Option<usize>, help: &str) -> Result<()> {
         part.rank() != shape.len()
             || (0..shape.len()).any(|i| Some(i) != except && part.shape()[i] != shape[i])
     };
-    let Some(i) = parts.iter().position(differs) else { return Ok(()) };
-    refuse(format!("tensor {i} has shape {:?}, but tensor 0 has {shape:?}", parts[i].shape()), help)
+    let Some(i) = parts.iter().position(differs) else {
+        return Ok(());
+    };
+    refuse(
+        format!(
+            "tensor {i} has shape {:?}, but tensor 0 has {shape:?}",
+            parts[i].shape()
+        ),
+        help,
+    )
 }
 
 /// Joins tensors end to end along an axis that they have.
@@ -60,7 +78,11 @@ pub fn concatenate(tensors: impl IntoIterator<Item: Into<Tensor>>, axis: isize) 
     let parts: Vec<_> = tensors.iter().collect();
     op("concatenate", &parts, || {
         let axis = resolve_axis(axis, first(&parts)?.rank())?;
-        agree(&parts, Some(axis), &format!("the shapes may differ only along axis {axis}"))?;
+        agree(
+            &parts,
+            Some(axis),
+            &format!("the shapes may differ only along axis {axis}"),
+        )?;
         join(&parts, axis, Ok)
     })
 }
@@ -81,7 +103,13 @@ pub fn stack(tensors: impl IntoIterator<Item: Into<Tensor>>, axis: isize) -> Ten
     let parts: Vec<_> = tensors.iter().collect();
     op("stack", &parts, || {
         let axis = resolve_axis(axis, first(&parts)?.rank() + 1)?;
-        agree(&parts, None, "give them one shape, or join them with `concatenate`")?;
-        join(&parts, axis, |part| reshape(&part, &part.ty().with_axis(axis, 1).shape))
+        agree(
+            &parts,
+            None,
+            "give them one shape, or join them with `concatenate`",
+        )?;
+        join(&parts, axis, |part| {
+            reshape(&part, &part.ty().with_axis(axis, 1).shape)
+        })
     })
 }

@@ -12,12 +12,18 @@ pub(super) fn sizes(x: &Tensor, axes: &[usize]) -> Dims {
 
 /// The number of elements in a shape. Saturates.
 pub(super) fn count(shape: &[usize]) -> usize {
-    shape.iter().fold(1, |count, &size| size.saturating_mul(count))
+    shape
+        .iter()
+        .fold(1, |count, &size| size.saturating_mul(count))
 }
 
 /// `x`'s shape with another size along one axis.
 pub(super) fn resized(x: &Tensor, axis: usize, size: usize) -> Dims {
-    x.shape().iter().enumerate().map(|(i, &old)| if i == axis { size } else { old }).collect()
+    x.shape()
+        .iter()
+        .enumerate()
+        .map(|(i, &old)| if i == axis { size } else { old })
+        .collect()
 }
 
 pub(super) fn reshape(x: &Tensor, shape: &[usize]) -> Result<Tensor> {
@@ -36,8 +42,16 @@ pub(super) fn transpose(x: &Tensor, permutation: &[usize]) -> Result<Tensor> {
 }
 
 pub(super) fn reverse(x: &Tensor, axes: &[usize]) -> Result<Tensor> {
-    let axes: Dims = axes.iter().copied().filter(|&axis| x.shape()[axis] > 1).collect();
-    if axes.is_empty() { Ok(x.clone()) } else { emit(Op::Reverse(axes), &[x]) }
+    let axes: Dims = axes
+        .iter()
+        .copied()
+        .filter(|&axis| x.shape()[axis] > 1)
+        .collect();
+    if axes.is_empty() {
+        Ok(x.clone())
+    } else {
+        emit(Op::Reverse(axes), &[x])
+    }
 }
 
 /// Repeats `x` to fill `shape`, in which its own axes become `axes`.
@@ -46,7 +60,13 @@ pub(super) fn spread(x: &Tensor, shape: &[usize], axes: &[usize]) -> Result<Tens
         return Ok(x.clone());
     }
     x.ty().with_shape(shape).addressable_bytes()?;
-    emit(Op::Broadcast { shape: shape.into(), axes: axes.into() }, &[x])
+    emit(
+        Op::Broadcast {
+            shape: shape.into(),
+            axes: axes.into(),
+        },
+        &[x],
+    )
 }
 
 /// NumPy's broadcast: axes line up from the last, and those of size 1 stretch.
@@ -54,10 +74,15 @@ pub(super) fn broadcast(x: &Tensor, shape: &[usize]) -> Result<Tensor> {
     let mut pairs = x.shape().iter().rev().zip(shape.iter().rev());
     if x.rank() > shape.len() || pairs.any(|(&from, &to)| from != to && from != 1) {
         let problem = format!("cannot broadcast {:?} to {}", x.shape(), show_dims(shape));
-        return refuse(problem, "counting from the last axis, each size must match or be 1");
+        return refuse(
+            problem,
+            "counting from the last axis, each size must match or be 1",
+        );
     }
     let added = shape.len() - x.rank();
-    let kept: Dims = (0..x.rank()).filter(|&i| x.shape()[i] == shape[added + i]).collect();
+    let kept: Dims = (0..x.rank())
+        .filter(|&i| x.shape()[i] == shape[added + i])
+        .collect();
     let axes: Dims = kept.iter().map(|axis| added + axis).collect();
     spread(&reshape(x, &sizes(x, &kept))?, shape, &axes)
 }
@@ -65,15 +90,19 @@ pub(super) fn broadcast(x: &Tensor, shape: &[usize]) -> Result<Tensor> {
 /// The shape to which all of these broadcast.
 pub(crate) fn common_shape<'a>(shapes: impl IntoIterator<Item = &'a [usize]>) -> Result<Dims> {
     shapes.into_iter().try_fold(Dims::new(), |a, b| {
-        let (long, short) = if a.len() > b.len() { (&a[..], b) } else { (b, &a[..]) };
+        let (long, short) = if a.len() > b.len() {
+            (&a[..], b)
+        } else {
+            (b, &a[..])
+        };
         let mut shape = Dims::from(long);
         for (size, &other) in shape.iter_mut().rev().zip(short.iter().rev()) {
             if *size == 1 {
                 *size = other;
             } else if other != 1 && other != *size {
                 let problem = format!("cannot broadcast {} with {}", show_dims(&a), show_dims(b));
-                let help = "counting from the last axis, sizes must match or be 1; \
-                            `expand_dims` adds an axis";
+                let help = "counting from the last axis, sizes must match or be 1; `expand_dims` \
+                            adds an axis";
                 return refuse(problem, help);
             }
         }
@@ -86,18 +115,38 @@ fn infer_shape(given: &[i128], total: usize) -> Result<Dims> {
     let unknown = given.iter().filter(|&&size| size == -1).count();
     if unknown > 1 || given.iter().any(|&size| size < -1) {
         let problem = format!("{} is not a shape", show_dims(given));
-        return refuse(problem, "at most one size may be -1, and no other may be negative");
+        return refuse(
+            problem,
+            "at most one size may be -1, and no other may be negative",
+        );
     }
-    let known = count(&given.iter().map(|size| size.unsigned_abs() as usize).collect::<Dims>());
+    let known = count(
+        &given
+            .iter()
+            .map(|size| size.unsigned_abs() as usize)
+            .collect::<Dims>(),
+    );
     if unknown == 1 && known == 0 {
         let problem = format!("cannot infer the -1 in {}", show_dims(given));
-        return refuse(problem, "beside a size of 0 any size would do, so write it out");
+        return refuse(
+            problem,
+            "beside a size of 0 any size would do, so write it out",
+        );
     }
-    let size = |&size: &i128| if size == -1 { total / known } else { size as usize };
+    let size = |&size: &i128| {
+        if size == -1 {
+            total / known
+        } else {
+            size as usize
+        }
+    };
     let shape: Dims = given.iter().map(size).collect();
     if count(&shape) != total {
         let problem = format!("cannot put {total} elements in shape {}", show_dims(given));
-        return refuse(problem, "the sizes must multiply to the same number; -1 infers one");
+        return refuse(
+            problem,
+            "the sizes must multiply to the same number; -1 infers one",
+        );
     }
     Ok(shape)
 }
@@ -115,14 +164,18 @@ impl Tensor {
     /// ```
     #[track_caller]
     pub fn reshape(&self, shape: impl NewShape) -> Tensor {
-        op("reshape", &[self], || reshape(self, &infer_shape(&shape.sizes()?, self.size())?))
+        op("reshape", &[self], || {
+            reshape(self, &infer_shape(&shape.sizes()?, self.size())?)
+        })
     }
 
     /// Merges the axes from `start` on into one. `flatten(0)` is NumPy's `ravel`.
     #[track_caller]
     pub fn flatten(&self, start: isize) -> Tensor {
         op("flatten", &[self], || {
-            let (kept, merged) = self.shape().split_at(resolve_axis(start, self.rank().max(1))?);
+            let (kept, merged) = self
+                .shape()
+                .split_at(resolve_axis(start, self.rank().max(1))?);
             reshape(self, &[kept, &[count(merged)]].concat())
         })
     }
@@ -144,7 +197,9 @@ impl Tensor {
     /// Reverses the order of the axes, like NumPy's `.T`.
     #[track_caller]
     pub fn t(&self) -> Tensor {
-        op("t", &[self], || transpose(self, &(0..self.rank()).rev().collect::<Dims>()))
+        op("t", &[self], || {
+            transpose(self, &(0..self.rank()).rev().collect::<Dims>())
+        })
     }
 
     /// Exchanges two axes.
@@ -203,12 +258,16 @@ impl Tensor {
     /// Repeats it to fill `shape`: axes line up from the last, and those of size 1 stretch.
     #[track_caller]
     pub fn broadcast_to(&self, shape: impl IntoShape) -> Tensor {
-        op("broadcast_to", &[self], || broadcast(self, &shape.into_shape()?))
+        op("broadcast_to", &[self], || {
+            broadcast(self, &shape.into_shape()?)
+        })
     }
 
     /// Reverses the order of elements along these axes.
     #[track_caller]
     pub fn flip(&self, axes: impl IntoAxes) -> Tensor {
-        op("flip", &[self], || reverse(self, &sorted_axes(&axes, self.rank())?))
+        op("flip", &[self], || {
+            reverse(self, &sorted_axes(&axes, self.rank())?)
+        })
     }
 }

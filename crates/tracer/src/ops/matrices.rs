@@ -41,13 +41,20 @@ pub(super) fn diagonal(x: &Tensor, axes: [usize; 2], offset: isize) -> Result<Te
     let [rows, columns] = axes.map(|axis| x.shape()[axis]);
     let others = dims_except(x.rank(), &axes);
     let x = transpose(x, &[&others[..], &axes].concat())?;
-    let flat = reshape(&x, &[&x.shape()[..others.len()], &[rows * columns]].concat())?;
+    let flat = reshape(
+        &x,
+        &[&x.shape()[..others.len()], &[rows * columns]].concat(),
+    )?;
     let row = offset.min(0).unsigned_abs().min(rows);
     let column = (offset.max(0) as usize).min(columns);
     let start = row * columns + column;
     let length = (rows - row).min(columns - column);
     let step = columns + 1;
-    slice(&flat, others.len(), Step(start..start + length * step, step as isize))
+    slice(
+        &flat,
+        others.len(),
+        Step(start..start + length * step, step as isize),
+    )
 }
 
 fn last_diagonal(x: &Tensor, offset: isize) -> Result<Tensor> {
@@ -75,7 +82,9 @@ impl Tensor {
     /// ```
     #[track_caller]
     pub fn tril(&self, offset: isize) -> Tensor {
-        op("tril", &[self], || masked(self, &offsets(matrix(self)?)?.less_equal(narrowed(offset))))
+        op("tril", &[self], || {
+            masked(self, &offsets(matrix(self)?)?.less_equal(narrowed(offset)))
+        })
     }
 
     /// The upper triangle: zeroes what is below a diagonal. `offset` 0 is the main diagonal, and
@@ -83,7 +92,10 @@ impl Tensor {
     #[track_caller]
     pub fn triu(&self, offset: isize) -> Tensor {
         op("triu", &[self], || {
-            masked(self, &offsets(matrix(self)?)?.greater_equal(narrowed(offset)))
+            masked(
+                self,
+                &offsets(matrix(self)?)?.greater_equal(narrowed(offset)),
+            )
         })
     }
 
@@ -105,7 +117,10 @@ impl Tensor {
     pub fn diag(&self) -> Tensor {
         op("diag", &[self], || match **self.shape() {
             [size] => masked(self, &offsets([size, size])?.equal(0)),
-            _ => refuse("expected a vector", "read a matrix's diagonal with `diagonal`"),
+            _ => refuse(
+                "expected a vector",
+                "read a matrix's diagonal with `diagonal`",
+            ),
         })
     }
 }

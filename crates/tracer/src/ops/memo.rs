@@ -16,7 +16,11 @@ use traxel_ir::{Precision, Scalar, Type};
 const MOST_ENTRIES: usize = 4096;
 
 #[derive(PartialEq, Eq, Hash)]
-pub(super) struct Key(&'static str, Precision, SmallVec<[(Type, bool, Operand); 2]>);
+pub(super) struct Key(
+    &'static str,
+    Precision,
+    SmallVec<[(Type, bool, Operand); 2]>,
+);
 
 #[derive(PartialEq, Eq, Hash)]
 enum Operand {
@@ -39,7 +43,9 @@ fn table() -> MutexGuard<'static, FxHashMap<Key, Arc<Memo>>> {
 }
 
 fn position(operands: &[&Tensor], x: &Tensor) -> Option<usize> {
-    operands.iter().position(|operand| operand.identity() == x.identity())
+    operands
+        .iter()
+        .position(|operand| operand.identity() == x.identity())
 }
 
 impl Key {
@@ -59,7 +65,11 @@ impl Key {
         if trace::is_tracing() {
             return None;
         }
-        Some(Key(name, trace::precision(), operands.iter().map(describe).collect::<Option<_>>()?))
+        Some(Key(
+            name,
+            trace::precision(),
+            operands.iter().map(describe).collect::<Option<_>>()?,
+        ))
     }
 
     pub(super) fn find(&self) -> Option<Arc<Memo>> {
@@ -76,14 +86,21 @@ impl Key {
         };
         // As an array, a constant is sent to the device only once.
         let constant = |x: &Tensor| match x.as_literal() {
-            Some(literal) => {
-                Tensor::of(x.ty().clone(), Value::Array(Array::on_host(literal.clone())))
-            }
+            Some(literal) => Tensor::of(
+                x.ty().clone(),
+                Value::Array(Array::on_host(literal.clone())),
+            ),
             None => x.clone(),
         };
-        let arguments =
-            launch.operands.iter().map(|x| position(operands, x).ok_or_else(|| constant(x)));
-        let memo = Memo { compiled, arguments: arguments.collect(), weak: result.is_weak() };
+        let arguments = launch
+            .operands
+            .iter()
+            .map(|x| position(operands, x).ok_or_else(|| constant(x)));
+        let memo = Memo {
+            compiled,
+            arguments: arguments.collect(),
+            weak: result.is_weak(),
+        };
         let mut table = table();
         if table.len() >= MOST_ENTRIES {
             table.clear();
@@ -94,9 +111,13 @@ impl Key {
 
 impl Memo {
     pub(super) fn run(&self, operands: &[&Tensor]) -> Result<Tensor> {
-        let arguments =
-            self.arguments.iter().map(|x| x.as_ref().map_or_else(|x| x, |&i| operands[i]));
-        let mut results = self.compiled.run(&arguments.collect::<SmallVec<[_; 4]>>())?;
+        let arguments = self
+            .arguments
+            .iter()
+            .map(|x| x.as_ref().map_or_else(|x| x, |&i| operands[i]));
+        let mut results = self
+            .compiled
+            .run(&arguments.collect::<SmallVec<[_; 4]>>())?;
         Ok(results.swap_remove(0).into_weak(self.weak))
     }
 }

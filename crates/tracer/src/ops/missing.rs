@@ -6,7 +6,11 @@ use crate::{Result, Tensor};
 
 /// `x` with `value` for each NaN.
 fn filled(x: &Tensor, value: f64) -> Tensor {
-    if x.dtype().is_inexact() { x.is_nan().select(value, x) } else { x.clone() }
+    if x.dtype().is_inexact() {
+        x.is_nan().select(value, x)
+    } else {
+        x.clone()
+    }
 }
 
 /// `reduce` with `filler` for each NaN, and `nothing` where all are NaN.
@@ -18,7 +22,11 @@ fn of_some(
     reduce: impl Fn(Tensor) -> Tensor,
 ) -> Result<Tensor> {
     let y = reduce(filled(x, filler));
-    Ok(if x.dtype().is_float() { x.is_nan().all(axes).select(nothing, y) } else { y })
+    Ok(if x.dtype().is_float() {
+        x.is_nan().all(axes).select(nothing, y)
+    } else {
+        y
+    })
 }
 
 /// The mean of `terms` where `x` is a number.
@@ -26,7 +34,8 @@ fn mean(terms: &Tensor, x: &Tensor, axes: &[usize]) -> Tensor {
     x.is_nan().select(0, terms).sum(axes) / (!x.is_nan()).sum(axes)
 }
 
-/// The numbers less their mean, and 0 for each NaN. A second pass takes out the first one's rounding.
+/// The numbers less their mean, and 0 for each NaN. A second pass takes out the first one's
+/// rounding.
 fn centred(x: &Tensor, axes: &[usize]) -> Result<Tensor> {
     let less_mean = |terms: Tensor| -> Result<Tensor> {
         let mean = restore(&filled(&mean(&terms, x, axes), 0.0), x, axes)?;

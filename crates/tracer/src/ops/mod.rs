@@ -78,7 +78,9 @@ pub(crate) fn plain_op(
     operands: &[&Tensor],
     f: impl FnOnce() -> Result<Tensor>,
 ) -> Tensor {
-    let Some(key) = memo::Key::of(name, operands) else { return op(name, operands, f) };
+    let Some(key) = memo::Key::of(name, operands) else {
+        return op(name, operands, f);
+    };
     match key.find().map(|memo| memo.run(operands)) {
         Some(Ok(result)) => result,
         Some(Err(error)) => trace::fail(error.at(&trace::here())),
@@ -99,7 +101,9 @@ pub(crate) fn op_n<const N: usize>(
     f: impl FnOnce() -> Result<[Tensor; N]>,
 ) -> [Tensor; N] {
     trace::attempt_n(operands, || {
-        Ok(fuse::fused(name, f).map_err(|error| within(error, name, operands))?.0)
+        Ok(fuse::fused(name, f)
+            .map_err(|error| within(error, name, operands))?
+            .0)
     })
 }
 
@@ -109,7 +113,11 @@ fn within(error: Error, name: &str, operands: &[&Tensor]) -> Error {
     if error.location().is_some() {
         return error;
     }
-    let mut types: Vec<_> = operands.iter().take(MOST_SHOWN).map(|x| x.ty().to_string()).collect();
+    let mut types: Vec<_> = operands
+        .iter()
+        .take(MOST_SHOWN)
+        .map(|x| x.ty().to_string())
+        .collect();
     if operands.len() > MOST_SHOWN {
         types.push(format!("{} more", operands.len() - MOST_SHOWN));
     }

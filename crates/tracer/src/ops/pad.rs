@@ -35,12 +35,20 @@ fn copies(x: &Tensor, axis: usize, times: usize, each: bool) -> Result<Tensor> {
 }
 
 fn paddings(x: &Tensor, widths: &[(usize, usize)]) -> Result<Vec<Padding>> {
-    let padding = |&(low, high): &(usize, usize)| Padding { low, high, interior: 0 };
+    let padding = |&(low, high): &(usize, usize)| Padding {
+        low,
+        high,
+        interior: 0,
+    };
     match widths {
         [all] => Ok(vec![padding(all); x.rank()]),
         _ if widths.len() == x.rank() => Ok(widths.iter().map(padding).collect()),
         _ => refuse(
-            format!("{} pairs of widths do not fit rank {}", widths.len(), x.rank()),
+            format!(
+                "{} pairs of widths do not fit rank {}",
+                widths.len(),
+                x.rank()
+            ),
             "give `(before, after)` for each axis, or one pair for all",
         ),
     }
@@ -49,7 +57,11 @@ fn paddings(x: &Tensor, widths: &[(usize, usize)]) -> Result<Vec<Padding>> {
 /// The `width` elements that follow `x` along `axis`, or that come `before` it.
 fn margin(x: &Tensor, axis: usize, mode: PadMode, width: usize, before: bool) -> Result<Tensor> {
     let mirrored = || reverse(x, &[axis]);
-    let mode = if x.shape()[axis] == 1 { PadMode::Wrap } else { mode };
+    let mode = if x.shape()[axis] == 1 {
+        PadMode::Wrap
+    } else {
+        mode
+    };
     // One period of what lies beyond that end.
     let period = match (mode, before) {
         _ if width == 0 => return slice(x, axis, ..0),
@@ -58,15 +70,21 @@ fn margin(x: &Tensor, axis: usize, mode: PadMode, width: usize, before: bool) ->
         (PadMode::Edge, false) => slice(x, axis, -1..)?,
         (PadMode::Symmetric, true) => concat(&[x, &mirrored()?], axis)?,
         (PadMode::Symmetric, false) => concat(&[&mirrored()?, x], axis)?,
-        (PadMode::Reflect, true) => {
-            concat(&[&slice(x, axis, ..-1)?, &slice(&mirrored()?, axis, ..-1)?], axis)?
-        }
-        (PadMode::Reflect, false) => {
-            concat(&[&slice(&mirrored()?, axis, 1..)?, &slice(x, axis, 1..)?], axis)?
-        }
+        (PadMode::Reflect, true) => concat(
+            &[&slice(x, axis, ..-1)?, &slice(&mirrored()?, axis, ..-1)?],
+            axis,
+        )?,
+        (PadMode::Reflect, false) => concat(
+            &[&slice(&mirrored()?, axis, 1..)?, &slice(x, axis, 1..)?],
+            axis,
+        )?,
     };
     let periods = copies(&period, axis, width.div_ceil(period.shape()[axis]), false)?;
-    let start = if before { periods.shape()[axis] - width } else { 0 };
+    let start = if before {
+        periods.shape()[axis] - width
+    } else {
+        0
+    };
     slice(&periods, axis, start..start + width)
 }
 
@@ -94,7 +112,10 @@ impl Tensor {
                     "join arrays with `concatenate`",
                 );
             }
-            if paddings.iter().all(|padding| *padding == Padding::default()) {
+            if paddings
+                .iter()
+                .all(|padding| *padding == Padding::default())
+            {
                 return Ok(self.clone());
             }
             emit(Op::Pad(paddings), &[self, &cast(&value, self.dtype())?])
@@ -140,7 +161,9 @@ impl Tensor {
     /// Repeats each element `times` times along `axis`.
     #[track_caller]
     pub fn repeat(&self, times: usize, axis: isize) -> Tensor {
-        op("repeat", &[self], || copies(self, resolve_axis(axis, self.rank())?, times, true))
+        op("repeat", &[self], || {
+            copies(self, resolve_axis(axis, self.rank())?, times, true)
+        })
     }
 
     /// Moves the elements `shift` places along `axis`; those that fall off one end enter at the
@@ -162,7 +185,10 @@ impl Tensor {
             }
             if let Some(Scalar::Int(shift)) = shift.exact() {
                 let cut = (-shift).rem_euclid(size as i128) as usize;
-                return concat(&[&slice(self, along, cut..)?, &slice(self, along, ..cut)?], along);
+                return concat(
+                    &[&slice(self, along, cut..)?, &slice(self, along, ..cut)?],
+                    along,
+                );
             }
             let start = Tensor::from(size) - widened(&shift)? % size;
             Ok(concat(&[self, self], along)?.dynamic_slice_in_dim(start, size, axis))

@@ -46,7 +46,10 @@ fn pow(x: &Tensor, y: &Tensor) -> Result<Tensor> {
         return binary(BinaryOp::Pow, x, y);
     }
     if let Some(Scalar::Int(n)) = y.exact() {
-        return to_constant(&convert(x, if y.is_weak() { numeric(kind(x)) } else { both })?, n);
+        return to_constant(
+            &convert(x, if y.is_weak() { numeric(kind(x)) } else { both })?,
+            n,
+        );
     }
     if !both.0.is_inexact() {
         let [x, y] = align(x, y, both)?;
@@ -55,7 +58,10 @@ fn pow(x: &Tensor, y: &Tensor) -> Result<Tensor> {
     // 16 bits would round an odd exponent to an even one. `x^0` has derivative 0 even at 0.
     let wide = (both.0.widened(), false);
     let [x, y] = align(&cast(x, both.0)?, y, wide)?;
-    convert(&binary_in(wide, BinaryOp::Pow, &y.equal(0).select(1, x), &y)?, both)
+    convert(
+        &binary_in(wide, BinaryOp::Pow, &y.equal(0).select(1, x), &y)?,
+        both,
+    )
 }
 
 impl Tensor {

@@ -28,7 +28,10 @@ impl Labelled {
         let stays = |&axis: &usize| tensor.shape()[axis] != 1 || !stretched(labels[axis]);
         let kept: Dims = (0..labels.len()).filter(stays).collect();
         let labels = kept.iter().map(|&axis| labels[axis]).collect();
-        Ok(Labelled { tensor: reshape(tensor, &sizes(tensor, &kept))?, labels })
+        Ok(Labelled {
+            tensor: reshape(tensor, &sizes(tensor, &kept))?,
+            labels,
+        })
     }
 
     /// The product, summed over the labels that both have and that are not `needed` later.
@@ -41,29 +44,55 @@ impl Labelled {
         let mut labels = Dims::new();
         for (i, &label) in self.labels.iter().enumerate() {
             let Some(j) = other.axis(label) else { continue };
-            let pairs = if needed(label) { &mut dot.batch } else { &mut dot.contract };
+            let pairs = if needed(label) {
+                &mut dot.batch
+            } else {
+                &mut dot.contract
+            };
             pairs[0].push(i);
             pairs[1].push(j);
             labels.extend(needed(label).then_some(label));
         }
         for (side, operand) in [self, other].into_iter().enumerate() {
-            labels.extend(dot.free(side, operand.labels.len()).iter().map(|&i| operand.labels[i]));
+            labels.extend(
+                dot.free(side, operand.labels.len())
+                    .iter()
+                    .map(|&i| operand.labels[i]),
+            );
         }
-        Ok(Labelled { tensor: product(dot, &self.tensor, &other.tensor)?, labels })
+        Ok(Labelled {
+            tensor: product(dot, &self.tensor, &other.tensor)?,
+            labels,
+        })
     }
 
     /// The tensor with its axes in the order of `labels`.
     pub(super) fn arranged(&self, labels: &[usize]) -> Result<Tensor> {
-        transpose(&self.tensor, &labels.iter().filter_map(|&l| self.axis(l)).collect::<Dims>())
+        transpose(
+            &self.tensor,
+            &labels
+                .iter()
+                .filter_map(|&l| self.axis(l))
+                .collect::<Dims>(),
+        )
     }
 }
 
 /// The primitive, in the operands' common type.
 fn product(dot: Dot, x: &Tensor, y: &Tensor) -> Result<Tensor> {
     let kind = common(&[x, y]);
-    let dot = Op::Dot(Dot { precision: trace::precision(), ..dot }.into());
+    let dot = Op::Dot(
+        Dot {
+            precision: trace::precision(),
+            ..dot
+        }
+        .into(),
+    );
     if kind.0 == DType::Bool {
-        return cast(&emit(dot, &[&cast(x, DType::F32)?, &cast(y, DType::F32)?])?, DType::Bool);
+        return cast(
+            &emit(dot, &[&cast(x, DType::F32)?, &cast(y, DType::F32)?])?,
+            DType::Bool,
+        );
     }
     emit(dot, &[&convert(x, kind)?, &convert(y, kind)?])
 }
@@ -83,8 +112,17 @@ fn pair(x: &Tensor, i: usize, y: &Tensor, j: usize) -> Result<()> {
 }
 
 fn contract(x: &Tensor, left: &[usize], y: &Tensor, right: &[usize]) -> Result<Tensor> {
-    left.iter().zip(right).try_for_each(|(&i, &j)| pair(x, i, y, j))?;
-    product(Dot { contract: [left.into(), right.into()], ..Dot::default() }, x, y)
+    left.iter()
+        .zip(right)
+        .try_for_each(|(&i, &j)| pair(x, i, y, j))?;
+    product(
+        Dot {
+            contract: [left.into(), right.into()],
+            ..Dot::default()
+        },
+        x,
+        y,
+    )
 }
 
 fn matmul(x: &Tensor, y: &Tensor) -> Result<Tensor> {
@@ -101,7 +139,9 @@ fn matmul(x: &Tensor, y: &Tensor) -> Result<Tensor> {
     let [rows, columns, inner] = [0, 1, 2].map(|offset| batch.len() + offset);
     let label = |t: &Tensor, matrix: [usize; 2]| {
         let labels: Dims = (rows + 2 - t.rank()..rows).chain(matrix).collect();
-        Labelled::squeezed(t, &labels, |label| batch.get(label).is_some_and(|&size| size != 1))
+        Labelled::squeezed(t, &labels, |label| {
+            batch.get(label).is_some_and(|&size| size != 1)
+        })
     };
     let result = label(x, [rows, inner])?.times(&label(y, [inner, columns])?, |l| l != inner)?;
     result.arranged(&(0..inner).collect::<Dims>())
@@ -124,13 +164,19 @@ impl ProductOptions {
     /// The matmul's precision, in place of that of [`with_precision`](crate::with_precision) or of
     /// the process.
     pub fn precision(self, precision: Precision) -> Self {
-        Self { precision: Some(precision), ..self }
+        Self {
+            precision: Some(precision),
+            ..self
+        }
     }
 
     /// A wider type for the sums and the result: JAX's `preferred_element_type`. For 16-bit floats
     /// the default precision is then their own, which also rounds the gradient's factors.
     pub fn dtype(self, dtype: DType) -> Self {
-        Self { dtype: Some(dtype), ..self }
+        Self {
+            dtype: Some(dtype),
+            ..self
+        }
     }
 }
 
@@ -176,15 +222,19 @@ impl Tensor {
     /// [`Tensor::matmul`], with a precision of its own or a result of a wider type.
     #[track_caller]
     pub fn matmul_with(&self, other: &Tensor, options: &ProductOptions) -> Tensor {
-        op("matmul_with", &[self, other], || matmul_with(self, other, options))
+        op("matmul_with", &[self, other], || {
+            matmul_with(self, other, options)
+        })
     }
 
     /// NumPy's `dot`: sums over this one's last axis and the other's last but one, or its only one.
     #[track_caller]
     pub fn dot(&self, other: &Tensor) -> Tensor {
-        op("dot", &[self, other], || match (self.rank(), other.rank()) {
-            (0, _) | (_, 0) => binary(BinaryOp::Mul, self, other),
-            (m, n) => contract(self, &[m - 1], other, &[n.saturating_sub(2)]),
+        op("dot", &[self, other], || {
+            match (self.rank(), other.rank()) {
+                (0, _) | (_, 0) => binary(BinaryOp::Mul, self, other),
+                (m, n) => contract(self, &[m - 1], other, &[n.saturating_sub(2)]),
+            }
         })
     }
 

@@ -41,7 +41,14 @@ fn join(a: Kind, b: Kind) -> Kind {
     let (b, _) = b;
     let wider = if a.size() > b.size() { a } else { b };
     if a.is_signed() == b.is_signed() {
-        return (if a != b && a.size() == b.size() { DType::F32 } else { wider }, weak);
+        return (
+            if a != b && a.size() == b.size() {
+                DType::F32
+            } else {
+                wider
+            },
+            weak,
+        );
     }
     let (signed, unsigned) = if a.is_signed() { (a, b) } else { (b, a) };
     match unsigned {
@@ -56,7 +63,10 @@ fn join(a: Kind, b: Kind) -> Kind {
 
 /// The type in which these tensors are combined.
 pub(super) fn common(tensors: &[&Tensor]) -> Kind {
-    tensors.iter().map(|x| kind(x)).fold((DType::Bool, false), join)
+    tensors
+        .iter()
+        .map(|x| kind(x))
+        .fold((DType::Bool, false), join)
 }
 
 pub(super) fn kind(x: &Tensor) -> Kind {
@@ -67,7 +77,14 @@ pub(super) fn kind(x: &Tensor) -> Kind {
 pub(super) fn inexact((dtype, weak): Kind) -> Kind {
     match dtype {
         DType::I64 | DType::U64 if !weak => (DType::F64, false),
-        _ => (if dtype.is_inexact() { dtype } else { DType::F32 }, weak),
+        _ => (
+            if dtype.is_inexact() {
+                dtype
+            } else {
+                DType::F32
+            },
+            weak,
+        ),
     }
 }
 
@@ -76,15 +93,24 @@ pub(crate) fn inexact_type(tensors: &[&Tensor]) -> DType {
     inexact(common(tensors)).0
 }
 
-/// A real float type of at least 32 bits that tells apart the elements of all these, such as time stamps.
+/// A real float type of at least 32 bits that tells apart the elements of all these, such as time
+/// stamps.
 pub(super) fn exact_type(tensors: &[&Tensor]) -> DType {
     let is_long = |x: &&Tensor| x.dtype().is_integer() && x.dtype().size() >= 4;
-    if tensors.iter().any(is_long) { DType::F64 } else { inexact_type(tensors).real().widened() }
+    if tensors.iter().any(is_long) {
+        DType::F64
+    } else {
+        inexact_type(tensors).real().widened()
+    }
 }
 
 /// The same type, but `i32` for `bool`.
 pub(super) fn numeric(kind: Kind) -> Kind {
-    if kind.0 == DType::Bool { (DType::I32, false) } else { kind }
+    if kind.0 == DType::Bool {
+        (DType::I32, false)
+    } else {
+        kind
+    }
 }
 
 /// `x` as another type. A scalar on the host is converted there, from its unrounded value.
@@ -103,19 +129,31 @@ pub(super) fn convert(x: &Tensor, (dtype, weak): Kind) -> Result<Tensor> {
         }
         None => {
             let gains_digits = dtype.real() == DType::F64 && x.is_rust_float();
-            let wide = if gains_digits { trace::with_all_digits(x)? } else { None };
-            Ok(wide.map_or_else(|| trace::apply(Op::Convert(dtype), &[x]), Ok)?.into_weak(weak))
+            let wide = if gains_digits {
+                trace::with_all_digits(x)?
+            } else {
+                None
+            };
+            Ok(wide
+                .map_or_else(|| trace::apply(Op::Convert(dtype), &[x]), Ok)?
+                .into_weak(weak))
         }
     }
 }
 
 /// Refuses a Rust integer that needs 64 bits, if it would wrap on its way to this type.
 pub(super) fn holds((dtype, _): Kind, operands: [&Tensor; 2]) -> Result<()> {
-    let wide = operands.into_iter().filter(|x| x.is_weak() && x.dtype().size() == 8);
-    match wide.filter_map(Tensor::exact).find(|value| value.cast(dtype) != *value) {
-        Some(Scalar::Int(value)) if dtype.is_integer() => {
-            refuse(format!("{value} does not fit in {dtype}"), "`cast` the tensor to a wider type")
-        }
+    let wide = operands
+        .into_iter()
+        .filter(|x| x.is_weak() && x.dtype().size() == 8);
+    match wide
+        .filter_map(Tensor::exact)
+        .find(|value| value.cast(dtype) != *value)
+    {
+        Some(Scalar::Int(value)) if dtype.is_integer() => refuse(
+            format!("{value} does not fit in {dtype}"),
+            "`cast` the tensor to a wider type",
+        ),
         _ => Ok(()),
     }
 }
@@ -130,7 +168,11 @@ pub(super) fn cast(x: &Tensor, dtype: DType) -> Result<Tensor> {
 pub(crate) fn as_floats(x: &Tensor, f: impl FnOnce(&Tensor) -> Result<Tensor>) -> Result<Tensor> {
     let (dtype, weak) = inexact(kind(x));
     let y = f(&convert(x, (dtype.widened(), weak))?)?;
-    let dtype = if y.dtype().is_complex() { dtype } else { dtype.real() };
+    let dtype = if y.dtype().is_complex() {
+        dtype
+    } else {
+        dtype.real()
+    };
     convert(&y, (dtype, weak))
 }
 
@@ -146,10 +188,14 @@ pub(super) fn require(domain: Domain, dtype: DType) -> Result<()> {
         Domain::Ordered | Domain::Real | Domain::Float if dtype.is_complex() => {
             ("real numbers", "take `real`, `imag` or `abs` first")
         }
-        Domain::Number | Domain::Real => {
-            ("numbers", "convert with `cast`, or use `!`, `&`, `|` and `^` on bool")
-        }
-        Domain::Bits => ("integers or bool", "convert with `cast`, or `bitcast` to work on bits"),
+        Domain::Number | Domain::Real => (
+            "numbers",
+            "convert with `cast`, or use `!`, `&`, `|` and `^` on bool",
+        ),
+        Domain::Bits => (
+            "integers or bool",
+            "convert with `cast`, or `bitcast` to work on bits",
+        ),
         Domain::Integer => ("integers", "convert with `cast`"),
         Domain::Float | Domain::Inexact | Domain::Ordered | Domain::Any => {
             ("floats", "convert with `cast`")
@@ -239,7 +285,10 @@ impl From<bool> for Tensor {
 /// A weak integer: `i32`, unless the value needs more.
 pub(super) fn weak_integer(value: i128) -> Tensor {
     let fits = |dtype: &DType| Scalar::Int(value).cast(*dtype) == Scalar::Int(value);
-    let dtype = [DType::I32, DType::I64].into_iter().find(fits).unwrap_or(DType::U64);
+    let dtype = [DType::I32, DType::I64]
+        .into_iter()
+        .find(fits)
+        .unwrap_or(DType::U64);
     Tensor::weak_scalar(Scalar::Int(value), dtype)
 }
 

@@ -12,10 +12,15 @@ fn quantile(x: &Tensor, q: &Tensor, axes: &impl IntoAxes, skips_nans: bool) -> R
     let kept = dims_except(x.rank(), &gone);
     let length = count(&sizes(x, &gone));
     if length == 0 {
-        return refuse("there are no elements to take a quantile of", "check the sizes");
+        return refuse(
+            "there are no elements to take a quantile of",
+            "check the sizes",
+        );
     }
-    let rows =
-        reshape(&transpose(x, &[&kept[..], &gone].concat())?, &[count(&sizes(x, &kept)), length])?;
+    let rows = reshape(
+        &transpose(x, &[&kept[..], &gone].concat())?,
+        &[count(&sizes(x, &kept)), length],
+    )?;
     let sorted = rows.sort(1);
     let shares = q.cast(x.dtype()).flatten(0);
     let numbers = (!rows.is_nan()).sum(1).expand_dims(1);
@@ -27,14 +32,28 @@ fn quantile(x: &Tensor, q: &Tensor, axes: &impl IntoAxes, skips_nans: bool) -> R
     let high = at(below + 1);
     // An infinite neighbour that has no weight must not give NaN.
     let high = (weight.equal(0) & high.is_infinite()).select(0, high);
-    let has_value = if skips_nans { numbers.greater(0) } else { numbers.equal(length) };
+    let has_value = if skips_nans {
+        numbers.greater(0)
+    } else {
+        numbers.equal(length)
+    };
     let is_share = shares.greater_equal(0) & shares.less_equal(1);
     let values = (has_value & is_share).select(low * (1 - &weight) + high * weight, f64::NAN);
-    let size =
-        |axis| if gone.contains(&axis) { axes.keep().then_some(1) } else { Some(x.shape()[axis]) };
+    let size = |axis| {
+        if gone.contains(&axis) {
+            axes.keep().then_some(1)
+        } else {
+            Some(x.shape()[axis])
+        }
+    };
     reshape(
         &values.t(),
-        &Vec::from_iter(q.shape().iter().copied().chain((0..x.rank()).filter_map(size))),
+        &Vec::from_iter(
+            q.shape()
+                .iter()
+                .copied()
+                .chain((0..x.rank()).filter_map(size)),
+        ),
     )
 }
 
@@ -53,14 +72,18 @@ impl Tensor {
     #[track_caller]
     pub fn quantile(&self, q: impl Into<Tensor>, axes: impl IntoAxes) -> Tensor {
         let q = q.into();
-        op("quantile", &[self, &q], || as_floats(self, |x| quantile(x, &q, &axes, false)))
+        op("quantile", &[self, &q], || {
+            as_floats(self, |x| quantile(x, &q, &axes, false))
+        })
     }
 
     /// [`Tensor::quantile`] of the elements that are not NaN.
     #[track_caller]
     pub fn nanquantile(&self, q: impl Into<Tensor>, axes: impl IntoAxes) -> Tensor {
         let q = q.into();
-        op("nanquantile", &[self, &q], || as_floats(self, |x| quantile(x, &q, &axes, true)))
+        op("nanquantile", &[self, &q], || {
+            as_floats(self, |x| quantile(x, &q, &axes, true))
+        })
     }
 
     /// The middle element, or the mean of the two.

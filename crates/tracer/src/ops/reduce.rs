@@ -11,7 +11,17 @@ use traxel_ir::{BinaryOp, CompareOp, Dims, Op, ReduceOp, dims_except};
 
 /// The primitive, over ascending axes.
 pub(super) fn reduce(op: ReduceOp, x: &Tensor, axes: &[usize]) -> Result<Tensor> {
-    if axes.is_empty() { Ok(x.clone()) } else { emit(Op::Reduce { op, axes: axes.into() }, &[x]) }
+    if axes.is_empty() {
+        Ok(x.clone())
+    } else {
+        emit(
+            Op::Reduce {
+                op,
+                axes: axes.into(),
+            },
+            &[x],
+        )
+    }
 }
 
 /// A sum or product in `x`'s type, which 16-bit floats round to only once.
@@ -19,7 +29,10 @@ pub(super) fn accumulate(op: ReduceOp, x: &Tensor, axes: &[usize]) -> Result<Ten
     if axes.is_empty() {
         return Ok(x.clone());
     }
-    cast(&reduce(op, &cast(x, x.dtype().widened())?, axes)?, x.dtype())
+    cast(
+        &reduce(op, &cast(x, x.dtype().widened())?, axes)?,
+        x.dtype(),
+    )
 }
 
 /// `x` in the type of its sum: `bool` and narrow integers have 32 bits.
@@ -34,7 +47,10 @@ pub(super) fn widened(x: &Tensor) -> Result<Tensor> {
 fn extreme(op: ReduceOp, x: &Tensor, axes: &[usize]) -> Result<Tensor> {
     if let Some(axis) = axes.iter().find(|&&axis| x.shape()[axis] == 0) {
         let problem = format!("axis {axis} is empty, so it has no extreme");
-        return refuse(problem, "check the sizes, or `pad` the axis with a starting value");
+        return refuse(
+            problem,
+            "check the sizes, or `pad` the axis with a starting value",
+        );
     }
     require(op.domain(), x.dtype())?;
     reduce(op, x, axes)
@@ -52,15 +68,24 @@ fn position(op: ReduceOp, x: &Tensor, axes: &[usize]) -> Result<Tensor> {
         found = binary(BinaryOp::Or, &found, &x.is_nan())?;
     }
     let within = sizes(x, axes);
-    let positions = spread(&reshape(&iota(&[count(&within)], 0)?, &within)?, x.shape(), axes)?;
-    reduce(ReduceOp::Min, &select(&found, &positions, &i32::MAX.into())?, axes)
+    let positions = spread(
+        &reshape(&iota(&[count(&within)], 0)?, &within)?,
+        x.shape(),
+        axes,
+    )?;
+    reduce(
+        ReduceOp::Min,
+        &select(&found, &positions, &i32::MAX.into())?,
+        axes,
+    )
 }
 
 fn mean(x: &Tensor, axes: &[usize]) -> Result<Tensor> {
     Ok(reduce(ReduceOp::Sum, x, axes)? / count(&sizes(x, axes)))
 }
 
-/// `x` less its mean. A second pass takes out the first one's rounding, which is all that a constant row has.
+/// `x` less its mean. A second pass takes out the first one's rounding, which is all that a
+/// constant row has.
 fn centred(x: &Tensor, axes: &[usize]) -> Result<Tensor> {
     let nearly = x - restore(&mean(&x.stop_gradient(), axes)?, x, axes)?;
     Ok(&nearly - restore(&mean(&nearly, axes)?, x, axes)?)
@@ -68,7 +93,9 @@ fn centred(x: &Tensor, axes: &[usize]) -> Result<Tensor> {
 
 /// What a sum of squared deviations is divided by.
 fn freedom(x: &Tensor, axes: &[usize], ddof: usize) -> f64 {
-    let freedom = count(&sizes(x, axes)).checked_sub(ddof).filter(|&freedom| freedom > 0);
+    let freedom = count(&sizes(x, axes))
+        .checked_sub(ddof)
+        .filter(|&freedom| freedom > 0);
     freedom.map_or(f64::NAN, |n| n as f64)
 }
 
@@ -79,14 +106,23 @@ fn variance(x: &Tensor, axes: &[usize], ddof: usize) -> Result<Tensor> {
 /// The root of the sum of squares over `divisor`. Its derivative at 0 is 0.
 pub(super) fn root_of_squares(x: &Tensor, axes: &[usize], divisor: Tensor) -> Result<Tensor> {
     // A power of 2 changes no digit, and brings the squares into range.
-    let step = if x.dtype().real() == DType::F64 { 2f64.powi(600) } else { 2f64.powi(80) };
+    let step = if x.dtype().real() == DType::F64 {
+        2f64.powi(600)
+    } else {
+        2f64.powi(80)
+    };
     let limit = step.sqrt();
     let largest = reduce(ReduceOp::Max, &x.stop_gradient().abs(), axes)?;
     let one = largest.ones_like();
-    let scale = largest
-        .greater(limit)
-        .select(&one / step, largest.less(1.0 / limit).select(&one * step, one));
-    let squares = reduce(ReduceOp::Sum, &(x * restore(&scale, x, axes)?).power(), axes)? / divisor;
+    let scale = largest.greater(limit).select(
+        &one / step,
+        largest.less(1.0 / limit).select(&one * step, one),
+    );
+    let squares = reduce(
+        ReduceOp::Sum,
+        &(x * restore(&scale, x, axes)?).power(),
+        axes,
+    )? / divisor;
     let is_zero = squares.equal(0);
     Ok(is_zero.select(0, is_zero.select(1, squares).sqrt()) / scale)
 }
@@ -113,7 +149,13 @@ impl Tensor {
             if !axes.keep() {
                 return Ok(result);
             }
-            let size = |axis| if gone.contains(&axis) { 1 } else { self.shape()[axis] };
+            let size = |axis| {
+                if gone.contains(&axis) {
+                    1
+                } else {
+                    self.shape()[axis]
+                }
+            };
             reshape(&result, &(0..self.rank()).map(size).collect::<Dims>())
         })
     }
@@ -121,7 +163,9 @@ impl Tensor {
     /// The variance with `ddof` fewer degrees of freedom: 1 gives the unbiased estimate.
     #[track_caller]
     pub fn var_ddof(&self, axes: impl IntoAxes, ddof: usize) -> Tensor {
-        self.reduction("var_ddof", axes, |x, axes| as_floats(x, |x| variance(x, axes, ddof)))
+        self.reduction("var_ddof", axes, |x, axes| {
+            as_floats(x, |x| variance(x, axes, ddof))
+        })
     }
 }
 
@@ -173,7 +217,8 @@ reductions! {
     std(x, axes) as_floats(x, |x| {
         root_of_squares(&centred(x, axes)?, axes, freedom(x, axes, 0).into())
     });
-    /// The Euclidean norm: the square root of the sum of squares, without overflow. Its derivative at 0 is 0.
+    /// The Euclidean norm: the square root of the sum of squares, without overflow. Its derivative
+    /// at 0 is 0.
     norm(x, axes) as_floats(x, |x| root_of_squares(x, axes, 1.into()));
     /// `log(sum(exp(x)))`, without overflow.
     logsumexp(x, axes) as_floats(x, |x| logsumexp(x, axes));

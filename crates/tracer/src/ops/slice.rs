@@ -50,14 +50,22 @@ ranges! {
 
 impl Span for RangeFull {
     fn bounds(&self) -> Bounds {
-        Bounds { start: None, end: None, inclusive: false, step: 1 }
+        Bounds {
+            start: None,
+            end: None,
+            inclusive: false,
+            step: 1,
+        }
     }
 }
 
 impl<R: Span> Span for Step<R> {
     fn bounds(&self) -> Bounds {
         let bounds = self.0.bounds();
-        Bounds { step: bounds.step.saturating_mul(self.1.wide()), ..bounds }
+        Bounds {
+            step: bounds.step.saturating_mul(self.1.wide()),
+            ..bounds
+        }
     }
 }
 
@@ -70,7 +78,10 @@ pub(super) struct Cut {
 
 impl Cut {
     pub fn new(start: usize, end: usize) -> Cut {
-        Cut { range: Range::new(start, end), reversed: false }
+        Cut {
+            range: Range::new(start, end),
+            reversed: false,
+        }
     }
 
     pub fn is_contiguous(&self) -> bool {
@@ -81,7 +92,10 @@ impl Cut {
 impl Bounds {
     pub(super) fn cut(self, size: usize) -> Result<Cut> {
         if self.step == 0 {
-            return refuse("a slice cannot have step 0", "step by 1, or by -1 to go backwards");
+            return refuse(
+                "a slice cannot have step 0",
+                "step by 1, or by -1 to go backwards",
+            );
         }
         let size = size.wide();
         let sign = self.step.signum();
@@ -91,7 +105,9 @@ impl Bounds {
             (wrapped + shift).clamp(first.min(past), first.max(past))
         };
         let start = self.start.map_or(first, |start| place(start, 0));
-        let end = self.end.map_or(past, |end| place(end, if self.inclusive { sign } else { 0 }));
+        let end = self.end.map_or(past, |end| {
+            place(end, if self.inclusive { sign } else { 0 })
+        });
         let length = ((end - start) * sign).max(0) as u128;
         let step = self.step.unsigned_abs();
         Ok(match length.div_ceil(step) {
@@ -100,8 +116,15 @@ impl Bounds {
             count => {
                 let reach = ((count - 1) * step) as usize;
                 let start = start as usize - if sign > 0 { 0 } else { reach };
-                let range = Range { start, end: start + reach + 1, step: step as usize };
-                Cut { range, reversed: sign < 0 }
+                let range = Range {
+                    start,
+                    end: start + reach + 1,
+                    step: step as usize,
+                };
+                Cut {
+                    range,
+                    reversed: sign < 0,
+                }
             }
         })
     }
@@ -110,9 +133,21 @@ impl Bounds {
 /// Slices every axis.
 pub(super) fn cut(x: &Tensor, cuts: &[Cut]) -> Result<Tensor> {
     let ranges: Vec<_> = cuts.iter().map(|cut| cut.range).collect();
-    let whole = ranges.iter().map(Range::count).eq(x.shape().iter().copied());
-    let part = if whole { x.clone() } else { emit(Op::Slice(ranges), &[x])? };
-    reverse(&part, &(0..cuts.len()).filter(|&axis| cuts[axis].reversed).collect::<Dims>())
+    let whole = ranges
+        .iter()
+        .map(Range::count)
+        .eq(x.shape().iter().copied());
+    let part = if whole {
+        x.clone()
+    } else {
+        emit(Op::Slice(ranges), &[x])?
+    };
+    reverse(
+        &part,
+        &(0..cuts.len())
+            .filter(|&axis| cuts[axis].reversed)
+            .collect::<Dims>(),
+    )
 }
 
 /// Slices one axis.
@@ -137,6 +172,8 @@ impl Tensor {
     /// ```
     #[track_caller]
     pub fn slice(&self, axis: isize, span: impl Span) -> Tensor {
-        op("slice", &[self], || slice(self, resolve_axis(axis, self.rank())?, span))
+        op("slice", &[self], || {
+            slice(self, resolve_axis(axis, self.rank())?, span)
+        })
     }
 }

@@ -11,8 +11,17 @@ use traxel_ir::{CallKind, Op};
 
 /// The sorted elements and their positions. Reversing before and after keeps ties in order.
 fn ranked(x: &Tensor, axis: usize, descending: bool) -> Result<[Tensor; 2]> {
-    let turn = |x: &Tensor| if descending { reverse(x, &[axis]) } else { Ok(x.clone()) };
-    let sorted = trace::apply_all(Op::Sort(axis), &[&turn(x)?, &turn(&iota(x.shape(), axis)?)?])?;
+    let turn = |x: &Tensor| {
+        if descending {
+            reverse(x, &[axis])
+        } else {
+            Ok(x.clone())
+        }
+    };
+    let sorted = trace::apply_all(
+        Op::Sort(axis),
+        &[&turn(x)?, &turn(&iota(x.shape(), axis)?)?],
+    )?;
     Ok([turn(&sorted[0])?.with_weak(x.is_weak()), turn(&sorted[1])?])
 }
 
@@ -33,7 +42,9 @@ impl Tensor {
     /// ```
     #[track_caller]
     pub fn sort(&self, axis: isize) -> Tensor {
-        op("sort", &[self], || emit(Op::Sort(resolve_axis(axis, self.rank())?), &[self]))
+        op("sort", &[self], || {
+            emit(Op::Sort(resolve_axis(axis, self.rank())?), &[self])
+        })
     }
 
     /// The `i32` indices that sort it along `axis`. Of equal elements, the earlier comes first.
@@ -70,9 +81,17 @@ impl Tensor {
             let largest =
                 |x: Tensor| attempt(&[&x], || slice(&ranked(&x, axis, true)?[1], axis, ..k));
             // Widening keeps the order, and the kernel takes 32 bits.
-            let positions =
-                call("top_k", CallKind::TopK, self.cast(self.dtype().widened()), largest);
-            Ok([self.take_along_axis(&positions, -1).with_weak(self.is_weak()), positions])
+            let positions = call(
+                "top_k",
+                CallKind::TopK,
+                self.cast(self.dtype().widened()),
+                largest,
+            );
+            Ok([
+                self.take_along_axis(&positions, -1)
+                    .with_weak(self.is_weak()),
+                positions,
+            ])
         });
         results.into()
     }

@@ -53,10 +53,17 @@ impl Tensor {
             {
                 return Ok(());
             }
-            let problem = format!("cannot split an axis of size {size} into {}", show_dims(sizes));
+            let problem = format!(
+                "cannot split an axis of size {size} into {}",
+                show_dims(sizes)
+            );
             refuse(problem, "give one or more sizes that add up to the axis's")
         });
-        if x.check().is_ok() { x.parts(sizes, axis) } else { vec![x; sizes.len().max(1)] }
+        if x.check().is_ok() {
+            x.parts(sizes, axis)
+        } else {
+            vec![x; sizes.len().max(1)]
+        }
     }
 
     #[track_caller]
@@ -75,7 +82,9 @@ impl Tensor {
     #[track_caller]
     pub fn unstack(&self, axis: isize) -> Vec<Tensor> {
         let x = self.with_axis_checked("unstack", axis, super::create::countable);
-        let Ok(axis) = resolve_axis(axis, x.rank()) else { return vec![x] };
+        let Ok(axis) = resolve_axis(axis, x.rank()) else {
+            return vec![x];
+        };
         let mut parts = Vec::new();
         for i in 0..x.shape()[axis] {
             parts.push(x.index((vec![..; axis], i)));

@@ -21,7 +21,11 @@ fn on_floats(op: UnaryOp, x: &Tensor) -> Result<Tensor> {
 
 /// A rounding, which leaves other types than floats as they are.
 fn rounding(x: &Tensor, round: impl FnOnce() -> Result<Tensor>) -> Result<Tensor> {
-    if x.dtype().is_inexact() { round() } else { Ok(x.clone()) }
+    if x.dtype().is_inexact() {
+        round()
+    } else {
+        Ok(x.clone())
+    }
 }
 
 /// A test of floats, whose answer for all other types is `otherwise`.

@@ -12,7 +12,11 @@ use traxel_ir::Type;
 
 /// Multiples of ε, from 0 up to but not including 1. The type has 32 bits or more.
 fn coarse(key: &Key, shape: impl IntoShape, dtype: DType) -> Result<Tensor> {
-    let Format { unsigned, mantissa_bits, exponent_bias } = Format::of("uniform", dtype)?;
+    let Format {
+        unsigned,
+        mantissa_bits,
+        exponent_bias,
+    } = Format::of("uniform", dtype)?;
     let spare = 8 * unsigned.size() as u32 - mantissa_bits;
     let mantissa = bits(key, shape, unsigned) >> spare;
     // Under the exponent of 1, a random mantissa is a number from 1 up to 2.
@@ -42,7 +46,10 @@ fn rounded_down(x: Tensor, dtype: DType, format: Format) -> Tensor {
     }
     let nearest = x.cast(dtype);
     let fixed = nearest.stop_gradient();
-    &nearest + fixed.greater(x).select(format.next_down(&fixed) - &fixed, 0)
+    &nearest
+        + fixed
+            .greater(x)
+            .select(format.next_down(&fixed) - &fixed, 0)
 }
 
 /// Uniformly distributed numbers, from 0 up to but not including 1.
@@ -50,11 +57,16 @@ fn rounded_down(x: Tensor, dtype: DType, format: Format) -> Tensor {
 pub fn uniform(key: &Key, shape: impl IntoShape, dtype: DType) -> Tensor {
     key.draw("uniform", [], |key, []| {
         let format = Format::of("uniform", dtype)?;
-        Ok(rounded_down(coarse(key, shape, dtype.widened())?, dtype, format))
+        Ok(rounded_down(
+            coarse(key, shape, dtype.widened())?,
+            dtype,
+            format,
+        ))
     })
 }
 
-/// Numbers from `low` up to but not including `high`, which broadcast to `shape`: JAX's `minval` and `maxval`.
+/// Numbers from `low` up to but not including `high`, which broadcast to `shape`: JAX's `minval`
+/// and `maxval`.
 #[track_caller]
 pub fn uniform_between(
     key: &Key,
@@ -75,7 +87,9 @@ pub fn uniform_between(
         let x = (coarse(key, shape, dtype.widened())? * (end - &first) + first) * unit;
         let x = rounded_down(x, dtype, format);
         // Rounding can reach a bound, or pass it.
-        Ok(x.greater_equal(&high).select(format.next_down(&high), x).maximum(low))
+        Ok(x.greater_equal(&high)
+            .select(format.next_down(&high), x)
+            .maximum(low))
     })
 }
 
@@ -110,10 +124,13 @@ fn signed(u: Tensor, epsilon: f64) -> Tensor {
 /// ```
 #[track_caller]
 pub fn normal(key: &Key, shape: impl IntoShape, dtype: DType) -> Tensor {
-    from_uniform("normal", key, (shape, dtype), |u, epsilon| erf_inv(&signed(u, epsilon)) * SQRT_2)
+    from_uniform("normal", key, (shape, dtype), |u, epsilon| {
+        erf_inv(&signed(u, epsilon)) * SQRT_2
+    })
 }
 
-/// Normal vectors, of shape `[shape..., size]`. The leading axes of `mean` and `covariance` broadcast to `shape`.
+/// Normal vectors, of shape `[shape..., size]`. The leading axes of `mean` and `covariance`
+/// broadcast to `shape`.
 #[track_caller]
 pub fn multivariate_normal(
     key: &Key,
@@ -124,18 +141,22 @@ pub fn multivariate_normal(
 ) -> Tensor {
     const OP: &str = "multivariate_normal";
     let wide = dtype.widened();
-    key.draw(OP, [mean.cast(wide), covariance.cast(wide)], |key, [mean, covariance]| {
-        Format::of(OP, dtype)?;
-        let size = crate::stats::size_of_normal(&mean, &covariance)?;
-        let lower = crate::linalg::cholesky(&covariance);
-        let shape = shape_for(
-            OP,
-            [&shape.into_shape()?[..], &[size]].concat(),
-            &[&mean, &lower.diagonal(0)],
-        )?;
-        let spread = crate::einsum("...ij,...j->...i", [&lower, &normal(key, shape, wide)]);
-        Ok((mean + spread).cast(dtype))
-    })
+    key.draw(
+        OP,
+        [mean.cast(wide), covariance.cast(wide)],
+        |key, [mean, covariance]| {
+            Format::of(OP, dtype)?;
+            let size = crate::stats::size_of_normal(&mean, &covariance)?;
+            let lower = crate::linalg::cholesky(&covariance);
+            let shape = shape_for(
+                OP,
+                [&shape.into_shape()?[..], &[size]].concat(),
+                &[&mean, &lower.diagonal(0)],
+            )?;
+            let spread = crate::einsum("...ij,...j->...i", [&lower, &normal(key, shape, wide)]);
+            Ok((mean + spread).cast(dtype))
+        },
+    )
 }
 
 /// Standard normal numbers that lie strictly between `low` and `high`, which broadcast to `shape`.
@@ -168,7 +189,9 @@ pub fn truncated_normal(
             is_tail.select(is_below.select(-&size, &size), central)
         };
         // Rounding can reach a bound, or pass it.
-        Ok(x.cast(dtype).maximum(format.next_up(&low)).minimum(format.next_down(&high)))
+        Ok(x.cast(dtype)
+            .maximum(format.next_up(&low))
+            .minimum(format.next_down(&high)))
     })
 }
 
@@ -182,7 +205,8 @@ fn central_quantile(u: &Tensor, low: &Tensor, high: &Tensor) -> Result<Tensor> {
     Ok(erf_inv(&(u * (high - &low) + low).clip(-edge, edge)) * SQRT_2)
 }
 
-/// A truncated normal number between two positive bounds, by logarithms. Where it `is_mirrored`, `u` counts from the far one.
+/// A truncated normal number between two positive bounds, by logarithms. Where it `is_mirrored`,
+/// `u` counts from the far one.
 fn tail_quantile(u: &Tensor, is_mirrored: &Tensor, near: &Tensor, far: &Tensor) -> Result<Tensor> {
     let least = Format::of("truncated_normal", u.dtype())?.epsilon() / 2.0;
     // Past these, squares would overflow, and the draws would be the same.
@@ -200,14 +224,16 @@ pub fn exponential(key: &Key, shape: impl IntoShape, dtype: DType) -> Tensor {
     from_uniform("exponential", key, (shape, dtype), |u, _| -(-u).log1p())
 }
 
-/// Numbers with density `exp(-x - exp(-x))`. The upper tail has its true shape to a probability of 1e-14,
-/// so that the largest of many decides fairly.
+/// Numbers with density `exp(-x - exp(-x))`. The upper tail has its true shape to a probability of
+/// 1e-14, so that the largest of many decides fairly.
 #[track_caller]
 pub fn gumbel(key: &Key, shape: impl IntoShape, dtype: DType) -> Tensor {
     key.draw("gumbel", [], |key, []| {
         Format::of("gumbel", dtype)?;
         let [u, rest] = uniform_in_parts(key, &shape.into_shape()?, dtype.widened())?;
-        let log = u.greater(0.5).select((&rest - (1 - &u)).log1p(), (u + rest).log());
+        let log = u
+            .greater(0.5)
+            .select((&rest - (1 - &u)).log1p(), (u + rest).log());
         Ok((-(-log).log()).cast(dtype))
     })
 }

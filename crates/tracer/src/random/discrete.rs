@@ -24,8 +24,10 @@ fn floats(op: &str, name: &str, x: &Tensor) -> Result<()> {
     if x.dtype().is_float() {
         return Ok(());
     }
-    Err(Error::mismatch(format!("{op} needs its {name} as floats, not {}", x.ty()))
-        .help("convert them with `cast`"))
+    Err(
+        Error::mismatch(format!("{op} needs its {name} as floats, not {}", x.ty()))
+            .help("convert them with `cast`"),
+    )
 }
 
 /// Integers from `low` up to but not including `high`, which broadcast to `shape`.
@@ -45,16 +47,25 @@ pub fn randint(
         _ => dtype.size() < 4,
     };
     key.draw("randint", bounds, |key, [low, high]| {
-        if let Some(wrong) = [dtype, low.dtype(), high.dtype()].iter().find(|ty| !ty.is_integer()) {
-            return Err(Error::mismatch(format!("randint works in integers, not {wrong}")).help(
-                "give integer bounds and an integer type; for floats, use `uniform_between`",
-            ));
+        if let Some(wrong) = [dtype, low.dtype(), high.dtype()]
+            .iter()
+            .find(|ty| !ty.is_integer())
+        {
+            return Err(
+                Error::mismatch(format!("randint works in integers, not {wrong}")).help(
+                    "give integer bounds and an integer type; for floats, use `uniform_between`",
+                ),
+            );
         }
         let shape = shape_for("randint", shape, &[&low, &high])?;
         let beyond = exceeds(&high, dtype);
         let low = saturated(&low, dtype);
         let high = saturated(&high, dtype);
-        let unsigned = if dtype.size() == 8 { DType::U64 } else { DType::U32 };
+        let unsigned = if dtype.size() == 8 {
+            DType::U64
+        } else {
+            DType::U32
+        };
         let span = high.cast(unsigned) - low.cast(unsigned) + beyond.cast(unsigned);
         // The whole range wraps to a span of 0, which suits, because `x % 0` is `x`.
         let span = high.greater(&low).select(span, 1);
@@ -62,7 +73,8 @@ pub fn randint(
     })
 }
 
-/// Numbers below `span`, which is a `u32` or a `u64`. It `is_short` if it is known to be at most 2^16.
+/// Numbers below `span`, which is a `u32` or a `u64`. It `is_short` if it is known to be at most
+/// 2^16.
 fn below(key: &Key, span: &Tensor, shape: &[usize], is_short: bool) -> Result<Tensor> {
     let reduced = |x: &Tensor| -> Result<Tensor> {
         let [x, span] = [x, span].map(|operand| operand.broadcast_to(shape));
@@ -76,8 +88,9 @@ fn below(key: &Key, span: &Tensor, shape: &[usize], is_short: bool) -> Result<Te
     if is_short {
         return Ok(drawn);
     }
-    // Beyond half a word that square wraps to 0, and only the lower word counts. It is fair unless it lies
-    // in the last run of `span` numbers, which is cut short. Then two other words are scaled to the span.
+    // Beyond half a word that square wraps to 0, and only the lower word counts. It is fair unless
+    // it lies in the last run of `span` numbers, which is cut short. Then two other words are
+    // scaled to the span.
     let start = &lower - &drawn;
     let is_unfair = span.greater(half_word) & (&start + (span - 1)).less(&start);
     let [_, _, third] = split(key);
@@ -109,11 +122,14 @@ fn exceeds(x: &Tensor, dtype: DType) -> Tensor {
 
 fn saturated(x: &Tensor, dtype: DType) -> Tensor {
     let x = limit(x, dtype, Scalar::lowest).map_or(x.clone(), |lowest| x.maximum(lowest));
-    limit(&x, dtype, Scalar::highest).map_or(x.clone(), |highest| x.minimum(highest)).cast(dtype)
+    limit(&x, dtype, Scalar::highest)
+        .map_or(x.clone(), |highest| x.minimum(highest))
+        .cast(dtype)
 }
 
 /// The `i32` index of one class along `axis`, drawn with probabilities `softmax(logits)`.
-/// For several draws, broadcast the logits. If one is NaN, or all are minus infinity, a `check` fails.
+/// For several draws, broadcast the logits. If one is NaN, or all are minus infinity, a `check`
+/// fails.
 #[track_caller]
 pub fn categorical(key: &Key, logits: &Tensor, axis: isize) -> Tensor {
     key.draw("categorical", [logits.clone()], |key, [logits]| {
@@ -121,9 +137,8 @@ pub fn categorical(key: &Key, logits: &Tensor, axis: isize) -> Tensor {
         let logits = logits.cast(logits.dtype().widened());
         // Beside large logits the noise would lose its digits, and the first of a tie would win.
         let most = logits.max(Keep(axis));
-        let message = "categorical has no class to draw: the largest logit is {}\n\
-             help: leave one class of each row unmasked, \
-             and look for the NaN's source if there is one";
+        let message = "categorical has no class to draw: the largest logit is {}\nhelp: leave one \
+                       class of each row unmasked, and look for the NaN's source if there is one";
         let most = most.checked(&most.greater(f64::NEG_INFINITY), message, &most);
         let shifted = &logits - most.is_finite().select(most, 0);
         Ok((gumbel(key, &logits.shape()[..], logits.dtype()) + shifted).argmax(axis))
@@ -167,7 +182,10 @@ fn indexable(op: &str, count: usize) -> Result<()> {
 #[track_caller]
 pub fn shuffle(key: &Key, x: &Tensor, axis: isize) -> Tensor {
     key.draw("shuffle", [x.clone()], |key, [x]| {
-        Ok(x.take(&permutation(key, x.shape()[resolve_axis(axis, x.rank())?]), axis))
+        Ok(x.take(
+            &permutation(key, x.shape()[resolve_axis(axis, x.rank())?]),
+            axis,
+        ))
     })
 }
 
@@ -181,7 +199,10 @@ pub struct ChoiceOptions {
 
 impl Default for ChoiceOptions {
     fn default() -> Self {
-        ChoiceOptions { replace: true, weights: None }
+        ChoiceOptions {
+            replace: true,
+            weights: None,
+        }
     }
 }
 
@@ -196,21 +217,29 @@ impl ChoiceOptions {
         Self { replace, ..self }
     }
 
-    /// How likely each index is: JAX's `p`. They need not sum to 1. One that is negative or not finite
-    /// fails a [`check`](crate::check), and so do too few that are above 0.
+    /// How likely each index is: JAX's `p`. They need not sum to 1. One that is negative or not
+    /// finite fails a [`check`](crate::check), and so do too few that are above 0.
     pub fn weights(self, weights: &Tensor) -> Self {
-        Self { weights: Some(weights.clone()), ..self }
+        Self {
+            weights: Some(weights.clone()),
+            ..self
+        }
     }
 }
 
 /// `i32` indices below `count`. To choose from an array, pass them to [`Tensor::take`].
 #[track_caller]
 pub fn choice(key: &Key, count: usize, shape: impl IntoShape, options: &ChoiceOptions) -> Tensor {
-    let weights = options.weights.clone().unwrap_or_else(|| Tensor::scalar(1f32));
+    let weights = options
+        .weights
+        .clone()
+        .unwrap_or_else(|| Tensor::scalar(1f32));
     key.draw("choice", [weights], |key, [weights]| {
         let shape = shape.into_shape()?.to_vec();
         let weights = to_float(weights);
-        let draws = shape.iter().fold(1, |draws, &size| size.saturating_mul(draws));
+        let draws = shape
+            .iter()
+            .fold(1, |draws, &size| size.saturating_mul(draws));
         indexable("choice", count)?;
         if options.weights.is_some() && weights.shape() != [count] {
             return Err(Error::mismatch(format!(
@@ -220,8 +249,10 @@ pub fn choice(key: &Key, count: usize, shape: impl IntoShape, options: &ChoiceOp
             .help("give one weight for each index"));
         }
         if draws > count && (count == 0 || !options.replace) {
-            return Err(Error::mismatch(format!("choice cannot draw {draws} among {count}"))
-                .help("draw fewer, or from more; with replacement one index is enough"));
+            return Err(
+                Error::mismatch(format!("choice cannot draw {draws} among {count}"))
+                    .help("draw fewer, or from more; with replacement one index is enough"),
+            );
         }
         if draws == 0 {
             return Ok(Tensor::zeros(shape, DType::I32));
@@ -246,7 +277,10 @@ fn sound(weights: &Tensor, different: usize) -> Tensor {
     let weights = weights.stop_gradient().cast(weights.dtype().widened());
     let is_weight = weights.greater_equal(0) & weights.is_finite();
     let message = "choice has a weight of {}\nhelp: give finite weights from 0 up";
-    let possible = weights.checked(&is_weight, message, &weights).greater(0).sum(0);
+    let possible = weights
+        .checked(&is_weight, message, &weights)
+        .greater(0)
+        .sum(0);
     let message = format!(
         "choice needs {different} weights above 0, and has {{}}\nhelp: give more, or draw fewer"
     );

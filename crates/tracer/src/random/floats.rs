@@ -24,7 +24,11 @@ impl Format {
                     .help("ask for a float type; for integers, use `randint`"));
             }
         };
-        Ok(Format { unsigned, mantissa_bits, exponent_bias })
+        Ok(Format {
+            unsigned,
+            mantissa_bits,
+            exponent_bias,
+        })
     }
 
     /// The distance from 1 to the next float up. The next one down is half as far.
@@ -36,7 +40,8 @@ impl Format {
     pub fn next_up(self, x: &Tensor) -> Tensor {
         let magnitude = x.abs().bitcast(self.unsigned);
         let moved = |magnitude: Tensor| magnitude.bitcast(x.dtype());
-        x.less(0).select(-moved(&magnitude - 1), moved(&magnitude + 1))
+        x.less(0)
+            .select(-moved(&magnitude - 1), moved(&magnitude + 1))
     }
 
     /// The next float below `x`. It has no derivative.

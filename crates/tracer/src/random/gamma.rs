@@ -1,4 +1,5 @@
-//! The gamma distribution, and those that are made from it. Their draws have derivatives by their parameters.
+//! The gamma distribution, and those that are made from it. Their draws have derivatives by their
+//! parameters.
 
 use super::floats::Format;
 use super::key::{Key, shape_for, split, split_n};
@@ -8,8 +9,8 @@ use crate::ops::{IntoShape, refuse};
 use crate::transforms::with_rule;
 use crate::{DType, Result, Tensor, nn, vmap, while_loop};
 
-/// One draw, as a factor and the logarithm of another, which may be tiny: Marsaglia and Tsang, "A simple
-/// method for generating gamma variables" (2000).
+/// One draw, as a factor and the logarithm of another, which may be tiny: Marsaglia and Tsang, "A
+/// simple method for generating gamma variables" (2000).
 fn one((key, order): (Key, Tensor)) -> [Tensor; 2] {
     let [key, last] = split(&key);
     let dtype = order.dtype();
@@ -24,8 +25,11 @@ fn one((key, order): (Key, Tensor)) -> [Tensor; 2] {
     };
     let attempt = |(key, _, _): (Key, Tensor, Tensor)| {
         let [key, of_normal, of_uniform] = split(&key);
-        let (_, x) =
-            while_loop((of_normal, -2 / &spread), |(_, x)| root(x).less_equal(0), next_normal);
+        let (_, x) = while_loop(
+            (of_normal, -2 / &spread),
+            |(_, x)| root(x).less_equal(0),
+            next_normal,
+        );
         let cube = root(&x).pow(3);
         let u = uniform(&of_uniform, [], dtype);
         // The terms of this bound cancel for a large order, and leave those of a series.
@@ -33,11 +37,21 @@ fn one((key, order): (Key, Tensor)) -> [Tensor; 2] {
         let series = t.pow(4) * (((&t / 7 - 1.0 / 6.0) * &t + 0.2) * &t - 0.25) * 3;
         let plain = x.square() * 0.5 + &centre * (1 - &cube + cube.log());
         let bound = t.abs().less(0.02).select(&centre * series, plain);
-        (key, cube, u.greater_equal(1 - 0.0331 * x.pow(4)) & u.log().greater_equal(bound))
+        (
+            key,
+            cube,
+            u.greater_equal(1 - 0.0331 * x.pow(4)) & u.log().greater_equal(bound),
+        )
     };
-    let (_, cube, _) =
-        while_loop((key, order.ones_like(), true.into()), |it| it.2.clone(), attempt);
-    [centre * cube, is_small.select(-exponential(&last, [], dtype) / order, 0)]
+    let (_, cube, _) = while_loop(
+        (key, order.ones_like(), true.into()),
+        |it| it.2.clone(),
+        attempt,
+    );
+    [
+        centre * cube,
+        is_small.select(-exponential(&last, [], dtype) / order, 0),
+    ]
 }
 
 /// The draws `logs`, as a function of their orders.
@@ -62,9 +76,15 @@ fn exponentials(logs: Tensor, values: Tensor) -> Tensor {
 fn draws(key: &Key, orders: &Tensor) -> (Tensor, Tensor) {
     let fixed = orders.stop_gradient();
     let is_usual = fixed.greater(0) & fixed.is_finite();
-    let drawn = vmap(one)((split_n(key, orders.size()), is_usual.select(&fixed, 1).flatten(0)));
+    let drawn = vmap(one)((
+        split_n(key, orders.size()),
+        is_usual.select(&fixed, 1).flatten(0),
+    ));
     let [factor, rest] = drawn.map(|it| it.reshape(orders.shape()));
-    let logs = moving_with(orders.clone(), is_usual.select(factor.log() + &rest, fixed.log()));
+    let logs = moving_with(
+        orders.clone(),
+        is_usual.select(factor.log() + &rest, fixed.log()),
+    );
     let values = is_usual.select(factor * rest.exp(), fixed.less(0).select(f64::NAN, &fixed));
     (logs.clone(), exponentials(logs, values))
 }
@@ -82,14 +102,19 @@ pub(super) fn with_parameters<const N: usize>(
     (shape, dtype): (impl IntoShape, DType),
     f: impl FnOnce(&Key, [Tensor; N]) -> Result<Tensor>,
 ) -> Tensor {
-    key.draw(op, parameters.map(|x| x.cast(dtype.widened())), |key, parameters| {
-        Format::of(op, dtype)?;
-        let shape = shape_for(op, shape, &parameters.each_ref())?;
-        Ok(f(key, parameters.map(|x| x.broadcast_to(&shape[..])))?.cast(dtype))
-    })
+    key.draw(
+        op,
+        parameters.map(|x| x.cast(dtype.widened())),
+        |key, parameters| {
+            Format::of(op, dtype)?;
+            let shape = shape_for(op, shape, &parameters.each_ref())?;
+            Ok(f(key, parameters.map(|x| x.broadcast_to(&shape[..])))?.cast(dtype))
+        },
+    )
 }
 
-/// Numbers with a density in proportion to `x^(a - 1) exp(-x)`. `a` broadcasts to `shape`, and a negative one gives NaN.
+/// Numbers with a density in proportion to `x^(a - 1) exp(-x)`. `a` broadcasts to `shape`, and a
+/// negative one gives NaN.
 ///
 /// ```
 /// use traxel::{DType, random};
@@ -101,13 +126,17 @@ pub(super) fn with_parameters<const N: usize>(
 /// ```
 #[track_caller]
 pub fn gamma(key: &Key, a: impl Into<Tensor>, shape: impl IntoShape, dtype: DType) -> Tensor {
-    with_parameters("gamma", key, [a.into()], (shape, dtype), |key, [a]| Ok(draws(key, &a).1))
+    with_parameters("gamma", key, [a.into()], (shape, dtype), |key, [a]| {
+        Ok(draws(key, &a).1)
+    })
 }
 
 /// The logarithms of [`gamma`]'s numbers, which do not underflow for a small `a`.
 #[track_caller]
 pub fn loggamma(key: &Key, a: impl Into<Tensor>, shape: impl IntoShape, dtype: DType) -> Tensor {
-    with_parameters("loggamma", key, [a.into()], (shape, dtype), |key, [a]| Ok(logs(key, &a)))
+    with_parameters("loggamma", key, [a.into()], (shape, dtype), |key, [a]| {
+        Ok(logs(key, &a))
+    })
 }
 
 /// Numbers with a density in proportion to `x^(a - 1) (1 - x)^(b - 1)`.
@@ -119,32 +148,57 @@ pub fn beta(
     shape: impl IntoShape,
     dtype: DType,
 ) -> Tensor {
-    with_parameters("beta", key, [a.into(), b.into()], (shape, dtype), |key, [a, b]| {
-        let [first, second] = split(key);
-        Ok((logs(&first, &a) - logs(&second, &b)).logistic())
-    })
+    with_parameters(
+        "beta",
+        key,
+        [a.into(), b.into()],
+        (shape, dtype),
+        |key, [a, b]| {
+            let [first, second] = split(key);
+            Ok((logs(&first, &a) - logs(&second, &b)).logistic())
+        },
+    )
 }
 
 /// Shares that add up to 1, of shape `[shape..., classes]`, for concentrations `[..., classes]`.
 #[track_caller]
 pub fn dirichlet(key: &Key, alpha: &Tensor, shape: impl IntoShape, dtype: DType) -> Tensor {
-    key.draw("dirichlet", [alpha.cast(dtype.widened())], |key, [alpha]| {
-        let Some(&classes) = alpha.shape().last() else {
-            return refuse("dirichlet needs a concentration for each class", "give it a vector");
-        };
-        let shape = [&shape.into_shape()?[..], &[classes]].concat();
-        let shares = |key: &Key, [alpha]: [Tensor; 1]| Ok(nn::softmax(&logs(key, &alpha), -1));
-        Ok(with_parameters("dirichlet", key, [alpha], (shape, dtype), shares))
-    })
+    key.draw(
+        "dirichlet",
+        [alpha.cast(dtype.widened())],
+        |key, [alpha]| {
+            let Some(&classes) = alpha.shape().last() else {
+                return refuse(
+                    "dirichlet needs a concentration for each class",
+                    "give it a vector",
+                );
+            };
+            let shape = [&shape.into_shape()?[..], &[classes]].concat();
+            let shares = |key: &Key, [alpha]: [Tensor; 1]| Ok(nn::softmax(&logs(key, &alpha), -1));
+            Ok(with_parameters(
+                "dirichlet",
+                key,
+                [alpha],
+                (shape, dtype),
+                shares,
+            ))
+        },
+    )
 }
 
 /// Student's t, with `freedom` degrees of freedom.
 #[track_caller]
 pub fn t(key: &Key, freedom: impl Into<Tensor>, shape: impl IntoShape, dtype: DType) -> Tensor {
-    with_parameters("t", key, [freedom.into()], (shape, dtype), |key, [freedom]| {
-        let [first, second] = split(key);
-        let half = freedom * 0.5;
-        Ok(normal(&first, half.shape(), half.dtype())
-            * ((half.log() - logs(&second, &half)) * 0.5).exp())
-    })
+    with_parameters(
+        "t",
+        key,
+        [freedom.into()],
+        (shape, dtype),
+        |key, [freedom]| {
+            let [first, second] = split(key);
+            let half = freedom * 0.5;
+            Ok(normal(&first, half.shape(), half.dtype())
+                * ((half.log() - logs(&second, &half)) * 0.5).exp())
+        },
+    )
 }

@@ -23,8 +23,10 @@ impl Key {
             if data.dtype() == DType::U32 && data.shape().last() == Some(&2) {
                 return Ok(data.clone());
             }
-            Err(Error::mismatch(format!("a key's data is u32[..., 2], not {}", data.ty()))
-                .help("to make a key from a number, use `random::key` or `random::fold_in`"))
+            Err(
+                Error::mismatch(format!("a key's data is u32[..., 2], not {}", data.ty()))
+                    .help("to make a key from a number, use `random::key` or `random::fold_in`"),
+            )
         }))
     }
 
@@ -41,14 +43,20 @@ impl Key {
         operands: [Tensor; N],
         f: impl FnOnce(&Key, [Tensor; N]) -> Result<Tensor>,
     ) -> Tensor {
-        attempt(&[&self.0].into_iter().chain(&operands).collect::<Vec<_>>(), || {
-            if *self.0.ty() != Type::new(DType::U32, &[2]) {
-                return Err(Error::mismatch(format!("{op} needs one key, not {}", self.0.ty()))
+        attempt(
+            &[&self.0].into_iter().chain(&operands).collect::<Vec<_>>(),
+            || {
+                if *self.0.ty() != Type::new(DType::U32, &[2]) {
+                    return Err(Error::mismatch(format!(
+                        "{op} needs one key, not {}",
+                        self.0.ty()
+                    ))
                     .help("a key is u32[2]: take a batch of keys apart with `vmap` or `scan`"));
-            }
-            let body = |(key, operands)| attempt(&[], || f(&key, operands));
-            Ok(fuse((self.clone(), operands.clone()), body))
-        })
+                }
+                let body = |(key, operands)| attempt(&[], || f(&key, operands));
+                Ok(fuse((self.clone(), operands.clone()), body))
+            },
+        )
     }
 }
 
@@ -62,7 +70,8 @@ impl Tree for Key {
     }
 }
 
-/// A source of new keys, for a loop to carry. It is a tree, and `grad_mut`'s closure may draw from it.
+/// A source of new keys, for a loop to carry. It is a tree, and `grad_mut`'s closure may draw from
+/// it.
 #[derive(Debug)]
 pub struct Keys {
     key: Key,
@@ -89,11 +98,17 @@ impl Tree for Keys {
 impl Keys {
     /// The keys that follow from this one.
     pub fn new(key: Key) -> Self {
-        Self { key, depth: trace::depth() }
+        Self {
+            key,
+            depth: trace::depth(),
+        }
     }
 
     /// A key that it has not given before: JAX's `key, subkey = split(key)`.
-    #[allow(clippy::should_implement_trait, reason = "it never ends, so it needs no `Option`")]
+    #[allow(
+        clippy::should_implement_trait,
+        reason = "it never ends, so it needs no `Option`"
+    )]
     #[track_caller]
     pub fn next(&mut self) -> Key {
         let source = trace::here();
@@ -123,7 +138,9 @@ pub fn key(seed: u64) -> Key {
 pub fn split<const N: usize>(key: &Key) -> [Key; N] {
     let Key(keys) = split_n(key, N);
     let keys: [Tensor; N] = attempt_n(&[&keys], || {
-        Ok(fuse(keys.clone(), |keys| std::array::from_fn(|i| keys.slice(0, i..i + 1).reshape([2]))))
+        Ok(fuse(keys.clone(), |keys| {
+            std::array::from_fn(|i| keys.slice(0, i..i + 1).reshape([2]))
+        }))
     });
     keys.map(Key)
 }
@@ -131,7 +148,9 @@ pub fn split<const N: usize>(key: &Key) -> [Key; N] {
 /// The keys of [`split`] as one batch, for `vmap`, `scan` or `pmap`.
 #[track_caller]
 pub fn split_n(key: &Key, count: usize) -> Key {
-    Key(key.draw("split", [], |key, []| Ok(stack(encrypt(&key.0, counters(count)), 1))))
+    Key(key.draw("split", [], |key, []| {
+        Ok(stack(encrypt(&key.0, counters(count)), 1))
+    }))
 }
 
 /// A new key for each value of `data`, such as a step's number. Its low 32 bits count.
@@ -142,8 +161,10 @@ pub fn fold_in(key: &Key, data: impl Into<Tensor>) -> Key {
         if data.rank() == 0 && data.dtype().is_integer() {
             return Ok(data.cast(DType::U32));
         }
-        Err(Error::mismatch(format!("fold_in needs one integer, not {}", data.ty()))
-            .help("for a key from each of many integers, use `vmap`"))
+        Err(
+            Error::mismatch(format!("fold_in needs one integer, not {}", data.ty()))
+                .help("for a key from each of many integers, use `vmap`"),
+        )
     });
     Key(key.draw("fold_in", [word], |key, [word]| {
         Ok(stack(encrypt(&key.0, [Tensor::scalar(0u32), word]), 0))
@@ -155,8 +176,10 @@ pub fn fold_in(key: &Key, data: impl Into<Tensor>) -> Key {
 pub fn bits(key: &Key, shape: impl IntoShape, dtype: DType) -> Tensor {
     key.draw("bits", [], |key, []| {
         if !dtype.is_unsigned() {
-            return Err(Error::mismatch(format!("bits gives unsigned integers, not {dtype}"))
-                .help("ask for u8, u16, u32 or u64, or use `randint`"));
+            return Err(
+                Error::mismatch(format!("bits gives unsigned integers, not {dtype}"))
+                    .help("ask for u8, u16, u32 or u64, or use `randint`"),
+            );
         }
         let ty = Type::new(dtype, &shape.into_shape()?);
         let [high, low] = words(key, &ty)?;
@@ -183,9 +206,10 @@ pub(super) fn shape_for(op: &str, shape: impl IntoShape, params: &[&Tensor]) -> 
     };
     match params.iter().find(|param| !fits(param)) {
         None => Ok(shape),
-        Some(param) => {
-            Err(Error::mismatch(format!("{op} cannot broadcast {} to {shape:?}", param.ty()))
-                .help("ask for a shape that the parameters broadcast to"))
-        }
+        Some(param) => Err(Error::mismatch(format!(
+            "{op} cannot broadcast {} to {shape:?}",
+            param.ty()
+        ))
+        .help("ask for a shape that the parameters broadcast to")),
     }
 }

@@ -35,7 +35,10 @@ const SCALAR: [usize; 0] = [];
 /// The high and low words of each number below `count`.
 pub(super) fn counters(count: usize) -> [Tensor; 2] {
     if u32::try_from(count).is_ok() {
-        return [Tensor::zeros([count], DType::U32), Tensor::iota([count], 0, DType::U32)];
+        return [
+            Tensor::zeros([count], DType::U32),
+            Tensor::iota([count], 0, DType::U32),
+        ];
     }
     let numbers = Tensor::iota([count], 0, DType::U64);
     [(&numbers >> 32).cast(DType::U32), numbers.cast(DType::U32)]

@@ -51,17 +51,31 @@ impl Deref for BufferRef<'_> {
 
 impl Array {
     pub fn on_host(literal: Literal) -> Array {
-        let copies = Copies { host: Some(literal), buffers: Vec::new() };
-        Array { results: SmallVec::new(), copies: Mutex::new(copies) }
+        let copies = Copies {
+            host: Some(literal),
+            buffers: Vec::new(),
+        };
+        Array {
+            results: SmallVec::new(),
+            copies: Mutex::new(copies),
+        }
     }
 
     pub(super) fn on_devices(results: impl Iterator<Item = (Place, Buffer)>) -> Array {
-        Array { results: results.collect(), copies: Mutex::default() }
+        Array {
+            results: results.collect(),
+            copies: Mutex::default(),
+        }
     }
 
     fn all<'a>(&'a self, copies: &'a Copies) -> impl Iterator<Item = (&'a Place, &'a Buffer)> {
         let results = self.results.iter().map(|(place, buffer)| (place, buffer));
-        results.chain(copies.buffers.iter().map(|(place, buffer)| (place, &**buffer)))
+        results.chain(
+            copies
+                .buffers
+                .iter()
+                .map(|(place, buffer)| (place, &**buffer)),
+        )
     }
 
     pub fn devices(&self) -> Vec<usize> {
@@ -76,7 +90,9 @@ impl Array {
 
     /// Copies are made from numbers that are already there, so only results can be waited for.
     pub fn wait(&self) -> Result<()> {
-        self.results.iter().try_for_each(|(_, buffer)| buffer.wait())
+        self.results
+            .iter()
+            .try_for_each(|(_, buffer)| buffer.wait())
     }
 
     pub fn read(&self, ty: &Type) -> Result<Literal> {
@@ -121,7 +137,10 @@ impl Array {
     pub(super) fn copied(&self, ty: &Type, places: &[Place], route: Route) -> Result<Vec<Buffer>> {
         let mut copies = self.copies.lock();
         let host = copies.host.clone();
-        let buffers = places.iter().map(|place| self.copy(&mut copies, ty, place, route)).collect();
+        let buffers = places
+            .iter()
+            .map(|place| self.copy(&mut copies, ty, place, route))
+            .collect();
         copies.host = host;
         buffers
     }
@@ -147,7 +166,8 @@ impl Array {
         }
     }
 
-    /// Gives `take` its bytes in order. The host holds little of them at once, or else the blocks that share some rows.
+    /// Gives `take` its bytes in order. The host holds little of them at once, or else the blocks
+    /// that share some rows.
     pub fn read_in_parts(&self, ty: &Type, mut take: impl FnMut(&[u8])) -> Result<()> {
         let copies = self.copies.lock();
         if let Some(literal) = &copies.host {
@@ -156,17 +176,19 @@ impl Array {
         }
         let blocks = self.blocks_to_read(&copies, ty)?;
         let rows = |place: &Place| place.ranges(ty).first().cloned();
-        blocks.chunk_by(|a, b| rows(a.0) == rows(b.0)).try_for_each(|band| {
-            if let [(place, only)] = band
-                && !place.is_padded(ty)
-            {
-                return only.read_in_parts(&mut take);
-            }
-            let elements: usize = band.iter().map(|(place, _)| place.count(ty)).sum();
-            let mut bytes = vec![0; elements * ty.dtype.size()];
-            let start = band[0].0.runs(ty).first().map_or(0, |run| run.start);
-            download(ty, band, start, &mut bytes).map(|()| take(&bytes))
-        })
+        blocks
+            .chunk_by(|a, b| rows(a.0) == rows(b.0))
+            .try_for_each(|band| {
+                if let [(place, only)] = band
+                    && !place.is_padded(ty)
+                {
+                    return only.read_in_parts(&mut take);
+                }
+                let elements: usize = band.iter().map(|(place, _)| place.count(ty)).sum();
+                let mut bytes = vec![0; elements * ty.dtype.size()];
+                let start = band[0].0.runs(ty).first().map_or(0, |run| run.start);
+                download(ty, band, start, &mut bytes).map(|()| take(&bytes))
+            })
     }
 
     /// Blocks that make up the whole array, unless other hosts have some of them.
@@ -177,7 +199,11 @@ impl Array {
     ) -> Result<Vec<(&'a Place, &'a Buffer)>> {
         let blocks = self.blocks(copies, ty, None);
         let elements: usize = blocks.iter().map(|(place, _)| place.count(ty)).sum();
-        if elements < ty.count() { Err(on_other_hosts(ty)) } else { Ok(blocks) }
+        if elements < ty.count() {
+            Err(on_other_hosts(ty))
+        } else {
+            Ok(blocks)
+        }
     }
 
     /// This host's distinct blocks, all of one shape and in row-major order. Where there is a
@@ -206,14 +232,19 @@ impl Array {
 
 /// The error for a use of elements that this host lacks.
 pub(super) fn on_other_hosts(ty: &Type) -> Error {
-    Error::unsupported(format!("other hosts hold parts of this {ty}, which is sharded over them"))
-        .help("on every host, gather it first with `device_put(&x, mesh.sharding(()))`")
+    Error::unsupported(format!(
+        "other hosts hold parts of this {ty}, which is sharded over them"
+    ))
+    .help("on every host, gather it first with `device_put(&x, mesh.sharding(()))`")
 }
 
 /// Copies blocks into `bytes`, which are the array's from `start` on.
 fn download(ty: &Type, blocks: &[(&Place, &Buffer)], start: usize, bytes: &mut [u8]) -> Result<()> {
     for (place, buffer) in blocks {
-        let runs = place.runs(ty).into_iter().map(|run| run.start - start..run.end - start);
+        let runs = place
+            .runs(ty)
+            .into_iter()
+            .map(|run| run.start - start..run.end - start);
         let runs: Vec<_> = runs.collect();
         if let [only] = &runs[..]
             && !place.is_padded(ty)

@@ -28,33 +28,50 @@ impl Config {
 
     /// The default is `TRAXEL_DRIVER`, else the plugin, whichever cargo features are on.
     pub fn driver(self, driver: Driver) -> Config {
-        Config { client: self.client.driver(driver), ..self }
+        Config {
+            client: self.client.driver(driver),
+            ..self
+        }
     }
 
-    /// The default is `TRAXEL_PLATFORM`, else what the plugin in `TRAXEL_PLUGIN` drives, else the CPU.
+    /// The default is `TRAXEL_PLATFORM`, else what the plugin in `TRAXEL_PLUGIN` drives, else the
+    /// CPU.
     pub fn platform(self, platform: Platform) -> Config {
-        Config { client: self.client.platform(platform), ..self }
+        Config {
+            client: self.client.platform(platform),
+            ..self
+        }
     }
 
     /// How many virtual devices the CPU platform has, for `pmap`.
     pub fn cpu_devices(self, count: usize) -> Config {
-        Config { client: self.client.cpu_devices(count), ..self }
+        Config {
+            client: self.client.cpu_devices(count),
+            ..self
+        }
     }
 
     /// Makes an MPI rank open all its host's GPUs. By default it opens only its share of them,
     /// and numbers those from 0.
     pub fn all_gpus(self, all_gpus: bool) -> Config {
-        Config { client: self.client.all_gpus(all_gpus), ..self }
+        Config {
+            client: self.client.all_gpus(all_gpus),
+            ..self
+        }
     }
 
     /// Which of traxel's kernels the CPU uses. The default is [`Kernels::All`], or [`Kernels::Off`]
     /// in a build that does not optimise them and on a processor without AVX2 or NEON. Naming
     /// `Kernels::Off` also keeps a GPU from calling cuSOLVER.
     pub fn kernels(self, kernels: Kernels) -> Config {
-        Config { kernels: Some(kernels), ..self }
+        Config {
+            kernels: Some(kernels),
+            ..self
+        }
     }
 
-    /// The precision of products and convolutions outside [`with_precision`](crate::with_precision).
+    /// The precision of products and convolutions outside
+    /// [`with_precision`](crate::with_precision).
     pub fn precision(self, precision: Precision) -> Config {
         Config { precision, ..self }
     }
@@ -62,17 +79,23 @@ impl Config {
     /// Makes a GPU give the same bits in every run, as a CPU does, at some cost in speed. A run
     /// that must resume exactly needs it.
     pub fn deterministic(self, deterministic: bool) -> Config {
-        Config { deterministic, ..self }
+        Config {
+            deterministic,
+            ..self
+        }
     }
 
     /// Whether a GPU's attention in `f16` or `bf16` goes to cuDNN, which stores no scores. By
     /// default it does, on an A100 or a later GPU.
     pub fn cudnn_attention(self, cudnn_attention: bool) -> Config {
-        Config { without_cudnn: !cudnn_attention, ..self }
+        Config {
+            without_cudnn: !cudnn_attention,
+            ..self
+        }
     }
 
-    /// Makes the first op that gives a NaN fail, and name its line, in compiled programs and derivatives too.
-    /// They run many times slower. `TRAXEL_DEBUG_NANS=1` does the same.
+    /// Makes the first op that gives a NaN fail, and name its line, in compiled programs and
+    /// derivatives too. They run many times slower. `TRAXEL_DEBUG_NANS=1` does the same.
     pub fn debug_nans(self, debug_nans: bool) -> Config {
         Config { debug_nans, ..self }
     }
@@ -85,7 +108,8 @@ impl Config {
 }
 
 static CONFIG: Mutex<Option<Config>> = Mutex::new(None);
-/// The configured precision's place in `PRECISIONS`, which every call reads and so needs no lock for.
+/// The configured precision's place in `PRECISIONS`, which every call reads and so needs no lock
+/// for.
 static PRECISION: AtomicUsize = AtomicUsize::new(0);
 const PRECISIONS: [Precision; 3] = [Precision::F32, Precision::Tf32, Precision::Bf16];
 static DEBUG_NANS: AtomicBool = AtomicBool::new(false);
@@ -96,8 +120,11 @@ static CLIENT: OnceLock<Client> = OnceLock::new();
 pub fn configure(config: Config) -> Result<()> {
     let mut current = CONFIG.lock();
     if CLIENT.get().is_some() && current.clone().unwrap_or_default() != config {
-        return Err(Error::new(ErrorKind::Input, "traxel has already started with other settings")
-            .help("call `configure` once, before the first op, `compile` or `explain`"));
+        return Err(Error::new(
+            ErrorKind::Input,
+            "traxel has already started with other settings",
+        )
+        .help("call `configure` once, before the first op, `compile` or `explain`"));
     }
     PRECISION.store(config.precision as usize, Relaxed);
     DEBUG_NANS.store(config.debug_nans, Relaxed);
@@ -190,7 +217,11 @@ pub(super) fn client() -> Result<&'static Client> {
     if let Some(client) = CLIENT.get() {
         return Ok(client);
     }
-    let Config { client: options, kernels, .. } = config.clone().unwrap_or_default();
+    let Config {
+        client: options,
+        kernels,
+        ..
+    } = config.clone().unwrap_or_default();
     let client = Client::new(&options)?;
     let wants_kernels = client.platform() == Platform::Cpu && kernels != Some(Kernels::Off);
     if wants_kernels && let Some(note) = slow_build_note() {
@@ -201,7 +232,11 @@ pub(super) fn client() -> Result<&'static Client> {
 
 /// Starts no client, so that programs can be printed with no driver at hand.
 pub(super) fn current_target() -> Target {
-    match CLIENT.get().map(Client::platform).or_else(|| config().client.named_platform()) {
+    match CLIENT
+        .get()
+        .map(Client::platform)
+        .or_else(|| config().client.named_platform())
+    {
         Some(Platform::Cpu) | None => Target::Cpu,
         Some(Platform::Tpu) => Target::Tpu,
         Some(_) => Target::Gpu,
@@ -212,7 +247,11 @@ pub(super) fn current_target() -> Target {
 pub(super) fn lowering_options() -> traxel_lowering::Options {
     let native = has_fast_kernels() && CLIENT.get().is_none_or(Client::has_custom_calls);
     let fastest = if native { Kernels::All } else { Kernels::Off };
-    let Config { kernels, deterministic, .. } = config();
+    let Config {
+        kernels,
+        deterministic,
+        ..
+    } = config();
     traxel_lowering::Options::new(current_target())
         .kernels(kernels.unwrap_or(fastest))
         .deterministic(deterministic)
@@ -220,17 +259,23 @@ pub(super) fn lowering_options() -> traxel_lowering::Options {
 
 /// Those that a program may call on GPUs of this model, or else on the client's.
 pub(super) fn libraries(gpu: Option<Gpu>) -> Libraries {
-    let Config { kernels, without_cudnn, .. } = config();
+    let Config {
+        kernels,
+        without_cudnn,
+        ..
+    } = config();
     let capability = match (gpu, CLIENT.get()) {
         (None, Some(client)) => client.compute_capability(),
         // A program that is only printed is shown as for an H100.
         _ => Some(gpu.unwrap_or(Gpu::H100).compute_capability()),
     };
     // A search for NaNs looks at each plain op.
-    capability.filter(|_| !debugs_nans()).map_or_else(Libraries::default, |capability| Libraries {
-        cudnn: !without_cudnn,
-        cusolver: kernels != Some(Kernels::Off),
-        capability,
-        ..Libraries::default()
-    })
+    capability
+        .filter(|_| !debugs_nans())
+        .map_or_else(Libraries::default, |capability| Libraries {
+            cudnn: !without_cudnn,
+            cusolver: kernels != Some(Kernels::Off),
+            capability,
+            ..Libraries::default()
+        })
 }

@@ -14,7 +14,10 @@ pub(crate) struct Place {
 
 impl Place {
     pub const fn whole(device: usize) -> Place {
-        Place { ranges: None, device }
+        Place {
+            ranges: None,
+            device,
+        }
     }
 
     /// One for each of this host's devices in the sharding's mesh.
@@ -38,9 +41,10 @@ impl Place {
     }
 
     pub fn ranges(&self, whole: &Type) -> Vec<Range<usize>> {
-        self.ranges
-            .as_deref()
-            .map_or_else(|| whole.shape.iter().map(|&size| 0..size).collect(), Vec::from)
+        self.ranges.as_deref().map_or_else(
+            || whole.shape.iter().map(|&size| 0..size).collect(),
+            Vec::from,
+        )
     }
 
     pub fn ty(&self, whole: &Type) -> Type {
@@ -50,7 +54,9 @@ impl Place {
     /// The ranges without the padding.
     fn within(&self, whole: &Type) -> Vec<Range<usize>> {
         let pairs = self.ranges(whole).into_iter().zip(&whole.shape);
-        pairs.map(|(range, &size)| range.start.min(size)..range.end.min(size)).collect()
+        pairs
+            .map(|(range, &size)| range.start.min(size)..range.end.min(size))
+            .collect()
     }
 
     /// How many of its elements are not padding.
@@ -70,7 +76,11 @@ impl Place {
         let last_cut = (0..whole.rank()).rfind(|&axis| ranges[axis].len() < whole.shape[axis]);
         let outer = last_cut.map_or(0, |axis| axis + 1);
         for (axis, (range, &size)) in ranges.iter().zip(&whole.shape).take(outer).enumerate() {
-            let length = if axis + 1 == outer { range.len().max(1) } else { 1 };
+            let length = if axis + 1 == outer {
+                range.len().max(1)
+            } else {
+                1
+            };
             let within = |run: &Range<usize>| {
                 let first = run.start * size;
                 range
@@ -81,6 +91,8 @@ impl Place {
             runs = runs.iter().flat_map(within).collect();
         }
         let unit = whole.shape[outer..].iter().product::<usize>() * whole.dtype.size();
-        runs.into_iter().map(|run| run.start * unit..run.end * unit).collect()
+        runs.into_iter()
+            .map(|run| run.start * unit..run.end * unit)
+            .collect()
     }
 }

@@ -42,13 +42,19 @@ struct Output {
 impl Output {
     fn new(ty: Type, sharding: Sharding, is_committed: bool) -> Output {
         let places = Place::all(&sharding, &ty.shape).into();
-        Output { ty, places, sharding: is_committed.then_some(sharding) }
+        Output {
+            ty,
+            places,
+            sharding: is_committed.then_some(sharding),
+        }
     }
 }
 
 /// With `TRAXEL_CHECK_GPU`, a whole run on any platform shows that it compiles for that model.
 fn check_for_gpu(plan: &Plan) -> Result<()> {
-    let Some(name) = Variable::CheckGpu.get() else { return Ok(()) };
+    let Some(name) = Variable::CheckGpu.get() else {
+        return Ok(());
+    };
     let gpu = name.to_string_lossy().parse();
     let gpu = gpu.map_err(|error: Error| error.note("in TRAXEL_CHECK_GPU"))?;
     let bytes = show_bytes(Machine::of(Some(gpu)).planned(plan)?.0);
@@ -59,7 +65,12 @@ fn check_for_gpu(plan: &Plan) -> Result<()> {
 /// The sharding of each of a plan's results. It is `None` where XLA has split an axis of the mesh
 /// itself, which no spec can say.
 fn result_shardings(plan: &Plan, executable: &Executable) -> Vec<Option<Sharding>> {
-    let Placement { mesh, form, results, .. } = &plan.placement;
+    let Placement {
+        mesh,
+        form,
+        results,
+        ..
+    } = &plan.placement;
     if let Form::Replicas { .. } = form {
         return results.clone();
     }
@@ -75,9 +86,11 @@ fn result_shardings(plan: &Plan, executable: &Executable) -> Vec<Option<Sharding
 fn check_outputs(plan: &Plan, check: &Check) -> Vec<Output> {
     let local = plan.placement.mesh.local();
     let output = |ty: Type| match &plan.placement.form {
-        Form::Replicas { instances } if plan.instances() > 1 => {
-            Output::new(ty.with_axis(0, plan.instances()), instances.rows().on(&local), false)
-        }
+        Form::Replicas { instances } if plan.instances() > 1 => Output::new(
+            ty.with_axis(0, plan.instances()),
+            instances.rows().on(&local),
+            false,
+        ),
         _ => Output::new(ty, local.sharding(()), false),
     };
     check.operands().into_iter().map(output).collect()
@@ -94,9 +107,17 @@ impl Compiled {
         let Lowered { module, check } = proof::lower(plan, machine)?;
         check_for_gpu(plan)?;
         check_devices(plan)?;
-        let Placement { mesh, params, is_committed, .. } = &plan.placement;
+        let Placement {
+            mesh,
+            params,
+            is_committed,
+            ..
+        } = &plan.placement;
         let compile = |module: &Module| {
-            client.compile(&module.to_proto(), &machine.compile_options(module, mesh.devices()))
+            client.compile(
+                &module.to_proto(),
+                &machine.compile_options(module, mesh.devices()),
+            )
         };
         let executable = match compile(&module) {
             Ok(executable) => executable,
@@ -115,7 +136,11 @@ impl Compiled {
             return Compiled::for_machine(&pinned, machine);
         }
         let mut results = Vec::new();
-        for (ty, sharding) in plan.result_types().into_iter().zip(shardings.into_iter().flatten()) {
+        for (ty, sharding) in plan
+            .result_types()
+            .into_iter()
+            .zip(shardings.into_iter().flatten())
+        {
             results.push(Output::new(ty, sharding, *is_committed));
         }
         if let Some(check) = &check {
@@ -128,9 +153,18 @@ impl Compiled {
             callbacks: module.callbacks().into(),
             devices: mesh.devices().into(),
             donated: plan.donated.clone(),
-            params: plan.param_types().into_iter().zip(params).map(places).collect(),
+            params: plan
+                .param_types()
+                .into_iter()
+                .zip(params)
+                .map(places)
+                .collect(),
             results,
-            route: if *is_committed { Route::OnDevices } else { Route::ThroughHost },
+            route: if *is_committed {
+                Route::OnDevices
+            } else {
+                Route::ThroughHost
+            },
             check,
         })
     }
@@ -161,7 +195,9 @@ impl Compiled {
 
     /// Each result's type, and its sharding if it runs on a mesh.
     pub fn results(&self) -> impl Iterator<Item = (&Type, Option<&Sharding>)> {
-        self.results.iter().map(|result| (&result.ty, result.sharding.as_ref()))
+        self.results
+            .iter()
+            .map(|result| (&result.ty, result.sharding.as_ref()))
     }
 
     /// The most that one device holds during a launch, if the driver can tell.
@@ -188,7 +224,9 @@ impl Compiled {
     /// Checks the memory only if the launch needs at least `least` bytes, beside the arguments that
     /// are in place.
     fn check_memory_from(&self, least: u64, args: &[impl Borrow<Tensor>]) -> Result<()> {
-        let Some(stats) = self.executable.memory() else { return Ok(()) };
+        let Some(stats) = self.executable.memory() else {
+            return Ok(());
+        };
         let mut needs = vec![memory::working_bytes(stats); self.devices.len()];
         for (index, arg) in args.iter().map(Borrow::borrow).enumerate() {
             for (need, place) in needs.iter_mut().zip(self.places(index)) {
@@ -203,14 +241,20 @@ impl Compiled {
         memory::check(&self.name, &self.devices, &needs)
     }
 
-    /// Launches it. A donated argument that has no other handle is used up. A program with checks is waited for.
+    /// Launches it. A donated argument that has no other handle is used up. A program with checks
+    /// is waited for.
     pub fn run(&self, args: &[impl Borrow<Tensor>]) -> Result<Vec<Tensor>> {
         let mut results = self.run_unchecked(args)?;
         if let Some(check) = &self.check {
             let operands = results.split_off(results.len() - check.operands().len());
             // The values are read only for a message.
             if operands[0].to_vec::<i32>()?.iter().any(|&code| code != 0) {
-                check.verdict(&operands.iter().map(Tensor::read).collect::<Result<Vec<_>>>()?)?;
+                check.verdict(
+                    &operands
+                        .iter()
+                        .map(Tensor::read)
+                        .collect::<Result<Vec<_>>>()?,
+                )?;
             }
         }
         Ok(results)
@@ -230,8 +274,14 @@ impl Compiled {
             let args: SmallVec<[_; 8]> = of_replica(0).collect();
             return Ok(self.tensors(&mut [self.executable.run(&args)?.into_iter()]));
         }
-        let args: Vec<_> = (0..replicas).map(|replica| of_replica(replica).collect()).collect();
-        let mut results: Vec<_> = self.launch(&args)?.into_iter().map(Vec::into_iter).collect();
+        let args: Vec<_> = (0..replicas)
+            .map(|replica| of_replica(replica).collect())
+            .collect();
+        let mut results: Vec<_> = self
+            .launch(&args)?
+            .into_iter()
+            .map(Vec::into_iter)
+            .collect();
         Ok(self.tensors(&mut results))
     }
 
@@ -242,7 +292,11 @@ impl Compiled {
 
     /// The results, from each replica's.
     fn tensors(&self, replicas: &mut [impl Iterator<Item = Buffer>]) -> Vec<Tensor> {
-        let tensor = |Output { ty, places, sharding }: &Output| {
+        let tensor = |Output {
+                          ty,
+                          places,
+                          sharding,
+                      }: &Output| {
             let buffers = replicas.iter_mut().filter_map(Iterator::next);
             let array = Array::on_devices(places.iter().cloned().zip(buffers));
             Tensor::sharded(ty.clone(), Value::Array(array), sharding.clone())
@@ -284,7 +338,11 @@ impl Compiled {
     /// Adds each replica's buffer for one argument.
     fn feed<'a>(&self, index: usize, arg: &'a Tensor, buffers: &mut Buffers<'a>) -> Result<()> {
         let places = self.places(index);
-        let route = if arg.sharding().is_some() { Route::OnDevices } else { self.route };
+        let route = if arg.sharding().is_some() {
+            Route::OnDevices
+        } else {
+            self.route
+        };
         let must_survive = self.donated.get(index) == Some(&true) && arg.is_shared();
         let copies = match arg.value() {
             Value::Array(array) if !must_survive => {

@@ -24,16 +24,32 @@ static CACHE: LazyLock<Mutex<FxHashMap<Placed, Arc<Compiled>>>> = LazyLock::new(
 
 pub(crate) fn apply(op: &Op, args: &[&Tensor], source: &Source) -> Result<Vec<Tensor>> {
     args.iter().try_for_each(|arg| arg.check())?;
-    let read = || args.iter().map(|arg| arg.read()).collect::<Result<Vec<_>>>();
+    let read = || {
+        args.iter()
+            .map(|arg| arg.read())
+            .collect::<Result<Vec<_>>>()
+    };
     if let Op::Constant(literal) = op {
         Ok(vec![Tensor::literal(literal.clone())])
     } else if let Op::Custom(custom) = op {
         evaluate(&custom.primal, args.iter().copied().cloned().collect())
-    } else if let Op::CustomLinear(CustomLinear { forward: Some(body), .. }) = op {
-        let call = Call { name: op.name(), kind: CallKind::Plain, body: body.clone() };
+    } else if let Op::CustomLinear(CustomLinear {
+        forward: Some(body),
+        ..
+    }) = op
+    {
+        let call = Call {
+            name: op.name(),
+            kind: CallKind::Plain,
+            body: body.clone(),
+        };
         apply(&Op::Call(call), args, source)
     } else if let Op::Host(host) = op {
-        Ok(host.call(&read()?)?.into_iter().map(Tensor::literal).collect())
+        Ok(host
+            .call(&read()?)?
+            .into_iter()
+            .map(Tensor::literal)
+            .collect())
     } else if let Op::Check(check) = op {
         check.verdict(&read()?)?;
         Ok(Vec::new())
@@ -54,20 +70,33 @@ pub(crate) fn compiled(
 ) -> Result<Arc<Compiled>> {
     // Stripped, two traces of the same loop body are equal, and share an executable.
     // A `shard_map` comes stripped, and a rewrite would hide that it is one.
-    let op = match matches!(op, Op::Call(Call { kind: CallKind::ShardMap(_), .. })) {
+    let op = match matches!(
+        op,
+        Op::Call(Call {
+            kind: CallKind::ShardMap(_),
+            ..
+        })
+    ) {
         true => op.clone(),
         false => op.map_programs(|body| Ok(strip(body)))?,
     };
     let args = || args.iter().map(Borrow::borrow);
     let shardings = shardings_of(args(), |index| format!("operand {}", index + 1))?;
-    executable((op, args().map(|arg| arg.ty().clone()).collect(), shardings), source)
+    executable(
+        (op, args().map(|arg| arg.ty().clone()).collect(), shardings),
+        source,
+    )
 }
 
 /// Runs a program op by op.
 pub(crate) fn evaluate(program: &Program, args: Vec<Tensor>) -> Result<Vec<Tensor>> {
     args.iter().try_for_each(Tensor::check)?;
     program.evaluate(args, |instruction, args| {
-        let results = apply(&instruction.op, &args.iter().collect::<Vec<_>>(), &instruction.source);
+        let results = apply(
+            &instruction.op,
+            &args.iter().collect::<Vec<_>>(),
+            &instruction.source,
+        );
         results.map_err(|error| error.at(&instruction.source))
     })
 }

@@ -12,7 +12,10 @@ pub(crate) fn explain(
     params: &[Param],
     results: Vec<String>,
 ) -> Result<Explanation> {
-    let mut facts = XlaFacts { gpu: machine.gpu, ..XlaFacts::default() };
+    let mut facts = XlaFacts {
+        gpu: machine.gpu,
+        ..XlaFacts::default()
+    };
     if machine.gpu.is_some() {
         let (peak_bytes, module) = machine.planned(plan)?;
         facts.peak_bytes = Some(peak_bytes);
@@ -24,7 +27,9 @@ pub(crate) fn explain(
             facts.module = Some(machine.optimized_module(plan)?);
         }
         for (path, (ty, sharding)) in results.into_iter().zip(compiled.results()) {
-            facts.results.extend(sharding.map(|sharding| (path, ty.clone(), sharding.clone())));
+            facts
+                .results
+                .extend(sharding.map(|sharding| (path, ty.clone(), sharding.clone())));
         }
     }
     plan.explain(&machine.target(plan)?, params, facts)
@@ -32,5 +37,10 @@ pub(crate) fn explain(
 
 fn has_devices(plan: &Plan) -> Result<bool> {
     let available = client()?.devices().len();
-    Ok(plan.placement.mesh.devices().iter().all(|&device| device < available))
+    Ok(plan
+        .placement
+        .mesh
+        .devices()
+        .iter()
+        .all(|&device| device < available))
 }

@@ -21,15 +21,24 @@ pub(crate) struct Machine {
 impl Machine {
     /// GPUs of this model, or with `None` the process's own devices.
     pub fn of(gpu: Option<Gpu>) -> Machine {
-        Machine { gpu, libraries: None }
+        Machine {
+            gpu,
+            libraries: None,
+        }
     }
 
     pub fn with_libraries(&self, libraries: Libraries) -> Machine {
-        Machine { libraries: Some(libraries), ..*self }
+        Machine {
+            libraries: Some(libraries),
+            ..*self
+        }
     }
 
     fn options(&self) -> Options {
-        let libraries = self.libraries.clone().unwrap_or_else(|| libraries(self.gpu));
+        let libraries = self
+            .libraries
+            .clone()
+            .unwrap_or_else(|| libraries(self.gpu));
         let mut options = lowering_options().libraries(libraries);
         if self.gpu.is_some() {
             options = options.target(traxel_lowering::Target::Gpu);
@@ -110,10 +119,16 @@ impl Machine {
         plan: &Plan,
         compiler: fn(Gpu, &[u8], &CompileOptions) -> Result<T>,
     ) -> Result<T> {
-        let gpu = self.gpu.ok_or_else(|| Error::internal("no GPU is planned for"))?;
+        let gpu = self
+            .gpu
+            .ok_or_else(|| Error::internal("no GPU is planned for"))?;
         let compile = |module: &Module| {
             let devices: Vec<_> = (0..module.devices()).collect();
-            compiler(gpu, &module.to_proto(), &self.compile_options(module, &devices))
+            compiler(
+                gpu,
+                &module.to_proto(),
+                &self.compile_options(module, &devices),
+            )
         };
         let module = self.lower(plan)?.module;
         compile(&module).or_else(|error| {
@@ -138,14 +153,17 @@ impl Machine {
             return error;
         }
         let simplest = simplest_plan(&plan.placement.mesh.local());
-        if simplest.and_then(|plan| compile(&self.lower(&plan)?.module)).is_ok() {
+        if simplest
+            .and_then(|plan| compile(&self.lower(&plan)?.module))
+            .is_ok()
+        {
             return error;
         }
         Error::unsupported("this PJRT plugin cannot partition a program over a mesh")
             .note(error.to_string())
             .help(
-                "use the plugin from `traxel plugin install`, and unset TRAXEL_PLUGIN; or make the \
-                 program one `shard_map`",
+                "use the plugin from `traxel plugin install`, and unset TRAXEL_PLUGIN; or make \
+                 the program one `shard_map`",
             )
     }
 }
@@ -170,7 +188,10 @@ pub(crate) fn check_devices(plan: &Plan) -> Result<()> {
     if plan.placement.is_committed || needed <= available || needed != mesh.size() {
         return check_mesh(mesh);
     }
-    let title = format!("`{}` needs {needed} devices, but there are {available}", plan.name);
+    let title = format!(
+        "`{}` needs {needed} devices, but there are {available}",
+        plan.name
+    );
     let mut error = Error::new(ErrorKind::Input, title);
     if plan.instances() != needed {
         error = error.note(

@@ -10,7 +10,10 @@ pub(super) const WORTH_CHECKING: u64 = 16 << 20;
 
 /// What a launch allocates besides its arguments.
 pub(super) fn working_bytes(stats: MemoryStats) -> u64 {
-    stats.output_bytes.saturating_sub(stats.alias_bytes).saturating_add(stats.temp_bytes)
+    stats
+        .output_bytes
+        .saturating_sub(stats.alias_bytes)
+        .saturating_add(stats.temp_bytes)
 }
 
 /// The same, with them.
@@ -23,7 +26,8 @@ pub(super) fn check(name: &str, devices: &[usize], needs: &[u64]) -> Result<()> 
     let client = client()?;
     let fits = |device, need: u64, place: &str| match client.available_memory(device) {
         Some(available) if need > available => {
-            let (need, available) = (show_bytes(need), show_bytes(available));
+            let need = show_bytes(need);
+            let available = show_bytes(available);
             let title =
                 format!("`{name}` needs {need} of memory{place}, but {available} is available");
             Err(Error::new(ErrorKind::Memory, title)
@@ -33,7 +37,11 @@ pub(super) fn check(name: &str, devices: &[usize], needs: &[u64]) -> Result<()> 
     };
     if client.platform() == Platform::Cpu {
         // Virtual devices share the host's memory.
-        return fits(devices[0], needs.iter().copied().fold(0, u64::saturating_add), "");
+        return fits(
+            devices[0],
+            needs.iter().copied().fold(0, u64::saturating_add),
+            "",
+        );
     }
     let mut pairs = devices.iter().zip(needs);
     pairs.try_for_each(|(&device, &need)| fits(device, need, &format!(" on device {device}")))

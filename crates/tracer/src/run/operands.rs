@@ -22,9 +22,16 @@ pub(crate) fn shardings_of<'a>(
     let mesh = sharding.mesh();
     if let Some((index, other)) = placed().find(|(_, other)| !other.fits(mesh)) {
         let [first, second] = [first, index].map(name);
-        return Err(Error::mismatch(format!("{second} is on another mesh than {first}"))
-            .note(format!("{second} is on ({}), and {first} on ({mesh})", other.mesh()))
-            .help("move one of them with `device_put`"));
+        return Err(
+            Error::mismatch(format!("{second} is on another mesh than {first}"))
+                .note(format!(
+                    "{second} is on ({}), and {first} on ({mesh})",
+                    other.mesh()
+                ))
+                .help("move one of them with `device_put`"),
+        );
     }
-    Ok(operands.map(|operand| operand.sharding().cloned()).collect())
+    Ok(operands
+        .map(|operand| operand.sharding().cloned())
+        .collect())
 }

@@ -26,7 +26,10 @@ pub struct Loaded(Compiled);
 impl Loaded {
     /// The module for the platform in use, or else the first.
     pub fn choose(modules: &[PortableModule]) -> &PortableModule {
-        modules.iter().find(|module| module.is_for(current_target())).unwrap_or(&modules[0])
+        modules
+            .iter()
+            .find(|module| module.is_for(current_target()))
+            .unwrap_or(&modules[0])
     }
 
     /// `results` are placeholders.

@@ -11,11 +11,16 @@ use traxel_runtime::Buffer;
 /// The elements of an array that lie in these ranges.
 type Region = Vec<Range<usize>>;
 
-/// A new buffer at `wanted`. `blocks` are this host's, of an array of type `ty`, in row-major order.
+/// A new buffer at `wanted`. `blocks` are this host's, of an array of type `ty`, in row-major
+/// order.
 pub(super) fn block(ty: &Type, blocks: &[(&Place, &Buffer)], wanted: &Place) -> Result<Buffer> {
     let wanted_type = wanted.ty(ty);
     if wanted_type.count() == 0 {
-        return upload(&wanted_type, &Default::default(), &Place::whole(wanted.device));
+        return upload(
+            &wanted_type,
+            &Default::default(),
+            &Place::whole(wanted.device),
+        );
     }
     let mut pieces = Vec::new();
     let mut regions = Vec::new();
@@ -34,7 +39,10 @@ pub(super) fn block(ty: &Type, blocks: &[(&Place, &Buffer)], wanted: &Place) -> 
         pieces.push(piece);
         regions.push(shared);
     }
-    let found: usize = regions.iter().map(|region| type_of(ty, region).count()).sum();
+    let found: usize = regions
+        .iter()
+        .map(|region| type_of(ty, region).count())
+        .sum();
     if found < wanted_type.count() {
         return Err(on_other_hosts(ty));
     }
@@ -48,7 +56,11 @@ pub(super) fn block(ty: &Type, blocks: &[(&Place, &Buffer)], wanted: &Place) -> 
 }
 
 fn overlap(first: &Region, second: &Region) -> Region {
-    first.iter().zip(second).map(|(a, b)| a.start.max(b.start)..a.end.min(b.end)).collect()
+    first
+        .iter()
+        .zip(second)
+        .map(|(a, b)| a.start.max(b.start)..a.end.min(b.end))
+        .collect()
 }
 
 fn type_of(whole: &Type, region: &Region) -> Type {
@@ -61,7 +73,11 @@ fn slice(ty: &Type, place: &Place, buffer: &Buffer, region: &Region) -> Result<B
     let offset = |(part, block): (&Range<usize>, Range<usize>)| (part.start - block.start) as i32;
     let starts: Vec<_> = region.iter().zip(place.ranges(ty)).map(offset).collect();
     let starts = Literal::from_slice(&starts, &[ty.rank()]);
-    let starts = upload(starts.ty(), starts.shared_bytes(), &Place::whole(place.device))?;
+    let starts = upload(
+        starts.ty(),
+        starts.shared_bytes(),
+        &Place::whole(place.device),
+    )?;
     let (axes, sizes) = region.iter().map(Range::len).enumerate().unzip();
     let types = vec![place.ty(ty), Type::new(DType::I32, &[ty.rank()])];
     eager::on_buffers(Op::Gather { axes, sizes }, types, &[buffer, &starts])
@@ -82,6 +98,10 @@ fn join(ty: &Type, regions: &[Region], pieces: &[&Buffer]) -> Result<Buffer> {
         }
         Ok(vec![parts[0].1])
     })?;
-    let call = Call { name: "copy", kind: CallKind::Plain, body: body.into() };
+    let call = Call {
+        name: "copy",
+        kind: CallKind::Plain,
+        body: body.into(),
+    };
     eager::on_buffers(Op::Call(call), types, pieces)
 }

@@ -33,7 +33,11 @@ pub fn shard_map<A: Tree, O: Tree, F: Fn(A) -> O, In: Into<Rules>, Out: Into<Rul
     arguments: In,
     results: Out,
 ) -> impl Fn(A) -> O + use<A, O, F, In, Out> {
-    let map = Map { arguments: arguments.into(), results: results.into(), source: trace::here() };
+    let map = Map {
+        arguments: arguments.into(),
+        results: results.into(),
+        source: trace::here(),
+    };
     move |args| map.apply(&f, &args)
 }
 
@@ -52,7 +56,10 @@ impl Map {
         let block = |(x, sharding): (&Tensor, &Sharding)| {
             x.stand_in(|ty| sharding.block_type(ty)).known_as(None)
         };
-        let blocks = tree::rebuild(args, tree::leaves(args).into_iter().zip(&shardings).map(block));
+        let blocks = tree::rebuild(
+            args,
+            tree::leaves(args).into_iter().zip(&shardings).map(block),
+        );
         let (template, closed) = trace::on_mesh(&mesh, || trace::trace(f, &blocks, &self.source));
         let results = closed.and_then(|it| self.stage(it, args, &template, &mesh, shardings));
         trace::shaped_like(&template, results.map_err(|error| error.at(&self.source)))
@@ -62,7 +69,10 @@ impl Map {
     fn layout(&self, args: &impl Tree) -> Result<(Mesh, Vec<Sharding>)> {
         let mesh = Rules::from([&self.arguments, &self.results]).mesh()?;
         check(args)?;
-        Ok((mesh, self.arguments.of("argument", args, |_, ty| ty.clone())?))
+        Ok((
+            mesh,
+            self.arguments.of("argument", args, |_, ty| ty.clone())?,
+        ))
     }
 
     /// Applies the traced function: in the enclosing trace, or else at once.
@@ -94,7 +104,11 @@ impl Map {
             operands: closed.flags(mesh.sharding(()), shardings),
             results: results.clone(),
             // Two eager calls share an executable only if their programs compare equal.
-            local: if trace::is_tracing() { closed.program } else { strip(&closed.program) },
+            local: if trace::is_tracing() {
+                closed.program
+            } else {
+                strip(&closed.program)
+            },
         };
         let op = traxel_transforms::shard_map(manual, mesh, refuse)?;
         trace::apply_at(op, &operands, &self.source)
@@ -104,14 +118,21 @@ impl Map {
 /// Refuses an operand that is on other devices. The first `captured` are not leaves of `args`.
 fn check_mesh(operands: &[Tensor], captured: usize, args: &impl Tree, mesh: &Mesh) -> Result<()> {
     for (index, operand) in operands.iter().enumerate() {
-        let Some(other) = operand.sharding().filter(|it| !it.fits(mesh)) else { continue };
+        let Some(other) = operand.sharding().filter(|it| !it.fits(mesh)) else {
+            continue;
+        };
         let name = match index.checked_sub(captured) {
             Some(leaf) => format!("`{}`", path("argument", args, leaf)),
             None => "a captured tensor".into(),
         };
-        return Err(Error::mismatch(format!("{name} is on another mesh than this `shard_map`"))
-            .note(format!("it is on ({}), and the map on ({mesh})", other.mesh()))
-            .help("move it with `device_put`"));
+        return Err(
+            Error::mismatch(format!("{name} is on another mesh than this `shard_map`"))
+                .note(format!(
+                    "it is on ({}), and the map on ({mesh})",
+                    other.mesh()
+                ))
+                .help("move it with `device_put`"),
+        );
     }
     Ok(())
 }

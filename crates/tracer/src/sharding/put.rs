@@ -96,9 +96,14 @@ fn each_leaf<T: Tree>(
         Err(error) => return tree::failed(tree, error.at(&source)),
     };
     let placed = |(leaf, sharding)| {
-        trace::at(source.clone(), || trace::attempt(&[], || place(leaf, &sharding)))
+        trace::at(source.clone(), || {
+            trace::attempt(&[], || place(leaf, &sharding))
+        })
     };
-    tree::rebuild(tree, tree::leaves(tree).into_iter().zip(shardings).map(placed))
+    tree::rebuild(
+        tree,
+        tree::leaves(tree).into_iter().zip(shardings).map(placed),
+    )
 }
 
 /// `x` with this sharding, which has been checked against its type.

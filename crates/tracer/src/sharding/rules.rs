@@ -44,7 +44,8 @@ impl Rules {
     /// leaf matches is an error.
     pub fn with(mut self, leaves: impl Into<Mask>, spec: impl IntoSpec) -> Rules {
         let sharding = self.meshes().first().map(|mesh| mesh.sharding(spec));
-        self.by_path.extend(sharding.map(|sharding| (leaves.into(), sharding)));
+        self.by_path
+            .extend(sharding.map(|sharding| (leaves.into(), sharding)));
         self
     }
 
@@ -67,9 +68,11 @@ impl Rules {
         meshes.dedup();
         let [only] = meshes[..] else {
             let shown = Vec::from_iter(meshes.iter().map(|mesh| format!("({mesh})")));
-            return Err(Error::mismatch("the shardings of a `shard_map` must be of one mesh")
-                .note(format!("they are of {}", shown.join(" and ")))
-                .help("make them all from the same `Mesh`"));
+            return Err(
+                Error::mismatch("the shardings of a `shard_map` must be of one mesh")
+                    .note(format!("they are of {}", shown.join(" and ")))
+                    .help("make them all from the same `Mesh`"),
+            );
         };
         Ok(only.clone())
     }
@@ -128,11 +131,23 @@ impl Rules {
                 }
             }
         }
-        let own = |it: &Leaf| it.path.splitn(depth + 1, '.').nth(depth).unwrap_or("").to_owned();
+        let own = |it: &Leaf| {
+            it.path
+                .splitn(depth + 1, '.')
+                .nth(depth)
+                .unwrap_or("")
+                .to_owned()
+        };
         let paths = Vec::from_iter(leaves.iter().map(|it| own(it)));
-        self.by_path.iter().try_for_each(|(mask, _)| mask.check_paths(&paths))?;
+        self.by_path
+            .iter()
+            .try_for_each(|(mask, _)| mask.check_paths(&paths))?;
         for ((sharding, it), path) in chosen.iter_mut().zip(leaves).zip(&paths) {
-            if let Some((_, own)) = self.by_path.iter().find(|(mask, _)| mask.has(path, it.leaf)) {
+            if let Some((_, own)) = self
+                .by_path
+                .iter()
+                .find(|(mask, _)| mask.has(path, it.leaf))
+            {
                 *sharding = own.clone();
             }
         }
@@ -148,7 +163,10 @@ struct Leaf<'a> {
 
 impl From<Sharding> for Rules {
     fn from(sharding: Sharding) -> Rules {
-        Rules { by_path: Vec::new(), rest: Rest::All(sharding) }
+        Rules {
+            by_path: Vec::new(),
+            rest: Rest::All(sharding),
+        }
     }
 }
 
@@ -172,7 +190,10 @@ impl From<&Rules> for Rules {
 
 impl<R: Into<Rules>, const N: usize> From<[R; N]> for Rules {
     fn from(parts: [R; N]) -> Rules {
-        Rules { by_path: Vec::new(), rest: Rest::Parts(parts.map(R::into).into()) }
+        Rules {
+            by_path: Vec::new(),
+            rest: Rest::Parts(parts.map(R::into).into()),
+        }
     }
 }
 

@@ -77,7 +77,9 @@ impl Slices {
         let floats = leaves.filter(|(_, leaf)| leaf.dtype().is_inexact());
         Slices {
             axes: axes.to_names().into_iter().map(String::from).collect(),
-            shapes: floats.map(|(path, leaf)| (path, leaf.shape().to_vec())).collect(),
+            shapes: floats
+                .map(|(path, leaf)| (path, leaf.shape().to_vec()))
+                .collect(),
         }
     }
 
@@ -93,7 +95,10 @@ impl Slices {
         let mut groups = BTreeMap::<_, BTreeSet<String>>::new();
         for (path, shape) in &self.shapes {
             if let Some(axis) = sliced_axis(shape, devices) {
-                groups.entry((axis, shape[axis])).or_default().insert(path.clone());
+                groups
+                    .entry((axis, shape[axis]))
+                    .or_default()
+                    .insert(path.clone());
             }
         }
         let mut rules = Rules::new(mesh);
@@ -134,11 +139,13 @@ impl Slices {
     #[track_caller]
     pub fn mean<T: Tree>(&self, whole: &T) -> T {
         let mut trained = tree::trained(whole).into_iter();
-        self.each_leaf(whole, |leaf, split| match (split, trained.next() == Some(true)) {
-            (Some(split), true) => own_mean(leaf, &split),
-            (Some(split), false) => own(leaf, &split),
-            (None, true) => pmean(leaf, self.axes()),
-            (None, false) => leaf.clone(),
+        self.each_leaf(whole, |leaf, split| {
+            match (split, trained.next() == Some(true)) {
+                (Some(split), true) => own_mean(leaf, &split),
+                (Some(split), false) => own(leaf, &split),
+                (None, true) => pmean(leaf, self.axes()),
+                (None, false) => leaf.clone(),
+            }
         })
     }
 
@@ -158,7 +165,9 @@ impl Slices {
         mut f: impl FnMut(&Tensor, Option<Split>) -> Tensor,
     ) -> T {
         trace::at(trace::here(), || {
-            tree::map_named(tree, |path, leaf| attempt(&[leaf], || Ok(f(leaf, self.split(path)?))))
+            tree::map_named(tree, |path, leaf| {
+                attempt(&[leaf], || Ok(f(leaf, self.split(path)?)))
+            })
         })
     }
 
@@ -171,8 +180,14 @@ impl Slices {
             }
         }
         let devices = named.iter().map(|(_, size)| size).product();
-        let Some(shape) = self.shapes.get(path).filter(|_| devices > 1) else { return Ok(None) };
-        Ok(sliced_axis(shape, devices).map(|axis| Split { axis, size: shape[axis], named }))
+        let Some(shape) = self.shapes.get(path).filter(|_| devices > 1) else {
+            return Ok(None);
+        };
+        Ok(sliced_axis(shape, devices).map(|axis| Split {
+            axis,
+            size: shape[axis],
+            named,
+        }))
     }
 }
 
@@ -198,14 +213,22 @@ fn own(leaf: &Tensor, split: &Split) -> Tensor {
         index = index * size as i32 + axis_index(name);
     }
     let length = split.length();
-    split.padded(leaf).dynamic_slice_in_dim(index * length as i32, length, split.axis as isize)
+    split
+        .padded(leaf)
+        .dynamic_slice_in_dim(index * length as i32, length, split.axis as isize)
 }
 
 /// The fastest axis goes first, so that a link between hosts carries each number once.
 fn own_mean(leaf: &Tensor, split: &Split) -> Tensor {
-    let sizes = split.named.iter().map(|(_, size)| *size).chain([split.length()]);
+    let sizes = split
+        .named
+        .iter()
+        .map(|(_, size)| *size)
+        .chain([split.length()]);
     let shape = with_sizes(leaf.shape(), split.axis, sizes);
-    let mut sum = split.padded(&leaf.cast(leaf.dtype().widened())).reshape(shape);
+    let mut sum = split
+        .padded(&leaf.cast(leaf.dtype().widened()))
+        .reshape(shape);
     for (depth, (name, _)) in split.named.iter().enumerate().rev() {
         sum = psum_scatter(&sum.move_axis((split.axis + depth) as isize, 0), name);
     }
@@ -218,6 +241,12 @@ fn gather(slice: &Tensor, split: &Split) -> Tensor {
     for (depth, (name, _)) in split.named.iter().enumerate() {
         whole = all_gather(&whole, name).move_axis(0, (split.axis + depth) as isize);
     }
-    let padded = with_sizes(slice.shape(), split.axis, [split.length() * split.devices()]);
-    whole.reshape(padded).slice(split.axis as isize, ..split.size)
+    let padded = with_sizes(
+        slice.shape(),
+        split.axis,
+        [split.length() * split.devices()],
+    );
+    whole
+        .reshape(padded)
+        .slice(split.axis as isize, ..split.size)
 }

@@ -18,7 +18,8 @@ pub(crate) struct Context {
     axes: NamedAxes,
     precision: Option<Precision>,
     gpu: Option<Gpu>,
-    /// Inside a custom rule, the values of traces that may have ended, but that its op has as operands.
+    /// Inside a custom rule, the values of traces that may have ended, but that its op has as
+    /// operands.
     admitted: Vec<Tensor>,
     /// Whether a rule is being traced only to see what it captures.
     is_surveying: bool,
@@ -34,11 +35,17 @@ impl Context {
     }
 
     pub fn admitting(self, operands: &[Tensor]) -> Context {
-        Context { admitted: operands.iter().filter(|x| x.is_traced()).cloned().collect(), ..self }
+        Context {
+            admitted: operands.iter().filter(|x| x.is_traced()).cloned().collect(),
+            ..self
+        }
     }
 
     pub fn surveying(self) -> Context {
-        Context { is_surveying: true, ..self }
+        Context {
+            is_surveying: true,
+            ..self
+        }
     }
 
     /// Runs `f` in this context, and puts the old one back even if `f` panics.
@@ -70,7 +77,10 @@ pub(crate) fn is_surveying() -> bool {
 #[track_caller]
 pub(crate) fn here() -> Source {
     let Source { location, scope } = inherited();
-    Source { location: location.or(Some(Location::caller())), scope }
+    Source {
+        location: location.or(Some(Location::caller())),
+        scope,
+    }
 }
 
 /// The name scopes, and the line that ops report in place of their own, if there is one.
@@ -80,7 +90,11 @@ pub(crate) fn inherited() -> Source {
 
 /// Runs `f` with every op in it reported at `source`.
 pub(crate) fn at<R>(source: Source, f: impl FnOnce() -> R) -> R {
-    Context { source, ..Context::current() }.enter(f)
+    Context {
+        source,
+        ..Context::current()
+    }
+    .enter(f)
 }
 
 /// Runs `f` with this precision for the matmuls and convolutions in it, and their derivatives.
@@ -95,12 +109,18 @@ pub(crate) fn at<R>(source: Source, f: impl FnOnce() -> R) -> R {
 /// # Ok::<(), traxel::Error>(())
 /// ```
 pub fn with_precision<R>(precision: Precision, f: impl FnOnce() -> R) -> R {
-    Context { precision: Some(precision), ..Context::current() }.enter(f)
+    Context {
+        precision: Some(precision),
+        ..Context::current()
+    }
+    .enter(f)
 }
 
 /// That of the innermost scope, or else of the process.
 pub(crate) fn precision() -> Precision {
-    CONTEXT.with_borrow(|context| context.precision).unwrap_or_else(crate::run::precision)
+    CONTEXT
+        .with_borrow(|context| context.precision)
+        .unwrap_or_else(crate::run::precision)
 }
 
 /// Runs `f` with `hlo`, `optimized_hlo` and `explain` answering for GPUs of this model, as many as
@@ -108,7 +128,11 @@ pub(crate) fn precision() -> Precision {
 ///
 /// The last two use XLA's compiler for CUDA, and download it if no CUDA plugin is installed.
 pub fn planning_for<R>(gpu: Gpu, f: impl FnOnce() -> R) -> R {
-    Context { gpu: Some(gpu), ..Context::current() }.enter(f)
+    Context {
+        gpu: Some(gpu),
+        ..Context::current()
+    }
+    .enter(f)
 }
 
 pub(crate) fn planned_gpu() -> Option<Gpu> {
@@ -164,20 +188,29 @@ pub(crate) fn named_axes() -> NamedAxes {
 pub(crate) fn named_axis(name: &str) -> Result<Axis> {
     let axes = named_axes();
     if let Some((name, size)) = axes.iter().rfind(|(bound, _)| **bound == *name) {
-        return Ok(Axis::Named { name: name.clone(), size: *size });
+        return Ok(Axis::Named {
+            name: name.clone(),
+            size: *size,
+        });
     }
     if name == job::HOSTS {
         return Ok(Axis::Hosts { size: job::count() });
     }
-    let bound: Vec<_> =
-        axes.iter().map(|(name, size)| format!("`{name}` of size {size}")).collect();
+    let bound: Vec<_> = axes
+        .iter()
+        .map(|(name, size)| format!("`{name}` of size {size}"))
+        .collect();
     let note = match bound.is_empty() {
         true => "no enclosing map has a name".to_owned(),
         false => format!("the enclosing maps are {}", bound.join(", ")),
     };
     let help = format!(
-        "call this inside a `pmap` or `Vmap` with `.axis_name({name:?})`, \
-         or a `shard_map` whose mesh has that axis"
+        "call this inside a `pmap` or `Vmap` with `.axis_name({name:?})`, or a `shard_map` whose \
+         mesh has that axis"
     );
-    Err(Error::mismatch(format!("the axis name `{name}` is not bound")).note(note).help(help))
+    Err(
+        Error::mismatch(format!("the axis name `{name}` is not bound"))
+            .note(note)
+            .help(help),
+    )
 }

@@ -23,14 +23,19 @@ pub(super) enum Recipe {
 }
 
 impl Recipe {
-    /// Adds a value of type `narrow` in 64 bits, if the trace itself made it. `wide` gives its operands so.
+    /// Adds a value of type `narrow` in 64 bits, if the trace itself made it. `wide` gives its
+    /// operands so.
     pub fn in_f64(&self, b: &mut Builder, narrow: DType, wide: impl Fn(Var) -> Var) -> Option<Var> {
         let double = narrow.double();
         match self {
             Recipe::Number(value) => Some(b.scalar(double, *value)),
             Recipe::Op(op, args) => {
                 let args: Vars = args.iter().map(|&x| wide(x)).collect();
-                let op = if let Op::Convert(_) = op { Op::Convert(double) } else { op.clone() };
+                let op = if let Op::Convert(_) = op {
+                    Op::Convert(double)
+                } else {
+                    op.clone()
+                };
                 Some(b.emit(op, &args))
             }
             Recipe::Captured(_) | Recipe::Argument(..) => None,
@@ -110,7 +115,10 @@ fn remake(frame: &mut Frame, outer: &mut [Frame], var: Var) -> Var {
         Some(Recipe::Captured(tensor)) => from_outside(frame, outer, &tensor),
         Some(Recipe::Argument(position, tensor)) => {
             let all = from_outside(frame, outer, &tensor);
-            frame.digits.rounded.extend(all.is_none().then_some(position));
+            frame
+                .digits
+                .rounded
+                .extend(all.is_none().then_some(position));
             // Derivatives must still go through the parameter, so it is only corrected.
             all.map(|all| {
                 let b = &mut frame.builder;

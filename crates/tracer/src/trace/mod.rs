@@ -56,10 +56,12 @@ pub(crate) fn attempt_n<const N: usize>(
 ) -> [Tensor; N] {
     let source = here();
     let checked = operands.iter().try_for_each(|operand| operand.check());
-    checked.and_then(|()| at(source.clone(), f)).unwrap_or_else(|error| {
-        let poison = fail(error.at(&source));
-        std::array::from_fn(|_| poison.clone())
-    })
+    checked
+        .and_then(|()| at(source.clone(), f))
+        .unwrap_or_else(|error| {
+            let poison = fail(error.at(&source));
+            std::array::from_fn(|_| poison.clone())
+        })
 }
 
 /// Applies an op that has one result.
@@ -111,10 +113,13 @@ pub(crate) fn trace<A: Tree, O: Tree>(
     let mut count = 0;
     let args = tree::map(args, |leaf| {
         count += 1;
-        leaf.check().map_or_else(fail, |()| open.param(count - 1, leaf, source))
+        leaf.check()
+            .map_or_else(fail, |()| open.param(count - 1, leaf, source))
     });
     let results = blaming_first_failure(&open, || f(args));
-    let closed = open.finish(&tree::leaves(&results), source).map_err(|error| error.at(source));
+    let closed = open
+        .finish(&tree::leaves(&results), source)
+        .map_err(|error| error.at(source));
     (stand_ins(&results), closed)
 }
 
@@ -162,7 +167,9 @@ pub(crate) fn shaped_like<T: Tree>(template: &T, leaves: Result<Vec<Tensor>>) ->
         Ok(leaves) => leaves.into_iter(),
         Err(error) => return tree::failed(template, error),
     };
-    tree::map(template, |like| tree::next_leaf(&mut leaves).into_weak(like.is_weak()))
+    tree::map(template, |like| {
+        tree::next_leaf(&mut leaves).into_weak(like.is_weak())
+    })
 }
 
 impl Closed {
@@ -171,7 +178,8 @@ impl Closed {
         self.borrowed_operands(args).into_iter().cloned().collect()
     }
 
-    /// Its program's operands with no new handles, one of which would make a donated leaf look shared.
+    /// Its program's operands with no new handles, one of which would make a donated leaf look
+    /// shared.
     pub fn borrowed_operands<'a>(&'a self, args: &'a impl Tree) -> Vec<&'a Tensor> {
         let mut operands = Vec::with_capacity(self.program.params().len());
         operands.extend(&self.captures);
@@ -181,15 +189,26 @@ impl Closed {
 
     /// `capture` for each capture, then `args`: a flag for each parameter.
     pub fn flags<T: Clone>(&self, capture: T, args: impl IntoIterator<Item = T>) -> Vec<T> {
-        std::iter::repeat_n(capture, self.captures.len()).chain(args).collect()
+        std::iter::repeat_n(capture, self.captures.len())
+            .chain(args)
+            .collect()
     }
 
     /// The same function with more captures in front, which it ignores.
     pub fn also_capturing(self, more: Vec<Tensor>) -> Result<Closed> {
-        let params = more.iter().map(|x| x.ty().clone()).chain(self.program.param_types());
-        let program =
-            Program::build(params, |b, params| Ok(b.inline(&self.program, &params[more.len()..])))?;
-        Ok(Closed { program, captures: [more, self.captures].concat(), remake: None, ..self })
+        let params = more
+            .iter()
+            .map(|x| x.ty().clone())
+            .chain(self.program.param_types());
+        let program = Program::build(params, |b, params| {
+            Ok(b.inline(&self.program, &params[more.len()..]))
+        })?;
+        Ok(Closed {
+            program,
+            captures: [more, self.captures].concat(),
+            remake: None,
+            ..self
+        })
     }
 
     /// The captures of all, and each one's program made to take them all.
@@ -197,7 +216,9 @@ impl Closed {
         let mut captures = Vec::new();
         let mut types = Vec::new();
         let mut places = HashMap::new();
-        let typed = all.iter().flat_map(|it| it.captures.iter().zip(it.program.param_types()));
+        let typed = all
+            .iter()
+            .flat_map(|it| it.captures.iter().zip(it.program.param_types()));
         for (capture, ty) in typed {
             places.entry(capture.identity()).or_insert_with(|| {
                 captures.push(capture.clone());
@@ -206,11 +227,19 @@ impl Closed {
             });
         }
         let widened = |closed: &Closed| {
-            let args = closed.program.param_types().split_off(closed.captures.len());
+            let args = closed
+                .program
+                .param_types()
+                .split_off(closed.captures.len());
             let params = types.iter().cloned().chain(args);
             let program = Program::build(params, |b, params| {
-                let own = closed.captures.iter().map(|capture| params[places[&capture.identity()]]);
-                let args: Vec<_> = own.chain(params[captures.len()..].iter().copied()).collect();
+                let own = closed
+                    .captures
+                    .iter()
+                    .map(|capture| params[places[&capture.identity()]]);
+                let args: Vec<_> = own
+                    .chain(params[captures.len()..].iter().copied())
+                    .collect();
                 Ok(b.inline(&closed.program, &args))
             });
             program.map(Arc::new)
@@ -221,9 +250,11 @@ impl Closed {
 
     /// A capture that belongs to an enclosing trace, in words.
     pub fn traced_capture(&self) -> Option<String> {
-        self.captures.iter().find_map(|capture| match capture.value() {
-            Value::Traced(traced) => Some(traced.origin(capture.ty())),
-            _ => None,
-        })
+        self.captures
+            .iter()
+            .find_map(|capture| match capture.value() {
+                Value::Traced(traced) => Some(traced.origin(capture.ty())),
+                _ => None,
+            })
     }
 }

@@ -1,7 +1,7 @@
 //! Carries the digits of Rust floats out of a trace.
 //!
-//! A result that comes from Rust floats is an `f32`. It gets a second program, which gives it in `f64`
-//! and is used only if the result ever meets one.
+//! A result that comes from Rust floats is an `f32`. It gets a second program, which gives it in
+//! `f64` and is used only if the result ever meets one.
 
 use super::digits::{Digits, Recipe};
 use super::{Closed, is_tracing, recover, stack};
@@ -25,10 +25,15 @@ fn is_narrow(ty: &Type) -> bool {
 }
 
 fn wide_type(ty: &Type) -> Type {
-    if is_narrow(ty) { ty.with_dtype(ty.dtype.double()) } else { ty.clone() }
+    if is_narrow(ty) {
+        ty.with_dtype(ty.dtype.double())
+    } else {
+        ty.clone()
+    }
 }
 
-/// How a computed array would be made in `f64`: by a program whose operands have that type for `f32`.
+/// How a computed array would be made in `f64`: by a program whose operands have that type for
+/// `f32`.
 pub(crate) struct Deferred {
     pub program: Arc<Program>,
     pub operands: Vec<Operand>,
@@ -73,12 +78,18 @@ fn attach(result: &Tensor, program: Arc<Program>, operands: Vec<Operand>) {
         launches <= LONGEST_CHAIN && kept.values().sum::<usize>() <= most_kept(result.size());
     // An operand that is passed through would keep itself alive.
     if is_cheap && !kept.contains_key(&result.identity()) {
-        result.defer(Deferred { program, operands, launches, kept });
+        result.defer(Deferred {
+            program,
+            operands,
+            launches,
+            kept,
+        });
     }
 }
 
-/// Gives their digits to the `results` of an op that come from Rust floats. If there are any, `wide` makes
-/// the program that gives the same results from `operands`, with `f64` for every `f32`.
+/// Gives their digits to the `results` of an op that come from Rust floats. If there are any,
+/// `wide` makes the program that gives the same results from `operands`, with `f64` for every
+/// `f32`.
 pub(crate) fn keep_digits(
     results: &impl Tree,
     operands: &[Tensor],
@@ -89,29 +100,47 @@ pub(crate) fn keep_digits(
         return;
     }
     // An op that cannot work in `f64` keeps the digits that it has.
-    let Ok(wide) = recover(|| without_effects(&wide()?)) else { return };
-    for (index, result) in results.iter().enumerate().filter(|(_, it)| it.is_rust_float()) {
+    let Ok(wide) = recover(|| without_effects(&wide()?)) else {
+        return;
+    };
+    for (index, result) in results
+        .iter()
+        .enumerate()
+        .filter(|(_, it)| it.is_rust_float())
+    {
         let wanted: Vec<_> = (0..results.len()).map(|other| other == index).collect();
         let (program, used) = traxel_ir::prune(&wide, &wanted);
-        let used: Vec<_> =
-            operands.iter().zip(used).filter_map(|(x, it)| it.then_some(x)).collect();
+        let used: Vec<_> = operands
+            .iter()
+            .zip(used)
+            .filter_map(|(x, it)| it.then_some(x))
+            .collect();
         // An epoch's accuracy must not keep the model from being donated.
-        let floats = used.iter().filter(|x| x.dtype().is_inexact() && !x.is_weak());
+        let floats = used
+            .iter()
+            .filter(|x| x.dtype().is_inexact() && !x.is_weak());
         if floats.map(|x| x.size()).sum::<usize>() <= most_kept(result.size()) {
-            attach(result, program.into(), used.into_iter().map(Operand::of).collect());
+            attach(
+                result,
+                program.into(),
+                used.into_iter().map(Operand::of).collect(),
+            );
         }
     }
 }
 
-/// `f(args)` in a trace, for an `f` whose ops the trace could not make again in `f64`. If a result comes
-/// from Rust floats, `f` is also traced on wider ones.
+/// `f(args)` in a trace, for an `f` whose ops the trace could not make again in `f64`. If a result
+/// comes from Rust floats, `f` is also traced on wider ones.
 pub(crate) fn in_both_widths<A: Tree, O: Tree>(f: impl Fn(A) -> O, args: A, source: &Source) -> O {
     if !is_tracing() {
         return f(args);
     }
     let given = tree::map(&args, Tensor::clone);
     let results = f(args);
-    if !tree::leaves(&results).iter().any(|y| y.is_rust_float() && y.is_traced()) {
+    if !tree::leaves(&results)
+        .iter()
+        .any(|y| y.is_rust_float() && y.is_traced())
+    {
         return results;
     }
     let wider = tree::map(&given, |x| match x.is_rust_float() {
@@ -126,14 +155,19 @@ pub(crate) fn in_both_widths<A: Tree, O: Tree>(f: impl Fn(A) -> O, args: A, sour
     results
 }
 
-/// `program` with `f64` parameters for its `f32` ones. `finish` gets its results, and those parameters.
+/// `program` with `f64` parameters for its `f32` ones. `finish` gets its results, and those
+/// parameters.
 fn taking_wide(
     program: &Program,
     finish: impl FnOnce(&mut Builder, Vec<Var>, &[Var]) -> Vec<Var>,
 ) -> Result<Program> {
     let types = program.param_types();
     Program::build(types.iter().map(wide_type), |b, wide| {
-        let args: Vec<_> = wide.iter().zip(&types).map(|(&x, ty)| b.convert(x, ty.dtype)).collect();
+        let args: Vec<_> = wide
+            .iter()
+            .zip(&types)
+            .map(|(&x, ty)| b.convert(x, ty.dtype))
+            .collect();
         let results = b.inline(program, &args);
         Ok(finish(b, results, wide))
     })
@@ -150,7 +184,8 @@ pub(crate) struct Remake {
 }
 
 impl Remake {
-    /// For the results of `program` at the positions `wanted`. `None` if none has more digits to give.
+    /// For the results of `program` at the positions `wanted`. `None` if none has more digits to
+    /// give.
     pub(super) fn new(
         program: &Program,
         digits: &Digits,
@@ -180,7 +215,11 @@ impl Remake {
 
         let mut b = Builder::new();
         let mut wide = FxHashMap::default();
-        for var in params.iter().map(|&at| program.params()[at]).chain(given.iter().copied()) {
+        for var in params
+            .iter()
+            .map(|&at| program.params()[at])
+            .chain(given.iter().copied())
+        {
             wide.insert(var, b.param(wide_type(program.ty(var))));
         }
         // A value's operands come before it, but for constants that were added with its recipe.
@@ -194,44 +233,69 @@ impl Remake {
         let all = b.finish(Vec::new());
         let alone = |position: usize| {
             let result = wide[&program.results()[position]];
-            (position, Arc::new(remove_dead_code(&Builder::from(all.clone()).finish(vec![result]))))
+            (
+                position,
+                Arc::new(remove_dead_code(
+                    &Builder::from(all.clone()).finish(vec![result]),
+                )),
+            )
         };
         let further = program.results().iter().copied().chain(given).collect();
         let extended = Builder::from(program.clone()).finish(further);
-        Some(Remake { extended, results: wanted.into_iter().map(alone).collect(), params })
+        Some(Remake {
+            extended,
+            results: wanted.into_iter().map(alone).collect(),
+            params,
+        })
     }
 }
 
 impl Closed {
     /// The program that [`Closed::run`] needs run.
     pub fn extended(&self) -> &Program {
-        self.remake.as_ref().map_or(&self.program, |remake| &remake.extended)
+        self.remake
+            .as_ref()
+            .map_or(&self.program, |remake| &remake.extended)
     }
 
-    /// The function's results with their digits. `run` gives those of the extended program on `operands`.
+    /// The function's results with their digits. `run` gives those of the extended program on
+    /// `operands`.
     pub fn run(
         &self,
         operands: &[&Tensor],
         run: impl FnOnce() -> Result<Vec<Tensor>>,
     ) -> Result<Vec<Tensor>> {
-        let Some(remake) = &self.remake else { return run() };
+        let Some(remake) = &self.remake else {
+            return run();
+        };
         // These are taken first, so that none of them is donated.
-        let mut inputs: Vec<_> =
-            remake.params.iter().map(|&at| Operand::of(operands[at])).collect();
+        let mut inputs: Vec<_> = remake
+            .params
+            .iter()
+            .map(|&at| Operand::of(operands[at]))
+            .collect();
         let mut results = run()?;
-        inputs.extend(results.split_off(self.program.results().len()).iter().map(Operand::of));
+        inputs.extend(
+            results
+                .split_off(self.program.results().len())
+                .iter()
+                .map(Operand::of),
+        );
         for (position, program) in &remake.results {
             attach(&results[*position], program.clone(), inputs.clone());
         }
         Ok(results)
     }
 
-    /// The whole function with `f64` for `f32`, and all the digits of the results that come from Rust floats.
+    /// The whole function with `f64` for `f32`, and all the digits of the results that come from
+    /// Rust floats.
     pub fn in_f64(&self) -> Result<Closed> {
         let count = self.program.results().len();
         let program = taking_wide(self.extended(), |b, results, params| {
-            let mut results: Vec<_> =
-                results.into_iter().map(|y| b.convert(y, wide_type(b.ty(y)).dtype)).collect();
+            let mut results: Vec<_> = results
+                .into_iter()
+                .map(|y| b.convert(y, wide_type(b.ty(y)).dtype))
+                .collect();
             let further = results.split_off(count);
             if let Some(remake) = &self.remake {
                 let given = remake.params.iter().map(|&at| params[at]);
@@ -242,7 +306,11 @@ impl Closed {
             }
             results
         })?;
-        Ok(Closed { program, remake: None, ..self.clone() })
+        Ok(Closed {
+            program,
+            remake: None,
+            ..self.clone()
+        })
     }
 }
 

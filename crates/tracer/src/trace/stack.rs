@@ -111,7 +111,11 @@ pub(crate) fn depth() -> usize {
 /// Runs `f` in the trace that had this [`depth`], unless a later one must run nothing.
 pub(crate) fn at_depth<R>(depth: usize, f: impl FnOnce() -> R) -> R {
     let is_inert = STACK.with_borrow(|it| it.iter().skip(depth).any(|it| it.mode != Mode::Program));
-    if is_inert { f() } else { without_frames_from(depth, f) }
+    if is_inert {
+        f()
+    } else {
+        without_frames_from(depth, f)
+    }
 }
 
 /// Runs `f` as if no trace were in progress.
@@ -138,7 +142,16 @@ impl Open {
         let id = NEXT_ID.fetch_add(1, Ordering::Relaxed);
         let (builder, digits, captures, captured, error, returned) = Default::default();
         STACK.with_borrow_mut(|stack| {
-            stack.push(Frame { id, mode, builder, digits, captures, captured, error, returned })
+            stack.push(Frame {
+                id,
+                mode,
+                builder,
+                digits,
+                captures,
+                captured,
+                error,
+                returned,
+            })
         });
         Open(())
     }
@@ -148,9 +161,14 @@ impl Open {
         innermost(source, |frame, _| {
             let var = frame.builder.param(leaf.ty().clone());
             if leaf.is_weak() {
-                frame.digits.note(var, leaf, || Recipe::Argument(position, leaf.clone()));
+                frame
+                    .digits
+                    .note(var, leaf, || Recipe::Argument(position, leaf.clone()));
             }
-            frame.tensor(var).known_as(leaf.sharding()).into_weak(leaf.is_weak())
+            frame
+                .tensor(var)
+                .known_as(leaf.sharding())
+                .into_weak(leaf.is_weak())
         })
     }
 
@@ -161,20 +179,28 @@ impl Open {
     /// The failure that a panic with this message follows from, if any.
     pub fn cause_of(&self, message: &str) -> Option<Error> {
         let returned = STACK.with_borrow(|stack| stack.last()?.returned.clone());
-        self.error().or(returned.filter(|error| message.contains(&error.to_string())))
+        self.error()
+            .or(returned.filter(|error| message.contains(&error.to_string())))
     }
 
     pub fn finish(self, results: &[&Tensor], source: &Source) -> Result<Closed> {
         innermost(source, |frame, outer| {
             frame.error.take().map_or(Ok(()), Err)?;
-            let weak = (0..results.len()).filter(|&at| results[at].is_rust_float()).collect();
+            let weak = (0..results.len())
+                .filter(|&at| results[at].is_rust_float())
+                .collect();
             let results = frame.lift_all(results, outer)?;
             let builder = std::mem::take(&mut frame.builder);
             let captures = std::mem::take(&mut frame.captures);
             let program = builder.finish_rotated(results, captures.len());
             let remake = Remake::new(&program, &frame.digits, weak).map(Arc::new);
             let rounded = std::mem::take(&mut frame.digits.rounded);
-            Ok(Closed { program, captures, rounded, remake })
+            Ok(Closed {
+                program,
+                captures,
+                rounded,
+                remake,
+            })
         })
     }
 }
@@ -208,7 +234,13 @@ pub(super) fn stage(op: Op, args: &[&Tensor], source: &Source) -> Result<Vec<Ten
         {
             frame.digits.note_op(result, op, &vars);
         }
-        let tensor = |&var| frame.builder.ty(var).addressable_bytes().map(|_| frame.tensor(var));
+        let tensor = |&var| {
+            frame
+                .builder
+                .ty(var)
+                .addressable_bytes()
+                .map(|_| frame.tensor(var))
+        };
         results.iter().map(tensor).collect()
     })
 }
@@ -216,7 +248,9 @@ pub(super) fn stage(op: Op, args: &[&Tensor], source: &Source) -> Result<Vec<Ten
 /// A weak `f32` as an `f64` of the innermost trace, with the digits that its Rust floats had.
 pub(crate) fn with_all_digits(x: &Tensor) -> Result<Option<Tensor>> {
     STACK.with_borrow_mut(|stack| {
-        let Some((frame, outer)) = stack.split_last_mut() else { return Ok(None) };
+        let Some((frame, outer)) = stack.split_last_mut() else {
+            return Ok(None);
+        };
         if frame.mode != Mode::Program {
             return Ok(None);
         }
@@ -229,7 +263,9 @@ pub(crate) fn with_all_digits(x: &Tensor) -> Result<Option<Tensor>> {
 /// Notes that a call of `body` gives `result`, a value of the innermost trace, in `f64`.
 pub(super) fn note_digits(result: &Tensor, body: Arc<Program>, operands: &[Operand]) {
     STACK.with_borrow_mut(|stack| {
-        let (frame, outer) = stack.split_last_mut().filter(|it| it.0.mode == Mode::Program)?;
+        let (frame, outer) = stack
+            .split_last_mut()
+            .filter(|it| it.0.mode == Mode::Program)?;
         let lifted = operands.iter().map(|operand| match operand {
             Operand::Tensor(x) => frame.lift(x, outer).ok(),
             Operand::Deferred(_) => None,
@@ -238,7 +274,11 @@ pub(super) fn note_digits(result: &Tensor, body: Arc<Program>, operands: &[Opera
         let result = frame.lift(result, outer).ok()?;
         // A result that is an operand has its digits already.
         if !args.contains(&result) {
-            let op = Op::Call(Call { name: "in_f64", kind: CallKind::Plain, body });
+            let op = Op::Call(Call {
+                name: "in_f64",
+                kind: CallKind::Plain,
+                body,
+            });
             frame.digits.note_op(result, op, &args);
         }
         Some(())
@@ -264,7 +304,11 @@ pub(super) fn inline(program: &Program, args: &[&Tensor], source: &Source) -> Re
 
 impl Frame {
     pub fn tensor(&self, var: Var) -> Tensor {
-        let traced = Traced { trace: self.id, var, source: self.builder.source.clone() };
+        let traced = Traced {
+            trace: self.id,
+            var,
+            source: self.builder.source.clone(),
+        };
         Tensor::of(self.builder.ty(var).clone(), Value::Traced(traced))
     }
 
@@ -279,13 +323,18 @@ impl Frame {
             return Err(Error::unsupported("a callback cannot compute with tensors")
                 .help("compute before the callback, or read the numbers with `to_vec`"));
         }
-        let placeholder =
-            |ty: Type| ty.addressable_bytes().map(|_| Tensor::of(ty, Value::Placeholder));
+        let placeholder = |ty: Type| {
+            ty.addressable_bytes()
+                .map(|_| Tensor::of(ty, Value::Placeholder))
+        };
         types()?.into_iter().map(placeholder).collect()
     }
 
     fn lift_all(&mut self, tensors: &[&Tensor], outer: &[Frame]) -> Result<Vec<Var>> {
-        tensors.iter().map(|tensor| self.lift(tensor, outer)).collect()
+        tensors
+            .iter()
+            .map(|tensor| self.lift(tensor, outer))
+            .collect()
     }
 
     /// The value in this trace that stands for `tensor`.
@@ -305,12 +354,16 @@ impl Frame {
                 let (var, position) =
                     *self.captured.entry(tensor.identity()).or_insert_with(|| {
                         self.captures.push(tensor.clone());
-                        (self.builder.param(tensor.ty().clone()), self.captures.len() - 1)
+                        (
+                            self.builder.param(tensor.ty().clone()),
+                            self.captures.len() - 1,
+                        )
                     });
                 // A cast to its own type may have come first, and that has no more digits.
                 if tensor.is_weak() {
                     self.captures[position] = tensor.clone();
-                    self.digits.note(var, tensor, || Recipe::Captured(tensor.clone()));
+                    self.digits
+                        .note(var, tensor, || Recipe::Captured(tensor.clone()));
                 }
                 Ok(var)
             }
@@ -325,7 +378,10 @@ impl Traced {
 
     /// Which of `frames` it belongs to, and which value it is there.
     pub(super) fn place_in(&self, frames: &[Frame]) -> Option<(usize, Var)> {
-        frames.iter().position(|frame| frame.id == self.trace).map(|depth| (depth, self.var))
+        frames
+            .iter()
+            .position(|frame| frame.id == self.trace)
+            .map(|depth| (depth, self.var))
     }
 
     /// Says where it comes from.
@@ -348,8 +404,8 @@ impl Traced {
         if !STACK.with_borrow(|stack| self.is_in(stack)) {
             return self.escaped(ty);
         }
-        let help = "to branch on it, use `cond` or `select`; \
-                    to see it, return it or use `debug::print`";
+        let help =
+            "to branch on it, use `cond` or `select`; to see it, return it or use `debug::print`";
         Error::new(ErrorKind::Trace, "a traced value cannot be read")
             .note(self.origin(ty))
             .note("it has no numbers until the traced program runs")

@@ -56,8 +56,12 @@ tuples! {
 impl Axes {
     /// The entry at a path, or the one above it that covers it.
     fn entry(&self, mut positions: impl Iterator<Item = usize>) -> Option<&Axes> {
-        let Entry::Each(children) = &self.0 else { return Some(self) };
-        positions.next().map_or(Some(self), |position| children.get(position)?.entry(positions))
+        let Entry::Each(children) = &self.0 else {
+            return Some(self);
+        };
+        positions.next().map_or(Some(self), |position| {
+            children.get(position)?.entry(positions)
+        })
     }
 
     /// Whether some axis in here is none of `used`.
@@ -89,20 +93,22 @@ impl Axes {
             let name = || path.show(root);
             axes.push(match entry.map(|entry| &entry.0) {
                 Some(Entry::All(None)) => Ok(None),
-                Some(&Entry::All(Some(axis))) => {
-                    resolve_axis(axis, leaf.rank() + added).map(Some).map_err(|_| {
+                Some(&Entry::All(Some(axis))) => resolve_axis(axis, leaf.rank() + added)
+                    .map(Some)
+                    .map_err(|_| {
                         Error::mismatch(format!("`{}` has no axis {axis} to map", name()))
                             .note(format!("it is {}", leaf.ty()))
                             .help(format!("give it another axis in {option}, or `None`"))
-                    })
-                }
+                    }),
                 Some(Entry::Each(_)) => Err(misfit(format!("`{}` is one tensor", name()))),
                 None => Err(misfit(format!("it has no entry for `{}`", name()))),
             });
         });
         let axes = axes.into_iter().collect::<Result<_>>()?;
         if self.has_unused(&used) {
-            return Err(misfit(format!("it has more entries than the {root} has parts")));
+            return Err(misfit(format!(
+                "it has more entries than the {root} has parts"
+            )));
         }
         Ok(axes)
     }
@@ -130,33 +136,54 @@ impl Division {
         check(args)?;
         let axes = in_axes.resolve(("in_axes", root), args, 0)?;
         let leaves = tree::leaves(args);
-        let mapped = axes.iter().enumerate().filter_map(|(index, axis)| Some((index, (*axis)?)));
+        let mapped = axes
+            .iter()
+            .enumerate()
+            .filter_map(|(index, axis)| Some((index, (*axis)?)));
         let mut sizes = mapped.map(|(index, axis)| (leaves[index].shape()[axis], Some(index)));
         let Some(first) = size.map(|size| (size, None)).or_else(|| sizes.next()) else {
             let option = if map == "scan" { "length" } else { "axis_size" };
-            return Err(Error::mismatch(format!("{map} has no axis to take its size from"))
-                .help(format!("give it an array to run over, or set `{option}`")));
+            return Err(
+                Error::mismatch(format!("{map} has no axis to take its size from"))
+                    .help(format!("give it an array to run over, or set `{option}`")),
+            );
         };
         let Some(second) = sizes.find(|other| other.0 != first.0) else {
-            return Ok(Division { axes, size: first.0 });
+            return Ok(Division {
+                axes,
+                size: first.0,
+            });
         };
         let describe = |(size, index): (usize, Option<usize>)| match index {
             Some(i) => {
-                format!("{size} is from `{}`, which is {}", path(root, args, i), leaves[i].ty())
+                format!(
+                    "{size} is from `{}`, which is {}",
+                    path(root, args, i),
+                    leaves[i].ty()
+                )
             }
             None => format!("{size} was asked for"),
         };
-        Err(Error::mismatch(format!("{map} has axes of sizes {} and {}", first.0, second.0))
-            .note(describe(first))
-            .note(describe(second))
-            .help("give them one size, or capture the tensor that every instance shares"))
+        Err(Error::mismatch(format!(
+            "{map} has axes of sizes {} and {}",
+            first.0, second.0
+        ))
+        .note(describe(first))
+        .note(describe(second))
+        .help("give them one size, or capture the tensor that every instance shares"))
     }
 
     /// What one instance gets, with placeholders for its rows.
     pub fn instance<A: Tree>(&self, args: &A) -> A {
         let row = |(leaf, axis): (&Tensor, &Option<usize>)| {
-            axis.map_or_else(|| leaf.clone(), |axis| leaf.stand_in(|ty| ty.without_axis(axis)))
+            axis.map_or_else(
+                || leaf.clone(),
+                |axis| leaf.stand_in(|ty| ty.without_axis(axis)),
+            )
         };
-        tree::rebuild(args, tree::leaves(args).into_iter().zip(&self.axes).map(row))
+        tree::rebuild(
+            args,
+            tree::leaves(args).into_iter().zip(&self.axes).map(row),
+        )
     }
 }

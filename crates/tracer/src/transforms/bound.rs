@@ -79,20 +79,28 @@ impl Bound {
 
 impl fmt::Debug for Bound {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Bound").field("name", &self.name).finish_non_exhaustive()
+        f.debug_struct("Bound")
+            .field("name", &self.name)
+            .finish_non_exhaustive()
     }
 }
 
 impl<A: Tree + 'static, O: Tree + 'static, F: Fn(A) -> O + Send + Sync + 'static> Jit<A, O, F> {
     /// This function with these arguments. What that compiles, this function keeps too.
     pub fn bind(&self, args: A) -> Bound {
-        Bound { name: self.settings.name.to_string(), program: Box::new((self.clone(), args)) }
+        Bound {
+            name: self.settings.name.to_string(),
+            program: Box::new((self.clone(), args)),
+        }
     }
 }
 
 impl<A: Tree + 'static, O: Tree + 'static, F: Fn(A) -> O + Send + Sync + 'static> Pmap<A, O, F> {
     /// This function with these arguments. What that compiles, this function keeps too.
     pub fn bind(&self, args: A) -> Bound {
-        Bound { name: self.settings.name.to_string(), program: Box::new((self.clone(), args)) }
+        Bound {
+            name: self.settings.name.to_string(),
+            program: Box::new((self.clone(), args)),
+        }
     }
 }

@@ -20,8 +20,9 @@ use traxel_ir::{Op, Source};
 /// ```
 #[track_caller]
 pub fn cond<O: Tree>(condition: &Tensor, on_true: impl Fn() -> O, on_false: impl Fn() -> O) -> O {
-    let index =
-        attempt(&[condition], || predicate("cond", condition).map(|()| condition.cast(DType::I32)));
+    let index = attempt(&[condition], || {
+        predicate("cond", condition).map(|()| condition.cast(DType::I32))
+    });
     let name = |branch| format!("the {} branch", branch == 1);
     choose("cond", &index, &[&on_false, &on_true], name, &trace::here())
 }
@@ -40,16 +41,23 @@ pub fn cond<O: Tree>(condition: &Tensor, on_true: impl Fn() -> O, on_false: impl
 pub fn switch<O: Tree, const N: usize>(index: &Tensor, branches: [&dyn Fn() -> O; N]) -> O {
     const { assert!(N > 0, "switch needs at least one branch") };
     let index = attempt(&[index], || match index.dtype() {
-        dtype if index.rank() > 0 || !dtype.is_integer() => {
-            Err(Error::mismatch(format!("switch needs an integer scalar, but has {}", index.ty()))
-                .help("for an index for each element, use `vmap`; for a `bool`, use `cond`"))
-        }
+        dtype if index.rank() > 0 || !dtype.is_integer() => Err(Error::mismatch(format!(
+            "switch needs an integer scalar, but has {}",
+            index.ty()
+        ))
+        .help("for an index for each element, use `vmap`; for a `bool`, use `cond`")),
         DType::U32 | DType::I64 | DType::U64 => {
             Ok(index.maximum(0).minimum(N as i32).cast(DType::I32))
         }
         _ => Ok(index.cast(DType::I32)),
     });
-    choose("switch", &index, &branches, |branch| format!("branch {branch}"), &trace::here())
+    choose(
+        "switch",
+        &index,
+        &branches,
+        |branch| format!("branch {branch}"),
+        &trace::here(),
+    )
 }
 
 pub(super) fn predicate(name: &str, condition: &Tensor) -> Result<()> {
@@ -70,8 +78,13 @@ fn choose<O: Tree>(
     label: impl Fn(usize) -> String,
     source: &Source,
 ) -> O {
-    let traces: Vec<_> = branches.iter().map(|f| trace::trace(|()| f(), &(), source)).collect();
-    let widest = traces.iter().fold(trace::stand_ins(&traces[0].0), |a, (b, _)| widen(a, b));
+    let traces: Vec<_> = branches
+        .iter()
+        .map(|f| trace::trace(|()| f(), &(), source))
+        .collect();
+    let widest = traces
+        .iter()
+        .fold(trace::stand_ins(&traces[0].0), |a, (b, _)| widen(a, b));
     let agreed = |(branch, (result, closed)): (usize, (O, Result<Closed>))| {
         let closed = closed?;
         if difference("", &widest, &result, |_, _| String::new()).is_none() {
@@ -80,19 +93,28 @@ fn choose<O: Tree>(
         let (result, closed) = trace::trace(|()| adopt(&widest, branches[branch]()), &(), source);
         let describe = |a: &_, b: &_| format!("is {b} in {}, but {a} in another", label(branch));
         difference("result", &widest, &result, describe).map_or(closed, |difference| {
-            Err(Error::mismatch(format!("the branches of {name} give different types"))
-                .note(difference)
-                .help("cast or reshape them to agree"))
+            Err(
+                Error::mismatch(format!("the branches of {name} give different types"))
+                    .note(difference)
+                    .help("cast or reshape them to agree"),
+            )
         })
     };
     let results = index.check().and_then(|()| {
-        let closed = traces.into_iter().enumerate().map(agreed).collect::<Result<Vec<_>>>()?;
+        let closed = traces
+            .into_iter()
+            .enumerate()
+            .map(agreed)
+            .collect::<Result<Vec<_>>>()?;
         let (captures, programs) = Closed::share_captures(&closed)?;
         let operands = [vec![index.clone()], captures].concat();
         let results = trace::apply_at(Op::Cond(programs), &operands, source)?;
         let results = trace::shaped_like(&widest, Ok(results));
         trace::keep_digits(&results, &operands, || {
-            let wide = closed.iter().map(Closed::in_f64).collect::<Result<Vec<_>>>()?;
+            let wide = closed
+                .iter()
+                .map(Closed::in_f64)
+                .collect::<Result<Vec<_>>>()?;
             trace::on_wide(Op::Cond(Closed::share_captures(&wide)?.1), &operands)
         });
         Ok(results)
@@ -106,7 +128,9 @@ fn widen<O: Tree>(first: O, second: &O) -> O {
         return first;
     }
     tree::zip(&first, second, |a, b| match yields_to(a, b.dtype()) {
-        true => a.stand_in(|ty| ty.with_dtype(b.dtype())).with_weak(b.is_weak()),
+        true => a
+            .stand_in(|ty| ty.with_dtype(b.dtype()))
+            .with_weak(b.is_weak()),
         false => a.clone(),
     })
 }

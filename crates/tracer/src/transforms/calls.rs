@@ -18,14 +18,29 @@ use traxel_ir::{Call, CallKind, Checkpoint, Op, Program, Source};
 #[track_caller]
 pub fn checkpoint<A: Tree, O: Tree>(f: impl Fn(A) -> O) -> impl Fn(A) -> O {
     let source = trace::here();
-    let op = |body| Op::Checkpoint(Checkpoint { body, recomputed: false });
-    move |args| if trace::is_tracing() { as_one_op(op, &f, &args, &source) } else { f(args) }
+    let op = |body| {
+        Op::Checkpoint(Checkpoint {
+            body,
+            recomputed: false,
+        })
+    };
+    move |args| {
+        if trace::is_tracing() {
+            as_one_op(op, &f, &args, &source)
+        } else {
+            f(args)
+        }
+    }
 }
 
 /// `f(args)`. Outside a trace it runs as one cached executable, and not op by op.
 #[track_caller]
 pub(crate) fn fuse<A: Tree, O: Tree>(args: A, f: impl FnOnce(A) -> O) -> O {
-    if trace::is_tracing() { f(args) } else { call("composite", CallKind::Plain, args, f) }
+    if trace::is_tracing() {
+        f(args)
+    } else {
+        call("composite", CallKind::Plain, args, f)
+    }
 }
 
 /// `f(args)` as one op, which a target may have a kernel for. Of any other `kind` than `Plain`, `f`
@@ -37,7 +52,12 @@ pub(crate) fn call<A: Tree, O: Tree>(
     args: A,
     f: impl FnOnce(A) -> O,
 ) -> O {
-    as_one_op(|body| Op::Call(Call { name, kind, body }), f, &args, &trace::here())
+    as_one_op(
+        |body| Op::Call(Call { name, kind, body }),
+        f,
+        &args,
+        &trace::here(),
+    )
 }
 
 /// Traces `f`, and applies the op that `op` makes of its program.

@@ -48,15 +48,24 @@ pub(super) fn trace_body<C: Tree, X: Tree, Y: Tree>(
                     .at(source)),
             }
         });
-        return Body { init, outputs, closed };
+        return Body {
+            init,
+            outputs,
+            closed,
+        };
     }
 }
 
 /// `init` with 64 bits for each Rust float that meets an `f64` in the body, if any does.
 fn widen<C: Tree>(init: &C, body: &Closed) -> Option<C> {
     let leaves = tree::leaves(init);
-    let leaf =
-        |(i, x): (_, &&Tensor)| if body.rounded.contains(&i) { x.widened() } else { (*x).clone() };
+    let leaf = |(i, x): (_, &&Tensor)| {
+        if body.rounded.contains(&i) {
+            x.widened()
+        } else {
+            (*x).clone()
+        }
+    };
     let any = body.rounded.iter().any(|&position| position < leaves.len());
     any.then(|| tree::rebuild(init, leaves.iter().enumerate().map(leaf)))
 }

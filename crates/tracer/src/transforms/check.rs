@@ -8,9 +8,9 @@ use traxel_ir::{Check, Message, Op};
 /// Fails the enclosing call, with an error of the kind [`Check`](crate::ErrorKind::Check), unless
 /// every element of `condition` is true.
 ///
-/// Each `{}` in `message` stands for a leaf of `values`. The leaves broadcast to the condition's shape,
-/// and the error shows their elements at the first false one. A last line that starts with `help: `
-/// becomes the error's help.
+/// Each `{}` in `message` stands for a leaf of `values`. The leaves broadcast to the condition's
+/// shape, and the error shows their elements at the first false one. A last line that starts with
+/// `help: ` becomes the error's help.
 ///
 /// It works under every transform and on every platform. After a failure the rest of the program
 /// still runs. But the `while_loop` that failed ends, and so do the later ones of the same
@@ -32,7 +32,10 @@ use traxel_ir::{Check, Message, Op};
 /// If it fails outside a trace, where no call could return the error. [`Tensor::checked`] does not.
 #[track_caller]
 pub fn check(condition: &Tensor, message: &str, values: &impl Tree) {
-    trace::or_fail(trace::at(trace::here(), || raise(condition, message, values)), ());
+    trace::or_fail(
+        trace::at(trace::here(), || raise(condition, message, values)),
+        (),
+    );
 }
 
 impl Tensor {
@@ -48,7 +51,9 @@ impl Tensor {
     /// ```
     #[track_caller]
     pub fn checked(&self, condition: &Tensor, message: &str, values: &impl Tree) -> Tensor {
-        trace::attempt(&[self], || raise(condition, message, values).map(|()| self.clone()))
+        trace::attempt(&[self], || {
+            raise(condition, message, values).map(|()| self.clone())
+        })
     }
 }
 
@@ -62,21 +67,41 @@ fn raise(condition: &Tensor, text: &str, values: &impl Tree) -> Result<()> {
         return refuse(problem, "compare it, as in `x.greater(0)`");
     }
     if places != values.len() {
-        let problem = format!("the message has {places} `{{}}` for {} tensors", values.len());
+        let problem = format!(
+            "the message has {places} `{{}}` for {} tensors",
+            values.len()
+        );
         return refuse(problem, "write one for each");
     }
     if condition.size() == 0 {
         return Ok(());
     }
     let types = values.iter().map(Tensor::dtype).collect();
-    let message = Message { text: text.into(), values: types, source: trace::here() };
+    let message = Message {
+        text: text.into(),
+        values: types,
+        source: trace::here(),
+    };
     let operands = fuse((condition.clone(), values), |(condition, values)| {
         let first = condition.cast(DType::I32).argmin(..);
         let shown = values.iter().map(|x| match x.rank() {
             0 => x.stop_gradient(),
-            _ => x.stop_gradient().broadcast_to(condition.shape()).flatten(0).index(&first),
+            _ => x
+                .stop_gradient()
+                .broadcast_to(condition.shape())
+                .flatten(0)
+                .index(&first),
         });
-        Vec::from_iter([(!condition.all(..)).cast(DType::I32)].into_iter().chain(shown))
+        Vec::from_iter(
+            [(!condition.all(..)).cast(DType::I32)]
+                .into_iter()
+                .chain(shown),
+        )
     });
-    trace::apply_at(Op::Check(Check([message].into())), &operands, &trace::here()).map(drop)
+    trace::apply_at(
+        Op::Check(Check([message].into())),
+        &operands,
+        &trace::here(),
+    )
+    .map(drop)
 }

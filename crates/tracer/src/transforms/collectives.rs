@@ -34,19 +34,31 @@ impl AxisNames for &[String] {
 }
 
 fn collective(op: Collective, axis: &str, args: &[&Tensor]) -> Result<Tensor> {
-    apply(Op::Collective { op, axis: trace::named_axis(axis)? }, args)
+    apply(
+        Op::Collective {
+            op,
+            axis: trace::named_axis(axis)?,
+        },
+        args,
+    )
 }
 
 #[track_caller]
 fn each_leaf<T: Tree>(tree: &T, f: impl Fn(&Tensor) -> Result<Tensor>) -> T {
     trace::at(trace::here(), || {
-        tree::map(tree, |leaf| attempt(&[leaf], || f(leaf)).with_weak(leaf.is_weak()))
+        tree::map(tree, |leaf| {
+            attempt(&[leaf], || f(leaf)).with_weak(leaf.is_weak())
+        })
     })
 }
 
 fn reduce(op: ReduceOp, leaf: &Tensor, axes: &[&str]) -> Result<Tensor> {
     let counts = op == ReduceOp::Sum && leaf.dtype() == DType::Bool;
-    let leaf = if counts { leaf.cast(DType::I32) } else { leaf.clone() };
+    let leaf = if counts {
+        leaf.cast(DType::I32)
+    } else {
+        leaf.clone()
+    };
     if op == ReduceOp::Sum
         && leaf.size() >= WORTH_SLICING
         && let [HOSTS, inner] | [inner, HOSTS] = *axes
@@ -56,7 +68,9 @@ fn reduce(op: ReduceOp, leaf: &Tensor, axes: &[&str]) -> Result<Tensor> {
     {
         return sum_in_slices(&leaf, inner);
     }
-    axes.iter().try_fold(leaf, |x, axis| collective(Collective::Reduce(op), axis, &[&x]))
+    axes.iter().try_fold(leaf, |x, axis| {
+        collective(Collective::Reduce(op), axis, &[&x])
+    })
 }
 
 /// The sum over the hosts and over `inner`. Each device of a host sends only one slice to the other
@@ -65,11 +79,17 @@ fn sum_in_slices(leaf: &Tensor, inner: &str) -> Result<Tensor> {
     let devices = trace::named_axis(inner)?.size();
     let length = leaf.size().div_ceil(devices);
     let padding = devices * length - leaf.size();
-    let rows = leaf.flatten(0).pad([(0, padding)], 0).reshape([devices, length]);
+    let rows = leaf
+        .flatten(0)
+        .pad([(0, padding)], 0)
+        .reshape([devices, length]);
     let slice = collective(Collective::ReduceScatter, inner, &[&rows])?;
     let slice = collective(Collective::Reduce(ReduceOp::Sum), HOSTS, &[&slice])?;
     let rows = collective(Collective::Gather, inner, &[&slice])?;
-    Ok(rows.flatten(0).slice(0, ..leaf.size()).reshape(leaf.shape()))
+    Ok(rows
+        .flatten(0)
+        .slice(0, ..leaf.size())
+        .reshape(leaf.shape()))
 }
 
 /// The sum of each leaf over the instances of the named axes. Booleans are counted.
@@ -87,7 +107,11 @@ pub fn pmean<T: Tree>(tree: &T, axes: impl AxisNames) -> T {
         let count = sizes.product::<Result<usize>>()?;
         let sum = reduce(ReduceOp::Sum, &leaf.cast(leaf.dtype().widened()), &names)?;
         let mean = sum / count as f64;
-        Ok(if leaf.dtype().is_inexact() { mean.cast(leaf.dtype()) } else { mean })
+        Ok(if leaf.dtype().is_inexact() {
+            mean.cast(leaf.dtype())
+        } else {
+            mean
+        })
     })
 }
 
@@ -112,7 +136,9 @@ pub fn all_gather<T: Tree>(tree: &T, axis: &str) -> T {
 /// For instance `i`, row `i` of the sum. Each leaf has a row for each instance.
 #[track_caller]
 pub fn psum_scatter<T: Tree>(tree: &T, axis: &str) -> T {
-    each_leaf(tree, |leaf| collective(Collective::ReduceScatter, axis, &[leaf]))
+    each_leaf(tree, |leaf| {
+        collective(Collective::ReduceScatter, axis, &[leaf])
+    })
 }
 
 /// Deals each leaf out along `split_axis`, which has an index for each instance, and stacks what
@@ -121,15 +147,22 @@ pub fn psum_scatter<T: Tree>(tree: &T, axis: &str) -> T {
 pub fn all_to_all<T: Tree>(tree: &T, axis: &str, split_axis: isize, concat_axis: isize) -> T {
     each_leaf(tree, |leaf| {
         resolve_axis(split_axis, leaf.rank()).and(resolve_axis(concat_axis, leaf.rank()))?;
-        let received = collective(Collective::AllToAll, axis, &[&leaf.move_axis(split_axis, 0)])?;
+        let received = collective(
+            Collective::AllToAll,
+            axis,
+            &[&leaf.move_axis(split_axis, 0)],
+        )?;
         Ok(received.move_axis(0, concat_axis))
     })
 }
 
-/// Sends each leaf along `(source, destination)` pairs. An instance that is sent nothing gets zeros.
+/// Sends each leaf along `(source, destination)` pairs. An instance that is sent nothing gets
+/// zeros.
 #[track_caller]
 pub fn ppermute<T: Tree>(tree: &T, axis: &str, pairs: &[(usize, usize)]) -> T {
-    each_leaf(tree, |leaf| collective(Collective::Permute(pairs.to_vec()), axis, &[leaf]))
+    each_leaf(tree, |leaf| {
+        collective(Collective::Permute(pairs.to_vec()), axis, &[leaf])
+    })
 }
 
 /// The number of instances along the named axis. If there is no such axis this gives 1, and the

@@ -13,7 +13,8 @@ use traxel_ir::{Builder, Custom, CustomLinear, Op, Program, Rule, Source, Type};
 /// `f`, differentiated by `rule(primals, tangents)`, which gives the result and its tangent.
 ///
 /// The tangent must be linear in `tangents`; reverse mode then follows from it. Both functions may
-/// capture traced values. The rule holds those constant, and their derivatives come from `f` itself.
+/// capture traced values. The rule holds those constant, and their derivatives come from `f`
+/// itself.
 ///
 /// ```
 /// use traxel::{Tensor, custom_jvp, value_and_grad};
@@ -68,7 +69,11 @@ fn custom<A: Tree + Send + 'static, O: Tree + Send + 'static>(
             let like = (trace::stand_ins(&args), trace::stand_ins(&template));
             let jvp = jvp_rule(rule.clone(), &closed, like, &source);
             let operands = closed.operands(&args);
-            let op = Custom { captures: closed.captures.len(), primal: closed.program.into(), jvp };
+            let op = Custom {
+                captures: closed.captures.len(),
+                primal: closed.program.into(),
+                jvp,
+            };
             trace::apply_at(Op::Custom(op), &operands, &source)
         });
         trace::shaped_like(&template, results.map_err(|error| error.at(&source)))
@@ -76,7 +81,8 @@ fn custom<A: Tree + Send + 'static, O: Tree + Send + 'static>(
     move |args| trace::in_both_widths(&apply, args, &place)
 }
 
-/// `f(factor, tangent)`, which is linear in the tangent and is its own transpose. It need not look so.
+/// `f(factor, tangent)`, which is linear in the tangent and is its own transpose. It need not look
+/// so.
 pub(crate) fn self_transposed(
     f: fn(&Tensor, &Tensor) -> Tensor,
     factor: &Tensor,
@@ -86,7 +92,9 @@ pub(crate) fn self_transposed(
     let source = trace::here();
     trace::attempt(&[factor, tangent], || {
         let body = move |both: Vec<Tensor>| vec![f(&both[0], &both[1])];
-        let forward = trace::trace(body, &trace::stand_ins(&operands), &source).1?.program;
+        let forward = trace::trace(body, &trace::stand_ins(&operands), &source)
+            .1?
+            .program;
         let transposed = forward.clone();
         let op = CustomLinear {
             transpose: Rule::new(move || Ok(transposed)),
@@ -130,8 +138,10 @@ where
         let args = trace::stand_ins(&primals);
         let (result, residuals) = forward(primals);
         if trace::is_surveying() {
-            let cotangent =
-                backward(tree::map(&residuals, Tensor::clone), tree::map(&result, Tensor::clone));
+            let cotangent = backward(
+                tree::map(&residuals, Tensor::clone),
+                tree::map(&result, Tensor::clone),
+            );
             tree::map(&cotangent, Tensor::stop_gradient);
         }
         // What the passes capture goes with the residuals.
@@ -147,12 +157,21 @@ where
         let transpose = lazily(params, captures, &source, move |mut params| {
             let cotangent = with_floats(&like_result, Ok(params.split_off(count)));
             let residuals = trace::shaped_like(&like_residuals, Ok(params.split_off(first)));
-            derivative_leaves(("argument", &args), ("cotangent", backward(residuals, cotangent)))
+            derivative_leaves(
+                ("argument", &args),
+                ("cotangent", backward(residuals, cotangent)),
+            )
         });
-        let floats = tree::flatten(&tangents).into_iter().filter(|leaf| leaf.dtype().is_inexact());
+        let floats = tree::flatten(&tangents)
+            .into_iter()
+            .filter(|leaf| leaf.dtype().is_inexact());
         let operands: Vec<_> = kept.into_iter().chain(floats).collect();
-        let op =
-            Op::CustomLinear(CustomLinear { transpose, residuals: count, results, forward: None });
+        let op = Op::CustomLinear(CustomLinear {
+            transpose,
+            residuals: count,
+            results,
+            forward: None,
+        });
         let tangent = with_floats(&result, trace::apply_at(op, &operands, &source));
         (result, tangent)
     };
@@ -167,8 +186,15 @@ fn survey<A: Tree, O: Tree>(
 ) -> Vec<Tensor> {
     let both = (trace::stand_ins(args), trace::stand_ins(args));
     let traced = || trace::recover(|| trace::trace(|(x, dx)| rule(x, dx), &both, source).1);
-    let closed = catch_unwind(AssertUnwindSafe(|| Context::current().surveying().enter(traced)));
-    closed.into_iter().flatten().flat_map(|it| it.captures).filter(Tensor::is_traced).collect()
+    let closed = catch_unwind(AssertUnwindSafe(|| {
+        Context::current().surveying().enter(traced)
+    }));
+    closed
+        .into_iter()
+        .flatten()
+        .flat_map(|it| it.captures)
+        .filter(Tensor::is_traced)
+        .collect()
 }
 
 /// `rule` in the form that [`Custom`] holds. `like` is the function's argument and result.
@@ -180,14 +206,21 @@ fn jvp_rule<A: Tree + Send + 'static, O: Tree + Send + 'static>(
 ) -> Rule {
     let operands = primal.program.param_types();
     let captures = primal.captures.clone();
-    let params = [operands.clone(), float_types(&captures), float_types(&like.0)].concat();
+    let params = [
+        operands.clone(),
+        float_types(&captures),
+        float_types(&like.0),
+    ]
+    .concat();
     let first_primal = captures.len();
     let first_tangent = params.len() - float_types(&like.0).len();
     lazily(params, captures, source, move |params| {
         let primals =
             trace::shaped_like(&like.0, Ok(params[first_primal..operands.len()].to_vec()));
-        let (result, tangent) =
-            rule(primals, with_floats(&like.0, Ok(params[first_tangent..].to_vec())));
+        let (result, tangent) = rule(
+            primals,
+            with_floats(&like.0, Ok(params[first_tangent..].to_vec())),
+        );
         let describe =
             |a: &Type, b: &Type| format!("is {a} from the function and {b} from the rule");
         if let Some(difference) = difference("result", &like.1, &result, describe) {
@@ -223,7 +256,10 @@ pub(super) fn lazily(
     let context = Context::current().admitting(&known);
     let source = source.clone();
     let make = move || {
-        let args = params.iter().map(|ty| Tensor::placeholder(&ty.shape[..], ty.dtype)).collect();
+        let args = params
+            .iter()
+            .map(|ty| Tensor::placeholder(&ty.shape[..], ty.dtype))
+            .collect();
         let f = |args| f(args).unwrap_or_else(|error| vec![trace::fail(error.at(&source))]);
         let closed = trace::trace(f, &args, &source).1.map_err(about_rules)?;
         Program::build(params, |b: &mut Builder, params| {
@@ -231,7 +267,11 @@ pub(super) fn lazily(
                 Some(index) => Ok(params[index]),
                 None => Ok(b.emit(Op::Constant(capture.read().map_err(about_rules)?), &[])),
             };
-            let captures = closed.captures.iter().map(bind).collect::<Result<Vec<_>>>()?;
+            let captures = closed
+                .captures
+                .iter()
+                .map(bind)
+                .collect::<Result<Vec<_>>>()?;
             Ok(b.inline(&closed.program, &[&captures, params].concat()))
         })
     };
@@ -243,6 +283,10 @@ fn types(leaves: &[Tensor]) -> Vec<Type> {
 }
 
 fn float_types(tree: &impl Tree) -> Vec<Type> {
-    let flagged = types(&tree::flatten(tree)).into_iter().zip(float_flags(tree));
-    flagged.filter_map(|(ty, float)| float.then_some(ty)).collect()
+    let flagged = types(&tree::flatten(tree))
+        .into_iter()
+        .zip(float_flags(tree));
+    flagged
+        .filter_map(|(ty, float)| float.then_some(ty))
+        .collect()
 }

@@ -31,19 +31,31 @@ pub fn print(format: &str, values: &impl Tree) {
     let places = pieces.len() - 1;
     let leaves = tree::flatten(values);
     if places != leaves.len() {
-        let title = format!("the format has {places} `{{}}` for {} tensors", leaves.len());
+        let title = format!(
+            "the format has {places} `{{}}` for {} tensors",
+            leaves.len()
+        );
         return report(Err(Error::mismatch(title).help("write one for each")));
     }
     report(stage(&leaves, move |leaves| {
-        let shown = leaves.iter().zip(&pieces[1..]).map(|(leaf, text)| format!("{leaf}{text}"));
-        writeln!(std::io::stdout(), "{}{}", pieces[0], shown.collect::<String>())
-            .map_err(|error| Error::new(ErrorKind::Io, format!("cannot print: {error}")))
+        let shown = leaves
+            .iter()
+            .zip(&pieces[1..])
+            .map(|(leaf, text)| format!("{leaf}{text}"));
+        writeln!(
+            std::io::stdout(),
+            "{}{}",
+            pieces[0],
+            shown.collect::<String>()
+        )
+        .map_err(|error| Error::new(ErrorKind::Io, format!("cannot print: {error}")))
     }));
 }
 
 /// Calls `f` on the host with the numbers of `values`, when the program runs.
 ///
-/// `f` runs on the thread that launched the program. It can read its tensors, but not compute with them.
+/// `f` runs on the thread that launched the program. It can read its tensors, but not compute with
+/// them.
 ///
 /// ```
 /// use std::sync::mpsc;

@@ -88,7 +88,10 @@ pub fn grad_mut<A: Tree, O: Objective>(model: &mut A, f: impl FnOnce(&mut A) -> 
 /// `f`'s result, and the gradient of that result's first leaf.
 fn differentiate<A: Tree, O: Tree>(f: impl FnOnce(A) -> O, args: &A, source: &Source) -> (O, A) {
     if let Err(error) = check_differentiable(args) {
-        return (abandon(f, args, error.clone(), source), tree::poisoned(args, error.at(source)));
+        return (
+            abandon(f, args, error.clone(), source),
+            tree::poisoned(args, error.at(source)),
+        );
     }
     let (value, pullback) = Pullback::of(f, args, only_the_loss, source);
     let one = Tensor::literal(Literal::scalar(tree::leaves(&value)[0].dtype(), 1));
@@ -98,15 +101,23 @@ fn differentiate<A: Tree, O: Tree>(f: impl FnOnce(A) -> O, args: &A, source: &So
 /// Refuses an argument of which no leaf is trained.
 pub(super) fn check_differentiable(args: &impl Tree) -> Result<()> {
     let leaves = tree::leaves(args);
-    let Some(first) = leaves.first().filter(|_| !tree::trained(args).contains(&true)) else {
+    let Some(first) = leaves
+        .first()
+        .filter(|_| !tree::trained(args).contains(&true))
+    else {
         return Ok(());
     };
     let (state, help) = match first.dtype().is_inexact() {
-        true => ("frozen".into(), "leave a field that is not `#[tree(frozen)]`"),
+        true => (
+            "frozen".into(),
+            "leave a field that is not `#[tree(frozen)]`",
+        ),
         false => (first.ty().to_string(), "cast it to a float type"),
     };
     let name = path("argument", args, 0);
-    let mut error = Error::mismatch(format!("cannot differentiate by `{name}`, which is {state}"));
+    let mut error = Error::mismatch(format!(
+        "cannot differentiate by `{name}`, which is {state}"
+    ));
     if leaves.len() > 1 {
         error = error.note("no other leaf is trained either");
     }
@@ -144,7 +155,10 @@ pub fn vjp<A: Tree, O: Tree>(f: impl FnOnce(A) -> O, primals: A) -> (O, impl Fn(
         Pullback::of(f, &primals, |value| Ok(float_flags(value)), &trace::here());
     let like = trace::stand_ins(&value);
     let pull = move |cotangent| {
-        pullback.apply(derivative_leaves(("result", &like), ("cotangent", cotangent)))
+        pullback.apply(derivative_leaves(
+            ("result", &like),
+            ("cotangent", cotangent),
+        ))
     };
     (value, pull)
 }
@@ -170,23 +184,34 @@ impl<A: Tree> Pullback<A> {
         let passes = closed.and_then(|closed| {
             let wrt = closed.flags(false, tree::trained(args));
             let of = of(&template)?;
-            let passes =
-                trace::rewriting("grad", || traxel_transforms::vjp(&closed.program, &wrt, &of))?;
+            let passes = trace::rewriting("grad", || {
+                traxel_transforms::vjp(&closed.program, &wrt, &of)
+            })?;
             let mut results = trace::call(&passes.forward, closed.operands(args), source)?;
             let residuals = results.split_off(of.len());
             Ok((results, (passes.backward, residuals)))
         });
         let (results, backward) = unzip(passes.map_err(|error| error.at(source)));
-        let pullback =
-            Pullback { template: trace::stand_ins(args), backward, source: source.clone() };
+        let pullback = Pullback {
+            template: trace::stand_ins(args),
+            backward,
+            source: source.clone(),
+        };
         (trace::shaped_like(&template, results), pullback)
     }
 
     fn apply(&self, cotangents: Result<Vec<Tensor>>) -> A {
         let floats =
-            self.backward.as_ref().map_err(Error::clone).and_then(|(program, residuals)| {
-                trace::call(program, [residuals.clone(), cotangents?].concat(), &self.source)
-            });
+            self.backward
+                .as_ref()
+                .map_err(Error::clone)
+                .and_then(|(program, residuals)| {
+                    trace::call(
+                        program,
+                        [residuals.clone(), cotangents?].concat(),
+                        &self.source,
+                    )
+                });
         let floats = floats.map_err(|error| error.at(&self.source));
         with_flagged(&self.template, tree::trained(&self.template), floats)
     }
@@ -213,8 +238,14 @@ pub fn jvp<A: Tree, O: Tree>(f: impl FnOnce(A) -> O, primals: A, tangents: A) ->
     let (template, closed) = trace::trace(f, &primals, &source);
     let both = closed.and_then(|closed| {
         let trained = tree::trained(&primals);
-        let of_floats = trained.iter().zip(float_flags(&primals)).filter(|(_, float)| *float);
-        let tangents = tangents?.into_iter().zip(of_floats).filter(|(_, (trained, _))| **trained);
+        let of_floats = trained
+            .iter()
+            .zip(float_flags(&primals))
+            .filter(|(_, float)| *float);
+        let tangents = tangents?
+            .into_iter()
+            .zip(of_floats)
+            .filter(|(_, (trained, _))| **trained);
         let tangents = tangents.map(|(tangent, _)| tangent).collect();
         let wrt = closed.flags(false, trained);
         let program = trace::rewriting("jvp", || traxel_transforms::jvp(&closed.program, &wrt))?;
@@ -224,7 +255,10 @@ pub fn jvp<A: Tree, O: Tree>(f: impl FnOnce(A) -> O, primals: A, tangents: A) ->
         Ok((results, tangents))
     });
     let (results, tangents) = unzip(both.map_err(|error| error.at(&source)));
-    (trace::shaped_like(&template, results), with_floats(&template, tangents))
+    (
+        trace::shaped_like(&template, results),
+        with_floats(&template, tangents),
+    )
 }
 
 fn unzip<A, B>(pair: Result<(A, B)>) -> (Result<A>, Result<B>) {

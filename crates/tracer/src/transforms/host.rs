@@ -56,7 +56,9 @@ pub struct Output<'a>(&'a Type, &'a mut [u8]);
 
 impl fmt::Debug for CustomOp {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("CustomOp").field("name", &self.name).finish_non_exhaustive()
+        f.debug_struct("CustomOp")
+            .field("name", &self.name)
+            .finish_non_exhaustive()
     }
 }
 
@@ -128,7 +130,8 @@ fn failed(kind: ErrorKind, name: &str, cause: &dyn fmt::Display) -> Error {
 }
 
 impl CustomOp {
-    /// `shapes` gets placeholders for the operands, and gives one for each result. `run` then writes those.
+    /// `shapes` gets placeholders for the operands, and gives one for each result. `run` then
+    /// writes those.
     pub fn new(
         name: &'static str,
         shapes: impl Fn(&[Tensor]) -> Outcome<Vec<Tensor>> + Send + Sync + 'static,
@@ -143,13 +146,20 @@ impl CustomOp {
             };
             let outcome = catch_unwind(AssertUnwindSafe(run)).unwrap_or_else(|panic| {
                 let formatted = panic.downcast_ref::<String>().map(String::as_str);
-                let message =
-                    formatted.or(panic.downcast_ref::<&str>().copied()).unwrap_or("no message");
+                let message = formatted
+                    .or(panic.downcast_ref::<&str>().copied())
+                    .unwrap_or("no message");
                 Ok(Err(format!("it panicked: {message}").into()))
             });
             outcome?.map_err(|cause| failed(ErrorKind::Runtime, name, &cause))
         });
-        Self { name, shapes: Arc::new(shapes), compute, derivative: None, batching: None }
+        Self {
+            name,
+            shapes: Arc::new(shapes),
+            compute,
+            derivative: None,
+            batching: None,
+        }
     }
 
     /// Sets the op's derivative: `rule(op, operands, their tangents)` gives the results' tangents.
@@ -158,7 +168,10 @@ impl CustomOp {
         self,
         rule: impl Fn(&CustomOp, &[Tensor], &[Tensor]) -> Vec<Tensor> + Send + Sync + 'static,
     ) -> Self {
-        Self { derivative: Some((false, Arc::new(rule))), ..self }
+        Self {
+            derivative: Some((false, Arc::new(rule))),
+            ..self
+        }
     }
 
     /// Sets a derivative for reverse mode alone, in place of any [`jvp`](Self::jvp): `rule(op,
@@ -167,16 +180,23 @@ impl CustomOp {
         self,
         rule: impl Fn(&CustomOp, &[Tensor], &[Tensor]) -> Vec<Tensor> + Send + Sync + 'static,
     ) -> Self {
-        Self { derivative: Some((true, Arc::new(rule))), ..self }
+        Self {
+            derivative: Some((true, Arc::new(rule))),
+            ..self
+        }
     }
 
-    /// What `vmap` does in place of a loop: `rule(op, operands)`, where they and the results all have the batch as
-    /// a first axis. If the function takes leading axes, that is `|op, operands| op.apply(operands)`.
+    /// What `vmap` does in place of a loop: `rule(op, operands)`, where they and the results all
+    /// have the batch as a first axis. If the function takes leading axes, that is `|op,
+    /// operands| op.apply(operands)`.
     pub fn vmap(
         self,
         rule: impl Fn(&CustomOp, &[Tensor]) -> Vec<Tensor> + Send + Sync + 'static,
     ) -> Self {
-        Self { batching: Some(Arc::new(move |op, operands, _| rule(op, operands))), ..self }
+        Self {
+            batching: Some(Arc::new(move |op, operands, _| rule(op, operands))),
+            ..self
+        }
     }
 
     /// Applies the op. If it fails before the number of results is known, there is one, poisoned.
@@ -188,9 +208,9 @@ impl CustomOp {
         let value = |operands| trace::at(source.clone(), || self.staged(operands));
         match self.derivative.clone() {
             None => value(operands),
-            Some((false, rule)) => {
-                custom_jvp(value, move |x: Vec<_>, dx| (op.apply(&x), rule(&op, &x, &dx)))(operands)
-            }
+            Some((false, rule)) => custom_jvp(value, move |x: Vec<_>, dx| {
+                (op.apply(&x), rule(&op, &x, &dx))
+            })(operands),
             Some((true, rule)) => {
                 let same = op.clone();
                 custom_vjp(
@@ -213,8 +233,14 @@ impl CustomOp {
             Ok(like) => tree::map(&like, |y| y.stand_in(Type::clone).into_weak(false)),
             Err(error) => return vec![trace::fail(error.at(&source))],
         };
-        let batching = self.batching.clone().map(|rule| self.batched(rule, given, like.clone()));
-        let function = HostFunction { compute: self.compute.clone(), batching };
+        let batching = self
+            .batching
+            .clone()
+            .map(|rule| self.batched(rule, given, like.clone()));
+        let function = HostFunction {
+            compute: self.compute.clone(),
+            batching,
+        };
         let host = Host {
             name: self.name,
             function,
@@ -241,8 +267,12 @@ impl CustomOp {
             let params = operands.iter().map(|x| x.ty().with_axis(0, size)).collect();
             let traced = lazily(params, Vec::new(), &source, move |operands| {
                 let results = rule(&op, &operands, &[]);
-                agree(&expected, &results, &format!("the batching rule of `{}`", op.name))
-                    .map(|()| results)
+                agree(
+                    &expected,
+                    &results,
+                    &format!("the batching rule of `{}`", op.name),
+                )
+                .map(|()| results)
             });
             Ok(Program::clone(&*traced.get()?))
         })
@@ -252,14 +282,17 @@ impl CustomOp {
 fn agree<T: Tree>(expected: &T, given: &T, giver: &str) -> Result<()> {
     check(given)?;
     let describe = |a: &Type, b: &Type| format!("should be {a}, but is {b}");
-    let Some(note) = difference("result", expected, given, describe) else { return Ok(()) };
+    let Some(note) = difference("result", expected, given, describe) else {
+        return Ok(());
+    };
     let title = format!("{giver} gives another result than was promised");
     Err(Error::mismatch(title).note(note).help("make them agree"))
 }
 
 /// `f(args)`, computed on the host when the program runs, with the shapes and types of `like`.
 ///
-/// `f` can read its tensors and make new ones from numbers, but not compute with them. It is a [`CustomOp`] with no rules.
+/// `f` can read its tensors and make new ones from numbers, but not compute with them. It is a
+/// [`CustomOp`] with no rules.
 ///
 /// ```
 /// use traxel::{Tensor, jit, pure_callback};
@@ -292,5 +325,8 @@ where
     };
     let results =
         CustomOp::new("pure_callback", move |_| Ok(shapes.clone()), run).apply(tree::leaves(args));
-    trace::shaped_like(&tree::map(like, |y| y.with_weak(false)), check(&results).map(|()| results))
+    trace::shaped_like(
+        &tree::map(like, |y| y.with_weak(false)),
+        check(&results).map(|()| results),
+    )
 }

@@ -1,6 +1,8 @@
-//! Solutions of equations, whose derivatives come from the equations and not from the steps that found them.
+//! Solutions of equations, whose derivatives come from the equations and not from the steps that
+//! found them.
 //!
-//! A tree is raveled into one vector, and a function is traced once, so that what it captures becomes operands.
+//! A tree is raveled into one vector, and a function is traced once, so that what it captures
+//! becomes operands.
 
 use super::custom::{lazily, with_rule};
 use super::leaves::{adopt, difference};
@@ -37,48 +39,67 @@ impl SolverOptions {
 
     /// The relative size of a residual or a step that is small enough.
     pub fn tolerance(self, tolerance: f64) -> Self {
-        Self { tolerance: Some(tolerance), ..self }
+        Self {
+            tolerance: Some(tolerance),
+            ..self
+        }
     }
 
     /// The most steps to take, in place of the solver's default.
     pub fn most_steps(self, steps: usize) -> Self {
-        Self { most_steps: Some(steps), ..self }
+        Self {
+            most_steps: Some(steps),
+            ..self
+        }
     }
 
     pub(crate) fn lenient(self) -> Self {
-        Self { is_lenient: true, ..self }
+        Self {
+            is_lenient: true,
+            ..self
+        }
     }
 
     /// The last step `x`, with NaN in its place if that is no answer.
     pub(crate) fn answer(self, x: Tensor, has_converged: &Tensor) -> Tensor {
-        if self.is_lenient { x } else { has_converged.select(x, f64::NAN) }
+        if self.is_lenient {
+            x
+        } else {
+            has_converged.select(x, f64::NAN)
+        }
     }
 
-    /// An [answer](Self::answer), or else the error of the solver `name`. A NaN that `given` brought is passed on.
+    /// An [answer](Self::answer), or else the error of the solver `name`. A NaN that `given`
+    /// brought is passed on.
     fn required(self, name: &str, x: Tensor, given: &Tensor) -> Tensor {
         if self.is_lenient {
             return x;
         }
         let is_explained = !given.is_finite().all(..);
         let message = format!(
-            "`{name}` did not converge, for its value or for a derivative\n\
-             help: raise `most_steps` or `tolerance`, or check that there is a solution; \
+            "`{name}` did not converge, for its value or for a derivative\nhelp: raise \
+             `most_steps` or `tolerance`, or check that there is a solution; \
              `{name}_with_residual` gives the last step and its residual"
         );
         x.checked(&(is_explained | !x.is_nan().any(..)), &message, &())
     }
 
     pub(crate) fn tolerance_for(self, x: &Tensor) -> f64 {
-        self.tolerance.unwrap_or(if x.dtype().real() == DType::F64 { 1e-10 } else { 1e-5 })
+        self.tolerance.unwrap_or(if x.dtype().real() == DType::F64 {
+            1e-10
+        } else {
+            1e-5
+        })
     }
 
     pub(crate) fn steps_or(self, default: usize) -> usize {
         self.most_steps.unwrap_or(default).min(i32::MAX as usize)
     }
 
-    /// Adds `step(x)` to `x` until what is left of each element's way is within the tolerance. One that is 0, or
-    /// lost in the others' rounding, never gets there. So it also ends once the steps are small beside all of `x`
-    /// and have stopped shrinking. There is no answer if they are not small by then.
+    /// Adds `step(x)` to `x` until what is left of each element's way is within the tolerance. One
+    /// that is 0, or lost in the others' rounding, never gets there. So it also ends once the
+    /// steps are small beside all of `x` and have stopped shrinking. There is no answer if they
+    /// are not small by then.
     fn iterate(
         self,
         default_steps: usize,
@@ -89,17 +110,25 @@ impl SolverOptions {
         let most = self.steps_or(default_steps);
         let size = |x: &Tensor| x.abs().sum(..);
         let guess = size(&start);
-        let next = |Progress { count, x, scale, least, .. }| {
+        let next = |Progress {
+                        count,
+                        x,
+                        scale,
+                        least,
+                        ..
+                    }| {
             let change = step(x.clone());
             let x = x + &change;
             let length = size(&change);
             // A solution at 0 is measured by where the search began.
-            let scale = count
-                .equal(0)
-                .select(guess.greater(0).select(guess.minimum(&length), &length), scale);
+            let scale = count.equal(0).select(
+                guess.greater(0).select(guess.minimum(&length), &length),
+                scale,
+            );
             let is_small = length.less_equal(size(&x).maximum(&scale * tolerance) * tolerance)
                 & x.is_finite().all(..);
-            // Steps that shrink by a ratio add up to the first over one less that ratio. Rounded ones shrink in jumps.
+            // Steps that shrink by a ratio add up to the first over one less that ratio. Rounded
+            // ones shrink in jumps.
             let is_least = length.less(&least.0);
             let share = (&is_least & count.greater(0))
                 .select((1 - &length / &least.0) / (&count - &least.1), 0);
@@ -107,7 +136,14 @@ impl SolverOptions {
             let least = (least.0.minimum(&length), is_least.select(&count, least.1));
             let has_stalled = (&count - &least.1).greater((&count >> 3) + 2);
             let is_over = (&is_small & (is_close | has_stalled)) | x.is_nan().any(..);
-            Progress { count: count + 1, x, scale, least, is_small, is_over }
+            Progress {
+                count: count + 1,
+                x,
+                scale,
+                least,
+                is_small,
+                is_over,
+            }
         };
         let [scale, least] = [0.0, f64::INFINITY].map(|it| guess.full_like(it));
         let is_small = false.into();
@@ -160,7 +196,13 @@ fn on_vectors<T: Tree>(
 ) -> T {
     let source = trace::here();
     // A Rust number takes the type that `f` gives it.
-    let x = tree::map(&x, |leaf| if leaf.dtype().is_inexact() { leaf.clone() } else { leaf / 1 });
+    let x = tree::map(&x, |leaf| {
+        if leaf.dtype().is_inexact() {
+            leaf.clone()
+        } else {
+            leaf / 1
+        }
+    });
     let x = match tree::leaves(&x).iter().any(|leaf| leaf.is_weak()) {
         true => adopt(&trace::trace(&f, &trace::stand_ins(&x), &source).0, x),
         false => x,
@@ -168,26 +210,37 @@ fn on_vectors<T: Tree>(
     let (vector, unravel) = tree::ravel(&x);
     let flat = |vector: Tensor| {
         let y = adopt(&x, f(unravel(&vector)));
-        match difference("x", &x, &y, |a, b| format!("is {a}, but the function gives {b}")) {
+        match difference("x", &x, &y, |a, b| {
+            format!("is {a}, but the function gives {b}")
+        }) {
             None => tree::ravel(&y).0.cast(vector.dtype()),
             Some(difference) => {
                 let error = Error::mismatch(format!("{name}'s function must give what it takes"));
-                trace::fail(error.note(difference).help("cast or reshape one to agree").at(&source))
+                trace::fail(
+                    error
+                        .note(difference)
+                        .help("cast or reshape one to agree")
+                        .at(&source),
+                )
             }
         }
     };
     let vector = vector.cast(inexact_type(&[&vector]));
-    let solution = trace::trace(flat, &trace::stand_ins(&vector), &source).1.map(|closed| {
-        let program = closed.program;
-        let place = source.clone();
-        let map: Map = Arc::new(move |captures, x| {
-            let results = trace::call(&program, [captures, &[x]].concat(), &place);
-            results.map_or_else(trace::fail, |mut results| results.remove(0))
+    let solution = trace::trace(flat, &trace::stand_ins(&vector), &source)
+        .1
+        .map(|closed| {
+            let program = closed.program;
+            let place = source.clone();
+            let map: Map = Arc::new(move |captures, x| {
+                let results = trace::call(&program, [captures, &[x]].concat(), &place);
+                results.map_or_else(trace::fail, |mut results| results.remove(0))
+            });
+            trace::at(source.clone(), || {
+                super::fuse((closed.captures, vector), |(captures, x)| {
+                    solve(map, captures, x)
+                })
+            })
         });
-        trace::at(source.clone(), || {
-            super::fuse((closed.captures, vector), |(captures, x)| solve(map, captures, x))
-        })
-    });
     match solution.and_then(|vector| vector.check().map(|()| vector)) {
         Ok(vector) => unravel(&vector),
         Err(error) => tree::failed(&x, error),
@@ -197,13 +250,17 @@ fn on_vectors<T: Tree>(
 /// The solution of `matrix(x) = b` by `solver`, with derivatives of any order.
 #[track_caller]
 pub(crate) fn by_solver<T: Tree>(matrix: impl Fn(T) -> T, b: T, solver: Solver) -> T {
-    on_vectors(solver.name, matrix, b, |matrix, captures, b| linear(&matrix, solver, (captures, b)))
+    on_vectors(solver.name, matrix, b, |matrix, captures, b| {
+        linear(&matrix, solver, (captures, b))
+    })
 }
 
 /// The Euclidean norm of the difference of two trees, with no derivative.
 #[track_caller]
 pub(crate) fn distance<T: Tree>(a: &T, b: &T) -> Tensor {
-    (tree::ravel(a).0 - tree::ravel(b).0).stop_gradient().norm(..)
+    (tree::ravel(a).0 - tree::ravel(b).0)
+        .stop_gradient()
+        .norm(..)
 }
 
 /// From `a x = b`, `a dx = db - da x`. Its transpose solves the transposed system.
@@ -213,10 +270,18 @@ fn linear(matrix: &Map, solver: Solver, operands: (Vec<Tensor>, Tensor)) -> Tens
     let rule = move |(captures, b): (Vec<Tensor>, Tensor), (changes, db): (Vec<Tensor>, Tensor)| {
         let matrix = &kept;
         let x = linear(matrix, solver, (captures.clone(), b));
-        let (_, change) = jvp(|captures| matrix(&captures, x.clone()), captures.clone(), changes);
+        let (_, change) = jvp(
+            |captures| matrix(&captures, x.clone()),
+            captures.clone(),
+            changes,
+        );
         (x, linear(matrix, solver, (captures, db - change)))
     };
-    let Solver { name, options, solve } = solver;
+    let Solver {
+        name,
+        options,
+        solve,
+    } = solver;
     let value = |(captures, b): (Vec<_>, _)| solve(options, &|x| matrix(&captures, x), b);
     let value = with_rule(value, rule);
     let all = tree::flatten(&operands);
@@ -233,8 +298,12 @@ fn linear(matrix: &Map, solver: Solver, operands: (Vec<Tensor>, Tensor)) -> Tens
         },
     );
     let apply = || -> Result<Tensor> {
-        let forward =
-            Some(trace::trace(value, &trace::stand_ins(&operands), &source).1?.program.into());
+        let forward = Some(
+            trace::trace(value, &trace::stand_ins(&operands), &source)
+                .1?
+                .program
+                .into(),
+        );
         let op = CustomLinear {
             transpose,
             residuals: operands.0.len(),
@@ -246,20 +315,32 @@ fn linear(matrix: &Map, solver: Solver, operands: (Vec<Tensor>, Tensor)) -> Tens
     options.required(name, apply().unwrap_or_else(trace::fail), &operands.1)
 }
 
-/// `x`, at which `residual` is zero, as a function of the captures. Without a `solver`, the Jacobian is factorised.
+/// `x`, at which `residual` is zero, as a function of the captures. Without a `solver`, the
+/// Jacobian is factorised.
 fn implicit(residual: &Map, solver: Option<Solver>, operands: (Vec<Tensor>, Tensor)) -> Tensor {
     let residual = residual.clone();
     let rule = move |operands: (Vec<Tensor>, Tensor), (changes, _): (Vec<Tensor>, Tensor)| {
         let x = implicit(&residual, solver, operands.clone());
         let (captures, _) = operands;
-        let side = -jvp(|captures| residual(&captures, x.clone()), captures.clone(), changes).1;
+        let side = -jvp(
+            |captures| residual(&captures, x.clone()),
+            captures.clone(),
+            changes,
+        )
+        .1;
         let Some(solver) = solver else {
-            return (x.clone(), linalg::solve(&jacfwd(|x| residual(&captures, x))(x), &side));
+            return (
+                x.clone(),
+                linalg::solve(&jacfwd(|x| residual(&captures, x))(x), &side),
+            );
         };
         let residual = residual.clone();
         let jacobian: Map =
             Arc::new(move |all, v| jvp(|x| residual(&all[1..], x), all[0].clone(), v).1);
-        (x.clone(), linear(&jacobian, solver, ([vec![x], captures].concat(), side)))
+        (
+            x.clone(),
+            linear(&jacobian, solver, ([vec![x], captures].concat(), side)),
+        )
     };
     with_rule(|(_, x)| x, rule)((operands.0, operands.1.stop_gradient()))
 }
@@ -290,7 +371,9 @@ pub fn root<T: Tree>(f: impl Fn(T) -> T, guess: T, options: &SolverOptions) -> T
         let step = |x: Tensor| {
             let y = f(&fixed, x.clone());
             // At a root the Jacobian may be singular.
-            y.equal(0).all(..).select(0, -linalg::solve(&jacfwd(|x| f(&fixed, x))(x), &y))
+            y.equal(0)
+                .all(..)
+                .select(0, -linalg::solve(&jacfwd(|x| f(&fixed, x))(x), &y))
         };
         let x = options.iterate(100, guess.stop_gradient(), &step);
         implicit(&f, None, (captures, options.required("root", x, &guess)))
@@ -333,7 +416,9 @@ pub fn root_with_residual<T: Tree>(
 /// ```
 #[track_caller]
 pub fn custom_root<T: Tree>(f: impl Fn(T) -> T, solution: T) -> T {
-    on_vectors("custom_root", f, solution, |f, captures, x| implicit(&f, None, (captures, x)))
+    on_vectors("custom_root", f, solution, |f, captures, x| {
+        implicit(&f, None, (captures, x))
+    })
 }
 
 /// The `x` for which `f(x) = x`, by applying `f` to `guess` over and over.
@@ -361,12 +446,16 @@ pub fn fixed_point<T: Tree>(f: impl Fn(T) -> T, guess: T, options: &SolverOption
             options,
             solve: |options, matrix, b| options.iterate(STEPS, b.clone(), &|x| &b - matrix(x)),
         };
-        implicit(&residual, Some(solver), (captures, options.required(solver.name, x, &guess)))
+        implicit(
+            &residual,
+            Some(solver),
+            (captures, options.required(solver.name, x, &guess)),
+        )
     })
 }
 
-/// The last step `x` of [`fixed_point`], whether or not it has converged, and the Euclidean norm of `f(x) - x`.
-/// The iterations for its derivatives are not checked either.
+/// The last step `x` of [`fixed_point`], whether or not it has converged, and the Euclidean norm of
+/// `f(x) - x`. The iterations for its derivatives are not checked either.
 ///
 /// ```
 /// use traxel::transforms::fixed_point_with_residual;

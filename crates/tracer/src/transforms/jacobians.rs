@@ -61,7 +61,9 @@ pub fn jacrev<A: Tree>(f: impl Fn(A) -> Tensor) -> impl Fn(A) -> A {
         trace::at(source.clone(), || {
             let (y, pullback) = vjp(f, args);
             let rows = vmap(pullback)(basis(&y));
-            tree::map(&rows, |x| x.reshape([&y.shape()[..], &x.shape()[1..]].concat()))
+            tree::map(&rows, |x| {
+                x.reshape([&y.shape()[..], &x.shape()[1..]].concat())
+            })
         })
     }
 }
@@ -80,8 +82,9 @@ pub fn hessian(f: impl Fn(Tensor) -> Tensor) -> impl Fn(Tensor) -> Tensor {
     jacfwd(jacrev(f))
 }
 
-/// [`jacfwd`] of a function from any tree to any tree: for each leaf of the result, by its path, a tree like the
-/// argument. Each block has the axes of the result's leaf, and then its own. A lone tensor's path is empty.
+/// [`jacfwd`] of a function from any tree to any tree: for each leaf of the result, by its path, a
+/// tree like the argument. Each block has the axes of the result's leaf, and then its own. A lone
+/// tensor's path is empty.
 ///
 /// ```
 /// use traxel::{Tensor, jacfwd_tree};
@@ -104,7 +107,10 @@ pub fn jacfwd_tree<A: Tree, O: Tree>(f: impl Fn(A) -> O) -> impl Fn(A) -> BTreeM
         let column = |index: usize| {
             let input = &inputs[index];
             let of_one_input = |x| {
-                f(tree::rebuild(&args, [&inputs[..index], &[x], &inputs[index + 1..]].concat()))
+                f(tree::rebuild(
+                    &args,
+                    [&inputs[..index], &[x], &inputs[index + 1..]].concat(),
+                ))
             };
             let zeros =
                 |y: &Tensor| Tensor::zeros([&y.shape()[..], input.shape()].concat(), y.dtype());
@@ -114,7 +120,9 @@ pub fn jacfwd_tree<A: Tree, O: Tree>(f: impl Fn(A) -> O) -> impl Fn(A) -> BTreeM
             };
             tree::flatten(&blocks)
         };
-        let columns = trace::at(source.clone(), || Vec::from_iter((0..inputs.len()).map(column)));
+        let columns = trace::at(source.clone(), || {
+            Vec::from_iter((0..inputs.len()).map(column))
+        });
         let mut rows = BTreeMap::new();
         for (index, (path, _)) in tree::named_leaves(&like).into_iter().enumerate() {
             let blocks = columns.iter().map(|column| column[index].clone());
@@ -152,12 +160,17 @@ pub fn jacrev_tree<A: Tree, O: Tree>(f: impl Fn(A) -> O) -> impl Fn(A) -> BTreeM
             (path, blocks)
         };
         trace::at(source.clone(), || {
-            tree::named_leaves(&like).into_iter().enumerate().map(row).collect()
+            tree::named_leaves(&like)
+                .into_iter()
+                .enumerate()
+                .map(row)
+                .collect()
         })
     }
 }
 
-/// The second derivatives of a function of any tree: for each leaf, by its path, the Jacobian of its gradient.
+/// The second derivatives of a function of any tree: for each leaf, by its path, the Jacobian of
+/// its gradient.
 ///
 /// ```
 /// use traxel::{Tensor, hessian_tree};
@@ -193,9 +206,19 @@ fn basis(like: &Tensor) -> Tensor {
                 .help("cast it to a float type"));
         }
         let count = like.size();
-        let index =
-            |axis| apply(Op::Iota { ty: Type::new(DType::I32, &[count, count]), axis }, &[]);
+        let index = |axis| {
+            apply(
+                Op::Iota {
+                    ty: Type::new(DType::I32, &[count, count]),
+                    axis,
+                },
+                &[],
+            )
+        };
         let diagonal = apply(Op::Compare(CompareOp::Eq), &[&index(0)?, &index(1)?])?;
-        apply(Op::Reshape(like.ty().with_axis(0, count).shape), &[&diagonal.cast(like.dtype())])
+        apply(
+            Op::Reshape(like.ty().with_axis(0, count).shape),
+            &[&diagonal.cast(like.dtype())],
+        )
     })
 }

@@ -30,7 +30,12 @@ use traxel_ir::{Program, Source};
 /// ```
 pub fn jit<A: Tree, O: Tree, F: Fn(A) -> O>(f: F) -> Jit<A, O, F> {
     let settings = Settings::named("main");
-    Jit { f: f.into(), settings, cache: Cache::default(), argument: PhantomData }
+    Jit {
+        f: f.into(),
+        settings,
+        cache: Cache::default(),
+        argument: PhantomData,
+    }
 }
 
 /// A function compiled by [`jit`]. It runs on its arguments' mesh, or else on the first device.
@@ -46,8 +51,18 @@ pub struct Jit<A, O, F = Boxed<A, O>> {
 
 impl<A, O, F> Clone for Jit<A, O, F> {
     fn clone(&self) -> Self {
-        let Jit { f, settings, cache, argument } = self;
-        Jit { f: f.clone(), settings: settings.clone(), cache: cache.clone(), argument: *argument }
+        let Jit {
+            f,
+            settings,
+            cache,
+            argument,
+        } = self;
+        Jit {
+            f: f.clone(),
+            settings: settings.clone(),
+            cache: cache.clone(),
+            argument: *argument,
+        }
     }
 }
 
@@ -94,8 +109,18 @@ impl<A: Tree, O: Tree, F: Fn(A) -> O> Jit<A, O, F> {
     where
         F: Send + Sync + 'static,
     {
-        let Jit { f, settings, cache, argument } = self;
-        Jit { f: boxed(f), settings, cache, argument }
+        let Jit {
+            f,
+            settings,
+            cache,
+            argument,
+        } = self;
+        Jit {
+            f: boxed(f),
+            settings,
+            cache,
+            argument,
+        }
     }
 
     /// What `Exported::new` saves.
@@ -117,7 +142,8 @@ impl<A: Tree, O: Tree, F: Fn(A) -> O> Jit<A, O, F> {
     }
 
     fn traced(&self, args: &A, source: &Source) -> Result<Arc<Entry<O>>, Failure<O>> {
-        self.cache.entry(&self.settings.name, &*self.f, args, 1, source)
+        self.cache
+            .entry(&self.settings.name, &*self.f, args, 1, source)
     }
 
     fn run(&self, args: A, source: &Source) -> Result<O, Failure<O>> {
@@ -134,10 +160,15 @@ impl<A: Tree, O: Tree, F: Fn(A) -> O> Jit<A, O, F> {
             let plan = || {
                 let donated = (0..tree::leaves(args).len()).map(|index| index < count);
                 let plan = self.launch_plan(&entry.closed, args)?;
-                Ok(Plan { donated: entry.closed.flags(false, donated), ..plan })
+                Ok(Plan {
+                    donated: entry.closed.flags(false, donated),
+                    ..plan
+                })
             };
-            Ok(entry
-                .result(launch(&entry.closed, || entry.updating(plan), args, source), source)?)
+            Ok(entry.result(
+                launch(&entry.closed, || entry.updating(plan), args, source),
+                source,
+            )?)
         })
     }
 
@@ -155,14 +186,19 @@ impl<A: Tree, O: Tree, F: Fn(A) -> O> Jit<A, O, F> {
         let donated = self.settings.donations(closed, args)?;
         let name = |index: usize| format!("`{}`", params(closed, args)[index].path);
         let shardings = shardings_of(closed.borrowed_operands(args).into_iter(), name)?;
-        Ok(Plan { donated, ..Plan::new(&self.settings.name, program, &shardings)? })
+        Ok(Plan {
+            donated,
+            ..Plan::new(&self.settings.name, program, &shardings)?
+        })
     }
 
     fn check_memory(&self, args: &A, source: &Source) -> Result<Compilation> {
         let entry = self.traced(args, source)?;
         let compiled = entry.compiled(|| self.launch_plan(&entry.closed, args))?;
         compiled.check_memory(&entry.closed.operands(args))?;
-        Ok(Compilation { cached: compiled.cached() })
+        Ok(Compilation {
+            cached: compiled.cached(),
+        })
     }
 }
 
@@ -179,5 +215,7 @@ fn launch<'a>(
         return closed.run(&operands, inline);
     }
     let compiled = compiled()?;
-    closed.run(&operands, || trace::at(source.clone(), || compiled.run(&operands)))
+    closed.run(&operands, || {
+        trace::at(source.clone(), || compiled.run(&operands))
+    })
 }

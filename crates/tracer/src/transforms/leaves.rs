@@ -44,7 +44,11 @@ pub(super) fn adopt<T: Tree>(like: &T, given: T) -> T {
     }
     tree::zip(&given, like, |leaf, like| {
         let casts = leaf.dtype() != like.dtype() && yields_to(leaf, like.dtype());
-        if casts { leaf.cast(like.dtype()).with_weak(like.is_weak()) } else { leaf.clone() }
+        if casts {
+            leaf.cast(like.dtype()).with_weak(like.is_weak())
+        } else {
+            leaf.clone()
+        }
     })
 }
 
@@ -56,9 +60,16 @@ pub(super) fn difference<T: Tree>(
     describe: impl Fn(&Type, &Type) -> String,
 ) -> Option<String> {
     Structure::difference(root, first, second).or_else(|| {
-        let mut pairs = tree::leaves(first).into_iter().zip(tree::leaves(second)).enumerate();
+        let mut pairs = tree::leaves(first)
+            .into_iter()
+            .zip(tree::leaves(second))
+            .enumerate();
         let (index, (a, b)) = pairs.find(|(_, (a, b))| a.ty() != b.ty())?;
-        Some(format!("`{}` {}", path(root, first, index), describe(a.ty(), b.ty())))
+        Some(format!(
+            "`{}` {}",
+            path(root, first, index),
+            describe(a.ty(), b.ty())
+        ))
     })
 }
 
@@ -69,7 +80,10 @@ pub(crate) fn path(root: &str, tree: &impl Tree, index: usize) -> String {
 
 /// Whether each leaf is a float, and so has a derivative.
 pub(super) fn float_flags(tree: &impl Tree) -> Vec<bool> {
-    tree::leaves(tree).iter().map(|leaf| leaf.dtype().is_inexact()).collect()
+    tree::leaves(tree)
+        .iter()
+        .map(|leaf| leaf.dtype().is_inexact())
+        .collect()
 }
 
 /// The float leaves of `derivative`, which must have the types of those of `value`.
@@ -81,15 +95,25 @@ pub(super) fn derivative_leaves<T: Tree>(
     let refuse = |difference: String| {
         Error::mismatch(format!("the {name} does not match its {root}"))
             .note(difference)
-            .help(format!("give each leaf of the {root} a {name} of its own shape and type"))
+            .help(format!(
+                "give each leaf of the {root} a {name} of its own shape and type"
+            ))
     };
     Structure::difference(root, value, &derivative).map_or(Ok(()), |text| Err(refuse(text)))?;
     let derivative = tree::zip(value, &adopt(value, derivative), |value, derivative| {
-        if value.dtype().is_inexact() { derivative } else { value }.clone()
+        if value.dtype().is_inexact() {
+            derivative
+        } else {
+            value
+        }
+        .clone()
     });
     let describe = |a: &Type, b: &Type| format!("is {a}, but its {name} is {b}");
     difference(root, value, &derivative, describe).map_or(Ok(()), |text| Err(refuse(text)))?;
-    Ok(tree::flatten(&derivative).into_iter().filter(|leaf| leaf.dtype().is_inexact()).collect())
+    Ok(tree::flatten(&derivative)
+        .into_iter()
+        .filter(|leaf| leaf.dtype().is_inexact())
+        .collect())
 }
 
 /// The tree like `template` whose float leaves are `floats`, and whose others are zeros.
@@ -109,12 +133,22 @@ pub(super) fn with_flagged<T: Tree>(
             Some(leaf) => Ok(leaf),
             None => zeros(like.ty()),
         };
-        tree::leaves(template).into_iter().zip(flags).map(leaf).collect()
+        tree::leaves(template)
+            .into_iter()
+            .zip(flags)
+            .map(leaf)
+            .collect()
     });
     trace::shaped_like(template, leaves)
 }
 
 fn zeros(ty: &Type) -> Result<Tensor> {
     let zero = Tensor::literal(Literal::scalar(ty.dtype, 0));
-    apply(Op::Broadcast { shape: ty.shape.clone(), axes: Dims::new() }, &[&zero])
+    apply(
+        Op::Broadcast {
+            shape: ty.shape.clone(),
+            axes: Dims::new(),
+        },
+        &[&zero],
+    )
 }

@@ -55,7 +55,10 @@ impl Scan {
 
     /// The number of steps, for when `xs` is `()`.
     pub fn length(self, length: usize) -> Scan {
-        Scan { length: Some(length), ..self }
+        Scan {
+            length: Some(length),
+            ..self
+        }
     }
 
     /// Whether to go from the last row to the first. Output `i` still comes from row `i`.
@@ -65,7 +68,10 @@ impl Scan {
 
     /// How many steps to compile into each turn of the loop.
     pub fn unroll(self, steps: usize) -> Scan {
-        Scan { unroll: Some(steps), ..self }
+        Scan {
+            unroll: Some(steps),
+            ..self
+        }
     }
 
     /// Runs the loop.
@@ -99,11 +105,21 @@ impl Scan {
             && !rounded.is_empty()
         {
             let leaves = (carries..).zip(tree::flatten(&xs));
-            let leaves = leaves.map(|(at, x)| if rounded.contains(&at) { x.widened() } else { x });
+            let leaves = leaves.map(|(at, x)| {
+                if rounded.contains(&at) {
+                    x.widened()
+                } else {
+                    x
+                }
+            });
             xs = tree::rebuild(&xs, leaves);
             body = trace_body(name, body.init, &rows.instance(&xs), &f, &source);
         }
-        let Body { init, outputs, closed } = body;
+        let Body {
+            init,
+            outputs,
+            closed,
+        } = body;
         let scan = |body: &Closed| {
             Op::Scan(traxel_ir::Scan {
                 constants: body.captures.len(),
@@ -159,8 +175,8 @@ pub fn while_loop<C: Tree>(init: C, condition: impl Fn(&C) -> Tensor, body: impl
     named_while("while_loop", init, condition, body)
 }
 
-/// [`while_loop`] that also ends after `most_steps`, and so has a reverse-mode derivative. That keeps room for
-/// so many steps, however few are taken.
+/// [`while_loop`] that also ends after `most_steps`, and so has a reverse-mode derivative. That
+/// keeps room for so many steps, however few are taken.
 ///
 /// ```
 /// use traxel::{Tensor, bounded_while_loop, value_and_grad};
@@ -184,9 +200,17 @@ pub fn bounded_while_loop<C: Tree>(
         let goes_on = condition(&carry);
         let inherited = trace::inherited();
         let next = || trace::at(inherited.clone(), || body(copy(&carry)));
-        (trace::at(source.clone(), || super::cond(&goes_on, next, || copy(&carry))), ())
+        (
+            trace::at(source.clone(), || {
+                super::cond(&goes_on, next, || copy(&carry))
+            }),
+            (),
+        )
     };
-    Scan::new().length(most_steps).named("bounded_while_loop", init, (), step).0
+    Scan::new()
+        .length(most_steps)
+        .named("bounded_while_loop", init, (), step)
+        .0
 }
 
 #[track_caller]
@@ -205,7 +229,11 @@ fn named_while<C: Tree>(
         predicate(name, &decision).map_err(|error| error.at(&source))?;
         let (captures, programs) = Closed::share_captures(&[condition, body])?;
         let [cond, body] = [0, 1].map(|index| programs[index].clone());
-        let op = Op::While(While { cond, body, constants: captures.len() });
+        let op = Op::While(While {
+            cond,
+            body,
+            constants: captures.len(),
+        });
         trace::apply_at(op, &[captures, tree::flatten(&init)].concat(), &source)
     });
     trace::shaped_like(&init, results)
@@ -233,9 +261,14 @@ pub fn fori_loop<C: Tree>(
     let lower = lower.into();
     let upper = upper.into();
     let first = trace::attempt(&[&lower, &upper], || {
-        match [&lower, &upper].into_iter().find(|x| x.rank() > 0 || !x.dtype().is_integer()) {
-            Some(bound) => Err(Error::mismatch(format!("a bound of fori_loop is {}", bound.ty()))
-                .help("give two integer scalars")),
+        match [&lower, &upper]
+            .into_iter()
+            .find(|x| x.rank() > 0 || !x.dtype().is_integer())
+        {
+            Some(bound) => Err(
+                Error::mismatch(format!("a bound of fori_loop is {}", bound.ty()))
+                    .help("give two integer scalars"),
+            ),
             None if lower.is_weak() && !upper.is_weak() => Ok(lower.cast(upper.dtype())),
             None => Ok(lower.clone()),
         }
@@ -244,9 +277,17 @@ pub fn fori_loop<C: Tree>(
     let (_, last) = match [&lower, &upper].map(|bound| bound.exact().map(Scalar::to_f64)) {
         [Some(lower), Some(upper)] => {
             let scan = Scan::new().length((upper - lower) as usize);
-            scan.named("fori_loop", (first, init), (), |carry, ()| (step(carry), ())).0
+            scan.named("fori_loop", (first, init), (), |carry, ()| {
+                (step(carry), ())
+            })
+            .0
         }
-        _ => named_while("fori_loop", (first, init), |(index, _)| index.less(&upper), step),
+        _ => named_while(
+            "fori_loop",
+            (first, init),
+            |(index, _)| index.less(&upper),
+            step,
+        ),
     };
     last
 }

@@ -48,7 +48,10 @@ pub fn parallel<E: Tree, K: Kernel<E>>(
     devices: usize,
 ) -> impl Kernel<E, Output = K::Output> {
     let share = pmap(move |(x1, x2, extra): Arguments<E>| checked(&kernel, &x1, &x2, &extra));
-    Parallel { share: share.in_axes((0, None, None)).name("parallel"), devices }
+    Parallel {
+        share: share.in_axes((0, None, None)).name("parallel"),
+        devices,
+    }
 }
 
 struct Parallel<E, O, F> {
@@ -62,9 +65,14 @@ impl<E: Tree, O: Tree, F: Fn(Arguments<E>) -> O> Kernel<E> for Parallel<E, O, F>
     #[track_caller]
     fn apply(&self, x1: &Tensor, x2: Option<&Tensor>, extra: &E) -> O {
         let x1 = &divisible(x1, "devices", self.devices);
-        let shares = blocks(x1, |rows| [rows.min(self.devices), rows.div_ceil(self.devices)]);
-        let output =
-            self.share.apply((shares, x2.unwrap_or(x1).clone(), tree::map(extra, Tensor::clone)));
+        let shares = blocks(x1, |rows| {
+            [rows.min(self.devices), rows.div_ceil(self.devices)]
+        });
+        let output = self.share.apply((
+            shares,
+            x2.unwrap_or(x1).clone(),
+            tree::map(extra, Tensor::clone),
+        ));
         tree::map(&output, |leaf| joined(leaf, x1))
     }
 }
@@ -91,12 +99,19 @@ pub fn serial<E: Tree, K: Kernel<E>>(
         let [rows, columns] =
             [&x1, &x2].map(|x| blocks(x, |rows| [rows.div_ceil(block), rows.min(block)]));
         let bands = map(rows, |row| {
-            let tiles = map(columns.clone(), |column| checked(&kernel, &row, &column, &extra));
-            tree::map(&tiles, |leaf| joined(&leaf.move_axis(2, 1), &x2).move_axis(0, 1))
+            let tiles = map(columns.clone(), |column| {
+                checked(&kernel, &row, &column, &extra)
+            });
+            tree::map(&tiles, |leaf| {
+                joined(&leaf.move_axis(2, 1), &x2).move_axis(0, 1)
+            })
         });
         tree::map(&bands, |leaf| joined(leaf, &x1))
     });
-    Serial { whole: whole.name("serial"), block }
+    Serial {
+        whole: whole.name("serial"),
+        block,
+    }
 }
 
 struct Serial<E, O, F> {
@@ -110,7 +125,11 @@ impl<E: Tree, O: Tree, F: Fn(Arguments<E>) -> O> Kernel<E> for Serial<E, O, F> {
     #[track_caller]
     fn apply(&self, x1: &Tensor, x2: Option<&Tensor>, extra: &E) -> O {
         let x2 = divisible(x2.unwrap_or(x1), "block", self.block);
-        self.whole.apply((divisible(x1, "block", self.block), x2, tree::map(extra, Tensor::clone)))
+        self.whole.apply((
+            divisible(x1, "block", self.block),
+            x2,
+            tree::map(extra, Tensor::clone),
+        ))
     }
 }
 
@@ -121,10 +140,17 @@ fn checked<E, K: Kernel<E>>(kernel: &K, x1: &Tensor, x2: &Tensor, extra: &E) -> 
         if leaf.check().is_err() || leaf.shape().starts_with(&rows) {
             return leaf.clone();
         }
-        let name = if path.is_empty() { "output".into() } else { format!("output.{path}") };
+        let name = if path.is_empty() {
+            "output".into()
+        } else {
+            format!("output.{path}")
+        };
         trace::fail(
-            Error::mismatch(format!("a kernel's `{name}` is {} for {rows:?} rows", leaf.ty()))
-                .help("start each leaf with an axis for the rows of x1 and one for those of x2"),
+            Error::mismatch(format!(
+                "a kernel's `{name}` is {} for {rows:?} rows",
+                leaf.ty()
+            ))
+            .help("start each leaf with an axis for the rows of x1 and one for those of x2"),
         )
     })
 }
@@ -137,20 +163,24 @@ fn divisible(x: &Tensor, setting: &str, value: usize) -> Tensor {
             return Err(Error::mismatch(format!("`{setting}` is 0")).help("give 1 or more"));
         }
         if x.shape().first().is_none_or(|&rows| rows == 0) {
-            return Err(Error::mismatch(format!("a kernel needs rows, but has {}", x.ty()))
-                .help("give an array with one example in each row"));
+            return Err(
+                Error::mismatch(format!("a kernel needs rows, but has {}", x.ty()))
+                    .help("give an array with one example in each row"),
+            );
         }
         Ok(x.clone())
     })
 }
 
-/// `x` with the two axes `split(rows)` for its rows. The padding repeats the last row, on which the kernel is
-/// known to be defined.
+/// `x` with the two axes `split(rows)` for its rows. The padding repeats the last row, on which the
+/// kernel is known to be defined.
 fn blocks(x: &Tensor, split: impl FnOnce(usize) -> [usize; 2]) -> Tensor {
     attempt(&[x], || {
         let rows = x.dim(0);
         let [count, size] = split(rows);
-        let order: Vec<i64> = (0..count * size).map(|row| row.min(rows - 1) as i64).collect();
+        let order: Vec<i64> = (0..count * size)
+            .map(|row| row.min(rows - 1) as i64)
+            .collect();
         Ok(x.take(&Tensor::new(&order, [count, size]), 0))
     })
 }

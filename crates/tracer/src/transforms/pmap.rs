@@ -28,10 +28,21 @@ use traxel_ir::{Op, Source};
 /// # Ok::<(), traxel::Error>(())
 /// ```
 pub fn pmap<A: Tree, O: Tree, F: Fn(A) -> O>(f: F) -> Pmap<A, O, F> {
-    let layout =
-        Layout { in_axes: 0.into(), out_axes: 0.into(), name: None, size: None, devices: None };
+    let layout = Layout {
+        in_axes: 0.into(),
+        out_axes: 0.into(),
+        name: None,
+        size: None,
+        devices: None,
+    };
     let settings = Settings::named("pmap");
-    Pmap { f: f.into(), layout, settings, cache: Cache::default(), argument: PhantomData }
+    Pmap {
+        f: f.into(),
+        layout,
+        settings,
+        cache: Cache::default(),
+        argument: PhantomData,
+    }
 }
 
 /// A function compiled by [`pmap`].
@@ -46,8 +57,15 @@ pub struct Pmap<A, O, F = Boxed<A, O>> {
 
 impl<A, O, F> Clone for Pmap<A, O, F> {
     fn clone(&self) -> Self {
-        let (layout, settings) = (self.layout.clone(), self.settings.clone());
-        Pmap { f: self.f.clone(), layout, settings, cache: self.cache.clone(), ..*self }
+        let layout = self.layout.clone();
+        let settings = self.settings.clone();
+        Pmap {
+            f: self.f.clone(),
+            layout,
+            settings,
+            cache: self.cache.clone(),
+            ..*self
+        }
     }
 }
 
@@ -107,25 +125,54 @@ impl<A: Tree, O: Tree, F: Fn(A) -> O> Pmap<A, O, F> {
     where
         F: Send + Sync + 'static,
     {
-        let Pmap { f, layout, settings, cache, argument } = self;
-        Pmap { f: boxed(f), layout, settings, cache, argument }
+        let Pmap {
+            f,
+            layout,
+            settings,
+            cache,
+            argument,
+        } = self;
+        Pmap {
+            f: boxed(f),
+            layout,
+            settings,
+            cache,
+            argument,
+        }
     }
 
     fn with(mut self, change: impl FnOnce(&mut Layout)) -> Self {
         change(&mut self.layout);
-        Pmap { cache: Cache::default(), ..self }
+        Pmap {
+            cache: Cache::default(),
+            ..self
+        }
     }
 
     fn entry(&self, args: &A, source: &Source) -> Result<(Division, Arc<Entry<O>>), Failure<O>> {
-        let Layout { in_axes, name, size, .. } = &self.layout;
+        let Layout {
+            in_axes,
+            name,
+            size,
+            ..
+        } = &self.layout;
         let division =
             Division::new(("pmap", "argument"), in_axes, args, *size).map_err(|error| {
                 let error = error.at(source);
-                Failure { template: template(&*self.f, args, &error, source), error }
+                Failure {
+                    template: template(&*self.f, args, &error, source),
+                    error,
+                }
             })?;
         let entry = trace::mapped(name.as_ref(), division.size, || {
             let instance = division.instance(args);
-            self.cache.entry(&self.settings.name, &*self.f, &instance, division.size, source)
+            self.cache.entry(
+                &self.settings.name,
+                &*self.f,
+                &instance,
+                division.size,
+                source,
+            )
         })?;
         Ok((division, entry))
     }
@@ -166,7 +213,10 @@ impl<A: Tree, O: Tree, F: Fn(A) -> O> Pmap<A, O, F> {
     ) -> Result<Vec<Tensor>> {
         let Layout { name, devices, .. } = &self.layout;
         let size = division.size;
-        if let Some(devices) = devices.as_ref().filter(|list| !list.iter().copied().eq(0..size)) {
+        if let Some(devices) = devices
+            .as_ref()
+            .filter(|list| !list.iter().copied().eq(0..size))
+        {
             return Err(Error::unsupported(
                 "inside another transform, pmap runs on the first devices",
             )
@@ -176,9 +226,17 @@ impl<A: Tree, O: Tree, F: Fn(A) -> O> Pmap<A, O, F> {
             ))
             .help("leave the list out, or make this pmap the outermost transform"));
         }
-        let mapped = entry.closed.flags(false, division.axes.iter().map(Option::is_some));
+        let mapped = entry
+            .closed
+            .flags(false, division.axes.iter().map(Option::is_some));
         let body = entry.closed.program.clone().into();
-        let op = Op::Pmap(traxel_ir::Pmap { body, name: name.clone(), size, mapped, mesh: None });
+        let op = Op::Pmap(traxel_ir::Pmap {
+            body,
+            name: name.clone(),
+            size,
+            mapped,
+            mesh: None,
+        });
         let results = trace::apply_at(op, &entry.closed.operands(args), &trace::here())?;
         let unstacked = |(y, axis): (Tensor, &Option<usize>)| match axis {
             Some(_) => y,
@@ -193,16 +251,30 @@ impl<A: Tree, O: Tree, F: Fn(A) -> O> Pmap<A, O, F> {
     }
 
     fn plan_for(&self, entry: &Entry<O>, division: &Division, args: &A) -> Result<Plan> {
-        let Layout { out_axes, name, devices, .. } = &self.layout;
+        let Layout {
+            out_axes,
+            name,
+            devices,
+            ..
+        } = &self.layout;
         let mapping = Mapping {
             name: name.clone(),
             size: division.size,
-            params: entry.closed.flags(false, division.axes.iter().map(Option::is_some)),
-            results: out_axes.of_results(&entry.template)?.iter().map(Option::is_some).collect(),
+            params: entry
+                .closed
+                .flags(false, division.axes.iter().map(Option::is_some)),
+            results: out_axes
+                .of_results(&entry.template)?
+                .iter()
+                .map(Option::is_some)
+                .collect(),
             devices: devices.clone(),
         };
         let donated = self.settings.donations(&entry.closed, args)?;
-        Ok(Plan { donated, ..Plan::mapped(&self.settings.name, &entry.closed.program, &mapping)? })
+        Ok(Plan {
+            donated,
+            ..Plan::mapped(&self.settings.name, &entry.closed.program, &mapping)?
+        })
     }
 
     fn check_memory(&self, args: &A, source: &Source) -> Result<Compilation> {
@@ -212,16 +284,24 @@ impl<A: Tree, O: Tree, F: Fn(A) -> O> Pmap<A, O, F> {
             leaf.stand_in(|ty| ty.without_axis(axis).with_axis(0, division.size))
         });
         compiled.check_memory(&entry.closed.operands(&moved))?;
-        Ok(Compilation { cached: compiled.cached() })
+        Ok(Compilation {
+            cached: compiled.cached(),
+        })
     }
 }
 
 /// `args` with every mapped axis in front, where a device's part of it is one block of memory.
 fn rows_first<A: Tree>(args: A, division: &Division) -> A {
-    if division.axes.iter().all(|axis| matches!(axis, None | Some(0))) {
+    if division
+        .axes
+        .iter()
+        .all(|axis| matches!(axis, None | Some(0)))
+    {
         return args;
     }
-    with_axes(&args, division, |leaf, axis| leaf.move_axis(axis as isize, 0))
+    with_axes(&args, division, |leaf, axis| {
+        leaf.move_axis(axis as isize, 0)
+    })
 }
 
 /// `args` with `f` of each leaf whose mapped axis is not its first.

@@ -18,21 +18,31 @@ pub(super) struct Signature {
     instances: usize,
 }
 
-/// A leaf's sharding, unless that leaves it whole on the call's mesh, as a leaf with none would be. So a counter that
-/// joins the mesh in the first step causes no second compilation.
+/// A leaf's sharding, unless that leaves it whole on the call's mesh, as a leaf with none would be.
+/// So a counter that joins the mesh in the first step causes no second compilation.
 fn cut<'a>(x: &'a Tensor, mesh: &Option<Mesh>) -> Option<&'a Sharding> {
-    x.sharding().filter(|it| !it.is_replicated() || Some(it.mesh()) != mesh.as_ref())
+    x.sharding()
+        .filter(|it| !it.is_replicated() || Some(it.mesh()) != mesh.as_ref())
 }
 
 impl Signature {
     pub fn of(args: &impl Tree, instances: usize) -> Signature {
         let all = tree::leaves(args);
         let mesh = all.iter().find_map(|x| Some(x.sharding()?.mesh().clone()));
-        let leaves =
-            all.iter().map(|x| (x.ty().clone(), x.is_weak(), cut(x, &mesh).cloned())).collect();
+        let leaves = all
+            .iter()
+            .map(|x| (x.ty().clone(), x.is_weak(), cut(x, &mesh).cloned()))
+            .collect();
         let axes = trace::named_axes();
         let precision = trace::precision();
-        Signature { structure: Structure::of(args), mesh, leaves, axes, precision, instances }
+        Signature {
+            structure: Structure::of(args),
+            mesh,
+            leaves,
+            axes,
+            precision,
+            instances,
+        }
     }
 
     /// Whether it is the signature of these arguments, none of them poisoned. It allocates nothing.
@@ -45,8 +55,9 @@ impl Signature {
         walk(args, |_, event| {
             fits &= match event {
                 Event::Leaf(x) => leaves.next().is_some_and(|(ty, weak, sharding)| {
-                    is_on_mesh |=
-                        x.sharding().is_some_and(|it| Some(it.mesh()) == self.mesh.as_ref());
+                    is_on_mesh |= x
+                        .sharding()
+                        .is_some_and(|it| Some(it.mesh()) == self.mesh.as_ref());
                     ty == x.ty()
                         && *weak == x.is_weak()
                         && sharding.as_ref() == cut(x, &self.mesh)
@@ -63,7 +74,11 @@ impl Signature {
     /// The first thing that is otherwise in these arguments, in words.
     pub fn change(&self, args: &impl Tree, instances: usize) -> String {
         let show = |ty: &Type, is_weak, sharding: Option<&Sharding>| {
-            let mut text = if is_weak { format!("a Rust scalar ({ty})") } else { ty.to_string() };
+            let mut text = if is_weak {
+                format!("a Rust scalar ({ty})")
+            } else {
+                ty.to_string()
+            };
             if let Some(sharding) = sharding {
                 text += &format!(" sharded as {sharding} on ({})", sharding.mesh());
             }
@@ -74,15 +89,18 @@ impl Signature {
         let mut change = None;
         walk(args, |path, event| {
             let differs = match event {
-                Event::Leaf(x) => {
-                    (leaves.next().map(|(ty, weak, it)| show(ty, *weak, it.as_ref())))
-                        .map(|old| (old, show(x.ty(), x.is_weak(), cut(x, &self.mesh))))
-                        .filter(|(old, new)| old != new)
-                }
+                Event::Leaf(x) => (leaves
+                    .next()
+                    .map(|(ty, weak, it)| show(ty, *weak, it.as_ref())))
+                .map(|old| (old, show(x.ty(), x.is_weak(), cut(x, &self.mesh))))
+                .filter(|(old, new)| old != new),
                 _ => parts.next().and_then(|part| part.change(event)),
             };
             if let (None, Some((old, new))) = (&change, differs) {
-                change = Some(format!("`{}` was {old}, and is now {new}", path.show("argument")));
+                change = Some(format!(
+                    "`{}` was {old}, and is now {new}",
+                    path.show("argument")
+                ));
             }
         });
         change.unwrap_or_else(|| match self.instances {

@@ -72,7 +72,14 @@ struct Entries<O> {
 
 impl<O> Default for Cache<O> {
     fn default() -> Self {
-        Cache(Mutex::new(Entries { all: HashMap::new(), switches: 0, last: None }).into())
+        Cache(
+            Mutex::new(Entries {
+                all: HashMap::new(),
+                switches: 0,
+                last: None,
+            })
+            .into(),
+        )
     }
 }
 
@@ -101,8 +108,11 @@ impl<O: Tree> Cache<O> {
             last => last.map(|(signature, _)| signature),
         };
         let signature = Arc::new(Signature::of(args, instances));
-        let known =
-            entries().all.get(&signature).filter(|_| check(args).is_ok()).map(|it| it.0.clone());
+        let known = entries()
+            .all
+            .get(&signature)
+            .filter(|_| check(args).is_ok())
+            .map(|it| it.0.clone());
         let entry = match known {
             Some(entry) => entry,
             None => {
@@ -116,9 +126,11 @@ impl<O: Tree> Cache<O> {
                 }
                 let _span = tracing::info_span!(target: "traxel", "trace", name).entered();
                 match trace::trace(f, &trace::stand_ins(args), source) {
-                    (template, Ok(closed)) => {
-                        Arc::new(Entry { template, closed, compiled: Default::default() })
-                    }
+                    (template, Ok(closed)) => Arc::new(Entry {
+                        template,
+                        closed,
+                        compiled: Default::default(),
+                    }),
                     (template, Err(error)) => return Err(Failure { template, error }),
                 }
             }
@@ -132,7 +144,8 @@ impl<O: Tree> Cache<O> {
 }
 
 impl<O> Entries<O> {
-    /// Gives `entry`, or the one that another thread has kept first. The least recently used may go.
+    /// Gives `entry`, or the one that another thread has kept first. The least recently used may
+    /// go.
     fn keep(&mut self, signature: Arc<Signature>, entry: Arc<Entry<O>>) -> Arc<Entry<O>> {
         self.switches += 1;
         let (entry, used) = self.all.entry(signature.clone()).or_insert((entry, 0));
@@ -154,7 +167,10 @@ impl<O: Tree> Entry<O> {
             Ok(leaves) => Ok(trace::shaped_like(&self.template, Ok(leaves))),
             Err(error) => {
                 let error = trace::record(error.at(source));
-                Err(Failure { template: trace::stand_ins(&self.template), error })
+                Err(Failure {
+                    template: trace::stand_ins(&self.template),
+                    error,
+                })
             }
         }
     }
@@ -188,7 +204,10 @@ pub(super) struct Settings {
 
 impl Settings {
     pub fn named(name: &str) -> Settings {
-        Settings { name: name.into(), donated: Vec::new() }
+        Settings {
+            name: name.into(),
+            donated: Vec::new(),
+        }
     }
 
     /// Whether each parameter of the traced function is donated.
@@ -216,10 +235,16 @@ pub(super) fn params(closed: &Closed, args: &impl Tree) -> Vec<Param> {
     walk(args, |path, event| {
         if let Event::Leaf(_) = event {
             let part = path.positions().next().or(Some(0));
-            leaves.push(Param { path: path.show("argument"), part });
+            leaves.push(Param {
+                path: path.show("argument"),
+                part,
+            });
         }
     });
-    let captured = std::iter::repeat_with(|| Param { path: "captured".into(), part: None });
+    let captured = std::iter::repeat_with(|| Param {
+        path: "captured".into(),
+        part: None,
+    });
     captured.take(closed.captures.len()).chain(leaves).collect()
 }
 
@@ -230,7 +255,10 @@ macro_rules! staged_methods {
         /// The name that its programs and errors carry.
         pub fn name(mut self, name: &str) -> Self {
             self.settings.name = name.into();
-            Self { cache: Default::default(), ..self }
+            Self {
+                cache: Default::default(),
+                ..self
+            }
         }
 
         /// Lets results reuse the memory of these parts of the argument: the positions in its
@@ -238,7 +266,10 @@ macro_rules! staged_methods {
         /// first, so it stays valid.
         pub fn donate(mut self, parts: impl IntoIterator<Item = usize>) -> Self {
             self.settings.donated = parts.into_iter().collect();
-            Self { cache: Default::default(), ..self }
+            Self {
+                cache: Default::default(),
+                ..self
+            }
         }
 
         /// Launches it, after compiling it if the argument's shapes, types or static values are
@@ -275,7 +306,9 @@ macro_rules! staged_methods {
         /// The HLO that XLA is given. This needs no driver.
         #[track_caller]
         pub fn hlo(&self, args: &A) -> Result<String> {
-            self.inspect(args, |plan, machine| Ok(machine.lower(plan)?.module.to_text()))
+            self.inspect(args, |plan, machine| {
+                Ok(machine.lower(plan)?.module.to_text())
+            })
         }
 
         /// The HLO after XLA's own passes.
@@ -313,15 +346,22 @@ macro_rules! staged_methods {
             show: impl FnOnce(&Plan, &Machine) -> Result<T>,
         ) -> Result<T> {
             let machine = Machine::of(trace::planned_gpu());
-            self.prepared(args, |args, source| show(&self.plan(args, source)?, &machine))
+            self.prepared(args, |args, source| {
+                show(&self.plan(args, source)?, &machine)
+            })
         }
 
         /// `f` of the arguments as a call would pass them.
         #[track_caller]
         fn prepared<T>(&self, args: &A, f: impl FnOnce(&A, &Source) -> Result<T>) -> Result<T> {
             let source = trace::here();
-            trace::recover(|| f(self.widened(args, &source)?.as_ref().unwrap_or(args), &source))
-                .map_err(|error| error.at(&source))
+            trace::recover(|| {
+                f(
+                    self.widened(args, &source)?.as_ref().unwrap_or(args),
+                    &source,
+                )
+            })
+            .map_err(|error| error.at(&source))
         }
 
         /// `args` with its Rust floats in 64 bits, if it has an `f64` too or they meet one. A
@@ -336,7 +376,13 @@ macro_rules! staged_methods {
             if !has_narrow {
                 return Ok(None);
             }
-            let scalar = |x: &crate::Tensor| if x.rank() == 0 { x.widened() } else { x.clone() };
+            let scalar = |x: &crate::Tensor| {
+                if x.rank() == 0 {
+                    x.widened()
+                } else {
+                    x.clone()
+                }
+            };
             let wider = has_wide.then(|| tree::map(args, scalar));
             let entry = self.traced(wider.as_ref().unwrap_or(args), source)?;
             if entry.closed.rounded.is_empty() {
@@ -345,10 +391,12 @@ macro_rules! staged_methods {
             // Arrays are widened only where they must be, since that doubles their memory.
             let leaves = tree::leaves(args).into_iter().enumerate();
             let leaves =
-                leaves.map(|(position, x)| match entry.closed.rounded.contains(&position) {
-                    true => x.widened(),
-                    false => scalar(x),
-                });
+                leaves.map(
+                    |(position, x)| match entry.closed.rounded.contains(&position) {
+                        true => x.widened(),
+                        false => scalar(x),
+                    },
+                );
             Ok(Some(tree::rebuild(args, leaves)))
         }
     };

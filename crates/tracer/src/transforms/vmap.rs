@@ -65,27 +65,45 @@ impl<F> Vmap<F> {
     where
         F: Fn(A) -> O,
     {
-        Vmap { f, in_axes: 0.into(), out_axes: 0.into(), name: None, size: None }
+        Vmap {
+            f,
+            in_axes: 0.into(),
+            out_axes: 0.into(),
+            name: None,
+            size: None,
+        }
     }
 
     /// The axis of each argument to map over.
     pub fn in_axes(self, axes: impl Into<Axes>) -> Self {
-        Vmap { in_axes: axes.into(), ..self }
+        Vmap {
+            in_axes: axes.into(),
+            ..self
+        }
     }
 
     /// Where the mapped axis goes in each result. `None` is for one that all instances share.
     pub fn out_axes(self, axes: impl Into<Axes>) -> Self {
-        Vmap { out_axes: axes.into(), ..self }
+        Vmap {
+            out_axes: axes.into(),
+            ..self
+        }
     }
 
     /// The name by which collectives such as [`psum`](crate::psum) refer to the mapped axis.
     pub fn axis_name(self, name: &str) -> Self {
-        Vmap { name: Some(name.into()), ..self }
+        Vmap {
+            name: Some(name.into()),
+            ..self
+        }
     }
 
     /// The number of instances, for when no argument is mapped.
     pub fn axis_size(self, size: usize) -> Self {
-        Vmap { size: Some(size), ..self }
+        Vmap {
+            size: Some(size),
+            ..self
+        }
     }
 
     /// Applies the mapped function.
@@ -135,9 +153,11 @@ impl<F> Vmap<F> {
                 (Some(from), Some(to)) => Ok(b.move_axis(y, from, to)),
                 (Some(_), None) => {
                     let name = path("result", result, index);
-                    Err(Error::mismatch(format!("`{name}` differs among vmap's instances"))
-                        .note("out_axes gives it no axis")
-                        .help("give it one, or combine the instances with `psum`"))
+                    Err(
+                        Error::mismatch(format!("`{name}` differs among vmap's instances"))
+                            .note("out_axes gives it no axis")
+                            .help("give it one, or combine the instances with `psum`"),
+                    )
                 }
             };
             results.map(place).collect()

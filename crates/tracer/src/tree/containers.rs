@@ -86,11 +86,14 @@ impl<T: Tree, const N: usize> Tree for [T; N] {
 impl<K: Fixed + Clone + Display + Ord, T: Tree> Tree for BTreeMap<K, T> {
     fn visit<'tree>(&'tree self, visitor: &mut Visitor<'tree, '_>) {
         visitor.emit(Event::Length(self.len()));
-        self.iter().for_each(|(key, child)| visitor.entry(key, child));
+        self.iter()
+            .for_each(|(key, child)| visitor.entry(key, child));
     }
 
     fn map_leaves(&self, map: &mut Map) -> Self {
-        self.iter().map(|(key, child)| (key.clone(), child.map_leaves(map))).collect()
+        self.iter()
+            .map(|(key, child)| (key.clone(), child.map_leaves(map)))
+            .collect()
     }
 }
 
@@ -103,12 +106,16 @@ where
 {
     fn visit<'tree>(&'tree self, visitor: &mut Visitor<'tree, '_>) {
         visitor.emit(Event::Length(self.len()));
-        BTreeMap::from_iter(self).into_iter().for_each(|(key, child)| visitor.entry(key, child));
+        BTreeMap::from_iter(self)
+            .into_iter()
+            .for_each(|(key, child)| visitor.entry(key, child));
     }
 
     fn map_leaves(&self, map: &mut Map) -> Self {
         let sorted = BTreeMap::from_iter(self).into_iter();
-        sorted.map(|(key, child)| (key.clone(), child.map_leaves(map))).collect()
+        sorted
+            .map(|(key, child)| (key.clone(), child.map_leaves(map)))
+            .collect()
     }
 }
 

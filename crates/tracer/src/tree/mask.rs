@@ -12,7 +12,8 @@ use wildmatch::WildMatch;
 const EXAMPLES: usize = 4;
 
 /// A choice of leaves. It is made from a pattern, or an array of them, that must match a whole
-/// dotted path: `*` stands for any text, dots included, and `?` for one character. `!mask` is the others.
+/// dotted path: `*` stands for any text, dots included, and `?` for one character. `!mask` is the
+/// others.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Mask {
     rule: Rule,
@@ -46,13 +47,19 @@ impl fmt::Debug for Test {
 impl Mask {
     /// The leaves with this many axes.
     pub fn rank(rank: usize) -> Mask {
-        Mask { rule: Rule::Rank(rank), inverted: false }
+        Mask {
+            rule: Rule::Rank(rank),
+            inverted: false,
+        }
     }
 
     /// The leaves for which `test` of the path and the leaf is true. It may look at a leaf's shape
     /// and type, but not at its elements.
     pub fn by(test: impl Fn(&str, &Tensor) -> bool + Send + Sync + 'static) -> Mask {
-        Mask { rule: Rule::Test(Test(Arc::new(test))), inverted: false }
+        Mask {
+            rule: Rule::Test(Test(Arc::new(test))),
+            inverted: false,
+        }
     }
 
     /// Whether it chooses this leaf.
@@ -76,18 +83,28 @@ impl Mask {
     /// # Errors
     /// If a pattern matches no leaf, and so is most likely misspelt.
     pub fn check(&self, tree: &impl Tree) -> Result<()> {
-        self.check_paths(&Vec::from_iter(named_leaves(tree).into_iter().map(|(path, _)| path)))
+        self.check_paths(&Vec::from_iter(
+            named_leaves(tree).into_iter().map(|(path, _)| path),
+        ))
     }
 
     pub(crate) fn check_paths(&self, paths: &[String]) -> Result<()> {
-        let Rule::Patterns(patterns) = &self.rule else { return Ok(()) };
+        let Rule::Patterns(patterns) = &self.rule else {
+            return Ok(());
+        };
         let is_idle = |it: &&String| !paths.iter().any(|path| WildMatch::new(it).matches(path));
-        let Some(pattern) = patterns.iter().find(is_idle) else { return Ok(()) };
-        Err(Error::mismatch(format!("no leaf's path matches `{}`", pattern.escape_debug()))
-            .note(format!("the paths start with {:?}", &paths[..paths.len().min(EXAMPLES)]))
-            .help(
-                "a pattern covers the whole path, as in `*.bias`; `tree::named_leaves` lists them",
-            ))
+        let Some(pattern) = patterns.iter().find(is_idle) else {
+            return Ok(());
+        };
+        Err(Error::mismatch(format!(
+            "no leaf's path matches `{}`",
+            pattern.escape_debug()
+        ))
+        .note(format!(
+            "the paths start with {:?}",
+            &paths[..paths.len().min(EXAMPLES)]
+        ))
+        .help("a pattern covers the whole path, as in `*.bias`; `tree::named_leaves` lists them"))
     }
 }
 
@@ -99,7 +116,10 @@ impl From<&str> for Mask {
 
 impl<const N: usize> From<[&str; N]> for Mask {
     fn from(patterns: [&str; N]) -> Mask {
-        Mask { rule: Rule::Patterns(patterns.map(String::from).into()), inverted: false }
+        Mask {
+            rule: Rule::Patterns(patterns.map(String::from).into()),
+            inverted: false,
+        }
     }
 }
 
@@ -107,11 +127,15 @@ impl Not for Mask {
     type Output = Mask;
 
     fn not(self) -> Mask {
-        Mask { inverted: !self.inverted, ..self }
+        Mask {
+            inverted: !self.inverted,
+            ..self
+        }
     }
 }
 
-/// The [trained](super::trained) leaves that `mask` chooses, by their paths. That is a tree too, to train or save by itself.
+/// The [trained](super::trained) leaves that `mask` chooses, by their paths. That is a tree too, to
+/// train or save by itself.
 ///
 /// ```
 /// use traxel::layers::Dense;
@@ -135,13 +159,18 @@ pub fn select(tree: &impl Tree, mask: impl Into<Mask>) -> Result<BTreeMap<String
     mask.check(tree).map_err(|error| error.at(&source))?;
     let chosen = named_leaves(tree).into_iter().zip(super::trained(tree));
     let chosen = chosen.filter(|((path, leaf), is_trained)| *is_trained && mask.has(path, leaf));
-    Ok(chosen.map(|((path, leaf), _)| (path, leaf.clone())).collect())
+    Ok(chosen
+        .map(|((path, leaf), _)| (path, leaf.clone()))
+        .collect())
 }
 
 /// `tree`, with these leaves in place of those that have their paths. It must have each path.
 #[track_caller]
 pub fn replace<T: Tree>(tree: &T, leaves: &BTreeMap<String, Tensor>) -> T {
-    let paths: HashSet<_> = named_leaves(tree).into_iter().map(|(path, _)| path).collect();
+    let paths: HashSet<_> = named_leaves(tree)
+        .into_iter()
+        .map(|(path, _)| path)
+        .collect();
     if let Some(path) = leaves.keys().find(|path| !paths.contains(*path)) {
         let error = Error::mismatch(format!("the tree has no leaf `{}`", path.escape_debug()));
         let error = error.help("`tree::named_leaves` lists its paths");

@@ -41,8 +41,8 @@ use crate::{Error, Result, Tensor, trace};
 /// in the same order.
 #[diagnostic::on_unimplemented(
     note = "add `#[derive(Tree)]` to a struct of tensors",
-    note = "for a value that is not a tensor, use `#[tree(static)]` on its field, \
-            or `Static(value)`"
+    note = "for a value that is not a tensor, use `#[tree(static)]` on its field, or \
+            `Static(value)`"
 )]
 pub trait Tree: Sized {
     /// Shows the visitor each child.
@@ -76,8 +76,8 @@ pub(crate) fn for_each<'a>(tree: &'a impl Tree, mut f: impl FnMut(&'a Tensor)) {
     });
 }
 
-/// Whether each leaf is trained. One that is no float, or is in a field marked `#[tree(frozen)]`, is
-/// carried and saved like the others, but has a derivative of zero, and no optimiser changes it.
+/// Whether each leaf is trained. One that is no float, or is in a field marked `#[tree(frozen)]`,
+/// is carried and saved like the others, but has a derivative of zero, and no optimiser changes it.
 ///
 /// ```
 /// use traxel::layers::BatchNorm;
@@ -128,7 +128,12 @@ pub fn map<T: Tree>(tree: &T, mut f: impl FnMut(&Tensor) -> Tensor) -> T {
 
 /// The same structure, with `f` of each leaf's dotted path and the leaf.
 pub fn map_named<T: Tree>(tree: &T, mut f: impl FnMut(&str, &Tensor) -> Tensor) -> T {
-    rebuild(tree, named_leaves(tree).into_iter().map(|(path, leaf)| f(&path, leaf)))
+    rebuild(
+        tree,
+        named_leaves(tree)
+            .into_iter()
+            .map(|(path, leaf)| f(&path, leaf)),
+    )
 }
 
 /// The same structure, with `f` of each pair of leaves. The two trees must have one structure.
@@ -179,8 +184,14 @@ pub fn ravel<T: Tree>(tree: &T) -> (Tensor, impl Fn(&Tensor) -> T + use<T>) {
     });
     let unravel = move |vector: &Tensor| {
         trace::at(source.clone(), || {
-            let parts = vector.split_sizes(&sizes, 0).into_iter().zip(leaves(&template));
-            rebuild(&template, parts.map(|(x, like)| x.reshape(like.shape()).cast(like.dtype())))
+            let parts = vector
+                .split_sizes(&sizes, 0)
+                .into_iter()
+                .zip(leaves(&template));
+            rebuild(
+                &template,
+                parts.map(|(x, like)| x.reshape(like.shape()).cast(like.dtype())),
+            )
         })
     };
     (vector, unravel)
@@ -203,7 +214,9 @@ pub(crate) fn rebuild<T: Tree>(template: &T, leaves: impl IntoIterator<Item = Te
 
 pub(crate) fn next_leaf(leaves: &mut impl Iterator<Item = Tensor>) -> Tensor {
     leaves.next().unwrap_or_else(|| {
-        trace::fail(Error::mismatch("a `Tree`'s `visit` and `map_leaves` see different leaves"))
+        trace::fail(Error::mismatch(
+            "a `Tree`'s `visit` and `map_leaves` see different leaves",
+        ))
     })
 }
 
@@ -215,7 +228,10 @@ pub(crate) fn poisoned<T: Tree>(template: &T, error: Error) -> T {
 
 /// [`poisoned`], for a transform's result. With no leaf and no trace to carry the error, it panics.
 pub(crate) fn failed<T: Tree>(template: &T, error: Error) -> T {
-    assert!(trace::is_tracing() || !leaves(template).is_empty(), "{error}");
+    assert!(
+        trace::is_tracing() || !leaves(template).is_empty(),
+        "{error}"
+    );
     poisoned(template, error)
 }
 

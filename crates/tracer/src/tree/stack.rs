@@ -131,7 +131,10 @@ fn count_rows(tree: &impl Tree) -> Result<usize> {
             return Err(refusal(format!("`{path}` is {ty}, which has no axis")));
         }
         if leaf.dim(0) != first.dim(0) {
-            return Err(refusal(format!("`{path}` is {ty}, but `{first_path}` is {}", first.ty())));
+            return Err(refusal(format!(
+                "`{path}` is {ty}, but `{first_path}` is {}",
+                first.ty()
+            )));
         }
     }
     Ok(first.dim(0))

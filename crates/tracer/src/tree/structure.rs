@@ -54,7 +54,9 @@ impl Part {
 
     /// This and the event in words, if they differ.
     pub fn change(&self, event: Event) -> Option<(String, String)> {
-        Part::of(event).filter(|new| new != self).map(|new| (self.describe(), new.describe()))
+        Part::of(event)
+            .filter(|new| new != self)
+            .map(|new| (self.describe(), new.describe()))
     }
 
     fn describe(&self) -> String {
@@ -84,16 +86,20 @@ impl Structure {
             return None;
         }
         let mut paths = Vec::new();
-        walk(first, |path, event| paths.extend(Part::of(event).map(|_| path.show(root))));
-        Some(match a.iter().zip(&b).zip(paths).find(|((a, b), _)| a != b) {
-            Some(((a, b), path)) => {
-                format!(
-                    "`{path}` has {} in the first and {} in the second",
-                    a.describe(),
-                    b.describe()
-                )
-            }
-            None => format!("`{root}` has more parts in one than in the other"),
-        })
+        walk(first, |path, event| {
+            paths.extend(Part::of(event).map(|_| path.show(root)))
+        });
+        Some(
+            match a.iter().zip(&b).zip(paths).find(|((a, b), _)| a != b) {
+                Some(((a, b), path)) => {
+                    format!(
+                        "`{path}` has {} in the first and {} in the second",
+                        a.describe(),
+                        b.describe()
+                    )
+                }
+                None => format!("`{root}` has more parts in one than in the other"),
+            },
+        )
     }
 }

@@ -18,10 +18,14 @@ pub trait Fixed: Any + Debug + Send + Sync {
 
 impl<T: Any + Clone + Debug + PartialEq + Send + Sync> Fixed for T {
     fn same_as(&self, other: &dyn Any) -> bool {
-        let Some(other) = other.downcast_ref::<T>() else { return false };
+        let Some(other) = other.downcast_ref::<T>() else {
+            return false;
+        };
         // To a program, -0 is not 0, and a NaN is itself.
         let float = |x: &dyn Any| {
-            x.downcast_ref().copied().or(x.downcast_ref::<f32>().map(|&x| f64::from(x)))
+            x.downcast_ref()
+                .copied()
+                .or(x.downcast_ref::<f32>().map(|&x| f64::from(x)))
         };
         #[allow(clippy::eq_op, reason = "it finds a NaN inside any type")]
         match float(self).zip(float(other)) {
@@ -84,7 +88,9 @@ pub struct Visitor<'tree, 'sink> {
 
 impl Debug for Visitor<'_, '_> {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Visitor").field("path", &self.path.show("")).finish_non_exhaustive()
+        f.debug_struct("Visitor")
+            .field("path", &self.path.show(""))
+            .finish_non_exhaustive()
     }
 }
 
@@ -142,5 +148,9 @@ pub(crate) fn walk<'tree>(
     tree: &'tree impl Tree,
     mut sink: impl FnMut(&Path<'tree>, Event<'tree>),
 ) {
-    tree.visit(&mut Visitor { path: Path::default(), next: 0, sink: &mut sink });
+    tree.visit(&mut Visitor {
+        path: Path::default(),
+        next: 0,
+        sink: &mut sink,
+    });
 }

@@ -81,7 +81,10 @@ pub trait Pipeline: Iterator + Sized {
         let producer = thread::spawn(move || {
             let _ = self.try_for_each(|item| sender.send(item));
         });
-        Prefetch { items: Some(items), producer: Some(producer) }
+        Prefetch {
+            items: Some(items),
+            producer: Some(producer),
+        }
     }
 }
 

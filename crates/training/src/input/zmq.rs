@@ -44,16 +44,26 @@ impl Producer {
     pub fn bind(address: &str) -> Result<Self> {
         // A thread of its own writes while the next batch is made.
         let runtime = runtime(Builder::new_multi_thread().worker_threads(1))?;
-        let (endpoint, mut socket) = (endpoint(address)?, PushSocket::new());
+        let endpoint = endpoint(address)?;
+        let mut socket = PushSocket::new();
         #[cfg(unix)]
         if let Endpoint::Ipc(Some(path)) = &endpoint {
             remove_if_abandoned(path);
         }
-        let bound = runtime.block_on(socket.bind(&endpoint.to_string())).map_err(|cause| {
-            Error::new(ErrorKind::Io, format!("cannot listen at {endpoint}: {cause}"))
+        let bound = runtime
+            .block_on(socket.bind(&endpoint.to_string()))
+            .map_err(|cause| {
+                Error::new(
+                    ErrorKind::Io,
+                    format!("cannot listen at {endpoint}: {cause}"),
+                )
                 .help("stop what listens there, or choose another address")
-        })?;
-        Ok(Self { socket, address: bound.to_string(), runtime })
+            })?;
+        Ok(Self {
+            socket,
+            address: bound.to_string(),
+            runtime,
+        })
     }
 
     /// Where it listens, in full.
@@ -69,7 +79,10 @@ impl Producer {
     pub fn send(&mut self, batch: &Batch) -> Result<()> {
         // The socket would queue 100,000 messages, so each is waited for until it has been let go.
         let (_waiter, let_go) = oneshot::channel();
-        let message = Bytes::from_owner(Message { bytes: weights::to_bytes(batch)?, _waiter });
+        let message = Bytes::from_owner(Message {
+            bytes: weights::to_bytes(batch)?,
+            _waiter,
+        });
         self.runtime.block_on(async {
             while self.socket.send(message.clone().into()).await.is_err() {
                 sleep(POLL).await;
@@ -99,13 +112,23 @@ impl Consumer {
     /// # Errors
     /// If the address is malformed, or no producer answers in time.
     pub fn connect(address: &str, patience: Duration) -> Result<Self> {
-        let (address, runtime) =
-            (endpoint(address)?.to_string(), runtime(&mut Builder::new_current_thread())?);
+        let address = endpoint(address)?.to_string();
+        let runtime = runtime(&mut Builder::new_current_thread())?;
         let mut options = SocketOptions::default();
-        options.connect_timeout(patience).read_buffer(1 << 16, 1 << 20, 4);
+        options
+            .connect_timeout(patience)
+            .read_buffer(1 << 16, 1 << 20, 4);
         let mut socket = PullSocket::with_options(options);
-        runtime.block_on(socket.connect(&address)).map_err(|cause| lost(&address, cause))?;
-        Ok(Self { socket: Some(socket), address, patience, stopped: Arc::default(), runtime })
+        runtime
+            .block_on(socket.connect(&address))
+            .map_err(|cause| lost(&address, cause))?;
+        Ok(Self {
+            socket: Some(socket),
+            address,
+            patience,
+            stopped: Arc::default(),
+            runtime,
+        })
     }
 
     /// A function for another thread, after which the batches end at once.
@@ -115,15 +138,22 @@ impl Consumer {
     }
 
     fn receive(&mut self) -> Option<Result<Batch>> {
-        let (socket, start) = (self.socket.as_mut()?, Instant::now());
+        let socket = self.socket.as_mut()?;
+        let start = Instant::now();
         while !self.stopped.load(Relaxed) {
-            match self.runtime.block_on(async { timeout(POLL, socket.recv()).await }) {
+            match self
+                .runtime
+                .block_on(async { timeout(POLL, socket.recv()).await })
+            {
                 Ok(Ok(message)) => {
                     let frames = message.into_vec();
                     let subject = format!("a message from {}", self.address);
                     return Some(match &frames[..] {
                         [frame] => decode(frame, &subject),
-                        _ => Err(malformed(&subject, format!("it has {} frames", frames.len()))),
+                        _ => Err(malformed(
+                            &subject,
+                            format!("it has {} frames", frames.len()),
+                        )),
                     });
                 }
                 Ok(Err(cause)) => return Some(Err(lost(&self.address, cause))),
@@ -158,15 +188,20 @@ fn decode(message: &[u8], subject: &str) -> Result<Batch> {
     };
     if !labels.dtype().is_integer() || images.shape().get(..1) != Some(&labels.shape()[..]) {
         let show = |x: &Tensor| format!("{}{:?}", x.dtype(), &x.shape()[..]);
-        let found = format!("its images are {}, and its labels {}", show(images), show(labels));
+        let found = format!(
+            "its images are {}, and its labels {}",
+            show(images),
+            show(labels)
+        );
         return Err(malformed(subject, found));
     }
     let narrowed = |label: i64| label.clamp(i32::MIN.into(), i32::MAX.into()) as i32;
     let labels = match labels.dtype() {
         DType::I32 => labels.clone(),
-        _ => {
-            Tensor::new(&Vec::from_iter(labels.to_vec()?.into_iter().map(narrowed)), labels.shape())
-        }
+        _ => Tensor::new(
+            &Vec::from_iter(labels.to_vec()?.into_iter().map(narrowed)),
+            labels.shape(),
+        ),
     };
     Ok(Batch::new(images.clone(), labels))
 }
@@ -178,8 +213,11 @@ fn endpoint(address: &str) -> Result<Endpoint> {
         _ => address.replacen("tcp://*:", "tcp://0.0.0.0:", 1),
     };
     full.parse().map_err(|cause| {
-        Error::new(ErrorKind::Input, format!("`{address}` is not a ZeroMQ address: {cause}"))
-            .help("write a port, `tcp://HOST:PORT` or `ipc://PATH`")
+        Error::new(
+            ErrorKind::Input,
+            format!("`{address}` is not a ZeroMQ address: {cause}"),
+        )
+        .help("write a port, `tcp://HOST:PORT` or `ipc://PATH`")
     })
 }
 
@@ -187,7 +225,9 @@ fn endpoint(address: &str) -> Result<Endpoint> {
 #[cfg(unix)]
 fn remove_if_abandoned(path: &std::path::Path) {
     use std::os::unix::{fs::FileTypeExt, net::UnixStream};
-    let is_socket = path.symlink_metadata().is_ok_and(|file| file.file_type().is_socket());
+    let is_socket = path
+        .symlink_metadata()
+        .is_ok_and(|file| file.file_type().is_socket());
     let refused = |cause: std::io::Error| cause.kind() == std::io::ErrorKind::ConnectionRefused;
     if is_socket && UnixStream::connect(path).is_err_and(refused) {
         // If that fails, so does binding, which says why.
@@ -201,8 +241,11 @@ fn runtime(builder: &mut Builder) -> Result<Runtime> {
 }
 
 fn lost(address: &str, cause: impl Display) -> Error {
-    Error::new(ErrorKind::Io, format!("no batches from the producer at {address}: {cause}"))
-        .help("check that it is running, with a PUSH socket bound there")
+    Error::new(
+        ErrorKind::Io,
+        format!("no batches from the producer at {address}: {cause}"),
+    )
+    .help("check that it is running, with a PUSH socket bound there")
 }
 
 fn malformed(subject: &str, found: String) -> Error {

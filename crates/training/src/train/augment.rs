@@ -8,9 +8,14 @@ use super::workers::Workers;
 pub fn crop(images: &Tensor, chance: &Tensor) -> Tensor {
     let [_, height, width, channels] = images.dims();
     let [down, across] = [height / 8, width / 8];
-    let padded =
-        images.pad_with([(0, 0), (down, down), (across, across), (0, 0)], PadMode::Reflect);
-    let starts = (below(chance, 0, 2 * down + 1), below(chance, 1, 2 * across + 1));
+    let padded = images.pad_with(
+        [(0, 0), (down, down), (across, across), (0, 0)],
+        PadMode::Reflect,
+    );
+    let starts = (
+        below(chance, 0, 2 * down + 1),
+        below(chance, 1, 2 * across + 1),
+    );
     let cut = |(image, (top, left)): (Tensor, (Tensor, Tensor))| {
         image.dynamic_slice([top, left, 0.into()], [height, width, channels])
     };
@@ -19,7 +24,10 @@ pub fn crop(images: &Tensor, chance: &Tensor) -> Tensor {
 
 /// Mirrors half the images, by `[images]`.
 pub fn flip(images: &Tensor, chance: &Tensor) -> Tensor {
-    chance.less(0.5).reshape([-1, 1, 1, 1]).select(images.flip(2), images)
+    chance
+        .less(0.5)
+        .reshape([-1, 1, 1, 1])
+        .select(images.flip(2), images)
 }
 
 /// Sets a square in each image to 0, which is the mean once they are normalised, by `[images, 2]`.
@@ -41,7 +49,10 @@ pub fn mixup(values: &Tensor, chance: &Tensor, workers: &Workers) -> Tensor {
         // A pair lies on two devices.
         Some(axis) => {
             let all = [&[rows * workers.devices()], &values.shape()[1..]].concat();
-            (all_gather(values, axis).reshape(all), workers.local_index() * rows as i32)
+            (
+                all_gather(values, axis).reshape(all),
+                workers.local_index() * rows as i32,
+            )
         }
         None => (values.clone(), 0.into()),
     };
@@ -52,7 +63,9 @@ pub fn mixup(values: &Tensor, chance: &Tensor, workers: &Workers) -> Tensor {
 
 /// A column of `chance` as whole numbers below `count`.
 fn below(chance: &Tensor, column: isize, count: usize) -> Tensor {
-    (chance.index((.., column)) * count as f64).cast(DType::I32).minimum(count as i32 - 1)
+    (chance.index((.., column)) * count as f64)
+        .cast(DType::I32)
+        .minimum(count as i32 - 1)
 }
 
 #[cfg(test)]

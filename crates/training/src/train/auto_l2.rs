@@ -17,7 +17,14 @@ impl AutoL2 {
     /// Divides L2 by `decay`, at least `delay / L2` steps apart.
     pub fn new(decay: f64, delay: f64) -> Self {
         let worst = [f64::MAX, f64::MIN];
-        Self { decay, delay, seen: 0, last_decay: 0, previous: worst, best: worst }
+        Self {
+            decay,
+            delay,
+            seen: 0,
+            last_decay: 0,
+            previous: worst,
+            best: worst,
+        }
     }
 
     /// Takes the training loss, without its L2 term, and the training accuracy after `step` steps.
@@ -45,12 +52,25 @@ impl AutoL2 {
 
     /// What it has seen, as a checkpoint keeps it.
     pub(super) fn state(&self) -> [f64; 6] {
-        let Self { seen, last_decay, previous: [a, b], best: [c, d], .. } = *self;
+        let Self {
+            seen,
+            last_decay,
+            previous: [a, b],
+            best: [c, d],
+            ..
+        } = *self;
         [seen as f64, last_decay as f64, a, b, c, d]
     }
 
     pub(super) fn with_state(self, [seen, last_decay, a, b, c, d]: [f64; 6]) -> Self {
-        let (seen, last_decay) = (seen as usize, last_decay as usize);
-        Self { seen, last_decay, previous: [a, b], best: [c, d], ..self }
+        let seen = seen as usize;
+        let last_decay = last_decay as usize;
+        Self {
+            seen,
+            last_decay,
+            previous: [a, b],
+            best: [c, d],
+            ..self
+        }
     }
 }

@@ -63,7 +63,12 @@ impl<M: Classifier> Learner<M> {
     }
 
     fn of(programs: Programs<M>) -> Self {
-        Self { l2: programs.recipe.options.l2, programs, state: None, step: 0 }
+        Self {
+            l2: programs.recipe.options.l2,
+            programs,
+            state: None,
+            step: 0,
+        }
     }
 
     /// Puts the first host's model on every device of every host.
@@ -72,7 +77,9 @@ impl<M: Classifier> Learner<M> {
         let workers = &recipe.workers;
         let (weights, statistics) = recipe.split(&model);
         drop(model);
-        let start = workers.hosts.broadcast_tree((weights, recipe.carry(statistics, pixels)))?;
+        let start = workers
+            .hosts
+            .broadcast_tree((weights, recipe.carry(statistics, pixels)))?;
         // The launch itself moves a leaf that is on no mesh.
         let placed = tree::map(&start, |leaf| match leaf.sharding() {
             Some(_) => device_put(leaf, workers.whole()),
@@ -159,7 +166,9 @@ impl<M: Classifier> Learner<M> {
     /// # Errors
     /// If a step has failed.
     pub fn model(&self) -> Result<M> {
-        Ok(self.recipe().join(&self.weights()?, &self.state()?.carry.statistics))
+        Ok(self
+            .recipe()
+            .join(&self.weights()?, &self.state()?.carry.statistics))
     }
 
     pub(super) fn recipe(&self) -> &Recipe<M> {
@@ -190,7 +199,8 @@ impl<M: Classifier> Learner<M> {
         Ok(())
     }
 
-    /// Sets the learning rate, or a schedule's highest, for the steps to come. That compiles nothing.
+    /// Sets the learning rate, or a schedule's highest, for the steps to come. That compiles
+    /// nothing.
     ///
     /// # Errors
     /// If it is not above 0.
@@ -237,8 +247,13 @@ impl<M: Classifier> Learner<M> {
 
     /// No loss has seen the last update, and a ReLU hides a bias of minus infinity.
     pub(super) fn check_weights(&self) -> Result<()> {
-        let Some(name) = weights::first_not_finite(&self.model()?)? else { return Ok(()) };
-        let symptom = format!("`{name}` is not finite after {}", place(self.recipe(), self.step));
+        let Some(name) = weights::first_not_finite(&self.model()?)? else {
+            return Ok(());
+        };
+        let symptom = format!(
+            "`{name}` is not finite after {}",
+            place(self.recipe(), self.step)
+        );
         Err(diverged(symptom, &self.recipe().options))
     }
 
@@ -277,7 +292,9 @@ impl<M: Classifier> Learner<M> {
         let batch = self.programs.place_test_batch(&batch);
         // The next batch is copied while this one runs, and no more than that.
         tree::wait(&scores)?;
-        self.programs.test.call((weights.clone(), self.state()?.carry.clone(), scores, batch))
+        self.programs
+            .test
+            .call((weights.clone(), self.state()?.carry.clone(), scores, batch))
     }
 
     /// The sum of the weights' squares, and the learning rate of the next step.
@@ -290,7 +307,10 @@ impl<M: Classifier> Learner<M> {
 
 impl Scores {
     pub fn read(&self) -> Result<Metrics> {
-        Ok(Metrics { loss: self.loss.value()?, accuracy: self.accuracy.value()? })
+        Ok(Metrics {
+            loss: self.loss.value()?,
+            accuracy: self.accuracy.value()?,
+        })
     }
 }
 
@@ -307,16 +327,32 @@ impl<M: Classifier> fmt::Debug for Learner<M> {
 /// Where a step, counted from 1, is in the run.
 fn place<M: Classifier>(recipe: &Recipe<M>, step: usize) -> String {
     let epoch = step.div_ceil(recipe.steps()).max(1);
-    format!("epoch {epoch}, step {}", step - (epoch - 1) * recipe.steps())
+    format!(
+        "epoch {epoch}, step {}",
+        step - (epoch - 1) * recipe.steps()
+    )
 }
 
 fn diverged(symptom: String, options: &TrainOptions) -> Error {
-    let wider = if options.dtype == DType::F16 { ", or bf16 for its wider range" } else { "" };
-    Error::new(ErrorKind::NotFinite, format!("training diverged: {symptom}"))
-        .help(format!("try a learning rate below {:?}{wider}", options.learning_rate))
+    let wider = if options.dtype == DType::F16 {
+        ", or bf16 for its wider range"
+    } else {
+        ""
+    };
+    Error::new(
+        ErrorKind::NotFinite,
+        format!("training diverged: {symptom}"),
+    )
+    .help(format!(
+        "try a learning rate below {:?}{wider}",
+        options.learning_rate
+    ))
 }
 
 fn no_weights() -> Error {
-    Error::new(ErrorKind::Input, "there are no weights: none were given, or an epoch failed")
-        .help("start a new trainer, from new or saved weights")
+    Error::new(
+        ErrorKind::Input,
+        "there are no weights: none were given, or an epoch failed",
+    )
+    .help("start a new trainer, from new or saved weights")
 }

@@ -73,11 +73,18 @@ impl NamedOptimizer {
         name: &str,
         build: impl Fn(&Hyperparameters) -> O + Send + Sync + 'static,
     ) -> Self {
-        Self { name: name.into(), reads_momentum: true, chain: Arc::new(build) }
+        Self {
+            name: name.into(),
+            reads_momentum: true,
+            chain: Arc::new(build),
+        }
     }
 
     fn without_momentum(self) -> Self {
-        Self { reads_momentum: false, ..self }
+        Self {
+            reads_momentum: false,
+            ..self
+        }
     }
 }
 
@@ -86,18 +93,18 @@ impl From<Method> for NamedOptimizer {
     fn from(method: Method) -> Self {
         match method {
             Method::Sgd => Self::new("sgd", |it| (it.decay(), it.descent())).without_momentum(),
-            Method::Momentum => {
-                Self::new("momentum", |it| (it.decay(), Momentum::new(&it.momentum), it.descent()))
-            }
+            Method::Momentum => Self::new("momentum", |it| {
+                (it.decay(), Momentum::new(&it.momentum), it.descent())
+            }),
             Method::Nesterov => Self::new("nesterov", |it| {
                 (it.decay(), Momentum::nesterov(&it.momentum), it.descent())
             }),
             Method::Adam => Self::new("adam", |it| (it.decay(), ScaleByAdam::new(), it.descent()))
                 .without_momentum(),
-            Method::AdamW => {
-                Self::new("adamw", |it| ((), ScaleByAdam::new(), it.decay(), it.descent()))
-                    .without_momentum()
-            }
+            Method::AdamW => Self::new("adamw", |it| {
+                ((), ScaleByAdam::new(), it.decay(), it.descent())
+            })
+            .without_momentum(),
         }
     }
 }
@@ -139,7 +146,12 @@ impl<O: Optimizer, F: Fn(&Hyperparameters) -> O + Send + Sync> Chain for F {
         let optimizer = self(numbers);
         let structure = match eval_shape(|whole| optimizer.init(&whole), gradients.clone()) {
             Ok(structure) => structure,
-            Err(error) => return (tree::map(weights, |it| it.fail(error.clone())), state.clone()),
+            Err(error) => {
+                return (
+                    tree::map(weights, |it| it.fail(error.clone())),
+                    state.clone(),
+                );
+            }
         };
         let state = tree::replace(&structure, state);
         let (weights, state) = match exchange {

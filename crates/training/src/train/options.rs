@@ -11,8 +11,8 @@ use super::{AutoL2, Hyperparameters, Loss, Method};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Mode {
-    /// An epoch, with its shuffle, on data that stays on the devices. A parameter server falls back on
-    /// `Jit`.
+    /// An epoch, with its shuffle, on data that stays on the devices. A parameter server falls back
+    /// on `Jit`.
     Scan,
     /// A step, on batches that are streamed from the host.
     Jit,
@@ -129,12 +129,18 @@ impl TrainOptions {
 
     /// This host's devices, which share each batch equally. The default is `[0]`.
     pub fn devices(self, devices: &[usize]) -> Self {
-        Self { devices: devices.into(), ..self }
+        Self {
+            devices: devices.into(),
+            ..self
+        }
     }
 
     /// One of the common optimisers. The default is `Method::Momentum`.
     pub fn method(self, method: Method) -> Self {
-        Self { optimizer: method.into(), ..self }
+        Self {
+            optimizer: method.into(),
+            ..self
+        }
     }
 
     /// Any optimiser, which `build` makes from each step's numbers. A checkpoint resumes only with
@@ -154,7 +160,10 @@ impl TrainOptions {
         name: &str,
         build: impl Fn(&Hyperparameters) -> O + Send + Sync + 'static,
     ) -> Self {
-        Self { optimizer: NamedOptimizer::new(name, build), ..self }
+        Self {
+            optimizer: NamedOptimizer::new(name, build),
+            ..self
+        }
     }
 
     /// The number of devices on all hosts together.

@@ -53,16 +53,26 @@ impl<M: Classifier> Programs<M> {
         check_paths(like)?;
         // The model may be on any devices, which the programs must not follow.
         let like = eval_shape(|model| model, like.clone())?;
-        let like = tree::map(&like, |leaf| Tensor::placeholder(leaf.shape(), leaf.dtype()));
+        let like = tree::map(&like, |leaf| {
+            Tensor::placeholder(leaf.shape(), leaf.dtype())
+        });
         let workers = Workers::new(options)?;
-        let recipe = Recipe { like, options: options.clone(), data, layout, workers };
+        let recipe = Recipe {
+            like,
+            options: options.clone(),
+            data,
+            layout,
+            workers,
+        };
         check_logits(&recipe)?;
 
         let (weights, statistics) = recipe.split(&recipe.like);
         let pixels = vec![0.0; data.shape.channels];
         let carry = recipe.carry(statistics, [&pixels; 2]);
-        let state =
-            eval_shape(|(weights, carry)| recipe.whole_start(weights, carry), (weights, carry))?;
+        let state = eval_shape(
+            |(weights, carry)| recipe.whole_start(weights, carry),
+            (weights, carry),
+        )?;
         Ok(Self::of(recipe, &state))
     }
 
@@ -79,7 +89,9 @@ impl<M: Classifier> Programs<M> {
         let local = workers.local.sharding(());
         let test_layout = (&local, &local, &local, workers.local.sharding(AXES));
 
-        let start = with(&recipe, |recipe, (weights, carry)| recipe.start(weights, carry));
+        let start = with(&recipe, |recipe, (weights, carry)| {
+            recipe.start(weights, carry)
+        });
         let step = with(&recipe, |recipe, (state, batch)| recipe.step(state, batch));
         let epoch = with(&recipe, epoch);
         let piece = with(&recipe, piece);
@@ -93,11 +105,20 @@ impl<M: Classifier> Programs<M> {
             [sum_of_squares(&weights), recipe.rate(&carry)]
         });
         Self {
-            start: workers.program("start", start, &whole, &layout).donate([0, 1]),
+            start: workers
+                .program("start", start, &whole, &layout)
+                .donate([0, 1]),
             step: workers
-                .program("train_step", step, (&layout, workers.rows()), (&layout, &whole))
+                .program(
+                    "train_step",
+                    step,
+                    (&layout, workers.rows()),
+                    (&layout, &whole),
+                )
                 .donate([0]),
-            epoch: workers.program("train_epoch", epoch, (&layout, &whole), &layout).donate([0]),
+            epoch: workers
+                .program("train_epoch", epoch, (&layout, &whole), &layout)
+                .donate([0]),
             piece: workers
                 .program("train_steps", piece, (&layout, &whole, &whole), &layout)
                 .donate([0]),
@@ -115,7 +136,9 @@ impl<M: Classifier> Programs<M> {
 
     /// The network on one device's share of a batch of normalised images.
     pub fn bound_forward(&self) -> Bound {
-        jit(forward::<M>).name("forward").bind(forward_arguments(&self.recipe))
+        jit(forward::<M>)
+            .name("forward")
+            .bind(forward_arguments(&self.recipe))
     }
 
     /// A step as one program, which a parameter server does not use.
@@ -124,7 +147,8 @@ impl<M: Classifier> Programs<M> {
     }
 
     pub fn bound_epoch(&self) -> Bound {
-        self.epoch.bind((self.like.clone(), self.training_set_like()))
+        self.epoch
+            .bind((self.like.clone(), self.training_set_like()))
     }
 
     /// The programs that one step launches.
@@ -139,12 +163,22 @@ impl<M: Classifier> Programs<M> {
     pub fn for_training(&self, in_pieces: bool) -> Result<Vec<Bound>> {
         let number = Tensor::scalar(0);
         if self.recipe.is_resident() {
-            let piece = || self.piece.bind((self.like.clone(), self.training_set_like(), number));
-            return Ok(vec![if in_pieces { piece() } else { self.bound_epoch() }]);
+            let piece = || {
+                self.piece
+                    .bind((self.like.clone(), self.training_set_like(), number))
+            };
+            return Ok(vec![if in_pieces {
+                piece()
+            } else {
+                self.bound_epoch()
+            }]);
         }
         let mut programs = self.for_a_step()?;
         if self.recipe.options.mode != Mode::Eager {
-            programs.push(self.shuffle.bind((self.like.carry.key.clone(), Tensor::scalar(0))));
+            programs.push(
+                self.shuffle
+                    .bind((self.like.carry.key.clone(), Tensor::scalar(0))),
+            );
         }
         Ok(programs)
     }
@@ -153,7 +187,8 @@ impl<M: Classifier> Programs<M> {
         let workers = &self.recipe.workers;
         let weights = workers.place(&self.recipe.split(&self.recipe.like).0, workers.whole());
         let batch = self.place_test_batch(&self.examples_like(self.test_batch()));
-        self.test.bind((weights, self.like.carry.clone(), self.no_scores(), batch))
+        self.test
+            .bind((weights, self.like.carry.clone(), self.no_scores(), batch))
     }
 
     /// What the scores of a test are added to.
@@ -170,7 +205,12 @@ impl<M: Classifier> Programs<M> {
     /// This host's examples in a launch of a test. Equal batches leave the least padding. They are
     /// at most four training batches, so that a smaller batch makes testing need less memory too.
     pub fn test_batch(&self) -> usize {
-        let Recipe { workers, options, data, .. } = &self.recipe;
+        let Recipe {
+            workers,
+            options,
+            data,
+            ..
+        } = &self.recipe;
         let most = (MAX_TEST_BATCH / workers.devices()).clamp(1, 4 * options.share());
         let each_device = data.test_examples.div_ceil(workers.size());
         each_device.div_ceil(each_device.div_ceil(most)) * workers.devices()
@@ -178,7 +218,9 @@ impl<M: Classifier> Programs<M> {
 
     /// Placeholders for a training batch on its devices.
     pub fn batch_like(&self) -> Batch {
-        let Recipe { workers, options, .. } = &self.recipe;
+        let Recipe {
+            workers, options, ..
+        } = &self.recipe;
         workers.place_share(&self.examples_like(options.share() * workers.devices()))
     }
 
@@ -189,7 +231,11 @@ impl<M: Classifier> Programs<M> {
 
     fn examples_like(&self, count: usize) -> Batch {
         let Recipe { data, layout, .. } = &self.recipe;
-        let pixel = if data.has_floats { DType::F32 } else { DType::U8 };
+        let pixel = if data.has_floats {
+            DType::F32
+        } else {
+            DType::U8
+        };
         let images = Tensor::placeholder(images_shape(data, *layout, count), pixel);
         Batch::new(images, Tensor::placeholder([count], DType::I32))
     }
@@ -219,7 +265,11 @@ fn epoch<M: Classifier>(recipe: &Recipe<M>, (state, data): (State, Batch)) -> St
 fn piece<M: Classifier>(recipe: &Recipe<M>, (state, data, count): (State, Batch, Tensor)) -> State {
     let order = order(recipe, &state);
     let first = &state.carry.step % recipe.steps() as i32;
-    let step = |index, state| recipe.step(state, recipe.gather(&data, &order.index(&index))).0;
+    let step = |index, state| {
+        recipe
+            .step(state, recipe.gather(&data, &order.index(&index)))
+            .0
+    };
     fori_loop(&first, &first + count, state, step)
 }
 
@@ -228,13 +278,22 @@ fn forward<M: Classifier>((model, images): (M, Tensor)) -> Tensor {
 }
 
 fn forward_arguments<M: Classifier>(recipe: &Recipe<M>) -> (M, Tensor) {
-    let Recipe { like, options, data, .. } = recipe;
+    let Recipe {
+        like,
+        options,
+        data,
+        ..
+    } = recipe;
     let shape = images_shape(data, like.layout(), options.share());
     (like.clone(), Tensor::placeholder(shape, options.dtype))
 }
 
 fn images_shape(data: &Outline, layout: Layout, count: usize) -> [usize; 4] {
-    let ImageShape { height, width, channels } = data.shape;
+    let ImageShape {
+        height,
+        width,
+        channels,
+    } = data.shape;
     layout.shape([count, height, width, channels])
 }
 
@@ -245,7 +304,12 @@ fn check_logits<M: Classifier>(recipe: &Recipe<M>) -> Result<()> {
     if **logits.shape() == expected {
         return Ok(());
     }
-    Err(Error::new(ErrorKind::Input, "the model does not fit the data")
-        .note(format!("its logits are {:?}, not {expected:?}", &logits.shape()[..]))
-        .help("a model gives each image one logit for each class"))
+    Err(
+        Error::new(ErrorKind::Input, "the model does not fit the data")
+            .note(format!(
+                "its logits are {:?}, not {expected:?}",
+                &logits.shape()[..]
+            ))
+            .help("a model gives each image one logit for each class"),
+    )
 }

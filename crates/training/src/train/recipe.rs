@@ -44,8 +44,9 @@ impl<M: Classifier> Recipe<M> {
     /// The leaves that are trained, and the others.
     pub fn split(&self, model: &M) -> (Named, Named) {
         let mut parts = [Named::new(), Named::new()];
-        for ((path, leaf), trained) in
-            tree::named_leaves(model).into_iter().zip(tree::trained(model))
+        for ((path, leaf), trained) in tree::named_leaves(model)
+            .into_iter()
+            .zip(tree::trained(model))
         {
             parts[usize::from(!trained)].insert(path, leaf.clone());
         }
@@ -54,7 +55,10 @@ impl<M: Classifier> Recipe<M> {
 
     pub fn join(&self, weights: &Named, statistics: &Named) -> M {
         tree::map_named(&self.like, |path, _| {
-            weights.get(path).unwrap_or_else(|| &statistics[path]).clone()
+            weights
+                .get(path)
+                .unwrap_or_else(|| &statistics[path])
+                .clone()
         })
     }
 
@@ -100,7 +104,15 @@ impl<M: Classifier> Recipe<M> {
     }
 
     /// The rate of the coming step.
-    pub fn rate(&self, Carry { step, rate, turns: [turn, end], .. }: &Carry) -> Tensor {
+    pub fn rate(
+        &self,
+        Carry {
+            step,
+            rate,
+            turns: [turn, end],
+            ..
+        }: &Carry,
+    ) -> Tensor {
         match self.options.schedule {
             RateSchedule::Constant => rate.clone(),
             RateSchedule::Step => schedule::stairs(rate, 0.2, [1, 2, 3].map(|n| turn * n)).at(step),
@@ -111,7 +123,9 @@ impl<M: Classifier> Recipe<M> {
     /// The scores of one batch in inference, with no L2 term. A negative label marks padding.
     pub fn evaluate(&self, weights: &Named, carry: &Carry, batch: Batch) -> Scores {
         let images = self.normalize(&self.layout.convert(&batch.images, Layout::Nhwc), carry);
-        let logits = self.join(weights, &carry.statistics).forward(&self.for_model(&images));
+        let logits = self
+            .join(weights, &carry.statistics)
+            .forward(&self.for_model(&images));
         let targets = nn::one_hot(&batch.labels, self.data.classes, DType::F32);
         let mean = |values: Tensor| Mean::of_some(&values, &batch.labels.greater_equal(0));
         let scores = Scores {
@@ -135,7 +149,10 @@ impl<M: Classifier> Recipe<M> {
     fn normalize(
         &self,
         images: &Tensor,
-        Carry { pixels: [mean, deviation], .. }: &Carry,
+        Carry {
+            pixels: [mean, deviation],
+            ..
+        }: &Carry,
     ) -> Tensor {
         vmap(|image: Tensor| (image.cast(DType::F32) / 255.0 - mean) / deviation)(images.clone())
     }
@@ -147,7 +164,12 @@ impl<M: Classifier> Recipe<M> {
     /// The images as the model takes them, and a target for each logit. An example's chances
     /// depend on the step and on its place in the whole batch, and not on the device.
     pub fn prepare(&self, batch: Batch, carry: &Carry) -> (Tensor, Tensor) {
-        let TrainOptions { augment, cutout, mixup, .. } = self.options;
+        let TrainOptions {
+            augment,
+            cutout,
+            mixup,
+            ..
+        } = self.options;
         let key = random::fold_in(&random::fold_in(&carry.key, AUGMENTATION), &carry.step);
         let chance = self.own_share(&random::uniform(&key, [self.options.batch, 6], DType::F32));
 
@@ -162,7 +184,10 @@ impl<M: Classifier> Recipe<M> {
         }
         // A label that is no class must not pass for a loss of 0.
         let chosen = nn::one_hot(&batch.labels, self.data.classes, DType::Bool);
-        let mut targets = chosen.max(-1).expand_dims(-1).select(chosen.cast(DType::F32), f64::NAN);
+        let mut targets = chosen
+            .max(-1)
+            .expand_dims(-1)
+            .select(chosen.cast(DType::F32), f64::NAN);
         if mixup {
             let mix = |x: Tensor| augment::mixup(&x, &chance.index((.., 5)), &self.workers);
             [images, targets] = [images, targets].map(mix);

@@ -55,11 +55,17 @@ impl Measurement {
     /// The metrics on the training batch.
     pub fn train(&self) -> Metrics {
         let loss = self.train_bare_loss + self.l2 * self.squares;
-        Metrics { loss, accuracy: self.train_accuracy }
+        Metrics {
+            loss,
+            accuracy: self.train_accuracy,
+        }
     }
 
     /// The metrics on the test set.
     pub fn test(&self) -> Metrics {
-        Metrics { loss: self.test_bare_loss + self.l2 * self.squares, accuracy: self.test_accuracy }
+        Metrics {
+            loss: self.test_bare_loss + self.l2 * self.squares,
+            accuracy: self.test_accuracy,
+        }
     }
 }

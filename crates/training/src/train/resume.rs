@@ -45,8 +45,10 @@ impl<M: Classifier> Trainer<M> {
     /// If it is the state of another model or optimiser.
     pub fn set_state(&mut self, saved: TrainerState<M>) -> Result<()> {
         if weights::types(&saved) != weights::types(&self.unchecked_state()?) {
-            return Err(Error::new(ErrorKind::Input, "the state is that of another trainer")
-                .help("use the model and the options that it was made with"));
+            return Err(
+                Error::new(ErrorKind::Input, "the state is that of another trainer")
+                    .help("use the model and the options that it was made with"),
+            );
         }
         let step = saved.step.item::<i32>()? as usize;
         self.learner.change(0, |programs, old| {
@@ -60,7 +62,11 @@ impl<M: Classifier> Trainer<M> {
                 scores: saved.epoch,
                 ..old.carry
             };
-            let state = State { weights, optimizer: saved.optimizer, carry };
+            let state = State {
+                weights,
+                optimizer: saved.optimizer,
+                carry,
+            };
             Ok(programs.recipe.workers.place(&state, &programs.layout))
         })?;
         if let Some(l2) = saved.l2 {
@@ -107,7 +113,11 @@ impl<M: Classifier> Trainer<M> {
     }
 
     fn unchecked_state(&self) -> Result<TrainerState<M>> {
-        let State { weights, optimizer, carry } = self.learner.state()?.clone();
+        let State {
+            weights,
+            optimizer,
+            carry,
+        } = self.learner.state()?.clone();
         Ok(TrainerState {
             model: self.learner.recipe().join(&weights, &carry.statistics),
             optimizer,

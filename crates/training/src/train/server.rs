@@ -35,30 +35,48 @@ impl Server {
             let (gradients, report) = recipe.gradients(&weights, &carry, batch);
             (recipe.workers.mean(report), pack(&gradients).expand_dims(0))
         });
-        let update = with(recipe, |recipe, (optimizer, context, sum): (_, Context, Tensor)| {
-            let (weights, carry, report) = context;
-            let mean = unpack(&weights, &(sum / recipe.workers.size() as f64));
-            let state = State { weights, optimizer, carry };
-            let (weights, optimizer) = recipe.update(&state, mean, &report, Exchange::None);
-            (optimizer, pack(&weights))
-        });
-        let adopt = with(recipe, |recipe, ((weights, carry, report), flat): (Context, Tensor)| {
-            (unpack(&weights, &flat), recipe.advance(carry, &report))
-        });
+        let update = with(
+            recipe,
+            |recipe, (optimizer, context, sum): (_, Context, Tensor)| {
+                let (weights, carry, report) = context;
+                let mean = unpack(&weights, &(sum / recipe.workers.size() as f64));
+                let state = State {
+                    weights,
+                    optimizer,
+                    carry,
+                };
+                let (weights, optimizer) = recipe.update(&state, mean, &report, Exchange::None);
+                (optimizer, pack(&weights))
+            },
+        );
+        let adopt = with(
+            recipe,
+            |recipe, ((weights, carry, report), flat): (Context, Tensor)| {
+                (unpack(&weights, &flat), recipe.advance(carry, &report))
+            },
+        );
         let whole = workers.whole();
         let arguments = (&whole, &whole, workers.rows());
         let update = pmap(update).in_axes(None).out_axes(None).axis_size(1);
         Self {
             hosts: workers.hosts,
             gradients: workers.program("gradients", gradients, arguments, (&whole, workers.rows())),
-            update: update.devices([workers.mesh.devices()[0]]).name("update").donate([0]).boxed(),
+            update: update
+                .devices([workers.mesh.devices()[0]])
+                .name("update")
+                .donate([0])
+                .boxed(),
             adopt: jit(adopt).name("adopt").boxed(),
         }
     }
 
     /// The three programs, for a state and a batch like these.
     pub fn bound(&self, state: &State, batch: Batch) -> Result<Vec<Bound>> {
-        let State { weights, optimizer, carry } = state.clone();
+        let State {
+            weights,
+            optimizer,
+            carry,
+        } = state.clone();
         let args = (weights.clone(), carry.clone(), batch);
         let (report, rows) = eval_shape(|args| self.gradients.apply(args), args.clone())?;
         let flat = Tensor::placeholder([rows.dim(-1)], DType::F32);
@@ -71,8 +89,14 @@ impl Server {
     }
 
     pub fn step(&self, state: State, batch: Batch) -> Result<(State, Report)> {
-        let State { weights, mut optimizer, carry } = state;
-        let (report, rows) = self.gradients.call((weights.clone(), carry.clone(), batch))?;
+        let State {
+            weights,
+            mut optimizer,
+            carry,
+        } = state;
+        let (report, rows) = self
+            .gradients
+            .call((weights.clone(), carry.clone(), batch))?;
         let report = sum_over_hosts(self.hosts, report, self.hosts.count())?;
         let context = (weights, carry, report.clone());
         let width = rows.dim(-1);
@@ -85,7 +109,14 @@ impl Server {
         }
         let flat = Tensor::from_bytes(self.hosts.broadcast(bytes), [width], DType::F32);
         let (weights, carry) = self.adopt.call((context, flat))?;
-        Ok((State { weights, optimizer, carry }, report))
+        Ok((
+            State {
+                weights,
+                optimizer,
+                carry,
+            },
+            report,
+        ))
     }
 }
 
@@ -98,7 +129,10 @@ pub(super) fn sum_over_hosts<T: Tree>(hosts: Hosts, values: T, divisor: usize) -
     for leaf in tree::leaves(&values) {
         numbers.extend(leaf.to_vec::<f32>()?);
     }
-    let mut sums = hosts.sum(numbers).into_iter().map(|sum| sum / divisor as f32);
+    let mut sums = hosts
+        .sum(numbers)
+        .into_iter()
+        .map(|sum| sum / divisor as f32);
     Ok(tree::map(&values, |leaf| {
         let own: Vec<_> = sums.by_ref().take(leaf.size()).collect();
         Tensor::new(&own, leaf.shape())
@@ -107,7 +141,10 @@ pub(super) fn sum_over_hosts<T: Tree>(hosts: Hosts, values: T, divisor: usize) -
 
 /// All the leaves as one vector of f32.
 fn pack(values: &Named) -> Tensor {
-    concatenate(values.values().map(|leaf| leaf.flatten(0).cast(DType::F32)), 0)
+    concatenate(
+        values.values().map(|leaf| leaf.flatten(0).cast(DType::F32)),
+        0,
+    )
 }
 
 /// Undoes [`pack`].
@@ -116,7 +153,9 @@ fn unpack(like: &Named, flat: &Tensor) -> Named {
     tree::map(like, |leaf| {
         let start = end;
         end += leaf.size();
-        flat.slice(0, start..end).reshape(leaf.shape()).cast(leaf.dtype())
+        flat.slice(0, start..end)
+            .reshape(leaf.shape())
+            .cast(leaf.dtype())
     })
 }
 

@@ -30,8 +30,16 @@ impl<M: Classifier> Recipe<M> {
 
     /// The state before the first step, as one device would have it.
     pub fn whole_start(&self, weights: Named, carry: Carry) -> State {
-        let optimizer = self.options.optimizer.chain.init(&self.numbers(&carry), &weights);
-        State { weights, optimizer, carry }
+        let optimizer = self
+            .options
+            .optimizer
+            .chain
+            .init(&self.numbers(&carry), &weights);
+        State {
+            weights,
+            optimizer,
+            carry,
+        }
     }
 
     pub fn weight_slices(&self) -> Slices {
@@ -40,7 +48,11 @@ impl<M: Classifier> Recipe<M> {
 
     /// The whole weights, from what this device keeps of them.
     pub fn whole_weights(&self, kept: &Named) -> Named {
-        if self.workers.slices_weights() { self.weight_slices().gather(kept) } else { kept.clone() }
+        if self.workers.slices_weights() {
+            self.weight_slices().gather(kept)
+        } else {
+            kept.clone()
+        }
     }
 
     /// Learns from this device's share of a batch. A parameter server has a step of its own.
@@ -49,7 +61,14 @@ impl<M: Classifier> Recipe<M> {
         let (gradients, report) = self.gradients(&whole, &state.carry, batch);
         let report = self.workers.mean(report);
         let (weights, optimizer) = self.update(&state, gradients, &report, self.workers.exchange());
-        (State { weights, optimizer, carry: self.advance(state.carry, &report) }, report)
+        (
+            State {
+                weights,
+                optimizer,
+                carry: self.advance(state.carry, &report),
+            },
+            report,
+        )
     }
 
     /// The next weights and optimiser's state. After an overflow they stay as they are.
@@ -60,10 +79,22 @@ impl<M: Classifier> Recipe<M> {
         report: &Report,
         exchange: Exchange,
     ) -> (Named, Named) {
-        let State { weights, optimizer, carry } = state;
+        let State {
+            weights,
+            optimizer,
+            carry,
+        } = state;
         let chain = &self.options.optimizer.chain;
-        let new = chain.step(&self.numbers(carry), exchange, weights, optimizer, gradients);
-        let Some(overflowed) = report.has_overflowed() else { return new };
+        let new = chain.step(
+            &self.numbers(carry),
+            exchange,
+            weights,
+            optimizer,
+            gradients,
+        );
+        let Some(overflowed) = report.has_overflowed() else {
+            return new;
+        };
         tree::zip(&(weights.clone(), optimizer.clone()), &new, |old, new| {
             overflowed.select(old, new)
         })
@@ -80,7 +111,10 @@ impl<M: Classifier> Recipe<M> {
     /// The gradients of the mean loss of this device's share of the batch.
     pub fn gradients(&self, weights: &Named, carry: &Carry, batch: Batch) -> (Named, Report) {
         let (images, targets) = self.prepare(batch, carry);
-        let axis = self.workers.axis().filter(|_| self.options.shared_statistics);
+        let axis = self
+            .workers
+            .axis()
+            .filter(|_| self.options.shared_statistics);
         let ((_, mut report), mut gradients) = value_and_grad(|weights: Named| {
             let mut model = self.join(&weights, &carry.statistics);
             let logits =
@@ -90,11 +124,18 @@ impl<M: Classifier> Recipe<M> {
                 loss += l2 * sum_of_squares(&weights);
             }
             let accuracy = Mean::of(&is_correct(&logits, &targets.argmax(-1)));
-            let scores = Scores { loss: Mean::of(&loss), accuracy };
+            let scores = Scores {
+                loss: Mean::of(&loss),
+                accuracy,
+            };
             let mut statistics = self.split(&model).1;
             statistics.retain(|path, leaf| !leaf.is_same(&carry.statistics[path]));
             let statistics = tree::map(&statistics, |leaf| leaf.cast(DType::F32));
-            let report = Report { scores, statistics, overflowed: None };
+            let report = Report {
+                scores,
+                statistics,
+                overflowed: None,
+            };
             if let Some(scale) = &carry.loss_scale {
                 loss = scale.scale(&loss);
             }
@@ -122,7 +163,10 @@ impl<M: Classifier> Recipe<M> {
             statistics: tree::map_named(&carry.statistics, follow),
             loss_scale: scale.map(|(scale, overflowed)| scale.adjust(&overflowed.logical_not())),
             scores: merge(&carry.scores, &report.scores),
-            failure: (fails.select(&step, &carry.failure.0), fails.select(loss, &carry.failure.1)),
+            failure: (
+                fails.select(&step, &carry.failure.0),
+                fails.select(loss, &carry.failure.1),
+            ),
             step,
             ..carry
         }

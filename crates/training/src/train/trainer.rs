@@ -68,8 +68,11 @@ impl<M: Classifier> Trainer<M> {
         let mut outline = data.outline();
         outline.has_floats = recipe.data.has_floats;
         if outline != recipe.data || weights::types(&model) != weights::types(&recipe.like) {
-            return Err(Error::new(ErrorKind::Input, "the plan is for another model or data set")
-                .help("make the plan from this model, and this data set's outline"));
+            return Err(Error::new(
+                ErrorKind::Input,
+                "the plan is for another model or data set",
+            )
+            .help("make the plan from this model, and this data set's outline"));
         }
         let train = if recipe.is_resident() {
             let examples = Batch::of(data.train(), outline.has_floats);
@@ -165,10 +168,14 @@ impl<M: Classifier> Trainer<M> {
     /// # Errors
     /// [`ErrorKind::NotFinite`] if a loss is not finite.
     pub fn validate(&self) -> Result<Option<Metrics>> {
-        self.validation.as_ref().map(|split| self.score(split, "validation")).transpose()
+        self.validation
+            .as_ref()
+            .map(|split| self.score(split, "validation"))
+            .transpose()
     }
 
-    /// Scores the model on the next training batch and on the test set. With AutoL2, that may lower L2.
+    /// Scores the model on the next training batch and on the test set. With AutoL2, that may lower
+    /// L2.
     ///
     /// # Errors
     /// [`ErrorKind::NotFinite`] if a loss is not finite.
@@ -180,7 +187,8 @@ impl<M: Classifier> Trainer<M> {
         let l2 = self.learner.l2.unwrap_or(0.0);
         let (squares, learning_rate) = self.learner.gauges()?;
         if let Some(rule) = &mut self.auto_l2 {
-            self.learner.set_l2(rule.observe(step, l2, train.loss, train.accuracy))?;
+            self.learner
+                .set_l2(rule.observe(step, l2, train.loss, train.accuracy))?;
         }
         Ok(Measurement {
             step,
@@ -200,7 +208,9 @@ impl<M: Classifier> Trainer<M> {
     /// If the launch fails.
     pub fn estimate_step(&self) -> Result<Duration> {
         let recipe = self.learner.recipe();
-        let Recipe { workers, options, .. } = recipe;
+        let Recipe {
+            workers, options, ..
+        } = recipe;
         let programs = &self.learner.programs;
         // Gathering the weights would need every host.
         let weights = if workers.slices_weights() {
@@ -210,10 +220,16 @@ impl<M: Classifier> Trainer<M> {
             self.learner.weights()?
         };
         let start = Instant::now();
-        tree::wait(&self.learner.add_scores(&weights, programs.no_scores(), &self.test, 0)?)?;
+        tree::wait(
+            &self
+                .learner
+                .add_scores(&weights, programs.no_scores(), &self.test, 0)?,
+        )?;
         // The backward pass has two matmuls for each one of the forward pass.
         let work = 3 * options.batch / workers.hosts.count();
-        Ok(start.elapsed().mul_f64(work as f64 / programs.test_batch() as f64))
+        Ok(start
+            .elapsed()
+            .mul_f64(work as f64 / programs.test_batch() as f64))
     }
 
     /// The examples of the next step, on the host.
@@ -266,7 +282,11 @@ impl<M: Classifier> Trainer<M> {
             Mode::Eager => recipe.shuffle(&key, &epoch),
             _ => self.learner.programs.shuffle.call((key, epoch))?,
         };
-        Ok(order.to_vec::<i32>()?.into_iter().map(|row| row as usize).collect())
+        Ok(order
+            .to_vec::<i32>()?
+            .into_iter()
+            .map(|row| row as usize)
+            .collect())
     }
 
     /// Runs and times steps that lie in one epoch.
@@ -278,7 +298,9 @@ impl<M: Classifier> Trainer<M> {
             TrainingSet::OnHost(split) => self.stream(split.clone(), steps)?,
             TrainingSet::OnDevices(data) => self.learner.change(steps, |programs, state| {
                 if in_pieces {
-                    programs.piece.call((state, data.clone(), Tensor::scalar(steps as i32)))
+                    programs
+                        .piece
+                        .call((state, data.clone(), Tensor::scalar(steps as i32)))
                 } else {
                     programs.epoch.call((state, data.clone()))
                 }
@@ -311,7 +333,12 @@ impl<M: Classifier> Trainer<M> {
 
     fn stream(&mut self, split: Split, steps: usize) -> Result<()> {
         let rows = self.rows(steps)?;
-        let Recipe { workers, options, data, .. } = self.learner.recipe();
+        let Recipe {
+            workers,
+            options,
+            data,
+            ..
+        } = self.learner.recipe();
         let hosts = workers.hosts;
         let shares = rows.into_iter().batch(options.batch / hosts.count());
         let own_shares = shares.skip(hosts.rank()).step_by(hosts.count());
@@ -333,15 +360,27 @@ impl<M: Classifier> Trainer<M> {
             self.learner.change(0, |_, _| Err(error))?;
         }
         let metrics = std::mem::take(&mut self.learner.state_mut()?.carry.scores).read()?;
-        let Spent { steps, time, launches } = std::mem::take(&mut self.spent);
+        let Spent {
+            steps,
+            time,
+            launches,
+        } = std::mem::take(&mut self.spent);
         let number = self.step() / self.learner.steps();
         let examples = steps * self.learner.recipe().options.batch;
-        Ok(Epoch { number, metrics, examples, time, launches })
+        Ok(Epoch {
+            number,
+            metrics,
+            examples,
+            time,
+            launches,
+        })
     }
 }
 
 impl<M: Classifier> fmt::Debug for Trainer<M> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Trainer").field("learner", &self.learner).finish_non_exhaustive()
+        f.debug_struct("Trainer")
+            .field("learner", &self.learner)
+            .finish_non_exhaustive()
     }
 }

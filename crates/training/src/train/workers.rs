@@ -37,7 +37,11 @@ impl Workers {
         let local = mesh_of(Hosts::alone())?;
         let has_server = update == VariableUpdate::ParameterServer;
         Ok(Self {
-            mesh: if has_server { local.clone() } else { mesh_of(*hosts)? },
+            mesh: if has_server {
+                local.clone()
+            } else {
+                mesh_of(*hosts)?
+            },
             local,
             hosts: *hosts,
             update,
@@ -96,7 +100,11 @@ impl Workers {
 
     /// Inside a step: the mean over the devices of the mesh.
     pub fn mean<T: Tree>(&self, values: T) -> T {
-        if self.mesh.size() > 1 { pmean(&values, AXES) } else { values }
+        if self.mesh.size() > 1 {
+            pmean(&values, AXES)
+        } else {
+            values
+        }
     }
 
     /// The sharding of an array that every device has whole.
@@ -110,12 +118,20 @@ impl Workers {
     }
 
     pub fn place<T: Tree + Clone>(&self, values: &T, rules: impl Into<Rules>) -> T {
-        if self.is_eager { values.clone() } else { device_put(values, rules) }
+        if self.is_eager {
+            values.clone()
+        } else {
+            device_put(values, rules)
+        }
     }
 
     /// This host's share of a training batch, on its devices.
     pub fn place_share<T: Tree + Clone>(&self, share: &T) -> T {
-        if self.is_eager { share.clone() } else { from_local(share, self.rows()) }
+        if self.is_eager {
+            share.clone()
+        } else {
+            from_local(share, self.rows())
+        }
     }
 
     /// The compiled program in which each device runs `f` on its own blocks.
@@ -129,6 +145,8 @@ impl Workers {
         if self.is_eager {
             return jit(f).name(name).boxed();
         }
-        jit(shard_map(f, arguments.into(), results.into())).name(name).boxed()
+        jit(shard_map(f, arguments.into(), results.into()))
+            .name(name)
+            .boxed()
     }
 }

@@ -15,7 +15,10 @@ pub(super) fn rule(b: &mut Builder, call: &Call, args: &[Dual]) -> Result<Vec<Du
     if let Some((count, _)) = call.kind.linear().filter(is_constant) {
         let operands = [primals(&args[..count]), tangents(b, &args[count..])].concat();
         let results = apply(b, &primals(args));
-        return Ok(pair(&results, apply(b, &operands).into_iter().map(Some).collect()));
+        return Ok(pair(
+            &results,
+            apply(b, &operands).into_iter().map(Some).collect(),
+        ));
     }
     Ok(match call.kind {
         CallKind::TopK => pair(&apply(b, &primals(args)), vec![None]),
@@ -32,7 +35,10 @@ pub(super) fn rule(b: &mut Builder, call: &Call, args: &[Dual]) -> Result<Vec<Du
             let mean = b.reduce(ReduceOp::Sum, terms, &[shape.len() - 1]);
             let mean = b.broadcast(mean, &shape, &(0..shape.len() - 1).collect::<Vec<_>>());
             let change = b.sub(t, mean);
-            pair(&[y], vec![Some(if log { change } else { b.mul(change, y) })])
+            pair(
+                &[y],
+                vec![Some(if log { change } else { b.mul(change, y) })],
+            )
         }
         CallKind::Attention => {
             let results = apply(b, &primals(args));
@@ -40,18 +46,34 @@ pub(super) fn rule(b: &mut Builder, call: &Call, args: &[Dual]) -> Result<Vec<Du
             let moving = &args[..3 + usize::from(args[3].tangent.is_some())];
             let operands = [primals(args), results.clone(), tangents(b, moving)].concat();
             let body = Program::build(b.types(&operands), |b, params| {
-                let tangents = params[6..].iter().copied().map(Some).chain([None]).collect();
+                let tangents = params[6..]
+                    .iter()
+                    .copied()
+                    .map(Some)
+                    .chain([None])
+                    .collect();
                 let result = push_forward(b, &call.body, pair(&params[..4], tangents))?[0];
                 Ok(vec![result.tangent_or_zeros(b)])
             })?;
             let kind = CallKind::AttentionTangent { transposed: false };
             let body = remove_dead_code(&body).into();
-            let tangent =
-                b.emit(Op::Call(Call { name: "attention_tangent", kind, body }), &operands);
+            let tangent = b.emit(
+                Op::Call(Call {
+                    name: "attention_tangent",
+                    kind,
+                    body,
+                }),
+                &operands,
+            );
             pair(&results, vec![Some(tangent), None])
         }
         // From `a x = b`, `a dx = db - da x`.
-        CallKind::Linalg(Routine::Solve(Solve { lower, unit, transposed, right })) => {
+        CallKind::Linalg(Routine::Solve(Solve {
+            lower,
+            unit,
+            transposed,
+            right,
+        })) => {
             let x = apply(b, &primals(args))[0];
             let da = args[0].tangent_or_zeros(b);
             let da = b.triangle(da, lower, unit);
@@ -61,8 +83,11 @@ pub(super) fn rule(b: &mut Builder, call: &Call, args: &[Dual]) -> Result<Vec<Du
                 false => ([da, x], [rows + usize::from(!transposed), rows]),
             };
             let batch = [(0..rows).collect(), (0..rows).collect()];
-            let dot =
-                Dot { batch, contract: contract.map(|axis| [axis][..].into()), ..Dot::default() };
+            let dot = Dot {
+                batch,
+                contract: contract.map(|axis| [axis][..].into()),
+                ..Dot::default()
+            };
             let change = b.emit(Op::Dot(dot.into()), &operands);
             let rest = match args[1].tangent {
                 Some(db) => b.sub(db, change),

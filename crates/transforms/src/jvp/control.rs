@@ -33,7 +33,13 @@ fn interleave(b: &mut Builder, duals: &[Dual], active: &[bool]) -> Vec<Var> {
 fn deinterleave(vars: &[Var], active: &[bool]) -> Vec<Dual> {
     let mut vars = vars.iter().copied();
     let mut next = || vars.next().expect("a value for each primal and tangent");
-    active.iter().map(|&active| Dual { primal: next(), tangent: active.then(&mut next) }).collect()
+    active
+        .iter()
+        .map(|&active| Dual {
+            primal: next(),
+            tangent: active.then(&mut next),
+        })
+        .collect()
 }
 
 /// The derivative of `body`, and which of its results are active. Those in `forced` always are.
@@ -72,7 +78,18 @@ pub(super) fn scan(b: &mut Builder, scan: &Scan, args: &[Dual]) -> Result<Vec<Du
     let (body, results) = derive_loop(&scan.body, &mut active, carried.clone())?;
     let constants = width(&active[..scan.constants]);
     let carries = width(&active[carried]);
-    Ok(call(b, Op::Scan(Scan { body, constants, carries, ..*scan }), args, &active, &results))
+    Ok(call(
+        b,
+        Op::Scan(Scan {
+            body,
+            constants,
+            carries,
+            ..*scan
+        }),
+        args,
+        &active,
+        &results,
+    ))
 }
 
 pub(super) fn while_loop(b: &mut Builder, loop_: &While, args: &[Dual]) -> Result<Vec<Dual>> {
@@ -82,7 +99,17 @@ pub(super) fn while_loop(b: &mut Builder, loop_: &While, args: &[Dual]) -> Resul
         Ok(b.inline(&loop_.cond, &primals(&deinterleave(params, &active))))
     })?;
     let constants = width(&active[..loop_.constants]);
-    Ok(call(b, Op::While(While { cond: cond.into(), body, constants }), args, &active, &results))
+    Ok(call(
+        b,
+        Op::While(While {
+            cond: cond.into(),
+            body,
+            constants,
+        }),
+        args,
+        &active,
+        &results,
+    ))
 }
 
 pub(super) fn cond(b: &mut Builder, branches: &[Arc<Program>], args: &[Dual]) -> Result<Vec<Dual>> {
@@ -94,23 +121,52 @@ pub(super) fn cond(b: &mut Builder, branches: &[Arc<Program>], args: &[Dual]) ->
         results.clone_from(&own);
         derived.push((program, own));
     }
-    let agreeing = derived.into_iter().zip(branches).map(|((program, own), branch)| {
-        Ok(if own == results { program } else { derive(branch, &active[1..], &results)?.0 })
-    });
-    Ok(call(b, Op::Cond(agreeing.collect::<Result<_>>()?), args, &active, &results))
+    let agreeing = derived
+        .into_iter()
+        .zip(branches)
+        .map(|((program, own), branch)| {
+            Ok(if own == results {
+                program
+            } else {
+                derive(branch, &active[1..], &results)?.0
+            })
+        });
+    Ok(call(
+        b,
+        Op::Cond(agreeing.collect::<Result<_>>()?),
+        args,
+        &active,
+        &results,
+    ))
 }
 
 pub(super) fn checkpoint(b: &mut Builder, op: &Checkpoint, args: &[Dual]) -> Result<Vec<Dual>> {
     let active = activity(args);
     let (body, results) = derive(&op.body, &active, &[])?;
-    Ok(call(b, Op::Checkpoint(Checkpoint { body, ..*op }), args, &active, &results))
+    Ok(call(
+        b,
+        Op::Checkpoint(Checkpoint { body, ..*op }),
+        args,
+        &active,
+        &results,
+    ))
 }
 
 pub(super) fn pmap(b: &mut Builder, pmap: &Pmap, args: &[Dual]) -> Result<Vec<Dual>> {
     let active = activity(args);
     let (body, results) = derive(&pmap.body, &active, &[])?;
     let mapped = doubled(&pmap.mapped, &active);
-    Ok(call(b, Op::Pmap(Pmap { body, mapped, ..pmap.clone() }), args, &active, &results))
+    Ok(call(
+        b,
+        Op::Pmap(Pmap {
+            body,
+            mapped,
+            ..pmap.clone()
+        }),
+        args,
+        &active,
+        &results,
+    ))
 }
 
 pub(super) fn custom(b: &mut Builder, custom: &Custom, args: &[Dual]) -> Result<Vec<Dual>> {
@@ -122,12 +178,22 @@ pub(super) fn custom(b: &mut Builder, custom: &Custom, args: &[Dual]) -> Result<
     let operands = with_tangents(&custom.primal.param_types());
     let results = with_tangents(&custom.primal.result_types());
     if rule.param_types() != operands || rule.result_types() != results {
-        return Err(Error::mismatch("a custom derivative does not fit its function")
-            .note(format!("it maps {:?} to {:?}", rule.param_types(), rule.result_types()))
-            .help(format!("make it map {operands:?} to {results:?}")));
+        return Err(
+            Error::mismatch("a custom derivative does not fit its function")
+                .note(format!(
+                    "it maps {:?} to {:?}",
+                    rule.param_types(),
+                    rule.result_types()
+                ))
+                .help(format!("make it map {operands:?} to {results:?}")),
+        );
     }
     let mut operands = primals(args);
-    operands.extend(pick(args, &float_operands, true).iter().map(|x| x.tangent_or_zeros(b)));
+    operands.extend(
+        pick(args, &float_operands, true)
+            .iter()
+            .map(|x| x.tangent_or_zeros(b)),
+    );
     let mut results = b.inline(&rule, &operands);
     let tangents = results.split_off(float_results.len());
     let mut results = pair(&results, spread(tangents, &float_results));
@@ -136,7 +202,10 @@ pub(super) fn custom(b: &mut Builder, custom: &Custom, args: &[Dual]) -> Result<
         for x in held[custom.captures..].iter_mut() {
             x.tangent = None;
         }
-        for (y, by_captures) in results.iter_mut().zip(push_forward(b, &custom.primal, held)?) {
+        for (y, by_captures) in results
+            .iter_mut()
+            .zip(push_forward(b, &custom.primal, held)?)
+        {
             y.tangent = sum(b, y.tangent, by_captures.tangent);
         }
     }

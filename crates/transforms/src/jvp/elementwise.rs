@@ -206,12 +206,21 @@ pub(super) fn reduce_product(b: &mut Builder, axes: &[usize], x: Dual, y: Var) -
         b.reshape(moved, &[rows, columns])
     });
     while rows > 1 {
-        let even = vec![Padding { high: rows % 2, ..Padding::default() }, Padding::default()];
+        let even = vec![
+            Padding {
+                high: rows % 2,
+                ..Padding::default()
+            },
+            Padding::default(),
+        ];
         let whole = [b.pad(x, even.clone(), 1), b.pad(t, even, 0)];
         rows = rows.div_ceil(2);
         let [top, bottom] = [0, rows].map(|start| {
             let [primal, t] = whole.map(|x| b.slice_axis(x, 0, Range::new(start, start + rows)));
-            Dual { primal, tangent: Some(t) }
+            Dual {
+                primal,
+                tangent: Some(t),
+            }
         });
         x = b.mul(top.primal, bottom.primal);
         t = product(b, &Op::Binary(Mul), top, bottom)?;

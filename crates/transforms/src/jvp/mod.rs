@@ -17,7 +17,11 @@ use traxel_ir::{
 /// Differentiates `program` by the parameters flagged in `wrt`, in forward mode:
 /// `(params..., a tangent for each of those) -> (results..., a tangent for each float result)`.
 pub fn jvp(program: &Program, wrt: &[bool]) -> Result<Program> {
-    let floats: Vec<_> = program.result_types().iter().map(|ty| ty.dtype.is_inexact()).collect();
+    let floats: Vec<_> = program
+        .result_types()
+        .iter()
+        .map(|ty| ty.dtype.is_inexact())
+        .collect();
     jvp_of(program, wrt, &floats)
 }
 
@@ -25,12 +29,17 @@ pub fn jvp(program: &Program, wrt: &[bool]) -> Result<Program> {
 pub(crate) fn jvp_of(program: &Program, wrt: &[bool], of: &[bool]) -> Result<Program> {
     let types = program.param_types();
     check_floats(wrt, &types, "parameter")?;
-    let both = Program::build([&types[..], &pick(&types, wrt, true)].concat(), |b, params| {
-        let (primals, tangents) = params.split_at(types.len());
-        let results = push_forward(b, program, pair(primals, spread(tangents.to_vec(), wrt)))?;
-        let tangents = pick(&results, of, true).into_iter().map(|y| y.tangent_or_zeros(b));
-        Ok(results.iter().map(|y| y.primal).chain(tangents).collect())
-    })?;
+    let both = Program::build(
+        [&types[..], &pick(&types, wrt, true)].concat(),
+        |b, params| {
+            let (primals, tangents) = params.split_at(types.len());
+            let results = push_forward(b, program, pair(primals, spread(tangents.to_vec(), wrt)))?;
+            let tangents = pick(&results, of, true)
+                .into_iter()
+                .map(|y| y.tangent_or_zeros(b));
+            Ok(results.iter().map(|y| y.primal).chain(tangents).collect())
+        },
+    )?;
     // A tangent that nothing needs may be one that cannot run, or cannot be transposed.
     keep_results(&both, &vec![true; both.results().len()])
 }
@@ -49,7 +58,11 @@ impl Dual {
 }
 
 fn pair(primals: &[Var], tangents: Vec<Option<Var>>) -> Vec<Dual> {
-    primals.iter().zip(tangents).map(|(&primal, tangent)| Dual { primal, tangent }).collect()
+    primals
+        .iter()
+        .zip(tangents)
+        .map(|(&primal, tangent)| Dual { primal, tangent })
+        .collect()
 }
 
 fn primals(duals: &[Dual]) -> Vec<Var> {
@@ -73,18 +86,31 @@ fn push_forward(b: &mut Builder, program: &Program, args: Vec<Dual>) -> Result<V
 fn rule(b: &mut Builder, op: &Op, args: &[Dual]) -> Result<Vec<Dual>> {
     let constant = |b: &mut Builder| {
         let results = b.apply(op.clone(), &primals(args));
-        results.into_iter().map(|primal| Dual { primal, tangent: None }).collect()
+        results
+            .into_iter()
+            .map(|primal| Dual {
+                primal,
+                tangent: None,
+            })
+            .collect()
     };
     // For an op with one result, from which `tangent` may compute.
     let with = |b: &mut Builder, tangent: &dyn Fn(&mut Builder, Var) -> Option<Var>| {
         let primal = b.emit(op.clone(), &primals(args));
-        vec![Dual { primal, tangent: tangent(b, primal) }]
+        vec![Dual {
+            primal,
+            tangent: tangent(b, primal),
+        }]
     };
     // For an op that is linear in its float operands taken together.
     let linear = |b: &mut Builder| {
         with(b, &|b, _| {
             let operand = |x: &Dual| {
-                if b.ty(x.primal).dtype.is_inexact() { x.tangent_or_zeros(b) } else { x.primal }
+                if b.ty(x.primal).dtype.is_inexact() {
+                    x.tangent_or_zeros(b)
+                } else {
+                    x.primal
+                }
             };
             let operands: Vec<_> = args.iter().map(operand).collect();
             Some(b.emit(op.clone(), &operands))
@@ -92,8 +118,10 @@ fn rule(b: &mut Builder, op: &Op, args: &[Dual]) -> Result<Vec<Dual>> {
     };
 
     if let Op::CustomLinear(CustomLinear { forward: None, .. }) = op {
-        return Err(Error::unsupported("forward mode cannot go through `custom_vjp`")
-            .help("use reverse mode (`grad`, `vjp`, `jacrev`), or define a `custom_jvp`"));
+        return Err(
+            Error::unsupported("forward mode cannot go through `custom_vjp`")
+                .help("use reverse mode (`grad`, `vjp`, `jacrev`), or define a `custom_jvp`"),
+        );
     }
     if args.iter().all(|x| x.tangent.is_none()) {
         return Ok(constant(b));
@@ -108,15 +136,20 @@ fn rule(b: &mut Builder, op: &Op, args: &[Dual]) -> Result<Vec<Dual>> {
     Ok(match op {
         Op::Unary(op) => with(b, &|b, y| elementwise::unary(b, *op, args[0], y)),
         Op::Binary(op) => with(b, &|b, z| elementwise::binary(b, *op, args[0], args[1], z)),
-        Op::Scatter { op: ScatterOp::Max | ScatterOp::Min, axes } => {
-            with(b, &|b, y| Some(selection::scatter_extreme(b, axes, args, y)))
-        }
-        Op::Reduce { op: ReduceOp::Max | ReduceOp::Min, axes } => {
-            with(b, &|b, y| selection::reduce_extreme(b, axes, args[0], y))
-        }
-        Op::Reduce { op: ReduceOp::Prod, axes } => {
-            with(b, &|b, y| elementwise::reduce_product(b, axes, args[0], y))
-        }
+        Op::Scatter {
+            op: ScatterOp::Max | ScatterOp::Min,
+            axes,
+        } => with(b, &|b, y| {
+            Some(selection::scatter_extreme(b, axes, args, y))
+        }),
+        Op::Reduce {
+            op: ReduceOp::Max | ReduceOp::Min,
+            axes,
+        } => with(b, &|b, y| selection::reduce_extreme(b, axes, args[0], y)),
+        Op::Reduce {
+            op: ReduceOp::Prod,
+            axes,
+        } => with(b, &|b, y| elementwise::reduce_product(b, axes, args[0], y)),
         Op::Pool { op, windows } => with(b, &|b, y| pool::extreme(b, *op, windows, args[0], y)),
         Op::Sort(axis) => selection::sort(b, *axis, args),
 
@@ -128,18 +161,24 @@ fn rule(b: &mut Builder, op: &Op, args: &[Dual]) -> Result<Vec<Dual>> {
         Op::Custom(custom) => control::custom(b, custom, args)?,
         Op::Pmap(pmap) => control::pmap(b, pmap, args)?,
 
-        Op::CustomLinear(CustomLinear { forward: Some(body), .. }) => {
-            push_forward(b, body, args.to_vec())?
-        }
+        Op::CustomLinear(CustomLinear {
+            forward: Some(body),
+            ..
+        }) => push_forward(b, body, args.to_vec())?,
 
         Op::Host(host) => {
-            return Err(Error::unsupported(format!("`{}` has no derivative", host.name)).help(
-                "give it a rule, as `custom_jvp` does, or apply `stop_gradient` to its operands",
-            ));
+            return Err(
+                Error::unsupported(format!("`{}` has no derivative", host.name)).help(
+                    "give it a rule, as `custom_jvp` does, or apply `stop_gradient` to its \
+                     operands",
+                ),
+            );
         }
         Op::Collective { .. } => {
-            return Err(Error::unsupported(format!("{} has no derivative", op.name()))
-                .help("apply `stop_gradient` to its operand, or reduce an `all_gather`"));
+            return Err(
+                Error::unsupported(format!("{} has no derivative", op.name()))
+                    .help("apply `stop_gradient` to its operand, or reduce an `all_gather`"),
+            );
         }
 
         Op::Constant(_)
@@ -160,8 +199,13 @@ fn rule(b: &mut Builder, op: &Op, args: &[Dual]) -> Result<Vec<Dual>> {
         | Op::Pad(_)
         | Op::Concat(_)
         | Op::Gather { .. }
-        | Op::Scatter { op: ScatterOp::Set | ScatterOp::Add, .. }
-        | Op::Reduce { op: ReduceOp::Sum, .. }
+        | Op::Scatter {
+            op: ScatterOp::Set | ScatterOp::Add,
+            ..
+        }
+        | Op::Reduce {
+            op: ReduceOp::Sum, ..
+        }
         | Op::Dot(_)
         | Op::Conv(_)
         | Op::Fft(_)

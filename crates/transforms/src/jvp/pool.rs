@@ -22,21 +22,40 @@ pub(super) fn extreme(
     x: Dual,
     y: Var,
 ) -> Option<Var> {
-    let t = x.tangent.filter(|_| b.ty(y).count() > 0 && b.ty(x.primal).count() > 0)?;
+    let t = x
+        .tangent
+        .filter(|_| b.ty(y).count() > 0 && b.ty(x.primal).count() > 0)?;
     let args = [x.primal, t];
     let positions = b.shape(y);
-    // Where windows overlap, that loop would find each winner many times over, so there is a kernel.
+    // Where windows overlap, that loop would find each winner many times over, so there is a
+    // kernel.
     if let [batch @ .., rows, columns, Window::UNIT] = windows
         && batch.iter().all(|window| *window == Window::UNIT)
         && Tiles::new(windows, &positions).is_none()
     {
         let body = Program::build(b.types(&args), |b, params| {
-            Ok(Vec::from_iter(of_winners(b, op, windows, [params[0], params[1]], &positions)))
+            Ok(Vec::from_iter(of_winners(
+                b,
+                op,
+                windows,
+                [params[0], params[1]],
+                &positions,
+            )))
         });
-        let kind =
-            CallKind::PoolTangent { op, windows: [*rows, *columns].into(), transposed: false };
+        let kind = CallKind::PoolTangent {
+            op,
+            windows: [*rows, *columns].into(),
+            transposed: false,
+        };
         let body = body.expect("building cannot fail").into();
-        return Some(b.emit(Op::Call(Call { name: "pool_tangent", kind, body }), &args));
+        return Some(b.emit(
+            Op::Call(Call {
+                name: "pool_tangent",
+                kind,
+                body,
+            }),
+            &args,
+        ));
     }
     of_winners(b, op, windows, args, &positions)
 }
@@ -48,14 +67,25 @@ fn of_winners(
     [x, t]: [Var; 2],
     positions: &[usize],
 ) -> Option<Var> {
-    let padding = windows.iter().map(|w| Padding { low: w.low, high: w.high, interior: 0 });
+    let padding = windows.iter().map(|w| Padding {
+        low: w.low,
+        high: w.high,
+        interior: 0,
+    });
     let inside = inside(b, windows, &b.shape(x));
     // So padding at the start gives way even to an infinity.
     let x = b.pad(x, padding.clone().collect(), f64::NAN);
     let t = b.pad(t, padding.collect(), 0);
     let size = windows.iter().map(|window| window.size).product();
     let dtype = if size < 256 { DType::U8 } else { DType::I32 };
-    let pool = Pool { op, windows, positions, size, dtype, inside };
+    let pool = Pool {
+        op,
+        windows,
+        positions,
+        size,
+        dtype,
+        inside,
+    };
 
     let Some(tiles) = Tiles::new(windows, pool.positions) else {
         if size > LONGEST_CHAIN && b.shape(t).iter().all(|&size| i32::try_from(size).is_ok()) {
@@ -73,8 +103,11 @@ fn of_winners(
     };
 
     let offsets = tiles.offsets(b, dtype);
-    let winners =
-        if size <= SMALL_WINDOW { pool.winners(b, x) } else { pool.tile_winners(b, x, &tiles) };
+    let winners = if size <= SMALL_WINDOW {
+        pool.winners(b, x)
+    } else {
+        pool.tile_winners(b, x, &tiles)
+    };
     let winners = tiles.repeat(b, winners);
     let wins = b.compare(CompareOp::Eq, winners, offsets);
     let elements = tiles.cut(b, t);
@@ -84,15 +117,29 @@ fn of_winners(
 
 /// Which elements of a padded array of this shape are not padding, if any are.
 fn inside(b: &mut Builder, windows: &[Window], shape: &[usize]) -> Option<Var> {
-    let padded: Dims = windows.iter().zip(shape).map(|(w, size)| w.low + size + w.high).collect();
+    let padded: Dims = windows
+        .iter()
+        .zip(shape)
+        .map(|(w, size)| w.low + size + w.high)
+        .collect();
     let along = |axis: usize| {
         let Window { low, high, .. } = windows[axis];
         let line = (low + high > 0).then(|| b.full(&Type::new(DType::Bool, &[shape[axis]]), 1))?;
-        let line = b.pad(line, vec![Padding { low, high, interior: 0 }], 0);
+        let line = b.pad(
+            line,
+            vec![Padding {
+                low,
+                high,
+                interior: 0,
+            }],
+            0,
+        );
         Some(b.broadcast(line, &padded, &[axis]))
     };
     let masks: Vec<_> = (0..shape.len()).filter_map(along).collect();
-    masks.into_iter().reduce(|x, y| b.binary(BinaryOp::And, x, y))
+    masks
+        .into_iter()
+        .reduce(|x, y| b.binary(BinaryOp::And, x, y))
 }
 
 struct Pool<'a> {
@@ -111,17 +158,29 @@ impl Pool<'_> {
     /// Every window's element at a row-major `offset`.
     fn elements(&self, b: &mut Builder, padded: Var, offset: usize) -> Var {
         let mut inner = self.size;
-        let ranges = self.windows.iter().zip(self.positions).map(|(window, positions)| {
-            inner /= window.size;
-            let start = offset / inner % window.size * window.dilation;
-            Range { start, end: start + (positions - 1) * window.stride + 1, step: window.stride }
-        });
+        let ranges = self
+            .windows
+            .iter()
+            .zip(self.positions)
+            .map(|(window, positions)| {
+                inner /= window.size;
+                let start = offset / inner % window.size * window.dilation;
+                Range {
+                    start,
+                    end: start + (positions - 1) * window.stride + 1,
+                    step: window.stride,
+                }
+            });
         b.slice(padded, ranges.collect())
     }
 
     /// Whether the best element so far stays so, beside the next.
     fn holds(&self, b: &mut Builder, best: Var, next: Var, inside: Option<Var>) -> Var {
-        let at_least = if self.op == ReduceOp::Max { CompareOp::Ge } else { CompareOp::Le };
+        let at_least = if self.op == ReduceOp::Max {
+            CompareOp::Ge
+        } else {
+            CompareOp::Le
+        };
         let holds = b.compare(at_least, best, next);
         let Some(inside) = inside else { return holds };
         let is_padding = b.unary(UnaryOp::Not, inside);
@@ -159,7 +218,10 @@ impl Pool<'_> {
             let sizes: Dims = self.windows.iter().zip(self.positions).map(reach).collect();
             let mut arrays = arrays.iter().map(|&x| {
                 let block = b.emit(
-                    Op::Gather { axes: (0..rank).collect(), sizes: sizes.clone() },
+                    Op::Gather {
+                        axes: (0..rank).collect(),
+                        sizes: sizes.clone(),
+                    },
                     &[x, starts],
                 );
                 self.elements(b, block, 0)
@@ -169,12 +231,21 @@ impl Pool<'_> {
             let holds = self.holds(b, best, next, inside);
             let offset = b.reshape(offset, &[]);
             let challenger = b.broadcast(offset, self.positions, &[]);
-            Ok(vec![b.select(holds, best, next), b.select(holds, winners, challenger)])
+            Ok(vec![
+                b.select(holds, best, next),
+                b.select(holds, winners, challenger),
+            ])
         });
         let body = body.expect("building cannot fail").into();
         let constants = arrays.len();
-        let scan =
-            Scan { body, constants, carries: 2, length: self.size, reverse: false, unroll: 1 };
+        let scan = Scan {
+            body,
+            constants,
+            carries: 2,
+            length: self.size,
+            reverse: false,
+            unroll: 1,
+        };
         let winners = b.apply(Op::Scan(scan), &operands)[1];
         let column = [self.positions, &[1]].concat();
 
@@ -187,7 +258,10 @@ impl Pool<'_> {
         }
         let places = b.concat(&places, rank);
         let elements = b.emit(
-            Op::Gather { axes: (0..rank).collect(), sizes: vec![1; rank].into() },
+            Op::Gather {
+                axes: (0..rank).collect(),
+                sizes: vec![1; rank].into(),
+            },
             &[tangent, places],
         );
         b.reshape(elements, self.positions)
@@ -208,7 +282,8 @@ impl Pool<'_> {
         winners
     }
 
-    /// The offset of every tile's winner, by reductions: the first extreme after a tile's last NaN, or else that NaN.
+    /// The offset of every tile's winner, by reductions: the first extreme after a tile's last NaN,
+    /// or else that NaN.
     fn tile_winners(&self, b: &mut Builder, padded: Var, tiles: &Tiles) -> Var {
         let elements = tiles.cut(b, padded);
         let offsets = tiles.offsets(b, self.dtype);

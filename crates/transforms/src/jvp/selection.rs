@@ -33,9 +33,18 @@ pub(super) fn scatter_extreme(b: &mut Builder, axes: &[usize], args: &[Dual], y:
     let updates = args[2];
     let ty = b.ty(y).clone();
     let blocks = b.shape(updates.primal);
-    let gather = Op::Gather { axes: axes.into(), sizes: blocks[blocks.len() - ty.rank()..].into() };
+    let gather = Op::Gather {
+        axes: axes.into(),
+        sizes: blocks[blocks.len() - ty.rank()..].into(),
+    };
     let scatter = |b: &mut Builder, op, x, updates| {
-        b.emit(Op::Scatter { op, axes: axes.into() }, &[x, indices, updates])
+        b.emit(
+            Op::Scatter {
+                op,
+                axes: axes.into(),
+            },
+            &[x, indices, updates],
+        )
     };
     let [before, after] = [x.primal, y].map(|x| b.emit(gather.clone(), &[x, indices]));
     let [held, won] = [before, updates.primal].map(|x| b.compare(CompareOp::Eq, x, after));
@@ -66,7 +75,10 @@ pub(super) fn sort(b: &mut Builder, axis: usize, args: &[Dual]) -> Vec<Dual> {
     let origins = b.reshape(sorted[args.len()], &[count, 1]);
     let tangents = args.iter().map(|x| {
         let flat = b.reshape(x.tangent.filter(|_| count > 0)?, &[count]);
-        let gather = Op::Gather { axes: [0][..].into(), sizes: [1][..].into() };
+        let gather = Op::Gather {
+            axes: [0][..].into(),
+            sizes: [1][..].into(),
+        };
         let moved = b.emit(gather, &[flat, origins]);
         Some(b.reshape(moved, &shape))
     });

@@ -32,15 +32,20 @@ pub(crate) fn varying(
     params: &[Sharding],
 ) -> Result<Vec<Vec<Arc<str>>>> {
     if super::width(body)? > 1 {
-        return Err(Error::unsupported("a `shard_map` holds another, or a `pmap`")
-            .help("give one mesh all the axes, and use one `shard_map`"));
+        return Err(
+            Error::unsupported("a `shard_map` holds another, or a `pmap`")
+                .help("give one mesh all the axes, and use one `shard_map`"),
+        );
     }
     let scope = Scope::of(mesh, 1);
     let names = |maps: Maps| {
         let differing = axis_bits(&scope).filter(|(_, bit)| maps & bit != 0);
         differing.map(|(name, _)| name.clone()).collect()
     };
-    Ok(of_results(body, &scope, params)?.into_iter().map(names).collect())
+    Ok(of_results(body, &scope, params)?
+        .into_iter()
+        .map(names)
+        .collect())
 }
 
 /// The name and the bit of each axis of a map's mesh.
@@ -83,7 +88,10 @@ struct Place<'a> {
 
 impl Place<'_> {
     fn under(self, predicate: Maps) -> Self {
-        Place { diverged: self.diverged | predicate, ..self }
+        Place {
+            diverged: self.diverged | predicate,
+            ..self
+        }
     }
 
     fn program(self, program: &Program, args: &[Maps]) -> Result<Vec<Maps>> {
@@ -110,10 +118,16 @@ impl Place<'_> {
 
     fn op(self, op: &Op, mut args: Vec<Maps>, results: usize) -> Result<Vec<Maps>> {
         let any = args.iter().fold(0, |any, arg| any | arg);
-        if let Op::Collective { op: collective, axis } = op {
+        if let Op::Collective {
+            op: collective,
+            axis,
+        } = op
+        {
             return self.collective(op.name(), collective, axis, any);
         }
-        let Some(control) = op.control() else { return Ok(vec![any; results]) };
+        let Some(control) = op.control() else {
+            return Ok(vec![any; results]);
+        };
         match control {
             Control::Scan(scan) => {
                 let carries = scan.constants..scan.constants + scan.carries;
@@ -134,7 +148,10 @@ impl Place<'_> {
             Control::Cond(branches) => {
                 let mut results = vec![args[0]; results];
                 for branch in branches {
-                    absorbs(&mut results, self.under(args[0]).program(branch, &args[1..])?);
+                    absorbs(
+                        &mut results,
+                        self.under(args[0]).program(branch, &args[1..])?,
+                    );
                 }
                 Ok(results)
             }
@@ -145,9 +162,15 @@ impl Place<'_> {
                 let scope = &self.scope.enter(pmap);
                 absorbs(
                     &mut args,
-                    pmap.mapped.iter().map(|&mapped| bit(scope) * Maps::from(mapped)),
+                    pmap.mapped
+                        .iter()
+                        .map(|&mapped| bit(scope) * Maps::from(mapped)),
                 );
-                let rows = Place { scope, diverged: self.diverged }.program(&pmap.body, &args)?;
+                let rows = Place {
+                    scope,
+                    diverged: self.diverged,
+                }
+                .program(&pmap.body, &args)?;
                 Ok(rows.into_iter().map(|row| row & !bit(scope)).collect())
             }
         }
@@ -181,7 +204,7 @@ impl Place<'_> {
             .note("those that reach it would wait forever for those that do not")
             .help(
                 "move it out of the `cond` or `while_loop`, or make the devices agree on the \
-                   predicate with `psum` or `pmax`",
+                 predicate with `psum` or `pmax`",
             ))
     }
 }

@@ -14,7 +14,10 @@ impl Split {
 
     /// The known part with the flagged residuals.
     pub(super) fn known_with(&self, residuals: &[bool]) -> Result<Program> {
-        keep_results(&self.known, &[&vec![true; self.known_results()], residuals].concat())
+        keep_results(
+            &self.known,
+            &[&vec![true; self.known_results()], residuals].concat(),
+        )
     }
 }
 
@@ -36,7 +39,12 @@ fn slots(branch: &Split) -> Vec<Slot> {
         let n = taken.entry(ty.clone()).and_modify(|n| *n += 1).or_insert(0);
         Slot::Result(ty, *n)
     };
-    branch.forwarded().into_iter().zip(branch.unknown.param_types()).map(slot).collect()
+    branch
+        .forwarded()
+        .into_iter()
+        .zip(branch.unknown.param_types())
+        .map(slot)
+        .collect()
 }
 
 impl Parts {
@@ -72,8 +80,10 @@ impl Parts {
         let known_branches = parts.iter().zip(&own_slots).map(|(part, own)| {
             let branch = Program::build(part.known.param_types(), |b, params| {
                 let mut results = b.inline(&part.known, params);
-                let filled: HashMap<_, _> =
-                    own.iter().zip(results.split_off(part.known_results())).collect();
+                let filled: HashMap<_, _> = own
+                    .iter()
+                    .zip(results.split_off(part.known_results()))
+                    .collect();
                 for &slot in &all_slots {
                     if let Slot::Result(ty, _) = slot {
                         results.push(filled.get(slot).copied().unwrap_or_else(|| b.full(ty, 0)));
@@ -84,7 +94,9 @@ impl Parts {
             branch.map(Arc::new)
         });
         let operands = knowns(args);
-        let known = self.known.apply(Op::Cond(known_branches.collect::<Result<_>>()?), &operands);
+        let known = self
+            .known
+            .apply(Op::Cond(known_branches.collect::<Result<_>>()?), &operands);
         let mut computed = known[parts[0].known_results()..].iter().copied();
         let residuals = all_slots.iter().filter_map(|slot| match slot {
             Slot::Operand(i) => Some(operands[1 + i]),
@@ -93,7 +105,10 @@ impl Parts {
         let residuals: Vec<_> = residuals.collect();
 
         let unknown_branches = parts.iter().zip(&own_slots).map(|(part, own)| {
-            let types = [&self.known.types(&residuals), &part.unknown.param_types()[own.len()..]];
+            let types = [
+                &self.known.types(&residuals),
+                &part.unknown.param_types()[own.len()..],
+            ];
             let branch = Program::build(types.concat(), |b, params| {
                 let own = own.iter().map(|slot| &params[places[slot]]);
                 let args: Vec<_> = own.chain(&params[residuals.len()..]).copied().collect();
@@ -111,16 +126,29 @@ impl Parts {
     pub(super) fn checkpoint(&mut self, op: &Checkpoint, args: &[Value]) -> Result<Vec<Value>> {
         let unknown = unknowns(args);
         let body = split(&op.body, &unknown, &[])?;
-        let first = Checkpoint { body: body.known_alone()?.into(), ..*op };
+        let first = Checkpoint {
+            body: body.known_alone()?.into(),
+            ..*op
+        };
         let known = self.known.apply(Op::Checkpoint(first), &knowns(args));
 
         let again = Program::build(op.body.param_types(), |b, params| {
-            let known = b.inline(&without_effects(&body.known)?, &pick(params, &unknown, false));
-            let args = [&known[body.known_results()..], &pick(params, &unknown, true)].concat();
+            let known = b.inline(
+                &without_effects(&body.known)?,
+                &pick(params, &unknown, false),
+            );
+            let args = [
+                &known[body.known_results()..],
+                &pick(params, &unknown, true),
+            ]
+            .concat();
             Ok(b.inline(&body.unknown, &args))
         })?;
         let (again, used) = prune(&again, &vec![true; again.results().len()]);
-        let second = Op::Checkpoint(Checkpoint { body: again.into(), recomputed: true });
+        let second = Op::Checkpoint(Checkpoint {
+            body: again.into(),
+            recomputed: true,
+        });
         let unknown = self.apply_unknown(second, &pick(args, &used, true));
         Ok(merge(&body.unknown_results, known, unknown))
     }
@@ -128,21 +156,30 @@ impl Parts {
     pub(super) fn pmap(&mut self, pmap: &Pmap, args: &[Value]) -> Result<Vec<Value>> {
         let unknown = unknowns(args);
         let body = split(&pmap.body, &unknown, &[])?;
-        let map =
-            |body: Program, mapped| Op::Pmap(Pmap { body: body.into(), mapped, ..pmap.clone() });
+        let map = |body: Program, mapped| {
+            Op::Pmap(Pmap {
+                body: body.into(),
+                mapped,
+                ..pmap.clone()
+            })
+        };
 
         let operands = knowns(args);
         let mapped = pick(&pmap.mapped, &unknown, false);
         let forwarded = body.forwarded();
         let computed: Vec<_> = forwarded.iter().map(Option::is_none).collect();
-        let known = self.known.apply(map(body.known_with(&computed)?, mapped.clone()), &operands);
+        let known = self
+            .known
+            .apply(map(body.known_with(&computed)?, mapped.clone()), &operands);
 
         let mut computed = known[body.known_results()..].iter();
         let residuals = forwarded.iter().filter_map(|operand| match *operand {
             Some(i) => Some((Value::Known(operands[i]), mapped[i])),
             None => computed.next().map(|&rows| (Value::Known(rows), true)),
         });
-        let own = pick(args, &unknown, true).into_iter().zip(pick(&pmap.mapped, &unknown, true));
+        let own = pick(args, &unknown, true)
+            .into_iter()
+            .zip(pick(&pmap.mapped, &unknown, true));
         let (operands, mapped): (Vec<_>, _) = residuals.chain(own).unzip();
         let unknown = self.apply_unknown(map(body.unknown, mapped), &operands);
         Ok(merge(&body.unknown_results, known, unknown))

@@ -35,8 +35,12 @@ impl Parts {
         let stacked: Vec<_> = (0..body.residuals)
             .map(|i| hoisted[i].is_none() && xs[i].or(ys[i]).is_none())
             .collect();
-        let known_scan =
-            Scan { body: body.known_with(&stacked)?.into(), constants, carries, ..*scan };
+        let known_scan = Scan {
+            body: body.known_with(&stacked)?.into(),
+            constants,
+            carries,
+            ..*scan
+        };
         let known = self.known.apply(Op::Scan(known_scan), &operands);
         let mut stacks = known[body.known_results()..].iter().copied();
         let rows = (0..body.residuals).filter(|&i| hoisted[i].is_none());
@@ -54,8 +58,13 @@ impl Parts {
             let (before, rest) = params.split_at(before.len());
             let (own, after) = rest.split_at(own.len());
             let mut sides = [after.iter(), before.iter()];
-            let residuals = invariant.iter().filter_map(|&flag| sides[usize::from(flag)].next());
-            Ok(b.inline(&body.unknown, &residuals.chain(own).copied().collect::<Vec<_>>()))
+            let residuals = invariant
+                .iter()
+                .filter_map(|&flag| sides[usize::from(flag)].next());
+            Ok(b.inline(
+                &body.unknown,
+                &residuals.chain(own).copied().collect::<Vec<_>>(),
+            ))
         })?;
         let op = Op::Scan(Scan {
             body: unknown_body.into(),
@@ -64,7 +73,9 @@ impl Parts {
             ..*scan
         });
         let operands = hoisted.iter().flatten().copied().map(Value::Known);
-        let operands = operands.chain(pick(args, &unknown, true)).chain(rows.map(Value::Known));
+        let operands = operands
+            .chain(pick(args, &unknown, true))
+            .chain(rows.map(Value::Known));
         let unknown = self.apply_unknown(op, &operands.collect::<Vec<_>>());
         Ok(merge(&body.unknown_results, known, unknown))
     }
@@ -84,7 +95,10 @@ impl Parts {
             Some(carry) => carry >= carries || results[carry] != params[i],
         };
         let varying: Vec<_> = (0..params.len()).map(changes).collect();
-        let mut wanted: Vec<_> = affected(&body.known, &varying).iter().map(|flag| !flag).collect();
+        let mut wanted: Vec<_> = affected(&body.known, &varying)
+            .iter()
+            .map(|flag| !flag)
+            .collect();
         wanted[..body.known_results()].fill(false);
 
         let (ahead, used) = prune(&without_effects(&body.known)?, &wanted);
@@ -116,11 +130,22 @@ impl Parts {
             body: body.known_alone()?.into(),
             constants: count(&unknown[..loop_.constants], false),
         });
-        let mut known = self.known.apply(op, &knowns(&pick(args, &unknown, false))).into_iter();
+        let mut known = self
+            .known
+            .apply(op, &knowns(&pick(args, &unknown, false)))
+            .into_iter();
         let result = |(whole, &unknown): (Value, &bool)| {
-            if unknown { Some(whole) } else { known.next().map(Value::Known) }
+            if unknown {
+                Some(whole)
+            } else {
+                known.next().map(Value::Known)
+            }
         };
-        Ok(whole.into_iter().zip(&body.unknown_results).filter_map(result).collect())
+        Ok(whole
+            .into_iter()
+            .zip(&body.unknown_results)
+            .filter_map(result)
+            .collect())
     }
 }
 

@@ -30,7 +30,10 @@ impl Split {
     fn residuals_among(&self, vars: &[Var]) -> Vec<Option<usize>> {
         let places: HashMap<_, _> = vars.iter().zip(0..).collect();
         let residuals = &self.known.results()[self.known_results()..];
-        residuals.iter().map(|residual| places.get(residual).copied()).collect()
+        residuals
+            .iter()
+            .map(|residual| places.get(residual).copied())
+            .collect()
     }
 
     /// For each residual, which known parameter it is. The caller has those already.
@@ -43,13 +46,17 @@ impl Split {
 /// unknown part even if they are known.
 pub(crate) fn split(program: &Program, unknown: &[bool], forced: &[bool]) -> Result<Split> {
     let mut parts = Parts::default();
-    let params = program.param_types().into_iter().zip(unknown).map(|(ty, &unknown)| {
-        if unknown {
-            Value::Unknown(parts.unknown.param(ty))
-        } else {
-            Value::Known(parts.known.param(ty))
-        }
-    });
+    let params = program
+        .param_types()
+        .into_iter()
+        .zip(unknown)
+        .map(|(ty, &unknown)| {
+            if unknown {
+                Value::Unknown(parts.unknown.param(ty))
+            } else {
+                Value::Known(parts.known.param(ty))
+            }
+        });
     let params = params.collect();
     let results = parts.run(program, params)?;
 
@@ -80,12 +87,21 @@ enum Value {
 }
 
 fn unknowns(values: &[Value]) -> Vec<bool> {
-    values.iter().map(|value| matches!(value, Value::Unknown(_))).collect()
+    values
+        .iter()
+        .map(|value| matches!(value, Value::Unknown(_)))
+        .collect()
 }
 
 /// The known values among `values`.
 fn knowns(values: &[Value]) -> Vec<Var> {
-    let known = |value: &Value| if let Value::Known(var) = *value { Some(var) } else { None };
+    let known = |value: &Value| {
+        if let Value::Known(var) = *value {
+            Some(var)
+        } else {
+            None
+        }
+    };
     values.iter().filter_map(known).collect()
 }
 
@@ -93,7 +109,13 @@ fn knowns(values: &[Value]) -> Vec<Var> {
 fn merge(unknown_results: &[bool], known: Vec<Var>, unknown: Vec<Var>) -> Vec<Value> {
     let mut known = known.into_iter().map(Value::Known);
     let mut unknown = unknown.into_iter().map(Value::Unknown);
-    let next = |&is_unknown: &bool| if is_unknown { unknown.next() } else { known.next() };
+    let next = |&is_unknown: &bool| {
+        if is_unknown {
+            unknown.next()
+        } else {
+            known.next()
+        }
+    };
     unknown_results.iter().filter_map(next).collect()
 }
 
@@ -118,7 +140,8 @@ impl Parts {
             let source = instruction.source.or(&outer);
             self.known.source = source.clone();
             self.unknown.source = source.clone();
-            self.rule(&instruction.op, &args).map_err(|error| error.at(source))
+            self.rule(&instruction.op, &args)
+                .map_err(|error| error.at(source))
         });
         self.known.source = outer.clone();
         self.unknown.source = outer;
@@ -132,7 +155,11 @@ impl Parts {
                 && linear.forward.is_none()
             {
                 // Tangents that are known are zeros, and this op cannot run.
-                linear.results.iter().map(|ty| self.known.full(ty, 0)).collect()
+                linear
+                    .results
+                    .iter()
+                    .map(|ty| self.known.full(ty, 0))
+                    .collect()
             } else {
                 self.apply_known(op.clone(), &known)
             };
@@ -142,7 +169,9 @@ impl Parts {
         if let Op::Callback(_) | Op::Check(_) = op {
             return Ok(Vec::new());
         }
-        let Some(control) = op.control() else { return self.defer(op, args) };
+        let Some(control) = op.control() else {
+            return self.defer(op, args);
+        };
         match control {
             Control::Scan(scan) => self.scan(scan, args),
             Control::While(loop_) => self.while_loop(loop_, args),
@@ -161,7 +190,11 @@ impl Parts {
     /// Leaves the whole of an op to the unknown part.
     fn defer(&mut self, op: &Op, args: &[Value]) -> Result<Vec<Value>> {
         let op = op.map_programs(without_effects)?;
-        Ok(self.apply_unknown(op, args).into_iter().map(Value::Unknown).collect())
+        Ok(self
+            .apply_unknown(op, args)
+            .into_iter()
+            .map(Value::Unknown)
+            .collect())
     }
 
     fn apply_unknown(&mut self, op: Op, args: &[Value]) -> Vec<Var> {
@@ -179,9 +212,17 @@ pub fn without_effects(program: &Program) -> Result<Program> {
         if let Op::Callback(_) | Op::Check(_) = op {
             return Ok(Some(Vec::new()));
         }
-        let Op::Custom(custom) = op else { return Ok(None) };
+        let Op::Custom(custom) = op else {
+            return Ok(None);
+        };
         let rule = custom.jvp.clone();
         let jvp = Rule::new(move || without_effects(&*rule.get()?));
-        Ok(Some(b.apply(Op::Custom(Custom { jvp, ..custom.clone() }), args)))
+        Ok(Some(b.apply(
+            Op::Custom(Custom {
+                jvp,
+                ..custom.clone()
+            }),
+            args,
+        )))
     })
 }

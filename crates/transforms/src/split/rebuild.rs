@@ -16,7 +16,12 @@ impl Parts {
         }
         if let Some(op) = cheap {
             let source = self.known.source.clone();
-            let recipe = Instruction { op, args: args.into(), results: results[..].into(), source };
+            let recipe = Instruction {
+                op,
+                args: args.into(),
+                results: results[..].into(),
+                source,
+            };
             self.recipes.insert(results[0], recipe);
         }
         results
@@ -25,7 +30,10 @@ impl Parts {
     /// The `tanh` or logistic that this is a polynomial of, as their slopes are. A recurrent
     /// network would otherwise stack each gate and its slope too.
     fn gate(&self, op: &Op, args: &[Var]) -> Option<Var> {
-        if !matches!(op, Op::Binary(BinaryOp::Add | BinaryOp::Sub | BinaryOp::Mul)) {
+        if !matches!(
+            op,
+            Op::Binary(BinaryOp::Add | BinaryOp::Sub | BinaryOp::Mul)
+        ) {
             return None;
         }
         let gate = *args.iter().find_map(|x| self.gates.get(x))?;
@@ -44,7 +52,11 @@ impl Parts {
         }
         // One-hot masks, such as a pool's, come back from their indices.
         if let Op::Compare(_) = op {
-            let whole: usize = args.iter().filter(|&&x| !repeats(x)).map(|&x| width(x)).sum();
+            let whole: usize = args
+                .iter()
+                .filter(|&&x| !repeats(x))
+                .map(|&x| width(x))
+                .sum();
             return whole <= 1;
         }
         op.properties().is_cheap_to_rebuild

@@ -3,7 +3,12 @@
 use traxel_ir::{BinaryOp, Builder, CompareOp, DType, Fft, FftKind, Op, Padding, Var};
 
 pub(super) fn transposed(b: &mut Builder, fft: &Fft, ct: Var) -> Var {
-    let of_kind = |kind| Op::Fft(Fft { kind, ..fft.clone() });
+    let of_kind = |kind| {
+        Op::Fft(Fft {
+            kind,
+            ..fft.clone()
+        })
+    };
     let last = b.ty(ct).rank() - 1;
     let length = fft.lengths[fft.lengths.len() - 1];
     match fft.kind {

@@ -21,16 +21,24 @@ pub(crate) enum Operand {
 
 impl Operand {
     fn known(self) -> Option<Var> {
-        if let Operand::Known(var) = self { Some(var) } else { None }
+        if let Operand::Known(var) = self {
+            Some(var)
+        } else {
+            None
+        }
     }
 
     fn cotangent(self) -> Option<Var> {
-        if let Operand::Linear(sum) = self { sum } else { None }
+        if let Operand::Linear(sum) = self {
+            sum
+        } else {
+            None
+        }
     }
 }
 
-/// Adds `program`'s transpose to `b`, and gives each parameter's cotangent; `None` is zero. One that
-/// starts from a sum keeps that sum's type.
+/// Adds `program`'s transpose to `b`, and gives each parameter's cotangent; `None` is zero. One
+/// that starts from a sum keeps that sum's type.
 pub(crate) fn transpose(
     b: &mut Builder,
     program: &Program,
@@ -41,13 +49,21 @@ pub(crate) fn transpose(
     let mut dtypes = Vec::new();
     for (&param, operand) in program.params().iter().zip(operands) {
         values[param.index()] = operand;
-        dtypes.push(operand.cotangent().map_or(program.ty(param), |sum| b.ty(sum)).dtype);
+        dtypes.push(
+            operand
+                .cotangent()
+                .map_or(program.ty(param), |sum| b.ty(sum))
+                .dtype,
+        );
     }
     let outer = b.source.clone();
     let source = |instruction: &Instruction| instruction.source.or(&outer).clone();
 
     for instruction in program.instructions() {
-        let args = instruction.args.iter().map(|arg| values[arg.index()].known());
+        let args = instruction
+            .args
+            .iter()
+            .map(|arg| values[arg.index()].known());
         if let Some(args) = args.collect::<Option<Vec<_>>>() {
             b.source = source(instruction);
             let results = b.apply(instruction.op.clone(), &args);
@@ -66,8 +82,14 @@ pub(crate) fn transpose(
         let total = |&y: &Var| Some(b.convert(values[y.index()].cotangent()?, program.ty(y).dtype));
         let cotangents: Vec<_> = instruction.results.iter().map(total).collect();
         if cotangents.iter().any(Option::is_some) {
-            let mut step = Step { b, program, instruction, values: &mut values };
-            step.rule(&cotangents).map_err(|error| error.at(&source(instruction)))?;
+            let mut step = Step {
+                b,
+                program,
+                instruction,
+                values: &mut values,
+            };
+            step.rule(&cotangents)
+                .map_err(|error| error.at(&source(instruction)))?;
         }
     }
     b.source = outer;
@@ -77,7 +99,9 @@ pub(crate) fn transpose(
 
 /// A known value in a linear place is a zero, and has no use for a cotangent.
 fn accumulate(b: &mut Builder, value: &mut Operand, cotangent: Option<Var>) {
-    let (Operand::Linear(total), Some(term)) = (value, cotangent) else { return };
+    let (Operand::Linear(total), Some(term)) = (value, cotangent) else {
+        return;
+    };
     *total = Some(match *total {
         Some(so_far) => {
             let [so_far, term] = [so_far, term].map(|x| b.widen(x));
@@ -117,14 +141,21 @@ impl<'a> Step<'a> {
 
     fn not_linear(&self) -> Error {
         Error::unsupported("a custom derivative is not linear in its tangents")
-            .note(format!("reverse mode cannot transpose this `{}`", self.instruction.op.name()))
+            .note(format!(
+                "reverse mode cannot transpose this `{}`",
+                self.instruction.op.name()
+            ))
             .help(
                 "only add tangents, move them and scale them by other values, or use `custom_vjp`",
             )
     }
 
     fn add(&mut self, operand: usize, cotangent: Option<Var>) {
-        accumulate(self.b, &mut self.values[self.instruction.args[operand].index()], cotangent);
+        accumulate(
+            self.b,
+            &mut self.values[self.instruction.args[operand].index()],
+            cotangent,
+        );
     }
 
     /// Adds to an operand's cotangent, if it is linear.
@@ -197,10 +228,17 @@ impl<'a> Step<'a> {
             Op::Fft(fft) => self.give(0, |b| fourier::transposed(b, fft, ct)),
 
             Op::Broadcast { shape, axes } => {
-                self.give(0, |b| b.reduce(ReduceOp::Sum, ct, &dims_except(shape.len(), axes)));
+                self.give(0, |b| {
+                    b.reduce(ReduceOp::Sum, ct, &dims_except(shape.len(), axes))
+                });
             }
-            Op::Reduce { op: ReduceOp::Sum, axes } => {
-                self.give(0, |b| b.broadcast(ct, &x.shape, &dims_except(x.rank(), axes)));
+            Op::Reduce {
+                op: ReduceOp::Sum,
+                axes,
+            } => {
+                self.give(0, |b| {
+                    b.broadcast(ct, &x.shape, &dims_except(x.rank(), axes))
+                });
             }
             Op::Reshape(_) => self.give(0, |b| b.reshape(ct, &x.shape)),
             Op::Transpose(order) => self.give(0, |b| b.transpose(ct, &structured::inverse(order))),
@@ -209,10 +247,16 @@ impl<'a> Step<'a> {
             Op::Pad(padding) => self.pad(padding, ct),
             Op::Concat(axis) => self.concat(*axis, ct),
             Op::Gather { axes, .. } => self.gather(axes, ct)?,
-            Op::Scatter { op: op @ (ScatterOp::Set | ScatterOp::Add), axes } => {
+            Op::Scatter {
+                op: op @ (ScatterOp::Set | ScatterOp::Add),
+                axes,
+            } => {
                 self.scatter(*op, axes, ct)?;
             }
-            Op::Pool { op: ReduceOp::Sum, windows } => self.sum_pool(windows, ct),
+            Op::Pool {
+                op: ReduceOp::Sum,
+                windows,
+            } => self.sum_pool(windows, ct),
             Op::Dot(dot) => self.dot(dot, ct)?,
             Op::Conv(conv) => self.conv(conv, ct)?,
 
@@ -220,9 +264,11 @@ impl<'a> Step<'a> {
             Op::While(_) => {
                 let help = "use `bounded_while_loop`, `scan`, `fori_loop` with fixed bounds, or \
                             forward mode (`jvp`)";
-                return Err(Error::unsupported("reverse mode cannot go through `while_loop`")
-                    .note("its number of steps is not known ahead, so they cannot be recorded")
-                    .help(help));
+                return Err(
+                    Error::unsupported("reverse mode cannot go through `while_loop`")
+                        .note("its number of steps is not known ahead, so they cannot be recorded")
+                        .help(help),
+                );
             }
             Op::Cond(branches) => self.cond(branches, cotangents)?,
             Op::Call(call) => self.linear_call(call, cotangents)?,
@@ -239,7 +285,15 @@ impl<'a> Step<'a> {
                     }
                     Collective::Reduce(_) | Collective::Index => return Err(self.not_linear()),
                 };
-                self.give(0, |b| b.emit(Op::Collective { op, axis: axis.clone() }, &[ct]));
+                self.give(0, |b| {
+                    b.emit(
+                        Op::Collective {
+                            op,
+                            axis: axis.clone(),
+                        },
+                        &[ct],
+                    )
+                });
             }
 
             Op::Unary(_)

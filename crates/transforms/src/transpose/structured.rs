@@ -16,8 +16,15 @@ pub(super) fn inverse(order: &[usize]) -> Dims {
 pub(super) fn unslice(b: &mut Builder, x: Var, ranges: &[Range], shape: &[usize]) -> Var {
     let padding = ranges.iter().zip(shape).map(|(range, size)| {
         let interior = if range.count() > 1 { range.step - 1 } else { 0 };
-        let open = Padding { low: range.start, high: 0, interior };
-        Padding { high: size - open.apply(range.count()), ..open }
+        let open = Padding {
+            low: range.start,
+            high: 0,
+            interior,
+        };
+        Padding {
+            high: size - open.apply(range.count()),
+            ..open
+        }
     });
     b.pad(x, padding.collect(), 0)
 }
@@ -52,7 +59,10 @@ impl Step<'_> {
     pub(super) fn gather(&mut self, axes: &[usize], ct: Var) -> Result<()> {
         let indices = self.known(1)?;
         let so_far = self.take(0);
-        let op = Op::Scatter { op: ScatterOp::Add, axes: axes.into() };
+        let op = Op::Scatter {
+            op: ScatterOp::Add,
+            axes: axes.into(),
+        };
         let ct = self.b.convert(ct, self.b.ty(so_far).dtype);
         self.give(0, |b| b.emit(op, &[so_far, indices, ct]));
         Ok(())
@@ -64,10 +74,22 @@ impl Step<'_> {
         let updates = self.ty(2);
         let (batch, sizes) = updates.shape.split_at(updates.rank() - x.rank());
         let read = |b: &mut Builder, x| {
-            b.emit(Op::Gather { axes: axes.into(), sizes: sizes.into() }, &[x, indices])
+            b.emit(
+                Op::Gather {
+                    axes: axes.into(),
+                    sizes: sizes.into(),
+                },
+                &[x, indices],
+            )
         };
         let write = |b: &mut Builder, x, blocks| {
-            b.emit(Op::Scatter { op, axes: axes.into() }, &[x, indices, blocks])
+            b.emit(
+                Op::Scatter {
+                    op,
+                    axes: axes.into(),
+                },
+                &[x, indices, blocks],
+            )
         };
         let blocks: usize = batch.iter().product();
         self.give(2, |b| {
@@ -102,8 +124,11 @@ impl Step<'_> {
         if positions.contains(&0) {
             return;
         }
-        let padded: Dims =
-            windows.iter().zip(shape).map(|(w, size)| w.low + size + w.high).collect();
+        let padded: Dims = windows
+            .iter()
+            .zip(shape)
+            .map(|(w, size)| w.low + size + w.high)
+            .collect();
         self.give(0, |b| {
             let sums = if let Some(tiles) = Tiles::new(windows, &positions) {
                 let repeated = tiles.repeat(b, ct);
@@ -111,15 +136,37 @@ impl Step<'_> {
                 let ranges = Range::whole(&tiles.covered);
                 unslice(b, covered, &ranges, &padded)
             } else {
-                let padding = windows.iter().zip(&positions).zip(&padded).map(|((w, n), size)| {
-                    let high = size - ((n - 1) * w.stride + 1);
-                    Padding { low: w.span() - 1, high, interior: w.stride - 1 }
-                });
+                let padding = windows
+                    .iter()
+                    .zip(&positions)
+                    .zip(&padded)
+                    .map(|((w, n), size)| {
+                        let high = size - ((n - 1) * w.stride + 1);
+                        Padding {
+                            low: w.span() - 1,
+                            high,
+                            interior: w.stride - 1,
+                        }
+                    });
                 let starts = b.pad(ct, padding.collect(), 0);
-                let dense = windows.iter().map(|w| Window { stride: 1, low: 0, high: 0, ..*w });
-                b.emit(Op::Pool { op: ReduceOp::Sum, windows: dense.collect() }, &[starts])
+                let dense = windows.iter().map(|w| Window {
+                    stride: 1,
+                    low: 0,
+                    high: 0,
+                    ..*w
+                });
+                b.emit(
+                    Op::Pool {
+                        op: ReduceOp::Sum,
+                        windows: dense.collect(),
+                    },
+                    &[starts],
+                )
             };
-            let inside = windows.iter().zip(shape).map(|(w, size)| Range::new(w.low, w.low + size));
+            let inside = windows
+                .iter()
+                .zip(shape)
+                .map(|(w, size)| Range::new(w.low, w.low + size));
             b.slice(sums, inside.collect())
         });
     }
@@ -133,12 +180,17 @@ impl Step<'_> {
         let start = batch + if other == 1 { free[0].len() } else { 0 };
         let mut product = Dot {
             batch: [(0..batch).collect(), dot.batch[other].clone()],
-            contract: [(start..start + free[other].len()).collect(), free[other].clone()],
+            contract: [
+                (start..start + free[other].len()).collect(),
+                free[other].clone(),
+            ],
             precision: dot.precision,
         };
         // The axes that were contracted come back in the order that the known operand has them.
-        let restored: Dims =
-            inverse(&dot.contract[other]).iter().map(|&pair| dot.contract[side][pair]).collect();
+        let restored: Dims = inverse(&dot.contract[other])
+            .iter()
+            .map(|&pair| dot.contract[side][pair])
+            .collect();
         let mut order = [&dot.batch[side][..], &free[side], &restored].concat();
         let swapped = [&dot.batch[side][..], &restored, &free[side]].concat();
         let mut operands = [ct, factor];
@@ -158,8 +210,21 @@ impl Step<'_> {
     pub(super) fn conv(&mut self, conv: &Conv, ct: Var) -> Result<()> {
         let (side, factor) = self.factor()?;
         let role = conv.role.operands()[side];
-        let operands = role.operands().map(|role| if role == conv.role { ct } else { factor });
-        self.give(side, |b| b.emit(Op::Conv(Conv { role, ..conv.clone() }.into()), &operands));
+        let operands = role
+            .operands()
+            .map(|role| if role == conv.role { ct } else { factor });
+        self.give(side, |b| {
+            b.emit(
+                Op::Conv(
+                    Conv {
+                        role,
+                        ..conv.clone()
+                    }
+                    .into(),
+                ),
+                &operands,
+            )
+        });
         Ok(())
     }
 }

@@ -10,12 +10,27 @@ use traxel_ir::{ReduceOp, Result, Var};
 impl Batch {
     pub(super) fn pmap(&self, b: &mut Builder, pmap: &Pmap, args: &[Value]) -> Result<Vec<Value>> {
         let operand = |(arg, &mapped): (&Value, &bool)| {
-            if mapped { arg.rows(b) } else { (arg.var, arg.axis) }
+            if mapped {
+                arg.rows(b)
+            } else {
+                (arg.var, arg.axis)
+            }
         };
         let (args, axes): (Vec<_>, Vec<_>) = args.iter().zip(&pmap.mapped).map(operand).unzip();
         let name = self.name.clone().filter(|name| pmap.digit(name).is_none());
-        let (body, axes) = Batch { name, size: self.size }.open(&pmap.body, &axes)?.finish();
-        let results = b.apply(Op::Pmap(Pmap { body: Arc::new(body), ..pmap.clone() }), &args);
+        let (body, axes) = Batch {
+            name,
+            size: self.size,
+        }
+        .open(&pmap.body, &axes)?
+        .finish();
+        let results = b.apply(
+            Op::Pmap(Pmap {
+                body: Arc::new(body),
+                ..pmap.clone()
+            }),
+            &args,
+        );
         Ok(Value::zip(results, axes.into_iter().map(stacked)))
     }
 
@@ -31,8 +46,10 @@ impl Batch {
         }
         let size = self.size;
         if axis.size() != size {
-            let title =
-                format!("a collective over {} instances is in a vmap of {size}", axis.size());
+            let title = format!(
+                "a collective over {} instances is in a vmap of {size}",
+                axis.size()
+            );
             return Err(Error::mismatch(title));
         }
         Ok(match op {
@@ -78,7 +95,10 @@ impl Batch {
         if pairs.len() == self.size {
             return received;
         }
-        let receives = b.emit(Op::Constant(Literal::from_slice(&receives, &[self.size])), &[]);
+        let receives = b.emit(
+            Op::Constant(Literal::from_slice(&receives, &[self.size])),
+            &[],
+        );
         let zeros = Value::shared(b.full(&x.instance_type(b), 0));
         choose(b, receives, received, zeros)
     }
@@ -95,6 +115,15 @@ fn over_another_axis(b: &mut Builder, op: &Collective, axis: &Axis, x: Value) ->
             (x, stacked(row_axis))
         }
     };
-    let var = b.emit(Op::Collective { op: op.clone(), axis: axis.clone() }, &[x]);
-    Value { var, axis: result_axis }
+    let var = b.emit(
+        Op::Collective {
+            op: op.clone(),
+            axis: axis.clone(),
+        },
+        &[x],
+    );
+    Value {
+        var,
+        axis: result_axis,
+    }
 }

@@ -49,7 +49,10 @@ impl Batch {
             unroll: 1,
         };
         let results = b.try_apply(Op::Scan(scan), &operands)?;
-        Ok(results.into_iter().map(|var| Value::batched(var, 0)).collect())
+        Ok(results
+            .into_iter()
+            .map(|var| Value::batched(var, 0))
+            .collect())
     }
 
     /// Batches an op with effects, in which the instances may take different paths. Its checks
@@ -63,7 +66,8 @@ impl Batch {
         self.inline(b, &checks_after(b, op, &types)?, args)
     }
 
-    /// Batches a loop's body, giving an axis in `axes[carries]` to each carry that some step batches.
+    /// Batches a loop's body, giving an axis in `axes[carries]` to each carry that some step
+    /// batches.
     fn settle(
         &self,
         body: &Program,
@@ -94,7 +98,13 @@ impl Batch {
         let y_axes = axes_of(&open.results[scan.carries..]);
         let body = Arc::new(open.finish_at(&[carry_axes, &y_axes].concat()));
         let results = b.apply(Op::Scan(Scan { body, ..*scan }), &operands);
-        Ok(Value::zip(results, carry_axes.iter().copied().chain(y_axes.into_iter().map(stacked))))
+        Ok(Value::zip(
+            results,
+            carry_axes
+                .iter()
+                .copied()
+                .chain(y_axes.into_iter().map(stacked)),
+        ))
     }
 
     pub(super) fn while_loop(
@@ -114,7 +124,17 @@ impl Batch {
         let carry_axes = axes.split_off(constants);
         let cond = Arc::new(cond);
         let body = Arc::new(body.finish_at(&carry_axes));
-        Ok(Value::zip(b.apply(Op::While(While { cond, body, constants }), &operands), carry_axes))
+        Ok(Value::zip(
+            b.apply(
+                Op::While(While {
+                    cond,
+                    body,
+                    constants,
+                }),
+                &operands,
+            ),
+            carry_axes,
+        ))
     }
 
     /// A loop that runs until the last instance stops, while the others keep their carries.
@@ -126,7 +146,11 @@ impl Batch {
         args: &[Value],
         mut axes: Vec<Option<usize>>,
     ) -> Result<Vec<Value>> {
-        let While { ref cond, ref body, constants } = *loop_;
+        let While {
+            ref cond,
+            ref body,
+            constants,
+        } = *loop_;
         if cond.has_effects() || body.has_effects() {
             return self.with_effects(b, &Op::While(loop_.clone()), args);
         }
@@ -156,8 +180,15 @@ impl Batch {
             }
             Ok(with_running(b, &state)?.split_off(constants))
         })?;
-        let op = Op::While(While { cond: Arc::new(any_running), body: Arc::new(step), constants });
-        Ok(Value::zip(b.apply(op, &operands), axes[constants..].iter().copied()))
+        let op = Op::While(While {
+            cond: Arc::new(any_running),
+            body: Arc::new(step),
+            constants,
+        });
+        Ok(Value::zip(
+            b.apply(op, &operands),
+            axes[constants..].iter().copied(),
+        ))
     }
 
     pub(super) fn cond(
@@ -174,8 +205,14 @@ impl Batch {
         let opens = opens.collect::<Result<Vec<_>>>()?;
         let axis_of = |i: usize| opens.iter().find_map(|open| open.results[i].axis);
         let axes: Vec<_> = (0..branches[0].results().len()).map(axis_of).collect();
-        let branches = opens.into_iter().map(|open| Arc::new(open.finish_at(&axes))).collect();
-        Ok(Value::zip(b.apply(Op::Cond(branches), &vars_of(args)), axes))
+        let branches = opens
+            .into_iter()
+            .map(|open| Arc::new(open.finish_at(&axes)))
+            .collect();
+        Ok(Value::zip(
+            b.apply(Op::Cond(branches), &vars_of(args)),
+            axes,
+        ))
     }
 
     /// Runs all branches for all instances, and selects.
@@ -231,7 +268,11 @@ impl Batch {
 
         let guard = |&arg: &Value| {
             let float = b.ty(arg.var).dtype.is_inexact();
-            let frozen = if float { b.emit(Op::StopGradient, &[arg.var]) } else { arg.var };
+            let frozen = if float {
+                b.emit(Op::StopGradient, &[arg.var])
+            } else {
+                arg.var
+            };
             match arg.axis {
                 Some(_) if talks => choose(b, taken, arg, Value { var: frozen, ..arg }),
                 Some(axis) => {
@@ -254,9 +295,16 @@ impl Batch {
         let (run, axes) = self.open(branch, &axes_of(&args))?.finish();
         let skip = Program::build(run.param_types(), |skip, _| {
             skip.source = b.source.clone();
-            Ok(run.result_types().iter().map(|ty| skip.full(ty, 0)).collect())
+            Ok(run
+                .result_types()
+                .iter()
+                .map(|ty| skip.full(ty, 0))
+                .collect())
         })?;
         let operands = [vec![b.convert(any, DType::I32)], vars_of(&args)].concat();
-        Ok(Value::zip(b.apply(Op::Cond(vec![Arc::new(skip), Arc::new(run)]), &operands), axes))
+        Ok(Value::zip(
+            b.apply(Op::Cond(vec![Arc::new(skip), Arc::new(run)]), &operands),
+            axes,
+        ))
     }
 }

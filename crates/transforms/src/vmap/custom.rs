@@ -1,4 +1,5 @@
-//! Batching of calls that carry instructions for differentiation or lowering, which must survive it.
+//! Batching of calls that carry instructions for differentiation or lowering, which must survive
+//! it.
 //!
 //! A rule is batched only when it is asked for, so the results' axes are fixed without seeing it.
 //! A derivative may depend on an operand that the value ignores; hence if anything is batched,
@@ -14,7 +15,12 @@ use traxel_ir::{Program, Routine, Source, Type};
 
 /// The axes of the float values, which are those with tangents.
 fn tangent_axes(types: &[Type], axes: &[Option<usize>]) -> Vec<Option<usize>> {
-    types.iter().zip(axes).filter(|(ty, _)| ty.dtype.is_inexact()).map(|(_, &axis)| axis).collect()
+    types
+        .iter()
+        .zip(axes)
+        .filter(|(ty, _)| ty.dtype.is_inexact())
+        .map(|(_, &axis)| axis)
+        .collect()
 }
 
 /// Refuses a rule that tells the instances apart when its function did not.
@@ -32,16 +38,30 @@ fn ensure_shared(rule: &Open, source: &Source) -> Result<()> {
 impl Batch {
     /// A call that takes leading axes as a batch gets one more, and so keeps its kernel.
     pub(super) fn call(&self, b: &mut Builder, call: &Call, args: &[Value]) -> Result<Vec<Value>> {
-        if matches!(call.kind, CallKind::Plain | CallKind::Kernel(_) | CallKind::ShardMap(_)) {
+        if matches!(
+            call.kind,
+            CallKind::Plain | CallKind::Kernel(_) | CallKind::ShardMap(_)
+        ) {
             return self.inline(b, &call.body, args);
         }
         if let (CallKind::Linalg(Routine::Solve(solve)), None) = (&call.kind, args[0].axis) {
-            return self.more_columns(b, call, solve.right, args).map(|x| vec![x]);
+            return self
+                .more_columns(b, call, solve.right, args)
+                .map(|x| vec![x]);
         }
         let [ins, outs] = [args.len(), call.body.results().len()].map(|count| vec![Some(0); count]);
         let body = self.open(&call.body, &ins)?.finish_at(&outs).into();
         let args = Value::place_all(b, args, &ins, self.size);
-        Ok(Value::zip(b.apply(Op::Call(Call { body, ..call.clone() }), &args), outs))
+        Ok(Value::zip(
+            b.apply(
+                Op::Call(Call {
+                    body,
+                    ..call.clone()
+                }),
+                &args,
+            ),
+            outs,
+        ))
     }
 
     /// A system that all instances share is solved once, for all their right-hand sides.
@@ -58,13 +78,21 @@ impl Batch {
         let sides = args[1].at(b, axis, self.size);
         let apart = b.shape(sides);
         let operands = [args[0].var, b.reshape(sides, &merged)];
-        let each = self.open(&call.body, &[None, Some(axis)])?.finish_at(&[Some(axis)]);
+        let each = self
+            .open(&call.body, &[None, Some(axis)])?
+            .finish_at(&[Some(axis)]);
         let body = Program::build(b.types(&operands), |b, params| {
             let sides = b.reshape(params[1], &apart);
             let x = b.inline(&each, &[params[0], sides])[0];
             Ok(vec![b.reshape(x, &merged)])
         })?;
-        let x = b.emit(Op::Call(Call { body: body.into(), ..call.clone() }), &operands);
+        let x = b.emit(
+            Op::Call(Call {
+                body: body.into(),
+                ..call.clone()
+            }),
+            &operands,
+        );
         Ok(Value::batched(b.reshape(x, &apart), axis))
     }
 
@@ -75,24 +103,41 @@ impl Batch {
         args: &[Value],
     ) -> Result<Vec<Value>> {
         let (body, axes) = self.open(&checkpoint.body, &axes_of(args))?.finish();
-        let op = Op::Checkpoint(Checkpoint { body: Arc::new(body), ..*checkpoint });
+        let op = Op::Checkpoint(Checkpoint {
+            body: Arc::new(body),
+            ..*checkpoint
+        });
         Ok(Value::zip(b.apply(op, &vars_of(args)), axes))
     }
 
     pub(super) fn custom(
         &self,
         b: &mut Builder,
-        Custom { primal, jvp, captures }: &Custom,
+        Custom {
+            primal,
+            jvp,
+            captures,
+        }: &Custom,
         args: &[Value],
     ) -> Result<Vec<Value>> {
         let in_axes = axes_of(args);
         let open = self.open(primal, &in_axes)?;
-        let batched = args.iter().chain(&open.results).any(|value| value.axis.is_some());
-        let out_axes: Vec<_> =
-            open.results.iter().map(|y| y.axis.or(batched.then_some(0))).collect();
+        let batched = args
+            .iter()
+            .chain(&open.results)
+            .any(|value| value.axis.is_some());
+        let out_axes: Vec<_> = open
+            .results
+            .iter()
+            .map(|y| y.axis.or(batched.then_some(0)))
+            .collect();
 
         let rule_in = [&in_axes[..], &tangent_axes(&primal.param_types(), &in_axes)].concat();
-        let rule_out = [&out_axes[..], &tangent_axes(&primal.result_types(), &out_axes)].concat();
+        let rule_out = [
+            &out_axes[..],
+            &tangent_axes(&primal.result_types(), &out_axes),
+        ]
+        .concat();
         let batch = self.clone();
         let jvp = jvp.clone();
         let source = b.source.clone();
@@ -150,7 +195,12 @@ impl Batch {
             Ok::<_, Error>(Arc::new(open.finish_at(&out_axes)))
         };
         let forward = linear.forward.as_ref().map(batched).transpose()?;
-        let op = Op::CustomLinear(CustomLinear { transpose, results, forward, ..*linear });
+        let op = Op::CustomLinear(CustomLinear {
+            transpose,
+            results,
+            forward,
+            ..*linear
+        });
         Ok(Value::zip(b.apply(op, &vars_of(args)), out_axes))
     }
 }

@@ -43,12 +43,18 @@ impl Batch {
         let leading = b.ty(indices.var).rank() - 1;
         let Some(axis) = indices.axis else {
             let sizes = inserted(sizes, x_axis, self.size).into();
-            let op = Op::Gather { axes: shift_all(axes, x_axis), sizes };
+            let op = Op::Gather {
+                axes: shift_all(axes, x_axis),
+                sizes,
+            };
             return Value::batched(b.emit(op, &[x.var, indices.var]), leading + x_axis);
         };
         let (indices, axis) = keep_rows_last(b, indices.var, axis);
         if x.axis.is_none() {
-            let op = Op::Gather { axes: axes.into(), sizes: sizes.into() };
+            let op = Op::Gather {
+                axes: axes.into(),
+                sizes: sizes.into(),
+            };
             return Value::batched(b.emit(op, &[x.var, indices]), axis);
         }
         let indices = numbered(b, indices, axis);
@@ -80,10 +86,18 @@ impl Batch {
                 let updates = updates.at(b, axis, self.size);
                 let shape = b.ty(updates).with_axis(leading + x_axis, 1).shape;
                 let updates = b.reshape(updates, &shape);
-                (x_axis, numbered_axes(axes, x_axis), numbered(b, indices, axis), updates)
+                (
+                    x_axis,
+                    numbered_axes(axes, x_axis),
+                    numbered(b, indices, axis),
+                    updates,
+                )
             }
         };
         let x = x.at(b, x_axis, self.size);
-        Value::batched(b.emit(Op::Scatter { op, axes }, &[x, indices, updates]), x_axis)
+        Value::batched(
+            b.emit(Op::Scatter { op, axes }, &[x, indices, updates]),
+            x_axis,
+        )
     }
 }

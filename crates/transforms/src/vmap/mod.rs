@@ -32,14 +32,23 @@ pub fn vmap(
     if params.len() != in_axes.len() {
         let axes = in_axes.len();
         let params = params.len();
-        return Err(Error::mismatch(format!("vmap has {axes} axes for {params} arguments")));
+        return Err(Error::mismatch(format!(
+            "vmap has {axes} axes for {params} arguments"
+        )));
     }
     for (ty, axis) in params.iter().zip(in_axes) {
         if let Some(axis) = axis.filter(|&axis| axis > ty.rank()) {
-            return Err(Error::mismatch(format!("vmap cannot put axis {axis} into {ty}")));
+            return Err(Error::mismatch(format!(
+                "vmap cannot put axis {axis} into {ty}"
+            )));
         }
     }
-    Ok(Batch { size, name: name.map(Arc::from) }.open(program, in_axes)?.finish())
+    Ok(Batch {
+        size,
+        name: name.map(Arc::from),
+    }
+    .open(program, in_axes)?
+    .finish())
 }
 
 /// The axis being mapped.
@@ -59,7 +68,10 @@ struct Open {
 impl Open {
     /// Leaves the batch axes where they are.
     fn finish(self) -> (Program, Vec<Option<usize>>) {
-        (self.b.finish(vars_of(&self.results)), axes_of(&self.results))
+        (
+            self.b.finish(vars_of(&self.results)),
+            axes_of(&self.results),
+        )
     }
 
     /// Puts the batch axes at `axes`, which may be `None` only for shared results.
@@ -86,15 +98,23 @@ impl Batch {
         let mut b = Builder::new();
         let params = program.params().iter().zip(axes);
         let args: Vec<_> = params
-            .map(|(&param, &axis)| Value { var: b.param(self.ty(program.ty(param), axis)), axis })
+            .map(|(&param, &axis)| Value {
+                var: b.param(self.ty(program.ty(param), axis)),
+                axis,
+            })
             .collect();
         let results = self.inline(&mut b, program, &args)?;
-        Ok(Open { b, results, size: self.size })
+        Ok(Open {
+            b,
+            results,
+            size: self.size,
+        })
     }
 
     fn inline(&self, b: &mut Builder, program: &Program, args: &[Value]) -> Result<Vec<Value>> {
         b.translate(program, args.iter().copied(), |b, instruction, args| {
-            self.instruction(b, program, instruction, &args).map_err(|error| error.at(&b.source))
+            self.instruction(b, program, instruction, &args)
+                .map_err(|error| error.at(&b.source))
         })
     }
 
@@ -112,7 +132,10 @@ impl Batch {
         if matches!(op, Op::Pmap(pmap) if pmap.digit(name).is_some()) {
             return false;
         }
-        let mut inside = op.programs().into_iter().flat_map(|body| body.instructions());
+        let mut inside = op
+            .programs()
+            .into_iter()
+            .flat_map(|body| body.instructions());
         inside.any(|instruction| self.is_used_by(&instruction.op))
     }
 
@@ -154,7 +177,10 @@ impl Batch {
         let axis = args.iter().find_map(|arg| arg.axis).unwrap_or(0);
         let aligned = |b: &mut Builder, op: Op, result_axis: usize| {
             let args: Vec<_> = args.iter().map(|arg| arg.at(b, axis, size)).collect();
-            b.apply(op, &args).into_iter().map(|var| Value::batched(var, result_axis)).collect()
+            b.apply(op, &args)
+                .into_iter()
+                .map(|var| Value::batched(var, result_axis))
+                .collect()
         };
         Ok(match op {
             Op::Constant(_) | Op::Iota { .. } => unreachable!("{} has no operands", op.name()),
@@ -179,9 +205,11 @@ impl Batch {
                 aligned(b, Op::Transpose(permutation), axis)
             }
             Op::Reverse(axes) => aligned(b, Op::Reverse(shift_all(axes, axis)), axis),
-            Op::Slice(ranges) => {
-                aligned(b, Op::Slice(inserted(ranges, axis, Range::new(0, size))), axis)
-            }
+            Op::Slice(ranges) => aligned(
+                b,
+                Op::Slice(inserted(ranges, axis, Range::new(0, size))),
+                axis,
+            ),
             Op::Pad(padding) => vec![self.pad(b, args[0], args[1], padding)],
             Op::Concat(along) => aligned(b, Op::Concat(shift(*along, axis)), axis),
             Op::Gather { axes, sizes } => vec![self.gather(b, args[0], args[1], axes, sizes)],
@@ -191,7 +219,14 @@ impl Batch {
 
             Op::Reduce { op, axes } => {
                 let removed = axes.iter().filter(|&&reduced| reduced < axis).count();
-                aligned(b, Op::Reduce { op: *op, axes: shift_all(axes, axis) }, axis - removed)
+                aligned(
+                    b,
+                    Op::Reduce {
+                        op: *op,
+                        axes: shift_all(axes, axis),
+                    },
+                    axis - removed,
+                )
             }
             Op::Pool { op, windows } => {
                 let windows = inserted(windows, axis, Window::UNIT);
@@ -212,7 +247,14 @@ impl Batch {
             Op::Checkpoint(checkpoint) => self.checkpoint(b, checkpoint, args)?,
             Op::Custom(custom) => self.custom(b, custom, args)?,
             Op::CustomLinear(linear) => self.custom_linear(b, linear, args)?,
-            Op::Host(Host { function: HostFunction { batching: Some(rule), .. }, .. }) => {
+            Op::Host(Host {
+                function:
+                    HostFunction {
+                        batching: Some(rule),
+                        ..
+                    },
+                ..
+            }) => {
                 let args: Vec<_> = args.iter().map(|arg| arg.at(b, 0, size)).collect();
                 Value::zip(b.inline(&rule(size)?, &args), std::iter::repeat(Some(0)))
             }
@@ -230,7 +272,10 @@ impl Batch {
 
     /// Zeros of each type for every instance.
     fn zeros(&self, b: &mut Builder, types: &[Type]) -> Vec<Value> {
-        types.iter().map(|ty| Value::batched(b.full(&ty.with_axis(0, self.size), 0), 0)).collect()
+        types
+            .iter()
+            .map(|ty| Value::batched(b.full(&ty.with_axis(0, self.size), 0), 0))
+            .collect()
     }
 }
 

@@ -24,7 +24,10 @@ pub(super) fn dot(b: &mut Builder, dot: &Dot, args: [Value; 2]) -> Value {
         [None, Some(right)] => dot.batch[0].len() + free[0].len() + place(1, right),
         [None, None] => unreachable!("a product of shared operands is copied"),
     };
-    Value::batched(b.emit(Op::Dot(Box::new(dot)), &args.map(|arg| arg.var)), axis)
+    Value::batched(
+        b.emit(Op::Dot(Box::new(dot)), &args.map(|arg| arg.var)),
+        axis,
+    )
 }
 
 /// Where the instances go in one array of a convolution: `axis` becomes `[outer, instances, rest]`.
@@ -37,14 +40,19 @@ struct Fold {
 /// `x` with the `count` axes from `axis` on replaced by `sizes`.
 fn regroup(b: &mut Builder, x: Var, axis: usize, count: usize, sizes: &[usize]) -> Var {
     let shape = b.shape(x);
-    let shape: Dims = [&shape[..axis], sizes, &shape[axis + count..]].concat().into();
+    let shape: Dims = [&shape[..axis], sizes, &shape[axis + count..]]
+        .concat()
+        .into();
     b.reshape(x, &shape)
 }
 
 impl Batch {
     pub(super) fn conv(&self, b: &mut Builder, conv: &Conv, args: [Value; 2]) -> Value {
         let roles = conv.role.operands();
-        let shared = roles.into_iter().zip(args).find(|(_, arg)| arg.axis.is_none());
+        let shared = roles
+            .into_iter()
+            .zip(args)
+            .find(|(_, arg)| arg.axis.is_none());
         let shared = shared.map(|(role, _)| role);
         let channels = conv.axes.len() + 1;
         let groups = conv.groups;
@@ -52,13 +60,32 @@ impl Batch {
         // outputs or inputs. If no array is shared, they are more groups.
         let fold = |role| match (shared, role) {
             (Some(ConvRole::Kernel), _) => Fold { axis: 0, outer: 1 },
-            (Some(ConvRole::Output), ConvRole::Kernel) => Fold { axis: channels - 1, outer: 1 },
-            (Some(_), _) => Fold { axis: channels, outer: groups },
-            (None, _) => Fold { axis: channels, outer: 1 },
+            (Some(ConvRole::Output), ConvRole::Kernel) => Fold {
+                axis: channels - 1,
+                outer: 1,
+            },
+            (Some(_), _) => Fold {
+                axis: channels,
+                outer: groups,
+            },
+            (None, _) => Fold {
+                axis: channels,
+                outer: 1,
+            },
         };
         let args = [0, 1].map(|i| self.fold(b, args[i], fold(roles[i])));
-        let groups = if shared.is_some() { groups } else { groups * self.size };
-        let result = b.emit(Op::Conv(Box::new(Conv { groups, ..conv.clone() })), &args);
+        let groups = if shared.is_some() {
+            groups
+        } else {
+            groups * self.size
+        };
+        let result = b.emit(
+            Op::Conv(Box::new(Conv {
+                groups,
+                ..conv.clone()
+            })),
+            &args,
+        );
         self.unfold(b, result, fold(conv.role))
     }
 

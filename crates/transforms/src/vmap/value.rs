@@ -16,11 +16,17 @@ impl Value {
     }
 
     pub fn batched(var: Var, axis: usize) -> Value {
-        Value { var, axis: Some(axis) }
+        Value {
+            var,
+            axis: Some(axis),
+        }
     }
 
     pub fn zip(vars: Vec<Var>, axes: impl IntoIterator<Item = Option<usize>>) -> Vec<Value> {
-        vars.into_iter().zip(axes).map(|(var, axis)| Value { var, axis }).collect()
+        vars.into_iter()
+            .zip(axes)
+            .map(|(var, axis)| Value { var, axis })
+            .collect()
     }
 
     /// The type that one instance sees.

@@ -19,7 +19,9 @@ pub fn floats(types: &[Type]) -> Vec<bool> {
 pub fn values(types: &[Type], seed: u64) -> Vec<Literal> {
     let mut state = seed;
     let mut next = || {
-        state = state.wrapping_mul(6364136223846793005).wrapping_add(1442695040888963407);
+        state = state
+            .wrapping_mul(6364136223846793005)
+            .wrapping_add(1442695040888963407);
         Scalar::Float(0.3 + (state >> 11) as f64 / (1u64 << 53) as f64)
     };
     let array = |ty: &Type| Literal::from_scalars(ty.clone(), (0..ty.count()).map(|_| next()));
@@ -32,7 +34,12 @@ pub fn run(program: &Program, args: &[Literal]) -> Vec<Literal> {
 }
 
 fn flagged<T: Clone>(items: &[T], flags: &[bool]) -> Vec<T> {
-    items.iter().zip(flags).filter(|(_, flag)| **flag).map(|(item, _)| item.clone()).collect()
+    items
+        .iter()
+        .zip(flags)
+        .filter(|(_, flag)| **flag)
+        .map(|(item, _)| item.clone())
+        .collect()
 }
 
 fn flat(arrays: &[Literal]) -> Vec<f64> {
@@ -60,7 +67,10 @@ pub fn grad(f: &Program) -> Program {
     let of = floats(&f.result_types());
     let pullback = pullback(f, &floats(&f.param_types()), &of);
     let gradient = Program::build(f.param_types(), |b, x| {
-        let ones: Vec<_> = flagged(&f.result_types(), &of).iter().map(|ty| b.full(ty, 1)).collect();
+        let ones: Vec<_> = flagged(&f.result_types(), &of)
+            .iter()
+            .map(|ty| b.full(ty, 1))
+            .collect();
         Ok(b.inline(&pullback, &[x, &ones].concat()))
     });
     gradient.unwrap()
@@ -76,23 +86,36 @@ fn first_order(f: &Program, args: &[Literal], wrt: &[bool], of: &[bool]) {
     let moved = |step: f64| {
         let mut tangents = tangents.iter();
         let arg = |(x, &moves): (&Literal, &bool)| {
-            let Some(t) = moves.then(|| tangents.next().unwrap()) else { return x.clone() };
-            let sums = x.scalars().zip(t.scalars()).map(|(x, t)| x.to_f64() + step * t.to_f64());
+            let Some(t) = moves.then(|| tangents.next().unwrap()) else {
+                return x.clone();
+            };
+            let sums = x
+                .scalars()
+                .zip(t.scalars())
+                .map(|(x, t)| x.to_f64() + step * t.to_f64());
             Literal::from_scalars(x.ty().clone(), sums.map(Scalar::Float))
         };
-        flat(&flagged(&run(f, &args.iter().zip(wrt).map(arg).collect::<Vec<_>>()), &float_results))
+        flat(&flagged(
+            &run(f, &args.iter().zip(wrt).map(arg).collect::<Vec<_>>()),
+            &float_results,
+        ))
     };
 
     let expected = run(f, args);
     let mut results = run(&jvp(f, wrt).unwrap(), &[args, &tangents].concat());
     let pushed = results.split_off(of.len());
     assert_eq!(results, expected, "jvp changes the results of\n{f}");
-    let slopes =
-        moved(STEP).into_iter().zip(moved(-STEP)).map(|(up, down)| (up - down) / STEP / 2.0);
+    let slopes = moved(STEP)
+        .into_iter()
+        .zip(moved(-STEP))
+        .map(|(up, down)| (up - down) / STEP / 2.0);
     assert_eq!(flat(&pushed).len(), slopes.len());
     for (got, slope) in flat(&pushed).into_iter().zip(slopes) {
         let close = (got - slope).abs() <= 1e-6 * (1.0 + slope.abs());
-        assert!(close, "jvp by {wrt:?} gives {got} for a slope of {slope} in\n{f}");
+        assert!(
+            close,
+            "jvp by {wrt:?} gives {got} for a slope of {slope} in\n{f}"
+        );
     }
 
     let passes = vjp(f, wrt, of).unwrap();
@@ -101,11 +124,19 @@ fn first_order(f: &Program, args: &[Literal], wrt: &[bool], of: &[bool]) {
     let residuals = results.split_off(of.len());
     assert_eq!(results, expected, "vjp changes the results of\n{f}");
     let pulled = run(&passes.backward, &[residuals, cotangents.clone()].concat());
-    assert!(pulled.iter().map(Literal::ty).eq(tangents.iter().map(Literal::ty)));
+    assert!(
+        pulled
+            .iter()
+            .map(Literal::ty)
+            .eq(tangents.iter().map(Literal::ty))
+    );
     let left = inner(&cotangents, &flagged(&pushed, &flagged(of, &float_results)));
     let right = inner(&pulled, &tangents);
     let close = (left - right).abs() <= 1e-10 * (1.0 + left.abs());
-    assert!(close, "vjp of {of:?} by {wrt:?} gives {right} for {left} in\n{f}");
+    assert!(
+        close,
+        "vjp of {of:?} by {wrt:?} gives {right} for {left} in\n{f}"
+    );
 }
 
 /// Checks derivatives up to `order`, in every mix of the two modes.
@@ -130,7 +161,8 @@ pub fn check_program(f: &Program) {
     let of = floats(&f.result_types());
     let alone = |flags: &[bool]| -> Vec<Vec<bool>> {
         let set = (0..flags.len()).filter(|&i| flags[i] && flags.len() > 1);
-        set.map(|i| (0..flags.len()).map(|j| i == j).collect()).collect()
+        set.map(|i| (0..flags.len()).map(|j| i == j).collect())
+            .collect()
     };
     for wrt in alone(&wrt).iter() {
         first_order(f, &args, wrt, &of);

@@ -24,7 +24,9 @@ fn scans_in_both_directions_and_of_no_steps() {
 #[test]
 fn a_scan_whose_tangent_takes_steps_to_reach_a_carry() {
     check_program(&program(&[&[], &[], &[], &[]], |b, x| {
-        scan(b, [&[], x, &[]], &|b, x| vec![x[0], sin(b, x[0]), wave(b, x[1], x[1]), x[2]])
+        scan(b, [&[], x, &[]], &|b, x| {
+            vec![x[0], sin(b, x[0]), wave(b, x[1], x[1]), x[2]]
+        })
     }));
 }
 
@@ -33,7 +35,10 @@ fn a_scan_with_integers_and_a_carry_that_is_overwritten() {
     check_program(&program(&[&[3], &[1]], |b, x| {
         let start = indices(b, &[0], &[1]);
         scan(b, [&x[..1], &[start, x[1]], &[]], &|b, x| {
-            let op = Op::Gather { axes: [0][..].into(), sizes: [1][..].into() };
+            let op = Op::Gather {
+                axes: [0][..].into(),
+                sizes: [1][..].into(),
+            };
             let row = b.emit(op, &[x[0], x[1]]);
             let next = b.binary_scalar(BinaryOp::Add, x[1], 1);
             vec![next, b.full_like(row, 2), wave(b, row, x[2])]
@@ -73,7 +78,9 @@ fn branches_alone_and_in_a_scan() {
     }
     check_program(&program(&[&[], &[]], |b, x| {
         let order = indices(b, &[1, 2, 1, 0], &[4]);
-        scan(b, [&x[..1], &x[1..], &[order]], &|b, x| three_ways(b, x[2], &x[..2]))
+        scan(b, [&x[..1], &x[1..], &[order]], &|b, x| {
+            three_ways(b, x[2], &x[..2])
+        })
     }));
 }
 
@@ -81,9 +88,19 @@ fn branches_alone_and_in_a_scan() {
 fn a_branch_not_taken_gives_no_nan() {
     let f = program(&[&[]], |b, x| {
         let index = b.scalar(DType::I32, 1);
-        cond(b, index, x, &[&|b, x| vec![b.unary(UnaryOp::Sqrt, x[0])], &|_, x| x.to_vec()])
+        cond(
+            b,
+            index,
+            x,
+            &[&|b, x| vec![b.unary(UnaryOp::Sqrt, x[0])], &|_, x| {
+                x.to_vec()
+            }],
+        )
     });
-    assert_eq!(run(&grad(&f), &[Literal::scalar(DType::F64, -1)])[0].to_vec::<f64>(), [1.0]);
+    assert_eq!(
+        run(&grad(&f), &[Literal::scalar(DType::F64, -1)])[0].to_vec::<f64>(),
+        [1.0]
+    );
 }
 
 fn twice(b: &mut Builder, x: &[Var]) -> Vec<Var> {
@@ -147,7 +164,9 @@ fn a_sum_over_devices_in_a_scan() {
 fn forward_mode_through_a_while_is_that_of_the_same_scan() {
     let body: Body = &|b, x| vec![wave(b, x[0], x[1]), wave(b, x[1], x[2])];
     let shapes: Shapes = &[&[2], &[2], &[2]];
-    let looped = program(shapes, |b, x| while_loop(b, &x[..1], &x[1..], body)[..2].to_vec());
+    let looped = program(shapes, |b, x| {
+        while_loop(b, &x[..1], &x[1..], body)[..2].to_vec()
+    });
     let scanned = program(shapes, |b, x| scan(b, [&x[..1], &x[1..], &[]], body));
     check_program(&scanned);
     for wrt in [[true, false, false], [false, false, true], [true; 3]] {
@@ -165,7 +184,10 @@ fn reverse_mode_passes_a_while_whose_tangents_are_not_needed() {
         vec![b.mul(eightfold, x[0]), results[0]]
     });
     let args = [2, 1].map(|x| Literal::scalar(DType::F64, x));
-    assert_eq!(run(&pullback(&f, &[true], &[true, false]), &args)[0].to_vec::<f64>(), [16.0]);
+    assert_eq!(
+        run(&pullback(&f, &[true], &[true, false]), &args)[0].to_vec::<f64>(),
+        [16.0]
+    );
 }
 
 #[test]
@@ -194,7 +216,11 @@ fn callbacks_run_once_and_in_order_in_the_forward_pass() {
     let passes = vjp(&f, &[true; 2], &[true]).unwrap();
     assert_eq!(expected.len(), 14);
     assert!(!passes.backward.has_effects());
-    for derived in [jvp(&f, &[true; 2]).unwrap(), passes.forward, grad(&grad(&f))] {
+    for derived in [
+        jvp(&f, &[true; 2]).unwrap(),
+        passes.forward,
+        grad(&grad(&f)),
+    ] {
         assert_eq!(calls(&derived), expected);
     }
 }

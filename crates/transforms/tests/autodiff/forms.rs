@@ -36,15 +36,25 @@ pub fn dot(batch: [&[usize]; 2], contract: [&[usize]; 2]) -> Op {
 }
 
 pub fn window(size: usize, stride: usize) -> Window {
-    Window { size, stride, ..Window::UNIT }
+    Window {
+        size,
+        stride,
+        ..Window::UNIT
+    }
 }
 
 pub fn pool(op: ReduceOp, windows: &[Window]) -> Op {
-    Op::Pool { op, windows: windows.to_vec() }
+    Op::Pool {
+        op,
+        windows: windows.to_vec(),
+    }
 }
 
 pub fn scatter(op: ScatterOp) -> Op {
-    Op::Scatter { op, axes: [0][..].into() }
+    Op::Scatter {
+        op,
+        axes: [0][..].into(),
+    }
 }
 
 pub fn scan_op(b: &Builder, [constants, carries, xs]: [&[Var]; 3], body: Body) -> Scan {
@@ -68,21 +78,43 @@ pub fn scan(b: &mut Builder, operands: [&[Var]; 3], body: Body) -> Vec<Var> {
 pub fn while_loop(b: &mut Builder, constants: &[Var], carries: &[Var], body: Body) -> Vec<Var> {
     let args = [constants, carries, &[b.scalar(DType::I32, 0)]].concat();
     let last = args.len() - 1;
-    let cond = nested(b.types(&args), &|b, x| vec![b.compare_scalar(CompareOp::Lt, x[last], 3)]);
-    let body = nested(b.types(&args), &|b, x| {
-        [body(b, &x[..last]), vec![b.binary_scalar(BinaryOp::Add, x[last], 1)]].concat()
+    let cond = nested(b.types(&args), &|b, x| {
+        vec![b.compare_scalar(CompareOp::Lt, x[last], 3)]
     });
-    b.apply(Op::While(While { cond, body, constants: constants.len() }), &args)
+    let body = nested(b.types(&args), &|b, x| {
+        [
+            body(b, &x[..last]),
+            vec![b.binary_scalar(BinaryOp::Add, x[last], 1)],
+        ]
+        .concat()
+    });
+    b.apply(
+        Op::While(While {
+            cond,
+            body,
+            constants: constants.len(),
+        }),
+        &args,
+    )
 }
 
 pub fn cond(b: &mut Builder, index: Var, args: &[Var], branches: &[Body]) -> Vec<Var> {
-    let branches = branches.iter().map(|branch| nested(b.types(args), branch)).collect();
+    let branches = branches
+        .iter()
+        .map(|branch| nested(b.types(args), branch))
+        .collect();
     b.apply(Op::Cond(branches), &[&[index], args].concat())
 }
 
 pub fn checkpoint(b: &mut Builder, args: &[Var], body: Body) -> Vec<Var> {
     let body = nested(b.types(args), body);
-    b.apply(Op::Checkpoint(Checkpoint { body, recomputed: false }), args)
+    b.apply(
+        Op::Checkpoint(Checkpoint {
+            body,
+            recomputed: false,
+        }),
+        args,
+    )
 }
 
 /// A map over three instances.
@@ -90,19 +122,37 @@ pub fn pmap(b: &mut Builder, whole: &[Var], mapped: &[Var], body: Body) -> Vec<V
     let rows = mapped.iter().map(|&x| b.ty(x).without_axis(0)).collect();
     let body = nested([b.types(whole), rows].concat(), body);
     let flags = [vec![false; whole.len()], vec![true; mapped.len()]].concat();
-    let op = Op::Pmap(Pmap { body, name: Some("i".into()), size: 3, mapped: flags, mesh: None });
+    let op = Op::Pmap(Pmap {
+        body,
+        name: Some("i".into()),
+        size: 3,
+        mapped: flags,
+        mesh: None,
+    });
     b.apply(op, &[whole, mapped].concat())
 }
 
 pub fn collective(b: &mut Builder, op: Collective, x: Var) -> Var {
-    b.emit(Op::Collective { op, axis: Axis::Named { name: "i".into(), size: 3 } }, &[x])
+    b.emit(
+        Op::Collective {
+            op,
+            axis: Axis::Named {
+                name: "i".into(),
+                size: 3,
+            },
+        },
+        &[x],
+    )
 }
 
 /// The identity on scalars, with `tangent(x, t)` for a derivative.
 pub fn with_tangent(tangent: fn(&mut Builder, Var, Var) -> Var) -> Op {
     let rule = move || {
         Ok(program(&[&[], &[]], |b, x| {
-            vec![b.emit(with_tangent(tangent), &x[..1]), tangent(b, x[0], x[1])]
+            vec![
+                b.emit(with_tangent(tangent), &x[..1]),
+                tangent(b, x[0], x[1]),
+            ]
         }))
     };
     Op::Custom(Custom {
@@ -116,7 +166,12 @@ pub fn with_tangent(tangent: fn(&mut Builder, Var, Var) -> Var) -> Op {
 pub fn with_backward() -> Op {
     with_tangent(|b, x, t| {
         let transpose = Rule::new(|| Ok(program(&[&[], &[]], |b, x| vec![b.mul(x[0], x[1])])));
-        let op = CustomLinear { forward: None, transpose, residuals: 1, results: b.types(&[t]) };
+        let op = CustomLinear {
+            forward: None,
+            transpose,
+            residuals: 1,
+            results: b.types(&[t]),
+        };
         b.emit(Op::CustomLinear(op), &[x, t])
     })
 }
@@ -135,7 +190,12 @@ pub fn recurrence(length: usize) -> Program {
 
 /// Every op in `program`, at any depth.
 pub fn all_ops(program: &Program) -> Vec<Op> {
-    let within = |op: &Op| op.programs().into_iter().flat_map(|body| all_ops(body)).collect();
+    let within = |op: &Op| {
+        op.programs()
+            .into_iter()
+            .flat_map(|body| all_ops(body))
+            .collect()
+    };
     program
         .instructions()
         .iter()

@@ -11,7 +11,10 @@ const NAN: f64 = f64::NAN;
 /// Compares the gradient of the sum of `f`'s result at some vectors.
 #[track_caller]
 fn check(at: &[&[f64]], f: impl FnOnce(&mut Builder, &[Var]) -> Var, expected: &[&[f64]]) {
-    let args: Vec<_> = at.iter().map(|x| Literal::from_slice(x, &[x.len()])).collect();
+    let args: Vec<_> = at
+        .iter()
+        .map(|x| Literal::from_slice(x, &[x.len()]))
+        .collect();
     let shapes: Vec<_> = args.iter().map(|x| &x.ty().shape[..]).collect();
     let gradient = run(&grad(&program(&shapes, |b, x| vec![f(b, x)])), &args);
     let gradient: Vec<_> = gradient.iter().map(Literal::to_vec::<f64>).collect();
@@ -28,14 +31,34 @@ fn op(op: Op) -> impl FnOnce(&mut Builder, &[Var]) -> Var {
 #[test]
 fn elementwise() {
     let pairs: &[&[f64]] = &[&[1., 2., NAN, INF], &[1., 1., 0., INF]];
-    check(pairs, op(Op::Binary(BinaryOp::Max)), &[&[0.5, 1., 0., 0.5], &[0.5, 0., 0., 0.5]]);
-    check(pairs, op(Op::Binary(BinaryOp::Min)), &[&[0.5, 0., 0., 0.5], &[0.5, 1., 0., 0.5]]);
-    check(&[&[0., -0., -2.]], op(Op::Unary(UnaryOp::Abs)), &[&[1., 1., -1.]]);
+    check(
+        pairs,
+        op(Op::Binary(BinaryOp::Max)),
+        &[&[0.5, 1., 0., 0.5], &[0.5, 0., 0., 0.5]],
+    );
+    check(
+        pairs,
+        op(Op::Binary(BinaryOp::Min)),
+        &[&[0.5, 0., 0., 0.5], &[0.5, 1., 0., 0.5]],
+    );
+    check(
+        &[&[0., -0., -2.]],
+        op(Op::Unary(UnaryOp::Abs)),
+        &[&[1., 1., -1.]],
+    );
     check(&[&[0.]], op(Op::Unary(UnaryOp::Sqrt)), &[&[INF]]);
     check(&[&[INF, -INF]], op(Op::Unary(UnaryOp::Tanh)), &[&[0., 0.]]);
     let powers: &[&[f64]] = &[&[0., 0., 0., -2.], &[2., 1., 0., 2.]];
-    check(powers, op(Op::Binary(BinaryOp::Pow)), &[&[0., 1., 0., -4.], &[0., 0., 0., NAN]]);
-    check(&[&[-2.]], |b, x| b.binary_scalar(BinaryOp::Pow, x[0], 2), &[&[-4.]]);
+    check(
+        powers,
+        op(Op::Binary(BinaryOp::Pow)),
+        &[&[0., 1., 0., -4.], &[0., 0., 0., NAN]],
+    );
+    check(
+        &[&[-2.]],
+        |b, x| b.binary_scalar(BinaryOp::Pow, x[0], 2),
+        &[&[-4.]],
+    );
 }
 
 #[test]
@@ -54,7 +77,12 @@ fn stop_gradient_and_conversions() {
 
 #[test]
 fn reductions() {
-    let reduce = |kind| op(Op::Reduce { op: kind, axes: [0][..].into() });
+    let reduce = |kind| {
+        op(Op::Reduce {
+            op: kind,
+            axes: [0][..].into(),
+        })
+    };
     check(&[&[2., 1., 2.]], reduce(ReduceOp::Max), &[&[0.5, 0., 0.5]]);
     check(&[&[-INF, -INF]], reduce(ReduceOp::Max), &[&[0.5, 0.5]]);
     check(&[&[NAN, 1.]], reduce(ReduceOp::Min), &[&[NAN, NAN]]);
@@ -82,18 +110,53 @@ fn scatters() {
         }
     };
     let at: &[&[f64]] = &[&[5., 0., NAN], &[5., 1., 2., 2.]];
-    check(at, into(ScatterOp::Max), &[&[0.5, 0., 1.], &[0.5, 0., 0.5, 0.5]]);
-    check(at, into(ScatterOp::Set), &[&[0., 0., 1.], &[0., 1., 0., 1.]]);
+    check(
+        at,
+        into(ScatterOp::Max),
+        &[&[0.5, 0., 1.], &[0.5, 0., 0.5, 0.5]],
+    );
+    check(
+        at,
+        into(ScatterOp::Set),
+        &[&[0., 0., 1.], &[0., 1., 0., 1.]],
+    );
 }
 
 #[test]
 fn a_pool_picks_the_first_extreme_and_never_the_padding() {
     let max = |window| op(pool(ReduceOp::Max, &[window]));
-    check(&[&[1., 1., 0., 2.]], max(window(2, 2)), &[&[1., 0., 0., 1.]]);
+    check(
+        &[&[1., 1., 0., 2.]],
+        max(window(2, 2)),
+        &[&[1., 0., 0., 1.]],
+    );
     check(&[&[1., 1., 1.]], max(window(2, 1)), &[&[1., 1., 0.]]);
-    check(&[&[-INF, -INF]], max(Window { low: 1, high: 1, ..window(2, 2) }), &[&[1., 1.]]);
-    check(&[&[-INF, -INF]], max(Window { low: 1, high: 1, ..window(2, 1) }), &[&[2., 1.]]);
-    check(&[&[-INF, -INF]], max(Window { low: 18, ..window(20, 20) }), &[&[1., 0.]]);
+    check(
+        &[&[-INF, -INF]],
+        max(Window {
+            low: 1,
+            high: 1,
+            ..window(2, 2)
+        }),
+        &[&[1., 1.]],
+    );
+    check(
+        &[&[-INF, -INF]],
+        max(Window {
+            low: 1,
+            high: 1,
+            ..window(2, 1)
+        }),
+        &[&[2., 1.]],
+    );
+    check(
+        &[&[-INF, -INF]],
+        max(Window {
+            low: 18,
+            ..window(20, 20)
+        }),
+        &[&[1., 0.]],
+    );
     let square = |b: &mut Builder, x: &[Var]| {
         let image = b.reshape(x[0], &[2, 2]);
         b.emit(pool(ReduceOp::Min, &[window(2, 2); 2]), &[image])

@@ -11,10 +11,16 @@ fn check_op(op: Op, shapes: Shapes) {
 
 #[test]
 fn elementwise() {
-    for &op in UnaryOp::ALL.iter().filter(|op| op.domain().contains(DType::F64)) {
+    for &op in UnaryOp::ALL
+        .iter()
+        .filter(|op| op.domain().contains(DType::F64))
+    {
         check_op(Op::Unary(op), &[&[5]]);
     }
-    for &op in BinaryOp::ALL.iter().filter(|op| op.domain().contains(DType::F64)) {
+    for &op in BinaryOp::ALL
+        .iter()
+        .filter(|op| op.domain().contains(DType::F64))
+    {
         check_op(Op::Binary(op), &[&[6], &[6]]);
         check(&[&[2]], |b, x| b.binary_scalar(op, x[0], -0.4));
     }
@@ -36,14 +42,21 @@ fn elementwise() {
 #[test]
 fn movement() {
     let range = |start, end, step| Range { start, end, step };
-    let padding = |low, high, interior| Padding { low, high, interior };
+    let padding = |low, high, interior| Padding {
+        low,
+        high,
+        interior,
+    };
     check(&[&[2, 3]], |b, x| b.broadcast(x[0], &[2, 4, 3, 1], &[0, 2]));
     check(&[&[2, 3]], |b, x| b.reshape(x[0], &[3, 1, 2]));
     check(&[&[2, 3, 4]], |b, x| b.transpose(x[0], &[1, 2, 0]));
     check(&[&[2, 3]], |b, x| b.reverse(x[0], &[1]));
     check_op(Op::Slice(vec![range(1, 7, 2), range(1, 2, 9)]), &[&[8, 3]]);
     check_op(Op::Slice(vec![range(2, 2, 3)]), &[&[4]]);
-    check_op(Op::Pad(vec![padding(1, 2, 1), padding(0, 1, 0)]), &[&[3, 2], &[]]);
+    check_op(
+        Op::Pad(vec![padding(1, 2, 1), padding(0, 1, 0)]),
+        &[&[3, 2], &[]],
+    );
     check_op(Op::Pad(vec![padding(1, 2, 1)]), &[&[0], &[]]);
     check_op(Op::Concat(1), &[&[2, 1], &[2, 0], &[2, 3]]);
     check_op(Op::Sort(0), &[&[4, 3], &[4, 3]]);
@@ -57,11 +70,19 @@ fn indexing_with_blocks_that_overlap_or_are_clamped() {
         let at = |b: &mut Builder| indices(b, starts, &[starts.len(), 1]);
         check(&[&[5, 2]], |b, x| {
             let at = at(b);
-            let op = Op::Gather { axes: [0][..].into(), sizes: [2, 2][..].into() };
+            let op = Op::Gather {
+                axes: [0][..].into(),
+                sizes: [2, 2][..].into(),
+            };
             let [first, second] = [op.clone(), op].map(|op| b.emit(op, &[x[0], at]));
             b.mul(first, second)
         });
-        for op in [ScatterOp::Set, ScatterOp::Add, ScatterOp::Max, ScatterOp::Min] {
+        for op in [
+            ScatterOp::Set,
+            ScatterOp::Add,
+            ScatterOp::Max,
+            ScatterOp::Min,
+        ] {
             check(&[&[5, 2], &[starts.len(), 2, 2]], |b, x| {
                 let at = at(b);
                 b.emit(scatter(op), &[x[0], at, x[1]])
@@ -82,14 +103,36 @@ fn reductions() {
 
 #[test]
 fn pools() {
-    let padded = |low, high, window| Window { low, high, ..window };
+    let padded = |low, high, window| Window {
+        low,
+        high,
+        ..window
+    };
     for op in [ReduceOp::Sum, ReduceOp::Max, ReduceOp::Min] {
-        check_op(pool(op, &[Window::UNIT, window(2, 2), window(2, 2)]), &[&[2, 4, 5]]);
+        check_op(
+            pool(op, &[Window::UNIT, window(2, 2), window(2, 2)]),
+            &[&[2, 4, 5]],
+        );
         check_op(pool(op, &[padded(1, 2, window(3, 3))]), &[&[7]]);
         check_op(pool(op, &[window(4, 1), window(5, 5)]), &[&[4, 10]]);
         check_op(pool(op, &[window(257, 257)]), &[&[257]]);
-        check_op(pool(op, &[padded(1, 1, window(3, 2)), window(2, 1)]), &[&[6, 3]]);
-        check_op(pool(op, &[Window { dilation: 2, ..window(2, 2) }, window(1, 2)]), &[&[6, 3]]);
+        check_op(
+            pool(op, &[padded(1, 1, window(3, 2)), window(2, 1)]),
+            &[&[6, 3]],
+        );
+        check_op(
+            pool(
+                op,
+                &[
+                    Window {
+                        dilation: 2,
+                        ..window(2, 2)
+                    },
+                    window(1, 2),
+                ],
+            ),
+            &[&[6, 3]],
+        );
         check_op(pool(op, &[Window::UNIT]), &[&[3]]);
         check_op(pool(op, &[window(4, 1)]), &[&[3]]);
     }
@@ -100,17 +143,40 @@ fn dots() {
     check_op(dot([&[], &[]], [&[1], &[0]]), &[&[2, 3], &[3, 4]]);
     check_op(dot([&[], &[]], [&[0], &[1]]), &[&[3, 2], &[4, 3]]);
     check_op(dot([&[], &[]], [&[], &[]]), &[&[2], &[3]]);
-    check_op(dot([&[1], &[2]], [&[3, 0], &[0, 3]]), &[&[2, 2, 2, 2], &[2, 2, 2, 2]]);
-    check_op(dot([&[2, 0], &[0, 1]], [&[1], &[2]]), &[&[2, 4, 3], &[3, 2, 4]]);
-    check_op(dot([&[], &[]], [&[0, 1, 2], &[1, 2, 0]]), &[&[2, 3, 4], &[4, 2, 3]]);
+    check_op(
+        dot([&[1], &[2]], [&[3, 0], &[0, 3]]),
+        &[&[2, 2, 2, 2], &[2, 2, 2, 2]],
+    );
+    check_op(
+        dot([&[2, 0], &[0, 1]], [&[1], &[2]]),
+        &[&[2, 4, 3], &[3, 2, 4]],
+    );
+    check_op(
+        dot([&[], &[]], [&[0, 1, 2], &[1, 2, 0]]),
+        &[&[2, 3, 4], &[4, 2, 3]],
+    );
 }
 
 #[test]
 fn convolutions_in_each_role() {
-    let strided = Window { size: 2, stride: 2, dilation: 2, low: 1, high: 0 };
+    let strided = Window {
+        size: 2,
+        stride: 2,
+        dilation: 2,
+        low: 1,
+        high: 0,
+    };
     let axes = vec![
-        ConvAxis { input: 4, input_dilation: 1, window: strided },
-        ConvAxis { input: 2, input_dilation: 2, window: window(2, 1) },
+        ConvAxis {
+            input: 4,
+            input_dilation: 1,
+            window: strided,
+        },
+        ConvAxis {
+            input: 2,
+            input_dilation: 2,
+            window: window(2, 1),
+        },
     ];
     for role in [ConvRole::Output, ConvRole::Input, ConvRole::Kernel] {
         let shapes = role.operands().map(|role| match role {
@@ -120,7 +186,13 @@ fn convolutions_in_each_role() {
         });
         check_op(
             Op::Conv(
-                Conv { role, axes: axes.clone(), groups: 2, precision: Default::default() }.into(),
+                Conv {
+                    role,
+                    axes: axes.clone(),
+                    groups: 2,
+                    precision: Default::default(),
+                }
+                .into(),
             ),
             &shapes,
         );

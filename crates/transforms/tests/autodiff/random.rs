@@ -7,11 +7,23 @@ use traxel_ir::{Collective, Op, Program, ReduceOp};
 /// `pmax` and `pmin` have no derivative, so they become reductions of an `all_gather`.
 fn differentiable(f: &Program) -> Program {
     let rewritten = f.rewrite(&mut |b, op, args| {
-        let Op::Collective { op: Collective::Reduce(op), axis } = op else { return Ok(None) };
+        let Op::Collective {
+            op: Collective::Reduce(op),
+            axis,
+        } = op
+        else {
+            return Ok(None);
+        };
         if *op == ReduceOp::Sum {
             return Ok(None);
         }
-        let all = b.emit(Op::Collective { op: Collective::Gather, axis: axis.clone() }, args);
+        let all = b.emit(
+            Op::Collective {
+                op: Collective::Gather,
+                axis: axis.clone(),
+            },
+            args,
+        );
         Ok(Some(vec![b.reduce(*op, all, &[0])]))
     });
     rewritten.unwrap()

@@ -14,7 +14,9 @@ fn passes(f: &Program) -> Vjp {
 fn kept(f: &Program) -> String {
     let forward = passes(f).forward;
     let (results, residuals) = forward.results().split_at(f.results().len());
-    let new = residuals.iter().filter(|x| !forward.params().contains(x) && !results.contains(x));
+    let new = residuals
+        .iter()
+        .filter(|x| !forward.params().contains(x) && !results.contains(x));
     let mut types: Vec<_> = new.map(|&x| forward.ty(x).to_string()).collect();
     types.sort();
     types.join(" ")
@@ -24,8 +26,14 @@ fn kept(f: &Program) -> String {
 fn a_scan_stacks_only_what_changes() {
     // The weights once, and at each step the state and the result of `tanh`.
     assert_eq!(kept(&recurrence(1000)), "f64[1000,4] f64[1000,4] f64[4,4]");
-    assert_eq!(kept(&recurrence(10000)), "f64[10000,4] f64[10000,4] f64[4,4]");
-    assert_eq!(all_ops(&grad(&recurrence(10))).len(), all_ops(&grad(&recurrence(10000))).len());
+    assert_eq!(
+        kept(&recurrence(10000)),
+        "f64[10000,4] f64[10000,4] f64[4,4]"
+    );
+    assert_eq!(
+        all_ops(&grad(&recurrence(10))).len(),
+        all_ops(&grad(&recurrence(10000))).len()
+    );
 }
 
 #[test]
@@ -55,7 +63,9 @@ fn a_scan_does_not_stack_its_rows_again() {
 #[test]
 fn a_carry_that_never_changes_is_not_stacked() {
     let f = program(&[&[5], &[9, 5]], |b, x| {
-        scan(b, [&[], &x[..1], &x[1..]], &|b, x| vec![x[0], b.mul(x[0], x[1])])
+        scan(b, [&[], &x[..1], &x[1..]], &|b, x| {
+            vec![x[0], b.mul(x[0], x[1])]
+        })
     });
     assert_eq!(kept(&f), "");
 }
@@ -77,7 +87,14 @@ fn what_an_inner_scan_stacks_is_hoisted_if_the_outer_one_does_not_change_it() {
 fn branches_share_their_residuals_and_forward_their_operands() {
     let f = program(&[&[2], &[2]], |b, x| {
         let index = b.scalar(DType::I32, 0);
-        cond(b, index, x, &[&|b, x| vec![wave(b, x[0], x[1])], &|b, x| vec![sin(b, x[1])]])
+        cond(
+            b,
+            index,
+            x,
+            &[&|b, x| vec![wave(b, x[0], x[1])], &|b, x| {
+                vec![sin(b, x[1])]
+            }],
+        )
     });
     assert_eq!(kept(&f), "f64[2]");
 }
@@ -101,7 +118,15 @@ fn a_checkpoint_keeps_only_its_inputs() {
     assert_eq!(kept(&scanned(saved)), "f64[3,2]");
 
     let Vjp { forward, backward } = passes(&scanned(saved));
-    let recomputes = |op: &Op| matches!(op, Op::Checkpoint(Checkpoint { recomputed: true, .. }));
+    let recomputes = |op: &Op| {
+        matches!(
+            op,
+            Op::Checkpoint(Checkpoint {
+                recomputed: true,
+                ..
+            })
+        )
+    };
     assert!(all_ops(&backward).iter().any(recomputes) && !all_ops(&forward).iter().any(recomputes));
 }
 
@@ -119,10 +144,14 @@ fn cheap_values_are_rebuilt_and_dead_ones_dropped() {
 
 #[test]
 fn a_max_pool_keeps_a_byte_for_each_window() {
-    for (window, expected) in
-        [(window(2, 2), "u8[5,5]"), (window(5, 5), "u8[2,2]"), (window(3, 2), "u8[4,4]")]
-    {
-        let f = program(&[&[10, 10]], |b, x| b.apply(pool(ReduceOp::Max, &[window; 2]), x));
+    for (window, expected) in [
+        (window(2, 2), "u8[5,5]"),
+        (window(5, 5), "u8[2,2]"),
+        (window(3, 2), "u8[4,4]"),
+    ] {
+        let f = program(&[&[10, 10]], |b, x| {
+            b.apply(pool(ReduceOp::Max, &[window; 2]), x)
+        });
         assert_eq!(kept(&f), expected);
     }
 }
@@ -130,8 +159,9 @@ fn a_max_pool_keeps_a_byte_for_each_window() {
 #[test]
 fn the_gradients_of_matrix_products_need_no_transposes() {
     for (left, right) in [(0, 0), (0, 1), (1, 0), (1, 1)] {
-        let f =
-            program(&[&[2, 2], &[2, 2]], |b, x| b.apply(dot([&[], &[]], [&[left], &[right]]), x));
+        let f = program(&[&[2, 2], &[2, 2]], |b, x| {
+            b.apply(dot([&[], &[]], [&[left], &[right]]), x)
+        });
         let names: Vec<_> = all_ops(&passes(&f).backward).iter().map(Op::name).collect();
         assert_eq!(names, ["dot", "dot"]);
     }
@@ -141,17 +171,32 @@ fn the_gradients_of_matrix_products_need_no_transposes() {
 fn a_transposed_scan_is_reversed_and_as_unrolled() {
     let f = program(&[&[]], |b, x| {
         let op = scan_op(b, [&[], x, &[]], &|b, x| vec![sin(b, x[0])]);
-        b.apply(Op::Scan(Scan { reverse: true, unroll: 2, ..op }), x)
+        b.apply(
+            Op::Scan(Scan {
+                reverse: true,
+                unroll: 2,
+                ..op
+            }),
+            x,
+        )
     });
-    let form = |op| if let Op::Scan(scan) = op { Some((scan.reverse, scan.unroll)) } else { None };
+    let form = |op| {
+        if let Op::Scan(scan) = op {
+            Some((scan.reverse, scan.unroll))
+        } else {
+            None
+        }
+    };
     let forms: Vec<_> = all_ops(&grad(&f)).into_iter().filter_map(form).collect();
     assert_eq!(forms, [(true, 2), (false, 2)]);
 }
 
 #[test]
 fn the_backward_pass_has_the_sources_of_the_forward_one() {
-    let source =
-        |name: &str| Source { location: Some(Location::caller()), scope: Some(name.into()) };
+    let source = |name: &str| Source {
+        location: Some(Location::caller()),
+        scope: Some(name.into()),
+    };
     let f = program(&[&[]], |b, x| {
         b.source = source("first");
         let y = sin(b, x[0]);
@@ -159,7 +204,11 @@ fn the_backward_pass_has_the_sources_of_the_forward_one() {
         vec![sin(b, y)]
     });
     let backward = passes(&f).backward;
-    let sources: Vec<_> = backward.instructions().iter().map(|i| i.source.clone()).collect();
+    let sources: Vec<_> = backward
+        .instructions()
+        .iter()
+        .map(|i| i.source.clone())
+        .collect();
     assert_eq!(sources, ["second", "first"].map(source));
 }
 

@@ -6,8 +6,9 @@ use traxel_ir::{Program, ReduceOp, simplify};
 use traxel_transforms::{jvp, vjp};
 
 fn snapshot(name: &str, f: &Program, after: &[(&str, Program)]) {
-    let parts =
-        after.iter().map(|(title, program)| format!("\n// {title}\n{}\n", simplify(program)));
+    let parts = after
+        .iter()
+        .map(|(title, program)| format!("\n// {title}\n{}\n", simplify(program)));
     let text = format!("// before\n{f}\n{}", parts.collect::<String>());
     insta::with_settings!({
         snapshot_path => "../../../../snapshots/transforms",
@@ -17,12 +18,20 @@ fn snapshot(name: &str, f: &Program, after: &[(&str, Program)]) {
 }
 
 fn forward_mode(name: &str, f: &Program) {
-    snapshot(name, f, &[("after", jvp(f, &floats(&f.param_types())).unwrap())]);
+    snapshot(
+        name,
+        f,
+        &[("after", jvp(f, &floats(&f.param_types())).unwrap())],
+    );
 }
 
 fn reverse_mode(name: &str, f: &Program) {
     let passes = vjp(f, &floats(&f.param_types()), &[true]).unwrap();
-    snapshot(name, f, &[("forward", passes.forward), ("backward", passes.backward)]);
+    snapshot(
+        name,
+        f,
+        &[("forward", passes.forward), ("backward", passes.backward)],
+    );
 }
 
 #[test]
@@ -32,8 +41,12 @@ fn before_and_after() {
     reverse_mode("grad", &waves);
     forward_mode("jvp_scan", &recurrence(10));
     reverse_mode("grad_scan", &recurrence(10));
-    let saved = program(&[&[3], &[3]], |b, x| checkpoint(b, x, &|b, x| b.inline(&waves, x)));
+    let saved = program(&[&[3], &[3]], |b, x| {
+        checkpoint(b, x, &|b, x| b.inline(&waves, x))
+    });
     reverse_mode("grad_checkpoint", &saved);
-    let pooled = program(&[&[8, 8]], |b, x| b.apply(pool(ReduceOp::Max, &[window(2, 2); 2]), x));
+    let pooled = program(&[&[8, 8]], |b, x| {
+        b.apply(pool(ReduceOp::Max, &[window(2, 2); 2]), x)
+    });
     reverse_mode("grad_max_pool", &pooled);
 }

@@ -12,17 +12,26 @@ pub fn each_collective(name: &str, size: usize) -> Vec<Program> {
     let ring: Vec<_> = (0..size).map(|i| (i, (i + 1) % size)).collect();
     let permutations =
         [ring.clone(), ring.into_iter().skip(1).collect(), Vec::new()].map(Collective::Permute);
-    let others = [Collective::Gather, Collective::ReduceScatter, Collective::AllToAll];
+    let others = [
+        Collective::Gather,
+        Collective::ReduceScatter,
+        Collective::AllToAll,
+    ];
     let x = [f(&[size, 2])];
     let index = build(&x, |b, _| b.apply(over(name, size, Collective::Index), &[]));
     let ops = reductions.into_iter().chain(permutations).chain(others);
-    ops.map(|op| single(over(name, size, op), &x)).chain([index]).collect()
+    ops.map(|op| single(over(name, size, op), &x))
+        .chain([index])
+        .collect()
 }
 
 #[test]
 fn over_the_mapped_axis_they_become_ordinary_ops() {
     each_collective("i", 3).iter().for_each(check_named);
-    check_named(&single(over("i", 3, Collective::Reduce(ReduceOp::Sum)), &[int(&[])]));
+    check_named(&single(
+        over("i", 3, Collective::Reduce(ReduceOp::Sum)),
+        &[int(&[])],
+    ));
     check_named(&single(
         over("i", 3, Collective::Permute(vec![(2, 0)])),
         &[Type::scalar(DType::Bool)],
@@ -80,12 +89,24 @@ fn inside_loops_and_branches() {
     // The index is batched, though all instances agree on it.
     check_named(&build(&[int(&[]), f(&[2])], |b, x| {
         let zero = b.sub(x[0], x[0]);
-        b.apply(cond([step, build(&[f(&[2])], |_, x| x.to_vec())]), &[zero, x[1]])
+        b.apply(
+            cond([step, build(&[f(&[2])], |_, x| x.to_vec())]),
+            &[zero, x[1]],
+        )
     }));
 }
 
 #[test]
 fn a_wrong_size_is_an_error() {
-    let error = vmap(&single(over("i", 2, Collective::Index), &[]), 3, Some("i"), &[]).unwrap_err();
-    assert_eq!(error.to_string(), "a collective over 2 instances is in a vmap of 3");
+    let error = vmap(
+        &single(over("i", 2, Collective::Index), &[]),
+        3,
+        Some("i"),
+        &[],
+    )
+    .unwrap_err();
+    assert_eq!(
+        error.to_string(),
+        "a collective over 2 instances is in a vmap of 3"
+    );
 }

@@ -20,7 +20,14 @@ pub fn recurrence() -> Program {
 fn scans() {
     for (length, reverse) in [(3, false), (3, true), (0, false)] {
         let body = Arc::new(recurrence());
-        let op = Op::Scan(Scan { body, constants: 1, carries: 2, length, reverse, unroll: 1 });
+        let op = Op::Scan(Scan {
+            body,
+            constants: 1,
+            carries: 2,
+            length,
+            reverse,
+            unroll: 1,
+        });
         check(&single(op, &[f(&[2]), f(&[2]), f(&[2]), f(&[length, 2])]));
     }
     // A carry that comes back with its batch axis elsewhere, and one that is overwritten.
@@ -41,17 +48,23 @@ fn scans() {
 
 #[test]
 fn a_carry_that_no_batched_value_reaches_stays_shared() {
-    let body = build(&[f(&[]), f(&[])], |b, x| vec![b.add(x[0], x[0]), b.add(x[0], x[1])]);
+    let body = build(&[f(&[]), f(&[])], |b, x| {
+        vec![b.add(x[0], x[0]), b.add(x[0], x[1])]
+    });
     let program = single(scan(body, 0, 2, 3), &[f(&[]), f(&[])]);
-    assert_eq!(vmap(&program, 4, None, &[None, Some(0)]).unwrap().1, [None, Some(0)]);
+    assert_eq!(
+        vmap(&program, 4, None, &[None, Some(0)]).unwrap().1,
+        [None, Some(0)]
+    );
 }
 
 /// `(limit, n, x)`: while `n < limit`, adds 1 to `n` and replaces `x` by `step(n, x)`.
 pub fn counting(step: impl FnOnce(&mut Builder, Var, Var) -> Var) -> Program {
     let types = [int(&[]), int(&[]), f(&[2])];
     let below = build(&types, |b, x| vec![b.compare(CompareOp::Lt, x[1], x[0])]);
-    let body =
-        build(&types, |b, x| vec![b.binary_scalar(BinaryOp::Add, x[1], 1), step(b, x[1], x[2])]);
+    let body = build(&types, |b, x| {
+        vec![b.binary_scalar(BinaryOp::Add, x[1], 1), step(b, x[1], x[2])]
+    });
     single(while_loop(below, body, 1), &types)
 }
 
@@ -68,8 +81,14 @@ fn conds() {
         build(&types, |b, x| vec![b.full_like(x[0], 7), x[0]]),
         build(&types, |b, x| vec![x[1], b.mul(x[0], x[0])]),
     ];
-    check(&single(cond(branches.clone()), &[int(&[]), f(&[2]), f(&[2])]));
-    check(&single(cond([branches[0].clone()]), &[int(&[]), f(&[2]), f(&[2])]));
+    check(&single(
+        cond(branches.clone()),
+        &[int(&[]), f(&[2]), f(&[2])],
+    ));
+    check(&single(
+        cond([branches[0].clone()]),
+        &[int(&[]), f(&[2]), f(&[2])],
+    ));
 }
 
 #[test]
@@ -79,9 +98,13 @@ fn a_loop_in_a_branch_runs_only_on_operands_that_take_it() {
         let low_bit = b.binary_scalar(BinaryOp::And, x[0], 1);
         vec![b.compare_scalar(CompareOp::Eq, low_bit, 0)]
     });
-    let halve = build(&[int(&[])], |b, x| vec![b.binary_scalar(BinaryOp::Div, x[0], 2)]);
-    let branches =
-        [build(&[int(&[])], |_, x| x.to_vec()), single(while_loop(even, halve, 0), &[int(&[])])];
+    let halve = build(&[int(&[])], |b, x| {
+        vec![b.binary_scalar(BinaryOp::Div, x[0], 2)]
+    });
+    let branches = [
+        build(&[int(&[])], |_, x| x.to_vec()),
+        single(while_loop(even, halve, 0), &[int(&[])]),
+    ];
     let program = build(&[int(&[])], |b, x| b.apply(cond(branches), &[x[0], x[0]]));
     let (batched, _) = vmap(&program, 3, None, &[Some(0)]).unwrap();
     let run = |x: [i32; 3]| {
@@ -93,13 +116,19 @@ fn a_loop_in_a_branch_runs_only_on_operands_that_take_it() {
 
 #[test]
 fn checkpoints_survive() {
-    let op = Op::Checkpoint(Checkpoint { body: Arc::new(recurrence()), recomputed: true });
+    let op = Op::Checkpoint(Checkpoint {
+        body: Arc::new(recurrence()),
+        recomputed: true,
+    });
     let program = single(op, &recurrence().param_types());
     check(&program);
     let (batched, _) = vmap(&program, 2, None, &[Some(0); 4]).unwrap();
     assert!(matches!(
         batched.instructions()[0].op,
-        Op::Checkpoint(Checkpoint { recomputed: true, .. })
+        Op::Checkpoint(Checkpoint {
+            recomputed: true,
+            ..
+        })
     ));
 }
 
@@ -145,8 +174,15 @@ fn callbacks_run_only_for_the_instances_that_reach_them() {
     });
     let (batched, _) = vmap(&program, 3, None, &[Some(0), None, None]).unwrap();
     let limits = Literal::from_slice(&[2, 0, 1], &[3]);
-    let args = [limits, Literal::scalar(DType::I32, 0), Rng::new(0).literal(&f(&[2]))];
-    assert_eq!(interpret(&batched, &args).unwrap()[0].to_vec::<i32>(), [2, 0, 1]);
+    let args = [
+        limits,
+        Literal::scalar(DType::I32, 0),
+        Rng::new(0).literal(&f(&[2])),
+    ];
+    assert_eq!(
+        interpret(&batched, &args).unwrap()[0].to_vec::<i32>(),
+        [2, 0, 1]
+    );
     assert_eq!(log.take(), [[0], [1], [0]]);
 }
 
@@ -166,7 +202,11 @@ fn every_instruction_keeps_a_source() {
     fn placed(program: &Program, source: &Source) -> bool {
         program.instructions().iter().all(|instruction| {
             instruction.source == *source
-                && instruction.op.programs().iter().all(|body| placed(body, source))
+                && instruction
+                    .op
+                    .programs()
+                    .iter()
+                    .all(|body| placed(body, source))
         })
     }
     fn place(program: &Program, source: &Source) -> Program {
@@ -174,13 +214,21 @@ fn every_instruction_keeps_a_source() {
             b.source = source.clone();
             let copy = |b: &mut Builder, instruction: &Instruction, args: Vec<Var>| {
                 Ok::<_, Error>(
-                    b.apply(instruction.op.map_programs(|body| Ok(place(body, source)))?, &args),
+                    b.apply(
+                        instruction
+                            .op
+                            .map_programs(|body| Ok(place(body, source)))?,
+                        &args,
+                    ),
                 )
             };
             b.translate(program, x.to_vec(), copy).unwrap()
         })
     }
-    let source = Source { location: Some(Location::caller()), scope: Some("layer".into()) };
+    let source = Source {
+        location: Some(Location::caller()),
+        scope: Some("layer".into()),
+    };
     let inner = counting(|b, _, x| b.unary(UnaryOp::Cos, x));
     let program = build(&inner.param_types(), |b, x| {
         b.apply(Log::default().callback(), x);

@@ -13,10 +13,13 @@ fn psum(name: &str, size: usize, ty: Type) -> Program {
 
 /// Both programs, each on its own parameters.
 fn side_by_side(first: &Program, second: &Program) -> Program {
-    build(&[first.param_types(), second.param_types()].concat(), |b, x| {
-        let (left, right) = x.split_at(first.params().len());
-        [b.inline(first, left), b.inline(second, right)].concat()
-    })
+    build(
+        &[first.param_types(), second.param_types()].concat(),
+        |b, x| {
+            let (left, right) = x.split_at(first.params().len());
+            [b.inline(first, left), b.inline(second, right)].concat()
+        },
+    )
 }
 
 #[test]
@@ -30,9 +33,18 @@ fn every_collective_at_every_depth() {
     for body in each_collective("i", 3) {
         assert_eq!(check_replicas(&body, Some(("i", 3))).1, 3);
         assert_eq!(check_replicas(&pmap("i", 3, body.clone()), None).1, 3);
-        assert_eq!(check_replicas(&pmap_some("i", 3, &[false], body.clone()), Some(("j", 2))).1, 6);
-        assert_eq!(check_replicas(&pmap("j", 2, body.clone()), Some(("i", 3))).1, 6);
-        assert_eq!(check_replicas(&pmap("i", 3, pmap("k", 2, body.clone())), Some(("j", 2))).1, 12);
+        assert_eq!(
+            check_replicas(&pmap_some("i", 3, &[false], body.clone()), Some(("j", 2))).1,
+            6
+        );
+        assert_eq!(
+            check_replicas(&pmap("j", 2, body.clone()), Some(("i", 3))).1,
+            6
+        );
+        assert_eq!(
+            check_replicas(&pmap("i", 3, pmap("k", 2, body.clone())), Some(("j", 2))).1,
+            12
+        );
         assert_eq!(check_replicas(&pmap("i", 3, body), Some(("i", 2))).1, 6);
     }
     for body in each_collective("i", 1) {
@@ -44,7 +56,10 @@ fn every_collective_at_every_depth() {
 fn siblings_share_their_least_common_multiple() {
     let [four, six] = [4, 6].map(|size| pmap("j", size, psum("j", size, f(&[2]))));
     assert_eq!(check_replicas(&side_by_side(&four, &six), None).1, 12);
-    assert_eq!(check_replicas(&side_by_side(&pmap("k", 2, four), &six), Some(("i", 2))).1, 48);
+    assert_eq!(
+        check_replicas(&side_by_side(&pmap("k", 2, four), &six), Some(("i", 2))).1,
+        48
+    );
 }
 
 #[test]
@@ -74,7 +89,10 @@ fn rows_pass_from_map_to_map_without_a_gather() {
             results
         });
         let (replicated, _) = check_replicas(&program, Some(("i", 2)));
-        [count(&replicated, &["gather"]), count(&replicated, &["all_gather"])]
+        [
+            count(&replicated, &["gather"]),
+            count(&replicated, &["all_gather"]),
+        ]
     };
     assert_eq!(chain(false), [1, 1]);
     assert_eq!(chain(true), [1, 2]);
@@ -101,7 +119,10 @@ fn bad_axes_are_errors() {
     let sum = psum("i", 2, f(&[]));
     assert!(error(&sum, None).starts_with("the axis name `i` is not bound"));
     assert!(error(&pmap("j", 2, sum.clone()), Some(("k", 2))).starts_with("the axis name `i`"));
-    assert_eq!(error(&sum, Some(("i", 3))), "a collective over 2 instances is in a pmap of 3");
+    assert_eq!(
+        error(&sum, Some(("i", 3))),
+        "a collective over 2 instances is in a pmap of 3"
+    );
     assert!(error(&sum, Some(("i", 0))).ends_with("check the sizes of its axes"));
     let huge = pmap("j", 1 << 20, pmap("k", 1 << 20, Program::default()));
     assert!(error(&huge, None).starts_with("these pmaps need more than"));
@@ -110,7 +131,9 @@ fn bad_axes_are_errors() {
 /// Whether a map over `i`, of size 2, is refused as one that might deadlock.
 fn refused(program: &Program, uniform: &[bool]) -> bool {
     let error = replicated(program, Some(("i", 2)), uniform).err();
-    error.inspect(|error| assert_eq!(error.kind(), ErrorKind::Unsupported, "{error}")).is_some()
+    error
+        .inspect(|error| assert_eq!(error.kind(), ErrorKind::Unsupported, "{error}"))
+        .is_some()
 }
 
 /// `(n, x)`: runs `body` on `x` if `index(n)` is positive.
@@ -133,9 +156,17 @@ fn a_collective_in_a_branch_needs_a_uniform_index() {
         &guarded(&sum, |b, _| b.emit(over("i", 2, Collective::Index), &[])),
         &[true; 2]
     ));
-    check_replicas(&guarded(&sum, |b, n| b.emit(over("i", 2, SUM), &[n])), Some(("i", 2)));
-    check_replicas(&guarded(&sum, |b, _| b.scalar(DType::I32, 1)), Some(("i", 2)));
-    let index = build(&[int(&[])], |b, _| b.apply(over("i", 2, Collective::Index), &[]));
+    check_replicas(
+        &guarded(&sum, |b, n| b.emit(over("i", 2, SUM), &[n])),
+        Some(("i", 2)),
+    );
+    check_replicas(
+        &guarded(&sum, |b, _| b.scalar(DType::I32, 1)),
+        Some(("i", 2)),
+    );
+    let index = build(&[int(&[])], |b, _| {
+        b.apply(over("i", 2, Collective::Index), &[])
+    });
     check_replicas(&guarded(&index, |_, n| n), Some(("i", 2)));
 
     // Agreeing along one axis says nothing of another.
@@ -144,7 +175,10 @@ fn a_collective_in_a_branch_needs_a_uniform_index() {
     assert!(!refused(&pmap("j", 2, direct.clone()), &[true, false]));
     assert!(refused(&pmap("i", 2, direct.clone()), &[true; 2]));
     assert!(!refused(&pmap_some("i", 2, &[false, true], direct), &[]));
-    let swap = single(over("j", 2, Collective::Permute(vec![(0, 1), (1, 0)])), &[f(&[])]);
+    let swap = single(
+        over("j", 2, Collective::Permute(vec![(0, 1), (1, 0)])),
+        &[f(&[])],
+    );
     assert!(refused(&guarded(&pmap("j", 2, swap), |_, n| n), &[]));
 }
 
@@ -169,11 +203,16 @@ fn a_collective_in_a_loop_needs_a_uniform_condition() {
         vec![b.compare(CompareOp::Lt, x[0], total)]
     });
     let double = build(&[int(&[])], |b, x| vec![b.add(x[0], x[0])]);
-    assert!(refused(&single(while_loop(talking, double, 0), &[int(&[])]), &[]));
+    assert!(refused(
+        &single(while_loop(talking, double, 0), &[int(&[])]),
+        &[]
+    ));
 
     // The index differs from the third step on.
     let types = [int(&[]), int(&[]), int(&[]), f(&[2])];
-    let step = build(&types, |b, x| vec![x[1], x[2], x[2], b.inline(&sum, &[x[0], x[3]])[0]]);
+    let step = build(&types, |b, x| {
+        vec![x[1], x[2], x[2], b.inline(&sum, &[x[0], x[3]])[0]]
+    });
     let shifting = single(scan(step, 0, 4, 3), &types);
     assert!(refused(&shifting, &[true, true, false, true]));
     assert!(!refused(&shifting, &[true, true, true, false]));

@@ -9,7 +9,11 @@ use traxel_transforms::vmap;
 fn custom(primal: Program, jvp: Program) -> Program {
     let params = primal.param_types();
     single(
-        Op::Custom(Custom { captures: 0, primal: Arc::new(primal), jvp: Rule::new(|| Ok(jvp)) }),
+        Op::Custom(Custom {
+            captures: 0,
+            primal: Arc::new(primal),
+            jvp: Rule::new(|| Ok(jvp)),
+        }),
         &params,
     )
 }
@@ -17,7 +21,9 @@ fn custom(primal: Program, jvp: Program) -> Program {
 fn rule_of(program: &Program) -> Result<Arc<Program>> {
     let op = &program.instructions().last().unwrap().op;
     let (Op::Custom(Custom { jvp: rule, .. })
-    | Op::CustomLinear(CustomLinear { transpose: rule, .. })) = op
+    | Op::CustomLinear(CustomLinear {
+        transpose: rule, ..
+    })) = op
     else {
         panic!("{} has no rule", op.name())
     };
@@ -37,25 +43,41 @@ fn a_jvp_rule_is_batched_like_its_function() {
         let (batched, out) = vmap(&program, 3, None, &axes).unwrap();
         let rule_in = [&axes[..], &axes[1..]].concat();
         let rule_out = [&out[..], &out[..1]].concat();
-        assert_batches(&rule_of(&batched).unwrap(), &jvp, (None, 3), [&rule_in, &rule_out]);
+        assert_batches(
+            &rule_of(&batched).unwrap(),
+            &jvp,
+            (None, 3),
+            [&rule_in, &rule_out],
+        );
     }
 }
 
 #[test]
 fn a_rule_is_not_made_until_it_is_used() {
     let primal = Arc::new(single(Op::Unary(UnaryOp::Sin), &[f(&[])]));
-    let op =
-        Op::Custom(Custom { captures: 0, primal, jvp: Rule::new(|| panic!("the rule was made")) });
+    let op = Op::Custom(Custom {
+        captures: 0,
+        primal,
+        jvp: Rule::new(|| panic!("the rule was made")),
+    });
     check_named(&single(op, &[f(&[])]));
 }
 
 #[test]
 fn a_rule_may_use_the_axis_when_no_operand_is_batched() {
     let identity = build(&[f(&[])], |_, x| x.to_vec());
-    let with_tangent =
-        |op| build(&[f(&[]), f(&[])], |b, x| vec![x[0], b.emit(over("i", 3, op), &x[1..])]);
-    let rule =
-        |jvp| rule_of(&vmap(&custom(identity.clone(), jvp), 3, Some("i"), &[None]).unwrap().0);
+    let with_tangent = |op| {
+        build(&[f(&[]), f(&[])], |b, x| {
+            vec![x[0], b.emit(over("i", 3, op), &x[1..])]
+        })
+    };
+    let rule = |jvp| {
+        rule_of(
+            &vmap(&custom(identity.clone(), jvp), 3, Some("i"), &[None])
+                .unwrap()
+                .0,
+        )
+    };
 
     let summing = with_tangent(Collective::Reduce(ReduceOp::Sum));
     assert_batches(

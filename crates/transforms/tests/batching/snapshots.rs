@@ -15,26 +15,47 @@ fn snapshot(name: &str, before: &Program, what: String, after: &Program) {
 
 fn batched(name: &str, program: &Program, in_axes: &[Option<usize>]) {
     let (after, out_axes) = vmap(program, 8, Some("i"), in_axes).unwrap();
-    snapshot(name, program, format!("vmap from {in_axes:?} to {out_axes:?}"), &after);
+    snapshot(
+        name,
+        program,
+        format!("vmap from {in_axes:?} to {out_axes:?}"),
+        &after,
+    );
 }
 
 #[test]
 fn vmap_of_a_layer() {
     let layer = build(&[f(&[3, 4]), f(&[4]), f(&[3])], |b, x| {
         let contract = [[0][..].into(), [0][..].into()];
-        let product = b.emit(Op::Dot(Box::new(Dot { contract, ..Dot::default() })), &[x[2], x[0]]);
+        let product = b.emit(
+            Op::Dot(Box::new(Dot {
+                contract,
+                ..Dot::default()
+            })),
+            &[x[2], x[0]],
+        );
         let biased = b.add(product, x[1]);
         let y = b.unary(UnaryOp::Tanh, biased);
-        vec![y, b.emit(over("i", 8, Collective::Reduce(ReduceOp::Sum)), &[y])]
+        vec![
+            y,
+            b.emit(over("i", 8, Collective::Reduce(ReduceOp::Sum)), &[y]),
+        ]
     });
     batched("vmap_layer", &layer, &[None, None, Some(0)]);
 }
 
 #[test]
 fn vmap_of_loops() {
-    let scanned = single(scan(recurrence(), 1, 2, 5), &[f(&[2]), f(&[2]), f(&[2]), f(&[5, 2])]);
+    let scanned = single(
+        scan(recurrence(), 1, 2, 5),
+        &[f(&[2]), f(&[2]), f(&[2]), f(&[5, 2])],
+    );
     batched("vmap_scan", &scanned, &[None, None, None, Some(0)]);
-    batched("vmap_while", &counting(|b, _, x| b.mul(x, x)), &[Some(0), None, None]);
+    batched(
+        "vmap_while",
+        &counting(|b, _, x| b.mul(x, x)),
+        &[Some(0), None, None],
+    );
 }
 
 #[test]

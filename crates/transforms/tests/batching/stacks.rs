@@ -20,14 +20,25 @@ enum Layer {
     Checkpoint,
 }
 
-const LAYERS: [Layer; 6] =
-    [Layer::Jvp, Layer::Grad, Layer::Vmap, Layer::Pmap, Layer::Scan, Layer::Checkpoint];
+const LAYERS: [Layer; 6] = [
+    Layer::Jvp,
+    Layer::Grad,
+    Layer::Vmap,
+    Layer::Pmap,
+    Layer::Scan,
+    Layer::Checkpoint,
+];
 const SIZE: usize = 2;
 const STEP: f64 = 1e-6;
 const TOLERANCE: f64 = 1e-6;
 
 fn pick<T: Clone>(items: &[T], flags: &[bool]) -> Vec<T> {
-    items.iter().zip(flags).filter(|(_, flag)| **flag).map(|(item, _)| item.clone()).collect()
+    items
+        .iter()
+        .zip(flags)
+        .filter(|(_, flag)| **flag)
+        .map(|(item, _)| item.clone())
+        .collect()
 }
 
 fn floats(types: &[Type]) -> Vec<bool> {
@@ -36,11 +47,17 @@ fn floats(types: &[Type]) -> Vec<bool> {
 
 fn combine(x: &Literal, y: &Literal, op: impl Fn(f64, f64) -> f64) -> Literal {
     let pairs = x.scalars().zip(y.scalars());
-    Literal::from_scalars(x.ty().clone(), pairs.map(|(x, y)| op(x.to_f64(), y.to_f64()).into()))
+    Literal::from_scalars(
+        x.ty().clone(),
+        pairs.map(|(x, y)| op(x.to_f64(), y.to_f64()).into()),
+    )
 }
 
 fn inner_product(xs: &[Literal], ys: &[Literal]) -> Literal {
-    let products = xs.iter().zip(ys).flat_map(|(x, y)| combine(x, y, |x, y| x * y).to_vec::<f64>());
+    let products = xs
+        .iter()
+        .zip(ys)
+        .flat_map(|(x, y)| combine(x, y, |x, y| x * y).to_vec::<f64>());
     Literal::scalar(DType::F64, products.sum::<f64>())
 }
 
@@ -54,19 +71,26 @@ fn slopes(program: &Program, args: &[Literal], wrt: &[bool], tangents: &[Literal
         }
         interpret(program, &args).unwrap()
     });
-    ahead.iter().zip(&behind).map(|(y, z)| combine(y, z, |y, z| (y - z) / (2.0 * STEP))).collect()
+    ahead
+        .iter()
+        .zip(&behind)
+        .map(|(y, z)| combine(y, z, |y, z| (y - z) / (2.0 * STEP)))
+        .collect()
 }
 
 /// `(params..., cotangents...) -> (results..., gradients...)`.
 fn grad(program: &Program, wrt: &[bool], of: &[bool]) -> Program {
     let passes = vjp(program, wrt, of).unwrap();
-    build(&[program.param_types(), pick(&program.result_types(), of)].concat(), |b, x| {
-        let (args, cotangents) = x.split_at(wrt.len());
-        let mut results = b.inline(&passes.forward, args);
-        let residuals = results.split_off(of.len());
-        results.extend(b.inline(&passes.backward, &[&residuals, cotangents].concat()));
-        results
-    })
+    build(
+        &[program.param_types(), pick(&program.result_types(), of)].concat(),
+        |b, x| {
+            let (args, cotangents) = x.split_at(wrt.len());
+            let mut results = b.inline(&passes.forward, args);
+            let residuals = results.split_off(of.len());
+            results.extend(b.inline(&passes.backward, &[&residuals, cotangents].concat()));
+            results
+        },
+    )
 }
 
 /// Runs `program` at each step, with its first `constants` parameters fixed, and gives every
@@ -79,15 +103,25 @@ fn scanned(program: &Program, constants: usize, reverse: bool) -> Program {
     let body = build(&[fixed, &carried, rows].concat(), |b, x| {
         let (carries, rows) = x[constants..].split_at(carried.len());
         let ys = b.inline(program, &[&x[..constants], rows].concat());
-        let next = carries.iter().zip(pick(&ys, &floats(&results))).map(|(&carry, y)| {
-            let sum = b.add(carry, y);
-            b.unary(UnaryOp::Sin, sum)
-        });
+        let next = carries
+            .iter()
+            .zip(pick(&ys, &floats(&results)))
+            .map(|(&carry, y)| {
+                let sum = b.add(carry, y);
+                b.unary(UnaryOp::Sin, sum)
+            });
         next.chain(ys).collect()
     });
     let body = Arc::new(body);
     let carries = carried.len();
-    let op = Op::Scan(Scan { body, constants, carries, length: SIZE, reverse, unroll: 1 });
+    let op = Op::Scan(Scan {
+        body,
+        constants,
+        carries,
+        length: SIZE,
+        reverse,
+        unroll: 1,
+    });
     let xs: Vec<_> = rows.iter().map(|row| row.with_axis(0, SIZE)).collect();
     build(&[fixed, &xs].concat(), |b, x| {
         let zeros: Vec<_> = carried.iter().map(|ty| b.full(ty, 0)).collect();
@@ -98,11 +132,23 @@ fn scanned(program: &Program, constants: usize, reverse: bool) -> Program {
 /// `pmax` and `pmin` have no derivative, as in JAX, but the extreme of an `all_gather` has.
 fn differentiable(program: &Program) -> Program {
     let mut rule = |b: &mut Builder, op: &Op, args: &[Var]| {
-        let Op::Collective { op: Collective::Reduce(op), axis } = op else { return Ok(None) };
+        let Op::Collective {
+            op: Collective::Reduce(op),
+            axis,
+        } = op
+        else {
+            return Ok(None);
+        };
         if *op == ReduceOp::Sum {
             return Ok(None);
         }
-        let all = b.emit(Op::Collective { op: Collective::Gather, axis: axis.clone() }, args);
+        let all = b.emit(
+            Op::Collective {
+                op: Collective::Gather,
+                axis: axis.clone(),
+            },
+            args,
+        );
         Ok(Some(vec![b.reduce(*op, all, &[0])]))
     };
     program.rewrite(&mut rule).unwrap()
@@ -118,11 +164,18 @@ struct Stack {
 impl Stack {
     /// `program` in a form that can run.
     fn closed(&self, program: &Program) -> Program {
-        if self.open { pmap("i", SIZE, program.clone()) } else { program.clone() }
+        if self.open {
+            pmap("i", SIZE, program.clone())
+        } else {
+            program.clone()
+        }
     }
 
     fn some_floats(&mut self, types: &[Type]) -> Vec<bool> {
-        types.iter().map(|ty| ty.dtype.is_float() && !self.rng.one_in(4)).collect()
+        types
+            .iter()
+            .map(|ty| ty.dtype.is_float() && !self.rng.one_in(4))
+            .collect()
     }
 
     /// Runs a program that extends the current one with more parameters and results. Gives the
@@ -133,7 +186,11 @@ impl Stack {
         let mut results = interpret(&extended, &args).unwrap();
         let more_args = args.split_off(self.program.params().len());
         let more_results = results.split_off(self.program.results().len());
-        assert_close(&results, &interpret(&self.closed(&self.program), &args).unwrap(), 1e-12);
+        assert_close(
+            &results,
+            &interpret(&self.closed(&self.program), &args).unwrap(),
+            1e-12,
+        );
         [args, more_args, more_results]
     }
 
@@ -159,7 +216,11 @@ impl Stack {
                 let tangents = arrays(&mut self.rng, &pick(&below.param_types(), &wrt));
                 let slopes = pick(&slopes(&below, &args, &wrt, &tangents), &of);
                 let expected = inner_product(&cotangents, &slopes);
-                assert_close(&[inner_product(&gradients, &tangents)], &[expected], TOLERANCE);
+                assert_close(
+                    &[inner_product(&gradients, &tangents)],
+                    &[expected],
+                    TOLERANCE,
+                );
                 program
             }
             Layer::Vmap => {
@@ -168,7 +229,9 @@ impl Stack {
                 let (program, out_axes) = vmap(&self.program, SIZE, name, &in_axes).unwrap();
                 self.open &= !binds;
                 let [in_axes, out_axes]: [Vec<_>; 2] = [in_axes, out_axes].map(|axes| {
-                    axes.iter().map(|axis| axis.map(|at| at + usize::from(self.open))).collect()
+                    axes.iter()
+                        .map(|axis| axis.map(|at| at + usize::from(self.open)))
+                        .collect()
                 });
                 let [batched, single] =
                     [&program, &self.program].map(|program| self.closed(program));
@@ -178,14 +241,27 @@ impl Stack {
             Layer::Pmap => {
                 let mapped: Vec<_> = params.iter().map(|_| !self.rng.one_in(3)).collect();
                 self.open &= !binds;
-                pmap_some(if binds { "i" } else { "j" }, SIZE, &mapped, self.program.clone())
+                pmap_some(
+                    if binds { "i" } else { "j" },
+                    SIZE,
+                    &mapped,
+                    self.program.clone(),
+                )
             }
-            Layer::Scan => {
-                scanned(&self.program, self.rng.below(params.len() + 1), self.rng.one_in(2))
-            }
+            Layer::Scan => scanned(
+                &self.program,
+                self.rng.below(params.len() + 1),
+                self.rng.one_in(2),
+            ),
             Layer::Checkpoint => {
                 let body = Arc::new(self.program.clone());
-                single(Op::Checkpoint(Checkpoint { body, recomputed: false }), &params)
+                single(
+                    Op::Checkpoint(Checkpoint {
+                        body,
+                        recomputed: false,
+                    }),
+                    &params,
+                )
             }
         };
         verify(&self.program).unwrap();
@@ -206,9 +282,16 @@ fn every_stack_of_up_to_three_transforms() {
         let open = rng.one_in(2);
         let pmaps = rng.one_in(3);
         let options = Options::smooth().steps(6).pmaps(pmaps);
-        let options = if open { options.axis(axis_i(SIZE)) } else { options };
-        let mut stack =
-            Stack { program: differentiable(&random_program(seed, &options).0), open, rng };
+        let options = if open {
+            options.axis(axis_i(SIZE))
+        } else {
+            options
+        };
+        let mut stack = Stack {
+            program: differentiable(&random_program(seed, &options).0),
+            open,
+            rng,
+        };
         // The seed's digits in base 6, so that 216 seeds in a row give every stack.
         let layers = [1, 6, 36].map(|place| LAYERS[seed as usize / place % 6]);
         for (depth, layer) in layers.into_iter().enumerate() {
@@ -232,8 +315,9 @@ fn a_branch_not_taken_puts_no_nan_in_a_gradient() {
         let log = b.unary(UnaryOp::Log, x[1]);
         vec![b.mul(x[0], log)]
     });
-    let program =
-        build(&[int(&[]), f(&[]), f(&[])], |b, x| b.apply(cond([identity, scaled_log, root]), x));
+    let program = build(&[int(&[]), f(&[]), f(&[])], |b, x| {
+        b.apply(cond([identity, scaled_log, root]), x)
+    });
     let (batched, _) = vmap(&program, 3, None, &[Some(0), None, Some(0)]).unwrap();
     let args = [
         Literal::from_slice(&[0, 1, 0], &[3]),
@@ -242,7 +326,9 @@ fn a_branch_not_taken_puts_no_nan_in_a_gradient() {
         Literal::from_slice(&[1.0; 3], &[3]),
     ];
     let results = interpret(&grad(&batched, &[false, true, true], &[true]), &args).unwrap();
-    let expected =
-        [Literal::scalar(DType::F64, 2f64.ln()), Literal::from_slice(&[1.0, -1.5, 1.0], &[3])];
+    let expected = [
+        Literal::scalar(DType::F64, 2f64.ln()),
+        Literal::from_slice(&[1.0, -1.5, 1.0], &[3]),
+    ];
     assert_close(&results[1..], &expected, 1e-12);
 }

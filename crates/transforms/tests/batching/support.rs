@@ -24,11 +24,22 @@ pub fn single(op: Op, params: &[Type]) -> Program {
 }
 
 pub fn scan(body: Program, constants: usize, carries: usize, length: usize) -> Op {
-    Op::Scan(Scan { body: Arc::new(body), constants, carries, length, reverse: false, unroll: 1 })
+    Op::Scan(Scan {
+        body: Arc::new(body),
+        constants,
+        carries,
+        length,
+        reverse: false,
+        unroll: 1,
+    })
 }
 
 pub fn while_loop(cond: Program, body: Program, constants: usize) -> Op {
-    Op::While(While { cond: Arc::new(cond), body: Arc::new(body), constants })
+    Op::While(While {
+        cond: Arc::new(cond),
+        body: Arc::new(body),
+        constants,
+    })
 }
 
 pub fn cond(branches: impl IntoIterator<Item = Program>) -> Op {
@@ -45,11 +56,26 @@ pub fn pmap_some(name: &str, size: usize, mapped: &[bool], body: Program) -> Pro
     let params = batched_types(&body.param_types(), &axes, size);
     let body = Arc::new(body);
     let name = Some(name.into());
-    single(Op::Pmap(Pmap { body, name, size, mapped: mapped.to_vec(), mesh: None }), &params)
+    single(
+        Op::Pmap(Pmap {
+            body,
+            name,
+            size,
+            mapped: mapped.to_vec(),
+            mesh: None,
+        }),
+        &params,
+    )
 }
 
 pub fn over(name: &str, size: usize, op: Collective) -> Op {
-    Op::Collective { op, axis: Axis::Named { name: name.into(), size } }
+    Op::Collective {
+        op,
+        axis: Axis::Named {
+            name: name.into(),
+            size,
+        },
+    }
 }
 
 pub fn batched_types(types: &[Type], axes: &[Option<usize>], size: usize) -> Vec<Type> {
@@ -61,9 +87,18 @@ pub fn batched_types(types: &[Type], axes: &[Option<usize>], size: usize) -> Vec
 
 /// How many instructions, at any depth, have one of these names.
 pub fn count(program: &Program, names: &[&str]) -> usize {
-    let within = |op: &Op| op.programs().iter().map(|body| count(body, names)).sum::<usize>();
-    let ops = program.instructions().iter().map(|instruction| &instruction.op);
-    ops.map(|op| usize::from(names.contains(&op.name())) + within(op)).sum()
+    let within = |op: &Op| {
+        op.programs()
+            .iter()
+            .map(|body| count(body, names))
+            .sum::<usize>()
+    };
+    let ops = program
+        .instructions()
+        .iter()
+        .map(|instruction| &instruction.op);
+    ops.map(|op| usize::from(names.contains(&op.name())) + within(op))
+        .sum()
 }
 
 /// Says what was being checked, if the test fails while this is alive.
@@ -85,7 +120,10 @@ impl Log {
     pub fn callback(&self) -> Op {
         let log = self.clone();
         Op::Callback(Callback::new(move |args| {
-            log.0.lock().unwrap().push(args.iter().flat_map(Literal::to_vec::<i32>).collect());
+            log.0
+                .lock()
+                .unwrap()
+                .push(args.iter().flat_map(Literal::to_vec::<i32>).collect());
             Ok(())
         }))
     }
@@ -108,7 +146,10 @@ pub fn arrays(rng: &mut Rng, types: &[Type]) -> Vec<Literal> {
 }
 
 pub fn random_axes(rng: &mut Rng, types: &[Type]) -> Vec<Option<usize>> {
-    types.iter().map(|ty| rng.below(ty.rank() + 2).checked_sub(1)).collect()
+    types
+        .iter()
+        .map(|ty| rng.below(ty.rank() + 2).checked_sub(1))
+        .collect()
 }
 
 /// What instance `i` sees of arrays that are batched at `axes`.
@@ -117,7 +158,10 @@ pub fn instance(arrays: &[Literal], axes: &[Option<usize>], i: usize) -> Vec<Lit
         let Some(axis) = *axis else { return x.clone() };
         let shape = &x.ty().shape;
         let inner: usize = shape[axis + 1..].iter().product();
-        let own = x.scalars().enumerate().filter(|(at, _)| at / inner % shape[axis] == i);
+        let own = x
+            .scalars()
+            .enumerate()
+            .filter(|(at, _)| at / inner % shape[axis] == i);
         Literal::from_scalars(x.ty().without_axis(axis), own.map(|(_, value)| value))
     };
     arrays.iter().zip(axes).map(row).collect()
@@ -126,15 +170,25 @@ pub fn instance(arrays: &[Literal], axes: &[Option<usize>], i: usize) -> Vec<Lit
 /// Each instance's results: by a loop, or by the interpreter's `Pmap` if the axis has a name.
 fn instances(program: &Program, name: Option<&str>, args: Vec<Vec<Literal>>) -> Vec<Vec<Literal>> {
     let Some(name) = name else {
-        return args.iter().map(|args| interpret(program, args).unwrap()).collect();
+        return args
+            .iter()
+            .map(|args| interpret(program, args).unwrap())
+            .collect();
     };
     let mapped = pmap(name, args.len(), program.clone());
     let stack = |(i, ty): (usize, Type)| {
         Literal::from_scalars(ty, args.iter().flat_map(|args| args[i].scalars()))
     };
-    let stacked: Vec<_> = mapped.param_types().into_iter().enumerate().map(stack).collect();
+    let stacked: Vec<_> = mapped
+        .param_types()
+        .into_iter()
+        .enumerate()
+        .map(stack)
+        .collect();
     let results = interpret(&mapped, &stacked).unwrap();
-    (0..args.len()).map(|i| instance(&results, &vec![Some(0); results.len()], i)).collect()
+    (0..args.len())
+        .map(|i| instance(&results, &vec![Some(0); results.len()], i))
+        .collect()
 }
 
 /// Checks that `batched`, with these axes in and out, does for each instance what `program` does.
@@ -147,8 +201,14 @@ pub fn assert_batches(
 ) {
     let _context = Context(|| format!("{size} instances, axes {in_axes:?}\n{program}\n{batched}"));
     verify(batched).unwrap();
-    assert_eq!(batched.param_types(), batched_types(&program.param_types(), in_axes, size));
-    assert_eq!(batched.result_types(), batched_types(&program.result_types(), out_axes, size));
+    assert_eq!(
+        batched.param_types(),
+        batched_types(&program.param_types(), in_axes, size)
+    );
+    assert_eq!(
+        batched.result_types(),
+        batched_types(&program.result_types(), out_axes, size)
+    );
     let args = arrays(&mut Rng::new(size as u64), &batched.param_types());
     let results = interpret(batched, &args).unwrap();
     let each = (0..size).map(|i| instance(&args, in_axes, i)).collect();
@@ -206,7 +266,10 @@ pub fn replicated(
     };
     let params: Vec<_> = (0..program.params().len()).map(sharding).collect();
     let copies = traxel_transforms::width(program)?;
-    Ok((replicate(program, &mesh, copies, &params)?, mesh.size() * copies))
+    Ok((
+        replicate(program, &mesh, copies, &params)?,
+        mesh.size() * copies,
+    ))
 }
 
 /// Checks that every replica gives what its instance of `program` does. Returns the rewrite.
@@ -218,9 +281,13 @@ pub fn check_replicas(program: &Program, outer: Option<(&str, usize)>) -> (Progr
     assert_eq!(count(&replicated, &["pmap"]), 0);
     let size = outer.map_or(1, |outer| outer.1);
     let mut rng = Rng::new(7);
-    let args: Vec<_> = (0..size).map(|_| arrays(&mut rng, &program.param_types())).collect();
+    let args: Vec<_> = (0..size)
+        .map(|_| arrays(&mut rng, &program.param_types()))
+        .collect();
     let owner = |replica| replica / (replicas / size);
-    let copies: Vec<_> = (0..replicas).map(|replica| args[owner(replica)].clone()).collect();
+    let copies: Vec<_> = (0..replicas)
+        .map(|replica| args[owner(replica)].clone())
+        .collect();
     let results = interpret_replicas(&replicated, &copies).unwrap();
     let expected = instances(program, outer.map(|outer| outer.0), args);
     for (replica, actual) in results.iter().enumerate() {

@@ -31,16 +31,24 @@ impl Bench<'_> {
         witness: impl FnOnce(R) -> Result<Witness>,
     ) -> Result<Event<'static>> {
         let mut device_ops = self.context.record_devices()?;
-        let mut next = || source.batches.next().ok_or_else(|| anyhow!("the input has ended"));
+        let mut next = || {
+            source
+                .batches
+                .next()
+                .ok_or_else(|| anyhow!("the input has ended"))
+        };
         let start = Instant::now();
         let mut result = step(next()??)?;
         tree::wait(&result)?;
         let first_step_seconds = start.elapsed().as_secs_f64();
 
-        let (mut total, mut busy, mut taken) = (Duration::ZERO, Duration::ZERO, 1);
+        let mut total = Duration::ZERO;
+        let mut busy = Duration::ZERO;
+        let mut taken = 1;
         let mut first = None;
         for epoch in 1..=self.epochs {
-            let (bar, start) = (self.context.output.bar(self.steps, 0), Instant::now());
+            let bar = self.context.output.bar(self.steps, 0);
+            let start = Instant::now();
             // One step is watched and one waits behind it, so the devices always have the next.
             let (launched, results) = sync_channel(0);
             busy += thread::scope(|scope| {
@@ -51,7 +59,8 @@ impl Bench<'_> {
                         device_ops = None;
                         self.context.trace.inspect(|trace| trace.stop());
                     }
-                    let (batch, began) = (next()??, Instant::now());
+                    let batch = next()??;
+                    let began = Instant::now();
                     (result, taken) = (step(batch)?, taken + 1);
                     first.get_or_insert_with(|| result.clone());
                     if launched.send((began, result.clone())).is_err() {
@@ -59,31 +68,50 @@ impl Bench<'_> {
                     }
                 }
                 drop(launched);
-                watcher.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+                watcher
+                    .join()
+                    .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
             })?;
             let time = start.elapsed();
             total += time;
             drop(bar);
             if self.epochs > 1 {
                 let images_per_second = (images * self.steps) as f64 / time.as_secs_f64();
-                self.context.output.emit(&Event::BenchEpoch { epoch, images_per_second })?;
+                self.context.output.emit(&Event::BenchEpoch {
+                    epoch,
+                    images_per_second,
+                })?;
             }
         }
-        let (backend, witness) = (traxel::backend()?, witness(first.unwrap_or(result))?);
+        let backend = traxel::backend()?;
+        let witness = witness(first.unwrap_or(result))?;
         Ok(Event::BenchResult {
             images_per_second: images as f64 * (taken - 1) as f64 / total.as_secs_f64(),
             utilization: busy.div_duration_f64(total),
-            peak_bytes: self.devices.iter().filter_map(|&device| backend.peak_memory(device)).max(),
+            peak_bytes: self
+                .devices
+                .iter()
+                .filter_map(|&device| backend.peak_memory(device))
+                .max(),
             first_step_seconds,
-            loss: if let Witness::Loss(loss) = witness { Some(loss) } else { None },
-            logit_norm: if let Witness::LogitNorm(norm) = witness { Some(norm) } else { None },
+            loss: if let Witness::Loss(loss) = witness {
+                Some(loss)
+            } else {
+                None
+            },
+            logit_norm: if let Witness::LogitNorm(norm) = witness {
+                Some(norm)
+            } else {
+                None
+            },
         })
     }
 }
 
 /// The time between a launch and its end, counted once where steps overlap.
 fn watch(results: Receiver<(Instant, impl Tree)>, bar: &ProgressBar) -> Result<Duration> {
-    let (mut busy, mut ended) = (Duration::ZERO, None);
+    let mut busy = Duration::ZERO;
+    let mut ended = None;
     for (began, result) in results {
         tree::wait(&result)?;
         let began = ended.map_or(began, |ended| began.max(ended));

@@ -47,7 +47,8 @@ pub struct ImageFlags {
 #[derive(clap::Args)]
 #[command(allow_negative_numbers = true, args_override_self = true)]
 pub struct BenchFlags {
-    /// Images in a step: in all for `infer`, on each device for `train` [default: 64; on a CPU 8 and 4]
+    /// Images in a step: in all for `infer`, on each device for `train` [default: 64; on a CPU 8
+    /// and 4]
     #[arg(long, value_name = "N", value_parser = up_to::<{ 1 << 20 }>)]
     batch: Option<usize>,
     /// Timed steps in an epoch [default: 500 for `infer`, 50 for `train`; on a CPU 20 and 5]
@@ -127,14 +128,26 @@ pub fn run(command: Command, context: &Context) -> Result<()> {
         Command::Infer(flags) => {
             let cpu_batch = 8usize.next_multiple_of(flags.devices.ids()?.len());
             let sizes = [[64, 500, 1], [cpu_batch, 20, 1]];
-            infer::run(&Bench::new(flags, Model::Resnet50V2, Input::Host, sizes, context)?)
+            infer::run(&Bench::new(
+                flags,
+                Model::Resnet50V2,
+                Input::Host,
+                sizes,
+                context,
+            )?)
         }
         Command::Train(flags) => {
             // CPU devices share their cores.
             let cpu_batch = (4 / flags.common.devices.ids()?.len()).max(2);
             let sizes = [[64, 50, 10], [cpu_batch, 5, 1]];
             train::run(
-                &Bench::new(&flags.common, Model::Resnet50V1, Input::Device, sizes, context)?,
+                &Bench::new(
+                    &flags.common,
+                    Model::Resnet50V1,
+                    Input::Device,
+                    sizes,
+                    context,
+                )?,
                 flags,
             )
         }
@@ -156,8 +169,8 @@ impl<'a> Bench<'a> {
         }
         flags.devices.configure()?;
         let on_cpu = flags.devices.connect()?.platform() == Platform::Cpu;
-        let (given, default) =
-            ([flags.batch, flags.steps, flags.epochs], sizes[usize::from(on_cpu)]);
+        let given = [flags.batch, flags.steps, flags.epochs];
+        let default = sizes[usize::from(on_cpu)];
         let [batch, steps, epochs] = [0, 1, 2].map(|index| given[index].unwrap_or(default[index]));
         if on_cpu && given[..2].contains(&None) && context.hosts.rank() == 0 {
             let [full_batch, full_steps, full_epochs] = sizes[0];
@@ -166,21 +179,38 @@ impl<'a> Bench<'a> {
                  the full one is --batch {full_batch} --steps {full_steps} --epochs {full_epochs}"
             ));
         }
-        let context =
-            Context { output: context.output.outlives_reader(flags.save.is_some()), ..*context };
-        let (input, devices) = (flags.input.clone().unwrap_or(input), flags.devices.ids()?);
-        Ok(Self { flags, network, input, batch, steps, epochs, devices, context })
+        let context = Context {
+            output: context.output.outlives_reader(flags.save.is_some()),
+            ..*context
+        };
+        let input = flags.input.clone().unwrap_or(input);
+        let devices = flags.devices.ids()?;
+        Ok(Self {
+            flags,
+            network,
+            input,
+            batch,
+            steps,
+            epochs,
+            devices,
+            context,
+        })
     }
 
     /// As if an epoch's batches were a data set.
     fn outline(&self, total_batch: usize) -> Outline {
         let side = self.flags.images.image_size;
-        let shape = ImageShape { height: side, width: side, channels: 3 };
+        let shape = ImageShape {
+            height: side,
+            width: side,
+            channels: 3,
+        };
         Outline::new(shape, CLASSES, [total_batch.saturating_mul(self.steps), 1])
     }
 
     fn announce(&self, model: &impl Classifier, batch: usize, init_seconds: f64) -> Result<()> {
-        let (backend, hosts) = (traxel::backend()?, self.context.hosts.count());
+        let backend = traxel::backend()?;
+        let hosts = self.context.hosts.count();
         self.context.output.emit(&Event::BenchStart {
             model: &self.network.name(),
             parameters: model.parameters(),
@@ -202,6 +232,8 @@ impl<'a> Bench<'a> {
 pub fn feed(flags: &FeedFlags, output: Output) -> Result<()> {
     let images = Synthetic::new(&flags.images, DType::U8, flags.batch)?;
     let mut producer = Producer::bind(&flags.bind)?;
-    output.outlives_reader(true).emit(&Event::Feed { address: producer.address() })?;
+    output.outlives_reader(true).emit(&Event::Feed {
+        address: producer.address(),
+    })?;
     Ok((0..).try_for_each(|step| producer.send(&images.batch(step)))?)
 }

@@ -33,9 +33,14 @@ impl FromStr for Input {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let zmq = text.strip_prefix("zmq:").map(|address| Self::Zmq(address.into()));
-        (NAMED.into_iter().find(|input| input.to_string() == text).or(zmq))
-            .ok_or("expected device, host, queue, dataset or zmq:ADDRESS")
+        let zmq = text
+            .strip_prefix("zmq:")
+            .map(|address| Self::Zmq(address.into()));
+        (NAMED
+            .into_iter()
+            .find(|input| input.to_string() == text)
+            .or(zmq))
+        .ok_or("expected device, host, queue, dataset or zmq:ADDRESS")
     }
 }
 
@@ -74,11 +79,15 @@ impl Bench<'_> {
         place: impl Fn(&Batch) -> T + Send + 'static,
     ) -> Result<Source<T>> {
         let depth = self.flags.prefetch.min(MAX_QUEUE_BYTES / images.bytes());
-        let (made, mut stop) = ((0..).map(move |step| images.batch(step)), None);
+        let made = (0..).map(move |step| images.batch(step));
+        let mut stop = None;
         let waiting = match &self.input {
             Input::Device => {
                 let batches = Box::new(std::iter::repeat(Ok(place(&images.batch(0)))));
-                return Ok(Source { _stop: None, batches });
+                return Ok(Source {
+                    _stop: None,
+                    batches,
+                });
             }
             Input::Host => {
                 return Ok(Source {
@@ -103,8 +112,13 @@ impl Bench<'_> {
             }
         };
         // A GPU's copy waits for the steps that were launched before it, so it starts two ahead.
-        let batches = waiting.map(move |batch| batch.map(|batch| place(&batch))).prefetch(2);
-        Ok(Source { _stop: stop, batches: Box::new(batches) })
+        let batches = waiting
+            .map(move |batch| batch.map(|batch| place(&batch)))
+            .prefetch(2);
+        Ok(Source {
+            _stop: stop,
+            batches: Box::new(batches),
+        })
     }
 }
 
@@ -116,11 +130,15 @@ fn regroup(
     let mut pending = Vec::new();
     std::iter::from_fn(move || {
         while pending.len() < wanted.shape[0] {
-            let message = match messages.next()?.and_then(|message| checked(message, wanted)) {
+            let message = match messages
+                .next()?
+                .and_then(|message| checked(message, wanted))
+            {
                 Ok(message) => message,
                 failure => return Some(failure),
             };
-            let (shape, dtype) = (message.images.shape(), message.images.dtype());
+            let shape = message.images.shape();
+            let dtype = message.images.dtype();
             if pending.is_empty() && shape == wanted.shape && dtype == wanted.dtype {
                 return Some(Ok(message));
             }
@@ -135,15 +153,20 @@ fn regroup(
 
 /// Inference takes bytes too.
 fn checked(message: Batch, wanted: Synthetic) -> traxel::Result<Batch> {
-    let (images, wrong) = (&message.images, |title: String| Error::new(ErrorKind::Input, title));
-    let (shape, dtype) = (&images.shape()[..], images.dtype());
+    let images = &message.images;
+    let wrong = |title: String| Error::new(ErrorKind::Input, title);
+    let shape = &images.shape()[..];
+    let dtype = images.dtype();
     if images.size() == 0
         || shape[1..] != wanted.shape[1..]
         || ![wanted.dtype, DType::U8].contains(&dtype)
     {
-        let ([_, a, b, c], layout) = (wanted.shape, name_in(LAYOUTS, wanted.layout));
+        let [_, a, b, c] = wanted.shape;
+        let layout = name_in(LAYOUTS, wanted.layout);
         return Err(wrong(format!("a message has images of {dtype}{shape:?}"))
-            .note(format!("with --layout {layout} they must be u8[N, {a}, {b}, {c}]"))
+            .note(format!(
+                "with --layout {layout} they must be u8[N, {a}, {b}, {c}]"
+            ))
             .help("give both sides the same --image-size and --layout"));
     }
     match message
@@ -160,9 +183,14 @@ fn checked(message: Batch, wanted: Synthetic) -> traxel::Result<Batch> {
 }
 
 fn examples(message: &Batch, wanted: Synthetic) -> traxel::Result<Vec<Example>> {
-    let (mut pixels, labels) = (message.images.to_bytes()?, message.labels.to_vec()?);
+    let mut pixels = message.images.to_bytes()?;
+    let labels = message.labels.to_vec()?;
     if message.images.dtype() != wanted.dtype {
         pixels = to_floats(&pixels);
     }
-    Ok(pixels.chunks(pixels.len() / labels.len()).map(<[u8]>::to_vec).zip(labels).collect())
+    Ok(pixels
+        .chunks(pixels.len() / labels.len())
+        .map(<[u8]>::to_vec)
+        .zip(labels)
+        .collect())
 }

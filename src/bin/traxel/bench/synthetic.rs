@@ -28,8 +28,15 @@ pub struct Synthetic {
 
 impl Synthetic {
     pub fn new(flags: &ImageFlags, dtype: DType, rows: usize) -> Result<Self> {
-        let shape = flags.layout.shape([rows, flags.image_size, flags.image_size, 3]);
-        let this = Self { shape, dtype, layout: flags.layout, hosts: Hosts::alone() };
+        let shape = flags
+            .layout
+            .shape([rows, flags.image_size, flags.image_size, 3]);
+        let this = Self {
+            shape,
+            dtype,
+            layout: flags.layout,
+            hosts: Hosts::alone(),
+        };
         if this.bytes() > MAX_BATCH_BYTES {
             return Err(bad_flags(
                 format!("a batch of {shape:?} is over 4 GiB"),
@@ -45,7 +52,9 @@ impl Synthetic {
     }
 
     pub fn bytes(&self) -> usize {
-        self.shape.into_iter().fold(self.dtype.size(), usize::saturating_mul)
+        self.shape
+            .into_iter()
+            .fold(self.dtype.size(), usize::saturating_mul)
     }
 
     /// The numbers of this host's examples in a step.
@@ -55,21 +64,27 @@ impl Synthetic {
     }
 
     pub fn batch(&self, step: usize) -> Batch {
-        self.stack(self.numbers(step).map(|number| self.example(number)).collect())
+        self.stack(
+            self.numbers(step)
+                .map(|number| self.example(number))
+                .collect(),
+        )
     }
 
     /// Word `j` of example `i` is SplitMix64's mix of `i * 2^32 + j`. Word 0 gives the label.
     pub fn example(&self, number: usize) -> Example {
         let word = |index: u64| {
-            let z =
-                ((number as u64) << 32 | index).wrapping_add(1).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+            let z = ((number as u64) << 32 | index)
+                .wrapping_add(1)
+                .wrapping_mul(0x9e37_79b9_7f4a_7c15);
             let z = (z ^ z >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
             let z = (z ^ z >> 27).wrapping_mul(0x94d0_49bb_1331_11eb);
             z ^ z >> 31
         };
         let size: usize = self.shape[1..].iter().product();
-        let words: Vec<_> =
-            (1..=size.div_ceil(8) as u64).map(|index| word(index).to_le_bytes()).collect();
+        let words: Vec<_> = (1..=size.div_ceil(8) as u64)
+            .map(|index| word(index).to_le_bytes())
+            .collect();
         let mut pixels = words.into_flattened();
         pixels.truncate(size);
         if self.dtype == DType::F32 {
@@ -87,6 +102,8 @@ impl Synthetic {
 
 /// Each pixel over 255, as the bytes of an f32.
 pub fn to_floats(pixels: &[u8]) -> Vec<u8> {
-    let floats = pixels.iter().map(|&pixel| (f32::from(pixel) / 255.0).to_ne_bytes());
+    let floats = pixels
+        .iter()
+        .map(|&pixel| (f32::from(pixel) / 255.0).to_ne_bytes());
     floats.collect::<Vec<_>>().into_flattened()
 }

@@ -48,7 +48,11 @@ pub fn run(bench: &Bench, flags: &TrainFlags) -> Result<()> {
     bench.network.run(
         bench.outline(total),
         bench.flags.images.layout,
-        Train { bench, total, options },
+        Train {
+            bench,
+            total,
+            options,
+        },
     )
 }
 
@@ -61,13 +65,20 @@ struct Train<'a> {
 
 impl Job for Train<'_> {
     fn run<M: Classifier>(self, init: impl Initializer<M>) -> Result<()> {
-        let Self { bench: bench @ Bench { flags, context, .. }, total, options } = self;
+        let Self {
+            bench: bench @ Bench { flags, context, .. },
+            total,
+            options,
+        } = self;
         let key = random::key(SEED);
         let images = Synthetic::new(&flags.images, DType::U8, total / context.hosts.count())?;
         let start = Instant::now();
         let model = match flags.init.as_ref().filter(|_| context.hosts.rank() == 0) {
             Some(path) => weights::load(&eval_shape(init, key)?, path)?,
-            None => jit(init).name("init").call(key).map_err(with_memory_advice)?,
+            None => jit(init)
+                .name("init")
+                .call(key)
+                .map_err(with_memory_advice)?,
         };
         tree::wait(&model)?;
         bench.announce(&model, total, start.elapsed().as_secs_f64())?;

@@ -1,4 +1,5 @@
-//! What a model's JSON files say about its images and its classes, as timm and transformers write them.
+//! What a model's JSON files say about its images and its classes, as timm and transformers write
+//! them.
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
@@ -71,7 +72,10 @@ impl ClassNames {
     }
 
     fn get(&self, class: usize) -> Option<&String> {
-        let by_number = self.id2label.as_ref().and_then(|names| names.get(&class.to_string()));
+        let by_number = self
+            .id2label
+            .as_ref()
+            .and_then(|names| names.get(&class.to_string()));
         by_number.or_else(|| self.label_names.as_ref()?.get(class))
     }
 }
@@ -103,7 +107,13 @@ impl Config {
         } else {
             Preparation::of_timm(network.pretrained_cfg.as_ref().unwrap_or(&json))?
         };
-        let Preparation { cover, size, filter, mean, deviation } = preparation;
+        let Preparation {
+            cover,
+            size,
+            filter,
+            mean,
+            deviation,
+        } = preparation;
         let is_v1 = network.downsample_in_bottleneck == Some(true);
         Ok(Self {
             cover,
@@ -123,7 +133,10 @@ impl Config {
         if channels != 1 && channels != 3 {
             let title =
                 format!("the model takes images of {channels} channels, and pictures have 1 or 3");
-            return Err(bad_flags(title, "test it with `traxel train --epochs 0 --init FILE`"));
+            return Err(bad_flags(
+                title,
+                "test it with `traxel train --epochs 0 --init FILE`",
+            ));
         }
         let size = [height, width].map(|side| side as u32);
         Ok(Self {
@@ -134,21 +147,33 @@ impl Config {
             deviation: card.deviation.clone(),
             white: card.white,
             variant: None,
-            names: ClassNames { id2label: None, label_names: Some(card.classes.clone()) },
+            names: ClassNames {
+                id2label: None,
+                label_names: Some(card.classes.clone()),
+            },
         })
     }
 
     /// A picture as the model's training set would have it, from 0 to 255 at the most.
     pub fn pixels(&self, picture: &Picture) -> Vec<f32> {
         let picture = picture.fit(self.cover, self.size, self.filter);
-        let bytes = if self.mean.len() == 1 { &picture.grey_pixels() } else { picture.pixels() };
+        let bytes = if self.mean.len() == 1 {
+            &picture.grey_pixels()
+        } else {
+            picture.pixels()
+        };
         // One that is no brighter than that set's white was written from such a set.
         let is_brighter = bytes.iter().any(|&byte| byte > self.white);
-        let scale = if is_brighter { f32::from(self.white) / 255.0 } else { 1.0 };
+        let scale = if is_brighter {
+            f32::from(self.white) / 255.0
+        } else {
+            1.0
+        };
         bytes.iter().map(|&byte| f32::from(byte) * scale).collect()
     }
 
-    /// Each class's name, from `file` if one is given. Numbers stand in for names that cannot be had.
+    /// Each class's name, from `file` if one is given. Numbers stand in for names that cannot be
+    /// had.
     pub fn labels(&self, file: Option<&Path>, classes: usize) -> Result<Vec<String>> {
         if let Some(file) = file {
             return read_labels(file, classes);
@@ -162,26 +187,46 @@ impl Config {
                 }
             }
         }
-        let label = |class| names.get(class).cloned().unwrap_or(format!("class {class}"));
+        let label = |class| {
+            names
+                .get(class)
+                .cloned()
+                .unwrap_or(format!("class {class}"))
+        };
         Ok((0..classes).map(label).collect())
     }
 }
 
 fn read_labels(file: &Path, classes: usize) -> Result<Vec<String>> {
     let text = read_text(file)?;
-    let names: Vec<_> = text.trim_end().lines().map(|line| line.trim().to_owned()).collect();
+    let names: Vec<_> = text
+        .trim_end()
+        .lines()
+        .map(|line| line.trim().to_owned())
+        .collect();
     if names.len() != classes {
         let lines = names.len();
-        let title = format!("`{}` has {lines} lines, for {classes} classes", file.display());
-        return Err(bad_flags(title, "give each class's name on a line, in their order"));
+        let title = format!(
+            "`{}` has {lines} lines, for {classes} classes",
+            file.display()
+        );
+        return Err(bad_flags(
+            title,
+            "give each class's name on a line, in their order",
+        ));
     }
     Ok(names)
 }
 
 impl NetworkSettings {
-    /// Some relatives have a plain ResNet's very tensors, and would give wrong answers without a word.
+    /// Some relatives have a plain ResNet's very tensors, and would give wrong answers without a
+    /// word.
     fn check_family(&self) -> Result<()> {
-        if let Some(name) = self.architecture.as_deref().filter(|name| !is_plain_resnet(name)) {
+        if let Some(name) = self
+            .architecture
+            .as_deref()
+            .filter(|name| !is_plain_resnet(name))
+        {
             return Err(another_family("architecture", name));
         }
         if let Some(name) = self.model_type.as_deref().filter(|&name| name != "resnet") {
@@ -205,7 +250,10 @@ fn is_plain_resnet(name: &str) -> bool {
 
 fn another_family(setting: &str, value: impl Into<Value>) -> anyhow::Error {
     bad_flags(
-        format!("the model is not a plain ResNet: its `{setting}` is {}", value.into()),
+        format!(
+            "the model is not a plain ResNet: its `{setting}` is {}",
+            value.into()
+        ),
         "use one such as timm/resnet50.a1_in1k, timm/resnet18.a1_in1k or microsoft/resnet-50",
     )
 }

@@ -18,7 +18,10 @@ const LFS_POINTER: &[u8] = b"version https://git-lfs";
 
 pub fn read_json(path: &Path) -> Result<Value> {
     serde_json::from_str(&read_text(path)?).map_err(|cause| {
-        bad_flags(format!("`{}` is not JSON: {cause}", path.display()), "get the file again")
+        bad_flags(
+            format!("`{}` is not JSON: {cause}", path.display()),
+            "get the file again",
+        )
     })
 }
 
@@ -30,14 +33,21 @@ pub fn parse<T: DeserializeOwned>(json: &Value) -> Result<T> {
         let Some(Segment::Map { key }) = error.path().iter().next() else {
             return error.into();
         };
-        unusable(key, json[key].clone(), "write it as timm or transformers does, or remove it")
+        unusable(
+            key,
+            json[key].clone(),
+            "write it as timm or transformers does, or remove it",
+        )
     })
 }
 
 /// The error for a setting whose value cannot be used.
 pub fn unusable(name: &str, value: impl Into<Value>, help: &str) -> anyhow::Error {
     let value = value.into().to_string();
-    bad_flags(format!("the config's `{name}` is {value:.200}, which cannot be used"), help)
+    bad_flags(
+        format!("the config's `{name}` is {value:.200}, which cannot be used"),
+        help,
+    )
 }
 
 /// A text file in UTF-8, or in UTF-16 with a byte order mark, with any line endings.
@@ -60,7 +70,10 @@ pub fn read_text(path: &Path) -> Result<String> {
         ));
     }
     let text = decode(bytes);
-    Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n"))
+    Ok(text
+        .trim_start_matches('\u{feff}')
+        .replace("\r\n", "\n")
+        .replace('\r', "\n"))
 }
 
 fn decode(bytes: Vec<u8>) -> String {

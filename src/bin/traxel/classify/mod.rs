@@ -30,7 +30,11 @@ const TORCH_WEIGHTS: &str = "pytorch_model.bin";
 pub struct ClassifyFlags {
     /// A model on the Hugging Face Hub, a safetensors file, a folder with model.safetensors, or a
     /// run's folder
-    #[arg(long, value_name = "HUB_NAME|FILE", default_value = "timm/resnet50.a1_in1k")]
+    #[arg(
+        long,
+        value_name = "HUB_NAME|FILE",
+        default_value = "timm/resnet50.a1_in1k"
+    )]
     weights: PathBuf,
     /// The branch, tag or commit of a model on the Hub [default: main]
     #[arg(long)]
@@ -56,7 +60,10 @@ pub struct ClassifyFlags {
 
 pub fn run(flags: &ClassifyFlags, output: Output) -> Result<()> {
     if flags.devices.ids()? != [0] {
-        return Err(bad_flags("classify runs on device 0", "leave out --devices and --device-ids"));
+        return Err(bad_flags(
+            "classify runs on device 0",
+            "leave out --devices and --device-ids",
+        ));
     }
     flags.devices.configure()?;
     let origin = locate(flags)?;
@@ -71,7 +78,10 @@ pub fn run(flags: &ClassifyFlags, output: Output) -> Result<()> {
     };
     if let Some(card) = Card::read(&file)? {
         let architecture = card.architecture()?;
-        if flags.model.is_some_and(|model| name_of(model) != architecture.name()) {
+        if flags
+            .model
+            .is_some_and(|model| name_of(model) != architecture.name())
+        {
             let title = format!("`{}` holds a {}", file.display(), architecture.name());
             return Err(bad_flags(title, "leave out --model"));
         }
@@ -79,7 +89,13 @@ pub fn run(flags: &ClassifyFlags, output: Output) -> Result<()> {
         let classes = card.classes.len();
         return match architecture {
             Architecture::Trainer(network) => {
-                let job = Trained { file: &file, config, classes, flags, output };
+                let job = Trained {
+                    file: &file,
+                    config,
+                    classes,
+                    flags,
+                    output,
+                };
                 network.run(card.outline(), Layout::Nhwc, job)
             }
             Architecture::Speedrun { width } => {
@@ -89,14 +105,19 @@ pub fn run(flags: &ClassifyFlags, output: Output) -> Result<()> {
         };
     }
     let no_resnet = |model| {
-        let title = format!("these weights do not say what a {} was trained on", name_of(model));
+        let title = format!(
+            "these weights do not say what a {} was trained on",
+            name_of(model)
+        );
         bad_flags(
             title,
             format!("choose resnet18, resnet50, resnet50-v1 or resnet50-v2; {ADD_CARD}"),
         )
     };
-    let given =
-        flags.model.map(|model| model.imagenet().ok_or_else(|| no_resnet(model))).transpose()?;
+    let given = flags
+        .model
+        .map(|model| model.imagenet().ok_or_else(|| no_resnet(model)))
+        .transpose()?;
     let config = config?;
     let model = ResNet::load(file, given.or(config.variant.clone()).as_ref());
     let model = model.map_err(|error| match error.kind() {
@@ -108,7 +129,7 @@ pub fn run(flags: &ClassifyFlags, output: Output) -> Result<()> {
 }
 
 const ADD_CARD: &str = "weights from `traxel train` that lack their classes get them from `traxel \
-    train --epochs 0 --init FILE --save NEW`, with the run's --data and model";
+                        train --epochs 0 --init FILE --save NEW`, with the run's --data and model";
 
 /// Classifying with weights that `train` saved.
 struct Trained<'a> {
@@ -134,11 +155,19 @@ fn classify<M: Classifier>(
     output: Output,
 ) -> Result<()> {
     let labels = config.labels(flags.labels.as_deref(), classes)?;
-    let shape = [1, config.size[0] as usize, config.size[1] as usize, config.mean.len()];
+    let shape = [
+        1,
+        config.size[0] as usize,
+        config.size[1] as usize,
+        config.mean.len(),
+    ];
     let [mean, deviation] = [&config.mean, &config.deviation].map(|it| Tensor::new(it, [shape[3]]));
     let probabilities = jit(|(model, image): (M, Tensor)| {
         let image = (image / 255.0 - &mean) / &deviation;
-        nn::softmax(&model.forward(&image.cast(flags.dtype)).cast(DType::F32), -1)
+        nn::softmax(
+            &model.forward(&image.cast(flags.dtype)).cast(DType::F32),
+            -1,
+        )
     });
     let config = config.clone();
     let read = move |path| Picture::read(path).map(|picture| config.pixels(&picture));
@@ -151,14 +180,22 @@ fn classify<M: Classifier>(
                 let pixels = Tensor::new(&picture, shape);
                 let found = probabilities.call((model.clone(), pixels))?.to_vec()?;
                 let top = Some(best_guesses(found, &labels, flags.top));
-                output.emit(&Event::Classify { image, top, error: None })?;
+                output.emit(&Event::Classify {
+                    image,
+                    top,
+                    error: None,
+                })?;
             }
             Err(error) => {
                 failures += 1;
                 notice(format_args!("error: {error}"));
                 if output.json {
                     let error = Some(error.to_string());
-                    output.emit(&Event::Classify { image, top: None, error })?;
+                    output.emit(&Event::Classify {
+                        image,
+                        top: None,
+                        error,
+                    })?;
                 }
             }
         }
@@ -166,15 +203,25 @@ fn classify<M: Classifier>(
     if failures == 0 {
         return Ok(());
     }
-    let title = format!("{failures} of {} images could not be read", flags.images.len());
-    Err(bad_flags(title, "see the errors above; any others were classified"))
+    let title = format!(
+        "{failures} of {} images could not be read",
+        flags.images.len()
+    );
+    Err(bad_flags(
+        title,
+        "see the errors above; any others were classified",
+    ))
 }
 
 /// The `count` most probable classes, the most probable first.
 fn best_guesses(probabilities: Vec<f32>, labels: &[String], count: usize) -> Vec<Guess<'_>> {
     let mut guesses = Vec::new();
     for (class, probability) in probabilities.into_iter().enumerate() {
-        guesses.push(Guess { class, label: &labels[class], probability });
+        guesses.push(Guess {
+            class,
+            label: &labels[class],
+            probability,
+        });
     }
     guesses.sort_by(|a, b| b.probability.total_cmp(&a.probability));
     guesses.truncate(count);
@@ -195,7 +242,11 @@ fn locate(flags: &ClassifyFlags) -> Result<Origin> {
             format!("--revision is for a model on the Hub, but `{text}` is on this machine");
         return Err(bad_flags(title, "leave it out"));
     }
-    let folder = if weights.is_dir() { weights.clone() } else { weights.with_file_name("") };
+    let folder = if weights.is_dir() {
+        weights.clone()
+    } else {
+        weights.with_file_name("")
+    };
     Ok(Origin::Folder(folder))
 }
 
@@ -221,5 +272,9 @@ fn local_file(weights: &Path) -> PathBuf {
         traxel::run::last_checkpoint(weights),
         Some(weights.join(TORCH_WEIGHTS)),
     ];
-    found.into_iter().flatten().find(|path| path.exists()).unwrap_or(weights.join(WEIGHTS))
+    found
+        .into_iter()
+        .flatten()
+        .find(|path| path.exists())
+        .unwrap_or(weights.join(WEIGHTS))
 }

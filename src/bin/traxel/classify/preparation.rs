@@ -89,7 +89,11 @@ fn filter(name: &str, value: Option<Value>) -> Result<Filter> {
         "1" | "lanczos" => Ok(Filter::Lanczos),
         "2" | "bilinear" => Ok(Filter::Bilinear),
         "3" | "bicubic" => Ok(Filter::Bicubic),
-        _ => Err(unusable(name, value, "use nearest, bilinear, bicubic or lanczos")),
+        _ => Err(unusable(
+            name,
+            value,
+            "use nearest, bilinear, bicubic or lanczos",
+        )),
     }
 }
 
@@ -97,7 +101,11 @@ impl Preparation {
     pub fn of_timm(json: &Value) -> Result<Self> {
         let settings: TimmSettings = parse(json)?;
         if let Some(mode) = settings.crop_mode.filter(|mode| mode != "center") {
-            return Err(unusable("crop_mode", mode, "use a model for which it is \"center\""));
+            return Err(unusable(
+                "crop_mode",
+                mode,
+                "use a model for which it is \"center\"",
+            ));
         }
         let [_, height, width] = settings.input_size.unwrap_or([3.0, SIDE, SIDE]);
         Self::new(
@@ -112,10 +120,19 @@ impl Preparation {
     pub fn of_transformers(json: &Value) -> Result<Self> {
         let settings: ProcessorSettings = parse(json)?;
         if settings.do_resize == Some(false) {
-            return Err(unusable("do_resize", false, "use a model for which it is true"));
+            return Err(unusable(
+                "do_resize",
+                false,
+                "use a model for which it is true",
+            ));
         }
         let side = match settings.size {
-            Some(Size::Side(side) | Size::Named { shortest_edge: side }) => side,
+            Some(
+                Size::Side(side)
+                | Size::Named {
+                    shortest_edge: side,
+                },
+            ) => side,
             None => SIDE,
         };
         if (STRETCHED_SIDE..=MAX_SIDE).contains(&side) {
@@ -160,13 +177,19 @@ impl Preparation {
         if !is_valid {
             let [height, width] = size;
             let title = format!(
-                "the config crops {crop} of an image to [{height}, {width}], \
-                 with deviations {deviation:?}"
+                "the config crops {crop} of an image to [{height}, {width}], with deviations \
+                 {deviation:?}"
             );
             let help = "use a crop from 0.25 to 1, whole sides up to 4096 and deviations above 0";
             return Err(bad_flags(title, help));
         }
         let cover = size.map(|side| (side / crop) as u32);
-        Ok(Self { cover, size: size.map(|side| side as u32), filter, mean, deviation })
+        Ok(Self {
+            cover,
+            size: size.map(|side| side as u32),
+            filter,
+            mean,
+            deviation,
+        })
     }
 }

@@ -33,12 +33,19 @@ pub struct Output {
 
 impl Output {
     pub fn new(json: bool, hosts: Hosts) -> Self {
-        Self { json, silent: hosts.rank() > 0, outlives_reader: false }
+        Self {
+            json,
+            silent: hosts.rank() > 0,
+            outlives_reader: false,
+        }
     }
 
     /// Whether the command goes on when stdout closes, because it has a file to write.
     pub fn outlives_reader(self, outlives_reader: bool) -> Self {
-        Self { outlives_reader, ..self }
+        Self {
+            outlives_reader,
+            ..self
+        }
     }
 
     pub fn emit(self, event: &Event) -> Result<()> {
@@ -46,8 +53,11 @@ impl Output {
             return Ok(());
         }
         // JSON leaves some control characters as they are.
-        let line =
-            if self.json { printable(serde_json::to_string(event)?) } else { event.to_string() };
+        let line = if self.json {
+            printable(serde_json::to_string(event)?)
+        } else {
+            event.to_string()
+        };
         match writeln!(io::stdout(), "{line}") {
             Ok(()) => Ok(()),
             Err(cause) if cause.kind() != io::ErrorKind::BrokenPipe => {
@@ -81,6 +91,10 @@ impl Output {
 /// A line on stderr, in one piece so that several ranks' do not mingle. If that is closed too,
 /// there is nowhere left to say so. Whatever it quotes cannot steer the terminal.
 pub fn notice(message: impl fmt::Display) {
-    let lines: String = message.to_string().split('\n').map(|it| printable(it) + "\n").collect();
+    let lines: String = message
+        .to_string()
+        .split('\n')
+        .map(|it| printable(it) + "\n")
+        .collect();
     let _ = io::stderr().write_all(lines.as_bytes());
 }

@@ -13,7 +13,11 @@ fn score(loss: f64, accuracy: f64) -> String {
 impl fmt::Display for Event<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let across = |hosts: usize| {
-            if hosts > 1 { format!(" across {hosts} processes") } else { String::new() }
+            if hosts > 1 {
+                format!(" across {hosts} processes")
+            } else {
+                String::new()
+            }
         };
         match *self {
             Self::Start {
@@ -28,14 +32,24 @@ impl fmt::Display for Event<'_> {
                 hosts,
                 ..
             } => {
-                write!(f, "{model} with {parameters} parameters, {train_examples} training")?;
+                write!(
+                    f,
+                    "{model} with {parameters} parameters, {train_examples} training"
+                )?;
                 validation_examples
                     .iter()
                     .try_for_each(|count| write!(f, ", {count} validation"))?;
-                write!(f, " and {test_examples} test examples, on {devices} x {platform}")?;
+                write!(
+                    f,
+                    " and {test_examples} test examples, on {devices} x {platform}"
+                )?;
                 write!(f, "{} ({driver} driver)", across(hosts.unwrap_or(1)))
             }
-            Self::Compile { name, seconds, cached: true } => {
+            Self::Compile {
+                name,
+                seconds,
+                cached: true,
+            } => {
                 write!(f, "loaded {name} from the cache in {seconds:.2} s")
             }
             Self::Compile { name, seconds, .. } => write!(f, "compiled {name} in {seconds:.2} s"),
@@ -49,8 +63,8 @@ impl fmt::Display for Event<'_> {
                 l2,
                 learning_rate,
             } => {
-                let (train, test) =
-                    (score(train_loss, train_accuracy), score(test_loss, test_accuracy));
+                let train = score(train_loss, train_accuracy);
+                let test = score(test_loss, test_accuracy);
                 write!(f, "step {step:>3} | train {train} | test {test} | ")?;
                 write!(f, "rate {learning_rate:.2e}, L2 {l2:.2e}")
             }
@@ -65,7 +79,11 @@ impl fmt::Display for Event<'_> {
                 images_per_second,
                 launches,
             } => {
-                write!(f, "epoch {epoch:>2} | train {} | ", score(train_loss, train_accuracy))?;
+                write!(
+                    f,
+                    "epoch {epoch:>2} | train {} | ",
+                    score(train_loss, train_accuracy)
+                )?;
                 if let Some(it) = validation {
                     write!(
                         f,
@@ -73,11 +91,21 @@ impl fmt::Display for Event<'_> {
                         score(it.validation_loss, it.validation_accuracy)
                     )?;
                 }
-                write!(f, "test {} | {train_seconds:.2} s, ", score(test_loss, test_accuracy))?;
+                write!(
+                    f,
+                    "test {} | {train_seconds:.2} s, ",
+                    score(test_loss, test_accuracy)
+                )?;
                 let ending = if launches == 1 { "" } else { "es" };
-                write!(f, "{images_per_second:.0} images/s, {launches} launch{ending}")
+                write!(
+                    f,
+                    "{images_per_second:.0} images/s, {launches} launch{ending}"
+                )
             }
-            Self::Test { test_loss, test_accuracy } => {
+            Self::Test {
+                test_loss,
+                test_accuracy,
+            } => {
                 write!(f, "test {}", score(test_loss, test_accuracy))
             }
             Self::Result {
@@ -94,7 +122,11 @@ impl fmt::Display for Event<'_> {
                 write!(f, "{images_per_second:.0} images/s, {gflops:.1} GFLOP/s")?;
                 let Some(run) = speedrun else { return Ok(()) };
                 let test = score(run.test_loss, run.test_accuracy);
-                write!(f, "\ntest with augmentation {test} | {:.2} s in all", run.seconds)
+                write!(
+                    f,
+                    "\ntest with augmentation {test} | {:.2} s in all",
+                    run.seconds
+                )
             }
             Self::BenchStart {
                 model,
@@ -118,12 +150,24 @@ impl fmt::Display for Event<'_> {
                     "batches of {batch} at {image_size}x{image_size} from {}, ",
                     printable(input)
                 )?;
-                write!(f, "on {devices} x {platform}{} ({driver} driver)", across(hosts))
+                write!(
+                    f,
+                    "on {devices} x {platform}{} ({driver} driver)",
+                    across(hosts)
+                )
             }
-            Self::BenchEpoch { epoch, images_per_second } => {
+            Self::BenchEpoch {
+                epoch,
+                images_per_second,
+            } => {
                 write!(f, "epoch {epoch:>2} | {images_per_second:.1} images/s")
             }
-            Self::BenchResult { images_per_second, utilization, peak_bytes, .. } => {
+            Self::BenchResult {
+                images_per_second,
+                utilization,
+                peak_bytes,
+                ..
+            } => {
                 write!(
                     f,
                     "{images_per_second:.1} images/s, devices busy {:.1}%",
@@ -136,15 +180,28 @@ impl fmt::Display for Event<'_> {
             Self::Feed { address } => write!(f, "serving batches at {address}"),
             Self::Classify { image, ref top, .. } => {
                 let show = |it: &Guess| {
-                    format!("{} ({}) {:.1}%", printable(it.label), it.class, 100.0 * it.probability)
+                    format!(
+                        "{} ({}) {:.1}%",
+                        printable(it.label),
+                        it.class,
+                        100.0 * it.probability
+                    )
                 };
                 let guesses: Vec<_> = top.iter().flatten().map(show).collect();
                 write!(f, "{}: {}", printable(image), guesses.join("; "))
             }
             Self::Explain(ref explained) => explained.fmt(f),
             Self::Program { text } => f.write_str(text.trim_end()),
-            Self::Devices { ref platform, ref driver, ref version, ref devices } => {
-                write!(f, "driver    {driver}\nplatform  {platform}\nversion   {version}")?;
+            Self::Devices {
+                ref platform,
+                ref driver,
+                ref version,
+                ref devices,
+            } => {
+                write!(
+                    f,
+                    "driver    {driver}\nplatform  {platform}\nversion   {version}"
+                )?;
                 devices
                     .iter()
                     .try_for_each(|Device { id, kind }| write!(f, "\ndevice {id:<2} {kind}"))

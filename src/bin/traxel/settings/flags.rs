@@ -72,14 +72,23 @@ impl TrainFlags {
     }
 
     pub fn source(&self) -> Source {
-        let default = if self.preset.is_some() { Source::Cifar10 } else { Source::Digits };
+        let default = if self.preset.is_some() {
+            Source::Cifar10
+        } else {
+            Source::Digits
+        };
         self.data.clone().unwrap_or(default)
     }
 
     /// The data's sizes, which for a named set needs no download.
     pub fn outline(&self) -> Result<Outline> {
-        let outline = self.source().outline()?.limit(self.limit.unwrap_or(usize::MAX));
-        Ok(self.validation.map_or(Ok(outline), |share| outline.hold_out(share))?)
+        let outline = self
+            .source()
+            .outline()?
+            .limit(self.limit.unwrap_or(usize::MAX));
+        Ok(self
+            .validation
+            .map_or(Ok(outline), |share| outline.hold_out(share))?)
     }
 
     pub fn load(&self) -> Result<Dataset> {
@@ -89,7 +98,10 @@ impl TrainFlags {
             _ => traxel::data::home()?.join("data"),
         };
         let data = source.load(&cache)?.limit(self.limit.unwrap_or(usize::MAX));
-        Ok(self.validation.into_iter().try_fold(data, Dataset::hold_out)?)
+        Ok(self
+            .validation
+            .into_iter()
+            .try_fold(data, Dataset::hold_out)?)
     }
 }
 
@@ -130,7 +142,8 @@ pub struct DescentFlags {
     #[arg(long, value_name = "F", default_value = "10", value_parser = rate, requires = "auto_l2")]
     pub l2_decay: f64,
     /// AutoL2 waits for more than this over L2 steps each time
-    #[arg(long, value_name = "T", default_value = "0.1", value_parser = at_least_0, requires = "auto_l2")]
+    #[arg(long, value_name = "T", default_value = "0.1", value_parser = at_least_0)]
+    #[arg(requires = "auto_l2")]
     pub l2_delay: f64,
 }
 

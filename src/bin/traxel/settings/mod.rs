@@ -44,7 +44,10 @@ pub struct Settings {
 impl Settings {
     pub fn new(flags: TrainFlags, hosts: Hosts) -> Result<Self> {
         if flags.unroll.is_some() {
-            return Err(bad_flags("--unroll is for --preset speedrun", "leave it out"));
+            return Err(bad_flags(
+                "--unroll is for --preset speedrun",
+                "leave it out",
+            ));
         }
         let preset = Defaults::of(flags.preset);
         let descent = &flags.descent;
@@ -63,16 +66,32 @@ impl Settings {
             Some(PhysicalTime::LrL2) => stretched(epochs, lr * l2.unwrap_or(0.0))?,
         };
         let seed = flags.seed.unwrap_or(preset.seed);
-        let DescentFlags { auto_l2, l2_decay, l2_delay, .. } = *descent;
-        let AugmentationFlags { augment, no_augment, cutout, no_cutout, mixup, no_mixup } =
-            flags.augmentation;
+        let DescentFlags {
+            auto_l2,
+            l2_decay,
+            l2_delay,
+            ..
+        } = *descent;
+        let AugmentationFlags {
+            augment,
+            no_augment,
+            cutout,
+            no_cutout,
+            mixup,
+            no_mixup,
+        } = flags.augmentation;
         let options = TrainOptions::new()
             .batch(batch)
             .epochs(epochs)
             .learning_rate(lr as f32)
             .schedule(descent.schedule.unwrap_or(preset.schedule))
             .momentum(descent.momentum.unwrap_or(0.9))
-            .weight_decay(descent.weight_decay.or(preset.weight_decay).map(|decay| decay as f32))
+            .weight_decay(
+                descent
+                    .weight_decay
+                    .or(preset.weight_decay)
+                    .map(|decay| decay as f32),
+            )
             .loss(descent.loss.unwrap_or(preset.loss))
             .l2(l2)
             .auto_l2(auto_l2.then(|| AutoL2::new(l2_decay, l2_delay)))
@@ -85,7 +104,10 @@ impl Settings {
             .devices(&devices)
             .hosts(hosts)
             .variable_update(flags.variable_update);
-        let options = descent.optimizer.unwrap_or(preset.optimizer).set_in(options);
+        let options = descent
+            .optimizer
+            .unwrap_or(preset.optimizer)
+            .set_in(options);
         Ok(Self {
             network: flags.model.or(preset.network)?,
             data: flags.source(),
@@ -108,7 +130,10 @@ impl Settings {
         if !self.batch_grew {
             return;
         }
-        let text = earlier.and_then(|settings| settings.get("batch")).cloned().unwrap_or_default();
+        let text = earlier
+            .and_then(|settings| settings.get("batch"))
+            .cloned()
+            .unwrap_or_default();
         let text = self.hosts.broadcast(text.into_bytes());
         if let Ok(batch) = String::from_utf8_lossy(&text).parse() {
             self.batch = batch;
@@ -129,8 +154,14 @@ impl Settings {
     pub fn decisive(&self, data: &Dataset) -> Described {
         let more = [
             ("data", Some(describe_data(data))),
-            ("validation", self.flags.validation.map(|share| share.to_string())),
-            ("measure-every", self.measure_every.map(|steps| steps.to_string())),
+            (
+                "validation",
+                self.flags.validation.map(|share| share.to_string()),
+            ),
+            (
+                "measure-every",
+                self.measure_every.map(|steps| steps.to_string()),
+            ),
         ];
         self.options
             .settings()
@@ -142,13 +173,24 @@ impl Settings {
 
     /// The rest of what all the hosts must have alike.
     pub fn free(&self) -> Result<Described> {
-        let FileFlags { out, checkpoint_every, resume, .. } = &self.flags.files;
+        let FileFlags {
+            out,
+            checkpoint_every,
+            resume,
+            ..
+        } = &self.flags.files;
         let rest = [
             ("epochs", Some(self.epochs.to_string())),
             ("devices", Some(self.flags.devices.ids()?.len().to_string())),
             ("mode", Some(name_in(MODES, self.flags.mode))),
-            ("variable-update", Some(name_in(UPDATES, self.flags.variable_update))),
-            ("checkpoint-every", checkpoint_every.map(|steps| steps.to_string())),
+            (
+                "variable-update",
+                Some(name_in(UPDATES, self.flags.variable_update)),
+            ),
+            (
+                "checkpoint-every",
+                checkpoint_every.map(|steps| steps.to_string()),
+            ),
             ("out", out.as_ref().map(|_| "on".into())),
             ("resume", resume.then(|| "on".into())),
         ];
@@ -158,7 +200,12 @@ impl Settings {
 
 /// A data set by its contents, so that it can move between two parts of a run.
 pub fn describe_data(data: &Dataset) -> String {
-    let Outline { shape, train_examples, test_examples, .. } = data.outline();
+    let Outline {
+        shape,
+        train_examples,
+        test_examples,
+        ..
+    } = data.outline();
     let sum = data.fingerprint();
     format!("{train_examples} + {test_examples} images of {shape} with checksum {sum:08x}")
 }
@@ -166,7 +213,9 @@ pub fn describe_data(data: &Dataset) -> String {
 fn described<const N: usize>(
     entries: [(&str, Option<String>); N],
 ) -> impl Iterator<Item = (String, String)> {
-    entries.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?)))
+    entries
+        .into_iter()
+        .filter_map(|(name, value)| Some((name.to_owned(), value?)))
 }
 
 fn stretched(epochs: usize, time: f64) -> Result<usize> {

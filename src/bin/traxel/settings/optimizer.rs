@@ -31,7 +31,11 @@ impl OptimizerFlag {
 }
 
 fn lion(numbers: &Hyperparameters) -> impl Optimizer + use<> {
-    (ScaleByLion::new(), decay(numbers), Scale::new(-&numbers.learning_rate))
+    (
+        ScaleByLion::new(),
+        decay(numbers),
+        Scale::new(-&numbers.learning_rate),
+    )
 }
 
 /// Muon for the matrices and the convolutions' kernels, and NAdam for the vectors.

@@ -66,7 +66,10 @@ impl Defaults {
             None => plain,
             Some(Preset::Speedrun) => unreachable!("the speedrun does not use the trainer"),
             Some(Preset::Dawnbench) => Self {
-                network: Network { width: 64, ..plain.network },
+                network: Network {
+                    width: 64,
+                    ..plain.network
+                },
                 batch: 512,
                 lr: 0.001,
                 seed: 123,
@@ -75,7 +78,10 @@ impl Defaults {
                 ..plain
             },
             Some(Preset::Cifar10Fast) => Self {
-                network: Network { width: 64, ..Network::of(Model::Resnet9Bn) },
+                network: Network {
+                    width: 64,
+                    ..Network::of(Model::Resnet9Bn)
+                },
                 epochs: 24,
                 batch: 512,
                 optimizer: OptimizerFlag::Nesterov,
@@ -88,7 +94,11 @@ impl Defaults {
                 ..plain
             },
             Some(Preset::Wrn) => Self {
-                network: Network { blocks: 4, widen: 10, ..Network::of(Model::Wrn) },
+                network: Network {
+                    blocks: 4,
+                    widen: 10,
+                    ..Network::of(Model::Wrn)
+                },
                 epochs: 200,
                 batch: 128,
                 batch_grows: true,

@@ -60,13 +60,25 @@ impl<'a> Epochs<'a> {
         let validation = data.validation().map(place);
         let test = place(data.test());
         tree::wait(&(train.clone(), validation.clone(), test.clone()))?;
-        Ok(Self { recipe, programs, key, train, validation, test, bar, context })
+        Ok(Self {
+            recipe,
+            programs,
+            key,
+            train,
+            validation,
+            test,
+            bar,
+            context,
+        })
     }
 
     /// Launches each timed program once. On an accelerator a first launch also loads kernels and
     /// starts libraries, which is part of compiling.
     pub fn warm_up(&self) -> Result<()> {
-        let state = self.programs.init.call((self.key.clone(), self.train.clone()))?;
+        let state = self
+            .programs
+            .init
+            .call((self.key.clone(), self.train.clone()))?;
         for number in self.recipe.distinct_epochs() {
             let epoch = self.recipe.epoch(number, &self.key, &self.train);
             tree::wait(&self.programs.train(state.clone(), epoch)?)?;
@@ -75,7 +87,8 @@ impl<'a> Epochs<'a> {
         Ok(tree::wait(&self.programs.test.call(args)?)?)
     }
 
-    /// Trains from the `given` weights or from new ones, or goes on from the folder's last checkpoint.
+    /// Trains from the `given` weights or from new ones, or goes on from the folder's last
+    /// checkpoint.
     ///
     /// As in the published record, the clock covers the whitening, the training and the last test.
     pub fn run(
@@ -88,7 +101,10 @@ impl<'a> Epochs<'a> {
         let start = Instant::now();
         let mut state = match given {
             Some(network) => self.recipe.start(network),
-            None => self.programs.init.call((self.key.clone(), self.train.clone()))?,
+            None => self
+                .programs
+                .init
+                .call((self.key.clone(), self.train.clone()))?,
         };
         tree::wait(&state)?;
         let whitening = start.elapsed();
@@ -108,7 +124,10 @@ impl<'a> Epochs<'a> {
         let [test_loss, test_accuracy] = self.score(&state, &self.test, Ensemble::augmented())?;
         let testing = start.elapsed();
         if times.is_empty() {
-            self.context.output.emit(&Event::Test { test_loss, test_accuracy })?;
+            self.context.output.emit(&Event::Test {
+                test_loss,
+                test_accuracy,
+            })?;
             return Ok(state.network);
         }
 
@@ -124,7 +143,11 @@ impl<'a> Epochs<'a> {
             mean_train_seconds: training.as_secs_f64() / times.len() as f64,
             images_per_second: images / training.as_secs_f64(),
             gflops: flops / training.as_secs_f64() / 1e9,
-            speedrun: Some(Speedrun { test_loss, test_accuracy, seconds }),
+            speedrun: Some(Speedrun {
+                test_loss,
+                test_accuracy,
+                seconds,
+            }),
         })?;
         Ok(state.network)
     }
@@ -181,7 +204,10 @@ impl<'a> Epochs<'a> {
         if let Some(examples) = &self.validation {
             let [loss, accuracy] = self.score(state, examples, Ensemble::plain())?;
             row.extend([("validation_loss", loss), ("validation_acc", accuracy)]);
-            validation = Some(Validation { validation_loss: loss, validation_accuracy: accuracy });
+            validation = Some(Validation {
+                validation_loss: loss,
+                validation_accuracy: accuracy,
+            });
         }
         self.context.output.emit(&Event::Epoch {
             epoch: number + 1,
@@ -217,7 +243,11 @@ impl<'a> Epochs<'a> {
 
     fn diverged<T>(&self, symptom: String) -> Result<T> {
         let Recipe { rate, dtype, .. } = self.recipe;
-        let wider = if *dtype == DType::F16 { ", or bf16 for its wider range" } else { "" };
+        let wider = if *dtype == DType::F16 {
+            ", or bf16 for its wider range"
+        } else {
+            ""
+        };
         bail!("training diverged: {symptom}\n  help: try a learning rate below {rate:?}{wider}")
     }
 }

@@ -29,7 +29,12 @@ pub struct Views {
 
 impl Examples {
     pub fn new(split: &Split, data: Outline, (mean, deviation): &(Vec<f32>, Vec<f32>)) -> Self {
-        let shape = [split.len(), data.shape.height, data.shape.width, data.shape.channels];
+        let shape = [
+            split.len(),
+            data.shape.height,
+            data.shape.width,
+            data.shape.channels,
+        ];
         let images = match split.floats() {
             Some(floats) => Tensor::new(floats, shape),
             None if data.has_floats => Tensor::new(split.images(), shape).cast(DType::F32),
@@ -44,11 +49,20 @@ impl Examples {
     }
 
     pub fn placeholder(count: usize, data: Outline) -> Self {
-        let shape = [count, data.shape.height, data.shape.width, data.shape.channels];
+        let shape = [
+            count,
+            data.shape.height,
+            data.shape.width,
+            data.shape.channels,
+        ];
         Self {
             images: Tensor::placeholder(
                 shape,
-                if data.has_floats { DType::F32 } else { DType::U8 },
+                if data.has_floats {
+                    DType::F32
+                } else {
+                    DType::U8
+                },
             ),
             labels: Tensor::placeholder([count], DType::I32),
             mean: Tensor::placeholder([data.shape.channels], DType::F32),
@@ -98,13 +112,18 @@ impl Views {
         let rows = random::permutation(&own, count).slice(0, ..steps * batch);
         let rows = rows.reshape([steps, batch]);
 
-        let (least, end) = (-FARTHEST_SHIFT, FARTHEST_SHIFT + 1);
+        let least = -FARTHEST_SHIFT;
+        let end = FARTHEST_SHIFT + 1;
         let shift_key = random::fold_in(&own, u32::MAX);
         let shifts = random::randint(&shift_key, least, end, [steps, batch, 2], DType::I32);
 
         let starts_mirrored = random::bernoulli(&random::fold_in(key, u32::MAX - 1), 0.5, [count]);
         let flips = starts_mirrored.index(&rows) ^ (epoch % 2).equal(1);
-        Self { rows, shifts, flips }
+        Self {
+            rows,
+            shifts,
+            flips,
+        }
     }
 }
 

@@ -47,7 +47,9 @@ pub fn run(flags: &TrainFlags, context: &Context) -> Result<()> {
 
     // A named set waits, as it may be a download.
     let is_own_data = matches!(flags.source(), Source::Path(_));
-    let own_data = is_own_data.then(|| train::load(flags, context.hosts)).transpose()?;
+    let own_data = is_own_data
+        .then(|| train::load(flags, context.hosts))
+        .transpose()?;
     let outline = match &own_data {
         Some(data) => data.outline(),
         None => flags.outline()?,
@@ -60,18 +62,39 @@ pub fn run(flags: &TrainFlags, context: &Context) -> Result<()> {
     let bar = has_bar.then(|| epochs::hidden_bar(context.output));
     let programs = Programs::new(&recipe, flags.mode, bar.clone());
     let like = programs.placeholders()?;
-    let given = flags.files.init.as_deref().map(|path| load(&recipe, path)).transpose()?;
+    let given = flags
+        .files
+        .init
+        .as_deref()
+        .map(|path| load(&recipe, path))
+        .transpose()?;
 
     let has_files = flags.files.save.is_some() || flags.files.out.is_some();
-    let context = &Context { output: context.output.outlives_reader(has_files), ..*context };
+    let context = &Context {
+        output: context.output.outlives_reader(has_files),
+        ..*context
+    };
     let trained = tree::select(&like.state.network, optimizer::trained())?;
     let parameters = trained.values().map(|leaf| leaf.size()).sum();
-    train::announce(flags, MODEL, parameters, outline, own_data.as_ref(), context)?;
+    train::announce(
+        flags,
+        MODEL,
+        parameters,
+        outline,
+        own_data.as_ref(),
+        context,
+    )?;
     let _device_ops = context.record_devices()?;
     context.compile(programs.all(&like)?)?;
 
     let data = own_data.map_or_else(|| train::load(flags, context.hosts), Ok)?;
-    let card = Card::new(Architecture::Speedrun { width: recipe.width }, &flags.source(), &data);
+    let card = Card::new(
+        Architecture::Speedrun {
+            width: recipe.width,
+        },
+        &flags.source(),
+        &data,
+    );
     if let Some(path) = &flags.files.init {
         survey::compare(path, &card);
     }
@@ -95,7 +118,13 @@ pub fn program(flags: &TrainFlags, part: Part, is_on_cpu: bool) -> Result<Bound>
 
 /// The network that `--save` wrote, or that of a run's checkpoint.
 pub fn load_network(data: Outline, width: usize, path: &Path) -> Result<Network> {
-    load(&Recipe { width, ..Recipe::new(data)? }, path)
+    load(
+        &Recipe {
+            width,
+            ..Recipe::new(data)?
+        },
+        path,
+    )
 }
 
 fn load(recipe: &Recipe, path: &Path) -> Result<Network> {

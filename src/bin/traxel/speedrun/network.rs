@@ -54,8 +54,9 @@ impl Network {
         }
     }
 
-    /// Makes the first layer's filters the principal components of the patches of `images`, scaled to
-    /// unit variance. Each comes with both signs, so that the activation after it loses nothing.
+    /// Makes the first layer's filters the principal components of the patches of `images`, scaled
+    /// to unit variance. Each comes with both signs, so that the activation after it loses
+    /// nothing.
     pub fn fit_whitening(&mut self, images: &Tensor) {
         let [_, height, width, channels] = images.dims();
         let mut corners = Vec::new();
@@ -69,7 +70,9 @@ impl Network {
         let covariance = patches.t().matmul(&patches) / patches.dim(0) as f64;
         let (variances, components) = linalg::eigh(&covariance);
         // A component's sign is arbitrary. This picks the same one on every platform.
-        let ramp = (Tensor::arange(patches.dim(1)) + 1).square().cast(DType::F32);
+        let ramp = (Tensor::arange(patches.dim(1)) + 1)
+            .square()
+            .cast(DType::F32);
         let signs = ramp.matmul(&components).less(0).select(-1.0, 1.0);
         let filters = components * signs * (variances + WHITENING_EPSILON).rsqrt();
         let both_signs = traxel::concatenate([filters.clone(), -filters], 1);
@@ -119,7 +122,9 @@ fn near_identity(key: &Key, inputs: usize, outputs: usize) -> Conv {
     let [row, column, input, output] =
         [0, 1, 2, 3].map(|axis| Tensor::iota(shape, axis, DType::I32));
     let identity = row.equal(1) & column.equal(1) & input.equal(&output);
-    let weight = output.less(inputs as i32).select(identity.cast(DType::F32), uniform(key, shape));
+    let weight = output
+        .less(inputs as i32)
+        .select(identity.cast(DType::F32), uniform(key, shape));
     Conv::from_weights(weight, None)
 }
 

@@ -32,11 +32,19 @@ pub fn trained() -> Mask {
 pub fn descent(recipe: &Recipe) -> Descent {
     let falling = |rate: f64, epochs: usize| {
         let first = rate * recipe.rate / FILTER_RATE;
-        Rate::new(schedule::linear(first, 0.0, (epochs * recipe.steps()) as f64))
+        Rate::new(schedule::linear(
+            first,
+            0.0,
+            (epochs * recipe.steps()) as f64,
+        ))
     };
     let sgd = |rate: f64, epochs: usize| {
         let decay = DECAY_PER_EXAMPLE * recipe.batch as f64 / rate;
-        (WeightDecay::new(decay), Momentum::nesterov(0.85), falling(rate, epochs))
+        (
+            WeightDecay::new(decay),
+            Momentum::nesterov(0.85),
+            falling(rate, epochs),
+        )
     };
 
     let mut orthogonalize = Orthogonalize::new().steps(3);
@@ -44,7 +52,12 @@ pub fn descent(recipe: &Recipe) -> Descent {
         orthogonalize = orthogonalize.dtype(DType::Bf16);
     }
     let epochs = recipe.epochs;
-    let muon = (Momentum::nesterov(0.6), orthogonalize, falling(FILTER_RATE, epochs), KeepNorm);
+    let muon = (
+        Momentum::nesterov(0.6),
+        orthogonalize,
+        falling(FILTER_RATE, epochs),
+        KeepNorm,
+    );
 
     let rest = optim::only(WHITENING_BIAS, sgd(BIAS_RATE, recipe.whitening_epochs()));
     let rest = ByPath::new(NORM_BIASES, sgd(BIAS_RATE, epochs), rest);
@@ -52,7 +65,8 @@ pub fn descent(recipe: &Recipe) -> Descent {
     ByPath::new(FILTERS, muon, rest)
 }
 
-/// Adds the change that gives a layer's filters a mean squared norm of 1. It stands in for a weight decay.
+/// Adds the change that gives a layer's filters a mean squared norm of 1. It stands in for a weight
+/// decay.
 pub struct KeepNorm;
 
 impl Optimizer for KeepNorm {

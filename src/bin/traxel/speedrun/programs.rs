@@ -62,11 +62,16 @@ impl Programs {
         let key = random::key(0);
         let train = self.examples_like(self.recipe.data.train_examples);
         let state = eval_shape(|args| self.init.apply(args), (key.clone(), train.clone()))?;
-        Ok(Placeholders { key, train, state: self.recipe.replicated(&state) })
+        Ok(Placeholders {
+            key,
+            train,
+            state: self.recipe.replicated(&state),
+        })
     }
 
     fn examples_like(&self, count: usize) -> Examples {
-        self.recipe.replicated(&Examples::placeholder(count, self.recipe.data))
+        self.recipe
+            .replicated(&Examples::placeholder(count, self.recipe.data))
     }
 
     /// All that a run launches, by the names that events have for them.
@@ -79,13 +84,18 @@ impl Programs {
             // Eager mode needs at least the memory that a compiled step does.
             let program = match self.mode {
                 Mode::Scan => self.epoch.bind((state.clone(), epoch)),
-                _ => self.step.bind((state.clone(), epoch.clone(), self.batch_like(&epoch)?)),
+                _ => self
+                    .step
+                    .bind((state.clone(), epoch.clone(), self.batch_like(&epoch)?)),
             };
             let suffix = if number > 0 { "_late" } else { "" };
             all.push((format!("{}{suffix}", program.name()), program));
         }
         let test = self.examples_like(recipe.data.test_examples);
-        let ensembles = [("test", Ensemble::plain()), ("test_augmented", Ensemble::augmented())];
+        let ensembles = [
+            ("test", Ensemble::plain()),
+            ("test_augmented", Ensemble::augmented()),
+        ];
         for (name, ensemble) in ensembles {
             let args = (state.network.clone(), test.clone(), ensemble);
             all.push((name.into(), self.test.bind(args)));
@@ -116,7 +126,13 @@ impl Programs {
             losses.push(score.loss);
             accuracies.push(score.accuracy);
         }
-        Ok((state, Score { loss: stack(losses, 0), accuracy: stack(accuracies, 0) }))
+        Ok((
+            state,
+            Score {
+                loss: stack(losses, 0),
+                accuracy: stack(accuracies, 0),
+            },
+        ))
     }
 
     /// The floating-point operations of the epoch of this number, as written.
@@ -131,8 +147,15 @@ impl Programs {
         let epoch = self.recipe.epoch(0, &key, &train);
         Ok(match part {
             Part::Forward => {
-                let Recipe { data, batch, dtype, .. } = self.recipe;
-                let shape = [batch, data.shape.height, data.shape.width, data.shape.channels];
+                let Recipe {
+                    data, batch, dtype, ..
+                } = self.recipe;
+                let shape = [
+                    batch,
+                    data.shape.height,
+                    data.shape.width,
+                    data.shape.channels,
+                ];
                 let forward = |(network, images): (Network, Tensor)| {
                     network.forward(&images).cast(DType::F32)
                 };

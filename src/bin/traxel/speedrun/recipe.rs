@@ -48,7 +48,8 @@ pub struct Epoch {
     pub examples: Examples,
     key: Key,
     number: Tensor,
-    /// Without the whitening's bias, the backward pass ends a layer sooner, so that is another program.
+    /// Without the whitening's bias, the backward pass ends a layer sooner, so that is another
+    /// program.
     #[tree(static)]
     trains_whitening: bool,
 }
@@ -86,7 +87,9 @@ impl Recipe {
 
     /// The first epoch of each [kind](Epoch::trains_whitening) that the run has.
     pub fn distinct_epochs(&self) -> impl Iterator<Item = usize> {
-        [0, WHITENING_EPOCHS].into_iter().filter(|&number| number < self.epochs)
+        [0, WHITENING_EPOCHS]
+            .into_iter()
+            .filter(|&number| number < self.epochs)
     }
 
     /// A copy of `tree` on each device.
@@ -119,11 +122,19 @@ impl Recipe {
 
     /// The batches of an epoch, a row for each step.
     pub fn batches(&self, epoch: &Epoch) -> Views {
-        Views::of_epoch(&epoch.key, &epoch.number, epoch.examples.count(), self.batch)
+        Views::of_epoch(
+            &epoch.key,
+            &epoch.number,
+            epoch.examples.count(),
+            self.batch,
+        )
     }
 
     pub fn step(&self, state: State, epoch: &Epoch, batch: &Views) -> (State, Score) {
-        let State { mut network, mut moments } = state;
+        let State {
+            mut network,
+            mut moments,
+        } = state;
         let images = self.shown(&epoch.examples, batch);
         let labels = epoch.examples.labels.index(&batch.rows);
         let ((total, logits), gradients) = grad_mut(&mut network, |network| {
@@ -132,7 +143,9 @@ impl Recipe {
             }
             let logits = network.forward_in(&images, Phase::Training);
             // Summed, the loss also keeps the gradients within the range of f16.
-            let losses = CrossEntropy::new().smoothing(LABEL_SMOOTHING).each(&logits, &labels);
+            let losses = CrossEntropy::new()
+                .smoothing(LABEL_SMOOTHING)
+                .each(&logits, &labels);
             (losses.sum(..), logits)
         });
         descent(self).apply(&mut network, &mut moments, gradients);
@@ -143,7 +156,8 @@ impl Recipe {
         (self.replicated(&State { network, moments }), score)
     }
 
-    /// A whole epoch, and each step's score. `after_step` is traced once, with the number of a step.
+    /// A whole epoch, and each step's score. `after_step` is traced once, with the number of a
+    /// step.
     pub fn train(
         &self,
         state: State,
@@ -151,12 +165,14 @@ impl Recipe {
         after_step: impl Fn(&Tensor),
     ) -> (State, Score) {
         let steps = (Tensor::arange(self.steps()), self.batches(epoch));
-        let (state, scores) = Scan::new().unroll(self.unroll).apply(state, steps, |state, step| {
-            let (number, batch) = step;
-            let outcome = self.step(state, epoch, &batch);
-            after_step(&number);
-            outcome
-        });
+        let (state, scores) = Scan::new()
+            .unroll(self.unroll)
+            .apply(state, steps, |state, step| {
+                let (number, batch) = step;
+                let outcome = self.step(state, epoch, &batch);
+                after_step(&number);
+                outcome
+            });
         (self.replicated(&state), scores)
     }
 

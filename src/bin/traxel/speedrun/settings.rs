@@ -16,14 +16,23 @@ use crate::{Context, bad_flags};
 
 /// Refuses a flag that sets what the recipe fixes, before anything is read.
 pub fn check_flags(flags: &TrainFlags) -> Result<()> {
-    let TrainFlags { model, descent, augmentation, files, .. } = flags;
+    let TrainFlags {
+        model,
+        descent,
+        augmentation,
+        files,
+        ..
+    } = flags;
     let fixed = [
         ("model", model.model.is_some()),
         ("pool-stride", model.pool_stride.is_some()),
         ("blocks", model.blocks.is_some()),
         ("widen", model.widen.is_some()),
         ("physical-time", flags.physical_time.is_some()),
-        ("variable-update", flags.variable_update != Default::default()),
+        (
+            "variable-update",
+            flags.variable_update != Default::default(),
+        ),
         ("optimizer", descent.optimizer.is_some()),
         ("schedule", descent.schedule.is_some()),
         ("momentum", descent.momentum.is_some()),
@@ -40,12 +49,15 @@ pub fn check_flags(flags: &TrainFlags) -> Result<()> {
     if let Some((flag, _)) = fixed.iter().find(|(_, is_given)| *is_given) {
         return Err(bad_flags(
             format!("--{flag} does not apply to --preset speedrun"),
-            "leave it out, or use another preset; this one takes --width, --epochs, --batch, --lr, \
-             --dtype and --seed, and is measured and saved after each epoch",
+            "leave it out, or use another preset; this one takes --width, --epochs, --batch, \
+             --lr, --dtype and --seed, and is measured and saved after each epoch",
         ));
     }
     if flags.mode == Mode::Eager && flags.devices.ids()? != [0] {
-        return Err(bad_flags("eager mode runs on device 0 alone", "use the mode scan or jit"));
+        return Err(bad_flags(
+            "eager mode runs on device 0 alone",
+            "use the mode scan or jit",
+        ));
     }
     Ok(())
 }
@@ -71,12 +83,20 @@ pub fn recipe(flags: &TrainFlags, data: Outline, is_on_cpu: bool) -> Result<Reci
 }
 
 fn check(recipe: &Recipe) -> Result<()> {
-    let Recipe { data, batch, epochs, .. } = *recipe;
+    let Recipe {
+        data,
+        batch,
+        epochs,
+        ..
+    } = *recipe;
     let examples = data.train_examples;
     let devices = recipe.mesh.size();
     if data.shape.height.min(data.shape.width) < SMALLEST_SIDE {
         return Err(bad_flags(
-            format!("the speedrun's network cannot take images of {}", data.shape),
+            format!(
+                "the speedrun's network cannot take images of {}",
+                data.shape
+            ),
             format!("use images of at least {SMALLEST_SIDE}x{SMALLEST_SIDE}, or another preset"),
         ));
     }
@@ -89,7 +109,10 @@ fn check(recipe: &Recipe) -> Result<()> {
     if !batch.is_multiple_of(devices) {
         return Err(bad_flags(
             format!("a batch of {batch} does not divide evenly over {devices} devices"),
-            format!("use a --batch such as {}", (batch / devices).max(1) * devices),
+            format!(
+                "use a --batch such as {}",
+                (batch / devices).max(1) * devices
+            ),
         ));
     }
     if epochs.saturating_mul(recipe.steps()) > i32::MAX as usize {
@@ -101,7 +124,8 @@ fn check(recipe: &Recipe) -> Result<()> {
     Ok(())
 }
 
-/// What a run must have too, to go on from this one's folder. The rates follow the run's length, so that is among it.
+/// What a run must have too, to go on from this one's folder. The rates follow the run's length, so
+/// that is among it.
 pub fn run_options(
     flags: &TrainFlags,
     recipe: &Recipe,

@@ -16,8 +16,8 @@ use crate::{Context, Stopped};
 /// Whether even a whole epoch is taken by the program for pieces.
 ///
 /// A run that must resume to the bit uses that one program throughout, so that where it was cut
-/// cannot change a bit. On an accelerator that program is slower, since the host reads its condition
-/// at each step, and the bits differ anyway unless the user asks for determinism.
+/// cannot change a bit. On an accelerator that program is slower, since the host reads its
+/// condition at each step, and the bits differ anyway unless the user asks for determinism.
 pub fn is_always_in_pieces(settings: &Settings) -> bool {
     let files = &settings.flags.files;
     let is_on_cpu = traxel::backend().is_ok_and(|backend| backend.platform() == Platform::Cpu);
@@ -44,7 +44,14 @@ impl<'a, M: Classifier> Epochs<'a, M> {
         context: &'a Context<'a>,
     ) -> Result<Self> {
         let pace = Pace::new(trainer, context.output, run.is_some())?;
-        Ok(Self { trainer, settings, run, context, pace, finished: Vec::new() })
+        Ok(Self {
+            trainer,
+            settings,
+            run,
+            context,
+            pace,
+            finished: Vec::new(),
+        })
     }
 
     pub fn run(mut self) -> Result<()> {
@@ -56,9 +63,15 @@ impl<'a, M: Classifier> Epochs<'a, M> {
             let piece = self.agreed_piece();
             let step = self.trainer.step();
             let until_next = |every: usize| every - step % every;
-            let limits = [Some(until_next(epoch_steps)), measure_every.map(until_next), piece];
+            let limits = [
+                Some(until_next(epoch_steps)),
+                measure_every.map(until_next),
+                piece,
+            ];
             let most = limits.into_iter().flatten().min().unwrap_or(epoch_steps);
-            let Some(steps) = self.next_steps(most)? else { return self.summarize() };
+            let Some(steps) = self.next_steps(most)? else {
+                return self.summarize();
+            };
 
             let in_pieces = piece.is_some() || is_always_in_pieces(self.settings);
             let epoch = self.pace.train(self.trainer, in_pieces.then_some(steps))?;
@@ -84,7 +97,9 @@ impl<'a, M: Classifier> Epochs<'a, M> {
             Err(error) if error.kind() == ErrorKind::Interrupted => {
                 self.pace.clear();
                 if self.context.hosts.rank() == 0 {
-                    notice(format_args!("stopped after step {step}; go on with --resume"));
+                    notice(format_args!(
+                        "stopped after step {step}; go on with --resume"
+                    ));
                 }
                 Err(Stopped::by_signal().into())
             }
@@ -154,13 +169,15 @@ impl<'a, M: Classifier> Epochs<'a, M> {
     fn summarize(&self) -> Result<()> {
         let Some(last) = self.finished.len().checked_sub(1) else {
             let test = self.trainer.test()?;
-            return self
-                .context
-                .output
-                .emit(&Event::Test { test_loss: test.loss, test_accuracy: test.accuracy });
+            return self.context.output.emit(&Event::Test {
+                test_loss: test.loss,
+                test_accuracy: test.accuracy,
+            });
         };
-        let warm =
-            self.finished.iter().take_while(|epoch| epoch.number <= self.settings.warm_up_epochs);
+        let warm = self
+            .finished
+            .iter()
+            .take_while(|epoch| epoch.number <= self.settings.warm_up_epochs);
         let timed = &self.finished[warm.count().min(last)..];
         let seconds: f64 = timed.iter().map(|epoch| epoch.time.as_secs_f64()).sum();
         let images_per_second =

@@ -12,8 +12,12 @@ use crate::output::notice;
 use crate::settings::{Described, FileFlags, Settings};
 use crate::{Context, bad_flags};
 
-const FLAGS: Flags =
-    Flags { folder: "--out", resume: "--resume", overwrite: "--overwrite", length: "--epochs" };
+const FLAGS: Flags = Flags {
+    folder: "--out",
+    resume: "--resume",
+    overwrite: "--overwrite",
+    length: "--epochs",
+};
 
 type Cell = fn(&Measurement) -> f64;
 
@@ -67,14 +71,21 @@ fn check_outside(folder: &Path, flag: &str, path: &Path) -> Result<()> {
     }
     let name = path.file_name().unwrap_or_default().display();
     let title = format!("{flag} names `{name}` in the run's own folder, where it would not last");
-    Err(bad_flags(title, "copy it elsewhere, or use another name or folder"))
+    Err(bad_flags(
+        title,
+        "copy it elsewhere, or use another name or folder",
+    ))
 }
 
 /// A schedule follows the run's length, so a forgotten `--epochs` would spoil it.
 pub fn check_length(earlier: &Described, epochs: usize) -> Result<()> {
     let has_schedule = earlier.get("schedule").is_some_and(|it| it != "constant");
-    let planned = earlier.get("epochs").and_then(|text| text.parse::<usize>().ok());
-    let Some(planned) = planned.filter(|_| has_schedule) else { return Ok(()) };
+    let planned = earlier
+        .get("epochs")
+        .and_then(|text| text.parse::<usize>().ok());
+    let Some(planned) = planned.filter(|_| has_schedule) else {
+        return Ok(());
+    };
     if epochs < planned {
         return Err(bad_flags(
             format!(
@@ -84,7 +95,9 @@ pub fn check_length(earlier: &Described, epochs: usize) -> Result<()> {
         ));
     }
     if epochs > planned {
-        notice(format_args!("the schedule is stretched from {planned} epochs to {epochs}"));
+        notice(format_args!(
+            "the schedule is stretched from {planned} epochs to {epochs}"
+        ));
     }
     Ok(())
 }

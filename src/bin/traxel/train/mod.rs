@@ -30,7 +30,10 @@ pub fn run(flags: TrainFlags, context: &Context) -> Result<()> {
     let files = &settings.flags.files;
     folder::check_files(files, context)?;
     let has_files = files.save.is_some() || files.out.is_some();
-    let resumed_folder = files.out.as_ref().filter(|_| files.resume && hosts.rank() == 0);
+    let resumed_folder = files
+        .out
+        .as_ref()
+        .filter(|_| files.resume && hosts.rank() == 0);
     let earlier = resumed_folder.and_then(recorded_settings);
     if let Some(earlier) = &earlier {
         folder::check_length(earlier, settings.epochs)?;
@@ -44,7 +47,13 @@ pub fn run(flags: TrainFlags, context: &Context) -> Result<()> {
         if hosts.count() > 1 {
             context.agree(&settings.decisive(loaded))?;
         }
-        if let Some(path) = settings.flags.files.out.as_ref().filter(|_| earlier.is_some()) {
+        if let Some(path) = settings
+            .flags
+            .files
+            .out
+            .as_ref()
+            .filter(|_| earlier.is_some())
+        {
             folder::trainer_options(&settings, loaded, context)?.check(path)?;
         }
     }
@@ -52,9 +61,18 @@ pub fn run(flags: TrainFlags, context: &Context) -> Result<()> {
         Some(data) => data.outline(),
         None => settings.flags.outline()?,
     };
-    let context = &Context { output: context.output.outlives_reader(has_files), ..*context };
+    let context = &Context {
+        output: context.output.outlives_reader(has_files),
+        ..*context
+    };
     let resumes = earlier.is_some();
-    let training = Training { settings: &settings, outline, data, resumes, context };
+    let training = Training {
+        settings: &settings,
+        outline,
+        data,
+        resumes,
+        context,
+    };
     settings.network.run(outline, Layout::Nhwc, training)
 }
 
@@ -109,16 +127,30 @@ struct Training<'a> {
 
 impl Job for Training<'_> {
     fn run<M: Classifier>(mut self, init: impl Initializer<M>) -> Result<()> {
-        let Self { settings, context, .. } = self;
+        let Self {
+            settings, context, ..
+        } = self;
         let shapes = eval_shape(init.clone(), settings.key())?;
         let learner = self.plan(&shapes)?;
         let reads_weights = settings.hosts.rank() == 0 && !self.resumes;
         let init_file = settings.flags.files.init.as_ref().filter(|_| reads_weights);
-        let given = init_file.map(|path| weights::load(&shapes, path)).transpose()?;
+        let given = init_file
+            .map(|path| weights::load(&shapes, path))
+            .transpose()?;
 
-        let own_data = self.data.as_ref().filter(|_| matches!(settings.data, Source::Path(_)));
+        let own_data = self
+            .data
+            .as_ref()
+            .filter(|_| matches!(settings.data, Source::Path(_)));
         let name = settings.network.name();
-        announce(&settings.flags, &name, shapes.parameters(), self.outline, own_data, context)?;
+        announce(
+            &settings.flags,
+            &name,
+            shapes.parameters(),
+            self.outline,
+            own_data,
+            context,
+        )?;
         let _device_ops = context.record_devices()?;
         if let Some(learner) = &learner {
             let programs = learner.programs(epochs::is_always_in_pieces(settings))?;
@@ -126,7 +158,10 @@ impl Job for Training<'_> {
         }
         let model = match given {
             Some(model) => model,
-            None => jit(init).name("init").call(settings.key()).map_err(with_memory_advice)?,
+            None => jit(init)
+                .name("init")
+                .call(settings.key())
+                .map_err(with_memory_advice)?,
         };
         let card_of = |data: &Dataset| settings.card(data);
         let Some(learner) = learner else {
@@ -156,10 +191,18 @@ impl Job for Training<'_> {
 impl Training<'_> {
     /// With no epochs, given weights are tested, and new ones need no programs and no data.
     fn plan<M: Classifier>(&self, shapes: &M) -> Result<Option<Learner<M>>> {
-        let Settings { epochs, options, flags, hosts, .. } = self.settings;
+        let Settings {
+            epochs,
+            options,
+            flags,
+            hosts,
+            ..
+        } = self.settings;
         let has_files = flags.files.init.is_some() || flags.files.out.is_some();
         let is_needed = *epochs > 0 || hosts.count() > 1 || has_files;
-        Ok(is_needed.then(|| Learner::plan(shapes, self.outline, options)).transpose()?)
+        Ok(is_needed
+            .then(|| Learner::plan(shapes, self.outline, options))
+            .transpose()?)
     }
 
     /// Opens the run, and gives the trainer its last checkpoint if it has one.
@@ -170,16 +213,25 @@ impl Training<'_> {
         trainer: &mut Trainer<M>,
     ) -> Result<Run> {
         let mut state = trainer.state()?;
-        let run =
-            options.open(path, self.settings.epochs * trainer.learner().steps(), &mut state)?;
+        let run = options.open(
+            path,
+            self.settings.epochs * trainer.learner().steps(),
+            &mut state,
+        )?;
         if run.step() > 0 {
             trainer.set_state(state)?;
-            self.context.output.emit(&Event::Resume { step: run.step() })?;
+            self.context
+                .output
+                .emit(&Event::Resume { step: run.step() })?;
         }
         Ok(run)
     }
 
     fn save<M: Classifier>(&self, model: &M, card: Option<Card>) -> Result<()> {
-        self.context.save(model, self.settings.flags.files.save.as_deref(), card.as_ref())
+        self.context.save(
+            model,
+            self.settings.flags.files.save.as_deref(),
+            card.as_ref(),
+        )
     }
 }

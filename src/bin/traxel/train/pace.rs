@@ -31,14 +31,25 @@ impl Pace {
         if can_stop || output.shows_bars() {
             let first = trainer.estimate_step()?;
             // A program's first launch is slow, which matters only if it is short.
-            step = Some(if first < PIECE { first.min(trainer.estimate_step()?) } else { first });
+            step = Some(if first < PIECE {
+                first.min(trainer.estimate_step()?)
+            } else {
+                first
+            });
         }
-        Ok(Self { output, steps: trainer.learner().steps(), step, bar: None })
+        Ok(Self {
+            output,
+            steps: trainer.learner().steps(),
+            step,
+            bar: None,
+        })
     }
 
     /// The most steps to take at once.
     pub fn piece(&self) -> Option<usize> {
-        let step = self.step.filter(|step| step.mul_f64(self.steps as f64) > LONG_EPOCH)?;
+        let step = self
+            .step
+            .filter(|step| step.mul_f64(self.steps as f64) > LONG_EPOCH)?;
         Some(PIECE.div_duration_f64(step).ceil() as usize)
     }
 
@@ -60,8 +71,13 @@ impl Pace {
         let taken = trainer.step() - first;
         // One slow piece, such as one that compiled, should not start to cut a short epoch.
         let time = start.elapsed().div_f64(taken as f64);
-        self.step =
-            self.step.map(|old| if start.elapsed() > PIECE / 4 { time } else { time.min(old) });
+        self.step = self.step.map(|old| {
+            if start.elapsed() > PIECE / 4 {
+                time
+            } else {
+                time.min(old)
+            }
+        });
         if let Some(bar) = &self.bar {
             bar.inc(taken as u64);
         }

@@ -13,10 +13,16 @@ const LISTED_CLASSES: usize = 100;
 const LISTED_FILES: usize = 10;
 
 pub fn report(data: &Dataset) {
-    let (survey, outline) = (data.survey(), data.outline());
-    let mut lines =
-        vec![format!("{} classes: {}", data.classes(), listed(&class_names(data), LISTED_CLASSES))];
-    let validation = data.validation().map(|it| format!(", {} validation", it.len()));
+    let survey = data.survey();
+    let outline = data.outline();
+    let mut lines = vec![format!(
+        "{} classes: {}",
+        data.classes(),
+        listed(&class_names(data), LISTED_CLASSES)
+    )];
+    let validation = data
+        .validation()
+        .map(|it| format!(", {} validation", it.len()));
     lines.push(format!(
         "{} training{} and {} test examples of {}",
         outline.train_examples,
@@ -27,10 +33,17 @@ pub fn report(data: &Dataset) {
     lines.extend(survey.notes.iter().cloned());
     let mut skipped = BTreeMap::<_, Vec<_>>::new();
     for it in &survey.skipped {
-        skipped.entry(it.reason).or_default().push(format!("`{}`", it.path.display()));
+        skipped
+            .entry(it.reason)
+            .or_default()
+            .push(format!("`{}`", it.path.display()));
     }
     for (reason, paths) in skipped {
-        lines.push(format!("skipped {} ({reason}): {}", paths.len(), listed(&paths, LISTED_FILES)));
+        lines.push(format!(
+            "skipped {} ({reason}): {}",
+            paths.len(),
+            listed(&paths, LISTED_FILES)
+        ));
     }
     lines.iter().for_each(|line| notice(printable(line)));
 }
@@ -40,8 +53,11 @@ pub fn compare(init: &Path, now: &Card) {
     if let Ok(Some(then)) = Card::read(init)
         && then.classes != now.classes
     {
-        let (path, classes) = (init.display(), listed(&then.classes, LISTED_CLASSES));
-        notice(printable(format!("warning: `{path}` was trained on other classes: {classes}")));
+        let path = init.display();
+        let classes = listed(&then.classes, LISTED_CLASSES);
+        notice(printable(format!(
+            "warning: `{path}` was trained on other classes: {classes}"
+        )));
     }
 }
 

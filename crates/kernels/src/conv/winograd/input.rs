@@ -33,8 +33,10 @@ fn in_panels<const WIDTH: usize>(
     kernel: &[f32],
     input: &mut [f32],
 ) {
-    let (from, to) = (Images::output(conv), Images::input(conv));
-    let (length, count) = (SPAN * SPAN * from.blocks() * LANES, to.blocks().div_ceil(WIDTH));
+    let from = Images::output(conv);
+    let to = Images::input(conv);
+    let length = SPAN * SPAN * from.blocks() * LANES;
+    let count = to.blocks().div_ceil(WIDTH);
     let at_once = (KERNEL_BLOCKS / (length * WIDTH)).clamp(1, count);
     let mut panels = Scratch::<[Block; WIDTH]>::new(at_once * length);
     let images = (TILES / to.tiles(1).len()).max(1);
@@ -42,12 +44,26 @@ fn in_panels<const WIDTH: usize>(
     for first in (0..count).step_by(at_once) {
         let panels = &mut panels[..at_once.min(count - first) * length];
         machine.each(panels.chunks_mut(length).enumerate(), |(index, panel)| {
-            machine.isa.run(Panel { conv, kernel, first: (first + index) * WIDTH * LANES, panel });
+            machine.isa.run(Panel {
+                conv,
+                kernel,
+                first: (first + index) * WIDTH * LANES,
+                panel,
+            });
         });
-        let pairs = output.chunks(images * from.size()).zip(input.chunks_mut(images * to.size()));
+        let pairs = output
+            .chunks(images * from.size())
+            .zip(input.chunks_mut(images * to.size()));
         let scratch = || [from.blocks(), WIDTH].map(|blocks| Scratch::new(TILES * blocks));
         machine.each_with(pairs, scratch, |scratch, (output, input)| {
-            machine.isa.run(Tiles { conv, output, panels, first: first * WIDTH, input, scratch });
+            machine.isa.run(Tiles {
+                conv,
+                output,
+                panels,
+                first: first * WIDTH,
+                input,
+                scratch,
+            });
         });
     }
 }
@@ -63,7 +79,9 @@ struct Panel<'a, const WIDTH: usize> {
 impl<const WIDTH: usize> Work for Panel<'_, WIDTH> {
     #[inline(always)]
     fn run<M: Math>(self, math: M) {
-        let Conv { inputs, outputs, .. } = *self.conv;
+        let Conv {
+            inputs, outputs, ..
+        } = *self.conv;
         let rows = self.panel.len() / (SPAN * SPAN);
         let mut transformed = [Points::default(); LANES];
         for start in (0..outputs).step_by(LANES) {
@@ -98,17 +116,27 @@ struct Tiles<'a, const WIDTH: usize> {
     /// The first block of input channels that the panels give.
     first: usize,
     input: &'a mut [f32],
-    /// For the windows, as `[block, tile]`, and for their products with a panel, as `[tile, block]`.
+    /// For the windows, as `[block, tile]`, and for their products with a panel, as `[tile,
+    /// block]`.
     scratch: &'a mut [Scratch<Points>; 2],
 }
 
 impl<const WIDTH: usize> Work for Tiles<'_, WIDTH> {
     #[inline(always)]
     fn run<M: Math>(self, math: M) {
-        let Tiles { conv, output, panels, first, input, scratch: [windows, products] } = self;
-        let (from, to) = (Images::output(conv), Images::input(conv));
+        let Tiles {
+            conv,
+            output,
+            panels,
+            first,
+            input,
+            scratch: [windows, products],
+        } = self;
+        let from = Images::output(conv);
+        let to = Images::input(conv);
         let before = conv.axes.map(|axis| 2 - axis.low as usize);
-        let (mut window, mut result) = (Points::default(), [[Block::default(); SIDE]; SIDE]);
+        let mut window = Points::default();
+        let mut result = [[Block::default(); SIDE]; SIDE];
         for tiles in to.tiles(input.len() / to.size()).chunks(TILES) {
             for (index, &tile) in tiles.iter().enumerate() {
                 for block in 0..from.blocks() {
@@ -146,12 +174,19 @@ fn multiply<M: Math, const ROWS: usize, const WIDTH: usize>(
     panel: &[[Block; WIDTH]],
     products: &mut [Points],
 ) {
-    let products = products.as_chunks_mut::<WIDTH>().0.as_chunks_mut::<ROWS>().0;
+    let products = products
+        .as_chunks_mut::<WIDTH>()
+        .0
+        .as_chunks_mut::<ROWS>()
+        .0;
     for (point, panel) in (0..SPAN * SPAN).zip(panel.chunks(panel.len() / (SPAN * SPAN))) {
         for (group, products) in products[..count.div_ceil(ROWS)].iter_mut().enumerate() {
             let mut sums = [[math.zero(); WIDTH]; ROWS];
-            for (windows, panel) in
-                windows.as_chunks::<TILES>().0.iter().zip(panel.as_chunks::<LANES>().0)
+            for (windows, panel) in windows
+                .as_chunks::<TILES>()
+                .0
+                .iter()
+                .zip(panel.as_chunks::<LANES>().0)
             {
                 let mut rows = [&[][..]; ROWS];
                 for (row, points) in rows.iter_mut().zip(&windows.as_chunks::<ROWS>().0[group]) {
@@ -159,7 +194,11 @@ fn multiply<M: Math, const ROWS: usize, const WIDTH: usize>(
                 }
                 math.add_product(&mut sums, rows, panel);
             }
-            for (points, sum) in products.as_flattened_mut().iter_mut().zip(sums.as_flattened()) {
+            for (points, sum) in products
+                .as_flattened_mut()
+                .iter_mut()
+                .zip(sums.as_flattened())
+            {
                 points.as_flattened_mut()[point] = math.store(*sum);
             }
         }

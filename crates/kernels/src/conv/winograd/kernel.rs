@@ -23,39 +23,62 @@ pub fn kernel_gradient(
     output: &[f32],
     kernel: &mut [f32],
 ) {
-    let (from, to) = (Images::input(conv), Images::output(conv));
-    let ranges =
-        |blocks| (0..blocks).step_by(BLOCKS).map(move |first| first..blocks.min(first + BLOCKS));
+    let from = Images::input(conv);
+    let to = Images::output(conv);
+    let ranges = |blocks| {
+        (0..blocks)
+            .step_by(BLOCKS)
+            .map(move |first| first..blocks.min(first + BLOCKS))
+    };
     let pairs: Vec<_> = ranges(from.blocks())
         .flat_map(|i| ranges(to.blocks()).map(move |o| [i.clone(), o]))
         .collect();
     let least_images = (4 * TILES).div_ceil(to.tiles(1).len());
-    let images = conv.batch.div_ceil(TASKS.div_ceil(pairs.len())).max(least_images);
-    let parts = input.chunks(images * from.size()).zip(output.chunks(images * to.size()));
-    let tasks: Vec<_> =
-        parts.flat_map(|part| pairs.iter().map(move |blocks| (part, blocks))).collect();
+    let images = conv
+        .batch
+        .div_ceil(TASKS.div_ceil(pairs.len()))
+        .max(least_images);
+    let parts = input
+        .chunks(images * from.size())
+        .zip(output.chunks(images * to.size()));
+    let tasks: Vec<_> = parts
+        .flat_map(|part| pairs.iter().map(move |blocks| (part, blocks)))
+        .collect();
 
     let each = pairs[0][0].len() * LANES * pairs[0][1].len();
     let mut results = Scratch::new(tasks.len() * each);
     machine.each(
         tasks.iter().zip(results.chunks_mut(each)),
         |(&((input, output), blocks), taps)| {
-            machine.isa.run(Task { conv, input, output, blocks, taps });
+            machine.isa.run(Task {
+                conv,
+                input,
+                output,
+                blocks,
+                taps,
+            });
         },
     );
     // Added in the order of the tasks, so that the sums do not depend on the threads.
-    machine.each(kernel.chunks_mut(conv.inputs * conv.outputs).enumerate(), |(tap, matrix)| {
-        matrix.fill(0.0);
-        for ((_, [ins, outs]), taps) in tasks.iter().zip(results.chunks(each)) {
-            let rows =
-                matrix.chunks_mut(conv.outputs).take(ins.end * LANES).skip(ins.start * LANES);
-            for (row, taps) in rows.zip(taps.chunks(outs.len())) {
-                for (sums, taps) in row[outs.start * LANES..].chunks_mut(LANES).zip(taps) {
-                    sums.iter_mut().zip(taps[tap / 3][tap % 3].0).for_each(|(sum, x)| *sum += x);
+    machine.each(
+        kernel.chunks_mut(conv.inputs * conv.outputs).enumerate(),
+        |(tap, matrix)| {
+            matrix.fill(0.0);
+            for ((_, [ins, outs]), taps) in tasks.iter().zip(results.chunks(each)) {
+                let rows = matrix
+                    .chunks_mut(conv.outputs)
+                    .take(ins.end * LANES)
+                    .skip(ins.start * LANES);
+                for (row, taps) in rows.zip(taps.chunks(outs.len())) {
+                    for (sums, taps) in row[outs.start * LANES..].chunks_mut(LANES).zip(taps) {
+                        sums.iter_mut()
+                            .zip(taps[tap / 3][tap % 3].0)
+                            .for_each(|(sum, x)| *sum += x);
+                    }
                 }
             }
-        }
-    });
+        },
+    );
 }
 
 struct Task<'a> {
@@ -71,17 +94,29 @@ struct Task<'a> {
 impl Work for Task<'_> {
     #[inline(always)]
     fn run<M: Math>(self, math: M) {
-        let Task { conv, input, output, blocks: [ins, outs], taps } = self;
-        let (from, to) = (Images::input(conv), Images::output(conv));
+        let Task {
+            conv,
+            input,
+            output,
+            blocks: [ins, outs],
+            taps,
+        } = self;
+        let from = Images::input(conv);
+        let to = Images::output(conv);
         let channels = (ins.len() * LANES).min(conv.inputs - ins.start * LANES);
         // Windows and tiles are `[block, tile]`, and sums `[input channel, block]`.
-        let mut scratch = [ins.len() * TILES, outs.len() * TILES, ins.len() * LANES * outs.len()]
-            .map(Scratch::<Points>::new);
+        let mut scratch = [
+            ins.len() * TILES,
+            outs.len() * TILES,
+            ins.len() * LANES * outs.len(),
+        ]
+        .map(Scratch::<Points>::new);
         let [windows, tiles, sums] = scratch.each_mut().map(|scratch| &mut **scratch);
         sums.fill(Points::default());
 
         let before = conv.axes.map(|axis| axis.low as usize);
-        let (mut window, mut square) = (Points::default(), [[Block::default(); SIDE]; SIDE]);
+        let mut window = Points::default();
+        let mut square = [[Block::default(); SIDE]; SIDE];
         for places in to.tiles(output.len() / to.size()).chunks(TILES) {
             for (index, &place) in places.iter().enumerate() {
                 for (slot, block) in ins.clone().enumerate() {
@@ -93,7 +128,13 @@ impl Work for Task<'_> {
                     transform(math, &TILE, &square, &mut tiles[slot * TILES + index]);
                 }
             }
-            let product = Product { count: places.len(), channels, windows, tiles, sums };
+            let product = Product {
+                count: places.len(),
+                channels,
+                windows,
+                tiles,
+                sums,
+            };
             match (M::WIDE, outs.len() % 2) {
                 (true, 0) => product.add::<M, 8, 2>(math),
                 (true, _) => product.add::<M, 8, 1>(math),

@@ -54,7 +54,9 @@ pub fn suits(conv: &Conv) -> bool {
         let is_plain = (axis.window, axis.stride, axis.dilation) == (3, 1, 1);
         is_plain
             && axis.input >= 3
-            && [axis.low, high].iter().all(|padding| (0..=2).contains(padding))
+            && [axis.low, high]
+                .iter()
+                .all(|padding| (0..=2).contains(padding))
     })
 }
 
@@ -71,11 +73,19 @@ struct Images {
 
 impl Images {
     fn input(conv: &Conv) -> Images {
-        Images { height: conv.axes[0].input, width: conv.axes[1].input, channels: conv.inputs }
+        Images {
+            height: conv.axes[0].input,
+            width: conv.axes[1].input,
+            channels: conv.inputs,
+        }
     }
 
     fn output(conv: &Conv) -> Images {
-        Images { height: conv.axes[0].output, width: conv.axes[1].output, channels: conv.outputs }
+        Images {
+            height: conv.axes[0].output,
+            width: conv.axes[1].output,
+            channels: conv.outputs,
+        }
     }
 
     /// The elements of one.
@@ -91,7 +101,9 @@ impl Images {
     fn tiles(self, count: usize) -> Vec<Tile> {
         let starts = |size| (0..size).step_by(SIDE);
         let row = |image, y| starts(self.width).map(move |x| [image, y, x]);
-        (0..count).flat_map(|image| starts(self.height).flat_map(move |y| row(image, y))).collect()
+        (0..count)
+            .flat_map(|image| starts(self.height).flat_map(move |y| row(image, y)))
+            .collect()
     }
 
     /// Where a pixel's channels from block `block` on are, if the pixel is inside the image.
@@ -116,7 +128,11 @@ impl Images {
     ) {
         for (i, row) in square.iter_mut().enumerate() {
             for (j, pixel) in row.iter_mut().enumerate() {
-                let at = [image, (y + i).wrapping_sub(before[0]), (x + j).wrapping_sub(before[1])];
+                let at = [
+                    image,
+                    (y + i).wrapping_sub(before[0]),
+                    (x + j).wrapping_sub(before[1]),
+                ];
                 *pixel = match self.place(at, block) {
                     Some(channels) => Block::read(&values[channels]),
                     None => Block::default(),

@@ -9,18 +9,27 @@ use super::{SIDE, SPAN};
 use crate::simd::{Block, Math};
 
 /// Row `i` is the polynomial whose roots are the other finite points.
-pub const WINDOW: [[f32; SPAN]; SPAN] =
-    [[1.0, 0.0, -1.0, 0.0], [0.0, 1.0, 1.0, 0.0], [0.0, 1.0, -1.0, 0.0], [0.0, -1.0, 0.0, 1.0]];
+pub const WINDOW: [[f32; SPAN]; SPAN] = [
+    [1.0, 0.0, -1.0, 0.0],
+    [0.0, 1.0, 1.0, 0.0],
+    [0.0, 1.0, -1.0, 0.0],
+    [0.0, -1.0, 0.0, 1.0],
+];
 
 /// Evaluates a polynomial, and divides by the value of `WINDOW`'s at the same point.
-pub const KERNEL: [[f32; 3]; SPAN] =
-    [[1.0, 0.0, 0.0], [0.5, 0.5, 0.5], [-0.5, 0.5, -0.5], [0.0, 0.0, 1.0]];
+pub const KERNEL: [[f32; 3]; SPAN] = [
+    [1.0, 0.0, 0.0],
+    [0.5, 0.5, 0.5],
+    [-0.5, 0.5, -0.5],
+    [0.0, 0.0, 1.0],
+];
 
 /// Evaluates a polynomial. Its zeros keep each output from the input that only the other one reads.
 pub const TILE: [[f32; SIDE]; SPAN] = [[1.0, 0.0], [1.0, 1.0], [1.0, -1.0], [0.0, 1.0]];
 
 pub const fn transposed<const N: usize>(matrix: [[f32; N]; SPAN]) -> [[f32; SPAN]; N] {
-    let (mut rows, mut i) = ([[0.0; SPAN]; N], 0);
+    let mut rows = [[0.0; SPAN]; N];
+    let mut i = 0;
     while i < SPAN * N {
         rows[i / SPAN][i % SPAN] = matrix[i % SPAN][i / SPAN];
         i += 1;
@@ -59,11 +68,16 @@ fn combination<M: Math, const N: usize>(
     weights: &[f32; N],
     vectors: &[M::Vector; N],
 ) -> M::Vector {
-    let (mut sum, mut is_first) = (math.zero(), true);
+    let mut sum = math.zero();
+    let mut is_first = true;
     for (&weight, &vector) in weights.iter().zip(vectors) {
         if weight != 0.0 {
             let is_copy = is_first && weight == 1.0;
-            sum = if is_copy { vector } else { math.add_scaled(sum, weight, vector) };
+            sum = if is_copy {
+                vector
+            } else {
+                math.add_scaled(sum, weight, vector)
+            };
             is_first = false;
         }
     }

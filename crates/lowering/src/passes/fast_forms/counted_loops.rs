@@ -28,14 +28,19 @@ fn turns(outer: &Builder, op: &While, args: &[Var]) -> Option<usize> {
     let stays = |at: usize| {
         at < op.constants || op.body.results()[at - op.constants] == op.body.params()[at]
     };
-    let state = args.iter().enumerate().map(|(at, &x)| match integer(outer, x) {
-        Some(value) if stays(at) => b.scalar(outer.ty(x).dtype, value as i32),
-        _ => b.param(outer.ty(x).clone()),
-    });
+    let state = args
+        .iter()
+        .enumerate()
+        .map(|(at, &x)| match integer(outer, x) {
+            Some(value) if stays(at) => b.scalar(outer.ty(x).dtype, value as i32),
+            _ => b.param(outer.ty(x).clone()),
+        });
     let state = Vec::from_iter(state);
     let proceeds = b.inline(&op.cond, &state)[0];
 
-    let (&Op::Compare(comparison), &[left, right]) = b.origin(proceeds)? else { return None };
+    let (&Op::Compare(comparison), &[left, right]) = b.origin(proceeds)? else {
+        return None;
+    };
     // With this sign, the loop runs while `sign * counter` is below `sign * bound`.
     let (sign, is_inclusive) = match comparison {
         CompareOp::Lt | CompareOp::Le => (1, comparison == CompareOp::Le),
@@ -46,10 +51,14 @@ fn turns(outer: &Builder, op: &While, args: &[Var]) -> Option<usize> {
         Some(bound) => (left, bound, sign),
         None => (right, integer(b, left)?, -sign),
     };
-    let at = state[op.constants..].iter().position(|&carry| carry == counter)?;
+    let at = state[op.constants..]
+        .iter()
+        .position(|&carry| carry == counter)?;
     let start = integer(outer, args[op.constants + at])?;
     let next = b.inline(&op.body, &state)[at];
-    let (&Op::Binary(update), &[x, y]) = b.origin(next)? else { return None };
+    let (&Op::Binary(update), &[x, y]) = b.origin(next)? else {
+        return None;
+    };
     let step = match update {
         BinaryOp::Add if x == counter => integer(b, y)?,
         BinaryOp::Add if y == counter => integer(b, x)?,
@@ -58,7 +67,9 @@ fn turns(outer: &Builder, op: &While, args: &[Var]) -> Option<usize> {
     };
 
     let distance = sign * (bound - start) + i128::from(is_inclusive);
-    let stride = u128::try_from(sign * step).ok().filter(|&stride| stride > 0)?;
+    let stride = u128::try_from(sign * step)
+        .ok()
+        .filter(|&stride| stride > 0)?;
     let turns = u128::try_from(distance).ok()?.div_ceil(stride);
     // A counter that wraps never gets past the bound.
     let last = start + step * turns as i128;

@@ -33,8 +33,11 @@ fn swap_with_channels(b: &mut Builder, x: Var, axis: usize, groups: usize) -> Va
     let last = shape.len() - 1;
     let m = shape[axis];
     let c = shape[last] / groups;
-    let split =
-        if groups == 1 { x } else { b.reshape(x, &[&shape[..last], &[groups, c]].concat()) };
+    let split = if groups == 1 {
+        x
+    } else {
+        b.reshape(x, &[&shape[..last], &[groups, c]].concat())
+    };
     let rank = b.ty(split).rank();
     let mut permutation: Dims = (0..rank).collect();
     permutation.swap(axis, rank - 1);
@@ -57,11 +60,32 @@ fn forward(b: &mut Builder, conv: &Conv, mut x: Var, kernel: Var) -> Var {
             let padded = b.pad(x, paddings, 0);
             x = b.slice_axis(padded, index, range);
         }
-        let Slide { size, stride, window_dilation: dilation, base_dilation, low, high } = slide;
-        let window = Window { size, stride, dilation, low: low as usize, high: high as usize };
-        axes.push(ConvAxis { input: b.shape(x)[index], input_dilation: base_dilation, window });
+        let Slide {
+            size,
+            stride,
+            window_dilation: dilation,
+            base_dilation,
+            low,
+            high,
+        } = slide;
+        let window = Window {
+            size,
+            stride,
+            dilation,
+            low: low as usize,
+            high: high as usize,
+        };
+        axes.push(ConvAxis {
+            input: b.shape(x)[index],
+            input_dilation: base_dilation,
+            window,
+        });
     }
-    let conv =
-        Conv { role: ConvRole::Output, axes, groups: conv.groups, precision: Default::default() };
+    let conv = Conv {
+        role: ConvRole::Output,
+        axes,
+        groups: conv.groups,
+        precision: Default::default(),
+    };
     b.emit(Op::Conv(conv.into()), &[x, kernel])
 }

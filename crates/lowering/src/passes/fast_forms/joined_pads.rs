@@ -1,7 +1,7 @@
 //! Joins the parts of a split array's gradient.
 //!
-//! Reverse mode pads each part with zeros and adds them all. XLA then tests every element against every
-//! part's bounds, without vectors. A sum of parts that lie side by side is a concatenation.
+//! Reverse mode pads each part with zeros and adds them all. XLA then tests every element against
+//! every part's bounds, without vectors. A sum of parts that lie side by side is a concatenation.
 
 use traxel_ir::{BinaryOp, Builder, Op, Padding, Var};
 
@@ -25,15 +25,22 @@ pub(super) fn rule(b: &mut Builder, op: &Op, args: &[Var]) -> Option<Vec<Var>> {
     };
     let joined = b.concat(&[pieces(first), pieces(second)].concat(), axis);
     let mut padding = vec![Padding::default(); b.ty(joined).rank()];
-    padding[axis] = Padding { high: after.high, ..before };
+    padding[axis] = Padding {
+        high: after.high,
+        ..before
+    };
     Some(vec![b.pad(joined, padding, 0)])
 }
 
 /// If `x` is an array with zeros around it along one axis: that array, the axis and its padding.
 fn part(b: &Builder, x: Var) -> Option<(Var, usize, Padding)> {
-    let (Op::Pad(padding), &[inner, value]) = b.origin(x)? else { return None };
+    let (Op::Pad(padding), &[inner, value]) = b.origin(x)? else {
+        return None;
+    };
     let mut padded = (0..padding.len()).filter(|&axis| padding[axis] != Padding::default());
-    let (Some(axis), None) = (padded.next(), padded.next()) else { return None };
+    let (Some(axis), None) = (padded.next(), padded.next()) else {
+        return None;
+    };
     let is_zero = b.constant(value)?.get(0).to_f64() == 0.0;
     (is_zero && padding[axis].interior == 0).then_some((inner, axis, padding[axis]))
 }

@@ -23,36 +23,60 @@ fn recast(b: &mut Builder, values: &[Var], flags: &[bool], dtype: DType) -> Vec<
 /// `body` with bits for the flagged parameters and results.
 fn on_bits(body: &Program, params: &[bool], results: &[bool]) -> Result<Program> {
     let stored = |(index, ty): (usize, Type)| {
-        if params.get(index) == Some(&true) { ty.with_dtype(DType::U16) } else { ty }
+        if params.get(index) == Some(&true) {
+            ty.with_dtype(DType::U16)
+        } else {
+            ty
+        }
     };
-    Program::build(body.param_types().into_iter().enumerate().map(stored), |b, bits| {
-        let args = recast(b, bits, params, DType::Bf16);
-        let values = b.translate(body, args, |b, instruction, args| -> Result<_> {
-            if let Op::Bitcast(dtype) = instruction.op {
-                return Ok(recast(b, &args, &[true], dtype));
-            }
-            Ok(b.apply(instruction.op.clone(), &args))
-        })?;
-        Ok(recast(b, &values, results, DType::U16))
-    })
+    Program::build(
+        body.param_types().into_iter().enumerate().map(stored),
+        |b, bits| {
+            let args = recast(b, bits, params, DType::Bf16);
+            let values = b.translate(body, args, |b, instruction, args| -> Result<_> {
+                if let Op::Bitcast(dtype) = instruction.op {
+                    return Ok(recast(b, &args, &[true], dtype));
+                }
+                Ok(b.apply(instruction.op.clone(), &args))
+            })?;
+            Ok(recast(b, &values, results, DType::U16))
+        },
+    )
 }
 
 pub(super) fn rule(b: &mut Builder, op: &Op, args: &[Var]) -> Option<Vec<Var>> {
     // A carry that is updated in a loop has come to end with a bitcast.
     let flags = |body: &Program, constants: usize, carries: usize| {
-        let bitcasts = body.instructions().iter().filter(|it| it.op == Op::Bitcast(DType::Bf16));
+        let bitcasts = body
+            .instructions()
+            .iter()
+            .filter(|it| it.op == Op::Bitcast(DType::Bf16));
         let is_updated = |y: &Var| bitcasts.clone().any(|it| it.results[0] == *y);
         let flag = |(index, y): (usize, &Var)| {
             body.ty(*y).dtype == DType::Bf16 && (index >= carries || is_updated(y))
         };
         let results: Vec<_> = body.results().iter().enumerate().map(flag).collect();
-        ([&vec![false; constants], &results[..carries]].concat(), results)
+        (
+            [&vec![false; constants], &results[..carries]].concat(),
+            results,
+        )
     };
-    let (params, results) = if let Op::Scan(Scan { body, constants, carries, .. }) = op {
+    let (params, results) = if let Op::Scan(Scan {
+        body,
+        constants,
+        carries,
+        ..
+    }) = op
+    {
         flags(body, *constants, *carries)
-    } else if let Op::While(While { body, constants, .. }) = op {
+    } else if let Op::While(While {
+        body, constants, ..
+    }) = op
+    {
         flags(body, *constants, body.results().len())
-    } else if let Op::Scatter { op: ScatterOp::Set, .. } = op
+    } else if let Op::Scatter {
+        op: ScatterOp::Set, ..
+    } = op
         && b.ty(args[0]).dtype == DType::Bf16
     {
         (vec![true, false, true], vec![true])

@@ -22,8 +22,10 @@ pub(super) fn of_pads_and_convolutions(options: &Options) -> Vec<Pass> {
     if options.target != Target::Cpu {
         return Vec::new();
     }
-    let without_kernel =
-        |name, rule| Pass { name, rewrite: Rewrite::OtherConvolutions(rule, options.native()) };
+    let without_kernel = |name, rule| Pass {
+        name,
+        rewrite: Rewrite::OtherConvolutions(rule, options.native()),
+    };
     vec![
         Pass::each_op("joined_pads", joined_pads::rule),
         // It needs a gradient in its own role, which the next pass takes away.

@@ -48,11 +48,18 @@ pub(super) fn rule(b: &mut Builder, op: &Op, args: &[Var]) -> Option<Vec<Var>> {
         b.move_axis(by_group, 0, 1)
     };
     let positions: Vec<_> = conv.axes.iter().map(|axis| axis.output()).collect();
-    Some(vec![b.reshape(result, &[&images.shape[..1], &positions, &kernel[n + 1..]].concat())])
+    Some(vec![b.reshape(
+        result,
+        &[&images.shape[..1], &positions, &kernel[n + 1..]].concat(),
+    )])
 }
 
 fn padding(axis: &ConvAxis) -> Padding {
-    Padding { low: axis.window.low, high: axis.window.high, interior: axis.input_dilation - 1 }
+    Padding {
+        low: axis.window.low,
+        high: axis.window.high,
+        interior: axis.input_dilation - 1,
+    }
 }
 
 fn fits(images: &Type, axes: &[ConvAxis]) -> bool {
@@ -67,17 +74,28 @@ fn fits(images: &Type, axes: &[ConvAxis]) -> bool {
 /// `[batch * positions, taps..., channels]`, by one gather however large the window is.
 fn patches(b: &mut Builder, images: Var, axes: &[ConvAxis]) -> Var {
     let none = [Padding::default()];
-    let padded =
-        b.pad(images, none.into_iter().chain(axes.iter().map(padding)).chain(none).collect(), 0);
+    let padded = b.pad(
+        images,
+        none.into_iter()
+            .chain(axes.iter().map(padding))
+            .chain(none)
+            .collect(),
+        0,
+    );
     let mut shape = b.shape(padded);
     let n = axes.len();
     let channels = shape[n + 1];
-    let grid: Dims =
-        [shape[0]].into_iter().chain(axes.iter().map(ConvAxis::output)).chain([1]).collect();
+    let grid: Dims = [shape[0]]
+        .into_iter()
+        .chain(axes.iter().map(ConvAxis::output))
+        .chain([1])
+        .collect();
     let spans = || axes.iter().map(|axis| axis.window.span());
     let mut sizes: Dims = [1].into_iter().chain(spans()).collect();
-    let mut strides: Dims =
-        [1].into_iter().chain(axes.iter().map(|axis| axis.window.stride)).collect();
+    let mut strides: Dims = [1]
+        .into_iter()
+        .chain(axes.iter().map(|axis| axis.window.stride))
+        .collect();
 
     // With the last spatial axis and the channels merged, the copy runs in longer stretches.
     shape.pop();
@@ -91,10 +109,19 @@ fn patches(b: &mut Builder, images: Var, axes: &[ConvAxis]) -> Var {
     };
     let starts: Vec<Var> = (0..=n).map(start).collect();
     let starts = b.concat(&starts, n + 1);
-    let blocks = b.emit(Op::Gather { axes: (0..=n).collect(), sizes }, &[merged, starts]);
+    let blocks = b.emit(
+        Op::Gather {
+            axes: (0..=n).collect(),
+            sizes,
+        },
+        &[merged, starts],
+    );
 
-    let shape: Dims =
-        [grid.iter().product()].into_iter().chain(spans()).chain([channels]).collect();
+    let shape: Dims = [grid.iter().product()]
+        .into_iter()
+        .chain(spans())
+        .chain([channels])
+        .collect();
     let blocks = b.reshape(blocks, &shape);
     let mut taps = Range::whole(&shape);
     for (taps, axis) in taps[1..].iter_mut().zip(axes) {

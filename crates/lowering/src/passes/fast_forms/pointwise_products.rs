@@ -8,7 +8,11 @@ use traxel_ir::{Builder, ConvAxis, ConvRole, Op, Padding, Range, Var};
 
 pub(super) fn rule(b: &mut Builder, op: &Op, args: &[Var]) -> Option<Vec<Var>> {
     let Op::Conv(conv) = op else { return None };
-    let is_point = |ConvAxis { input_dilation, window, .. }: &ConvAxis| {
+    let is_point = |ConvAxis {
+                        input_dilation,
+                        window,
+                        ..
+                    }: &ConvAxis| {
         (*input_dilation, window.size, window.low, window.high) == (1, 1, 0, 0)
     };
     if conv.groups != 1 || !conv.axes.iter().all(is_point) {
@@ -26,12 +30,18 @@ pub(super) fn rule(b: &mut Builder, op: &Op, args: &[Var]) -> Option<Vec<Var>> {
     let pixels = b.shape(first)[..=axes.len()].to_vec();
     let matrices = [first, args[1]].map(|x| {
         let shape = b.shape(x);
-        b.reshape(x, &[shape[..=axes.len()].iter().product(), shape[axes.len() + 1]])
+        b.reshape(
+            x,
+            &[shape[..=axes.len()].iter().product(), shape[axes.len() + 1]],
+        )
     });
     let (contract, leading) = match conv.role {
         ConvRole::Output => ([1, 0], pixels),
         ConvRole::Input => ([1, 1], pixels),
-        ConvRole::Kernel => ([0, 0], [vec![1; axes.len()], vec![b.shape(matrices[0])[1]]].concat()),
+        ConvRole::Kernel => (
+            [0, 0],
+            [vec![1; axes.len()], vec![b.shape(matrices[0])[1]]].concat(),
+        ),
     };
     let result = product(b, matrices, None, contract);
     let result = b.reshape(result, &[leading, vec![b.shape(result)[1]]].concat());
@@ -44,5 +54,9 @@ pub(super) fn rule(b: &mut Builder, op: &Op, args: &[Var]) -> Option<Vec<Var>> {
         interior: window.stride - 1,
     });
     let none = [Padding::default()];
-    Some(vec![b.pad(result, none.into_iter().chain(spread).chain(none).collect(), 0)])
+    Some(vec![b.pad(
+        result,
+        none.into_iter().chain(spread).chain(none).collect(),
+        0,
+    )])
 }

@@ -46,10 +46,16 @@ fn movement(b: &mut Builder, op: &Op, args: &[Var], result: &Type) -> Option<Var
         return Some(b.broadcast(args[1], &result.shape, &[]));
     }
     if let Op::Concat(axis) = op {
-        let parts: Vec<Var> = args.iter().copied().filter(|&x| !is_empty(b.ty(x))).collect();
+        let parts: Vec<Var> = args
+            .iter()
+            .copied()
+            .filter(|&x| !is_empty(b.ty(x)))
+            .collect();
         return Some(b.concat(&parts, *axis));
     }
-    let Op::Gather { sizes, .. } = op else { return None };
+    let Op::Gather { sizes, .. } = op else {
+        return None;
+    };
     let (x, indices, axes) = with_indexed_axis(b, args[0], args[1]);
     let sizes = [1].iter().chain(sizes).copied().collect();
     let blocks = b.emit(Op::Gather { axes, sizes }, &[x, indices]);
@@ -61,7 +67,9 @@ fn reduction(b: &mut Builder, op: &Op, args: &[Var], result: &Type) -> Option<Va
     if let Op::Reduce { op, .. } | Op::Pool { op, .. } = op {
         return Some(b.full(result, op.identity(result.dtype)));
     }
-    let (&Op::Scatter { op, .. }, &[x, indices, updates]) = (op, args) else { return None };
+    let (&Op::Scatter { op, .. }, &[x, indices, updates]) = (op, args) else {
+        return None;
+    };
     if is_empty(b.ty(updates)) {
         return Some(x);
     }

@@ -18,7 +18,9 @@ fn made_by(b: &Builder, op: BinaryOp, x: Var) -> Option<[Var; 2]> {
 /// XLA multiplies by a constant's reciprocal, so that `41 / 41` falls short of 1. Newer versions do
 /// so for any divisor that is repeated.
 pub(super) fn true_quotients(b: &mut Builder, op: &Op, args: &[Var]) -> Option<Vec<Var>> {
-    let (Op::Binary(BinaryOp::Div), &[x, y]) = (op, args) else { return None };
+    let (Op::Binary(BinaryOp::Div), &[x, y]) = (op, args) else {
+        return None;
+    };
     // Powers of two have exact reciprocals, unless those are out of range.
     let is_exact =
         |y: f64| y.to_bits() << 12 == 0 && (2f64.powi(-14)..=2f64.powi(14)).contains(&y.abs());
@@ -48,7 +50,10 @@ pub(super) fn true_quotients_on_gpu(b: &mut Builder, op: &Op, args: &[Var]) -> O
 pub(super) fn kept_order(b: &mut Builder, op: &Op, args: &[Var]) -> Option<Vec<Var>> {
     let Op::Binary(binary) = op else { return None };
     let scalar = |args: &[Var]| {
-        let scalars = args.iter().map(|&x| b.unmoved(x)).filter(|&x| b.ty(x).count() == 1);
+        let scalars = args
+            .iter()
+            .map(|&x| b.unmoved(x))
+            .filter(|&x| b.ty(x).count() == 1);
         scalars.max_by_key(|&x| b.constant(x).is_some())
     };
     let may_leave_range = |factors: [Var; 2]| {
@@ -80,7 +85,9 @@ pub(super) fn kept_order(b: &mut Builder, op: &Op, args: &[Var]) -> Option<Vec<V
 /// In `x - max(x)`, XLA fuses the product that makes `x` with the subtraction, and so rounds `x`
 /// only on its way to the maximum. From about 1e9, `exp` of the difference is 0 or infinite.
 pub(super) fn rounded_shifts(b: &mut Builder, op: &Op, args: &[Var]) -> Option<Vec<Var>> {
-    let (Op::Binary(BinaryOp::Sub), &[x, shift]) = (op, args) else { return None };
+    let (Op::Binary(BinaryOp::Sub), &[x, shift]) = (op, args) else {
+        return None;
+    };
     let may_be_product = matches!(
         b.origin(b.unmoved(x))?.0,
         Op::Binary(BinaryOp::Mul | BinaryOp::Div) | Op::Unary(_) | Op::Slice(_) | Op::Convert(_)
@@ -93,11 +100,19 @@ pub(super) fn rounded_shifts(b: &mut Builder, op: &Op, args: &[Var]) -> Option<V
 
 /// Whether `x` is an extreme over some axes, or up to `depth` choices away from one.
 fn is_extreme(b: &Builder, x: Var, depth: usize) -> bool {
-    let Some((op, args)) = b.origin(b.unmoved(x)) else { return false };
-    if let Op::Reduce { op: ReduceOp::Max | ReduceOp::Min, .. } = op {
+    let Some((op, args)) = b.origin(b.unmoved(x)) else {
+        return false;
+    };
+    if let Op::Reduce {
+        op: ReduceOp::Max | ReduceOp::Min,
+        ..
+    } = op
+    {
         return true;
     }
-    let chooses =
-        matches!(op, Op::Select | Op::Binary(BinaryOp::Max | BinaryOp::Min) | Op::Convert(_));
+    let chooses = matches!(
+        op,
+        Op::Select | Op::Binary(BinaryOp::Max | BinaryOp::Min) | Op::Convert(_)
+    );
     chooses && depth > 0 && args.iter().any(|&x| is_extreme(b, x, depth - 1))
 }

@@ -37,7 +37,9 @@ pub(super) fn precise_log1p(b: &mut Builder, op: &Op, args: &[Var]) -> Option<Ve
 
 /// XLA makes it NaN if it sees that both operands are 0. A 1 with the second's sign has its angle.
 pub(super) fn zero_angles(b: &mut Builder, op: &Op, args: &[Var]) -> Option<Vec<Var>> {
-    let (Op::Binary(BinaryOp::Atan2), &[y, x]) = (op, args) else { return None };
+    let (Op::Binary(BinaryOp::Atan2), &[y, x]) = (op, args) else {
+        return None;
+    };
     let [y_is_zero, x_is_zero] = [y, x].map(|it| b.compare_scalar(CompareOp::Eq, it, 0));
     let both = b.binary(BinaryOp::And, y_is_zero, x_is_zero);
     let one = b.full_like(x, 1);

@@ -6,20 +6,46 @@ use traxel_ir::{Builder, Collective, CompareOp, DType, Op, ReduceOp, ScatterOp, 
 
 /// Gathers the replicas' floats, and reduces locally.
 pub(super) fn rule(b: &mut Builder, op: &Op, args: &[Var]) -> Option<Vec<Var>> {
-    let Op::Collective { op: Collective::Reduce(op), axis } = op else { return None };
+    let Op::Collective {
+        op: Collective::Reduce(op),
+        axis,
+    } = op
+    else {
+        return None;
+    };
     if !matches!(op, ReduceOp::Max | ReduceOp::Min) || !b.ty(args[0]).dtype.is_float() {
         return None;
     }
-    let all = b.emit(Op::Collective { op: Collective::Gather, axis: axis.clone() }, args);
+    let all = b.emit(
+        Op::Collective {
+            op: Collective::Gather,
+            axis: axis.clone(),
+        },
+        args,
+    );
     Some(vec![b.reduce(*op, all, &[0])])
 }
 
 /// On a mesh the partitioner adds the all-reduce, so the NaNs are traced beside the op.
 pub(super) fn sharded_nans(b: &mut Builder, op: &Op, args: &[Var]) -> Option<Vec<Var>> {
-    let any = if let Op::Reduce { op: ReduceOp::Max | ReduceOp::Min, axes } = op {
-        Op::Reduce { op: ReduceOp::Max, axes: axes.clone() }
-    } else if let Op::Scatter { op: ScatterOp::Max | ScatterOp::Min, axes } = op {
-        Op::Scatter { op: ScatterOp::Max, axes: axes.clone() }
+    let any = if let Op::Reduce {
+        op: ReduceOp::Max | ReduceOp::Min,
+        axes,
+    } = op
+    {
+        Op::Reduce {
+            op: ReduceOp::Max,
+            axes: axes.clone(),
+        }
+    } else if let Op::Scatter {
+        op: ScatterOp::Max | ScatterOp::Min,
+        axes,
+    } = op
+    {
+        Op::Scatter {
+            op: ScatterOp::Max,
+            axes: axes.clone(),
+        }
     } else {
         return None;
     };

@@ -27,7 +27,14 @@ pub(super) fn rule(b: &mut Builder, op: &Op, args: &[Var]) -> Option<Vec<Var>> {
     if let Op::Dot(dot) = op {
         return Some(vec![product(b, dot, [args[0], args[1]])?]);
     }
-    let (Op::Scatter { op: ScatterOp::Add, axes }, &[x, indices, updates]) = (op, args) else {
+    let (
+        Op::Scatter {
+            op: ScatterOp::Add,
+            axes,
+        },
+        &[x, indices, updates],
+    ) = (op, args)
+    else {
         return None;
     };
     let blocks = b.ty(indices).count() / axes.len().max(1);
@@ -46,15 +53,25 @@ fn product(b: &mut Builder, dot: &Dot, mut operands: [Var; 2]) -> Option<Var> {
     let shapes = operands.map(|x| b.shape(x));
     let count = |side: usize, axes: &[usize]| axes.iter().map(|&i| shapes[side][i]).product();
     let thin = [0, 1].map(|side| THIN >= count(side, &dot.free(side, shapes[side].len())));
-    let longest = if thin == [true; 2] { LONGEST_IN_TINY } else { LONGEST_IN_THIN };
+    let longest = if thin == [true; 2] {
+        LONGEST_IN_TINY
+    } else {
+        LONGEST_IN_THIN
+    };
     if thin == [false; 2] || longest >= count(0, &dot.contract[0]) {
         return None;
     }
 
-    let mut pairs: Vec<_> =
-        dot.contract[0].iter().zip(&dot.contract[1]).map(|(&i, &j)| [i, j]).collect();
+    let mut pairs: Vec<_> = dot.contract[0]
+        .iter()
+        .zip(&dot.contract[1])
+        .map(|(&i, &j)| [i, j])
+        .collect();
     pairs.sort_by_key(|pair| Reverse(shapes[0][pair[0]]));
-    let mut split = Dot { contract: Default::default(), ..dot.clone() };
+    let mut split = Dot {
+        contract: Default::default(),
+        ..dot.clone()
+    };
     let mut terms = 1;
     let add = |lists: &mut [Dims; 2], pair: [usize; 2]| {
         lists[0].push(pair[0]);
@@ -62,11 +79,17 @@ fn product(b: &mut Builder, dot: &Dot, mut operands: [Var; 2]) -> Option<Var> {
     };
     let size = shapes[0][pairs[0][0]];
     if size > 4 * PART {
-        terms = (PART..=4 * PART).rev().find(|&part| size.is_multiple_of(part)).unwrap_or(4 * PART);
+        terms = (PART..=4 * PART)
+            .rev()
+            .find(|&part| size.is_multiple_of(part))
+            .unwrap_or(4 * PART);
         for side in 0..2 {
             let axis = pairs[0][side];
             operands[side] = in_parts(b, operands[side], axis, terms);
-            let others = pairs.iter_mut().map(|pair| &mut pair[side]).chain(&mut split.batch[side]);
+            let others = pairs
+                .iter_mut()
+                .map(|pair| &mut pair[side])
+                .chain(&mut split.batch[side]);
             for other in others.filter(|other| **other > axis) {
                 *other += 1;
             }

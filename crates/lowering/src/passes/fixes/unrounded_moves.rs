@@ -5,7 +5,8 @@
 //! derivatives are made of those.
 //!
 //! The back end also skips the rounding of a result that is converted to `f32`, though not for that
-//! result's other readers, so a value could differ from itself. Widening by bits keeps it one value.
+//! result's other readers, so a value could differ from itself. Widening by bits keeps it one
+//! value.
 
 use traxel_ir::{BinaryOp, Builder, DType, Op, Program, ReduceOp, Result, Var};
 
@@ -29,13 +30,19 @@ fn only_picks(op: &Op) -> bool {
         Op::Binary(BinaryOp::Max | BinaryOp::Min)
             | Op::Compare(_)
             | Op::Select
-            | Op::Pool { op: ReduceOp::Max | ReduceOp::Min, .. }
+            | Op::Pool {
+                op: ReduceOp::Max | ReduceOp::Min,
+                ..
+            }
     )
 }
 
 /// These follow a value that is already wide. By themselves they are better left narrow.
 fn only_moves(op: &Op) -> bool {
-    matches!(op, Op::Broadcast { .. } | Op::Reshape(_) | Op::Slice(_) | Op::Pad(_))
+    matches!(
+        op,
+        Op::Broadcast { .. } | Op::Reshape(_) | Op::Slice(_) | Op::Pad(_)
+    )
 }
 
 pub(super) fn rewrite(program: &Program) -> Result<Program> {
@@ -65,7 +72,10 @@ fn step(b: &mut Builder, op: Op, args: &[Value]) -> Vec<Value> {
         return vec![Value::plain(y)];
     }
     // XLA drops the narrow one if only wide ops follow.
-    vec![Value { var: b.convert(y, DType::Bf16), wide: Some(y) }]
+    vec![Value {
+        var: b.convert(y, DType::Bf16),
+        wide: Some(y),
+    }]
 }
 
 /// A `bf16` is the upper half of an `f32`. Other types stay as they are.

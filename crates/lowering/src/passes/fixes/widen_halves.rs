@@ -5,7 +5,11 @@
 use traxel_ir::{Builder, Call, CallKind, Collective, Op, Program, ReduceOp, ScatterOp, Type, Var};
 
 pub(super) fn rule(b: &mut Builder, op: &Op, args: &[Var]) -> Option<Vec<Var>> {
-    if accumulates(b, op, args) { widened(b, op, args) } else { None }
+    if accumulates(b, op, args) {
+        widened(b, op, args)
+    } else {
+        None
+    }
 }
 
 /// Whether `op` adds or multiplies several terms into one element.
@@ -13,11 +17,20 @@ fn accumulates(b: &Builder, op: &Op, args: &[Var]) -> bool {
     if let Op::Reduce { op, .. } | Op::Pool { op, .. } = op {
         return matches!(op, ReduceOp::Sum | ReduceOp::Prod);
     }
-    if let Op::Scatter { op: ScatterOp::Add, axes } = op {
+    if let Op::Scatter {
+        op: ScatterOp::Add,
+        axes,
+    } = op
+    {
         return b.ty(args[1]).count() > axes.len();
     }
-    let Op::Collective { op, .. } = op else { return false };
-    matches!(op, Collective::Reduce(ReduceOp::Sum) | Collective::ReduceScatter)
+    let Op::Collective { op, .. } = op else {
+        return false;
+    };
+    matches!(
+        op,
+        Collective::Reduce(ReduceOp::Sum) | Collective::ReduceScatter
+    )
 }
 
 /// Widens what [`rule`] does, and the products that other targets have hardware for.
@@ -41,13 +54,25 @@ fn widened_call(b: &mut Builder, call: &Call, args: &[Var]) -> Option<Vec<Var>> 
         return None;
     }
     let narrowed = |b: &mut Builder, xs: &[Var], types: Vec<Type>| -> Vec<Var> {
-        xs.iter().zip(types).map(|(&x, ty)| b.convert(x, ty.dtype)).collect()
+        xs.iter()
+            .zip(types)
+            .map(|(&x, ty)| b.convert(x, ty.dtype))
+            .collect()
     };
     let body = Program::build(b.types(&wide), |b, params| {
         let args = narrowed(b, params, call.body.param_types());
-        Ok(b.inline(&call.body, &args).into_iter().map(|y| b.widen(y)).collect())
+        Ok(b.inline(&call.body, &args)
+            .into_iter()
+            .map(|y| b.widen(y))
+            .collect())
     });
-    let results = b.apply(Op::Call(Call { body: body.ok()?.into(), ..call.clone() }), &wide);
+    let results = b.apply(
+        Op::Call(Call {
+            body: body.ok()?.into(),
+            ..call.clone()
+        }),
+        &wide,
+    );
     Some(narrowed(b, &results, call.body.result_types()))
 }
 

@@ -4,9 +4,16 @@
 use traxel_ir::{BinaryOp, Builder, CompareOp, DType, Op, Scalar, UnaryOp, Var};
 
 pub(super) fn rule(b: &mut Builder, op: &Op, args: &[Var]) -> Option<Vec<Var>> {
-    let dtype = if let Op::Iota { ty, .. } = op { ty.dtype } else { b.ty(*args.first()?).dtype };
+    let dtype = if let Op::Iota { ty, .. } = op {
+        ty.dtype
+    } else {
+        b.ty(*args.first()?).dtype
+    };
     let is_twin = |twin: &&DType| twin.is_unsigned() && twin.size() == dtype.size();
-    let unsigned = *DType::ALL.iter().find(is_twin).filter(|_| dtype.is_signed())?;
+    let unsigned = *DType::ALL
+        .iter()
+        .find(is_twin)
+        .filter(|_| dtype.is_signed())?;
     if let Op::Unary(UnaryOp::Abs) = op {
         let is_negative = b.compare_scalar(CompareOp::Lt, args[0], 0);
         let negated = b.unary(UnaryOp::Neg, args[0]);

@@ -20,7 +20,10 @@ const ALGORITHM: &str = concat!(
 );
 
 pub(super) fn of(form: Form, sizes: &Sizes, mask: &Mask) -> String {
-    let Form::Attention { dtype, gradient, .. } = form else {
+    let Form::Attention {
+        dtype, gradient, ..
+    } = form
+    else {
         unreachable!("cuDNN has no other form")
     };
     let mask_type = match (mask.kind, mask.kind.is_causal()) {
@@ -49,7 +52,12 @@ pub(super) fn of(form: Form, sizes: &Sizes, mask: &Mask) -> String {
             r#""lhs_contracting_dimensions":[{left}],"rhs_contracting_dimensions":[{right}]"#
         );
         let batch = r#""lhs_batch_dimensions":[0,1],"rhs_batch_dimensions":[0,1]"#;
-        fields.push(format!(r#""{name}_dot_dimension_numbers":{{{contracted},{batch}}}"#));
+        fields.push(format!(
+            r#""{name}_dot_dimension_numbers":{{{contracted},{batch}}}"#
+        ));
     }
-    format!(r#"{{"cudnn_fmha_backend_config":{{{}}}}}"#, fields.join(","))
+    format!(
+        r#"{{"cudnn_fmha_backend_config":{{{}}}}}"#,
+        fields.join(",")
+    )
 }

@@ -33,12 +33,25 @@ impl Mask {
         let causal = last == 0 && first <= 0 && queries == keys;
         let has_window = first > 1 - queries;
         let is_simple = !has_window && (causal || last >= keys - 1);
-        let plain = |kind| Mask { kind, window: 0, bias: None, lengths: None, sees: None };
+        let plain = |kind| Mask {
+            kind,
+            window: 0,
+            bias: None,
+            lengths: None,
+            sees: None,
+        };
 
         let leading = sizes.leading.len();
         match rest {
-            None if is_simple => plain(if causal { MaskKind::Causal } else { MaskKind::None }),
-            None if causal => Mask { window: (1 - first) as usize, ..plain(MaskKind::Window) },
+            None if is_simple => plain(if causal {
+                MaskKind::Causal
+            } else {
+                MaskKind::None
+            }),
+            None if causal => Mask {
+                window: (1 - first) as usize,
+                ..plain(MaskKind::Window)
+            },
             Some(rest)
                 if is_simple
                     && is_prefix(b, rest)
@@ -58,7 +71,11 @@ impl Mask {
                 let mask = within(b, band, rest);
                 let sees = (!has_no_blind).then(|| b.reduce(ReduceOp::Max, mask, &[3]));
                 let bias = Some(bias(b, mask, sees, dtype));
-                Mask { bias, sees, ..plain(MaskKind::Bias { causal }) }
+                Mask {
+                    bias,
+                    sees,
+                    ..plain(MaskKind::Bias { causal })
+                }
             }
         }
     }
@@ -75,9 +92,16 @@ impl Mask {
             (_, Some([_, lengths])) => before(b, lengths, &shape, 3),
             _ => b.full(&Type::new(DType::Bool, &shape), 1),
         };
-        let first =
-            if self.window > 0 { 1 - self.window as isize } else { -(sizes.queries as isize) };
-        let last = if self.kind.is_causal() { 0 } else { sizes.keys as isize };
+        let first = if self.window > 0 {
+            1 - self.window as isize
+        } else {
+            -(sizes.queries as isize)
+        };
+        let last = if self.kind.is_causal() {
+            0
+        } else {
+            sizes.keys as isize
+        };
         within(b, [first, last], rest)
     }
 
@@ -88,7 +112,9 @@ impl Mask {
         values: Var,
         [result, logs]: [Var; 2],
     ) -> [Var; 2] {
-        let Some(sees) = self.sees else { return [result, logs] };
+        let Some(sees) = self.sees else {
+            return [result, logs];
+        };
         let ty = b.ty(result).clone();
         let [batch, heads] = sizes.folded();
         let mean = sum_over_keys(b, values, sizes);
@@ -102,7 +128,9 @@ impl Mask {
 
     /// The logarithms and the result's cotangent, such that blind queries add to no gradient.
     pub fn without_blind_queries(&self, b: &mut Builder, logs: Var, cotangent: Var) -> [Var; 2] {
-        let Some(sees) = self.sees else { return [logs, cotangent] };
+        let Some(sees) = self.sees else {
+            return [logs, cotangent];
+        };
         [(logs, NO_SHARES), (cotangent, 0.0)].map(|(own, other)| {
             let other = b.full_like(own, other);
             where_it_sees(b, sees, own, other)
@@ -180,7 +208,11 @@ fn bias(b: &mut Builder, mut mask: Var, sees: Option<Var>, dtype: DType) -> Var 
         mask = where_it_sees(b, sees, mask, all);
     }
     // An infinity would give NaN where a whole block of keys is masked. These are JAX's numbers.
-    let far_below = if dtype == DType::F16 { -32768.0 } else { -(2f64.powi(41)) };
+    let far_below = if dtype == DType::F16 {
+        -32768.0
+    } else {
+        -(2f64.powi(41))
+    };
     let ty = b.ty(mask).with_dtype(dtype);
     let [open, shut] = [0.0, far_below].map(|value| b.full(&ty, value));
     b.select(mask, open, shut)

@@ -40,7 +40,14 @@ impl Sizes {
         let leading = leading.into();
         let queries = *queries;
         let head = *head;
-        (head == value_size).then_some(Sizes { leading, split, group, queries, keys, head })
+        (head == value_size).then_some(Sizes {
+            leading,
+            split,
+            group,
+            queries,
+            keys,
+            head,
+        })
     }
 
     /// `x`, with two leading axes.
@@ -48,7 +55,10 @@ impl Sizes {
         let shape = b.shape(x);
         let (leading, rest) = shape.split_at(self.leading.len());
         let (batch, heads) = leading.split_at(self.split);
-        b.reshape(x, &[&[batch.iter().product(), heads.iter().product()], rest].concat())
+        b.reshape(
+            x,
+            &[&[batch.iter().product(), heads.iter().product()], rest].concat(),
+        )
     }
 
     /// cuDNN's batch and its heads of queries.
@@ -81,7 +91,13 @@ pub(super) fn attention(site: &mut Site) -> Option<Vec<Var>> {
     let mask = Mask::of(site.b, args[3], &sizes, dtype);
     let is_odd = !sizes.queries.is_multiple_of(2) || !sizes.keys.is_multiple_of(2);
     let grouped = sizes.group > 1;
-    let form = Form::Attention { dtype, head: sizes.head, mask: mask.kind, grouped, gradient };
+    let form = Form::Attention {
+        dtype,
+        head: sizes.head,
+        mask: mask.kind,
+        grouped,
+        gradient,
+    };
     // cuDNN takes no bias of odd size in its form for training, which gives the logarithms too.
     if !site.libraries.allow(form) || (mask.bias.is_some() && is_odd) {
         return None;
@@ -93,7 +109,11 @@ pub(super) fn attention(site: &mut Site) -> Option<Vec<Var>> {
         true => backward(site, form, &sizes, &mask),
     };
     let unfolded = results.into_iter().zip(call.body.result_types());
-    Some(unfolded.map(|(y, ty)| site.b.reshape(y, &ty.shape)).collect())
+    Some(
+        unfolded
+            .map(|(y, ty)| site.b.reshape(y, &ty.shape))
+            .collect(),
+    )
 }
 
 fn forward(site: &mut Site, form: Form, sizes: &Sizes, mask: &Mask) -> Vec<Var> {
@@ -106,14 +126,27 @@ fn forward(site: &mut Site, form: Form, sizes: &Sizes, mask: &Mask) -> Vec<Var> 
 
     let b = &*site.b;
     let mut operands = Vec::from_iter(given.iter().map(|&(at, x)| (x, order(interleaved[at]))));
-    operands.extend(mask.bias.iter().chain(mask.lengths.iter().flatten()).map(|&x| plain(b, x)));
+    operands.extend(
+        mask.bias
+            .iter()
+            .chain(mask.lengths.iter().flatten())
+            .map(|&x| plain(b, x)),
+    );
     let results = vec![(meant[0], order(interleaved[0])), plain(b, meant[1])];
     let name = match mask.bias {
         Some(_) => "__cudnn$fmhaScaleBiasSoftmax",
         None => "__cudnn$fmhaSoftmax",
     };
-    let results = call(site, name, form, config::of(form, sizes, mask), operands, results);
-    mask.mend_results(site.b, sizes, values, [results[0], results[1]]).into()
+    let results = call(
+        site,
+        name,
+        form,
+        config::of(form, sizes, mask),
+        operands,
+        results,
+    );
+    mask.mend_results(site.b, sizes, values, [results[0], results[1]])
+        .into()
 }
 
 fn backward(site: &mut Site, form: Form, sizes: &Sizes, mask: &Mask) -> Vec<Var> {
@@ -125,12 +158,22 @@ fn backward(site: &mut Site, form: Form, sizes: &Sizes, mask: &Mask) -> Vec<Var>
     let [queries, keys, values, result, logs, whole] =
         [0, 1, 2, 4, 5, 6].map(|at| sizes.fold(b, args[at]));
     let [logs, cotangent] = mask.without_blind_queries(b, logs, whole);
-    let given = [(0, queries), (1, keys), (2, values), (4, result), (5, logs), (6, cotangent)];
+    let given = [
+        (0, queries),
+        (1, keys),
+        (2, values),
+        (4, result),
+        (5, logs),
+        (6, cotangent),
+    ];
     let meant = meaning(site, sizes, mask, &given);
 
     let b = &*site.b;
-    let mut operands =
-        Vec::from_iter(given[..3].iter().map(|&(at, x)| (x, order(interleaved[at]))));
+    let mut operands = Vec::from_iter(
+        given[..3]
+            .iter()
+            .map(|&(at, x)| (x, order(interleaved[at]))),
+    );
     operands.extend([plain(b, logs), (cotangent, outer.clone())]);
     operands.extend(mask.bias.map(|x| plain(b, x)));
     operands.push((result, outer.clone()));
@@ -140,11 +183,20 @@ fn backward(site: &mut Site, form: Form, sizes: &Sizes, mask: &Mask) -> Vec<Var>
         Some(_) => "__cudnn$fmhaScaleBiasSoftmaxBackward",
         None => "__cudnn$fmhaSoftmaxBackward",
     };
-    let results = call(site, name, form, config::of(form, sizes, mask), operands, results);
-    mask.mend_cotangents(site.b, sizes, whole, [results[0], results[1], results[2]]).into()
+    let results = call(
+        site,
+        name,
+        form,
+        config::of(form, sizes, mask),
+        operands,
+        results,
+    );
+    mask.mend_cotangents(site.b, sizes, whole, [results[0], results[1], results[2]])
+        .into()
 }
 
-/// What cuDNN computes: the instruction itself, on the arrays that stand for the operands at these places.
+/// What cuDNN computes: the instruction itself, on the arrays that stand for the operands at these
+/// places.
 fn meaning(site: &mut Site, sizes: &Sizes, mask: &Mask, given: &[(usize, Var)]) -> Vec<Var> {
     let b = &mut *site.b;
     let mut args = site.args.to_vec();
@@ -152,7 +204,10 @@ fn meaning(site: &mut Site, sizes: &Sizes, mask: &Mask, given: &[(usize, Var)]) 
     for &(at, x) in given.iter().chain([&mask]) {
         args[at] = b.reshape(x, &b.shape(args[at]));
     }
-    b.apply(site.op.clone(), &args).into_iter().map(|y| sizes.fold(b, y)).collect()
+    b.apply(site.op.clone(), &args)
+        .into_iter()
+        .map(|y| sizes.fold(b, y))
+        .collect()
 }
 
 /// An array, and its axes in memory from the innermost out.
@@ -174,7 +229,13 @@ fn call(
     finish.param(Type::new(DType::U8, &[0]));
     results.push([0][..].into());
     let finish = finish.finish(kept);
-    let library = Library { form, config: Some(config), operands, results, finish };
+    let library = Library {
+        form,
+        config: Some(config),
+        operands,
+        results,
+        finish,
+    };
     site.call_library(name, library, &inputs, &meant)
 }
 
@@ -183,13 +244,20 @@ fn plain(b: &Builder, x: Var) -> LaidOut {
 }
 
 fn order(is_interleaved: bool) -> Dims {
-    Dims::from_buf(if is_interleaved { [3, 1, 2, 0] } else { [3, 2, 1, 0] })
+    Dims::from_buf(if is_interleaved {
+        [3, 1, 2, 0]
+    } else {
+        [3, 2, 1, 0]
+    })
 }
 
-/// Whether `x` comes from an array that has all the heads of a position together, as a projection gives them.
+/// Whether `x` comes from an array that has all the heads of a position together, as a projection
+/// gives them.
 fn is_interleaved(b: &Builder, x: Var, depth: usize) -> bool {
     let rank = b.ty(x).rank();
-    let Some((op, args)) = b.origin(x).filter(|_| depth > 0 && rank > 2) else { return false };
+    let Some((op, args)) = b.origin(x).filter(|_| depth > 0 && rank > 2) else {
+        return false;
+    };
     if matches!(op, Op::Transpose(order) if order[rank - 2] != rank - 2) {
         return true;
     }

@@ -1,5 +1,5 @@
-//! Rewrites a large reduction so that it goes along the last axis, or down to it, and leaves the rest
-//! of its axes to a small one.
+//! Rewrites a large reduction so that it goes along the last axis, or down to it, and leaves the
+//! rest of its axes to a small one.
 
 use super::{LEAST_ELEMENTS, LEAST_WIDTH};
 use std::collections::HashSet;
@@ -12,8 +12,9 @@ const LONG_ROW: usize = 1 << 16;
 /// A reshape is taken back through at most this many ops in a row.
 const DEPTH: usize = 5;
 
-/// The values whose extremes are taken. Each must be computed only once: a copy could differ in its last
-/// bit, and then nowhere equal its largest, or exceed it. A like value of another body is only stored needlessly.
+/// The values whose extremes are taken. Each must be computed only once: a copy could differ in its
+/// last bit, and then nowhere equal its largest, or exceed it. A like value of another body is only
+/// stored needlessly.
 pub(super) type Pinned = HashSet<Var>;
 
 pub(super) fn rule(
@@ -30,7 +31,9 @@ pub(super) fn rule(
         let short = b.iota(ty.dtype, &[ty.shape[axis]], 0);
         return Some(vec![b.broadcast(short, &ty.shape, &[axis])]);
     }
-    let &Op::Reduce { op, ref axes } = op else { return None };
+    let &Op::Reduce { op, ref axes } = op else {
+        return None;
+    };
     // A product's overflows depend on its order.
     if op == ReduceOp::Prod {
         return None;
@@ -44,20 +47,34 @@ pub(super) fn rule(
         pinned.extend([x, b.unmoved(x)]);
     }
     // As in a group norm, a short last axis waits until a long one that lies apart from it is gone.
-    let joined =
-        axes.iter().rev().zip((0..shape.len()).rev()).take_while(|it| *it.0 == it.1).count();
+    let joined = axes
+        .iter()
+        .rev()
+        .zip((0..shape.len()).rev())
+        .take_while(|it| *it.0 == it.1)
+        .count();
     let (early, late) = axes.split_at(axes.len() - joined);
     let size = |axes: &[usize]| axes.iter().map(|&axis| shape[axis]).product::<usize>();
     if joined > 0
         && size(late) < GOOD_WIDTH
         && size(early) >= GOOD_WIDTH
-        && let Some(partial) = rule(b, pinned, &Op::Reduce { op, axes: early.into() }, args)
+        && let Some(partial) = rule(
+            b,
+            pinned,
+            &Op::Reduce {
+                op,
+                axes: early.into(),
+            },
+            args,
+        )
     {
         let late: Vec<_> = late.iter().map(|axis| axis - early.len()).collect();
         return Some(vec![b.reduce(op, partial[0], &late)]);
     }
-    let kept: Vec<_> =
-        (0..shape.len()).filter(|axis| !axes.contains(axis)).map(|axis| shape[axis]).collect();
+    let kept: Vec<_> = (0..shape.len())
+        .filter(|axis| !axes.contains(axis))
+        .map(|axis| shape[axis])
+        .collect();
     let mut is_gone: Vec<_> = (0..shape.len()).map(|axis| axes.contains(&axis)).collect();
 
     // The last axis takes in its neighbours, while it is short or they stand in the way.
@@ -71,7 +88,9 @@ pub(super) fn rule(
         shape.splice(rank - 2.., [before * last]);
     }
     if let [length @ (LONG_ROW..)] = shape[..]
-        && let Some(width) = (256..=4096).rev().find(|&width| length.is_multiple_of(width))
+        && let Some(width) = (256..=4096)
+            .rev()
+            .find(|&width| length.is_multiple_of(width))
     {
         shape = vec![length / width, width];
         is_gone = vec![is_gone[0]; 2];
@@ -89,11 +108,16 @@ pub(super) fn rule(
     x = reshaped(b, pinned, x, &shape, DEPTH);
     let first: Vec<_> = (start..last.max(start + 1)).collect();
     x = b.reduce(op, x, &first);
-    x = b.reduce(op, x, &(0..start).filter(|&axis| is_gone[axis]).collect::<Vec<_>>());
+    x = b.reduce(
+        op,
+        x,
+        &(0..start).filter(|&axis| is_gone[axis]).collect::<Vec<_>>(),
+    );
     Some(vec![b.reshape(x, &kept)])
 }
 
-/// `x` in another shape. Elementwise ops are done in that one, so that their results need not be stored.
+/// `x` in another shape. Elementwise ops are done in that one, so that their results need not be
+/// stored.
 fn reshaped(b: &mut Builder, pinned: &Pinned, x: Var, shape: &[usize], depth: usize) -> Var {
     let is_free = depth > 0 && !pinned.contains(&x);
     let changes_width = b.ty(x).shape.last() != shape.last();
@@ -104,9 +128,17 @@ fn reshaped(b: &mut Builder, pinned: &Pinned, x: Var, shape: &[usize], depth: us
         let op = op.clone();
         let args = args.to_vec();
         if let Class::Elementwise = op.class() {
-            // A value that is compared, perhaps with one of its own elements, is computed only once.
-            let depth = if matches!(op, Op::Compare(_)) { 0 } else { depth - 1 };
-            let args: Vec<_> = args.iter().map(|&x| reshaped(b, pinned, x, shape, depth)).collect();
+            // A value that is compared, perhaps with one of its own elements, is computed only
+            // once.
+            let depth = if matches!(op, Op::Compare(_)) {
+                0
+            } else {
+                depth - 1
+            };
+            let args: Vec<_> = args
+                .iter()
+                .map(|&x| reshaped(b, pinned, x, shape, depth))
+                .collect();
             return b.emit(op, &args);
         }
         if let Op::Broadcast { axes, .. } = &op
@@ -118,8 +150,8 @@ fn reshaped(b: &mut Builder, pinned: &Pinned, x: Var, shape: &[usize], depth: us
     b.reshape(x, shape)
 }
 
-/// `small`, on these axes of `whole`, in a `shape` that joins the last axes of that. It is repeated in
-/// memory only along those.
+/// `small`, on these axes of `whole`, in a `shape` that joins the last axes of that. It is repeated
+/// in memory only along those.
 fn repeated(
     b: &mut Builder,
     small: Var,
@@ -133,7 +165,9 @@ fn repeated(
         return None;
     }
     let sizes: Vec<_> = before.iter().map(|&axis| shape[axis]).collect();
-    let moved = within.iter().map(|axis| axis - leading.len() + before.len());
+    let moved = within
+        .iter()
+        .map(|axis| axis - leading.len() + before.len());
     let places: Vec<_> = (0..before.len()).chain(moved).collect();
     let rows = b.broadcast(small, &[&sizes, &whole[leading.len()..]].concat(), &places);
     let rows = b.reshape(rows, &[&sizes[..], &[width]].concat());

@@ -1,8 +1,8 @@
 //! Gives large reductions to one kernel, with all the elementwise ops that they are connected to.
 //!
-//! Every array is taken as a matrix whose rows are its last axis. `forms` puts reductions in that form,
-//! `nodes` says which instructions the kernel can do, `regions` divides those among its calls, and
-//! `steps` writes each call.
+//! Every array is taken as a matrix whose rows are its last axis. `forms` puts reductions in that
+//! form, `nodes` says which instructions the kernel can do, `regions` divides those among its
+//! calls, and `steps` writes each call.
 
 mod forms;
 mod nodes;
@@ -24,7 +24,10 @@ fn has_large_reduction(program: &Program) -> bool {
         if let Op::Reduce { .. } = it.op {
             return program.ty(it.args[0]).count() >= LEAST_ELEMENTS;
         }
-        it.op.programs().into_iter().any(|body| has_large_reduction(body))
+        it.op
+            .programs()
+            .into_iter()
+            .any(|body| has_large_reduction(body))
     })
 }
 
@@ -55,7 +58,9 @@ fn in_regions(program: &Program) -> Result<Program> {
             }
         };
         let read = |copies: &[Option<Var>], old: &[Var]| -> Vec<Var> {
-            old.iter().map(|x| copies[x.index()].expect("levels follow uses")).collect()
+            old.iter()
+                .map(|x| copies[x.index()].expect("levels follow uses"))
+                .collect()
         };
         define(&mut copies, program.params(), params);
         for ((_, region), instructions) in order {

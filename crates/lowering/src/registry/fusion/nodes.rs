@@ -28,13 +28,18 @@ pub(super) struct Node {
 impl Node {
     /// How many rows go into each of its totals, if it gives totals.
     pub fn group(&self) -> Option<usize> {
-        if let Extent::Totals(group) = self.gives { Some(group) } else { None }
+        if let Extent::Totals(group) = self.gives {
+            Some(group)
+        } else {
+            None
+        }
     }
 }
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Input {
-    /// Another node. If that gives a column and this one takes a matrix, it is repeated along the rows.
+    /// Another node. If that gives a column and this one takes a matrix, it is repeated along the
+    /// rows.
     Node(Var),
     Stored(Var, Source),
     Constant(u32),
@@ -55,10 +60,18 @@ fn element(dtype: DType) -> Option<Element> {
 /// How to read `view` as a matrix or a column.
 fn source(b: &Builder, view: &View, extent: Extent) -> Option<Source> {
     let mut axes: Vec<_> = (0..view.strides.len()).collect();
-    let step = if extent == Extent::Matrix { view.strides[axes.pop()?] } else { 0 };
+    let step = if extent == Extent::Matrix {
+        view.strides[axes.pop()?]
+    } else {
+        0
+    };
     let element = element(b.ty(view.stored).dtype)?;
     let rows = view.batch(&axes)?;
-    (step <= 1).then_some(Source { element, rows, step })
+    (step <= 1).then_some(Source {
+        element,
+        rows,
+        step,
+    })
 }
 
 /// How to read a node's result once it is stored. A column is then also repeated along the rows.
@@ -193,7 +206,9 @@ impl Nodes {
     fn node(
         &self,
         b: &Builder,
-        Instruction { op, args, results, .. }: &Instruction,
+        Instruction {
+            op, args, results, ..
+        }: &Instruction,
     ) -> Option<Node> {
         let from = b.ty(*args.last()?);
         let to = b.ty(*results.first()?);
@@ -225,13 +240,21 @@ impl Nodes {
         // Totals of groups are a call of their own, since no other has those groups.
         let joins = !matches!(gives, Extent::Totals(group) if group != shape[0]);
         let input = |&x: &Var| {
-            self.inner(b, x, shape, takes).filter(|_| joins).unwrap_or_else(|| outer(b, x, takes))
+            self.inner(b, x, shape, takes)
+                .filter(|_| joins)
+                .unwrap_or_else(|| outer(b, x, takes))
         };
         let mut inputs: Vec<_> = args.iter().map(input).collect();
         if matches!(op, Op::Compare(CompareOp::Gt | CompareOp::Ge)) {
             inputs.reverse();
         }
-        Some(Node { shape, takes, gives, codes, inputs })
+        Some(Node {
+            shape,
+            takes,
+            gives,
+            codes,
+            inputs,
+        })
     }
 
     fn inner(&self, b: &Builder, x: Var, shape: [usize; 2], takes: Extent) -> Option<Input> {
@@ -246,12 +269,18 @@ impl Nodes {
             x = unshaped(b, column);
             gives = Extent::Column;
         }
-        self.get(x).filter(|it| (it.shape, it.gives) == (shape, gives)).map(|_| Input::Node(x))
+        self.get(x)
+            .filter(|it| (it.shape, it.gives) == (shape, gives))
+            .map(|_| Input::Node(x))
     }
 }
 
 fn unshaped(b: &Builder, x: Var) -> Var {
-    if let Some((Op::Reshape(_), &[x])) = b.origin(x) { unshaped(b, x) } else { x }
+    if let Some((Op::Reshape(_), &[x])) = b.origin(x) {
+        unshaped(b, x)
+    } else {
+        x
+    }
 }
 
 fn outer(b: &Builder, x: Var, takes: Extent) -> Input {

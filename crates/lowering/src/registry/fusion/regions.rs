@@ -1,9 +1,9 @@
 //! Divides the nodes among calls, and decides which values are stored and which computed again.
 //!
-//! Nodes that are connected are a family. If one has a reduction, the kernel takes all of it: a value that
-//! XLA computed again could differ in its last bit, and then no longer equal its row's largest. A level
-//! counts the times that a value's operands have had to leave the kernel. A region is a family's nodes
-//! of one level, so no region waits for itself.
+//! Nodes that are connected are a family. If one has a reduction, the kernel takes all of it: a
+//! value that XLA computed again could differ in its last bit, and then no longer equal its row's
+//! largest. A level counts the times that a value's operands have had to leave the kernel. A region
+//! is a family's nodes of one level, so no region waits for itself.
 
 use super::nodes::{Extent, Input, Node, Nodes};
 use std::collections::HashMap;
@@ -51,8 +51,13 @@ impl Regions {
         let nodes = Nodes::of(b, program.instructions(), count);
         let levels = vec![0; count];
         let families = (0..count).collect();
-        let mut regions =
-            Regions { nodes, order: Vec::new(), levels, families, is_stored: vec![false; count] };
+        let mut regions = Regions {
+            nodes,
+            order: Vec::new(),
+            levels,
+            families,
+            is_stored: vec![false; count],
+        };
         regions.find_families(program);
         regions.find_levels(program);
         // What is stored decides what is costly to repeat, and that in turn what is stored.
@@ -66,12 +71,18 @@ impl Regions {
     /// For each instruction: its level, and its family if it is a node.
     pub fn keys(&self, program: &Program) -> impl Iterator<Item = (usize, Option<usize>)> {
         let family = |y: &Var| self.nodes.get(*y).map(|_| self.families[y.index()]);
-        let families = program.instructions().iter().map(move |it| family(it.results.first()?));
+        let families = program
+            .instructions()
+            .iter()
+            .map(move |it| family(it.results.first()?));
         self.order.iter().copied().zip(families)
     }
 
     fn each(&self, program: &Program) -> impl Iterator<Item = (Var, &Node)> {
-        let results = program.instructions().iter().filter_map(|it| it.results.first());
+        let results = program
+            .instructions()
+            .iter()
+            .filter_map(|it| it.results.first());
         results.filter_map(|&y| Some((y, self.nodes.get(y)?)))
     }
 
@@ -95,7 +106,9 @@ impl Regions {
                 links[second] = first;
             }
         }
-        self.families = (0..links.len()).map(|index| head(&mut links, index)).collect();
+        self.families = (0..links.len())
+            .map(|index| head(&mut links, index))
+            .collect();
         let mut reduces = vec![false; links.len()];
         for (y, node) in self.each(program) {
             reduces[self.families[y.index()]] |= is_reduction(node);
@@ -133,7 +146,8 @@ impl Regions {
         }
     }
 
-    /// A node is computed at its own level if it is stored, and else at the level of each that uses it.
+    /// A node is computed at its own level if it is stored, and else at the level of each that uses
+    /// it.
     fn choose_stored(&mut self, program: &Program, is_costly: &[bool]) {
         let mut is_stored = vec![false; program.var_count()];
         for y in program.results().iter() {
@@ -143,8 +157,10 @@ impl Regions {
         let mut wanted = vec![None; program.var_count()];
         for instruction in program.instructions().iter().rev() {
             let is_live = is_live(instruction, &is_stored);
-            let Some((y, node)) =
-                instruction.results.first().and_then(|&y| Some((y.index(), self.nodes.get(y)?)))
+            let Some((y, node)) = instruction
+                .results
+                .first()
+                .and_then(|&y| Some((y.index(), self.nodes.get(y)?)))
             else {
                 for x in instruction.args.iter() {
                     is_stored[x.index()] |= is_live;
@@ -152,13 +168,19 @@ impl Regions {
                 continue;
             };
             let own = self.levels[y];
-            let Some([first, last]) = wanted[y].or(is_live.then_some([own; 2])) else { continue };
+            let Some([first, last]) = wanted[y].or(is_live.then_some([own; 2])) else {
+                continue;
+            };
             is_stored[y] |= if node.gives == Extent::Matrix {
                 first < last && is_costly[y]
             } else {
                 own < last
             };
-            let [first, last] = if is_stored[y] { [own; 2] } else { [first, last] };
+            let [first, last] = if is_stored[y] {
+                [own; 2]
+            } else {
+                [first, last]
+            };
             for input in &node.inputs {
                 match *input {
                     Input::Node(x) => {
@@ -185,17 +207,27 @@ impl Regions {
             for input in &node.inputs {
                 let (read, more) = match *input {
                     Input::Node(x) if !self.is_stored[x.index()] => costs[x.index()],
-                    Input::Node(x) | Input::Stored(x, _) => {
-                        ((program.ty(x).count() == program.ty(y).count()).then_some(x), 0)
-                    }
+                    Input::Node(x) | Input::Stored(x, _) => (
+                        (program.ty(x).count() == program.ty(y).count()).then_some(x),
+                        0,
+                    ),
                     Input::Constant(_) => continue,
                 };
-                let is_second = matrix.zip(read).is_some_and(|(first, second)| first != second);
+                let is_second = matrix
+                    .zip(read)
+                    .is_some_and(|(first, second)| first != second);
                 matrix = matrix.or(read);
-                work = if is_second { MOST_REPEATED } else { (work + more).min(MOST_REPEATED) };
+                work = if is_second {
+                    MOST_REPEATED
+                } else {
+                    (work + more).min(MOST_REPEATED)
+                };
             }
             costs[y.index()] = (matrix, work);
         }
-        costs.into_iter().map(|(_, work)| work >= MOST_REPEATED).collect()
+        costs
+            .into_iter()
+            .map(|(_, work)| work >= MOST_REPEATED)
+            .collect()
     }
 }

@@ -31,7 +31,13 @@ pub(super) fn write(b: &Builder, regions: &Regions, results: Vec<Var>) -> Writte
     };
     let inner = |x: Var| {
         let inputs = node(x).inputs.iter().map(resolved);
-        inputs.filter_map(|input| if let Input::Node(x) = input { Some(x) } else { None })
+        inputs.filter_map(|input| {
+            if let Input::Node(x) = input {
+                Some(x)
+            } else {
+                None
+            }
+        })
     };
 
     let mut stages = BTreeMap::new();
@@ -41,10 +47,14 @@ pub(super) fn write(b: &Builder, regions: &Regions, results: Vec<Var>) -> Writte
             pending.extend(inner(x));
         }
     }
-    // Results and reductions come as early as they can, and other values as late, so that few are kept.
+    // Results and reductions come as early as they can, and other values as late, so that few are
+    // kept.
     let all: Vec<_> = stages.keys().copied().collect();
     for &y in &all {
-        let earliest = inner(y).map(|x| ready(node(x), stages[&x])).max().unwrap_or(0);
+        let earliest = inner(y)
+            .map(|x| ready(node(x), stages[&x]))
+            .max()
+            .unwrap_or(0);
         stages.insert(y, earliest | usize::from(node(y).takes == Extent::Matrix));
     }
     let mut latest = BTreeMap::<Var, usize>::new();
@@ -87,7 +97,11 @@ pub(super) fn write(b: &Builder, regions: &Regions, results: Vec<Var>) -> Writte
             fetched.push(((stage, input), value));
             value
         };
-        let mut so_far: Vec<_> = own.inputs.iter().map(|input| value(resolved(input))).collect();
+        let mut so_far: Vec<_> = own
+            .inputs
+            .iter()
+            .map(|input| value(resolved(input)))
+            .collect();
         for &code in &own.codes {
             so_far = vec![assembler.apply(stage, code, &so_far)];
         }
@@ -100,5 +114,10 @@ pub(super) fn write(b: &Builder, regions: &Regions, results: Vec<Var>) -> Writte
         }
     }
     let (kernel, tables) = assembler.finish();
-    Written { kernel, tables, operands, results: [by_rows, totals].concat() }
+    Written {
+        kernel,
+        tables,
+        operands,
+        results: [by_rows, totals].concat(),
+    }
 }

@@ -41,7 +41,14 @@ pub fn in_scan(s: &mut Sheet, log: &Log, length: usize, unroll: usize) {
         });
         b.apply(Op::Cond(vec![silent, loud]), &[p[1], p[0]])
     });
-    let scan = Scan { body, constants: 0, carries: 1, length, reverse: false, unroll };
+    let scan = Scan {
+        body,
+        constants: 0,
+        carries: 1,
+        length,
+        reverse: false,
+        unroll,
+    };
     s.show(Op::Scan(scan), &args);
 }
 
@@ -56,7 +63,14 @@ pub fn in_while(s: &mut Sheet, log: &Log, limit: i32, [in_cond, in_body]: [bool;
         in_body.then(|| log.call(b, "body", &p[1..]));
         vec![b.binary_scalar(BinaryOp::Add, p[1], 1)]
     });
-    s.show(Op::While(While { cond, body, constants: 1 }), &args);
+    s.show(
+        Op::While(While {
+            cond,
+            body,
+            constants: 1,
+        }),
+        &args,
+    );
 }
 
 pub fn everywhere(s: &mut Sheet, log: &Log) {

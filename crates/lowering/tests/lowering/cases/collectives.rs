@@ -5,7 +5,10 @@ use traxel_ir::{Axis, Collective, DType, Op, ReduceOp};
 
 pub fn along(s: &mut Sheet, dtype: DType, stride: usize, size: usize) {
     let x = s.small(dtype, &[size, 3]);
-    let op = |op| Op::Collective { op, axis: Axis::Replicas { stride, size } };
+    let op = |op| Op::Collective {
+        op,
+        axis: Axis::Replicas { stride, size },
+    };
     s.show(op(Collective::Index), &[]);
     if dtype != DType::Bool {
         s.show(op(Collective::Reduce(ReduceOp::Sum)), &[x]);
@@ -17,6 +20,14 @@ pub fn along(s: &mut Sheet, dtype: DType, stride: usize, size: usize) {
     }
     s.show(op(Collective::Gather), &[x]);
     s.show(op(Collective::AllToAll), &[x]);
-    s.show(op(Collective::Permute((0..size).map(|i| (i, (i + 1) % size)).collect())), &[x]);
-    s.show(op(Collective::Permute((1..size).map(|i| (i, i - 1)).collect())), &[x]);
+    s.show(
+        op(Collective::Permute(
+            (0..size).map(|i| (i, (i + 1) % size)).collect(),
+        )),
+        &[x],
+    );
+    s.show(
+        op(Collective::Permute((1..size).map(|i| (i, i - 1)).collect())),
+        &[x],
+    );
 }

@@ -21,7 +21,10 @@ pub fn unary(s: &mut Sheet, dtype: DType) {
 
 pub fn binary(s: &mut Sheet, dtype: DType) {
     let operands = pairs(s, dtype);
-    for &op in BinaryOp::ALL.iter().filter(|op| op.domain().contains(dtype)) {
+    for &op in BinaryOp::ALL
+        .iter()
+        .filter(|op| op.domain().contains(dtype))
+    {
         s.show(Op::Binary(op), &operands);
     }
 }
@@ -53,14 +56,24 @@ pub fn constants(s: &mut Sheet, dtype: DType) {
     // In a float type, this is a NaN with a sign and a payload.
     if dtype != DType::Bool {
         s.show(
-            Op::Constant(Literal::from_bytes(Type::scalar(dtype), vec![255; dtype.size()])),
+            Op::Constant(Literal::from_bytes(
+                Type::scalar(dtype),
+                vec![255; dtype.size()],
+            )),
             &[],
         );
-        s.show(Op::Iota { ty: Type::new(dtype, &[2, 300]), axis: 1 }, &[]);
+        s.show(
+            Op::Iota {
+                ty: Type::new(dtype, &[2, 300]),
+                axis: 1,
+            },
+            &[],
+        );
     }
 }
 
-/// Each op of complex numbers whose parts are of this type, and each Fourier transform. Results are shown by parts.
+/// Each op of complex numbers whose parts are of this type, and each Fourier transform. Results are
+/// shown by parts.
 pub fn complex(s: &mut Sheet, dtype: DType) {
     use traxel_ir::{Fft, FftKind, Scalar};
     let [x, y] = [0.3, -0.4].map(|shift| {
@@ -70,7 +83,12 @@ pub fn complex(s: &mut Sheet, dtype: DType) {
     let z = s.b.emit(Op::Complex, &[x, y]);
     let dtype = dtype.complex();
     let w = s.b.full_like(z, Scalar::Complex(0.5, -0.25));
-    let fft = |kind, lengths: &[usize]| Op::Fft(Fft { kind, lengths: lengths.into() });
+    let fft = |kind, lengths: &[usize]| {
+        Op::Fft(Fft {
+            kind,
+            lengths: lengths.into(),
+        })
+    };
     let mut all = vec![
         (fft(FftKind::Forward, &[4]), vec![z]),
         (fft(FftKind::Inverse, &[2, 3, 4]), vec![z]),

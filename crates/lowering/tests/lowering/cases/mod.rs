@@ -45,9 +45,15 @@ pub struct Case {
 impl Case {
     /// The case that returns the results of all that `fill` puts on a sheet.
     pub fn new(seed: u64, fill: impl FnOnce(&mut Sheet)) -> Case {
-        let mut sheet = Sheet { state: seed, ..Sheet::default() };
+        let mut sheet = Sheet {
+            state: seed,
+            ..Sheet::default()
+        };
         fill(&mut sheet);
-        Case { program: sheet.b.finish(sheet.results), args: sheet.args }
+        Case {
+            program: sheet.b.finish(sheet.results),
+            args: sheet.args,
+        }
     }
 
     pub fn of(family: Family, dtype: DType) -> Case {
@@ -67,7 +73,10 @@ pub struct Sheet {
 impl Sheet {
     /// A pseudo-random number below `bound`, from Knuth's linear congruential generator.
     pub fn below(&mut self, bound: usize) -> usize {
-        self.state = self.state.wrapping_mul(6364136223846793005).wrapping_add(1442695040888963407);
+        self.state = self
+            .state
+            .wrapping_mul(6364136223846793005)
+            .wrapping_add(1442695040888963407);
         (self.state >> 33) as usize % bound
     }
 
@@ -100,12 +109,44 @@ impl Sheet {
 /// The values at which ops are most likely to go wrong. XLA flushes subnormals, so none is here.
 pub fn edges(dtype: DType) -> Literal {
     let values: Vec<Scalar> = if dtype.is_float() {
-        let sizes =
-            [0.0, 1e-3, 0.5, 1.0, 1.5, 2.0, 2.5, 3.0, 20.0, 300.0, 6e4, 1e10, f64::INFINITY];
-        sizes.into_iter().chain([f64::NAN]).flat_map(|x| [x, -x]).map(Scalar::Float).collect()
+        let sizes = [
+            0.0,
+            1e-3,
+            0.5,
+            1.0,
+            1.5,
+            2.0,
+            2.5,
+            3.0,
+            20.0,
+            300.0,
+            6e4,
+            1e10,
+            f64::INFINITY,
+        ];
+        sizes
+            .into_iter()
+            .chain([f64::NAN])
+            .flat_map(|x| [x, -x])
+            .map(Scalar::Float)
+            .collect()
     } else {
         let width = 8 * dtype.size() as i128;
-        let ordinary = [0, 1, -1, 2, -2, 3, 7, -7, 100, 70_000, width - 1, width, width + 1];
+        let ordinary = [
+            0,
+            1,
+            -1,
+            2,
+            -2,
+            3,
+            7,
+            -7,
+            100,
+            70_000,
+            width - 1,
+            width,
+            width + 1,
+        ];
         let ends = [Scalar::lowest(dtype), Scalar::highest(dtype)];
         ordinary.map(Scalar::Int).into_iter().chain(ends).collect()
     };

@@ -11,17 +11,43 @@ pub fn dims(values: &[usize]) -> Dims {
 pub fn shapes(s: &mut Sheet, dtype: DType) {
     let x = s.small(dtype, &[2, 1, 5]);
     let scalar = s.small(dtype, &[]);
-    s.show(Op::Broadcast { shape: dims(&[2, 3, 1, 5]), axes: dims(&[0, 2, 3]) }, &[x]);
+    s.show(
+        Op::Broadcast {
+            shape: dims(&[2, 3, 1, 5]),
+            axes: dims(&[0, 2, 3]),
+        },
+        &[x],
+    );
     s.show(Op::Reshape(dims(&[5, 2])), &[x]);
     s.show(Op::Transpose(dims(&[2, 0, 1])), &[x]);
     s.show(Op::Reverse(dims(&[2, 0])), &[x]);
     let every = |step, start, end| Range { start, end, step };
-    s.show(Op::Slice(vec![every(usize::MAX, 1, 2), Range::new(0, 1), every(2, 1, 5)]), &[x]);
-    let pad = |low, high, interior| Padding { low, high, interior };
-    s.show(Op::Pad(vec![pad(1, 0, 0), pad(0, 0, usize::MAX), pad(0, 2, 1)]), &[x, scalar]);
+    s.show(
+        Op::Slice(vec![
+            every(usize::MAX, 1, 2),
+            Range::new(0, 1),
+            every(2, 1, 5),
+        ]),
+        &[x],
+    );
+    let pad = |low, high, interior| Padding {
+        low,
+        high,
+        interior,
+    };
+    s.show(
+        Op::Pad(vec![pad(1, 0, 0), pad(0, 0, usize::MAX), pad(0, 2, 1)]),
+        &[x, scalar],
+    );
     s.show(Op::Concat(1), &[x, x, x]);
 
-    s.show(Op::Broadcast { shape: dims(&[]), axes: dims(&[]) }, &[scalar]);
+    s.show(
+        Op::Broadcast {
+            shape: dims(&[]),
+            axes: dims(&[]),
+        },
+        &[scalar],
+    );
     s.show(Op::Transpose(dims(&[])), &[scalar]);
     s.show(Op::Reverse(dims(&[])), &[scalar]);
     s.show(Op::Slice(vec![]), &[scalar]);
@@ -36,7 +62,13 @@ pub fn gather(s: &mut Sheet, dtype: DType) {
     let x = s.small(dtype, &[4, 2, 5]);
     for (starts, shape) in [(&STARTS[..], &[2, 2, 2][..]), (&STARTS[4..6], &[1, 2])] {
         let indices = s.indices(starts, shape);
-        s.show(Op::Gather { axes: dims(&[2, 0]), sizes: dims(&[1, 2, 2]) }, &[x, indices]);
+        s.show(
+            Op::Gather {
+                axes: dims(&[2, 0]),
+                sizes: dims(&[1, 2, 2]),
+            },
+            &[x, indices],
+        );
     }
 }
 
@@ -47,10 +79,22 @@ pub fn scatter(s: &mut Sheet, dtype: DType) {
     let overlapping = s.indices(&[0, 0, 1, 0, 1, 0, -5, 0], &[4, 2]);
     let blocks = s.small(dtype, &[4, 1, 2, 2]);
     let block = s.small(dtype, &[1, 2, 2]);
-    for op in [ScatterOp::Set, ScatterOp::Add, ScatterOp::Max, ScatterOp::Min] {
+    for op in [
+        ScatterOp::Set,
+        ScatterOp::Add,
+        ScatterOp::Max,
+        ScatterOp::Min,
+    ] {
         if op.binary().is_none_or(|op| op.domain().contains(dtype)) {
-            let scatter = Op::Scatter { op, axes: dims(&[2, 0]) };
-            let indices = if op == ScatterOp::Add { overlapping } else { many };
+            let scatter = Op::Scatter {
+                op,
+                axes: dims(&[2, 0]),
+            };
+            let indices = if op == ScatterOp::Add {
+                overlapping
+            } else {
+                many
+            };
             s.show(scatter.clone(), &[x, indices, blocks]);
             s.show(scatter, &[x, one, block]);
         }
@@ -84,7 +128,14 @@ pub fn top_k(s: &mut Sheet) {
     });
     let kind = traxel_ir::CallKind::TopK;
     let body = body.unwrap().into();
-    s.show(Op::Call(traxel_ir::Call { name: "top_k", kind, body }), &[rows]);
+    s.show(
+        Op::Call(traxel_ir::Call {
+            name: "top_k",
+            kind,
+            body,
+        }),
+        &[rows],
+    );
 }
 
 pub fn empty(s: &mut Sheet, dtype: DType) {
@@ -94,21 +145,76 @@ pub fn empty(s: &mut Sheet, dtype: DType) {
     s.show(Op::Sort(0), &[none, none]);
     s.show(Op::Slice(vec![Range::new(2, 2), Range::new(0, 3)]), &[x]);
     s.show(Op::Concat(0), &[none, x, none]);
-    s.show(Op::Pad(vec![Padding { low: 1, high: 1, interior: 2 }; 2]), &[none, scalar]);
-    s.show(Op::Reduce { op: ReduceOp::Max, axes: dims(&[0]) }, &[none]);
-    let windows = vec![Window { low: 1, ..Window::UNIT }; 2];
-    s.show(Op::Pool { op: ReduceOp::Min, windows }, &[none]);
+    s.show(
+        Op::Pad(vec![
+            Padding {
+                low: 1,
+                high: 1,
+                interior: 2
+            };
+            2
+        ]),
+        &[none, scalar],
+    );
+    s.show(
+        Op::Reduce {
+            op: ReduceOp::Max,
+            axes: dims(&[0]),
+        },
+        &[none],
+    );
+    let windows = vec![
+        Window {
+            low: 1,
+            ..Window::UNIT
+        };
+        2
+    ];
+    s.show(
+        Op::Pool {
+            op: ReduceOp::Min,
+            windows,
+        },
+        &[none],
+    );
 
     let no_rows = s.indices(&[], &[0, 1]);
     let empty_rows = s.indices(&[], &[2, 0]);
     let no_blocks = s.small(dtype, &[0, 1, 3]);
     let blocks = s.small(dtype, &[2, 1, 2]);
-    s.show(Op::Gather { axes: dims(&[0]), sizes: dims(&[1, 3]) }, &[x, no_rows]);
-    s.show(Op::Gather { axes: dims(&[]), sizes: dims(&[1, 2]) }, &[x, empty_rows]);
-    s.show(Op::Scatter { op: ScatterOp::Set, axes: dims(&[0]) }, &[x, no_rows, no_blocks]);
-    s.show(Op::Scatter { op: ScatterOp::Max, axes: dims(&[]) }, &[x, empty_rows, blocks]);
+    s.show(
+        Op::Gather {
+            axes: dims(&[0]),
+            sizes: dims(&[1, 3]),
+        },
+        &[x, no_rows],
+    );
+    s.show(
+        Op::Gather {
+            axes: dims(&[]),
+            sizes: dims(&[1, 2]),
+        },
+        &[x, empty_rows],
+    );
+    s.show(
+        Op::Scatter {
+            op: ScatterOp::Set,
+            axes: dims(&[0]),
+        },
+        &[x, no_rows, no_blocks],
+    );
+    s.show(
+        Op::Scatter {
+            op: ScatterOp::Max,
+            axes: dims(&[]),
+        },
+        &[x, empty_rows, blocks],
+    );
     if dtype != DType::Bool {
-        let dot = Dot { contract: [dims(&[0]), dims(&[0])], ..Dot::default() };
+        let dot = Dot {
+            contract: [dims(&[0]), dims(&[0])],
+            ..Dot::default()
+        };
         s.show(Op::Dot(dot.into()), &[none, none]);
     }
     if dtype.is_float() {

@@ -11,7 +11,8 @@ use crate::cache::Cache;
 use crate::plugin::library::Api;
 use crate::{CompileOptions, OptionValue, Result, log};
 
-/// The first minor version of PJRT's API whose plugin has the second name for the folder of timings.
+/// The first minor version of PJRT's API whose plugin has the second name for the folder of
+/// timings.
 const RENAMED_IN: i32 = 118;
 
 pub struct Compiler {
@@ -26,7 +27,10 @@ impl Compiler {
     /// For a GPU that is only described, on which nothing is timed.
     pub fn new(plugin: &Path) -> Self {
         let toolkit = Release::of(plugin).and_then(|release| release.toolkit(plugin));
-        Self { toolkit, timings: None }
+        Self {
+            toolkit,
+            timings: None,
+        }
     }
 
     /// Keeps the timings beside the compile cache, so that an edit to a model tunes only the ops
@@ -38,7 +42,10 @@ impl Compiler {
         };
         let name = format!("{:.16x}", Sha256::digest(identity));
         let folder = Cache::from_environment()?.and_then(|cache| cache.folder_for_timings(&name));
-        Ok(Self { timings: folder.map(|folder| (option, folder)), ..self })
+        Ok(Self {
+            timings: folder.map(|folder| (option, folder)),
+            ..self
+        })
     }
 
     pub fn compile<T>(
@@ -57,13 +64,18 @@ impl Compiler {
         // Timings would undo determinism. Ranks that share their tuning must all tune the same ops.
         let is_deterministic =
             options.xla_options.get("xla_gpu_deterministic_ops") == Some(&OptionValue::Bool(true));
-        let timings = self.timings.as_ref().filter(|_| !is_deterministic && options.hosts == 1);
+        let timings = self
+            .timings
+            .as_ref()
+            .filter(|_| !is_deterministic && options.hosts == 1);
         let Some((option, folder)) = timings else {
             return with_retry(&options, &compile);
         };
         with_retry(&with_folder(options.clone(), option, folder), &compile).or_else(|error| {
             // XLA fails on an entry that it cannot read or write.
-            log(format_args!("a program is compiled again, without kept timings: {error}"));
+            log(format_args!(
+                "a program is compiled again, without kept timings: {error}"
+            ));
             with_retry(&options, &compile)
         })
     }
@@ -81,8 +93,8 @@ fn with_folder(options: CompileOptions, name: &str, folder: &Path) -> CompileOpt
     }
 }
 
-/// XLA makes a Triton kernel of what looks like a softmax, and cannot always compile it if it joins arrays. Such a
-/// program is compiled again without those kernels.
+/// XLA makes a Triton kernel of what looks like a softmax, and cannot always compile it if it joins
+/// arrays. Such a program is compiled again without those kernels.
 fn with_retry<T>(
     options: &CompileOptions,
     compile: &impl Fn(&CompileOptions) -> Result<T>,
@@ -90,8 +102,14 @@ fn with_retry<T>(
     match compile(options) {
         // That is how MLIR reports a kernel that is not well formed.
         Err(error) if error.to_string().contains("error: loc(") => {
-            log(format_args!("a program is compiled again, without Triton's softmax"));
-            compile(&options.clone().listing("xla_disable_hlo_passes", "triton-softmax-rewriter"))
+            log(format_args!(
+                "a program is compiled again, without Triton's softmax"
+            ));
+            compile(
+                &options
+                    .clone()
+                    .listing("xla_disable_hlo_passes", "triton-softmax-rewriter"),
+            )
         }
         outcome => outcome,
     }

@@ -40,14 +40,26 @@ pub fn options(api: Api, may_be_shared: bool) -> Result<Vec<(&'static str, Value
     let mut options = vec![("preallocate", Value::Bool(preallocate))];
 
     options.push(match named_share()? {
-        None if preallocate && api.minor_version() >= GROWS_FROM => {
-            ("memory_fraction_policy", Value::Text(format!("{DEFAULT_SHARE}+")))
-        }
-        share => ("memory_fraction", Value::Float(share.unwrap_or(DEFAULT_SHARE))),
+        None if preallocate && api.minor_version() >= GROWS_FROM => (
+            "memory_fraction_policy",
+            Value::Text(format!("{DEFAULT_SHARE}+")),
+        ),
+        share => (
+            "memory_fraction",
+            Value::Float(share.unwrap_or(DEFAULT_SHARE)),
+        ),
     });
 
-    let known = |text: &str| ALLOCATORS.into_iter().find(|name| name.eq_ignore_ascii_case(text));
-    if let Some(name) = setting(ALLOCATOR, &format!("one of {}", ALLOCATORS.join(", ")), known)? {
+    let known = |text: &str| {
+        ALLOCATORS
+            .into_iter()
+            .find(|name| name.eq_ignore_ascii_case(text))
+    };
+    if let Some(name) = setting(
+        ALLOCATOR,
+        &format!("one of {}", ALLOCATORS.join(", ")),
+        known,
+    )? {
         options.push(("allocator", Value::Text(name.to_owned())));
     }
     let megabytes = |text: &str| text.parse::<u32>().ok();
@@ -58,7 +70,11 @@ pub fn options(api: Api, may_be_shared: bool) -> Result<Vec<(&'static str, Value
 }
 
 fn named_share() -> Result<Option<f32>> {
-    let share = |text: &str| text.parse::<f32>().ok().filter(|it| it.is_finite() && *it > 0.0);
+    let share = |text: &str| {
+        text.parse::<f32>()
+            .ok()
+            .filter(|it| it.is_finite() && *it > 0.0)
+    };
     let [newer, older] = SHARE.map(|name| setting(name, "a share, such as 0.9", share));
     Ok(newer?.or(older?))
 }
@@ -67,10 +83,12 @@ fn setting<T>(name: &str, wanted: &str, parse: impl Fn(&str) -> Option<T>) -> Re
     let Some(text) = foreign_variable(name) else {
         return Ok(None);
     };
-    parse(text.to_string_lossy().trim()).map(Some).ok_or_else(|| {
-        bad_input(
-            format!("{name} is `{}`", text.display()),
-            format!("set it to {wanted}, or unset it"),
-        )
-    })
+    parse(text.to_string_lossy().trim())
+        .map(Some)
+        .ok_or_else(|| {
+            bad_input(
+                format!("{name} is `{}`", text.display()),
+                format!("set it to {wanted}, or unset it"),
+            )
+        })
 }

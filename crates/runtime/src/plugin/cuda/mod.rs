@@ -40,11 +40,16 @@ impl Machine {
             Ok(gpus) if !gpus.is_empty() => gpus,
             Ok(_) | Err(100) => return Err(missing("the driver sees none")),
             Err(number) => {
-                return Err(missing(&format!("the driver fails with CUDA error {number}")));
+                return Err(missing(&format!(
+                    "the driver fails with CUDA error {number}"
+                )));
             }
         };
-        let load =
-            |release: &Release| release.check().and_then(|()| release.load_libraries(plugin));
+        let load = |release: &Release| {
+            release
+                .check()
+                .and_then(|()| release.load_libraries(plugin))
+        };
         let versions = Release::of(plugin).map(load).transpose()?;
         Ok(Self {
             plugin: plugin.to_owned(),
@@ -79,11 +84,18 @@ impl Machine {
     pub fn cusolver(&self) -> Result<[i32; 3]> {
         let unknown = || {
             unavailable(
-                format!("it is not known which CUDA {} is made for", self.plugin.display()),
+                format!(
+                    "it is not known which CUDA {} is made for",
+                    self.plugin.display()
+                ),
                 "leave the plugin in the folders of its package",
             )
         };
-        let load = || Release::of(&self.plugin).ok_or_else(unknown)?.load_cusolver(&self.plugin);
+        let load = || {
+            Release::of(&self.plugin)
+                .ok_or_else(unknown)?
+                .load_cusolver(&self.plugin)
+        };
         self.cusolver.get_or_init(load).clone()
     }
 

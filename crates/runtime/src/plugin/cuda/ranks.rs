@@ -25,11 +25,16 @@ pub fn share(seen: &[Device], all_gpus: bool) -> Result<Share> {
     let local = local_rank().unwrap_or([0, 1]);
     let gpus = block(seen.len(), if all_gpus { [0, 1] } else { local });
     let may_be_shared = local[1] * gpus.len() > seen.len();
-    Ok(Share { gpus, may_be_shared, place: None })
+    Ok(Share {
+        gpus,
+        may_be_shared,
+        place: None,
+    })
 }
 
 /// A launcher may show each rank all of a host's GPUs, or only its own, which is then number 0 for
-/// every rank. So GPUs are told apart by their UUIDs, and the ranks that see the same ones divide them.
+/// every rank. So GPUs are told apart by their UUIDs, and the ranks that see the same ones divide
+/// them.
 fn among_peers(peers: &dyn Peers, seen: &[Device], all_gpus: bool) -> Result<Share> {
     let [rank, _] = peers.place();
     let own = Vec::from_iter(seen.iter().flat_map(|gpu| gpu.uuid));
@@ -47,13 +52,19 @@ fn among_peers(peers: &dyn Peers, seen: &[Device], all_gpus: bool) -> Result<Sha
              host and are slow. Give each rank GPUs of its own"
         );
     }
-    Ok(Share { gpus, may_be_shared: is_shared, place: (!is_shared).then(|| peers.place()) })
+    Ok(Share {
+        gpus,
+        may_be_shared: is_shared,
+        place: (!is_shared).then(|| peers.place()),
+    })
 }
 
 /// An equal block of the GPUs for each rank. With too few, ranks take them in turn.
 fn block(gpus: usize, [rank, ranks]: [usize; 2]) -> Vec<usize> {
     let each = (gpus / ranks).max(1);
-    (rank * each..(rank + 1) * each).map(|gpu| gpu % gpus).collect()
+    (rank * each..(rank + 1) * each)
+        .map(|gpu| gpu % gpus)
+        .collect()
 }
 
 /// This process's rank among those on its host, and their number: from Open MPI, MPICH or Slurm.
@@ -63,7 +74,10 @@ fn local_rank() -> Option<[usize; 2]> {
     let pair = |rank, ranks| Some([number(rank)?, number(ranks)?]);
     let of_slurm = || {
         let tasks = foreign_variable("SLURM_STEP_TASKS_PER_NODE")?;
-        Some([number("SLURM_LOCALID")?, tasks_on(tasks.to_str()?, number("SLURM_NODEID")?)?])
+        Some([
+            number("SLURM_LOCALID")?,
+            tasks_on(tasks.to_str()?, number("SLURM_NODEID")?)?,
+        ])
     };
     pair("OMPI_COMM_WORLD_LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_SIZE")
         .or_else(|| pair("MPI_LOCALRANKID", "MPI_LOCALNRANKS"))
@@ -74,7 +88,10 @@ fn local_rank() -> Option<[usize; 2]> {
 /// Slurm writes four tasks on each of two nodes and three on a third as `4(x2),3`.
 fn tasks_on(list: &str, mut node: usize) -> Option<usize> {
     for entry in list.split(',') {
-        let (tasks, nodes) = entry.trim_end_matches(')').split_once("(x").unwrap_or((entry, "1"));
+        let (tasks, nodes) = entry
+            .trim_end_matches(')')
+            .split_once("(x")
+            .unwrap_or((entry, "1"));
         match node.checked_sub(nodes.parse().ok()?) {
             Some(later) => node = later,
             None => return tasks.parse().ok(),

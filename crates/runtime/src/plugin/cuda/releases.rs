@@ -57,7 +57,11 @@ const RELEASES: [Release; 2] = [
         maker: &CUDA_12,
         least: (525, [5, 2]),
         libraries: [
-            ("cuda_runtime", "libcudart.so.12", "nvidia-cuda-runtime-cu12"),
+            (
+                "cuda_runtime",
+                "libcudart.so.12",
+                "nvidia-cuda-runtime-cu12",
+            ),
             ("cuda_nvrtc", "libnvrtc.so.12", "nvidia-cuda-nvrtc-cu12"),
             ("cublas", "libcublas.so.12", "nvidia-cublas-cu12"),
             ("cudnn", "libcudnn.so.9", "nvidia-cudnn-cu12"),
@@ -70,12 +74,21 @@ const RELEASES: [Release; 2] = [
 impl Release {
     /// The one that a plugin is made for, if it lies where JAX's package puts it.
     pub fn of(plugin: &Path) -> Option<&'static Release> {
-        RELEASES.iter().find(|release| plugin.ends_with(release.maker.library))
+        RELEASES
+            .iter()
+            .find(|release| plugin.ends_with(release.maker.library))
     }
 
     /// With no driver there is nothing to go by, so any release passes.
     pub fn check(&self) -> Result<()> {
-        let (Some(driver), Self { major, least: (name, capability), .. }) = (Driver::get(), self)
+        let (
+            Some(driver),
+            Self {
+                major,
+                least: (name, capability),
+                ..
+            },
+        ) = (Driver::get(), self)
         else {
             return Ok(());
         };
@@ -90,7 +103,12 @@ impl Release {
                 or_older(format!("update the driver to version {name} or later")),
             ));
         }
-        let oldest = driver.gpus().into_iter().flatten().map(|gpu| gpu.capability).min();
+        let oldest = driver
+            .gpus()
+            .into_iter()
+            .flatten()
+            .map(|gpu| gpu.capability)
+            .min();
         match oldest.filter(|found| found < capability) {
             Some([first, second]) => Err(unavailable(
                 format!("CUDA {major} does not run a GPU of compute capability {first}.{second}"),
@@ -118,7 +136,10 @@ impl Release {
             let version = cudnn.get::<unsafe extern "C" fn() -> usize>("cudnnGetVersion");
             version.map_or(0, |version| version())
         };
-        Ok(Versions { cublas: version_by(cublas, "cublasGetProperty"), cudnn })
+        Ok(Versions {
+            cublas: version_by(cublas, "cublasGetProperty"),
+            cudnn,
+        })
     }
 
     /// Lets programs call cuSOLVER, and gives its version.
@@ -138,7 +159,13 @@ impl Release {
 }
 
 fn wheels_beside(plugin: &Path) -> Option<PathBuf> {
-    Some(std::path::absolute(plugin).ok()?.ancestors().nth(3)?.join("nvidia"))
+    Some(
+        std::path::absolute(plugin)
+            .ok()?
+            .ancestors()
+            .nth(3)?
+            .join("nvidia"),
+    )
 }
 
 /// Loads a library for good, from NVIDIA's wheels beside the plugin, or else from the system.
@@ -154,8 +181,8 @@ fn load(plugin: &Path, (folder, name, package): Needed) -> Result<&'static Libra
         unavailable(
             format!("{} needs {name}, which cannot be loaded", plugin.display()),
             format!(
-                "run `traxel plugin install cuda`; or install `{package}` with pip beside \
-                 the plugin, or add the library's folder to LD_LIBRARY_PATH"
+                "run `traxel plugin install cuda`; or install `{package}` with pip beside the \
+                 plugin, or add the library's folder to LD_LIBRARY_PATH"
             ),
         )
     })?;
@@ -180,23 +207,38 @@ fn version_by(library: &Library, function: &str) -> [c_int; 3] {
 /// What to install: the newest release that the driver and the GPUs can run.
 pub fn maker() -> Result<&'static Maker> {
     let [newer, older] = &RELEASES;
-    newer.check().map(|()| newer.maker).or_else(|_| older.check().map(|()| older.maker))
+    newer
+        .check()
+        .map(|()| newer.maker)
+        .or_else(|_| older.check().map(|()| older.maker))
 }
 
 /// The best plugin in traxel's home.
 pub fn installed_in(home: &Path) -> Option<PathBuf> {
-    RELEASES.iter().find_map(|it| it.maker.installed_in(home).filter(|_| it.check().is_ok()))
+    RELEASES
+        .iter()
+        .find_map(|it| it.maker.installed_in(home).filter(|_| it.check().is_ok()))
 }
 
 /// The best plugin of a JAX that Python would import. If none suits, starting a client says why.
 pub fn of_jax() -> Option<PathBuf> {
     // The first entry is the working directory, whose files nobody has chosen to run.
     let arguments = ["-c", "import sys; print(*sys.path[1:], sep='\\n')"];
-    let output = Command::new("python3").args(arguments).stdin(Stdio::null()).output().ok()?;
+    let output = Command::new("python3")
+        .args(arguments)
+        .stdin(Stdio::null())
+        .output()
+        .ok()?;
     let folders = String::from_utf8_lossy(&output.stdout);
     let found = RELEASES.iter().flat_map(|release| {
-        let paths = folders.lines().map(|folder| Path::new(folder).join(release.maker.library));
-        paths.filter(|path| path.is_file()).map(move |path| (release, path))
+        let paths = folders
+            .lines()
+            .map(|folder| Path::new(folder).join(release.maker.library));
+        paths
+            .filter(|path| path.is_file())
+            .map(move |path| (release, path))
     });
-    found.min_by_key(|(release, _)| release.check().is_err()).map(|(_, path)| path)
+    found
+        .min_by_key(|(release, _)| release.check().is_err())
+        .map(|(_, path)| path)
 }

@@ -14,16 +14,31 @@ fn locate(x: &Tensor, starts: &[Tensor], sizes: &[usize]) -> Result<Option<(Dims
         let problem = format!("{} starts do not fit rank {}", starts.len(), x.rank());
         return refuse(problem, "give a start for each axis");
     }
-    if sizes.len() != x.rank() || sizes.iter().zip(x.shape().iter()).any(|(part, all)| part > all) {
-        let problem = format!("a block of {} does not fit in {:?}", show_dims(sizes), x.shape());
-        return refuse(problem, "give it the same rank, and no size above the tensor's");
+    if sizes.len() != x.rank()
+        || sizes
+            .iter()
+            .zip(x.shape().iter())
+            .any(|(part, all)| part > all)
+    {
+        let problem = format!(
+            "a block of {} does not fit in {:?}",
+            show_dims(sizes),
+            x.shape()
+        );
+        return refuse(
+            problem,
+            "give it the same rank, and no size above the tensor's",
+        );
     }
     let mut axes = Dims::new();
     let mut columns = Vec::new();
     for (axis, start) in starts.iter().enumerate() {
         if start.rank() > 0 {
             let problem = format!("the start along axis {axis} has shape {:?}", start.shape());
-            return refuse(problem, "give scalars; for many blocks, use `vmap` or `index`");
+            return refuse(
+                problem,
+                "give scalars; for many blocks, use `vmap` or `index`",
+            );
         }
         let column = wrapped(start, x.shape()[axis])?;
         if sizes[axis] < x.shape()[axis] {
@@ -31,23 +46,40 @@ fn locate(x: &Tensor, starts: &[Tensor], sizes: &[usize]) -> Result<Option<(Dims
             columns.push(column);
         }
     }
-    Ok(if axes.is_empty() { None } else { Some((axes, rows(&columns, &[])?)) })
+    Ok(if axes.is_empty() {
+        None
+    } else {
+        Some((axes, rows(&columns, &[])?))
+    })
 }
 
 fn read(x: &Tensor, starts: &[Tensor], sizes: Dims) -> Result<Tensor> {
-    let Some((axes, row)) = locate(x, starts, &sizes)? else { return Ok(x.clone()) };
+    let Some((axes, row)) = locate(x, starts, &sizes)? else {
+        return Ok(x.clone());
+    };
     emit(Op::Gather { axes, sizes }, &[x, &row])
 }
 
 fn write(x: &Tensor, starts: &[Tensor], block: &Tensor) -> Result<Tensor> {
     let block = storable(block, x.dtype())?;
-    let Some((axes, row)) = locate(x, starts, block.shape())? else { return Ok(block) };
-    Ok(emit(Op::Scatter { op: ScatterOp::Set, axes }, &[x, &row, &block])?.with_weak(false))
+    let Some((axes, row)) = locate(x, starts, block.shape())? else {
+        return Ok(block);
+    };
+    Ok(emit(
+        Op::Scatter {
+            op: ScatterOp::Set,
+            axes,
+        },
+        &[x, &row, &block],
+    )?
+    .with_weak(false))
 }
 
 /// `start` along one axis, and 0 along the others.
 fn along(x: &Tensor, axis: usize, start: &Tensor) -> Vec<Tensor> {
-    (0..x.rank()).map(|i| if i == axis { start.clone() } else { 0.into() }).collect()
+    (0..x.rank())
+        .map(|i| if i == axis { start.clone() } else { 0.into() })
+        .collect()
 }
 
 impl Tensor {
@@ -61,7 +93,9 @@ impl Tensor {
     ) -> Tensor {
         let starts: Vec<Tensor> = starts.into_iter().map(Into::into).collect();
         let operands: Vec<_> = [self].into_iter().chain(&starts).collect();
-        op("dynamic_slice", &operands, || read(self, &starts, sizes.into_shape()?))
+        op("dynamic_slice", &operands, || {
+            read(self, &starts, sizes.into_shape()?)
+        })
     }
 
     /// A slice along one axis whose start may be a traced value. A negative start counts from the
@@ -98,7 +132,9 @@ impl Tensor {
     ) -> Tensor {
         let starts: Vec<Tensor> = starts.into_iter().map(Into::into).collect();
         let operands: Vec<_> = [self, block].into_iter().chain(&starts).collect();
-        op("dynamic_update_slice", &operands, || write(self, &starts, block))
+        op("dynamic_update_slice", &operands, || {
+            write(self, &starts, block)
+        })
     }
 
     /// [`Tensor::dynamic_update_slice`] along one axis.
@@ -110,8 +146,16 @@ impl Tensor {
         axis: isize,
     ) -> Tensor {
         let start = start.into();
-        op("dynamic_update_slice_in_dim", &[self, block, &start], || {
-            write(self, &along(self, resolve_axis(axis, self.rank())?, &start), block)
-        })
+        op(
+            "dynamic_update_slice_in_dim",
+            &[self, block, &start],
+            || {
+                write(
+                    self,
+                    &along(self, resolve_axis(axis, self.rank())?, &start),
+                    block,
+                )
+            },
+        )
     }
 }

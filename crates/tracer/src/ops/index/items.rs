@@ -40,7 +40,11 @@ pub enum Item {
 
 impl Item {
     pub(super) fn tensor(&self) -> Option<&Tensor> {
-        if let Item::Tensor(tensor) = self { Some(tensor) } else { None }
+        if let Item::Tensor(tensor) = self {
+            Some(tensor)
+        } else {
+            None
+        }
     }
 }
 

@@ -42,12 +42,19 @@ pub struct At {
 impl At {
     /// Sets what indices outside their axes do.
     pub fn out_of_range(self, mode: OutOfRange) -> At {
-        At { mode: Some(mode), ..self }
+        At {
+            mode: Some(mode),
+            ..self
+        }
     }
 
     /// Makes indices outside their axes read as this scalar.
     pub fn fill(self, value: impl Into<Tensor>) -> At {
-        At { mode: Some(OutOfRange::Drop), fill: Some(value.into()), ..self }
+        At {
+            mode: Some(OutOfRange::Drop),
+            fill: Some(value.into()),
+            ..self
+        }
     }
 
     /// Reads the elements that the index picks.
@@ -58,11 +65,18 @@ impl At {
 
     fn operands<'a>(&'a self, last: Option<&'a Tensor>) -> Vec<&'a Tensor> {
         let indices = self.items.iter().filter_map(Item::tensor);
-        [&self.tensor].into_iter().chain(indices).chain(last).collect()
+        [&self.tensor]
+            .into_iter()
+            .chain(indices)
+            .chain(last)
+            .collect()
     }
 
     fn read(&self) -> Result<Tensor> {
-        let fill = self.fill.clone().unwrap_or_else(|| missing(self.tensor.dtype()));
+        let fill = self
+            .fill
+            .clone()
+            .unwrap_or_else(|| missing(self.tensor.dtype()));
         if fill.rank() > 0 {
             let problem = format!("the fill value has shape {:?}", fill.shape());
             return refuse(problem, "fill with a scalar");
@@ -133,7 +147,12 @@ impl Tensor {
     pub fn at(&self, index: impl Indices) -> At {
         let mut items = Vec::new();
         index.push_to(&mut items);
-        At { tensor: self.clone(), items, mode: None, fill: None }
+        At {
+            tensor: self.clone(),
+            items,
+            mode: None,
+            fill: None,
+        }
     }
 
     /// The elements that NumPy's `x[index]` gives. Indices outside their axes are clipped.
@@ -158,7 +177,9 @@ impl Tensor {
     pub fn take(&self, indices: &Tensor, axis: isize) -> Tensor {
         op("take", &[self, indices], || {
             let before = vec![..; resolve_axis(axis, self.rank())?];
-            self.at((before, indices)).out_of_range(OutOfRange::Drop).read()
+            self.at((before, indices))
+                .out_of_range(OutOfRange::Drop)
+                .read()
         })
     }
 
@@ -169,9 +190,15 @@ impl Tensor {
         op("take_along_axis", &[self, indices], || {
             let axis = resolve_axis(axis, self.rank())?;
             if indices.rank() != self.rank() {
-                let problem =
-                    format!("the indices have rank {}, not {}", indices.rank(), self.rank());
-                return refuse(problem, "add axes to them with `expand_dims`, or use `take`");
+                let problem = format!(
+                    "the indices have rank {}, not {}",
+                    indices.rank(),
+                    self.rank()
+                );
+                return refuse(
+                    problem,
+                    "add axes to them with `expand_dims`, or use `take`",
+                );
             }
             let others = super::layout::resized(self, axis, 1);
             common_shape([&others[..], indices.shape()])?;
@@ -184,7 +211,13 @@ impl Tensor {
                 }
             };
             let items = (0..self.rank()).map(item).collect::<Result<_>>()?;
-            At { tensor: self.clone(), items, mode: Some(OutOfRange::Drop), fill: None }.read()
+            At {
+                tensor: self.clone(),
+                items,
+                mode: Some(OutOfRange::Drop),
+                fill: None,
+            }
+            .read()
         })
     }
 }

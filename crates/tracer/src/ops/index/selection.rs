@@ -37,9 +37,15 @@ pub(super) struct Selection {
 fn expand(items: &[Item], rank: usize) -> Result<Vec<Item>> {
     let is_ellipsis = |item: &Item| matches!(item, Item::Ellipsis);
     if items.iter().filter(|item| is_ellipsis(item)).count() > 1 {
-        return refuse("an index can have only one ellipsis", "write `..` for each other axis");
+        return refuse(
+            "an index can have only one ellipsis",
+            "write `..` for each other axis",
+        );
     }
-    let used = items.iter().filter(|item| !matches!(item, Item::NewAxis | Item::Ellipsis)).count();
+    let used = items
+        .iter()
+        .filter(|item| !matches!(item, Item::NewAxis | Item::Ellipsis))
+        .count();
     let Some(left) = rank.checked_sub(used) else {
         let problem = format!("{used} indices are too many for rank {rank}");
         return refuse(problem, "give at most one for each axis");
@@ -79,7 +85,10 @@ impl Selection {
         if picks.windows(2).all(|pair| pair[0].0 + 1 == pair[1].0) {
             this.place = picks.first().map_or(0, |&(_, place)| place);
         }
-        this.inside = this.inside.map(|inside| broadcast(&inside, &this.batch)).transpose()?;
+        this.inside = this
+            .inside
+            .map(|inside| broadcast(&inside, &this.batch))
+            .transpose()?;
         Ok(this)
     }
 
@@ -121,7 +130,10 @@ impl Selection {
 
     /// An axis that tensors index though it has no elements.
     pub(super) fn empty_axis(&self) -> Option<usize> {
-        self.axes.iter().copied().find(|&axis| self.cuts[axis].range.count() == 0)
+        self.axes
+            .iter()
+            .copied()
+            .find(|&axis| self.cuts[axis].range.count() == 0)
     }
 
     pub fn read(&self, x: &Tensor, fill: &Tensor) -> Result<Tensor> {
@@ -131,13 +143,19 @@ impl Selection {
         }
         if let Some(axis) = self.empty_axis() {
             let problem = format!("cannot index axis {axis}, which is empty");
-            return refuse(problem, "check the sizes: only empty indices fit an empty axis");
+            return refuse(
+                problem,
+                "check the sizes: only empty indices fit an empty axis",
+            );
         }
         let part = cut(x, &self.cuts)?;
         if self.axes.is_empty() {
             return reshape(&part, &shape);
         }
-        let gather = Op::Gather { axes: self.axes.clone(), sizes: self.block() };
+        let gather = Op::Gather {
+            axes: self.axes.clone(),
+            sizes: self.block(),
+        };
         let mut blocks = emit(gather, &[&part, &rows(&self.columns, &self.batch)?])?;
         if let Some(inside) = &self.inside {
             let fill = cast(fill, x.dtype())?.with_weak(x.is_weak());

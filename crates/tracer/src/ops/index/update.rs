@@ -30,7 +30,10 @@ pub(super) fn storable(values: &Tensor, dtype: DType) -> Result<Tensor> {
     if level(from) > level(dtype) {
         let wider = promote_types(from, dtype);
         let help = format!("`cast` the values to {dtype}, or the tensor to {wider}");
-        return refuse(format!("cannot store {from} values in a tensor of {dtype}"), help);
+        return refuse(
+            format!("cannot store {from} values in a tensor of {dtype}"),
+            help,
+        );
     }
     cast(values, dtype)
 }
@@ -40,7 +43,12 @@ impl Selection {
         let shape = self.shape();
         // As in NumPy, leading axes of size 1 may be in excess.
         let excess = values.rank().saturating_sub(shape.len());
-        let excess = values.shape().iter().take(excess).take_while(|&&size| size == 1).count();
+        let excess = values
+            .shape()
+            .iter()
+            .take(excess)
+            .take_while(|&&size| size == 1)
+            .count();
         let values = reshape(&storable(values, x.dtype())?, &values.shape()[excess..])?;
         let values = broadcast(&values, &shape)?;
         if count(&shape) == 0 || self.empty_axis().is_some() {
@@ -56,7 +64,12 @@ impl Selection {
             true => Cut::new(0, size),
             false => *cut,
         };
-        let stepped: Vec<_> = self.cuts.iter().zip(x.shape().iter()).map(stepped).collect();
+        let stepped: Vec<_> = self
+            .cuts
+            .iter()
+            .zip(x.shape().iter())
+            .map(stepped)
+            .collect();
         let part = self.update_blocks(&cut(x, &stepped)?, combine, values)?;
         Ok(put_back(x, &stepped, &part)?.with_weak(x.is_weak()))
     }
@@ -91,12 +104,26 @@ impl Selection {
         }
         let total = values.shape()[0];
         let starts = reshape(&rows(&columns, &self.batch)?, &[total, axes.len()])?;
-        let inside = self.inside.as_ref().map(|inside| reshape(inside, &[total])).transpose()?;
-        let mut updates = Updates { axes, starts, values };
-        let Some(op) = op else { return updates.set(x, inside.as_ref()) };
+        let inside = self
+            .inside
+            .as_ref()
+            .map(|inside| reshape(inside, &[total]))
+            .transpose()?;
+        let mut updates = Updates {
+            axes,
+            starts,
+            values,
+        };
+        let Some(op) = op else {
+            return updates.set(x, inside.as_ref());
+        };
         if let Some(inside) = inside {
             // Unlike 0, -0 leaves every float as it is.
-            let neutral = if op == ReduceOp::Sum { (-0.0).into() } else { op.identity(x.dtype()) };
+            let neutral = if op == ReduceOp::Sum {
+                (-0.0).into()
+            } else {
+                op.identity(x.dtype())
+            };
             let inside = over_blocks(&inside, &updates.values)?;
             updates.values = select(&inside, &updates.values, &constant(neutral, x.dtype()))?;
         }
@@ -111,7 +138,12 @@ impl Selection {
 
 /// `x` with `part` in the place that `cuts` take.
 fn put_back(x: &Tensor, cuts: &[Cut], part: &Tensor) -> Result<Tensor> {
-    let part = reverse(part, &(0..cuts.len()).filter(|&i| cuts[i].reversed).collect::<Dims>())?;
+    let part = reverse(
+        part,
+        &(0..cuts.len())
+            .filter(|&i| cuts[i].reversed)
+            .collect::<Dims>(),
+    )?;
     if part.shape() == x.shape() {
         return Ok(part);
     }
@@ -122,7 +154,11 @@ fn put_back(x: &Tensor, cuts: &[Cut], part: &Tensor) -> Result<Tensor> {
     };
     let pad = Op::Pad(cuts.iter().zip(x.shape().iter()).map(padding).collect());
     let placed = |part: &Tensor| emit(pad.clone(), &[part, &constant(0, part.dtype())]);
-    select(&placed(&filled(part.shape(), 1, DType::Bool)?)?, &placed(&part)?, x)
+    select(
+        &placed(&filled(part.shape(), 1, DType::Bool)?)?,
+        &placed(&part)?,
+        x,
+    )
 }
 
 /// A list of blocks: `starts` is `[n, axes]` and `values` is `[n, block...]`.
@@ -138,13 +174,25 @@ impl Updates {
     }
 
     fn scatter(&self, op: ScatterOp, x: &Tensor) -> Result<Tensor> {
-        emit(Op::Scatter { op, axes: self.axes.clone() }, &[x, &self.starts, &self.values])
+        emit(
+            Op::Scatter {
+                op,
+                axes: self.axes.clone(),
+            },
+            &[x, &self.starts, &self.values],
+        )
     }
 
     /// What `x` has in the blocks' places.
     fn old(&self, x: &Tensor) -> Result<Tensor> {
         let sizes = self.values.shape()[1..].into();
-        emit(Op::Gather { axes: self.axes.clone(), sizes }, &[x, &self.starts])
+        emit(
+            Op::Gather {
+                axes: self.axes.clone(),
+                sizes,
+            },
+            &[x, &self.starts],
+        )
     }
 
     /// The blocks at these `n` positions of the list.
@@ -153,11 +201,21 @@ impl Updates {
         let pick = |list: &Tensor| {
             let sizes = crate::ops::layout::resized(list, 0, 1);
             reshape(
-                &emit(Op::Gather { axes: [0][..].into(), sizes }, &[list, &order])?,
+                &emit(
+                    Op::Gather {
+                        axes: [0][..].into(),
+                        sizes,
+                    },
+                    &[list, &order],
+                )?,
                 list.shape(),
             )
         };
-        Ok(Updates { starts: pick(&self.starts)?, values: pick(&self.values)?, axes: self.axes })
+        Ok(Updates {
+            starts: pick(&self.starts)?,
+            values: pick(&self.values)?,
+            axes: self.axes,
+        })
     }
 
     /// Writes the `wanted` blocks. Each of the others repeats the last wanted one, or if there is
@@ -179,16 +237,29 @@ impl Updates {
         let n = self.len();
         let mut last = None;
         if n > 1 {
-            let mut places =
-                constant(0, if countable(x.size()).is_ok() { DType::I32 } else { DType::I64 });
+            let mut places = constant(
+                0,
+                if countable(x.size()).is_ok() {
+                    DType::I32
+                } else {
+                    DType::I64
+                },
+            );
             for (i, &axis) in self.axes.iter().enumerate() {
                 let size = x.shape()[axis];
                 places = places * size + self.starts.index((.., i)).clip(0, size - 1);
             }
             let sorted = trace::apply_all(Op::Sort(0), &[&places, &iota(&[n], 0)?])?;
             self = self.reordered(&sorted[1])?;
-            let same = |gap: usize| sorted[0].slice(0, gap..).equal(sorted[0].slice(0, ..n - gap));
-            for gap in (0..).map(|doublings| 1 << doublings).take_while(|&gap| gap < n) {
+            let same = |gap: usize| {
+                sorted[0]
+                    .slice(0, gap..)
+                    .equal(sorted[0].slice(0, ..n - gap))
+            };
+            for gap in (0..)
+                .map(|doublings| 1 << doublings)
+                .take_while(|&gap| gap < n)
+            {
                 let earlier = slice(&self.values, 0, ..n - gap)?;
                 let factors = select(&over_blocks(&same(gap), &earlier)?, &earlier, &1.into())?;
                 let later = binary(BinaryOp::Mul, &slice(&self.values, 0, gap..)?, &factors)?;

@@ -1,13 +1,21 @@
-//! The gamma function: Stirling's series, after a small operand is raised by `Γ(x + 1) = x Γ(x)`, and a
-//! negative one reflected by `Γ(x) Γ(1 - x) = π / sin(π x)`.
+//! The gamma function: Stirling's series, after a small operand is raised by `Γ(x + 1) = x Γ(x)`,
+//! and a negative one reflected by `Γ(x) Γ(1 - x) = π / sin(π x)`.
 
 use super::{is_double, with_slope};
 use crate::Tensor;
 use std::f64::consts::{PI, TAU};
 
 /// Bernoulli's numbers `B(2)`, `B(4)`, and so on.
-const BERNOULLI: [f64; 8] =
-    [1. / 6., -1. / 30., 1. / 42., -1. / 30., 5. / 66., -691. / 2730., 7. / 6., -3617. / 510.];
+const BERNOULLI: [f64; 8] = [
+    1. / 6.,
+    -1. / 30.,
+    1. / 42.,
+    -1. / 30.,
+    5. / 66.,
+    -691. / 2730.,
+    7. / 6.,
+    -3617. / 510.,
+];
 
 /// From here on, so many terms of the series are as exact as the type.
 pub(super) fn reach(x: &Tensor) -> usize {
@@ -16,7 +24,9 @@ pub(super) fn reach(x: &Tensor) -> usize {
 
 /// `B(n) / divisor(n)`, from the last that the type needs to the first.
 fn terms(z: &Tensor, divisor: fn(f64) -> f64) -> impl Iterator<Item = f64> + use<> {
-    (0..reach(z)).rev().map(move |k| BERNOULLI[k] / divisor(2.0 * k as f64 + 2.0))
+    (0..reach(z))
+        .rev()
+        .map(move |k| BERNOULLI[k] / divisor(2.0 * k as f64 + 2.0))
 }
 
 /// The sum of `B(n) / divisor(n) / z^(n - 2)`.
@@ -30,12 +40,17 @@ pub(super) fn stirling_rest(z: &Tensor) -> Tensor {
     series(z, |n| n * (n - 1.0)) / z
 }
 
-/// For `x`, or `1 - x` if that is negative: a large number, where it was raised, and the steps on the way.
+/// For `x`, or `1 - x` if that is negative: a large number, where it was raised, and the steps on
+/// the way.
 fn raised(x: &Tensor) -> (Tensor, Tensor, impl Iterator<Item = Tensor> + use<>) {
     let x = x.less(0).select(1 - x, x);
     let is_small = x.less(reach(&x));
     let start = is_small.select(&x, 1);
-    (is_small.select(&x + reach(&x), &x), is_small, (0..reach(&x)).map(move |i| &start + i))
+    (
+        is_small.select(&x + reach(&x), &x),
+        is_small,
+        (0..reach(&x)).map(move |i| &start + i),
+    )
 }
 
 /// `π x`, within a quarter turn of 0, for a negative `x`.
@@ -49,8 +64,11 @@ pub(super) fn lgamma(x: &Tensor) -> Tensor {
         let product = steps.fold(x.ones_like(), |product, step| product * step);
         let large = (&z - 0.5) * (z.log() - 1) + (stirling_rest(&z) + (TAU.ln() - 1.0) / 2.0);
         let y = large - is_small.select(product, 1).log();
-        let y = x.less(0).select(PI.ln() - angle(x).sin().abs().log() - &y, &y);
-        x.is_infinite().select(f64::INFINITY, (x.equal(1) | x.equal(2)).select(0, y))
+        let y = x
+            .less(0)
+            .select(PI.ln() - angle(x).sin().abs().log() - &y, &y);
+        x.is_infinite()
+            .select(f64::INFINITY, (x.equal(1) | x.equal(2)).select(0, y))
     };
     with_slope(x, value, |x, _| digamma(x))
 }
@@ -76,7 +94,9 @@ fn log1p_over(x: &Tensor) -> Tensor {
 pub(super) fn log_rising(a: &Tensor, b: &Tensor) -> Tensor {
     let (z, is_small, steps) = raised(a);
     // This is the product of `1 + b / step`, less 1.
-    let excess = steps.fold(b.zeros_like(), |excess, step| &excess + b / step * (1 + &excess));
+    let excess = steps.fold(b.zeros_like(), |excess, step| {
+        &excess + b / step * (1 + &excess)
+    });
     let sum = &z + b;
     let leading = b * ((1 - 0.5 / &z) * log1p_over(&(b / &z)) + (sum.log() - 1));
 
@@ -110,7 +130,10 @@ pub(super) fn betaln(a: &Tensor, b: &Tensor) -> Tensor {
         + (stirling_rest(&low) + stirling_rest(&high) - stirling_rest(&(low + high)));
 
     let is_lopsided = &one_is_large & !&both_are_large;
-    let rising = log_rising(&is_lopsided.select(&large, least), &is_lopsided.select(&small, 1));
+    let rising = log_rising(
+        &is_lopsided.select(&large, least),
+        &is_lopsided.select(&small, 1),
+    );
     let large = one_is_large.select(1, large);
     let small = both_are_large.select(1, small);
     let rest = one_is_large.select(-rising, lgamma(&large) - lgamma(&(&large + &small)));

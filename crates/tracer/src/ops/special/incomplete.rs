@@ -1,7 +1,8 @@
 //! The incomplete gamma and beta functions, by series and continued fractions.
 //!
-//! Each is summed from its far end, with a number of terms that the orders decide. Stopping once the value
-//! settles would be too soon for its derivatives: at a whole order a fraction ends, but theirs go on.
+//! Each is summed from its far end, with a number of terms that the orders decide. Stopping once
+//! the value settles would be too soon for its derivatives: at a whole order a fraction ends, but
+//! theirs go on.
 
 use super::gamma::{betaln, digamma, log_rising};
 use super::normal::ndtr;
@@ -16,13 +17,15 @@ use traxel_ir::ReduceOp;
 /// A larger one would take over a million terms.
 const LARGEST_ORDER: f64 = 1e10;
 
-/// Below this order most of the mass is next to 0, and the rest loses digits in a difference from 1.
+/// Below this order most of the mass is next to 0, and the rest loses digits in a difference from
+/// 1.
 const TINY_ORDER: f64 = 0.5;
 
 type Formula<const N: usize> = Arc<dyn Fn([Tensor; N]) -> Tensor + Send + Sync>;
 
-/// An elementwise `f` of operands of one shape, whose slopes come from forward mode. So reverse mode, to any
-/// order, need not go through its loop. `last` is its slope by the last operand, if that has a formula.
+/// An elementwise `f` of operands of one shape, whose slopes come from forward mode. So reverse
+/// mode, to any order, need not go through its loop. `last` is its slope by the last operand, if
+/// that has a formula.
 fn elementwise<const N: usize>(
     f: Formula<N>,
     last: Option<fn([Tensor; N]) -> Tensor>,
@@ -36,12 +39,15 @@ fn elementwise<const N: usize>(
                 let slope = slope(operands.clone());
                 slope.is_infinite().select(slope.nan_to_num(), &slope)
             }
-            (_, f) => {
-                elementwise(Arc::new(move |all| slope_by(index, &*f, all)), None, operands.clone())
-            }
+            (_, f) => elementwise(
+                Arc::new(move |all| slope_by(index, &*f, all)),
+                None,
+                operands.clone(),
+            ),
         };
-        let tangent = (1..N)
-            .fold(slope(0) * &tangents[0], |sum, index| sum + slope(index) * &tangents[index]);
+        let tangent = (1..N).fold(slope(0) * &tangents[0], |sum, index| {
+            sum + slope(index) * &tangents[index]
+        });
         (elementwise(kept.clone(), last, operands), tangent)
     };
     with_rule(|operands| f(operands), rule)(operands)
@@ -70,11 +76,18 @@ fn from_the_end<T: Tree>(
     start: impl Fn(&Tensor) -> T,
     step: impl Fn(&Tensor, T) -> T,
 ) -> T {
-    let all = is_order(orders).select(orders.stop_gradient(), 0).flatten(0);
+    let all = is_order(orders)
+        .select(orders.stop_gradient(), 0)
+        .flatten(0);
     let largest = attempt(&[&all], || reduce(ReduceOp::Max, &all, &[0])).maximum(0);
     let terms = (largest.sqrt() * 9).ceil() + if is_double(orders) { 100 } else { 30 };
     let start = (terms.clone(), start(&terms));
-    while_loop(start, |(n, _)| n.greater(0), |(n, so_far)| (&n - 1, step(&n, so_far))).1
+    while_loop(
+        start,
+        |(n, _)| n.greater(0),
+        |(n, so_far)| (&n - 1, step(&n, so_far)),
+    )
+    .1
 }
 
 /// Where the upper tail is the one to compute.
@@ -82,29 +95,40 @@ fn is_upper(a: &Tensor, x: &Tensor) -> Tensor {
     x.greater(a + 1)
 }
 
-/// That tail over the exponential of [`weights::gamma`]: Legendre's fraction for the upper, and a series for the lower.
+/// That tail over the exponential of [`weights::gamma`]: Legendre's fraction for the upper, and a
+/// series for the lower.
 fn ratio([a, x]: [Tensor; 2]) -> Tensor {
     let is_upper = is_upper(&a, &x);
     let near = is_upper.select(0, &x);
     let far = is_upper.select(&x - &a, 2);
     let step = |n: &Tensor, (sum, fraction): (Tensor, Tensor)| {
-        (1 + sum * &near / (&a + n), &far + (2 * n - 1) - n * (n - &a) / fraction)
+        (
+            1 + sum * &near / (&a + n),
+            &far + (2 * n - 1) - n * (n - &a) / fraction,
+        )
     };
     let (sum, fraction) = from_the_end(&a, |n| (x.ones_like(), &far + (2 * n + 1)), step);
     is_upper.select(1 / fraction, sum / a)
 }
 
-/// `1 - exp(log) (1 + a s)`, where `s` is the sum over `n` of `factor(1) ... factor(n) / (a + n)`. This is the
-/// upper tail for a tiny order `a`, whose lower tail has that series.
+/// `1 - exp(log) (1 + a s)`, where `s` is the sum over `n` of `factor(1) ... factor(n) / (a + n)`.
+/// This is the upper tail for a tiny order `a`, whose lower tail has that series.
 fn complement(a: &Tensor, log: Tensor, factor: impl Fn(&Tensor) -> Tensor) -> Tensor {
-    let sum = from_the_end(a, |_| a.zeros_like(), |n, sum| factor(n) * (1 / (a + n) + sum));
+    let sum = from_the_end(
+        a,
+        |_| a.zeros_like(),
+        |n, sum| factor(n) * (1 / (a + n) + sum),
+    );
     -log.expm1() - log.exp() * a * sum
 }
 
-/// The `z` that is as far into the normal distribution as `x` is into the gamma distribution, by Wilson
-/// and Hilferty's cube root. Beyond the largest order, its error is less than that of rounding `x`.
+/// The `z` that is as far into the normal distribution as `x` is into the gamma distribution, by
+/// Wilson and Hilferty's cube root. Beyond the largest order, its error is less than that of
+/// rounding `x`.
 fn as_normal(a: &Tensor, x: &Tensor) -> Tensor {
-    let log = x.greater(a * 0.5).select(((x - a) / a).log1p(), (x / a).log());
+    let log = x
+        .greater(a * 0.5)
+        .select(((x - a) / a).log1p(), (x / a).log());
     ((log / 3).expm1() + 1 / (9 * a)) * 3 * a.sqrt()
 }
 
@@ -123,7 +147,9 @@ pub(super) fn gamma<const UPPER: bool>(operands: [Tensor; 2]) -> Tensor {
             y = is_tiny.select(complement(&a, log, |n| -&x / n), y);
         }
         let z = as_normal(&a, &inside);
-        let y = a.greater(LARGEST_ORDER).select(ndtr(&if UPPER { -z } else { z }), y);
+        let y = a
+            .greater(LARGEST_ORDER)
+            .select(ndtr(&if UPPER { -z } else { z }), y);
         let y = is_none.select(i32::from(UPPER), is_all.select(i32::from(!UPPER), y));
         (a.greater(0) | (a.equal(0) & is_all)).select(y, f64::NAN)
     };
@@ -146,13 +172,14 @@ pub(crate) fn gamma_draw_slope(a: &Tensor, log: &Tensor) -> Tensor {
     let slope = |[a, log]: [Tensor; 2]| {
         let both = [a.clone(), log.exp()];
         let change = (&log - digamma(&a)) * ratio(both.clone()) + slope_by(0, &ratio, both);
-        a.greater(LARGEST_ORDER).select(1 / &a, is_upper(&a, &log.exp()).select(&change, -&change))
+        a.greater(LARGEST_ORDER)
+            .select(1 / &a, is_upper(&a, &log.exp()).select(&change, -&change))
     };
     elementwise(Arc::new(slope), None, [a.clone(), log.clone()])
 }
 
-/// The tail below `x` over the exponential of [`weights::beta`], by the fraction of DiDonato and Morris (1992).
-/// `lack` is `a - (a + b) x`, which is the one difference in it that cancels.
+/// The tail below `x` over the exponential of [`weights::beta`], by the fraction of DiDonato and
+/// Morris (1992). `lack` is `a - (a + b) x`, which is the one difference in it that cancels.
 fn beta_ratio(a: &Tensor, b: &Tensor, [x, y]: [&Tensor; 2], lack: &Tensor) -> Tensor {
     let middle = |m: &Tensor| m / (a + (2 * m - 1)) * ((b - m) * x);
     let above =

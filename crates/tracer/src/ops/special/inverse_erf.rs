@@ -30,7 +30,9 @@ pub(crate) fn erf_inv(x: &Tensor) -> Tensor {
             let t = if index == 0 { w.clone() } else { w.sqrt() } - piece.center;
             let highest = piece.coefficients[0];
             let rest = &piece.coefficients[1..];
-            let sum = rest[1..].iter().fold(&t * highest + rest[0], |sum, &next| sum * &t + next);
+            let sum = rest[1..]
+                .iter()
+                .fold(&t * highest + rest[0], |sum, &next| sum * &t + next);
             factor = w.less(piece.end).select(sum, factor);
         }
         (factor * wide).cast(x.dtype())

@@ -1,5 +1,5 @@
-//! Special functions, as formulas. Each has a rule for its derivative, so that the cases of a formula
-//! need not be smooth.
+//! Special functions, as formulas. Each has a rule for its derivative, so that the cases of a
+//! formula need not be smooth.
 
 mod bessel;
 mod gamma;
@@ -32,7 +32,11 @@ pub(crate) fn of_reals<const N: usize>(
         let kind = inexact(common(&operands.each_ref()));
         // Rust numbers alone keep all their digits, since the result may yet meet an `f64`.
         let are_numbers = kind.1 && operands.iter().all(|x| x.rank() == 0);
-        let dtype = if are_numbers { DType::F64 } else { kind.0.widened() };
+        let dtype = if are_numbers {
+            DType::F64
+        } else {
+            kind.0.widened()
+        };
         let y = f(operands.map(|x| x.cast(dtype))).into_weak(kind.1);
         convert(&y, kind).unwrap_or_else(trace::fail)
     };
@@ -43,8 +47,12 @@ pub(crate) fn of_reals<const N: usize>(
 /// The operands with one shape.
 fn aligned<const N: usize>(operands: [Tensor; N]) -> [Tensor; N] {
     let shape = common_shape(operands.each_ref().map(|x| &**x.shape()));
-    operands
-        .map(|x| shape.clone().and_then(|shape| broadcast(&x, &shape)).unwrap_or_else(trace::fail))
+    operands.map(|x| {
+        shape
+            .clone()
+            .and_then(|shape| broadcast(&x, &shape))
+            .unwrap_or_else(trace::fail)
+    })
 }
 
 /// `value(x)`, whose derivative is `slope(x, value(x))`.
@@ -64,8 +72,8 @@ fn is_double(x: &Tensor) -> bool {
     x.dtype() == DType::F64
 }
 
-/// Chebyshev's series in `(x - middle) / (x + middle)`, for a function from 0 to infinity. The coefficients
-/// come from its values, to 40 digits, at 70 nodes.
+/// Chebyshev's series in `(x - middle) / (x + middle)`, for a function from 0 to infinity. The
+/// coefficients come from its values, to 40 digits, at 70 nodes.
 struct Series {
     middle: f64,
     coefficients: &'static [f64],
@@ -75,12 +83,18 @@ impl Series {
     /// By Clenshaw's recurrence, without the terms that the type would lose.
     fn at(&self, x: &Tensor) -> Tensor {
         let least = if is_double(x) { 0.0 } else { 1e-8 };
-        let last = self.coefficients.iter().rposition(|it| it.abs() > least).unwrap_or(0);
+        let last = self
+            .coefficients
+            .iter()
+            .rposition(|it| it.abs() > least)
+            .unwrap_or(0);
         let twice = 2 - 4.0 * self.middle / (x + self.middle);
         let step =
             |(next, after): (Tensor, Tensor), &term: &f64| (&twice * &next - after + term, next);
-        let (next, after) =
-            self.coefficients[1..=last].iter().rev().fold((x.zeros_like(), x.zeros_like()), step);
+        let (next, after) = self.coefficients[1..=last]
+            .iter()
+            .rev()
+            .fold((x.zeros_like(), x.zeros_like()), step);
         twice * 0.5 * next - after + self.coefficients[0]
     }
 }
@@ -138,10 +152,13 @@ binary_methods! {
 }
 
 impl Tensor {
-    /// The regularised incomplete beta function of orders `self` and `b`, at `x`. An order over 1e10 gives NaN.
+    /// The regularised incomplete beta function of orders `self` and `b`, at `x`. An order over
+    /// 1e10 gives NaN.
     #[track_caller]
     pub fn betainc(&self, b: impl Into<Tensor>, x: impl Into<Tensor>) -> Tensor {
         let operands = [self, &b.into(), &x.into()];
-        super::op("betainc", &operands, || of_reals(operands, |all| incomplete::beta(aligned(all))))
+        super::op("betainc", &operands, || {
+            of_reals(operands, |all| incomplete::beta(aligned(all)))
+        })
     }
 }

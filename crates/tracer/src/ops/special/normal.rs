@@ -9,7 +9,11 @@ const PEAK: f64 = FRAC_2_SQRT_PI * FRAC_1_SQRT_2 / 2.0;
 
 /// For `x` from 0 up.
 fn erfcx(x: &Tensor) -> Tensor {
-    with_slope(x, |x| SCALED.at(x) / (1 + x), |x, y| 2 * x * y - FRAC_2_SQRT_PI)
+    with_slope(
+        x,
+        |x| SCALED.at(x) / (1 + x),
+        |x, y| 2 * x * y - FRAC_2_SQRT_PI,
+    )
 }
 
 pub(super) fn erfc(x: &Tensor) -> Tensor {
@@ -32,16 +36,19 @@ fn tail(x: &Tensor) -> [Tensor; 2] {
 pub(super) fn log_ndtr(x: &Tensor) -> Tensor {
     let value = |x: &Tensor| {
         let [factor, exponent] = tail(x);
-        x.less(0).select(factor.log() + &exponent, (-factor * exponent.exp()).log1p())
+        x.less(0)
+            .select(factor.log() + &exponent, (-factor * exponent.exp()).log1p())
     };
     with_slope(x, value, |x, _| {
         let [factor, exponent] = tail(x);
-        PEAK * x.less(0).select(1 / &factor, exponent.exp() / (1 - factor * exponent.exp()))
+        PEAK * x
+            .less(0)
+            .select(1 / &factor, exponent.exp() / (1 - factor * exponent.exp()))
     })
 }
 
-/// The `x` whose upper tail has the logarithm `log`, which is that of a half at most. It is by Newton's
-/// method, from Abramowitz and Stegun's 26.2.23.
+/// The `x` whose upper tail has the logarithm `log`, which is that of a half at most. It is by
+/// Newton's method, from Abramowitz and Stegun's 26.2.23.
 pub(crate) fn upper_quantile(log: &Tensor) -> Tensor {
     let value = |log: &Tensor| {
         let t = (log * -2).sqrt();
@@ -61,8 +68,11 @@ pub(crate) fn upper_quantile(log: &Tensor) -> Tensor {
 pub(super) fn ndtri(p: &Tensor) -> Tensor {
     let value = |p: &Tensor| {
         let less = p.minimum(1 - p);
-        let size = less.equal(0).select(f64::INFINITY, upper_quantile(&less.log()));
-        less.greater(0.1).select(erf_inv(&(2 * p - 1)) * SQRT_2, size * (p - 0.5).sign())
+        let size = less
+            .equal(0)
+            .select(f64::INFINITY, upper_quantile(&less.log()));
+        less.greater(0.1)
+            .select(erf_inv(&(2 * p - 1)) * SQRT_2, size * (p - 0.5).sign())
     };
     with_slope(p, value, |_, x| (x.square() * 0.5).exp() / PEAK)
 }

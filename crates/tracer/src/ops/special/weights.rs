@@ -1,7 +1,7 @@
 //! The logarithms of the gamma and beta densities, but for a factor.
 //!
-//! With large orders, the usual terms are huge and cancel. These forms have only terms that are small near
-//! the mode: Loader, "Fast and accurate computation of binomial probabilities" (2000).
+//! With large orders, the usual terms are huge and cancel. These forms have only terms that are
+//! small near the mode: Loader, "Fast and accurate computation of binomial probabilities" (2000).
 
 use super::gamma::{betaln, lgamma, log_quotient, reach, stirling_rest};
 use super::is_double;
@@ -19,7 +19,9 @@ pub(crate) fn deviance(a: &Tensor, x: &Tensor, gap: &Tensor) -> Tensor {
     // `log1p(t)` is `2 atanh(v)`, whose series starts with what cancels.
     let t = is_near.select(gap, 0) / a;
     let v = &t / (2 + &t);
-    let odd = (1..=if is_double(a) { 10 } else { 5 }).rev().map(|k| 2.0 / f64::from(2 * k + 1));
+    let odd = (1..=if is_double(a) { 10 } else { 5 })
+        .rev()
+        .map(|k| 2.0 / f64::from(2 * k + 1));
     let series = odd.fold(v.zeros_like(), |sum, term| (sum + term) * v.square());
     is_near.select(a * (v * (t - series)), gap - a * log_quotient(x, a))
 }
@@ -43,7 +45,10 @@ pub(crate) fn gamma(a: &Tensor, x: &Tensor) -> Tensor {
     let is_large = is_large(a);
     let large = is_large.select(a, reach(a));
     let small = is_large.select(1, a);
-    is_large.select(large_gamma(&large, x), &small * x.log() - x - lgamma(&small))
+    is_large.select(
+        large_gamma(&large, x),
+        &small * x.log() - x - lgamma(&small),
+    )
 }
 
 /// `log(x^a (1 - x)^b / B(a, b))`, for large `a` and `b`.

@@ -31,11 +31,20 @@ pub(super) fn lower(plan: &Plan, machine: &Machine) -> Result<Lowered> {
     // A body can have forms of its own.
     while machine.libraries.is_none() {
         let known = declined.len();
-        declined.extend(lowered.module.forms().iter().filter(|&&form| !is_proven(form)));
+        declined.extend(
+            lowered
+                .module
+                .forms()
+                .iter()
+                .filter(|&&form| !is_proven(form)),
+        );
         if declined.len() == known {
             break;
         }
-        let libraries = Libraries { declined: declined.clone(), ..libraries(None) };
+        let libraries = Libraries {
+            declined: declined.clone(),
+            ..libraries(None)
+        };
         lowered = machine.with_libraries(libraries).lower(plan)?;
     }
     Ok(lowered)
@@ -82,7 +91,8 @@ fn is_proven(form: Form) -> bool {
     })
 }
 
-/// A failure to compile or to run is the outer error. It may pass, as a lack of memory does, so it is not kept.
+/// A failure to compile or to run is the outer error. It may pass, as a lack of memory does, so it
+/// is not kept.
 fn verdict(form: Form) -> Result<Verdict> {
     let client = client()?;
     // cuDNN's version is a part of what the client's cache goes by.
@@ -106,19 +116,34 @@ fn verdict(form: Form) -> Result<Verdict> {
 
 fn try_out(form: Form) -> Result<Verdict> {
     let _span = tracing::info_span!(target: "traxel", "prove", %form).entered();
-    let Trial { program, operands, tolerance } = Trial::of(form)?;
+    let Trial {
+        program,
+        operands,
+        tolerance,
+    } = Trial::of(form)?;
     let plan = Plan::new("trial", &program, &[])?;
     let run = |machine: &Machine| -> Result<Vec<Vec<f64>>> {
-        Compiled::for_machine(&plan, machine)?.run(&operands)?.iter().map(Tensor::to_vec).collect()
+        Compiled::for_machine(&plan, machine)?
+            .run(&operands)?
+            .iter()
+            .map(Tensor::to_vec)
+            .collect()
     };
-    let on_trial = Libraries { on_trial: Some(form), ..libraries(None) };
+    let on_trial = Libraries {
+        on_trial: Some(form),
+        ..libraries(None)
+    };
     let with_library = Machine::default().with_libraries(on_trial);
     if with_library.lower(&plan)?.module.forms() != [form] {
         return Err(Error::internal("the small case does not use it"));
     }
     let found = run(&with_library)?;
     let expected = run(&Machine::default().with_libraries(Libraries::default()))?;
-    let worst = found.iter().zip(&expected).map(|(x, y)| distance(x, y)).fold(0.0, f64::max);
+    let worst = found
+        .iter()
+        .zip(&expected)
+        .map(|(x, y)| distance(x, y))
+        .fold(0.0, f64::max);
     Ok(match worst {
         f64::INFINITY => Err("it has NaNs or infinities where it should not, or lacks them".into()),
         _ if worst > tolerance => Err(format!("its results are off by {worst:.1e} of their size")),
@@ -126,16 +151,31 @@ fn try_out(form: Form) -> Result<Verdict> {
     })
 }
 
-/// The length of the difference, as a share of the length of `expected`. NaNs must be in the same places.
+/// The length of the difference, as a share of the length of `expected`. NaNs must be in the same
+/// places.
 fn distance(found: &[f64], expected: &[f64]) -> f64 {
-    let (mut difference, mut length) = (0.0, 0.0);
-    for (x, y) in found.iter().zip(expected).filter(|(x, y)| !(x.is_nan() && y.is_nan())) {
+    let mut difference = 0.0;
+    let mut length = 0.0;
+    for (x, y) in found
+        .iter()
+        .zip(expected)
+        .filter(|(x, y)| !(x.is_nan() && y.is_nan()))
+    {
         difference += (x - y) * (x - y);
         length += y * y;
     }
-    if difference.is_finite() { (difference / length.max(1.0)).sqrt() } else { f64::INFINITY }
+    if difference.is_finite() {
+        (difference / length.max(1.0)).sqrt()
+    } else {
+        f64::INFINITY
+    }
 }
 
 fn first_line(error: &Error) -> String {
-    error.to_string().lines().next().unwrap_or_default().to_owned()
+    error
+        .to_string()
+        .lines()
+        .next()
+        .unwrap_or_default()
+        .to_owned()
 }

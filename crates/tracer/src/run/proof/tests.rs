@@ -21,16 +21,32 @@ fn what_surrounds_cudnn_keeps_the_results() {
     for (number, mask) in MASKS.into_iter().enumerate() {
         for gradient in [false, true] {
             let grouped = number % 2 == 0;
-            let form = Form::Attention { dtype: DType::F16, head: 8, mask, grouped, gradient };
-            let Trial { program, operands, tolerance } = Trial::of(form).unwrap();
+            let form = Form::Attention {
+                dtype: DType::F16,
+                head: 8,
+                mask,
+                grouped,
+                gradient,
+            };
+            let Trial {
+                program,
+                operands,
+                tolerance,
+            } = Trial::of(form).unwrap();
             let on_trial = Some(form);
-            let libraries =
-                Libraries { cudnn: true, capability: [9, 0], on_trial, ..Default::default() };
+            let libraries = Libraries {
+                cudnn: true,
+                capability: [9, 0],
+                on_trial,
+                ..Default::default()
+            };
             let for_gpu = Options::new(Target::Gpu).libraries(libraries);
             let rewritten = for_gpu.rewrite(&simplify(&strip(&program))).unwrap();
             let used = rewritten.find(&|op| {
                 let Op::Call(call) = op else { return None };
-                let CallKind::Library(library) = &call.kind else { return None };
+                let CallKind::Library(library) = &call.kind else {
+                    return None;
+                };
                 Some(library.form)
             });
             assert_eq!(used, on_trial);
@@ -57,12 +73,16 @@ fn nans_must_be_in_the_same_places() {
     assert_eq!(distance(&[1.0], &[f64::NAN]), f64::INFINITY);
 }
 
-/// With a plugin of 0.12, cuDNN checks a call and finds engines for it with no device. Only loading one fails.
+/// With a plugin of 0.12, cuDNN checks a call and finds engines for it with no device. Only loading
+/// one fails.
 #[test]
 #[ignore = "needs the plugin, cuDNN and stub of a driver that .ci/full sets up"]
 fn cudnn_has_an_engine_for_every_form() {
     let refusal = |gpu, form| {
-        let libraries = Libraries { on_trial: Some(form), ..libraries(Some(Gpu::H100)) };
+        let libraries = Libraries {
+            on_trial: Some(form),
+            ..libraries(Some(Gpu::H100))
+        };
         let program = Trial::of(form).unwrap().program;
         let plan = Plan::new("trial", &program, &[]).unwrap();
         let machine = Machine::of(Some(gpu)).with_libraries(libraries);
@@ -76,13 +96,32 @@ fn cudnn_has_an_engine_for_every_form() {
     ];
     let mut refusals = Vec::new();
     for (gpu, dtype, head, grouped) in kinds {
-        for (mask, gradient) in MASKS.into_iter().flat_map(|mask| [(mask, false), (mask, true)]) {
-            refusals.extend(refusal(gpu, Form::Attention { dtype, head, mask, grouped, gradient }));
+        for (mask, gradient) in MASKS
+            .into_iter()
+            .flat_map(|mask| [(mask, false), (mask, true)])
+        {
+            refusals.extend(refusal(
+                gpu,
+                Form::Attention {
+                    dtype,
+                    head,
+                    mask,
+                    grouped,
+                    gradient,
+                },
+            ));
         }
     }
     assert!(refusals.is_empty(), "{refusals:#?}");
 
-    let (dtype, mask) = (DType::Bf16, MaskKind::None);
-    let too_wide = Form::Attention { dtype, head: 256, mask, grouped: false, gradient: true };
+    let dtype = DType::Bf16;
+    let mask = MaskKind::None;
+    let too_wide = Form::Attention {
+        dtype,
+        head: 256,
+        mask,
+        grouped: false,
+        gradient: true,
+    };
     assert!(refusal(Gpu::A100, too_wide).is_some());
 }

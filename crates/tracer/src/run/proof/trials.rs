@@ -16,7 +16,13 @@ pub(super) struct Trial {
 impl Trial {
     pub fn of(form: Form) -> Result<Trial> {
         match form {
-            Form::Attention { dtype, head, mask, grouped, gradient } => {
+            Form::Attention {
+                dtype,
+                head,
+                mask,
+                grouped,
+                gradient,
+            } => {
                 let key_heads = if grouped { HEADS / 2 } else { HEADS };
                 let arrays = [
                     noise(0, &[BATCH, POSITIONS, HEADS, head]),
@@ -30,11 +36,20 @@ impl Trial {
                 Trial::traced(arrays, tolerance, |it| attention(it, dtype, mask, gradient))
             }
             Form::Factorisation { dtype, routine, .. } => {
-                let rows =
-                    if matches!(routine, Routine::Qr | Routine::Svd { .. }) { 24 } else { 17 };
+                let rows = if matches!(routine, Routine::Qr | Routine::Svd { .. }) {
+                    24
+                } else {
+                    17
+                };
                 let parts = [0, 1].map(|seed| noise(seed, &[BATCH, rows, 17]));
-                let tolerance = if dtype.real() == DType::F32 { 2e-4 } else { 1e-11 };
-                Trial::traced(parts, tolerance, |parts| factorisation(parts, dtype, routine))
+                let tolerance = if dtype.real() == DType::F32 {
+                    2e-4
+                } else {
+                    1e-11
+                };
+                Trial::traced(parts, tolerance, |parts| {
+                    factorisation(parts, dtype, routine)
+                })
             }
         }
     }
@@ -47,7 +62,11 @@ impl Trial {
         let in_f64 = |y: Tensor| [y.real(), y.imag()].map(|part| part.cast(DType::F64));
         let f = |arrays| Vec::from_iter(f(arrays).into_iter().flat_map(in_f64));
         let closed = trace::trace(f, &trace::stand_ins(&arrays), &Source::default()).1?;
-        Ok(Trial { operands: closed.operands(&arrays), program: closed.program, tolerance })
+        Ok(Trial {
+            operands: closed.operands(&arrays),
+            program: closed.program,
+            tolerance,
+        })
     }
 }
 
@@ -65,14 +84,18 @@ fn noise(seed: u8, shape: &[usize]) -> Tensor {
         (seed, index).hash(&mut hasher);
         (hasher.finish() % 4096) as f32 / 1024.0 - 2.0
     };
-    Tensor::new(&Vec::from_iter((0..shape.iter().product()).map(number)), shape)
+    Tensor::new(
+        &Vec::from_iter((0..shape.iter().product()).map(number)),
+        shape,
+    )
 }
 
 /// Queries and keys lie as a projection gives them, and values as a cache does.
 fn attention(arrays: [Tensor; 6], dtype: DType, mask: MaskKind, gradient: bool) -> Vec<Tensor> {
     let [queries, keys, values, cotangent, pattern, lengths] = arrays;
     let group = HEADS / keys.dim(2);
-    let (key, query) = (Tensor::arange(POSITIONS), Tensor::arange(POSITIONS).expand_dims(-1));
+    let key = Tensor::arange(POSITIONS);
+    let query = Tensor::arange(POSITIONS).expand_dims(-1);
     let lengths = lengths.reshape([BATCH, 1, 1, 1]);
     let rest = match mask {
         MaskKind::None | MaskKind::Causal => None,
@@ -81,16 +104,25 @@ fn attention(arrays: [Tensor; 6], dtype: DType, mask: MaskKind, gradient: bool) 
         MaskKind::Bias { .. } => Some(pattern.greater(0) & query.less(&lengths)),
     };
     let causal = mask.is_causal().then(|| key.less_equal(&query));
-    let mask = rest.into_iter().chain(causal).reduce(|rest, causal| rest & causal);
+    let mask = rest
+        .into_iter()
+        .chain(causal)
+        .reduce(|rest, causal| rest & causal);
 
     let attend = |[queries, keys, values]: [Tensor; 3]| {
-        let (queries, keys) = (queries.swap_axes(1, 2), keys.swap_axes(1, 2));
+        let queries = queries.swap_axes(1, 2);
+        let keys = keys.swap_axes(1, 2);
         if group == 1 {
             return nn::attend(&queries, &keys, &values, mask.as_ref()).swap_axes(1, 2);
         }
         let grouped = queries.reshape([BATCH, HEADS / group, group, POSITIONS, queries.dim(-1)]);
         let mask = mask.as_ref().map(|mask| mask.expand_dims(-3));
-        let y = nn::attend(&grouped, &keys.expand_dims(2), &values.expand_dims(2), mask.as_ref());
+        let y = nn::attend(
+            &grouped,
+            &keys.expand_dims(2),
+            &values.expand_dims(2),
+            mask.as_ref(),
+        );
         y.reshape(queries.shape()).swap_axes(1, 2)
     };
     let arrays = [queries, keys, values].map(|x| x.cast(dtype));
@@ -103,7 +135,11 @@ fn attention(arrays: [Tensor; 6], dtype: DType, mask: MaskKind, gradient: bool) 
 /// The second matrix of the batch is singular, and for Cholesky's not positive definite.
 fn factorisation(parts: [Tensor; 2], dtype: DType, routine: Routine) -> Vec<Tensor> {
     let [real, imag] = parts.map(|part| part.cast(dtype.real()));
-    let a = if dtype.is_complex() { Tensor::complex(&real, &imag) } else { real };
+    let a = if dtype.is_complex() {
+        Tensor::complex(&real, &imag)
+    } else {
+        real
+    };
     let is_second = Tensor::arange(BATCH).equal(1).reshape([BATCH, 1, 1]);
     let columns = Tensor::arange(a.dim(-1));
     let singular = (&is_second & columns.equal(5)).select(0, &a);
@@ -116,7 +152,11 @@ fn factorisation(parts: [Tensor; 2], dtype: DType, routine: Routine) -> Vec<Tens
         Routine::Lu => {
             let (p, l, u) = linalg::lu(&singular);
             // Either measure of a complex pivot keeps `l` below the root of 2.
-            vec![p.matmul(&l).matmul(&u), gram(&p), (l.abs() - 1.5).maximum(0)]
+            vec![
+                p.matmul(&l).matmul(&u),
+                gram(&p),
+                (l.abs() - 1.5).maximum(0),
+            ]
         }
         Routine::Qr => {
             let [q, r] = bodies::qr(&singular);
@@ -125,12 +165,19 @@ fn factorisation(parts: [Tensor; 2], dtype: DType, routine: Routine) -> Vec<Tens
         Routine::Eigh { vectors } => {
             let mut parts = bodies::eigh(&(&singular + singular.adjoint()), vectors);
             if let Some(v) = parts.pop_if(|_| vectors) {
-                parts.extend([(&v * parts[0].expand_dims(-2)).matmul(&v.adjoint()), gram(&v)]);
+                parts.extend([
+                    (&v * parts[0].expand_dims(-2)).matmul(&v.adjoint()),
+                    gram(&v),
+                ]);
             }
             parts
         }
         Routine::Svd { vectors } => match &bodies::svd(&singular, vectors)[..] {
-            [s, u, v] => vec![s.clone(), (u * s.expand_dims(-2)).matmul(&v.adjoint()), gram(v)],
+            [s, u, v] => vec![
+                s.clone(),
+                (u * s.expand_dims(-2)).matmul(&v.adjoint()),
+                gram(v),
+            ],
             values => values.into(),
         },
         Routine::Solve(_) | Routine::LowerProduct { .. } => Vec::new(),
