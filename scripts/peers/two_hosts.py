@@ -164,8 +164,9 @@ def main() -> None:
     add("--updates", nargs="+", default=["replicated"], help="traxel's --variable-update")
     add("--rounds", type=int, default=5, help="turns that each side gets")
     add("--torch", default=sys.executable, help="a Python that has PyTorch")
+    add("--program", help="a traxel with MPI to use, in place of building one")
     options = parser.parse_args()
-    program = sides.cargo_build("--bins", "--features=mpi")["traxel"]
+    program = options.program or sides.cargo_build("--bins", "--features=mpi")["traxel"]
     with two_hosts():
         for work in options.works:
             print(work)

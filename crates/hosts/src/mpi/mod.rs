@@ -3,6 +3,7 @@
 //! MPI takes one call at a time, and its blocking ones spin. So every call here returns at once,
 //! and whoever waits asks again between naps, which leaves the cores to the program.
 
+mod lanes;
 mod notes;
 mod transfers;
 
@@ -38,7 +39,7 @@ struct Job {
     /// How long a rank may give no sign of life.
     patience: Duration,
     notes: notes::Notes,
-    lanes: transfers::Lanes,
+    lanes: lanes::AllLanes,
 }
 
 impl job::Job for Job {}

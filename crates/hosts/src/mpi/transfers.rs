@@ -1,102 +1,26 @@
-//! The collectives that a running program calls for. Each replica has a thread that carries its
-//! buckets out in turn, while the program goes on.
+//! The collectives that a running program calls for, each on a bucket of arrays.
 //!
 //! A bucket is one block for each host. A sum sends each block to its host, which adds them up,
 //! and then gathers the sums. So every host gets the same bits, and a link carries the least that
 //! it can, both ways at once.
 
-use std::collections::HashMap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
-use std::sync::mpsc::{Receiver, Sender, channel};
-use std::thread::{self, Thread};
-use std::time::Duration;
 
 use bytemuck::{cast_slice, cast_slice_mut};
 use mpi::request::scope;
 use mpi::traits::{Communicator, Destination, Source};
-use parking_lot::Mutex;
+use traxel_tracer::Result;
 use traxel_tracer::job::{HostFunction, Link, Transfer, Type};
-use traxel_tracer::{Error, ErrorKind, Result};
 
-use super::notes::TAGS;
 use super::{Job, Nap, in_world, this, wait};
 
 /// The bytes in a message. Over TCP, Open MPI sends up to 64 KiB without waiting for the receiver's
 /// consent.
 const PIECE: usize = 60 << 10;
 
-/// How long a lane sleeps while the program computes, since each waking takes a core from it. The
-/// sockets' buffers keep the link busy meanwhile.
-const LEISURE: Duration = Duration::from_millis(2);
-
-/// In `f32`s for their alignment, whatever it holds.
-type Bucket = Vec<f32>;
-
-#[derive(Default)]
-pub(super) struct Lanes(Mutex<HashMap<i32, Arc<Lane>>>);
-
-struct Lane {
-    started: Sender<(Transfer, Bucket)>,
-    finished: Mutex<Receiver<Bucket>>,
-    thread: Thread,
-    is_awaited: Arc<AtomicBool>,
-    /// Buckets to fill again, since a new one's pages cost more than its copying.
-    spare: Mutex<Vec<Bucket>>,
-}
-
-fn broken(cause: impl ToString) -> Error {
-    Error::new(
-        ErrorKind::Runtime,
-        "the exchange with the other hosts has stopped",
-    )
-    .note(cause.to_string())
-}
-
 impl Job {
-    fn lane(&self, replica: &[u8]) -> Result<Arc<Lane>> {
-        let tag = TAGS + bytemuck::pod_read_unaligned::<i32>(replica);
-        let mut lanes = self.lanes.0.lock();
-        if let Some(lane) = lanes.get(&tag) {
-            return Ok(lane.clone());
-        }
-        let (started, queue) = channel();
-        let (done, finished) = channel();
-        let is_awaited = Arc::new(AtomicBool::new(false));
-        let is_urgent = is_awaited.clone();
-        let nap = move |short| {
-            thread::park_timeout(if is_urgent.load(SeqCst) {
-                short
-            } else {
-                LEISURE
-            })
-        };
-        let work = move || {
-            let mut terms = Vec::new();
-            queue
-                .into_iter()
-                .try_for_each(|(transfer, mut bucket): (_, Bucket)| {
-                    this().carry_out(transfer, &mut bucket, &mut terms, (tag, &nap));
-                    done.send(bucket)
-                })
-        };
-        let worker = thread::Builder::new()
-            .name("traxel-lane".into())
-            .spawn(work)
-            .map_err(broken)?;
-        let finished = Mutex::new(finished);
-        let thread = worker.thread().clone();
-        let lane = Lane {
-            started,
-            finished,
-            thread,
-            is_awaited,
-            spare: Mutex::default(),
-        };
-        Ok(lanes.entry(tag).or_insert(lane.into()).clone())
-    }
-
-    fn carry_out(
+    /// Leaves in `bucket` what the transfer gives. `terms` is working memory.
+    pub(super) fn carry_out(
         &self,
         transfer: Transfer,
         bucket: &mut [f32],
@@ -106,6 +30,13 @@ impl Job {
         let size = bucket.len() / self.count;
         if size == 0 {
             return;
+        }
+        // For two hosts, swapping whole buckets sends as much, and needs no second turn.
+        if transfer == Transfer::Sum && self.count == 2 {
+            terms.resize(terms.len().max(bucket.len()), 0.0);
+            let terms = &mut terms[..bucket.len()];
+            self.swap([&*bucket].into_iter(), [&mut *terms].into_iter(), lane);
+            return add(bucket, terms);
         }
         let (before, rest) = bucket.split_at_mut(self.rank * size);
         let (own, after) = rest.split_at_mut(size);
@@ -119,9 +50,7 @@ impl Job {
                 lane,
             );
             for terms in terms.chunks(size) {
-                own.iter_mut()
-                    .zip(terms)
-                    .for_each(|(sum, term)| *sum += term);
+                add(own, terms);
             }
         }
         if transfer != Transfer::SumScatter {
@@ -192,20 +121,11 @@ impl Job {
     }
 
     fn send(&self, transfer: Transfer, operands: &[(&Type, &[u8])]) -> Result<()> {
-        let lane = self.lane(operands[0].1)?;
+        let lanes = self.lanes.of(operands[0].1)?;
         let arrays = &operands[1..];
         let sizes = Vec::from_iter(arrays.iter().map(|array| array.1.len()));
         let (block, starts) = self.layout(transfer, &sizes, transfer == Transfer::SumScatter);
-        let mut spare = lane.spare.lock();
-        let fitting = spare
-            .iter()
-            .position(|bucket| bucket.len() == block * self.count);
-        let mut bucket =
-            fitting.map_or_else(|| vec![0.0; block * self.count], |at| spare.swap_remove(at));
-        // Another program has begun, whose buckets have other sizes.
-        if fitting.is_none() {
-            spare.clear();
-        }
+        let mut bucket = lanes.empty_bucket(block * self.count);
         for ((_, array), starts) in arrays.iter().zip(starts) {
             for (row, start) in array
                 .chunks((array.len() / starts.len()).max(1))
@@ -214,7 +134,7 @@ impl Job {
                 cast_slice_mut(&mut bucket)[start..][..row.len()].copy_from_slice(row);
             }
         }
-        lane.started.send((transfer, bucket)).map_err(broken)
+        lanes.start(transfer, bucket)
     }
 
     fn receive(
@@ -223,16 +143,11 @@ impl Job {
         replica: &[u8],
         arrays: &mut [(&Type, &mut [u8])],
     ) -> Result<()> {
-        let lane = self.lane(replica)?;
+        let lanes = self.lanes.of(replica)?;
         let sizes: Vec<_> = arrays.iter().map(|(_, bytes)| bytes.len()).collect();
-        lane.is_awaited.store(true, SeqCst);
-        lane.thread.unpark();
-        let bucket = lane.finished.lock().recv().map_err(broken)?;
-        lane.is_awaited.store(false, SeqCst);
-        for ((_, array), starts) in arrays.iter_mut().zip(
-            self.layout(transfer, &sizes, transfer == Transfer::Gather)
-                .1,
-        ) {
+        let bucket = lanes.finish()?;
+        let (_, starts) = self.layout(transfer, &sizes, transfer == Transfer::Gather);
+        for ((_, array), starts) in arrays.iter_mut().zip(starts) {
             for (row, start) in array
                 .chunks_mut((array.len() / starts.len()).max(1))
                 .zip(starts)
@@ -240,8 +155,14 @@ impl Job {
                 row.copy_from_slice(&cast_slice(&bucket)[start..][..row.len()]);
             }
         }
-        lane.spare.lock().push(bucket);
+        lanes.recycle(bucket);
         Ok(())
+    }
+}
+
+fn add(sums: &mut [f32], terms: &[f32]) {
+    for (sum, term) in sums.iter_mut().zip(terms) {
+        *sum += term;
     }
 }
 

@@ -183,12 +183,15 @@ impl Tiles<'_, '_> {
             if are_adjacent {
                 let left = &left[starts[top]..];
                 let end = left.len().checked_sub(ROWS).expect("it has these rows");
-                let fours = fours(at, offsets.len());
-                let scales = #[inline(always)]
-                |offset: usize| {
-                    assert!(offset <= end);
-                    *left[offset..].first_chunk().expect("it has these rows")
-                };
+                // A closure can have an attribute in a tuple, and not straight after `=`.
+                let (fours, scales) = (
+                    fours(at, offsets.len()),
+                    #[inline(always)]
+                    |offset: usize| {
+                        assert!(offset <= end);
+                        *left[offset..].first_chunk().expect("it has these rows")
+                    },
+                );
                 for (lines, offsets) in fours.iter().zip(offsets.as_chunks::<4>().0) {
                     for k in 0..4 {
                         add_line(
