@@ -77,7 +77,9 @@ fn gpu_collectives_over_hosts_are_xlas_own() {
     let rows = Mesh::new([("i", 2)]).unwrap().sharding("i");
     let x = floats([2, 2, 256]);
     let step = |x: Tensor| psum(&talk(x), "hosts") * axis_index("hosts");
-    let on_mesh = jit(shard_map(|x: Tensor| step(x.index(0)), &rows, &rows));
+    let mapped = shard_map(|x: Tensor| step(x.index(0)), &rows, &rows);
+    // A program that is only a `shard_map` would run as replicas, as a `pmap` does.
+    let on_mesh = jit(|x: Tensor| mapped(x.sin()));
     let [replicas, partitions] = planning_for(Gpu::H100, || {
         [
             pmap(step).axis_name("i").optimized_hlo(&x),

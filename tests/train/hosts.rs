@@ -317,6 +317,33 @@ mod with_mpi {
         hosts.finish();
     }
 
+    /// Neither the rows nor the columns of the gradient divide into its pieces evenly.
+    #[test]
+    fn a_large_gradient_is_sent_in_pieces_and_sums_to_the_whole_batchs() {
+        let hosts = Hosts::connect().unwrap();
+        if hosts.count() == 1 {
+            let test = "a_large_gradient_is_sent_in_pieces_and_sums_to_the_whole_batchs";
+            all_pass(&mut ranks_of(test, 2, &Folder::new()), 2);
+            return;
+        }
+        let batch = made_up("x", &[2, 5, 787]);
+        let own = batch.index(hosts.rank());
+        let slope = |w: &Tensor, x: &Tensor| grad(|w| x.matmul(&w).sin().sum(..))(w.clone());
+        let summed = jit(|(w, x): (Tensor, Tensor)| psum(&slope(&w, &x), "hosts"));
+        for (columns, pieces) in [(7, 1), (301, 4)] {
+            let w = made_up("w", &[787, columns]) * 0.01;
+            let args = (w.clone(), own.clone());
+            let hlo = summed.hlo(&args).unwrap();
+            // One call starts a piece, and another waits for it.
+            assert_eq!(hlo.matches("traxel_callback").count(), 2 * pieces, "{hlo}");
+
+            let expected = slope(&w.cast(DType::F64), &batch.cast(DType::F64));
+            let found = summed.call(args).unwrap();
+            assert_close("the gradient", &values(&found), &values(&expected), 1e-5);
+        }
+        hosts.finish();
+    }
+
     /// Every collective, of several types, with arrays that fill a bucket and one that is empty.
     fn talk(axis: &'static str) -> impl Fn(Tensor) -> Vec<Tensor> {
         move |x| {

@@ -252,12 +252,11 @@ unsafe fn buffers(list: &XLA_FFI_Args) -> Option<Vec<Array>> {
 /// # Safety
 /// `start` must point to `length` values that outlive the result. If there are none it may be null.
 pub(crate) unsafe fn slice<'a, T>(start: *const T, length: usize) -> &'a [T] {
-    // SAFETY: the caller's promise.
     if length == 0 {
-        &[]
-    } else {
-        unsafe { std::slice::from_raw_parts(start, length) }
+        return &[];
     }
+    // SAFETY: the caller's promise.
+    unsafe { std::slice::from_raw_parts(start, length) }
 }
 
 #[cfg(all(test, feature = "xla-rs"))]

@@ -93,6 +93,20 @@ fn sum_in_slices(leaf: &Tensor, inner: &str) -> Result<Tensor> {
 }
 
 /// The sum of each leaf over the instances of the named axes. Booleans are counted.
+///
+/// An axis is named by `pmap`, by a mesh in `shard_map`, or by `Vmap`, which needs only one device.
+///
+/// ```
+/// use traxel::{Tensor, Vmap, pmax, pmean, psum};
+///
+/// let x = Tensor::from(vec![1f32, 3.0]);
+/// let reduce = |x: Tensor| (psum(&x, "i"), pmean(&x, "i"), pmax(&x, "i"));
+/// let (sum, mean, max) = Vmap::new(reduce).axis_name("i").apply(x);
+/// assert_eq!(sum.to_vec::<f32>()?, [4.0, 4.0]);
+/// assert_eq!(mean.to_vec::<f32>()?, [2.0, 2.0]);
+/// assert_eq!(max.to_vec::<f32>()?, [3.0, 3.0]);
+/// # Ok::<(), traxel::Error>(())
+/// ```
 #[track_caller]
 pub fn psum<T: Tree>(tree: &T, axes: impl AxisNames) -> T {
     each_leaf(tree, |leaf| reduce(ReduceOp::Sum, leaf, &axes.to_names()))
@@ -128,6 +142,15 @@ pub fn pmin<T: Tree>(tree: &T, axes: impl AxisNames) -> T {
 }
 
 /// Every instance's leaf, stacked along a new leading axis.
+///
+/// ```
+/// use traxel::{Tensor, Vmap, all_gather};
+///
+/// let gather = Vmap::new(|x: Tensor| all_gather(&x, "i")).axis_name("i");
+/// let both = gather.apply(Tensor::from(vec![1, 2]));
+/// assert_eq!(both.to_vec::<i32>()?, [1, 2, 1, 2]);
+/// # Ok::<(), traxel::Error>(())
+/// ```
 #[track_caller]
 pub fn all_gather<T: Tree>(tree: &T, axis: &str) -> T {
     each_leaf(tree, |leaf| collective(Collective::Gather, axis, &[leaf]))
@@ -158,6 +181,15 @@ pub fn all_to_all<T: Tree>(tree: &T, axis: &str, split_axis: isize, concat_axis:
 
 /// Sends each leaf along `(source, destination)` pairs. An instance that is sent nothing gets
 /// zeros.
+///
+/// ```
+/// use traxel::{Tensor, Vmap, ppermute};
+///
+/// let pass_on = |x: Tensor| ppermute(&x, "i", &[(0, 1), (1, 2)]);
+/// let received = Vmap::new(pass_on).axis_name("i").apply(Tensor::from(vec![5, 6, 7]));
+/// assert_eq!(received.to_vec::<i32>()?, [0, 5, 6]);
+/// # Ok::<(), traxel::Error>(())
+/// ```
 #[track_caller]
 pub fn ppermute<T: Tree>(tree: &T, axis: &str, pairs: &[(usize, usize)]) -> T {
     each_leaf(tree, |leaf| {
