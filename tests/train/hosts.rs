@@ -18,11 +18,12 @@ mod with_mpi {
     use std::process::{Command, Stdio};
 
     use traxel::parallel::Hosts;
-    use traxel::sharding::{Mesh, device_put, from_local, shard_map};
+    use traxel::run::RunOptions;
+    use traxel::sharding::{Mesh, Slices, device_put, from_local, shard_map};
     use traxel::weights::load_all;
     use traxel::{
-        DType, Tensor, Vmap, all_gather, all_to_all, axis_index, fori_loop, grad, jit, pmap, pmax,
-        pmean, ppermute, psum, psum_scatter, tree, vmap,
+        CustomOp, DType, Tensor, Vmap, all_gather, all_to_all, axis_index, fori_loop, grad, jit,
+        pmap, pmax, pmean, ppermute, psum, psum_scatter, tree, vmap,
     };
 
     use crate::command::Folder;
@@ -306,6 +307,17 @@ mod with_mpi {
             &["crosses hosts", "with any `grad` or `scan` inside", file!()],
         );
 
+        // Four devices pad an axis of six, so the hosts' halves are not their devices' blocks.
+        let six = made_up("six", &[6]);
+        let padded = Slices::new(&six, ["hosts", "data"]).rules(&mesh);
+        let uneven = from_local(&six.slice(0, ..3), &padded);
+        assert_mentions(uneven.wait().unwrap_err(), &["of size 6", "device_put"]);
+
+        let normalize = pmap(|x: Tensor| &x / psum(&x, "i")).axis_name("i");
+        let pair = device_put(&Tensor::from(vec![1f32, 3.0]), &whole);
+        let shares = jit(|x| normalize.apply(x)).call(pair).unwrap();
+        assert_eq!(values(&shares), [0.25, 0.75]);
+
         // A check fails on the host whose rows fail it.
         let checked = |row: Tensor| {
             traxel::check(&row.max(..).less(1), "{} is too large", &row.max(..));
@@ -314,6 +326,54 @@ mod with_mpi {
         let own = Tensor::full([2, 1], hosts.rank() as f64, DType::F32);
         let outcome = jit(shard_map(checked, &rows, &rows)).call(from_local(&own, &rows));
         assert_eq!(outcome.is_err(), hosts.rank() == 1);
+        hosts.finish();
+    }
+
+    /// The state is on no mesh, so only the job can tell the run of the other host.
+    #[test]
+    fn a_run_belongs_to_the_job_that_the_process_has_joined() {
+        let hosts = Hosts::connect().unwrap();
+        if hosts.count() == 1 {
+            let folder = Folder::new();
+            let test = "a_run_belongs_to_the_job_that_the_process_has_joined";
+            all_pass(&mut ranks_of(test, 2, &folder), 2);
+            assert!(folder.path("0/checkpoint-00000004.safetensors").exists());
+            assert!(!folder.path("1").exists());
+            return;
+        }
+        // As if the hosts had no disk in common.
+        let folder = hosts.rank().to_string();
+        let options = RunOptions::new().signals(false);
+        options.check(&folder).unwrap();
+        for steps in [2, 4] {
+            let mut total = Tensor::scalar(0f32);
+            let mut run = options.open(&folder, steps, &mut total).unwrap();
+            while run.next(&total).unwrap().is_some() {
+                total = &total + psum(&Tensor::scalar(1f32), "hosts");
+            }
+            assert_eq!(values(&total), [2.0 * steps as f32]);
+        }
+        hosts.finish();
+    }
+
+    #[test]
+    fn no_transfer_follows_a_launch_that_failed_part_way() {
+        let hosts = Hosts::connect().unwrap();
+        if hosts.count() == 1 {
+            let test = "no_transfer_follows_a_launch_that_failed_part_way";
+            all_pass(&mut ranks_of(test, 2, &Folder::new()), 2);
+            return;
+        }
+        let refuse = CustomOp::new(
+            "refuse",
+            |args: &[Tensor]| Ok(args.to_vec()),
+            |_, _| Err("it always fails".into()),
+        );
+        let x = Tensor::scalar(1f32);
+        let failing = jit(|x: Tensor| psum(&refuse.apply([&x])[0], "hosts"));
+        assert_mentions(failing.call(x.clone()).unwrap_err(), &["always fails"]);
+        let later = jit(|x: Tensor| psum(&x, "hosts")).call(x);
+        assert_mentions(later.unwrap_err(), &["out of step", "always fails"]);
         hosts.finish();
     }
 

@@ -94,7 +94,7 @@ impl Plan {
         let hosts;
         let program = match &self.placement.form {
             Form::Replicas { instances } => {
-                let copies = mesh.size() / instances.size();
+                let copies = replicas / instances.devices().len();
                 let params = &self.placement.params;
                 let program = rewriting("replicate", || {
                     replicate(&program, instances, copies, params)

@@ -38,6 +38,11 @@ pub struct Hosts {
     count: usize,
 }
 
+/// The job that [`Hosts::connect`] has joined, or else this process by itself.
+pub fn joined() -> Hosts {
+    mpi::place().map_or(Hosts::alone(), |(rank, count)| Hosts { rank, count })
+}
+
 /// Which hosts get a sum.
 #[derive(Clone, Copy)]
 enum Receivers {

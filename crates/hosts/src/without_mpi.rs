@@ -11,6 +11,10 @@ pub fn start(size: usize) -> Result<(usize, usize)> {
     .help("install Open MPI and libclang, and build with `--features mpi`"))
 }
 
+pub fn place() -> Option<(usize, usize)> {
+    None
+}
+
 pub fn finish() {}
 
 pub fn broadcast(bytes: Vec<u8>) -> Vec<u8> {

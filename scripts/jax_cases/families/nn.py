@@ -100,6 +100,12 @@ TWO = (1, 2, 2, 1)
 FLAT = f32([[1, 1, 0, 2], [1, 1, 2, 2], [-inf, -inf, 0, inf], [-inf, -inf, 1, 0]])[None, :, :, None]
 
 
+def attention(queries: Any, keys: Any, values: Any, is_causal: bool = False) -> Any:
+    """Of one head. JAX has the heads' axis after the positions'."""
+    heads = [x[:, None] for x in (queries, keys, values)]
+    return nn.dot_product_attention(heads[0], heads[1], heads[2], is_causal=is_causal)[:, 0]
+
+
 OPS = [
     op("nn::relu", nn.relu, *FLOATS, EMPTY, INTS),
     op("nn::relu6", nn.relu6, *FLOATS, EMPTY, INTS),
@@ -206,4 +212,10 @@ OPS = [
         IMAGE,
     ),
     op("nn::avg_pool/dilated", avg_pool((1, 2, 1), (1, 2, 1), dilation=(1, 3, 1)), LINE),
+    op("nn::attention", attention, (real(3, 4), real(5, 4) / 2, real(5, 4) + 1)),
+    op(
+        "nn::attention/causal",
+        partial(attention, is_causal=True),
+        (real(8, 2), real(8, 2)[::-1] / 2, real(8, 2) + 1),
+    ),
 ]

@@ -109,6 +109,7 @@ OPS = [
     op("full", lambda x: jnp.full((2, 5), x, "float32"), V, SCALAR, INTS),
     op("full/scalar", lambda: jnp.full(2, 2.7, "int8")),
     op("zeros_like", jnp.zeros_like, V, BOOLS, EMPTY, SPECIAL),
+    op("zeros_as", lambda x: jnp.zeros_like(x, "float16"), V, BOOLS, EMPTY),
     op("ones_like", jnp.ones_like, V, BYTES, SCALAR),
     op("full_like", jnp.full_like, (M, SCALAR), (INTS, f32(2.5))),
     op("arange", lambda: [jnp.arange(n) for n in (4, 1, 0)]),

@@ -1,9 +1,10 @@
 //! Activations, softmax, convolutions and pools.
 
 use crate::case::{Op, op};
-use traxel::DType;
+use traxel::layers::attention;
 use traxel::nn::Padding::{Explicit, Same};
 use traxel::nn::*;
+use traxel::{DType, Tensor};
 
 pub fn ops() -> Vec<Op> {
     vec![
@@ -157,6 +158,11 @@ pub fn ops() -> Vec<Op> {
         }),
         op("nn::avg_pool/dilated", |[x]| {
             avg_pool(x, &PoolOptions::new([2]).dilation(3))
+        }),
+        op("nn::attention", |[q, k, v]| attention(q, k, v, None)),
+        op("nn::attention/causal", |[q, k, v]| {
+            let causal = Tensor::ones([8, 8], DType::Bool).tril(0);
+            attention(q, k, v, Some(&causal))
         }),
     ]
 }

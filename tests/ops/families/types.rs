@@ -43,6 +43,7 @@ pub fn ops() -> Vec<Op> {
         op("full", |[x]| Tensor::full([2, 5], x, F32)),
         op("full/scalar", |[]| Tensor::full([2], 2.7, I8)),
         op("zeros_like", |[x]| x.zeros_like()),
+        op("zeros_as", |[x]| x.zeros_as(DType::F16)),
         op("ones_like", |[x]| x.ones_like()),
         op("full_like", |[x, y]| x.full_like(y)),
         op("arange", |[]| [4, 1, 0].map(Tensor::arange)),

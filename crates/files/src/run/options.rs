@@ -4,7 +4,7 @@ use std::fmt::Display;
 use std::path::Path;
 
 use traxel_base::settings::{Settings, differences};
-use traxel_hosts::Hosts;
+use traxel_hosts::{Hosts, joined};
 use traxel_tracer::{Error, Result, Tree, tree};
 
 use super::csv::Column;
@@ -152,7 +152,8 @@ impl RunOptions {
     }
 
     /// The hosts that run the loop together. Only the first uses the folder, and the others get its
-    /// checkpoint. By default they are the hosts that the state's mesh spans.
+    /// checkpoint. By default they are the job that [`Hosts::connect`] has joined. For a run that
+    /// is this process's own, give [`Hosts::alone`].
     pub fn hosts(self, hosts: Hosts) -> Self {
         Self {
             hosts: Some(hosts),
@@ -177,7 +178,7 @@ impl RunOptions {
     pub fn check(&self, folder: impl AsRef<Path>) -> Result<()> {
         let path = folder.as_ref();
         let is_first_host = self
-            .lock(path, self.hosts.unwrap_or(Hosts::alone()))?
+            .lock(path, self.hosts.unwrap_or_else(joined))?
             .is_some();
         let is_compared = is_first_host && !self.overwrites && !self.settings.is_empty();
         match newest_settings(path).filter(|_| is_compared) {
@@ -205,7 +206,7 @@ impl RunOptions {
         }
         weights::check_paths(state)?;
         let path = folder.as_ref();
-        let hosts = self.hosts_of(state)?;
+        let hosts = self.hosts_of(state);
         let mut folder = self.lock(path, hosts)?;
         let checkpoint = newest(folder.as_mut(), state, hosts)?;
         if let Some(checkpoint) = &checkpoint {
@@ -228,16 +229,13 @@ impl RunOptions {
         Run::start(self, hosts, folder, checkpoint, steps, signals)
     }
 
-    fn hosts_of(&self, state: &impl Tree) -> Result<Hosts> {
+    /// A state on a mesh that crosses hosts needs them all, whatever the options say.
+    fn hosts_of(&self, state: &impl Tree) -> Hosts {
         let mut shardings = tree::leaves(state)
             .into_iter()
             .filter_map(|leaf| leaf.sharding());
         let crosses_hosts = shardings.any(|sharding| sharding.mesh().hosts() > 1);
-        match self.hosts {
-            Some(hosts) if hosts.count() > 1 || !crosses_hosts => Ok(hosts),
-            _ if crosses_hosts => Hosts::connect(),
-            _ => Ok(Hosts::alone()),
-        }
+        self.hosts.filter(|_| !crosses_hosts).unwrap_or_else(joined)
     }
 
     /// Only the first host has the folder.

@@ -70,15 +70,14 @@ impl AllLanes {
 }
 
 impl Lanes {
-    /// A bucket of this length, with any contents.
+    /// A bucket of this length, with any contents. It is the spare one that is nearest in size.
     pub fn empty_bucket(&self, length: usize) -> Bucket {
         let mut spare = self.spare.lock();
-        if let Some(index) = spare.iter().position(|bucket| bucket.len() == length) {
-            return spare.swap_remove(index);
-        }
-        // Another program has begun, whose buckets have other sizes.
-        spare.clear();
-        vec![0.0; length]
+        let distance = |index: &usize| spare[*index].capacity().abs_diff(length);
+        let nearest = (0..spare.len()).min_by_key(distance);
+        let mut bucket = nearest.map_or_else(Vec::new, |index| spare.swap_remove(index));
+        bucket.resize(length, 0.0);
+        bucket
     }
 
     pub fn recycle(&self, bucket: Bucket) {

@@ -93,6 +93,12 @@ pub fn start(size: usize) -> Result<(usize, usize)> {
     job.watch().map(|()| (rank, count))
 }
 
+/// What [`start`] gave, until [`finish`].
+pub fn place() -> Option<(usize, usize)> {
+    let job = JOB.get().filter(|_| UNIVERSE.lock().is_some())?;
+    Some((job.rank, job.count))
+}
+
 fn patience() -> Result<Duration> {
     let Some(text) = Variable::Patience.get() else {
         return Ok(Duration::from_secs(30));

@@ -4,7 +4,7 @@ use super::array::{Array, BufferRef, Route, upload};
 use super::backend::client;
 use super::{Machine, Place, Plan, check_devices, memory, proof};
 use crate::tensor::Value;
-use crate::{Error, Result, Tensor};
+use crate::{Error, ErrorKind, Result, Tensor};
 use smallvec::SmallVec;
 use std::borrow::Borrow;
 use std::sync::{Arc, OnceLock};
@@ -14,6 +14,10 @@ use traxel_ir::{Check, Mesh, Sharding, Type};
 use traxel_lowering::{CallSite, Module};
 use traxel_runtime::{Buffer, Compute, Executable, HostCall};
 
+/// The error of a launch across hosts that stopped part way. The hosts match their transfers by
+/// order alone, so any later one would pair with another step's.
+static OUT_OF_STEP: OnceLock<Error> = OnceLock::new();
+
 /// A launch's arguments, each for every device in turn.
 type Buffers<'a> = SmallVec<[BufferRef<'a>; 8]>;
 
@@ -21,6 +25,7 @@ pub(crate) struct Compiled {
     name: Arc<str>,
     executable: Executable,
     callbacks: Arc<[CallSite]>,
+    crosses_hosts: bool,
     devices: Vec<usize>,
     donated: Vec<bool>,
     /// For each parameter, the block that each device takes.
@@ -151,6 +156,7 @@ impl Compiled {
             name: plan.name.clone(),
             executable,
             callbacks: module.callbacks().into(),
+            crosses_hosts: plan.hosts() > 1,
             devices: mesh.devices().into(),
             donated: plan.donated.clone(),
             params: plan
@@ -184,6 +190,7 @@ impl Compiled {
             name: name.into(),
             executable,
             callbacks: Arc::default(),
+            crosses_hosts: false,
             devices: vec![0],
             donated: Vec::new(),
             params: Vec::new(),
@@ -304,11 +311,26 @@ impl Compiled {
         self.results.iter().map(tensor).collect()
     }
 
-    /// A program with callbacks is waited for, and they run on this thread meanwhile.
     fn launch(&self, replicas: &[Vec<&Buffer>]) -> Result<Vec<Vec<Buffer>>> {
         if self.callbacks.is_empty() {
             return self.executable.run_replicated(replicas);
         }
+        if !self.crosses_hosts {
+            return self.run_with_callbacks(replicas);
+        }
+        if let Some(cause) = OUT_OF_STEP.get() {
+            let title = "this host is out of step with the others, since a launch failed";
+            return Err(Error::new(ErrorKind::Runtime, title)
+                .note(cause.to_string())
+                .help("end the job, and resume it from the last checkpoint"));
+        }
+        self.run_with_callbacks(replicas).inspect_err(|error| {
+            OUT_OF_STEP.get_or_init(|| error.clone());
+        })
+    }
+
+    /// Waits for the program, and runs its callbacks on this thread meanwhile.
+    fn run_with_callbacks(&self, replicas: &[Vec<&Buffer>]) -> Result<Vec<Vec<Buffer>>> {
         let mut running = None;
         let serve = |call: HostCall| {
             let site = &self.callbacks[call.number];

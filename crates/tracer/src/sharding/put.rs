@@ -62,6 +62,12 @@ pub fn from_local<T: Tree>(share: &T, placement: impl Into<Rules>) -> T {
             return Err(Error::unsupported("`from_local` cannot be traced")
                 .help("call it outside the function, and pass its result as an argument"));
         }
+        if let Some((axis, size)) = sharding.uneven_axis() {
+            let title = format!("the devices do not divide axis {axis}, of size {size}, evenly");
+            return Err(Error::unsupported(title)
+                .note("`from_local` needs the same share from each host")
+                .help("give every host the whole array, and place it with `device_put`"));
+        }
         let whole = across_hosts(sharding, x.ty());
         let joined = match x.value() {
             Value::Placeholder => x.stand_in(|_| whole).known_as(Some(sharding)),

@@ -273,8 +273,9 @@ macro_rules! staged_methods {
         }
 
         /// Launches it, after compiling it if the argument's shapes, types or static values are
-        /// new. It waits for the results only if the program has a `check`. Inside another trace it
-        /// becomes part of that trace.
+        /// new. It waits for the results only if the program has a `check`, a callback, a
+        /// `CustomOp`, or on the CPU a collective over hosts. Inside another trace it becomes part
+        /// of that trace.
         #[track_caller]
         pub fn call(&self, args: A) -> Result<O> {
             let source = trace::here();
