@@ -397,6 +397,13 @@ mod with_mpi {
             // One call starts a piece, and another waits for it.
             assert_eq!(hlo.matches("traxel_callback").count(), 2 * pieces, "{hlo}");
 
+            // Each piece but the first is cut at a place that the call before it gives.
+            assert_eq!(
+                hlo.matches("dynamic-slice(").count() >= 3,
+                pieces > 1,
+                "{hlo}"
+            );
+
             let expected = slope(&w.cast(DType::F64), &batch.cast(DType::F64));
             let found = summed.call(args).unwrap();
             assert_close("the gradient", &values(&found), &values(&expected), 1e-5);

@@ -86,7 +86,10 @@ impl Lanes {
 
     pub fn start(&self, transfer: Transfer, bucket: Bucket) -> Result<()> {
         let lane = &self.lanes[self.started.fetch_add(1, SeqCst) % LANES];
-        lane.started.send((transfer, bucket)).map_err(broken)
+        lane.started.send((transfer, bucket)).map_err(broken)?;
+        // With no core to spare, the lane would otherwise post its sends only after the next matmul.
+        thread::yield_now();
+        Ok(())
     }
 
     /// Waits for the oldest bucket that is under way.

@@ -25,7 +25,7 @@ pub enum Transfer {
 pub trait Link {
     /// This host's place among them.
     fn rank(&self) -> usize;
-    /// Starts to send its other operands. Its result is a `bool[]` with no meaning.
+    /// Starts to send its other operands. Its result is an `i32[1]`, which stays 0.
     fn start(&self, transfer: Transfer) -> HostFunction;
     /// Waits for the replica's oldest transfers, one for each count, and gives so many results of
     /// each.

@@ -6,78 +6,74 @@
 
 use super::rounds::bytes;
 use super::{Transfer, transfer};
-use traxel_ir::{Instruction, Op, Program, Range, Result, Var, remove_dead_code};
+use std::ops::Range;
+use traxel_ir::{Builder, DType, Instruction, Op, Program, Type, Var};
 
 const PIECES: usize = 4;
 
 /// A smaller transfer takes less time than the further calls would.
 const LEAST_BYTES: usize = 1 << 19;
 
-/// `program`, with such a gradient's matmul and its sum over the hosts done by blocks of rows.
-pub(super) fn with_largest_in_pieces(program: &Program) -> Result<Program> {
-    let Some(sum) = largest_sum_of_a_matmul(program) else {
-        return Ok(program.clone());
-    };
-    let rewritten = Program::build(program.param_types(), |b, params| {
-        b.translate(program, params.iter().copied(), |b, instruction, args| {
-            let matmul = instruction
-                .results
-                .contains(&sum)
-                .then(|| b.origin(args[0]));
-            let Some((op @ Op::Dot(dot), &[left, right])) = matmul.flatten() else {
-                return Ok(b.apply(instruction.op.clone(), &args));
-            };
-            let op = op.clone();
-            let axis = dot.free(0, b.ty(left).rank())[0];
-            let rows = b.ty(left).shape[axis];
-            let mut sums = Vec::new();
-            for piece in 0..PIECES {
-                let range = Range::new(rows * piece / PIECES, rows * (piece + 1) / PIECES);
-                let block = b.slice_axis(left, axis, range);
-                let product = b.emit(op.clone(), &[block, right]);
-                sums.push(b.emit(instruction.op.clone(), &[product]));
-            }
-            Ok(vec![b.concat(&sums, 0)])
-        })
-    })?;
-    Ok(remove_dead_code(&rewritten))
+/// Some rows of a matmul's result.
+pub(super) struct Piece<'a> {
+    pub matmul: &'a Instruction,
+    /// The axis of the left operand that has those rows.
+    axis: usize,
+    rows: Range<usize>,
 }
 
-/// The result of a sum over hosts that is more than half of all that is sent, if it is of a matmul
-/// that nothing else uses.
-fn largest_sum_of_a_matmul(program: &Program) -> Option<Var> {
-    let instructions = program.instructions();
-    let transfers = || instructions.iter().filter(|it| transfer(&it.op).is_some());
-    let total = transfers()
-        .map(|it| bytes(program, it))
-        .fold(0, usize::saturating_add);
-    let largest = transfers().max_by_key(|it| bytes(program, it))?;
-    let is_worth_it = bytes(program, largest) >= LEAST_BYTES.max(total / 2);
-    if !is_worth_it || transfer(&largest.op) != Some(Transfer::Sum) {
+impl Piece<'_> {
+    /// Computes it, but only once `after` is there, which is an `i32[1]` that holds 0. XLA would
+    /// otherwise compute all the pieces before it sends the first.
+    pub fn compute(&self, b: &mut Builder, operands: &[Var], after: Option<Var>) -> Var {
+        let mut start = b.full(&Type::new(DType::I32, &[1]), self.rows.start);
+        if let Some(zero) = after {
+            start = b.add(start, zero);
+        }
+        let mut sizes = b.ty(operands[0]).shape.clone();
+        sizes[self.axis] = self.rows.len();
+        let axes = [self.axis].into_iter().collect();
+        let block = b.emit(Op::Gather { axes, sizes }, &[operands[0], start]);
+        b.emit(self.matmul.op.clone(), &[block, operands[1]])
+    }
+
+    pub fn ty(&self, program: &Program) -> Type {
+        let whole = program.ty(self.matmul.results[0]);
+        whole.without_axis(0).with_axis(0, self.rows.len())
+    }
+}
+
+/// The pieces of what `sum` sends, if it is a sum over hosts that is more than half of its round's
+/// `total` bytes, and is of a matmul that nothing else uses.
+pub(super) fn pieces<'a>(
+    program: &'a Program,
+    sum: &Instruction,
+    total: usize,
+) -> Option<Vec<Piece<'a>>> {
+    let is_worth_it = bytes(program, sum) >= LEAST_BYTES.max(total / 2);
+    if !is_worth_it || transfer(&sum.op) != Some(Transfer::Sum) {
         return None;
     }
-    let gradient = largest.args[0];
-    let uses = instructions
-        .iter()
-        .flat_map(|it| &it.args)
-        .chain(program.results());
-    let is_used_once = uses.filter(|&&var| var == gradient).count() == 1;
-    let maker = instructions
+    let gradient = sum.args[0];
+    let instructions = program.instructions();
+    let args = instructions.iter().flat_map(|it| &it.args);
+    let uses = args.chain(program.results()).filter(|&&it| it == gradient);
+    let matmul = instructions
         .iter()
         .find(|it| it.results.contains(&gradient))?;
-    (is_used_once && has_enough_rows(program, maker)).then_some(largest.results[0])
-}
-
-/// Whether this is a matmul whose result's first axis is one of its left operand's, and is long
-/// enough to split.
-fn has_enough_rows(program: &Program, instruction: &Instruction) -> bool {
-    let Op::Dot(dot) = &instruction.op else {
-        return false;
+    let Op::Dot(dot) = &matmul.op else {
+        return None;
     };
-    let left = program.ty(instruction.args[0]);
-    let rows = dot
-        .free(0, left.rank())
-        .first()
-        .map(|&axis| left.shape[axis]);
-    dot.batch[0].is_empty() && rows >= Some(PIECES)
+    let left = program.ty(matmul.args[0]);
+    let axis = *dot.free(0, left.rank()).first()?;
+    let rows = left.shape[axis];
+    if uses.count() > 1 || !dot.batch[0].is_empty() || rows < PIECES {
+        return None;
+    }
+    let piece = |index| Piece {
+        matmul,
+        axis,
+        rows: rows * index / PIECES..rows * (index + 1) / PIECES,
+    };
+    Some((0..PIECES).map(piece).collect())
 }

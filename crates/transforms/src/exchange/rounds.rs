@@ -4,12 +4,12 @@
 //! which their operands can be ready. Calls keep their order, so all hosts meet in the same one,
 //! but XLA runs each call as soon as its operands are there.
 
-use super::pieces::with_largest_in_pieces;
+use super::pieces::{Piece, pieces};
 use super::{Link, Transfer, transfer};
 use std::ops::RangeInclusive;
 use traxel_ir::{
     Axis, Builder, Collective, DType, Host, HostFunction, Instruction, Op, Program, Result, Type,
-    Var,
+    Var, remove_dead_code,
 };
 
 /// The bytes at which a bucket is closed. The last bucket cannot overlap with anything, so a round
@@ -29,11 +29,22 @@ struct Bucket<'a> {
     kind: Transfer,
     transfers: Vec<&'a Instruction>,
     bytes: usize,
+    /// It sends only this much of its one transfer.
+    piece: Option<Piece<'a>>,
+}
+
+impl Bucket<'_> {
+    fn result_types(&self, program: &Program) -> Vec<Type> {
+        let whole = |it: &&Instruction| program.ty(it.results[0]).clone();
+        match &self.piece {
+            Some(piece) => vec![piece.ty(program)],
+            None => self.transfers.iter().map(whole).collect(),
+        }
+    }
 }
 
 pub(super) fn in_rounds(program: &Program, replicas: usize, link: &dyn Link) -> Result<Program> {
-    let program = &with_largest_in_pieces(program)?;
-    Program::build(program.param_types(), |b, params| {
+    let rewritten = Program::build(program.param_types(), |b, params| {
         let mut values = Values(vec![None; program.var_count()]);
         values.set(program.params(), params.into());
         for round in rounds(program) {
@@ -55,7 +66,9 @@ pub(super) fn in_rounds(program: &Program, replicas: usize, link: &dyn Link) -> 
             );
         }
         Ok(values.get(program.results()))
-    })
+    })?;
+    // A matmul that is sent in pieces is not needed whole.
+    Ok(remove_dead_code(&rewritten))
 }
 
 /// Each round's transfers are in the order in which they can be ready.
@@ -125,7 +138,7 @@ pub(super) fn bytes(program: &Program, transfer: &Instruction) -> usize {
         .unwrap_or(*BUCKET_BYTES.end())
 }
 
-fn buckets<'a>(program: &Program, transfers: &[&'a Instruction]) -> Vec<Bucket<'a>> {
+fn buckets<'a>(program: &'a Program, transfers: &[&'a Instruction]) -> Vec<Bucket<'a>> {
     let total = transfers
         .iter()
         .map(|it| bytes(program, it))
@@ -136,11 +149,21 @@ fn buckets<'a>(program: &Program, transfers: &[&'a Instruction]) -> Vec<Bucket<'
         let Some(kind) = transfer(&instruction.op) else {
             continue;
         };
+        if let Some(pieces) = pieces(program, instruction, total) {
+            buckets.extend(pieces.into_iter().map(|piece| Bucket {
+                kind,
+                transfers: vec![instruction],
+                bytes: limit,
+                piece: Some(piece),
+            }));
+            continue;
+        }
         let open = buckets.pop_if(|open| open.kind == kind && open.bytes < limit);
         let mut bucket = open.unwrap_or(Bucket {
             kind,
             transfers: Vec::new(),
             bytes: 0,
+            piece: None,
         });
         bucket.transfers.push(instruction);
         bucket.bytes = bucket.bytes.saturating_add(bytes(program, instruction));
@@ -158,32 +181,44 @@ fn send(
     link: &dyn Link,
     values: &mut Values,
 ) {
+    let mut started = None;
     for bucket in buckets {
+        let operands = match &bucket.piece {
+            Some(piece) => {
+                b.source = piece.matmul.source.clone();
+                vec![piece.compute(b, &values.get(&piece.matmul.args), started)]
+            }
+            None => values.get(&Vec::from_iter(
+                bucket.transfers.iter().map(|it| it.args[0]),
+            )),
+        };
         b.source = bucket.transfers[0].source.clone();
-        let operands: Vec<_> = bucket.transfers.iter().map(|it| it.args[0]).collect();
-        let start = host_op(
-            "start_transfer",
-            link.start(bucket.kind),
-            vec![Type::scalar(DType::Bool)],
-        );
-        call(b, start, &values.get(&operands), replicas);
+        let zero = Type::new(DType::I32, &[1]);
+        let start = host_op("start_transfer", link.start(bucket.kind), vec![zero]);
+        started = Some(call(b, start, &operands, replicas)[0]);
     }
     // A wait holds one of XLA's threads, and so does a collective among replicas. There are not
     // enough threads for both at once.
     let awaited_at_once = if replicas == 1 { 1 } else { usize::MAX };
+    let mut received = Vec::new();
     for together in buckets.chunks(awaited_at_once) {
-        let transfers = together.iter().flat_map(|bucket| &bucket.transfers);
-        let results: Vec<_> = transfers.map(|it| it.results[0]).collect();
-        let counts = together
-            .iter()
-            .map(|it| (it.kind, it.transfers.len()))
-            .collect();
+        let counts = together.iter().map(|it| (it.kind, it.transfers.len()));
+        let types = together.iter().flat_map(|it| it.result_types(program));
         let finish = host_op(
             "finish_transfer",
-            link.finish(counts),
-            program.types(&results),
+            link.finish(counts.collect()),
+            types.collect(),
         );
-        values.set(&results, call(b, finish, &[], replicas));
+        let transfers = together.iter().flat_map(|bucket| &bucket.transfers);
+        let results = transfers.map(|it| it.results[0]);
+        received.extend(results.zip(call(b, finish, &[], replicas)));
+    }
+    for parts in received.chunk_by(|left, right| left.0 == right.0) {
+        let whole = match parts {
+            [(_, whole)] => *whole,
+            _ => b.concat(&Vec::from_iter(parts.iter().map(|part| part.1)), 0),
+        };
+        values.set(&[parts[0].0], vec![whole]);
     }
 }
 
