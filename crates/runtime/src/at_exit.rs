@@ -12,9 +12,6 @@ use parking_lot::Mutex;
 use crate::backend::Fence;
 use crate::session::Session;
 
-/// This is more than the launches that may be in flight, so the oldest has almost always ended.
-const MOST_KEPT: usize = 128;
-
 thread_local! {
     static STARTED: RefCell<VecDeque<Launch>> = RefCell::default();
 }
@@ -36,6 +33,22 @@ impl Fence for Arc<Mutex<Box<dyn Fence>>> {
     fn wait(&self) {
         self.lock().wait();
     }
+
+    fn has_ended(&self) -> bool {
+        self.try_lock().is_some_and(|fence| fence.has_ended())
+    }
+}
+
+/// Whether a launch that this thread keeps may still be running. It forgets those that have ended.
+pub(crate) fn is_any_running() -> bool {
+    let forget_ended = |started: &RefCell<VecDeque<Launch>>| {
+        let mut started = started.borrow_mut();
+        while started.front().is_some_and(|it| it.fence.has_ended()) {
+            started.pop_front();
+        }
+        !started.is_empty()
+    };
+    STARTED.try_with(forget_ended).unwrap_or(true)
 }
 
 /// Keeps a launch's fence until this thread ends. If `is_shared`, it also gives the fence back.
@@ -55,12 +68,6 @@ pub(crate) fn wait_for(
         _session: session.clone(),
     };
     // In a thread that is already ending, the launch is dropped, and so waited for, at once.
-    let _ = STARTED.try_with(|started| {
-        let mut started = started.borrow_mut();
-        if started.len() == MOST_KEPT {
-            started.pop_front();
-        }
-        started.push_back(launch);
-    });
+    let _ = STARTED.try_with(|started| started.borrow_mut().push_back(launch));
     given
 }

@@ -130,6 +130,11 @@ pub(crate) struct Launched {
 pub(crate) trait Fence: Send {
     /// Blocks until then. A failure is not reported here, but by the launch's results.
     fn wait(&self);
+
+    /// Whether the launch is known to have ended. It does not block.
+    fn has_ended(&self) -> bool {
+        false
+    }
 }
 
 /// The bytes in a part of a large array that is being read.

@@ -222,6 +222,10 @@ impl Executable {
         if session.driver != Driver::Plugin || session.backend.platform() != Platform::Cpu {
             return self.launch_in_span(args, with_fence);
         }
+        // A fence would add an eighth to the cost of a tiny launch.
+        if !at_exit::is_any_running() && self.signature.is_tiny {
+            return self.launch_in_span(args, with_fence);
+        }
         let Launched { results, fence } = self.launch_in_span(args, true)?;
         let fence = fence.and_then(|fence| at_exit::wait_for(fence, session, with_fence));
         Ok(Launched { results, fence })

@@ -3,7 +3,10 @@
 
 use std::sync::Arc;
 
-use traxel_hlo::{HloModuleProto, HloModuleProtoWithConfig, Message, ShapeProto, TUPLE, dtype_of};
+use traxel_hlo::{
+    HloInstructionProto, HloModuleProto, HloModuleProtoWithConfig, Message, ShapeProto, TUPLE,
+    dtype_of,
+};
 
 use crate::error::invalid_module;
 use crate::shape::Shape;
@@ -11,6 +14,9 @@ use crate::{DType, Result};
 
 /// The custom call by which a module asks for a host callback.
 pub(crate) const CALLBACK_TARGET: &str = "traxel_callback";
+
+/// XLA's CPU client runs a program of fewer FLOPs than this on the thread that launches it.
+const INLINE_FLOPS: f64 = 1000.0;
 
 #[derive(Debug)]
 pub(crate) struct Signature {
@@ -21,6 +27,8 @@ pub(crate) struct Signature {
     pub calls_host: bool,
     /// Whether its replicas wait for one another.
     pub has_collectives: bool,
+    /// Whether it does so little that XLA runs it within the call, once its arguments are there.
+    pub is_tiny: bool,
     /// See [`Executable::blocks`](crate::Executable::blocks).
     pub blocks: Vec<Vec<Vec<usize>>>,
 }
@@ -99,6 +107,7 @@ impl Signature {
         let collectives = ["all-", "collective-", "ragged-all-", "reduce-scatter"];
         let has_collectives =
             instructions().any(|i| collectives.iter().any(|x| i.opcode.starts_with(x)));
+        let is_tiny = !has_collectives && instructions().map(work).sum::<f64>() < INLINE_FLOPS;
         let last = [
             parameters.last().map(|p| &p.shape),
             results.last().map(Arc::as_ref),
@@ -118,6 +127,7 @@ impl Signature {
             results,
             calls_host,
             has_collectives,
+            is_tiny,
             blocks: Vec::new(),
         })
     }
@@ -136,4 +146,24 @@ pub(crate) fn shape(element_type: i32, dims: &[i64]) -> Option<Shape> {
     let element_type = dtype_of(element_type)?;
     let dims: Option<_> = dims.iter().map(|&dim| usize::try_from(dim).ok()).collect();
     Shape::new(element_type, dims?)
+}
+
+/// A bound on an instruction's FLOPs, if all the program's arrays are counted in this way.
+fn work(instruction: &HloInstructionProto) -> f64 {
+    const UNBOUNDED: [&str; 9] = [
+        "cholesky",
+        "convolution",
+        "custom-call",
+        "dot",
+        "fft",
+        "reduce-window",
+        "select-and-scatter",
+        "triangular-solve",
+        "while",
+    ];
+    if UNBOUNDED.contains(&instruction.opcode.as_str()) {
+        return f64::INFINITY;
+    }
+    let sizes = instruction.shape.iter().flat_map(|shape| &shape.dimensions);
+    sizes.map(|&size| size as f64).product()
 }

@@ -129,6 +129,16 @@ impl Event {
         unsafe { self.connection.api.call("run the program", args) }.map(drop)
     }
 
+    pub fn has_come(&self) -> bool {
+        let args = PJRT_Event_IsReady_Args {
+            event: self.handle,
+            ..Default::default()
+        };
+        // SAFETY: the event is alive.
+        let answer = unsafe { self.connection.api.call("ask after the program", args) };
+        answer.is_ok_and(|args| args.is_ready)
+    }
+
     /// Frees `bytes` when the event has come, and returns at once.
     pub fn keep_until_then(self, bytes: Arc<[u8]>) {
         type Kept = (Api, Arc<[u8]>);

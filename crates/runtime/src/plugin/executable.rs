@@ -245,4 +245,8 @@ impl Fence for Vec<Event> {
             let _ = event.wait();
         }
     }
+
+    fn has_ended(&self) -> bool {
+        self.iter().all(Event::has_come)
+    }
 }

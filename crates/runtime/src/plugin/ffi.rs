@@ -222,6 +222,10 @@ declare! {
     PJRT_Event_Destroy_Args = 5 {
         event: Handle,
     }
+    PJRT_Event_IsReady_Args = 6 {
+        event: Handle,
+        is_ready: bool,
+    }
     PJRT_Event_Await_Args = 8 {
         event: Handle,
     }
