@@ -62,6 +62,13 @@ pub use traxel_layers::{metrics, optim};
 #[doc(inline)]
 pub use traxel_training::input;
 
+/// Models in ONNX's format, as ordinary functions with a tree of weights.
+#[cfg(feature = "onnx")]
+pub mod onnx {
+    #[doc(inline)]
+    pub use traxel_onnx::{Input, Model, Size};
+}
+
 /// Training on several hosts, which MPI joins.
 pub mod parallel {
     #[doc(inline)]

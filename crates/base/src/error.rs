@@ -148,8 +148,8 @@ impl fmt::Display for Error {
             ..
         } = &*self.0;
         f.write_str(title)?;
-        if let Some(location) = source.location {
-            write!(f, "\n  --> {}:{}", location.file(), location.line())?;
+        if let Some(place) = source.place() {
+            write!(f, "\n  --> {place}")?;
             if let Some(scope) = &source.scope {
                 write!(f, ", in {scope}")?;
             }

@@ -16,7 +16,7 @@
 //! ```
 
 use crate::ops::{IntoAxes, inexact_type, op, refuse, resolve_axes};
-use crate::{DType, Result, Tensor, trace};
+use crate::{DType, Ellipsis, Result, Tensor, trace};
 use traxel_ir::{Fft, FftKind, Op, dims_except};
 
 /// XLA takes at most so many axes at once.
@@ -116,6 +116,44 @@ transforms! {
     rfftn FromReal () axes: impl IntoAxes;
     /// The inverse of [`rfftn`], with this `length` along the last of `axes`.
     irfftn ToReal (length) axes: impl IntoAxes;
+}
+
+/// The short-time Fourier transform of signals along the last axis: `[..., frames, frequencies]`.
+///
+/// Frames are as long as `window`, which multiplies them, and start `hop` samples apart. Nothing is
+/// padded: for PyTorch's `center=True`, first reflect half a window at each end with
+/// [`pad_with`](Tensor::pad_with). A real signal gives the frequencies of [`rfft`], and a complex
+/// one those of [`fft`].
+///
+/// ```
+/// use traxel::{DType, Tensor, fft};
+///
+/// let signal = Tensor::ones([16_000], DType::F32);
+/// let spectrogram = fft::stft(&signal, &Tensor::ones([400], DType::F32), 160).abs();
+/// assert_eq!(spectrogram.shape(), [98, 201]);
+/// ```
+#[track_caller]
+pub fn stft(x: &Tensor, window: &Tensor, hop: usize) -> Tensor {
+    op("stft", &[x, window], || {
+        let (Some(&samples), &[length]) = (x.shape().last(), &window.shape()[..]) else {
+            let help = "give signals along the last axis, and a window with one axis";
+            return refuse("the signal or the window has the wrong rank", help);
+        };
+        if hop == 0 || length == 0 || length > samples {
+            return refuse(
+                format!("cannot take frames of {length} from {samples} samples, {hop} apart"),
+                "give a hop and a window of at least 1, and a signal as long as the window",
+            );
+        }
+        let frames = [(samples - length) / hop + 1, length];
+        let starts = Tensor::iota(frames, 0, DType::I32) * hop.min(samples);
+        let positions = starts + Tensor::iota(frames, 1, DType::I32);
+        let windowed = x.index((Ellipsis, positions)) * window;
+        Ok(match windowed.dtype().is_complex() {
+            true => fft(&windowed, -1),
+            false => rfft(&windowed, -1),
+        })
+    })
 }
 
 #[track_caller]

@@ -28,6 +28,8 @@ pub use run::{Loaded, Portable, PortableModule, job};
 pub use shape::Shape;
 pub use sharding::device_put;
 pub use tensor::Tensor;
+#[doc(hidden)]
+pub use trace::node;
 pub use trace::{layer, planning_for, scope, with_precision};
 pub use transforms::*;
 pub use traxel_compiler::explain::{

@@ -1,17 +1,52 @@
-//! `traxel explain`: the cost of a program of the trainer.
+//! `traxel explain`: the cost of a model's file, or of a program of the trainer.
 
 use std::fmt;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use serde::{Serialize, Serializer};
 use serde_json::{Value, json};
 use traxel::explain::{CollectiveCost, Explanation, LineCost, LiveBuffer};
+use traxel::{Tensor, jit};
 
+use crate::model_file::{InputFlags, ModelFile, named_size};
 use crate::output::{Event, Output};
 use crate::program::ProgramFlags;
 
-pub fn run(flags: ProgramFlags, output: Output) -> Result<()> {
-    flags.inspect(|program| output.emit(&Event::Explain(Explained(&program.explain()?))))
+#[derive(clap::Args)]
+pub struct ExplainFlags {
+    /// An ONNX file or an exported function [default: a program of `train`]
+    #[arg(value_name = "MODEL", conflicts_with_all = ["program", "preset", "data", "batch", "dtype"])]
+    file: Option<PathBuf>,
+    #[command(flatten)]
+    program: ProgramFlags,
+    #[command(flatten)]
+    input: InputFlags,
+    /// A symbolic size of the model's inputs, in place of --input [default: 1]
+    #[arg(long, value_name = "NAME=SIZE", value_parser = named_size)]
+    #[arg(requires = "file", conflicts_with = "input")]
+    size: Vec<(String, usize)>,
+}
+
+pub fn run(flags: ExplainFlags, output: Output) -> Result<()> {
+    let show = |explanation: Explanation| output.emit(&Event::Explain(Explained(&explanation)));
+    match &flags.file {
+        Some(path) => flags.program.on_target(|| show(of_file(path, &flags)?)),
+        None => flags.program.inspect(|program| show(program.explain()?)),
+    }
+}
+
+fn of_file(path: &Path, flags: &ExplainFlags) -> Result<Explanation> {
+    let model = ModelFile::load(path)?;
+    let inputs = match flags.input.read()? {
+        Some(given) => model.arrange(given)?,
+        None => model.placeholders(&flags.size)?,
+    };
+    let forward = jit(|()| {
+        let outputs = model.call(&inputs, Some(0));
+        outputs.unwrap_or_else(|error| [(String::new(), Tensor::scalar(0).fail(error))].into())
+    });
+    Ok(forward.explain(&())?)
 }
 
 pub struct Explained<'a>(&'a Explanation);

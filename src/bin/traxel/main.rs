@@ -7,11 +7,13 @@ mod context;
 mod devices;
 mod explain;
 mod hlo;
+mod model_file;
 mod networks;
 mod output;
 mod parsers;
 mod plugin;
 mod program;
+mod run;
 mod settings;
 mod speedrun;
 mod trace_file;
@@ -51,6 +53,8 @@ enum Command {
     Train(settings::TrainFlags),
     /// Say what images show, by a pretrained ResNet or a model that `train` saved
     Classify(classify::ClassifyFlags),
+    /// Run an ONNX model or an exported function on the arrays of a NumPy file
+    Run(run::RunFlags),
     /// Measure throughput on made-up images
     #[command(subcommand)]
     Bench(bench::Command),
@@ -58,8 +62,8 @@ enum Command {
     Feed(bench::FeedFlags),
     /// Print a program that `train` would run, without downloading any data
     Hlo(hlo::HloFlags),
-    /// Show where a program's work and memory go, without running it
-    Explain(program::ProgramFlags),
+    /// Show where the work and memory of a model's file or of a program of `train` go
+    Explain(explain::ExplainFlags),
     /// Show the driver and its devices, or what is missing
     Devices(devices::DeviceFlags),
     /// Manage the PJRT plugin that brings XLA
@@ -150,6 +154,7 @@ fn run(cli: Cli) -> anyhow::Result<()> {
         Command::Train(flags) if flags.is_speedrun() => speedrun::run(&flags, context),
         Command::Train(flags) => train::run(flags, context),
         Command::Classify(flags) => classify::run(&flags, output),
+        Command::Run(flags) => run::run(&flags, context),
         Command::Bench(command) => bench::run(command, context),
         Command::Feed(flags) => bench::feed(&flags, output),
         Command::Explain(flags) => explain::run(flags, output),

@@ -37,8 +37,13 @@ pub enum Part {
 }
 
 impl ProgramFlags {
-    pub fn inspect(self, show: impl FnOnce(&Bound) -> Result<()>) -> Result<()> {
-        let part = self.program;
+    /// Runs `plan` for the devices that the flags name, which need not be there.
+    pub fn on_target(&self, plan: impl FnOnce() -> Result<()>) -> Result<()> {
+        self.configure()?;
+        planning(self.gpu, plan)
+    }
+
+    fn configure(&self) -> Result<()> {
         if let (Some(gpu), Some(other)) = (self.gpu, self.train.devices.platform)
             && other != Platform::Cuda
         {
@@ -48,7 +53,12 @@ impl ProgramFlags {
                 "use --platform cuda, or leave one of the two out",
             ));
         }
-        self.train.devices.configure()?;
+        self.train.devices.configure()
+    }
+
+    pub fn inspect(self, show: impl FnOnce(&Bound) -> Result<()>) -> Result<()> {
+        let part = self.program;
+        self.configure()?;
         let run = || {
             if self.train.is_speedrun() {
                 let is_on_cpu = self.gpu.is_none() && self.train.devices.names_no_accelerator();
@@ -64,10 +74,14 @@ impl ProgramFlags {
             };
             settings.network.run(data, Layout::Nhwc, planned)
         };
-        match self.gpu {
-            Some(gpu) => planning_for(gpu, run),
-            None => run(),
-        }
+        planning(self.gpu, run)
+    }
+}
+
+fn planning(gpu: Option<Gpu>, plan: impl FnOnce() -> Result<()>) -> Result<()> {
+    match gpu {
+        Some(gpu) => planning_for(gpu, plan),
+        None => plan(),
     }
 }
 

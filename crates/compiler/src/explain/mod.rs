@@ -221,10 +221,7 @@ pub(super) fn visit(
 }
 
 fn location(source: &Source) -> String {
-    match source.location {
-        Some(location) => format!("{}:{}", location.file(), location.line()),
-        None => "unknown".into(),
-    }
+    source.place().unwrap_or_else(|| "unknown".into())
 }
 
 /// The line, and the scope if there is one.

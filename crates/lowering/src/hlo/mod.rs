@@ -243,7 +243,7 @@ pub(crate) struct Origin {
 impl Origin {
     /// The name that profilers show.
     fn op_name(&self) -> String {
-        match &self.source.scope {
+        match self.source.node.as_ref().or(self.source.scope.as_ref()) {
             Some(scope) => format!("{scope}/{}", self.op),
             None => self.op.into(),
         }

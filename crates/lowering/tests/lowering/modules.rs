@@ -52,6 +52,7 @@ fn sources_survive_the_passes_and_are_escaped() {
         s.b.source = Source {
             location: Some(here),
             scope: Some("a\"\\\né1".into()),
+            node: None,
         };
         products::conv(s, DType::F16);
     });

@@ -1,4 +1,4 @@
-//! The parts of neural networks: activations, softmax, convolutions and pools.
+//! The parts of neural networks: activations, softmax, convolutions, pools and resizing.
 //!
 //! Activations follow `jax.nn` and convolutions `jax.lax`. Images are NHWC and kernels HWIO
 //! unless the options give another layout.
@@ -7,12 +7,20 @@ mod activations;
 pub(crate) mod attention;
 mod classes;
 mod conv;
+mod grid_sample;
+mod interpolation;
 mod pool;
+mod resize;
 mod sliding;
 
 pub use activations::*;
 pub(crate) use attention::attend;
 pub use classes::{log_softmax, one_hot, softmax};
 pub use conv::{ConvOptions, conv, conv_transpose};
+pub use grid_sample::{GridPadding, GridSampleOptions, grid_sample};
+pub use interpolation::Interpolation;
 pub use pool::{PoolOptions, avg_pool, max_pool};
+#[doc(hidden)]
+pub use resize::Resampling;
+pub use resize::{ResizeOptions, resize};
 pub use sliding::{Padding, PerAxis};

@@ -76,11 +76,9 @@ pub(crate) fn is_surveying() -> bool {
 /// The user's line and the name scopes around it.
 #[track_caller]
 pub(crate) fn here() -> Source {
-    let Source { location, scope } = inherited();
-    Source {
-        location: location.or(Some(Location::caller())),
-        scope,
-    }
+    let mut source = inherited();
+    source.location.get_or_insert(Location::caller());
+    source
 }
 
 /// The name scopes, and the line that ops report in place of their own, if there is one.
@@ -164,6 +162,18 @@ pub fn scope<R>(name: &str, f: impl FnOnce() -> R) -> R {
 #[track_caller]
 pub fn layer<R>(name: &str, f: impl FnOnce() -> R) -> R {
     at(here(), || scope(name, f))
+}
+
+/// Runs `f` as an imported model's node, which its ops and errors name in place of a line.
+#[doc(hidden)]
+#[track_caller]
+pub fn node<R>(name: &Arc<str>, op: &str, f: impl FnOnce() -> Result<R>) -> Result<R> {
+    let source = Source {
+        node: Some(name.clone()),
+        scope: Some(op.into()),
+        ..here()
+    };
+    at(source.clone(), f).map_err(|error| error.at(&source))
 }
 
 /// Runs `f` as one instance of a map, which collectives can refer to if it has a name.

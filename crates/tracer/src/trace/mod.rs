@@ -2,12 +2,13 @@
 
 mod context;
 mod digits;
+mod known;
 mod remake;
 mod stack;
 
 pub(crate) use context::{Context, NamedAxes, at, here, inherited, mapped, named_axes, named_axis};
 pub(crate) use context::{admitted, is_surveying, on_mesh, planned_gpu, precision};
-pub use context::{layer, planning_for, scope, with_precision};
+pub use context::{layer, node, planning_for, scope, with_precision};
 pub(crate) use remake::{Deferred, in_both_widths, keep_digits, on_wide};
 pub(crate) use stack::{
     Closed, Mode, Traced, at_depth, captures_nothing, depth, detached, finds_only_shapes,

@@ -67,6 +67,11 @@ pub(crate) fn is_tracing() -> bool {
     STACK.with_borrow(|stack| !stack.is_empty())
 }
 
+/// Shows `look` the traces in progress, outermost first.
+pub(super) fn with_frames<R>(look: impl FnOnce(&[Frame]) -> R) -> R {
+    STACK.with_borrow(|stack| look(stack))
+}
+
 /// Whether the innermost trace wants no more than the types of results.
 pub(crate) fn finds_only_shapes() -> bool {
     STACK.with_borrow(|stack| stack.last().is_some_and(|frame| frame.mode == Mode::Shapes))
@@ -310,6 +315,12 @@ impl Frame {
             source: self.builder.source.clone(),
         };
         Tensor::of(self.builder.ty(var).clone(), Value::Traced(traced))
+    }
+
+    /// The tensor that a parameter stands for, unless that parameter is an argument.
+    pub fn capture(&self, param: Var) -> Option<&Tensor> {
+        let (_, position) = self.captured.values().find(|(var, _)| *var == param)?;
+        Some(&self.captures[*position])
     }
 
     /// An op's results, in a trace that makes no program.

@@ -64,12 +64,18 @@ impl Mask {
 
     /// Whether it chooses this leaf.
     pub fn has(&self, path: &str, leaf: &Tensor) -> bool {
-        let matches = match &self.rule {
+        self.has_by_any(&[path], leaf)
+    }
+
+    /// Whether it chooses a leaf that goes by several paths.
+    #[doc(hidden)]
+    pub fn has_by_any(&self, paths: &[&str], leaf: &Tensor) -> bool {
+        let matches = |path: &&str| match &self.rule {
             Rule::Patterns(all) => all.iter().any(|it| WildMatch::new(it).matches(path)),
             Rule::Rank(rank) => leaf.rank() == *rank,
             Rule::Test(test) => test.0(path, leaf),
         };
-        matches != self.inverted
+        paths.iter().any(matches) != self.inverted
     }
 
     /// Whether the mask looks only at paths, and never at a leaf's shape or type. Such a mask
@@ -88,7 +94,8 @@ impl Mask {
         ))
     }
 
-    pub(crate) fn check_paths(&self, paths: &[String]) -> Result<()> {
+    #[doc(hidden)]
+    pub fn check_paths(&self, paths: &[String]) -> Result<()> {
         let Rule::Patterns(patterns) = &self.rule else {
             return Ok(());
         };

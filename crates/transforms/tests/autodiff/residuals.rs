@@ -196,6 +196,7 @@ fn the_backward_pass_has_the_sources_of_the_forward_one() {
     let source = |name: &str| Source {
         location: Some(Location::caller()),
         scope: Some(name.into()),
+        node: None,
     };
     let f = program(&[&[]], |b, x| {
         b.source = source("first");

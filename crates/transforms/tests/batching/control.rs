@@ -228,6 +228,7 @@ fn every_instruction_keeps_a_source() {
     let source = Source {
         location: Some(Location::caller()),
         scope: Some("layer".into()),
+        node: None,
     };
     let inner = counting(|b, _, x| b.unary(UnaryOp::Cos, x));
     let program = build(&inner.param_types(), |b, x| {

@@ -106,6 +106,15 @@ pub enum Event<'a> {
         #[serde(skip_serializing_if = "Option::is_none")]
         error: Option<String>,
     },
+    Output {
+        name: &'a str,
+        dtype: String,
+        shape: &'a [usize],
+    },
+    #[serde(rename = "result")]
+    RunResult {
+        seconds: f64,
+    },
     Explain(Explained<'a>),
     Program {
         text: &'a str,

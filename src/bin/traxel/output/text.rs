@@ -177,6 +177,12 @@ impl fmt::Display for Event<'_> {
                     .iter()
                     .try_for_each(|bytes| write!(f, ", peak memory {} MiB", bytes >> 20))
             }
+            Self::Output {
+                name,
+                ref dtype,
+                shape,
+            } => write!(f, "{}: {dtype}{shape:?}", printable(name)),
+            Self::RunResult { seconds } => write!(f, "{:.3} ms a call", 1000.0 * seconds),
             Self::Feed { address } => write!(f, "serving batches at {address}"),
             Self::Classify { image, ref top, .. } => {
                 let show = |it: &Guess| {
