@@ -27,7 +27,7 @@ const PIECES: [&[u8]; 12] = [
     b"f8",
 ];
 
-fn fuzz(folder: &Folder, name: &str, read: impl Fn() -> bool) {
+pub fn fuzz(folder: &Folder, name: &str, read: impl Fn() -> bool) {
     let whole = folder.read(name);
     let mut refused = 0;
     assert!(read(), "{name} is refused as it is");

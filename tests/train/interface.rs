@@ -142,6 +142,14 @@ fn the_events_of_bench() {
 }
 
 #[test]
+fn the_events_of_run() {
+    let folder = crate::onnx::Case::named("embedding").folder();
+    let mut fields = Fields::default();
+    fields.run(&folder, "run model.onnx --input in.npz --repeat 2");
+    fields.assert_snapshot("run");
+}
+
+#[test]
 fn the_events_of_the_other_commands() {
     let folder = Folder::new();
     let mut fields = Fields::default();

@@ -19,6 +19,7 @@ mod loader;
 mod loops;
 mod made_up;
 mod models;
+mod onnx;
 mod optimizers;
 mod own_files;
 mod own_loop;

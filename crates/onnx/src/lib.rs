@@ -14,6 +14,7 @@ mod ops;
 mod refusals;
 mod replay;
 mod shapes;
+mod stabilise;
 mod weights;
 
 pub use inputs::{Input, Size};

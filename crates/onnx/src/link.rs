@@ -1,9 +1,12 @@
 //! From a file's names to a graph of numbered values, with every function inlined.
 
-use crate::file::{self, AttributeValue, Function, Opsets, Stored, bad_file, damaged, shown};
+use crate::file::{
+    self, AttributeValue, Function, Opsets, Plain, Stored, bad_file, damaged, shown,
+};
 use crate::graph::{Attribute, Graph, Id, Node};
 use crate::ops::{self, NEWEST_OPSET, Op};
 use crate::refusals::Refusals;
+use crate::stabilise::stabilise;
 use std::collections::HashMap;
 use traxel_base::Result;
 
@@ -12,6 +15,9 @@ const MOST_PARTS: usize = 1 << 22;
 
 /// How deep functions and subgraphs may nest. A function that calls itself ends here.
 const MOST_DEPTH: usize = 32;
+
+/// The attributes that name the element type of an op's result.
+const ELEMENT_TYPES: [&str; 4] = ["to", "dtype", "output_dtype", "output_datatype"];
 
 /// A model's graph, and what is still to be read from its file.
 pub struct Linked<'file> {
@@ -154,6 +160,7 @@ impl<'file> Linker<'file> {
         }
         let mut nodes = Vec::new();
         self.nodes(&graph.nodes, scope, &mut nodes)?;
+        stabilise(&mut nodes);
         let mut outputs = Vec::new();
         for output in &graph.outputs {
             let id = scope.find(&output.name)?;
@@ -300,6 +307,14 @@ impl<'file> Linker<'file> {
             let Some(value) = scope.resolve(&attribute.value) else {
                 continue;
             };
+            if let AttributeValue::Plain(Plain::Ints(ints)) = value
+                && let [element @ (1..)] = **ints
+                && ELEMENT_TYPES.contains(&&*attribute.name)
+                && file::dtype(element).is_none()
+            {
+                let reason = format!("{} to {}", op.name, file::type_name(element));
+                self.refusals.add(reason, place);
+            }
             let value = match value {
                 AttributeValue::Plain(plain) => Some(Attribute::Plain(plain.clone())),
                 AttributeValue::Tensor(it) => {

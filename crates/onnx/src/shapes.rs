@@ -84,7 +84,7 @@ fn operands(node: &Node) -> impl Iterator<Item = (Operand, Id)> {
         let operand = node.op.operand(position)?;
         // A loop that stacks its results has as many rows as turns.
         let stacks = node.op.name == "Loop" && node.outputs.len() + 2 > node.inputs.len();
-        let is_length = stacks && position == 0;
+        let is_length = stacks && position < 2;
         Some((if is_length { Operand::Static } else { operand }, (*input)?))
     })
 }

@@ -15,6 +15,13 @@ def long(x: jnp.ndarray) -> jnp.ndarray:
     return fft.irfft(fft.rfft(jnp.sin(jnp.arange(997.0) * x[0]) / 20)[:400] ** 2, 601)[::100]
 
 
+def stft(x: jnp.ndarray, window: jnp.ndarray) -> jnp.ndarray:
+    """With a hop of 3."""
+    starts = range(0, x.shape[-1] - len(window) + 1, 3)
+    frames = jnp.stack([x[..., at : at + len(window)] for at in starts], -2) * window
+    return fft.fft(frames) if jnp.iscomplexobj(x) else fft.rfft(frames)
+
+
 OPS = [
     op("fft::fft", fft.fft, Z, V, wide(WAVES), INTS, Z[:1], real(0, 3)),
     op("fft::ifft", partial(fft.ifft, axis=0), WAVES, DOUBLE),
@@ -28,6 +35,7 @@ OPS = [
     op("fft::irfftn", lambda x: [fft.irfftn(x, (3, n)) for n in (6, 7)], WAVES),
     op("fft::fftfreq", lambda: [fft.fftfreq(n, 0.1) for n in (4, 5, 1)]),
     op("fft::rfftfreq", lambda: [fft.rfftfreq(n, 0.1) for n in (4, 5)]),
+    op("fft::stft", stft, (real(2, 11), real(4)), (WAVES, real(4))),
     op("fft::fftshift", fft.fftshift, M, Z),
     op("fft::ifftshift", partial(fft.ifftshift, axes=0), M),
 ]

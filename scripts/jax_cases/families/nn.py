@@ -25,6 +25,7 @@ from inputs import (
     i32,
     inf,
     real,
+    wide,
 )
 from jax import lax, nn
 from recording import Function, op
@@ -105,6 +106,25 @@ def attention(queries: Any, keys: Any, values: Any, is_causal: bool = False) -> 
     heads = [x[:, None] for x in (queries, keys, values)]
     return nn.dot_product_attention(heads[0], heads[1], heads[2], is_causal=is_causal)[:, 0]
 
+
+def resized(shape: tuple[int, ...], method: str, antialias: bool) -> Any:
+    return partial(jax.image.resize, shape=shape, method=method, antialias=antialias)
+
+
+def resized_by_corners(x: jnp.ndarray) -> Any:
+    return jnp.interp(jnp.linspace(0, 4, 4, dtype=x.dtype), jnp.arange(5, dtype=x.dtype), x)
+
+
+def grid_sample(order: int, mode: str, images: jnp.ndarray, grids: jnp.ndarray) -> Any:
+    def plane(image: jnp.ndarray, grid: jnp.ndarray) -> Any:
+        sizes = jnp.array(image.shape, grid.dtype)
+        positions = ((grid[..., ::-1] + 1) * sizes - 1) / 2
+        return jax.scipy.ndimage.map_coordinates(image, list(positions.T), order, mode)
+
+    return jax.vmap(jax.vmap(plane, (-1, None), -1))(images, grids)
+
+
+SAMPLED = real(2, 3, 4, 2), real(2, 5, 2, low=-1.6, high=1.6) + np.float32(0.003)
 
 OPS = [
     op("nn::relu", nn.relu, *FLOATS, EMPTY, INTS),
@@ -218,4 +238,13 @@ OPS = [
         partial(attention, is_causal=True),
         (real(8, 2), real(8, 2)[::-1] / 2, real(8, 2) + 1),
     ),
+    op("nn::resize", resized((1, 5, 3), "linear", antialias=False), real(1, 3, 4), wide(T[:1])),
+    op("nn::resize/nearest", resized((6, 3), "nearest", antialias=False), M, GRID),
+    op("nn::resize/antialiased", resized((2, 7), "linear", antialias=True), real(5, 3)),
+    op("nn::resize/cubic", resized((2, 7), "cubic", antialias=True), real(5, 3)),
+    op("nn::resize/corners", resized_by_corners, V),
+    op("nn::grid_sample", partial(grid_sample, 1, "constant"), SAMPLED),
+    op("nn::grid_sample/border", partial(grid_sample, 1, "nearest"), SAMPLED),
+    op("nn::grid_sample/reflection", partial(grid_sample, 1, "reflect"), SAMPLED),
+    op("nn::grid_sample/nearest", partial(grid_sample, 0, "constant"), SAMPLED),
 ]

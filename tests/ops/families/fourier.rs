@@ -25,6 +25,7 @@ pub fn ops() -> Vec<Op> {
         op("fft::rfftfreq", |[]| {
             [4, 5].map(|n| fft::rfftfreq(n, 0.1, DType::F32))
         }),
+        op("fft::stft", |[x, window]| fft::stft(x, window, 3)),
         op("fft::fftshift", |[x]| fft::fftshift(x, ..)),
         op("fft::ifftshift", |[x]| fft::ifftshift(x, 0)),
     ]

@@ -2,6 +2,8 @@
 
 use crate::case::{Op, op};
 use traxel::layers::attention;
+use traxel::nn::GridPadding::{Border, Reflection};
+use traxel::nn::Interpolation::{Cubic, Nearest};
 use traxel::nn::Padding::{Explicit, Same};
 use traxel::nn::*;
 use traxel::{DType, Tensor};
@@ -163,6 +165,34 @@ pub fn ops() -> Vec<Op> {
         op("nn::attention/causal", |[q, k, v]| {
             let causal = Tensor::ones([8, 8], DType::Bool).tril(0);
             attention(q, k, v, Some(&causal))
+        }),
+        op("nn::resize", |[x]| {
+            resize(x, [1, 5, 3], &ResizeOptions::new())
+        }),
+        op("nn::resize/nearest", |[x]| {
+            resize(x, [6, 3], &ResizeOptions::new().interpolation(Nearest))
+        }),
+        op("nn::resize/antialiased", |[x]| {
+            resize(x, [2, 7], &ResizeOptions::new().antialias(true))
+        }),
+        op("nn::resize/cubic", |[x]| {
+            let options = ResizeOptions::new().antialias(true).interpolation(Cubic);
+            resize(x, [2, 7], &options)
+        }),
+        op("nn::resize/corners", |[x]| {
+            resize(x, [4], &ResizeOptions::new().align_corners(true))
+        }),
+        op("nn::grid_sample", |[x, grid]| {
+            grid_sample(x, grid, &GridSampleOptions::new())
+        }),
+        op("nn::grid_sample/border", |[x, grid]| {
+            grid_sample(x, grid, &GridSampleOptions::new().padding(Border))
+        }),
+        op("nn::grid_sample/reflection", |[x, grid]| {
+            grid_sample(x, grid, &GridSampleOptions::new().padding(Reflection))
+        }),
+        op("nn::grid_sample/nearest", |[x, grid]| {
+            grid_sample(x, grid, &GridSampleOptions::new().interpolation(Nearest))
         }),
     ]
 }

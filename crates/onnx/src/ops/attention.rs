@@ -2,6 +2,7 @@
 
 use super::indexing::gather;
 use super::products::scaled;
+use super::reductions::softmax;
 use super::{Op, op, several};
 use crate::call::{Call, positive, refuse, size};
 use traxel_base::{DType, Result};
@@ -59,6 +60,8 @@ pub struct Attention {
     pub is_seen: Option<Tensor>,
     /// What is added to the scores.
     pub bias: Option<Tensor>,
+    /// Whether the scores are rounded to `f16`, as the standard op's are unless it says otherwise.
+    is_half: bool,
 }
 
 impl Attention {
@@ -76,6 +79,7 @@ impl Attention {
             cap: n.float_or("softcap", 0.0)?,
             is_seen: None,
             bias: None,
+            is_half: false,
         })
     }
 
@@ -129,8 +133,11 @@ impl Attention {
 
     fn scores(&self) -> Tensor {
         let keys = self.keys.repeat(self.group(), 1).swap_axes(2, 3);
-        let wide = ProductOptions::new().dtype(self.queries.dtype().widened());
         let scale = self.factor() / (self.queries.dim(3) as f64).sqrt();
+        if self.is_half {
+            return (&self.queries * scale.sqrt()).matmul(&(keys * scale.sqrt()));
+        }
+        let wide = ProductOptions::new().dtype(self.queries.dtype().widened());
         self.queries.matmul_with(&keys, &wide) * scale
     }
 
@@ -152,7 +159,7 @@ impl Attention {
     }
 
     fn shares(&self) -> Tensor {
-        self.unless_blind(nn::softmax(&self.unless_blind(self.masked()), -1))
+        self.unless_blind(softmax(&self.unless_blind(self.masked()), 3))
     }
 
     fn weighted(&self, shares: &Tensor) -> Tensor {
@@ -162,7 +169,7 @@ impl Attention {
     }
 
     pub fn result(&self) -> Tensor {
-        if self.cap > 0.0 {
+        if self.cap > 0.0 || self.is_half {
             return self.weighted(&self.shares());
         }
         // The heads of a group get an axis of their own, so their keys are not copied.
@@ -203,6 +210,8 @@ fn attention(n: &Call) -> Result<Vec<Tensor>> {
     let keys = after_past(n, 4, heads(1, "kv_num_heads")?)?;
     let values = after_past(n, 5, heads(2, "kv_num_heads")?)?;
     let mut attention = Attention::new(n, [queries, keys, values])?;
+    let precision = n.dtype("softmax_precision")?;
+    attention.is_half = precision.unwrap_or(attention.queries.dtype()) == DType::F16;
     mask(n, &mut attention)?;
 
     let y = attention.result();

@@ -1,7 +1,7 @@
 //! Ops that make a tensor: constants, shapes, ranges and random numbers.
 
 use super::{Op, op, several, unary};
-use crate::call::{Call, if_known, known, only, refuse, required, size, sizes};
+use crate::call::{Call, known, only, refuse, required, size, sizes};
 use traxel_base::{DType, Result};
 use traxel_tracer::{Tensor, random};
 
@@ -19,7 +19,7 @@ pub fn ops() -> Vec<Op> {
         op("Shape(~x; start, end)", shape),
         unary("Size(~x)", |x| Tensor::scalar(x.size() as i64)),
         op("Bernoulli(p; dtype, seed)", bernoulli),
-        several("Dropout(x, ratio, training_mode; ratio, seed)", dropout),
+        several("Dropout(x, #ratio, #training_mode; ratio, seed)", dropout),
         op("RandomNormal(; shape, dtype, mean, scale, seed)", normal),
         op("RandomNormalLike(~like; dtype, mean, scale, seed)", normal),
         op("RandomUniform(; shape, dtype, low, high, seed)", uniform),
@@ -110,14 +110,13 @@ fn bernoulli(n: &Call) -> Result<Tensor> {
 
 fn dropout(n: &Call) -> Result<Vec<Tensor>> {
     let x = n.input(0)?;
-    let ratio = n.optional(1)?.cloned().unwrap_or(Tensor::scalar(0.5f32));
-    let is_training = n.optional(2)?.cloned().unwrap_or(false.into());
-    let is_zero = |x: &Tensor| if_known::<f64>(x).is_some_and(|it| it == [0.0]);
-    if is_zero(&is_training) || is_zero(&ratio) {
+    let ratio = n.known_one(1)?.unwrap_or(0.5);
+    let is_training = n.known_one(2)?.unwrap_or(false);
+    if !is_training || ratio == 0.0 {
         return Ok(vec![x.clone(), Tensor::ones(x.shape(), DType::Bool)]);
     }
-    let share = 1.0 - is_training.select(ratio, 0.0);
-    let is_kept = random::bernoulli(&n.replay.key()?, &share, x.shape());
+    let share: f64 = 1.0 - ratio;
+    let is_kept = random::bernoulli(&n.replay.key()?, share, x.shape());
     let y = is_kept.select(x / share, 0).cast(x.dtype());
     Ok(vec![y, is_kept])
 }

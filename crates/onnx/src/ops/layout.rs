@@ -147,17 +147,20 @@ fn split(n: &Call) -> Result<Vec<Tensor>> {
     Ok(x.split_sizes(parts, axis as isize))
 }
 
-/// `x` without the elements that negative margins cut off, and the margins that are left.
-fn cropped(x: &Tensor, margins: &[[i64; 2]]) -> Result<(Tensor, Vec<(usize, usize)>)> {
+/// The parts of margins that have this sign, as widths.
+fn widths(margins: &[[i64; 2]], sign: i64) -> Result<Vec<(usize, usize)>> {
+    let width = |margin: i64| size(margin.saturating_mul(sign).max(0));
+    let both = |&[before, after]: &[i64; 2]| Ok((width(before)?, width(after)?));
+    margins.iter().map(both).collect()
+}
+
+/// `x` without the elements that negative margins cut off.
+fn cropped(x: &Tensor, margins: &[[i64; 2]]) -> Result<Tensor> {
     let mut y = x.clone();
-    let mut widths = Vec::new();
-    for (axis, &[before, after]) in margins.iter().enumerate() {
-        let cut = |margin: i64| size(margin.min(0).saturating_neg());
-        let end = x.shape()[axis].saturating_sub(cut(after)?);
-        y = y.slice(axis as isize, cut(before)?..end);
-        widths.push((size(before.max(0))?, size(after.max(0))?));
+    for (axis, (before, after)) in (0..).zip(widths(margins, -1)?) {
+        y = y.slice(axis, before..y.dim(axis).saturating_sub(after));
     }
-    Ok((y, widths))
+    Ok(y)
 }
 
 fn pad(n: &Call) -> Result<Tensor> {
@@ -169,7 +172,7 @@ fn pad(n: &Call) -> Result<Tensor> {
     for ((&axis, &before), &after) in axes.iter().zip(before).zip(after) {
         margins[axis] = [before, after];
     }
-    let (y, widths) = cropped(x, &margins)?;
+    let widths = widths(&margins, 1)?;
     let mode = match n.choice("mode", &["constant", "edge", "reflect", "wrap"])? {
         "edge" => PadMode::Edge,
         "reflect" => PadMode::Reflect,
@@ -179,9 +182,10 @@ fn pad(n: &Call) -> Result<Tensor> {
                 Some(value) => value.reshape([0usize; 0]),
                 None => n.float_or("value", 0.0)?.into(),
             };
-            return Ok(y.pad(widths, value));
+            return cropped(&x.pad(widths, value), &margins);
         }
     };
+    let y = cropped(x, &margins)?;
     let is_excessive =
         |(width, size): (&(usize, usize), &usize)| width.0.max(width.1) / MOST_REFLECTIONS > *size;
     if widths.iter().zip(y.shape().iter()).any(is_excessive) {
@@ -199,8 +203,7 @@ fn center_crop_pad(n: &Call) -> Result<Tensor> {
         let more = size as i64 - x.shape()[axis] as i64;
         margins[axis] = [more / 2, more - more / 2];
     }
-    let (y, widths) = cropped(x, &margins)?;
-    Ok(y.pad(widths, 0))
+    cropped(&x.pad(widths(&margins, 1)?, 0), &margins)
 }
 
 fn triangle(n: &Call) -> Result<Tensor> {

@@ -1,10 +1,11 @@
 //! The losses of classifiers.
 
 use super::indexing::inside;
+use super::reductions::log_softmax;
 use super::{Op, op, several};
 use crate::call::Call;
 use traxel_base::Result;
-use traxel_tracer::{Tensor, nn};
+use traxel_tracer::Tensor;
 
 pub fn ops() -> Vec<Op> {
     vec![
@@ -15,7 +16,7 @@ pub fn ops() -> Vec<Op> {
         several(
             "SoftmaxCrossEntropyLoss(scores, labels, =weights; ignore_index, reduction)",
             |n| {
-                let logs = nn::log_softmax(n.input(0)?, 1);
+                let logs = log_softmax(n.ranked(0, 2)?, 1);
                 Ok(vec![negative_log_likelihood(n, &logs)?, logs])
             },
         ),

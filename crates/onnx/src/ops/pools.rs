@@ -5,7 +5,7 @@ use super::layout::product;
 use super::windows::Windows;
 use super::{Op, op, several};
 use crate::call::{Call, positive, refuse, required, sizes, widely};
-use traxel_base::{DType, Result};
+use traxel_base::{DType, Error, Result};
 use traxel_tracer::nn::{self, Padding, PoolOptions};
 use traxel_tracer::{Keep, Tensor};
 
@@ -92,6 +92,15 @@ fn average(n: &Call) -> Result<Tensor> {
     let x = n.input(0)?;
     let pool = Pool::of(n)?;
     let counts_padding = n.flag("count_include_pad")?;
+
+    let is_dilated = pool.windows.dilations.iter().any(|&it| it > 1);
+    if counts_padding && is_dilated && pool.own_pads != pool.windows.pads {
+        return Err(
+            Error::mismatch("a dilated window hangs over the end of the padding")
+                .note("ONNX's reference counts that part in the mean, and ONNX Runtime does not")
+                .help("export it without `ceil_mode`, or without `count_include_pad`"),
+        );
+    }
 
     // Each mean is divided by the share of its window that counts.
     let mut counted = Vec::new();

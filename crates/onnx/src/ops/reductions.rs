@@ -4,7 +4,7 @@ use super::layout::as_matrix;
 use super::{Op, op, several};
 use crate::call::{Call, axes, axis, only, required, size, widely};
 use traxel_base::{DType, Result};
-use traxel_tracer::{Keep, Tensor, associative_scan, nn};
+use traxel_tracer::{Keep, Tensor, associative_scan, nn, promote_types};
 
 /// The row of a reduction, all of which have one signature.
 macro_rules! reduction {
@@ -21,7 +21,10 @@ pub fn ops() -> Vec<Op> {
         reduction!("ReduceL1", |x, axes| x.abs().sum(axes)),
         reduction!("ReduceL2", |x, axes| x.norm(axes)),
         reduction!("ReduceLogSum", |x, axes| x.sum(axes).log()),
-        reduction!("ReduceLogSumExp", |x, axes| x.logsumexp(axes)),
+        reduction!("ReduceLogSumExp", |x, axes| {
+            let [largest, rest] = log_sum_exp(x, axes);
+            (largest + rest).squeeze(axes)
+        }),
         reduction!("ReduceMax", |x, axes| or_limit(x, axes, -1.0).max(axes)),
         reduction!("ReduceMean", |x, axes| x.mean(axes)),
         reduction!("ReduceMin", |x, axes| or_limit(x, axes, 1.0).min(axes)),
@@ -41,12 +44,8 @@ pub fn ops() -> Vec<Op> {
             running(n, Tensor::cumprod, 1)
         }),
         op("LogCumSumExp(x; axis)", log_running_sum),
-        op("Softmax(x; axis)", |n| {
-            normalise(n, |x, axis| nn::softmax(x, axis))
-        }),
-        op("LogSoftmax(x; axis)", |n| {
-            normalise(n, |x, axis| nn::log_softmax(x, axis))
-        }),
+        op("Softmax(x; axis)", |n| normalise(n, softmax)),
+        op("LogSoftmax(x; axis)", |n| normalise(n, log_softmax)),
         op("Hardmax(x; axis)", |n| normalise(n, hardmax)),
         several("TopK(x, #k; axis, largest, sorted, k)", top_k),
     ]
@@ -123,6 +122,35 @@ fn normalise(n: &Call, rule: fn(&Tensor, usize) -> Tensor) -> Result<Tensor> {
         return Ok(rule(&as_matrix(x, axis as i64)?, 1).reshape(x.shape()));
     }
     Ok(rule(x, axis))
+}
+
+/// ONNX defines it by steps in the input's own type, and in `f16` their rounding shows.
+pub fn softmax(x: &Tensor, axis: usize) -> Tensor {
+    if x.dtype() != DType::F16 || x.size() == 0 {
+        return nn::softmax(x, axis);
+    }
+    let powers = (x - x.stop_gradient().max(Keep(axis))).exp();
+    // More than 65,504 powers could overflow the sum.
+    let total = powers.cast(DType::F32).sum(Keep(axis));
+    let rounded = total.cast(DType::F16);
+    (powers / rounded.is_finite().select(rounded, total)).cast(DType::F16)
+}
+
+/// The logarithm of a sum of powers, as its largest term and the rest, with `axes` kept.
+///
+/// The largest power is left out of the sum, so the rest keeps its digits however small it is.
+fn log_sum_exp(x: &Tensor, axes: &[usize]) -> [Tensor; 2] {
+    let x = or_limit(&x.cast(promote_types(x.dtype(), DType::F32)), axes, -1.0);
+    let largest = x.stop_gradient().max(Keep(axes));
+    let largest = largest.is_finite().select(&largest, 0);
+    let is_largest = x.equal(&largest).cast(x.dtype());
+    let others = ((x - &largest).exp() - &is_largest).sum(Keep(axes));
+    [largest, (others + (is_largest.sum(Keep(axes)) - 1)).log1p()]
+}
+
+pub fn log_softmax(x: &Tensor, axis: usize) -> Tensor {
+    let [largest, rest] = log_sum_exp(x, &[axis]);
+    (x - largest - rest).cast(x.dtype())
 }
 
 fn hardmax(x: &Tensor, axis: usize) -> Tensor {

@@ -58,12 +58,18 @@ fn dft(n: &Call) -> Result<Tensor> {
     widths[axis].1 = length.saturating_sub(x.shape()[axis]);
     widths.pop();
     let signal = signal.slice(along, ..length).pad(widths, 0);
-    let spectrum = match (is_inverse, is_one_sided) {
-        (true, _) => fft::ifft(&signal, along),
-        (_, false) => fft::fft(&signal, along),
-        _ if signal.dtype().is_complex() => fft::fft(&signal, along).slice(along, ..=length / 2),
-        _ => fft::rfft(&signal, along),
-    };
+    if is_inverse {
+        return Ok(parts(&fft::ifft(&signal, along), x.dtype()));
+    }
+    let mut spectrum = fft::fft(&signal, along);
+    if !signal.dtype().is_complex() {
+        // A real signal's spectrum is its own mirror image, and rounding must not spoil that.
+        let mirrored = spectrum.flip(along).roll(1, along).conj();
+        spectrum = (spectrum + mirrored) / 2;
+    }
+    if is_one_sided {
+        spectrum = spectrum.slice(along, ..=length / 2);
+    }
     Ok(parts(&spectrum, x.dtype()))
 }
 
