@@ -169,14 +169,16 @@ fn an_exported_function_keeps_its_checks_and_names_no_file() {
         .save(&path)
         .unwrap();
     let loaded = Exported::load(&path).unwrap();
-    assert_same(
-        &loaded.call(&vector(&[4.0, 9.0])).unwrap(),
-        &vec![vector(&[2.0, 3.0])],
-    );
-    assert_says(
-        loaded.call(&vector(&[4.0, -9.0])).unwrap_err(),
-        &["-9.0 is not positive", "help"],
-    );
+    for loaded in [loaded.clone(), loaded.without_ir()] {
+        assert_same(
+            &loaded.call(&vector(&[4.0, 9.0])).unwrap(),
+            &vec![vector(&[2.0, 3.0])],
+        );
+        assert_says(
+            loaded.call(&vector(&[4.0, -9.0])).unwrap_err(),
+            &["-9.0 is not positive", "help"],
+        );
+    }
     assert!(!String::from_utf8_lossy(&std::fs::read(path).unwrap()).contains(".rs"));
 }
 

@@ -1,5 +1,10 @@
 //! A function saved to a file, and run from there.
 
+mod batches;
+mod from_jax;
+mod stored_ir;
+mod traced;
+
 use crate::common::*;
 use serde_json::{Value, json};
 use std::fs;
@@ -11,6 +16,12 @@ use traxel::{Config, DType, Exported, Tensor, debug, jit, pmap, random, scan};
 /// Written by that format version, and never rewritten: `x * [1, 10]`, and the sum of that.
 fn earlier(version: u32) -> String {
     format!("tests/api/function-v{version}.safetensors")
+}
+
+fn reloaded(exported: &Exported) -> Exported {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    exported.save(file.path()).unwrap();
+    Exported::load(file.path()).unwrap()
 }
 
 #[test]
@@ -38,7 +49,10 @@ fn a_function_comes_back_with_its_weights_and_no_call_into_traxel() {
         format!("{:?}", loaded.outputs()),
         r#"[("0", placeholder f32[]), ("1", placeholder i32[3])]"#
     );
-    assert_same(&loaded.call(&args).unwrap(), &vec![total, places]);
+    let expected = vec![total, places];
+    assert_same(&loaded.call(&args).unwrap(), &expected);
+    let as_hlo = reloaded(&loaded.clone().without_ir());
+    assert_same(&as_hlo.call(&args).unwrap(), &expected);
     assert_says(
         loaded.call(&args.0).unwrap_err(),
         &["(f32[3,4,4,2], f32[])", "given (f32[3,4,4,2])"],
@@ -77,14 +91,28 @@ fn earlier_format_versions_still_run() {
             .call(&Tensor::ones(shape, DType::F32))
             .unwrap()
     };
-    for version in 1..=3 {
+    for version in 1..=5 {
         assert_same(
             &run(version, &[2]),
             &vec![vector(&[1.0, 10.0]), Tensor::scalar(11f32)],
         );
     }
-    // Version 3 has a second signature.
-    assert_values(&run(3, &[3, 2])[1], &[33.0]);
+    // From version 3 there is a second signature.
+    for version in 3..=5 {
+        assert_values(&run(version, &[3, 2])[1], &[33.0]);
+    }
+    // From version 4 there is a third, which checks its argument.
+    for version in 4..=5 {
+        assert_values(&run(version, &[])[1], &[11.0]);
+        let loaded = Exported::load(earlier(version)).unwrap();
+        let error = loaded.call(&Tensor::scalar(-2f32)).unwrap_err();
+        assert_says(error, &["-2.0 is not positive"]);
+    }
+    // Version 5 has names, and a range of batch sizes.
+    assert_values(&run(5, &[7, 2])[1], &[77.0]);
+    let loaded = Exported::load(earlier(5)).unwrap();
+    assert_eq!(loaded.names(), ["main", "total"]);
+    assert_eq!(traxel::tree::named_leaves(&loaded)[0].0, "scale");
 }
 
 /// Each process exports for its own platform, and the file must be the same.
@@ -110,7 +138,7 @@ fn a_file_has_each_platforms_workarounds_wherever_it_was_written() {
         let path = folder.path().join(name);
         let test = "export::a_file_has_each_platforms_workarounds_wherever_it_was_written";
         alone(test, &[("EXPORT_TO", path.to_str().unwrap())]);
-        Exported::load(path).unwrap()
+        Exported::load(path).unwrap().without_ir()
     });
     assert_eq!(on_cpu.hlo(), on_cuda.hlo());
     assert_eq!(

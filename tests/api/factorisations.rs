@@ -177,6 +177,7 @@ fn are_small(shapes: &[[usize; 2]], dtypes: &[DType], is_exported: bool) {
         let found = match is_exported {
             true => Exported::new(&measure, &a)
                 .unwrap()
+                .without_ir()
                 .call(&a)
                 .unwrap()
                 .remove(0),

@@ -86,7 +86,7 @@ fn factors_hold_for_hard_matrices_in_the_hundreds() {
     }
 }
 
-/// An export has no kernel of ours, and nor has a GPU.
+/// An export's HLO has no kernel of ours, and nor has a GPU.
 #[test]
 fn so_they_do_by_xlas_own_forms_and_by_the_bodies() {
     start();
@@ -96,7 +96,9 @@ fn so_they_do_by_xlas_own_forms_and_by_the_bodies() {
         (3, 4, DType::F32),
     ] {
         let all = hard_matrices(rows, columns, dtype);
-        let exported = Exported::new(&jit(residuals), &all[0]).unwrap();
+        let exported = Exported::new(&jit(residuals), &all[0])
+            .unwrap()
+            .without_ir();
         assert_eq!(exported.hlo().contains(" cholesky("), rows > 8);
         all.iter()
             .for_each(|a| assert_small(exported.call(a).unwrap(), a));
@@ -115,12 +117,13 @@ fn large_fourier_transforms_agree_with_xlas() {
         ]
     });
     let z = noise(&[5, 331, 150], DType::C128);
-    for (ours, theirs) in f
-        .call(z.clone())
-        .unwrap()
-        .iter()
-        .zip(Exported::new(&f, &z).unwrap().call(&z).unwrap())
-    {
+    for (ours, theirs) in f.call(z.clone()).unwrap().iter().zip(
+        Exported::new(&f, &z)
+            .unwrap()
+            .without_ir()
+            .call(&z)
+            .unwrap(),
+    ) {
         assert_small(vec![(ours - &theirs).norm(..) / theirs.norm(..)], &z);
     }
 }
@@ -151,7 +154,11 @@ fn bad_matrices_give_no_finite_answer_and_spare_their_neighbours() {
         let f = jit(all);
         for results in [
             f.call(batch.clone()).unwrap(),
-            Exported::new(&f, &batch).unwrap().call(&batch).unwrap(),
+            Exported::new(&f, &batch)
+                .unwrap()
+                .without_ir()
+                .call(&batch)
+                .unwrap(),
         ] {
             for (index, y) in results.iter().enumerate() {
                 let finite = y.flatten(1).is_finite().all(1).to_vec::<bool>().unwrap();

@@ -24,7 +24,7 @@ pub use nn::attention::attention;
 pub use ops::*;
 pub use run::{Backend, Config, Profiler, backend, configure};
 #[doc(hidden)]
-pub use run::{Loaded, Portable, PortableModule, job};
+pub use run::{Loaded, Portable, PortableModule, Replay, job, reported};
 pub use shape::Shape;
 pub use sharding::device_put;
 pub use tensor::Tensor;

@@ -1,6 +1,7 @@
 //! An op whose meaning is a program, and which a target may have a faster way to compute.
 
 use crate::{Library, Manual, Program, ReduceOp, Sharding, Window};
+use serde::{Deserialize, Serialize};
 use std::sync::Arc;
 
 /// A call of `body`. Whatever knows nothing of its `kind` can put the body in its place.
@@ -65,7 +66,8 @@ pub enum CallKind {
 }
 
 /// A routine of linear algebra. The tracer gives the factorisations their derivatives.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 #[allow(missing_docs)]
 pub enum Routine {
     /// `(hermitian) -> lower`. The lower triangle is all NaN unless it is positive definite.
@@ -86,7 +88,7 @@ pub enum Routine {
 }
 
 /// The system `a x = b`, of which only one triangle of `a` is read.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Solve {
     /// Which triangle, as it is stored.
     pub lower: bool,

@@ -1,6 +1,7 @@
 //! The families of elementwise ops and reductions, each a table of names and operand types.
 
 use crate::{DType, Scalar};
+use serde::{Deserialize, Serialize};
 
 /// The element types that an op takes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -55,7 +56,8 @@ macro_rules! family {
         $family:ident { $($(#[$note:meta])* $op:ident $name:literal $domain:ident,)* }
     ) => {
         $(#[$doc])*
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
         #[allow(missing_docs)]
         pub enum $family { $($(#[$note])* $op,)* }
 

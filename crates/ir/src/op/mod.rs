@@ -2,6 +2,9 @@
 //!
 //! Nothing is implicit here: operands are already broadcast and of one element type, and axes
 //! are in range. The tracer adds NumPy's conveniences on top.
+//!
+//! The types that derive `Serialize` are in exported functions' files, by their variants' and
+//! fields' names. One that is renamed must keep its old name there.
 
 mod call;
 mod check;

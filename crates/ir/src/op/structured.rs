@@ -1,9 +1,10 @@
 //! The geometry of slices, windows, products and convolutions.
 
 use crate::{BinaryOp, Dims, dims_except};
+use serde::{Deserialize, Serialize};
 
 /// The indices `start, start + step, ...` below `end`, along one axis.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[allow(missing_docs)]
 pub struct Range {
     pub start: usize,
@@ -33,7 +34,7 @@ impl Range {
 }
 
 /// How many elements go before, after and between those of one axis.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[allow(missing_docs)]
 pub struct Padding {
     pub low: usize,
@@ -52,7 +53,7 @@ impl Padding {
 }
 
 /// A window that slides along one padded axis.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[allow(missing_docs)]
 pub struct Window {
     pub size: usize,
@@ -90,7 +91,8 @@ impl Window {
 }
 
 /// How a scatter combines an update with what is there.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 #[allow(missing_docs)]
 pub enum ScatterOp {
     Set,
@@ -113,7 +115,8 @@ impl ScatterOp {
 
 /// How far an accelerator may round the `f32` operands of a product or a convolution, for speed.
 /// The sum is in `f32` with each, and a CPU never rounds them.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Precision {
     /// Not at all.
@@ -148,7 +151,8 @@ impl Dot {
 }
 
 /// One of the three arrays of a convolution.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum ConvRole {
     /// `[batch, spatial..., groups * in]`.
     Input,
@@ -178,7 +182,7 @@ impl ConvRole {
 }
 
 /// One spatial axis of a convolution.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct ConvAxis {
     /// The input's size.
     pub input: usize,
@@ -209,7 +213,7 @@ impl ConvAxis {
 /// `sum(conv(input, kernel) * output)` is linear in each of the three arrays, and this op is
 /// its derivative by the one that `role` names. So the transposes of one role are the other
 /// two, and lowering still knows which it has in hand when it picks a form for the target.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Conv {
     /// The array that is computed.
     pub role: ConvRole,
@@ -231,7 +235,8 @@ pub struct Fft {
 }
 
 /// A real signal's spectrum has only the first `length / 2 + 1` elements of the last axis.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 #[allow(missing_docs)]
 pub enum FftKind {
     Forward,

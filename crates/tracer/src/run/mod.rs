@@ -25,6 +25,6 @@ pub(crate) use explain::explain;
 pub(crate) use machine::{Machine, can_partition, check_devices};
 pub(crate) use operands::shardings_of;
 pub(crate) use place::{joined_across_hosts, laid_out};
-pub use portable::{Loaded, Portable};
+pub use portable::{Loaded, Portable, Replay, reported};
 pub(crate) use traxel_compiler::Plan;
 pub use traxel_compiler::PortableModule;

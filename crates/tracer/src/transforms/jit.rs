@@ -123,20 +123,22 @@ impl<A: Tree, O: Tree, F: Fn(A) -> O> Jit<A, O, F> {
         }
     }
 
-    /// What `Exported::new` saves.
+    /// A trace for `Exported`. It is not kept, since an export may trace many batch sizes.
     #[doc(hidden)]
     #[track_caller]
-    pub fn portable(&self, args: &A) -> Result<Portable<O>> {
+    pub fn portable(&self, args: &A) -> Result<Portable<A, O>> {
         self.prepared(args, |args, source| {
-            let entry = self.traced(args, source)?;
-            let (modules, checks) =
-                traxel_compiler::portable(&self.settings.name, &entry.closed.program)?;
+            let arguments = trace::stand_ins(args);
+            // The function's ops report their own lines, and not that of the export.
+            let body = |args| trace::at(Source::default(), || (self.f)(args));
+            let (result, closed) = trace::trace(body, &arguments, source);
+            let closed = closed?;
             Ok(Portable {
-                modules,
-                checks,
-                captured: entry.closed.captures.clone(),
-                arguments: tree::flatten(&trace::stand_ins(args)),
-                result: trace::stand_ins(&entry.template),
+                name: self.settings.name.clone(),
+                program: closed.program,
+                captured: closed.captures,
+                arguments,
+                result,
             })
         })
     }
