@@ -5,7 +5,7 @@ use std::path::Path;
 use std::process::Command;
 use traxel::{Exported, Tensor, jit, weights};
 
-/// Runs a script of this repository, with `folder` for each `@` in `args`. The error is what it printed.
+/// Runs a script with `folder` for each `@` in `args`. The error is what it printed.
 fn python(folder: &Path, script: &str, args: &str) -> Result<(), String> {
     let python = std::env::var("PYTHON").unwrap_or("python3".into());
     let args = args

@@ -275,7 +275,7 @@ impl Exported {
 }
 
 fn either(names: &[&str]) -> String {
-    traxel_base::printable(&format!("`{}`", names.join("` or `")))
+    traxel_base::printable(format!("`{}`", names.join("` or `")))
 }
 
 /// The leaves are the weights.
