@@ -155,6 +155,23 @@ STANDARD = {
         {"scale": real(8), **ANGLES},
         opset=23,
     ),
+    "written_attention": Case(
+        """turned = Transpose<perm = [0, 2, 1]>(k)  products = MatMul(q, turned)
+        scaled = Div(products, $3.0)  hidden = Log(seen)  scores = Add(hidden, scaled)
+        shares = Softmax(scores)  blind = IsNaN(shares)  guarded = Where(blind, $0.0, shares)
+        y0 = MatMul(guarded, v)
+        halved = Mul($0.5, products)  biased = Add(halved, bias)  even = Softmax(biased)
+        y1 = MatMul(even, v)
+        late = Mul(biased, $2.0)  sharp = Softmax(late)  y2 = MatMul(sharp, v)""",
+        {
+            "q": TOKENS,
+            "k": real(2, 20, 8),
+            "v": real(2, 20, 3),
+            # The first query sees no key.
+            "seen": np.tri(16, 20, -1, np.float32),
+            "bias": real(2, 1, 20),
+        },
+    ),
     "quantised": Case(
         """q = QuantizeLinear<axis = 0>(x, $[0.01, 0.02, 0.03], zeros)
         y0 = DequantizeLinear<axis = 0>(q, $[0.01, 0.02, 0.03], zeros)

@@ -13,6 +13,7 @@ import statistics
 import subprocess
 import sys
 import time
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -88,7 +89,9 @@ def main() -> int:
     status = 0
     for folder in args.folders:
         try:
-            error = difference(args.traxel, folder)
+            # A child's peak starts from this process's, so the arrays are read in another.
+            with ProcessPoolExecutor(1) as pool:
+                error = pool.submit(difference, args.traxel, folder).result()
         except RefusedError as refusal:
             print(f"| {folder.name} | {refusal} |", flush=True)
             status = 1

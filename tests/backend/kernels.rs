@@ -3,7 +3,7 @@
 //!
 //! The kernels are called directly, with the settings and the operands that lowering gave them.
 
-use crate::cases::{Case, Sheet, movement::dims, products};
+use crate::cases::{Case, Sheet, images, movement::dims, products};
 use crate::device::run;
 use std::collections::BTreeSet;
 use traxel_ir::testing::{Rng, assert_close};
@@ -298,6 +298,14 @@ fn convolutions_of_any_geometry() {
         is_exact("traxel_conv", |s| {
             products::conv_roles(s, DType::F32, axes, channels)
         });
+        is_exact("traxel_conv", |s| images::one_convolution(s, axes, channels));
+    }
+}
+
+#[test]
+fn random_ops_on_images_with_their_channels_first() {
+    for seed in 0..20 {
+        check(&Case::new(seed, images::random_ops), Kernels::All, 0.0);
     }
 }
 

@@ -37,7 +37,7 @@ pub fn run(flags: ExplainFlags, output: Output) -> Result<()> {
 }
 
 fn of_file(path: &Path, flags: &ExplainFlags) -> Result<Explanation> {
-    let model = ModelFile::load(path)?;
+    let model = ModelFile::load(path, &flags.input)?;
     let inputs = match flags.input.read()? {
         Some(given) => model.arrange(given)?,
         None => model.placeholders(&flags.size)?,

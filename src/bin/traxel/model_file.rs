@@ -23,6 +23,9 @@ pub struct InputFlags {
     /// The model's inputs, by their names, as NumPy's `savez` writes them
     #[arg(long, value_name = "IN.npz", requires = "file")]
     input: Option<PathBuf>,
+    /// Which of an exported file's functions [default: its only one]
+    #[arg(long, value_name = "NAME", requires = "file")]
+    function: Option<String>,
 }
 
 pub enum ModelFile {
@@ -50,11 +53,23 @@ impl InputFlags {
 }
 
 impl ModelFile {
-    pub fn load(path: &Path) -> Result<ModelFile> {
-        Ok(match is_safetensors(path) {
-            true => ModelFile::Exported(Exported::load(path)?),
-            false => ModelFile::Onnx(onnx::Model::load(path)?),
-        })
+    pub fn load(path: &Path, flags: &InputFlags) -> Result<ModelFile> {
+        if !is_safetensors(path) {
+            if flags.function.is_some() {
+                let help = "leave it out: an ONNX model is one function";
+                return Err(bad_flags("--function is for exported functions", help));
+            }
+            return Ok(ModelFile::Onnx(onnx::Model::load(path)?));
+        }
+        let all = Exported::load(path)?;
+        match (&flags.function, &all.names()[..]) {
+            (Some(name), _) => Ok(ModelFile::Exported(all.function(name)?)),
+            (None, [_]) => Ok(ModelFile::Exported(all.clone())),
+            (None, names) => Err(bad_flags(
+                format!("the file has several functions: {}", names.join(", ")),
+                "choose one with --function",
+            )),
+        }
     }
 
     /// The name and type of each input.

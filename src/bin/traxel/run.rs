@@ -37,7 +37,7 @@ pub struct RunFlags {
 
 pub fn run(flags: &RunFlags, context: &Context) -> Result<()> {
     flags.devices.configure()?;
-    let model = ModelFile::load(&flags.file)?;
+    let model = ModelFile::load(&flags.file, &flags.input)?;
     if flags
         .output
         .as_ref()

@@ -2,7 +2,7 @@
 
 use std::f64::consts::LN_2;
 
-use traxel::{DType, Tensor, Tree, random};
+use traxel::{DType, Tensor, Tree, jit, random};
 
 use super::{Case, assert_same};
 use crate::common::assert_mentions;
@@ -14,6 +14,16 @@ fn every_case_gives_onnx_runtimes_answers() {
     for case in cases {
         case.assert_gives(&case.model().forward(&case.inputs));
     }
+}
+
+#[test]
+fn attention_is_found_among_separate_ops() {
+    let case = Case::named("written_attention");
+    let model = case.model();
+    let forward = jit(|inputs| model.forward(&inputs));
+    // The third output scales its bias too, which is left as it is.
+    let ir = forward.ir(&case.inputs).unwrap();
+    assert_eq!(ir.matches("= attention").count(), 2, "{ir}");
 }
 
 #[test]

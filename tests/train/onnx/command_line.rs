@@ -34,10 +34,20 @@ fn run_takes_an_exported_function() {
     let x = Tensor::from(vec![1f32, 2.0]);
     let doubled = Exported::new(&jit(|x: Tensor| (x * 2).cast(DType::Bf16)), &x).unwrap();
     doubled.save(folder.path("f")).unwrap();
-    npy::save_npz(&BTreeMap::from([("x", x)]), folder.path("in.npz")).unwrap();
+    npy::save_npz(&BTreeMap::from([("x", x.clone())]), folder.path("in.npz")).unwrap();
     folder.stdout("run f --input in.npz --output out.npz");
     let outputs = npy::load_npz(folder.path("out.npz")).unwrap();
     assert_eq!(values(&outputs["output"]), [2.0, 4.0]);
+
+    let square = jit(|x: Tensor| x.square()).name("square");
+    let both = doubled.with(&square, &x).unwrap();
+    both.save(folder.path("f")).unwrap();
+    folder.refuses("run f --input in.npz", 2, &["main, square", "--function"]);
+    folder.stdout("run f --function square --input in.npz --output out.npz");
+    let outputs = npy::load_npz(folder.path("out.npz")).unwrap();
+    assert_eq!(values(&outputs["output"]), [1.0, 4.0]);
+    let report = &folder.events("explain f --function square", "explain")[0];
+    assert_eq!(report["flops"], 2);
 }
 
 #[test]

@@ -124,6 +124,27 @@ fn spread(taps: &[usize], channels: usize, offsets: &mut Vec<usize>) {
         .for_each(|&tap| offsets.extend(tap..tap + channels));
 }
 
+/// Packs a matrix that has a row for each tap of each input, in the order of taps and then inputs.
+fn pack_by_taps(machine: Machine, matrix: Matrix, taps: usize, panel: &mut [Block]) {
+    // So many inputs at a time stay in the nearest cache.
+    const INPUTS: usize = 16;
+    let inputs = matrix.shape[0] / taps;
+    let width = panel.len() / matrix.shape[0];
+    let mut blocks = Scratch::<Block>::new(INPUTS * taps * width);
+    for some in parts(inputs, INPUTS) {
+        let rows = some.start * taps..some.end * taps;
+        machine.isa.run(Pack {
+            matrix: matrix.rows(rows.clone()),
+            blocks: &mut blocks[..rows.len() * width],
+            width,
+        });
+        for (row, packed) in rows.zip(blocks.chunks(width)) {
+            let place = row % taps * inputs + row / taps;
+            panel[place * width..][..width].copy_from_slice(packed);
+        }
+    }
+}
+
 /// The output from the input, or the input's gradient from the output.
 pub fn image(
     conv: &Convolution,
@@ -165,6 +186,12 @@ pub fn image(
     machine.each(panels.chunks_mut(length).enumerate(), |(index, panel)| {
         let group = index / across;
         let first = index % across * width * LANES;
+        if conv.outputs_first == 1 {
+            let start = group * outputs + first;
+            let own = start..start + (columns - first).min(width * LANES);
+            let matrix = Matrix::of(kernel, inputs * taps.len()).rows(own);
+            return pack_by_taps(machine, matrix.transposed(), taps.len(), panel);
+        }
         for (blocks, (_, tap)) in panel.chunks_mut(from * width).zip(&taps) {
             let all = Matrix::of(kernel, groups * outputs).rows(tap * inputs..(tap + 1) * inputs);
             let own = if matrices == 1 {

@@ -50,6 +50,8 @@ crate::settings! {
         pub transposed: usize,
         /// 1 if a gradient may be computed by Winograd's method.
         pub winograd: usize,
+        /// 1 if the kernel is stored as `[outputs, inputs, taps]`. Only the output is computed so.
+        pub outputs_first: usize,
     }
 }
 

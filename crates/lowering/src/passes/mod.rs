@@ -20,6 +20,8 @@ impl Options {
         [
             // A loop's counter is recognised in the ops as they were written.
             fast_forms::of_loops(self),
+            // It starts from a convolution's own result, which the next passes convert or replace.
+            fast_forms::of_layouts(self),
             // Later passes rely on these: no op computes on an empty array, and on the CPU a
             // product or a convolution of 16-bit floats is one of `f32`, which the kernels take.
             fixes::of_single_ops(self),

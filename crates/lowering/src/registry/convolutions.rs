@@ -75,7 +75,9 @@ pub(super) fn convolution(site: &mut Site) -> Option<Vec<Var>> {
     let outputs = second[last] / groups;
     let [transposed, winograd] =
         [is_transposed(conv), site.kernels == Kernels::All].map(usize::from);
+    let stored = stored_outputs_first(site, conv);
     let kernel = Convolution {
+        outputs_first: stored.is_some().into(),
         role,
         batch,
         axes,
@@ -85,5 +87,15 @@ pub(super) fn convolution(site: &mut Site) -> Option<Vec<Var>> {
         transposed,
         winograd,
     };
-    site.call(kernel, site.args)
+    site.call(kernel, &[site.args[0], stored.unwrap_or(site.args[1])])
+}
+
+/// The array behind a forward convolution's kernel, if that is in PyTorch's layout.
+fn stored_outputs_first(site: &Site, conv: &Conv) -> Option<Var> {
+    let (Op::Transpose(order), &[stored]) = site.b.origin(site.args[1])? else {
+        return None;
+    };
+    let is_forward = conv.role == ConvRole::Output && !is_transposed(conv);
+    let is_pytorchs = order.iter().copied().eq((2..order.len()).chain([1, 0]));
+    (is_forward && is_pytorchs).then_some(stored)
 }

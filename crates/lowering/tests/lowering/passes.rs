@@ -1,6 +1,6 @@
 //! Each pass keeps a program's results, by the interpreter, and has something to do.
 
-use crate::cases::{Case, FAMILIES, collectives, movement::dims, products};
+use crate::cases::{Case, FAMILIES, collectives, images, movement::dims, products};
 use std::collections::BTreeSet;
 use traxel_ir::{
     BinaryOp, Call, CallKind, DType, Dot, Literal, Op, Padding, ReduceOp, UnaryOp,
@@ -78,6 +78,7 @@ fn every_pass_keeps_the_results() {
     for Case { mut program, args } in families
         .chain(convolutions)
         .chain(pointwise)
+        .chain((0..300).map(|seed| Case::new(seed, images::random_ops)))
         .chain(replicated)
         .chain([hazards, call])
     {
@@ -117,4 +118,27 @@ fn only_an_accelerator_keeps_top_k() {
             (is_kept, !is_kept)
         );
     }
+}
+
+#[test]
+fn channels_stay_last_between_convolutions() {
+    let axes = [products::axis(4, 3, 1, 1); 2];
+    let case = Case::new(0, |s| {
+        let x = s.small(DType::F32, &[2, 3, 4, 4]);
+        let y = images::convolve(s, x, &axes, [1, 6]);
+        // The mean of each of two groups of channels is taken off, as in a group norm.
+        let grouped = s.b.reshape(y, &[2, 2, 48]);
+        let sums = s.b.reduce(ReduceOp::Sum, grouped, &[2]);
+        let sums = s.b.broadcast(sums, &[2, 2, 48], &[0, 1]);
+        let centred = s.b.sub(grouped, sums);
+        let centred = s.b.reshape(centred, &[2, 6, 4, 4]);
+        let residual = s.b.add(centred, y);
+        let z = images::convolve(s, residual, &axes, [1, 6]);
+        s.show(Op::Unary(UnaryOp::Neg), &[z]);
+    });
+    let program = Options::new(Target::Cpu).rewrite(&case.program).unwrap();
+    let ops = program.instructions().iter().map(|it| &it.op);
+    // Those of the input and of the result. The kernels are read as they are stored.
+    let transposes = ops.filter(|op| matches!(op, Op::Transpose(_))).count();
+    assert_eq!(transposes, 2, "{program}");
 }

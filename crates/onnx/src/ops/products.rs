@@ -4,11 +4,11 @@ use super::indexing::gather;
 use super::{Op, binary, op, unary};
 use crate::call::{Call, required};
 use traxel_base::Result;
-use traxel_tracer::{Tensor, einsum, linalg};
+use traxel_tracer::{Tensor, einsum, linalg, nn};
 
 pub fn ops() -> Vec<Op> {
     vec![
-        binary("MatMul(a, b)", Tensor::matmul),
+        binary("MatMul(a, b)", nn::matmul_or_attention),
         op("Gemm(a, b, c; alpha, beta, transA, transB)", gemm),
         op("Einsum(x...; equation)", |n| {
             let equation = n.texts("equation")?.and_then(<[String]>::first);

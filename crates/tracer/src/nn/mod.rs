@@ -7,6 +7,7 @@ mod activations;
 pub(crate) mod attention;
 mod classes;
 mod conv;
+mod found_attention;
 mod grid_sample;
 mod interpolation;
 mod pool;
@@ -17,6 +18,8 @@ pub use activations::*;
 pub(crate) use attention::attend;
 pub use classes::{log_softmax, one_hot, softmax};
 pub use conv::{ConvOptions, conv, conv_transpose};
+#[doc(hidden)]
+pub use found_attention::matmul_or_attention;
 pub use grid_sample::{GridPadding, GridSampleOptions, grid_sample};
 pub use interpolation::Interpolation;
 pub use pool::{PoolOptions, avg_pool, max_pool};

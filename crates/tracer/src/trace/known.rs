@@ -1,4 +1,5 @@
-//! Values that are known while tracing, because no argument of a trace decides them.
+//! What is known of a value while tracing: the op that made it, and its numbers if no argument of a
+//! trace decides them.
 //!
 //! An imported model computes its shapes with ordinary ops, and then needs their numbers.
 
@@ -29,6 +30,35 @@ impl Tensor {
             _ => Ok(self.clone()),
         })
     }
+}
+
+impl Tensor {
+    /// Whether the two stand for one value of a trace in progress.
+    pub(crate) fn is_same_traced(&self, other: &Tensor) -> bool {
+        let (Value::Traced(a), Value::Traced(b)) = (self.value(), other.value()) else {
+            return false;
+        };
+        stack::with_frames(|frames| {
+            a.place_in(frames)
+                .is_some_and(|it| Some(it) == b.place_in(frames))
+        })
+    }
+}
+
+/// The op that made a value of a trace in progress, and its operands.
+pub(crate) fn origin(x: &Tensor) -> Option<(Op, Vec<Tensor>)> {
+    let Value::Traced(traced) = x.value() else {
+        return None;
+    };
+    stack::with_frames(|frames| {
+        let (depth, var) = traced.place_in(frames)?;
+        let frame = &frames[depth];
+        let (op, args) = frame.builder.origin(var)?;
+        Some((
+            op.clone(),
+            args.iter().map(|&it| frame.tensor(it)).collect(),
+        ))
+    })
 }
 
 fn value_of(x: &Tensor, frames: &[Frame], budget: &mut usize) -> Option<Literal> {

@@ -9,6 +9,7 @@ mod stack;
 pub(crate) use context::{Context, NamedAxes, at, here, inherited, mapped, named_axes, named_axis};
 pub(crate) use context::{admitted, is_surveying, on_mesh, planned_gpu, precision};
 pub use context::{layer, node, planning_for, scope, with_precision};
+pub(crate) use known::origin;
 pub(crate) use remake::{Deferred, in_both_widths, keep_digits, on_wide};
 pub(crate) use stack::{
     Closed, Mode, Traced, at_depth, captures_nothing, depth, detached, finds_only_shapes,

@@ -1,5 +1,6 @@
 //! The passes that give a back end the forms that it is fast at. Each could be left out.
 
+mod channels_last;
 mod counted_loops;
 mod forward_convolutions;
 mod joined_pads;
@@ -16,6 +17,14 @@ pub(super) fn of_loops(options: &Options) -> Vec<Pass> {
         return Vec::new();
     }
     vec![Pass::each_op("counted_loops", counted_loops::rule)]
+}
+
+pub(super) fn of_layouts(options: &Options) -> Vec<Pass> {
+    // An accelerator's compiler chooses layouts itself, and a reshape could undo a sharding.
+    if options.target != Target::Cpu || options.partitioning.is_some() {
+        return Vec::new();
+    }
+    vec![Pass::whole("channels_last", channels_last::rewrite)]
 }
 
 pub(super) fn of_pads_and_convolutions(options: &Options) -> Vec<Pass> {

@@ -6,6 +6,7 @@ pub mod callbacks;
 pub mod collectives;
 pub mod control;
 pub mod elementwise;
+pub mod images;
 pub mod movement;
 pub mod products;
 
