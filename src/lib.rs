@@ -135,6 +135,9 @@ mod manual {
     mod gpu {}
     #[doc = include_str!("../docs/guide.md")]
     mod guide {}
+    #[cfg(feature = "onnx")]
+    #[doc = include_str!("../docs/onnx.md")]
+    mod onnx {}
     #[doc = include_str!("../docs/pitfalls.md")]
     mod pitfalls {}
     #[doc = include_str!("../docs/profiling.md")]

@@ -29,7 +29,9 @@ def run(traxel: Path, folder: Path, *flags: str) -> Arrays:
     """The outputs of the folder's model.onnx on its inputs.npz. A crash raises another error."""
     files = ["model.onnx", "--input", "inputs.npz", "--output", "outputs.npz"]
     command = [str(traxel.resolve()), "run", *files, *flags]
-    done = subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=600)
+    done = subprocess.run(
+        command, cwd=folder, capture_output=True, text=True, timeout=600, check=False
+    )
     if done.returncode in (1, 2):
         raise RefusedError(done.stderr.strip())
     if done.returncode != 0:

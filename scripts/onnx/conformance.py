@@ -7,6 +7,7 @@ It fails if any case gives a wrong answer or crashes, or if fewer than 90% pass.
 import argparse
 import os
 import re
+import subprocess
 import sys
 import tempfile
 import warnings
@@ -61,7 +62,7 @@ def outcome(traxel: Path, case: Any) -> tuple[str, str]:
             return "refused", str(error)
         except AssertionError as error:
             return "wrong", str(error)
-        except Exception as error:
+        except (RuntimeError, subprocess.TimeoutExpired) as error:
             return "crash", repr(error)
     return "pass", ""
 
@@ -76,10 +77,13 @@ def tested_op(case: Any, by_name: dict[str, Any]) -> str:
 
 def write_table(counts: dict[str, Counter[str]]) -> None:
     total = sum(counts.values(), Counter[str]())
-    lines = [
+    summary = (
         f"With onnx {onnx.__version__}, {total['pass']:,} of {total.total():,} cases pass "
         f"({total['pass'] / total.total():.1%}), {total['refused']} are refused with an error, "
-        f"and {total['wrong'] + total['crash']} give a wrong answer or crash.",
+        f"and {total['wrong'] + total['crash']} give a wrong answer or crash."
+    )
+    lines = [
+        summary,
         "",
         "| op | cases | pass | refused |",
         "| --- | ---: | ---: | ---: |",

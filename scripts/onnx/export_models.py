@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from models import MODELS, Case
+from models import HELD_OUT, MODELS, Case
 
 EXPORTERS = ["script", "dynamo"]
 DOWNLOADED = "minilm"
@@ -51,7 +51,7 @@ def download(folder: Path) -> None:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("names", nargs="*", default=[DOWNLOADED, *MODELS])
+    parser.add_argument("names", nargs="*", default=[DOWNLOADED, *MODELS, *HELD_OUT])
     parser.add_argument("--exporters", nargs="+", choices=EXPORTERS, default=EXPORTERS)
     args = parser.parse_args()
 
@@ -60,13 +60,13 @@ def main() -> int:
         if name == DOWNLOADED:
             download(args.folder / f"{name}-hub")
             continue
-        case = MODELS[name]()
+        case = (MODELS | HELD_OUT)[name]()
         for exporter in args.exporters:
             folder = args.folder / f"{name}-{exporter}"
             folder.mkdir(parents=True, exist_ok=True)
             try:
                 export(case, exporter, folder)
-            except Exception as error:
+            except torch.onnx.OnnxExporterError as error:
                 shutil.rmtree(folder)
                 print(f"PyTorch cannot export {folder.name}: {error}"[:400], file=sys.stderr)
     return 0

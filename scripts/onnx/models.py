@@ -122,7 +122,7 @@ def vision(name: str, batch: int = 1) -> Case:
 def unet() -> Case:
     import diffusers
 
-    model = diffusers.UNet2DModel(  # type: ignore[no-untyped-call]
+    model = diffusers.UNet2DModel(
         sample_size=32,
         block_out_channels=(64, 128, 256),
         down_block_types=("DownBlock2D", "AttnDownBlock2D", "DownBlock2D"),
@@ -161,4 +161,64 @@ MODELS: dict[str, Callable[[], Case]] = {
     "mobilenet": lambda: vision("mobilenet_v3_large", 4),
     "unet": unet,
     "lstm": lstm,
+}
+
+
+def configured(kind: str, **settings: Any) -> Any:
+    """One of transformers' models with random weights, at its default size but for `settings`."""
+    import transformers
+
+    model = getattr(transformers, kind)
+    return model(model.config_class(**settings))
+
+
+def clip() -> Case:
+    few = {"num_hidden_layers": 3}
+    model = configured("CLIPModel", text_config=few, vision_config=few)
+    case = named(model, text(2, 32) | pixels(2), "logits_per_image", "text_embeds")
+    return Case(case.module, case.inputs)
+
+
+def llama() -> Case:
+    model = pretrained("LlamaForCausalLM", "HuggingFaceTB/SmolLM2-135M-Instruct").float()
+    return named(model, text(1, 64), "logits", use_cache=False)
+
+
+def deberta() -> Case:
+    relative = {"relative_attention": True, "position_buckets": 32, "pos_att_type": ["p2c", "c2p"]}
+    sizes = {"vocab_size": 2000, "num_hidden_layers": 2}
+    return named(configured("DebertaV2Model", **relative, **sizes), text(2), "last_hidden_state")
+
+
+def bart() -> Case:
+    model = configured("BartModel", vocab_size=2000, encoder_layers=2, decoder_layers=2)
+    inputs = text(2) | {"decoder_input_ids": torch.randint(5, 1000, (2, 32))}
+    return named(model, inputs, "last_hidden_state", use_cache=False)
+
+
+def mamba() -> Case:
+    model = configured("MambaModel", vocab_size=2000, num_hidden_layers=2)
+    inputs = {"input_ids": text(1, 16)["input_ids"]}
+    return Case(named(model, inputs, "last_hidden_state", use_cache=False).module, inputs)
+
+
+def deformable_detr() -> Case:
+    resnet = {"model_type": "resnet", "out_features": ["stage2", "stage3", "stage4"]}
+    sizes = {"encoder_layers": 2, "decoder_layers": 2}
+    model = configured("DeformableDetrModel", backbone_config=resnet, **sizes)
+    return named(model, pixels(size=256), "last_hidden_state")
+
+
+# These were chosen after the importer had been tuned on the others.
+HELD_OUT: dict[str, Callable[[], Case]] = {
+    "efficientnet": lambda: vision("efficientnet_b0"),
+    "convnext": lambda: vision("convnext_tiny"),
+    "swin": lambda: named(configured("SwinModel"), pixels(), "last_hidden_state"),
+    "segformer": lambda: named(configured("SegformerForSemanticSegmentation"), pixels(), "logits"),
+    "clip": clip,
+    "llama": llama,
+    "deberta": deberta,
+    "bart": bart,
+    "mamba": mamba,
+    "deformable_detr": deformable_detr,
 }
