@@ -76,6 +76,22 @@ STANDARD = {
         """y0 = Pad(x, $[0, -4, 0, 2], $7.0)  y1 = Pad<mode = "edge">(x, $[0, -1, 0, 2])""",
         {"x": real(2, 5)},
     ),
+    "corners": Case(
+        """least, y0 = TopK<largest = 0>(holes, $[2])  y1 = Cast<to = 2>(large)
+        total = ReduceSum<keepdims = 0>(large)  y2 = Clip(total, $[0.0], $[1.0])
+        far = Range($9007199254740993, $9007199254740996, $1)  y3 = Sub(far, $9007199254740990)
+        y4 = LRN<size = 99, alpha = 20.0>(x)  y5 = com.microsoft.FusedConv(x, kernel)
+        y6 = com.microsoft.MultiHeadAttention<num_heads = 2, unidirectional = 1>(
+            q, q, q, , , , past, past)""",
+        {
+            "holes": np.array([1, np.nan, 3], np.float32),
+            "large": np.array([-1, 256, 300], np.float32),
+            "x": IMAGE,
+            "q": real(1, 2, 4),
+            "past": real(1, 2, 3, 2),
+        },
+        {"kernel": real(2, 4, 1, 1)},
+    ),
     "convolutions": Case(
         """y0 = Conv<pads = [1, 0, 2, 1], strides = [2, 1], dilations = [1, 2]>(x, w, b)
         y1 = Conv<group = 2, auto_pad = "SAME_LOWER", strides = [2, 2]>(x, grouped)
@@ -224,6 +240,19 @@ CONTROL = {
         y1 = If<then_branch = t () => (c) { c = Identity(x) },
             else_branch = e () => (d) { s = Shape(x)  d = Tile(x, s) }>(small)""",
         {"x": real(2, 3)},
+    ),
+    "steered": Case(
+        f"""y0 = If<then_branch = t () => (a) {{ a = Concat<axis = 0>(x, x) }},
+            else_branch = e () => (b) {{ b = Neg(x) }}>(flag)
+        y1 = Loop<body = turn (int64 i, bool on, float[?, 3] a) => (more, b) {{
+            b = Concat<axis = 0>(a, x)  more = Identity(on)
+        }}>(count, $true, x)
+        y2 = Loop<{DOUBLING} {{ b = Add(a, a)  more = Less(i, $2) }}>($10, , x)
+        positions = Range($0, $2000, $1)  last = ReduceMax<keepdims = 0>(positions)
+        long = Greater(last, $50)
+        y3 = If<then_branch = t () => (c) {{ c = Flatten<axis = 0>(x) }},
+            else_branch = e () => (d) {{ d = Neg(x) }}>(long)""",
+        {"x": real(2, 3), "flag": np.array(True), "count": np.array(3)},
     ),
     "counted_loop": Case(
         f"""y = Loop<{DOUBLING} {{ b = Mul(a, w)  more = Less(i, $2) }}>($10, $true, x)""",

@@ -49,9 +49,9 @@ def measure(command: list[str], folder: Path, repeat: int) -> Process:
 
 
 def difference(traxel: Path, folder: Path) -> float:
-    found = run(traxel, folder)
     peer = [sys.executable, str(PEER), "model.onnx", "--input", "inputs.npz"]
-    subprocess.run([*peer, "--output", "expected.npz"], cwd=folder, check=True)
+    subprocess.run([*peer, "--output", "expected.npz"], cwd=folder, check=True, capture_output=True)
+    found = run(traxel, folder)
     errors = []
     with np.load(folder / "expected.npz") as expected:
         for name, wanted in expected.items():
@@ -95,6 +95,9 @@ def main() -> int:
         except RefusedError as refusal:
             print(f"| {folder.name} | {refusal} |", flush=True)
             status = 1
+            continue
+        except subprocess.CalledProcessError:
+            print(f"| {folder.name} | ONNX Runtime cannot run it |", flush=True)
             continue
         if not error <= TOLERANCE:
             status = 1

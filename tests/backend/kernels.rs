@@ -298,7 +298,9 @@ fn convolutions_of_any_geometry() {
         is_exact("traxel_conv", |s| {
             products::conv_roles(s, DType::F32, axes, channels)
         });
-        is_exact("traxel_conv", |s| images::one_convolution(s, axes, channels));
+        is_exact("traxel_conv", |s| {
+            images::one_convolution(s, axes, channels)
+        });
     }
 }
 

@@ -60,6 +60,7 @@ pub fn named(name: &str) -> (Case, Options) {
         s.b.source = Source {
             location: Some(Location::caller()),
             scope: Some(name.into()),
+            node: None,
         };
         control::scan(s, DType::F32);
     });

@@ -59,8 +59,11 @@ pub fn if_known<T: Element>(x: &Tensor) -> Option<Vec<T>> {
 pub fn known<T: Element>(x: &Tensor) -> Result<Vec<T>> {
     match x.known(MOST_STATIC_WORK) {
         Some(known) => known.to_vec(),
-        None => Err(Error::mismatch("this node's shape depends on data")
+        None => Err(Error::mismatch("this node's shape or bounds depend on data")
             .note("a compiled program has fixed shapes, which must follow from those of its inputs")
+            .note(format!(
+                "computing them may make at most {MOST_STATIC_WORK} elements"
+            ))
             .help("export the model with a mask or a fixed size here")),
     }
 }

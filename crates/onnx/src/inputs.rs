@@ -18,6 +18,8 @@ pub struct Input {
     pub shape: Option<Vec<Size>>,
     /// Whether its elements decide a shape. The model is then compiled for each new value.
     pub is_static: bool,
+    /// Whether it decides a branch or a loop. If it is one known number, it is then static too.
+    pub(crate) steers: bool,
 }
 
 /// The size of one axis of an [`Input`].
@@ -67,6 +69,7 @@ impl Input {
             dtype: dtype.unwrap_or(DType::F32),
             shape: tensor.and_then(|it| it.shape.clone()),
             is_static: false,
+            steers: false,
         }
     }
 

@@ -72,15 +72,15 @@ struct Definition {
     constants: Vec<(Id, Tensor)>,
 }
 
-/// The weights, the inputs that are traced, the shapes and bytes of the static ones, and a key.
-type Arguments = (
-    Vec<Tensor>,
-    Vec<Tensor>,
-    Static<Vec<HostArray>>,
-    Option<Key>,
-);
+/// The weights, the inputs, and a key.
+type Arguments = (Vec<Tensor>, Vec<Argument>, Option<Key>);
 
-type HostArray = (Vec<usize>, Vec<u8>);
+#[derive(Tree)]
+#[tree(crate = traxel_tracer)]
+enum Argument {
+    Traced(Tensor),
+    Static(Static<(Vec<usize>, Vec<u8>)>),
+}
 
 impl Model {
     /// Reads a model, and any external data that lies in its folder.
@@ -104,10 +104,7 @@ impl Model {
 
         let inputs = inputs_of(declared).into_iter();
         let mut inputs: Vec<_> = inputs.map(|it| Input::of(it, refusals)).collect();
-        let is_static = static_values(&graph, linked.count, &inputs, &linked.tensors, refusals);
-        for (input, &id) in inputs.iter_mut().zip(&graph.inputs) {
-            input.is_static = is_static[id];
-        }
+        let is_static = static_values(&graph, linked.count, &mut inputs, &linked.tensors, refusals);
         weights::check_packed(&graph, &linked.tensors, refusals);
         linked.refusals.verdict()?;
 
@@ -174,22 +171,27 @@ impl Model {
     }
 
     fn arguments(&self, given: &impl Tree, key: Option<Key>) -> Result<Arguments> {
-        let mut traced = Vec::new();
-        let mut fixed = Vec::new();
+        let mut arguments = Vec::new();
         for (input, x) in self.inputs().iter().zip(matched(self.inputs(), given)?) {
-            if !input.is_static {
-                traced.push(x);
-                continue;
-            }
-            let known = x.known(MOST_STATIC_WORK).ok_or_else(|| {
-                let title = format!("the input `{}` decides a shape", shown(&input.name));
-                Error::new(ErrorKind::Trace, title)
-                    .note("so its elements must be few, and known while tracing")
-                    .help("let the closure capture it, and do not pass it as an argument")
-            })?;
-            fixed.push((known.shape().to_vec(), known.to_bytes()?));
+            let is_wanted = input.is_static || (input.steers && x.size() == 1);
+            arguments.push(
+                match is_wanted.then(|| x.known(MOST_STATIC_WORK)).flatten() {
+                    Some(known) => {
+                        Argument::Static(Static((x.shape().to_vec(), known.to_bytes()?)))
+                    }
+                    None if !input.is_static => Argument::Traced(x),
+                    None => {
+                        let title = format!("the input `{}` decides a shape", shown(&input.name));
+                        return Err(Error::new(ErrorKind::Trace, title)
+                            .note("so its elements must be few, and known while tracing")
+                            .help(
+                                "let the closure capture it, and do not pass it as an argument",
+                            ));
+                    }
+                },
+            );
         }
-        Ok((self.weights.clone(), traced, Static(fixed), key))
+        Ok((self.weights.clone(), arguments, key))
     }
 
     /// Keeps the weights that `mask` chooses from being trained, and leaves the others as they are.
@@ -220,7 +222,7 @@ fn paths(weight: &Weight) -> Vec<&str> {
 }
 
 impl Definition {
-    fn replay(&self, (weights, traced, Static(fixed), key): Arguments) -> Result<Outputs> {
+    fn replay(&self, (weights, arguments, key): Arguments) -> Result<Outputs> {
         let replay = Replay::new(self.count, key);
         let constant = |x: &Tensor| match x.size() <= MOST_INLINED {
             true => x.as_constant(),
@@ -232,14 +234,12 @@ impl Definition {
         for (weight, x) in self.weights.iter().zip(weights) {
             replay.set(weight.id, x.into());
         }
-        let mut traced = traced.into_iter();
-        let mut fixed = fixed.into_iter();
-        let inputs = self.inputs.iter().filter_map(|input| {
-            if !input.is_static {
-                return traced.next();
+        let inputs = self.inputs.iter().zip(arguments);
+        let inputs = inputs.map(|(input, argument)| match argument {
+            Argument::Traced(x) => x,
+            Argument::Static(Static((shape, bytes))) => {
+                constant(&Tensor::from_bytes(bytes, shape, input.dtype))
             }
-            let (shape, bytes) = fixed.next()?;
-            Some(constant(&Tensor::from_bytes(bytes, shape, input.dtype)))
         });
         let results = replay.run(&self.graph, inputs.map(Value::from).collect())?;
 

@@ -9,6 +9,7 @@ use crate::graph::{Attribute, Graph, Id, Node};
 use crate::link::StoredValue;
 use crate::ops::Operand;
 use crate::refusals::Refusals;
+use traxel_base::DType;
 
 /// A float initializer with more elements is a weight, and no list of scales.
 const MOST_SCALES: u64 = 64;
@@ -39,8 +40,11 @@ impl Flow {
     }
 
     fn add(&mut self, node: &Node, middle: Id) {
-        for (operand, input) in operands(node) {
-            if operand != Operand::TypeOnly {
+        // A loop's carried values reach its outputs through its body alone.
+        let is_loop = node.op.name == "Loop";
+        let direct = if is_loop { 2 } else { usize::MAX };
+        for (position, operand, input) in operands(node) {
+            if operand != Operand::TypeOnly && position < direct {
                 self.edge(input, middle);
             }
         }
@@ -53,11 +57,11 @@ impl Flow {
             self.edge(middle, output);
         }
         for graph in node.subgraphs() {
-            // Both lists are aligned at their ends, past a loop's counter and its condition.
+            // Both lists are aligned at their ends, past a loop's condition.
             for (&inner, outer) in graph.outputs.iter().rev().zip(node.outputs.iter().rev()) {
                 outer.inspect(|&outer| self.edge(inner, outer));
             }
-            let skipped = if node.op.name == "Loop" { 2 } else { 0 };
+            let skipped = if is_loop { 2 } else { 0 };
             for (&inner, outer) in graph.inputs.iter().zip(&node.inputs).skip(skipped) {
                 outer.inspect(|&outer| self.edge(outer, inner));
             }
@@ -77,23 +81,25 @@ fn reached(edges: &[Vec<Id>], starts: impl IntoIterator<Item = Id>) -> Vec<bool>
     is_reached
 }
 
-/// The inputs that a node has, each with what its op needs of it.
-fn operands(node: &Node) -> impl Iterator<Item = (Operand, Id)> {
+/// The inputs that a node has, each with its position and what its op needs of it.
+fn operands(node: &Node) -> impl Iterator<Item = (usize, Operand, Id)> {
     let inputs = node.inputs.iter().enumerate();
     inputs.filter_map(|(position, input)| {
         let operand = node.op.operand(position)?;
         // A loop that stacks its results has as many rows as turns.
         let stacks = node.op.name == "Loop" && node.outputs.len() + 2 > node.inputs.len();
         let is_length = stacks && position < 2;
-        Some((if is_length { Operand::Static } else { operand }, (*input)?))
+        let operand = if is_length { Operand::Static } else { operand };
+        Some((position, operand, (*input)?))
     })
 }
 
-/// Whether each value decides a shape. A node whose shape depends on data is added to `refusals`.
+/// Whether each value decides a shape, which is also noted in `inputs`. A node whose shape depends
+/// on data is added to `refusals`.
 pub fn static_values(
     graph: &Graph,
     count: usize,
-    inputs: &[Input],
+    inputs: &mut [Input],
     tensors: &[StoredValue],
     refusals: &mut Refusals,
 ) -> Vec<bool> {
@@ -117,9 +123,9 @@ pub fn static_values(
     let is_from_input = reached(&flow.uses, graph.inputs.iter().copied());
 
     let mut deciding = Vec::new();
-    for node in nodes {
+    for node in &nodes {
         let mut is_refused = false;
-        for (operand, id) in operands(node) {
+        for (_, operand, id) in operands(node) {
             if matches!(operand, Operand::Static | Operand::Constant) {
                 is_refused |= is_data[id] || (operand == Operand::Constant && is_from_input[id]);
                 deciding.push(id);
@@ -130,5 +136,22 @@ pub fn static_values(
             refusals.add(reason, &node.name);
         }
     }
-    reached(&flow.sources, deciding)
+    let is_static = reached(&flow.sources, deciding);
+
+    let steering = |op, count| {
+        let nodes = nodes.iter().filter(|node| node.op.name == op);
+        let operands = nodes.flat_map(|node| node.inputs.iter().take(count).flatten());
+        reached(&flow.sources, operands.copied().filter(|&id| !is_data[id]))
+    };
+    let steers_branch = steering("If", 1);
+    let steers_loop = steering("Loop", 2);
+    for (input, &id) in inputs.iter_mut().zip(&graph.inputs) {
+        input.is_static = is_static[id];
+        // A position may steer a branch too, and must not cause a compilation for each value.
+        input.steers = match input.dtype {
+            DType::Bool => steers_branch[id] || steers_loop[id],
+            dtype => dtype.is_integer() && steers_loop[id],
+        };
+    }
+    is_static
 }

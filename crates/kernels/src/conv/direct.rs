@@ -126,12 +126,13 @@ fn spread(taps: &[usize], channels: usize, offsets: &mut Vec<usize>) {
 
 /// Packs a matrix that has a row for each tap of each input, in the order of taps and then inputs.
 fn pack_by_taps(machine: Machine, matrix: Matrix, taps: usize, panel: &mut [Block]) {
-    // So many inputs at a time stay in the nearest cache.
-    const INPUTS: usize = 16;
+    // About so many rows at a time are long runs to read, and stay in the cache.
+    const ROWS: usize = 1024;
     let inputs = matrix.shape[0] / taps;
+    let together = ROWS.div_ceil(taps).next_multiple_of(LANES).min(inputs);
     let width = panel.len() / matrix.shape[0];
-    let mut blocks = Scratch::<Block>::new(INPUTS * taps * width);
-    for some in parts(inputs, INPUTS) {
+    let mut blocks = Scratch::<Block>::new(together * taps * width);
+    for some in parts(inputs, together) {
         let rows = some.start * taps..some.end * taps;
         machine.isa.run(Pack {
             matrix: matrix.rows(rows.clone()),

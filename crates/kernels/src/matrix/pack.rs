@@ -6,6 +6,9 @@ use crate::simd::{Block, LANES, Math, Work, fetch};
 /// How many rows ahead are asked for.
 const AHEAD: usize = 8;
 
+/// How many blocks further down a column are asked for.
+const BLOCKS_AHEAD: usize = 4;
+
 /// Blocks lie in panels that are `width` wide, each with all the rows. Zeros fill a row's last
 /// block.
 pub struct Pack<'a> {
@@ -68,6 +71,8 @@ impl Pack<'_> {
                 {
                     let mut square = [Block::default(); LANES];
                     for (column, block) in (left..end).zip(&mut square) {
+                        // The processor does not read ahead in so many columns at once.
+                        fetch(elements, column * across + top + BLOCKS_AHEAD * LANES);
                         *block = math.store(T::read(math, &elements[column * across..][top..rows]));
                     }
                     for (blocks, block) in panel.chunks_mut(width).zip(transposed(square)) {

@@ -6,7 +6,7 @@ use traxel_ir::{
     BinaryOp, Call, CallKind, DType, Dot, Literal, Op, Padding, ReduceOp, UnaryOp,
     interpret_replicas,
 };
-use traxel_lowering::{Options, Target};
+use traxel_lowering::{Kernels, Options, Target};
 
 /// Compares values, since the sign of a zero depends on the order of a sum.
 fn same(x: &Literal, y: &Literal) -> bool {
@@ -26,6 +26,9 @@ fn every_pass_keeps_the_results() {
         Case::new(0, |s| {
             products::conv_roles(s, DType::F32, &axes, [2, 1, 3, 4])
         })
+    });
+    let in_pytorchs_layout = Case::new(0, |s| {
+        images::one_convolution(s, &[products::axis(5, 3, 2, 1)], [2, 2, 3, 4]);
     });
     let replicated = dtypes.map(|t| Case::new(0, |s| collectives::along(s, t, 1, 2)));
 
@@ -79,6 +82,7 @@ fn every_pass_keeps_the_results() {
         .chain(convolutions)
         .chain(pointwise)
         .chain((0..300).map(|seed| Case::new(seed, images::random_ops)))
+        .chain([in_pytorchs_layout])
         .chain(replicated)
         .chain([hazards, call])
     {
@@ -136,7 +140,10 @@ fn channels_stay_last_between_convolutions() {
         let z = images::convolve(s, residual, &axes, [1, 6]);
         s.show(Op::Unary(UnaryOp::Neg), &[z]);
     });
-    let program = Options::new(Target::Cpu).rewrite(&case.program).unwrap();
+    let program = Options::new(Target::Cpu)
+        .kernels(Kernels::All)
+        .rewrite(&case.program)
+        .unwrap();
     let ops = program.instructions().iter().map(|it| &it.op);
     // Those of the input and of the result. The kernels are read as they are stored.
     let transposes = ops.filter(|op| matches!(op, Op::Transpose(_))).count();

@@ -4,10 +4,10 @@
 //! keep their shapes, and is otherwise unrolled.
 
 use super::{Op, several, values};
-use crate::call::{Call, axis, if_known, known, only, refuse, required, size};
+use crate::call::{Call, axis, known, only, refuse, required, size};
 use crate::graph::Graph;
 use crate::replay::Value;
-use traxel_base::{DType, Error, Result};
+use traxel_base::{Error, Result};
 use traxel_tracer::{Scan, Tensor, check, cond, jit, scan, stack, while_loop};
 
 /// With a higher bound, a loop is one that only its condition ends.
@@ -54,16 +54,17 @@ fn branch(n: &Call) -> Result<Vec<Value>> {
     let condition = scalar(n.input(0)?);
     let on_true = subgraph(n, "then_branch")?;
     let on_false = subgraph(n, "else_branch")?;
-    if let Some(known) = if_known::<bool>(&condition) {
+    if let Ok(known) = known::<bool>(&condition) {
         let chosen = if only(&known)? { on_true } else { on_false };
         return n.replay.run(chosen, Vec::new());
     }
     let run = |graph| traced(n, graph, Vec::new());
-    Ok(as_values(cond(
-        &condition,
-        || run(on_true),
-        || run(on_false),
-    )))
+    let both = jit(|()| cond(&condition, || run(on_true), || run(on_false)));
+    both.call(()).map(as_values).map_err(|error| {
+        let why = "this branch's condition is not known while tracing, so both sides must run on \
+                   these inputs, and give tensors of the same shapes";
+        error.note(why)
+    })
 }
 
 /// A `Loop` node. Its body takes the turn, the condition and the carried values, and gives the
@@ -72,8 +73,7 @@ struct Loop<'a> {
     n: &'a Call<'a>,
     body: &'a Graph,
     count: Tensor,
-    /// A loop with no first condition ignores those of its body.
-    has_condition: bool,
+    /// Where the node has none, the body's still end the loop, as in ONNX Runtime.
     condition: Tensor,
     carried: &'a [Value],
 }
@@ -91,7 +91,6 @@ fn repeat(n: &Call) -> Result<Vec<Value>> {
         n,
         body,
         count: n.optional(0)?.map_or(Tensor::scalar(i64::MAX), scalar),
-        has_condition: n.optional(1)?.is_some(),
         condition: n.optional(1)?.map_or(true.into(), scalar),
         carried,
     };
@@ -113,21 +112,17 @@ impl Loop<'_> {
 
     /// One turn, and its rows.
     fn turn(&self, (turn, condition, carried): State) -> (State, Vec<Tensor>) {
-        let inputs = [vec![turn.clone(), condition.clone()], carried].concat();
+        let inputs = [vec![turn.clone(), condition], carried].concat();
         let mut outputs = traced(self.n, self.body, inputs);
         let rows = outputs.split_off(1 + self.carried.len());
-        let next = scalar(&outputs.remove(0));
-        let condition = if self.has_condition { next } else { condition };
+        let condition = scalar(&outputs.remove(0));
         ((turn + 1, condition, outputs), rows)
     }
 
     fn compiled(&self) -> Result<Vec<Tensor>> {
         let carried = tensors(self.carried)?;
         let first = (Tensor::scalar(0i64), self.condition.clone(), carried);
-        let count = match self.stacks() {
-            true => Some(known::<i64>(&self.count)?),
-            false => if_known(&self.count),
-        };
+        let count = known::<i64>(&self.count).ok();
         let count = count.as_deref().map(only).transpose()?;
         let Some(count) = count.filter(|&count| count <= MOST_COUNTED) else {
             if self.stacks() {
@@ -158,6 +153,9 @@ impl Loop<'_> {
 
     /// `failure` says why it cannot stay a loop, and is the error if it cannot be unrolled either.
     fn unrolled(&self, failure: Error) -> Result<Vec<Value>> {
+        let failure = failure
+            .note("this loop cannot be unrolled either: its turns are many, or depend on data")
+            .help("export a loop whose values are tensors that keep their shapes");
         let known_one = |x: &Tensor| match known::<i64>(x).as_deref() {
             Ok(&[value]) => Ok(value),
             _ => Err(failure.clone()),
@@ -178,9 +176,7 @@ impl Loop<'_> {
                 rows.push(row);
             }
             carried = outputs.split_off(1);
-            if self.has_condition {
-                goes_on = known_one(&outputs[0].tensor()?.cast(DType::Bool))? != 0;
-            }
+            goes_on = known_one(outputs[0].tensor()?)? != 0;
             turn += 1;
         }
         carried.extend(rows.into_iter().map(|rows| stack(rows, 0).into()));

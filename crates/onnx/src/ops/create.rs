@@ -84,7 +84,12 @@ fn range(n: &Call) -> Result<Tensor> {
     let start = n.input(0)?;
     let dtype = start.dtype();
     let number = |position| only::<f64>(&n.known(position)?);
-    let count = ((number(1)? - number(0)?) / number(2)?).ceil();
+    let whole = |position| only::<i64>(&n.known(position)?).map(i128::from);
+    let span = match dtype.is_integer() {
+        true => (whole(1)? - whole(0)?) as f64,
+        false => number(1)? - number(0)?,
+    };
+    let count = (span / number(2)?).ceil();
     if !count.is_finite() {
         return refuse("the range has no end");
     }

@@ -45,11 +45,11 @@ fn functions() -> Vec<Op> {
         unary("Tanh(x)", Tensor::tanh),
         op("IsInf(x; detect_negative, detect_positive)", is_infinite),
         op("Cast(x; to, saturate, round_mode)", |n| {
-            Ok(n.input(0)?.cast(required(n.dtype("to")?, "to")?))
+            Ok(cast(n.input(0)?, required(n.dtype("to")?, "to")?))
         }),
         op("BitCast(x; to)", bit_cast),
         binary("CastLike(x, ~like; saturate, round_mode)", |x, like| {
-            x.cast(like.dtype())
+            cast(x, like.dtype())
         }),
         values("Identity(x)", |n| Ok(vec![n.value(0).clone()])),
     ]
@@ -161,6 +161,14 @@ fn is_infinite(n: &Call) -> Result<Tensor> {
     Ok(negative | positive)
 }
 
+/// A float that is too large for a narrow integer wraps, as in ONNX Runtime and PyTorch.
+fn cast(x: &Tensor, to: DType) -> Tensor {
+    match x.dtype().is_float() && to.is_integer() && to.size() < 4 {
+        true => x.cast(DType::I32).cast(to),
+        false => x.cast(to),
+    }
+}
+
 fn bit_cast(n: &Call) -> Result<Tensor> {
     let x = n.input(0)?;
     Ok(match (x.dtype(), required(n.dtype("to")?, "to")?) {
@@ -225,7 +233,8 @@ fn remainder(n: &Call) -> Result<Tensor> {
 fn clip(n: &Call) -> Result<Tensor> {
     let limit = |position, name| -> Result<_> {
         let attribute = n.float(name)?.map(Tensor::from);
-        Ok(n.optional(position)?.cloned().or(attribute))
+        let input = n.optional(position)?.map(|it| it.reshape([0usize; 0]));
+        Ok(input.or(attribute))
     };
     Ok(clipped(n.input(0)?, limit(1, "min")?, limit(2, "max")?))
 }

@@ -6,7 +6,7 @@ use super::indexing::gather;
 use super::norms::{over_rms, standardise};
 use super::products::{factor, gemm, scaled};
 use super::{Op, op, several, unary};
-use crate::call::{Call, required};
+use crate::call::Call;
 use traxel_base::{DType, Result};
 use traxel_tracer::{Tensor, nn};
 
@@ -57,7 +57,7 @@ pub fn ops() -> Vec<Op> {
 
 fn activate(n: &Call, x: &Tensor, alpha: Option<f64>, beta: Option<f64>) -> Result<Tensor> {
     let name = n.texts("activation")?.and_then(<[String]>::first);
-    activation(required(name, "activation")?, x, alpha, beta)
+    name.map_or(Ok(x.clone()), |name| activation(name, x, alpha, beta))
 }
 
 fn fused_conv(n: &Call) -> Result<Tensor> {

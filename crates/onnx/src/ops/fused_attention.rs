@@ -35,8 +35,8 @@ pub fn ops() -> Vec<Op> {
     ]
 }
 
-/// The joined heads' result, with the mask and the bias that are the inputs at these positions.
-fn attend(n: &Call, operands: [Tensor; 3], [mask, bias]: [usize; 2]) -> Result<Tensor> {
+/// The joined heads' result, with the mask, bias and past keys that are these inputs.
+fn attend(n: &Call, operands: [Tensor; 3], [mask, bias, past]: [usize; 3]) -> Result<Tensor> {
     let mut attention = Attention::new(n, operands)?;
     attention.bias = n.optional(bias)?.cloned();
     if let Some(mask) = n.optional(mask)? {
@@ -57,10 +57,10 @@ fn attend(n: &Call, operands: [Tensor; 3], [mask, bias]: [usize; 2]) -> Result<T
         attention.bias = Some(n.plus(hidden, bias)?);
     }
     if n.flag("unidirectional")? {
-        let past = attention
-            .keys
-            .dim(2)
-            .saturating_sub(attention.queries.dim(2));
+        let past = n.optional(past)?.map_or(0, |past| past.dim(-2));
+        if attention.keys.dim(2) != past + attention.queries.dim(2) {
+            return refuse("causal attention needs one new key for each query");
+        }
         attention.restrict(attention.distances(past).less_equal(0));
     }
     Ok(join_heads(&attention.result()))
@@ -86,7 +86,7 @@ fn projected_attention(n: &Call) -> Result<Vec<Tensor>> {
         values = concatenate([past.index(1), values], 2);
     }
     let present = n.wants(1).then(|| stack([&keys, &values], 0));
-    let y = attend(n, [queries, keys, values], [3, 5])?;
+    let y = attend(n, [queries, keys, values], [3, 5, 4])?;
     Ok([y].into_iter().chain(present).collect())
 }
 
@@ -107,7 +107,7 @@ fn multi_head_attention(n: &Call) -> Result<Vec<Tensor>> {
     };
     let keys = after_past(n, 6, operand(1)?)?;
     let values = after_past(n, 7, operand(2)?)?;
-    let y = attend(n, [operand(0)?, keys.clone(), values.clone()], [4, 5])?;
+    let y = attend(n, [operand(0)?, keys.clone(), values.clone()], [4, 5, 6])?;
     Ok(vec![y, keys, values])
 }
 

@@ -29,9 +29,7 @@ pub fn ops() -> Vec<Op> {
         op("SpaceToDepth(x; blocksize, mode)", space_to_depth),
         several("Split(x, #split; axis, num_outputs, split)", split),
         op("Squeeze(x, #axes; axes)", squeeze),
-        op("Tile(x, #repeats)", |n| {
-            Ok(n.input(0)?.tile(sizes(&n.known(1)?)?))
-        }),
+        op("Tile(x, #repeats)", tile),
         op("Transpose(x; perm)", |n| {
             let x = n.input(0)?;
             let reversed = Vec::from_iter((0..x.rank() as i64).rev());
@@ -95,6 +93,14 @@ fn expand(n: &Call) -> Result<Tensor> {
         }
     }
     Ok(x.broadcast_to(shape))
+}
+
+fn tile(n: &Call) -> Result<Tensor> {
+    let x = n.input(0)?;
+    if n.input(1)?.shape() != [x.rank()] {
+        return refuse("the repeats must be a list with one number for each axis");
+    }
+    Ok(x.tile(sizes(&n.known(1)?)?))
 }
 
 fn squeeze(n: &Call) -> Result<Tensor> {

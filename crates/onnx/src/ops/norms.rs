@@ -157,7 +157,10 @@ fn local_response(n: &Call) -> Result<Tensor> {
     let alpha = n.float_or("alpha", 1e-4)?;
     let beta = n.float_or("beta", 0.75)?;
     let bias = n.float_or("bias", 1.0)?;
-    let window = PoolOptions::new([size]).stride(1).padding(Padding::Same);
+    // A longer window has all the channels wherever it stands.
+    let length = size.min(2 * n.input(0)?.dim(1) + 1);
+    let window = PoolOptions::new([length]).stride(1).padding(Padding::Same);
+    let alpha = alpha * length as f64 / size as f64;
     Ok(widely(n.input(0)?, |x| {
         let squares = x.square().move_axis(1, -1).expand_dims(-1);
         let means = nn::avg_pool(&squares, &window).squeeze(-1).move_axis(-1, 1);

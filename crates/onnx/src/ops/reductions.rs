@@ -164,7 +164,7 @@ fn top_k(n: &Call) -> Result<Vec<Tensor>> {
     let k = size(only(&required(n.list(1, "k")?, "k")?)?)?;
     let rows = x.move_axis(axis, -1);
     let keys = match n.int_or("largest", 1)? {
-        0 if x.dtype().is_float() => -&rows,
+        0 if x.dtype().is_float() => rows.is_nan().select(f64::NEG_INFINITY, -&rows),
         0 => !&rows,
         _ => rows.clone(),
     };

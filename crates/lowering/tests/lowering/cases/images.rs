@@ -9,7 +9,8 @@ pub fn convolve(s: &mut Sheet, x: Var, axes: &[ConvAxis], [groups, outputs]: [us
     shape.extend(axes.iter().map(|axis| axis.window.size));
     let last = shape.len() - 1;
     let kernel = s.small(DType::F32, &shape);
-    let kernel = s.b.transpose(kernel, &Vec::from_iter((2..=last).chain([1, 0])));
+    let kernel =
+        s.b.transpose(kernel, &Vec::from_iter((2..=last).chain([1, 0])));
     let image = s.b.move_axis(x, 1, last);
     let conv = Conv {
         role: ConvRole::Output,
@@ -70,7 +71,9 @@ fn random_op(s: &mut Sheet, values: &[Var]) -> Var {
             s.b.repeat(x, place, 2)
         }
         4 => s.b.move_axis(x, axis, shape.len() - 1),
-        5 => s.b.slice_axis(x, axis, Range::new(shape[axis] / 2, shape[axis])),
+        5 => {
+            s.b.slice_axis(x, axis, Range::new(shape[axis] / 2, shape[axis]))
+        }
         6 => {
             let mut padding = vec![Padding::default(); shape.len()];
             padding[axis].low = 1;
