@@ -81,7 +81,7 @@ STANDARD = {
         total = ReduceSum<keepdims = 0>(large)  y2 = Clip(total, $[0.0], $[1.0])
         far = Range($9007199254740993, $9007199254740996, $1)  y3 = Sub(far, $9007199254740990)
         y4 = LRN<size = 99, alpha = 20.0>(x)  y5 = com.microsoft.FusedConv(x, kernel)
-        y6 = com.microsoft.MultiHeadAttention<num_heads = 2, unidirectional = 1>(
+        y6, y7, y8 = com.microsoft.MultiHeadAttention<num_heads = 2, unidirectional = 1>(
             q, q, q, , , , past, past)""",
         {
             "holes": np.array([1, np.nan, 3], np.float32),

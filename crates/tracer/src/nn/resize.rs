@@ -129,6 +129,7 @@ pub struct Resampling {
 
 impl Resampling {
     /// `x` with `count` pixels along `axis`, each read at its `position`.
+    #[doc(hidden)]
     pub fn apply(
         &self,
         x: &Tensor,
