@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 import torch
 from command import ROOT, Arrays
-from models import named, pretrained, text
+from models import Inputs, named, pretrained, text
 
 STEPS = 20
 
@@ -41,13 +41,14 @@ class Classifier(torch.nn.Module):  # type: ignore[misc]
         return self.head(torch.nn.functional.gelu(self.mix(x)).mean(1))
 
 
-def exported(model: torch.nn.Module, inputs: dict[str, torch.Tensor], dynamo: bool) -> Arrays:
+def exported(model: torch.nn.Module, inputs: Inputs, dynamo: bool, folds: bool) -> Arrays:
     import onnx
 
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "model.onnx"
         names = {"input_names": list(inputs), "output_names": ["logits"]}
-        torch.onnx.export(model, tuple(inputs.values()), path, dynamo=dynamo, **names)
+        folding = {"optimize" if dynamo else "do_constant_folding": folds}
+        torch.onnx.export(model, tuple(inputs.values()), path, dynamo=dynamo, **folding, **names)
         proto = onnx.load(path)
     # A node's notes hold the paths of the machine that exported it.
     for node in proto.graph.node:
@@ -69,12 +70,16 @@ def main() -> None:
     model = Classifier()
     rate = 1e-2
     if args.bert:
+        # PyTorch never trains the embedding of token 0, the padding, and ONNX cannot say so.
+        inputs["input_ids"] += 1
         bert = pretrained("BertForSequenceClassification", "google-bert/bert-base-uncased")
         model = named(bert, inputs, "logits").module
         rate = 2e-6
     model.eval()
 
-    arrays = exported(model, inputs, dynamo=True) | exported(model, inputs, dynamo=False)
+    # Folding would give each of BERT's positions its own copy of the token type's embedding.
+    folds = not args.bert
+    arrays = exported(model, inputs, True, folds) | exported(model, inputs, False, folds)
     optimizer = torch.optim.AdamW(model.parameters(), rate, weight_decay=0.1)
     losses = []
     for _ in range(STEPS):

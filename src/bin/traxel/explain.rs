@@ -42,11 +42,11 @@ fn of_file(path: &Path, flags: &ExplainFlags) -> Result<Explanation> {
         Some(given) => model.arrange(given)?,
         None => model.placeholders(&flags.size)?,
     };
-    let forward = jit(|()| {
+    let forward = jit(|model: ModelFile| {
         let outputs = model.call(&inputs, Some(0));
         outputs.unwrap_or_else(|error| [(String::new(), Tensor::scalar(0).fail(error))].into())
     });
-    Ok(forward.explain(&())?)
+    Ok(forward.explain(&model)?)
 }
 
 pub struct Explained<'a>(&'a Explanation);

@@ -8,7 +8,8 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use traxel::onnx::{self, Size};
 use traxel::random::Key;
-use traxel::{DType, Exported, Tensor, npy, random};
+use traxel::tree::Visitor;
+use traxel::{DType, Exported, Tensor, Tree, npy, random};
 
 use crate::bad_flags;
 use crate::output::notice;
@@ -31,6 +32,23 @@ pub struct InputFlags {
 pub enum ModelFile {
     Onnx(onnx::Model),
     Exported(Exported),
+}
+
+/// Its weights have the paths that they have in the model.
+impl Tree for ModelFile {
+    fn visit<'tree>(&'tree self, visitor: &mut Visitor<'tree, '_>) {
+        match self {
+            ModelFile::Onnx(model) => model.visit(visitor),
+            ModelFile::Exported(function) => function.visit(visitor),
+        }
+    }
+
+    fn map_leaves(&self, map: &mut dyn FnMut(&Tensor) -> Tensor) -> Self {
+        match self {
+            ModelFile::Onnx(model) => ModelFile::Onnx(model.map_leaves(map)),
+            ModelFile::Exported(function) => ModelFile::Exported(function.map_leaves(map)),
+        }
+    }
 }
 
 /// Whether a file starts as safetensors do: with 8 bytes of length, and then JSON.

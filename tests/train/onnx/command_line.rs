@@ -78,6 +78,6 @@ fn explain_names_nodes() {
     // 10 by 3 rows, each times a matrix of 2 by 7.
     assert_eq!(report["lines"][0]["flops"], 10 * 3 * 2 * 7 * 2);
     let text = folder.stdout("explain model.onnx --input in.npz");
-    assert_mentions(text, &["project (MatMul)"]);
+    assert_mentions(text, &["project (MatMul)", "argument.table"]);
     folder.refuses("explain model.onnx --size rows=2", 2, &["`rows`", "batch"]);
 }

@@ -157,6 +157,7 @@ fn sources_survive() {
     let source = |scope: &str| Source {
         location: Some(Location::caller()),
         scope: Some(scope.into()),
+        node: None,
     };
     let program = program("f32[]", |b, x| {
         let ops = [UnaryOp::Sin, UnaryOp::Cos, UnaryOp::Exp];
