@@ -16,7 +16,8 @@ use crate::program::ProgramFlags;
 #[derive(clap::Args)]
 pub struct ExplainFlags {
     /// An ONNX file or an exported function [default: a program of `train`]
-    #[arg(value_name = "MODEL", conflicts_with_all = ["program", "preset", "data", "batch", "dtype"])]
+    #[arg(value_name = "MODEL")]
+    #[arg(conflicts_with_all = ["program", "preset", "data", "batch", "dtype"])]
     file: Option<PathBuf>,
     #[command(flatten)]
     program: ProgramFlags,

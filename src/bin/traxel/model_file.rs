@@ -1,4 +1,4 @@
-//! What `run` and `explain` share: a model's file, ONNX's or an exported function's, and its inputs.
+//! What `run` and `explain` share: an ONNX file or an exported function, and its inputs.
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -23,7 +23,7 @@ pub type Arrays = BTreeMap<String, Tensor>;
 pub struct InputFlags {
     /// The model's inputs, by their names, as NumPy's `savez` writes them
     #[arg(long, value_name = "IN.npz", requires = "file")]
-    input: Option<PathBuf>,
+    pub input: Option<PathBuf>,
     /// Which of an exported file's functions [default: its only one]
     #[arg(long, value_name = "NAME", requires = "file")]
     function: Option<String>,

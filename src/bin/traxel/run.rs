@@ -1,6 +1,6 @@
 //! `traxel run`: a model's file, on the arrays of another.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 use anyhow::Result;
@@ -38,15 +38,12 @@ pub struct RunFlags {
 pub fn run(flags: &RunFlags, context: &Context) -> Result<()> {
     flags.devices.configure()?;
     let model = ModelFile::load(&flags.file, &flags.input)?;
-    if flags
-        .output
-        .as_ref()
-        .is_some_and(|it| is_same_file(it, &flags.file))
-    {
-        return Err(bad_flags(
-            "--output names the model",
-            "give it its own file",
-        ));
+    if let Some(output) = &flags.output {
+        let mut read = flags.input.input.iter().chain([&flags.file]);
+        if read.any(|path| is_same_file(path, output)) {
+            let title = "--output names the model or its input";
+            return Err(bad_flags(title, "give it its own file"));
+        }
     }
     let inputs = model.arrange(flags.input.read()?.unwrap_or_default())?;
     flags.devices.connect()?;
@@ -91,7 +88,7 @@ pub fn run(flags: &RunFlags, context: &Context) -> Result<()> {
     output.emit(&Event::RunResult { seconds })
 }
 
-fn is_same_file(a: &std::path::Path, b: &std::path::Path) -> bool {
+fn is_same_file(a: &Path, b: &Path) -> bool {
     matches!((a.canonicalize(), b.canonicalize()), (Ok(a), Ok(b)) if a == b)
 }
 

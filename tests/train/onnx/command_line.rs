@@ -61,6 +61,7 @@ fn run_refuses_bad_files_and_changes_none() {
         2,
         &["names the model"],
     );
+    folder.refuses(&format!("{RUN} --output in.npz"), 2, &["or its input"]);
     assert_eq!(folder.read("model.onnx"), case.bytes);
 
     let ids = BTreeMap::from([("ids", Tensor::full([1, 3], 9, DType::I64))]);

@@ -4,7 +4,7 @@ use traxel::layers::cross_entropy;
 use traxel::onnx::Model;
 use traxel::optim::{self, Optimizer};
 use traxel::tree::Mask;
-use traxel::{Tensor, eval_shape, grad, grad_mut, jit, map, npy, stack, tree, vmap, weights};
+use traxel::{eval_shape, grad, grad_mut, jit, map, npy, stack, tree, vmap, weights};
 
 use super::{Arrays, Case, assert_same, fixture, load, under};
 use crate::command::Folder;
@@ -38,6 +38,7 @@ fn its_shapes_are_found_with_no_data() {
 #[cfg(not(feature = "xla-rs"))]
 #[test]
 fn its_weights_and_inputs_can_be_sharded() {
+    use traxel::Tensor;
     use traxel::sharding::{Mesh, device_put};
 
     crate::common::four_devices();

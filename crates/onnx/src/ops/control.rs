@@ -1,7 +1,7 @@
 //! Branches and loops.
 //!
-//! A branch whose condition is known while tracing is chosen then. A loop stays a loop if its values
-//! keep their shapes, and is otherwise unrolled.
+//! A branch whose condition is known while tracing is chosen then. A loop stays a loop if its
+//! values keep their shapes, and is otherwise unrolled.
 
 use super::{Op, several, values};
 use crate::call::{Call, axis, known, only, refuse, required, size};
