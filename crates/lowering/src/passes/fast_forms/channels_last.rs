@@ -160,13 +160,12 @@ impl Layout {
             return own.stored;
         }
         // Only the small array behind a broadcast is rearranged.
-        let (small, order) = match b.origin(x) {
-            Some((Op::Broadcast { axes, .. }, &[small])) => {
-                let parts = axes.iter().flat_map(|&axis| self.axes[axis].clone());
-                (small, parts.collect())
-            }
-            _ => (x, self.order()),
-        };
+        let mut small = x;
+        let mut order = self.order();
+        if let Some((Op::Broadcast { axes, .. }, &[source])) = b.origin(x) {
+            small = source;
+            order = Vec::from_iter(axes.iter().flat_map(|&axis| self.axes[axis].clone()));
+        }
         let split = b.reshape(small, &Vec::from_iter(order.iter().map(|&at| sizes[at])));
         let sorted = sorting(&order);
         let transposed = b.transpose(split, &sorted);
