@@ -2,6 +2,7 @@
 //! such as `matmul-64-256-10`. scripts/peers/workloads.py lists them, and has the peers' sides.
 //! `--plain` turns off the kernels and libraries that stand in for plain ops.
 
+mod applications;
 mod language;
 
 use std::time::Instant;
@@ -291,7 +292,8 @@ fn work(kind: &str, sizes: &[usize]) -> Work {
         ("qr", &[count, n]) => forward(vec![made_up(&[count, n, n])], |a| linalg::qr(&a[0]).0),
         ("eigh", &[count, n]) => forward(vec![definite(count, n)], |a| linalg::eigh(&a[0]).1),
         ("svd", &[count, n]) => forward(vec![made_up(&[count, n, n])], |a| linalg::svd(&a[0]).0),
-        _ => panic!("there is no workload `{kind}` of {} sizes", sizes.len()),
+        _ => applications::work(kind, sizes)
+            .unwrap_or_else(|| panic!("there is no workload `{kind}` of {} sizes", sizes.len())),
     }
 }
 
@@ -308,10 +310,14 @@ fn time(mut call: impl FnMut() -> traxel::Result<()>) -> traxel::Result<f64> {
     Ok(times[times.len() / 2])
 }
 
+/// The sum of its elements' sizes.
+fn figure(y: &Tensor) -> traxel::Result<f64> {
+    y.cast(F64).abs().sum(..).item()
+}
+
 /// Its seconds, and the sum of its results' sizes.
 fn measure((arrays, f): Work) -> traxel::Result<[f64; 2]> {
     let f = jit(f);
-    let figure = |y: &Tensor| y.cast(F64).abs().sum(..).item::<f64>();
     let figure = f
         .call(arrays.clone())?
         .iter()
@@ -331,6 +337,7 @@ fn main() -> traxel::Result<()> {
             .map(|size| size.parse().expect("a size"))
             .collect();
         let [seconds, figure] = match kind {
+            "adamw" => applications::adamw(&sizes)?,
             "gpt2" => language::gpt2(&sizes)?,
             "llama" => language::llama(&sizes)?,
             _ => measure(work(kind, &sizes))?,

@@ -5,6 +5,7 @@ from functools import partial
 
 import jax
 import jax.numpy as jnp
+import jax_applications
 import numpy as np
 from jax import Array, lax, nn
 from workloads import asked, inputs, labels, report
@@ -135,6 +136,8 @@ def work(kind: str, sizes: list[int]) -> Callable[[list[Array]], list[Array]]:
         "layer_norm": lambda x, w: normed(x) * w,
         "cross_entropy": cross_entropy,
     }
+    forward |= jax_applications.FORWARD
+    backward |= jax_applications.BACKWARD
     if kind in forward:
         return lambda arrays: [forward[kind](*arrays)]
     return jax.grad(lambda arrays: jnp.square(backward[kind](*arrays)).mean())
@@ -148,7 +151,11 @@ def main() -> None:
     for name, kind, sizes in asked():
         dtype = jnp.bfloat16 if kind.endswith("bf16") else None
         arrays = [jnp.array(x.copy(), dtype) for x in inputs(kind, sizes)]
-        call = partial(finished, jax.jit(work(kind, sizes)), arrays)
+        call: Callable[[], object]
+        if kind == "adamw":
+            call = jax_applications.adamw(arrays)
+        else:
+            call = partial(finished, jax.jit(work(kind, sizes)), arrays)
         report(name, call, lambda y: np.asarray(y, np.float64))
 
 

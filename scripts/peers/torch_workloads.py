@@ -1,12 +1,15 @@
 """PyTorch's side of the everyday workloads that are named on the command line, with its fused ops.
 
 Images are channels-last, and kernels are put in PyTorch's order before any timing.
+`--compile` puts each function through `torch.compile`.
 """
 
+import sys
 from collections.abc import Callable
 from functools import partial
 
 import torch
+import torch_applications
 from torch import Tensor
 from torch.nn import functional
 from torch_device import DEVICE, wait
@@ -61,7 +64,7 @@ def arranged(kind: str, arrays: list[Tensor]) -> list[Tensor]:
         return [x.mT.contiguous(), w[0].permute(2, 1, 0).contiguous()]
     if kind in ("group_norm", "batch_norm", "max_pool"):
         return [x.movedim(-1, 1), *w]
-    if kind in ("depthwise", "grouped", "conv3d", "dilated", "strided"):
+    if kind in ("depthwise", "grouped", "conv3d", "dilated", "strided", "patches"):
         kernels = [it if it.ndim > 2 else it[None, None] for it in w]
         return [it.movedim(-1, 1) for it in [x, *(k.movedim(-1, 0).contiguous() for k in kernels)]]
     return arrays
@@ -114,6 +117,8 @@ def work(kind: str, sizes: list[int]) -> tuple[Work, bool]:
             functional.cross_entropy, target=torch.from_numpy(labels(*sizes[:2]))
         ),
     }
+    forward |= torch_applications.FORWARD
+    backward |= torch_applications.BACKWARD
     return (forward[kind], False) if kind in forward else (backward[kind], True)
 
 
@@ -127,13 +132,29 @@ def run(f: Work, differentiates: bool, arrays: list[Tensor]) -> object:
     return results
 
 
+def slopes(f: Work, x: Tensor) -> object:
+    results = torch.autograd.grad(f(x.requires_grad_()), [x])
+    wait()
+    return results
+
+
 def main() -> None:
+    compiles = "--compile" in sys.argv
     for name, kind, sizes in asked():
-        f, differentiates = work(kind, sizes)
         dtype = torch.bfloat16 if kind.endswith("bf16") else None
         arrays = arranged(kind, [torch.tensor(x.copy(), dtype=dtype) for x in inputs(kind, sizes)])
-        arrays = [x.to(DEVICE).requires_grad_(differentiates) for x in arrays]
-        report(name, partial(run, f, differentiates, arrays), lambda y: y.double().cpu().numpy())
+        arrays = [x.to(DEVICE) for x in arrays]
+        call: Callable[[], object]
+        if kind == "adamw":
+            call = torch_applications.adamw(arrays)
+        elif kind == "forces":
+            energy = torch_applications.energy
+            call = partial(slopes, torch.compile(energy) if compiles else energy, arrays[0])
+        else:
+            f, differentiates = work(kind, sizes)
+            arrays = [x.requires_grad_(differentiates) for x in arrays]
+            call = partial(run, torch.compile(f) if compiles else f, differentiates, arrays)
+        report(name, call, lambda y: y.detach().double().cpu().numpy())
 
 
 if __name__ == "__main__":

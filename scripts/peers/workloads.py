@@ -53,7 +53,6 @@ WORKLOADS = [
     "sort-1-1000003",
     "sort-1000-1000",
     "top_k-8-50257-50",
-    # Nothing was tuned on these.
     "gru-50-16-192",
     "swiglu-500-384",
     "dilated-4-40-48",
@@ -62,6 +61,17 @@ WORKLOADS = [
     "kmeans-20000-32-50",
     "logistic-20000-200",
     "attention-8-700-80",
+    "adamw-24-512-1024",
+    "forces-1500-3",
+    "wide_mlp-1024-1024-4096",
+    "wide_mlp_bf16-1024-1024-4096",
+    "transformer_bf16-2-4-256-512",
+    "hidden_markov-100-32-64",
+    "state_space-128-4-256-16",
+    "log_mel-16-48000",
+    "experts-2048-256-8",
+    "encoder-4-8-128-256",
+    "patches-8-224-16-384",
 ]
 
 
@@ -143,12 +153,32 @@ def inputs(kind: str, sizes: list[int]) -> list[Array]:
             return [definite(count, n)[:, ::-1]]
         case "qr" | "svd", [count, n]:
             return [made_up(count, n, n)]
+        case "adamw", [leaves, rows, columns]:
+            return [weight(rows, columns)] * leaves + [made_up(rows, columns)] * leaves
+        case "wide_mlp" | "wide_mlp_bf16", [rows, w, hidden]:
+            return [made_up(rows, w), weight(w, hidden), weight(hidden, w)]
+        case "hidden_markov", [steps, batch, states]:
+            return [made_up(steps, batch, states), made_up(states, states)]
+        case "state_space", [steps, batch, w, states]:
+            write = made_up(steps, batch, states)
+            return [made_up(steps, batch, w), write, np.flip(write, 0), made_up(w, states)]
+        case "log_mel", [batch, samples]:
+            return [made_up(batch, samples), made_up(400), weight(201, 80)]
+        case "experts", [tokens, w, count]:
+            each = [weight(count, w, 2 * w), weight(count, 2 * w, w)]
+            return [made_up(tokens, w), weight(w, count), *each]
+        case "encoder", [layers, batch, length, w]:
+            shapes = [(w, 3 * w), (w, w), (w, 4 * w), (4 * w, w)]
+            layer = [x for shape in shapes for x in (weight(*shape), made_up(shape[1]))]
+            return [made_up(batch, length, w), *layer * layers]
+        case "patches", [batch, side, patch, w]:
+            return [made_up(batch, side, side, 3), weight(patch, patch, 3, w)]
     return [made_up(*sizes[:2])]
 
 
 def asked() -> Iterator[tuple[str, str, list[int]]]:
     """The name, the kind and the sizes of each workload on the command line."""
-    for name in sys.argv[1:]:
+    for name in (arg for arg in sys.argv[1:] if not arg.startswith("-")):
         kind, *sizes = name.split("-")
         yield name, kind, [int(size) for size in sizes]
 
