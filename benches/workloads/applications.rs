@@ -146,10 +146,12 @@ pub fn adamw(sizes: &[usize]) -> Result<[f64; 2]> {
     let weights = Vec::from_iter((0..leaves).map(|_| weight(&[rows, columns])));
     let gradients = Vec::from_iter((0..leaves).map(|_| made_up(&[rows, columns])));
     let moments = optimizer.init(&weights);
-    let step = jit(|((mut weights, mut moments), gradients): ((Arrays, _), _)| {
-        optimizer.apply(&mut weights, &mut moments, gradients);
-        (weights, moments)
-    });
+    let step = jit(
+        |((mut weights, mut moments), gradients): ((Arrays, _), _)| {
+            optimizer.apply(&mut weights, &mut moments, gradients);
+            (weights, moments)
+        },
+    );
     let step = step.donate([0]);
     let first = step.call(((weights, moments), gradients.clone()))?;
     let figure = first.0.iter().map(crate::figure).sum::<Result<f64>>()?;

@@ -6,6 +6,7 @@
 use crate::cases::{Case, Sheet, images, movement::dims, products};
 use crate::device::run;
 use std::collections::BTreeSet;
+use traxel_fused::Vectors;
 use traxel_ir::testing::{Rng, assert_close};
 use traxel_ir::*;
 use traxel_kernels::{Alone, Isa, Machine, Threads};
@@ -18,8 +19,12 @@ impl Threads for Three {
         3
     }
 
-    fn share(&self, work: &(dyn Fn() + Sync)) {
-        std::thread::scope(|scope| (0..3).for_each(|_| drop(scope.spawn(work))));
+    fn share(&self, work: &(dyn Fn(usize) + Sync)) {
+        std::thread::scope(|scope| {
+            for thread in 0..3 {
+                scope.spawn(move || work(thread));
+            }
+        });
     }
 }
 
@@ -30,7 +35,36 @@ fn aligned(bytes: &[u8]) -> Vec<u64> {
     words
 }
 
-fn call(settings: &[u64], machine: Machine, args: &[Literal], types: &[Type]) -> Vec<Literal> {
+/// The instructions that a kernel or a fused loop runs with.
+#[derive(Clone, Copy, Debug)]
+enum Instructions {
+    Kernel(Isa),
+    Fused(Vectors),
+}
+
+/// All that this processor has for the call of this name.
+fn instructions(name: &str) -> Vec<Instructions> {
+    if name == traxel_fused::NAME {
+        let all = [Vectors::Avx2, Vectors::Avx512].into_iter();
+        return all
+            .filter(|it| it.are_present())
+            .map(Instructions::Fused)
+            .collect();
+    }
+    let mut all = Vec::from(Isa::all());
+    if name == "traxel_product" {
+        all.push(traxel_runtime::best_isa());
+    }
+    all.into_iter().map(Instructions::Kernel).collect()
+}
+
+fn call(
+    settings: &[u64],
+    instructions: Instructions,
+    threads: &dyn Threads,
+    args: &[Literal],
+    types: &[Type],
+) -> Vec<Literal> {
     let stored: Vec<_> = args.iter().map(|arg| aligned(arg.bytes())).collect();
     let args: Vec<&[u8]> = stored
         .iter()
@@ -48,7 +82,15 @@ fn call(settings: &[u64], machine: Machine, args: &[Literal], types: &[Type]) ->
         .zip(types)
         .map(|(y, ty)| &mut bytemuck::cast_slice_mut(y)[..size(ty)])
         .collect();
-    traxel_kernels::run(bytemuck::cast_slice(settings), machine, &args, &mut results);
+    let settings = bytemuck::cast_slice(settings);
+    let on = |isa| Machine { isa, threads };
+    match instructions {
+        Instructions::Kernel(isa) => traxel_kernels::run(settings, on(isa), &args, &mut results),
+        Instructions::Fused(vectors) => {
+            let machine = on(Isa::best());
+            traxel_runtime::run_fused(settings, vectors, machine, &args, &mut results).unwrap();
+        }
+    }
     types
         .iter()
         .zip(results)
@@ -97,20 +139,15 @@ fn check_by(
         let expected = interpret(&alone, &args)?;
         if let Op::Call(Call {
             name,
-            kind: CallKind::Kernel(settings),
+            kind: CallKind::Kernel(kernel),
             body,
         }) = &instruction.op
         {
             names.insert(*name);
-            for isa in Isa::all() {
+            for isa in instructions(name) {
                 println!("{name} of {:?} with {isa:.9?}", body.param_types());
                 let [one, three] = [&Alone as &dyn Threads, &Three].map(|threads| {
-                    call(
-                        settings,
-                        Machine { isa, threads },
-                        &args,
-                        &body.result_types(),
-                    )
+                    call(&kernel.settings, isa, threads, &args, &body.result_types())
                 });
                 assert!(one == three, "the results depend on the threads");
                 close(&one, &expected);
@@ -413,6 +450,11 @@ fn every_step_of_the_fused_kernel_at_every_special_value() {
         U::Rsqrt,
         U::Tanh,
         U::Logistic,
+        U::Erf,
+        U::Sign,
+        U::Floor,
+        U::Ceil,
+        U::Round,
     ];
     let binary = [B::Add, B::Sub, B::Mul, B::Div, B::Max, B::Min];
     for (shape, dtype) in MATRICES.into_iter().zip([F32, Bf16, F32, F32]) {

@@ -152,6 +152,8 @@ pub struct HloInstructionProto {
     pub use_global_device_ids: bool,
     #[prost(string, tag = "72")]
     pub comparison_type: String,
+    #[prost(message, repeated, tag = "74")]
+    pub output_operand_aliasing: Vec<OutputOperandAliasing>,
     #[prost(int32, tag = "77")]
     pub custom_call_api_version: i32,
     #[prost(int64, tag = "81")]
@@ -176,4 +178,12 @@ pub struct SliceDimensions {
     pub limit: i64,
     #[prost(int64, tag = "3")]
     pub stride: i64,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct OutputOperandAliasing {
+    #[prost(int64, repeated, tag = "1")]
+    pub output_shape_index: Vec<i64>,
+    #[prost(int64, tag = "2")]
+    pub operand_index: i64,
 }

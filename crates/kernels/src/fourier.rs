@@ -1,5 +1,6 @@
 //! Fourier transforms, an axis at a time, by `rustfft`. XLA's own use no wider vectors than SSE's.
 
+use std::collections::BTreeSet;
 use std::sync::{Arc, LazyLock};
 
 use bytemuck::{Pod, Zeroable, cast_slice, cast_slice_mut};
@@ -25,17 +26,45 @@ crate::settings! {
     }
 }
 
-/// They keep the plan for each length.
-type Planners<T> = LazyLock<Mutex<(FftPlanner<T>, RealFftPlanner<T>)>>;
+/// The planners start afresh once they have more lengths than this, and more elements in all.
+const FEW_LENGTHS: usize = 8;
+const FEW_ELEMENTS: usize = 1 << 20;
+
+/// They keep the plan for each length, which takes a few times a signal's memory.
+struct Planners<T: FftNum> {
+    complex: FftPlanner<T>,
+    real: RealFftPlanner<T>,
+    lengths: BTreeSet<usize>,
+}
+
+impl<T: FftNum> Planners<T> {
+    fn new() -> Self {
+        Planners {
+            complex: FftPlanner::new(),
+            real: RealFftPlanner::new(),
+            lengths: BTreeSet::new(),
+        }
+    }
+
+    /// Takes note of a length that is about to be planned.
+    fn for_length(&mut self, length: usize) -> &mut Self {
+        if self.lengths.insert(length)
+            && self.lengths.len() > FEW_LENGTHS
+            && self.lengths.iter().sum::<usize>() > FEW_ELEMENTS
+        {
+            *self = Planners::new();
+            self.lengths.insert(length);
+        }
+        self
+    }
+}
 
 impl Kernel for Fourier {
     const NAME: &str = "traxel_fourier";
 
     fn run(&self, machine: Machine, args: &[&[u8]], results: &mut [&mut [u8]]) {
-        static SINGLE: Planners<f32> =
-            LazyLock::new(|| Mutex::new((FftPlanner::new(), RealFftPlanner::new())));
-        static DOUBLE: Planners<f64> =
-            LazyLock::new(|| Mutex::new((FftPlanner::new(), RealFftPlanner::new())));
+        static SINGLE: LazyLock<Mutex<Planners<f32>>> = LazyLock::new(|| Planners::new().into());
+        static DOUBLE: LazyLock<Mutex<Planners<f64>>> = LazyLock::new(|| Planners::new().into());
         match self.double {
             0 => self.transform(&SINGLE, machine, args[0], results[0]),
             _ => self.transform(&DOUBLE, machine, args[0], results[0]),
@@ -50,7 +79,7 @@ fn zeros<T: Pod>(count: usize) -> Vec<Complex<T>> {
 impl Fourier {
     fn transform<T: FftNum + Pod>(
         &self,
-        planners: &Planners<T>,
+        planners: &Mutex<Planners<T>>,
         machine: Machine,
         x: &[u8],
         y: &mut [u8],
@@ -62,7 +91,13 @@ impl Fourier {
         } else {
             FftDirection::Forward
         };
-        let plan = |length| planners.lock().0.plan_fft(length, direction);
+        let plan = |length| {
+            let mut planners = planners.lock();
+            planners
+                .for_length(length)
+                .complex
+                .plan_fft(length, direction)
+        };
         let width = if self.real == 1 {
             length / 2 + 1
         } else {
@@ -99,7 +134,11 @@ impl Fourier {
             );
             other_axes(y);
         } else if is_inverse {
-            let plan = planners.lock().1.plan_fft_inverse(length);
+            let plan = planners
+                .lock()
+                .for_length(length)
+                .real
+                .plan_fft_inverse(length);
             let mut all = Scratch::new(x.len() / size_of::<Complex<T>>());
             all.copy_from_slice(cast_slice(x));
             other_axes(&mut all);
@@ -119,7 +158,11 @@ impl Fourier {
                 },
             );
         } else {
-            let plan = planners.lock().1.plan_fft_forward(length);
+            let plan = planners
+                .lock()
+                .for_length(length)
+                .real
+                .plan_fft_forward(length);
             let y = cast_slice_mut(y);
             let tasks = cast_slice(x)
                 .chunks(count * length)

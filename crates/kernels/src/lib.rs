@@ -14,7 +14,6 @@ mod conv;
 mod formats;
 mod fourier;
 mod functions;
-mod fused;
 mod linalg;
 mod machine;
 mod matrix;
@@ -33,15 +32,18 @@ pub use batch::Batch;
 pub use conv::{Axis, Convolution, Role};
 pub use formats::Format;
 pub use fourier::Fourier;
-pub use fused::{Assembler, Code, Element, Fused, Source, Value};
 pub use linalg::{DoubleProduct, Job, Linalg, Number};
 pub use machine::{Alone, Machine, Threads};
+#[cfg(target_arch = "x86_64")]
+pub use matrix::avx512_pair_tiles;
 pub use pool::PoolGradient;
 pub use product::{Factor, Product};
 pub use running::{Combine, Running};
 pub use scatter::AddRows;
+pub use scratch::Scratch;
 pub use simd::Isa;
 pub use sort::{Key, Sort, TopK};
+pub use sums::{Part, combine_parts};
 pub use unset::Unset;
 
 use bytemuck::{CheckedBitPattern, NoUninit};
@@ -80,7 +82,6 @@ pub const KERNELS: &[Entry] = &[
     entry::<Convolution>(),
     entry::<DoubleProduct>(),
     entry::<Fourier>(),
-    entry::<Fused>(),
     entry::<Linalg>(),
     entry::<PoolGradient>(),
     entry::<Product>(),

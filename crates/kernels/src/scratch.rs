@@ -24,6 +24,7 @@ pub struct Scratch<T> {
 }
 
 impl<T: Pod> Scratch<T> {
+    /// Of this many elements.
     pub fn new(length: usize) -> Self {
         let blocks = (length * size_of::<T>()).div_ceil(size_of::<Block>());
         let kept = {

@@ -6,6 +6,8 @@
 use bytemuck::{Pod, Zeroable};
 use pulp::{Arch, Simd, WithSimd};
 
+use crate::matrix::{PairTiles, scalar_pair_tiles};
+
 pub const LANES: usize = 16;
 
 /// Sixteen channels in memory: one cache line.
@@ -74,6 +76,8 @@ pub struct Isa {
     arch: Arch,
     /// Whether a block is one register, so that there are enough for sums of two blocks' width.
     is_wide: bool,
+    /// How it multiplies pairs of `bf16`, if it can.
+    pub(crate) pairs: Option<PairTiles>,
 }
 
 impl Isa {
@@ -88,6 +92,16 @@ impl Isa {
         Isa {
             arch,
             is_wide: matches!(arch.dispatch(Lanes), 1 | LANES),
+            pairs: None,
+        }
+    }
+
+    /// The same, with a way to multiply pairs of `bf16`. To call one that needs more features takes
+    /// `unsafe`, so the runtime brings it.
+    pub fn with_pairs(self, pairs: PairTiles) -> Isa {
+        Isa {
+            pairs: Some(pairs),
+            ..self
         }
     }
 
@@ -105,10 +119,11 @@ impl Isa {
         Isa::best()
     }
 
-    /// Every one, for tests. The last has no vectors, and takes the tiles that AVX-512 does, so
-    /// that any processor can test those.
+    /// Every one, for tests. The last has no vectors, and takes the tiles and the pairs that
+    /// AVX-512 does, so that any processor can test those.
     pub fn all() -> [Isa; 3] {
-        [Isa::best(), Isa::narrow(), Isa::of(Arch::Scalar)]
+        let scalar = Isa::of(Arch::Scalar).with_pairs(scalar_pair_tiles);
+        [Isa::best(), Isa::narrow(), scalar]
     }
 
     /// Whether it has vectors and fused multiply-adds, without which XLA's kernels are faster.
@@ -233,7 +248,7 @@ pub trait Math: Copy {
 }
 
 #[derive(Clone, Copy)]
-struct Registers<S, const COUNT: usize>(S);
+pub struct Registers<S, const COUNT: usize>(pub S);
 
 impl<S: Simd, const COUNT: usize> Math for Registers<S, COUNT> {
     const WIDE: bool = COUNT == 1 || COUNT == LANES;

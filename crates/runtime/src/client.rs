@@ -304,9 +304,14 @@ impl Client {
     pub fn available_memory(&self, device: usize) -> Option<u64> {
         self.0.check_device(device).ok()?;
         match self.platform() {
-            Platform::Cpu => memory::available(),
+            Platform::Cpu => Some(memory::available()? + self.idle_memory()),
             Platform::Cuda | Platform::Tpu => self.0.backend.device_memory(device).free,
         }
+    }
+
+    /// The bytes of the host's memory that are kept for the next launch. They count as available.
+    pub fn idle_memory(&self) -> u64 {
+        crate::plugin::idle_memory() as u64
     }
 
     /// The most bytes that a device has held, or for a CPU this process.

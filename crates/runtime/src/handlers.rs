@@ -5,6 +5,7 @@ use std::ffi::c_void;
 use crate::callback::{Callback, CudaCallback};
 use crate::cusolver;
 use crate::custom_call::handle;
+use crate::fused::FusedCall;
 use crate::kernel_call::KernelCall;
 use crate::signature::CALLBACK_TARGET;
 
@@ -15,7 +16,10 @@ type Handler = *mut c_void;
 pub(crate) fn cpu_handlers() -> impl Iterator<Item = (&'static str, Handler)> {
     let names = traxel_kernels::KERNELS.iter().map(|(name, _)| *name);
     let kernels = names.map(|name| (name, handle::<KernelCall> as Handler));
-    kernels.chain([(CALLBACK_TARGET, handle::<Callback> as Handler)])
+    kernels.chain([
+        (traxel_fused::NAME, handle::<FusedCall> as Handler),
+        (CALLBACK_TARGET, handle::<Callback> as Handler),
+    ])
 }
 
 /// Each target's name on CUDA, and its handler: cuSOLVER's routines and host callbacks.

@@ -15,20 +15,44 @@ use crate::pool::Pool;
 
 const MALFORMED: &CStr = c"a kernel's arrays do not suit its settings";
 
+static ISA: LazyLock<Isa> = LazyLock::new(|| match is_kept_narrow() {
+    true => Isa::narrow(),
+    false => best_isa(),
+});
+
 /// The kernels do without AVX-512 if XLA is told to.
-static ISA: LazyLock<Isa> = LazyLock::new(|| {
+pub(crate) fn is_kept_narrow() -> bool {
     let flags = std::env::var("XLA_FLAGS")
         .unwrap_or_default()
         .to_uppercase();
     let limit = flags
         .split_whitespace()
         .find_map(|flag| flag.strip_prefix("--XLA_CPU_MAX_ISA="));
-    if matches!(limit, Some("SSE4_2" | "AVX" | "AVX2")) {
-        Isa::narrow()
-    } else {
-        Isa::best()
+    matches!(limit, Some("SSE4_2" | "AVX" | "AVX2"))
+}
+
+/// Where a program's kernels run.
+pub(crate) fn machine() -> Machine<'static> {
+    Machine {
+        isa: *ISA,
+        threads: Pool::get(),
     }
-});
+}
+
+/// All the instructions that this processor has, and that the kernels can use.
+pub fn best_isa() -> Isa {
+    #[cfg(target_arch = "x86_64")]
+    {
+        use std::arch::is_x86_feature_detected as has;
+        let has_base = has!("avx2") && has!("fma") && has!("bmi1") && has!("bmi2") && has!("lzcnt");
+        let has_wide = has!("avx512f") && has!("avx512bw") && has!("avx512cd");
+        if has_base && has_wide && has!("avx512dq") && has!("avx512vl") && has!("avx512bf16") {
+            // SAFETY: these are the features that it is compiled with.
+            return Isa::best().with_pairs(|it| unsafe { traxel_kernels::avx512_pair_tiles(it) });
+        }
+    }
+    Isa::best()
+}
 
 /// Whether the kernels are faster than XLA's, in this build and on this processor.
 pub fn has_fast_kernels() -> bool {
@@ -57,11 +81,7 @@ impl Target for KernelCall {
             )
         };
         let (settings, args) = args.split_last().ok_or(MALFORMED)?;
-        let machine = Machine {
-            isa: *ISA,
-            threads: Pool::get(),
-        };
-        let run = || traxel_kernels::run(settings, machine, args, &mut results);
+        let run = || traxel_kernels::run(settings, machine(), args, &mut results);
         catch_unwind(AssertUnwindSafe(run)).map_err(|_| MALFORMED)
     }
 }

@@ -28,7 +28,7 @@ static THREADS: LazyLock<usize> = LazyLock::new(|| {
         .map_or(1, usize::from)
 });
 
-type Work<'a> = &'a (dyn Fn() + Sync);
+type Work<'a> = &'a (dyn Fn(usize) + Sync);
 
 struct Job {
     /// Valid only while the job is open, or has helpers.
@@ -90,14 +90,14 @@ impl Pool {
             let job = state.jobs[index % state.jobs.len()].clone();
             job.helpers.fetch_add(1, Relaxed);
             drop(state);
-            self.finish(&job);
+            self.finish(&job, index);
             job.helpers.fetch_sub(1, Release);
         }
     }
 
     /// Works on a job until it has no tasks left, and then closes it.
-    fn finish(&self, job: &Arc<Job>) {
-        if catch_unwind(AssertUnwindSafe(job.work)).is_err() {
+    fn finish(&self, job: &Arc<Job>, thread: usize) {
+        if catch_unwind(AssertUnwindSafe(|| (job.work)(thread))).is_err() {
             job.panicked.store(true, Relaxed);
         }
         let mut state = self.state.lock();
@@ -124,7 +124,7 @@ impl Threads for Pool {
         if are_asleep {
             self.wake.notify_all();
         }
-        self.finish(&job);
+        self.finish(&job, 0);
         while job.helpers.load(Acquire) > 0 {
             thread::yield_now();
         }
@@ -148,7 +148,7 @@ fn every_task_is_done_once_by_the_time_that_each_caller_returns() {
                 for tasks in 0..500 {
                     let next = AtomicUsize::new(0);
                     let sum = AtomicUsize::new(0);
-                    Pool::get().share(&|| {
+                    Pool::get().share(&|_| {
                         while let task = next.fetch_add(1, Relaxed)
                             && task < tasks
                         {
@@ -160,5 +160,5 @@ fn every_task_is_done_once_by_the_time_that_each_caller_returns() {
             });
         }
     });
-    assert!(catch_unwind(|| Pool::get().share(&|| panic!("on any thread"))).is_err());
+    assert!(catch_unwind(|| Pool::get().share(&|_| panic!("on any thread"))).is_err());
 }

@@ -5,6 +5,7 @@
 //! stacked, as an input's is, moves behind it. Each costs an array with a row for each step.
 
 use crate::vmap;
+use std::collections::BTreeSet;
 use traxel_ir::{
     BinaryOp, Builder, Dot, Error, Instruction, Op, Program, Result, Scan, Var, remove_dead_code,
 };
@@ -13,6 +14,8 @@ use traxel_ir::{
 const LEAST_MATRIX: usize = 1 << 14;
 /// The most bytes in an array that this adds. People also use a scan to save memory.
 const MOST_BYTES: usize = 1 << 25;
+/// The most in all the arrays that it adds for one scan.
+const MOST_BYTES_IN_ALL: usize = 4 * MOST_BYTES;
 
 /// `program` with the same signature and, up to rounding, the same results.
 pub fn hoist_products(program: &Program) -> Result<Program> {
@@ -130,12 +133,15 @@ impl<'a> Analysis<'a> {
         self.scan.body.ty(x).count()
     }
 
-    /// Whether an array with `x` for each step is small enough to add.
+    /// The bytes of an array with `x` for each step.
+    fn stack_bytes(&self, x: Var) -> usize {
+        let bytes = self.scan.body.ty(x).bytes().unwrap_or(usize::MAX);
+        bytes.saturating_mul(self.scan.length)
+    }
+
+    /// Whether that array is small enough to add.
     fn fits(&self, x: Var) -> bool {
-        let Some(bytes) = self.scan.body.ty(x).bytes() else {
-            return false;
-        };
-        bytes.saturating_mul(self.scan.length) <= MOST_BYTES
+        self.stack_bytes(x) <= MOST_BYTES
     }
 
     /// Whether `instruction` is a product with a large matrix that is the same at every step.
@@ -216,13 +222,28 @@ fn hoist(b: &mut Builder, scan: &Scan, args: &[Var]) -> Result<Option<Vec<Var>>>
     let body = &*scan.body;
     let first_row = scan.constants + scan.carries;
     let analysis = Analysis::of(scan);
-    let early = &analysis.early;
+    let mut stacked = BTreeSet::from_iter(body.params()[first_row..].iter().copied());
+    stacked.extend(&body.results()[scan.carries..]);
+    let mut room = MOST_BYTES_IN_ALL;
+    let mut affords = |values: &[Var]| {
+        let added = values.iter().filter(|x| !stacked.contains(x));
+        let Some(left) = room.checked_sub(added.map(|&x| analysis.stack_bytes(x)).sum()) else {
+            return false;
+        };
+        room = left;
+        stacked.extend(values);
+        true
+    };
+    let early = analysis.early.iter().copied();
+    let early = &Vec::from_iter(early.filter(|&product| affords(&[product])));
     let totals: Vec<_> = (0..scan.carries)
         .filter_map(|carry| analysis.total(carry))
+        .filter(|total| affords(&total.factors))
         .collect();
     let stacked_results = scan.carries..body.results().len();
     let late: Vec<_> = stacked_results
         .filter_map(|result| analysis.stacked(result))
+        .filter(|stacked| affords(&stacked.inputs))
         .collect();
     if early.is_empty() && totals.is_empty() && late.is_empty() {
         return Ok(None);

@@ -21,8 +21,8 @@ pub struct Call {
 pub enum CallKind {
     /// Anything.
     Plain,
-    /// What the target's kernel of the call's name does, with these settings. Lowering makes these.
-    Kernel(Arc<[u64]>),
+    /// What the target's kernel of the call's name does. Lowering makes these.
+    Kernel(Arc<KernelCall>),
     /// What the library's function of the call's name does. Lowering makes these.
     Library(Arc<Library>),
     /// What the devices of a mesh come to, each by itself. Partitioning makes these.
@@ -63,6 +63,15 @@ pub enum CallKind {
     },
     /// A routine on the matrices in the last two axes, of 32 bits or more.
     Linalg(Routine),
+}
+
+/// How a kernel is called.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct KernelCall {
+    /// What the kernel gets as its last operand.
+    pub settings: Vec<u64>,
+    /// The positions of an operand and of a result of its type, which may take over its memory.
+    pub overwrites: Vec<[usize; 2]>,
 }
 
 /// A routine of linear algebra. The tracer gives the factorisations their derivatives.

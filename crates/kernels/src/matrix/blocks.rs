@@ -129,6 +129,11 @@ impl Multiplier {
         columns: Range<usize>,
         adds: bool,
     ) {
+        let pairs = (self.isa.pairs, left.transposed().paired(), right.paired());
+        let (pair_tiles, left, right) = match pairs {
+            (Some(tiles), Some(left), Some(right)) => (Some(tiles), left.transposed(), right),
+            _ => (None, left, right),
+        };
         let [rows, depth] = left.shape;
         let width = panel_width(self.isa, columns.len());
         assert!(right.shape[0] == depth && result.len() == rows);
@@ -178,13 +183,17 @@ impl Multiplier {
                 };
                 let left = self.places.of(matrix);
                 let right = Panels::packed(panels, width);
-                self.isa.run(Tiles {
+                let tiles = Tiles {
                     left,
                     right,
                     result,
                     columns: columns.clone(),
                     adds,
-                });
+                };
+                match pair_tiles {
+                    Some(run) => run(tiles),
+                    None => self.isa.run(tiles),
+                }
             }
         }
     }

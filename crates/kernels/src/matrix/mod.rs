@@ -2,11 +2,15 @@
 
 mod blocks;
 mod pack;
+mod pairs;
 mod thin;
 mod tiles;
 
 pub use blocks::{Multiplier, NEAR};
 pub use pack::Pack;
+#[cfg(target_arch = "x86_64")]
+pub use pairs::avx512_pair_tiles;
+pub use pairs::{PairTiles, scalar_pair_tiles};
 pub use thin::{MOST_ROWS, by_columns, by_rows};
 pub use tiles::{Gathered, Panels, Tiles, panel_width};
 
@@ -22,6 +26,8 @@ pub struct Matrix<'a> {
     start: usize,
     pub shape: [usize; 2],
     pub strides: [usize; 2],
+    /// If an element is a pair of `bf16`s that lie apart: the distance to the second.
+    partner: Option<usize>,
 }
 
 impl<'a> Matrix<'a> {
@@ -33,6 +39,7 @@ impl<'a> Matrix<'a> {
             start: 0,
             shape,
             strides,
+            partner: None,
         }
     }
 

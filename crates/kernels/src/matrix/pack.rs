@@ -1,6 +1,7 @@
 //! Copies a matrix into blocks of `f32` along its rows, widening and transposing it as needed.
 
 use super::{Matrix, Stored, with_stored};
+use crate::formats::Bf16;
 use crate::simd::{Block, LANES, Math, Work, fetch};
 
 /// How many rows ahead are asked for.
@@ -20,11 +21,53 @@ pub struct Pack<'a> {
 impl Work for Pack<'_> {
     #[inline(always)]
     fn run<M: Math>(self, math: M) {
-        with_stored!(self.matrix, T => self.copy::<M, T>(math))
+        match self.matrix.partner {
+            Some(partner) => self.weave(partner),
+            None => with_stored!(self.matrix, T => self.copy::<M, T>(math)),
+        }
     }
 }
 
 impl Pack<'_> {
+    /// Joins each `bf16` of a row with its partner, as one word.
+    #[inline(always)]
+    fn weave(self, partner: usize) {
+        let Pack {
+            matrix,
+            blocks,
+            width,
+        } = self;
+        let [rows, columns] = matrix.shape;
+        let down = matrix.strides[0];
+        let halves: &[u16] = bytemuck::cast_slice(matrix.elements::<Bf16>());
+        let word = |low: u16, high: u16| f32::from_bits(u32::from(high) << 16 | u32::from(low));
+        for row in 0..rows {
+            let (lows, last_lows) = halves[row * down..][..columns].as_chunks::<LANES>();
+            let (highs, last_highs) =
+                halves[row * down + partner..][..columns].as_chunks::<LANES>();
+            let mut place = row * width;
+            let mut side = 0;
+            for (lows, highs) in lows.iter().zip(highs) {
+                fetch(lows, AHEAD / 2 * down);
+                fetch(highs, AHEAD / 2 * down);
+                for lane in 0..LANES {
+                    blocks[place + side].0[lane] = word(lows[lane], highs[lane]);
+                }
+                side += 1;
+                if side == width {
+                    (place, side) = (place + rows * width, 0);
+                }
+            }
+            if !last_lows.is_empty() {
+                let mut block = Block::default();
+                for lane in 0..last_lows.len() {
+                    block.0[lane] = word(last_lows[lane], last_highs[lane]);
+                }
+                blocks[place + side] = block;
+            }
+        }
+    }
+
     #[inline(always)]
     fn copy<M: Math, T: Stored>(self, math: M) {
         let Pack {

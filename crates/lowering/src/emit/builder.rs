@@ -73,6 +73,11 @@ impl Emitter {
         self.add("custom-call", ty, args, [call])
     }
 
+    /// Gives the instruction that makes `x` one more attribute.
+    pub fn annotate(&mut self, x: Id, attribute: Attribute) {
+        self.current[x.0].0.attributes.push(attribute);
+    }
+
     /// The operand of `x`, if that is a conversion.
     pub fn unconverted(&self, x: Id) -> Option<Id> {
         let instruction = &self.current[x.0].0;

@@ -7,8 +7,8 @@ use crate::Workaround;
 use crate::hlo::{Attribute, Callee, Id, Shape};
 use std::sync::Arc;
 use traxel_ir::{
-    BinaryOp, Call, CallKind, Checkpoint, CompareOp, DType, Literal, Program, Result, Scan, Type,
-    While,
+    BinaryOp, Call, CallKind, Checkpoint, CompareOp, DType, KernelCall, Literal, Program, Result,
+    Scan, Type, While,
 };
 use traxel_kernels::{Kernel, Unset};
 
@@ -238,8 +238,11 @@ impl Emitter {
 
     /// A kernel gets its settings as a last operand.
     pub(super) fn call(&mut self, call: &Call, args: &[Id], types: &[Type]) -> Result<Vec<Id>> {
-        let settings = match &call.kind {
-            CallKind::Kernel(settings) => settings,
+        let KernelCall {
+            settings,
+            overwrites,
+        } = match &call.kind {
+            CallKind::Kernel(kernel) => &**kernel,
             CallKind::Manual(manual) => return self.manual(manual, args, types),
             CallKind::Sharded { sharding, rank } => {
                 return Ok(vec![self.sharded(args[0], sharding, *rank)]);
@@ -255,6 +258,11 @@ impl Emitter {
             _ => Shape::Tuple(types.iter().cloned().map(Shape::from).collect()),
         };
         let results = self.custom_call(call.name, shape, &[args, &[settings]].concat(), false);
+        if !overwrites.is_empty() {
+            let pair = |&[x, y]: &[usize; 2]| (x, (types.len() > 1).then_some(y));
+            let pairs = overwrites.iter().map(pair).collect();
+            self.annotate(results, Attribute::Overwrites(pairs));
+        }
         Ok(self.untuple(results))
     }
 

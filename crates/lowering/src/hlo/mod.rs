@@ -302,6 +302,9 @@ pub(crate) enum Attribute {
     },
     /// XLA's frontend attributes, and their values.
     Hints(&'static [(&'static str, &'static str)]),
+    /// The operands of a custom call that results take over, each with that result's place in the
+    /// tuple, if there is a tuple.
+    Overwrites(Vec<(usize, Option<usize>)>),
     /// A custom call, with its operands laid out as their shapes say.
     Call {
         target: &'static str,

@@ -191,6 +191,13 @@ fn set(proto: &mut HloInstructionProto, attribute: &Attribute) {
                 .collect();
             proto.frontend_attributes = Some(FrontendAttributes { map });
         }
+        Attribute::Overwrites(pairs) => {
+            let alias = |&(operand, result): &(usize, Option<usize>)| OutputOperandAliasing {
+                output_shape_index: ints(result.as_slice()),
+                operand_index: operand as i64,
+            };
+            proto.output_operand_aliasing = pairs.iter().map(alias).collect();
+        }
         Attribute::Call {
             target,
             operands,

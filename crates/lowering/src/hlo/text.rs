@@ -217,6 +217,15 @@ impl Text<'_> {
                 let show = |(name, value): &(&str, &str)| format!("{name}={}", quote(value));
                 format!("frontend_attributes={}", list(hints.iter().map(show)))
             }
+            Attribute::Overwrites(pairs) => {
+                let show = |&(operand, result): &(usize, Option<usize>)| {
+                    format!("{}: ({operand}, {{}})", list(result))
+                };
+                format!(
+                    "output_to_operand_aliasing={}",
+                    list(pairs.iter().map(show))
+                )
+            }
             Attribute::Call {
                 target,
                 operands,

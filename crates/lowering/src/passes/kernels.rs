@@ -13,10 +13,13 @@ pub(super) fn for_ops_and_calls(options: &Options) -> Vec<Pass> {
     }]
 }
 
-/// Large reductions, with the elementwise ops around them.
-pub(super) fn for_reductions(options: &Options) -> Vec<Pass> {
-    if options.native() == Kernels::Off {
+/// Large elementwise ops and reductions.
+pub(super) fn for_loops(options: &Options) -> Vec<Pass> {
+    if options.native() == Kernels::Off || !traxel_fused::IS_SUPPORTED {
         return Vec::new();
     }
-    vec![Pass::whole("fusion", registry::fuse)]
+    vec![Pass {
+        name: "fusion",
+        rewrite: Rewrite::Fusion(options.donate.clone()),
+    }]
 }

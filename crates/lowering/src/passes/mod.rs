@@ -35,7 +35,7 @@ impl Options {
             // This finds a subtraction by the reduction behind it, which fusion would hide.
             fixes::of_shifts(self),
             // It takes what no kernel of its own has taken.
-            kernels::for_reductions(self),
+            kernels::for_loops(self),
             // Only what is left to XLA needs these, and a kernel would pay for their extra ops.
             fixes::of_what_xla_compiles(self),
             // This turns `bf16` into `u16`, in which no pass above would recognise a float.
@@ -66,6 +66,8 @@ enum Rewrite {
     OtherConvolutions(Rule, Kernels),
     /// A function of the whole program.
     Whole(fn(&Program) -> Result<Program>),
+    /// Fusion, with a flag for each parameter that is donated.
+    Fusion(Vec<bool>),
     /// The registry's rules, with what they may choose from.
     Registry(&'static [registry::Rule], Kernels, Libraries),
 }
@@ -107,6 +109,7 @@ impl Pass {
                 Ok(if has_kernel { None } else { rule(b, op, args) })
             }),
             Rewrite::Whole(rewrite) => rewrite(program),
+            Rewrite::Fusion(ref donate) => registry::fuse(program, donate),
             Rewrite::Registry(rules, kernels, ref libraries) => {
                 registry::select(program, rules, kernels, libraries)
             }

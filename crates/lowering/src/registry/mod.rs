@@ -22,8 +22,10 @@ pub(crate) use fusion::fuse;
 pub use libraries::Libraries;
 
 use crate::{Options, Target};
+use std::sync::Arc;
 use traxel_ir::{
-    Builder, Call, CallKind, DType, Host, Op, Program, Result, Var, remove_dead_code, simplify,
+    Builder, Call, CallKind, DType, Host, KernelCall, Op, Program, Result, Var, remove_dead_code,
+    simplify,
 };
 use traxel_kernels::Kernel;
 
@@ -168,7 +170,10 @@ impl Site<'_> {
 fn call_of<K: Kernel>(kernel: K, body: Program) -> Op {
     Op::Call(Call {
         name: K::NAME,
-        kind: CallKind::Kernel(kernel.encode().into()),
+        kind: CallKind::Kernel(Arc::new(KernelCall {
+            settings: kernel.encode(),
+            overwrites: Vec::new(),
+        })),
         body: body.into(),
     })
 }

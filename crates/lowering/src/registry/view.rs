@@ -1,11 +1,13 @@
 //! How a kernel reads an array in place: before it is widened, transposed or repeated.
 
-use traxel_ir::{Builder, DType, Dims, Op, Var};
+use traxel_ir::{Builder, DType, Dims, Op, Range, Var};
 use traxel_kernels::Batch;
 
 /// An array as the elements of `stored`, with a stride for each of its axes.
 pub(super) struct View {
     pub stored: Var,
+    /// Where its first element is. Only a view [`around`](View::around) a slice starts later.
+    pub start: usize,
     shape: Dims,
     pub strides: Dims,
 }
@@ -19,6 +21,7 @@ impl View {
             .collect();
         View {
             stored: x,
+            start: 0,
             shape,
             strides,
         }
@@ -26,51 +29,84 @@ impl View {
 
     /// The earliest array that `x` only rearranges, or with `widened` also converts to `f32`.
     pub fn behind(b: &Builder, x: Var, widened: bool) -> View {
+        View::earliest(b, x, widened, false)
+    }
+
+    /// The earliest array that `x` only rearranges, widens, or is a part of.
+    pub fn around(b: &Builder, x: Var) -> View {
+        View::earliest(b, x, true, true)
+    }
+
+    fn earliest(b: &Builder, x: Var, widened: bool, sliced: bool) -> View {
         let own = View::of(b, x);
         let Some((op, &[source])) = b.origin(x) else {
             return own;
         };
-        let behind = || View::behind(b, source, widened);
+        let behind = || View::earliest(b, source, widened, sliced);
         let widens = *op == Op::Convert(DType::F32) && b.ty(source).dtype.widened() == DType::F32;
         if widened && widens {
             return behind();
         }
         if let Op::Transpose(order) = op {
             let inner = behind();
-            let strides = order.iter().map(|&axis| inner.strides[axis]).collect();
             return View {
-                stored: inner.stored,
-                strides,
-                ..own
+                strides: order.iter().map(|&axis| inner.strides[axis]).collect(),
+                shape: own.shape,
+                ..inner
             };
         }
         if let Op::Broadcast { shape, axes } = op {
-            let inner = behind();
-            let mut strides = Dims::from_elem(0, shape.len());
-            for (&axis, &stride) in axes.iter().zip(&inner.strides) {
-                strides[axis] = stride;
+            return behind().repeated(shape, axes);
+        }
+        // A slice that skips along what is left of its last axis is better copied.
+        if sliced && let Op::Slice(ranges) = op {
+            let part = behind().sliced(ranges);
+            let mut axes = part.shape.iter().zip(&part.strides);
+            let innermost = axes.rfind(|axis| *axis.0 > 1);
+            if innermost.is_none_or(|axis| *axis.1 <= 1) {
+                return part;
             }
-            return View {
-                stored: inner.stored,
-                strides,
-                ..own
-            };
         }
         if let Op::Reshape(_) = op {
             let inner = behind();
             if let Some(strides) = inner.reshaped(&own.shape) {
                 return View {
-                    stored: inner.stored,
                     strides,
-                    ..own
+                    shape: own.shape,
+                    ..inner
                 };
             }
         }
         own
     }
 
+    /// Its broadcast to `shape`, in which its own axes are these.
+    pub fn repeated(self, shape: &[usize], axes: &[usize]) -> View {
+        let mut strides = Dims::from_elem(0, shape.len());
+        for (&axis, &stride) in axes.iter().zip(&self.strides) {
+            strides[axis] = stride;
+        }
+        View {
+            shape: shape.into(),
+            strides,
+            ..self
+        }
+    }
+
+    pub fn sliced(mut self, ranges: &[Range]) -> View {
+        for (axis, range) in ranges.iter().enumerate() {
+            self.start += range.start * self.strides[axis];
+            self.shape[axis] = range.count();
+            // The step of a lone element can be any number.
+            if range.count() > 1 {
+                self.strides[axis] *= range.step;
+            }
+        }
+        self
+    }
+
     /// The size and the stride of each run of `axes` that has one stride, from the innermost out.
-    fn runs(&self, axes: impl DoubleEndedIterator<Item = usize>) -> Vec<(usize, usize)> {
+    pub fn runs(&self, axes: impl DoubleEndedIterator<Item = usize>) -> Vec<(usize, usize)> {
         let mut runs: Vec<(usize, usize)> = Vec::new();
         for axis in axes.rev().filter(|&axis| self.shape[axis] > 1) {
             match runs.last_mut() {

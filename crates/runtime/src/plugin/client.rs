@@ -110,6 +110,7 @@ impl PluginClient {
     }
 
     fn load(&self, module: &[u8], options: &CompileOptions) -> Result<PluginExecutable> {
+        super::release_idle_memory();
         match &self.for_cuda {
             Some(compiler) => compiler.compile(options, |options| self.load_once(module, options)),
             None => self.load_once(module, options),

@@ -236,6 +236,7 @@ impl Drop for PluginExecutable {
         };
         // SAFETY: the handle is ours. PJRT keeps the code for launches that are still running.
         let _ = unsafe { self.connection.api.call("free a program", args) };
+        super::release_idle_memory();
     }
 }
 

@@ -2,6 +2,8 @@
 
 mod absent_gpu;
 mod accelerators;
+#[cfg(target_os = "linux")]
+mod arena;
 mod buffer;
 mod client;
 mod compile_options;
@@ -41,10 +43,27 @@ pub(crate) fn connect(options: &ClientOptions) -> Result<Box<dyn Backend>> {
         Platform::Cpu => install_plugin(platform)?,
         Platform::Cuda | Platform::Tpu => find_accelerator(platform)?,
     };
-    Ok(Box::new(PluginClient::new(
-        &path,
-        &options.clone().platform(platform),
-    )?))
+    let client = PluginClient::new(&path, &options.clone().platform(platform))?;
+    // Only the pinned plugin is known to free all its arrays itself.
+    #[cfg(target_os = "linux")]
+    if let (Platform::Cpu, Ok(path)) = (platform, path.canonicalize()) {
+        arena::serve(&path);
+    }
+    Ok(Box::new(client))
+}
+
+/// The bytes that are kept for the next call.
+pub(crate) fn idle_memory() -> usize {
+    #[cfg(target_os = "linux")]
+    return arena::idle_bytes();
+    #[cfg(not(target_os = "linux"))]
+    0
+}
+
+/// Gives the system the memory that is kept for the next call.
+fn release_idle_memory() {
+    #[cfg(target_os = "linux")]
+    arena::release_idle();
 }
 
 /// Whether [`connect`] would find a plugin for this platform with no download.

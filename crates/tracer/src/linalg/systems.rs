@@ -81,16 +81,20 @@ fn system([a, b]: [Tensor; 2], solve: impl FnOnce(Tensor, Tensor) -> Tensor) -> 
     .concat();
     let x = if shape.contains(&0) {
         Tensor::zeros(shape, a.dtype())
-    } else if a.rank() == 2 {
-        let sides = sides.move_axis(-2, 0);
-        solve(a, sides.flatten(1))
-            .reshape(sides.shape())
-            .move_axis(0, -2)
     } else {
-        solve(
-            a.broadcast_to([&shape[..shape.len() - 1], &[size]].concat()),
-            sides.broadcast_to(shape),
-        )
+        // Along an axis of the batch that shares one matrix, the sides become more columns.
+        let rows = shape.len() - 2;
+        let missing = shape.len() - a.rank();
+        let is_own = |axis: &usize| *axis >= missing && a.shape()[axis - missing] > 1;
+        let (own, shared): (Vec<_>, Vec<_>) = (0..rows).partition(is_own);
+        let order = [&own[..], &[rows], &shared, &[rows + 1]].concat();
+        let sides = sides.broadcast_to(shape).transpose(&order[..]);
+        let matrices = a.reshape([&sides.shape()[..own.len()], &[size, size]].concat());
+        let mut inverse = Vec::from_iter(0..order.len());
+        inverse.sort_by_key(|&axis| order[axis]);
+        solve(matrices, sides.flatten(own.len() as isize + 1))
+            .reshape(sides.shape())
+            .transpose(&inverse[..])
     };
     Ok(if b.rank() == 1 { x.squeeze(-1) } else { x })
 }

@@ -37,11 +37,11 @@ pub(super) fn check(name: &str, devices: &[usize], needs: &[u64]) -> Result<()> 
     };
     if client.platform() == Platform::Cpu {
         // Virtual devices share the host's memory.
-        return fits(
-            devices[0],
-            needs.iter().copied().fold(0, u64::saturating_add),
-            "",
-        );
+        let need = needs.iter().copied().fold(0, u64::saturating_add);
+        if need <= client.idle_memory() {
+            return Ok(());
+        }
+        return fits(devices[0], need, "");
     }
     let mut pairs = devices.iter().zip(needs);
     pairs.try_for_each(|(&device, &need)| fits(device, need, &format!(" on device {device}")))

@@ -131,6 +131,8 @@ struct Parts {
     recipes: HashMap<Var, Instruction>,
     /// For a known value that comes from one `tanh` or logistic alone, that function's result.
     gates: HashMap<Var, Var>,
+    /// For a known value that is made from broadcasts alone, the number of ops that make it.
+    expansions: HashMap<Var, usize>,
 }
 
 impl Parts {

@@ -1,18 +1,31 @@
 //! Decides, for a known value that the unknown part needs, between keeping it and making it again.
 //!
 //! A value is made again when that takes next to no time and what it is made from is no larger.
+//! So is one that a few ops make from far smaller arrays, as an outer sum's `exp` is.
 
 use super::{Parts, Value};
-use traxel_ir::{BinaryOp, Instruction, Op, UnaryOp, Var};
+use traxel_ir::{BinaryOp, Class, Instruction, Op, UnaryOp, Var};
+
+/// An expansion has at least this many times the elements of each array that it is made from, and
+/// enough of them that storing it takes time.
+const LEAST_GROWTH: usize = 4;
+const LEAST_ELEMENTS: usize = 1 << 12;
+/// The most ops, and so the most arrays, that it is made by.
+const MOST_OPS: usize = 6;
 
 impl Parts {
     pub(super) fn apply_known(&mut self, op: Op, args: &[Var]) -> Vec<Var> {
         let gate = self.gate(&op, args);
-        let cheap = (gate.is_some() || self.is_cheap(&op, args)).then(|| op.clone());
+        let expansion = self.expansion(&op, args);
+        let is_rebuilt = gate.is_some() || expansion.is_some() || self.is_cheap(&op, args);
+        let cheap = is_rebuilt.then(|| op.clone());
         let is_gate = matches!(op, Op::Unary(UnaryOp::Tanh | UnaryOp::Logistic));
         let results = self.known.apply(op, args);
         if let Some(gate) = gate.or_else(|| is_gate.then(|| results[0])) {
             self.gates.insert(results[0], gate);
+        }
+        if let Some(ops) = expansion {
+            self.expansions.insert(results[0], ops);
         }
         if let Some(op) = cheap {
             let source = self.known.source.clone();
@@ -39,6 +52,33 @@ impl Parts {
         let gate = *args.iter().find_map(|x| self.gates.get(x))?;
         let suits = |x: &Var| self.gates.get(x) == Some(&gate) || self.known.constant(*x).is_some();
         args.iter().all(suits).then_some(gate)
+    }
+
+    /// How many elementwise ops make this from broadcasts alone, if those are few.
+    fn expansion(&self, op: &Op, args: &[Var]) -> Option<usize> {
+        let first = self.known.ty(*args.first()?);
+        if !first.dtype.is_float() {
+            return None;
+        }
+        if let Op::Broadcast { shape, .. } = op {
+            let least = LEAST_ELEMENTS.max(first.count().saturating_mul(LEAST_GROWTH));
+            return (shape.iter().product::<usize>() >= least).then_some(0);
+        }
+        // A second computation may round a product and a sum as one, and so differ from the first.
+        // That matters where the result is compared with its own maximum, or shifted by it.
+        let is_product = |&x: &Var| {
+            let origin = self.known.origin(x).map(|it| it.0);
+            matches!(origin, Some(Op::Binary(BinaryOp::Mul | BinaryOp::Div)))
+        };
+        let is_sum = matches!(op, Op::Binary(BinaryOp::Add | BinaryOp::Sub));
+        let is_arithmetic =
+            matches!(op.class(), Class::Elementwise) && !matches!(op, Op::Compare(_));
+        if !is_arithmetic || is_sum && args.iter().any(is_product) {
+            return None;
+        }
+        let before = args.iter().map(|x| self.expansions.get(x).copied());
+        let ops = before.sum::<Option<usize>>()? + 1;
+        (ops <= MOST_OPS).then_some(ops)
     }
 
     fn is_cheap(&self, op: &Op, args: &[Var]) -> bool {

@@ -2,12 +2,12 @@
 
 mod channels_last;
 mod counted_loops;
+mod disjoint_windows;
 mod forward_convolutions;
 mod joined_pads;
 mod loops_of_bits;
 mod matmul;
 mod patch_products;
-mod pointwise_products;
 
 use super::{Pass, Rewrite};
 use crate::{Options, Target};
@@ -38,7 +38,7 @@ pub(super) fn of_pads_and_convolutions(options: &Options) -> Vec<Pass> {
     vec![
         Pass::each_op("joined_pads", joined_pads::rule),
         // It needs a gradient in its own role, which the next pass takes away.
-        Pass::each_op("pointwise_products", pointwise_products::rule),
+        Pass::each_op("disjoint_windows", disjoint_windows::rule),
         without_kernel("forward_convolutions", forward_convolutions::rule),
         // It takes only forward convolutions, which by here the gradients are too.
         without_kernel("patch_products", patch_products::rule),

@@ -43,10 +43,6 @@ pub(super) fn of_single_ops(options: &Options) -> Vec<Pass> {
             Pass::each_op("wrapping_integers", wrapping_integers::rule),
         ),
         (
-            SaturatedErf,
-            Pass::each_op("saturated_erf", functions::saturated_erf),
-        ),
-        (
             PreciseLog1p,
             Pass::each_op("precise_log1p", functions::precise_log1p),
         ),
@@ -90,6 +86,8 @@ pub(super) fn of_what_xla_compiles(options: &Options) -> Vec<Pass> {
             Pass::each_op("sharded_nans", gathered_extremes::sharded_nans),
         ));
     }
+    let saturated_erf = Pass::each_op("saturated_erf", functions::saturated_erf);
+    fixes.push((SaturatedErf, saturated_erf));
     fixes.push((KeptOrder, Pass::each_op("kept_order", fences::kept_order)));
     fixes.push((TrueQuotients, Pass::each_op("true_quotients", quotients)));
     // On a GPU, one of XLA's options does this. It comes last to take in the fences' selects too.

@@ -1,9 +1,9 @@
-//! Rewrites a large reduction so that it goes along the last axis, or down to it, and leaves the
-//! rest of its axes to a small one.
+//! Rewrites a large reduction so that it goes along the last axis alone, or along others only, and
+//! leaves the rest of its axes to a small one. A pool becomes elementwise ops on slices.
 
 use super::{LEAST_ELEMENTS, LEAST_WIDTH};
 use std::collections::HashSet;
-use traxel_ir::{Builder, Class, Op, ReduceOp, Var};
+use traxel_ir::{Builder, Class, DType, Op, Padding, Range, ReduceOp, Var, Window};
 
 /// Shorter rows than this are joined, where that can be done.
 const GOOD_WIDTH: usize = 32;
@@ -11,6 +11,8 @@ const GOOD_WIDTH: usize = 32;
 const LONG_ROW: usize = 1 << 16;
 /// A reshape is taken back through at most this many ops in a row.
 const DEPTH: usize = 5;
+/// The most elements in a window of a pool that is written out.
+const MOST_TAPS: usize = 25;
 
 /// The values whose extremes are taken. Each must be computed only once: a copy could differ in its
 /// last bit, and then nowhere equal its largest, or exceed it. A like value of another body is only
@@ -30,6 +32,9 @@ pub(super) fn rule(
         // The kernel reads the short one.
         let short = b.iota(ty.dtype, &[ty.shape[axis]], 0);
         return Some(vec![b.broadcast(short, &ty.shape, &[axis])]);
+    }
+    if let Op::Pool { op, windows } = op {
+        return Some(vec![pooled(b, *op, windows, args[0])?]);
     }
     let &Op::Reduce { op, ref axes } = op else {
         return None;
@@ -77,11 +82,12 @@ pub(super) fn rule(
         .collect();
     let mut is_gone: Vec<_> = (0..shape.len()).map(|axis| axes.contains(&axis)).collect();
 
-    // The last axis takes in its neighbours, while it is short or they stand in the way.
+    // The last axis takes in its neighbours, while it would leave much of a vector idle.
     while let [.., before, last] = shape[..] {
         let rank = shape.len();
         let are_alike = is_gone[rank - 2] == is_gone[rank - 1];
-        if !(before == 1 || last == 1 || are_alike && (last < GOOD_WIDTH || !is_gone[rank - 1])) {
+        let is_short = last < GOOD_WIDTH && !last.is_multiple_of(16);
+        if !(before == 1 || last == 1 || are_alike && is_short) {
             break;
         }
         is_gone.remove(if last == 1 { rank - 1 } else { rank - 2 });
@@ -96,24 +102,52 @@ pub(super) fn rule(
         is_gone = vec![is_gone[0]; 2];
     }
     let last = shape.len() - 1;
-    let start = if is_gone[last] {
-        last
-    } else {
-        (0..last).rev().take_while(|&axis| is_gone[axis]).last()?
-    };
     if shape[last] < LEAST_WIDTH {
         return None;
     }
 
     x = reshaped(b, pinned, x, &shape, DEPTH);
-    let first: Vec<_> = (start..last.max(start + 1)).collect();
-    x = b.reduce(op, x, &first);
-    x = b.reduce(
-        op,
-        x,
-        &(0..start).filter(|&axis| is_gone[axis]).collect::<Vec<_>>(),
-    );
+    if is_gone[last] {
+        x = b.reduce(op, x, &[last]);
+    }
+    let others = Vec::from_iter((0..last).filter(|&axis| is_gone[axis]));
+    x = b.reduce(op, x, &others);
     Some(vec![b.reshape(x, &kept)])
+}
+
+/// A pool of small windows that leave the last axis alone, as an op on a slice for each tap.
+fn pooled(b: &mut Builder, op: ReduceOp, windows: &[Window], x: Var) -> Option<Var> {
+    let ty = b.ty(x).clone();
+    let taps = windows
+        .iter()
+        .try_fold(1usize, |taps, it| taps.checked_mul(it.size))?;
+    let is_large = ty.count() >= LEAST_ELEMENTS && *ty.shape.last()? >= LEAST_WIDTH;
+    let is_known = matches!(ty.dtype, DType::F32 | DType::Bf16 | DType::F16);
+    let mut sizes = windows.iter().zip(&ty.shape);
+    let has_room = sizes.all(|(it, size)| it.low.max(it.high) < it.size && it.span() <= *size);
+    if !is_large || !is_known || !has_room || taps > MOST_TAPS || *windows.last()? != Window::UNIT {
+        return None;
+    }
+    let padding = windows.iter().map(|it| Padding {
+        low: it.low,
+        high: it.high,
+        interior: 0,
+    });
+    let x = b.pad(x, padding.collect(), op.identity(ty.dtype));
+    let padded = b.shape(x);
+    let mut total = None;
+    for mut tap in 0..taps {
+        let mut ranges = Range::whole(&padded);
+        for (range, window) in ranges.iter_mut().zip(windows).rev() {
+            range.start = tap % window.size * window.dilation;
+            range.end = range.end - window.span() + range.start + 1;
+            range.step = window.stride;
+            tap /= window.size;
+        }
+        let term = b.slice(x, ranges);
+        total = Some(total.map_or(term, |so_far| b.binary(op.binary(), so_far, term)));
+    }
+    total
 }
 
 /// `x` in another shape. Elementwise ops are done in that one, so that their results need not be

@@ -1,46 +1,78 @@
-//! Gives large reductions to one kernel, with all the elementwise ops that they are connected to.
+//! Gives large elementwise ops and reductions to loops that `traxel_fused` compiles.
 //!
-//! Every array is taken as a matrix whose rows are its last axis. `forms` puts reductions in that
-//! form, `nodes` says which instructions the kernel can do, `regions` divides those among its
-//! calls, and `steps` writes each call.
+//! Every array is taken as a matrix whose rows are its last axis. `forms`, `moves` and `short_axes`
+//! put ops in that form, `nodes` says which instructions a loop can do, `families` which are worth
+//! taking from XLA, and `regions` divides those among loops. `steps` writes each loop, and
+//! `in_place` lets it overwrite its operands.
 
+mod codes;
+mod families;
 mod forms;
+mod in_place;
+mod moves;
 mod nodes;
 mod regions;
+mod short_axes;
 mod steps;
 
-use super::call_of;
+use crate::donation;
+use in_place::Overwriting;
 use regions::Regions;
 use std::collections::BTreeMap;
-use traxel_ir::{Builder, Literal, Op, Program, Result, Var, simplify};
+use std::sync::Arc;
+use traxel_ir::{
+    Builder, Call, CallKind, Class, KernelCall, Op, Program, Result, Scan, Var, While, simplify,
+};
 
 /// With fewer elements, XLA is done before a call could start.
 const LEAST_ELEMENTS: usize = 1 << 12;
 /// With shorter rows, most of each vector would be idle.
 const LEAST_WIDTH: usize = 8;
 
-fn has_large_reduction(program: &Program) -> bool {
+fn has_large_op(program: &Program) -> bool {
     program.instructions().iter().any(|it| {
-        if let Op::Reduce { .. } = it.op {
-            return program.ty(it.args[0]).count() >= LEAST_ELEMENTS;
-        }
-        it.op
-            .programs()
-            .into_iter()
-            .any(|body| has_large_reduction(body))
+        let suits = matches!(
+            it.op.class(),
+            Class::Elementwise | Class::Movement | Class::Reduction
+        );
+        let is_large = |&x: &Var| program.ty(x).count() >= LEAST_ELEMENTS;
+        suits && it.args.iter().any(is_large)
+            || it.op.programs().into_iter().any(|body| has_large_op(body))
     })
 }
 
-pub(crate) fn fuse(program: &Program) -> Result<Program> {
-    if !has_large_reduction(program) {
+/// `donate` has a flag for each parameter, or is empty.
+pub(crate) fn fuse(program: &Program, donate: &[bool]) -> Result<Program> {
+    if !has_large_op(program) {
         return Ok(program.clone());
     }
+    let unrolled = simplify(&short_axes::unroll(program)?);
     let mut pinned = forms::Pinned::new();
-    let formed = program.rewrite(&mut |b, op, args| Ok(forms::rule(b, &mut pinned, op, args)))?;
-    in_regions(&simplify(&formed))
+    let formed = unrolled.rewrite(&mut |b, op, args| Ok(forms::rule(b, &mut pinned, op, args)))?;
+    let moved = moves::ahead_of_arithmetic(&simplify(&formed))?;
+    let aliases = donation::aliases(program, donate, None)?;
+    let pairs = Vec::from_iter(aliases.iter().map(|it| [it.parameter, it.result]));
+    in_regions(&simplify(&moved), &pairs)
 }
 
-fn in_regions(program: &Program) -> Result<Program> {
+/// The positions of each parameter and result of an op's `body` that share their memory.
+fn carries(op: &Op, body: &Program) -> Vec<[usize; 2]> {
+    let (first, count) = if let Op::Scan(Scan {
+        constants, carries, ..
+    }) = *op
+    {
+        (constants, carries)
+    } else if let Op::While(While { constants, .. }) = *op {
+        (constants, body.params().len() - constants)
+    } else {
+        (0, 0)
+    };
+    let count = count.min(body.results().len());
+    (0..count).map(|carry| [first + carry, carry]).collect()
+}
+
+/// `pairs` are the positions of each parameter and result that share their memory.
+fn in_regions(program: &Program, pairs: &[[usize; 2]]) -> Result<Program> {
     let old = Builder::from(program.clone());
     let regions = Regions::of(program, &old);
     // At each level the other instructions come first, and then each region.
@@ -50,6 +82,19 @@ fn in_regions(program: &Program) -> Result<Program> {
             order.entry(key).or_default().push(instruction);
         }
     }
+    let mut loops = BTreeMap::new();
+    let mut overwriting = Overwriting::new(program, &old, pairs);
+    for (&key, instructions) in &order {
+        if key.1.is_none() {
+            instructions.iter().for_each(|it| overwriting.note(it));
+            continue;
+        }
+        let stored = instructions.iter().map(|it| it.results[0]).collect();
+        let written = steps::write(&old, &regions, stored);
+        overwriting.note_loop(&written);
+        loops.insert(key, written);
+    }
+
     Program::build(program.param_types(), |b, params| {
         let mut copies = vec![None; program.var_count()];
         let define = |copies: &mut [Option<Var>], old: &[Var], new: &[Var]| {
@@ -63,30 +108,52 @@ fn in_regions(program: &Program) -> Result<Program> {
                 .collect()
         };
         define(&mut copies, program.params(), params);
-        for ((_, region), instructions) in order {
-            if region.is_none() {
-                for it in instructions {
-                    b.source = it.source.clone();
-                    let results =
-                        b.apply(it.op.map_programs(in_regions)?, &read(&copies, &it.args));
-                    define(&mut copies, &it.results, &results);
-                }
+        for (key, instructions) in order {
+            if let Some(written) = loops.remove(&key) {
+                b.source = instructions[0].source.clone();
+                let operands = read(&copies, &written.operands);
+                let meaning = old.extract(&written.operands, &written.results);
+                let overwrites = overwriting.choose(&written);
+                let results = call(b, written.fused, overwrites, &meaning, operands)?;
+                define(&mut copies, &written.results, &results);
                 continue;
             }
-            let stored = instructions.iter().map(|it| it.results[0]).collect();
-            let call = steps::write(&old, &regions, stored);
-            b.source = instructions[0].source.clone();
-            let constant =
-                |table: Vec<u64>| Op::Constant(Literal::from_slice(&table, &[table.len()]));
-            let tables = call.tables.map(|table| b.emit(constant(table), &[]));
-            let operands = [&tables[..], &read(&copies, &call.operands)].concat();
-            let meaning = old.extract(&call.operands, &call.results);
-            let body = Program::build(b.types(&operands), |b, params| {
-                Ok(b.inline(&meaning, &params[2..]))
-            })?;
-            let results = b.apply(call_of(call.kernel, body), &operands);
-            define(&mut copies, &call.results, &results);
+            for it in instructions {
+                b.source = it.source.clone();
+                let op = (it.op).map_programs(|body| in_regions(body, &carries(&it.op, body)))?;
+                let results = b.apply(op, &read(&copies, &it.args));
+                define(&mut copies, &it.results, &results);
+            }
         }
         Ok(read(&copies, program.results()))
     })
+}
+
+fn call(
+    b: &mut Builder,
+    mut fused: traxel_fused::Fused,
+    overwrites: Vec<[usize; 2]>,
+    meaning: &Program,
+    mut operands: Vec<Var>,
+) -> Result<Vec<Var>> {
+    fused.is_in_place = !overwrites.is_empty();
+    // XLA lets a result take the place only of an operand of its own shape.
+    for &[operand, result] in &overwrites {
+        let shape = &meaning.ty(meaning.results()[result]).shape;
+        operands[operand] = b.reshape(operands[operand], shape);
+    }
+    let body = Program::build(b.types(&operands), |b, params| {
+        let params = params.iter().zip(meaning.param_types());
+        let args = Vec::from_iter(params.map(|(&x, ty)| b.reshape(x, &ty.shape)));
+        Ok(b.inline(meaning, &args))
+    })?;
+    let call = Call {
+        name: traxel_fused::NAME,
+        kind: CallKind::Kernel(Arc::new(KernelCall {
+            settings: fused.encode(),
+            overwrites,
+        })),
+        body: body.into(),
+    };
+    Ok(b.apply(Op::Call(call), &operands))
 }

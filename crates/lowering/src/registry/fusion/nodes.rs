@@ -1,9 +1,12 @@
-//! The instructions that the fused kernel can do, and where each gets its operands.
+//! The instructions that a fused loop can do, and where each gets its operands.
 
-use super::{LEAST_ELEMENTS, LEAST_WIDTH};
+use super::{LEAST_ELEMENTS, LEAST_WIDTH, codes};
 use crate::registry::view::View;
-use traxel_ir::{BinaryOp, Builder, CompareOp, DType, Instruction, Op, ReduceOp, UnaryOp, Var};
-use traxel_kernels::{Code, Element, Source};
+use traxel_fused::{Code, Combine, Layout};
+use traxel_ir::{Builder, Class, CompareOp, DType, Instruction, Op, Program, ReduceOp, Var};
+
+/// With fewer rows in each total, clearing and finishing the totals would be most of the work.
+pub(super) const LEAST_TERMS: usize = 4;
 
 /// What a value has of a matrix's elements.
 #[derive(Clone, Copy, PartialEq)]
@@ -11,185 +14,94 @@ pub(super) enum Extent {
     Matrix,
     /// One for each row.
     Column,
-    /// A row for each group of this many.
-    Totals(usize),
+    /// One for each column, and for each set of rows that are combined.
+    Totals(Combine),
+    /// The elements of several matrices, as the parts of one array.
+    Joined,
 }
 
 pub(super) struct Node {
     /// The rows and the width of the matrix.
     pub shape: [usize; 2],
-    pub takes: Extent,
     pub gives: Extent,
     /// The first takes the inputs, and any other the result so far. With none it is its input.
     pub codes: Vec<Code>,
     pub inputs: Vec<Input>,
+    /// Where it writes, if it is stored: its result, or each input if it joins them.
+    pub outputs: Vec<Layout>,
 }
 
-impl Node {
-    /// How many rows go into each of its totals, if it gives totals.
-    pub fn group(&self) -> Option<usize> {
-        if let Extent::Totals(group) = self.gives {
-            Some(group)
-        } else {
-            None
-        }
-    }
-}
-
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, PartialEq, Eq, Hash)]
 pub(super) enum Input {
     /// Another node. If that gives a column and this one takes a matrix, it is repeated along the
     /// rows.
     Node(Var),
-    Stored(Var, Source),
+    Stored(Var, Layout),
     Constant(u32),
 }
 
 pub(super) struct Nodes(Vec<Option<Node>>);
 
-fn element(dtype: DType) -> Option<Element> {
-    Some(match dtype {
-        DType::F32 | DType::I32 => Element::Word,
-        DType::Bf16 => Element::Bf16,
-        DType::F16 => Element::F16,
-        DType::Bool => Element::Flag,
-        _ => return None,
-    })
-}
-
 /// How to read `view` as a matrix or a column.
-fn source(b: &Builder, view: &View, extent: Extent) -> Option<Source> {
-    let mut axes: Vec<_> = (0..view.strides.len()).collect();
-    let step = if extent == Extent::Matrix {
-        view.strides[axes.pop()?]
-    } else {
-        0
+fn layout(b: &Builder, view: &View, extent: Extent) -> Option<Layout> {
+    let mut axes = 0..view.strides.len();
+    let step = match extent {
+        Extent::Column => 0,
+        _ => view.strides[axes.next_back()?],
     };
-    let element = element(b.ty(view.stored).dtype)?;
-    let rows = view.batch(&axes)?;
-    (step <= 1).then_some(Source {
-        element,
-        rows,
+    let layout = Layout {
+        element: codes::element(b.ty(view.stored).dtype)?,
+        start: view.start,
+        rows: view.runs(axes),
         step,
-    })
-}
-
-/// How to read a node's result once it is stored. A column is then also repeated along the rows.
-pub(super) fn source_of(b: &Builder, x: Var, extent: Extent) -> Source {
-    source(b, &View::of(b, x), extent).expect("it is row-major")
-}
-
-/// The kernel's codes for an elementwise op on operands of type `from`, if it has any.
-fn elementwise(op: &Op, from: DType) -> Option<Vec<Code>> {
-    if let Op::Unary(op) = op {
-        unary(*op, from)
-    } else if let Op::Binary(op) = op {
-        binary(*op, from)
-    } else if let Op::Compare(op) = op {
-        Some(vec![comparison(*op, from)])
-    } else if let Op::Convert(to) = op {
-        conversion(from, *to)
-    } else {
-        matches!(op, Op::Select).then(|| vec![Code::Select])
-    }
-}
-
-fn unary(op: UnaryOp, dtype: DType) -> Option<Vec<Code>> {
-    let code = match op {
-        UnaryOp::Not if dtype == DType::Bool => return Some(vec![Code::Not]),
-        UnaryOp::Neg => Code::Neg,
-        UnaryOp::Abs => Code::Abs,
-        UnaryOp::Exp => Code::Exp,
-        UnaryOp::Log => Code::Log,
-        UnaryOp::Sqrt => Code::Sqrt,
-        UnaryOp::Rsqrt => Code::Rsqrt,
-        UnaryOp::Tanh => Code::Tanh,
-        UnaryOp::Logistic => Code::Logistic,
-        _ => return None,
     };
-    rounded(code, dtype)
+    (step <= 1).then_some(layout)
 }
 
-fn binary(op: BinaryOp, dtype: DType) -> Option<Vec<Code>> {
-    use DType::{Bf16, Bool, F32};
-    match (op, dtype) {
-        (BinaryOp::Or, Bool) | (BinaryOp::Max, F32 | Bf16 | Bool) => Some(vec![Code::Max]),
-        (BinaryOp::And, Bool) | (BinaryOp::Min, F32 | Bf16 | Bool) => Some(vec![Code::Min]),
-        (BinaryOp::Add, _) => rounded(Code::Add, dtype),
-        (BinaryOp::Sub, _) => rounded(Code::Sub, dtype),
-        (BinaryOp::Mul, _) => rounded(Code::Mul, dtype),
-        (BinaryOp::Div, _) => rounded(Code::Div, dtype),
-        _ => None,
+/// How to read an array as it is stored. A column is then also repeated along the rows.
+pub(super) fn layout_of(b: &Builder, x: Var, extent: Extent) -> Layout {
+    layout(b, &View::of(b, x), extent).expect("it is row-major")
+}
+
+/// The rows and the width of an array that is large enough for a loop.
+fn matrix(b: &Builder, x: Var) -> Option<[usize; 2]> {
+    let ty = b.ty(x);
+    let width = *ty.shape.last()?;
+    (width >= LEAST_WIDTH && ty.count() >= LEAST_ELEMENTS).then(|| [ty.count() / width, width])
+}
+
+/// Whether XLA can compute an operand of this op within the op's own loop, and not store it.
+pub(super) fn fuses_operands(op: &Op) -> bool {
+    match op.class() {
+        Class::Elementwise | Class::Reinterpret | Class::Movement | Class::Derivative => true,
+        Class::Reduction => matches!(op, Op::Reduce { .. }),
+        Class::Source
+        | Class::Sort
+        | Class::Contraction
+        | Class::Control(_)
+        | Class::Host
+        | Class::Collective => false,
     }
 }
 
-/// Arithmetic on floats. The kernel computes in `f32`, so a result in `bf16` is rounded after it.
-fn rounded(code: Code, dtype: DType) -> Option<Vec<Code>> {
-    match dtype {
-        DType::F32 => Some(vec![code]),
-        DType::Bf16 => Some(vec![code, Code::ToBf16]),
-        _ => None,
+/// For each value, whether something needs it in memory, perhaps in another shape.
+pub(super) fn needed(program: &Program, b: &Builder) -> Vec<bool> {
+    let mut is_needed = vec![false; program.var_count()];
+    let instructions = program.instructions().iter();
+    let readers = instructions.filter(|it| !fuses_operands(&it.op));
+    for &x in readers.flat_map(|it| &it.args).chain(program.results()) {
+        is_needed[unshaped(b, x).index()] = true;
     }
-}
-
-/// `Gt` and `Ge` take their operands in reverse.
-fn comparison(op: CompareOp, dtype: DType) -> Code {
-    let [float, int] = match op {
-        CompareOp::Eq => [Code::Eq, Code::IntEq],
-        CompareOp::Ne => [Code::Ne, Code::IntNe],
-        CompareOp::Lt | CompareOp::Gt => [Code::Lt, Code::IntLt],
-        CompareOp::Le | CompareOp::Ge => [Code::Le, Code::IntLe],
-    };
-    if dtype == DType::I32 { int } else { float }
-}
-
-fn conversion(from: DType, to: DType) -> Option<Vec<Code>> {
-    use DType::{Bf16, Bool, F32, I32};
-    match (from, to) {
-        (Bf16 | Bool, F32) | (Bool, Bf16) => Some(vec![]),
-        (F32, Bf16) => Some(vec![Code::ToBf16]),
-        (I32, F32) => Some(vec![Code::FromInt]),
-        _ => None,
-    }
-}
-
-fn reduction(
-    op: ReduceOp,
-    axes: &[usize],
-    shape: &[usize],
-    dtype: DType,
-) -> Option<(Code, Extent)> {
-    use {DType::*, ReduceOp::*};
-    let last = shape.len() - 1;
-    if axes == [last] {
-        let code = match (op, dtype) {
-            (Sum, F32) => Code::RowSum,
-            (Max, I32) => Code::RowIntMax,
-            (Min, I32) => Code::RowIntMin,
-            (Max, _) => Code::RowMax,
-            (Min, _) => Code::RowMin,
-            _ => return None,
-        };
-        return Some((code, Extent::Column));
-    }
-    let code = match (op, dtype) {
-        (Sum, F32) => Code::ColumnSum,
-        (Max, F32) => Code::ColumnMax,
-        (Min, F32) => Code::ColumnMin,
-        _ => return None,
-    };
-    let group = shape[*axes.first()?..last].iter().product();
-    // Each group is a task.
-    let suits = axes.iter().copied().eq(axes[0]..last) && group >= 8 && group * shape[last] >= 1024;
-    suits.then_some((code, Extent::Totals(group)))
+    is_needed
 }
 
 impl Nodes {
-    pub fn of(b: &Builder, instructions: &[Instruction], vars: usize) -> Nodes {
-        let mut nodes = Nodes((0..vars).map(|_| None).collect());
-        for instruction in instructions {
-            if let Some(node) = nodes.node(b, instruction) {
-                nodes.0[instruction.results[0].index()] = Some(node);
+    pub fn of(program: &Program, b: &Builder) -> Nodes {
+        let is_needed = needed(program, b);
+        let mut nodes = Nodes((0..program.var_count()).map(|_| None).collect());
+        for instruction in program.instructions() {
+            if let [y] = instruction.results[..] {
+                nodes.0[y.index()] = nodes.node(b, instruction, is_needed[y.index()]);
             }
         }
         nodes
@@ -203,58 +115,103 @@ impl Nodes {
         self.0[x.index()] = None;
     }
 
-    fn node(
-        &self,
-        b: &Builder,
-        Instruction {
-            op, args, results, ..
-        }: &Instruction,
-    ) -> Option<Node> {
-        let from = b.ty(*args.last()?);
-        let to = b.ty(*results.first()?);
-        let is_known = |dtype| element(dtype).is_some_and(|it| it != Element::F16);
-        if !is_known(from.dtype) || !is_known(to.dtype) {
-            return None;
+    /// Each node with its value, in the program's order.
+    pub fn each(&self, program: &Program) -> impl DoubleEndedIterator<Item = (Var, &Node)> {
+        let instructions = program.instructions().iter();
+        let results = instructions.filter_map(|it| it.results.first());
+        results.filter_map(|&y| Some((y, self.get(y)?)))
+    }
+
+    fn node(&self, b: &Builder, instruction: &Instruction, is_needed: bool) -> Option<Node> {
+        let Instruction { op, args, .. } = instruction;
+        let y = instruction.results[0];
+        let from = b.ty(*args.last()?).dtype;
+        codes::element(from).and(codes::element(b.ty(y).dtype))?;
+        if let Op::Reduce { op, axes } = op {
+            return self.reduction(b, *op, axes, args[0], y);
         }
-        let matrix = || {
-            let width = *from.shape.last()?;
-            (width >= LEAST_WIDTH && from.count() >= LEAST_ELEMENTS)
-                .then(|| [from.count() / width, width])
+        if let Op::Concat(axis) = op {
+            return self.joined(b, *axis, args, y);
+        }
+        // A loop reads through these ops, so they are copies only where XLA would make one.
+        let widens = *op == Op::Convert(DType::F32) && from.widened() == DType::F32;
+        let only_moves = matches!(op, Op::Transpose(_) | Op::Slice(_));
+        if only_moves || widens && self.get(unshaped(b, args[0])).is_none() {
+            return copy(b, y).filter(|_| is_needed);
+        }
+
+        let codes = codes::elementwise(op, from)?;
+        let mut operands = args.iter().filter_map(|&x| self.get(unshaped(b, x)));
+        let (shape, extent) = match operands.find(|operand| operand.gives == Extent::Column) {
+            Some(column) => (column.shape, Extent::Column),
+            None => (matrix(b, y)?, Extent::Matrix),
         };
-        let (shape, takes, gives, codes) = if let Op::Reduce { op, axes } = op {
-            let shape = matrix()?;
-            let (code, gives) = reduction(*op, axes, &from.shape, from.dtype)?;
-            (shape, Extent::Matrix, gives, vec![code])
-        } else {
-            let codes = elementwise(op, from.dtype)?;
-            // A stored array is widened as it is read.
-            if *op == Op::Convert(DType::F32) && from.dtype == DType::Bf16 {
-                self.get(unshaped(b, args[0]))?;
-            }
-            let mut operands = args.iter().filter_map(|&x| self.get(unshaped(b, x)));
-            match operands.find(|operand| operand.gives == Extent::Column) {
-                Some(column) => (column.shape, Extent::Column, Extent::Column, codes),
-                None => (matrix()?, Extent::Matrix, Extent::Matrix, codes),
-            }
-        };
-        // Totals of groups are a call of their own, since no other has those groups.
-        let joins = !matches!(gives, Extent::Totals(group) if group != shape[0]);
-        let input = |&x: &Var| {
-            self.inner(b, x, shape, takes)
-                .filter(|_| joins)
-                .unwrap_or_else(|| outer(b, x, takes))
-        };
-        let mut inputs: Vec<_> = args.iter().map(input).collect();
+        let mut inputs = Vec::from_iter(args.iter().map(|&x| self.input(b, x, shape, extent)));
         if matches!(op, Op::Compare(CompareOp::Gt | CompareOp::Ge)) {
             inputs.reverse();
         }
         Some(Node {
             shape,
-            takes,
-            gives,
+            gives: extent,
             codes,
             inputs,
+            outputs: vec![layout_of(b, y, extent)],
         })
+    }
+
+    /// One along the last axis alone, or along any others.
+    fn reduction(&self, b: &Builder, op: ReduceOp, axes: &[usize], x: Var, y: Var) -> Option<Node> {
+        let shape = matrix(b, x)?;
+        let ty = b.ty(x);
+        let combine = codes::combine(op, ty.dtype)?;
+        let last = ty.rank() - 1;
+        let (gives, codes, output) = if axes == [last] {
+            let output = layout_of(b, y, Extent::Column);
+            (Extent::Column, vec![Code::RowTotal(combine)], output)
+        } else {
+            let terms = ty.count() / b.ty(y).count();
+            if axes.contains(&last) || ty.dtype != DType::F32 || terms < LEAST_TERMS {
+                return None;
+            }
+            let kept = traxel_ir::dims_except(ty.rank(), axes);
+            let repeated = View::of(b, y).repeated(&ty.shape, &kept);
+            let output = layout(b, &repeated, Extent::Matrix)?;
+            (Extent::Totals(combine), Vec::new(), output)
+        };
+        Some(Node {
+            shape,
+            gives,
+            codes,
+            inputs: vec![self.input(b, x, shape, Extent::Matrix)],
+            outputs: vec![output],
+        })
+    }
+
+    /// A concatenation of parts that have one shape.
+    fn joined(&self, b: &Builder, axis: usize, parts: &[Var], y: Var) -> Option<Node> {
+        let shape = matrix(b, parts[0])?;
+        let size = b.ty(parts[0]).shape[axis];
+        if parts.iter().any(|&x| b.ty(x).shape[axis] != size) {
+            return None;
+        }
+        let output = |index: usize| {
+            let mut ranges = traxel_ir::Range::whole(&b.shape(y));
+            ranges[axis] = traxel_ir::Range::new(index * size, (index + 1) * size);
+            layout(b, &View::of(b, y).sliced(&ranges), Extent::Matrix)
+        };
+        let input = |&x: &Var| self.input(b, x, shape, Extent::Matrix);
+        Some(Node {
+            shape,
+            gives: Extent::Joined,
+            codes: Vec::new(),
+            inputs: parts.iter().map(input).collect(),
+            outputs: (0..parts.len()).map(output).collect::<Option<_>>()?,
+        })
+    }
+
+    fn input(&self, b: &Builder, x: Var, shape: [usize; 2], takes: Extent) -> Input {
+        self.inner(b, x, shape, takes)
+            .unwrap_or_else(|| outer(b, x, takes))
     }
 
     fn inner(&self, b: &Builder, x: Var, shape: [usize; 2], takes: Extent) -> Option<Input> {
@@ -275,7 +232,19 @@ impl Nodes {
     }
 }
 
-fn unshaped(b: &Builder, x: Var) -> Var {
+fn copy(b: &Builder, y: Var) -> Option<Node> {
+    let view = View::around(b, y);
+    let source = layout(b, &view, Extent::Matrix).filter(|_| view.stored != y)?;
+    Some(Node {
+        shape: matrix(b, y)?,
+        gives: Extent::Matrix,
+        codes: Vec::new(),
+        inputs: vec![Input::Stored(view.stored, source)],
+        outputs: vec![layout_of(b, y, Extent::Matrix)],
+    })
+}
+
+pub(super) fn unshaped(b: &Builder, x: Var) -> Var {
     if let Some((Op::Reshape(_), &[x])) = b.origin(x) {
         unshaped(b, x)
     } else {
@@ -285,16 +254,11 @@ fn unshaped(b: &Builder, x: Var) -> Var {
 
 fn outer(b: &Builder, x: Var, takes: Extent) -> Input {
     if let Some(constant) = b.constant(x).filter(|it| it.ty().count() == 1) {
-        let value = constant.get(0).to_f64();
-        return Input::Constant(if b.ty(x).dtype == DType::I32 {
-            value as i32 as u32
-        } else {
-            (value as f32).to_bits()
-        });
+        return Input::Constant(codes::bits(b.ty(x).dtype, constant.get(0).to_f64()));
     }
-    let view = View::behind(b, x, true);
-    match source(b, &view, takes) {
-        Some(source) => Input::Stored(view.stored, source),
-        None => Input::Stored(x, source_of(b, x, takes)),
+    let view = View::around(b, x);
+    match layout(b, &view, takes) {
+        Some(layout) => Input::Stored(view.stored, layout),
+        None => Input::Stored(x, layout_of(b, x, takes)),
     }
 }

@@ -1,14 +1,12 @@
 //! Divides the nodes among calls, and decides which values are stored and which computed again.
 //!
-//! Nodes that are connected are a family. If one has a reduction, the kernel takes all of it: a
-//! value that XLA computed again could differ in its last bit, and then no longer equal its row's
-//! largest. A level counts the times that a value's operands have had to leave the kernel. A region
-//! is a family's nodes of one level, so no region waits for itself.
+//! A level counts the times that a value's operands have had to leave a loop. A region is a
+//! family's nodes of one level, so no region waits for itself.
 
-use super::nodes::{Extent, Input, Node, Nodes};
-use std::collections::HashMap;
+use super::families;
+use super::nodes::{Extent, Input, Nodes};
+use traxel_fused::Code;
 use traxel_ir::{Builder, Instruction, Program, Var};
-use traxel_kernels::Code;
 
 /// The most ops that a later region does again, if that saves storing a matrix.
 const MOST_REPEATED: usize = 24;
@@ -23,19 +21,6 @@ pub(super) struct Regions {
     pub is_stored: Vec<bool>,
 }
 
-/// The representative of a set.
-fn head(links: &mut [usize], mut index: usize) -> usize {
-    while links[index] != index {
-        links[index] = links[links[index]];
-        index = links[index];
-    }
-    index
-}
-
-fn is_reduction(node: &Node) -> bool {
-    node.takes != node.gives
-}
-
 fn is_live(instruction: &Instruction, is_stored: &[bool]) -> bool {
     instruction.op.has_effects() || instruction.results.iter().any(|y| is_stored[y.index()])
 }
@@ -48,23 +33,27 @@ impl Regions {
 
     pub fn of(program: &Program, b: &Builder) -> Regions {
         let count = program.var_count();
-        let nodes = Nodes::of(b, program.instructions(), count);
-        let levels = vec![0; count];
-        let families = (0..count).collect();
+        let mut nodes = Nodes::of(program, b);
+        let families = families::find(program, &nodes);
+        families::prune(program, &mut nodes, &families);
         let mut regions = Regions {
             nodes,
             order: Vec::new(),
-            levels,
+            levels: vec![0; count],
             families,
             is_stored: vec![false; count],
         };
-        regions.find_families(program);
         regions.find_levels(program);
         // What is stored decides what is costly to repeat, and that in turn what is stored.
         regions.choose_stored(program, &vec![false; count]);
+        let mut is_repeated = Vec::new();
         for _ in 0..2 {
-            regions.choose_stored(program, &regions.costly(program));
+            is_repeated = regions.choose_stored(program, &regions.costly(program));
         }
+        regions.choose_stored(
+            program,
+            &regions.with_long_chains_cut(program, &is_repeated),
+        );
         regions
     }
 
@@ -76,49 +65,6 @@ impl Regions {
             .iter()
             .map(move |it| family(it.results.first()?));
         self.order.iter().copied().zip(families)
-    }
-
-    fn each(&self, program: &Program) -> impl Iterator<Item = (Var, &Node)> {
-        let results = program
-            .instructions()
-            .iter()
-            .filter_map(|it| it.results.first());
-        results.filter_map(|&y| Some((y, self.nodes.get(y)?)))
-    }
-
-    fn find_families(&mut self, program: &Program) {
-        let mut links = std::mem::take(&mut self.families);
-        let mut readers = HashMap::new();
-        for (y, node) in self.each(program) {
-            for input in &node.inputs {
-                let other = match *input {
-                    Input::Node(x) => x,
-                    // Those that read the same matrix can read it together.
-                    Input::Stored(x, _)
-                        if program.ty(x).count() == node.shape[0] * node.shape[1] =>
-                    {
-                        let group = node.group().unwrap_or(node.shape[0]);
-                        *readers.entry((x, node.shape, group)).or_insert(y)
-                    }
-                    _ => continue,
-                };
-                let [first, second] = [other, y].map(|x| head(&mut links, x.index()));
-                links[second] = first;
-            }
-        }
-        self.families = (0..links.len())
-            .map(|index| head(&mut links, index))
-            .collect();
-        let mut reduces = vec![false; links.len()];
-        for (y, node) in self.each(program) {
-            reduces[self.families[y.index()]] |= is_reduction(node);
-        }
-        let all: Vec<_> = self.each(program).map(|(y, _)| y).collect();
-        for y in all {
-            if !reduces[self.families[y.index()]] {
-                self.nodes.remove(y);
-            }
-        }
     }
 
     fn find_levels(&mut self, program: &Program) {
@@ -147,9 +93,10 @@ impl Regions {
     }
 
     /// A node is computed at its own level if it is stored, and else at the level of each that uses
-    /// it.
-    fn choose_stored(&mut self, program: &Program, is_costly: &[bool]) {
+    /// it. Gives, for each node, whether that is more than one level.
+    fn choose_stored(&mut self, program: &Program, is_costly: &[bool]) -> Vec<bool> {
         let mut is_stored = vec![false; program.var_count()];
+        let mut is_repeated = is_stored.clone();
         for y in program.results().iter() {
             is_stored[y.index()] = true;
         }
@@ -181,6 +128,7 @@ impl Regions {
             } else {
                 [first, last]
             };
+            is_repeated[y] = first < last;
             for input in &node.inputs {
                 match *input {
                     Input::Node(x) => {
@@ -193,15 +141,47 @@ impl Regions {
             }
         }
         self.is_stored = is_stored;
+        is_repeated
+    }
+
+    /// The nodes that are stored, and enough others that no chain of repeated ones is long. The
+    /// rounds of choosing need not agree, and a chain that every level repeats from its start would
+    /// cost the square of its length.
+    fn with_long_chains_cut(&self, program: &Program, is_repeated: &[bool]) -> Vec<bool> {
+        let mut is_stored = self.is_stored.clone();
+        let mut lengths = vec![0; program.var_count()];
+        for (y, node) in self
+            .nodes
+            .each(program)
+            .filter(|it| is_repeated[it.0.index()])
+        {
+            let before = node.inputs.iter().map(|input| match input {
+                Input::Node(x) => lengths[x.index()],
+                Input::Stored(..) | Input::Constant(_) => 0,
+            });
+            match before.max().unwrap_or(0) + 1 {
+                length @ ..MOST_REPEATED => lengths[y.index()] = length,
+                _ => is_stored[y.index()] = true,
+            }
+        }
+        is_stored
     }
 
     /// For each node, whether computing it again would read more than one matrix, or take long.
     fn costly(&self, program: &Program) -> Vec<bool> {
         // The one matrix that it reads, and its work.
         let mut costs = vec![(None, 0); program.var_count()];
-        for (y, node) in self.each(program).filter(|it| it.1.gives == Extent::Matrix) {
-            let is_slow =
-                |code: &Code| matches!(code, Code::Exp | Code::Log | Code::Tanh | Code::Logistic);
+        for (y, node) in self
+            .nodes
+            .each(program)
+            .filter(|it| it.1.gives == Extent::Matrix)
+        {
+            let is_slow = |code: &Code| {
+                matches!(
+                    code,
+                    Code::Exp | Code::Log | Code::Tanh | Code::Logistic | Code::Erf
+                )
+            };
             let mut matrix = None;
             let mut work = 1 + 4 * node.codes.iter().filter(|it| is_slow(it)).count();
             for input in &node.inputs {

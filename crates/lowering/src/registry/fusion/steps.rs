@@ -1,123 +1,110 @@
-//! Writes one region as the fused kernel's steps.
+//! Writes one region as a fused loop's steps.
 
-use super::nodes::{Extent, Input, Node, source_of};
+use super::nodes::{Extent, Input, layout_of};
 use super::regions::Regions;
-use std::collections::BTreeMap;
+use std::collections::{BTreeSet, HashMap};
+use traxel_fused::{Access, Code, Fused, Layout, Step};
 use traxel_ir::{Builder, Var};
-use traxel_kernels::{Assembler, Code, Fused, Value};
 
 pub(super) struct Written {
-    pub kernel: Fused,
-    pub tables: [Vec<u64>; 2],
+    pub fused: Fused,
     pub operands: Vec<Var>,
     pub results: Vec<Var>,
 }
 
-/// The stage in which a node's result is ready, if it is computed in this one.
-fn ready(node: &Node, stage: usize) -> usize {
-    stage + usize::from(node.gives == Extent::Column && node.takes == Extent::Matrix)
+#[derive(Default)]
+struct Writer {
+    fused: Fused,
+    operands: Vec<Var>,
+    positions: HashMap<Var, usize>,
+    /// The step that gives each input.
+    values: HashMap<Input, usize>,
 }
 
-/// The call that gives a region's stored values.
+impl Writer {
+    fn step(&mut self, code: Code, inputs: Vec<usize>) -> usize {
+        self.fused.steps.push(Step { code, inputs });
+        self.fused.steps.len() - 1
+    }
+
+    fn access(&mut self, array: usize, layout: Layout) -> usize {
+        self.fused.accesses.push(Access { array, layout });
+        self.fused.accesses.len() - 1
+    }
+
+    fn value(&mut self, input: Input) -> usize {
+        if let Some(&value) = self.values.get(&input) {
+            return value;
+        }
+        let code = match input.clone() {
+            Input::Node(_) => unreachable!("a node comes after those that it takes"),
+            Input::Constant(bits) => Code::Constant(bits),
+            Input::Stored(x, layout) => {
+                let array = *self.positions.entry(x).or_insert_with(|| {
+                    self.operands.push(x);
+                    self.operands.len() - 1
+                });
+                Code::Load(self.access(array, layout))
+            }
+        };
+        let value = self.step(code, Vec::new());
+        self.values.insert(input, value);
+        value
+    }
+}
+
+/// The loop that gives a region's stored values.
 pub(super) fn write(b: &Builder, regions: &Regions, results: Vec<Var>) -> Written {
     let node = |x: Var| regions.nodes.get(x).expect("a region is made of nodes");
-    let shape = node(results[0]).shape;
     let level = regions.levels[results[0].index()];
     let resolved = |input: &Input| match *input {
         Input::Node(x) if regions.is_stored[x.index()] && regions.levels[x.index()] < level => {
-            Input::Stored(x, source_of(b, x, node(x).gives))
+            Input::Stored(x, layout_of(b, x, node(x).gives))
         }
-        input => input,
+        _ => input.clone(),
     };
-    let inner = |x: Var| {
-        let inputs = node(x).inputs.iter().map(resolved);
-        inputs.filter_map(|input| {
-            if let Input::Node(x) = input {
-                Some(x)
-            } else {
-                None
-            }
-        })
-    };
-
-    let mut stages = BTreeMap::new();
+    let mut all = BTreeSet::new();
     let mut pending = results.clone();
     while let Some(x) = pending.pop() {
-        if stages.insert(x, 0).is_none() {
-            pending.extend(inner(x));
+        if !all.insert(x) {
+            continue;
         }
-    }
-    // Results and reductions come as early as they can, and other values as late, so that few are
-    // kept.
-    let all: Vec<_> = stages.keys().copied().collect();
-    for &y in &all {
-        let earliest = inner(y)
-            .map(|x| ready(node(x), stages[&x]))
-            .max()
-            .unwrap_or(0);
-        stages.insert(y, earliest | usize::from(node(y).takes == Extent::Matrix));
-    }
-    let mut latest = BTreeMap::<Var, usize>::new();
-    for &y in all.iter().rev() {
-        if node(y).takes == Extent::Matrix
-            && node(y).gives == Extent::Matrix
-            && !results.contains(&y)
-        {
-            stages.insert(y, latest[&y]);
-        }
-        for x in inner(y) {
-            let stage = latest.entry(x).or_insert(stages[&y]);
-            *stage = stages[&y].min(*stage);
+        for input in &node(x).inputs {
+            if let Input::Node(x) = resolved(input) {
+                pending.push(x);
+            }
         }
     }
 
-    let group = results.iter().find_map(|&y| node(y).group());
-    let mut assembler = Assembler::new(shape, group.unwrap_or(shape[0]));
-    let mut values = BTreeMap::<Var, Value>::new();
-    let mut fetched = Vec::new();
-    let mut operands = Vec::new();
-    let mut by_rows = Vec::new();
-    let mut totals = Vec::new();
+    let mut writer = Writer::default();
+    [writer.fused.rows, writer.fused.width] = node(results[0]).shape;
+    let mut writes = Vec::new();
     for y in all {
         let own = node(y);
-        let stage = stages[&y];
-        let mut value = |input: Input| {
-            if let Some(&(_, value)) = fetched.iter().find(|(key, _)| *key == (stage, input)) {
-                return value;
-            }
-            let value = match input {
-                Input::Node(x) if node(x).gives == own.takes => return values[&x],
-                Input::Node(x) => assembler.apply(stage, Code::Spread, &[values[&x]]),
-                Input::Constant(bits) => assembler.constant(stage, bits),
-                Input::Stored(x, source) => {
-                    operands.push(x);
-                    assembler.load(stage, source)
-                }
-            };
-            fetched.push(((stage, input), value));
-            value
-        };
-        let mut so_far: Vec<_> = own
-            .inputs
-            .iter()
-            .map(|input| value(resolved(input)))
-            .collect();
+        let mut values = Vec::from_iter(own.inputs.iter().map(|it| writer.value(resolved(it))));
         for &code in &own.codes {
-            so_far = vec![assembler.apply(stage, code, &so_far)];
+            values = vec![writer.step(code, values)];
         }
-        values.insert(y, so_far[0]);
-        if let Extent::Totals(_) = own.gives {
-            totals.push(y);
-        } else if results.contains(&y) {
-            assembler.apply(ready(own, stage), Code::Store, &so_far);
-            by_rows.push(y);
+        writer.values.insert(Input::Node(y), values[0]);
+        let Ok(result) = results.binary_search(&y) else {
+            continue;
+        };
+        for (value, layout) in values.into_iter().zip(&own.outputs) {
+            let access = writer.access(result, layout.clone());
+            let code = match own.gives {
+                Extent::Totals(combine) => Code::Total(combine, access),
+                Extent::Matrix | Extent::Column | Extent::Joined => Code::Store(access),
+            };
+            writer.step(code, vec![value]);
+            writes.push(access);
         }
     }
-    let (kernel, tables) = assembler.finish();
+    for access in writes {
+        writer.fused.accesses[access].array += writer.operands.len();
+    }
     Written {
-        kernel,
-        tables,
-        operands,
-        results: [by_rows, totals].concat(),
+        fused: writer.fused,
+        operands: writer.operands,
+        results,
     }
 }
