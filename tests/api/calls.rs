@@ -99,6 +99,42 @@ fn attention_and_its_gradient_under_any_mask() {
 }
 
 #[test]
+fn attention_that_is_written_by_hand_gets_the_kernel() {
+    start();
+    let mut args = Vec::from_iter((0..3).map(|seed| normal(seed, &[2, 3, 40, 12])));
+    args.push(normal(3, &[3, 40, 40]));
+    // One sentence has no words, so that all its scores are replaced.
+    let is_word = Tensor::arange(40).less(Tensor::new(&[25, 0], [2, 1, 1, 1]));
+    let causal = Tensor::ones([40, 40], Bool).tril(0);
+    let products = |a: &[Tensor]| a[0].matmul(&a[1].swap_axes(-1, -2));
+    let all_scores: [&dyn Fn(&[Tensor]) -> Tensor; 5] = [
+        &|a| products(a) * 0.3,
+        &|a| products(a) / 4.0 + &a[3],
+        &|a| is_word.select(products(a) / 4.0, -1e9),
+        &|a| (!&causal).select(f32::NEG_INFINITY, products(a) * 0.3),
+        &|a| traxel::einsum("bhqd,bhkd->bhqk", [&a[0], &a[1]]) * 0.3,
+    ];
+    for scores in all_scores {
+        let ours = |a: &[Tensor]| nn::softmax(&scores(a), -1).matmul(&a[2]);
+        let plain = |a: &[Tensor]| plain_softmax(&scores(a)).matmul(&a[2]);
+        let both =
+            |f: &dyn Fn(&[Tensor]) -> Tensor, a: Arrays| [vec![f(&a)], gradient(f)(a)].concat();
+        let calls = agrees(
+            &args,
+            |a| both(&ours, a),
+            |a| both(&plain, a),
+            "traxel_attention",
+        );
+        assert!(calls >= 2);
+    }
+    // A score of -5 is not hidden.
+    let damped = |a: &[Tensor]| is_word.select(products(a), -5.0);
+    let ours = |a: Arrays| vec![nn::softmax(&damped(&a), -1).matmul(&a[2])];
+    let plain = |a: Arrays| vec![plain_softmax(&damped(&a)).matmul(&a[2])];
+    assert_eq!(agrees(&args, ours, plain, "traxel_attention"), 0);
+}
+
+#[test]
 fn a_mask_of_floats_is_added_to_the_scores_and_has_a_gradient() {
     start();
     let queries = 70;

@@ -7,6 +7,7 @@ mod calls;
 mod checks;
 mod common;
 mod control;
+mod costs;
 mod custom;
 mod derivatives;
 mod digits;

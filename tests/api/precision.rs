@@ -156,7 +156,8 @@ fn attention_in_16_bits_agrees_with_its_formula() {
             let ours = |[q, k, v]: [Tensor; 3]| attention(&q, &k, &v, Some(&mask())).cast(F32);
             let formula = |xs: [Tensor; 3]| {
                 let [q, k, v] = xs.map(|x| x.cast(F32));
-                nn::softmax(&mask().select(q.matmul(&k.swap_axes(2, 3)) / 8, -1e9), -1).matmul(&v)
+                let scores = mask().select(q.matmul(&k.swap_axes(2, 3)) / 8, -1e9);
+                nn::softmax(&scores, -1).matmul_with(&v, &traxel::ProductOptions::new())
             };
             let gradients = |f: &dyn Fn([Tensor; 3]) -> Tensor| {
                 stack(grad(|xs| f(xs).square().sum(..))(xs.clone()), 0).cast(F32)

@@ -19,7 +19,7 @@ impl Threads for Three {
         3
     }
 
-    fn share(&self, work: &(dyn Fn(usize) + Sync)) {
+    fn share(&self, _: usize, work: &(dyn Fn(usize) + Sync)) {
         std::thread::scope(|scope| {
             for thread in 0..3 {
                 scope.spawn(move || work(thread));
@@ -120,7 +120,7 @@ pub fn check(case: &Case, kernels: Kernels, tolerance: f64) -> BTreeSet<&'static
 }
 
 #[track_caller]
-fn check_by(
+pub fn check_by(
     case: &Case,
     kernels: Kernels,
     close: impl Fn(&[Literal], &[Literal]),
@@ -169,7 +169,7 @@ fn random(s: &mut Sheet, dtype: DType, shape: &[usize]) -> Var {
 
 /// On small whole numbers a sum is exact in any order.
 #[track_caller]
-fn is_exact(name: &str, fill: impl FnOnce(&mut Sheet)) {
+pub fn is_exact(name: &str, fill: impl FnOnce(&mut Sheet)) {
     assert!(
         check(&Case::new(0, fill), Kernels::NoWinograd, 0.0).contains(name),
         "no {name}"
@@ -188,6 +188,8 @@ fn products_of_every_shape_layout_and_format() {
         [5, 1, 40, 23],
         [70, 4, 4, 4],
         [300, 8, 8, 8],
+        [90, 31, 5, 16],
+        [40, 1, 32, 7],
         [3, 13, 17, 33],
         [1, 50, 259, 17],
         [1, 5, 1024, 40],
@@ -215,6 +217,49 @@ fn products_of_every_shape_layout_and_format() {
                 s.show(Op::Dot(dot.into()), &[x.0, y.0]);
             }
         });
+    }
+}
+
+#[test]
+fn products_of_bf16_in_pairs() {
+    // Past a block of the sum and of the columns, a long sum, a batch, and odd sizes.
+    for [batch, rows, depth, columns] in [
+        [1, 101, 600, 401],
+        [1, 60, 1100, 50],
+        [3, 14, 18, 34],
+        [3, 13, 18, 33],
+    ] {
+        is_exact("traxel_product", |s| {
+            for layout in 0..4 {
+                let [x, y] = [(layout & 1, rows), (layout >> 1, columns)].map(|(is_last, free)| {
+                    let shape = [[batch, depth, free], [batch, free, depth]][is_last];
+                    let x = s.small(DType::Bf16, &shape);
+                    (s.b.widen(x), 1 + is_last)
+                });
+                let dot = Dot {
+                    batch: [dims(&[0]), dims(&[0])],
+                    contract: [dims(&[x.1]), dims(&[y.1])],
+                    precision: Default::default(),
+                };
+                s.show(Op::Dot(dot.into()), &[x.0, y.0]);
+            }
+        });
+    }
+}
+
+#[test]
+fn convolutions_whose_windows_do_not_overlap_are_products() {
+    let axis = products::axis;
+    for axes in [
+        &[axis(17, 4, 4, 0), axis(14, 3, 3, 0)][..],
+        &[axis(9, 1, 2, 0), axis(16, 8, 8, 0)],
+        &[axis(103, 5, 5, 0)],
+    ] {
+        let case = Case::new(0, |s| {
+            products::conv_roles(s, DType::F32, axes, [6, 1, 3, 20])
+        });
+        let names = check(&case, Kernels::All, 0.0);
+        assert!(names.contains("traxel_product") && !names.contains("traxel_conv"));
     }
 }
 

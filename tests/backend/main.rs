@@ -5,6 +5,7 @@ mod callbacks;
 mod cases;
 mod collectives;
 mod device;
+mod fused;
 mod kernels;
 mod large;
 mod modules;

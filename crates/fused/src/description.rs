@@ -83,6 +83,19 @@ pub struct Access {
     pub array: usize,
     /// Which of its elements.
     pub layout: Layout,
+    /// For a gather, what each row's start is moved by.
+    pub lookups: Vec<Lookup>,
+}
+
+/// An index that moves a row's start.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Lookup {
+    /// The position of the access that has an `i32` for each row.
+    pub access: usize,
+    /// The index is clamped from 0 to this.
+    pub last: usize,
+    /// The elements that one step of the index moves by.
+    pub stride: usize,
 }
 
 /// Where a matrix's elements are in an array. All distances are in elements.
@@ -132,7 +145,8 @@ impl Fused {
     pub(crate) fn flattened(mut self) -> Fused {
         let is_flat = |access: &Access| {
             let Layout { rows, step, .. } = &access.layout;
-            matches!(rows[..], [(_, stride)] if stride == step * self.width)
+            let is_linear = matches!(rows[..], [(_, stride)] if stride == step * self.width);
+            is_linear && access.lookups.is_empty()
         };
         if self.has_free_columns()
             && self.totals().next().is_none()
@@ -164,6 +178,7 @@ impl Combine {
     }
 
     /// The bytes of an element of a task's own totals.
+    #[inline]
     pub fn partial_size(self) -> usize {
         match self {
             Combine::Sum => size_of::<f64>(),
@@ -187,12 +202,23 @@ impl Combine {
 
 impl Element {
     /// Its size in bytes.
+    #[inline]
     pub fn size(self) -> usize {
         match self {
             Element::Word => 4,
             Element::Bf16 | Element::F16 => 2,
             Element::Flag => 1,
         }
+    }
+}
+
+impl Access {
+    /// The bytes that its array must have, for a matrix of this shape.
+    pub fn extent(&self, [rows, width]: [usize; 2]) -> usize {
+        let layout = &self.layout;
+        let [_, last_row] = layout.bounds(0..rows);
+        let moved: usize = self.lookups.iter().map(|it| it.last * it.stride).sum();
+        (last_row + moved + (width - 1) * layout.step + 1) * layout.element.size()
     }
 }
 
@@ -214,6 +240,15 @@ impl Layout {
     /// The distance from a row to the next, along the innermost axis.
     pub(crate) fn stride(&self) -> usize {
         self.rows.first().map_or(0, |axis| axis.1)
+    }
+
+    /// For runs of so many rows: how many of them lie a stride apart, or 0 for all, and that stride.
+    pub(crate) fn of_runs(&self, run: usize) -> (usize, usize) {
+        match self.rows[..] {
+            [(size, stride), ..] if size > run => (size / run, run * stride),
+            [_, next, ..] => next,
+            _ => (0, 0),
+        }
     }
 
     /// None of these rows starts before the first bound, or after the second.

@@ -15,9 +15,9 @@ mod tasks;
 mod vectors;
 mod x86;
 
-pub use description::{Access, Code, Combine, Element, Fused, Layout, Step};
+pub use description::{Access, Code, Combine, Element, Fused, Layout, Lookup, Step};
 pub use rows::{Compiled, Pointer};
-pub use tasks::Tasks;
+pub use tasks::{Sweep, Tasks};
 pub use x86::Vectors;
 
 /// The custom call's name.

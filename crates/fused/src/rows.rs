@@ -17,8 +17,8 @@ const LINE: usize = size_of::<Lanes>();
 
 /// A fused loop as machine code.
 ///
-/// A function is `extern "sysv64" fn(table, frame, constants, rows)`. It does so many rows, which
-/// must be a stride apart in every access, and changes the table. The frame and the constants must
+/// A function is `extern "sysv64" fn(table, frame, constants, rows)`. It does one of the tasks'
+/// [`Sweep`](crate::Sweep)s, and changes the table. The frame and the constants must
 /// be aligned to 64 bytes.
 pub struct Compiled {
     /// The work, perhaps in another shape than it was given in.
@@ -47,6 +47,10 @@ pub enum Pointer {
     Partial(usize),
     /// This many bytes into the frame.
     Frame(usize),
+    /// Not a pointer, but the number of runs. It is the last word.
+    Runs,
+    /// One that the function sets for itself.
+    Own,
 }
 
 impl Compiled {
@@ -60,9 +64,9 @@ impl Compiled {
         let tasks = Tasks::new(&fused, in_stages.sum());
         let last = tasks.columns(tasks.across() - 1).len();
         let usual = tasks.columns(0).len();
-        let mut entries = [writer.function(usual, &costs); 2];
+        let mut entries = [writer.function(usual, tasks.run, &costs); 2];
         if last != usual {
-            entries[1] = writer.function(last, &costs);
+            entries[1] = writer.function(last, tasks.run, &costs);
         }
 
         let mut frame = writer.assembly.slots * LINE;
@@ -92,6 +96,8 @@ struct Writer<'a> {
     assembly: Assembly,
     constants: Vec<Lanes>,
     pointers: Vec<Pointer>,
+    /// For each access, the pointer to the row that is being done.
+    rows: Vec<usize>,
     /// For a step that is kept: its pointer if it varies along the row, and else its slot.
     homes: Vec<usize>,
     /// For a row's total: the first of the two slots that have it so far.
@@ -105,6 +111,13 @@ impl<'a> Writer<'a> {
         let mut pointers = Vec::from_iter((0..fused.accesses.len()).map(Pointer::Array));
         for (number, (_, access)) in fused.totals().enumerate() {
             pointers[access] = Pointer::Partial(number);
+        }
+        let mut rows = Vec::from_iter(0..pointers.len());
+        for (row, access) in rows.iter_mut().zip(&fused.accesses) {
+            if !access.lookups.is_empty() {
+                *row = pointers.len();
+                pointers.push(Pointer::Own);
+            }
         }
         let mut homes = vec![0; fused.steps.len()];
         let mut sums = vec![0; fused.steps.len()];
@@ -120,8 +133,10 @@ impl<'a> Writer<'a> {
                 pointers.push(Pointer::Frame(0));
             }
         }
+        pointers.push(Pointer::Runs);
         Writer {
             fused,
+            rows,
             stages,
             vectors,
             assembly,
@@ -140,9 +155,18 @@ impl<'a> Writer<'a> {
         stages.map(cost).collect()
     }
 
-    /// Adds the function for rows of this `width`, and gives its start.
-    fn function(&mut self, width: usize, costs: &[usize]) -> usize {
+    /// Adds the function for rows of this `width` in runs of this length, and gives its start.
+    fn function(&mut self, width: usize, run: usize, costs: &[usize]) -> usize {
         let entry = self.assembly.position();
+        for (pointer, access) in self.fused.accesses.iter().enumerate() {
+            let mut from = pointer;
+            for lookup in &access.lookups {
+                let size = access.layout.element.size();
+                self.assembly
+                    .look_up([from, self.rows[pointer]], lookup, size);
+                from = self.rows[pointer];
+            }
+        }
         let longest = (1..costs.len())
             .step_by(2)
             .max_by_key(|&stage| costs[stage]);
@@ -171,20 +195,29 @@ impl<'a> Writer<'a> {
                 self.assembly.block(&block, &mut self.constants);
             }
         }
-        for (pointer, access) in self.fused.accesses.iter().enumerate() {
-            let stride = access.layout.stride();
-            let bytes = match self.pointers[pointer] {
-                Pointer::Partial(number) => {
-                    let (combine, _) = self.fused.totals().nth(number).expect("it is a total");
-                    let padded = self.fused.width.next_multiple_of(16);
-                    stride / self.fused.width * padded * combine.partial_size()
-                }
-                _ => stride * access.layout.element.size(),
-            };
+        let accesses = &self.fused.accesses;
+        for (pointer, access) in accesses.iter().enumerate() {
+            let bytes = self.bytes(pointer, access.layout.stride());
             self.assembly.advance(pointer, bytes);
         }
         self.assembly.next_row(entry);
+        for (pointer, access) in accesses.iter().enumerate() {
+            let passed = self.bytes(pointer, run * access.layout.stride());
+            let stride = self.bytes(pointer, access.layout.of_runs(run).1);
+            self.assembly.advance(pointer, stride.wrapping_sub(passed));
+        }
+        self.assembly.next_run(entry, run, self.pointers.len() - 1);
         entry
+    }
+
+    /// How far an access's pointer moves for a distance between its rows.
+    fn bytes(&self, access: usize, elements: usize) -> usize {
+        let Pointer::Partial(number) = self.pointers[access] else {
+            return elements * self.fused.accesses[access].layout.element.size();
+        };
+        let (combine, _) = self.fused.totals().nth(number).expect("it is a total");
+        let width = self.fused.width;
+        elements / width * width.next_multiple_of(16) * combine.partial_size()
     }
 
     /// A longer loop has enough to do with fewer, and would run out of registers.
@@ -351,7 +384,7 @@ impl Part<'_> {
         let element = self.layout(access).element;
         let size = element.size();
         let loads = Vec::from_iter((0..self.block.copies).map(|copy| {
-            let address = self.address(access, size, copy);
+            let address = self.address(self.writer.rows[access], size, copy);
             (address, self.used(copy) * size)
         }));
         let load = |block: &mut Block, copy: usize| {
@@ -365,7 +398,7 @@ impl Part<'_> {
     /// The one element that an operand has for the row.
     fn load_one(&mut self, access: usize) -> Value {
         let element = self.layout(access).element;
-        let address = self.address(access, 0, 0);
+        let address = self.address(self.writer.rows[access], 0, 0);
         if element == Element::Word {
             return self.block.push(Instruction::LoadSpread(address)).into();
         }

@@ -21,7 +21,17 @@ pub struct Tasks {
     height: usize,
     length: usize,
     /// From a multiple of this, so many rows are a stride apart in every access.
-    run: usize,
+    pub(crate) run: usize,
+    /// From a multiple of this, so many runs are too.
+    sweep: usize,
+}
+
+/// What one call of the function does: so many runs of so many rows, from the first row on.
+#[allow(missing_docs)]
+pub struct Sweep {
+    pub first: usize,
+    pub rows: usize,
+    pub runs: usize,
 }
 
 impl Tasks {
@@ -33,13 +43,16 @@ impl Tasks {
         // A power of two divides evenly among the usual numbers of threads.
         let wanted = 1 << wanted.ilog2();
         let layouts = fused.accesses.iter().map(|access| &access.layout);
-        let innermost = layouts.filter_map(|layout| Some(layout.rows.first()?.0));
+        let innermost = layouts.clone().filter_map(|it| Some(it.rows.first()?.0));
+        let run = innermost.fold(rows, greatest_common_divisor);
+        let runs = layouts.map(|layout| layout.of_runs(run).0);
         let mut tasks = Tasks {
             rows,
             width,
             height: rows.div_ceil(wanted),
             length: width,
-            run: innermost.fold(rows, greatest_common_divisor),
+            run,
+            sweep: runs.fold(rows / run, greatest_common_divisor),
         };
         for (_, access) in fused.totals() {
             let layout = &fused.accesses[access].layout;
@@ -75,12 +88,20 @@ impl Tasks {
         index * self.length..self.width.min((index + 1) * self.length)
     }
 
-    /// A band's rows, in the runs that one call of the function can take.
-    pub fn runs(&self, band: usize) -> impl Iterator<Item = Range<usize>> {
-        let Range { start, end } = self.rows(band);
-        let run = self.run;
-        let firsts = (start - start % run..end).step_by(run);
-        firsts.map(move |first| first.max(start)..end.min(first + run))
+    /// The calls that do a band's rows.
+    pub fn sweeps(&self, band: usize) -> impl Iterator<Item = Sweep> {
+        let Range { mut start, end } = self.rows(band);
+        let &Tasks { run, sweep, .. } = self;
+        std::iter::from_fn(move || {
+            let first = start;
+            let rows = (run - first % run).min(end - first);
+            let runs = match rows == run {
+                true => (sweep - first / run % sweep).min((end - first) / run),
+                false => 1,
+            };
+            start += rows * runs;
+            (rows > 0).then_some(Sweep { first, rows, runs })
+        })
     }
 
     /// For each band, the rows of a total that it may add to.

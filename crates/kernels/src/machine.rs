@@ -12,8 +12,9 @@ pub const TASK_ELEMENTS: usize = 1 << 14;
 /// A way to get help from other threads.
 pub trait Threads: Sync {
     /// Runs `work` on this thread, and on any others that are free. Returns once all have. Each
-    /// passes its number, which is 0 for this one, and stays the same from call to call.
-    fn share(&self, work: &(dyn Fn(usize) + Sync));
+    /// passes its number, which is 0 for this one, and stays the same from call to call. `tasks`
+    /// says how many could be busy.
+    fn share(&self, tasks: usize, work: &(dyn Fn(usize) + Sync));
 
     /// The most that run it. A kernel may cut its work to suit, but no sum.
     fn count(&self) -> usize;
@@ -29,7 +30,7 @@ pub trait Threads: Sync {
 pub struct Alone;
 
 impl Threads for Alone {
-    fn share(&self, work: &(dyn Fn(usize) + Sync)) {
+    fn share(&self, _: usize, work: &(dyn Fn(usize) + Sync)) {
         work(0);
     }
 
@@ -84,7 +85,7 @@ impl Machine<'_> {
         let first = |share: usize| share * count / shares;
         let nexts = Vec::from_iter((0..shares).map(|share| Next(first(share).into())));
         let threads = if shares > 1 { self.threads } else { &Alone };
-        threads.share(&|thread| {
+        threads.share(count, &|thread| {
             let mut state = None;
             for share in (thread..thread + shares).map(|it| it % shares) {
                 let Next(next) = &nexts[share];

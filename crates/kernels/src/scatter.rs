@@ -80,7 +80,8 @@ impl Kernel for AddRows {
         }
         // Otherwise each task goes through all the indices, and takes those in its part.
         let count = (updates.len().max(size) / TASK_ELEMENTS).min(length / LENGTH_A_TASK);
-        let size = (last + 1).div_ceil(count.clamp(1, MOST_TASKS)) * length;
+        let most = MOST_TASKS.max(machine.threads.count());
+        let size = (last + 1).div_ceil(count.clamp(1, most)) * length;
         machine.each(
             table.chunks_mut(size).zip((0..).step_by(size)),
             |(part, first)| {

@@ -7,6 +7,7 @@ use crate::cusolver;
 use crate::custom_call::handle;
 use crate::fused::FusedCall;
 use crate::kernel_call::KernelCall;
+use crate::rows::OnRows;
 use crate::signature::CALLBACK_TARGET;
 
 /// An `XLA_FFI_Handler`.
@@ -15,9 +16,9 @@ type Handler = *mut c_void;
 /// Each target's name on the CPU, and its handler: the kernels and host callbacks.
 pub(crate) fn cpu_handlers() -> impl Iterator<Item = (&'static str, Handler)> {
     let names = traxel_kernels::KERNELS.iter().map(|(name, _)| *name);
-    let kernels = names.map(|name| (name, handle::<KernelCall> as Handler));
+    let kernels = names.map(|name| (name, handle::<OnRows<KernelCall>> as Handler));
     kernels.chain([
-        (traxel_fused::NAME, handle::<FusedCall> as Handler),
+        (traxel_fused::NAME, handle::<OnRows<FusedCall>> as Handler),
         (CALLBACK_TARGET, handle::<Callback> as Handler),
     ])
 }

@@ -29,6 +29,7 @@ mod peers;
 mod plugin;
 mod pool;
 mod profile;
+mod rows;
 mod session;
 mod shape;
 mod signature;

@@ -4,7 +4,7 @@ use std::fmt;
 
 use crate::DType;
 
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Shape {
     pub element_type: DType,
     pub dims: Vec<usize>,

@@ -15,9 +15,9 @@
 //! # Ok::<(), traxel::Error>(())
 //! ```
 
-use crate::ops::{IntoAxes, inexact_type, op, refuse, resolve_axes};
-use crate::{DType, Ellipsis, Result, Tensor, trace};
-use traxel_ir::{Fft, FftKind, Op, dims_except};
+use crate::ops::{IntoAxes, emit, inexact_type, op, refuse, resolve_axes};
+use crate::{DType, Result, Tensor, stack, trace};
+use traxel_ir::{Dims, Fft, FftKind, Op, dims_except};
 
 /// XLA takes at most so many axes at once.
 const MOST_AXES: usize = 3;
@@ -145,15 +145,30 @@ pub fn stft(x: &Tensor, window: &Tensor, hop: usize) -> Tensor {
                 "give a hop and a window of at least 1, and a signal as long as the window",
             );
         }
-        let frames = [(samples - length) / hop + 1, length];
-        let starts = Tensor::iota(frames, 0, DType::I32) * hop.min(samples);
-        let positions = starts + Tensor::iota(frames, 1, DType::I32);
-        let windowed = x.index((Ellipsis, positions)) * window;
+        let windowed = frames(x, length, hop)? * window;
         Ok(match windowed.dtype().is_complex() {
             true => fft(&windowed, -1),
             false => rfft(&windowed, -1),
         })
     })
+}
+
+/// Blocks of this `length` along the last axis, `hop` apart: `[..., frames, length]`.
+fn frames(x: &Tensor, length: usize, hop: usize) -> Result<Tensor> {
+    let mut shape = x.shape().to_vec();
+    let samples = shape.pop().expect("it has an axis");
+    let mut sizes = Dims::from_elem(1, shape.len());
+    sizes.push(length);
+    shape.push((samples - length) / hop + 1);
+    if shape.contains(&0) {
+        return Ok(Tensor::zeros([&shape[..], &[length]].concat(), x.dtype()));
+    }
+    let index = |axis| Tensor::iota(&shape[..], axis as isize, DType::I32);
+    let mut starts = Vec::from_iter((0..shape.len()).map(index));
+    starts[shape.len() - 1] *= hop.min(samples);
+    let axes = (0..shape.len()).collect();
+    let blocks = emit(Op::Gather { axes, sizes }, &[x, &stack(starts, -1)])?;
+    Ok(blocks.reshape([&shape[..], &[length]].concat()))
 }
 
 #[track_caller]

@@ -4,6 +4,7 @@ mod encoding;
 mod instructions;
 mod registers;
 
+use crate::Lookup;
 use crate::vectors::Lanes;
 use encoding::{Bytes, COLUMN, Place, ROWS, SPARE, TABLE};
 
@@ -108,16 +109,42 @@ impl Assembly {
     pub fn advance(&mut self, pointer: usize, bytes: usize) {
         if bytes > 0 {
             self.bytes.spare(bytes as u64);
-            let word = Place::at(TABLE, pointer * size_of::<usize>());
-            self.bytes.general(8, &[0x01], SPARE, word);
+            self.bytes.general(8, &[0x01], SPARE, word(pointer));
         }
     }
 
-    /// Goes back to `start` while rows are left, and then returns.
+    /// Sets one of the table's pointers to another, moved by a lookup in elements of this `size`.
+    pub fn look_up(&mut self, [from, to]: [usize; 2], lookup: &Lookup, size: usize) {
+        const CMOVL: u8 = 0x4c;
+        const CMOVG: u8 = 0x4f;
+        let [index, spare] = [COLUMN, SPARE].map(Place::Register);
+        self.bytes.general(8, &[0x8b], COLUMN, word(lookup.access));
+        self.bytes.general(8, &[0x63], COLUMN, Place::at(COLUMN, 0));
+        for (bound, condition) in [(0, CMOVL), (lookup.last, CMOVG)] {
+            self.bytes.spare(bound as u64);
+            self.bytes.general(8, &[0x39], SPARE, index);
+            self.bytes.general(8, &[0x0f, condition], COLUMN, spare);
+        }
+        self.bytes.spare((lookup.stride * size) as u64);
+        self.bytes.general(8, &[0x0f, 0xaf], COLUMN, spare);
+        self.bytes.general(8, &[0x03], COLUMN, word(from));
+        self.bytes.general(8, &[0x89], COLUMN, word(to));
+    }
+
+    /// Goes back to `start` while the run has rows left.
     pub fn next_row(&mut self, start: usize) {
+        self.bytes.general(8, &[0xff], 1, Place::Register(ROWS));
+        self.bytes.repeat_from(start);
+    }
+
+    /// Goes back to `start` with so many `rows` until a word of the table has counted down, and
+    /// then returns.
+    pub fn next_run(&mut self, start: usize, rows: usize, counter: usize) {
         const VZEROUPPER: [u8; 3] = [0xc5, 0xf8, 0x77];
         const RETURN: u8 = 0xc3;
-        self.bytes.general(8, &[0xff], 1, Place::Register(ROWS));
+        self.bytes.spare(rows as u64);
+        self.bytes.general(8, &[0x8b], ROWS, Place::Register(SPARE));
+        self.bytes.general(8, &[0xff], 1, word(counter));
         self.bytes.repeat_from(start);
         self.bytes.0.extend(VZEROUPPER);
         self.bytes.0.push(RETURN);
@@ -126,4 +153,9 @@ impl Assembly {
     pub fn finish(self) -> Vec<u8> {
         self.bytes.0
     }
+}
+
+/// The table's word at this position.
+fn word(position: usize) -> Place {
+    Place::at(TABLE, position * size_of::<usize>())
 }

@@ -1,9 +1,9 @@
 //! Gives a block's values their registers as it is encoded. When none is free, the value that is
 //! needed last goes to the frame.
 
-use super::encoding::{CONSTANTS, FRAME, POINTER, Place, TABLE};
+use super::encoding::{CONSTANTS, FRAME, POINTER, Place};
 use super::instructions::{LOAD, SPREAD, STORE};
-use super::{Assembly, SLOT};
+use super::{Assembly, SLOT, word};
 use crate::vectors::{Address, Instruction, Lanes, Op, Operand, Slot};
 
 impl Assembly {
@@ -143,7 +143,7 @@ impl Allocator<'_> {
 
     fn address(&mut self, address: Address) -> Place {
         if self.pointer.replace(address.pointer) != Some(address.pointer) {
-            let word = Place::at(TABLE, address.pointer * size_of::<usize>());
+            let word = word(address.pointer);
             self.assembly.bytes.general(8, &[0x8b], POINTER, word);
         }
         Place::Memory {

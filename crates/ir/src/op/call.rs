@@ -70,7 +70,7 @@ pub enum CallKind {
 pub struct KernelCall {
     /// What the kernel gets as its last operand.
     pub settings: Vec<u64>,
-    /// The positions of an operand and of a result of its type, which may take over its memory.
+    /// The positions of an operand and of a result with as many like elements, which may take over its memory.
     pub overwrites: Vec<[usize; 2]>,
 }
 

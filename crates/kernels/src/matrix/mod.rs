@@ -5,6 +5,7 @@ mod pack;
 mod pairs;
 mod thin;
 mod tiles;
+mod tiny;
 
 pub use blocks::{Multiplier, NEAR};
 pub use pack::Pack;
@@ -13,6 +14,7 @@ pub use pairs::avx512_pair_tiles;
 pub use pairs::{PairTiles, scalar_pair_tiles};
 pub use thin::{MOST_ROWS, by_columns, by_rows};
 pub use tiles::{Gathered, Panels, Tiles, panel_width};
+pub use tiny::Tiny;
 
 use std::ops::Range;
 

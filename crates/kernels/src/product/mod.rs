@@ -2,7 +2,7 @@
 
 mod tasks;
 
-use crate::matrix::{MOST_ROWS, Matrix, Multiplier, NEAR, Pack, by_columns, by_rows};
+use crate::matrix::{MOST_ROWS, Matrix, Multiplier, NEAR, Pack, Tiny, by_columns, by_rows};
 use crate::scratch::Scratch;
 use crate::simd::{Block, LANES};
 use crate::{Batch, Format, Kernel, Machine, floats_mut};
@@ -53,6 +53,11 @@ impl Kernel for Product {
             let first = Matrix::new(args[side], format, shape, strides);
             move |item| first.offset(batch.offset(item))
         });
+        let factors = [left(0), right(0)];
+        if Tiny::suits(factors) && factors[1].shape[1] > 1 && self.left.batch.count() > 1 {
+            let batches = [self.left.batch, self.right.batch];
+            return all_tiny(machine, factors, batches, floats_mut(results[0]));
+        }
         // A column is stored as a row is.
         let is_column = self.right.shape[1] == 1;
         let items = |i| match is_column {
@@ -122,6 +127,20 @@ fn method(
         true => Multiplier::multiply_in_place,
         false => Multiplier::multiply,
     }
+}
+
+fn all_tiny(machine: Machine, factors: [Matrix; 2], batches: [Batch; 2], result: &mut [f32]) {
+    let [rows, depth] = factors[0].shape;
+    let together = TASK_WORK / 4 / (rows * depth * LANES);
+    let tasks = result.chunks_mut(together * rows * factors[1].shape[1]);
+    machine.each(tasks.enumerate(), |(task, result)| {
+        machine.isa.run(Tiny {
+            factors,
+            batches,
+            first: task * together,
+            result,
+        });
+    });
 }
 
 fn as_inner_products(machine: Machine, items: Items, result: &mut [f32]) {

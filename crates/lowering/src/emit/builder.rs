@@ -78,10 +78,15 @@ impl Emitter {
         self.current[x.0].0.attributes.push(attribute);
     }
 
+    /// The operands of the instruction that makes `x`, if it has this opcode.
+    pub fn operands_of(&self, x: Id, opcode: &str) -> Option<&[Id]> {
+        let instruction = &self.current[x.0].0;
+        (instruction.opcode == opcode).then_some(&instruction.operands)
+    }
+
     /// The operand of `x`, if that is a conversion.
     pub fn unconverted(&self, x: Id) -> Option<Id> {
-        let instruction = &self.current[x.0].0;
-        (instruction.opcode == "convert").then(|| instruction.operands[0])
+        Some(self.operands_of(x, "convert")?[0])
     }
 
     /// Adds a computation whose root `body` builds. Only its own values can be used in there.

@@ -7,8 +7,8 @@ use crate::Workaround;
 use crate::hlo::{Attribute, Callee, Id, Shape};
 use std::sync::Arc;
 use traxel_ir::{
-    BinaryOp, Call, CallKind, Checkpoint, CompareOp, DType, KernelCall, Literal, Program, Result,
-    Scan, Type, While,
+    BinaryOp, Call, CallKind, Checkpoint, CompareOp, DType, Literal, Program, Result, Scan, Type,
+    While,
 };
 use traxel_kernels::{Kernel, Unset};
 
@@ -174,27 +174,6 @@ impl Emitter {
         .concat())
     }
 
-    /// Updates the carries and the `ys` among `(constants..., carries..., xs..., ys...)`.
-    fn scan_step(&mut self, scan: &Scan, done: Id, state: &mut [Id]) -> Result<()> {
-        let mut index = done;
-        if scan.reverse {
-            let last = self.scalar(DType::I32, scan.length - 1);
-            index = self.binary(BinaryOp::Sub, last, done);
-        }
-        let (operands, ys) = state.split_at_mut(scan.body.params().len());
-        let mut args = operands.to_vec();
-        for x in args[scan.constants + scan.carries..].iter_mut() {
-            *x = self.row(*x, index);
-        }
-        let results = self.inline(&scan.body, &args)?;
-        let (carries, rows) = results.split_at(scan.carries);
-        operands[scan.constants..][..scan.carries].copy_from_slice(carries);
-        for (y, &row) in ys.iter_mut().zip(rows) {
-            *y = self.with_row(*y, index, row);
-        }
-        Ok(())
-    }
-
     pub(super) fn cond(
         &mut self,
         branches: &[Arc<Program>],
@@ -236,34 +215,20 @@ impl Emitter {
         self.custom_call(Unset::NAME, ty.clone(), &[settings], false)
     }
 
-    /// A kernel gets its settings as a last operand.
     pub(super) fn call(&mut self, call: &Call, args: &[Id], types: &[Type]) -> Result<Vec<Id>> {
-        let KernelCall {
-            settings,
-            overwrites,
-        } = match &call.kind {
-            CallKind::Kernel(kernel) => &**kernel,
-            CallKind::Manual(manual) => return self.manual(manual, args, types),
-            CallKind::Sharded { sharding, rank } => {
-                return Ok(vec![self.sharded(args[0], sharding, *rank)]);
+        match &call.kind {
+            CallKind::Kernel(kernel) => {
+                Ok(self.kernel(call.name, kernel, args, types, &vec![None; types.len()]))
             }
-            CallKind::TopK => return Ok(vec![self.top_k(args[0], &types[0])]),
-            CallKind::Linalg(routine) => return self.linalg(*routine, args, types),
-            CallKind::Library(library) => return self.library(call.name, library, args),
-            _ => return self.inline(&call.body, args),
-        };
-        let settings = self.constant(Literal::from_slice(settings, &[settings.len()]));
-        let shape = match types {
-            [only] => only.clone().into(),
-            _ => Shape::Tuple(types.iter().cloned().map(Shape::from).collect()),
-        };
-        let results = self.custom_call(call.name, shape, &[args, &[settings]].concat(), false);
-        if !overwrites.is_empty() {
-            let pair = |&[x, y]: &[usize; 2]| (x, (types.len() > 1).then_some(y));
-            let pairs = overwrites.iter().map(pair).collect();
-            self.annotate(results, Attribute::Overwrites(pairs));
+            CallKind::Manual(manual) => self.manual(manual, args, types),
+            CallKind::Sharded { sharding, rank } => {
+                Ok(vec![self.sharded(args[0], sharding, *rank)])
+            }
+            CallKind::TopK => Ok(vec![self.top_k(args[0], &types[0])]),
+            CallKind::Linalg(routine) => self.linalg(*routine, args, types),
+            CallKind::Library(library) => self.library(call.name, library, args),
+            _ => self.inline(&call.body, args),
         }
-        Ok(self.untuple(results))
     }
 
     /// The barrier keeps XLA from merging a recomputation with the first computation, and from

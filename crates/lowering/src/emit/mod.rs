@@ -1,6 +1,7 @@
 //! Turns each IR instruction into HLO instructions. Only some workarounds, precisions
 //! and the forms of sorts and small loops depend on the target.
 
+mod barriers;
 mod builder;
 mod callbacks;
 mod collectives;
@@ -9,6 +10,7 @@ mod convolution;
 mod elementwise;
 mod fourier;
 mod indexing;
+mod kernels;
 mod libraries;
 mod linalg;
 mod ordering;
@@ -16,10 +18,13 @@ mod products;
 mod reductions;
 mod sharding;
 mod small_loops;
+mod stacking;
 
 use crate::Options;
 use crate::hlo::{Attribute, Emitted, HostSide, Id, Origin, Shape, Tiles};
+use barriers::Barriers;
 use builder::Emitter;
+use stacking::Stacks;
 use traxel_ir::{BinaryOp, Error, Op, Program, Result, Type};
 
 pub(crate) fn computations(program: &Program, options: &Options) -> Result<Emitted> {
@@ -73,8 +78,19 @@ pub(crate) fn computations(program: &Program, options: &Options) -> Result<Emitt
 impl Emitter {
     /// Adds `program`'s instructions to the current computation, and gives its results.
     fn inline(&mut self, program: &Program, args: &[Id]) -> Result<Vec<Id>> {
+        self.inline_with(program, args, None)
+    }
+
+    /// As [`Emitter::inline`], for a scan's body if there are `stacks`.
+    fn inline_with(
+        &mut self,
+        program: &Program,
+        args: &[Id],
+        mut stacks: Option<&mut Stacks>,
+    ) -> Result<Vec<Id>> {
         let outer = self.origin.clone();
-        let results = program.evaluate(args.iter().copied(), |instruction, args| {
+        let mut barriers = Barriers::of(program, self);
+        let results = program.evaluate(args.iter().copied(), |instruction, mut args| {
             let source = &instruction.source;
             let mut shown = source.clone();
             if !self.options.has_lines {
@@ -85,8 +101,16 @@ impl Emitter {
                 source: shown,
             });
             let types = program.types(&instruction.results);
-            self.op(&instruction.op, &args, &types)
-                .map_err(|error| error.at(source))
+            if let Some(stacks) = &mut stacks
+                && let Some(results) = self.kernel_in_step(stacks, instruction, &args, &types)
+            {
+                return Ok(results);
+            }
+            barriers.before(self, instruction, &mut args)?;
+            let results = self.op(&instruction.op, &args, &types);
+            let mut results = results.map_err(|error| error.at(source))?;
+            barriers.after(self, instruction, &mut results)?;
+            Ok(results)
         });
         self.origin = outer;
         results

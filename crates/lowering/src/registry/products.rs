@@ -71,7 +71,11 @@ pub(super) fn product(site: &mut Site) -> Option<Vec<Var>> {
     };
     let is_f32 = |&x: &Var| b.ty(View::behind(b, x, true).stored).dtype == DType::F32;
     let is_middling = LIBRARY_WORK.contains(&(rows * depth).saturating_mul(columns));
-    if is_middling && rows.min(columns) > THIN && site.args.iter().all(is_f32) {
+    if std::env::var("X_OWN").is_err()
+        && is_middling
+        && rows.min(columns) > THIN
+        && site.args.iter().all(is_f32)
+    {
         return None;
     }
 

@@ -46,10 +46,7 @@ impl Loaded {
         if !vectors.are_present() {
             return None;
         }
-        let extent = |Access { layout, .. }: &Access| {
-            let [_, last_row] = layout.bounds(0..fused.rows);
-            (last_row + (fused.width - 1) * layout.step + 1) * layout.element.size()
-        };
+        let extent = |access: &Access| access.extent([fused.rows, fused.width]);
         let extents = fused.accesses.iter().map(extent).collect();
         let mut compiled = Compiled::new(fused, vectors);
         let constants = std::mem::take(&mut compiled.constants);

@@ -108,24 +108,26 @@ unsafe fn run(
             // SAFETY: no other task has this band's columns.
             unsafe { partial.clear(band, columns.clone()) };
         }
-        for rows in tasks.runs(band) {
+        for sweep in tasks.sweeps(band) {
             for (word, &pointer) in table.iter_mut().zip(pointers) {
                 *word = match pointer {
                     Pointer::Array(access) => {
                         let access = &fused.accesses[access];
                         let layout = &access.layout;
-                        let first = layout.offset(rows.start) + columns.start * layout.step;
+                        let first = layout.offset(sweep.first) + columns.start * layout.step;
                         arrays[access.array].0 + first * layout.element.size()
                     }
                     Pointer::Partial(total) => {
-                        partials[total].address(band, rows.start, columns.start)
+                        partials[total].address(band, sweep.first, columns.start)
                     }
                     Pointer::Frame(offset) => frame.expose_provenance() + offset,
+                    Pointer::Runs => sweep.runs,
+                    Pointer::Own => 0,
                 };
             }
             let is_last = columns.end == fused.width;
             // SAFETY: the table is as `Compiled` asks, and every access fits its array.
-            unsafe { loaded.call(is_last, table, frame, rows.len()) };
+            unsafe { loaded.call(is_last, table, frame, sweep.rows) };
         }
     });
     for partial in partials {

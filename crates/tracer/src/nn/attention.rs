@@ -28,6 +28,12 @@ fn scores(queries: &Tensor, keys: &Tensor, mask: Option<&Tensor>) -> Tensor {
     }
 }
 
+/// The values, weighted by the softmax of the scores. `matmul` would take that for attention again.
+fn mixed(scores: &Tensor, values: &Tensor) -> Tensor {
+    let shares = softmax(scores, -1).cast(values.dtype());
+    shares.matmul_with(values, &ProductOptions::new())
+}
+
 /// The shape of the scores, if all three are matrices of one type, `f32` or narrower, in batches
 /// that broadcast to the queries', and the mask does not add to it.
 fn usual_shape([queries, keys, values]: [&Tensor; 3], mask: Option<&Tensor>) -> Option<Vec<usize>> {
@@ -98,14 +104,12 @@ pub(crate) fn attend(
     // For a few queries, as in decoding, the scores are smaller than the keys.
     let Some(shape) = usual_shape([queries, keys, values], mask).filter(|_| queries.dim(-2) >= 8)
     else {
-        return softmax(&scores(queries, keys, mask), -1)
-            .cast(values.dtype())
-            .matmul(values);
+        return mixed(&scores(queries, keys, mask), values);
     };
     let whole = |([queries, keys, values], mask): ([Tensor; 3], Tensor)| {
         let scores = scores(&queries, &keys, Some(&mask));
         (
-            softmax(&scores, -1).cast(values.dtype()).matmul(&values),
+            mixed(&scores, &values),
             scores.stop_gradient().logsumexp(-1),
         )
     };

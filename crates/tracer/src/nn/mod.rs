@@ -20,6 +20,7 @@ pub use classes::{log_softmax, one_hot, softmax};
 pub use conv::{ConvOptions, conv, conv_transpose};
 #[doc(hidden)]
 pub use found_attention::matmul_or_attention;
+pub(crate) use found_attention::written_attention;
 pub use grid_sample::{GridPadding, GridSampleOptions, grid_sample};
 pub use interpolation::Interpolation;
 pub use pool::{PoolOptions, avg_pool, max_pool};

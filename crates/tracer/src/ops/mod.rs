@@ -134,6 +134,6 @@ pub(crate) fn refuse<T>(problem: impl Into<String>, help: impl Into<String>) -> 
 }
 
 /// Applies a primitive whose result is as weak as its first operand.
-fn emit(op: Op, args: &[&Tensor]) -> Result<Tensor> {
+pub(crate) fn emit(op: Op, args: &[&Tensor]) -> Result<Tensor> {
     Ok(trace::apply(op, args)?.with_weak(args[0].is_weak()))
 }

@@ -205,6 +205,9 @@ impl Tensor {
     /// The matrix product over the last two axes, like Python's `@`. The axes before them
     /// broadcast, and a vector stands for a row on the left or a column on the right.
     ///
+    /// In a traced function, the product of a [`softmax`](crate::nn::softmax) of scores with values
+    /// becomes one call of attention, which stores no scores. [`Tensor::matmul_with`] never does.
+    ///
     /// ```
     /// use traxel::Tensor;
     ///
@@ -216,6 +219,9 @@ impl Tensor {
     /// ```
     #[track_caller]
     pub fn matmul(&self, other: &Tensor) -> Tensor {
+        if let Some(attention) = crate::nn::written_attention(self, other) {
+            return attention;
+        }
         super::plain_op("matmul", &[self, other], || matmul(self, other))
     }
 

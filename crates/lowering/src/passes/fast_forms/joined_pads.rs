@@ -3,12 +3,22 @@
 //! Reverse mode pads each part with zeros and adds them all. XLA then tests every element against
 //! every part's bounds, without vectors. A sum of parts that lie side by side is a concatenation.
 
-use traxel_ir::{BinaryOp, Builder, Op, Padding, Var};
+use traxel_ir::{BinaryOp, Builder, DType, Op, Padding, Var};
 
 pub(super) fn rule(b: &mut Builder, op: &Op, args: &[Var]) -> Option<Vec<Var>> {
+    // Parts in 16 bits are summed in `f32`, so the sum is rounded again as it is joined.
+    if let Op::Convert(dtype) = *op
+        && let (&Op::Concat(axis), parts) = b.origin(args[0])?
+        && dtype != dtype.widened()
+    {
+        let parts = parts.to_vec().into_iter().map(|x| narrowed(b, x, dtype));
+        let parts = Vec::from_iter(parts);
+        return Some(vec![b.concat(&parts, axis)]);
+    }
     if *op != Op::Binary(BinaryOp::Add) {
         return None;
     }
+    let dtype = b.ty(args[0]).dtype;
     let mut parts = [part(b, args[0])?, part(b, args[1])?];
     parts.sort_by_key(|(_, _, padding)| padding.low);
     let [(first, axis, before), (second, other, after)] = parts;
@@ -23,7 +33,9 @@ pub(super) fn rule(b: &mut Builder, op: &Op, args: &[Var]) -> Option<Vec<Var>> {
         }
         vec![x]
     };
-    let joined = b.concat(&[pieces(first), pieces(second)].concat(), axis);
+    let pieces = [pieces(first), pieces(second)].concat();
+    let pieces = Vec::from_iter(pieces.into_iter().map(|x| b.convert(x, dtype)));
+    let joined = b.concat(&pieces, axis);
     let mut padding = vec![Padding::default(); b.ty(joined).rank()];
     padding[axis] = Padding {
         high: after.high,
@@ -32,8 +44,23 @@ pub(super) fn rule(b: &mut Builder, op: &Op, args: &[Var]) -> Option<Vec<Var>> {
     Some(vec![b.pad(joined, padding, 0)])
 }
 
+/// What `x` is widened from, or else `x`.
+fn unwidened(b: &Builder, x: Var) -> Var {
+    if let Some((&Op::Convert(dtype), &[narrow])) = b.origin(x)
+        && b.ty(narrow).dtype.widened() == dtype
+    {
+        return narrow;
+    }
+    x
+}
+
+fn narrowed(b: &mut Builder, x: Var, dtype: DType) -> Var {
+    b.convert(unwidened(b, x), dtype)
+}
+
 /// If `x` is an array with zeros around it along one axis: that array, the axis and its padding.
 fn part(b: &Builder, x: Var) -> Option<(Var, usize, Padding)> {
+    let x = unwidened(b, x);
     let (Op::Pad(padding), &[inner, value]) = b.origin(x)? else {
         return None;
     };

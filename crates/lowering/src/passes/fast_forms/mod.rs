@@ -1,5 +1,6 @@
 //! The passes that give a back end the forms that it is fast at. Each could be left out.
 
+mod branch_updates;
 mod channels_last;
 mod counted_loops;
 mod disjoint_windows;
@@ -14,7 +15,7 @@ use crate::{Options, Target};
 
 pub(super) fn of_loops(options: &Options) -> Vec<Pass> {
     if options.target == Target::Cpu {
-        return Vec::new();
+        return vec![Pass::each_op("branch_updates", branch_updates::rule)];
     }
     vec![Pass::each_op("counted_loops", counted_loops::rule)]
 }

@@ -3,9 +3,9 @@
 //! A family is taken whole or not at all: a value that XLA computed again could differ in its last
 //! bit, and then no longer equal its row's largest.
 
-use super::nodes::{Extent, Input, Nodes, fuses_operands};
-use std::collections::HashMap;
-use traxel_ir::{Op, Program};
+use super::nodes::{Extent, Input, Nodes, fuses_operands, needed};
+use std::collections::{HashMap, HashSet};
+use traxel_ir::{Builder, Op, Program};
 
 /// The representative of a set.
 fn head(links: &mut [usize], mut index: usize) -> usize {
@@ -51,18 +51,22 @@ enum Use {
     Stored,
 }
 
-/// Removes each family that reduces nothing, and that would store an array which XLA would not.
-/// That array could be far larger than any that the program needs.
-pub(super) fn prune(program: &Program, nodes: &mut Nodes, families: &[usize]) {
+/// Removes each family that reduces nothing, and that would store arrays which XLA would not: any
+/// result, since that could be far larger than all that the program needs, or as many operands as
+/// it has results.
+pub(super) fn prune(program: &Program, b: &Builder, nodes: &mut Nodes, families: &[usize]) {
     let mut uses = vec![Use::None; program.var_count()];
     for y in program.results() {
         uses[y.index()] = Use::Stored;
     }
+    let is_needed = needed(program, b);
+    let mut results = vec![0; uses.len()];
+    let mut added = HashMap::<_, HashSet<_>>::new();
     let mut reduces = vec![false; uses.len()];
     let mut stores_more = vec![false; uses.len()];
     for instruction in program.instructions().iter().rev() {
-        let results = instruction.results.iter().map(|y| uses[y.index()]);
-        let own = results.fold(Use::None, |x, y| if y > x { y } else { x });
+        let all = instruction.results.iter().map(|y| uses[y.index()]);
+        let own = all.fold(Use::None, |x, y| if y > x { y } else { x });
         if own == Use::None && !instruction.op.has_effects() {
             continue;
         }
@@ -92,7 +96,16 @@ pub(super) fn prune(program: &Program, nodes: &mut Nodes, families: &[usize]) {
         let family = families[y.index()];
         reduces[family] |= matches!(node.gives, Extent::Column | Extent::Totals(_));
         stores_more[family] |= own == Use::Fusible;
+        results[family] += usize::from(own == Use::Stored);
         for input in &node.inputs {
+            if let &Input::Stored(x, _) = input
+                && nodes.get(x).is_none()
+                && !is_needed[x.index()]
+                && program.ty(x).count() >= program.ty(y).count()
+                && b.origin(x).is_some_and(|(op, _)| fuses_operands(op))
+            {
+                added.entry(family).or_default().insert(x);
+            }
             match input {
                 Input::Node(x) => note(x.index(), Use::Inner),
                 Input::Stored(x, _) => note(x.index(), Use::Stored),
@@ -102,7 +115,10 @@ pub(super) fn prune(program: &Program, nodes: &mut Nodes, families: &[usize]) {
     }
     for y in Vec::from_iter(nodes.each(program).map(|(y, _)| y)) {
         let family = families[y.index()];
-        if stores_more[family] && !reduces[family] {
+        let reads_more = added
+            .get(&family)
+            .is_some_and(|it| it.len() >= results[family]);
+        if (stores_more[family] || reads_more) && !reduces[family] {
             nodes.remove(y);
         }
     }

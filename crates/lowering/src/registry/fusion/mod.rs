@@ -114,7 +114,18 @@ fn in_regions(program: &Program, pairs: &[[usize; 2]]) -> Result<Program> {
                 let operands = read(&copies, &written.operands);
                 let meaning = old.extract(&written.operands, &written.results);
                 let overwrites = overwriting.choose(&written);
-                let results = call(b, written.fused, overwrites, &meaning, operands)?;
+                let mut fused = written.fused;
+                fused.is_in_place = !overwrites.is_empty();
+                let settings = fused.encode();
+                let call = Call {
+                    name: traxel_fused::NAME,
+                    kind: CallKind::Kernel(Arc::new(KernelCall {
+                        settings,
+                        overwrites,
+                    })),
+                    body: meaning.into(),
+                };
+                let results = b.apply(Op::Call(call), &operands);
                 define(&mut copies, &written.results, &results);
                 continue;
             }
@@ -127,33 +138,4 @@ fn in_regions(program: &Program, pairs: &[[usize; 2]]) -> Result<Program> {
         }
         Ok(read(&copies, program.results()))
     })
-}
-
-fn call(
-    b: &mut Builder,
-    mut fused: traxel_fused::Fused,
-    overwrites: Vec<[usize; 2]>,
-    meaning: &Program,
-    mut operands: Vec<Var>,
-) -> Result<Vec<Var>> {
-    fused.is_in_place = !overwrites.is_empty();
-    // XLA lets a result take the place only of an operand of its own shape.
-    for &[operand, result] in &overwrites {
-        let shape = &meaning.ty(meaning.results()[result]).shape;
-        operands[operand] = b.reshape(operands[operand], shape);
-    }
-    let body = Program::build(b.types(&operands), |b, params| {
-        let params = params.iter().zip(meaning.param_types());
-        let args = Vec::from_iter(params.map(|(&x, ty)| b.reshape(x, &ty.shape)));
-        Ok(b.inline(meaning, &args))
-    })?;
-    let call = Call {
-        name: traxel_fused::NAME,
-        kind: CallKind::Kernel(Arc::new(KernelCall {
-            settings: fused.encode(),
-            overwrites,
-        })),
-        body: body.into(),
-    };
-    Ok(b.apply(Op::Call(call), &operands))
 }

@@ -3,7 +3,7 @@
 use super::{LEAST_ELEMENTS, LEAST_WIDTH, codes};
 use crate::registry::view::View;
 use traxel_fused::{Code, Combine, Layout};
-use traxel_ir::{Builder, Class, CompareOp, DType, Instruction, Op, Program, ReduceOp, Var};
+use traxel_ir::{Builder, Class, CompareOp, DType, Instruction, Op, Program, Range, ReduceOp, Var};
 
 /// With fewer rows in each total, clearing and finishing the totals would be most of the work.
 pub(super) const LEAST_TERMS: usize = 4;
@@ -29,6 +29,9 @@ pub(super) struct Node {
     pub inputs: Vec<Input>,
     /// Where it writes, if it is stored: its result, or each input if it joins them.
     pub outputs: Vec<Layout>,
+    /// For a gather, whose inputs are its table and then its indices: the largest of each index,
+    /// and the table's stride along it.
+    pub lookups: Vec<[usize; 2]>,
 }
 
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -101,7 +104,7 @@ impl Nodes {
         let mut nodes = Nodes((0..program.var_count()).map(|_| None).collect());
         for instruction in program.instructions() {
             if let [y] = instruction.results[..] {
-                nodes.0[y.index()] = nodes.node(b, instruction, is_needed[y.index()]);
+                nodes.0[y.index()] = nodes.node(b, instruction, &is_needed);
             }
         }
         nodes
@@ -122,13 +125,16 @@ impl Nodes {
         results.filter_map(|&y| Some((y, self.get(y)?)))
     }
 
-    fn node(&self, b: &Builder, instruction: &Instruction, is_needed: bool) -> Option<Node> {
+    fn node(&self, b: &Builder, instruction: &Instruction, is_needed: &[bool]) -> Option<Node> {
         let Instruction { op, args, .. } = instruction;
         let y = instruction.results[0];
         let from = b.ty(*args.last()?).dtype;
         codes::element(from).and(codes::element(b.ty(y).dtype))?;
         if let Op::Reduce { op, axes } = op {
             return self.reduction(b, *op, axes, args[0], y);
+        }
+        if let Op::Gather { axes, sizes } = op {
+            return gather(b, [args[0], args[1]], [axes, sizes], y, is_needed);
         }
         if let Op::Concat(axis) = op {
             return self.joined(b, *axis, args, y);
@@ -137,7 +143,7 @@ impl Nodes {
         let widens = *op == Op::Convert(DType::F32) && from.widened() == DType::F32;
         let only_moves = matches!(op, Op::Transpose(_) | Op::Slice(_));
         if only_moves || widens && self.get(unshaped(b, args[0])).is_none() {
-            return copy(b, y).filter(|_| is_needed);
+            return copy(b, y).filter(|_| is_needed[y.index()]);
         }
 
         let codes = codes::elementwise(op, from)?;
@@ -156,6 +162,7 @@ impl Nodes {
             codes,
             inputs,
             outputs: vec![layout_of(b, y, extent)],
+            lookups: Vec::new(),
         })
     }
 
@@ -184,6 +191,7 @@ impl Nodes {
             codes,
             inputs: vec![self.input(b, x, shape, Extent::Matrix)],
             outputs: vec![output],
+            lookups: Vec::new(),
         })
     }
 
@@ -195,8 +203,8 @@ impl Nodes {
             return None;
         }
         let output = |index: usize| {
-            let mut ranges = traxel_ir::Range::whole(&b.shape(y));
-            ranges[axis] = traxel_ir::Range::new(index * size, (index + 1) * size);
+            let mut ranges = Range::whole(&b.shape(y));
+            ranges[axis] = Range::new(index * size, (index + 1) * size);
             layout(b, &View::of(b, y).sliced(&ranges), Extent::Matrix)
         };
         let input = |&x: &Var| self.input(b, x, shape, Extent::Matrix);
@@ -206,6 +214,7 @@ impl Nodes {
             codes: Vec::new(),
             inputs: parts.iter().map(input).collect(),
             outputs: (0..parts.len()).map(output).collect::<Option<_>>()?,
+            lookups: Vec::new(),
         })
     }
 
@@ -232,6 +241,50 @@ impl Nodes {
     }
 }
 
+/// A gather of several blocks from an array that is in memory anyway.
+fn gather(
+    b: &Builder,
+    [table, indices]: [Var; 2],
+    [axes, sizes]: [&[usize]; 2],
+    y: Var,
+    is_needed: &[bool],
+) -> Option<Node> {
+    let shape = matrix(b, y)?;
+    let table_view = View::around(b, table);
+    let stored = table_view.stored;
+    let is_computed = b.origin(stored).is_some_and(|(op, _)| fuses_operands(op));
+    // XLA computes only the elements that it gathers.
+    let is_sparse = b.ty(y).count() < b.ty(stored).count();
+    let is_lone = b.ty(indices).count() <= axes.len();
+    if is_lone || is_computed && is_sparse && !is_needed[stored.index()] {
+        return None;
+    }
+    let whole = b.shape(y);
+    let all = Vec::from_iter(0..whole.len());
+    let (batch, block) = all.split_at(whole.len() - sizes.len());
+    let lookup = |&axis: &usize| {
+        let last = b.ty(table).shape[axis] - sizes[axis];
+        [last, table_view.strides[axis]]
+    };
+    let lookups = axes.iter().map(lookup).collect();
+    let mut views = vec![table_view.repeated(&whole, block)];
+    for column in 0..axes.len() {
+        let mut ranges = Range::whole(&b.shape(indices));
+        ranges[batch.len()] = Range::new(column, column + 1);
+        let column = View::around(b, indices).sliced(&ranges);
+        views.push(column.repeated(&whole, batch));
+    }
+    let input = |view: &View| Some(Input::Stored(view.stored, layout(b, view, Extent::Matrix)?));
+    Some(Node {
+        shape,
+        gives: Extent::Matrix,
+        codes: Vec::new(),
+        inputs: views.iter().map(input).collect::<Option<_>>()?,
+        outputs: vec![layout_of(b, y, Extent::Matrix)],
+        lookups,
+    })
+}
+
 fn copy(b: &Builder, y: Var) -> Option<Node> {
     let view = View::around(b, y);
     let source = layout(b, &view, Extent::Matrix).filter(|_| view.stored != y)?;
@@ -241,6 +294,7 @@ fn copy(b: &Builder, y: Var) -> Option<Node> {
         codes: Vec::new(),
         inputs: vec![Input::Stored(view.stored, source)],
         outputs: vec![layout_of(b, y, Extent::Matrix)],
+        lookups: Vec::new(),
     })
 }
 

@@ -35,7 +35,7 @@ impl Regions {
         let count = program.var_count();
         let mut nodes = Nodes::of(program, b);
         let families = families::find(program, &nodes);
-        families::prune(program, &mut nodes, &families);
+        families::prune(program, b, &mut nodes, &families);
         let mut regions = Regions {
             nodes,
             order: Vec::new(),

@@ -1,9 +1,9 @@
 //! Writes one region as a fused loop's steps.
 
-use super::nodes::{Extent, Input, layout_of};
+use super::nodes::{Extent, Input, Node, layout_of};
 use super::regions::Regions;
 use std::collections::{BTreeSet, HashMap};
-use traxel_fused::{Access, Code, Fused, Layout, Step};
+use traxel_fused::{Access, Code, Fused, Layout, Lookup, Step};
 use traxel_ir::{Builder, Var};
 
 pub(super) struct Written {
@@ -28,8 +28,38 @@ impl Writer {
     }
 
     fn access(&mut self, array: usize, layout: Layout) -> usize {
-        self.fused.accesses.push(Access { array, layout });
+        self.fused.accesses.push(Access {
+            array,
+            layout,
+            lookups: Vec::new(),
+        });
         self.fused.accesses.len() - 1
+    }
+
+    /// Adds an access to an operand.
+    fn operand(&mut self, x: Var, layout: Layout) -> usize {
+        let array = *self.positions.entry(x).or_insert_with(|| {
+            self.operands.push(x);
+            self.operands.len() - 1
+        });
+        self.access(array, layout)
+    }
+
+    /// The step that reads a gather's table at its indices.
+    fn gathered(&mut self, node: &Node) -> usize {
+        let access = |input: &Input| match input {
+            Input::Stored(x, layout) => self.operand(*x, layout.clone()),
+            Input::Node(_) | Input::Constant(_) => unreachable!("a gather reads memory"),
+        };
+        let accesses = Vec::from_iter(node.inputs.iter().map(access));
+        let lookups = accesses[1..].iter().zip(&node.lookups);
+        let lookup = |(&access, &[last, stride]): (&usize, &[usize; 2])| Lookup {
+            access,
+            last,
+            stride,
+        };
+        self.fused.accesses[accesses[0]].lookups = lookups.map(lookup).collect();
+        self.step(Code::Load(accesses[0]), Vec::new())
     }
 
     fn value(&mut self, input: Input) -> usize {
@@ -39,13 +69,7 @@ impl Writer {
         let code = match input.clone() {
             Input::Node(_) => unreachable!("a node comes after those that it takes"),
             Input::Constant(bits) => Code::Constant(bits),
-            Input::Stored(x, layout) => {
-                let array = *self.positions.entry(x).or_insert_with(|| {
-                    self.operands.push(x);
-                    self.operands.len() - 1
-                });
-                Code::Load(self.access(array, layout))
-            }
+            Input::Stored(x, layout) => Code::Load(self.operand(x, layout)),
         };
         let value = self.step(code, Vec::new());
         self.values.insert(input, value);
@@ -81,7 +105,10 @@ pub(super) fn write(b: &Builder, regions: &Regions, results: Vec<Var>) -> Writte
     let mut writes = Vec::new();
     for y in all {
         let own = node(y);
-        let mut values = Vec::from_iter(own.inputs.iter().map(|it| writer.value(resolved(it))));
+        let mut values = match own.lookups.is_empty() {
+            true => Vec::from_iter(own.inputs.iter().map(|it| writer.value(resolved(it)))),
+            false => vec![writer.gathered(own)],
+        };
         for &code in &own.codes {
             values = vec![writer.step(code, values)];
         }
