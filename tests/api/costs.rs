@@ -4,7 +4,7 @@
 use crate::common::*;
 use traxel::DType::{F32, F64};
 use traxel::optim::{self, Optimizer};
-use traxel::{Driver, Keep, Tensor, cond, fft, fori_loop, grad, jit, random, scan, stats, tree};
+use traxel::{Keep, Tensor, cond, fft, fori_loop, grad, jit, random, scan, stats, tree};
 
 /// How many times the loops in an optimised module copy an array of this type.
 fn copies_in_loops(module: &str, ty: &str) -> usize {
@@ -33,7 +33,8 @@ fn page_faults() -> usize {
 /// Whether this is the test's own process. If it is not, that is run.
 fn is_by_itself(test: &str) -> bool {
     if !is_alone() {
-        alone(&format!("costs::{test}"), &[]);
+        // xla-rs has XLA's own allocator.
+        alone(&format!("costs::{test}"), &[("TRAXEL_DRIVER", "plugin")]);
     }
     is_alone()
 }
@@ -44,8 +45,6 @@ fn memory_is_kept_between_calls_and_goes_back_after_them() {
     if !is_by_itself("memory_is_kept_between_calls_and_goes_back_after_them") {
         return;
     }
-    // xla-rs has XLA's own allocator.
-    traxel::configure(traxel::Config::new().driver(Driver::Plugin)).unwrap();
     let table = |x: Tensor| x.outer(&x).matmul(&x.broadcast_to([8, 8192]).t());
     let x = Tensor::ones([8192], F32);
     let f = jit(table);

@@ -304,14 +304,16 @@ impl Client {
     pub fn available_memory(&self, device: usize) -> Option<u64> {
         self.0.check_device(device).ok()?;
         match self.platform() {
-            Platform::Cpu => Some(memory::available()? + self.idle_memory()),
+            Platform::Cpu => memory::available_with(crate::plugin::idle_memory() as u64),
             Platform::Cuda | Platform::Tpu => self.0.backend.device_memory(device).free,
         }
     }
 
-    /// The bytes of the host's memory that are kept for the next launch. They count as available.
-    pub fn idle_memory(&self) -> u64 {
-        crate::plugin::idle_memory() as u64
+    /// Whether so many bytes of the host's memory are kept for the next launch, and allowed to it.
+    /// That is known without asking the system.
+    pub fn has_idle_memory(&self, bytes: u64) -> bool {
+        let limit = memory::user_limit().ok().flatten();
+        bytes <= crate::plugin::idle_memory() as u64 && limit.is_none_or(|it| bytes <= it)
     }
 
     /// The most bytes that a device has held, or for a CPU this process.

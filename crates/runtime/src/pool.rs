@@ -5,7 +5,6 @@
 
 #![allow(unsafe_code)]
 
-use std::cell::Cell;
 use std::num::NonZero;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -19,15 +18,6 @@ use traxel_kernels::Threads;
 
 /// How long an idle helper stays awake.
 const WATCH: Duration = Duration::from_micros(200);
-
-/// A job is large if it has this many tasks for each thread.
-static LARGE: LazyLock<usize> =
-    LazyLock::new(|| std::env::var("X_LARGE").map_or(1, |it| it.parse().unwrap()));
-
-thread_local! {
-    /// Whether this thread is in a task, which must not wait for its own job's turn to end.
-    static IS_WORKING: Cell<bool> = const { Cell::new(false) };
-}
 
 static THREADS: LazyLock<usize> = LazyLock::new(|| {
     let asked: Option<NonZero<usize>> = std::env::var("RAYON_NUM_THREADS")
@@ -57,8 +47,6 @@ pub(crate) struct Pool {
     state: Mutex<State>,
     has_jobs: AtomicBool,
     wake: Condvar,
-    /// Held while a large job runs.
-    turn: Mutex<()>,
 }
 
 impl Pool {
@@ -71,7 +59,6 @@ impl Pool {
             }),
             has_jobs: AtomicBool::new(false),
             wake: Condvar::new(),
-            turn: Mutex::new(()),
         };
         static START: Once = Once::new();
         START.call_once(|| {
@@ -110,11 +97,9 @@ impl Pool {
 
     /// Works on a job until it has no tasks left, and then closes it.
     fn finish(&self, job: &Arc<Job>, thread: usize) {
-        let was_working = IS_WORKING.replace(true);
         if catch_unwind(AssertUnwindSafe(|| (job.work)(thread))).is_err() {
             job.panicked.store(true, Relaxed);
         }
-        IS_WORKING.set(was_working);
         let mut state = self.state.lock();
         state.jobs.retain(|other| !Arc::ptr_eq(other, job));
         self.has_jobs.store(!state.jobs.is_empty(), Relaxed);
@@ -123,10 +108,6 @@ impl Pool {
 
 impl Threads for Pool {
     fn share(&self, tasks: usize, work: Work) {
-        // XLA starts independent ops at once. Two that can each fill the machine would have more
-        // threads than cores, and every wait for a helper could then last a time slice.
-        let is_large = tasks >= *LARGE * *THREADS && !IS_WORKING.get();
-        let _turn = is_large.then(|| self.turn.lock());
         // SAFETY: a helper joins a job only under the lock, while it is open. This function returns
         // or unwinds only once the job is closed and its helpers have left.
         let work = unsafe { std::mem::transmute::<Work, Work<'static>>(work) };
@@ -138,10 +119,16 @@ impl Threads for Pool {
         let mut state = self.state.lock();
         state.jobs.push(job.clone());
         self.has_jobs.store(true, Relaxed);
-        let are_asleep = state.sleeping_helpers > 0;
+        let asleep = state.sleeping_helpers;
         drop(state);
-        if are_asleep {
+        // With few tasks, most helpers would wake to find none left.
+        let awake = *THREADS - asleep;
+        if asleep > 0 && tasks >= *THREADS {
             self.wake.notify_all();
+        } else {
+            for _ in awake..tasks.min(*THREADS) {
+                self.wake.notify_one();
+            }
         }
         self.finish(&job, 0);
         while job.helpers.load(Acquire) > 0 {

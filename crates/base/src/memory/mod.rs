@@ -13,7 +13,13 @@ mod tests;
 /// The bytes that this process can still take. `None` where nothing is known, as on systems
 /// without `/proc`.
 pub fn available() -> Option<u64> {
-    let bounds = [available_under(Path::new("/")), user_limit().ok().flatten()];
+    available_with(0)
+}
+
+/// As [`available`], for a caller that has so many bytes already, which it can use again.
+pub fn available_with(idle: u64) -> Option<u64> {
+    let system = available_under(Path::new("/")).map(|free| free.saturating_add(idle));
+    let bounds = [system, user_limit().ok().flatten()];
     bounds.into_iter().flatten().min()
 }
 

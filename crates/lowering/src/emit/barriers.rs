@@ -61,7 +61,7 @@ impl Barriers {
                     is_scatter && is_later && other.args[0] == it.args[0]
                 });
                 is_finished[y.index()] =
-                    update.is_some_and(|update| !only_feeds(y, update, &users));
+                    update.is_some_and(|update| !only_feeds(program, y, update, &users));
             }
             let is_fused = matches!(it.op.class(), Class::Elementwise | Class::Movement);
             if !is_fused || !program.ty(y).dtype.is_inexact() {
@@ -122,11 +122,19 @@ impl Barriers {
 }
 
 /// Whether `x` leads only to `update`, by a few ops that have one use each.
-fn only_feeds(mut x: Var, update: &Instruction, users: &[Vec<&Instruction>]) -> bool {
+fn only_feeds(
+    program: &Program,
+    mut x: Var,
+    update: &Instruction,
+    users: &[Vec<&Instruction>],
+) -> bool {
     for _ in 0..LONGEST_CHAIN {
         let [only] = users[x.index()][..] else {
             return false;
         };
+        if program.results().contains(&x) {
+            return false;
+        }
         if std::ptr::eq(only, update) {
             return true;
         }

@@ -2,15 +2,11 @@
 
 use super::Site;
 use super::view::View;
-use std::ops::Range;
 use traxel_ir::{Builder, DType, Dims, Dot, Op, Var};
 use traxel_kernels::{DoubleProduct, Factor, Format, Number, Product};
 
 /// With fewer multiplications, XLA's own loop is done before a call could start.
 const LEAST_WORK: usize = 1 << 12;
-/// With this many in one product of `f32` matrices that are not thin, XLA's library is the faster.
-const LIBRARY_WORK: Range<usize> = 1 << 21..1 << 26;
-const THIN: usize = 64;
 /// The least rows, columns and depth of a product of `f64` or `c128` that a kernel takes.
 const LEAST_DOUBLE: usize = 32;
 
@@ -69,15 +65,6 @@ pub(super) fn product(site: &mut Site) -> Option<Vec<Var>> {
         DType::C128 => Number::C128,
         _ => return None,
     };
-    let is_f32 = |&x: &Var| b.ty(View::behind(b, x, true).stored).dtype == DType::F32;
-    let is_middling = LIBRARY_WORK.contains(&(rows * depth).saturating_mul(columns));
-    if std::env::var("X_OWN").is_err()
-        && is_middling
-        && rows.min(columns) > THIN
-        && site.args.iter().all(is_f32)
-    {
-        return None;
-    }
 
     let mut arranged = Dot::clone(dot);
     let [(x, (stored_x, left)), (y, (stored_y, right))] = [0, 1].map(|side| {

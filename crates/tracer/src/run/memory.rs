@@ -38,7 +38,7 @@ pub(super) fn check(name: &str, devices: &[usize], needs: &[u64]) -> Result<()> 
     if client.platform() == Platform::Cpu {
         // Virtual devices share the host's memory.
         let need = needs.iter().copied().fold(0, u64::saturating_add);
-        if need <= client.idle_memory() {
+        if client.has_idle_memory(need) {
             return Ok(());
         }
         return fits(devices[0], need, "");
