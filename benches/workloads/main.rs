@@ -1,9 +1,14 @@
 //! Times everyday work, written as a user would write it. Each argument is a kind and its sizes,
 //! such as `matmul-64-256-10`. scripts/peers/workloads.py lists them, and has the peers' sides.
 //! `--plain` turns off the kernels and libraries that stand in for plain ops.
+//!
+//! `--shares` adds each one's share of the machine's peak and of its bandwidth. `--balance` shows
+//! how its kernels would spread over 32 threads, and times nothing else.
 
 mod applications;
+mod balance;
 mod language;
+mod limits;
 
 use std::time::Instant;
 
@@ -326,8 +331,32 @@ fn measure((arrays, f): Work) -> traxel::Result<[f64; 2]> {
     Ok([time(|| tree::wait(&f.call(arrays.clone())?))?, figure])
 }
 
+/// Prints the limits, as measured just after the workload, and how much of each it reached.
+fn print_shares(kind: &str, sizes: &[usize], seconds: f64) -> traxel::Result<()> {
+    let (flops, bytes, moved) = if kind == "adamw" {
+        // It reads four arrays, and writes three of them.
+        let each = 4 * sizes.iter().product::<usize>();
+        (0, 4 * each, 7 * each)
+    } else {
+        let (arrays, f) = work(kind, sizes);
+        let bytes = arrays.iter().map(|x| x.size() * x.dtype().size()).sum();
+        (jit(f).flops(&arrays)?, bytes, bytes)
+    };
+    let peak = limits::peak();
+    let bandwidth = limits::bandwidth(bytes, moved > bytes);
+    println!(
+        "{:.0}% of {:.0} GFLOP/s, and {:.0}% of {:.0} GB/s",
+        100.0 * flops as f64 / seconds / peak,
+        peak / 1e9,
+        100.0 * moved as f64 / seconds / bandwidth,
+        bandwidth / 1e9,
+    );
+    Ok(())
+}
+
 fn main() -> traxel::Result<()> {
-    if std::env::args().any(|arg| arg == "--plain") {
+    let has_flag = |flag| std::env::args().any(|arg| arg == flag);
+    if has_flag("--plain") {
         traxel::configure(Config::new().cudnn_attention(false).kernels(Kernels::Off))?;
     }
     for name in std::env::args().skip(1).filter(|arg| !arg.starts_with('-')) {
@@ -336,6 +365,10 @@ fn main() -> traxel::Result<()> {
             .split('-')
             .map(|size| size.parse().expect("a size"))
             .collect();
+        if has_flag("--balance") {
+            balance::print(&name, work(kind, &sizes))?;
+            continue;
+        }
         let [seconds, figure] = match kind {
             "adamw" => applications::adamw(&sizes)?,
             "gpt2" => language::gpt2(&sizes)?,
@@ -343,6 +376,9 @@ fn main() -> traxel::Result<()> {
             _ => measure(work(kind, &sizes))?,
         };
         println!(r#"{{"name": "{name}", "seconds": {seconds:e}, "figure": {figure:e}}}"#);
+        if has_flag("--shares") {
+            print_shares(kind, &sizes, seconds)?;
+        }
     }
     Ok(())
 }

@@ -4,12 +4,15 @@
 Each side runs in its own processes, in turn. The columns are the largest difference over the
 largest output, the median time of a call, the peak memory, and the time from a second process's
 start to its first answer. It fails if a model is refused or differs by more than 1e-4.
+
+`--torch` adds PyTorch's time over traxel's. `--train` compares a step of AdamW with PyTorch's, and
+fails if the first losses differ by more than 0.1%.
 """
 
 import argparse
 import json
+import math
 import os
-import statistics
 import subprocess
 import sys
 import time
@@ -21,6 +24,8 @@ import numpy as np
 from command import ROOT, RefusedError, run
 
 TOLERANCE = 1e-4
+LOSS_TOLERANCE = 1e-3
+FILES = ["model.onnx", "--input", "inputs.npz"]
 PEER = Path(__file__).with_name("run_onnxruntime.py")
 
 
@@ -30,26 +35,47 @@ class Process:
 
     seconds: float
     peak_bytes: int
-    call_seconds: float
+    # Its last line, if it timed calls.
+    report: dict[str, float]
 
 
-def measure(command: list[str], folder: Path, repeat: int) -> Process:
-    flags = ["model.onnx", "--input", "inputs.npz"]
-    flags += ["--repeat", str(repeat)] if repeat else []
+def measure(command: list[str], folder: Path) -> Process:
     start = time.perf_counter()
-    child = subprocess.Popen([*command, *flags], cwd=folder, stdout=subprocess.PIPE, text=True)
+    child = subprocess.Popen(command, cwd=folder, stdout=subprocess.PIPE, text=True)
     assert child.stdout is not None
     lines = child.stdout.read().splitlines()
     _, status, usage = os.wait4(child.pid, 0)
     seconds = time.perf_counter() - start
     if status != 0:
         raise RuntimeError(f"{command} failed in {folder}")
-    call_seconds = json.loads(lines[-1])["seconds"] if repeat else 0.0
-    return Process(seconds, usage.ru_maxrss * 1024, call_seconds)
+    return Process(seconds, usage.ru_maxrss * 1024, json.loads(lines[-1]) if lines else {})
+
+
+def in_turns(commands: list[list[str]], folder: Path, rounds: int) -> list[Process]:
+    """Each command's median process, by the time of a call."""
+    runs = [[measure(command, folder) for command in commands] for _ in range(rounds)]
+    return [sorted(own, key=lambda it: it.report["seconds"])[rounds // 2] for own in zip(*runs)]
+
+
+def compared(ours: Process, theirs: Process) -> list[str]:
+    """Both times of a call, their ratio, and both peaks of memory."""
+    our_time, their_time = ours.report["seconds"], theirs.report["seconds"]
+    return [
+        f"{1000 * our_time:.1f} / {1000 * their_time:.1f}",
+        f"{their_time / our_time:.2f}",
+        f"{ours.peak_bytes / 2**20:.0f} / {theirs.peak_bytes / 2**20:.0f}",
+    ]
+
+
+def torch_side(args: argparse.Namespace, folder: Path) -> list[str]:
+    name = folder.name.rsplit("-", 1)[0]
+    flags = [f"--{flag}" for flag in ("train", "compile") if getattr(args, flag)]
+    script = str(PEER.with_name("run_torch.py"))
+    return [args.torch, script, name, f"--repeat={args.repeat}", *flags]
 
 
 def difference(traxel: Path, folder: Path) -> float:
-    peer = [sys.executable, str(PEER), "model.onnx", "--input", "inputs.npz"]
+    peer = [sys.executable, str(PEER), *FILES]
     subprocess.run([*peer, "--output", "expected.npz"], cwd=folder, check=True, capture_output=True)
     found = run(traxel, folder)
     errors = []
@@ -61,19 +87,32 @@ def difference(traxel: Path, folder: Path) -> float:
     return float(np.max(errors))
 
 
-def costs(traxel: Path, folder: Path, rounds: int, repeat: int) -> list[str]:
-    """For time, memory and the first answer: traxel's, ONNX Runtime's, and their ratio."""
-    sides = [[str(traxel.resolve()), "--json", "run"], [sys.executable, str(PEER)]]
-    runs = [[measure(side, folder, repeat) for side in sides] for _ in range(rounds)]
-    ours, theirs = (statistics.median(it[side].call_seconds for it in runs) for side in (0, 1))
-    our_peak, their_peak = (it.peak_bytes / 2**20 for it in runs[-1])
-    our_start, their_start = (measure(side, folder, 0).seconds for side in sides)
-    return [
-        f"{1000 * ours:.1f} / {1000 * theirs:.1f}",
-        f"{theirs / ours:.2f}",
-        f"{our_peak:.0f} / {their_peak:.0f}",
-        f"{our_start:.2f} / {their_start:.2f}",
-    ]
+def costs(args: argparse.Namespace, folder: Path) -> list[str]:
+    """Time and memory beside ONNX Runtime's, both first answers, and PyTorch's time over ours."""
+    sides = [[str(args.traxel.resolve()), "--json", "run"], [sys.executable, str(PEER)]]
+    timed = [[*side, *FILES, f"--repeat={args.repeat}"] for side in sides]
+    # A file from the Hub has no model in PyTorch.
+    if args.torch and not folder.name.endswith("-hub"):
+        timed.append(torch_side(args, folder))
+    ours, theirs, *torch = in_turns(timed, folder, args.rounds)
+    our_start, their_start = (measure([*side, *FILES], folder).seconds for side in sides)
+    speeds = [compared(ours, it)[1] for it in torch]
+    return [*compared(ours, theirs), f"{our_start:.2f} / {their_start:.2f}", *speeds]
+
+
+def compare_training(args: argparse.Namespace) -> int:
+    print("| model | ms, ours / PyTorch's | speed | peak MiB |")
+    print("| --- | ---: | ---: | ---: |")
+    status = 0
+    for folder in args.folders:
+        sides = [[str(args.train.resolve()), str(args.repeat)], torch_side(args, folder)]
+        ours, theirs = in_turns(sides, folder, args.rounds)
+        cells = compared(ours, theirs)
+        our_loss, their_loss = ours.report["loss"], theirs.report["loss"]
+        if not math.isclose(our_loss, their_loss, rel_tol=LOSS_TOLERANCE):
+            cells, status = [f"the losses are {our_loss} and {their_loss}"], 1
+        print("|", " | ".join([folder.name, *cells]), "|", flush=True)
+    return status
 
 
 def main() -> int:
@@ -82,10 +121,16 @@ def main() -> int:
     parser.add_argument("--traxel", type=Path, default=ROOT / "target/release/traxel")
     parser.add_argument("--rounds", type=int, default=3, help="0 compares only the answers")
     parser.add_argument("--repeat", type=int, default=10)
+    parser.add_argument("--torch", help="a Python that has PyTorch")
+    parser.add_argument("--compile", action="store_true", help="PyTorch uses torch.compile")
+    parser.add_argument("--train", type=Path, metavar="BENCH", help="the onnx_training program")
     args = parser.parse_args()
+    if args.train:
+        args.torch = args.torch or sys.executable
+        return compare_training(args)
 
-    print("| model | difference | ms, ours / its | speed | peak MiB | first answer, s |")
-    print("| --- | ---: | ---: | ---: | ---: | ---: |")
+    print("| model | difference | ms, ours / its | speed | peak MiB | first answer, s | PyTorch |")
+    print("| --- | ---: | ---: | ---: | ---: | ---: | ---: |")
     status = 0
     for folder in args.folders:
         try:
@@ -101,7 +146,7 @@ def main() -> int:
             continue
         if not error <= TOLERANCE:
             status = 1
-        cells = costs(args.traxel, folder, args.rounds, args.repeat) if args.rounds else []
+        cells = costs(args, folder) if args.rounds else []
         print("|", " | ".join([folder.name, f"{error:.0e}", *cells]), "|", flush=True)
     return status
 

@@ -7,6 +7,7 @@ use traxel::layers::attention;
 use traxel::{Keep, Scan, Static, Tensor, grad, jit, jvp, nn, random, scan, tree, vmap};
 
 type Arrays = Vec<Tensor>;
+type Formula<'a> = &'a dyn Fn(&[Tensor]) -> Tensor;
 
 fn normal(seed: u64, shape: &[usize]) -> Tensor {
     random::normal(&random::key(seed), shape, F32)
@@ -107,7 +108,7 @@ fn attention_that_is_written_by_hand_gets_the_kernel() {
     let is_word = Tensor::arange(40).less(Tensor::new(&[25, 0], [2, 1, 1, 1]));
     let causal = Tensor::ones([40, 40], Bool).tril(0);
     let products = |a: &[Tensor]| a[0].matmul(&a[1].swap_axes(-1, -2));
-    let all_scores: [&dyn Fn(&[Tensor]) -> Tensor; 5] = [
+    let all_scores: [Formula; 5] = [
         &|a| products(a) * 0.3,
         &|a| products(a) / 4.0 + &a[3],
         &|a| is_word.select(products(a) / 4.0, -1e9),
@@ -132,6 +133,63 @@ fn attention_that_is_written_by_hand_gets_the_kernel() {
     let ours = |a: Arrays| vec![nn::softmax(&damped(&a), -1).matmul(&a[2])];
     let plain = |a: Arrays| vec![plain_softmax(&damped(&a)).matmul(&a[2])];
     assert_eq!(agrees(&args, ours, plain, "traxel_attention"), 0);
+}
+
+#[test]
+fn attention_with_dropout_gets_the_kernel() {
+    start();
+    let mut args = Vec::from_iter((0..3).map(|seed| normal(seed, &[2, 2, 130, 12])));
+    args.push(normal(3, &[130, 130]));
+    let is_word = Tensor::arange(130).less(Tensor::new(&[101, 0], [2, 1, 1, 1]));
+    let products = |a: &[Tensor]| a[0].matmul(&a[1].swap_axes(-1, -2)) * 0.3;
+    let all_scores: [Formula; 2] = [&|a| products(a) + &a[3], &|a| {
+        is_word.select(products(a), -1e9)
+    }];
+    let key = random::key(7);
+    let kept = random::bernoulli(&key, 0.7, [2, 2, 130, 130]);
+    let dropouts: [&dyn Fn(Tensor) -> Tensor; 3] = [
+        &|shares| traxel::layers::dropout(&key, &shares, 0.3),
+        &|shares| kept.select(shares / 0.7, 0),
+        &|shares| kept.cast(shares.dtype()) * shares / 0.7,
+    ];
+    for (scores, dropout) in all_scores.into_iter().cycle().zip(dropouts) {
+        let ours = |a: &[Tensor]| dropout(nn::softmax(&scores(a), -1)).matmul(&a[2]);
+        let plain = |a: &[Tensor]| dropout(plain_softmax(&scores(a))).matmul(&a[2]);
+        let all = |f: &dyn Fn(&[Tensor]) -> Tensor, a: Arrays| {
+            let tangent = jvp(|a: Arrays| f(&a), a.clone(), a.clone()).1;
+            [vec![f(&a), tangent], gradient(f)(a)].concat()
+        };
+        let calls = agrees(
+            &args,
+            |a| all(&ours, a),
+            |a| all(&plain, a),
+            "traxel_attention",
+        );
+        assert!(calls >= 2);
+    }
+    // The second sentence's shares are NaN until they are zeroed.
+    let scores = |a: &[Tensor]| is_word.select(products(a), f32::NEG_INFINITY);
+    let cleaned = |shares: Tensor, a: Arrays| vec![is_word.select(shares, 0).matmul(&a[2])];
+    let ours = |a: Arrays| cleaned(nn::softmax(&scores(&a), -1), a);
+    let plain = |a: Arrays| cleaned(plain_softmax(&scores(&a)), a);
+    assert_eq!(agrees(&args, ours, plain, "traxel_attention"), 1);
+}
+
+#[test]
+fn attention_that_is_written_in_bf16_gets_the_kernel() {
+    start();
+    let args = Vec::from_iter((0..3).map(|seed| normal(seed, &[3, 40, 12]).cast(Bf16)));
+    let causal = Tensor::ones([40, 40], Bool).tril(0);
+    let f = jit(|a: Arrays| {
+        let scores = causal.select(a[0].matmul(&a[1].swap_axes(-1, -2)) / 12f64.sqrt(), -1e9);
+        nn::softmax(&scores.cast(F32), -1).cast(Bf16).matmul(&a[2])
+    });
+    assert!(f.hlo(&args).unwrap().contains("traxel_attention"));
+    let exact = plain_attention(&tree::map(&args, |x| x.cast(F64)), Some(&causal));
+    let actual = f.call(args).unwrap();
+    assert_eq!(actual.dtype(), Bf16);
+    let error: f64 = (actual.cast(F64) - exact).abs().max(..).item().unwrap();
+    assert!(error < 0.02, "{error}");
 }
 
 #[test]
@@ -579,7 +637,7 @@ fn a_loop_converts_no_whole_array_of_bf16_at_each_step() {
     let text = f.optimized_hlo(&xs).unwrap();
     let updates: Vec<_> = text
         .lines()
-        .filter(|line| line.contains(" dynamic-update-slice("))
+        .filter(|line| line.contains(" dynamic-update-slice(") || line.contains("traxel_fused"))
         .collect();
     assert!(
         updates.len() >= 2 && updates.iter().all(|line| line.contains("= u16[50,4096]")),

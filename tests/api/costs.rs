@@ -6,11 +6,13 @@ use traxel::DType::{F32, F64};
 use traxel::optim::{self, Optimizer};
 use traxel::{Keep, Tensor, cond, fft, fori_loop, grad, jit, random, scan, stats, tree};
 
-/// How many times the loops in an optimised module copy an array of this type.
+/// How many times the innermost loops of an optimised module copy an array of this type.
 fn copies_in_loops(module: &str, ty: &str) -> usize {
-    let inner = &module[..module.find("\nENTRY").unwrap()];
+    let is_outer = |computation: &&str| computation.contains(" while(");
+    let computations = module[..module.find("\nENTRY").unwrap()].split("\n}");
+    let lines = computations.filter(|it| !is_outer(it)).flat_map(str::lines);
     let is_copy = |line: &&str| line.contains(&format!("= {ty}")) && line.contains(" copy(");
-    inner.lines().filter(is_copy).count()
+    lines.filter(is_copy).count()
 }
 
 /// A number from a file of the process's own, such as `VmRSS:` in kB.
@@ -88,7 +90,7 @@ fn a_branch_updates_an_array_without_copying_it() {
     const STEPS: usize = 1000;
     let fill = jit(|x: Tensor| {
         fori_loop(0, STEPS, x, |i, x| {
-            let twice = || x.at(&i).set(1.0).at(&i * 0).add(2.0);
+            let twice = || x.at(&i).set(1.0).at(i.floor_divide(STEPS)).add(2.0);
             cond(&(&i % 2).equal(0), twice, || x.clone())
         })
     });

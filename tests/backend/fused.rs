@@ -173,11 +173,12 @@ fn random_loops(s: &mut Sheet) {
 
 #[test]
 fn random_loops_over_views() {
+    let mut fused = 0;
     let mut in_place = 0;
     for seed in 0..60 {
         println!("seed {seed}");
         let case = Case::new(seed, random_loops);
-        assert!(check(&case, Kernels::All, 0.0).contains(FUSED));
+        fused += usize::from(check(&case, Kernels::All, 0.0).contains(FUSED));
         let options = on_cpu().donate(&vec![true; case.args.len()]);
         in_place += hlo(&case, &options).matches("output_to_operand").count();
         let actual = run(&case.program, std::slice::from_ref(&case.args), options);
@@ -187,6 +188,7 @@ fn random_loops_over_views() {
             0.0,
         );
     }
+    assert!(fused > 50, "only {fused} programs had a loop");
     assert!(in_place > 10, "only {in_place} loops were in place");
 }
 

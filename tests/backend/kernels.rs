@@ -12,11 +12,12 @@ use traxel_ir::*;
 use traxel_kernels::{Alone, Isa, Machine, Threads};
 use traxel_lowering::{Kernels, Options, Target};
 
+/// Three threads, with work cut as for a large machine.
 struct Three;
 
 impl Threads for Three {
     fn count(&self) -> usize {
-        3
+        32
     }
 
     fn share(&self, _: usize, work: &(dyn Fn(usize) + Sync)) {
@@ -200,6 +201,8 @@ fn products_of_every_shape_layout_and_format() {
         [1, 20, 300, 203],
         [1, 60, 1100, 50],
         [1, 203, 270, 150],
+        // Past a block of the sum and of the columns, and far enough to be asked for ahead.
+        [1, 330, 530, 270],
     ];
     for (index, [batch, rows, depth, columns]) in sizes.into_iter().enumerate() {
         is_exact("traxel_product", |s| {
@@ -361,7 +364,9 @@ fn convolutions_of_any_geometry() {
         ..axis(5, 2, 3, 0)
     };
     // Batch, groups, inputs and outputs, with more than one task, part and vector of each.
-    let cases: [(&[ConvAxis], [usize; 4]); 10] = [
+    let cases: [(&[ConvAxis], [usize; 4]); 12] = [
+        (&[axis(5, 3, 1, 1), axis(4, 3, 1, 1)], [1, 2, 350, 70]),
+        (&[axis(9, 5, 1, 2), axis(8, 5, 1, 2)], [2, 119, 1, 1]),
         (&[axis(8, 3, 1, 1), axis(7, 3, 1, 1)], [3, 1, 17, 40]),
         (&[axis(9, 7, 2, 3), dilated], [3, 1, 16, 65]),
         (&[axis(1, 3, 1, 2), axis(13, 1, 1, 0)], [3, 1, 3, 16]),
@@ -666,6 +671,8 @@ fn sorts_are_stable_along_any_axis() {
         (DType::F32, [30, 150]),
         (DType::I32, [2, 3000]),
         (DType::U32, [9, 7]),
+        // Rows that threads share.
+        (DType::F32, [2, 40_001]),
     ] {
         is_exact("traxel_sort", |s| {
             let keys = with_edges(s, dtype, shape);
@@ -679,7 +686,13 @@ fn sorts_are_stable_along_any_axis() {
 
 #[test]
 fn rows_are_added_into_a_table_at_clamped_indices() {
-    for [count, rows, length] in [[2000, 3, 1], [900, 50, 70], [400, 700, 100], [1500, 9, 37]] {
+    for [count, rows, length] in [
+        [2000, 3, 1],
+        [9000, 300, 40],
+        [900, 50, 70],
+        [400, 700, 100],
+        [1500, 9, 37],
+    ] {
         is_exact("traxel_add_rows", |s| {
             let indices: Vec<_> = (0..count).map(|_| s.below(rows + 4) as i32 - 2).collect();
             let indices = s.indices(&indices, &[count, 1]);

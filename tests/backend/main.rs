@@ -13,4 +13,5 @@ mod ops;
 #[cfg(feature = "xla-rs")]
 mod parser;
 mod random;
+mod traced;
 mod workarounds;

@@ -313,7 +313,9 @@ fn call_attribute(kind: &CallKind) -> Attribute {
             Some(format!("{} after={after}{direction}", op.name()))
         }
         CallKind::Sharded { ref sharding, .. } => Some(format!("spec={sharding}")),
-        CallKind::AttentionTangent { transposed: true }
+        CallKind::AttentionTangent {
+            transposed: true, ..
+        }
         | CallKind::Linalg(Routine::LowerProduct { transposed: true })
         | CallKind::PoolTangent {
             transposed: true, ..

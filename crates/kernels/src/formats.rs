@@ -79,14 +79,6 @@ impl Stored for F16 {
     }
 }
 
-/// A flag.
-impl Stored for u8 {
-    #[inline(always)]
-    fn widen(self) -> f32 {
-        if self != 0 { 1.0 } else { 0.0 }
-    }
-}
-
 /// Evaluates `$body` with `$T` as the element type of `$matrix`.
 macro_rules! with_stored {
     ($matrix:expr, $T:ident => $body:expr) => {

@@ -19,6 +19,7 @@ mod machine;
 mod matrix;
 mod pool;
 mod product;
+mod rectangles;
 mod running;
 mod scatter;
 mod scratch;

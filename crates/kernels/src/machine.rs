@@ -19,6 +19,9 @@ pub trait Threads: Sync {
     /// The most that run it. A kernel may cut its work to suit, but no sum.
     fn count(&self) -> usize;
 
+    /// Is told that this thread has finished a task, so that a benchmark can time each.
+    fn task_is_done(&self) {}
+
     /// Runs `work` on this thread, which does not flush subnormal floats meanwhile, nor do those
     /// that it starts.
     fn with_subnormals(&self, work: &mut dyn FnMut()) {
@@ -95,6 +98,7 @@ impl Machine<'_> {
                     && task < end
                 {
                     work(state.get_or_insert_with(&start), task);
+                    threads.task_is_done();
                 }
             }
         });

@@ -9,7 +9,7 @@ use crate::simd::{LANES, fetch};
 use crate::sums::add_up;
 use crate::{Kernel, Machine, floats, floats_mut};
 
-const MOST_TASKS: usize = 8;
+const MOST_COPIES: usize = 8;
 /// A task that takes rows here and there needs each to be long enough to be read ahead in.
 const LENGTH_A_TASK: usize = 32;
 /// How many elements ahead the updates are asked for.
@@ -70,23 +70,27 @@ impl Kernel for AddRows {
         };
 
         // A small table is made several times over, each from a share of the updates.
-        let copies = (updates.len() / (4 * size).max(TASK_ELEMENTS)).min(MOST_TASKS);
-        if copies > 1 {
-            let shares = parts(indices.len(), indices.len().div_ceil(copies));
-            let mut tables = Scratch::new(shares.clone().count() * size);
-            let tasks = tables.chunks_mut(size).zip(shares);
-            machine.each(tasks, |(table, share)| add(table, 0, share));
-            return add_up(machine, &tables, table);
+        let copies = (updates.len() / (4 * size).max(TASK_ELEMENTS)).clamp(1, MOST_COPIES);
+        let shares = parts(indices.len(), indices.len().div_ceil(copies));
+        // A task goes through all of a share's indices, and takes those in its part of the table.
+        let cheap = (length / LENGTH_A_TASK).min(MOST_COPIES / copies);
+        let threads = machine.threads.count().min(length / 4 * copies);
+        let wanted = cheap.max(threads.div_ceil(copies));
+        let most = (updates.len() / copies).max(size) / TASK_ELEMENTS;
+        let part = (last + 1).div_ceil(wanted.min(most).max(1)) * length;
+        let add_all = |tables: &mut [f32]| {
+            let copies = tables.chunks_mut(size).zip(shares.clone());
+            let tasks = copies.flat_map(|(table, share)| {
+                let parts = table.chunks_mut(part).zip((0..).step_by(part));
+                parts.map(move |part| (part, share.clone()))
+            });
+            machine.each(tasks, |((part, first), share)| add(part, first, share));
+        };
+        if copies == 1 {
+            return add_all(table);
         }
-        // Otherwise each task goes through all the indices, and takes those in its part.
-        let count = (updates.len().max(size) / TASK_ELEMENTS).min(length / LENGTH_A_TASK);
-        let most = MOST_TASKS.max(machine.threads.count());
-        let size = (last + 1).div_ceil(count.clamp(1, most)) * length;
-        machine.each(
-            table.chunks_mut(size).zip((0..).step_by(size)),
-            |(part, first)| {
-                add(part, first, 0..indices.len());
-            },
-        );
+        let mut tables = Scratch::new(shares.clone().count() * size);
+        add_all(&mut tables);
+        add_up(machine, &tables, table);
     }
 }

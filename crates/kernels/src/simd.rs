@@ -3,7 +3,9 @@
 //! Code that uses these must be inlined into [`Work::run`], or it loses the processor's features.
 //! That is why loops here are written out, and not passed to iterators as closures.
 
-use bytemuck::{Pod, Zeroable};
+use std::any::Any;
+
+use bytemuck::{Pod, Zeroable, cast};
 use pulp::{Arch, Simd, WithSimd};
 
 use crate::matrix::{PairTiles, scalar_pair_tiles};
@@ -189,6 +191,8 @@ pub trait Math: Copy {
     }
 
     fn splat(self, value: f32) -> Self::Vector;
+    /// The values of two vectors, in turns.
+    fn weave(self, first: Self::Vector, second: Self::Vector) -> [Self::Vector; 2];
     /// Of its values.
     fn sum(self, vector: Self::Vector) -> f32;
 
@@ -256,17 +260,23 @@ impl<S: Simd, const COUNT: usize> Math for Registers<S, COUNT> {
 
     #[inline(always)]
     fn load(self, block: &Block) -> Self::Vector {
-        bytemuck::cast(*block)
+        cast(*block)
     }
 
     #[inline(always)]
     fn store(self, vector: Self::Vector) -> Block {
-        bytemuck::cast(vector)
+        cast(vector)
     }
 
     #[inline(always)]
     fn splat(self, value: f32) -> Self::Vector {
         [self.0.splat_f32s(value); COUNT]
+    }
+
+    #[inline(always)]
+    fn weave(self, first: Self::Vector, second: Self::Vector) -> [Self::Vector; 2] {
+        let [first, second] = woven(&self.0, self.store(first), self.store(second));
+        [self.load(&first), self.load(&second)]
     }
 
     #[inline(always)]
@@ -281,7 +291,7 @@ impl<S: Simd, const COUNT: usize> Math for Registers<S, COUNT> {
     #[inline(always)]
     fn read(self, values: &[f32]) -> Self::Vector {
         if let Some(whole) = values.first_chunk::<LANES>() {
-            return bytemuck::cast(*whole);
+            return cast(*whole);
         }
         let mut vector = self.splat(0.0);
         for (index, part) in vector.iter_mut().enumerate() {
@@ -295,7 +305,7 @@ impl<S: Simd, const COUNT: usize> Math for Registers<S, COUNT> {
     #[inline(always)]
     fn write(self, vector: Self::Vector, values: &mut [f32]) {
         if let Some(whole) = values.first_chunk_mut::<LANES>() {
-            *whole = bytemuck::cast(vector);
+            *whole = cast(vector);
             return;
         }
         for (index, part) in vector.into_iter().enumerate() {
@@ -311,4 +321,38 @@ impl<S: Simd, const COUNT: usize> Math for Registers<S, COUNT> {
         }
         sum
     }
+}
+
+/// [`Math::weave`]. The compiler does not find the shuffles by itself, and `pulp` has no such op.
+#[inline(always)]
+#[cfg_attr(not(target_arch = "x86_64"), expect(unused_variables))]
+fn woven(simd: &dyn Any, first: Block, second: Block) -> [Block; 2] {
+    #[cfg(target_arch = "x86_64")]
+    if let Some(&pulp::x86::V4 { avx512f, .. }) = simd.downcast_ref() {
+        const LOW: [u32; LANES] = [0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23];
+        const HIGH: [u32; LANES] = [8, 24, 9, 25, 10, 26, 11, 27, 12, 28, 13, 29, 14, 30, 15, 31];
+        return [
+            cast(avx512f._mm512_permutex2var_ps(cast(first), cast(LOW), cast(second))),
+            cast(avx512f._mm512_permutex2var_ps(cast(first), cast(HIGH), cast(second))),
+        ];
+    }
+    #[cfg(target_arch = "x86_64")]
+    if let Some(&pulp::x86::V3 { avx, .. }) = simd.downcast_ref() {
+        let [first, second]: [[_; 2]; 2] = [cast(first), cast(second)];
+        let mut both = [Block::default(); 2];
+        for half in 0..2 {
+            let low = avx._mm256_unpacklo_ps(first[half], second[half]);
+            let high = avx._mm256_unpackhi_ps(first[half], second[half]);
+            both[half] = cast([
+                avx._mm256_permute2f128_ps::<0x20>(low, high),
+                avx._mm256_permute2f128_ps::<0x31>(low, high),
+            ]);
+        }
+        return both;
+    }
+    let mut pairs = [[0.0; 2]; LANES];
+    for lane in 0..LANES {
+        pairs[lane] = [first.0[lane], second.0[lane]];
+    }
+    cast(pairs)
 }

@@ -6,27 +6,28 @@ use bytemuck::{Pod, cast_slice};
 
 use crate::functions::{larger, smaller};
 use crate::machine::TASK_ELEMENTS;
+use crate::simd::LANES;
 use crate::{Combine, Machine, Scratch};
 
 /// Sets `totals` to the sum of the few like arrays in `parts`, taken in order.
 pub fn add_up(machine: Machine, parts: &[f32], totals: &mut [f32]) {
     let size = totals.len();
-    machine.each(
-        totals.chunks_mut(TASK_ELEMENTS).enumerate(),
-        |(task, totals)| {
-            totals.copy_from_slice(&parts[task * TASK_ELEMENTS..][..totals.len()]);
-            machine.isa.loops(
-                #[inline(always)]
-                || {
-                    for part in parts.chunks(size).skip(1) {
-                        for (total, term) in totals.iter_mut().zip(&part[task * TASK_ELEMENTS..]) {
-                            *total += term;
-                        }
+    let length = (2 * TASK_ELEMENTS)
+        .div_ceil(parts.len() / size)
+        .next_multiple_of(LANES);
+    machine.each(totals.chunks_mut(length).enumerate(), |(task, totals)| {
+        totals.copy_from_slice(&parts[task * length..][..totals.len()]);
+        machine.isa.loops(
+            #[inline(always)]
+            || {
+                for part in parts.chunks(size).skip(1) {
+                    for (total, term) in totals.iter_mut().zip(&part[task * length..]) {
+                        *total += term;
                     }
-                },
-            );
-        },
-    );
+                }
+            },
+        );
+    });
 }
 
 /// Some rows of a total, as one task has them.

@@ -48,12 +48,13 @@ pub enum CallKind {
     /// `(queries, keys, values, mask) -> (result, logs)`, where `logs` is the logarithm of each
     /// query's sum of powers, and has no derivative. The mask is of bools, or of `f32`s that are
     /// added to the scores. Keys and values may have size 1 along the
-    /// batch's last axis, and then a group of heads shares them.
-    Attention,
+    /// batch's last axis, and then a group of heads shares them. If it `drops`, a fifth operand
+    /// flags the shares that are kept, and the others count as 0.
+    Attention { drops: bool },
     /// `(queries, keys, values, mask, result, logs, tangents...)`: the tangent of attention's
     /// result, from those of its first three or four operands. If `transposed`, it gives
-    /// their cotangents from the result's.
-    AttentionTangent { transposed: bool },
+    /// their cotangents from the result's. If it `drops`, the flags come after `logs`.
+    AttentionTangent { drops: bool, transposed: bool },
     /// `(x, tangent)`: the tangent of a pool of extremes along the two axes before the last. If
     /// `transposed`, it gives the cotangent of `x` from the pool's.
     PoolTangent {
@@ -70,7 +71,8 @@ pub enum CallKind {
 pub struct KernelCall {
     /// What the kernel gets as its last operand.
     pub settings: Vec<u64>,
-    /// The positions of an operand and of a result with as many like elements, which may take over its memory.
+    /// The positions of an operand and of a result with as many like elements, which may take over
+    /// its memory.
     pub overwrites: Vec<[usize; 2]>,
 }
 
@@ -131,9 +133,10 @@ impl CallKind {
                     reverse: !reverse,
                 },
             )),
-            CallKind::AttentionTangent { transposed } => Some((
-                6,
+            CallKind::AttentionTangent { drops, transposed } => Some((
+                6 + usize::from(drops),
                 CallKind::AttentionTangent {
+                    drops,
                     transposed: !transposed,
                 },
             )),

@@ -1,30 +1,19 @@
-//! What both passes of attention do with a block: its products, and its mask.
+//! What both passes of attention do with a block: its products, and its scores.
 
 use std::ops::Range;
 
 use super::Attention;
-use crate::matrix::{Matrix, Multiplier, Pack, parts};
+use super::masks::{HIDDEN, Mask};
+use crate::matrix::{Matrix, Multiplier, NEAR, Pack, parts};
 use crate::scratch::Scratch;
 use crate::simd::{Block, Isa, LANES};
 
 /// The size of a block of scores.
 pub const QUERIES: usize = 64;
-const KEYS: usize = 96;
-
-/// The score of a key that a query does not see.
-const HIDDEN: f32 = f32::NEG_INFINITY;
+pub const KEYS: usize = 96;
 
 /// A number for each query of a block.
 pub type Line = [f32; QUERIES];
-
-/// One head's mask, from its first element on.
-#[derive(Clone, Copy)]
-pub enum Mask<'a> {
-    /// Not zero where a query may look.
-    Flags(&'a [u8]),
-    /// What is added to the scores. Minus infinity hides a key.
-    Bias(&'a [f32]),
-}
 
 /// One head's operands.
 pub struct Head<'a> {
@@ -33,6 +22,8 @@ pub struct Head<'a> {
     pub keys: &'a [f32],
     pub values: &'a [f32],
     pub mask: Mask<'a>,
+    /// With dropout, it hides the shares that are dropped.
+    pub kept: Option<Mask<'a>>,
     pub scale: f32,
 }
 
@@ -42,6 +33,8 @@ pub struct Worker {
     /// These have a line for each key.
     pub scores: Scratch<Line>,
     pub slopes: Scratch<Line>,
+    pub terms: Scratch<Line>,
+    spare: Scratch<Line>,
     /// And these one for each element of a vector.
     pub queries: Scratch<Line>,
     pub cotangents: Scratch<Line>,
@@ -51,15 +44,38 @@ pub struct Worker {
 impl Worker {
     pub fn new(sizes: &Attention, isa: Isa) -> Worker {
         let size = sizes.key_size.max(sizes.value_size);
-        let [scores, slopes, queries, cotangents, sums] =
-            [KEYS, KEYS, size, size, size].map(Scratch::new);
+        let [scores, slopes, terms, spare] = [KEYS; 4].map(Scratch::new);
+        let [queries, cotangents, sums] = [size; 3].map(Scratch::new);
         Worker {
             multiplier: Multiplier::new(isa),
             scores,
             slopes,
+            terms,
+            spare,
             queries,
             cotangents,
             sums,
+        }
+    }
+
+    /// Sets `terms` to a block of the mask.
+    #[inline(always)]
+    pub fn read(&mut self, mask: &Mask, queries: &Range<usize>, keys: &Range<usize>) {
+        let lines = [&mut *self.terms, &mut *self.spare];
+        mask.read(self.multiplier.isa, [queries, keys], lines);
+    }
+}
+
+/// Zeroes the numbers whose terms are hidden.
+#[inline(always)]
+pub fn drop_out(lines: &mut [Line], terms: &[Line]) {
+    for (line, terms) in lines.iter_mut().zip(terms) {
+        for lane in 0..QUERIES {
+            line[lane] = if terms[lane] == HIDDEN {
+                0.0
+            } else {
+                line[lane]
+            };
         }
     }
 }
@@ -109,68 +125,14 @@ pub fn multiply(
         .map(|line| &mut line[..])
         .collect();
     let right = matrix(&right[..left.shape[1]], count.next_multiple_of(LANES));
-    multiplier.multiply_in_place(left, right, &mut result, adds);
+    multiplier.multiply_in_place(left, right, &mut result, adds, NEAR / QUERIES);
 }
 
 impl Head<'_> {
-    /// Whether the mask shows any of a block's scores, and whether it leaves them all as they are.
-    #[inline(always)]
-    fn survey(&self, queries: &Range<usize>, keys: &Range<usize>) -> (bool, bool) {
-        let [down, across] = self.sizes.mask_strides;
-        let mut any = 0;
-        let mut all = 1;
-        for query in queries.clone().take(if down == 0 { 1 } else { QUERIES }) {
-            let first = query * down + keys.start * across;
-            let row = first..first + (keys.len() - 1) * across + 1;
-            match self.mask {
-                Mask::Flags(flags) => {
-                    for flag in &flags[row] {
-                        (any, all) = (any | flag, all & flag);
-                    }
-                }
-                Mask::Bias(bias) => {
-                    for &term in &bias[row] {
-                        any |= u8::from(term != HIDDEN);
-                        all &= u8::from(term == 0.0);
-                    }
-                }
-            }
-        }
-        (any != 0, all != 0)
-    }
-
-    /// Applies the mask to one key's scores.
-    #[inline(always)]
-    fn apply_mask(&self, line: &mut Line, queries: &Range<usize>, key: usize) {
-        let [down, across] = self.sizes.mask_strides;
-        let biased = |score: f32, term: f32| if term == HIDDEN { HIDDEN } else { score + term };
-        match self.mask {
-            Mask::Flags(flags) if down == 0 => {
-                if flags[key * across] == 0 {
-                    line.fill(HIDDEN);
-                }
-            }
-            Mask::Flags(flags) => {
-                for (score, query) in line.iter_mut().zip(queries.clone()) {
-                    *score = if flags[query * down + key * across] != 0 {
-                        *score
-                    } else {
-                        HIDDEN
-                    };
-                }
-            }
-            Mask::Bias(bias) if down == 0 => {
-                let term = bias[key * across];
-                for score in line {
-                    *score = biased(*score, term);
-                }
-            }
-            Mask::Bias(bias) => {
-                for (score, query) in line.iter_mut().zip(queries.clone()) {
-                    *score = biased(*score, bias[query * down + key * across]);
-                }
-            }
-        }
+    /// The keys whose values go into the mean that a query gives if it sees no key.
+    pub fn kept_keys(&self, query: usize) -> impl Iterator<Item = usize> {
+        let is_kept = move |&key: &usize| self.kept.is_none_or(|it| it.term(query, key) != HIDDEN);
+        (0..self.sizes.keys).filter(is_kept)
     }
 
     /// The blocks of keys in the band of one of these queries.
@@ -186,7 +148,7 @@ impl Head<'_> {
     #[inline(always)]
     pub fn score(&self, worker: &mut Worker, queries: &Range<usize>, keys: &Range<usize>) -> bool {
         let [low, high] = self.sizes.band;
-        let (shows_any, changes_none) = self.survey(queries, keys);
+        let (shows_any, changes_none) = self.mask.survey(queries, keys);
         if !shows_any {
             return false;
         }
@@ -215,8 +177,14 @@ impl Head<'_> {
                     };
                 }
             }
-            if !changes_none {
-                self.apply_mask(line, queries, key);
+        }
+        if !changes_none {
+            worker.read(&self.mask, queries, keys);
+            for (line, terms) in worker.scores[..keys.len()].iter_mut().zip(&*worker.terms) {
+                for lane in 0..QUERIES {
+                    let sum = line[lane] + terms[lane];
+                    line[lane] = if terms[lane] == HIDDEN { HIDDEN } else { sum };
+                }
             }
         }
         true

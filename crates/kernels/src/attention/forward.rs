@@ -1,7 +1,7 @@
 //! Attention's result, a block of keys at a time.
 
 use super::BLIND;
-use super::blocks::{Head, QUERIES, Worker, multiply, transpose_in, transpose_out};
+use super::blocks::{Head, QUERIES, Worker, drop_out, multiply, transpose_in, transpose_out};
 use super::softmax::Softmax;
 use crate::matrix::Matrix;
 
@@ -24,8 +24,11 @@ impl Head<'_> {
             if !self.score(worker, &queries, &keys) {
                 continue;
             }
-            let scores = &mut worker.scores[..keys.len()];
-            let fade = softmax.add(scores);
+            let fade = softmax.add(&mut worker.scores[..keys.len()]);
+            if let Some(kept) = &self.kept {
+                worker.read(kept, &queries, &keys);
+                drop_out(&mut worker.scores[..keys.len()], &worker.terms);
+            }
             for line in &mut worker.sums[..size] {
                 for lane in 0..QUERIES {
                     line[lane] *= fade[lane];
@@ -34,7 +37,7 @@ impl Head<'_> {
             multiply(
                 &mut worker.multiplier,
                 values.rows(keys).transposed(),
-                scores,
+                &worker.scores,
                 queries.len(),
                 &mut worker.sums,
                 true,
@@ -53,14 +56,17 @@ impl Head<'_> {
             *log = most[lane] + total[lane].ln();
             if total[lane] == 0.0 {
                 *log = BLIND;
-                row.copy_from_slice(mean.get_or_insert_with(|| self.mean_value()));
+                row.copy_from_slice(mean.get_or_insert_with(|| self.mean_value(first + lane)));
+                // With dropout, each query has its own.
+                mean.take_if(|_| self.kept.is_some());
             }
         }
     }
 
-    fn mean_value(&self) -> Vec<f32> {
+    fn mean_value(&self, query: usize) -> Vec<f32> {
         let mut sums = vec![0.0; self.sizes.value_size];
-        for value in self.values.chunks(sums.len()) {
+        for key in self.kept_keys(query) {
+            let value = &self.values[key * sums.len()..];
             sums.iter_mut()
                 .zip(value)
                 .for_each(|(sum, &x)| *sum += f64::from(x));

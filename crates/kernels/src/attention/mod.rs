@@ -7,10 +7,14 @@
 mod backward;
 mod blocks;
 mod forward;
+mod masks;
 mod softmax;
 
+use crate::sums::add_up;
 use crate::{Batch, Kernel, Machine, floats, floats_mut};
-use blocks::{Head, Mask, QUERIES, Worker};
+use backward::{ByKeys, ByQueries, Wanted};
+use blocks::{Head, KEYS, QUERIES, Worker};
+use masks::{Elements, Mask};
 
 /// The logarithm of the sum of powers for a query that sees no key. It gets the values' mean.
 const BLIND: f32 = f32::MIN;
@@ -36,6 +40,9 @@ crate::settings! {
         pub band: [isize; 2],
         /// 1 if the mask is of `f32`s that are added to the scores, and 0 if it is of bools.
         pub additive: usize,
+        /// 1 for dropout. The operand before any cotangent is then `bool[heads, queries, keys]`,
+        /// and only the shares that it flags are kept.
+        pub drops: usize,
     }
 }
 
@@ -53,15 +60,23 @@ impl Kernel for Attention {
         } = self;
         let part =
             |index: usize, head: usize, size: usize| &floats(args[index])[head * size..][..size];
+        let kept = (self.drops == 1).then(|| args[if results.len() == 2 { 4 } else { 6 }]);
         let head = |head| Head {
             sizes: self,
             queries: part(0, head, queries * key_size),
             keys: part(1, head / group, keys * key_size),
             values: part(2, head / group, keys * value_size),
-            mask: match self.additive {
-                0 => Mask::Flags(&args[3][self.masks.offset(head)..]),
-                _ => Mask::Bias(&floats(args[3])[self.masks.offset(head)..]),
+            mask: Mask {
+                elements: match self.additive {
+                    0 => Elements::Flags(&args[3][self.masks.offset(head)..]),
+                    _ => Elements::Bias(&floats(args[3])[self.masks.offset(head)..]),
+                },
+                strides: self.mask_strides,
             },
+            kept: kept.map(|flags| Mask {
+                elements: Elements::Flags(&flags[head * queries * keys..]),
+                strides: [keys, 1],
+            }),
             scale: (key_size as f64).sqrt().recip() as f32,
         };
         let start = || Worker::new(self, machine.isa);
@@ -92,33 +107,76 @@ impl Kernel for Attention {
                     .iter_mut()
                     .flat_map(|it| floats_mut(it).chunks_mut(queries * keys));
                 let mut by_mask = Vec::from_iter(by_mask).into_iter();
-                let tasks = by_queries.zip(by_keys.parts()).zip(by_values.parts());
-                let tasks = tasks.map(|task| (task, by_mask.next())).enumerate();
-                machine.each_with(
-                    tasks,
-                    start,
-                    |worker, (index, (((by_queries, by_keys), by_values), by_mask))| {
-                        let [result, cotangent] =
-                            [4, 6].map(|i| part(i, index, queries * value_size));
-                        let given = [result, part(5, index, queries), cotangent];
-                        machine.isa.loops(
-                            #[inline(always)]
-                            || {
-                                head(index).backward(
-                                    worker,
-                                    given,
-                                    [by_queries, by_keys, by_values],
-                                    by_mask,
-                                )
-                            },
-                        );
-                    },
-                );
+                // A head's parts need its scores twice, so it is cut only if threads would idle.
+                let is_cut = 2 * by_queries.len() <= machine.threads.count();
+                let heads = by_queries.zip(by_keys.parts().zip(by_values.parts()));
+                let tasks = heads
+                    .enumerate()
+                    .flat_map(|(index, (queries, (keys, values)))| {
+                        let all = self.wanted([queries, keys, values], by_mask.next(), is_cut);
+                        all.into_iter().map(move |wanted| (index, wanted))
+                    });
+                machine.each_with(tasks, start, |worker, (index, wanted)| {
+                    let [result, cotangent] =
+                        [4, 6 + self.drops].map(|i| part(i, index, queries * value_size));
+                    let given = [result, part(5, index, queries), cotangent];
+                    machine.isa.loops(
+                        #[inline(always)]
+                        || head(index).backward(worker, given, wanted),
+                    );
+                });
                 by_keys.add_up(machine);
                 by_values.add_up(machine);
             }
             _ => panic!("attention has two results, and its gradient three or four"),
         }
+    }
+}
+
+impl Attention {
+    /// The tasks for one head's cotangents: one for all, or one for each block of them.
+    fn wanted<'a>(
+        &self,
+        [queries, keys, values]: [&'a mut [f32]; 3],
+        mask: Option<&'a mut [f32]>,
+        is_cut: bool,
+    ) -> Vec<Wanted<'a>> {
+        let [height, width] = match is_cut {
+            true => [QUERIES, KEYS],
+            false => [self.queries, self.keys],
+        };
+        let mut masks = mask
+            .into_iter()
+            .flat_map(|it| it.chunks_mut(height * self.keys));
+        let queries = queries
+            .chunks_mut(height * self.key_size)
+            .zip((0..).step_by(height));
+        let queries = queries.map(|(queries, first)| ByQueries {
+            first,
+            queries,
+            mask: masks.next(),
+        });
+        let values = values.chunks_mut(width * self.value_size);
+        let keys = keys
+            .chunks_mut(width * self.key_size)
+            .zip(values)
+            .zip((0..).step_by(width));
+        let keys = keys.map(|((keys, values), first)| ByKeys {
+            first,
+            keys,
+            values,
+        });
+        if !is_cut {
+            return queries
+                .zip(keys)
+                .map(|(queries, keys)| Wanted::All(queries, keys))
+                .collect();
+        }
+        // Under a causal mask the first keys and the last queries have the most to do.
+        let mut all = Vec::from_iter(queries.map(Wanted::Queries));
+        all.reverse();
+        all.splice(..0, keys.map(Wanted::Keys));
+        all
     }
 }
 
@@ -157,11 +215,6 @@ impl<'a> Shared<'a> {
             .sums
             .chunks_mut(self.size)
             .zip(self.parts.chunks(self.size * self.group));
-        machine.each(groups, |(sums, parts)| {
-            sums.copy_from_slice(&parts[..self.size]);
-            for part in parts.chunks(self.size).skip(1) {
-                sums.iter_mut().zip(part).for_each(|(sum, x)| *sum += x);
-            }
-        });
+        machine.each(groups, |(sums, parts)| add_up(machine, parts, sums));
     }
 }

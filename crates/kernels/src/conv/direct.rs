@@ -19,7 +19,9 @@ const PIXELS: usize = 96;
 const ELEMENTS: usize = 1 << 13;
 /// The elements of a kernel's gradient that one task adds to, and how many tasks there should be.
 const SUMS: usize = 1 << 16;
-const TASKS: usize = 16;
+const TASKS: usize = 64;
+/// The most rows of a panel that the pixels go through at a time.
+const DEPTH: usize = 1024;
 
 impl Convolution {
     fn is_depthwise(&self) -> bool {
@@ -214,20 +216,38 @@ pub fn image(
     });
 
     let sizes = axes.map(|axis| if is_output { axis.output } else { axis.input });
-    let tasks = cut(
+    let all = cut(
         sizes,
         conv.part_pixels(groups * to) * steps.iter().product::<usize>(),
-    )
-    .into_iter()
-    .map(|part| {
+    );
+    // With few parts, the panels are divided too.
+    let count = matrices * across;
+    let together = count.div_ceil((2 * machine.threads.count()).div_ceil(all.len()));
+    let start = |panel: usize| panel / across * columns + panel % across * width * LANES;
+    let tasks = all.into_iter().flat_map(|part| {
         let result = result.split_off_mut(..pixels(&part) * groups * to);
-        (part, result.expect("the result has its size"))
+        let result = result.expect("the result has its size");
+        let mut rests = match together == count {
+            true => vec![result],
+            false => result.chunks_mut(groups * to).collect(),
+        };
+        parts(count, together).map(move |own| {
+            let channels = start(own.end) - start(own.start);
+            let result = match together == count {
+                true => std::mem::take(&mut rests),
+                false => {
+                    Vec::from_iter(rests.iter_mut().flat_map(|it| it.split_off_mut(..channels)))
+                }
+            };
+            (part.clone(), own, result)
+        })
     });
     machine.each_with(
         tasks,
         <(Slab, Vec<usize>)>::default,
-        |(slab, offsets), (part, result): (Part, _)| {
-            let mut all: Vec<_> = result.chunks_mut(groups * to).collect();
+        |(slab, offsets), (part, own, result): (Part, _, Vec<&mut [f32]>)| {
+            let channels = start(own.end) - start(own.start);
+            let mut all = Vec::from_iter(result.into_iter().flat_map(|it| it.chunks_mut(channels)));
             let counts: [usize; 4] = std::array::from_fn(|axis| steps[axis].min(part[axis].len()));
             for mut index in 0..counts.iter().product() {
                 let mut phase = [0; 4];
@@ -262,38 +282,38 @@ pub fn image(
                 spread(&slab.taps, from, offsets);
                 // The taps of a line may be side by side too.
                 let line = windows[3].window * from;
-                let run = if offsets[line - 1] - offsets[0] == line - 1 {
-                    line
-                } else {
-                    from
-                };
+                let is_one_run = line <= DEPTH && offsets[line - 1] - offsets[0] == line - 1;
+                let run = if is_one_run { line } else { from };
                 let skipped = taps.partition_point(|tap| tap.0 < phase) * from * width;
-                for (index, panel) in panels.chunks(length).enumerate() {
-                    let group = index / across;
-                    let first = index % across * width * LANES;
+                for index in own.clone() {
                     let left = Gathered {
-                        values: &slab.values()[group * from..],
+                        values: &slab.values()[index / across * from..],
                         starts: &slab.windows,
                         offsets,
                         run,
                     };
-                    let panels = &panel[skipped..][..offsets.len() * width];
+                    let panel = &panels[index * length + skipped..][..offsets.len() * width];
                     if conv.is_depthwise() {
                         machine.isa.run(Channels {
                             left,
-                            right: bytemuck::cast_slice(panels),
+                            right: bytemuck::cast_slice(panel),
                             result,
                             adds: false,
                         });
-                    } else {
-                        let columns =
-                            group * to + first..group * to + to.min(first + width * LANES);
+                        continue;
+                    }
+                    let [first, end] = [index, index + 1].map(|it| start(it) - start(own.start));
+                    for inner in parts(offsets.len(), (DEPTH / run).max(1) * run) {
                         machine.isa.run(Tiles {
-                            left,
-                            right: Panels::packed(panels, width),
+                            left: Gathered {
+                                offsets: &offsets[inner.clone()],
+                                ..left
+                            },
+                            right: Panels::packed(&panel[inner.start * width..], width),
                             result,
-                            columns,
-                            adds: false,
+                            columns: first..end,
+                            adds: inner.start > 0,
+                            are_far: false,
                         });
                     }
                 }
@@ -334,7 +354,8 @@ pub fn kernel_gradient(
         .next_multiple_of(12);
     // With few tasks for the kernel's rows, the pixels are divided too.
     let size = kernel.len();
-    let shares = all.chunks(all.len().div_ceil((TASKS / rows.div_ceil(height)).max(1)));
+    let wanted = (TASKS / rows.div_ceil(height)).min(all.len().div_ceil(2));
+    let shares = all.chunks(all.len().div_ceil(wanted.max(1)));
     let add = |sums: &mut [f32]| {
         let tasks = shares
             .clone()
@@ -389,6 +410,7 @@ pub fn kernel_gradient(
                             result,
                             columns,
                             adds,
+                            are_far: false,
                         });
                     }
                 }

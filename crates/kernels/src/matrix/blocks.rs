@@ -7,15 +7,43 @@ use crate::Format;
 use crate::scratch::Scratch;
 use crate::simd::{Block, Isa, LANES};
 
-/// The part of the right factor that is packed at once.
-const DEPTH: usize = 256;
-const COLUMNS: usize = 384;
+/// With so many elements in the left factor and the result, they are not in the nearest caches.
+const FAR: usize = 1 << 18;
 /// The rows of the left factor that are packed at once.
 const ROWS: usize = 96;
 /// A right factor that spans more elements than this is read in place only so many rows at a time,
 /// since the processor reads ahead in no more.
 pub const NEAR: usize = 1 << 15;
 const STREAMS: usize = 32;
+
+/// The rows and columns of the right factor that are packed at once. The processors that have wide
+/// vectors have larger caches.
+fn packed_shape(isa: Isa) -> [usize; 2] {
+    if isa.is_wide() {
+        [512, 256]
+    } else {
+        [256, 384]
+    }
+}
+
+fn are_far(left: Matrix, right: Matrix) -> bool {
+    left.shape[0] * (left.shape[1] + right.shape[1]) >= FAR
+}
+
+/// The elements that are read of a right factor. A row's last block runs on into what follows it.
+fn reach(right: Matrix) -> usize {
+    (right.shape[0] - 1) * right.strides[0] + right.shape[1].next_multiple_of(LANES)
+}
+
+/// How many of `right`'s rows to read in place at a time, for a left factor with so many.
+pub fn step_in_place(rows: usize, right: Matrix) -> usize {
+    if reach(right) <= NEAR {
+        return right.shape[0];
+    }
+    STREAMS
+        .max(2 * rows)
+        .max(NEAR / 4 / right.strides[0].max(1))
+}
 
 /// One thread's memory for products.
 pub struct Multiplier {
@@ -53,7 +81,8 @@ impl Places {
 
 impl Multiplier {
     pub fn new(isa: Isa) -> Self {
-        let [left, right] = [DEPTH * (ROWS / LANES + 1), DEPTH * COLUMNS / LANES].map(Scratch::new);
+        let [depth, columns] = packed_shape(isa);
+        let [left, right] = [depth * (ROWS / LANES + 1), depth * columns / LANES].map(Scratch::new);
         Multiplier {
             isa,
             left,
@@ -63,34 +92,30 @@ impl Multiplier {
     }
 
     /// As [`Multiplier::multiply`], but it packs nothing that it can read in place. That pays if
-    /// the factors are small, or the left one has few rows.
+    /// the factors are small, or the left one has few rows. It reads `step` rows of the right one
+    /// at a time.
     pub fn multiply_in_place(
         &mut self,
         left: Matrix,
         right: Matrix,
         result: &mut [&mut [f32]],
         adds: bool,
+        step: usize,
     ) {
         let [depth, columns] = right.shape;
         let stride = right.strides[0];
-        // A row's last block runs on into whatever follows it.
-        let reach = (depth - 1) * stride + columns.next_multiple_of(LANES);
         let are_floats = [left.format, right.format] == [Format::F32; 2];
         if !are_floats || right.strides[1] != 1 {
             return self.multiply(left, right, result, adds);
         }
         let values = right.elements::<f32>();
-        let whole = if reach <= values.len() {
+        let whole = if reach(right) <= values.len() {
             columns
         } else {
             columns - columns % LANES
         };
-        let together = if reach <= NEAR {
-            depth
-        } else {
-            STREAMS.max(2 * result.len()).max(NEAR / 4 / stride.max(1))
-        };
-        for inner in parts(depth, together) {
+        let are_far = are_far(left, right);
+        for inner in parts(depth, step) {
             let left = self.places.of(left.columns(inner.clone()));
             let adds = adds || inner.start > 0;
             let mut first = 0;
@@ -105,6 +130,7 @@ impl Multiplier {
                     result,
                     columns: first..end,
                     adds,
+                    are_far,
                 });
                 first = end;
             }
@@ -116,7 +142,7 @@ impl Multiplier {
 
     /// Writes `left · right` to the start of each row of `result`, or `adds` it.
     pub fn multiply(&mut self, left: Matrix, right: Matrix, result: &mut [&mut [f32]], adds: bool) {
-        for columns in parts(right.shape[1], COLUMNS) {
+        for columns in parts(right.shape[1], packed_shape(self.isa)[1]) {
             self.multiply_columns(left, right, result, columns, adds);
         }
     }
@@ -129,6 +155,8 @@ impl Multiplier {
         columns: Range<usize>,
         adds: bool,
     ) {
+        let [most, _] = packed_shape(self.isa);
+        let are_far = are_far(left, right);
         let pairs = (self.isa.pairs, left.transposed().paired(), right.paired());
         let (pair_tiles, left, right) = match pairs {
             (Some(tiles), Some(left), Some(right)) => (Some(tiles), left.transposed(), right),
@@ -139,8 +167,8 @@ impl Multiplier {
         assert!(right.shape[0] == depth && result.len() == rows);
         // Columns that are far apart would push each other out of the cache.
         let is_usable = left.format == Format::F32
-            && (left.strides[1] == 1 || left.strides[1] * depth.min(DEPTH) <= 1 << 15);
-        for inner in parts(depth, depth.div_ceil(depth.div_ceil(DEPTH))) {
+            && (left.strides[1] == 1 || left.strides[1] * depth.min(most) <= 1 << 15);
+        for inner in parts(depth, depth.div_ceil(depth.div_ceil(most))) {
             let adds = adds || inner.start > 0;
             let depth = inner.len();
             let matrix = right.rows(inner.clone()).columns(columns.clone());
@@ -150,7 +178,8 @@ impl Multiplier {
                 blocks: panels,
                 width,
             });
-            for (rows, result) in parts(rows, ROWS).zip(result.chunks_mut(ROWS)) {
+            let height = if is_usable { rows } else { ROWS };
+            for (rows, result) in parts(rows, height).zip(result.chunks_mut(height)) {
                 let matrix = left.rows(rows).columns(inner.clone());
                 let matrix = if is_usable {
                     matrix
@@ -189,6 +218,7 @@ impl Multiplier {
                     result,
                     columns: columns.clone(),
                     adds,
+                    are_far,
                 };
                 match pair_tiles {
                     Some(run) => run(tiles),

@@ -7,9 +7,6 @@ use crate::simd::{Block, LANES, Math, Work, fetch};
 /// How many rows ahead are asked for.
 const AHEAD: usize = 8;
 
-/// How many blocks further down a column are asked for.
-const BLOCKS_AHEAD: usize = 4;
-
 /// Blocks lie in panels that are `width` wide, each with all the rows. Zeros fill a row's last
 /// block.
 pub struct Pack<'a> {
@@ -112,34 +109,67 @@ impl Pack<'_> {
                     .step_by(LANES)
                     .zip(panel.chunks_mut(LANES * width))
                 {
-                    let mut square = [Block::default(); LANES];
-                    for (column, block) in (left..end).zip(&mut square) {
-                        // The processor does not read ahead in so many columns at once.
-                        fetch(elements, column * across + top + BLOCKS_AHEAD * LANES);
-                        *block = math.store(T::read(math, &elements[column * across..][top..rows]));
+                    let corner = &elements[left * across + top..];
+                    let blocks = &mut panel[side..];
+                    if left + LANES <= end && top + LANES <= rows {
+                        transpose(
+                            math,
+                            #[inline(always)]
+                            |column| {
+                                // The processor does not read ahead in so many columns at once.
+                                fetch(corner, (column + LANES) * across);
+                                T::read(math, &corner[column * across..][..LANES])
+                            },
+                            blocks,
+                            width,
+                        );
+                        continue;
                     }
-                    for (blocks, block) in panel.chunks_mut(width).zip(transposed(square)) {
-                        blocks[side] = block;
-                    }
+                    transpose(
+                        math,
+                        #[inline(always)]
+                        |column| match left + column < end {
+                            true => T::read(math, &corner[column * across..][..rows - top]),
+                            false => math.zero(),
+                        },
+                        blocks,
+                        width,
+                    );
                 }
             }
         }
     }
 }
 
-/// Four perfect shuffles transpose sixteen rows of sixteen.
+/// Writes the transpose of sixteen rows of sixteen, at every `step` of `blocks` while they last.
+///
+/// Four perfect shuffles make it. Each pass does two of them, on four rows that stay in registers.
 #[inline(always)]
-fn transposed(square: [Block; LANES]) -> [Block; LANES] {
-    shuffled(shuffled(shuffled(shuffled(square))))
+fn transpose<M: Math>(
+    math: M,
+    row: impl Fn(usize) -> M::Vector,
+    blocks: &mut [Block],
+    step: usize,
+) {
+    let mut halfway = [[math.zero(); 4]; 4];
+    for first in 0..4 {
+        let rows = [row(first), row(first + 4), row(first + 8), row(first + 12)];
+        halfway[first] = shuffled_twice(math, rows);
+    }
+    for first in 0..4 {
+        let [a, b, c, d] = &halfway;
+        let four = shuffled_twice(math, [a[first], b[first], c[first], d[first]]);
+        for index in 0..4 {
+            if let Some(block) = blocks.get_mut((4 * first + index) * step) {
+                *block = math.store(four[index]);
+            }
+        }
+    }
 }
 
 #[inline(always)]
-fn shuffled(square: [Block; LANES]) -> [Block; LANES] {
-    let mut woven = [[[0.0; 2]; LANES]; LANES / 2];
-    for (row, pairs) in woven.iter_mut().enumerate() {
-        for (lane, pair) in pairs.iter_mut().enumerate() {
-            *pair = [square[row].0[lane], square[row + LANES / 2].0[lane]];
-        }
-    }
-    bytemuck::cast(woven)
+fn shuffled_twice<M: Math>(math: M, [a, b, c, d]: [M::Vector; 4]) -> [M::Vector; 4] {
+    let [[a, b], [c, d]] = [math.weave(a, c), math.weave(b, d)];
+    let [[a, b], [c, d]] = [math.weave(a, c), math.weave(b, d)];
+    [a, b, c, d]
 }

@@ -88,6 +88,11 @@ impl<M: Math, F: Copy + Fn(Block, Block, Block) -> Block> Math for Paired<M, F> 
     }
 
     #[inline(always)]
+    fn weave(self, first: M::Vector, second: M::Vector) -> [M::Vector; 2] {
+        self.math.weave(first, second)
+    }
+
+    #[inline(always)]
     fn sum(self, vector: M::Vector) -> f32 {
         self.math.sum(vector)
     }

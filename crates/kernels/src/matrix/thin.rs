@@ -20,9 +20,15 @@ fn packed(isa: Isa, left: Matrix, blocks: &mut Vec<Block>) -> usize {
 }
 
 /// `left · right`, as a weighted sum of `right`'s rows, which must be contiguous.
-pub fn by_rows(isa: Isa, left: Matrix, right: Matrix, result: &mut [f32], spare: &mut Vec<Block>) {
+pub fn by_rows(
+    isa: Isa,
+    left: Matrix,
+    right: Matrix,
+    result: &mut [&mut [f32]],
+    spare: &mut Vec<Block>,
+) {
     let stride = packed(isa, left, spare) * LANES;
-    result.fill(0.0);
+    result.iter_mut().for_each(|row| row.fill(0.0));
     isa.run(Rows {
         left: bytemuck::cast_slice(spare),
         stride,
@@ -47,14 +53,14 @@ pub fn by_columns(
     });
 }
 
-struct Rows<'a> {
+struct Rows<'a, 'r> {
     left: &'a [f32],
     stride: usize,
     right: Matrix<'a>,
-    result: &'a mut [f32],
+    result: &'a mut [&'r mut [f32]],
 }
 
-impl Work for Rows<'_> {
+impl Work for Rows<'_, '_> {
     #[inline(always)]
     fn run<M: Math>(mut self, math: M) {
         let depth = self.right.shape[0];
@@ -69,7 +75,7 @@ impl Work for Rows<'_> {
     }
 }
 
-impl Rows<'_> {
+impl Rows<'_, '_> {
     /// Adds `COUNT` rows from `top` on, and says so.
     #[inline(always)]
     fn add<M: Math, T: Stored, const COUNT: usize>(&mut self, math: M, top: usize) -> usize {
@@ -80,11 +86,7 @@ impl Rows<'_> {
         for (index, row) in rows.iter_mut().enumerate() {
             *row = &row[(top + index) * self.right.strides[0]..][..columns];
         }
-        for (sums, weights) in self
-            .result
-            .chunks_mut(columns)
-            .zip(self.left.chunks(self.stride))
-        {
+        for (sums, weights) in self.result.iter_mut().zip(self.left.chunks(self.stride)) {
             let weights: [f32; COUNT] = *weights[top..].first_chunk().expect("the depths agree");
             let (whole, rest) = sums.as_chunks_mut::<LANES>();
             let mut blocks = [&[][..]; COUNT];

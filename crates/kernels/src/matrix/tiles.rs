@@ -3,7 +3,7 @@
 
 use std::ops::Range;
 
-use crate::simd::{Block, Isa, LANES, Math, Work};
+use crate::simd::{Block, Isa, LANES, Math, Work, fetch};
 
 /// A matrix whose element at `[i, k]` is `values[starts[i] + offsets[k]]`.
 #[derive(Clone, Copy)]
@@ -89,6 +89,8 @@ pub struct Tiles<'a, 'r> {
     pub result: &'a mut [&'r mut [f32]],
     pub columns: Range<usize>,
     pub adds: bool,
+    /// Whether `left` and `result` may be outside the cache, so that it pays to ask for them ahead.
+    pub are_far: bool,
 }
 
 impl Work for Tiles<'_, '_> {
@@ -171,6 +173,9 @@ impl Tiles<'_, '_> {
         while first < self.columns.end {
             let mut sums = [[math.zero(); WIDTH]; ROWS];
             let mut at = column;
+            if self.are_far {
+                self.fetch_ahead::<ROWS, WIDTH>(top, first);
+            }
             // Each loop has few checks and pointers, which would hold the multiplications up. With
             // narrow vectors even the count does, so those take four packed lines at a time.
             let fours = |at: usize, count: usize| match !M::WIDE && stride == WIDTH * LANES {
@@ -250,6 +255,38 @@ impl Tiles<'_, '_> {
             };
         }
         ROWS
+    }
+
+    /// Asks for a tile's part of the result, and for a share of the next band of `left`.
+    #[inline(always)]
+    fn fetch_ahead<const ROWS: usize, const WIDTH: usize>(&self, top: usize, first: usize) {
+        for row in self.result[top..].iter().take(ROWS) {
+            for block in 0..WIDTH {
+                fetch(row, first + block * LANES);
+            }
+        }
+        let Gathered {
+            values,
+            starts,
+            offsets,
+            run,
+        } = self.left;
+        if run < offsets.len() {
+            return;
+        }
+        let tile = (first - self.columns.start) / (WIDTH * LANES);
+        let tiles = self.columns.len().div_ceil(WIDTH * LANES);
+        for start in starts
+            .iter()
+            .skip(top + ROWS)
+            .take(ROWS)
+            .skip(tile)
+            .step_by(tiles)
+        {
+            for block in 0..=run.div_ceil(LANES) {
+                fetch(values, start + offsets[0] + block * LANES);
+            }
+        }
     }
 
     #[inline(always)]

@@ -12,12 +12,14 @@ const LEAST_SCORES: usize = 256;
 const LEAST_QUERIES: usize = 8;
 
 pub(super) fn attention(site: &mut Site) -> Option<Vec<Var>> {
-    if !matches!(
-        site.kind()?,
-        CallKind::Attention | CallKind::AttentionTangent { transposed: true }
-    ) {
+    let (&CallKind::Attention { drops }
+    | &CallKind::AttentionTangent {
+        drops,
+        transposed: true,
+    }) = site.kind()?
+    else {
         return None;
-    }
+    };
     let ([.., queries, key_size], [.., keys, value_size]) =
         (&site.floats(1)?[..], &site.b.shape(site.args[2])[..])
     else {
@@ -64,6 +66,7 @@ pub(super) fn attention(site: &mut Site) -> Option<Vec<Var>> {
         mask_strides,
         band,
         additive,
+        drops: drops.into(),
     };
     Some(site.call_for(kernel, &args, &results))
 }

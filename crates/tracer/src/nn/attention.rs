@@ -29,8 +29,11 @@ fn scores(queries: &Tensor, keys: &Tensor, mask: Option<&Tensor>) -> Tensor {
 }
 
 /// The values, weighted by the softmax of the scores. `matmul` would take that for attention again.
-fn mixed(scores: &Tensor, values: &Tensor) -> Tensor {
-    let shares = softmax(scores, -1).cast(values.dtype());
+fn mixed(scores: &Tensor, values: &Tensor, kept: Option<&Tensor>) -> Tensor {
+    let mut shares = softmax(scores, -1).cast(values.dtype());
+    if let Some(kept) = kept {
+        shares = kept.select(shares, 0);
+    }
     shares.matmul_with(values, &ProductOptions::new())
 }
 
@@ -71,6 +74,8 @@ fn usual_shape([queries, keys, values]: [&Tensor; 3], mask: Option<&Tensor>) -> 
 /// no NaN.
 ///
 /// In `f32` on a CPU, neither it nor its gradient stores the scores, and it skips masked blocks.
+/// The same goes for attention that is written as two matmuls and an `nn::softmax`, with a scale, a
+/// bias, a mask or dropout between them.
 ///
 /// ```
 /// use traxel::layers::attention;
@@ -90,32 +95,35 @@ pub fn attention(
     values: &Tensor,
     mask: Option<&Tensor>,
 ) -> Tensor {
-    crate::layer("attention", || attend(queries, keys, values, mask))
+    crate::layer("attention", || attend([queries, keys, values], mask, None))
 }
 
-/// [`attention`] outside any name scope.
+/// [`attention`] outside any name scope. With dropout, only the shares that are `kept` count.
 #[track_caller]
 pub(crate) fn attend(
-    queries: &Tensor,
-    keys: &Tensor,
-    values: &Tensor,
+    [queries, keys, values]: [&Tensor; 3],
     mask: Option<&Tensor>,
+    kept: Option<&Tensor>,
 ) -> Tensor {
     // For a few queries, as in decoding, the scores are smaller than the keys.
     let Some(shape) = usual_shape([queries, keys, values], mask).filter(|_| queries.dim(-2) >= 8)
     else {
-        return mixed(&scores(queries, keys, mask), values);
+        return mixed(&scores(queries, keys, mask), values, kept);
     };
-    let whole = |([queries, keys, values], mask): ([Tensor; 3], Tensor)| {
+    let whole = |([queries, keys, values], mask, kept): ([Tensor; 3], Tensor, Option<Tensor>)| {
         let scores = scores(&queries, &keys, Some(&mask));
         (
-            mixed(&scores, &values),
+            mixed(&scores, &values, kept.as_ref()),
             scores.stop_gradient().logsumexp(-1),
         )
     };
     fuse(
-        ([queries, keys, values].map(Tensor::clone), mask.cloned()),
-        |(arrays, mask)| {
+        (
+            [queries, keys, values].map(Tensor::clone),
+            mask.cloned(),
+            kept.cloned(),
+        ),
+        |(arrays, mask, kept)| {
             // A group of heads that shares its keys and values gets no copies of them.
             let mut batch = shape[..shape.len() - 2].to_vec();
             let is_shared = arrays[1..].iter().all(|x| x.rank() < 3 || x.dim(-3) == 1);
@@ -132,7 +140,11 @@ pub(crate) fn attend(
                 DType::Bool
             };
             let mask = mask.cast(dtype).broadcast_to(&shape[..]);
-            call("attention", CallKind::Attention, (arrays, mask), whole).0
+            let kept = kept.map(|it| it.broadcast_to(&shape[..]));
+            let kind = CallKind::Attention {
+                drops: kept.is_some(),
+            };
+            call("attention", kind, (arrays, mask, kept), whole).0
         },
     )
 }

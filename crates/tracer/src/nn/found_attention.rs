@@ -5,18 +5,27 @@ use crate::trace::{origin, precision};
 use crate::{DType, Keep, Tensor};
 use traxel_ir::{BinaryOp, Call, CallKind, CompareOp, Op};
 
-/// How many masks and scales may lie between the first matmul and the softmax.
+/// How many masks and scales may lie on each side of the softmax.
 const MOST_STEPS: usize = 4;
 /// With fewer queries or keys, the scores are about as small as what they are made from.
 const LEAST_POSITIONS: usize = 16;
-/// A score that is replaced by this or less is hidden, unless all its query's scores are.
-const HIDDEN: f32 = -1e9;
+/// A score that is replaced by this or less is hidden, unless all its query's scores are. It is
+/// the usual -1e9, as any type rounds that.
+const HIDDEN: f32 = -9.9e8;
 
-/// `queries · keysᵀ + bias`.
+/// `queries · keysᵀ · scale + bias`.
 struct Scores {
     queries: Tensor,
     keys: Tensor,
+    scale: Option<Tensor>,
     bias: Option<Tensor>,
+}
+
+/// The shares that are `kept` of a softmax, times a factor, as dropout leaves them.
+struct Shares {
+    softmax: Tensor,
+    kept: Option<Tensor>,
+    factor: Option<Tensor>,
 }
 
 /// `shares.matmul(values)` as one call of attention, if `shares` is a softmax of scores.
@@ -27,7 +36,7 @@ pub(crate) fn written_attention(shares: &Tensor, values: &Tensor) -> Option<Tens
     if queries.min(keys) < LEAST_POSITIONS {
         return None;
     }
-    found(shares, values, f64::NAN)
+    found(before_dropout(shares, values)?, values, f64::NAN)
 }
 
 /// `shares.matmul(values)`, for an imported model.
@@ -36,24 +45,84 @@ pub(crate) fn written_attention(shares: &Tensor, values: &Tensor) -> Option<Tens
 /// query gives zeros here too, but a NaN that comes from the queries or the keys stays.
 #[doc(hidden)]
 pub fn matmul_or_attention(shares: &Tensor, values: &Tensor) -> Tensor {
-    let attention = match before_guard(shares) {
-        Some(unguarded) => found(&unguarded, values, 0.0),
-        None => found(shares, values, f64::NAN),
-    };
+    let attention =
+        before_dropout(shares, values).and_then(|shares| match before_guard(&shares.softmax) {
+            Some(softmax) => found(Shares { softmax, ..shares }, values, 0.0),
+            None => found(shares, values, f64::NAN),
+        });
     attention.unwrap_or_else(|| shares.matmul(values))
 }
 
-/// A query whose scores are all minus infinity gives `if_blind`.
-fn found(shares: &Tensor, values: &Tensor, if_blind: f64) -> Option<Tensor> {
-    let ([batch @ .., _, keys], [same @ .., rows, _]) = (&shares.shape()[..], &values.shape()[..])
+/// What `x` was before any dropout, if it and the values have the types that attention takes.
+fn before_dropout(x: &Tensor, values: &Tensor) -> Option<Shares> {
+    let ([batch @ .., _, keys], [same @ .., rows, _]) = (&x.shape()[..], &values.shape()[..])
     else {
         return None;
     };
-    let are_floats = [shares.dtype(), values.dtype()] == [DType::F32; 2];
-    if batch != same || keys != rows || !are_floats || shares.size() == 0 {
+    let are_floats = x.dtype() == values.dtype() && is_usual(x);
+    if batch != same || keys != rows || !are_floats || x.size() == 0 {
         return None;
     }
-    let (softmax, operands) = origin(shares)?;
+    let mut shares = Shares {
+        softmax: unconverted(x, values),
+        kept: None,
+        factor: None,
+    };
+    for _ in 0..MOST_STEPS {
+        let Some((inner, step)) = dropout_step(&shares.softmax) else {
+            break;
+        };
+        shares.softmax = unconverted(&inner, values);
+        match step.dtype() {
+            DType::Bool => shares.kept = Some(shares.kept.map_or(step.clone(), |it| it & step)),
+            _ => shares.factor = Some(shares.factor.map_or(step.clone(), |it| it * step)),
+        }
+    }
+    Some(shares)
+}
+
+/// If `x` is another array times one number, or with only some flagged elements kept: both of them.
+fn dropout_step(x: &Tensor) -> Option<(Tensor, Tensor)> {
+    let flags = |x: &Tensor| match origin(x)? {
+        (Op::Convert(_), from) if from[0].dtype() == DType::Bool => Some(from[0].clone()),
+        _ => None,
+    };
+    let factor = |x: &Tensor| Some(scalar(x)?.cast(DType::F32));
+    let (op, operands) = origin(x)?;
+    if op == Op::Select && known_number(&operands[2]) == Some(0.0) {
+        return Some((operands[1].clone(), operands[0].clone()));
+    }
+    if op == Op::Binary(BinaryOp::Div) {
+        return Some((operands[0].clone(), 1.0 / factor(&operands[1])?));
+    }
+    (0..2)
+        .filter(|_| op == Op::Binary(BinaryOp::Mul))
+        .find_map(|side| {
+            let other = &operands[1 - side];
+            Some((
+                operands[side].clone(),
+                flags(other).or_else(|| factor(other))?,
+            ))
+        })
+}
+
+/// Whether it is `f32` or `bf16`. In `f16`, queries could overflow when they are scaled.
+fn is_usual(x: &Tensor) -> bool {
+    matches!(x.dtype(), DType::F32 | DType::Bf16)
+}
+
+/// `x` before any conversions between the usual types, if the values are narrow. In attention on
+/// `f32`, a rounding must be meant.
+fn unconverted(x: &Tensor, values: &Tensor) -> Tensor {
+    match origin(x).filter(|_| values.dtype() == DType::Bf16) {
+        Some((Op::Convert(_), from)) if is_usual(&from[0]) => unconverted(&from[0], values),
+        _ => x.clone(),
+    }
+}
+
+/// A query whose scores are all minus infinity gives `if_blind`.
+fn found(shares: Shares, values: &Tensor, if_blind: f64) -> Option<Tensor> {
+    let (softmax, operands) = origin(&shares.softmax)?;
     let Op::Call(Call {
         kind: CallKind::Softmax { log: false },
         ..
@@ -61,13 +130,17 @@ fn found(shares: &Tensor, values: &Tensor, if_blind: f64) -> Option<Tensor> {
     else {
         return None;
     };
-    let masked = before_mask(&operands[0]);
+    let masked = before_mask(&unconverted(&operands[0], values));
     let unmasked = masked.as_ref().map_or(&operands[0], |it| &it.scores);
     let Scores {
         queries,
         keys,
+        scale,
         bias,
-    } = scores(unmasked, MOST_STEPS)?;
+    } = scores(unmasked, values, MOST_STEPS)?;
+    if queries.dtype() != values.dtype() {
+        return None;
+    }
 
     // Where all of a query's scores are replaced by one number, attention's mean of values is right.
     let (mask, is_seen) = match (bias, masked) {
@@ -80,12 +153,25 @@ fn found(shares: &Tensor, values: &Tensor, if_blind: f64) -> Option<Tensor> {
         (None, None) => (None, None),
     };
     // Attention divides by this itself.
-    let queries = &queries * (queries.dim(-1) as f64).sqrt();
-    let y = attend(&queries, &keys, values, mask.as_ref());
-    Some(match is_seen {
-        Some(is_seen) => is_seen.any(Keep(-1)).select(y, if_blind),
+    let root = Tensor::scalar((queries.dim(-1) as f32).sqrt());
+    let queries = times(&queries, &scale.map_or(root.clone(), |scale| scale * root));
+    let y = attend(
+        [&queries, &keys, values],
+        mask.as_ref(),
+        shares.kept.as_ref(),
+    );
+    let y = shares.factor.map_or(y.clone(), |factor| times(&y, &factor));
+    // Zeroing shares is also how people get rid of a blind query's NaNs.
+    let rows = [(is_seen, if_blind), (shares.kept, 0.0)].into_iter();
+    Some(rows.fold(y, |y, (flags, otherwise)| match flags {
+        Some(flags) => unrepeated(&flags).any(Keep(-1)).select(y, otherwise),
         None => y,
-    })
+    }))
+}
+
+/// With one rounding.
+fn times(x: &Tensor, factor: &Tensor) -> Tensor {
+    (x.cast(DType::F32) * factor).cast(x.dtype())
 }
 
 /// `is_seen.select(scores, level)`.
@@ -127,8 +213,8 @@ fn before_guard(guarded: &Tensor) -> Option<Tensor> {
     (is_zero && compared.iter().all(|it| it.is_same_traced(x))).then(|| x.clone())
 }
 
-fn scores(x: &Tensor, steps: usize) -> Option<Scores> {
-    let (op, operands) = origin(x)?;
+fn scores(x: &Tensor, values: &Tensor, steps: usize) -> Option<Scores> {
+    let (op, operands) = origin(&unconverted(x, values))?;
     if let Op::Dot(dot) = &op {
         let last = x.rank() - 1;
         let is_batch = |axes: &[usize]| axes.iter().copied().eq(0..last - 1);
@@ -146,6 +232,7 @@ fn scores(x: &Tensor, steps: usize) -> Option<Scores> {
         return Some(Scores {
             queries: operands[0].clone(),
             keys,
+            scale: None,
             bias: None,
         });
     }
@@ -153,10 +240,10 @@ fn scores(x: &Tensor, steps: usize) -> Option<Scores> {
         return None;
     };
     let steps = steps.checked_sub(1)?;
-    let (inner, other) = match scores(first, steps) {
+    let (inner, other) = match scores(first, values, steps) {
         Some(inner) => (inner, second),
         None if op == BinaryOp::Div => return None,
-        None => (scores(second, steps)?, first),
+        None => (scores(second, values, steps)?, first),
     };
     if op == BinaryOp::Add {
         let term = unrepeated(other);
@@ -164,12 +251,13 @@ fn scores(x: &Tensor, steps: usize) -> Option<Scores> {
         return Some(Scores { bias, ..inner });
     }
     let factor = scalar(other).filter(|_| inner.bias.is_none())?;
-    let queries = match op {
-        BinaryOp::Mul => inner.queries * factor,
-        BinaryOp::Div => inner.queries / factor,
+    let factor = match op {
+        BinaryOp::Mul => factor.cast(DType::F32),
+        BinaryOp::Div => 1.0 / factor.cast(DType::F32),
         _ => return None,
     };
-    Some(Scores { queries, ..inner })
+    let scale = Some(inner.scale.map_or(factor.clone(), |scale| scale * factor));
+    Some(Scores { scale, ..inner })
 }
 
 /// `x` with size 1 along the axes that a broadcast gave it.

@@ -40,22 +40,25 @@ pub(super) fn rule(b: &mut Builder, call: &Call, args: &[Dual]) -> Result<Vec<Du
                 vec![Some(if log { change } else { b.mul(change, y) })],
             )
         }
-        CallKind::Attention => {
+        CallKind::Attention { drops } => {
             let results = apply(b, &primals(args));
             // A mask's cotangent is as large as the scores, so it is there only if it is wanted.
             let moving = &args[..3 + usize::from(args[3].tangent.is_some())];
-            let operands = [primals(args), results.clone(), tangents(b, moving)].concat();
+            let (usual, kept) = args.split_at(4);
+            let known = [primals(usual), results.clone(), primals(kept)].concat();
+            let operands = [known.clone(), tangents(b, moving)].concat();
             let body = Program::build(b.types(&operands), |b, params| {
-                let tangents = params[6..]
-                    .iter()
-                    .copied()
-                    .map(Some)
-                    .chain([None])
-                    .collect();
-                let result = push_forward(b, &call.body, pair(&params[..4], tangents))?[0];
+                let (known, moving) = params.split_at(known.len());
+                let own = [&known[..4], &known[6..]].concat();
+                let mut tangents = Vec::from_iter(moving.iter().copied().map(Some));
+                tangents.resize(own.len(), None);
+                let result = push_forward(b, &call.body, pair(&own, tangents))?[0];
                 Ok(vec![result.tangent_or_zeros(b)])
             })?;
-            let kind = CallKind::AttentionTangent { transposed: false };
+            let kind = CallKind::AttentionTangent {
+                drops,
+                transposed: false,
+            };
             let body = remove_dead_code(&body).into();
             let tangent = b.emit(
                 Op::Call(Call {

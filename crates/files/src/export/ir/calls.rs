@@ -44,8 +44,14 @@ impl StoredCall {
             CallKind::TopK => Self::TopK,
             CallKind::Running { op, after, reverse } => Self::Running { op, after, reverse },
             CallKind::Softmax { log } => Self::Softmax { log },
-            CallKind::Attention => Self::Attention,
-            CallKind::AttentionTangent { transposed } => Self::AttentionTangent { transposed },
+            // A file has no kind for attention with dropout.
+            CallKind::Attention { drops: true }
+            | CallKind::AttentionTangent { drops: true, .. } => Self::Plain,
+            CallKind::Attention { drops: false } => Self::Attention,
+            CallKind::AttentionTangent {
+                drops: false,
+                transposed,
+            } => Self::AttentionTangent { transposed },
             CallKind::PoolTangent {
                 op,
                 ref windows,
@@ -67,10 +73,13 @@ impl StoredCall {
                 ("running", CallKind::Running { op, after, reverse })
             }
             Self::Softmax { log } => ("softmax", CallKind::Softmax { log }),
-            Self::Attention => ("attention", CallKind::Attention),
+            Self::Attention => ("attention", CallKind::Attention { drops: false }),
             Self::AttentionTangent { transposed } => (
                 "attention_tangent",
-                CallKind::AttentionTangent { transposed },
+                CallKind::AttentionTangent {
+                    drops: false,
+                    transposed,
+                },
             ),
             Self::PoolTangent {
                 op,

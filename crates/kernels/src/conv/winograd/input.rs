@@ -1,14 +1,18 @@
 //! The gradient by the input: the convolution from the output back, with the kernel reversed.
 
+use std::ops::Range;
+
 use super::transforms::{KERNEL, TILE, WINDOW, transform, transposed};
 use super::{Images, Points, SIDE, SPAN};
 use crate::Machine;
 use crate::conv::Conv;
+use crate::matrix::parts;
 use crate::scratch::Scratch;
 use crate::simd::{Block, LANES, Math, Work};
 
 /// The tiles that are transformed and multiplied together.
 const TILES: usize = 48;
+const FEWEST_TILES: usize = 12;
 /// The most blocks in the transformed kernel, of which only a part exists at once: 4.5 MiB.
 const KERNEL_BLOCKS: usize = 4608 * SPAN * SPAN;
 
@@ -39,8 +43,11 @@ fn in_panels<const WIDTH: usize>(
     let count = to.blocks().div_ceil(WIDTH);
     let at_once = (KERNEL_BLOCKS / (length * WIDTH)).clamp(1, count);
     let mut panels = Scratch::<[Block; WIDTH]>::new(at_once * length);
-    let images = (TILES / to.tiles(1).len()).max(1);
-    let images = conv.batch.div_ceil(conv.batch.div_ceil(images));
+    // A task has some rows of tiles. Each reads all the panels, so small tasks are a last resort.
+    let [down, across] = to.tile_counts();
+    let rows = conv.batch * down;
+    let wanted = (rows * across / machine.threads.count()).clamp(FEWEST_TILES, 4 * TILES);
+    let height = rows.div_ceil(rows.div_ceil(wanted.div_ceil(across)));
     for first in (0..count).step_by(at_once) {
         let panels = &mut panels[..at_once.min(count - first) * length];
         machine.each(panels.chunks_mut(length).enumerate(), |(index, panel)| {
@@ -51,16 +58,19 @@ fn in_panels<const WIDTH: usize>(
                 panel,
             });
         });
-        let pairs = output
-            .chunks(images * from.size())
-            .zip(input.chunks_mut(images * to.size()));
+        let mut rest = &mut *input;
+        let tasks = parts(rows, height).map(|rows| {
+            let size = to.row_start(rows.end) - to.row_start(rows.start);
+            (rows, rest.split_off_mut(..size).expect("it has its size"))
+        });
         let scratch = || [from.blocks(), WIDTH].map(|blocks| Scratch::new(TILES * blocks));
-        machine.each_with(pairs, scratch, |scratch, (output, input)| {
+        machine.each_with(tasks, scratch, |scratch, (rows, input)| {
             machine.isa.run(Tiles {
                 conv,
                 output,
                 panels,
                 first: first * WIDTH,
+                rows,
                 input,
                 scratch,
             });
@@ -115,6 +125,8 @@ struct Tiles<'a, const WIDTH: usize> {
     panels: &'a [[Block; WIDTH]],
     /// The first block of input channels that the panels give.
     first: usize,
+    /// Some rows of tiles, and their part of the input's gradient.
+    rows: Range<usize>,
     input: &'a mut [f32],
     /// For the windows, as `[block, tile]`, and for their products with a panel, as `[tile,
     /// block]`.
@@ -129,6 +141,7 @@ impl<const WIDTH: usize> Work for Tiles<'_, WIDTH> {
             output,
             panels,
             first,
+            rows,
             input,
             scratch: [windows, products],
         } = self;
@@ -137,7 +150,12 @@ impl<const WIDTH: usize> Work for Tiles<'_, WIDTH> {
         let before = conv.axes.map(|axis| 2 - axis.low as usize);
         let mut window = Points::default();
         let mut result = [[Block::default(); SIDE]; SIDE];
-        for tiles in to.tiles(input.len() / to.size()).chunks(TILES) {
+        let [_, across] = to.tile_counts();
+        let start = to.row_start(rows.start);
+        for tiles in to
+            .tiles(rows.start * across..rows.end * across)
+            .chunks(TILES)
+        {
             for (index, &tile) in tiles.iter().enumerate() {
                 for block in 0..from.blocks() {
                     from.read(output, tile, before, block, &mut window);
@@ -155,7 +173,7 @@ impl<const WIDTH: usize> Work for Tiles<'_, WIDTH> {
                         transform(math, &const { transposed(TILE) }, points, &mut result);
                         for (i, pixel) in result.as_flattened().iter().enumerate() {
                             if let Some(at) = to.place([image, y + i / SIDE, x + i % SIDE], block) {
-                                pixel.write(&mut input[at]);
+                                pixel.write(&mut input[at.start - start..at.end - start]);
                             }
                         }
                     }

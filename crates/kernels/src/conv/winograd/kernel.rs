@@ -6,6 +6,7 @@ use super::transforms::{KERNEL, TILE, WINDOW, transform, transposed};
 use super::{Images, Points, SIDE, SPAN};
 use crate::Machine;
 use crate::conv::Conv;
+use crate::matrix::parts;
 use crate::scratch::Scratch;
 use crate::simd::{Block, LANES, Math, Work};
 
@@ -13,8 +14,8 @@ use crate::simd::{Block, LANES, Math, Work};
 const TILES: usize = 128;
 /// The most blocks of input channels, and of output channels, in one task.
 const BLOCKS: usize = 4;
-/// With fewer pairs of channel ranges than this, the batch is divided too.
-const TASKS: usize = 16;
+/// With fewer pairs of channel ranges than this, the tiles are divided too.
+const TASKS: usize = 64;
 
 pub fn kernel_gradient(
     conv: &Conv,
@@ -33,58 +34,55 @@ pub fn kernel_gradient(
     let pairs: Vec<_> = ranges(from.blocks())
         .flat_map(|i| ranges(to.blocks()).map(move |o| [i.clone(), o]))
         .collect();
-    let least_images = (4 * TILES).div_ceil(to.tiles(1).len());
-    let images = conv
-        .batch
-        .div_ceil(TASKS.div_ceil(pairs.len()))
-        .max(least_images);
-    let parts = input
-        .chunks(images * from.size())
-        .zip(output.chunks(images * to.size()));
-    let tasks: Vec<_> = parts
-        .flat_map(|part| pairs.iter().map(move |blocks| (part, blocks)))
+    let count = conv.batch * to.tile_counts().iter().product::<usize>();
+    let shares = TASKS.div_ceil(pairs.len()).min(count.div_ceil(4 * TILES));
+    let tasks: Vec<_> = parts(count, count.div_ceil(shares))
+        .flat_map(|share| pairs.iter().map(move |blocks| (share.clone(), blocks)))
         .collect();
 
     let each = pairs[0][0].len() * LANES * pairs[0][1].len();
     let mut results = Scratch::new(tasks.len() * each);
     machine.each(
         tasks.iter().zip(results.chunks_mut(each)),
-        |(&((input, output), blocks), taps)| {
+        |((share, blocks), taps)| {
             machine.isa.run(Task {
                 conv,
                 input,
                 output,
+                share: share.clone(),
                 blocks,
                 taps,
             });
         },
     );
     // Added in the order of the tasks, so that the sums do not depend on the threads.
-    machine.each(
-        kernel.chunks_mut(conv.inputs * conv.outputs).enumerate(),
-        |(tap, matrix)| {
-            matrix.fill(0.0);
-            for ((_, [ins, outs]), taps) in tasks.iter().zip(results.chunks(each)) {
-                let rows = matrix
-                    .chunks_mut(conv.outputs)
-                    .take(ins.end * LANES)
-                    .skip(ins.start * LANES);
-                for (row, taps) in rows.zip(taps.chunks(outs.len())) {
-                    for (sums, taps) in row[outs.start * LANES..].chunks_mut(LANES).zip(taps) {
-                        sums.iter_mut()
-                            .zip(taps[tap / 3][tap % 3].0)
-                            .for_each(|(sum, x)| *sum += x);
-                    }
+    let mut rows = Vec::from_iter((0..conv.inputs).map(|_| Vec::with_capacity(9)));
+    for (index, row) in kernel.chunks_mut(conv.outputs).enumerate() {
+        rows[index % conv.inputs].push(row);
+    }
+    machine.each(rows.into_iter().enumerate(), |(channel, mut rows)| {
+        rows.iter_mut().for_each(|row| row.fill(0.0));
+        for ((_, [ins, outs]), taps) in tasks.iter().zip(results.chunks(each)) {
+            if !ins.contains(&(channel / LANES)) {
+                continue;
+            }
+            let own = &taps[(channel - ins.start * LANES) * outs.len()..];
+            for (block, taps) in outs.clone().zip(own) {
+                for (row, terms) in rows.iter_mut().zip(taps.as_flattened()) {
+                    let sums = row[block * LANES..].iter_mut();
+                    sums.zip(&terms.0).for_each(|(sum, x)| *sum += x);
                 }
             }
-        },
-    );
+        }
+    });
 }
 
 struct Task<'a> {
     conv: &'a Conv,
     input: &'a [f32],
     output: &'a [f32],
+    /// The numbers of its tiles.
+    share: Range<usize>,
     /// Of input channels, and of output channels.
     blocks: &'a [Range<usize>; 2],
     /// The result, as `[input channel, block]`.
@@ -98,6 +96,7 @@ impl Work for Task<'_> {
             conv,
             input,
             output,
+            share,
             blocks: [ins, outs],
             taps,
         } = self;
@@ -117,7 +116,7 @@ impl Work for Task<'_> {
         let before = conv.axes.map(|axis| axis.low as usize);
         let mut window = Points::default();
         let mut square = [[Block::default(); SIDE]; SIDE];
-        for places in to.tiles(output.len() / to.size()).chunks(TILES) {
+        for places in to.tiles(share).chunks(TILES) {
             for (index, &place) in places.iter().enumerate() {
                 for (slot, block) in ins.clone().enumerate() {
                     from.read(input, place, before, block, &mut window);

@@ -11,7 +11,7 @@ mod transforms;
 pub use input::input_gradient;
 pub use kernel::kernel_gradient;
 
-use std::ops::{Deref, DerefMut};
+use std::ops::{Deref, DerefMut, Range};
 
 use bytemuck::{Pod, Zeroable};
 
@@ -97,18 +97,29 @@ impl Images {
         self.channels.div_ceil(LANES)
     }
 
-    /// The tiles that cover `count` images.
-    fn tiles(self, count: usize) -> Vec<Tile> {
-        let starts = |size| (0..size).step_by(SIDE);
-        let row = |image, y| starts(self.width).map(move |x| [image, y, x]);
-        (0..count)
-            .flat_map(|image| starts(self.height).flat_map(move |y| row(image, y)))
-            .collect()
+    /// The tiles down one image, and across it.
+    fn tile_counts(self) -> [usize; 2] {
+        [self.height, self.width].map(|size| size.div_ceil(SIDE))
+    }
+
+    /// The tiles with these numbers, which run through the whole batch.
+    fn tiles(self, numbers: Range<usize>) -> Vec<Tile> {
+        let [down, across] = self.tile_counts();
+        let rows = numbers.start / across..numbers.end.div_ceil(across);
+        let row = |row: usize| (0..across).map(move |x| [row / down, row % down * SIDE, x * SIDE]);
+        let all = rows.flat_map(row).skip(numbers.start % across);
+        all.take(numbers.len()).collect()
+    }
+
+    /// The element at which a row of tiles starts, by its number in the whole batch.
+    fn row_start(self, row: usize) -> usize {
+        let [down, _] = self.tile_counts();
+        row / down * self.size() + row % down * SIDE * self.width * self.channels
     }
 
     /// Where a pixel's channels from block `block` on are, if the pixel is inside the image.
     #[inline(always)]
-    fn place(self, [image, y, x]: Tile, block: usize) -> Option<std::ops::Range<usize>> {
+    fn place(self, [image, y, x]: Tile, block: usize) -> Option<Range<usize>> {
         if y >= self.height || x >= self.width {
             return None;
         }

@@ -11,8 +11,10 @@ pub(super) fn rule(b: &mut Builder, op: &Op, args: &[Var]) -> Option<Vec<Var>> {
         && let (&Op::Concat(axis), parts) = b.origin(args[0])?
         && dtype != dtype.widened()
     {
-        let parts = parts.to_vec().into_iter().map(|x| narrowed(b, x, dtype));
-        let parts = Vec::from_iter(parts);
+        let mut parts = parts.to_vec();
+        for part in &mut parts {
+            *part = narrowed(b, *part, dtype);
+        }
         return Some(vec![b.concat(&parts, axis)]);
     }
     if *op != Op::Binary(BinaryOp::Add) {

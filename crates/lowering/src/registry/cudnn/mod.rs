@@ -70,8 +70,11 @@ impl Sizes {
 
 pub(super) fn attention(site: &mut Site) -> Option<Vec<Var>> {
     let gradient = match site.kind()? {
-        CallKind::Attention => false,
-        CallKind::AttentionTangent { transposed: true } => true,
+        CallKind::Attention { drops: false } => false,
+        CallKind::AttentionTangent {
+            drops: false,
+            transposed: true,
+        } => true,
         _ => return None,
     };
     let args = site.args;

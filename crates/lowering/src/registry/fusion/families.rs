@@ -5,7 +5,7 @@
 
 use super::nodes::{Extent, Input, Nodes, fuses_operands, needed};
 use std::collections::{HashMap, HashSet};
-use traxel_ir::{Builder, Op, Program};
+use traxel_ir::{Builder, Op, Program, Var};
 
 /// The representative of a set.
 fn head(links: &mut [usize], mut index: usize) -> usize {
@@ -61,7 +61,9 @@ pub(super) fn prune(program: &Program, b: &Builder, nodes: &mut Nodes, families:
     }
     let is_needed = needed(program, b);
     let mut results = vec![0; uses.len()];
-    let mut added = HashMap::<_, HashSet<_>>::new();
+    // For each family: the operands that it would have stored, and how many elements it reads of each.
+    let mut added = HashMap::<_, HashMap<_, usize>>::new();
+    let mut seen = HashSet::new();
     let mut reduces = vec![false; uses.len()];
     let mut stores_more = vec![false; uses.len()];
     for instruction in program.instructions().iter().rev() {
@@ -103,8 +105,9 @@ pub(super) fn prune(program: &Program, b: &Builder, nodes: &mut Nodes, families:
                 && !is_needed[x.index()]
                 && program.ty(x).count() >= program.ty(y).count()
                 && b.origin(x).is_some_and(|(op, _)| fuses_operands(op))
+                && seen.insert((family, input))
             {
-                added.entry(family).or_default().insert(x);
+                *added.entry(family).or_default().entry(x).or_default() += program.ty(y).count();
             }
             match input {
                 Input::Node(x) => note(x.index(), Use::Inner),
@@ -113,12 +116,21 @@ pub(super) fn prune(program: &Program, b: &Builder, nodes: &mut Nodes, families:
             }
         }
     }
+    let is_declined = |family: usize| {
+        // XLA would compute an operand again for each reading, as it would a pool's padded one.
+        let is_read_once = |&(&x, &reads): &(&Var, &usize)| reads < 2 * program.ty(x).count();
+        let reads_more = added.get(&family).is_some_and(|operands| {
+            operands.iter().filter(is_read_once).count() >= results[family].max(1)
+        });
+        (stores_more[family] || reads_more) && !reduces[family]
+    };
+    let mut verdicts = HashMap::new();
     for y in Vec::from_iter(nodes.each(program).map(|(y, _)| y)) {
         let family = families[y.index()];
-        let reads_more = added
-            .get(&family)
-            .is_some_and(|it| it.len() >= results[family]);
-        if (stores_more[family] || reads_more) && !reduces[family] {
+        if *verdicts
+            .entry(family)
+            .or_insert_with(|| is_declined(family))
+        {
             nodes.remove(y);
         }
     }

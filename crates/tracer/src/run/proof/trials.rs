@@ -113,15 +113,14 @@ fn attention(arrays: [Tensor; 6], dtype: DType, mask: MaskKind, gradient: bool) 
         let queries = queries.swap_axes(1, 2);
         let keys = keys.swap_axes(1, 2);
         if group == 1 {
-            return nn::attend(&queries, &keys, &values, mask.as_ref()).swap_axes(1, 2);
+            return nn::attend([&queries, &keys, &values], mask.as_ref(), None).swap_axes(1, 2);
         }
         let grouped = queries.reshape([BATCH, HEADS / group, group, POSITIONS, queries.dim(-1)]);
         let mask = mask.as_ref().map(|mask| mask.expand_dims(-3));
         let y = nn::attend(
-            &grouped,
-            &keys.expand_dims(2),
-            &values.expand_dims(2),
+            [&grouped, &keys.expand_dims(2), &values.expand_dims(2)],
             mask.as_ref(),
+            None,
         );
         y.reshape(queries.shape()).swap_axes(1, 2)
     };

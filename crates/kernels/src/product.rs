@@ -1,20 +1,23 @@
 //! Batches of matrix products of any shape, divided among threads.
 
-mod tasks;
-
-use crate::matrix::{MOST_ROWS, Matrix, Multiplier, NEAR, Pack, Tiny, by_columns, by_rows};
+use crate::matrix::{
+    MOST_ROWS, Matrix, Multiplier, NEAR, Pack, Tiny, by_columns, by_rows, step_in_place,
+};
+use crate::rectangles::tasks;
 use crate::scratch::Scratch;
 use crate::simd::{Block, LANES};
 use crate::{Batch, Format, Kernel, Machine, floats_mut};
-use tasks::tasks;
 
 /// The multiplications that make a task worth another thread's while.
 const TASK_WORK: usize = 1 << 19;
 /// The same for a thin product, which waits for memory.
 const TASK_READS: usize = 1 << 15;
-/// The most parts of one product's sum, and the most elements in a result that is made in parts.
-const MOST_PARTS: usize = 16;
+/// The most elements in a result whose sums are made in parts.
 const MOST_SUMS: usize = 1 << 18;
+/// The most parts, and the most if together they would have over so many elements.
+const MOST_PARTS: usize = 64;
+const FEW_PARTS: usize = 8;
+const FEW_SUMS: usize = 1 << 16;
 /// So few rows do not repay a copy of the right factor.
 const FEW_ROWS: usize = 48;
 
@@ -76,57 +79,25 @@ impl Kernel for Product {
         if is_thin && is_by_columns {
             as_inner_products(machine, &items, result);
         } else if is_thin && (rows == 1 || right.format != Format::F32) {
-            // A power of two divides evenly among the usual numbers of threads.
-            let parts = reads
-                .div_ceil(4 * TASK_READS)
-                .max((reads / TASK_READS).min(2));
-            let counts = [
-                parts.next_power_of_two(),
-                (TASK_READS / reads.max(256)).max(1),
-            ];
-            in_parts(
-                machine,
-                &items,
-                result,
-                counts,
-                Vec::new,
-                |spare, [left, right], sums| by_rows(machine.isa, left, right, sums, spare),
-            );
+            let wanted = (reads.div_ceil(4 * TASK_READS)).max((reads / TASK_READS).min(2));
+            in_parts(machine, &items, result, wanted, as_weighted_rows);
         } else if is_lone && rows <= FEW_ROWS && is_by_columns && columns >= 4 * rows {
             turned(machine, left, right, result);
         } else if is_lone && depth >= 4 * rows.max(columns).max(128) && result.len() <= MOST_SUMS {
-            let counts = [(depth / rows.max(columns).max(256)).min(MOST_PARTS / 2), 1];
-            let start = || Multiplier::new(machine.isa);
-            let multiply = method(left, right);
-            in_parts(
-                machine,
-                &items,
-                result,
-                counts,
-                start,
-                |multiplier, [left, right], sums| {
-                    let result = &mut sums.chunks_mut(columns).collect::<Vec<_>>();
-                    multiply(multiplier, left, right, result, false);
-                },
-            );
+            let wanted = depth / rows.max(columns).max(512);
+            in_parts(machine, &items, result, wanted, in_tiles);
         } else {
             in_tiles(machine, &items, result);
         }
     }
 }
 
-/// How to multiply any part of these factors.
-fn method(
-    left: Matrix,
-    right: Matrix,
-) -> fn(&mut Multiplier, Matrix, Matrix, &mut [&mut [f32]], bool) {
+/// Whether any part of these factors is better read where it lies than packed.
+fn are_read_in_place(left: Matrix, right: Matrix) -> bool {
     let is_near = |Matrix { shape, strides, .. }| {
         (shape[0] - 1) * strides[0] + (shape[1] - 1) * strides[1] < NEAR - LANES
     };
-    match left.shape[0] <= FEW_ROWS || is_near(right) && (left.strides[1] == 1 || is_near(left)) {
-        true => Multiplier::multiply_in_place,
-        false => Multiplier::multiply,
-    }
+    left.shape[0] <= FEW_ROWS || is_near(right) && (left.strides[1] == 1 || is_near(left))
 }
 
 fn all_tiny(machine: Machine, factors: [Matrix; 2], batches: [Batch; 2], result: &mut [f32]) {
@@ -167,17 +138,32 @@ fn as_inner_products(machine: Machine, items: Items, result: &mut [f32]) {
     });
 }
 
+fn as_weighted_rows(machine: Machine, items: Items, result: &mut [f32]) {
+    let [rows, depth] = items(0)[0].shape;
+    let columns = items(0)[1].shape[1];
+    let reads = depth * columns;
+    // Whole rows are the best to read ahead in, so they are cut only for threads that would idle.
+    let count = result.len() / (rows * columns);
+    let across = (machine.threads.count().div_ceil(count)).min(reads / TASK_READS);
+    let width = columns.div_ceil(across.max(1)).next_multiple_of(128);
+    let together = TASK_READS / reads.max(256);
+    let tasks = tasks(result, [rows, columns], [rows, width], together);
+    machine.each_with(tasks, Vec::new, |spare, mut task| {
+        for (item, result) in (task.item..).zip(task.result.chunks_mut(rows)) {
+            let [left, right] = items(item);
+            let right = right.columns(task.columns.clone());
+            by_rows(machine.isa, left, right, result, spare);
+        }
+    });
+}
+
 fn in_tiles(machine: Machine, items: Items, result: &mut [f32]) {
     let [left, right] = items(0);
     let [rows, depth] = left.shape;
     let columns = right.shape[1];
     // A task may pack its part of both factors, so tiles are only as small as the threads need.
-    // With few rows, a tile's width decides the order of its sums, and must not depend on them.
-    let most = if rows <= FEW_ROWS {
-        8
-    } else {
-        2 * machine.threads.count()
-    };
+    let least = if rows <= FEW_ROWS { 8 } else { 1 };
+    let most = least.max(2 * machine.threads.count());
     let wanted = (result.len().saturating_mul(depth) / TASK_WORK).clamp(1, most);
     let mut counts = [rows.div_ceil(1536), columns.div_ceil(768)];
     let tile = |[down, across]: [usize; 2]| [rows.div_ceil(down), columns.div_ceil(across)];
@@ -195,14 +181,18 @@ fn in_tiles(machine: Machine, items: Items, result: &mut [f32]) {
     let together = TASK_WORK / (rows * columns).saturating_mul(depth).max(4096);
     let tile = [height.next_multiple_of(6), width.next_multiple_of(64)];
     let start = || Multiplier::new(machine.isa);
-    let multiply = method(left, right);
+    // It is chosen for the whole, so that the order of a sum does not depend on the tiles.
+    let step = are_read_in_place(left, right).then(|| step_in_place(rows, right));
     let tasks = tasks(result, [rows, columns], tile, together);
     machine.each_with(tasks, start, |multiplier, mut task| {
         for (item, result) in (task.item..).zip(task.result.chunks_mut(task.rows.len())) {
             let [left, right] = items(item);
             let left = left.rows(task.rows.clone());
             let right = right.columns(task.columns.clone());
-            multiply(multiplier, left, right, result, false);
+            match step {
+                Some(step) => multiplier.multiply_in_place(left, right, result, false, step),
+                None => multiplier.multiply(left, right, result, false),
+            }
         }
     });
 }
@@ -233,7 +223,8 @@ fn turned(machine: Machine, left: Matrix, right: Matrix, result: &mut [f32]) {
             .take(task.columns.len())
             .collect();
         let large = right.columns(task.columns).transposed();
-        multiplier.multiply_in_place(large, small, &mut lines, false);
+        let step = step_in_place(share, small);
+        multiplier.multiply_in_place(large, small, &mut lines, false, step);
         for (index, row) in task.result.into_iter().enumerate() {
             row.iter_mut()
                 .zip(&lines)
@@ -242,41 +233,32 @@ fn turned(machine: Machine, left: Matrix, right: Matrix, result: &mut [f32]) {
     });
 }
 
-/// Cuts each sum into about `wanted` parts. A task has this many of them `together`.
-fn in_parts<S>(
+/// Cuts each sum into about `wanted` parts, which `multiply` takes as a batch.
+fn in_parts(
     machine: Machine,
     items: Items,
     result: &mut [f32],
-    [wanted, together]: [usize; 2],
-    start: impl Fn() -> S + Sync,
-    multiply: impl Fn(&mut S, [Matrix; 2], &mut [f32]) + Sync,
+    wanted: usize,
+    multiply: fn(Machine, Items, &mut [f32]),
 ) {
     let [rows, depth] = items(0)[0].shape;
-    let columns = items(0)[1].shape[1];
-    let size = rows * columns;
-    let wanted = wanted.min(MOST_PARTS / (result.len() / size)).max(1);
+    let size = rows * items(0)[1].shape[1];
+    let most = (MOST_PARTS / (result.len() / size)).min(FEW_PARTS.max(FEW_SUMS / result.len()));
+    // A power of two divides evenly among the usual numbers of threads.
+    let wanted = wanted.next_power_of_two().min(1 << most.max(1).ilog2());
     let part = depth.div_ceil(wanted).next_multiple_of(8);
     let count = depth.div_ceil(part);
-    let sum_parts = |sums: &mut [f32]| {
-        let tasks = sums.chunks_mut(together * size).enumerate();
-        machine.each_with(tasks, &start, |state, (task, sums)| {
-            for (index, sums) in (task * together..).zip(sums.chunks_mut(size)) {
-                let [left, right] = items(index / count);
-                let start = index % count * part;
-                let inner = start..depth.min(start + part);
-                multiply(
-                    state,
-                    [left.columns(inner.clone()), right.rows(inner)],
-                    sums,
-                );
-            }
-        });
-    };
     if count == 1 {
-        return sum_parts(result);
+        return multiply(machine, items, result);
     }
+    let parts = |index: usize| {
+        let [left, right] = items(index / count);
+        let start = index % count * part;
+        let inner = start..depth.min(start + part);
+        [left.columns(inner.clone()), right.rows(inner)]
+    };
     let mut sums = Scratch::new(result.len() * count);
-    sum_parts(&mut sums);
+    multiply(machine, &parts, &mut sums);
     for (totals, sums) in result.chunks_mut(size).zip(sums.chunks(count * size)) {
         crate::sums::add_up(machine, sums, totals);
     }
