@@ -57,7 +57,7 @@ fn running_totals_in_segments_and_in_columns() {
             let backwards = grad(|x: Tensor| (x.cumsum(axis) * &a[0]).sum(..))(a[0].clone());
             // A zero comes before factors whose own product would overflow.
             let factors = Tensor::iota(shape, axis, DType::F32).minimum(2);
-            let products = (factors + &a[0] * 0).cumprod(axis);
+            let products = (factors * (a[0].abs() + 1)).cumprod(axis);
             vec![a[0].cumsum(axis), backwards, a[0].cummax(axis), products]
         });
     }

@@ -25,8 +25,8 @@ fn the_resnet9_epoch() {
 
 #[test]
 fn size_does_not_grow_with_steps_or_examples() {
-    // Both sizes take the shuffle two rounds of sorting.
-    let [few, many] = [2000, 50000].map(|limit| hlo(&format!("--data cifar10 --limit {limit}")));
+    // Both sizes take the shuffle two rounds of sorting, and are large enough for a fused loop.
+    let [few, many] = [5000, 50000].map(|limit| hlo(&format!("--data cifar10 --limit {limit}")));
     assert_eq!(few.lines().count(), many.lines().count());
     assert!(
         many.len() < few.len() + few.len() / 100,

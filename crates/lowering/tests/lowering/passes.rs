@@ -3,8 +3,8 @@
 use crate::cases::{Case, FAMILIES, collectives, images, movement::dims, products};
 use std::collections::BTreeSet;
 use traxel_ir::{
-    BinaryOp, Call, CallKind, DType, Dot, Literal, Op, Padding, ReduceOp, UnaryOp,
-    interpret_replicas,
+    BinaryOp, Call, CallKind, DType, Dot, Literal, Op, Padding, Program, ReduceOp, ScatterOp,
+    UnaryOp, interpret_replicas,
 };
 use traxel_lowering::{Kernels, Options, Target};
 
@@ -76,6 +76,28 @@ fn every_pass_keeps_the_results() {
         );
     });
 
+    // One branch updates an array twice, and the other once.
+    let updates = (0..2).map(|branch| {
+        Case::new(0, |s| {
+            let table = s.small(DType::F32, &[70]);
+            let place = s.indices(&[80], &[1]);
+            let block = s.small(DType::F32, &[1]);
+            let ops = [&[ScatterOp::Set, ScatterOp::Add][..], &[ScatterOp::Add]];
+            let branches = ops.map(|ops| {
+                let body = Program::build(s.b.types(&[table, place, block]), |b, params| {
+                    let update = |x, &op| {
+                        let axes = dims(&[0]);
+                        b.emit(Op::Scatter { op, axes }, &[x, params[1], params[2]])
+                    };
+                    Ok(vec![ops.iter().fold(params[0], update)])
+                });
+                body.unwrap().into()
+            });
+            let branch = s.indices(&[branch], &[]);
+            s.show(Op::Cond(branches.into()), &[branch, table, place, block]);
+        })
+    });
+
     let passes = Options::new(Target::Cpu).passes();
     let mut idle: BTreeSet<_> = passes.iter().map(|pass| pass.name()).collect();
     for Case { mut program, args } in families
@@ -84,6 +106,7 @@ fn every_pass_keeps_the_results() {
         .chain((0..300).map(|seed| Case::new(seed, images::random_ops)))
         .chain([in_pytorchs_layout])
         .chain(replicated)
+        .chain(updates)
         .chain([hazards, call])
     {
         let reversed = |x: &Literal| {

@@ -83,10 +83,7 @@ fn before_dropout(x: &Tensor, values: &Tensor) -> Option<Shares> {
 
 /// If `x` is another array times one number, or with only some flagged elements kept: both of them.
 fn dropout_step(x: &Tensor) -> Option<(Tensor, Tensor)> {
-    let flags = |x: &Tensor| match origin(x)? {
-        (Op::Convert(_), from) if from[0].dtype() == DType::Bool => Some(from[0].clone()),
-        _ => None,
-    };
+    let flags = |x: &Tensor| before_conversion(x).filter(|it| it.dtype() == DType::Bool);
     let factor = |x: &Tensor| Some(scalar(x)?.cast(DType::F32));
     let (op, operands) = origin(x)?;
     if op == Op::Select && known_number(&operands[2]) == Some(0.0) {
@@ -114,10 +111,17 @@ fn is_usual(x: &Tensor) -> bool {
 /// `x` before any conversions between the usual types, if the values are narrow. In attention on
 /// `f32`, a rounding must be meant.
 fn unconverted(x: &Tensor, values: &Tensor) -> Tensor {
-    match origin(x).filter(|_| values.dtype() == DType::Bf16) {
-        Some((Op::Convert(_), from)) if is_usual(&from[0]) => unconverted(&from[0], values),
-        _ => x.clone(),
+    match before_conversion(x).filter(|it| is_usual(it) && values.dtype() == DType::Bf16) {
+        Some(before) => unconverted(&before, values),
+        None => x.clone(),
     }
+}
+
+fn before_conversion(x: &Tensor) -> Option<Tensor> {
+    let (Op::Convert(_), mut operands) = origin(x)? else {
+        return None;
+    };
+    operands.pop()
 }
 
 /// A query whose scores are all minus infinity gives `if_blind`.
