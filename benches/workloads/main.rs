@@ -9,6 +9,7 @@ mod applications;
 mod balance;
 mod language;
 mod limits;
+mod papers;
 
 use std::time::Instant;
 
@@ -298,6 +299,7 @@ fn work(kind: &str, sizes: &[usize]) -> Work {
         ("eigh", &[count, n]) => forward(vec![definite(count, n)], |a| linalg::eigh(&a[0]).1),
         ("svd", &[count, n]) => forward(vec![made_up(&[count, n, n])], |a| linalg::svd(&a[0]).0),
         _ => applications::work(kind, sizes)
+            .or_else(|| papers::work(kind, sizes))
             .unwrap_or_else(|| panic!("there is no workload `{kind}` of {} sizes", sizes.len())),
     }
 }

@@ -24,7 +24,7 @@ from job import MOMENTUM, RATE, Job
 from results import Results, beside_the_faster, chart, table
 from sides import HERE
 from speedrun import Outcome, Speedrun
-from workloads import WORKLOADS
+from workloads import HELD_OUT, WORKLOADS
 
 JOBS = {
     "resnet9-64x64": Job("resnet9", width=64, batch=64, steps=4, epochs=3),
@@ -179,9 +179,11 @@ class Comparison:
         commands = {driver: [self.programs[f"{driver} workloads"], *names]}
         commands["jax"] = python("jax_workloads", *names)
         commands["torch"] = [self.options.torch, *python("torch_workloads", *names)[1:]]
+        if self.options.compile:
+            commands["torch compiled"] = [*commands["torch"], "--compile"]
         figures: dict[str, float] = {}
         for _ in range(self.options.rounds):
-            for side in [driver, *(peer for peer in self.options.peers if peer in commands)]:
+            for side in (it for it in commands if it.split()[0] in [driver, *self.options.peers]):
                 for line in map(json.loads, subprocess.check_output(commands[side]).splitlines()):
                     name, figure = line["name"], line["figure"]
                     tolerance = TOLERANCE["bf16"] if "bf16" in name else TOLERANCE_F32
@@ -210,7 +212,8 @@ def main() -> None:
     )
     add = parser.add_argument
     add("--works", nargs="+", choices=WORKS, default=WORKS, help="what to measure")
-    add("--workloads", nargs="+", default=WORKLOADS, help="kinds and sizes, for `workloads`")
+    add("--workloads", nargs="+", default=WORKLOADS + HELD_OUT, help="kinds and sizes")
+    add("--compile", action="store_true", help="time workloads under torch.compile as well")
     add("--drivers", nargs="+", choices=["plugin", "xla-rs"], default=["plugin"], help="of traxel")
     add("--peers", nargs="*", choices=PEERS, default=PEERS, help="who else runs")
     add("--rounds", type=int, default=3, help="turns that each side gets")
@@ -239,7 +242,9 @@ def main() -> None:
             comparison.bench(work)
     print(table(comparison.results, options.drivers[0]))
     if "workloads" in options.works and {"jax", "torch"} <= set(options.peers):
-        print(beside_the_faster({x: comparison.results[x] for x in options.workloads}))
+        for is_held_out in sorted({x in HELD_OUT for x in options.workloads}):
+            names = [x for x in options.workloads if (x in HELD_OUT) == is_held_out]
+            print(beside_the_faster({x: comparison.results[x] for x in names}))
     if options.chart:
         options.chart.write_text(chart(comparison.results, options.drivers[0]))
 

@@ -6,6 +6,7 @@ from functools import partial
 import jax
 import jax.numpy as jnp
 import jax_applications
+import jax_papers
 import numpy as np
 from jax import Array, lax, nn
 from workloads import asked, inputs, labels, report
@@ -135,9 +136,10 @@ def work(kind: str, sizes: list[int]) -> Callable[[list[Array]], list[Array]]:
         "oscillators": oscillators,
         "layer_norm": lambda x, w: normed(x) * w,
         "cross_entropy": cross_entropy,
+        "recommender": partial(jax_papers.recommender, sizes[0]),
     }
-    forward |= jax_applications.FORWARD
-    backward |= jax_applications.BACKWARD
+    forward |= jax_applications.FORWARD | jax_papers.FORWARD
+    backward |= jax_applications.BACKWARD | jax_papers.BACKWARD
     if kind in forward:
         return lambda arrays: [forward[kind](*arrays)]
     return jax.grad(lambda arrays: jnp.square(backward[kind](*arrays)).mean())

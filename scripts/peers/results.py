@@ -38,11 +38,15 @@ def table(results: Results, base: str) -> str:
 
 
 def beside_the_faster(results: Results) -> str:
-    """A row for each work that traxel, JAX and PyTorch did in that order, and the mean of all."""
+    """A row for each work that traxel, JAX and PyTorch did in that order, and the mean of all.
+
+    PyTorch counts in the fastest of its forms.
+    """
     lines, least = ["", "| work | traxel | JAX | PyTorch |", "| --- | ---: | ---: | ---: |"], []
     for work, sides in results.items():
         ours, *peers = sides.values()
-        each = [median(ratios(peer, ours)) for peer in peers]
+        jax, *forms = [median(ratios(peer, ours)) for peer in peers]
+        each = [jax, min(forms)]
         least.append(min(each))
         lines.append(f"| `{work}` | {show(work, median(ours))} | {each[0]:.2f} | {each[1]:.2f} |")
     mean, ahead = geometric_mean(min(ratio, 4) for ratio in least), sum(x >= 1 for x in least)

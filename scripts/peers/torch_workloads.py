@@ -10,6 +10,7 @@ from functools import partial
 
 import torch
 import torch_applications
+import torch_papers
 from torch import Tensor
 from torch.nn import functional
 from torch_device import DEVICE, wait
@@ -60,8 +61,8 @@ def arranged(kind: str, arrays: list[Tensor]) -> list[Tensor]:
         return [x, *(it.T.contiguous() for it in w)]
     if kind == "transposed":
         return [x.movedim(-1, 1), w[0].flip(0, 1).permute(2, 0, 1, 3).contiguous().movedim(-1, 1)]
-    if kind == "conv1d":
-        return [x.mT.contiguous(), w[0].permute(2, 1, 0).contiguous()]
+    if kind in ("conv1d", "wavenet"):
+        return [x.mT.contiguous(), *(it.permute(2, 1, 0).contiguous() for it in w)]
     if kind in ("group_norm", "batch_norm", "max_pool"):
         return [x.movedim(-1, 1), *w]
     if kind in ("depthwise", "grouped", "conv3d", "dilated", "strided", "patches"):
@@ -112,13 +113,14 @@ def work(kind: str, sizes: list[int]) -> tuple[Work, bool]:
         "strided": partial(functional.conv2d, stride=2),
         "max_pool": lambda x: functional.max_pool2d(x, 3, 2),
         "oscillators": oscillators,
+        "recommender": partial(torch_papers.recommender, sizes[0]),
         "layer_norm": lambda x, w: functional.layer_norm(x, w.shape, w),
         "cross_entropy": partial(
             functional.cross_entropy, target=torch.from_numpy(labels(*sizes[:2]))
         ),
     }
-    forward |= torch_applications.FORWARD
-    backward |= torch_applications.BACKWARD
+    forward |= torch_applications.FORWARD | torch_papers.FORWARD
+    backward |= torch_applications.BACKWARD | torch_papers.BACKWARD
     return (forward[kind], False) if kind in forward else (backward[kind], True)
 
 

@@ -73,6 +73,21 @@ WORKLOADS = [
     "encoder-4-8-128-256",
     "patches-8-224-16-384",
 ]
+# Nothing was tuned on these.
+HELD_OUT = [
+    "graph-20000-64",
+    "radiance-1024-64-64",
+    "contrastive-2048-128",
+    "mixer-8-196-256",
+    "phase_field-512-512",
+    "transport-700-700",
+    "recommender-2048-100000-32",
+    "biased_attention-8-8-256",
+    "excitation-16-28-40",
+    "wavenet-4-4096-32",
+    "clipped-128-256",
+    "gaussians-20000-32-16",
+]
 
 
 def made_up(*shape: int) -> Array:
@@ -173,6 +188,29 @@ def inputs(kind: str, sizes: list[int]) -> list[Array]:
             return [made_up(batch, length, w), *layer * layers]
         case "patches", [batch, side, patch, w]:
             return [made_up(batch, side, side, 3), weight(patch, patch, 3, w)]
+        case "graph", [nodes, w]:
+            return [made_up(nodes, w), *[weight(w, w)] * 2]
+        case "radiance", [rays, points, w]:
+            return [made_up(rays, points, 3), weight(24, w), weight(w, w), weight(w, 4)]
+        case "contrastive", _:
+            return [made_up(*sizes), np.flip(made_up(*sizes), 0)]
+        case "mixer", [_, tokens, w]:
+            shapes = [(tokens, w), (w, tokens), (w, 4 * w), (4 * w, w)]
+            return [made_up(*sizes), *(weight(*shape) for shape in shapes)]
+        case "recommender", [_, ids, w]:
+            return [made_up(ids, w), weight(26 * 26, 64)]
+        case "biased_attention", [_, heads, length]:
+            x = made_up(*sizes, 64)
+            return [x, np.flip(x, 2), np.flip(x, 3), made_up(heads, length, length)]
+        case "excitation", [batch, side, c]:
+            wide = [weight(c, 6 * c), weight(5, 5, 1, 6 * c), weight(6 * c, 6 * c)]
+            return [made_up(batch, side, side, c), *wide, weight(6 * c, c)]
+        case "wavenet", [_, _, c]:
+            return [made_up(*sizes), *[weight(3, c, 2 * c)] * 4]
+        case "clipped", [batch, w]:
+            return [made_up(batch, w), weight(w, w)]
+        case "gaussians", [points, w, count]:
+            return [made_up(points, w), *[weight(count, w)] * 2]
     return [made_up(*sizes[:2])]
 
 
