@@ -108,8 +108,9 @@ fn attention_that_is_written_by_hand_gets_the_kernel() {
     let is_word = Tensor::arange(40).less(Tensor::new(&[25, 0], [2, 1, 1, 1]));
     let causal = Tensor::ones([40, 40], Bool).tril(0);
     let products = |a: &[Tensor]| a[0].matmul(&a[1].swap_axes(-1, -2));
-    let all_scores: [Formula; 5] = [
+    let all_scores: [Formula; 6] = [
         &|a| products(a) * 0.3,
+        &|a| (&a[0] * 0.5).matmul(&(a[1].swap_axes(-1, -2) * 0.7)),
         &|a| products(a) / 4.0 + &a[3],
         &|a| is_word.select(products(a) / 4.0, -1e9),
         &|a| (!&causal).select(f32::NEG_INFINITY, products(a) * 0.3),

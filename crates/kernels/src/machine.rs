@@ -59,11 +59,11 @@ impl Machine<'_> {
     /// As [`Machine::each`], with a state for each thread.
     pub(crate) fn each_with<T: Send, S>(
         self,
-        tasks: impl Iterator<Item = T>,
+        tasks: impl IntoIterator<Item = T>,
         start: impl Fn() -> S + Sync,
         work: impl Fn(&mut S, T) + Sync,
     ) {
-        let tasks = Vec::from_iter(tasks.map(|task| Mutex::new(Some(task))));
+        let tasks = Vec::from_iter(tasks.into_iter().map(|task| Mutex::new(Some(task))));
         self.each_index(tasks.len(), start, |state, index| {
             let task = tasks[index].lock().take();
             work(state, task.expect("each index comes once"));

@@ -1,7 +1,8 @@
 //! Batches of matrix products of any shape, divided among threads.
 
 use crate::matrix::{
-    MOST_ROWS, Matrix, Multiplier, NEAR, Pack, Tiny, by_columns, by_rows, step_in_place,
+    MOST_ROWS, Matrix, Multiplier, NEAR, Pack, Tiny, by_columns, by_rows, packed_shape,
+    step_in_place,
 };
 use crate::rectangles::tasks;
 use crate::scratch::Scratch;
@@ -125,7 +126,7 @@ fn as_inner_products(machine: Machine, items: Items, result: &mut [f32]) {
         TASK_READS / (depth * columns),
     );
     machine.each_with(tasks, Vec::new, |spare, mut task| {
-        for (item, result) in (task.item..).zip(task.result.chunks_mut(rows)) {
+        for (item, result) in (task.item..).zip(task.take_result().chunks_mut(rows)) {
             let [left, right] = items(item);
             by_columns(
                 machine.isa,
@@ -149,7 +150,7 @@ fn as_weighted_rows(machine: Machine, items: Items, result: &mut [f32]) {
     let together = TASK_READS / reads.max(256);
     let tasks = tasks(result, [rows, columns], [rows, width], together);
     machine.each_with(tasks, Vec::new, |spare, mut task| {
-        for (item, result) in (task.item..).zip(task.result.chunks_mut(rows)) {
+        for (item, result) in (task.item..).zip(task.take_result().chunks_mut(rows)) {
             let [left, right] = items(item);
             let right = right.columns(task.columns.clone());
             by_rows(machine.isa, left, right, result, spare);
@@ -165,7 +166,10 @@ fn in_tiles(machine: Machine, items: Items, result: &mut [f32]) {
     let least = if rows <= FEW_ROWS { 8 } else { 1 };
     let most = least.max(2 * machine.threads.count());
     let wanted = (result.len().saturating_mul(depth) / TASK_WORK).clamp(1, most);
-    let mut counts = [rows.div_ceil(1536), columns.div_ceil(768)];
+    let mut counts = [
+        rows.div_ceil(1536),
+        columns.div_ceil(packed_shape(machine.isa)[1]),
+    ];
     let tile = |[down, across]: [usize; 2]| [rows.div_ceil(down), columns.div_ceil(across)];
     while counts[0] * counts[1] * (result.len() / (rows * columns)) < wanted {
         let [height, width] = tile(counts);
@@ -185,7 +189,7 @@ fn in_tiles(machine: Machine, items: Items, result: &mut [f32]) {
     let step = are_read_in_place(left, right).then(|| step_in_place(rows, right));
     let tasks = tasks(result, [rows, columns], tile, together);
     machine.each_with(tasks, start, |multiplier, mut task| {
-        for (item, result) in (task.item..).zip(task.result.chunks_mut(task.rows.len())) {
+        for (item, result) in (task.item..).zip(task.take_result().chunks_mut(task.rows.len())) {
             let [left, right] = items(item);
             let left = left.rows(task.rows.clone());
             let right = right.columns(task.columns.clone());
@@ -217,15 +221,15 @@ fn turned(machine: Machine, left: Matrix, right: Matrix, result: &mut [f32]) {
         )
     };
     let tasks = tasks(result, [rows, columns], [rows, share], 1);
-    machine.each_with(tasks, start, |(multiplier, sums), task| {
+    machine.each_with(tasks, start, |(multiplier, sums), mut task| {
         let mut lines: Vec<_> = sums
             .chunks_mut(width * LANES)
             .take(task.columns.len())
             .collect();
-        let large = right.columns(task.columns).transposed();
+        let large = right.columns(task.columns.clone()).transposed();
         let step = step_in_place(share, small);
         multiplier.multiply_in_place(large, small, &mut lines, false, step);
-        for (index, row) in task.result.into_iter().enumerate() {
+        for (index, row) in task.take_result().into_iter().enumerate() {
             row.iter_mut()
                 .zip(&lines)
                 .for_each(|(sum, line)| *sum = line[index]);

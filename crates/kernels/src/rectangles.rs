@@ -9,7 +9,21 @@ pub struct Task<'a> {
     pub item: usize,
     pub rows: Range<usize>,
     pub columns: Range<usize>,
-    pub result: Vec<&'a mut [f32]>,
+    /// Each has one or more whole rows of it.
+    pieces: Vec<&'a mut [f32]>,
+}
+
+impl<'a> Task<'a> {
+    /// Its rows. They can be many, so the task's own thread lists them.
+    pub fn take_result(&mut self) -> Vec<&'a mut [f32]> {
+        let width = self.columns.len();
+        let length: usize = self.pieces.iter().map(|it| it.len()).sum();
+        let mut rows = Vec::with_capacity(length / width);
+        for piece in self.pieces.drain(..) {
+            rows.extend(piece.chunks_mut(width));
+        }
+        rows
+    }
 }
 
 /// Cuts results of this shape into tiles. Where a tile is a whole one, a task has several
@@ -19,42 +33,36 @@ pub fn tasks(
     [rows, columns]: [usize; 2],
     [height, width]: [usize; 2],
     together: usize,
-) -> Box<dyn Iterator<Item = Task<'_>> + Send + '_> {
-    if height >= rows && width >= columns {
-        let groups = result
-            .chunks_mut(together.max(1) * rows * columns)
-            .enumerate();
-        return Box::new(groups.map(move |(index, group)| {
-            let result = group.chunks_mut(columns).collect();
-            Task {
-                item: index * together.max(1),
-                rows: 0..rows,
-                columns: 0..columns,
-                result,
-            }
-        }));
-    }
-    let bands = result
-        .chunks_mut(rows * columns)
-        .enumerate()
-        .flat_map(move |(item, result)| {
-            parts(rows, height)
-                .zip(result.chunks_mut(height * columns))
-                .map(move |band| (item, band))
-        });
-    Box::new(bands.flat_map(move |(item, (rows, band))| {
-        let mut pieces: Vec<_> = band
-            .chunks_mut(columns)
-            .map(|row| row.chunks_mut(width))
-            .collect();
-        parts(columns, width).map(move |columns| {
-            let result = pieces.iter_mut().filter_map(Iterator::next).collect();
-            Task {
+) -> Vec<Task<'_>> {
+    let together = if height >= rows && width >= columns {
+        together.max(1)
+    } else {
+        1
+    };
+    let count = if width < columns { height.min(rows) } else { 1 };
+    let mut tasks = Vec::new();
+    let groups = result.chunks_mut(together * rows * columns);
+    for (item, mut group) in (0..).step_by(together).zip(groups) {
+        for own in parts(rows, height) {
+            let length = group.len().min(together * own.len() * columns);
+            let band = group.split_off_mut(..length).expect("it is that long");
+            let first = tasks.len();
+            tasks.extend(parts(columns, width).map(|columns| Task {
                 item,
-                rows: rows.clone(),
+                rows: own.clone(),
                 columns,
-                result,
+                pieces: Vec::with_capacity(count),
+            }));
+            if let [only] = &mut tasks[first..] {
+                only.pieces.push(band);
+                continue;
             }
-        })
-    }))
+            for row in band.chunks_mut(columns) {
+                for (task, piece) in tasks[first..].iter_mut().zip(row.chunks_mut(width)) {
+                    task.pieces.push(piece);
+                }
+            }
+        }
+    }
+    tasks
 }

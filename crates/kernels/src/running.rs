@@ -159,10 +159,11 @@ impl Running {
         let &Running { length, inner, .. } = self;
         let width = inner.div_ceil(wanted).next_multiple_of(COLUMNS);
         let tasks = tasks(y, [length, inner], [length, width], 1);
-        machine.each_with(tasks, Vec::new, |totals, task| {
+        machine.each_with(tasks, Vec::new, |totals, mut task| {
+            let y = task.take_result();
             let x = x[task.item * length * inner..].chunks(inner).take(length);
             let x = x.map(|row| &row[task.columns.clone()]);
-            self.down_columns(machine.isa, task.result.into_iter().zip(x), totals);
+            self.down_columns(machine.isa, y.into_iter().zip(x), totals);
         });
     }
 

@@ -40,6 +40,22 @@ impl Block {
         values.copy_from_slice(&self.0[..values.len()]);
     }
 
+    /// Writes its first values to fewer than sixteen, or `adds` them. It takes pieces of fixed
+    /// sizes, since a store under a mask is a call here.
+    #[inline(always)]
+    pub fn put_few(&self, mut values: &mut [f32], adds: bool) {
+        let mut own = &self.0[..];
+        for size in [8, 4, 2, 1] {
+            let Some(piece) = values.split_off_mut(..size) else {
+                continue;
+            };
+            for (value, &own) in piece.iter_mut().zip(&own[..size]) {
+                *value = if adds { *value + own } else { own };
+            }
+            own = &own[size..];
+        }
+    }
+
     /// Combines its values in pairs.
     #[inline(always)]
     pub fn fold(mut self, combine: impl Fn(f32, f32) -> f32) -> f32 {

@@ -18,7 +18,7 @@ const STREAMS: usize = 32;
 
 /// The rows and columns of the right factor that are packed at once. The processors that have wide
 /// vectors have larger caches.
-fn packed_shape(isa: Isa) -> [usize; 2] {
+pub fn packed_shape(isa: Isa) -> [usize; 2] {
     if isa.is_wide() {
         [512, 256]
     } else {
@@ -143,7 +143,19 @@ impl Multiplier {
     /// Writes `left · right` to the start of each row of `result`, or `adds` it.
     pub fn multiply(&mut self, left: Matrix, right: Matrix, result: &mut [&mut [f32]], adds: bool) {
         for columns in parts(right.shape[1], packed_shape(self.isa)[1]) {
-            self.multiply_columns(left, right, result, columns, adds);
+            // A last panel that would leave much of the work idle is a narrower one.
+            let blocks = columns.len().div_ceil(LANES);
+            let width = panel_width(self.isa, columns.len());
+            let idle = blocks.next_multiple_of(width) - blocks;
+            let middle = match 8 * idle > blocks {
+                true => columns.start + blocks / width * width * LANES,
+                false => columns.end,
+            };
+            for own in [columns.start..middle, middle..columns.end] {
+                if !own.is_empty() {
+                    self.multiply_columns(left, right, result, own, adds);
+                }
+            }
         }
     }
 

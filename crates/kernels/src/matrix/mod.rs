@@ -7,7 +7,7 @@ mod thin;
 mod tiles;
 mod tiny;
 
-pub use blocks::{Multiplier, NEAR, step_in_place};
+pub use blocks::{Multiplier, NEAR, packed_shape, step_in_place};
 pub use pack::Pack;
 #[cfg(target_arch = "x86_64")]
 pub use pairs::avx512_pair_tiles;

@@ -67,7 +67,6 @@ impl Work for Rows<'_, '_> {
         let mut top = 0;
         while top < depth {
             top += with_stored!(self.right, T => match depth - top {
-                8.. if M::WIDE => self.add::<M, T, 8>(math, top),
                 4.. => self.add::<M, T, 4>(math, top),
                 _ => self.add::<M, T, 1>(math, top),
             });
@@ -82,9 +81,9 @@ impl Rows<'_, '_> {
         let columns = self.right.shape[1];
         let elements = self.right.elements::<T>();
         let mut rows = [elements; COUNT];
-        let ahead = 2 * COUNT * self.right.strides[0];
+        let stride = self.right.strides[0];
         for (index, row) in rows.iter_mut().enumerate() {
-            *row = &row[(top + index) * self.right.strides[0]..][..columns];
+            *row = &row[(top + index) * stride..][..columns];
         }
         for (sums, weights) in self.result.iter_mut().zip(self.left.chunks(self.stride)) {
             let weights: [f32; COUNT] = *weights[top..].first_chunk().expect("the depths agree");
@@ -93,10 +92,18 @@ impl Rows<'_, '_> {
             for (blocks, row) in blocks.iter_mut().zip(rows) {
                 *blocks = &row.as_chunks::<LANES>().0[..whole.len()];
             }
+            // The next rows are asked for in the order in which they lie, which is the fastest.
+            let (mut next_row, mut next_column) = (COUNT * stride, 0);
             for (index, sums) in whole.iter_mut().enumerate() {
                 let mut sum = math.read(sums);
+                for line in (0..COUNT * LANES).step_by(size_of::<Block>() / size_of::<T>()) {
+                    fetch(rows[0], next_row + next_column + line);
+                }
+                next_column += COUNT * LANES;
+                if next_column >= columns {
+                    (next_row, next_column) = (next_row + stride, 0);
+                }
                 for (row, weight) in blocks.iter().zip(weights) {
-                    fetch(row.as_flattened(), index * LANES + ahead);
                     sum = math.add_scaled(sum, weight, T::read(math, &row[index]));
                 }
                 math.write(sum, sums);

@@ -100,7 +100,7 @@ impl Work for Tiles<'_, '_> {
             4 if M::WIDE => self.bands::<M, 6, 4, 4>(math),
             3 if M::WIDE => self.bands::<M, 8, 4, 3>(math),
             2 if M::WIDE => self.bands::<M, 8, 4, 2>(math),
-            _ if M::WIDE => self.bands::<M, 8, 4, 1>(math),
+            _ if M::WIDE => self.bands::<M, 16, 8, 1>(math),
             _ => self.bands::<M, 6, 4, 1>(math),
         }
     }
@@ -306,9 +306,11 @@ impl Tiles<'_, '_> {
                 }
                 continue;
             }
-            for (values, block) in values.chunks_mut(LANES).zip(blocks) {
+            let (whole, rest) = values.as_chunks_mut::<LANES>();
+            for (values, block) in whole.iter_mut().zip(blocks) {
                 math.put(math.load(block), values, self.adds);
             }
+            blocks[whole.len()].put_few(rest, self.adds);
         }
     }
 }

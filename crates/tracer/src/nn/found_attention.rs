@@ -228,15 +228,16 @@ fn scores(x: &Tensor, values: &Tensor, steps: usize) -> Option<Scores> {
                 .all(|it| it.rank() == x.rank() && it.size() > 0)
             && dot.contract[0][..] == [last]
             && dot.precision == precision();
+        let [(queries, first), (keys, second)] = [0, 1].map(|side| before_scale(&operands[side]));
         let keys = match dot.contract[1][..] {
-            [axis] if is_plain && axis == last => operands[1].clone(),
-            [_] if is_plain => operands[1].swap_axes(-1, -2),
+            [axis] if is_plain && axis == last => keys,
+            [_] if is_plain => keys.swap_axes(-1, -2),
             _ => return None,
         };
         return Some(Scores {
-            queries: operands[0].clone(),
+            queries,
             keys,
-            scale: None,
+            scale: first.into_iter().chain(second).reduce(|x, y| x * y),
             bias: None,
         });
     }
@@ -262,6 +263,17 @@ fn scores(x: &Tensor, values: &Tensor, steps: usize) -> Option<Scores> {
     };
     let scale = Some(inner.scale.map_or(factor.clone(), |scale| scale * factor));
     Some(Scores { scale, ..inner })
+}
+
+/// What `x` was before it was multiplied by one number, if it was, and that number. An exporter
+/// scales keys that it has transposed, and the transposes cancel only if they meet.
+fn before_scale(x: &Tensor) -> (Tensor, Option<Tensor>) {
+    if let Some((Op::Binary(BinaryOp::Mul), operands)) = origin(x)
+        && let Some(factor) = scalar(&operands[1])
+    {
+        return (operands[0].clone(), Some(factor.cast(DType::F32)));
+    }
+    (x.clone(), None)
 }
 
 /// `x` with size 1 along the axes that a broadcast gave it.
