@@ -161,6 +161,9 @@ MODELS: dict[str, Callable[[], Case]] = {
     "mobilenet": lambda: vision("mobilenet_v3_large", 4),
     "unet": unet,
     "lstm": lstm,
+    "efficientnet": lambda: vision("efficientnet_b0"),
+    "convnext": lambda: vision("convnext_tiny"),
+    "segformer": lambda: named(configured("SegformerForSemanticSegmentation"), pixels(), "logits"),
 }
 
 
@@ -209,12 +212,12 @@ def deformable_detr() -> Case:
     return named(model, pixels(size=256), "last_hidden_state")
 
 
-# These were chosen after the importer had been tuned on the others.
+# Nothing was tuned on these.
 HELD_OUT: dict[str, Callable[[], Case]] = {
-    "efficientnet": lambda: vision("efficientnet_b0"),
-    "convnext": lambda: vision("convnext_tiny"),
+    "densenet": lambda: vision("densenet121"),
+    "regnet": lambda: vision("regnet_y_800mf", 2),
+    "mobilevit": lambda: named(configured("MobileViTModel"), pixels(size=256), "last_hidden_state"),
     "swin": lambda: named(configured("SwinModel"), pixels(), "last_hidden_state"),
-    "segformer": lambda: named(configured("SegformerForSemanticSegmentation"), pixels(), "logits"),
     "clip": clip,
     "llama": llama,
     "deberta": deberta,

@@ -446,6 +446,14 @@ fn attention_in_half_precision_is_that_of_f32_rounded() {
 }
 
 #[test]
+fn a_running_product_stays_zero_where_the_later_factors_would_overflow() {
+    start();
+    let factors = Tensor::arange(70_000).minimum(2).cast(F32);
+    let products = jit(|x: Tensor| x.cumprod(0)).apply(factors);
+    assert_values(&products, &[0.0; 70_000]);
+}
+
+#[test]
 fn running_totals_along_each_axis() {
     start();
     let args = vec![normal(0, &[7, 301, 19]) * 0.05];
@@ -638,7 +646,9 @@ fn a_loop_converts_no_whole_array_of_bf16_at_each_step() {
     let text = f.optimized_hlo(&xs).unwrap();
     let updates: Vec<_> = text
         .lines()
-        .filter(|line| line.contains(" dynamic-update-slice(") || line.contains("traxel_fused"))
+        .filter(|line| {
+            line.contains(" dynamic-update-slice(") || line.contains("target=\"traxel_fused")
+        })
         .collect();
     assert!(
         updates.len() >= 2 && updates.iter().all(|line| line.contains("= u16[50,4096]")),

@@ -393,7 +393,7 @@ fn convolutions_of_any_geometry() {
 
 #[test]
 fn random_ops_on_images_with_their_channels_first() {
-    for seed in 0..20 {
+    for seed in 0..40 {
         check(&Case::new(seed, images::random_ops), Kernels::All, 0.0);
     }
 }

@@ -55,9 +55,7 @@ fn running_totals_in_segments_and_in_columns() {
     for (shape, axis) in [([1, 70_001], 1), ([300, 200], 0), ([3, 20_000], 1)] {
         uses("traxel_running", &[&shape], 1e-5, |a| {
             let backwards = grad(|x: Tensor| (x.cumsum(axis) * &a[0]).sum(..))(a[0].clone());
-            // A zero comes before factors whose own product would overflow.
-            let factors = Tensor::iota(shape, axis, DType::F32).minimum(2);
-            let products = (factors * (a[0].abs() + 1)).cumprod(axis);
+            let products = a[0].greater(0).select(1f32, -1f32).cumprod(axis);
             vec![a[0].cumsum(axis), backwards, a[0].cummax(axis), products]
         });
     }

@@ -173,12 +173,24 @@ impl Resampling {
         }
 
         let mut along = vec![1; x.rank() - axis];
-        along[0] = weights.len();
-        let weights = Tensor::new(&weights, along).as_constant();
-        let terms = read(pixels) * weights.cast(x.dtype());
+        let mut terms = |pixels: &[i32], weights: &[f64]| {
+            along[0] = weights.len();
+            read(pixels.into())
+                * Tensor::new(weights, &along[..])
+                    .as_constant()
+                    .cast(x.dtype())
+        };
+        // A few taps are added one by one, which fuses and keeps an image's layout.
+        if reach <= Interpolation::Cubic.reach() && count > 0 {
+            let taps = pixels.chunks(count).zip(weights.chunks(count));
+            let taps = taps.map(|(pixels, weights)| terms(pixels, weights));
+            return Ok(taps
+                .reduce(|sum, term| sum + term)
+                .expect("a filter has taps"));
+        }
         let mut by_tap = x.shape().to_vec();
         by_tap.splice(axis..=axis, [2 * reach, count]);
-        Ok(terms.reshape(by_tap).sum(axis))
+        Ok(terms(&pixels, &weights).reshape(by_tap).sum(axis))
     }
 
     fn weight(&self, position: f64, pixel: f64, size: usize) -> f64 {

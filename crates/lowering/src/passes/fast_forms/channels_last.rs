@@ -67,9 +67,15 @@ fn moved(
         return None;
     }
     if let Op::Transpose(order) = op {
-        let layout = layouts.get(&args[0]).cloned().or(of_image(b, args[0]))?;
+        let layout = layouts
+            .get(&args[0])
+            .cloned()
+            .or(of_image(b, args[0], order))?;
         let axes = order.iter().map(|&at| layout.axes[at].clone()).collect();
         return Some(Layout { axes, ..layout });
+    }
+    if let Op::Gather { axes, sizes } = op {
+        return layouts.get(&args[0])?.gathered(b, args, axes, sizes);
     }
     let layout = args.iter().find_map(|x| layouts.get(x))?;
     let alike = |stored| Layout {
@@ -116,11 +122,16 @@ fn moved(
     matches!(op, Op::Reshape(_)).then(|| layout.reshaped(b, shape))?
 }
 
-/// The plain layout of an image that a convolution or a pool gives.
-fn of_image(b: &Builder, x: Var) -> Option<Layout> {
+/// The plain layout of an array that is about to be put in this `order`, if it is an image: what a
+/// convolution or a pool gives, or features that have been computed and whose channels go first.
+fn of_image(b: &Builder, x: Var, order: &[usize]) -> Option<Layout> {
     let (op, _) = b.origin(x)?;
     let is_convolved = matches!(op, Op::Conv(conv) if conv.role != ConvRole::Kernel);
-    (is_convolved || matches!(op, Op::Pool { .. })).then(|| Layout {
+    let is_computed = |(op, _): (&Op, _)| matches!(op.class(), Class::Elementwise);
+    let are_features = matches!(order, [0, channels, pixels @ ..]
+            if !pixels.is_empty() && pixels.iter().copied().eq(1..*channels))
+        && b.origin(b.unmoved(x)).is_some_and(is_computed);
+    (is_convolved || are_features || matches!(op, Op::Pool { .. })).then(|| Layout {
         stored: x,
         axes: (0..b.ty(x).rank()).map(|axis| vec![axis]).collect(),
     })
@@ -187,6 +198,31 @@ impl Layout {
             stored[only] = settings[axis];
         }
         Some(stored)
+    }
+
+    /// A gather's blocks, each stored as its operand is, as a resize takes them.
+    fn gathered(
+        &self,
+        b: &mut Builder,
+        args: &[Var],
+        axes: &[usize],
+        sizes: &[usize],
+    ) -> Option<Layout> {
+        let stored = b.shape(self.stored).to_vec();
+        let sizes = self.per_stored_axis(sizes, &b.shape(args[0]), stored)?;
+        let only = |&axis: &usize| <[usize; 1]>::try_from(&self.axes[axis][..]).ok();
+        let axes = axes.iter().map(only).collect::<Option<Vec<_>>>()?.concat();
+        let gather = Op::Gather {
+            axes: axes.into(),
+            sizes: sizes.into(),
+        };
+        let batch = b.ty(args[1]).rank() - 1;
+        let after_batch = |parts: &Vec<usize>| parts.iter().map(|at| at + batch).collect();
+        let block = self.axes.iter().map(after_batch);
+        Some(Layout {
+            stored: b.emit(gather, &[self.stored, args[1]]),
+            axes: (0..batch).map(|axis| vec![axis]).chain(block).collect(),
+        })
     }
 
     /// The layout that has stored axes of these sizes. Each is given for its own axis of the value,

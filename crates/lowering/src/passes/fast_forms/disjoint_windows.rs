@@ -20,6 +20,11 @@ pub(super) fn rule(b: &mut Builder, op: &Op, args: &[Var]) -> Option<Vec<Var>> {
     if conv.groups != 1 || !axes.iter().all(is_disjoint) {
         return None;
     }
+    // The convolution's kernel reads weights in PyTorch's layout, which a product could not.
+    let is_transposed = matches!(b.origin(args[1]), Some((Op::Transpose(_), _)));
+    if conv.role == ConvRole::Output && is_transposed && axes.iter().any(|it| it.window.size > 1) {
+        return None;
+    }
     let as_rows = |b: &mut Builder, x: Var| {
         let shape = b.shape(x);
         let (&columns, rows) = shape.split_last().expect("it has channels");

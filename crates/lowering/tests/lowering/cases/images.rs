@@ -57,7 +57,7 @@ fn random_op(s: &mut Sheet, values: &[Var]) -> Var {
     let axis = s.below(shape.len());
     let some_axes = Vec::from_iter((0..shape.len()).filter(|_| s.below(2) == 0));
     let alike = values.iter().copied().find(|&it| s.b.shape(it) == shape);
-    match s.below(11) {
+    match s.below(13) {
         0 => {
             let sizes = Vec::from_iter(some_axes.iter().map(|&axis| shape[axis]));
             let small = s.small(DType::F32, &sizes);
@@ -84,6 +84,18 @@ fn random_op(s: &mut Sheet, values: &[Var]) -> Var {
             other[axis] = 1 + s.below(3);
             let other = s.small(DType::F32, &other);
             s.b.concat(&[other, x, alike.unwrap()], axis)
+        }
+        8 => {
+            let mut sizes = shape.clone();
+            sizes[axis] = 1 + s.below(shape[axis].min(2));
+            let starts = s.indices(&[2, -1, 1], &[3, 1]);
+            let axes = [axis][..].into();
+            s.b.emit(Op::Gather { axes, sizes }, &[x, starts])
+        }
+        9 => {
+            let features = s.small(DType::F32, &shape);
+            let features = s.b.add(features, features);
+            s.b.move_axis(features, shape.len() - 1, 1.min(shape.len() - 1))
         }
         _ => {
             let mut left = s.b.ty(x).count();

@@ -108,6 +108,7 @@ fn a_range_is_stale_only_after_a_whole_period_without_use() {
         ranges.free(start);
         assert!(ranges.take_stale().is_empty());
     }
-    assert_eq!(ranges.take_stale(), RangeSet::from([0..1024 + SKEW]));
+    let stale = Vec::from_iter(ranges.take_stale().into_iter().map(|it| [it.start, it.end]));
+    assert_eq!(stale, [[0, 1024 + SKEW]]);
     assert_eq!(ranges.idle_bytes(), 0);
 }
