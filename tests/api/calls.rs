@@ -137,6 +137,45 @@ fn attention_that_is_written_by_hand_gets_the_kernel() {
 }
 
 #[test]
+fn a_softmax_that_is_used_again_is_not_taken_for_attention() {
+    start();
+    let args = Vec::from_iter((0..3).map(|seed| normal(seed, &[32, 8])));
+    let products = |a: &[Tensor]| a[0].matmul(&a[1].t());
+    let in_a_rule = |a: &[Tensor]| {
+        let shares = nn::softmax(&products(a).stop_gradient(), -1);
+        let mix = move |x: Tensor| shares.matmul(&x);
+        traxel::custom_jvp(mix.clone(), move |x, tangent| (mix(x), mix(tangent)))(a[2].clone())
+    };
+    let plain = |a: &[Tensor]| plain_softmax(&products(a).stop_gradient()).matmul(&a[2]);
+    assert_eq!(
+        agrees(
+            &args,
+            gradient(in_a_rule),
+            gradient(plain),
+            "traxel_attention"
+        ),
+        0
+    );
+
+    let iterated = |shares: Tensor, a: Arrays| {
+        let in_a_loop = traxel::fori_loop(0, 5, a[2].clone(), |_, x| shares.matmul(&x));
+        let unrolled = (0..5).fold(a[2].slice(1, ..1), |x, _| shares.matmul(&x));
+        vec![in_a_loop, unrolled]
+    };
+    let ours = |a: Arrays| iterated(nn::softmax(&products(&a), -1), a);
+    let plain = |a: Arrays| iterated(plain_softmax(&products(&a)), a);
+    assert_eq!(agrees(&args, ours, plain, "traxel_attention"), 0);
+}
+
+#[test]
+fn attention_that_is_written_by_hand_keeps_its_line() {
+    start();
+    let f = jit(|x: Tensor| nn::softmax(&x.matmul(&x.t()), -1).matmul(&x));
+    let lines = f.explain(&floats(&[32, 8])).unwrap().lines;
+    assert!(!format!("{lines:?}").contains("attention.rs"), "{lines:?}");
+}
+
+#[test]
 fn attention_with_dropout_gets_the_kernel() {
     start();
     let mut args = Vec::from_iter((0..3).map(|seed| normal(seed, &[2, 2, 130, 12])));
@@ -672,4 +711,36 @@ fn a_function_keeps_the_signatures_that_it_used_last() {
     };
     assert!((1..=300).all(|number| is_traced(number) && is_traced(0) == (number == 1)));
     assert!(!is_traced(300) && !is_traced(50) && is_traced(1));
+}
+
+#[test]
+fn a_loop_in_place_reads_a_row_of_its_own_carry_as_it_was() {
+    start();
+    let eliminate = |a: Arrays| {
+        let step = |i: Tensor, x: Tensor| &x - a[1].expand_dims(1) * x.index(i);
+        vec![traxel::fori_loop(0, 20, a[0].clone(), step)]
+    };
+    let args = vec![normal(0, &[300, 200]), normal(1, &[300]) * 0.2];
+    assert_eq!(agrees(&args, eliminate, eliminate, "traxel_fused"), 1);
+}
+
+#[test]
+fn a_scans_gradient_shifts_large_squares_by_their_own_maximum() {
+    start();
+    let total = |a: Arrays| {
+        let step = |total: Tensor, points: Tensor| {
+            let differences = points.expand_dims(1) - &a[1];
+            (
+                total + (-(&differences * &differences)).logsumexp(1).sum(..),
+                (),
+            )
+        };
+        scan(Tensor::zeros([], a[0].dtype()), a[0].clone(), step).0
+    };
+    // Rows this short are left to XLA.
+    let args = vec![
+        normal(0, &[2, 1100]) + 3e4,
+        vector(&[0.0, -1e3, -2e3, -3e3]),
+    ];
+    agrees(&args, grad(total), grad(total), "traxel_fused");
 }

@@ -23,5 +23,7 @@ pub use x86::Vectors;
 /// The custom call's name.
 pub const NAME: &str = "traxel_fused";
 
-/// Whether there is a compiler for this build's kind of processor.
-pub const IS_SUPPORTED: bool = cfg!(all(target_arch = "x86_64", unix));
+/// Whether its loops can run on this system and this processor.
+pub fn is_supported() -> bool {
+    cfg!(unix) && Vectors::Avx2.are_present()
+}

@@ -234,8 +234,9 @@ fn hoist(b: &mut Builder, scan: &Scan, args: &[Var]) -> Result<Option<Vec<Var>>>
         stacked.extend(values);
         true
     };
+    // A later one may be made from an earlier.
     let early = analysis.early.iter().copied();
-    let early = &Vec::from_iter(early.filter(|&product| affords(&[product])));
+    let early = &Vec::from_iter(early.take_while(|&product| affords(&[product])));
     let totals: Vec<_> = (0..scan.carries)
         .filter_map(|carry| analysis.total(carry))
         .filter(|total| affords(&total.factors))

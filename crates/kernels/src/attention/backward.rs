@@ -160,9 +160,9 @@ impl Head<'_> {
                 }
             }
             worker.sums[..key_size].fill([0.0; QUERIES]);
-            for keys in self.blocks(&queries) {
-                let keys = keys.start.max(own_keys.start)..keys.end.min(own_keys.end);
-                if keys.is_empty() || !self.score(worker, &queries, &keys) {
+            for block in self.blocks(&queries) {
+                let keys = block.start.max(own_keys.start)..block.end.min(own_keys.end);
+                if keys.is_empty() || !self.score_part(worker, &queries, [&block, &keys]) {
                     continue;
                 }
                 self.slopes(worker, [&queries, &keys], [&most, &weight, &mean]);

@@ -147,8 +147,19 @@ impl Head<'_> {
     /// infinity.
     #[inline(always)]
     pub fn score(&self, worker: &mut Worker, queries: &Range<usize>, keys: &Range<usize>) -> bool {
+        self.score_part(worker, queries, [keys, keys])
+    }
+
+    /// The same for some `keys` of a `block`, which are skipped only if all of that is.
+    #[inline(always)]
+    pub fn score_part(
+        &self,
+        worker: &mut Worker,
+        queries: &Range<usize>,
+        [block, keys]: [&Range<usize>; 2],
+    ) -> bool {
         let [low, high] = self.sizes.band;
-        let (shows_any, changes_none) = self.mask.survey(queries, keys);
+        let (shows_any, changes_none) = self.mask.survey(queries, block);
         if !shows_any {
             return false;
         }

@@ -98,7 +98,7 @@ impl<M: Math, F: Copy + Fn(Block, Block, Block) -> Block> Math for Paired<M, F> 
     }
 }
 
-/// [`PairTiles`] by AVX-512's `vdpbf16ps`.
+/// `PairTiles` by AVX-512's `vdpbf16ps`.
 ///
 /// # Safety
 /// The processor must have these features.

@@ -15,7 +15,7 @@ pub(super) fn for_ops_and_calls(options: &Options) -> Vec<Pass> {
 
 /// Large elementwise ops and reductions.
 pub(super) fn for_loops(options: &Options) -> Vec<Pass> {
-    if options.native() == Kernels::Off || !traxel_fused::IS_SUPPORTED {
+    if options.native() == Kernels::Off || !traxel_fused::is_supported() {
         return Vec::new();
     }
     vec![Pass {

@@ -1,7 +1,7 @@
 //! Attention that was written as separate ops, by hand or by an exporter, found in the trace.
 
 use super::attend;
-use crate::trace::{origin, precision};
+use crate::trace::{at, here, origin, precision};
 use crate::{DType, Keep, Tensor};
 use traxel_ir::{BinaryOp, Call, CallKind, CompareOp, Op};
 
@@ -9,6 +9,9 @@ use traxel_ir::{BinaryOp, Call, CallKind, CompareOp, Op};
 const MOST_STEPS: usize = 4;
 /// With fewer queries or keys, the scores are about as small as what they are made from.
 const LEAST_POSITIONS: usize = 16;
+/// With queries that are more times wider than the values, the scores are most of the work, and a
+/// softmax that is used again should not be computed again.
+const MOST_WIDER: usize = 4;
 /// A score that is replaced by this or less is hidden, unless all its query's scores are. It is
 /// the usual -1e9, as any type rounds that.
 const HIDDEN: f32 = -9.9e8;
@@ -29,6 +32,7 @@ struct Shares {
 }
 
 /// `shares.matmul(values)` as one call of attention, if `shares` is a softmax of scores.
+#[track_caller]
 pub(crate) fn written_attention(shares: &Tensor, values: &Tensor) -> Option<Tensor> {
     let &[.., queries, keys] = &shares.shape()[..] else {
         return None;
@@ -36,7 +40,9 @@ pub(crate) fn written_attention(shares: &Tensor, values: &Tensor) -> Option<Tens
     if queries.min(keys) < LEAST_POSITIONS {
         return None;
     }
-    found(before_dropout(shares, values)?, values, f64::NAN)
+    at(here(), || {
+        found(before_dropout(shares, values)?, values, f64::NAN)
+    })
 }
 
 /// `shares.matmul(values)`, for an imported model.
@@ -142,7 +148,7 @@ fn found(shares: Shares, values: &Tensor, if_blind: f64) -> Option<Tensor> {
         scale,
         bias,
     } = scores(unmasked, values, MOST_STEPS)?;
-    if queries.dtype() != values.dtype() {
+    if queries.dtype() != values.dtype() || queries.dim(-1) > MOST_WIDER * values.dim(-1) {
         return None;
     }
 

@@ -45,14 +45,15 @@ impl Tensor {
     }
 }
 
-/// The op that made a value of a trace in progress, and its operands.
+/// The op that made a value of the innermost trace, and its operands. To look behind a value of an
+/// outer one would change what a body captures, and could move work into a loop.
 pub(crate) fn origin(x: &Tensor) -> Option<(Op, Vec<Tensor>)> {
     let Value::Traced(traced) = x.value() else {
         return None;
     };
     stack::with_frames(|frames| {
         let (depth, var) = traced.place_in(frames)?;
-        let frame = &frames[depth];
+        let frame = frames.last().filter(|_| depth + 1 == frames.len())?;
         let (op, args) = frame.builder.origin(var)?;
         Some((
             op.clone(),

@@ -66,19 +66,23 @@ impl Parts {
         }
         // A second computation may round a product and a sum as one, and so differ from the first.
         // That matters where the result is compared with its own maximum, or shifted by it.
-        let is_product = |&x: &Var| {
-            let origin = self.known.origin(x).map(|it| it.0);
-            matches!(origin, Some(Op::Binary(BinaryOp::Mul | BinaryOp::Div)))
-        };
         let is_sum = matches!(op, Op::Binary(BinaryOp::Add | BinaryOp::Sub));
         let is_arithmetic =
             matches!(op.class(), Class::Elementwise) && !matches!(op, Op::Compare(_));
-        if !is_arithmetic || is_sum && args.iter().any(is_product) {
+        if !is_arithmetic || is_sum && args.iter().any(|&x| self.may_be_product(x)) {
             return None;
         }
         let before = args.iter().map(|x| self.expansions.get(x).copied());
         let ops = before.sum::<Option<usize>>()? + 1;
         (ops <= MOST_OPS).then_some(ops)
+    }
+
+    /// A function of one operand can end in a product too.
+    fn may_be_product(&self, x: Var) -> bool {
+        matches!(
+            self.known.origin(x).map(|it| it.0),
+            Some(Op::Binary(BinaryOp::Mul | BinaryOp::Div) | Op::Unary(_) | Op::Convert(_))
+        )
     }
 
     fn is_cheap(&self, op: &Op, args: &[Var]) -> bool {

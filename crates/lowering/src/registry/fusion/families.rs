@@ -61,7 +61,7 @@ pub(super) fn prune(program: &Program, b: &Builder, nodes: &mut Nodes, families:
     }
     let is_needed = needed(program, b);
     let mut results = vec![0; uses.len()];
-    // For each family: the operands that it would have stored, and how many elements it reads of each.
+    // For each family: the operands that it would have stored, and the elements that it reads.
     let mut added = HashMap::<_, HashMap<_, usize>>::new();
     let mut seen = HashSet::new();
     let mut reduces = vec![false; uses.len()];

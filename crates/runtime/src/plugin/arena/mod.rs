@@ -35,6 +35,7 @@ struct Arena {
     page: usize,
     ranges: Mutex<Ranges>,
     has_idle: Condvar,
+    patching: Mutex<()>,
 }
 
 /// Serves the large arrays of the loaded library at `path`, which must free them itself.
@@ -46,9 +47,11 @@ pub fn serve(path: &Path) {
         thread::Builder::new().name(name).spawn(sweep).ok()?;
         Some(arena)
     };
-    if ARENA.get_or_init(start).is_none() {
+    let Some(arena) = ARENA.get_or_init(start) else {
         return;
-    }
+    };
+    // A patch makes its page writable for a moment, so two must not overlap.
+    let _turn = arena.patching.lock();
     // SAFETY: each function does what the C library's does, and passes on what is not the arena's.
     // `free` comes first, so that the arena gives out nothing that would not come back.
     unsafe {
@@ -80,7 +83,7 @@ unsafe extern "C" fn posix_memalign(out: *mut *mut c_void, alignment: usize, siz
     let own = arena().filter(|_| suits);
     // SAFETY: the caller keeps the C function's contract, so `out` can be written.
     unsafe {
-        let Some(address) = own.and_then(|arena| arena.ranges.lock().allocate(size)) else {
+        let Some(address) = own.and_then(|arena| arena.allocate(size)) else {
             return libc::posix_memalign(out, alignment, size);
         };
         out.write(with_exposed_provenance_mut(address));
@@ -110,7 +113,10 @@ impl Arena {
             unsafe { libc::getrlimit(resource, &mut limit) };
             limit.rlim_cur != libc::RLIM_INFINITY
         };
-        if is_limited(libc::RLIMIT_AS) || is_limited(libc::RLIMIT_DATA) {
+        // In this mode the system charges for addresses as if they were memory.
+        let overcommit = std::fs::read_to_string("/proc/sys/vm/overcommit_memory");
+        let is_strict = overcommit.is_ok_and(|mode| mode.trim() == "2");
+        if is_limited(libc::RLIMIT_AS) || is_limited(libc::RLIMIT_DATA) || is_strict {
             return None;
         }
         // SAFETY: `sysconf` only reads a number.
@@ -133,7 +139,15 @@ impl Arena {
             page,
             ranges: Mutex::new(Ranges::new(start..start + size)),
             has_idle: Condvar::new(),
+            patching: Mutex::new(()),
         })
+    }
+
+    fn allocate(&self, size: usize) -> Option<usize> {
+        let mut ranges = self.ranges.lock();
+        let start = ranges.allocate(size);
+        self.release(ranges.take_unusable());
+        start
     }
 
     /// Releases what stays idle, for as long as the process lives.

@@ -19,11 +19,16 @@ pub struct Ranges {
     /// Free ranges that still have memory: those freed since the last sweep, and those before it.
     recent: RangeSet<usize>,
     stale: RangeSet<usize>,
+    /// The bytes of new memory that blocks have taken while more than the `slack` was idle.
+    grown: usize,
+    slack: usize,
 }
 
 impl Ranges {
     pub fn new(addresses: Range<usize>) -> Ranges {
         Ranges {
+            grown: 0,
+            slack: addresses.len() / 32,
             free: RangeSet::from([addresses]),
             blocks: HashMap::new(),
             recent: RangeSet::new(),
@@ -37,9 +42,15 @@ impl Ranges {
         let size = size.checked_add(SKEW)?;
         let fitting = self.free.iter().filter(|gap| gap.len() >= size);
         let start = fitting.min_by_key(|gap| gap.len())?.start;
+        let before = self.idle_bytes();
         for ranges in [&mut self.free, &mut self.recent, &mut self.stale] {
             ranges.remove(start..start + size);
         }
+        let idle = self.idle_bytes();
+        self.grown = match idle > self.slack {
+            true => self.grown + size - (before - idle),
+            false => 0,
+        };
         self.blocks.insert(start, start + size);
         Some(start)
     }
@@ -61,6 +72,16 @@ impl Ranges {
         let mut idle = take(&mut self.stale);
         idle.extend(take(&mut self.recent));
         idle
+    }
+
+    /// As [`Ranges::take_idle`], but only if the blocks that are asked for do not fit them. Idle
+    /// memory counts as available, so much of it must not stay while the arena grows.
+    pub fn take_unusable(&mut self) -> RangeSet<usize> {
+        if self.grown <= self.slack {
+            return RangeSet::new();
+        }
+        self.grown = 0;
+        self.take_idle()
     }
 
     /// As [`Ranges::take_idle`], but only those that were idle at the last such call too.
@@ -110,5 +131,22 @@ fn a_range_is_stale_only_after_a_whole_period_without_use() {
     }
     let stale = Vec::from_iter(ranges.take_stale().into_iter().map(|it| [it.start, it.end]));
     assert_eq!(stale, [[0, 1024 + SKEW]]);
+    assert_eq!(ranges.idle_bytes(), 0);
+}
+
+#[test]
+fn idle_memory_goes_back_when_new_blocks_do_not_fit_it() {
+    let mut ranges = Ranges::new(0..1 << 24);
+    let starts = Vec::from_iter((0..100).map(|_| ranges.allocate(1 << 16).unwrap()));
+    starts
+        .iter()
+        .step_by(2)
+        .for_each(|&start| ranges.free(start));
+    for _ in 0..20 {
+        ranges.allocate(1 << 16).unwrap();
+        assert!(ranges.take_unusable().is_empty());
+    }
+    ranges.allocate(1 << 20).unwrap();
+    assert_eq!(ranges.take_unusable().len(), 30);
     assert_eq!(ranges.idle_bytes(), 0);
 }
