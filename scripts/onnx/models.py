@@ -106,16 +106,21 @@ def wav2vec2() -> Case:
     return named(model, {"input_values": torch.randn(1, 48000)}, "logits")
 
 
-def vision(name: str, batch: int = 1) -> Case:
-    """One of torchvision's. Its batch norms have seen data, so that its results are not tiny."""
-    import torchvision
-
-    model = torchvision.models.get_model(name, weights=None)
+def with_statistics(model: Any) -> Any:
+    """A model of images whose batch norms have seen data, so that its results are not tiny."""
     for module in model.modules():
         if isinstance(module, torch.nn.BatchNorm2d):
             module.momentum = 1.0
     with torch.no_grad():
         model(torch.randn(4, 3, 224, 224))
+    return model
+
+
+def vision(name: str, batch: int = 1) -> Case:
+    """One of torchvision's."""
+    import torchvision
+
+    model = with_statistics(torchvision.models.get_model(name, weights=None))
     return Case(model, {"images": torch.randn(batch, 3, 224, 224)}, {"images": {0: "batch"}})
 
 
@@ -205,6 +210,11 @@ def mamba() -> Case:
     return Case(named(model, inputs, "last_hidden_state", use_cache=False).module, inputs)
 
 
+def mobilevit() -> Case:
+    model = with_statistics(configured("MobileViTModel"))
+    return named(model, pixels(size=256), "last_hidden_state")
+
+
 def deformable_detr() -> Case:
     resnet = {"model_type": "resnet", "out_features": ["stage2", "stage3", "stage4"]}
     sizes = {"encoder_layers": 2, "decoder_layers": 2}
@@ -216,7 +226,7 @@ def deformable_detr() -> Case:
 HELD_OUT: dict[str, Callable[[], Case]] = {
     "densenet": lambda: vision("densenet121"),
     "regnet": lambda: vision("regnet_y_800mf", 2),
-    "mobilevit": lambda: named(configured("MobileViTModel"), pixels(size=256), "last_hidden_state"),
+    "mobilevit": mobilevit,
     "swin": lambda: named(configured("SwinModel"), pixels(), "last_hidden_state"),
     "clip": clip,
     "llama": llama,
