@@ -2,7 +2,7 @@
 
 use crate::cases::{Case, Sheet, movement::dims};
 use crate::device::run;
-use crate::kernels::{check, check_by, is_exact};
+use crate::kernels::{check, check_by, is_exact, window};
 use traxel_ir::DType::{Bf16, Bool, F16, F32, I32};
 use traxel_ir::testing::assert_close;
 use traxel_ir::*;
@@ -208,13 +208,6 @@ fn long_rows_are_cut_among_tasks() {
 
 #[test]
 fn pools_of_small_windows() {
-    let window = |size, stride, dilation, low, high| Window {
-        size,
-        stride,
-        dilation,
-        low,
-        high,
-    };
     for pair in [
         [window(3, 2, 1, 0, 0), window(3, 2, 1, 1, 1)],
         [window(2, 3, 2, 1, 0), window(5, 1, 1, 0, 4)],

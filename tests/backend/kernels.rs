@@ -177,6 +177,28 @@ pub fn is_exact(name: &str, fill: impl FnOnce(&mut Sheet)) {
     );
 }
 
+/// Checks a batched product with the sum along either axis of each operand.
+/// `operand` is given the number of the layout and a shape.
+fn is_exact_in_every_layout(
+    [batch, rows, depth, columns]: [usize; 4],
+    operand: impl Fn(&mut Sheet, usize, &[usize]) -> Var,
+) {
+    is_exact("traxel_product", |s| {
+        for layout in 0..4 {
+            let [x, y] = [(layout & 1, rows), (layout >> 1, columns)].map(|(is_last, free)| {
+                let shape = [[batch, depth, free], [batch, free, depth]][is_last];
+                (operand(s, layout, &shape), 1 + is_last)
+            });
+            let dot = Dot {
+                batch: [dims(&[0]), dims(&[0])],
+                contract: [dims(&[x.1]), dims(&[y.1])],
+                precision: Default::default(),
+            };
+            s.show(Op::Dot(dot.into()), &[x.0, y.0]);
+        }
+    });
+}
+
 #[test]
 fn products_of_every_shape_layout_and_format() {
     // Batch, rows, depth and columns: vectors, thin, tiny, and past each size of tile.
@@ -204,21 +226,10 @@ fn products_of_every_shape_layout_and_format() {
         // Past a block of the sum and of the columns, and far enough to be asked for ahead.
         [1, 330, 530, 270],
     ];
-    for (index, [batch, rows, depth, columns]) in sizes.into_iter().enumerate() {
-        is_exact("traxel_product", |s| {
-            for layout in 0..4 {
-                let dtype = [DType::F32, DType::Bf16, DType::F32, DType::F16][(index + layout) % 4];
-                let [x, y] = [(layout & 1, rows), (layout >> 1, columns)].map(|(is_last, free)| {
-                    let shape = [[batch, depth, free], [batch, free, depth]][is_last];
-                    (s.small(dtype, &shape), 1 + is_last)
-                });
-                let dot = Dot {
-                    batch: [dims(&[0]), dims(&[0])],
-                    contract: [dims(&[x.1]), dims(&[y.1])],
-                    precision: Default::default(),
-                };
-                s.show(Op::Dot(dot.into()), &[x.0, y.0]);
-            }
+    for (index, sizes) in sizes.into_iter().enumerate() {
+        is_exact_in_every_layout(sizes, |s, layout, shape| {
+            let dtype = [DType::F32, DType::Bf16, DType::F32, DType::F16][(index + layout) % 4];
+            s.small(dtype, shape)
         });
     }
 }
@@ -226,26 +237,15 @@ fn products_of_every_shape_layout_and_format() {
 #[test]
 fn products_of_bf16_in_pairs() {
     // Past a block of the sum and of the columns, a long sum, a batch, and odd sizes.
-    for [batch, rows, depth, columns] in [
+    for sizes in [
         [1, 101, 600, 401],
         [1, 60, 1100, 50],
         [3, 14, 18, 34],
         [3, 13, 18, 33],
     ] {
-        is_exact("traxel_product", |s| {
-            for layout in 0..4 {
-                let [x, y] = [(layout & 1, rows), (layout >> 1, columns)].map(|(is_last, free)| {
-                    let shape = [[batch, depth, free], [batch, free, depth]][is_last];
-                    let x = s.small(DType::Bf16, &shape);
-                    (s.b.widen(x), 1 + is_last)
-                });
-                let dot = Dot {
-                    batch: [dims(&[0]), dims(&[0])],
-                    contract: [dims(&[x.1]), dims(&[y.1])],
-                    precision: Default::default(),
-                };
-                s.show(Op::Dot(dot.into()), &[x.0, y.0]);
-            }
+        is_exact_in_every_layout(sizes, |s, _, shape| {
+            let x = s.small(DType::Bf16, shape);
+            s.b.widen(x)
         });
     }
 }
@@ -624,15 +624,18 @@ fn sums_over_a_long_axis_and_a_short_last_one() {
     });
 }
 
-#[test]
-fn a_pools_gradient_goes_to_the_first_extreme_of_each_window() {
-    let window = |size, stride, dilation, low, high| Window {
+pub fn window(size: usize, stride: usize, dilation: usize, low: usize, high: usize) -> Window {
+    Window {
         size,
         stride,
         dilation,
         low,
         high,
-    };
+    }
+}
+
+#[test]
+fn a_pools_gradient_goes_to_the_first_extreme_of_each_window() {
     // The first has several bands.
     for (shape, windows) in [
         (

@@ -26,17 +26,14 @@ pub(super) struct Barriers {
     reads: HashMap<Var, Vec<Id>>,
 }
 
-/// Whether `instruction` reads or writes one block of an array that has many.
-fn has_one_block(program: &Program, instruction: &Instruction) -> bool {
+/// Whether `instruction` reads one block of an array that has many.
+fn reads_one_block(program: &Program, instruction: &Instruction) -> bool {
     let Instruction { op, args, .. } = instruction;
-    let (axes, block) = if let Op::Gather { axes, .. } = op {
-        (axes, instruction.results[0])
-    } else if let Op::Scatter { axes, .. } = op {
-        (axes, args[2])
-    } else {
+    let Op::Gather { axes, .. } = op else {
         return false;
     };
     let count = |x| program.ty(x).count();
+    let block = instruction.results[0];
     count(args[1]) == axes.len() && count(args[0]) / LEAST_BLOCKS >= count(block)
 }
 
@@ -54,7 +51,7 @@ impl Barriers {
         for it in program.instructions() {
             let &[y] = &it.results[..] else { continue };
             let own = &users[y.index()];
-            if matches!(it.op, Op::Gather { .. }) && has_one_block(program, it) {
+            if reads_one_block(program, it) {
                 let update = users[it.args[0].index()].iter().rfind(|other| {
                     let is_scatter = matches!(other.op, Op::Scatter { .. });
                     let is_later = other.results.first() > Some(&y);
