@@ -216,3 +216,30 @@ fn an_optimisers_update_is_one_loop_in_place() {
     let array = 300 * 500 * 4;
     assert!(step.explain(&args).unwrap().peak_bytes < 4 * array + array / 2);
 }
+
+/// The update of the second weight does not depend on the product that takes the gradient past it.
+#[test]
+fn a_step_updates_donated_weights_without_copying_them() {
+    start();
+    let optimizer = optim::sgd(0.5);
+    let x = random::normal(&random::key(0), [40, 96], F32);
+    let loss = |weights: Vec<Tensor>| {
+        let layers = weights.iter().fold(x.clone(), |x, w| x.matmul(w).tanh());
+        layers.square().mean(..)
+    };
+    let step = |mut weights: Vec<Tensor>| {
+        let mut state = optimizer.init(&weights);
+        let gradients = grad(loss)(weights.clone());
+        optimizer.apply(&mut weights, &mut state, gradients);
+        weights
+    };
+    let draw = |seed| random::normal(&random::key(seed), [96, 96], F32) * 0.1;
+    let weights = Vec::from_iter((1..4).map(draw));
+    let epoch = jit(|weights: Vec<Tensor>| fori_loop(0, 2, weights, |_, it| step(it)));
+    let expected = step(step(weights.clone()));
+    for (actual, expected) in epoch.apply(weights.clone()).iter().zip(&expected) {
+        assert_same(actual, expected);
+    }
+    let module = epoch.optimized_hlo(&weights).unwrap();
+    assert_eq!(copies_in_loops(&module, "f32[96,96]"), 0, "{module}");
+}

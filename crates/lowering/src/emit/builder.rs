@@ -23,6 +23,8 @@ pub(super) struct Emitter {
     pub channels: usize,
     /// How many arrays have been left for loops to fill.
     pub unset_arrays: usize,
+    /// For each value of the current computation, the kernels that have read it so far.
+    pub readers: HashMap<Id, Vec<Id>>,
     /// The instructions of the innermost computation that is still open.
     /// Each has the most elements in any array that it comes from, itself included.
     current: Vec<(Instruction, usize)>,
@@ -42,6 +44,7 @@ impl Emitter {
             is_manual: false,
             channels: 0,
             unset_arrays: 0,
+            readers: HashMap::new(),
             current: Vec::new(),
             finished: Vec::new(),
             shared: HashMap::new(),
@@ -98,6 +101,7 @@ impl Emitter {
     ) -> Result<Callee> {
         let outer = mem::take(&mut self.current);
         let ticket = self.ticket.take();
+        let readers = mem::take(&mut self.readers);
         let param = |(i, shape)| self.add("parameter", shape, &[], [Attribute::ParameterNumber(i)]);
         let params: Vec<Id> = params.into_iter().enumerate().map(param).collect();
         let root = body(self, &params)?;
@@ -106,6 +110,7 @@ impl Emitter {
             .map(|it| it.0)
             .collect();
         self.ticket = ticket;
+        self.readers = readers;
         self.finished.push(Computation {
             label: label.into(),
             instructions,

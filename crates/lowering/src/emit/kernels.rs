@@ -6,6 +6,7 @@
 
 use super::Emitter;
 use crate::hlo::{Attribute, Id, Shape};
+use std::collections::BTreeSet;
 use traxel_ir::{KernelCall, Literal, Type};
 
 /// Rows of an array that lie side by side, from a position that the program computes.
@@ -68,6 +69,7 @@ impl Emitter {
             _ => Shape::Tuple(stored.into_iter().map(Shape::from).collect()),
         };
         let call = self.custom_call(name, shape, &operands, false);
+        self.follow_readers(call, &operands, &overwrites);
         if !overwrites.is_empty() {
             let pair = |(operand, result)| (operand, (types.len() > 1).then_some(result));
             let pairs = overwrites.into_iter().map(pair).collect();
@@ -80,6 +82,20 @@ impl Emitter {
             }
         }
         results
+    }
+
+    /// Puts a call after the kernels that read what it overwrites. XLA would otherwise copy such an
+    /// array and copy it back, as it would a weight that a gradient needs and an update replaces.
+    fn follow_readers(&mut self, call: Id, operands: &[Id], overwrites: &[(usize, usize)]) {
+        let overwritten = overwrites.iter().map(|&(operand, _)| operands[operand]);
+        let earlier = overwritten.filter_map(|x| self.readers.remove(&x));
+        let earlier = BTreeSet::from_iter(earlier.flatten());
+        if !earlier.is_empty() {
+            self.annotate(call, Attribute::After(Vec::from_iter(earlier)));
+        }
+        for &x in operands {
+            self.readers.entry(x).or_default().push(call);
+        }
     }
 
     fn unreshaped(&self, x: Id) -> Id {

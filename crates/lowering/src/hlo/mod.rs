@@ -193,7 +193,7 @@ pub(crate) struct Alias {
 }
 
 /// An instruction's place in its computation.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub(crate) struct Id(pub usize);
 
 /// A computation's place in its module.
@@ -305,6 +305,8 @@ pub(crate) enum Attribute {
     /// The operands of a custom call that results take over, each with that result's place in the
     /// tuple, if there is a tuple.
     Overwrites(Vec<(usize, Option<usize>)>),
+    /// The instructions that must run before this one, besides its operands.
+    After(Vec<Id>),
     /// A custom call, with its operands laid out as their shapes say.
     Call {
         target: &'static str,

@@ -75,12 +75,12 @@ fn instruction(scope: &Numbered, id: Id) -> HloInstructionProto {
         ..Default::default()
     };
     for attribute in instruction.attributes.iter() {
-        set(&mut proto, attribute);
+        set(&mut proto, scope, attribute);
     }
     proto
 }
 
-fn set(proto: &mut HloInstructionProto, attribute: &Attribute) {
+fn set(proto: &mut HloInstructionProto, scope: &Numbered, attribute: &Attribute) {
     let callees = |callees: &[Callee]| callees.iter().map(|c| c.number() as i64).collect();
     match attribute {
         Attribute::ParameterNumber(number) => proto.parameter_number = *number as i64,
@@ -190,6 +190,10 @@ fn set(proto: &mut HloInstructionProto, attribute: &Attribute) {
                 .map(|&(name, value)| (name.into(), value.into()))
                 .collect();
             proto.frontend_attributes = Some(FrontendAttributes { map });
+        }
+        Attribute::After(earlier) => {
+            let numbers = earlier.iter().map(|&x| scope.number(x) as i64);
+            proto.control_predecessor_ids = numbers.collect();
         }
         Attribute::Overwrites(pairs) => {
             let alias = |&(operand, result): &(usize, Option<usize>)| OutputOperandAliasing {

@@ -69,7 +69,7 @@ impl Text<'_> {
             [
                 first @ (Attribute::ParameterNumber(_) | Attribute::Literal(_)),
                 rest @ ..,
-            ] => (self.attribute(first), rest),
+            ] => (self.attribute(scope, first), rest),
             all => (
                 join(instruction.operands.iter().map(|&x| scope.name(x)), ", "),
                 all,
@@ -78,14 +78,14 @@ impl Text<'_> {
         write!(f, "{inside})")?;
         attributes
             .iter()
-            .try_for_each(|a| write!(f, ", {}", self.attribute(a)))?;
+            .try_for_each(|a| write!(f, ", {}", self.attribute(scope, a)))?;
         if let Some(origin) = instruction.origin.as_ref().filter(|_| self.sources) {
             write!(f, ", metadata={{{}}}", metadata(origin))?;
         }
         writeln!(f)
     }
 
-    fn attribute(&self, attribute: &Attribute) -> String {
+    fn attribute(&self, scope: &Numbered, attribute: &Attribute) -> String {
         let name = |callee: &_| self.module.name_of(*callee);
         match attribute {
             Attribute::ParameterNumber(number) => number.to_string(),
@@ -216,6 +216,10 @@ impl Text<'_> {
             Attribute::Hints(hints) => {
                 let show = |(name, value): &(&str, &str)| format!("{name}={}", quote(value));
                 format!("frontend_attributes={}", list(hints.iter().map(show)))
+            }
+            Attribute::After(earlier) => {
+                let names = earlier.iter().map(|&x| scope.name(x));
+                format!("control-predecessors={}", list(names))
             }
             Attribute::Overwrites(pairs) => {
                 let show = |&(operand, result): &(usize, Option<usize>)| {
