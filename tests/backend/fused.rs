@@ -307,3 +307,44 @@ fn a_kernel_reads_a_dynamic_slice_at_its_clamped_start() {
         });
     }
 }
+
+#[test]
+fn short_last_axes_are_joined_into_a_row() {
+    let shapes: [&[usize]; 4] = [&[40, 13, 3, 3], &[70, 61, 1, 1], &[1500, 3], &[9, 100, 5]];
+    for shape in shapes {
+        let case = Case::new(0, |s| {
+            let [x, y] = [(); 2].map(|()| s.small(F32, shape));
+            let first = s.small(F32, &shape[..1]);
+            let firsts = s.b.broadcast(first, shape, &[0]);
+            let last = s.small(F32, &shape[shape.len() - 1..]);
+            let lasts = s.b.broadcast(last, shape, &[shape.len() - 1]);
+            let product = s.b.binary(BinaryOp::Mul, x, y);
+            s.show(Op::Binary(BinaryOp::Add), &[product, x]);
+            s.show(Op::Binary(BinaryOp::Sub), &[x, firsts]);
+            s.show(Op::Binary(BinaryOp::Sub), &[y, lasts]);
+        });
+        assert!(check(&case, Kernels::All, 0.0).contains(FUSED), "{shape:?}");
+    }
+}
+
+#[test]
+fn a_stored_transpose_that_moves_the_last_axis_has_a_kernel() {
+    let cases: [(&[usize], &[usize]); 7] = [
+        (&[70, 300], &[1, 0]),
+        (&[37, 29, 3, 3], &[2, 3, 1, 0]),
+        (&[3, 3, 250, 17], &[3, 2, 0, 1]),
+        (&[2, 19, 11, 13], &[0, 2, 3, 1]),
+        (&[2, 11, 13, 19], &[0, 3, 1, 2]),
+        (&[300, 8, 9, 1], &[3, 0, 2, 1]),
+        (&[3, 5, 2, 10, 16], &[2, 0, 4, 3, 1]),
+    ];
+    for (shape, order) in cases {
+        is_exact("traxel_transpose", |s| {
+            // As `f32`s, these would be subnormals and NaNs.
+            let count: usize = shape.iter().product();
+            let values = Vec::from_iter((0..count as i32).map(|it| it - 2000));
+            let x = s.input(Literal::from_slice(&values, shape));
+            s.show(Op::Transpose(dims(order)), &[x]);
+        });
+    }
+}

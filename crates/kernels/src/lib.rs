@@ -26,6 +26,7 @@ mod scratch;
 mod simd;
 mod sort;
 mod sums;
+mod transpose;
 mod unset;
 
 pub use attention::Attention;
@@ -45,6 +46,7 @@ pub use scratch::Scratch;
 pub use simd::Isa;
 pub use sort::{Key, Sort, TopK};
 pub use sums::{Part, combine_parts};
+pub use transpose::Transpose;
 pub use unset::Unset;
 
 use bytemuck::{CheckedBitPattern, NoUninit};
@@ -89,6 +91,7 @@ pub const KERNELS: &[Entry] = &[
     entry::<Running>(),
     entry::<Sort>(),
     entry::<TopK>(),
+    entry::<Transpose>(),
     entry::<Unset>(),
 ];
 

@@ -8,7 +8,7 @@ mod tiles;
 mod tiny;
 
 pub use blocks::{Multiplier, NEAR, packed_shape, step_in_place};
-pub use pack::Pack;
+pub use pack::{Pack, transpose};
 #[cfg(target_arch = "x86_64")]
 pub use pairs::avx512_pair_tiles;
 pub use pairs::{PairTiles, scalar_pair_tiles};

@@ -145,7 +145,7 @@ impl Pack<'_> {
 ///
 /// Four perfect shuffles make it. Each pass does two of them, on four rows that stay in registers.
 #[inline(always)]
-fn transpose<M: Math>(
+pub fn transpose<M: Math>(
     math: M,
     row: impl Fn(usize) -> M::Vector,
     blocks: &mut [Block],

@@ -14,6 +14,7 @@ mod masks;
 mod ordering;
 mod products;
 mod reductions;
+mod transposes;
 mod view;
 
 pub use convolutions::Kernels;
@@ -162,8 +163,8 @@ impl Site<'_> {
 
     /// A kernel's call that gives `results` from `inputs`. What lies between becomes its body.
     fn call_for<K: Kernel>(&mut self, kernel: K, inputs: &[Var], results: &[Var]) -> Vec<Var> {
-        self.b
-            .apply(call_of(kernel, self.b.extract(inputs, results)), inputs)
+        let body = self.b.extract(inputs, results);
+        self.b.apply(call_of(kernel, body), inputs)
     }
 }
 

@@ -8,7 +8,7 @@ pub(super) struct View {
     pub stored: Var,
     /// Where its first element is. Only a view [`around`](View::around) a slice starts later.
     pub start: usize,
-    shape: Dims,
+    pub shape: Dims,
     pub strides: Dims,
 }
 
@@ -48,12 +48,7 @@ impl View {
             return behind();
         }
         if let Op::Transpose(order) = op {
-            let inner = behind();
-            return View {
-                strides: order.iter().map(|&axis| inner.strides[axis]).collect(),
-                shape: own.shape,
-                ..inner
-            };
+            return behind().transposed(order);
         }
         if let Op::Broadcast { shape, axes } = op {
             return behind().repeated(shape, axes);
@@ -78,6 +73,14 @@ impl View {
             }
         }
         own
+    }
+
+    pub fn transposed(self, order: &[usize]) -> View {
+        View {
+            shape: order.iter().map(|&axis| self.shape[axis]).collect(),
+            strides: order.iter().map(|&axis| self.strides[axis]).collect(),
+            ..self
+        }
     }
 
     /// Its broadcast to `shape`, in which its own axes are these.

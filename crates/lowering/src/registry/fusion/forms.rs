@@ -1,12 +1,10 @@
 //! Rewrites a large reduction so that it goes along the last axis alone, or along others only, and
 //! leaves the rest of its axes to a small one. A pool becomes elementwise ops on slices.
 
-use super::{LEAST_ELEMENTS, LEAST_WIDTH};
+use super::{GOOD_WIDTH, LEAST_ELEMENTS, LEAST_WIDTH};
 use std::collections::HashSet;
 use traxel_ir::{Builder, Class, DType, Op, Padding, Range, ReduceOp, Var, Window};
 
-/// Shorter rows than this are joined, where that can be done.
-const GOOD_WIDTH: usize = 32;
 /// A lone row of more than this many elements is cut up, for the threads.
 const LONG_ROW: usize = 1 << 16;
 /// A reshape is taken back through at most this many ops in a row.

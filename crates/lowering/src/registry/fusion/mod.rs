@@ -1,9 +1,9 @@
 //! Gives large elementwise ops and reductions to loops that `traxel_fused` compiles.
 //!
-//! Every array is taken as a matrix whose rows are its last axis. `forms`, `moves` and `short_axes`
+//! Every array is taken as a matrix whose rows are its last axes. `forms`, `moves` and `short_axes`
 //! put ops in that form, `nodes` says which instructions a loop can do, `families` which are worth
 //! taking from XLA, and `regions` divides those among loops. `steps` writes each loop, and
-//! `in_place` lets it overwrite its operands.
+//! `in_place` lets it overwrite its operands. A transpose that is left, and stored, gets a kernel.
 
 mod codes;
 mod families;
@@ -15,6 +15,7 @@ mod regions;
 mod short_axes;
 mod steps;
 
+use super::transposes;
 use crate::donation;
 use in_place::Overwriting;
 use regions::Regions;
@@ -28,6 +29,8 @@ use traxel_ir::{
 const LEAST_ELEMENTS: usize = 1 << 12;
 /// With shorter rows, most of each vector would be idle.
 const LEAST_WIDTH: usize = 8;
+/// Shorter rows than this are joined, where that can be done.
+const GOOD_WIDTH: usize = 32;
 
 fn has_large_op(program: &Program) -> bool {
     program.instructions().iter().any(|it| {
@@ -83,6 +86,7 @@ fn in_regions(program: &Program, pairs: &[[usize; 2]]) -> Result<Program> {
         }
     }
     let mut loops = BTreeMap::new();
+    let mut is_in_memory = nodes::needed(program, &old);
     let mut overwriting = Overwriting::new(program, &old, pairs);
     for (&key, instructions) in &order {
         if key.1.is_none() {
@@ -92,6 +96,9 @@ fn in_regions(program: &Program, pairs: &[[usize; 2]]) -> Result<Program> {
         let stored = instructions.iter().map(|it| it.results[0]).collect();
         let written = steps::write(&old, &regions, stored);
         overwriting.note_loop(&written);
+        for &x in &written.operands {
+            is_in_memory[nodes::unshaped(&old, x).index()] = true;
+        }
         loops.insert(key, written);
     }
 
@@ -131,7 +138,13 @@ fn in_regions(program: &Program, pairs: &[[usize; 2]]) -> Result<Program> {
             }
             for it in instructions {
                 b.source = it.source.clone();
-                let op = (it.op).map_programs(|body| in_regions(body, &carries(&it.op, body)))?;
+                let stored = it.results.first().filter(|y| is_in_memory[y.index()]);
+                let op = match stored.and_then(|&y| transposes::call(&old, y)) {
+                    Some(call) => call,
+                    None => {
+                        (it.op).map_programs(|body| in_regions(body, &carries(&it.op, body)))?
+                    }
+                };
                 let results = b.apply(op, &read(&copies, &it.args));
                 define(&mut copies, &it.results, &results);
             }

@@ -1,6 +1,6 @@
 //! The instructions that a fused loop can do, and where each gets its operands.
 
-use super::{LEAST_ELEMENTS, LEAST_WIDTH, codes};
+use super::{GOOD_WIDTH, LEAST_ELEMENTS, LEAST_WIDTH, codes};
 use crate::registry::view::View;
 use traxel_fused::{Code, Combine, Layout};
 use traxel_ir::{Builder, Class, CompareOp, DType, Instruction, Op, Program, Range, ReduceOp, Var};
@@ -45,12 +45,24 @@ pub(super) enum Input {
 
 pub(super) struct Nodes(Vec<Option<Node>>);
 
+/// The first of the axes that make up a row. That is the last, unless it is short, as that of a
+/// convolution's weights is in PyTorch's layout.
+fn row_start(shape: &[usize]) -> usize {
+    let width = |first: usize| shape[first..].iter().product::<usize>();
+    match shape.last() {
+        Some(LEAST_WIDTH..) => shape.len() - 1,
+        _ => (0..shape.len())
+            .rfind(|&first| width(first) >= GOOD_WIDTH)
+            .unwrap_or(0),
+    }
+}
+
 /// How to read `view` as a matrix or a column.
 fn layout(b: &Builder, view: &View, extent: Extent) -> Option<Layout> {
-    let mut axes = 0..view.strides.len();
-    let step = match extent {
-        Extent::Column => 0,
-        _ => view.strides[axes.next_back()?],
+    let rank = view.shape.len();
+    let (axes, step) = match (extent, row_start(&view.shape)) {
+        (Extent::Column, _) => (0..rank, 0),
+        (_, first) => (0..first, view.merged(&Vec::from_iter(first..rank))?.1),
     };
     let layout = Layout {
         element: codes::element(b.ty(view.stored).dtype)?,
@@ -67,10 +79,22 @@ pub(super) fn layout_of(b: &Builder, x: Var, extent: Extent) -> Layout {
 }
 
 /// The rows and the width of an array that is large enough for a loop.
-fn matrix(b: &Builder, x: Var) -> Option<[usize; 2]> {
+fn any_matrix(b: &Builder, x: Var) -> Option<[usize; 2]> {
     let ty = b.ty(x);
-    let width = *ty.shape.last()?;
-    (width >= LEAST_WIDTH && ty.count() >= LEAST_ELEMENTS).then(|| [ty.count() / width, width])
+    let width: usize = ty.shape[row_start(&ty.shape)..].iter().product();
+    (ty.count() >= LEAST_ELEMENTS).then(|| [ty.count() / width, width])
+}
+
+/// The same, if a row is its last axis alone.
+fn matrix(b: &Builder, x: Var) -> Option<[usize; 2]> {
+    any_matrix(b, x).filter(|_| b.ty(x).shape.last() >= Some(&LEAST_WIDTH))
+}
+
+/// Whether `x` repeats a smaller array in a way that a loop cannot read.
+fn is_repeated_within_rows(b: &Builder, x: Var) -> bool {
+    let view = View::around(b, x);
+    let is_repeated = b.ty(view.stored).count() < b.ty(x).count();
+    is_repeated && matrix(b, x).is_none() && layout(b, &view, Extent::Matrix).is_none()
 }
 
 /// Whether XLA can compute an operand of this op within the op's own loop, and not store it.
@@ -150,7 +174,8 @@ impl Nodes {
         let mut operands = args.iter().filter_map(|&x| self.get(unshaped(b, x)));
         let (shape, extent) = match operands.find(|operand| operand.gives == Extent::Column) {
             Some(column) => (column.shape, Extent::Column),
-            None => (matrix(b, y)?, Extent::Matrix),
+            None if args.iter().any(|&x| is_repeated_within_rows(b, x)) => return None,
+            None => (any_matrix(b, y)?, Extent::Matrix),
         };
         let mut inputs = Vec::from_iter(args.iter().map(|&x| self.input(b, x, shape, extent)));
         if matches!(op, Op::Compare(CompareOp::Gt | CompareOp::Ge)) {
