@@ -10,8 +10,8 @@ use crate::matrix::parts;
 use crate::scratch::Scratch;
 use crate::simd::{Block, LANES, Math, Work};
 
-/// The tiles that are transformed and multiplied together.
-const TILES: usize = 128;
+/// The tiles that are transformed and multiplied together. With the sums, they take under 1 MiB.
+const TILES: usize = 64;
 /// The most blocks of input channels, and of output channels, in one task.
 const BLOCKS: usize = 4;
 /// With fewer pairs of channel ranges than this, the tiles are divided too.
@@ -35,7 +35,7 @@ pub fn kernel_gradient(
         .flat_map(|i| ranges(to.blocks()).map(move |o| [i.clone(), o]))
         .collect();
     let count = conv.batch * to.tile_counts().iter().product::<usize>();
-    let shares = TASKS.div_ceil(pairs.len()).min(count.div_ceil(4 * TILES));
+    let shares = TASKS.div_ceil(pairs.len()).min(count.div_ceil(8 * TILES));
     let tasks: Vec<_> = parts(count, count.div_ceil(shares))
         .flat_map(|share| pairs.iter().map(move |blocks| (share.clone(), blocks)))
         .collect();

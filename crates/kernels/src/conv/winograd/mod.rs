@@ -16,11 +16,13 @@ use std::ops::{Deref, DerefMut, Range};
 use bytemuck::{Pod, Zeroable};
 
 use crate::conv::Conv;
-use crate::simd::{Block, LANES};
+use crate::simd::{Block, LANES, fetch};
 
 /// The side of a tile, and of the window that it depends on.
 const SIDE: usize = 2;
 const SPAN: usize = 4;
+/// How many tiles ahead the pixels are asked for.
+const AHEAD: usize = 3;
 
 /// A transformed tile, for one block of channels.
 #[derive(Clone, Copy, Default, Pod, Zeroable)]
@@ -145,7 +147,13 @@ impl Images {
                     (x + j).wrapping_sub(before[1]),
                 ];
                 *pixel = match self.place(at, block) {
-                    Some(channels) => Block::read(&values[channels]),
+                    Some(channels) => {
+                        // The columns before these belong to an earlier tile too.
+                        if j + SIDE >= N {
+                            fetch(values, channels.start + AHEAD * SIDE * self.channels);
+                        }
+                        Block::read(&values[channels])
+                    }
                     None => Block::default(),
                 };
             }
