@@ -20,7 +20,7 @@ mod trace;
 mod transforms;
 pub mod tree;
 
-pub use nn::attention::attention;
+pub use nn::attention::{AttentionOptions, attention, attention_with};
 pub use ops::*;
 pub use run::{Backend, Config, Profiler, backend, configure};
 #[doc(hidden)]

@@ -40,6 +40,37 @@ impl KeyValues {
         &self.filled
     }
 
+    /// How many positions each row has room for.
+    pub fn capacity(&self) -> usize {
+        self.keys.dim(2)
+    }
+
+    /// Makes room for `capacity` positions in each row, and keeps the contents. A cache that has
+    /// that much room stays as it is. A `jit` that takes the cache compiles for each capacity.
+    ///
+    /// ```
+    /// use traxel::layers::Attention;
+    /// use traxel::{DType, Tensor, random};
+    ///
+    /// let layer = Attention::new(&random::key(0), 8, 2);
+    /// let mut cache = layer.cache(1, 4, DType::F32);
+    /// let _prompt = layer.extend(&Tensor::ones([1, 4, 8], DType::F32), &mut cache);
+    /// cache.grow(2 * cache.capacity());
+    /// assert_eq!(cache.capacity(), 8);
+    /// assert_eq!(cache.filled().item::<i32>()?, 4);
+    /// # Ok::<(), traxel::Error>(())
+    /// ```
+    #[track_caller]
+    pub fn grow(&mut self, capacity: usize) {
+        let more = capacity.saturating_sub(self.capacity());
+        if more == 0 {
+            return;
+        }
+        for stored in [&mut self.keys, &mut self.values] {
+            *stored = stored.pad([(0, 0), (0, 0), (0, more), (0, 0)], 0);
+        }
+    }
+
     /// Forgets each row's positions from its entry of `lengths` on. With 0, a row is free for
     /// another sequence.
     #[track_caller]
@@ -100,7 +131,7 @@ impl KeyValues {
 
     /// The rows' lengths after `count` more positions, checked against the cache's capacity.
     fn filled_after(&self, count: usize) -> Tensor {
-        let capacity = self.keys.dim(2);
+        let capacity = self.capacity();
         // The sizes are in the text. As tensors they would be further results of every step.
         let message = format!(
             "the cache is full: a row has {{}} of its {capacity} positions, and no room for \

@@ -1,9 +1,9 @@
 //! What happens between an attention layer's projections.
 
-use traxel_tracer::{DType, Tensor, attention};
+use traxel_tracer::{AttentionOptions, DType, Tensor, attention_with};
 
 use super::{KeyValues, Rotary};
-use crate::refuse;
+use crate::{RmsNorm, refuse};
 
 /// With fewer queries than this, the time goes into reading the keys and values.
 const FEW_QUERIES: usize = 8;
@@ -13,6 +13,8 @@ pub(super) struct Heads {
     count: usize,
     pub rotary: Option<Rotary>,
     pub window: Option<usize>,
+    pub scale: Option<f64>,
+    pub soft_cap: Option<f64>,
 }
 
 /// Which keys a query may attend to.
@@ -31,6 +33,8 @@ impl Heads {
             count,
             rotary: None,
             window: None,
+            scale: None,
+            soft_cap: None,
         }
     }
 
@@ -59,7 +63,12 @@ impl Heads {
     }
 
     /// From queries, keys and values `[..., positions, heads * size]` to a result of that form.
-    pub fn attend(&self, projected: [Tensor; 3], masking: Masking) -> Tensor {
+    pub fn attend(
+        &self,
+        projected: [Tensor; 3],
+        [query_norm, key_norm]: [Option<&RmsNorm>; 2],
+        masking: Masking,
+    ) -> Tensor {
         if let Some(x) = projected.iter().find(|x| x.rank() < 2) {
             let problem = format!(
                 "attention needs positions and features, not {:?}",
@@ -80,6 +89,12 @@ impl Heads {
         let mut queries = split_heads(queries, self.count);
         let mut keys = split_heads(keys, key_heads);
         let mut values = split_heads(values, key_heads);
+        if let Some(norm) = query_norm {
+            queries = norm.forward(&queries);
+        }
+        if let Some(norm) = key_norm {
+            keys = norm.forward(&keys);
+        }
 
         let mut query_positions = Tensor::arange(queries.dim(-2));
         let mut key_positions = Tensor::arange(keys.dim(-2));
@@ -116,7 +131,14 @@ impl Heads {
             mask = Some(within_window(mask, &offsets, window));
         }
 
-        let y = grouped_attention(&queries, &keys, &values, mask);
+        let mut options = AttentionOptions::new();
+        if let Some(scale) = self.scale {
+            options = options.scale(scale);
+        }
+        if let Some(cap) = self.soft_cap {
+            options = options.soft_cap(cap);
+        }
+        let y = grouped_attention(&queries, &keys, &values, mask, &options);
         if y.failure().is_some() {
             y
         } else {
@@ -155,7 +177,15 @@ fn grouped_attention(
     keys: &Tensor,
     values: &Tensor,
     mask: Option<Tensor>,
+    options: &AttentionOptions,
 ) -> Tensor {
+    let attention = |queries: &Tensor, keys: &Tensor, values: &Tensor, mask: Option<&Tensor>| {
+        let mut options = options.clone();
+        if let Some(mask) = mask {
+            options = options.mask(mask);
+        }
+        attention_with(queries, keys, values, &options)
+    };
     // Only a failed tensor lacks these axes, and the sum passes its error on.
     let [ref batch @ .., heads, query_count, size] = queries.shape()[..] else {
         return queries + keys;

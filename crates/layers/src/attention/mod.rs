@@ -11,10 +11,10 @@ pub use traxel_tracer::attention;
 use traxel_tracer::random::{self, Key};
 use traxel_tracer::{DType, Tensor, Tree, layer};
 
-use crate::Dense;
+use crate::{Dense, RmsNorm};
 use heads::{Heads, Masking};
 
-/// What both layers do. Each provides `heads`, `output` and `project`.
+/// What both layers do. Each provides `heads`, `output`, `norms` and `project`.
 macro_rules! self_attention {
     () => {
         /// Applies rotary position embeddings to the queries and the keys.
@@ -29,6 +29,21 @@ macro_rules! self_attention {
         #[must_use]
         pub fn window(mut self, window: usize) -> Self {
             self.heads.window = Some(window);
+            self
+        }
+
+        /// Multiplies the scores by `scale`, in place of `1 / √size` for heads of that size.
+        #[must_use]
+        pub fn scale(mut self, scale: f64) -> Self {
+            self.heads.scale = Some(scale);
+            self
+        }
+
+        /// Gemma 2's soft cap: each scaled score becomes `cap * tanh(score / cap)`, before any mask
+        /// or bias.
+        #[must_use]
+        pub fn soft_cap(mut self, cap: f64) -> Self {
+            self.heads.soft_cap = Some(cap);
             self
         }
 
@@ -61,7 +76,8 @@ macro_rules! self_attention {
         }
 
         fn attend(&self, projected: [Tensor; 3], masking: Masking) -> Tensor {
-            self.output.forward(&self.heads.attend(projected, masking))
+            let mixed = self.heads.attend(projected, self.norms(), masking);
+            self.output.forward(&mixed)
         }
     };
 }
@@ -122,6 +138,10 @@ impl Attention {
             .cache([self.qkv.weight.dim(1) / 3; 3], batch, length, dtype)
     }
 
+    fn norms(&self) -> [Option<&RmsNorm>; 2] {
+        [None, None]
+    }
+
     fn project(&self, x: &Tensor) -> [Tensor; 3] {
         self.qkv.forward(x).split(-1)
     }
@@ -155,6 +175,11 @@ pub struct MultiHeadAttention {
     pub value: Dense,
     /// The projection from the heads' results, side by side.
     pub output: Dense,
+    /// A norm of each head's query, before the rotary embedding, as in Qwen 3 and Gemma 3. Its
+    /// weight has a head's size. There is none by default.
+    pub query_norm: Option<RmsNorm>,
+    /// A norm of each head's key, before the rotary embedding. There is none by default.
+    pub key_norm: Option<RmsNorm>,
     #[tree(static)]
     heads: Heads,
 }
@@ -189,6 +214,8 @@ impl MultiHeadAttention {
             key,
             value,
             output,
+            query_norm: None,
+            key_norm: None,
             heads: Heads::new(heads),
         }
     }
@@ -230,6 +257,10 @@ impl MultiHeadAttention {
         let mut cache = self.heads.cache(widths, batch, length, dtype);
         cache.truncate(&Tensor::zeros([batch], DType::I32));
         cache
+    }
+
+    fn norms(&self) -> [Option<&RmsNorm>; 2] {
+        [self.query_norm.as_ref(), self.key_norm.as_ref()]
     }
 
     fn project(&self, x: &Tensor) -> [Tensor; 3] {

@@ -5,12 +5,74 @@ use crate::transforms::{call, fuse};
 use crate::{DType, Keep, ProductOptions, Tensor, promote_types};
 use traxel_ir::CallKind;
 
-fn scores(queries: &Tensor, keys: &Tensor, mask: Option<&Tensor>) -> Tensor {
+/// How [`attention_with`] makes its scores.
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct AttentionOptions {
+    mask: Option<Tensor>,
+    scale: Option<f64>,
+    soft_cap: Option<f64>,
+}
+
+impl AttentionOptions {
+    /// The defaults, with which it computes as [`attention`] does with no mask.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// The mask, as for [`attention`].
+    pub fn mask(mut self, mask: &Tensor) -> Self {
+        self.mask = Some(mask.clone());
+        self
+    }
+
+    /// The factor of the scores, in place of `1 / √size`.
+    pub fn scale(mut self, scale: f64) -> Self {
+        self.scale = Some(scale);
+        self
+    }
+
+    /// Makes each scaled score `cap * tanh(score / cap)`, before the mask.
+    pub fn soft_cap(mut self, cap: f64) -> Self {
+        self.soft_cap = Some(cap);
+        self
+    }
+}
+
+/// [`attention`] with options.
+#[track_caller]
+pub fn attention_with(
+    queries: &Tensor,
+    keys: &Tensor,
+    values: &Tensor,
+    options: &AttentionOptions,
+) -> Tensor {
+    let mask = options.mask.as_ref();
+    if options.scale.is_none() && options.soft_cap.is_none() {
+        return attention(queries, keys, values, mask);
+    }
+    crate::layer("attention", || {
+        mixed(&scores(queries, keys, mask, options), values, None)
+    })
+}
+
+fn scores(
+    queries: &Tensor,
+    keys: &Tensor,
+    mask: Option<&Tensor>,
+    options: &AttentionOptions,
+) -> Tensor {
     // In 16 bits, a large score would overflow or lose the digits that its share depends on.
     let dtype = promote_types(promote_types(DType::F32, queries.dtype()), keys.dtype());
     let products =
         queries.matmul_with(&keys.swap_axes(-1, -2), &ProductOptions::new().dtype(dtype));
-    let scores = products / (queries.dim(-1) as f64).sqrt();
+    let mut scores = match options.scale {
+        Some(scale) => products * scale,
+        None => products / (queries.dim(-1) as f64).sqrt(),
+    };
+    if let Some(cap) = options.soft_cap {
+        scores = (scores / cap).tanh() * cap;
+    }
     match mask {
         None => scores,
         Some(bias) if bias.dtype().is_inexact() => {
@@ -108,10 +170,14 @@ pub(crate) fn attend(
     // For a few queries, as in decoding, the scores are smaller than the keys.
     let Some(shape) = usual_shape([queries, keys, values], mask).filter(|_| queries.dim(-2) >= 8)
     else {
-        return mixed(&scores(queries, keys, mask), values, kept);
+        return mixed(
+            &scores(queries, keys, mask, &AttentionOptions::new()),
+            values,
+            kept,
+        );
     };
     let whole = |([queries, keys, values], mask, kept): ([Tensor; 3], Tensor, Option<Tensor>)| {
-        let scores = scores(&queries, &keys, Some(&mask));
+        let scores = scores(&queries, &keys, Some(&mask), &AttentionOptions::new());
         (
             mixed(&scores, &values, kept.as_ref()),
             scores.stop_gradient().logsumexp(-1),

@@ -11,6 +11,7 @@ mod found_attention;
 mod grid_sample;
 mod interpolation;
 mod pool;
+mod ragged;
 mod resize;
 mod sliding;
 
@@ -24,6 +25,7 @@ pub(crate) use found_attention::written_attention;
 pub use grid_sample::{GridPadding, GridSampleOptions, grid_sample};
 pub use interpolation::Interpolation;
 pub use pool::{PoolOptions, avg_pool, max_pool};
+pub use ragged::ragged_matmul;
 #[doc(hidden)]
 pub use resize::Resampling;
 pub use resize::{ResizeOptions, resize};
