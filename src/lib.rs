@@ -69,6 +69,18 @@ pub mod onnx {
     pub use traxel_onnx::{Input, Model, Size};
 }
 
+/// Language models that load from transformers' files: generating, embedding and fine-tuning.
+pub mod language {
+    #[doc(inline)]
+    pub use traxel_language::{
+        Activation, Block, Decoder, Encoder, EncoderBlock, Experts, FeedForward, GenerateOptions,
+        Generator, LoadOptions, Mlp, Norm, Steps,
+    };
+    #[cfg(feature = "text")]
+    #[doc(inline)]
+    pub use traxel_language::{Chat, Embedder, LanguageModel, Message, Pieces, Prompt, Tokenizer};
+}
+
 /// Training on several hosts, which MPI joins.
 pub mod parallel {
     #[doc(inline)]
@@ -135,6 +147,9 @@ mod manual {
     mod gpu {}
     #[doc = include_str!("../docs/guide.md")]
     mod guide {}
+    #[cfg(feature = "text")]
+    #[doc = include_str!("../docs/language.md")]
+    mod language {}
     #[cfg(feature = "onnx")]
     #[doc = include_str!("../docs/onnx.md")]
     mod onnx {}

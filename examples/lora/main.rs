@@ -1,11 +1,6 @@
-//! Fine-tunes a Llama on a text by LoRA. The base stays frozen in bf16, and only the adapters are
+//! Fine-tunes a language model on a text by LoRA. The base stays frozen, and only the adapters are
 //! trained and saved. However it is stopped, the same command goes on from its last checkpoint.
 
-#[path = "../llama/config.rs"]
-#[allow(dead_code, reason = "the other example reads the rest")]
-mod config;
-#[path = "../llama/model.rs"]
-mod model;
 #[cfg(test)]
 mod tests;
 
@@ -13,27 +8,23 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Instant;
 
-use anyhow::{Context, Error, Result, ensure};
+use anyhow::{Context, Result, ensure};
 use clap::{Parser, value_parser};
-use tokenizers::Tokenizer;
-use traxel::layers::cross_entropy;
+use traxel::language::{Decoder, Tokenizer};
 use traxel::optim::{self, Accumulate, Optimizer};
 use traxel::run::RunOptions;
-use traxel::weights::{self, Repository};
-use traxel::{DType, Tensor, grad_mut, jit, scan, tree};
+use traxel::{Tensor, grad_mut, jit, random, scan, tree, weights};
 
-use {config::Config, model::Llama};
-
-/// Fine-tunes a Llama on a text by LoRA
+/// Fine-tunes a language model on a text by LoRA
 #[derive(Parser)]
 struct Flags {
     /// A file of UTF-8 text
     text: PathBuf,
     /// A folder, or a name on the Hugging Face Hub
-    #[arg(long, default_value = model::DEFAULT)]
+    #[arg(long, default_value = "HuggingFaceTB/SmolLM2-135M-Instruct")]
     model: String,
-    /// The folder for the checkpoints, the log, the curves and adapters.safetensors, which `llama`
-    /// takes
+    /// The folder for the checkpoints, the log, the curves and adapters.safetensors, which
+    /// `traxel generate --adapters` takes
     #[arg(long, default_value = "runs/lora")]
     out: PathBuf,
     /// Replace the run that the folder holds
@@ -71,21 +62,14 @@ fn train(flags: &Flags) -> Result<Vec<f64>> {
         "{file:?} is not from a run\n  help: give --out another folder"
     );
     let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
-    let files = Repository::open(&flags.model)?;
-    let config = Config::read(&files)?;
-    let mut tokenizer: Tokenizer = files.text("tokenizer.json")?.parse().map_err(Error::msg)?;
-    let tokens = tokenizer
-        .with_truncation(None)
-        .and_then(|it| it.encode(&*text, false))
-        .map_err(Error::msg)?;
-    let tokens = tokens.get_ids();
+    let tokens = Tokenizer::load(&flags.model)?.encode_bare(&text)?;
     ensure!(
         tokens.len() > length,
         "the text has only {} tokens\n  help: give a longer one, or lower --length",
         tokens.len()
     );
 
-    let model = Llama::load(&flags.model, &config, DType::Bf16)?.with_adapters(rank);
+    let model = Decoder::load(&flags.model)?.with_lora(&random::key(0), rank);
     let optimizer = Accumulate::new(flags.accumulate.into(), optim::adamw(flags.lr, 0.01));
     let adapters = tree::select(&model, "*.lora.*")?;
     let moments = optimizer.init(&adapters);
@@ -97,9 +81,7 @@ fn train(flags: &Flags) -> Result<Vec<f64>> {
             batches,
             |(mut adapters, mut moments): (BTreeMap<_, _>, _), tokens: Tensor| {
                 let (loss, gradients) = grad_mut(&mut adapters, |adapters| {
-                    let model = tree::replace(&model, adapters);
-                    let features = model.features(&tokens.slice(1, ..-1), &mut []);
-                    cross_entropy(&model.logits(&features), &tokens.slice(1, 1..))
+                    tree::replace(&model, adapters).loss(&tokens)
                 });
                 optimizer.apply(&mut adapters, &mut moments, gradients);
                 ((adapters, moments), loss)

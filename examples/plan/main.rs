@@ -2,12 +2,6 @@
 //! prints its memory and collectives. Weights, gradients and Adam's moments are in f32 and fully
 //! sharded, and the products are in bf16.
 
-#[allow(dead_code)]
-#[path = "../llama/config.rs"]
-mod config;
-#[allow(dead_code)]
-#[path = "../llama/model.rs"]
-mod model;
 #[cfg(test)]
 mod tests;
 
@@ -15,12 +9,11 @@ use anyhow::Result;
 use clap::Parser;
 use serde_json::json;
 use traxel::explain::Explanation;
+use traxel::language::{Block, Decoder, LoadOptions};
 use traxel::layers::cross_entropy;
 use traxel::optim::{self, Optimizer};
 use traxel::sharding::{Mesh, Rules, device_put};
 use traxel::{DType, Gpu, Tensor, checkpoint, eval_shape, grad_mut, jit, planning_for, scan, tree};
-
-use model::{Block, Llama};
 
 /// Plans a step of Llama 3 8B
 #[derive(Parser)]
@@ -43,14 +36,20 @@ struct Flags {
 }
 
 /// The model without its blocks, and those stacked, so that one is compiled.
-fn placeholders() -> Result<(Llama, Block)> {
-    let config: config::Config = serde_json::from_value(json!({
-        "vocab_size": 128256, "hidden_size": 4096, "intermediate_size": 14336,
+fn placeholders() -> Result<(Decoder, Block)> {
+    let config = json!({
+        "model_type": "llama",
+        "vocab_size": 128256,
+        "hidden_size": 4096,
+        "intermediate_size": 14336,
         "num_hidden_layers": 32,
-        "num_attention_heads": 32, "num_key_value_heads": 8, "max_position_embeddings": 8192,
-        "rms_norm_eps": 1e-5, "rope_theta": 500000,
-    }))?;
-    let mut ends = Llama::placeholders(&config, config.rotary()?, DType::F32);
+        "num_attention_heads": 32,
+        "num_key_value_heads": 8,
+        "max_position_embeddings": 8192,
+        "rms_norm_eps": 1e-5,
+        "rope_theta": 500000,
+    });
+    let mut ends = Decoder::placeholders(&config.to_string(), &LoadOptions::new())?;
     ends.dtype = DType::Bf16;
     let blocks = std::mem::take(&mut ends.layers);
     let stacked = |leaf: &Tensor| {
@@ -62,7 +61,7 @@ fn placeholders() -> Result<(Llama, Block)> {
 fn plan(flags: &Flags) -> Result<Explanation> {
     let mesh = Mesh::new([("copy", flags.copies), ("shard", flags.shards)])?;
     let rules = Rules::new(&mesh)
-        .with(["1.*", "*.embed_tokens.*"], (.., "shard"))
+        .with(["1.*", "*.embed_tokens.*", "*.lm_head.*"], (.., "shard"))
         .with("*", "shard");
     let rows = mesh.sharding(["copy", "shard"]);
 
@@ -79,11 +78,12 @@ fn plan(flags: &Flags) -> Result<Explanation> {
     let block =
         checkpoint(|(block, x): (Block, Tensor)| device_put(&block.forward(x, None), &rows));
     let step = jit(
-        |(mut model, mut moments, tokens): ((Llama, Block), _, Tensor)| {
+        |(mut model, mut moments, tokens): ((Decoder, Block), _, Tensor)| {
             let (loss, gradients) = grad_mut(&mut model, |(ends, blocks)| {
-                let x = device_put(&ends.features(&tokens.slice(1, ..-1), &mut []), &rows);
+                let x = device_put(&ends.embed(&tokens.slice(1, ..-1)), &rows);
                 let x = scan(x, blocks.clone(), |x, own| (block((own, x)), ())).0;
-                cross_entropy(&device_put(&ends.logits(&x), &rows), &tokens.slice(1, 1..))
+                let logits = ends.head(&ends.norm.forward(&x));
+                cross_entropy(&device_put(&logits, &rows), &tokens.slice(1, 1..))
             });
             optimizer.apply(&mut model, &mut moments, device_put(&gradients, &rules));
             (model, moments, loss)

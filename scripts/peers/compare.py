@@ -64,6 +64,7 @@ class Comparison:
                 *(f"--bench={x}" for x in ("calls", "staging", "workloads") if x in options.works),
             ]
             examples = {x.split("-")[0] for x in options.works if x in EXAMPLES}
+            examples -= language.GENERATED.keys()
             arguments += [f"--example={x}" for x in examples]
             arguments += ["--features=xla-rs"] * (driver == "xla-rs")
             for name, path in sides.cargo_build(*arguments).items():
@@ -167,7 +168,8 @@ class Comparison:
 
     def example(self, work: str, folder: Path) -> None:
         driver = self.options.drivers[0]
-        program = self.programs[f"{driver} {work.split('-')[0]}"]
+        name = "traxel" if work in language.GENERATED else work.split("-")[0]
+        program = self.programs[f"{driver} {name}"]
         if work in science.WORKS:
             science.measure(work, program, folder, self.options, self.results)
         else:

@@ -1,4 +1,4 @@
-"""The comparisons of the examples `llama`, `lora` and `gpt`. Their peers print what they print."""
+"""The comparisons of `traxel generate`, `lora` and `gpt`. Their peers print what they print."""
 
 import argparse
 import json
@@ -26,10 +26,12 @@ NEW_TOKENS = 64
 LORA = (4, 2, 128)
 # The batch, the length, the width, the layers, and the steps in an epoch.
 GPTS = {"gpt": (16, 128, 128, 4, 24), "gpt-wide": (8, 256, 384, 6, 6)}
-WORKS = ["llama", "lora", *GPTS]
+# The model that `traxel generate` runs, and the type of its weights.
+GENERATED = {"llama": (MODEL, "bf16"), "gpt2": ("distilbert/distilgpt2", "f32")}
+WORKS = [*GENERATED, "lora", *GPTS]
 EPOCHS = 3
 
-WRITTEN = re.compile(r"\[(\d+) tokens read in ([\d.]+) s, then ([\d.]+) steps")
+WRITTEN = re.compile(r"\[(\d+) tokens read in ([\d.]+) s, then \d+ written at ([\d.]+) a")
 TRAINED = re.compile(r"^\w+ \d+: loss ([\d.]+), ([\d.]+) s$", re.MULTILINE)
 
 
@@ -62,7 +64,7 @@ def run(command: list[str], lines: str = "") -> Output:
 @dataclass
 class Language:
     options: argparse.Namespace
-    # traxel's name in the results, and its example.
+    # traxel's name in the results, and its program.
     ours: str
     program: str
     folder: Path
@@ -76,33 +78,40 @@ class Language:
         names = [self.ours, *self.options.peers]
         return {name: command for name, command in commands.items() if name.split()[0] in names}
 
-    def llama(self) -> None:
-        """Each side writes twice after each prompt, and is timed the second time."""
-        ours = [self.program, "--greedy", "--raw", f"--tokens={NEW_TOKENS}"]
+    def generate(self, work: str) -> None:
+        """Each side writes twice after each prompt, and is timed the second time.
+
+        The prompts take turns, so that neither is still in traxel's key-value cache.
+        """
+        model, dtype = GENERATED[work]
+        ours = [self.program, "generate", f"--weights={model}", f"--tokens={NEW_TOKENS}"]
         commands = {
             self.ours: ours,
-            f"{self.ours} f32": [*ours, "--dtype=f32"],
-            "torch": self.peer("torch_llama", MODEL, "bf16", NEW_TOKENS),
-            "torch f32": self.peer("torch_llama", MODEL, "f32", NEW_TOKENS),
+            "torch f32": self.peer("torch_generate", model, "f32", NEW_TOKENS),
         }
+        if dtype != "f32":
+            commands[f"{self.ours} f32"] = [*ours, "--dtype=f32"]
+            commands["torch"] = self.peer("torch_generate", model, dtype, NEW_TOKENS)
         file, exact = self.folder / "model.gguf", set()
-        if "llama.cpp" in self.options.peers:
-            run(self.peer("write_gguf", MODEL, file))
+        has_llama_cpp = work == "llama" and "llama.cpp" in self.options.peers
+        if has_llama_cpp:
+            run(self.peer("write_gguf", model, file))
         # This fills the compile cache.
         run([*ours, SHORT])
         for _ in range(self.options.rounds):
             for name, command in self.chosen(commands).items():
-                output = run(command, f"{SHORT}\n{SHORT}\n{LONG}\n{LONG}\n")
-                _, short, _, long = WRITTEN.findall(output.errors)
-                exact |= {output.text} if name.endswith("f32") else set()
+                output = run(command, f"{SHORT}\n{LONG}\n" * 2)
+                _, _, short, long = WRITTEN.findall(output.errors)
+                exact |= {output.text} if dtype == "f32" or name.endswith("f32") else set()
                 if long[0] != "512" or len(exact) > 1:
-                    sys.exit(f"llama: {name} read {long[0]} tokens, and in f32 there is {exact}")
-                self.results["llama, a token"][name].append(1 / float(short[2]))
-                self.results["llama, a token after 512"][name].append(1 / float(long[2]))
-                self.results["llama, reading 512"][name].append(float(long[1]))
-                self.results["llama memory"][name].append(output.peak)
-            self.results["llama, to the first token"][self.ours].append(run([*ours, SHORT]).first)
-            if "llama.cpp" in self.options.peers:
+                    sys.exit(f"{work}: {name} read {long[0]} tokens, and in f32 there is {exact}")
+                self.results[f"{work}, a token"][name].append(1 / float(short[2]))
+                self.results[f"{work}, a token after 512"][name].append(1 / float(long[2]))
+                self.results[f"{work}, reading 512"][name].append(float(long[1]))
+                self.results[f"{work} memory"][name].append(output.peak)
+            first = run([*ours, SHORT]).first
+            self.results[f"{work}, to the first token"][self.ours].append(first)
+            if has_llama_cpp:
                 self.llama_cpp(file)
 
     def llama_cpp(self, file: Path) -> None:
@@ -169,5 +178,7 @@ class Language:
     def measure(self, work: str) -> None:
         if work in GPTS:
             self.gpt(work)
+        elif work in GENERATED:
+            self.generate(work)
         else:
-            (self.llama if work == "llama" else self.lora)()
+            self.lora()

@@ -11,7 +11,7 @@ import torch
 from peft import LoraConfig, get_peft_model
 from safetensors.torch import load_file
 from torch.nn import functional
-from torch_llama import DTYPES
+from torch_generate import DTYPES
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 RANK, RATE, DECAY = 8, 1e-3, 0.01

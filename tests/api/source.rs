@@ -138,7 +138,7 @@ fn hidden_items_used(library: &str, user: &str) -> Vec<String> {
 #[test]
 fn layers_and_models_use_nothing_hidden() {
     let reexported = source_of_dependencies("tracer");
-    for name in ["layers", "models"] {
+    for name in ["language", "layers", "models"] {
         let library = source_of_dependencies(name) + &reexported;
         let user = source(&[format!("crates/{name}/src")]);
         assert_eq!(

@@ -6,6 +6,7 @@ mod classify;
 mod context;
 mod devices;
 mod explain;
+mod generate;
 mod hlo;
 mod model_file;
 mod networks;
@@ -53,6 +54,8 @@ enum Command {
     Train(settings::TrainFlags),
     /// Say what images show, by a pretrained ResNet or a model that `train` saved
     Classify(classify::ClassifyFlags),
+    /// Continue a text with a language model, or chat with it
+    Generate(generate::GenerateFlags),
     /// Run an ONNX model or an exported function on the arrays of a NumPy file
     Run(run::RunFlags),
     /// Measure throughput on made-up images
@@ -154,6 +157,7 @@ fn run(cli: Cli) -> anyhow::Result<()> {
         Command::Train(flags) if flags.is_speedrun() => speedrun::run(&flags, context),
         Command::Train(flags) => train::run(flags, context),
         Command::Classify(flags) => classify::run(&flags, output),
+        Command::Generate(flags) => generate::run(&flags, output),
         Command::Run(flags) => run::run(&flags, context),
         Command::Bench(command) => bench::run(command, context),
         Command::Feed(flags) => bench::feed(&flags, output),

@@ -67,6 +67,11 @@ pub fn fraction(text: &str) -> Parsed<f64> {
     )
 }
 
+pub fn share(text: &str) -> Parsed<f64> {
+    let expected = "expected a number above 0 and at most 1";
+    number(text, |&share| share > 0.0 && share <= 1.0, expected)
+}
+
 /// A parser for one of the library's enums, by the names of its values.
 pub fn one_of<T: Copy + Send + Sync>(
     choices: &'static [(&str, T)],

@@ -115,6 +115,15 @@ pub enum Event<'a> {
     RunResult {
         seconds: f64,
     },
+    #[serde(rename = "result")]
+    Generated {
+        text: &'a str,
+        tokens: usize,
+        tokens_per_second: f64,
+        prompt_tokens: usize,
+        reused_tokens: usize,
+        prompt_seconds: f64,
+    },
     Explain(Explained<'a>),
     Program {
         text: &'a str,

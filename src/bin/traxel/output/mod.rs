@@ -58,7 +58,24 @@ impl Output {
         } else {
             event.to_string()
         };
-        match writeln!(io::stdout(), "{line}") {
+        self.print(&(line + "\n"))
+    }
+
+    /// Shows people a part of a text at once. Its lines and tabs stay, and JSON has none of it.
+    pub fn stream(self, text: &str) -> Result<()> {
+        if self.json {
+            return Ok(());
+        }
+        let shown = |it: char| match it {
+            '\n' | '\t' => it.to_string(),
+            _ => printable(it),
+        };
+        self.print(&String::from_iter(text.chars().map(shown)))
+    }
+
+    fn print(self, text: &str) -> Result<()> {
+        let mut stdout = io::stdout();
+        match write!(stdout, "{text}").and_then(|()| stdout.flush()) {
             Ok(()) => Ok(()),
             Err(cause) if cause.kind() != io::ErrorKind::BrokenPipe => {
                 Err(anyhow!("cannot write to stdout: {cause}"))

@@ -183,6 +183,21 @@ impl fmt::Display for Event<'_> {
                 shape,
             } => write!(f, "{}: {dtype}{shape:?}", printable(name)),
             Self::RunResult { seconds } => write!(f, "{:.3} ms a call", 1000.0 * seconds),
+            Self::Generated {
+                tokens,
+                tokens_per_second,
+                prompt_tokens,
+                reused_tokens,
+                prompt_seconds,
+                ..
+            } => {
+                let read = prompt_tokens - reused_tokens;
+                write!(f, "[{read} tokens read in {prompt_seconds:.3} s, ")?;
+                write!(
+                    f,
+                    "then {tokens} written at {tokens_per_second:.1} a second]"
+                )
+            }
             Self::Feed { address } => write!(f, "serving batches at {address}"),
             Self::Classify { image, ref top, .. } => {
                 let show = |it: &Guess| {

@@ -1,4 +1,4 @@
-"""examples/llama in transformers: `MODEL DTYPE TOKENS`. It continues each line of stdin greedily."""
+"""`traxel generate` in transformers: `MODEL DTYPE TOKENS`. It continues each line of stdin."""
 
 import sys
 import time
@@ -22,12 +22,10 @@ def main(name: str, dtype: str, count: str) -> None:
                 tokens, cache = result.logits.argmax(-1), result.past_key_values
                 text.append(int(tokens))
                 times.append(time.perf_counter())
-        seconds, rate = times[1] - times[0], (len(times) - 2) / (times[-1] - times[1])
+        seconds, rate = times[1] - times[0], (len(times) - 3) / (times[-1] - times[2])
         print(words.decode(text, skip_special_tokens=True), flush=True)
-        report = (
-            f"[{prompt.numel()} tokens read in {seconds:.3f} s, then {rate:.1f} steps a second]"
-        )
-        print(report, file=sys.stderr)
+        read = f"{prompt.numel()} tokens read in {seconds:.3f} s"
+        print(f"[{read}, then {count} written at {rate:.1f} a second]", file=sys.stderr)
 
 
 if __name__ == "__main__":

@@ -1,0 +1,126 @@
+//! Sentence embeddings: Reimers and Gurevych, "Sentence-BERT" (2019).
+
+use std::fmt;
+use std::path::Path;
+
+use serde_json::json;
+use traxel_files::weights::Repository;
+use traxel_layers::Buckets;
+use traxel_tracer::{DType, Jit, Result, Tensor, jit};
+
+use super::Tokenizer;
+use super::pooling::Pooling;
+use crate::Encoder;
+use crate::config::Config;
+
+/// How many texts are embedded at once. Each size is compiled, with each length.
+const BATCHES: [usize; 3] = [1, 4, 16];
+const LEAST_LENGTH: usize = 16;
+
+/// Gives each text a vector, as sentence-transformers does.
+///
+/// ```no_run
+/// use traxel::language::Embedder;
+///
+/// let embedder = Embedder::load("sentence-transformers/all-MiniLM-L6-v2")?;
+/// let vectors = embedder.embed(&["A cat sleeps.", "A kitten naps.", "Rates rose."])?;
+/// let similarities = vectors.matmul(&vectors.t());
+/// assert_eq!(similarities.shape(), [3, 3]);
+/// # Ok::<(), traxel::Error>(())
+/// ```
+pub struct Embedder {
+    tokenizer: Tokenizer,
+    is_lowercased: bool,
+    max_tokens: usize,
+    width: usize,
+    /// From padded tokens, and how many each row has.
+    vectors: Jit<(Tensor, Tensor), Tensor>,
+}
+
+impl fmt::Debug for Embedder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Embedder")
+            .field("max_tokens", &self.max_tokens)
+            .field("width", &self.width)
+            .finish_non_exhaustive()
+    }
+}
+
+impl Embedder {
+    /// Loads an [`Encoder`], its tokenizer and its pooling: from a folder, or with the feature `hub`
+    /// by its name on the Hugging Face Hub.
+    ///
+    /// # Errors
+    /// If a file is missing or damaged, or has a value that is not honoured.
+    pub fn load(source: impl AsRef<Path>) -> Result<Self> {
+        let files = Repository::open(&source)?;
+        let pooling = Pooling::read(&files)?;
+        if let Some(config) = Config::read_optional(&files, "config_sentence_transformers.json")? {
+            let help = "remove it from a copy of the file, and put the prompt before each text";
+            config.refuse_others(json!({ "default_prompt_name": null }), help)?;
+        }
+        let mut limit = None;
+        let mut is_lowercased = false;
+        if let Some(config) = Config::read_optional(&files, "sentence_bert_config.json")? {
+            limit = config.optional_size("max_seq_length")?;
+            is_lowercased = config.flag("do_lower_case")?;
+        }
+        if limit.is_none()
+            && let Some(config) = Config::read_optional(&files, "tokenizer_config.json")?
+        {
+            // With no limit, transformers writes 1e30.
+            limit = config
+                .optional_positive("model_max_length")?
+                .map(|it| it as usize);
+        }
+        let mut tokenizer = Tokenizer::load(&source)?;
+        let encoder = Encoder::load(&source)?;
+        let max_tokens = encoder.context().min(limit.unwrap_or(usize::MAX));
+        tokenizer.truncate(max_tokens)?;
+
+        let width = encoder.embed_tokens.weight.dim(1);
+        let vectors = jit(move |(tokens, lengths): (Tensor, Tensor)| {
+            let is_text = Tensor::arange(tokens.dim(1)).less(lengths.expand_dims(-1));
+            let features = encoder.features(&tokens, Some(&is_text));
+            pooling.apply(&features.cast(DType::F32), &is_text)
+        });
+        Ok(Self {
+            tokenizer,
+            is_lowercased,
+            max_tokens,
+            width,
+            vectors: vectors.name("embed").boxed(),
+        })
+    }
+
+    /// How many tokens of a text count. The rest are cut off, as in sentence-transformers.
+    pub fn max_tokens(&self) -> usize {
+        self.max_tokens
+    }
+
+    /// The vectors of any number of texts, as f32 `[texts, features]`. They have length 1 if the
+    /// model's files say so.
+    pub fn embed(&self, texts: &[impl AsRef<str>]) -> Result<Tensor> {
+        let encode = |text: &str| match self.is_lowercased {
+            true => self.tokenizer.encode(&text.to_lowercase()),
+            false => self.tokenizer.encode(text),
+        };
+        let rows = texts.iter().map(|text| encode(text.as_ref().trim()));
+        let rows = rows.collect::<Result<Vec<_>>>()?;
+        // Texts of like lengths share a batch, so that little of it is padding.
+        let mut order = Vec::from_iter(0..rows.len());
+        order.sort_by_key(|&text| rows[text].len());
+
+        let lengths = Buckets::doubling(LEAST_LENGTH, self.max_tokens);
+        let mut all = vec![0f32; rows.len() * self.width];
+        for texts in order.chunks(BATCHES[BATCHES.len() - 1]) {
+            let size = Buckets::new(BATCHES).fit(texts.len())?;
+            let batch = Vec::from_iter(texts.iter().cycle().take(size).map(|&text| &rows[text]));
+            let vectors = self.vectors.call(lengths.pad(&batch, 0)?)?.to_vec()?;
+            for (text, vector) in texts.iter().zip(vectors.chunks(self.width)) {
+                all[text * self.width..][..self.width].copy_from_slice(vector);
+            }
+        }
+        Ok(Tensor::new(&all, [rows.len(), self.width]))
+    }
+}

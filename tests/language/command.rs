@@ -1,0 +1,88 @@
+//! `traxel generate`.
+
+use std::fs;
+use std::process::Command;
+
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+use crate::common::*;
+
+/// Its exit status, stdout and stderr.
+fn generate(folder: &TempDir, flags: &[&str], stdin: &[u8]) -> (i32, String, String) {
+    let input = folder.path().join("stdin");
+    fs::write(&input, stdin).unwrap();
+    let output = Command::new(env!("CARGO_BIN_EXE_traxel"))
+        .args(["generate", "--tokens=12", "--weights"])
+        .arg(folder.path())
+        .args(flags)
+        .stdin(fs::File::open(input).unwrap())
+        .output()
+        .unwrap();
+    let [stdout, stderr] = [output.stdout, output.stderr].map(|it| String::from_utf8(it).unwrap());
+    (output.status.code().unwrap(), stdout, stderr)
+}
+
+fn llama() -> TempDir {
+    let folder = decoder_folder("llama", json!({}));
+    add_tokenizer(&folder);
+    folder
+}
+
+fn events(stdout: &str) -> Vec<Value> {
+    Vec::from_iter(stdout.lines().map(|line| line.parse().unwrap()))
+}
+
+#[test]
+fn a_prompt_is_continued_as_text_or_as_json() {
+    let folder = llama();
+    let prompt = text_of(&tokens(3));
+    let text = text_of(&generated("llama", 3));
+    let (status, stdout, stderr) = generate(&folder, &[&prompt], b"");
+    assert_eq!(
+        (status, stdout),
+        (0, format!("{prompt}{text}\n")),
+        "{stderr}"
+    );
+    assert!(stderr.contains("[3 tokens read in"), "{stderr}");
+
+    let lines = format!("\u{feff}{prompt}\r\n\r\n{prompt}");
+    let results = events(&generate(&folder, &["--json"], lines.as_bytes()).1);
+    assert_eq!(results.len(), 2);
+    for result in results {
+        assert_eq!([&result["event"], &result["text"]], ["result", &text]);
+        assert_eq!([&result["prompt_tokens"], &result["tokens"]], [3, 12]);
+        assert!(result["tokens_per_second"].as_f64().unwrap() > 0.0);
+    }
+}
+
+#[test]
+fn the_lines_of_a_chat_are_one_conversation() {
+    let flags = ["--chat", "--system=Be", "--json"];
+    let results = events(&generate(&llama(), &flags, b"Hi\nSo?\n").1);
+    let first = "s:Be|u:Hi|a:".len();
+    assert_eq!(results[0]["prompt_tokens"], first);
+    assert!(results[1]["reused_tokens"].as_u64().unwrap() >= first as u64);
+}
+
+#[test]
+fn bad_flags_and_prompts_exit_with_2() {
+    let folder = llama();
+    let cases: [(&[&str], &[u8], &str); 6] = [
+        (&["--top-p=0", "a"], b"", "at most 1"),
+        (&["--temperature=-1", "a"], b"", "at least 0"),
+        (&["--devices=2", "a"], b"", "one device"),
+        (
+            &["--adapters=none.safetensors", "a"],
+            b"",
+            "none.safetensors",
+        ),
+        (&[""], b"", "a prompt is empty"),
+        (&[], b"\xff\xfea\0", "not UTF-8"),
+    ];
+    for (flags, stdin, part) in cases {
+        let (status, stdout, stderr) = generate(&folder, flags, stdin);
+        assert_eq!((status, stdout.as_str()), (2, ""), "{stderr}");
+        assert!(stderr.contains(part), "{stderr}");
+    }
+}

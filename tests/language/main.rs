@@ -1,0 +1,11 @@
+//! Language models, against what scripts/peers/write_language.py recorded from transformers.
+
+mod command;
+mod common;
+mod configs;
+mod families;
+mod generation;
+#[path = "../train/made_up.rs"]
+mod made_up;
+mod pretrained;
+mod text;
