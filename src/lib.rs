@@ -95,9 +95,9 @@ pub mod layers {
     #[doc(inline)]
     pub use traxel_layers::{
         Attention, BatchNorm, Buckets, Conv, ConvTranspose, CrossEntropy, Dense, Embedding,
-        GroupNorm, Gru, KeyValues, LayerNorm, Lora, Lstm, MultiHeadAttention, Phase, RmsNorm,
-        Rotary, Sampler, attention, cross_entropy, cross_entropy_each, dropout, init, is_correct,
-        soft_cross_entropy, sum_of_squares,
+        GroupNorm, Gru, KeyValues, LayerNorm, Lora, Lstm, MultiHeadAttention, Phase, Quantization,
+        Quantized, RmsNorm, Rotary, Sampler, attention, cross_entropy, cross_entropy_each, dropout,
+        init, is_correct, soft_cross_entropy, sum_of_squares,
     };
 }
 

@@ -10,7 +10,8 @@ use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 use clap::{Parser, value_parser};
-use traxel::language::{Decoder, Tokenizer};
+use traxel::language::{Decoder, LoadOptions, Tokenizer};
+use traxel::layers::Quantization;
 use traxel::optim::{self, Accumulate, Optimizer};
 use traxel::run::RunOptions;
 use traxel::{Tensor, grad_mut, jit, random, scan, tree, weights};
@@ -42,6 +43,9 @@ struct Flags {
     length: u16,
     #[arg(long, default_value_t = 8, value_parser = value_parser!(u16).range(1..))]
     rank: u16,
+    /// Keep the base in 8 or 4 bits
+    #[arg(long, value_parser = ["int8", "int4"])]
+    quantize: Option<String>,
     #[arg(long, default_value_t = 1e-3)]
     lr: f64,
 }
@@ -69,7 +73,12 @@ fn train(flags: &Flags) -> Result<Vec<f64>> {
         tokens.len()
     );
 
-    let model = Decoder::load(&flags.model)?.with_lora(&random::key(0), rank);
+    let loading = match flags.quantize.as_deref() {
+        Some("int8") => LoadOptions::new().quantize(Quantization::Int8),
+        Some(_) => LoadOptions::new().quantize(Quantization::Int4),
+        None => LoadOptions::new(),
+    };
+    let model = Decoder::load_with(&flags.model, &loading)?.with_lora(&random::key(0), rank);
     let optimizer = Accumulate::new(flags.accumulate.into(), optim::adamw(flags.lr, 0.01));
     let adapters = tree::select(&model, "*.lora.*")?;
     let moments = optimizer.init(&adapters);
@@ -99,10 +108,13 @@ fn train(flags: &Flags) -> Result<Vec<f64>> {
         .checkpoint_every(1)
         .setting("model", &flags.model)
         .setting("lr", flags.lr);
-    let options = options
+    let mut options = options
         .setting("batches", format!("{parts}x{batch}x{length}"))
         .setting("text", crc32fast::hash(text.as_bytes()))
         .overwrite(flags.overwrite);
+    if let Some(bits) = &flags.quantize {
+        options = options.setting("quantize", bits);
+    }
     let mut run = options.open(&flags.out, flags.steps, &mut state)?;
     let mut losses = Vec::new();
     while let Some(number) = run.next(&state)? {

@@ -2,7 +2,8 @@
 
 use crate::cases::Case;
 use crate::kernels::check;
-use traxel::layers::attention;
+use traxel::layers::Quantization::{Int4, Int8};
+use traxel::layers::{Quantized, attention};
 use traxel::{Tensor, grad, jit, nn};
 use traxel_ir::testing::Rng;
 use traxel_ir::{DType, Type};
@@ -66,4 +67,31 @@ fn the_largest_of_a_row_that_threads_share() {
     uses("traxel_top_k", &[&[2, 70_001]], 0.0, |a| {
         vec![a[0].top_k(30).1, a[0].round().top_k(30).1]
     });
+}
+
+/// Codes, scales and offsets of every kind, with whole and partial sets of tiles and of depths.
+#[test]
+fn products_by_quantised_matrices_and_their_gradients() {
+    let cases = [
+        (Int4, 32, DType::Bf16, false, [1, 64, 144]),
+        (Int4, 16, DType::F16, true, [3, 96, 80]),
+        (Int8, 32, DType::F32, true, [2, 64, 16]),
+        (Int8, 16, DType::F16, false, [7, 544, 48]),
+        (Int4, 32, DType::Bf16, true, [5, 64, 272]),
+    ];
+    for (quantization, group, dtype, has_offsets, [rows, inputs, outputs]) in cases {
+        let words = [outputs / 16, inputs * quantization.bits() / 32, 16];
+        let groups = [outputs / 16, inputs / group, 16];
+        let shapes: [&[usize]; 5] = [&[rows, inputs], &[rows, outputs], &words, &groups, &groups];
+        uses("traxel_quantized_product", &shapes, 1e-5, |a| {
+            let codes = a[2].bitcast(DType::U32) * 0x9e37_79b9u32;
+            let offsets = has_offsets.then(|| a[4].cast(dtype));
+            let shape = [inputs, outputs];
+            let matrix =
+                Quantized::from_parts(codes, a[3].cast(dtype), offsets, quantization, shape);
+            let matrix = matrix.unwrap();
+            let along = grad(|x: Tensor| (matrix.matmul(&x) * &a[1]).sum(..));
+            vec![matrix.matmul(&a[0]), along(a[0].clone())]
+        });
+    }
 }

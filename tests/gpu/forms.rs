@@ -1,7 +1,9 @@
 //! Single ops: whether each becomes the kernel that XLA has for it.
 
+use traxel::layers::{Quantization, Quantized};
 use traxel::nn::{self, ConvOptions, Padding};
-use traxel::{Config, DType, Precision, ProductOptions, Tensor, grad, with_precision};
+use traxel::{Config, DType, Gpu, Precision, ProductOptions, Tensor, eval_shape, grad, jit};
+use traxel::{planning_for, tree, with_precision};
 
 use crate::common::*;
 
@@ -184,4 +186,30 @@ fn a_gpu_knows_the_turns_of_a_counted_loop() {
     };
     let text = optimized(counted, floats([4096]));
     assert!(text.contains(r#""known_trip_count":{"n":"33"}"#), "{text}");
+}
+
+/// In `bf16` the whole matrix would take 128 MiB.
+#[test]
+#[ignore = "downloads XLA's compiler for CUDA"]
+fn a_quantised_matrix_is_never_whole_in_floats_on_a_gpu() {
+    for quantization in [Quantization::Int8, Quantization::Int4] {
+        let weight = Tensor::placeholder([4096, 16384], DType::Bf16);
+        let matrix = eval_shape(|it| Quantized::new(&it, quantization), weight).unwrap();
+        let bytes = |it: &Tensor| (it.size() * it.dtype().size()) as u64;
+        let stored: u64 = tree::leaves(&matrix).into_iter().map(bytes).sum();
+        let forward = |(matrix, x): (Quantized, Tensor)| matrix.matmul(&x);
+        let backward = |(matrix, x): (Quantized, Tensor)| {
+            grad(|x: Tensor| matrix.matmul(&x).square().sum(..))(x)
+        };
+        for (rows, most) in [(1, 1 << 20), (64, 48 << 20)] {
+            let args = (
+                matrix.clone(),
+                Tensor::placeholder([rows, 4096], DType::Bf16),
+            );
+            for f in [jit(forward).boxed(), jit(backward).boxed()] {
+                let report = planning_for(Gpu::H100, || f.explain(&args)).unwrap();
+                assert!(report.peak_bytes - stored < most, "{rows} rows: {report}");
+            }
+        }
+    }
 }

@@ -5,7 +5,9 @@ mod common;
 mod configs;
 mod families;
 mod generation;
+mod gguf;
 #[path = "../train/made_up.rs"]
 mod made_up;
 mod pretrained;
+mod quantized;
 mod text;

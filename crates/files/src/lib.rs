@@ -2,6 +2,7 @@
 
 mod checkpoint;
 mod export;
+pub mod gguf;
 pub mod npy;
 pub mod run;
 pub mod weights;

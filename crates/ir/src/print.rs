@@ -317,6 +317,9 @@ fn call_attribute(kind: &CallKind) -> Attribute {
             transposed: true, ..
         }
         | CallKind::Linalg(Routine::LowerProduct { transposed: true })
+        | CallKind::Quantized {
+            transposed: true, ..
+        }
         | CallKind::PoolTangent {
             transposed: true, ..
         } => Some("transposed".into()),

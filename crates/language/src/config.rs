@@ -2,10 +2,10 @@
 
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
-use traxel_files::weights::Repository;
-use traxel_tracer::{Error, ErrorKind, Result};
+use traxel_tracer::{Error, Result};
 
 use crate::bad_input;
+use crate::files::parsed;
 
 /// The largest width or vocabulary. Products of these cannot overflow.
 const MOST_SIZE: usize = 1 << 24;
@@ -21,38 +21,14 @@ pub(crate) struct Config {
     values: Map<String, Value>,
 }
 
-/// The text of a file, if the model has one of that name.
-pub(crate) fn optional_text(files: &Repository, name: &str) -> Result<Option<String>> {
-    match files.file(name) {
-        Err(error) if error.kind() == ErrorKind::Input => Ok(None),
-        Err(error) => Err(error),
-        Ok(_) => files.text(name).map(Some),
-    }
-}
-
-/// The contents of a file of JSON.
-pub(crate) fn parsed<T: DeserializeOwned>(name: &str, text: &str) -> Result<T> {
-    serde_json::from_str(text).map_err(|cause| {
-        let title = format!("{name} cannot be read: {cause}");
-        bad_input(title, "copy or download it again")
-    })
-}
-
 impl Config {
+    pub fn new(place: &str, values: Map<String, Value>) -> Config {
+        let place = place.into();
+        Config { place, values }
+    }
+
     pub fn parse(name: &str, text: &str) -> Result<Config> {
-        Ok(Config {
-            place: name.into(),
-            values: parsed(name, text)?,
-        })
-    }
-
-    pub fn read(files: &Repository, name: &str) -> Result<Config> {
-        Config::parse(name, &files.text(name)?)
-    }
-
-    pub fn read_optional(files: &Repository, name: &str) -> Result<Option<Config>> {
-        let text = optional_text(files, name)?;
-        text.map(|text| Config::parse(name, &text)).transpose()
+        Ok(Config::new(name, parsed(name, text)?))
     }
 
     /// With these values for the keys that it lacks. A null stays, since it can turn a default off.

@@ -7,7 +7,9 @@ mod decoder;
 mod encoder;
 mod experts;
 mod feed_forward;
+mod files;
 mod generate;
+mod gguf;
 mod source;
 #[cfg(feature = "text")]
 mod text;

@@ -1,19 +1,23 @@
-//! Makes a model's layers from the tensors of transformers' files.
+//! Makes a model's layers from the tensors of its files.
 //!
-//! A model is built twice. The first time its tensors are placeholders, which tell the loader what
-//! the files must have. So a misfit is reported whole, before anything is read.
+//! A model is built twice. The first time its tensors are placeholders, which say what the files
+//! must have. So a misfit is reported whole, before anything is read. The second time each tensor
+//! is read as it is asked for, so only one at a time waits to be quantised.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use serde_json::json;
-use traxel_files::weights::Loader;
-use traxel_layers::{Dense, Embedding, LayerNorm};
-use traxel_tracer::tree::Mask;
+use traxel_data::check_room;
+use traxel_files::gguf::Weight;
+use traxel_files::weights::{Loader, Unread};
+use traxel_layers::{Dense, Embedding, LayerNorm, Quantization};
+use traxel_tracer::tree::{self, Mask};
 use traxel_tracer::{DType, Platform, Result, Tensor, Tree, backend, eval_shape, stack};
 
-use crate::bad_input;
 use crate::config::Config;
+use crate::files::Files;
+use crate::{bad_input, gguf};
 
 const DTYPES: &[(&str, DType)] = &[
     ("float32", DType::F32),
@@ -27,24 +31,33 @@ const DTYPES: &[(&str, DType)] = &[
 #[must_use]
 pub struct LoadOptions {
     dtype: Option<DType>,
+    quantization: Option<Quantization>,
 }
 
 impl LoadOptions {
-    /// The weights keep the type that `config.json` gives them.
+    /// The weights keep the type that the model's files give them.
     pub fn new() -> Self {
         Self::default()
     }
 
     /// The float type that the weights are kept in.
-    pub fn dtype(self, dtype: DType) -> Self {
-        Self { dtype: Some(dtype) }
+    pub fn dtype(mut self, dtype: DType) -> Self {
+        self.dtype = Some(dtype);
+        self
+    }
+
+    /// Quantises the blocks' matrices as they are read. The tokens' embedding and the head get 8
+    /// bits, since they lose far more in 4. What a GGUF file has quantised stays as it is.
+    pub fn quantize(mut self, quantization: Quantization) -> Self {
+        self.quantization = Some(quantization);
+        self
     }
 
     fn weights_type(&self, config: &Config) -> Result<DType> {
         if let Some(dtype) = self.dtype {
             let title = format!("cannot keep weights in {dtype}");
             return (dtype.is_float().then_some(dtype))
-                .ok_or_else(|| bad_input(title, "use a float type"));
+                .ok_or_else(|| bad_input(title, "use a float type, or `quantize`"));
         }
         for key in ["dtype", "torch_dtype"] {
             if config.get::<String>(key)?.is_some() {
@@ -63,81 +76,179 @@ pub(crate) fn compute_type(weights: DType) -> Result<DType> {
     })
 }
 
+/// Where tensors come from.
+enum Store {
+    /// A placeholder for each that has been asked for.
+    Wanted(BTreeMap<String, Tensor>),
+    Safetensors(Unread),
+    Gguf(gguf::Tensors),
+}
+
 pub(crate) struct Source {
     pub dtype: DType,
-    /// Whether the tensors have been read. Until then, they are noted as they are asked for.
-    is_read: bool,
-    tensors: BTreeMap<String, Tensor>,
+    /// What each rotary frequency is divided by, if the weights say.
+    pub stretches: Option<Vec<f32>>,
+    options: LoadOptions,
+    store: Store,
+    /// The matrices that files have as `[outputs, inputs]`.
     transposed: BTreeSet<String>,
 }
 
 impl Source {
     /// One that gives placeholders.
     pub fn new(config: &Config, options: &LoadOptions) -> Result<Source> {
-        let help = "choose the model's weights that are not quantised";
+        let help = "choose the model's weights that are not quantised, or a GGUF file";
         config.refuse_others(json!({ "quantization_config": null }), help)?;
         Ok(Source {
             dtype: options.weights_type(config)?,
-            is_read: false,
-            tensors: BTreeMap::new(),
+            stretches: None,
+            options: options.clone(),
+            store: Store::Wanted(BTreeMap::new()),
             transposed: BTreeSet::new(),
         })
     }
 
-    /// Reads the tensors that have been asked for, which it gives from now on. `names` turns the
-    /// files' names into those.
-    pub fn read(&mut self, names: Loader, path: &Path) -> Result<()> {
-        let transposed = std::mem::take(&mut self.transposed);
-        let loader = names.transpose(Mask::by(move |name, _| transposed.contains(name)));
-        self.tensors = loader.load(&self.tensors, path)?;
-        self.is_read = true;
+    pub fn quantizes(&self) -> bool {
+        self.options.quantization.is_some()
+    }
+
+    /// From now on it reads the tensors, for a model like `planned`. `names` turns the names in
+    /// safetensors files into those that have been asked for.
+    pub fn open(
+        &mut self,
+        (files, path): (Files, &Path),
+        config: &Config,
+        names: Loader,
+        planned: &impl Tree,
+    ) -> Result<()> {
+        let Store::Wanted(wanted) = &self.store else {
+            unreachable!("a source is opened once");
+        };
+        let transposed = self.transposed.clone();
+        self.store = match files {
+            Files::Repository(_) => {
+                let names = names.transpose(Mask::by(move |name, _| transposed.contains(name)));
+                let unread = names.open(wanted, path)?;
+                let bytes = |it: &Tensor| (it.size() * it.dtype().size()) as u64;
+                let sizes = tree::leaves(planned).into_iter().map(bytes);
+                check_room(path, sizes.fold(0, u64::saturating_add))?;
+                Store::Safetensors(unread)
+            }
+            Files::Gguf(file) => {
+                let mut shapes = BTreeMap::new();
+                for (name, tensor) in wanted {
+                    let mut shape = tensor.shape().to_vec();
+                    if transposed.contains(name) {
+                        shape.reverse();
+                    }
+                    shapes.insert(name.as_str(), shape);
+                }
+                let mut tensors = gguf::Tensors::new(file, config, shapes)?;
+                self.stretches = tensors.stretches()?;
+                Store::Gguf(tensors)
+            }
+        };
         Ok(())
     }
 
-    pub fn tensor(&mut self, name: &str, shape: &[usize]) -> Tensor {
-        if self.is_read {
-            return self.tensors.remove(name).expect("it is built as before");
-        }
-        let placeholder = Tensor::placeholder(shape, self.dtype);
-        self.tensors.insert(name.into(), placeholder.clone());
-        placeholder
+    fn weight(&mut self, name: &str, shape: &[usize]) -> Result<Weight> {
+        Ok(match &mut self.store {
+            Store::Wanted(wanted) => {
+                let placeholder = Tensor::placeholder(shape, self.dtype);
+                wanted.insert(name.into(), placeholder.clone());
+                Weight::Floats(placeholder)
+            }
+            Store::Safetensors(unread) => Weight::Floats(unread.read(name)?),
+            Store::Gguf(tensors) => match tensors.read(name)? {
+                Weight::Floats(floats) => {
+                    let floats = floats.cast(self.options.dtype.unwrap_or(floats.dtype()));
+                    let is_transposed = self.transposed.contains(name);
+                    Weight::Floats(if is_transposed { floats.t() } else { floats })
+                }
+                quantized => quantized,
+            },
+        })
     }
 
-    /// `f` of some tensors, which may be placeholders.
+    pub fn tensor(&mut self, name: &str, shape: &[usize]) -> Result<Tensor> {
+        match self.weight(name, shape)? {
+            Weight::Floats(floats) => Ok(floats),
+            Weight::Quantized(_) => Err(bad_input(
+                format!("`{name}` is quantised, and only a layer's matrix can be"),
+                "load this model from transformers' files",
+            )),
+        }
+    }
+
+    /// `f` of some tensors, which may be placeholders. It waits, so that they can be freed.
     pub fn computed<T: Tree, U: Tree>(&self, tensors: T, f: impl Fn(T) -> U) -> Result<U> {
-        match self.is_read {
-            true => Ok(f(tensors)),
-            false => eval_shape(f, tensors),
+        if let Store::Wanted(_) = self.store {
+            return eval_shape(f, tensors);
         }
+        let result = f(tensors);
+        tree::wait(&result).map(|()| result)
     }
 
-    /// The weight of PyTorch's `Linear`, as `[inputs, outputs]`.
-    fn linear(&mut self, name: &str, shape: [usize; 2]) -> Tensor {
-        let name = format!("{name}.weight");
-        let weight = self.tensor(&name, &shape);
-        self.transposed.insert(name);
-        weight
+    /// The name of the weight of PyTorch's `Linear`, which is then given as `[inputs, outputs]`.
+    fn linear(&mut self, layer: &str) -> String {
+        let name = format!("{layer}.weight");
+        self.transposed.insert(name.clone());
+        name
     }
 
-    pub fn dense(&mut self, name: &str, shape: [usize; 2], has_bias: bool) -> Dense {
+    pub fn dense(&mut self, name: &str, shape: [usize; 2], has_bias: bool) -> Result<Dense> {
         let bias = has_bias.then(|| self.tensor(&format!("{name}.bias"), &shape[1..]));
-        let own_name = name.rsplit('.').next().unwrap_or(name);
-        Dense::from_weights(self.linear(name, shape), bias).named(own_name)
+        let weight = self.linear(name);
+        let dense = match self.weight(&weight, &shape)? {
+            Weight::Floats(weight) => {
+                self.quantized(Dense::from_weights(weight, bias.transpose()?))?
+            }
+            Weight::Quantized(weight) => Dense::from_quantized(weight, bias.transpose()?),
+        };
+        Ok(dense.named(name.rsplit('.').next().unwrap_or(name)))
+    }
+
+    /// The layer, as the options would have it.
+    pub fn quantized(&self, dense: Dense) -> Result<Dense> {
+        let Some(quantization) = self.options.quantization else {
+            return Ok(dense);
+        };
+        self.computed(dense, |mut dense| {
+            dense.quantize(quantization);
+            dense
+        })
     }
 
     /// The weights of several `Linear`s, along a first axis.
-    pub fn stacked(&mut self, names: &[String], shape: [usize; 2]) -> Result<Tensor> {
-        let all = Vec::from_iter(names.iter().map(|name| self.linear(name, shape)));
+    pub fn stacked(&mut self, layers: &[String], shape: [usize; 2]) -> Result<Tensor> {
+        let mut all = Vec::new();
+        for layer in layers {
+            let name = self.linear(layer);
+            all.push(self.tensor(&name, &shape)?);
+        }
         self.computed(all, |all| stack(all, 0))
     }
 
-    pub fn embedding(&mut self, name: &str, shape: [usize; 2]) -> Embedding {
-        Embedding::from_weights(self.tensor(&format!("{name}.weight"), &shape))
+    /// A table with a row for each token. It is the largest tensor, so it should be read first.
+    pub fn vocabulary(&mut self, name: &str, shape: [usize; 2]) -> Result<Embedding> {
+        match self.weight(&format!("{name}.weight"), &shape)? {
+            Weight::Quantized(table) => Ok(Embedding::from_quantized(table)),
+            Weight::Floats(table) if !self.quantizes() => Ok(Embedding::from_weights(table)),
+            Weight::Floats(table) => self.computed(Embedding::from_weights(table), |mut it| {
+                it.quantize(Quantization::Int8);
+                it
+            }),
+        }
     }
 
-    pub fn layer_norm(&mut self, name: &str, width: usize, epsilon: f64) -> LayerNorm {
-        let weight = self.tensor(&format!("{name}.weight"), &[width]);
-        let bias = self.tensor(&format!("{name}.bias"), &[width]);
-        LayerNorm::from_weights(weight, bias).epsilon(epsilon)
+    pub fn embedding(&mut self, name: &str, shape: [usize; 2]) -> Result<Embedding> {
+        let table = self.tensor(&format!("{name}.weight"), &shape)?;
+        Ok(Embedding::from_weights(table))
+    }
+
+    pub fn layer_norm(&mut self, name: &str, width: usize, epsilon: f64) -> Result<LayerNorm> {
+        let weight = self.tensor(&format!("{name}.weight"), &[width])?;
+        let bias = self.tensor(&format!("{name}.bias"), &[width])?;
+        Ok(LayerNorm::from_weights(weight, bias).epsilon(epsilon))
     }
 }

@@ -2,7 +2,7 @@
 
 use traxel_tracer::random::Key;
 use traxel_tracer::tree::Visitor;
-use traxel_tracer::{DType, Tensor, Tree, layer};
+use traxel_tracer::{DType, Quantization, Quantized, Tensor, Tree, layer};
 
 use crate::{compute_type, init, refuse, widened};
 
@@ -22,32 +22,42 @@ use crate::{compute_type, init, refuse, widened};
 /// ```
 #[derive(Clone, Debug)]
 pub struct Dense {
-    /// `[inputs, outputs]`.
+    /// `[inputs, outputs]`. While the layer is quantised, this is only a placeholder, and no leaf.
     pub weight: Tensor,
     /// `[outputs]`.
     pub bias: Option<Tensor>,
     /// A low-rank adapter, whose output is added. While there is one, `weight` and `bias` are
     /// frozen.
     pub lora: Option<Lora>,
+    /// The weight in fewer bits, which is used in its place.
+    pub quantized: Option<Quantized>,
     name: String,
 }
 
 impl Tree for Dense {
     fn visit<'tree>(&'tree self, visitor: &mut Visitor<'tree, '_>) {
-        if self.lora.is_some() {
-            visitor.frozen("weight", &self.weight);
-            visitor.frozen("bias", &self.bias);
-        } else {
-            visitor.field("weight", &self.weight);
-            visitor.field("bias", &self.bias);
+        let is_frozen = self.lora.is_some();
+        match &self.quantized {
+            Some(quantized) => visitor.field("quantized", quantized),
+            None if is_frozen => visitor.frozen("weight", &self.weight),
+            None => visitor.field("weight", &self.weight),
+        }
+        match is_frozen {
+            true => visitor.frozen("bias", &self.bias),
+            false => visitor.field("bias", &self.bias),
         }
         visitor.field("lora", &self.lora);
         visitor.fixed("name", &self.name);
     }
 
     fn map_leaves(&self, map: &mut dyn FnMut(&Tensor) -> Tensor) -> Self {
+        let quantized = self.quantized.map_leaves(map);
         Self {
-            weight: map(&self.weight),
+            weight: match &quantized {
+                Some(matrix) => Tensor::placeholder(matrix.shape(), matrix.dtype()),
+                None => map(&self.weight),
+            },
+            quantized,
             bias: self.bias.map_leaves(map),
             lora: self.lora.map_leaves(map),
             name: self.name.clone(),
@@ -69,7 +79,36 @@ impl Dense {
             weight,
             bias,
             lora: None,
+            quantized: None,
             name: "dense".into(),
+        }
+    }
+
+    /// A layer with this quantised weight.
+    pub fn from_quantized(weight: Quantized, bias: Option<Tensor>) -> Self {
+        let placeholder = Tensor::placeholder(weight.shape(), weight.dtype());
+        Self {
+            quantized: Some(weight),
+            ..Self::from_weights(placeholder, bias)
+        }
+    }
+
+    /// Keeps the weight in 8 or 4 bits, and so freezes it. A LoRA can still be trained on it. A
+    /// layer that is quantised already stays as it is.
+    #[track_caller]
+    pub fn quantize(&mut self, quantization: Quantization) {
+        if self.quantized.is_none() {
+            let matrix = Quantized::new(&self.weight, quantization);
+            self.weight = Tensor::placeholder(matrix.shape(), matrix.dtype());
+            self.quantized = Some(matrix);
+        }
+    }
+
+    /// Turns a quantised weight back into floats.
+    #[track_caller]
+    pub fn dequantize(&mut self) {
+        if let Some(matrix) = self.quantized.take() {
+            self.weight = matrix.dequantize();
         }
     }
 
@@ -112,10 +151,12 @@ impl Dense {
         self.lora = Some(Lora::from_weights(down, up, alpha / rank.max(1) as f64));
     }
 
-    /// Adds the LoRA adapter, if there is one, into `weight`, and drops it.
+    /// Adds the LoRA adapter, if there is one, into `weight`, and drops it. A quantised weight
+    /// becomes floats for that.
     #[track_caller]
     pub fn merge_lora(&mut self) {
         let Some(lora) = self.lora.take() else { return };
+        self.dequantize();
         let change = widened(&lora.down).matmul(&widened(&lora.up)) * lora.scale;
         self.weight = (widened(&self.weight) + change).cast(self.weight.dtype());
     }
@@ -125,7 +166,10 @@ impl Dense {
     pub fn forward(&self, x: &Tensor) -> Tensor {
         layer(&self.name, || {
             let dtype = compute_type(x);
-            let mut y = x.cast(dtype).matmul(&self.weight.cast(dtype));
+            let mut y = match &self.quantized {
+                Some(matrix) => matrix.matmul(&x.cast(dtype)),
+                None => x.cast(dtype).matmul(&self.weight.cast(dtype)),
+            };
             if let Some(bias) = &self.bias {
                 y += bias.cast(dtype);
             }

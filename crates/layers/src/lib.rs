@@ -27,6 +27,7 @@ pub use loss::{
 pub use norm::{BatchNorm, GroupNorm, LayerNorm, Phase, RmsNorm};
 pub use recurrent::{Gru, Lstm};
 pub use sampling::Sampler;
+pub use traxel_tracer::{Quantization, Quantized};
 
 use traxel_tracer::random::{self, Key};
 use traxel_tracer::{DType, Error, ErrorKind, Tensor, promote_types};

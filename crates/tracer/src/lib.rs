@@ -10,6 +10,7 @@ pub mod linalg;
 pub mod nn;
 mod ops;
 mod print;
+mod quantized;
 pub mod random;
 mod run;
 mod shape;
@@ -22,6 +23,7 @@ pub mod tree;
 
 pub use nn::attention::{AttentionOptions, attention, attention_with};
 pub use ops::*;
+pub use quantized::{Quantization, Quantized};
 pub use run::{Backend, Config, Profiler, backend, configure};
 #[doc(hidden)]
 pub use run::{Loaded, Portable, PortableModule, Replay, job, reported};

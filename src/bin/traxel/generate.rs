@@ -8,18 +8,19 @@ use anyhow::Result;
 use traxel::language::{
     Chat, Decoder, GenerateOptions, LanguageModel, LoadOptions, Message, Pieces, Tokenizer,
 };
+use traxel::layers::Quantization;
 use traxel::{DType, device_put};
 
 use crate::devices::DeviceFlags;
 use crate::output::{Event, Output, notice};
-use crate::parsers::{DTYPES, at_least_0, one_of, positive, rate, share, whole};
+use crate::parsers::{DTYPES, QUANTIZATIONS, at_least_0, one_of, positive, rate, share, whole};
 use crate::{bad_flags, is_bad_input};
 
 #[derive(clap::Args)]
 pub struct GenerateFlags {
     /// The text to continue, or with --chat to answer. Without it, each line of stdin is one
     prompt: Option<String>,
-    /// A model's folder, or its name on the Hugging Face Hub
+    /// A model's folder or GGUF file, or its name on the Hugging Face Hub
     #[arg(long, value_name = "NAME|PATH")]
     #[arg(default_value = "HuggingFaceTB/SmolLM2-135M-Instruct")]
     weights: PathBuf,
@@ -35,6 +36,9 @@ pub struct GenerateFlags {
     /// The type that the weights are kept in [default: the model's own]
     #[arg(long, value_parser = one_of(DTYPES))]
     dtype: Option<DType>,
+    /// Keep the weights in fewer bits
+    #[arg(long, value_name = "BITS", value_parser = one_of(QUANTIZATIONS))]
+    quantize: Option<Quantization>,
     #[command(flatten)]
     sampling: SamplingFlags,
     #[command(flatten)]
@@ -107,6 +111,9 @@ fn load(flags: &GenerateFlags) -> Result<LanguageModel> {
     let mut loading = LoadOptions::new();
     if let Some(dtype) = flags.dtype {
         loading = loading.dtype(dtype);
+    }
+    if let Some(quantization) = flags.quantize {
+        loading = loading.quantize(quantization);
     }
     let mut decoder = Decoder::load_with(&flags.weights, &loading)?;
     if let Some(file) = &flags.adapters {

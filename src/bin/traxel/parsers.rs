@@ -4,6 +4,7 @@ use std::str::FromStr;
 
 use clap::ValueEnum;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
+use traxel::layers::Quantization;
 use traxel::models::Layout;
 use traxel::trainer::{Loss, Mode, RateSchedule, VariableUpdate};
 use traxel::{DType, Precision};
@@ -107,6 +108,8 @@ pub const DTYPES: &[(&str, DType)] = &[
     ("f16", DType::F16),
     ("bf16", DType::Bf16),
 ];
+pub const QUANTIZATIONS: &[(&str, Quantization)] =
+    &[("int8", Quantization::Int8), ("int4", Quantization::Int4)];
 pub const LAYOUTS: &[(&str, Layout)] = &[("nchw", Layout::Nchw), ("nhwc", Layout::Nhwc)];
 pub const MODES: &[(&str, Mode)] = &[
     ("scan", Mode::Scan),

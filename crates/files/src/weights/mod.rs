@@ -16,10 +16,9 @@ use std::path::Path;
 use traxel_tracer::{Error, ErrorKind, Result, Tensor, Tree, tree};
 
 use crate::Checkpoint;
-use elements::all_finite;
 use write::{Contents, Texts};
 
-pub(crate) use elements::has_nan;
+pub(crate) use elements::{all_finite, has_nan};
 pub(crate) use fit::placed;
 #[doc(hidden)]
 pub use fit::{Named, Types, check_paths, differences, fill, named, types};

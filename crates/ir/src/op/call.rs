@@ -62,6 +62,9 @@ pub enum CallKind {
         windows: Box<[Window; 2]>,
         transposed: bool,
     },
+    /// `(codes, scales, offsets, x)`: the rows of `x` times a quantised matrix, or times its
+    /// transpose. The tracer's `Quantized` describes the arrays. The offsets may be left out.
+    Quantized { has_offsets: bool, transposed: bool },
     /// A routine on the matrices in the last two axes, of 32 bits or more.
     Linalg(Routine),
 }
@@ -156,6 +159,16 @@ impl CallKind {
                     },
                 ))
             }
+            CallKind::Quantized {
+                has_offsets,
+                transposed,
+            } => Some((
+                2 + usize::from(has_offsets),
+                CallKind::Quantized {
+                    has_offsets,
+                    transposed: !transposed,
+                },
+            )),
             CallKind::Linalg(Routine::Solve(solve)) => {
                 let transposed = Solve {
                     transposed: !solve.transposed,

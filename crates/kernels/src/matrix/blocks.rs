@@ -159,6 +159,29 @@ impl Multiplier {
         }
     }
 
+    /// As [`Multiplier::multiply`], for `f32`s and a right factor of at most the [`packed_shape`].
+    /// `pack` writes that, in panels of the width that it is given.
+    pub fn multiply_by(
+        &mut self,
+        left: Matrix,
+        result: &mut [&mut [f32]],
+        adds: bool,
+        pack: impl FnOnce(&mut [Block], usize),
+    ) {
+        let columns = result[0].len();
+        let width = panel_width(self.isa, columns);
+        let panels = &mut self.right[..columns.div_ceil(width * LANES) * width * left.shape[1]];
+        pack(panels, width);
+        self.isa.run(Tiles {
+            left: self.places.of(left),
+            right: Panels::packed(panels, width),
+            result,
+            columns: 0..columns,
+            adds,
+            are_far: left.shape[0] * (left.shape[1] + columns) >= FAR,
+        });
+    }
+
     fn multiply_columns(
         &mut self,
         left: Matrix,

@@ -7,10 +7,18 @@ use super::families::{Family, Reach};
 use super::{Block, Decoder, Norm, rope};
 use crate::config::Config;
 use crate::source::Source;
-use crate::{Activation, Experts, FeedForward, Mlp};
+use crate::{Activation, Experts, FeedForward, Mlp, bad_input};
 
-pub(super) fn decoder(family: Family, config: &Config, source: &mut Source) -> Result<Decoder> {
+pub(super) fn decoder(
+    family: Family,
+    config: &Config,
+    source: &mut Source,
+    has_head: bool,
+) -> Result<Decoder> {
     let width = config.size("hidden_size")?;
+    let table = [config.size("vocab_size")?, width];
+    let embed_tokens = source.vocabulary("embed_tokens", table)?;
+    let lm_head = has_head.then(|| source.vocabulary("lm_head", table));
     let mut parts = Parts {
         family,
         config,
@@ -22,11 +30,11 @@ pub(super) fn decoder(family: Family, config: &Config, source: &mut Source) -> R
     let norm = Norm::Rms(parts.norm("norm", width)?);
     let logit_cap = config.optional_positive("final_logit_softcapping")?;
     Ok(Decoder {
-        embed_tokens: source.embedding("embed_tokens", [config.size("vocab_size")?, width]),
+        embed_tokens,
         embed_positions: None,
         layers,
         norm,
-        lm_head: None,
+        lm_head: lm_head.transpose()?,
         dtype: source.dtype,
         context: config.size("max_position_embeddings")?,
         embedding_scale: family.is_gemma().then(|| (width as f64).sqrt()),
@@ -72,7 +80,7 @@ impl Parts<'_> {
     }
 
     fn norm(&mut self, name: &str, width: usize) -> Result<RmsNorm> {
-        let mut weight = self.source.tensor(&format!("{name}.weight"), &[width]);
+        let mut weight = self.source.tensor(&format!("{name}.weight"), &[width])?;
         // Gemma stores how far the weight is from 1, which 16 bits would round away.
         if self.family.is_gemma() {
             let plus_one = |it: Tensor| it.cast(it.dtype().widened()) + 1.0;
@@ -107,11 +115,15 @@ impl Parts<'_> {
             source.dense(&name, [width, count * size], has_qkv_biases)
         });
         let output = source.dense(&format!("{name}.o_proj"), [heads * size, width], has_biases);
-        let mut attention = MultiHeadAttention::from_weights(query, key, value, output, heads);
+        let mut attention = MultiHeadAttention::from_weights(query?, key?, value?, output?, heads);
 
         let reach = family.reach(config, block)?;
         if family.has_rotary(config, block)? {
-            attention = attention.rotary(rope::rotary(family, config, reach)?);
+            let mut rotary = rope::rotary(family, config, reach)?;
+            if let Some(factors) = &self.source.stretches {
+                rotary = rotary.stretch_each(factors);
+            }
+            attention = attention.rotary(rotary);
         }
         if let Some(window) = family.window(config)?.filter(|_| reach == Reach::Sliding) {
             attention = attention.window(window);
@@ -149,15 +161,19 @@ impl Parts<'_> {
             self.source.dense(&name, shape, has_biases)
         };
         Ok(Mlp {
-            gate: Some(dense("gate_proj", [width, hidden])),
-            up: dense("up_proj", [width, hidden]),
-            down: dense("down_proj", [hidden, width]),
+            gate: Some(dense("gate_proj", [width, hidden])?),
+            up: dense("up_proj", [width, hidden])?,
+            down: dense("down_proj", [hidden, width])?,
             activation: self.activation()?,
         })
     }
 
     fn experts(&mut self, block: &str) -> Result<Experts> {
         let Parts { config, width, .. } = *self;
+        if self.source.quantizes() {
+            let help = "load it without `quantize`";
+            return Err(bad_input("a mixture of experts cannot be quantised", help));
+        }
         let (own, [gate, up, down], hidden_key) = match self.family {
             Family::Mixtral => ("block_sparse_moe", ["w1", "w3", "w2"], "intermediate_size"),
             _ => (
@@ -182,14 +198,16 @@ impl Parts<'_> {
         if self.family == Family::Qwen2Moe {
             let own = format!("{name}.shared_expert");
             let mlp = self.mlp(&own, "shared_expert_intermediate_size")?;
-            let weight = self.source.dense(&format!("{own}_gate"), [width, 1], false);
+            let weight = self
+                .source
+                .dense(&format!("{own}_gate"), [width, 1], false)?;
             shared = Some((mlp, weight));
         }
         let activation = self.activation()?;
         let source = &mut *self.source;
         let names = |own| Vec::from_iter((0..count).map(|it| format!("{name}.experts.{it}.{own}")));
         Ok(Experts {
-            router: source.dense(&format!("{name}.gate"), [width, count], false),
+            router: source.dense(&format!("{name}.gate"), [width, count], false)?,
             gate: source.stacked(&names(gate), [width, hidden])?,
             up: source.stacked(&names(up), [width, hidden])?,
             down: source.stacked(&names(down), [hidden, width])?,

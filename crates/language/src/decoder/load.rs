@@ -2,19 +2,21 @@
 
 use std::path::Path;
 
-use traxel_files::weights::{Loader, Repository};
-use traxel_tracer::Result;
+use traxel_files::weights::Loader;
+use traxel_layers::Embedding;
+use traxel_tracer::{Result, tree};
 
 use super::families::Family;
 use super::{Decoder, gpt2, llama};
 use crate::config::Config;
+use crate::files::Files;
 use crate::source::{LoadOptions, Source, compute_type};
 
 const CONFIG: &str = "config.json";
-const HEAD: &str = "lm_head";
 
 impl Decoder {
-    /// Loads a model from a folder, or with the feature `hub` by its name on the Hugging Face Hub.
+    /// Loads a model from a folder or a GGUF file, or with the feature `hub` by its name on the
+    /// Hugging Face Hub.
     ///
     /// # Errors
     /// If a file is missing or damaged, if the weights do not fit `config.json`, or if that has a
@@ -26,32 +28,30 @@ impl Decoder {
     /// As [`load`](Self::load), with options.
     pub fn load_with(source: impl AsRef<Path>, options: &LoadOptions) -> Result<Self> {
         let path = source.as_ref();
-        let files = Repository::open(path)?;
-        let (family, config) = Family::of(Config::read(&files, CONFIG)?)?;
+        let files = Files::open(path)?;
+        let (family, config) = Family::of(files.config(CONFIG)?)?;
         let mut source = Source::new(&config, options)?;
         let is_tied = config.flag("tie_word_embeddings")?;
         // The config is refused before any weights are downloaded.
-        build(family, &config, &mut source, !is_tied)?;
+        let mut planned = build(family, &config, &mut source, !is_tied)?;
 
         // As in transformers, a head that the files have wins over `tie_word_embeddings`.
-        let is_head = |name: &String| name.ends_with(&format!("{HEAD}.weight"));
-        let has_head = !is_tied || files.tensor_names()?.iter().any(is_head);
+        let has_head = !is_tied || files.has_head()?;
         if is_tied && has_head {
-            build(family, &config, &mut source, true)?;
+            planned = build(family, &config, &mut source, true)?;
         }
         let names = Loader::new()
             .rename("model.", "")
             .rename("transformer.", "")
             .ignore(["*.inv_freq", "*.attn.bias", "*.attn.masked_bias"]);
-        source.read(names, path)?;
+        source.open((files, path), &config, names, &planned)?;
 
         let mut decoder = build(family, &config, &mut source, has_head)?;
         decoder.dtype = compute_type(source.dtype)?;
-        if let Some(head) = decoder.lm_head.as_ref().filter(|_| is_tied) {
-            let are_equal = head.weight.equal(&decoder.embed_tokens.weight);
-            if are_equal.all(..).item()? {
-                decoder.lm_head = None;
-            }
+        if let Some(head) = decoder.lm_head.as_ref().filter(|_| is_tied)
+            && are_equal(head, &decoder.embed_tokens)?
+        {
+            decoder.lm_head = None;
         }
         Ok(decoder)
     }
@@ -70,11 +70,17 @@ impl Decoder {
 }
 
 fn build(family: Family, config: &Config, source: &mut Source, has_head: bool) -> Result<Decoder> {
-    let mut decoder = match family {
-        Family::Gpt2 => gpt2::decoder(config, source)?,
-        _ => llama::decoder(family, config, source)?,
-    };
-    let shape = decoder.embed_tokens.weight.dims();
-    decoder.lm_head = has_head.then(|| source.embedding(HEAD, shape));
-    Ok(decoder)
+    match family {
+        Family::Gpt2 => gpt2::decoder(config, source, has_head),
+        _ => llama::decoder(family, config, source, has_head),
+    }
+}
+
+fn are_equal(first: &Embedding, second: &Embedding) -> Result<bool> {
+    for (first, second) in tree::leaves(first).into_iter().zip(tree::leaves(second)) {
+        if !first.equal(second).all(..).item()? {
+            return Ok(false);
+        }
+    }
+    Ok(true)
 }

@@ -3,13 +3,14 @@
 use std::path::Path;
 
 use serde_json::json;
-use traxel_files::weights::{Loader, Repository};
+use traxel_files::weights::Loader;
 use traxel_layers::MultiHeadAttention;
 use traxel_tracer::Result;
 use traxel_tracer::tree::Mask;
 
 use super::{Encoder, EncoderBlock};
 use crate::config::Config;
+use crate::files::Files;
 use crate::source::{LoadOptions, Source, compute_type};
 use crate::{Activation, Mlp};
 
@@ -80,7 +81,8 @@ impl Encoder {
     /// As [`load`](Self::load), with options.
     pub fn load_with(source: impl AsRef<Path>, options: &LoadOptions) -> Result<Self> {
         let path = source.as_ref();
-        let config = Config::read(&Repository::open(path)?, "config.json")?;
+        let files = Files::open(path)?;
+        let config = files.config("config.json")?;
         let family = config.choice("model_type", MODEL_TYPES)?;
         let honoured = json!({
             "add_cross_attention": false,
@@ -98,8 +100,8 @@ impl Encoder {
         }));
 
         let mut source = Source::new(&config, options)?;
-        build(family, &config, &mut source)?;
-        source.read(renaming(), path)?;
+        let planned = build(family, &config, &mut source)?;
+        source.open((files, path), &config, renaming(), &planned)?;
         let mut encoder = build(family, &config, &mut source)?;
         encoder.dtype = compute_type(source.dtype)?;
         Ok(encoder)
@@ -127,6 +129,9 @@ fn build(family: Family, config: &Config, source: &mut Source) -> Result<Encoder
     let heads = config.divisor(names.heads, names.width, width)?;
     let activation = Activation::read(config, names.activation)?;
 
+    let words = [config.size("vocab_size")?, width];
+    let embed_tokens = source.vocabulary("embeddings.word_embeddings", words)?;
+
     let mut layers = Vec::new();
     for number in 0..config.count(names.count)? {
         let name = |own: &str| format!("{}.{number}.{own}", names.blocks);
@@ -135,30 +140,30 @@ fn build(family: Family, config: &Config, source: &mut Source) -> Result<Encoder
         let [attention_norm, mlp_norm] =
             (names.norms).map(|own| source.layer_norm(&name(own), width, epsilon));
         layers.push(EncoderBlock {
-            self_attn: MultiHeadAttention::from_weights(query, key, value, output, heads),
-            attention_norm,
+            self_attn: MultiHeadAttention::from_weights(query?, key?, value?, output?, heads),
+            attention_norm: attention_norm?,
             mlp: Mlp {
                 gate: None,
-                up: source.dense(&name(names.mlp[0]), [width, hidden], true),
-                down: source.dense(&name(names.mlp[1]), [hidden, width], true),
+                up: source.dense(&name(names.mlp[0]), [width, hidden], true)?,
+                down: source.dense(&name(names.mlp[1]), [hidden, width], true)?,
                 activation,
             },
-            mlp_norm,
+            mlp_norm: mlp_norm?,
         });
     }
 
     let mut table = |own: &str, rows_key: &str| -> Result<_> {
         let name = format!("embeddings.{own}_embeddings");
-        Ok(source.embedding(&name, [config.size(rows_key)?, width]))
+        source.embedding(&name, [config.size(rows_key)?, width])
     };
     Ok(Encoder {
-        embed_tokens: table("word", "vocab_size")?,
+        embed_tokens,
         embed_positions: table("position", "max_position_embeddings")?,
         embed_types: match family {
             Family::DistilBert => None,
             _ => Some(table("token_type", "type_vocab_size")?),
         },
-        norm: source.layer_norm("embeddings.LayerNorm", width, epsilon),
+        norm: source.layer_norm("embeddings.LayerNorm", width, epsilon)?,
         layers,
         dtype: source.dtype,
         padding: match family {

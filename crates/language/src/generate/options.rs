@@ -4,11 +4,10 @@ use std::path::Path;
 
 use serde::Deserialize;
 use serde_json::json;
-use traxel_files::weights::Repository;
 use traxel_layers::Sampler;
 use traxel_tracer::Result;
 
-use crate::config::Config;
+use crate::files::Files;
 
 /// How a [`Generator`](crate::Generator) chooses tokens, and when it stops.
 #[derive(Clone, Debug, PartialEq)]
@@ -51,10 +50,10 @@ impl GenerateOptions {
     /// # Errors
     /// If the file cannot be read, or asks for what is not honoured, such as a beam search.
     pub fn load(source: impl AsRef<Path>) -> Result<Self> {
-        let files = Repository::open(source)?;
-        let config = match Config::read_optional(&files, "generation_config.json")? {
+        let files = Files::open(source)?;
+        let config = match files.optional_config("generation_config.json")? {
             Some(config) => config,
-            None => Config::read(&files, "config.json")?,
+            None => files.config("config.json")?,
         };
         let honoured = json!({
             "bad_words_ids": [],

@@ -4,14 +4,13 @@ use std::fmt;
 use std::path::Path;
 
 use serde_json::json;
-use traxel_files::weights::Repository;
 use traxel_layers::Buckets;
 use traxel_tracer::{DType, Jit, Result, Tensor, jit};
 
 use super::Tokenizer;
 use super::pooling::Pooling;
 use crate::Encoder;
-use crate::config::Config;
+use crate::files::Files;
 
 /// How many texts are embedded at once. Each size is compiled, with each length.
 const BATCHES: [usize; 3] = [1, 4, 16];
@@ -53,20 +52,20 @@ impl Embedder {
     /// # Errors
     /// If a file is missing or damaged, or has a value that is not honoured.
     pub fn load(source: impl AsRef<Path>) -> Result<Self> {
-        let files = Repository::open(&source)?;
+        let files = Files::open(&source)?;
         let pooling = Pooling::read(&files)?;
-        if let Some(config) = Config::read_optional(&files, "config_sentence_transformers.json")? {
+        if let Some(config) = files.optional_config("config_sentence_transformers.json")? {
             let help = "remove it from a copy of the file, and put the prompt before each text";
             config.refuse_others(json!({ "default_prompt_name": null }), help)?;
         }
         let mut limit = None;
         let mut is_lowercased = false;
-        if let Some(config) = Config::read_optional(&files, "sentence_bert_config.json")? {
+        if let Some(config) = files.optional_config("sentence_bert_config.json")? {
             limit = config.optional_size("max_seq_length")?;
             is_lowercased = config.flag("do_lower_case")?;
         }
         if limit.is_none()
-            && let Some(config) = Config::read_optional(&files, "tokenizer_config.json")?
+            && let Some(config) = files.optional_config("tokenizer_config.json")?
         {
             // With no limit, transformers writes 1e30.
             limit = config

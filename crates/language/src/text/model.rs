@@ -7,7 +7,7 @@ use traxel_tracer::Result;
 
 use super::tokenizer::Detokenizer;
 use super::{Message, Tokenizer};
-use crate::{Decoder, GenerateOptions, Generator, Steps};
+use crate::{Decoder, GenerateOptions, Generator, LoadOptions, Steps};
 
 /// What a model is asked. A `&str` and a `&[Message]` each convert to one.
 #[derive(Clone, Copy, Debug)]
@@ -61,14 +61,20 @@ pub struct LanguageModel {
 
 impl LanguageModel {
     /// Loads a model's weights, its tokenizer and [its own options](GenerateOptions::load): from a
-    /// folder, or with the feature `hub` by its name on the Hugging Face Hub.
+    /// folder or a GGUF file, or with the feature `hub` by its name on the Hugging Face Hub.
     ///
     /// # Errors
     /// If a file is missing or damaged, or has a value that is not honoured.
     pub fn load(source: impl AsRef<Path>) -> Result<Self> {
+        Self::load_with(source, &LoadOptions::new())
+    }
+
+    /// As [`load`](Self::load), with options for the weights.
+    pub fn load_with(source: impl AsRef<Path>, loading: &LoadOptions) -> Result<Self> {
         let options = GenerateOptions::load(&source)?;
         let tokenizer = Tokenizer::load(&source)?;
-        Ok(Self::new(Decoder::load(&source)?, tokenizer, options))
+        let decoder = Decoder::load_with(&source, loading)?;
+        Ok(Self::new(decoder, tokenizer, options))
     }
 
     /// From its parts, such as a decoder that has been fine-tuned.

@@ -2,11 +2,11 @@
 
 use serde::Deserialize;
 use serde_json::json;
-use traxel_files::weights::Repository;
 use traxel_tracer::{Keep, Result, Tensor};
 
 use crate::bad_input;
-use crate::config::{Config, optional_text, parsed};
+use crate::config::Config;
+use crate::files::{Files, parsed};
 
 const MODULES: &str = "modules.json";
 
@@ -39,12 +39,12 @@ pub(super) struct Pooling {
 
 impl Pooling {
     /// A model that has no list of modules gets the mean, as in sentence-transformers.
-    pub fn read(files: &Repository) -> Result<Pooling> {
+    pub fn read(files: &Files) -> Result<Pooling> {
         let mut pooling = Pooling {
             mode: Mode::Mean,
             is_normalized: false,
         };
-        let Some(text) = optional_text(files, MODULES)? else {
+        let Some(text) = files.optional_text(MODULES)? else {
             return Ok(pooling);
         };
         for Module { path, class } in parsed::<Vec<Module>>(MODULES, &text)? {
@@ -52,7 +52,7 @@ impl Pooling {
             match class.rsplit('.').next() {
                 Some("Transformer") if path.is_empty() => {}
                 Some("Pooling") if is_folder_name && !path.is_empty() => {
-                    pooling.mode = mode(&Config::read(files, &format!("{path}/config.json"))?)?;
+                    pooling.mode = mode(&files.config(&format!("{path}/config.json"))?)?;
                 }
                 Some("Normalize") => pooling.is_normalized = true,
                 _ => {

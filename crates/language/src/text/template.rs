@@ -6,13 +6,13 @@ use std::fmt::Write;
 use minijinja::syntax::SyntaxConfig;
 use minijinja::{Environment, ErrorKind, Value};
 use serde::Deserialize;
-use traxel_files::weights::Repository;
 use traxel_tracer::Result;
 
 use super::chat::ASSISTANT;
 use super::{Message, json};
 use crate::bad_input;
-use crate::config::{Config, optional_text};
+use crate::config::Config;
+use crate::files::Files;
 
 #[derive(Clone)]
 pub(super) struct Template {
@@ -45,13 +45,13 @@ enum Token {
 }
 
 impl Template {
-    pub fn read(files: &Repository) -> Result<Self> {
-        let settings = Config::read_optional(files, "tokenizer_config.json")?;
+    pub fn read(files: &Files) -> Result<Self> {
+        let settings = files.optional_config("tokenizer_config.json")?;
         let listed = match settings.as_ref().map(|it| it.get("chat_template")) {
             Some(templates) => templates?.and_then(default_of),
             None => None,
         };
-        let source = match optional_text(files, "chat_template.jinja") {
+        let source = match files.optional_text("chat_template.jinja") {
             // With no network, a cache may not know that the model lacks the file.
             Err(_) if listed.is_some() => listed,
             own => own?.or(listed),

@@ -4,12 +4,12 @@ use std::fmt;
 use std::path::Path;
 
 use tokenizers::TruncationParams;
-use traxel_files::weights::Repository;
 use traxel_tracer::{Error, Result};
 
 use super::Message;
 use super::template::Template;
 use crate::bad_input;
+use crate::files::Files;
 
 /// A model's `tokenizer.json`, and its chat template. It neither pads nor truncates.
 ///
@@ -49,7 +49,7 @@ impl Tokenizer {
     /// # Errors
     /// If there is no `tokenizer.json`, or it is damaged.
     pub fn load(source: impl AsRef<Path>) -> Result<Self> {
-        let files = Repository::open(source)?;
+        let files = Files::open(source)?;
         let text = files.text("tokenizer.json")?;
         let mut inner: tokenizers::Tokenizer = text.parse().map_err(|cause| {
             let title = format!("tokenizer.json cannot be read: {cause}");

@@ -28,6 +28,8 @@ pub struct Rotary {
     stretch: f64,
     /// The turns in a position below which a pair is stretched fully, and above which it is not.
     band: Option<[f64; 2]>,
+    /// A further stretch for each pair.
+    factors: Option<Vec<f32>>,
 }
 
 impl Rotary {
@@ -40,6 +42,7 @@ impl Rotary {
             interleaved: false,
             stretch: 1.0,
             band: None,
+            factors: None,
         }
     }
 
@@ -72,6 +75,14 @@ impl Rotary {
     pub fn stretch_band(self, context: usize, least: f64, most: f64) -> Self {
         Self {
             band: Some([least, most].map(|turns| turns / context as f64)),
+            ..self
+        }
+    }
+
+    /// Divides each pair's frequency by a factor of its own.
+    pub fn stretch_each(self, factors: &[f32]) -> Self {
+        Self {
+            factors: Some(factors.into()),
             ..self
         }
     }
@@ -113,7 +124,10 @@ impl Rotary {
 
     /// Each pair's angle for one position, in radians.
     fn frequencies(&self, exponents: &Tensor) -> Tensor {
-        let frequencies = 1.0 / exponents.full_like(self.base).pow(exponents);
+        let mut frequencies = 1.0 / exponents.full_like(self.base).pow(exponents);
+        if let Some(factors) = &self.factors {
+            frequencies /= Tensor::from(factors.clone());
+        }
         let Some([least, most]) = self.band else {
             return frequencies / self.stretch;
         };

@@ -13,6 +13,7 @@ mod linalg;
 mod masks;
 mod ordering;
 mod products;
+mod quantized;
 mod reductions;
 mod transposes;
 mod view;
@@ -50,6 +51,7 @@ const RULES: &[Rule] = &[
     ordering::sort,
     ordering::top_k,
     products::product,
+    quantized::product,
     reductions::add_rows,
     reductions::pool_gradient,
     reductions::running,

@@ -10,6 +10,14 @@ const LEAST_WORK: usize = 1 << 12;
 /// The least rows, columns and depth of a product of `f64` or `c128` that a kernel takes.
 const LEAST_DOUBLE: usize = 32;
 
+pub(super) fn format(dtype: DType) -> Format {
+    match dtype {
+        DType::F16 => Format::F16,
+        DType::Bf16 => Format::Bf16,
+        _ => Format::F32,
+    }
+}
+
 impl View {
     /// Given the axes of the batch, the rows and the columns.
     fn factor(&self, b: &Builder, [batch, rows, columns]: [&[usize]; 3]) -> Option<(Var, Factor)> {
@@ -23,13 +31,8 @@ impl View {
                 strides[axis] = shape[other];
             }
         }
-        let format = match b.ty(self.stored).dtype {
-            DType::F16 => Format::F16,
-            DType::Bf16 => Format::Bf16,
-            _ => Format::F32,
-        };
         let factor = Factor {
-            format,
+            format: format(b.ty(self.stored).dtype),
             batch: self.batch(batch)?,
             shape,
             strides,

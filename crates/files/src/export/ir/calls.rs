@@ -38,6 +38,7 @@ impl StoredCall {
             | CallKind::Kernel(_)
             | CallKind::Library(_)
             | CallKind::Manual(_)
+            | CallKind::Quantized { .. }
             | CallKind::ShardMap(_)
             | CallKind::Sharded { .. }
             | CallKind::FirstCopy { .. } => Self::Plain,

@@ -1,0 +1,67 @@
+//! The matmul by a quantised matrix: a call whose body dequantises, a part at a time.
+
+use traxel_ir::CallKind;
+
+use super::{Quantized, TILE};
+use crate::ops::{op, refuse};
+use crate::transforms::{call, fuse};
+use crate::{DType, Tensor, concatenate, promote_types, tree};
+
+/// For so few rows the product is a sum of terms, into which XLA fuses the dequantising.
+const FEW_ROWS: usize = 4;
+/// For more, the weights are stored a part at a time. A part has at least so many.
+const PART_WEIGHTS: usize = 1 << 22;
+const MOST_PARTS: usize = 8;
+
+impl Quantized {
+    /// `x · self`, from `[..., inputs]` to `[..., outputs]`, in the type of `x`.
+    #[track_caller]
+    pub fn matmul(&self, x: &Tensor) -> Tensor {
+        op("quantized_matmul", &[x, &self.codes, &self.scales], || {
+            self.check()?;
+            let [inputs, outputs] = self.shape;
+            if x.shape().last() != Some(&inputs) || !x.dtype().is_float() {
+                return refuse(
+                    format!(
+                        "{} cannot be multiplied by a matrix of {:?}",
+                        x.ty(),
+                        self.shape
+                    ),
+                    format!("give it floats whose last axis has size {inputs}"),
+                );
+            }
+            let leading = &x.shape()[..x.rank() - 1];
+            Ok(fuse((self.clone(), x.clone()), |(matrix, x)| {
+                let [padded, _] = matrix.padded_shape();
+                let rows = x.reshape([leading.iter().product(), inputs]);
+                let rows = rows.pad([(0, 0), (0, padded - inputs)], 0);
+                let kind = CallKind::Quantized {
+                    has_offsets: matrix.offsets.is_some(),
+                    transposed: false,
+                };
+                let operands = (tree::map(&matrix, Tensor::stop_gradient), rows);
+                let y = call("quantized_matmul", kind, operands, |(it, x)| it.product(&x));
+                y.slice(1, ..outputs)
+                    .reshape([leading, &[outputs]].concat())
+            }))
+        })
+    }
+
+    /// From `[rows, padded inputs]` to `[rows, padded outputs]`.
+    fn product(&self, x: &Tensor) -> Tensor {
+        let [rows, inputs] = x.dims();
+        let tiles = self.codes.dim(0);
+        if rows <= FEW_ROWS || tiles == 0 {
+            let wide = x.cast(promote_types(x.dtype(), DType::F32));
+            let terms = wide.reshape([rows, 1, inputs, 1]) * self.tiles();
+            return terms.sum(2).reshape([rows, tiles * TILE]).cast(x.dtype());
+        }
+        let parts = (tiles * TILE * inputs / PART_WEIGHTS).clamp(1, MOST_PARTS);
+        let step = tiles.div_ceil(parts);
+        let part = |first: usize| {
+            let own = tree::map(self, |leaf| leaf.slice(0, first..tiles.min(first + step)));
+            x.tensordot(&own.tiles().cast(x.dtype()), 1, 1).flatten(1)
+        };
+        concatenate((0..tiles).step_by(step).map(part), 1)
+    }
+}

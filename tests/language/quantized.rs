@@ -1,0 +1,213 @@
+//! Layers and models in 8 and 4 bits.
+
+use serde_json::json;
+use traxel::language::{Decoder, Encoder, LoadOptions};
+use traxel::layers::Quantization::{self, Int4, Int8};
+use traxel::layers::{Dense, Embedding, Quantized};
+use traxel::{DType, Keep, Tensor, eval_shape, grad, jit, random, scan, tree, vmap, weights};
+
+use crate::common::*;
+
+fn normal(seed: u64, shape: &[usize]) -> Tensor {
+    random::normal(&random::key(seed), shape, DType::F32)
+}
+
+fn size(x: &Tensor) -> f64 {
+    x.cast(DType::F64).square().sum(..).sqrt().item().unwrap()
+}
+
+#[track_caller]
+fn assert_near(actual: &Tensor, expected: &Tensor, tolerance: f64) {
+    assert_eq!(actual.shape()[..], expected.shape()[..]);
+    let error = size(&(actual - expected)) / size(expected);
+    assert!(error <= tolerance, "it is off by {error:e}");
+}
+
+fn dense(inputs: usize, outputs: usize, quantization: Quantization) -> Dense {
+    let bias = normal(1, &[outputs]);
+    let mut dense = Dense::from_weights(normal(0, &[inputs, outputs]), Some(bias));
+    dense.quantize(quantization);
+    dense
+}
+
+fn in_floats(dense: &Dense) -> Dense {
+    let mut floats = dense.clone();
+    floats.dequantize();
+    floats
+}
+
+/// Plain rounding puts each group's largest weight on the last step, as GGML's Q4_0 and Q8_0 do.
+#[test]
+fn rounding_loses_no_more_than_plain_rounding_at_any_size_of_weight() {
+    let weight = normal(0, &[256, 48]);
+    let groups = weight.reshape([8, 32, 48]);
+    let largest = groups.take_along_axis(&groups.abs().argmax(1).expand_dims(1), 1);
+    for (quantization, steps, most) in [(Int4, 8, 0.97), (Int8, 127, 1.0)] {
+        let scales = -&largest / steps;
+        let top = steps - i32::from(quantization == Int4);
+        let plain = (&groups / &scales).round().minimum(top) * scales;
+        let plain_error = size(&(plain - &groups));
+        for factor in [1.0, 1e-25, 1e25] {
+            let rounded = Quantized::new(&(&weight * factor), quantization).dequantize();
+            let error = size(&(rounded / factor - &weight));
+            assert!(
+                error < most * plain_error * 1.02,
+                "{error} and {plain_error}"
+            );
+        }
+    }
+    let zeros = Quantized::new(&weight.zeros_like(), Int4).dequantize();
+    assert_eq!(zeros.abs().max(Keep([0, 1])).item::<f32>().unwrap(), 0.0);
+}
+
+#[test]
+fn a_layer_of_any_size_computes_what_its_dequantised_weights_do() {
+    for (inputs, outputs, quantization) in [(70, 37, Int4), (576, 208, Int8), (1, 1, Int8)] {
+        let small = dense(inputs, outputs, quantization);
+        let loss = |(layer, x): (Dense, Tensor)| layer.forward(&x).sin().sum(..);
+        let both = jit(|(layer, x): (Dense, Tensor)| (layer.forward(&x), grad(loss)((layer, x))));
+        for rows in [&[][..], &[3], &[2, 25]] {
+            let x = normal(2, &[rows, &[inputs]].concat()) * 0.1;
+            let (y, (layer, slopes)) = both.call((small.clone(), x.clone())).unwrap();
+            let (expected, (floats, exact)) = both.call((in_floats(&small), x)).unwrap();
+            assert_near(&y, &expected, 2e-5);
+            assert_near(&slopes, &exact, 1e-4);
+            assert_near(&layer.bias.unwrap(), &floats.bias.unwrap(), 1e-4);
+        }
+    }
+}
+
+#[test]
+fn the_kernel_serves_under_every_transform_and_stores_no_floats() {
+    let small = dense(128, 128, Int4);
+    let x = normal(2, &[3, 5, 8, 128]) * 0.1;
+    let slopes = jit(|(layer, x): (Dense, Tensor)| {
+        let step = |h: Tensor, x: Tensor| (layer.forward(&(h * 0.1 + x)).tanh(), ());
+        let total = |xs: Tensor| scan(xs.index(0), xs, step).0.sum(..);
+        vmap(grad(total))(x)
+    });
+    let args = (small.clone(), x.clone());
+    let exact = slopes.call((in_floats(&small), x.clone())).unwrap();
+    assert_near(&slopes.call(args.clone()).unwrap(), &exact, 1e-3);
+    let hlo = slopes.hlo(&args).unwrap();
+    assert_eq!(hlo.matches("traxel_quantized_product").count(), 2, "{hlo}");
+    assert!(!hlo.contains("f32[8,128,16]"));
+
+    let narrow = small.forward(&x.cast(DType::Bf16));
+    assert_eq!(narrow.dtype(), DType::Bf16);
+    assert_near(&narrow, &small.forward(&x), 1e-2);
+}
+
+#[test]
+fn stacked_layers_are_scanned_and_mapped() {
+    let layer = |seed| Dense::from_quantized(Quantized::new(&normal(seed, &[32, 32]), Int8), None);
+    let layers = [layer(3), layer(4)];
+    let mut stacked = tree::stack(&layers);
+    assert_eq!(stacked.weight.shape(), [2, 32, 32]);
+    stacked.add_lora(&random::key(0), 2, 2.0);
+    let x = normal(2, &[6, 32]);
+    let once = layers[0].forward(&x);
+    let step = |x: Tensor, layer: Dense| (layer.forward(&x), ());
+    let twice = scan(x.clone(), stacked.clone(), step).0;
+    assert_near(&twice, &layers[1].forward(&once), 1e-5);
+    let each = vmap(|layer: Dense| layer.forward(&x))(stacked.clone());
+    assert_near(&each.index(1), &layers[1].forward(&x), 1e-5);
+    assert_refused(stacked.forward(&x).wait(), "not one quantised matrix");
+}
+
+#[test]
+fn an_embedding_looks_up_and_attends_as_its_dequantised_table_does() {
+    let mut small = Embedding::from_weights(normal(0, &[37, 70]));
+    small.quantize(Int4);
+    assert_eq!(small.weight.shape(), [37, 70]);
+    let mut floats = small.clone();
+    floats.dequantize();
+    let tokens = Tensor::new(&[0, 36, 17, -1], [2, 2]);
+    assert_near(&small.forward(&tokens), &floats.forward(&tokens), 0.0);
+    let beyond = small.forward(&Tensor::from(vec![37, 47, -38]));
+    assert!(beyond.is_nan().all(..).item::<bool>().unwrap());
+    let x = normal(1, &[5, 70]);
+    assert_near(&small.attend(&x), &floats.attend(&x), 1e-5);
+}
+
+#[test]
+fn a_quantised_layer_is_saved_loaded_and_merged_with_its_adapter() {
+    let mut small = dense(64, 20, Int8);
+    let bytes = weights::to_bytes(&small).unwrap();
+    assert!(bytes.len() < 64 * 32 * 5 / 4 + 400);
+    let like = eval_shape(|()| dense(64, 20, Int8), ()).unwrap();
+    let x = normal(2, &[6, 64]);
+    let loaded = weights::from_bytes(&like, &bytes).unwrap();
+    assert_near(&loaded.forward(&x), &small.forward(&x), 0.0);
+
+    small.add_lora(&random::key(0), 2, 2.0);
+    small.lora.as_mut().unwrap().up = normal(3, &[2, 20]);
+    let adapted = small.forward(&x);
+    small.merge_lora();
+    assert!(small.quantized.is_none());
+    assert_near(&small.forward(&x), &adapted, 1e-5);
+}
+
+#[test]
+fn mistakes_are_named() {
+    let small = dense(64, 20, Int8);
+    assert_refused(
+        small.forward(&normal(0, &[3, 63])).wait(),
+        "last axis has size 64",
+    );
+    assert_refused((&small.weight * 2.0).wait(), "placeholder");
+    let cast = tree::map(&small, |leaf| leaf.cast(DType::Bf16));
+    assert_refused(cast.forward(&normal(0, &[64])).wait(), "the codes' type");
+    let mut cube = Dense::from_weights(normal(0, &[2, 3, 4]), None);
+    cube.quantize(Int4);
+    assert_refused(cube.forward(&normal(0, &[3])).wait(), "no matrix of floats");
+
+    let experts = decoder_folder("mixtral", json!({}));
+    let loading = LoadOptions::new().quantize(Int8);
+    assert_refused(Decoder::load_with(experts, &loading), "experts cannot be");
+}
+
+#[test]
+fn models_load_in_8_bits_and_stay_near_transformers() {
+    let loading = LoadOptions::new().quantize(Int8);
+    let row = Tensor::new(&tokens(40), [1, 40]);
+    let has_few_floats = |leaves: Vec<&Tensor>| {
+        let floats = leaves.iter().filter(|it| it.dtype() == DType::F32);
+        floats.filter(|it| it.rank() == 2).count() <= 2
+    };
+    for name in ["llama", "gpt2"] {
+        let decoder = Decoder::load_with(decoder_folder(name, json!({})), &loading).unwrap();
+        assert!(has_few_floats(tree::leaves(&decoder)));
+        let logits = jit(|row| decoder.logits(&row)).call(row.clone()).unwrap();
+        assert_sample(&logits, 71, &TINY["decoders"][name]["logits"], 1e-1, name);
+    }
+    let bert = folder(&TINY["encoders"]["bert"], json!({}));
+    let encoder = Encoder::load_with(&bert, &loading).unwrap();
+    assert!(has_few_floats(tree::leaves(&encoder)));
+    let features = jit(|it: Encoder| it.features(&row, None));
+    let exact = features.call(Encoder::load(&bert).unwrap()).unwrap();
+    assert_near(&features.call(encoder).unwrap(), &exact, 5e-2);
+}
+
+#[test]
+fn a_lora_on_a_base_in_4_bits_has_the_gradient_that_it_has_on_those_weights() {
+    let loading = LoadOptions::new().quantize(Int4);
+    let small = Decoder::load_with(decoder_folder("llama", json!({})), &loading).unwrap();
+    let small = small.with_lora(&random::key(0), 4);
+    let mut floats = small.clone();
+    floats.embed_tokens.dequantize();
+    floats.lm_head.iter_mut().for_each(Embedding::dequantize);
+    for block in &mut floats.layers {
+        block.self_attn.query.dequantize();
+        block.self_attn.value.dequantize();
+        block.self_attn.output.dequantize();
+    }
+    let slopes = jit(|model: Decoder| {
+        let adapters = tree::select(&model, "*.lora.up").unwrap();
+        let row = Tensor::new(&tokens(40), [1, 40]);
+        let slopes = grad(|it| tree::replace(&model, &it).loss(&row))(adapters);
+        tree::ravel(&slopes).0
+    });
+    let [slopes, exact] = [small, floats].map(|it| slopes.call(it).unwrap());
+    assert_near(&slopes, &exact, 1e-3);
+}
