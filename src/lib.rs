@@ -87,6 +87,8 @@ pub mod layers {
         Rotary, Sampler, attention, cross_entropy, cross_entropy_each, dropout, init, is_correct,
         soft_cross_entropy, sum_of_squares,
     };
+    #[doc(inline)]
+    pub use traxel_layers::{AttentionOptions, ProjectedContext, attention_with};
 }
 
 /// Trees of tensors as safetensors files, with each leaf under its dotted path.

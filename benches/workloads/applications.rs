@@ -61,6 +61,19 @@ fn experts(a: &[Tensor]) -> Tensor {
     returned.take(&slot, 0) * (shares.max(Keep(-1)) * fits)
 }
 
+/// Each token goes to its two best experts, which have no limit on their tokens.
+fn routed(a: &[Tensor]) -> Tensor {
+    let [tokens, width] = a[0].dims();
+    let (shares, chosen) = nn::softmax(&a[0].matmul(&a[1]), -1).top_k(2);
+    let chosen = chosen.flatten(0);
+    let sizes = nn::one_hot(&chosen, a[1].dim(1), I32).sum(0);
+    let order = chosen.argsort(0);
+    let sent = a[0].take(&order.floor_divide(2), 0);
+    let hidden = nn::relu(&nn::ragged_matmul(&sent, &a[2], &sizes));
+    let returned = nn::ragged_matmul(&hidden, &a[3], &sizes).take(&order.argsort(0), 0);
+    (returned.reshape([tokens, 2, width]) * shares.expand_dims(-1)).sum(1)
+}
+
 /// BERT's layers on padded sentences, with attention written by hand.
 fn encoder(a: &[Tensor]) -> Tensor {
     let [batch, length, width] = a[0].dims();
@@ -111,14 +124,18 @@ pub fn work(kind: &str, sizes: &[usize]) -> Option<Work> {
             ],
             log_mel,
         ),
-        ("experts", &[tokens, w, count]) => {
+        ("experts" | "routed" | "routed_decode", &[tokens, w, count]) => {
             let arrays = vec![
                 made_up(&[tokens, w]),
                 weight(&[w, count]),
                 weight(&[count, w, 2 * w]),
                 weight(&[count, 2 * w, w]),
             ];
-            backward(arrays, experts)
+            match kind {
+                "experts" => backward(arrays, experts),
+                "routed" => backward(arrays, routed),
+                _ => forward(arrays, routed),
+            }
         }
         ("encoder", &[layers, batch, length, w]) => {
             let dense = |[from, to]: [usize; 2]| [weight(&[from, to]), made_up(&[to])];

@@ -59,6 +59,15 @@ def experts(x: Array, router: Array, up: Array, down: Array) -> Array:
     return returned.reshape(-1, width)[slot] * (shares.max(-1, keepdims=True) * fits)
 
 
+def routed(x: Array, router: Array, up: Array, down: Array) -> Array:
+    shares, chosen = lax.top_k(nn.softmax(x @ router), 2)
+    order = chosen.ravel().argsort()
+    sizes = jnp.bincount(chosen.ravel(), length=len(up))
+    hidden = nn.relu(lax.ragged_dot(x[order // 2], up, sizes))
+    returned = lax.ragged_dot(hidden, down, sizes)[order.argsort()]
+    return (returned.reshape(len(x), 2, -1) * shares[..., None]).sum(1)
+
+
 def encoder(x: Array, *w: Array) -> Array:
     batch, length, _ = x.shape
     lengths = labels(batch, length // 2) + length // 2
@@ -105,6 +114,7 @@ FORWARD: dict[str, Callable[..., Array]] = {
     "forces": jax.grad(energy),
     "log_mel": log_mel,
     "encoder": encoder,
+    "routed_decode": routed,
 }
 BACKWARD: dict[str, Callable[..., Array]] = {
     "wide_mlp": wide_mlp,
@@ -112,5 +122,6 @@ BACKWARD: dict[str, Callable[..., Array]] = {
     "hidden_markov": hidden_markov,
     "state_space": state_space,
     "experts": experts,
+    "routed": routed,
     "patches": patches,
 }

@@ -50,6 +50,18 @@ def experts(x: Tensor, router: Tensor, up: Tensor, down: Tensor) -> Tensor:
     return returned.view(-1, width).index_select(0, slot) * (share[:, None] * fits)
 
 
+def routed(x: Tensor, router: Tensor, up: Tensor, down: Tensor) -> Tensor:
+    shares, chosen = (x @ router).softmax(-1).topk(2)
+    order = chosen.flatten().argsort(stable=True)
+    sizes = torch.bincount(chosen.flatten(), minlength=len(up)).tolist()
+    sent = x.index_select(0, order // 2).split(sizes)
+    # The gradient of each index would be as large as all the experts.
+    ups, downs = (w.unbind() if w.requires_grad else w for w in (up, down))
+    each = [(sent[i] @ ups[i]).relu() @ downs[i] for i, size in enumerate(sizes) if size]
+    returned = torch.cat(each).index_select(0, order.argsort())
+    return (returned.view(len(x), 2, -1) * shares[..., None]).sum(1)
+
+
 def encoder(x: Tensor, *w: Tensor) -> Tensor:
     def dense(x: Tensor, i: int) -> Tensor:
         return functional.linear(x, w[i].T, w[i + 1])
@@ -80,12 +92,17 @@ def adamw(arrays: list[Tensor]) -> Callable[[], list[Tensor]]:
     return update
 
 
-FORWARD: dict[str, Callable[..., Tensor]] = {"log_mel": log_mel, "encoder": encoder}
+FORWARD: dict[str, Callable[..., Tensor]] = {
+    "log_mel": log_mel,
+    "encoder": encoder,
+    "routed_decode": routed,
+}
 BACKWARD: dict[str, Callable[..., Tensor]] = {
     "wide_mlp": wide_mlp,
     "wide_mlp_bf16": wide_mlp,
     "hidden_markov": hidden_markov,
     "state_space": state_space,
     "experts": experts,
+    "routed": routed,
     "patches": lambda x, w: functional.conv2d(x, w, stride=w.shape[2:]),
 }

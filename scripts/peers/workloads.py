@@ -70,6 +70,8 @@ WORKLOADS = [
     "state_space-128-4-256-16",
     "log_mel-16-48000",
     "experts-2048-256-8",
+    "routed-2048-256-8",
+    "routed_decode-1-512-32",
     "encoder-4-8-128-256",
     "patches-8-224-16-384",
 ]
@@ -179,7 +181,7 @@ def inputs(kind: str, sizes: list[int]) -> list[Array]:
             return [made_up(steps, batch, w), write, np.flip(write, 0), made_up(w, states)]
         case "log_mel", [batch, samples]:
             return [made_up(batch, samples), made_up(400), weight(201, 80)]
-        case "experts", [tokens, w, count]:
+        case "experts" | "routed" | "routed_decode", [tokens, w, count]:
             each = [weight(count, w, 2 * w), weight(count, 2 * w, w)]
             return [made_up(tokens, w), weight(w, count), *each]
         case "encoder", [layers, batch, length, w]:

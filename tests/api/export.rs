@@ -18,7 +18,7 @@ fn earlier(version: u32) -> String {
     format!("tests/api/function-v{version}.safetensors")
 }
 
-fn reloaded(exported: &Exported) -> Exported {
+pub fn reloaded(exported: &Exported) -> Exported {
     let file = tempfile::NamedTempFile::new().unwrap();
     exported.save(file.path()).unwrap();
     Exported::load(file.path()).unwrap()

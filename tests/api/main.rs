@@ -1,6 +1,7 @@
 //! The transforms, through the public API and on a real driver.
 
 mod accuracy;
+mod attention;
 mod build;
 mod callbacks;
 mod calls;
@@ -25,6 +26,7 @@ mod numpy;
 mod own_layers;
 mod pmap;
 mod precision;
+mod ragged;
 mod reported;
 mod robustness;
 mod samplers;

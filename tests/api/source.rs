@@ -230,7 +230,7 @@ fn every_layer_and_optimiser_has_an_example() {
     names.retain(|name| !exempt.contains(&&**name));
     assert!(names.contains(&"Conv".into()) && names.contains(&"adam".into()));
 
-    let library = source(&["crates/layers/src", "crates/tracer/src/nn/attention.rs"]);
+    let library = source(&["crates/layers/src", "crates/tracer/src/nn"]);
     assert_eq!(
         lacking_examples(&library, names),
         [""; 0],

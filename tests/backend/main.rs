@@ -12,6 +12,7 @@ mod modules;
 mod ops;
 #[cfg(feature = "xla-rs")]
 mod parser;
+mod ragged;
 mod random;
 mod traced;
 mod workarounds;

@@ -2,11 +2,11 @@
 
 use crate::cases::Case;
 use crate::kernels::check;
-use traxel::layers::attention;
-use traxel::{Tensor, grad, jit, nn};
+use traxel::layers::{AttentionOptions, attention, attention_with};
+use traxel::{Tensor, grad, jit, nn, random};
 use traxel_ir::testing::Rng;
-use traxel_ir::{DType, Type};
-use traxel_lowering::Kernels;
+use traxel_ir::{CallKind, DType, Instruction, Op, Type};
+use traxel_lowering::{Kernels, Libraries, Options, Target};
 
 type Arrays = Vec<Tensor>;
 type Formula<'a> = &'a dyn Fn(&[Tensor]) -> Tensor;
@@ -48,6 +48,67 @@ fn attention_in_blocks_of_queries_and_of_keys() {
         shares.matmul(&a[2].index(0))
     };
     uses("traxel_attention", &shapes, 1e-4, gradient(dropped));
+}
+
+#[test]
+fn attention_with_a_scale_a_soft_cap_a_bias_and_dropout() {
+    let shapes: [&[usize]; 4] = [&[2, 70, 6], &[1, 101, 6], &[1, 101, 5], &[70, 101]];
+    // The first queries see no key.
+    let window = || Tensor::ones([70, 101], DType::Bool).tril(-3);
+    let capped = |a: &[Tensor]| {
+        let options = AttentionOptions::new().soft_cap(30.0).mask(&window());
+        attention_with(&a[0], &a[1], &a[2], &options)
+    };
+    let with_all = |a: &[Tensor]| {
+        let key = random::Key::from_data(&Tensor::iota([2], 0, DType::U32));
+        let options = AttentionOptions::new().scale(0.9).soft_cap(2.0).bias(&a[3]);
+        attention_with(&a[0], &a[1], &a[2], &options.dropout(&key, 0.3))
+    };
+    uses("traxel_attention", &shapes, 1e-4, gradient(capped));
+    uses("traxel_attention", &shapes, 1e-4, gradient(with_all));
+}
+
+#[test]
+fn cudnn_is_told_the_scale_and_gets_no_option_that_it_lacks() {
+    let configs = |options: fn(AttentionOptions, &Tensor) -> AttentionOptions| {
+        let f = |a: &[Tensor]| {
+            attention_with(
+                &a[0],
+                &a[0],
+                &a[0],
+                &options(AttentionOptions::new(), &a[0]),
+            )
+        };
+        let args = vec![Tensor::placeholder([2, 32, 32], DType::Bf16)];
+        let program = jit(gradient(f)).portable(&args).unwrap().program;
+        let gpu = Options::new(Target::Gpu).libraries(Libraries {
+            cudnn: true,
+            capability: [9, 0],
+            ..Libraries::default()
+        });
+        let lowered = gpu.rewrite(&program).unwrap();
+        let config = |instruction: &Instruction| {
+            let Op::Call(call) = &instruction.op else {
+                return None;
+            };
+            let CallKind::Library(library) = &call.kind else {
+                return None;
+            };
+            library.config.clone()
+        };
+        Vec::from_iter(lowered.instructions().iter().filter_map(config))
+    };
+    let scaled = configs(|options, _| options.scale(0.375));
+    assert_eq!(scaled.len(), 2);
+    assert!(
+        scaled
+            .iter()
+            .all(|it| it.contains(r#""fmha_scale":0.375,"#))
+    );
+    assert!(configs(|options, _| options.scale(-1.0)).is_empty());
+    assert!(configs(|options, _| options.soft_cap(30.0)).is_empty());
+    assert!(configs(|options, x| options.bias(x)).is_empty());
+    assert!(configs(|options, _| options.dropout(&random::key(0), 0.1)).is_empty());
 }
 
 #[test]

@@ -312,6 +312,7 @@ fn call_attribute(kind: &CallKind) -> Attribute {
             let direction = if reverse { " reverse" } else { "" };
             Some(format!("{} after={after}{direction}", op.name()))
         }
+        CallKind::Ragged(ragged) => Some(format!("gives={:?}", ragged.role).to_lowercase()),
         CallKind::Sharded { ref sharding, .. } => Some(format!("spec={sharding}")),
         CallKind::AttentionTangent {
             transposed: true, ..

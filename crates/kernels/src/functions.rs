@@ -50,6 +50,26 @@ pub fn bounded_exp(x: f32) -> f32 {
     }
 }
 
+/// From `exp(-2|x|) - 1`, which keeps its digits near 0.
+#[inline(always)]
+pub fn tanh(x: f32) -> f32 {
+    let (exponent, excess) = in_octaves(-2.0 * smaller(20.0, x.abs()));
+    let power = power_of_two(exponent);
+    let less_one = excess.mul_add(power, power - 1.0);
+    (less_one / (less_one + 2.0)).copysign(x)
+}
+
+#[test]
+fn tanh_is_within_four_roundings_of_f64() {
+    let edges = [f32::INFINITY, f32::NEG_INFINITY];
+    for x in (0..u32::MAX).step_by(4099).map(f32::from_bits).chain(edges) {
+        let expected = f64::from(x).tanh() as f32;
+        let room = (4.0 * f32::EPSILON * expected.abs()).max(f32::MIN_POSITIVE);
+        let is_close = (tanh(x) - expected).abs() <= room;
+        assert!(is_close || x.is_nan() && tanh(x).is_nan(), "at {x:e}");
+    }
+}
+
 #[test]
 fn exp_is_within_three_roundings_of_f64() {
     for x in (0..u32::MAX).step_by(4099).map(f32::from_bits) {

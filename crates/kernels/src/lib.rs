@@ -19,6 +19,7 @@ mod machine;
 mod matrix;
 mod pool;
 mod product;
+mod ragged;
 mod rectangles;
 mod running;
 mod scatter;
@@ -40,6 +41,7 @@ pub use machine::{Alone, Machine, Threads};
 pub use matrix::avx512_pair_tiles;
 pub use pool::PoolGradient;
 pub use product::{Factor, Product};
+pub use ragged::RaggedProduct;
 pub use running::{Combine, Running};
 pub use scatter::AddRows;
 pub use scratch::Scratch;
@@ -88,6 +90,7 @@ pub const KERNELS: &[Entry] = &[
     entry::<Linalg>(),
     entry::<PoolGradient>(),
     entry::<Product>(),
+    entry::<RaggedProduct>(),
     entry::<Running>(),
     entry::<Sort>(),
     entry::<TopK>(),

@@ -10,7 +10,7 @@ use crate::simd::{Block, LANES};
 use crate::{Batch, Format, Kernel, Machine, floats_mut};
 
 /// The multiplications that make a task worth another thread's while.
-const TASK_WORK: usize = 1 << 19;
+pub const TASK_WORK: usize = 1 << 19;
 /// The same for a thin product, which waits for memory.
 const TASK_READS: usize = 1 << 15;
 /// The most elements in a result whose sums are made in parts.
@@ -32,6 +32,13 @@ crate::settings! {
     }
 }
 
+impl Factor {
+    /// The batch's first matrix.
+    pub(crate) fn first(self, bytes: &[u8]) -> Matrix<'_> {
+        Matrix::new(bytes, self.format, self.shape, self.strides)
+    }
+}
+
 crate::settings! {
     /// `(left, right) -> f32[batch, rows, columns]`.
     pub struct Product {
@@ -47,49 +54,56 @@ impl Kernel for Product {
     const NAME: &str = "traxel_product";
 
     fn run(&self, machine: Machine, args: &[&[u8]], results: &mut [&mut [u8]]) {
-        let [left, right] = [0, 1].map(|side| {
-            let Factor {
-                format,
-                batch,
-                shape,
-                strides,
-            } = [self.left, self.right][side];
-            let first = Matrix::new(args[side], format, shape, strides);
-            move |item| first.offset(batch.offset(item))
-        });
-        let factors = [left(0), right(0)];
-        if Tiny::suits(factors) && factors[1].shape[1] > 1 && self.left.batch.count() > 1 {
-            let batches = [self.left.batch, self.right.batch];
-            return all_tiny(machine, factors, batches, floats_mut(results[0]));
-        }
-        // A column is stored as a row is.
-        let is_column = self.right.shape[1] == 1;
-        let items = |i| match is_column {
-            true => [right(i).transposed(), left(i).transposed()],
-            false => [left(i), right(i)],
-        };
-        let [left, right] = items(0);
+        let factors = [self.left.first(args[0]), self.right.first(args[1])];
+        let batches = [self.left.batch, self.right.batch];
+        let count = batches[0].count();
         let result = floats_mut(results[0]);
-        let [rows, depth] = left.shape;
-        let columns = right.shape[1];
-        assert_eq!(result.len(), self.left.batch.count() * rows * columns);
-        let is_lone = result.len() == rows * columns;
-        let reads = depth * columns;
-        let is_thin = rows == 1 || rows <= MOST_ROWS && reads >= 1024;
-        let is_by_columns = right.strides[0] == 1 && depth > 1;
-        if is_thin && is_by_columns {
-            as_inner_products(machine, &items, result);
-        } else if is_thin && (rows == 1 || right.format != Format::F32) {
-            let wanted = (reads.div_ceil(4 * TASK_READS)).max((reads / TASK_READS).min(2));
-            in_parts(machine, &items, result, wanted, as_weighted_rows);
-        } else if is_lone && rows <= FEW_ROWS && is_by_columns && columns >= 4 * rows {
-            turned(machine, left, right, result);
-        } else if is_lone && depth >= 4 * rows.max(columns).max(128) && result.len() <= MOST_SUMS {
-            let wanted = depth / rows.max(columns).max(512);
-            in_parts(machine, &items, result, wanted, in_tiles);
-        } else {
-            in_tiles(machine, &items, result);
+        assert_eq!(
+            result.len(),
+            count * self.left.shape[0] * self.right.shape[1]
+        );
+        if Tiny::suits(factors) && factors[1].shape[1] > 1 && count > 1 {
+            return all_tiny(machine, factors, batches, result);
         }
+        let items = |item| [0, 1].map(|side| factors[side].offset(batches[side].offset(item)));
+        multiply(machine, &items, result);
+    }
+}
+
+/// Fills `result` with the products of a batch, in the way that suits their shape.
+pub fn multiply<'a>(
+    machine: Machine,
+    factors: &(dyn Fn(usize) -> [Matrix<'a>; 2] + Sync),
+    result: &mut [f32],
+) {
+    // A column is stored as a row is.
+    let is_column = factors(0)[1].shape[1] == 1;
+    let items = |item| {
+        let [left, right] = factors(item);
+        match is_column {
+            true => [right.transposed(), left.transposed()],
+            false => [left, right],
+        }
+    };
+    let [left, right] = items(0);
+    let [rows, depth] = left.shape;
+    let columns = right.shape[1];
+    let is_lone = result.len() == rows * columns;
+    let reads = depth * columns;
+    let is_thin = rows == 1 || rows <= MOST_ROWS && reads >= 1024;
+    let is_by_columns = right.strides[0] == 1 && (depth > 1 || right.strides[1] != 1);
+    if is_thin && is_by_columns {
+        as_inner_products(machine, &items, result);
+    } else if is_thin && (rows == 1 || right.format != Format::F32) {
+        let wanted = (reads.div_ceil(4 * TASK_READS)).max((reads / TASK_READS).min(2));
+        in_parts(machine, &items, result, wanted, as_weighted_rows);
+    } else if is_lone && rows <= FEW_ROWS && is_by_columns && columns >= 4 * rows {
+        turned(machine, left, right, result);
+    } else if is_lone && depth >= 4 * rows.max(columns).max(128) && result.len() <= MOST_SUMS {
+        let wanted = depth / rows.max(columns).max(512);
+        in_parts(machine, &items, result, wanted, in_tiles);
+    } else {
+        in_tiles(machine, &items, result);
     }
 }
 

@@ -16,7 +16,10 @@ pub mod optim;
 mod recurrent;
 mod sampling;
 
-pub use attention::{Attention, KeyValues, MultiHeadAttention, Rotary, attention};
+pub use attention::{
+    Attention, AttentionOptions, KeyValues, MultiHeadAttention, ProjectedContext, Rotary,
+    attention, attention_with,
+};
 pub use buckets::Buckets;
 pub use conv::{Conv, ConvTranspose};
 pub use dense::{Dense, Lora};

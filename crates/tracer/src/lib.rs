@@ -20,7 +20,8 @@ mod trace;
 mod transforms;
 pub mod tree;
 
-pub use nn::attention::{AttentionOptions, attention, attention_with};
+pub use nn::attention::{attention, attention_with};
+pub use nn::attention_options::AttentionOptions;
 pub use ops::*;
 pub use run::{Backend, Config, Profiler, backend, configure};
 #[doc(hidden)]

@@ -107,6 +107,10 @@ def attention(queries: Any, keys: Any, values: Any, is_causal: bool = False) -> 
     return nn.dot_product_attention(heads[0], heads[1], heads[2], is_causal=is_causal)[:, 0]
 
 
+def capped_attention(queries: Any, keys: Any, values: Any, bias: Any) -> Any:
+    return nn.softmax(1.5 * jnp.tanh(queries @ keys.T * 0.8 / 1.5) + bias) @ values
+
+
 def resized(shape: tuple[int, ...], method: str, antialias: bool) -> Any:
     return partial(jax.image.resize, shape=shape, method=method, antialias=antialias)
 
@@ -237,6 +241,17 @@ OPS = [
         "nn::attention/causal",
         partial(attention, is_causal=True),
         (real(8, 2), real(8, 2)[::-1] / 2, real(8, 2) + 1),
+    ),
+    op(
+        "nn::attention_with",
+        capped_attention,
+        (real(16, 2), real(16, 2, seed=1) / 2, real(16, 2) + 1, real(16)),
+    ),
+    op(
+        "nn::ragged_matmul",
+        lax.ragged_dot,
+        (real(7, 3), real(4, 3, 2), i32([2, 0, 1, 3])),
+        (real(3, 2), real(2, 2, 2), i32([2, 5])),
     ),
     op("nn::resize", resized((1, 5, 3), "linear", antialias=False), real(1, 3, 4), wide(T[:1])),
     op("nn::resize/nearest", resized((6, 3), "nearest", antialias=False), M, GRID),

@@ -1,7 +1,7 @@
 //! Activations, softmax, convolutions and pools.
 
 use crate::case::{Op, op};
-use traxel::layers::attention;
+use traxel::layers::{AttentionOptions, attention, attention_with};
 use traxel::nn::GridPadding::{Border, Reflection};
 use traxel::nn::Interpolation::{Cubic, Nearest};
 use traxel::nn::Padding::{Explicit, Same};
@@ -165,6 +165,13 @@ pub fn ops() -> Vec<Op> {
         op("nn::attention/causal", |[q, k, v]| {
             let causal = Tensor::ones([8, 8], DType::Bool).tril(0);
             attention(q, k, v, Some(&causal))
+        }),
+        op("nn::attention_with", |[q, k, v, bias]| {
+            let options = AttentionOptions::new().scale(0.8).soft_cap(1.5).bias(bias);
+            attention_with(q, k, v, &options)
+        }),
+        op("nn::ragged_matmul", |[x, weights, sizes]| {
+            ragged_matmul(x, weights, sizes)
         }),
         op("nn::resize", |[x]| {
             resize(x, [1, 5, 3], &ResizeOptions::new())

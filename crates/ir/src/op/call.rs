@@ -1,6 +1,6 @@
 //! An op whose meaning is a program, and which a target may have a faster way to compute.
 
-use crate::{Library, Manual, Program, ReduceOp, Sharding, Window};
+use crate::{Library, Manual, Precision, Program, ReduceOp, Sharding, Window};
 use serde::{Deserialize, Serialize};
 use std::sync::Arc;
 
@@ -30,6 +30,8 @@ pub enum CallKind {
     /// The same, as a user's `shard_map`. Only a fresh trace has one: any rewrite of its body makes
     /// it `Plain`.
     ShardMap(Arc<Manual>),
+    /// `(ends, first, second)`: a matmul for each group of rows, or one of its transposes.
+    Ragged(Ragged),
     /// `(x)`: itself, with its last `rank` axes laid out so.
     Sharded { sharding: Sharding, rank: usize },
     /// `(x)`, whose last axes are the mesh's and then a block's `rank`. Along each axis of the mesh
@@ -50,11 +52,15 @@ pub enum CallKind {
     /// added to the scores. Keys and values may have size 1 along the
     /// batch's last axis, and then a group of heads shares them. If it `drops`, a fifth operand
     /// flags the shares that are kept, and the others count as 0.
-    Attention { drops: bool },
+    Attention { drops: bool, scoring: Scoring },
     /// `(queries, keys, values, mask, result, logs, tangents...)`: the tangent of attention's
     /// result, from those of its first three or four operands. If `transposed`, it gives
     /// their cotangents from the result's. If it `drops`, the flags come after `logs`.
-    AttentionTangent { drops: bool, transposed: bool },
+    AttentionTangent {
+        drops: bool,
+        scoring: Scoring,
+        transposed: bool,
+    },
     /// `(x, tangent)`: the tangent of a pool of extremes along the two axes before the last. If
     /// `transposed`, it gives the cotangent of `x` from the pool's.
     PoolTangent {
@@ -64,6 +70,71 @@ pub enum CallKind {
     },
     /// A routine on the matrices in the last two axes, of 32 bits or more.
     Linalg(Routine),
+}
+
+/// How attention's products become scores, before any mask. The default divides by `√size`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Scoring {
+    /// Each is the bits of an `f64`, so that programs can be compared.
+    scale: Option<u64>,
+    soft_cap: Option<u64>,
+}
+
+impl Scoring {
+    /// With another factor, and with `cap * tanh(score / cap)` after it.
+    pub fn new(scale: Option<f64>, soft_cap: Option<f64>) -> Scoring {
+        Scoring {
+            scale: scale.map(f64::to_bits),
+            soft_cap: soft_cap.map(f64::to_bits),
+        }
+    }
+
+    /// The factor, if it is not the usual one.
+    pub fn scale(self) -> Option<f64> {
+        self.scale.map(f64::from_bits)
+    }
+
+    /// The factor for keys of this size.
+    pub fn factor(self, size: usize) -> f64 {
+        self.scale().unwrap_or((size as f64).sqrt().recip())
+    }
+
+    /// The soft cap, which is positive.
+    pub fn soft_cap(self) -> Option<f64> {
+        self.soft_cap.map(f64::from_bits)
+    }
+}
+
+/// A ragged matmul. Its first operand is `i32[groups]`, with at least one group: the row after
+/// each group's last. Those never fall, and never pass the number of rows.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Ragged {
+    /// Which array it gives, from the two others.
+    pub role: RaggedRole,
+    /// The precision of its matmuls.
+    pub precision: Precision,
+}
+
+/// One of the three arrays of a ragged matmul. Rows that are in no group count as zeros.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum RaggedRole {
+    /// `[rows, inputs]`.
+    Input,
+    /// `[groups, inputs, outputs]`.
+    Weights,
+    /// `[rows, outputs]`.
+    Output,
+}
+
+impl RaggedRole {
+    /// The two arrays that this one is computed from, in order.
+    pub fn operands(self) -> [RaggedRole; 2] {
+        match self {
+            RaggedRole::Input => [RaggedRole::Output, RaggedRole::Weights],
+            RaggedRole::Weights => [RaggedRole::Input, RaggedRole::Output],
+            RaggedRole::Output => [RaggedRole::Input, RaggedRole::Weights],
+        }
+    }
 }
 
 /// How a kernel is called.
@@ -133,10 +204,15 @@ impl CallKind {
                     reverse: !reverse,
                 },
             )),
-            CallKind::AttentionTangent { drops, transposed } => Some((
+            CallKind::AttentionTangent {
+                drops,
+                scoring,
+                transposed,
+            } => Some((
                 6 + usize::from(drops),
                 CallKind::AttentionTangent {
                     drops,
+                    scoring,
                     transposed: !transposed,
                 },
             )),

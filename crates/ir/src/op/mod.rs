@@ -16,7 +16,7 @@ mod parallel;
 mod properties;
 mod structured;
 
-pub use call::{Call, CallKind, KernelCall, Routine, Solve};
+pub use call::{Call, CallKind, KernelCall, Ragged, RaggedRole, Routine, Scoring, Solve};
 pub use check::{Check, Message};
 pub use control::{Callback, Checkpoint, Custom, CustomLinear, Rule, Scan, While};
 pub use elementwise::{BinaryOp, CompareOp, Domain, ReduceOp, UnaryOp};

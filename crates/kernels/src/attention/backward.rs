@@ -71,7 +71,7 @@ impl Head<'_> {
     }
 
     /// Turns a block's scores into the shares that are kept, and sets its slopes to the scores'
-    /// cotangents, times the scale.
+    /// cotangents.
     #[inline(always)]
     fn slopes(
         &self,
@@ -95,11 +95,26 @@ impl Head<'_> {
         for (shares, slopes) in shares.iter_mut().zip(&mut *worker.slopes) {
             for lane in 0..QUERIES {
                 shares[lane] = bounded_exp(shares[lane] - most[lane]) * weight[lane];
-                slopes[lane] = shares[lane] * (slopes[lane] - mean[lane]) * self.scale;
+                slopes[lane] = shares[lane] * (slopes[lane] - mean[lane]);
             }
         }
         if self.kept.is_some() {
             drop_out(shares, &worker.terms);
+        }
+    }
+
+    /// Takes the slopes of so many keys back through any soft cap, and through the scale.
+    #[inline(always)]
+    fn unscore(&self, worker: &mut Worker, keys: usize) {
+        for (slopes, tanhs) in worker.slopes[..keys].iter_mut().zip(&*worker.tanhs) {
+            if self.soft_cap.is_some() {
+                for lane in 0..QUERIES {
+                    slopes[lane] *= (-tanhs[lane]).mul_add(tanhs[lane], 1.0);
+                }
+            }
+            for slope in slopes {
+                *slope *= self.scale;
+            }
         }
     }
 
@@ -166,6 +181,15 @@ impl Head<'_> {
                     continue;
                 }
                 self.slopes(worker, [&queries, &keys], [&most, &weight, &mean]);
+                if let Some(by_mask) = by_queries.as_mut().and_then(|it| it.mask.as_mut()) {
+                    let rows = by_mask.chunks_mut(self.sizes.keys).skip(places.start);
+                    for (lane, row) in rows.take(count).enumerate() {
+                        for (term, slopes) in row[keys.clone()].iter_mut().zip(&*worker.slopes) {
+                            *term = slopes[lane];
+                        }
+                    }
+                }
+                self.unscore(worker, keys.len());
                 if let Some([by_keys, by_values]) = &mut by_keys {
                     let rows = keys.start - own_keys.start..keys.end - own_keys.start;
                     for (lines, right, sums) in [
@@ -179,16 +203,8 @@ impl Head<'_> {
                             .multiply_in_place(left, right, sums, true, count);
                     }
                 }
-                let Some(ByQueries { mask, .. }) = &mut by_queries else {
+                if by_queries.is_none() {
                     continue;
-                };
-                if let Some(by_mask) = mask {
-                    let rows = by_mask.chunks_mut(self.sizes.keys).skip(places.start);
-                    for (lane, row) in rows.take(count).enumerate() {
-                        for (term, slopes) in row[keys.clone()].iter_mut().zip(&*worker.slopes) {
-                            *term = slopes[lane] / self.scale;
-                        }
-                    }
                 }
                 multiply(
                     &mut worker.multiplier,

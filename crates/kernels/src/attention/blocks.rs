@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use super::Attention;
 use super::masks::{HIDDEN, Mask};
+use crate::functions::tanh;
 use crate::matrix::{Matrix, Multiplier, NEAR, Pack, parts};
 use crate::scratch::Scratch;
 use crate::simd::{Block, Isa, LANES};
@@ -25,6 +26,7 @@ pub struct Head<'a> {
     /// With dropout, it hides the shares that are dropped.
     pub kept: Option<Mask<'a>>,
     pub scale: f32,
+    pub soft_cap: Option<f32>,
 }
 
 /// One thread's memory.
@@ -34,6 +36,8 @@ pub struct Worker {
     pub scores: Scratch<Line>,
     pub slopes: Scratch<Line>,
     pub terms: Scratch<Line>,
+    /// With a soft cap, each score as a share of it.
+    pub tanhs: Scratch<Line>,
     spare: Scratch<Line>,
     /// And these one for each element of a vector.
     pub queries: Scratch<Line>,
@@ -44,13 +48,14 @@ pub struct Worker {
 impl Worker {
     pub fn new(sizes: &Attention, isa: Isa) -> Worker {
         let size = sizes.key_size.max(sizes.value_size);
-        let [scores, slopes, terms, spare] = [KEYS; 4].map(Scratch::new);
+        let [scores, slopes, terms, tanhs, spare] = [KEYS; 5].map(Scratch::new);
         let [queries, cotangents, sums] = [size; 3].map(Scratch::new);
         Worker {
             multiplier: Multiplier::new(isa),
             scores,
             slopes,
             terms,
+            tanhs,
             spare,
             queries,
             cotangents,
@@ -172,9 +177,17 @@ impl Head<'_> {
             &mut worker.scores,
             false,
         );
-        for (key, line) in keys.clone().zip(&mut *worker.scores) {
+        let lines = worker.scores.iter_mut().zip(&mut *worker.tanhs);
+        for (key, (line, tanhs)) in keys.clone().zip(lines) {
             for score in &mut *line {
                 *score *= self.scale;
+            }
+            if let Some(cap) = self.soft_cap {
+                let reciprocal = cap.recip();
+                for lane in 0..QUERIES {
+                    tanhs[lane] = tanh(line[lane] * reciprocal);
+                    line[lane] = tanhs[lane] * cap;
+                }
             }
             let [first, end] = [-high, 1 - low].map(|by| {
                 (key as isize + by - queries.start as isize).clamp(0, QUERIES as isize) as usize

@@ -43,6 +43,10 @@ crate::settings! {
         /// 1 for dropout. The operand before any cotangent is then `bool[heads, queries, keys]`,
         /// and only the shares that it flags are kept.
         pub drops: usize,
+        /// The factor of the scores.
+        pub scale: f64,
+        /// Unless it is 0, each scaled score becomes `soft_cap * tanh(score / soft_cap)`.
+        pub soft_cap: f64,
     }
 }
 
@@ -77,7 +81,8 @@ impl Kernel for Attention {
                 elements: Elements::Flags(&flags[head * queries * keys..]),
                 strides: [keys, 1],
             }),
-            scale: (key_size as f64).sqrt().recip() as f32,
+            scale: self.scale as f32,
+            soft_cap: (self.soft_cap != 0.0).then_some(self.soft_cap as f32),
         };
         let start = || Worker::new(self, machine.isa);
         match results {

@@ -1,18 +1,27 @@
 //! Attention: Vaswani and others, "Attention is all you need" (2017).
 
 mod cache;
+mod context;
+mod groups;
 mod heads;
 mod rotary;
 
 pub use cache::KeyValues;
+pub use context::ProjectedContext;
 pub use rotary::Rotary;
-pub use traxel_tracer::attention;
+pub use traxel_tracer::{AttentionOptions, attention, attention_with};
 
 use traxel_tracer::random::{self, Key};
 use traxel_tracer::{DType, Tensor, Tree, layer};
 
 use crate::{Dense, RmsNorm};
 use heads::{Heads, Masking};
+
+fn masked_by(mask: Option<&Tensor>) -> AttentionOptions {
+    let mut options = AttentionOptions::new();
+    options.mask = mask.cloned();
+    options
+}
 
 /// What both layers do. Each provides `heads`, `output`, `norms` and `project`.
 macro_rules! self_attention {
@@ -53,30 +62,59 @@ macro_rules! self_attention {
         /// queries, keys]` or `[batch, heads, queries, keys]`. Any of those sizes may be 1.
         #[track_caller]
         pub fn forward(&self, x: &Tensor, mask: Option<&Tensor>) -> Tensor {
-            layer("attention", || {
-                self.attend(self.project(x), Masking::Given(mask))
-            })
+            self.forward_with(x, &masked_by(mask))
+        }
+
+        /// [`forward`](Self::forward) with a mask, a bias or dropout. A scale or a soft cap among
+        /// the options replaces the layer's own.
+        ///
+        /// A bias has the shapes that a mask has. So one for each head is `[1, heads, queries,
+        /// keys]`.
+        #[track_caller]
+        pub fn forward_with(&self, x: &Tensor, options: &AttentionOptions) -> Tensor {
+            layer("attention", || self.attend(x, Masking::All, options))
         }
 
         /// Causal self-attention: each position attends to itself and those before it.
         #[track_caller]
         pub fn causal(&self, x: &Tensor) -> Tensor {
-            layer("attention", || {
-                self.attend(self.project(x), Masking::Causal)
-            })
+            self.causal_with(x, &AttentionOptions::new())
+        }
+
+        /// [`causal`](Self::causal) with the options that [`forward_with`](Self::forward_with)
+        /// takes. Their mask hides further keys.
+        #[track_caller]
+        pub fn causal_with(&self, x: &Tensor, options: &AttentionOptions) -> Tensor {
+            layer("attention", || self.attend(x, Masking::Causal, options))
         }
 
         /// Causal self-attention for `[batch, positions, features]` that follow the positions in
         /// the cache, and are added to it. If a row has no room for them, a `check` fails.
         #[track_caller]
         pub fn extend(&self, x: &Tensor, cache: &mut KeyValues) -> Tensor {
+            self.extend_with(x, cache, &AttentionOptions::new())
+        }
+
+        /// [`extend`](Self::extend) with the options that [`forward_with`](Self::forward_with)
+        /// takes. A mask or a bias has a key for each position of the cache's capacity.
+        #[track_caller]
+        pub fn extend_with(
+            &self,
+            x: &Tensor,
+            cache: &mut KeyValues,
+            options: &AttentionOptions,
+        ) -> Tensor {
             layer("attention", || {
-                self.attend(self.project(x), Masking::Cached(cache))
+                self.attend(x, Masking::Cached(cache), options)
             })
         }
 
-        fn attend(&self, projected: [Tensor; 3], masking: Masking) -> Tensor {
-            let mixed = self.heads.attend(projected, self.norms(), masking);
+        fn attend(&self, x: &Tensor, masking: Masking, options: &AttentionOptions) -> Tensor {
+            let [queries, keys, values] = self.project(x);
+            let [query_norm, key_norm] = self.norms();
+            let heads = &self.heads;
+            let context = heads.context(queries.dim(-1), [&keys, &values], key_norm, &masking);
+            let mixed = heads.attend(&queries, query_norm, &context, masking, options);
             self.output.forward(&mixed)
         }
     };
@@ -238,10 +276,45 @@ impl MultiHeadAttention {
 
     /// Cross-attention: each position of `x` attends to those of `context` that `mask` allows. The
     /// mask has the shapes that [`forward`](Self::forward) takes.
+    ///
+    /// It projects the context in each call. To attend to one context many times, use
+    /// [`project_context`](Self::project_context).
     #[track_caller]
     pub fn cross(&self, x: &Tensor, context: &Tensor, mask: Option<&Tensor>) -> Tensor {
+        self.cross_projected(x, &self.project_context(context), &masked_by(mask))
+    }
+
+    /// The keys and values of a context `[..., positions, features]`, for
+    /// [`cross_projected`](Self::cross_projected).
+    #[track_caller]
+    pub fn project_context(&self, context: &Tensor) -> ProjectedContext {
         layer("attention", || {
-            self.attend(self.project_from(x, context), Masking::Given(mask))
+            let keys = self.key.forward(context);
+            let values = self.value.forward(context);
+            let query_width = self.query.weight.dim(1);
+            let norm = self.key_norm.as_ref();
+            self.heads
+                .context(query_width, [&keys, &values], norm, &Masking::All)
+        })
+    }
+
+    /// [`cross`](Self::cross) to a context that this layer has projected, with the options that
+    /// [`forward_with`](Self::forward_with) takes. For a rotary embedding or a window, the
+    /// positions of `x` count from 0 in each call.
+    #[track_caller]
+    pub fn cross_projected(
+        &self,
+        x: &Tensor,
+        context: &ProjectedContext,
+        options: &AttentionOptions,
+    ) -> Tensor {
+        layer("attention", || {
+            let queries = self.query.forward(x);
+            let norm = self.query_norm.as_ref();
+            let mixed = self
+                .heads
+                .attend(&queries, norm, context, Masking::All, options);
+            self.output.forward(&mixed)
         })
     }
 
@@ -264,14 +337,6 @@ impl MultiHeadAttention {
     }
 
     fn project(&self, x: &Tensor) -> [Tensor; 3] {
-        self.project_from(x, x)
-    }
-
-    fn project_from(&self, x: &Tensor, context: &Tensor) -> [Tensor; 3] {
-        [
-            self.query.forward(x),
-            self.key.forward(context),
-            self.value.forward(context),
-        ]
+        [&self.query, &self.key, &self.value].map(|dense| dense.forward(x))
     }
 }

@@ -12,9 +12,10 @@ const LEAST_SCORES: usize = 256;
 const LEAST_QUERIES: usize = 8;
 
 pub(super) fn attention(site: &mut Site) -> Option<Vec<Var>> {
-    let (&CallKind::Attention { drops }
+    let (&CallKind::Attention { drops, scoring }
     | &CallKind::AttentionTangent {
         drops,
+        scoring,
         transposed: true,
     }) = site.kind()?
     else {
@@ -67,6 +68,8 @@ pub(super) fn attention(site: &mut Site) -> Option<Vec<Var>> {
         band,
         additive,
         drops: drops.into(),
+        scale: scoring.factor(key_size),
+        soft_cap: scoring.soft_cap().unwrap_or(0.0),
     };
     Some(site.call_for(kernel, &args, &results))
 }

@@ -50,6 +50,7 @@ const RULES: &[Rule] = &[
     ordering::sort,
     ordering::top_k,
     products::product,
+    products::ragged,
     reductions::add_rows,
     reductions::pool_gradient,
     reductions::running,

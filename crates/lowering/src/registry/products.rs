@@ -2,8 +2,8 @@
 
 use super::Site;
 use super::view::View;
-use traxel_ir::{Builder, DType, Dims, Dot, Op, Var};
-use traxel_kernels::{DoubleProduct, Factor, Format, Number, Product};
+use traxel_ir::{Builder, CallKind, DType, Dims, Dot, Op, RaggedRole, Var};
+use traxel_kernels::{DoubleProduct, Factor, Format, Number, Product, RaggedProduct};
 
 /// With fewer multiplications, XLA's own loop is done before a call could start.
 const LEAST_WORK: usize = 1 << 12;
@@ -36,6 +36,35 @@ impl View {
         };
         strides.contains(&1).then_some((self.stored, factor))
     }
+}
+
+/// A ragged matmul of any size, since its body is a loop.
+pub(super) fn ragged(site: &mut Site) -> Option<Vec<Var>> {
+    let &CallKind::Ragged(ragged) = site.kind()? else {
+        return None;
+    };
+    let b = &*site.b;
+    if b.ty(site.args[1]).dtype != DType::F32 {
+        return None;
+    }
+    // For each factor, the axes of its groups, its rows and its columns.
+    let [left_axes, right_axes]: [[&[usize]; 3]; 2] = match ragged.role {
+        RaggedRole::Output => [[&[], &[0], &[1]], [&[0], &[1], &[2]]],
+        RaggedRole::Input => [[&[], &[0], &[1]], [&[0], &[2], &[1]]],
+        RaggedRole::Weights => [[&[], &[1], &[0]], [&[], &[0], &[1]]],
+    };
+    let factor = |x: Var, axes: [&[usize]; 3]| {
+        let in_place = View::behind(b, x, true).factor(b, axes);
+        in_place.or_else(|| View::of(b, x).factor(b, axes))
+    };
+    let (stored_left, left) = factor(site.args[1], left_axes)?;
+    let (stored_right, right) = factor(site.args[2], right_axes)?;
+    let kernel = RaggedProduct {
+        left,
+        right,
+        divides_sum: usize::from(ragged.role == RaggedRole::Weights),
+    };
+    site.call(kernel, &[site.args[0], stored_left, stored_right])
 }
 
 pub(super) fn product(site: &mut Site) -> Option<Vec<Var>> {

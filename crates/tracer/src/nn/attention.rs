@@ -1,76 +1,22 @@
 //! Attention as one op, so that a target can compute it without storing the scores.
 
 use super::softmax;
+use crate::ops::{common_shape, refuse};
+use crate::trace::attempt;
 use crate::transforms::{call, fuse};
-use crate::{DType, Keep, ProductOptions, Tensor, promote_types};
-use traxel_ir::CallKind;
+use crate::{AttentionOptions, DType, Keep, ProductOptions, Result, Tensor, promote_types, random};
+use traxel_ir::{CallKind, Dims, Scoring};
 
-/// How [`attention_with`] makes its scores.
-#[derive(Clone, Debug, Default)]
-#[must_use]
-pub struct AttentionOptions {
-    mask: Option<Tensor>,
-    scale: Option<f64>,
-    soft_cap: Option<f64>,
-}
-
-impl AttentionOptions {
-    /// The defaults, with which it computes as [`attention`] does with no mask.
-    pub fn new() -> Self {
-        Self::default()
-    }
-
-    /// The mask, as for [`attention`].
-    pub fn mask(mut self, mask: &Tensor) -> Self {
-        self.mask = Some(mask.clone());
-        self
-    }
-
-    /// The factor of the scores, in place of `1 / √size`.
-    pub fn scale(mut self, scale: f64) -> Self {
-        self.scale = Some(scale);
-        self
-    }
-
-    /// Makes each scaled score `cap * tanh(score / cap)`, before the mask.
-    pub fn soft_cap(mut self, cap: f64) -> Self {
-        self.soft_cap = Some(cap);
-        self
-    }
-}
-
-/// [`attention`] with options.
-#[track_caller]
-pub fn attention_with(
-    queries: &Tensor,
-    keys: &Tensor,
-    values: &Tensor,
-    options: &AttentionOptions,
-) -> Tensor {
-    let mask = options.mask.as_ref();
-    if options.scale.is_none() && options.soft_cap.is_none() {
-        return attention(queries, keys, values, mask);
-    }
-    crate::layer("attention", || {
-        mixed(&scores(queries, keys, mask, options), values, None)
-    })
-}
-
-fn scores(
-    queries: &Tensor,
-    keys: &Tensor,
-    mask: Option<&Tensor>,
-    options: &AttentionOptions,
-) -> Tensor {
+fn scores(queries: &Tensor, keys: &Tensor, mask: Option<&Tensor>, scoring: Scoring) -> Tensor {
     // In 16 bits, a large score would overflow or lose the digits that its share depends on.
     let dtype = promote_types(promote_types(DType::F32, queries.dtype()), keys.dtype());
     let products =
         queries.matmul_with(&keys.swap_axes(-1, -2), &ProductOptions::new().dtype(dtype));
-    let mut scores = match options.scale {
+    let mut scores = match scoring.scale() {
         Some(scale) => products * scale,
         None => products / (queries.dim(-1) as f64).sqrt(),
     };
-    if let Some(cap) = options.soft_cap {
+    if let Some(cap) = scoring.soft_cap() {
         scores = (scores / cap).tanh() * cap;
     }
     match mask {
@@ -157,7 +103,65 @@ pub fn attention(
     values: &Tensor,
     mask: Option<&Tensor>,
 ) -> Tensor {
-    crate::layer("attention", || attend([queries, keys, values], mask, None))
+    crate::layer("attention", || {
+        attend([queries, keys, values], mask, None, Scoring::default())
+    })
+}
+
+/// [`attention`] with a scale, a soft cap, a bias, a mask or dropout.
+///
+/// ```
+/// use traxel::Tensor;
+/// use traxel::layers::{AttentionOptions, attention_with};
+///
+/// // The products are 0 and 100. Capped at ln 3, they give weights of 1/4 and 3/4.
+/// let queries = Tensor::new(&[10f32], [1, 1]);
+/// let keys = Tensor::new(&[0f32, 10.0], [2, 1]);
+/// let options = AttentionOptions::new().scale(0.5).soft_cap(3f64.ln());
+/// let y = attention_with(&queries, &keys, &keys, &options);
+/// assert!((y.item::<f32>()? - 7.5).abs() < 1e-5);
+/// # Ok::<(), traxel::Error>(())
+/// ```
+#[track_caller]
+pub fn attention_with(
+    queries: &Tensor,
+    keys: &Tensor,
+    values: &Tensor,
+    options: &AttentionOptions,
+) -> Tensor {
+    let arrays = [queries, keys, values];
+    crate::layer("attention", || {
+        attempt(&arrays, || attend_with(arrays, options))
+    })
+}
+
+fn attend_with(arrays: [&Tensor; 3], options: &AttentionOptions) -> Result<Tensor> {
+    options.check()?;
+    let mask = options.biased_mask();
+    let mask = mask.as_ref();
+    mask.map_or(Ok(()), Tensor::check)?;
+    let Some((key, rate)) = options.dropout.as_ref().filter(|(_, rate)| *rate > 0.0) else {
+        return Ok(attend(arrays, mask, None, options.scoring()));
+    };
+    let shape = shape_of_scores(arrays[0], arrays[1], mask)?;
+    let kept = random::bernoulli(key, 1.0 - rate, &shape[..]);
+    let y = attend(arrays, mask, Some(&kept), options.scoring());
+    // Dividing by 0 would turn the zeros into NaN.
+    let factor = if *rate < 1.0 { 1.0 / (1.0 - rate) } else { 0.0 };
+    Ok((y.cast(y.dtype().widened()) * factor).cast(y.dtype()))
+}
+
+fn shape_of_scores(queries: &Tensor, keys: &Tensor, mask: Option<&Tensor>) -> Result<Dims> {
+    let ([batch @ .., count, _], [key_batch @ .., seen, _]) =
+        (&queries.shape()[..], &keys.shape()[..])
+    else {
+        let problem = "attention with dropout needs matrices of queries and keys";
+        return refuse(problem, "give each as `[..., positions, size]`");
+    };
+    let rows = [batch, &[*count, 1]].concat();
+    let columns = [key_batch, &[1, *seen]].concat();
+    let masked = mask.map_or(&[][..], |mask| &mask.shape()[..]);
+    common_shape([&rows[..], &columns[..], masked])
 }
 
 /// [`attention`] outside any name scope. With dropout, only the shares that are `kept` count.
@@ -166,18 +170,15 @@ pub(crate) fn attend(
     [queries, keys, values]: [&Tensor; 3],
     mask: Option<&Tensor>,
     kept: Option<&Tensor>,
+    scoring: Scoring,
 ) -> Tensor {
     // For a few queries, as in decoding, the scores are smaller than the keys.
     let Some(shape) = usual_shape([queries, keys, values], mask).filter(|_| queries.dim(-2) >= 8)
     else {
-        return mixed(
-            &scores(queries, keys, mask, &AttentionOptions::new()),
-            values,
-            kept,
-        );
+        return mixed(&scores(queries, keys, mask, scoring), values, kept);
     };
     let whole = |([queries, keys, values], mask, kept): ([Tensor; 3], Tensor, Option<Tensor>)| {
-        let scores = scores(&queries, &keys, Some(&mask), &AttentionOptions::new());
+        let scores = scores(&queries, &keys, Some(&mask), scoring);
         (
             mixed(&scores, &values, kept.as_ref()),
             scores.stop_gradient().logsumexp(-1),
@@ -209,6 +210,7 @@ pub(crate) fn attend(
             let kept = kept.map(|it| it.broadcast_to(&shape[..]));
             let kind = CallKind::Attention {
                 drops: kept.is_some(),
+                scoring,
             };
             call("attention", kind, (arrays, mask, kept), whole).0
         },

@@ -3,7 +3,7 @@
 use super::attend;
 use crate::trace::{at, here, origin, precision};
 use crate::{DType, Keep, Tensor};
-use traxel_ir::{BinaryOp, Call, CallKind, CompareOp, Op};
+use traxel_ir::{BinaryOp, Call, CallKind, CompareOp, Op, Scoring};
 
 /// How many masks and scales may lie on each side of the softmax.
 const MOST_STEPS: usize = 4;
@@ -169,6 +169,7 @@ fn found(shares: Shares, values: &Tensor, if_blind: f64) -> Option<Tensor> {
         [&queries, &keys, values],
         mask.as_ref(),
         shares.kept.as_ref(),
+        Scoring::default(),
     );
     let y = shares.factor.map_or(y.clone(), |factor| times(&y, &factor));
     // Zeroing shares is also how people get rid of a blind query's NaNs.

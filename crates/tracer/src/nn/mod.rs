@@ -5,6 +5,7 @@
 
 mod activations;
 pub(crate) mod attention;
+pub(crate) mod attention_options;
 mod classes;
 mod conv;
 mod found_attention;

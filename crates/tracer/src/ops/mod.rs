@@ -44,7 +44,7 @@ pub(crate) use layout::common_shape;
 pub use pad::PadMode;
 pub use products::ProductOptions;
 pub use promote::promote_types;
-pub(crate) use promote::{as_floats, inexact_type};
+pub(crate) use promote::{as_floats, common, inexact_type};
 pub use slice::{Span, Step};
 
 use crate::{Error, Result, Tensor, trace};

@@ -62,7 +62,7 @@ fn join(a: Kind, b: Kind) -> Kind {
 }
 
 /// The type in which these tensors are combined.
-pub(super) fn common(tensors: &[&Tensor]) -> Kind {
+pub(crate) fn common(tensors: &[&Tensor]) -> Kind {
     tensors
         .iter()
         .map(|x| kind(x))

@@ -40,7 +40,22 @@ pub(super) fn rule(b: &mut Builder, call: &Call, args: &[Dual]) -> Result<Vec<Du
                 vec![Some(if log { change } else { b.mul(change, y) })],
             )
         }
-        CallKind::Attention { drops } => {
+        CallKind::Ragged(_) => {
+            let operands = primals(args);
+            let result = apply(b, &operands);
+            let mut total = None;
+            for side in [1, 2] {
+                let Some(tangent) = args[side].tangent else {
+                    continue;
+                };
+                let mut moved = operands.clone();
+                moved[side] = tangent;
+                let term = apply(b, &moved)[0];
+                total = Some(total.map_or(term, |total| b.add(total, term)));
+            }
+            pair(&result, vec![total])
+        }
+        CallKind::Attention { drops, scoring } => {
             let results = apply(b, &primals(args));
             // A mask's cotangent is as large as the scores, so it is there only if it is wanted.
             let moving = &args[..3 + usize::from(args[3].tangent.is_some())];
@@ -57,6 +72,7 @@ pub(super) fn rule(b: &mut Builder, call: &Call, args: &[Dual]) -> Result<Vec<Du
             })?;
             let kind = CallKind::AttentionTangent {
                 drops,
+                scoring,
                 transposed: false,
             };
             let body = remove_dead_code(&body).into();

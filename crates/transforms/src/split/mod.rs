@@ -7,7 +7,9 @@ mod rebuild;
 
 use crate::flags::include;
 use std::collections::HashMap;
-use traxel_ir::{Builder, Control, Custom, Instruction, Op, Program, Result, Rule, Var};
+use traxel_ir::{
+    Builder, Call, CallKind, Control, Custom, Instruction, Op, Program, Result, Rule, Var,
+};
 
 /// A program in two parts.
 pub(crate) struct Split {
@@ -182,6 +184,11 @@ impl Parts {
             Control::Pmap(pmap) => self.pmap(pmap, args),
             // A rule has called this function on tangents, so it is its body that is transposed.
             Control::Custom(custom) => self.run(&custom.primal, args.to_vec()),
+            // It is linear in either factor, if its groups and the other factor are known.
+            Control::Call(Call {
+                kind: CallKind::Ragged(_),
+                ..
+            }) if knowns(args).len() == 2 && knowns(&args[..1]).len() == 1 => self.defer(op, args),
             Control::Call(call) => match call.kind.linear() {
                 Some((count, _)) if knowns(&args[..count]).len() == count => self.defer(op, args),
                 _ => self.run(&call.body, args.to_vec()),

@@ -2,12 +2,13 @@
 
 use super::{Operand, Step, transpose};
 use crate::flags::{count, pick, present, spread};
+use crate::ragged::ragged_matmul;
 use std::ops::Range;
 use std::sync::Arc;
 use traxel_ir::{
-    Builder, Call, Checkpoint, CustomLinear, Error, Op, Pmap, Program, ReduceOp, Result,
+    Builder, Call, CallKind, Checkpoint, CustomLinear, Error, Op, Pmap, Program, ReduceOp, Result,
 };
-use traxel_ir::{Scan, Type, Var};
+use traxel_ir::{Ragged, Scan, Type, Var};
 
 fn operands(known: Vec<Option<Var>>) -> impl Iterator<Item = Operand> {
     known
@@ -97,6 +98,9 @@ impl Step<'_> {
 
     /// It gives a cotangent for each operand that it is linear in, even one that is a known zero.
     pub(super) fn linear_call(&mut self, call: &Call, cts: &[Option<Var>]) -> Result<()> {
+        if let (&CallKind::Ragged(ragged), &[Some(cotangent)]) = (&call.kind, cts) {
+            return self.ragged(ragged, cotangent);
+        }
         let (count, kind) = call.kind.linear().ok_or_else(|| self.not_linear())?;
         let mut args = (0..count)
             .map(|i| self.known(i))
@@ -115,6 +119,20 @@ impl Step<'_> {
             &args,
         );
         self.add_all((count..).zip(results));
+        Ok(())
+    }
+
+    /// The linear factor's cotangent is the ragged matmul that gives that factor's role.
+    fn ragged(&mut self, ragged: Ragged, cotangent: Var) -> Result<()> {
+        let ends = self.known(0)?;
+        let linear = usize::from(self.value(1).is_some());
+        let factor = self.known(2 - linear)?;
+        let role = ragged.role.operands()[linear];
+        let [first, second] = role
+            .operands()
+            .map(|it| if it == ragged.role { cotangent } else { factor });
+        let result = ragged_matmul(self.b, Ragged { role, ..ragged }, [ends, first, second])?;
+        self.give(1 + linear, |_| result);
         Ok(())
     }
 

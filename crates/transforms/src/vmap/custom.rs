@@ -44,6 +44,9 @@ impl Batch {
         ) {
             return self.inline(b, &call.body, args);
         }
+        if let CallKind::Ragged(ragged) = call.kind {
+            return Ok(vec![Value::batched(self.ragged(b, ragged, args)?, 0)]);
+        }
         if let (CallKind::Linalg(Routine::Solve(solve)), None) = (&call.kind, args[0].axis) {
             return self
                 .more_columns(b, call, solve.right, args)

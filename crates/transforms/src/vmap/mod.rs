@@ -8,6 +8,7 @@ mod control;
 mod custom;
 mod indexing;
 mod products;
+mod ragged;
 mod shapes;
 mod value;
 

@@ -2,7 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 use std::sync::Arc;
-use traxel_ir::{Call, CallKind, DType, Error, Program, ReduceOp, Result, Routine, Type, Window};
+use traxel_ir::{
+    Call, CallKind, DType, Error, Program, ReduceOp, Result, Routine, Scoring, Type, Window,
+};
 
 /// Each variant is the `CallKind` of the same name.
 #[derive(Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -44,14 +46,19 @@ impl StoredCall {
             CallKind::TopK => Self::TopK,
             CallKind::Running { op, after, reverse } => Self::Running { op, after, reverse },
             CallKind::Softmax { log } => Self::Softmax { log },
-            // A file has no kind for attention with dropout.
-            CallKind::Attention { drops: true }
-            | CallKind::AttentionTangent { drops: true, .. } => Self::Plain,
-            CallKind::Attention { drops: false } => Self::Attention,
+            CallKind::Attention {
+                drops: false,
+                scoring,
+            } if scoring == Scoring::default() => Self::Attention,
             CallKind::AttentionTangent {
                 drops: false,
+                scoring,
                 transposed,
-            } => Self::AttentionTangent { transposed },
+            } if scoring == Scoring::default() => Self::AttentionTangent { transposed },
+            // A file has no kind for a ragged matmul, or for attention with other options.
+            CallKind::Attention { .. }
+            | CallKind::AttentionTangent { .. }
+            | CallKind::Ragged(_) => Self::Plain,
             CallKind::PoolTangent {
                 op,
                 ref windows,
@@ -66,6 +73,7 @@ impl StoredCall {
     }
 
     pub fn read(self, body: Arc<Program>) -> Result<Call> {
+        let scoring = Scoring::default();
         let (name, kind) = match self {
             Self::Plain => ("call", CallKind::Plain),
             Self::TopK => ("top_k", CallKind::TopK),
@@ -73,11 +81,18 @@ impl StoredCall {
                 ("running", CallKind::Running { op, after, reverse })
             }
             Self::Softmax { log } => ("softmax", CallKind::Softmax { log }),
-            Self::Attention => ("attention", CallKind::Attention { drops: false }),
+            Self::Attention => (
+                "attention",
+                CallKind::Attention {
+                    drops: false,
+                    scoring,
+                },
+            ),
             Self::AttentionTangent { transposed } => (
                 "attention_tangent",
                 CallKind::AttentionTangent {
                     drops: false,
+                    scoring,
                     transposed,
                 },
             ),

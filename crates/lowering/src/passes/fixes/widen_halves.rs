@@ -40,7 +40,8 @@ pub(super) fn on_cpu(b: &mut Builder, op: &Op, args: &[Var]) -> Option<Vec<Var>>
         return widened(b, op, args);
     }
     if let Op::Call(call) = op
-        && let CallKind::Attention { .. } | CallKind::AttentionTangent { .. } = call.kind
+        && let CallKind::Attention { .. } | CallKind::AttentionTangent { .. } | CallKind::Ragged(_) =
+            call.kind
     {
         return widened_call(b, call, args);
     }

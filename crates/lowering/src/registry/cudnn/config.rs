@@ -40,7 +40,7 @@ pub(super) fn of(form: Form, sizes: &Sizes, mask: &Mask) -> String {
     ];
     let mut fields = vec![
         ALGORITHM.into(),
-        format!(r#""fmha_scale":{}"#, (sizes.head as f64).sqrt().recip()),
+        format!(r#""fmha_scale":{}"#, sizes.scale),
         format!(r#""mask_type":"{mask_type}""#),
         format!(r#""sliding_window_length":{}"#, mask.window),
         r#""is_flash_attention":true"#.into(),

@@ -9,7 +9,7 @@ mod mask;
 use self::mask::Mask;
 use super::Site;
 use super::attention::{group, is_worth_a_kernel};
-use traxel_ir::{Builder, CallKind, DType, Dims, Form, Library, Op, Type, Var};
+use traxel_ir::{Builder, CallKind, DType, Dims, Form, Library, Op, Scoring, Type, Var};
 
 /// The most ops in a row that a transpose is looked for behind.
 const DEPTH: usize = 10;
@@ -23,10 +23,12 @@ struct Sizes {
     queries: usize,
     keys: usize,
     head: usize,
+    /// The factor of the scores.
+    scale: f64,
 }
 
 impl Sizes {
-    fn of(b: &Builder, args: &[Var]) -> Option<Sizes> {
+    fn of(b: &Builder, args: &[Var], scoring: Scoring) -> Option<Sizes> {
         let shape = b.shape(args[0]);
         let of_values = b.shape(args[2]);
         let ([leading @ .., queries, head], &[.., keys, value_size]) = (&shape[..], &of_values[..])
@@ -47,6 +49,7 @@ impl Sizes {
             queries,
             keys,
             head,
+            scale: scoring.factor(head),
         })
     }
 
@@ -69,17 +72,25 @@ impl Sizes {
 }
 
 pub(super) fn attention(site: &mut Site) -> Option<Vec<Var>> {
-    let gradient = match site.kind()? {
-        CallKind::Attention { drops: false } => false,
+    let (gradient, scoring) = match *site.kind()? {
+        CallKind::Attention {
+            drops: false,
+            scoring,
+        } => (false, scoring),
         CallKind::AttentionTangent {
             drops: false,
+            scoring,
             transposed: true,
-        } => true,
+        } => (true, scoring),
         _ => return None,
     };
     let args = site.args;
     let dtype = site.b.ty(site.args[0]).dtype;
-    let sizes = Sizes::of(site.b, args)?;
+    let sizes = Sizes::of(site.b, args, scoring)?;
+    // XLA's call has no soft cap, and a fused softmax may take its maximum before it scales.
+    if scoring.soft_cap().is_some() || sizes.scale <= 0.0 {
+        return None;
+    }
     let largest_head = match site.libraries.capability[0] {
         9.. => 256,
         8 => 128,

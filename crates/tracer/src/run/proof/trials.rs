@@ -3,7 +3,7 @@
 use crate::linalg::{self, bodies};
 use crate::{DType, Result, Tensor, nn, trace, vjp};
 use std::hash::{DefaultHasher, Hash, Hasher};
-use traxel_ir::{Form, MaskKind, Program, Routine, Source};
+use traxel_ir::{Form, MaskKind, Program, Routine, Scoring, Source};
 
 pub(super) struct Trial {
     /// Its results are `f64`.
@@ -113,7 +113,13 @@ fn attention(arrays: [Tensor; 6], dtype: DType, mask: MaskKind, gradient: bool) 
         let queries = queries.swap_axes(1, 2);
         let keys = keys.swap_axes(1, 2);
         if group == 1 {
-            return nn::attend([&queries, &keys, &values], mask.as_ref(), None).swap_axes(1, 2);
+            return nn::attend(
+                [&queries, &keys, &values],
+                mask.as_ref(),
+                None,
+                Scoring::default(),
+            )
+            .swap_axes(1, 2);
         }
         let grouped = queries.reshape([BATCH, HEADS / group, group, POSITIONS, queries.dim(-1)]);
         let mask = mask.as_ref().map(|mask| mask.expand_dims(-3));
@@ -121,6 +127,7 @@ fn attention(arrays: [Tensor; 6], dtype: DType, mask: MaskKind, gradient: bool) 
             [&grouped, &keys.expand_dims(2), &values.expand_dims(2)],
             mask.as_ref(),
             None,
+            Scoring::default(),
         );
         y.reshape(queries.shape()).swap_axes(1, 2)
     };
