@@ -20,6 +20,7 @@ mod matrix;
 mod pool;
 mod product;
 mod quantized;
+mod ragged;
 mod rectangles;
 mod running;
 mod scatter;
@@ -42,6 +43,7 @@ pub use matrix::avx512_pair_tiles;
 pub use pool::PoolGradient;
 pub use product::{Factor, Product};
 pub use quantized::QuantizedProduct;
+pub use ragged::RaggedProduct;
 pub use running::{Combine, Running};
 pub use scatter::AddRows;
 pub use scratch::Scratch;
@@ -91,6 +93,7 @@ pub const KERNELS: &[Entry] = &[
     entry::<PoolGradient>(),
     entry::<Product>(),
     entry::<QuantizedProduct>(),
+    entry::<RaggedProduct>(),
     entry::<Running>(),
     entry::<Sort>(),
     entry::<TopK>(),

@@ -52,6 +52,7 @@ const RULES: &[Rule] = &[
     ordering::top_k,
     products::product,
     quantized::product,
+    products::ragged,
     reductions::add_rows,
     reductions::pool_gradient,
     reductions::running,
