@@ -82,10 +82,10 @@ pub mod parallel {
 pub mod layers {
     #[doc(inline)]
     pub use traxel_layers::{
-        Attention, BatchNorm, Buckets, Conv, ConvTranspose, CrossEntropy, Dense, Embedding,
+        Attention, BatchNorm, Buckets, Conv, ConvTranspose, CrossEntropy, Ctc, Dense, Embedding,
         GroupNorm, Gru, KeyValues, LayerNorm, Lora, Lstm, MultiHeadAttention, Phase, RmsNorm,
-        Rotary, Sampler, attention, cross_entropy, cross_entropy_each, dropout, init, is_correct,
-        soft_cross_entropy, sum_of_squares,
+        Rotary, Sampler, attention, binary_cross_entropy, cross_entropy, cross_entropy_each,
+        dropout, huber_loss, init, is_correct, kl_divergence, soft_cross_entropy, sum_of_squares,
     };
 }
 

@@ -24,6 +24,7 @@ mod optimizers;
 mod own_files;
 mod own_loop;
 mod parallel;
+mod ports;
 mod programs;
 mod released;
 mod runs;

@@ -1,7 +1,7 @@
 //! The fully connected layer, and its adapter of low rank: Hu and others, "LoRA" (2021).
 
 use traxel_tracer::random::Key;
-use traxel_tracer::tree::Visitor;
+use traxel_tracer::tree::{Role, Visitor};
 use traxel_tracer::{DType, Tensor, Tree, layer};
 
 use crate::{compute_type, init, refuse, widened};
@@ -35,10 +35,10 @@ pub struct Dense {
 impl Tree for Dense {
     fn visit<'tree>(&'tree self, visitor: &mut Visitor<'tree, '_>) {
         if self.lora.is_some() {
-            visitor.frozen("weight", &self.weight);
+            visitor.with_role(Role::Matrix, |it| it.frozen("weight", &self.weight));
             visitor.frozen("bias", &self.bias);
         } else {
-            visitor.field("weight", &self.weight);
+            visitor.with_role(Role::Matrix, |it| it.field("weight", &self.weight));
             visitor.field("bias", &self.bias);
         }
         visitor.field("lora", &self.lora);
@@ -155,15 +155,27 @@ impl Dense {
 /// assert!(dense.lora.is_none());
 /// # Ok::<(), traxel::Error>(())
 /// ```
-#[derive(Clone, Debug, Tree)]
-#[tree(crate = traxel_tracer)]
+#[derive(Clone, Debug)]
 pub struct Lora {
     /// `[inputs, rank]`.
     pub down: Tensor,
     /// `[rank, outputs]`.
     pub up: Tensor,
-    #[tree(static)]
     scale: f64,
+}
+
+impl Tree for Lora {
+    fn visit<'tree>(&'tree self, visitor: &mut Visitor<'tree, '_>) {
+        visitor.with_role(Role::Matrix, |visitor| {
+            visitor.field("down", &self.down);
+            visitor.field("up", &self.up);
+        });
+        visitor.fixed("scale", &self.scale);
+    }
+
+    fn map_leaves(&self, map: &mut dyn FnMut(&Tensor) -> Tensor) -> Self {
+        Self::from_weights(map(&self.down), map(&self.up), self.scale)
+    }
 }
 
 impl Lora {

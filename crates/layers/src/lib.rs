@@ -22,7 +22,8 @@ pub use conv::{Conv, ConvTranspose};
 pub use dense::{Dense, Lora};
 pub use embedding::Embedding;
 pub use loss::{
-    CrossEntropy, cross_entropy, cross_entropy_each, is_correct, soft_cross_entropy, sum_of_squares,
+    CrossEntropy, Ctc, binary_cross_entropy, cross_entropy, cross_entropy_each, huber_loss,
+    is_correct, kl_divergence, soft_cross_entropy, sum_of_squares,
 };
 pub use norm::{BatchNorm, GroupNorm, LayerNorm, Phase, RmsNorm};
 pub use recurrent::{Gru, Lstm};
@@ -77,6 +78,18 @@ fn widened(x: &Tensor) -> Tensor {
 #[track_caller]
 fn refuse(input: &Tensor, problem: impl Into<String>, help: &str) -> Tensor {
     input.fail(Error::new(ErrorKind::Type, problem).help(help))
+}
+
+/// The first of `inputs` that has failed, whose error comes before any about their shapes. If none
+/// has, it is the first of all.
+fn earliest<'a>(inputs: &[&'a Tensor]) -> &'a Tensor {
+    let failed = inputs.iter().find(|input| input.failure().is_some());
+    failed.unwrap_or(&inputs[0])
+}
+
+/// A shape as errors show it.
+fn show_shape(shape: &[usize]) -> String {
+    format!("{shape:?}").replace(' ', "")
 }
 
 /// The square of each element's absolute value.

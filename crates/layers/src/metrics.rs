@@ -5,6 +5,8 @@
 
 use traxel_tracer::{DType, Result, Tensor, Tree, tree};
 
+use crate::{earliest, refuse, show_shape};
+
 /// A mean of any number of values, as their sum and their count.
 ///
 /// ```
@@ -48,8 +50,10 @@ impl Mean {
     }
 
     /// The mean of the elements for which `mask` is true. The others, such as padding, may be NaN.
+    /// The mask must broadcast to the shape of `values`.
     #[track_caller]
     pub fn of_some(values: &Tensor, mask: &Tensor) -> Self {
+        let mask = fitted(mask, values);
         let sum = |values: Tensor| mask.select(values.cast(DType::F32), 0).sum(..);
         Self {
             total: sum(values.clone()),
@@ -71,6 +75,22 @@ impl Mean {
     pub fn value(&self) -> Result<f64> {
         Ok(self.total.item::<f64>()? / self.count.item::<f64>()?)
     }
+}
+
+/// `mask`, unless it would repeat some of `values`, as `[batch, 1]` would those of `[batch]`.
+#[track_caller]
+fn fitted(mask: &Tensor, values: &Tensor) -> Tensor {
+    let mut sizes = mask.shape().iter().rev().zip(values.shape().iter().rev());
+    if mask.rank() <= values.rank() && sizes.all(|(&own, &wanted)| own == 1 || own == wanted) {
+        return mask.clone();
+    }
+    let problem = format!(
+        "Mean::of_some has a mask of shape {} for values of {}",
+        show_shape(mask.shape()),
+        show_shape(values.shape())
+    );
+    let help = "give the mask the values' shape, or one that broadcasts to it";
+    refuse(earliest(&[values, mask]), problem, help)
 }
 
 /// Joins two metrics, or two trees of them, into one that covers the values of both.

@@ -277,6 +277,10 @@ impl Tensor {
         }
     }
 
+    pub fn is_placeholder(&self) -> bool {
+        matches!(self.value(), Value::Placeholder)
+    }
+
     pub fn is_weak(&self) -> bool {
         self.weak
     }

@@ -3,11 +3,12 @@
 //! Their tensors had no common prefix, and their log had a row of eight numbers for each
 //! measurement. They are told apart by the lack of the setting `traxel-run`.
 
+use std::collections::BTreeMap;
+
 use super::Log;
-use crate::weights::Named;
 
 /// The trainer's state, from all the tensors of such a file.
-pub(super) fn state(mut tensors: Named) -> Named {
+pub(super) fn state<T>(mut tensors: BTreeMap<String, T>) -> BTreeMap<String, T> {
     tensors.remove("log");
     // In each of that trainer's optimisers, the part that has state is the second of the chain.
     let renamed = |(name, tensor): (String, _)| match name.strip_prefix("optimizer.") {

@@ -10,6 +10,7 @@ use std::collections::BTreeMap;
 use std::io::{Read, Seek};
 use std::path::Path;
 
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use traxel_base::files::{Replacement, Sink};
 use traxel_base::settings::Settings;
@@ -28,7 +29,7 @@ const FORMAT: Format = Format {
 const STATE: &str = "model.";
 
 /// The field in which a state such as the trainer's keeps its model.
-const MODEL: &str = "model.";
+pub(crate) const MODEL: &str = "model.";
 
 /// The setting that holds [`Header`].
 const HEADER: &str = "traxel-run";
@@ -210,8 +211,7 @@ impl Checkpoint {
     /// Each leaf is sharded, as soon as it has been read, like the leaf with its path in `like`.
     pub(crate) fn read(mut file: Stored<impl Read + Seek>, like: &Named) -> Result<Self> {
         let (text, tensors) = FORMAT.decode(&mut file, &with_prefix(STATE, like))?;
-        let unreadable = |cause| file.error(format!("has settings that cannot be read: {cause}"));
-        let mut settings: Settings = serde_json::from_str(&text).map_err(unreadable)?;
+        let mut settings: Settings = from_json(&text, &file)?;
         let (Some(step), Some(log)) = (tensors.get("step"), tensors.get("log")) else {
             return Err(file
                 .error("lacks its step or its log")
@@ -229,7 +229,7 @@ impl Checkpoint {
                 log: migrate::log(&log),
             });
         };
-        let Header { columns, weak } = serde_json::from_str(&header).map_err(unreadable)?;
+        let Header { columns, weak } = from_json(&header, &file)?;
         let leaves = without_prefix(STATE, &tensors);
         Ok(Self {
             leaves,
@@ -238,6 +238,21 @@ impl Checkpoint {
             settings,
             log: Log::of(columns, &log),
         })
+    }
+
+    /// What `by_name` has for each tensor of a checkpoint's file, by the tensor's path in the
+    /// state. It fails if the file is damaged.
+    pub(crate) fn by_state_paths<T: Clone>(
+        file: &mut Stored<impl Read + Seek>,
+        by_name: BTreeMap<String, T>,
+    ) -> Result<BTreeMap<String, T>> {
+        let text = FORMAT.verify(file)?;
+        let settings: Settings = from_json(&text, file)?;
+        if settings.contains_key(HEADER) {
+            Ok(without_prefix(STATE, &by_name))
+        } else {
+            Ok(migrate::state(by_name))
+        }
     }
 
     /// The leaves that a tree with the leaves `like` is to be loaded from: the whole state, or else
@@ -253,6 +268,11 @@ impl Checkpoint {
     }
 }
 
+fn from_json<T: DeserializeOwned>(text: &str, file: &Stored<impl Read + Seek>) -> Result<T> {
+    serde_json::from_str(text)
+        .map_err(|cause| file.error(format!("has settings that cannot be read: {cause}")))
+}
+
 fn to_json(value: &impl Serialize) -> Result<String> {
     serde_json::to_string(value).map_err(|cause| Error::internal(cause.to_string()))
 }
@@ -265,8 +285,8 @@ fn with_prefix(prefix: &str, leaves: &Named) -> Named {
 }
 
 /// The tensors whose names start with `prefix`, by the rest of their names.
-fn without_prefix(prefix: &str, tensors: &Named) -> Named {
-    let mut leaves = Named::new();
+fn without_prefix<T: Clone>(prefix: &str, tensors: &BTreeMap<String, T>) -> BTreeMap<String, T> {
+    let mut leaves = BTreeMap::new();
     for (name, tensor) in tensors {
         if let Some(path) = name.strip_prefix(prefix) {
             leaves.insert(path.into(), tensor.clone());

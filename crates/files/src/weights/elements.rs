@@ -3,6 +3,9 @@
 use half::{bf16, f16};
 use traxel_tracer::DType;
 
+/// The columns that [`scatter`] takes at once.
+pub(super) const TILE: usize = 32;
+
 pub(crate) fn all_finite(bytes: &[u8], dtype: DType) -> bool {
     !any_beyond(bytes, dtype, 0)
 }
@@ -71,17 +74,33 @@ pub(super) fn scatter(
         let width = rows.len() / shape[0];
         let mut place = vec![0; shape.len()];
         let mut at = 0;
-        // A column at a time, since a transposed matrix has its elements side by side.
-        for column in 0..width {
-            for (row, values) in rows.chunks_exact(width).enumerate() {
-                out[at + row * strides[0]] = values[column];
+        // Rows whose length is a power of two would evict one another from the cache. So a few
+        // columns are first copied side by side, and then each is written where it belongs.
+        let mut tile = vec![[[0; N]; TILE]; shape[0]];
+        for first in (0..width).step_by(TILE) {
+            let columns = TILE.min(width - first);
+            for (copy, row) in tile.iter_mut().zip(rows.chunks_exact(width)) {
+                copy[..columns].copy_from_slice(&row[first..first + columns]);
             }
-            for axis in (1..shape.len()).rev() {
-                (place[axis], at) = (place[axis] + 1, at + strides[axis]);
-                if place[axis] < shape[axis] {
-                    break;
+            for column in 0..columns {
+                if strides[0] == 1 {
+                    for (target, row) in out[at..].iter_mut().zip(&tile) {
+                        *target = row[column];
+                    }
+                } else {
+                    for (index, row) in tile.iter().enumerate() {
+                        out[at + index * strides[0]] = row[column];
+                    }
                 }
-                (place[axis], at) = (0, at - shape[axis] * strides[axis]);
+                for axis in (1..shape.len()).rev() {
+                    place[axis] += 1;
+                    at += strides[axis];
+                    if place[axis] < shape[axis] {
+                        break;
+                    }
+                    place[axis] = 0;
+                    at -= shape[axis] * strides[axis];
+                }
             }
         }
     }

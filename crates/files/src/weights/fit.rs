@@ -75,6 +75,20 @@ pub fn check_paths(tensors: &impl Tree) -> Result<()> {
     .help("rename one of the keys"))
 }
 
+/// Refuses leaves that a loaded model would have as they are, if any is a placeholder.
+pub(super) fn check_values(leaves: Vec<(String, &Tensor)>, help: &str) -> Result<()> {
+    let mut empty = leaves.iter().filter(|(_, leaf)| leaf.is_placeholder());
+    let Some((path, _)) = empty.next() else {
+        return Ok(());
+    };
+    let title = format!("`{path}` would still be a placeholder after loading");
+    let mut error = Error::new(ErrorKind::Input, title);
+    for (path, _) in empty.take(LISTED_DIFFERENCES) {
+        error = error.note(format!("so would `{path}`"));
+    }
+    Err(error.help(help))
+}
+
 /// Whether the leaf `name` of a tree with these `types` is an optimiser's state for one weight:
 /// under Adam's `mean` or `square`, whose one other sibling is `count`, or under momentum's
 /// `velocity`, which has no sibling. The keys alone do not tell, since a model may have a `mean`

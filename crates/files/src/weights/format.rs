@@ -58,6 +58,22 @@ impl Format {
         file: &mut Stored<impl Read + Seek>,
         like: &Named,
     ) -> Result<(String, Named)> {
+        let file = file.for_leaves(like.values());
+        self.decode_with(file, |name, tensor| placed(tensor, like.get(name)))
+    }
+
+    /// The text, once the checksum has been compared. Only one tensor is in memory at a time.
+    pub fn verify(&self, file: &mut Stored<impl Read + Seek>) -> Result<String> {
+        let forget = |_: &str, x: Tensor| Ok(Tensor::placeholder(x.shape(), x.dtype()));
+        Ok(self.decode_with(file, forget)?.0)
+    }
+
+    /// The text, and what `keep` makes of each tensor.
+    fn decode_with(
+        &self,
+        file: &mut Stored<impl Read + Seek>,
+        keep: impl Fn(&str, Tensor) -> Result<Tensor>,
+    ) -> Result<(String, Named)> {
         let Self {
             noun,
             version: known,
@@ -72,10 +88,10 @@ impl Format {
             ["version", self.text, "crc32"].map(|key| file.metadata(key).unwrap_or("").to_owned());
         let mut tensors = Named::new();
         let mut sums = Sums::new();
-        for name in file.for_leaves(like.values()).types().into_keys() {
-            let tensor = file.read(&name, None)?;
+        for name in file.types().into_keys() {
+            let tensor = file.read(&name)?;
             tensor.read_in_parts(|part| sums.entry(name.clone()).or_default().update(part))?;
-            let tensor = placed(tensor, like.get(&name))?;
+            let tensor = keep(&name, tensor)?;
             tensors.insert(name, tensor);
         }
         let matches = |version| checksum(version, &text, &tensors, &sums) == sum;

@@ -1,11 +1,14 @@
 //! Trees of tensors as safetensors files, with each leaf under its dotted path.
 
+mod convert;
 mod elements;
 mod fit;
 mod foreign;
 mod format;
+mod fp8;
 mod loader;
 mod metadata;
+mod pytorch;
 mod repository;
 mod stored;
 mod write;
@@ -97,27 +100,36 @@ pub fn load_all(path: impl AsRef<Path>) -> Result<BTreeMap<String, Tensor>> {
 ///
 /// # Errors
 /// If the file is missing or damaged, holds NaN or infinity, or differs from `like`. The
-/// differences are listed.
+/// differences are listed. Also if PyTorch wrote the file, and a layer's square weight would fit
+/// in either library's layout.
 pub fn load<T: Tree>(like: &T, path: impl AsRef<Path>) -> Result<T> {
     let mut file = Stored::open(path.as_ref())?;
     let misfit = file.error("does not fit the model");
     let misfit = misfit.help("use the model, size and data set that the weights were saved with");
     if Checkpoint::is_in(&file) {
-        return fill(like, &Checkpoint::weights(file, &named(like))?, misfit);
+        let tensors = Checkpoint::weights(file, &named(like))?;
+        return without_placeholders(fill(like, &tensors, misfit)?);
     }
     file.for_leaves(tree::leaves(like).into_iter())
         .unwrap_names(&types(like));
     let stored = file.types();
     fit::check_fit(like, &stored, misfit.clone())?;
+    pytorch::check_as_stored(like, &file)?;
     let read = |(name, leaf): (String, &Tensor)| {
-        let found = placed(file.read_as(&name, leaf.dtype(), &[])?, Some(leaf))?;
+        let found = placed(file.read_as(&name, leaf.dtype())?, Some(leaf))?;
         Ok((name, found))
     };
     let leaves = tree::named_leaves(like)
         .into_iter()
         .filter(|(name, _)| stored.contains_key(name));
     let tensors = leaves.map(read).collect::<Result<Named>>()?;
-    fill(like, &tensors, misfit)
+    without_placeholders(fill(like, &tensors, misfit)?)
+}
+
+fn without_placeholders<T: Tree>(loaded: T) -> Result<T> {
+    let help = "the file has no tensor for it: give it a value before loading";
+    fit::check_values(tree::named_leaves(&loaded), help)?;
+    Ok(loaded)
 }
 
 /// The name of the first leaf with a NaN or an infinity. This reads the leaves: it is no launch.

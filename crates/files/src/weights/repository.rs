@@ -94,6 +94,15 @@ impl Repository {
         }
     }
 
+    /// The latest checkpoint, if this is a run's folder.
+    fn last_checkpoint(&self) -> Option<PathBuf> {
+        match &self.0 {
+            Place::Folder(folder, _) => crate::run::last_checkpoint(folder),
+            #[cfg(feature = "hub")]
+            Place::Hub(_) => None,
+        }
+    }
+
     /// If it has neither, the usual one is missed. Any other failure is reported as it is.
     fn whole_or_index(&self) -> Result<PathBuf> {
         let is_absence = |error: &Error| error.kind() == ErrorKind::Input;
@@ -129,7 +138,10 @@ impl Repository {
             Place::Folder(_, Some(named)) => named.clone(),
             _ => match self.at_hand(WHOLE).or_else(|| self.at_hand(INDEX)) {
                 Some(path) => path,
-                None => self.whole_or_index()?,
+                None => match self.last_checkpoint() {
+                    Some(path) => path,
+                    None => self.whole_or_index()?,
+                },
             },
         };
         if first.extension().is_none_or(|it| it != "json") {

@@ -7,20 +7,16 @@ use std::io::{self, BufReader, Cursor, Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
 
 use safetensors::Dtype;
-use safetensors::tensor::Metadata;
+use safetensors::tensor::{Metadata, TensorInfo};
 use traxel_data::{check_room, printable};
 use traxel_tracer::{DType, Error, ErrorKind, Result, Tensor};
 
-use super::elements::{all_finite, cast, scatter};
 use super::{Named, Types, foreign};
 
 /// The bytes at the start of a file that give its header's length.
 const PREFIX: u64 = 8;
 /// The format's own limit.
 const MAX_HEADER: u64 = 100_000_000;
-
-/// The elements that are converted at once.
-const BLOCK: usize = 1 << 16;
 
 const TYPES: [(DType, Dtype); 14] = [
     (DType::Bool, Dtype::BOOL),
@@ -139,7 +135,7 @@ impl<R: Read + Seek> Stored<R> {
     }
 
     /// For a caller that has checked the memory for what it will read.
-    pub(super) fn with_room(&mut self) -> &mut Self {
+    pub(crate) fn with_room(&mut self) -> &mut Self {
         self.unchecked = None;
         self
     }
@@ -165,6 +161,11 @@ impl<R: Read + Seek> Stored<R> {
             .map(String::as_str)
     }
 
+    /// Every entry of the header's text.
+    pub(super) fn all_metadata(&self) -> BTreeMap<&String, &String> {
+        self.header.metadata().iter().flatten().collect()
+    }
+
     pub fn types(&self) -> Types {
         let tensors = self
             .names
@@ -179,112 +180,89 @@ impl<R: Read + Seek> Stored<R> {
     pub fn read_all(&mut self) -> Result<Named> {
         self.types()
             .into_keys()
-            .map(|name| self.read(&name, None).map(|x| (name, x)))
+            .map(|name| self.read(&name).map(|x| (name, x)))
             .collect()
     }
 
-    /// A tensor of finite numbers, with its axes in the order `axes`. If it has floats, it is cast
-    /// to `dtype`.
-    pub fn read_as(&mut self, name: &str, dtype: DType, axes: &[usize]) -> Result<Tensor> {
-        self.read(name, Some((dtype, axes)))
+    /// A tensor as it is stored.
+    pub(super) fn read(&mut self, name: &str) -> Result<Tensor> {
+        let shape = self.seek_to(name)?.shape;
+        let dtype = self.element_type(name)?;
+        allocate(&self.too_large(name), &shape, dtype, |out| {
+            self.read_next(out, dtype)
+        })
     }
 
-    pub(super) fn read(&mut self, name: &str, form: Option<(DType, &[usize])>) -> Result<Tensor> {
+    pub(super) fn info(&self, name: &str) -> Result<&TensorInfo> {
+        let stored = self.names.get(name);
+        let info = stored.and_then(|stored| self.header.info(stored));
+        info.ok_or_else(|| self.error(format!("lacks `{}`", name.escape_debug())))
+    }
+
+    pub(super) fn element_type(&self, name: &str) -> Result<DType> {
+        let stored = self.info(name)?.dtype;
+        if let Some(&(dtype, _)) = TYPES.iter().find(|it| it.1 == stored) {
+            return Ok(dtype);
+        }
+        let help = match stored {
+            Dtype::F8_E4M3 | Dtype::F8_E5M2 => "use a `Loader`, which scales and widens it",
+            _ => "save it in a float of 16 bits or more",
+        };
+        let shown = name.escape_debug();
+        let problem = format!("has `{shown}` in {stored}, which traxel lacks");
+        Err(self.error(problem).help(help))
+    }
+
+    /// Goes to a tensor's first element.
+    pub(super) fn seek_to(&mut self, name: &str) -> Result<TensorInfo> {
         if let Some(path) = self.unchecked.take() {
             check_room(&path, self.header.data_len() as u64)?;
         }
-        let shown = name.escape_debug();
-        let subject = &self.subject;
-        let info = self
-            .names
-            .get(name)
-            .and_then(|stored| self.header.info(stored));
-        let info = info.ok_or_else(|| self.error(format!("lacks `{shown}`")))?;
-        let Some(&(stored, _)) = TYPES.iter().find(|(_, stored)| *stored == info.dtype) else {
-            let problem = format!("has `{shown}` in {}, which traxel lacks", info.dtype);
-            return Err(self
-                .error(problem)
-                .help("save it in a float of 16 bits or more"));
-        };
-        let dtype = form
-            .map(|it| it.0)
-            .filter(|it| it.is_float() && stored.is_float())
-            .unwrap_or(stored);
-        let axes = form.map(|it| it.1).filter(|axes| !axes.is_sorted());
-        let shape = axes.map_or(info.shape.clone(), |axes| {
-            axes.iter().map(|&it| info.shape[it]).collect()
-        });
-        let (start, end) = info.data_offsets;
-        let count = (end - start) / stored.size();
-        let size = dtype.size();
-        // A limit on the address space would otherwise abort the process.
-        Vec::<u8>::new()
-            .try_reserve_exact(count * size)
-            .map_err(|_| {
-                let title = format!(
-                    "{subject} is too large: `{shown}` needs {} bytes",
-                    count * size
-                );
-                Error::new(ErrorKind::Memory, title)
-                    .help("free some memory, or raise the limit on it")
-            })?;
-        let source = &mut self.source;
-        source
-            .seek(SeekFrom::Start(self.data_start + start as u64))
-            .map_err(|it| unreadable(subject, it))?;
+        let info = self.info(name)?.clone();
+        let start = self.data_start + info.data_offsets.0 as u64;
+        let sought = self.source.seek(SeekFrom::Start(start));
+        sought.map_err(|cause| unreadable(&self.subject, cause))?;
+        Ok(info)
+    }
 
-        Tensor::filled(&shape, dtype, |out| {
-            let row = axes.map_or(1, |_| count / info.shape[0].max(1)).max(1);
-            let mut block = Vec::new();
-            let mut sizes = info.shape.clone();
-            for first in (0..count).step_by(BLOCK.next_multiple_of(row)) {
-                let length = BLOCK.next_multiple_of(row).min(count - first);
-                block.resize(length * stored.size(), 0);
-                source
-                    .read_exact(&mut block)
-                    .map_err(|cause| unreadable(subject, cause))?;
-                if form.is_some() && !all_finite(&block, stored) {
-                    return Err(
-                        error(subject, format!("holds NaN or infinity in `{shown}`"))
-                            .help("use weights from before the run that wrote them diverged"),
-                    );
-                }
-                if dtype != stored {
-                    block = cast(&block, stored, dtype);
-                    if !all_finite(&block, dtype) {
-                        let problem =
-                            format!("holds numbers in `{shown}` that are too large for {dtype}");
-                        return Err(error(subject, problem).help("load it in bf16 or a wider type"));
-                    }
-                }
-                if dtype == DType::Bool {
-                    block
-                        .iter_mut()
-                        .for_each(|byte| *byte = u8::from(*byte != 0));
-                }
-                let Some(axes) = axes else {
-                    out[first * size..][..block.len()].copy_from_slice(&block);
-                    continue;
-                };
-                let mut strides = vec![0; axes.len()];
-                (0..axes.len()).for_each(|at| strides[axes[at]] = shape[at + 1..].iter().product());
-                sizes[0] = length / row;
-                scatter(
-                    &block,
-                    size,
-                    &sizes,
-                    &strides,
-                    &mut out[first / row * strides[0] * size..],
-                );
-            }
-            Ok(())
-        })
+    /// Fills `out` with the file's next elements.
+    pub(super) fn read_next(&mut self, out: &mut [u8], dtype: DType) -> Result<()> {
+        let read = self.source.read_exact(out);
+        read.map_err(|cause| unreadable(&self.subject, cause))?;
+        if dtype == DType::Bool {
+            out.iter_mut().for_each(|byte| *byte = u8::from(*byte != 0));
+        }
+        Ok(())
+    }
+
+    /// How the error starts if there is no memory for this tensor.
+    pub(super) fn too_large(&self, name: &str) -> String {
+        format!("{} is too large: `{}`", self.subject, name.escape_debug())
     }
 
     /// `problem` continues a sentence that starts with the file's name.
     pub fn error(&self, problem: impl Display) -> Error {
         error(&self.subject, problem)
     }
+}
+
+/// A tensor whose bytes `fill` writes. `too_large` starts the error if there is no memory for it.
+pub(super) fn allocate(
+    too_large: &str,
+    shape: &[usize],
+    dtype: DType,
+    fill: impl FnOnce(&mut [u8]) -> Result<()>,
+) -> Result<Tensor> {
+    let bytes = shape
+        .iter()
+        .fold(dtype.size(), |bytes, &size| bytes.saturating_mul(size));
+    // A limit on the address space would otherwise abort the process.
+    if Vec::<u8>::new().try_reserve_exact(bytes).is_err() {
+        let title = format!("{too_large} needs {bytes} bytes");
+        let help = "free some memory, or raise the limit on it";
+        return Err(Error::new(ErrorKind::Memory, title).help(help));
+    }
+    Tensor::filled(shape, dtype, fill)
 }
 
 fn error(subject: &str, problem: impl Display) -> Error {

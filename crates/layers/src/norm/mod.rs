@@ -4,7 +4,7 @@ mod batch;
 
 pub use batch::{BatchNorm, Phase};
 
-use traxel_tracer::{DType, IntoAxes, Keep, Tensor, Tree, layer};
+use traxel_tracer::{DType, IntoAxes, Keep, Tensor, Tree, layer, tree};
 
 use crate::{compute_type, overflow_scale, refuse, widened};
 
@@ -32,6 +32,9 @@ fn standardized(x: &Tensor, axes: impl IntoAxes + Copy, epsilon: f64) -> Tensor 
 /// Layer norm: brings each vector in the last axis to mean 0 and variance 1, then scales and
 /// offsets it.
 ///
+/// One with no bias is a `LayerNorm<()>`. To choose at run time, give
+/// [`from_weights`](Self::from_weights) an `Option<Tensor>`.
+///
 /// ```
 /// use traxel::layers::LayerNorm;
 /// use traxel::Tensor;
@@ -43,11 +46,11 @@ fn standardized(x: &Tensor, axes: impl IntoAxes + Copy, epsilon: f64) -> Tensor 
 #[derive(Clone, Debug, Tree)]
 #[tree(crate = traxel_tracer)]
 #[must_use]
-pub struct LayerNorm {
+pub struct LayerNorm<Bias = Tensor> {
     /// `[features]`.
     pub weight: Tensor,
     /// `[features]`.
-    pub bias: Tensor,
+    pub bias: Bias,
     #[tree(static)]
     epsilon: f64,
 }
@@ -62,8 +65,22 @@ impl LayerNorm {
         )
     }
 
-    /// A layer with these weights.
-    pub fn from_weights(weight: Tensor, bias: Tensor) -> Self {
+    /// Drops the bias, as PyTorch's `bias=False` does.
+    ///
+    /// ```
+    /// use traxel::layers::LayerNorm;
+    ///
+    /// let norm: LayerNorm<()> = LayerNorm::new(8).without_bias();
+    /// assert_eq!(traxel::tree::leaves(&norm).len(), 1);
+    /// ```
+    pub fn without_bias(self) -> LayerNorm<()> {
+        LayerNorm::from_weights(self.weight, ()).epsilon(self.epsilon)
+    }
+}
+
+impl<Bias: Tree> LayerNorm<Bias> {
+    /// A layer with these weights. The bias is a `Tensor`, an `Option` of one, or `()`.
+    pub fn from_weights(weight: Tensor, bias: Bias) -> Self {
         Self {
             weight,
             bias,
@@ -80,8 +97,11 @@ impl LayerNorm {
     #[track_caller]
     pub fn forward(&self, x: &Tensor) -> Tensor {
         layer("layer_norm", || {
-            let y = standardized(&widened(x), -1, self.epsilon);
-            (y * &self.weight + &self.bias).cast(compute_type(x))
+            let mut y = standardized(&widened(x), -1, self.epsilon) * &self.weight;
+            for bias in tree::leaves(&self.bias) {
+                y += bias;
+            }
+            y.cast(compute_type(x))
         })
     }
 }

@@ -45,6 +45,18 @@ impl<const N: usize> From<[usize; N]> for PerAxis {
 }
 
 impl PerAxis {
+    /// The sizes as a list. One that serves all axes is there `spatial` times.
+    ///
+    /// ```
+    /// assert_eq!(traxel::nn::PerAxis::from(2).into_vec(3), [2, 2, 2]);
+    /// ```
+    pub fn into_vec(self, spatial: usize) -> Vec<usize> {
+        match self.0 {
+            Sizes::All(size) => vec![size; spatial],
+            Sizes::Each(sizes) => sizes.to_vec(),
+        }
+    }
+
     /// The sizes, which are what `op` calls its `name`, for this many spatial axes.
     pub(super) fn each(&self, op: &str, name: &str, spatial: usize) -> Result<Dims> {
         let sizes = match &self.0 {

@@ -24,12 +24,14 @@
 
 mod containers;
 mod mask;
+mod role;
 mod stack;
 mod structure;
 mod visitor;
 
 pub use containers::Static;
 pub use mask::{Mask, replace, select};
+pub use role::{Role, roles};
 pub use stack::{stack, unstack};
 pub(crate) use structure::Structure;
 pub(crate) use visitor::{Event, walk};

@@ -1,6 +1,6 @@
 //! One walk over a tree, from which its leaves, paths and structure are all read.
 
-use super::Tree;
+use super::{Role, Tree};
 use crate::Tensor;
 use smallvec::SmallVec;
 use std::any::Any;
@@ -56,19 +56,25 @@ enum Label<'tree> {
 
 /// The way from the root to a node: at each level, the child's position and its name.
 #[derive(Default)]
-pub(crate) struct Path<'tree>(SmallVec<[(usize, Label<'tree>); 6]>);
+pub(crate) struct Path<'tree> {
+    steps: SmallVec<[(usize, Label<'tree>); 6]>,
+    /// What the nearest layer on the way has said that the node is.
+    pub role: Option<Role>,
+}
 
 impl Path<'_> {
     pub fn is_frozen(&self) -> bool {
-        self.0.iter().any(|step| matches!(step.1, Label::Frozen(_)))
+        self.steps
+            .iter()
+            .any(|step| matches!(step.1, Label::Frozen(_)))
     }
 
     pub fn positions(&self) -> impl Iterator<Item = usize> {
-        self.0.iter().map(|step| step.0)
+        self.steps.iter().map(|step| step.0)
     }
 
     pub fn show(&self, root: &str) -> String {
-        let steps = self.0.iter().map(|(position, label)| match label {
+        let steps = self.steps.iter().map(|(position, label)| match label {
             Label::Position => position.to_string(),
             Label::Field(name) | Label::Frozen(name) => (*name).to_owned(),
             Label::Key(key) => key.to_string(),
@@ -105,11 +111,18 @@ impl<'tree> Visitor<'tree, '_> {
         self.child(Label::Frozen(name), child);
     }
 
+    /// Gives this [`Role`] to the leaves that `visit` shows.
+    pub fn with_role(&mut self, role: Role, visit: impl FnOnce(&mut Self)) {
+        let outer = self.path.role.replace(role);
+        visit(self);
+        self.path.role = outer;
+    }
+
     /// A value that is part of the structure.
     pub fn fixed(&mut self, name: &'tree str, value: &'tree impl Fixed) {
-        self.path.0.push((self.next, Label::Field(name)));
+        self.path.steps.push((self.next, Label::Field(name)));
         self.emit(Event::Fixed(value));
-        self.path.0.pop();
+        self.path.steps.pop();
     }
 
     /// Children that are named by their positions.
@@ -137,9 +150,9 @@ impl<'tree> Visitor<'tree, '_> {
 
     fn child(&mut self, label: Label<'tree>, child: &'tree impl Tree) {
         let position = std::mem::take(&mut self.next);
-        self.path.0.push((position, label));
+        self.path.steps.push((position, label));
         child.visit(self);
-        self.path.0.pop();
+        self.path.steps.pop();
         self.next = position + 1;
     }
 }

@@ -15,6 +15,10 @@
 //! # Ok::<(), traxel::Error>(())
 //! ```
 
+mod mel;
+
+pub use mel::{MelScale, MelSpectrogram, hann_window};
+
 use crate::ops::{IntoAxes, emit, inexact_type, op, refuse, resolve_axes};
 use crate::{DType, Result, Tensor, stack, trace};
 use traxel_ir::{Dims, Fft, FftKind, Op, dims_except};

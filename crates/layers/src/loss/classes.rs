@@ -1,8 +1,11 @@
 //! How good logits are, given their labels.
 
-use traxel_tracer::{DType, Tensor, Tree, layer, nn, tree};
+use traxel_tracer::{DType, Tensor, layer, nn};
 
-use crate::{refuse, widened};
+use super::same_shape;
+use crate::{earliest, refuse, show_shape, widened};
+
+const DISTRIBUTIONS: &str = "give a probability for each class; `nn::one_hot` makes them of labels";
 
 /// Each example's cross-entropy against a distribution over the classes, in at least `f32`.
 ///
@@ -19,7 +22,33 @@ use crate::{refuse, widened};
 /// ```
 #[track_caller]
 pub fn soft_cross_entropy(logits: &Tensor, targets: &Tensor) -> Tensor {
-    surprise(&widened(logits), targets).sum(-1)
+    let targets = same_shape("soft_cross_entropy", logits, targets, DISTRIBUTIONS);
+    surprise(&widened(logits), &targets).sum(-1)
+}
+
+/// Each example's Kullback-Leibler divergence, `sum(targets * log(targets / softmax(logits)))`, in
+/// at least `f32`. Its mean over a batch is PyTorch's `kl_div` with `reduction="batchmean"`.
+///
+/// `logits` are `[..., classes]`, and may be log probabilities. `targets` are probabilities of that
+/// shape, such as the softmax of a teacher's logits. A target of 0 costs nothing.
+///
+/// ```
+/// use traxel::{Tensor, layers::kl_divergence};
+///
+/// let logits = Tensor::new(&[0f32, 0.0], [1, 2]);
+/// let loss = kl_divergence(&logits, &Tensor::new(&[1f32, 0.0], [1, 2]));
+/// assert!((loss.item::<f32>()? - 2f32.ln()).abs() < 1e-6);
+/// # Ok::<(), traxel::Error>(())
+/// ```
+#[track_caller]
+pub fn kl_divergence(logits: &Tensor, targets: &Tensor) -> Tensor {
+    let targets = same_shape("kl_divergence", logits, targets, DISTRIBUTIONS);
+    layer("kl_divergence", || {
+        let targets = widened(&targets);
+        let target_logs = targets.equal(0).select(1, &targets).log();
+        let log_ratios = target_logs - nn::log_softmax(&widened(logits), -1);
+        super::weighted(&targets, &log_ratios).sum(-1)
+    })
 }
 
 /// `-weights * log softmax(logits)`. A class that is masked by a logit of minus infinity, and has
@@ -27,25 +56,6 @@ pub fn soft_cross_entropy(logits: &Tensor, targets: &Tensor) -> Tensor {
 fn surprise(logits: &Tensor, weights: &Tensor) -> Tensor {
     let logs = nn::log_softmax(logits, -1);
     weights * -(weights.equal(0) & logs.is_infinite()).select(0, logs)
-}
-
-/// The sum of the squares of all the leaves' elements, in at least f32: an L2 penalty.
-///
-/// ```
-/// use traxel::layers::sum_of_squares;
-/// use traxel::Tensor;
-///
-/// let weights = (Tensor::from(vec![1f32, 2.0]), Tensor::scalar(3f32));
-/// assert_eq!(sum_of_squares(&weights).item::<f32>()?, 14.0);
-/// # Ok::<(), traxel::Error>(())
-/// ```
-#[track_caller]
-pub fn sum_of_squares(weights: &impl Tree) -> Tensor {
-    let mut total = Tensor::scalar(0f32);
-    for leaf in tree::leaves(weights) {
-        total += crate::power(&widened(leaf)).sum(..);
-    }
-    total
 }
 
 /// The mean cross-entropy of logits `[..., classes]` and integer labels `[...]`, computed in at
@@ -83,7 +93,8 @@ pub fn cross_entropy(logits: &Tensor, labels: &Tensor) -> Tensor {
 #[track_caller]
 pub fn cross_entropy_each(logits: &Tensor, labels: &Tensor) -> Tensor {
     let classes = logits.shape().last().copied().unwrap_or(1);
-    let chosen = nn::one_hot(&one_each(labels, logits), classes, DType::Bool);
+    let labels = one_each("cross_entropy", labels, logits);
+    let chosen = nn::one_hot(&labels, classes, DType::Bool);
     // Selecting, unlike multiplying by 0, ignores a logit of minus infinity in another class.
     let losses = chosen
         .select(-nn::log_softmax(&widened(logits), -1), 0)
@@ -184,7 +195,7 @@ impl CrossEntropy {
         if let Some(failed) = self.refusal(logits) {
             return (failed.clone(), failed);
         }
-        let labels = one_each(labels, logits);
+        let labels = one_each("CrossEntropy", labels, logits);
         let is_counted = match self.ignored {
             Some(ignored) => labels.cast(DType::I64).not_equal(ignored),
             None => true.into(),
@@ -225,17 +236,40 @@ impl CrossEntropy {
 /// ```
 #[track_caller]
 pub fn is_correct(logits: &Tensor, labels: &Tensor) -> Tensor {
-    logits.argmax(-1).equal(one_each(labels, logits))
+    let labels = one_each("is_correct", labels, logits);
+    if labels.failure().is_some() {
+        return labels;
+    }
+    logits.argmax(-1).equal(labels)
 }
 
-/// The labels, if there is exactly one for each example. Broadcasting would quietly accept labels
-/// `[batch, 1]` and score every pair of examples, and reshaping would accept them transposed.
+/// The labels of the loss `name`, if there is exactly one for each example. Broadcasting would
+/// quietly accept labels `[batch, 1]` and score every pair of examples, and reshaping would accept
+/// them transposed.
 #[track_caller]
-fn one_each(labels: &Tensor, logits: &Tensor) -> Tensor {
-    let examples = &logits.shape()[..logits.rank().saturating_sub(1)];
-    if labels.size() == examples.iter().product::<usize>() {
-        labels.broadcast_to(examples)
-    } else {
-        labels.reshape(examples)
+fn one_each(name: &str, labels: &Tensor, logits: &Tensor) -> Tensor {
+    let input = earliest(&[logits, labels]);
+    let Some((_, examples)) = logits.shape().split_last() else {
+        let problem = format!("{name} needs logits with an axis of classes, but they have no axis");
+        return refuse(input, problem, "give logits of shape [..., classes]");
+    };
+    let given = &labels.shape()[..];
+    if examples.ends_with(given) && labels.size() == examples.iter().product::<usize>() {
+        return labels.broadcast_to(examples);
     }
+    let problem = format!(
+        "{name} needs labels of shape {} for logits of {}, but they are {}",
+        show_shape(examples),
+        show_shape(logits.shape()),
+        show_shape(given)
+    );
+    let help = if given == &logits.shape()[..] {
+        "give each example's class as a number, as `argmax(-1)` does; for a distribution over the \
+         classes, use `soft_cross_entropy`"
+    } else if given.strip_suffix(&[1]) == Some(examples) {
+        "drop the labels' last axis with `squeeze(-1)`"
+    } else {
+        "give one label for each example, and put the classes in the logits' last axis"
+    };
+    refuse(input, problem, help)
 }
