@@ -94,13 +94,12 @@ pub mod parallel {
 pub mod layers {
     #[doc(inline)]
     pub use traxel_layers::{
-        Attention, BatchNorm, Buckets, Conv, ConvTranspose, CrossEntropy, Dense, Embedding,
-        GroupNorm, Gru, KeyValues, LayerNorm, Lora, Lstm, MultiHeadAttention, Phase, Quantization,
-        Quantized, RmsNorm, Rotary, Sampler, attention, cross_entropy, cross_entropy_each, dropout,
-        init, is_correct, soft_cross_entropy, sum_of_squares,
+        Attention, AttentionOptions, BatchNorm, Buckets, Conv, ConvTranspose, CrossEntropy, Ctc,
+        Dense, Embedding, GroupNorm, Gru, KeyValues, LayerNorm, Lora, Lstm, MultiHeadAttention,
+        Phase, ProjectedContext, Quantization, Quantized, RmsNorm, Rotary, Sampler, attention,
+        attention_with, binary_cross_entropy, cross_entropy, cross_entropy_each, dropout,
+        huber_loss, init, is_correct, kl_divergence, soft_cross_entropy, sum_of_squares,
     };
-    #[doc(inline)]
-    pub use traxel_layers::{AttentionOptions, ProjectedContext, attention_with};
 }
 
 /// Trees of tensors as safetensors files, with each leaf under its dotted path.
@@ -109,8 +108,8 @@ pub mod weights {
     pub use traxel_files::Checkpoint;
     #[doc(inline)]
     pub use traxel_files::weights::{
-        Loader, Repository, from_bytes, load, load_all, metadata, save, save_with_metadata, shapes,
-        to_bytes,
+        Loader, Repository, Unread, from_bytes, load, load_all, metadata, save, save_with_metadata,
+        shapes, to_bytes,
     };
 }
 
