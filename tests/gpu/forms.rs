@@ -201,7 +201,7 @@ fn a_quantised_matrix_is_never_whole_in_floats_on_a_gpu() {
         let backward = |(matrix, x): (Quantized, Tensor)| {
             grad(|x: Tensor| matrix.matmul(&x).square().sum(..))(x)
         };
-        for (rows, most) in [(1, 1 << 20), (64, 48 << 20)] {
+        for (rows, most) in [(1, 1 << 20), (4, 4 << 20), (64, 48 << 20)] {
             let args = (
                 matrix.clone(),
                 Tensor::placeholder([rows, 4096], DType::Bf16),

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use serde_json::{Value, json};
 use tempfile::TempDir;
-use traxel::language::{Decoder, LanguageModel, Message, Tokenizer};
+use traxel::language::{Decoder, GenerateOptions, LanguageModel, Message, Tokenizer};
 use traxel::{Tensor, jit};
 use traxel_files::gguf::{Gguf, Weight};
 
@@ -68,10 +68,8 @@ fn a_file_brings_its_chat_template_and_its_end_token() {
     let model = LanguageModel::load(path("qwen2")).unwrap();
     let tokens = model.tokenizer().encode_chat(&[Message::user("at")]);
     assert_eq!(tokens.unwrap(), [256, 262]);
-    model.options(|options| {
-        assert_eq!(options, options.clone().end_tokens([262]));
-        options
-    });
+    let options = GenerateOptions::load(path("qwen2")).unwrap();
+    assert_eq!(options, GenerateOptions::new().top_k(50).end_tokens([262]));
 }
 
 #[test]

@@ -102,7 +102,7 @@ fn the_kernel_serves_under_every_transform_and_stores_no_floats() {
 fn stacked_layers_are_scanned_and_mapped() {
     let layer = |seed| Dense::from_quantized(Quantized::new(&normal(seed, &[32, 32]), Int8), None);
     let layers = [layer(3), layer(4)];
-    let mut stacked = tree::stack(&layers);
+    let mut stacked = tree::stack(&layers).unwrap();
     assert_eq!(stacked.weight.shape(), [2, 32, 32]);
     stacked.add_lora(&random::key(0), 2, 2.0);
     let x = normal(2, &[6, 32]);
@@ -133,11 +133,13 @@ fn an_embedding_looks_up_and_attends_as_its_dequantised_table_does() {
 #[test]
 fn a_quantised_layer_is_saved_loaded_and_merged_with_its_adapter() {
     let mut small = dense(64, 20, Int8);
-    let bytes = weights::to_bytes(&small).unwrap();
-    assert!(bytes.len() < 64 * 32 * 5 / 4 + 400);
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("dense.safetensors");
+    weights::save(&small, &path).unwrap();
+    assert!(path.metadata().unwrap().len() < 64 * 32 * 5 / 4 + 400);
     let like = eval_shape(|()| dense(64, 20, Int8), ()).unwrap();
     let x = normal(2, &[6, 64]);
-    let loaded = weights::from_bytes(&like, &bytes).unwrap();
+    let loaded = weights::load(&like, &path).unwrap();
     assert_near(&loaded.forward(&x), &small.forward(&x), 0.0);
 
     small.add_lora(&random::key(0), 2, 2.0);

@@ -51,8 +51,9 @@ const RULES: &[Rule] = &[
     ordering::sort,
     ordering::top_k,
     products::product,
-    quantized::product,
     products::ragged,
+    quantized::product,
+    quantized::apart,
     reductions::add_rows,
     reductions::pool_gradient,
     reductions::running,
@@ -63,18 +64,19 @@ pub(crate) fn rules(options: &Options) -> &'static [Rule] {
     match options.target {
         // XLA would gather the operands of a kernel that it cannot cut up, so those are left out.
         Target::Gpu if options.partitioning.is_some() => {
-            &[cudnn::attention, linalg::xla_form, layout]
+            &[cudnn::attention, linalg::xla_form, layout, quantized::apart]
         }
-        _ if options.partitioning.is_some() => &[linalg::xla_form, layout],
-        Target::Cpu if options.kernels == Kernels::Off => &[linalg::xla_form],
+        _ if options.partitioning.is_some() => &[linalg::xla_form, layout, quantized::apart],
+        Target::Cpu if options.kernels == Kernels::Off => &[linalg::xla_form, quantized::apart],
         Target::Cpu => RULES,
         Target::Gpu => &[
             cudnn::attention,
             cusolver::factorisation,
             linalg::xla_form,
             ordering::xla_top_k,
+            quantized::apart,
         ],
-        Target::Tpu => &[linalg::xla_form, ordering::xla_top_k],
+        Target::Tpu => &[linalg::xla_form, ordering::xla_top_k, quantized::apart],
     }
 }
 

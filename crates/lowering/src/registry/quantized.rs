@@ -2,7 +2,7 @@
 
 use super::Site;
 use super::view::View;
-use traxel_ir::{Builder, CallKind, DType, Op, Var};
+use traxel_ir::{Builder, CallKind, Checkpoint, DType, Op, Var};
 use traxel_kernels::QuantizedProduct;
 
 /// The axes of one matrix's codes: its tiles, its words and its lanes.
@@ -45,6 +45,19 @@ pub(super) fn product(site: &mut Site) -> Option<Vec<Var>> {
         transposed: transposed.into(),
     };
     site.call(kernel, &[&[x], &stored[..]].concat())
+}
+
+/// The call's body, behind a barrier. XLA would otherwise dequantise a matrix once for its product
+/// and its gradient, and so keep a whole model in floats between the two.
+pub(super) fn apart(site: &mut Site) -> Option<Vec<Var>> {
+    let (Op::Call(call), CallKind::Quantized { .. }) = (site.op, site.kind()?) else {
+        return None;
+    };
+    let barred = Checkpoint {
+        body: call.body.clone(),
+        recomputed: true,
+    };
+    Some(site.b.apply(Op::Checkpoint(barred), site.args))
 }
 
 /// The array behind one of the matrix's parts, if the batch only repeats it.

@@ -9,7 +9,10 @@ use crate::{DType, Tensor, concatenate, promote_types, tree};
 
 /// For so few rows the product is a sum of terms, into which XLA fuses the dequantising.
 const FEW_ROWS: usize = 4;
-/// For more, the weights are stored a part at a time. A part has at least so many.
+/// The inputs whose terms are first summed apart. For a sum with fewer columns, XLA would transpose
+/// all the codes on a GPU.
+const ABREAST: usize = 8;
+/// For more rows, the weights are stored a part at a time. A part has at least so many.
 const PART_WEIGHTS: usize = 1 << 22;
 const MOST_PARTS: usize = 8;
 
@@ -54,7 +57,11 @@ impl Quantized {
         if rows <= FEW_ROWS || tiles == 0 {
             let wide = x.cast(promote_types(x.dtype(), DType::F32));
             let terms = wide.reshape([rows, 1, inputs, 1]) * self.tiles();
-            return terms.sum(2).reshape([rows, tiles * TILE]).cast(x.dtype());
+            let sums = terms
+                .reshape([rows, tiles, inputs / ABREAST, ABREAST * TILE])
+                .sum(2);
+            let sums = sums.reshape([rows, tiles, ABREAST, TILE]).sum(2);
+            return sums.reshape([rows, tiles * TILE]).cast(x.dtype());
         }
         let parts = (tiles * TILE * inputs / PART_WEIGHTS).clamp(1, MOST_PARTS);
         let step = tiles.div_ceil(parts);
