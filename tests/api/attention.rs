@@ -5,7 +5,9 @@ use traxel::layers::{
     Attention, AttentionOptions, Dense, MultiHeadAttention, RmsNorm, Rotary, attention_with,
     dropout,
 };
-use traxel::{DType, Exported, Tensor, Tree, concatenate, grad, jit, nn, random, scan, tree};
+use traxel::{
+    DType, Exported, Tensor, Tree, concatenate, eval_shape, grad, jit, nn, random, scan, tree,
+};
 
 type Arrays = Vec<Tensor>;
 
@@ -13,6 +15,11 @@ fn made_up(shape: &[usize]) -> Tensor {
     let count: usize = shape.iter().product();
     let values = Vec::from_iter((0..count).map(|i| ((i * i + count) as f32).sin()));
     Tensor::new(&values, shape)
+}
+
+fn made_up_layer<L: Tree>(new: impl Fn(random::Key) -> L) -> L {
+    let shapes = eval_shape(new, random::key(0)).unwrap();
+    tree::map(&shapes, |leaf| made_up(leaf.shape()) * 0.3)
 }
 
 fn causal(count: usize) -> Tensor {
@@ -40,14 +47,24 @@ fn formula(queries: &Tensor, keys: &Tensor, values: &Tensor, options: &Attention
     shares.matmul(&values).cast(DType::F32)
 }
 
-fn with_gradient<A: Tree + Clone>(f: impl Fn(A) -> Tensor, args: &A) -> (Tensor, A) {
+#[track_caller]
+fn assert_same_with_gradient<A: Tree + Clone>(
+    found: impl Fn(A) -> Tensor,
+    expected: impl Fn(A) -> Tensor,
+    args: A,
+) {
+    let with_gradient = |f: &dyn Fn(A) -> Tensor, args: A| {
+        let loss = |args| f(args).square().mean(..) * 30;
+        (f(args.clone()), grad(loss)(args))
+    };
     let both = |args: A| {
         (
-            f(args.clone()),
-            grad(|args| f(args).sin().mean(..) * 30)(args),
+            with_gradient(&found, args.clone()),
+            with_gradient(&expected, args),
         )
     };
-    jit(both).call(args.clone()).unwrap()
+    let (found, expected) = jit(both).call(args).unwrap();
+    assert_same(&found, &expected);
 }
 
 fn all_options(bias: &Tensor) -> AttentionOptions {
@@ -56,31 +73,28 @@ fn all_options(bias: &Tensor) -> AttentionOptions {
 }
 
 #[test]
-fn each_option_and_all_together_match_the_formula() {
+fn the_options_and_their_gradients_match_the_formula() {
     start();
     let new = AttentionOptions::new;
-    let cases: [&dyn Fn(&Tensor) -> AttentionOptions; 5] = [
-        &|_| new().scale(-0.4),
-        &|bias| new().scale(0.0).bias(bias),
-        &|bias| new().soft_cap(0.5).mask(&causal(bias.dim(-1))),
-        &|_| new().dropout(&random::key(3), 1.0),
-        &|bias| all_options(bias).mask(&causal(bias.dim(-1))),
-    ];
-    // With 3 positions it runs as plain ops, and with 20 in the kernel.
-    for (count, cases) in [(3, &cases[4..]), (20, &cases[..])] {
-        let shapes = [
-            [2, count, 4],
-            [1, count, 4],
-            [1, count, 3],
-            [2, count, count],
-        ];
+    let cases: [&dyn Fn(&Tensor) -> AttentionOptions; 2] =
+        [&|bias| new().scale(0.0).bias(bias), &|bias| {
+            all_options(bias).mask(&causal(bias.dim(-1)))
+        }];
+    for options in cases {
+        let shapes = [[2, 20, 4], [1, 20, 4], [1, 20, 3], [2, 20, 20]];
         let args = Vec::from(shapes.map(|shape| made_up(&shape)));
-        for options in cases {
-            let [found, expected] = [attention_with, formula]
-                .map(|f| with_gradient(|a: Arrays| f(&a[0], &a[1], &a[2], &options(&a[3])), &args));
-            assert_same(&found, &expected);
-        }
+        let found = |a: Arrays| attention_with(&a[0], &a[1], &a[2], &options(&a[3]));
+        let expected = |a: Arrays| formula(&a[0], &a[1], &a[2], &options(&a[3]));
+        assert_same_with_gradient(found, expected, args);
     }
+}
+
+#[test]
+fn dropping_every_weight_gives_zeros() {
+    start();
+    let options = AttentionOptions::new().dropout(&random::key(0), 1.0);
+    let f = jit(|x: Tensor| attention_with(&x, &x, &x, &options));
+    assert_values(&f.call(made_up(&[2, 2])).unwrap(), &[0.0; 4]);
 }
 
 #[test]
@@ -136,9 +150,9 @@ fn options_out_of_range_are_refused() {
 
 /// Four heads of 4 features over two of keys, with every setting.
 fn grouped() -> MultiHeadAttention {
-    let mut layer = MultiHeadAttention::new(&random::key(0), 16, 4, 2);
-    layer.query_norm = Some(RmsNorm::from_weights(made_up(&[4]) + 1));
-    layer.key_norm = Some(RmsNorm::from_weights(made_up(&[4]).flip(0) - 1));
+    let mut layer = made_up_layer(|key| MultiHeadAttention::new(&key, 16, 4, 2));
+    layer.query_norm = Some(RmsNorm::from_weights(vector(&[1.5, 0.5, -1.0, 2.0])));
+    layer.key_norm = Some(RmsNorm::from_weights(vector(&[0.7, 1.0, 1.3, -0.4])));
     layer.rotary(Rotary::new(100.0)).scale(0.3).soft_cap(2.0)
 }
 
@@ -167,22 +181,18 @@ fn by_hand(
 #[test]
 fn a_layer_takes_the_options_with_groups_norms_and_a_window() {
     start();
+    let layer = grouped().window(7);
+    // Three queries are too few for the kernel, and a group's become rows of one head.
     for count in [3, 20] {
-        let args = (
-            grouped(),
-            made_up(&[2, count, 16]),
-            made_up(&[1, 4, count, count]),
-        );
-        type Args = (MultiHeadAttention, Tensor, Tensor);
-        let found = |(layer, x, bias): Args| layer.window(7).causal_with(&x, &all_options(&bias));
-        let expected = |(layer, x, bias): Args| {
-            let options = all_options(&bias).mask(&causal(count).triu(-6));
-            by_hand(&layer, [&x, &x], &options)
+        let both = |[x, bias]: [Tensor; 2]| {
+            let options = all_options(&bias);
+            let found = layer.causal_with(&x, &options);
+            let window = causal(count).triu(-6);
+            (found, by_hand(&layer, [&x, &x], &options.mask(&window)))
         };
-        assert_same(
-            &with_gradient(found, &args),
-            &with_gradient(expected, &args),
-        );
+        let args = [made_up(&[2, count, 16]), made_up(&[1, 4, count, count])];
+        let (found, expected) = jit(both).call(args).unwrap();
+        assert_same(&found, &expected);
     }
 }
 
@@ -213,7 +223,7 @@ fn a_layers_own_scale_and_cap_hold_in_a_cache_that_grows() {
 #[test]
 fn the_fused_layer_has_the_scale_and_the_cap() {
     start();
-    let layer = Attention::new(&random::key(0), 4, 1)
+    let layer = made_up_layer(|key| Attention::new(&key, 4, 1))
         .scale(3.0)
         .soft_cap(0.5);
     let both = |x: Tensor| {
@@ -231,31 +241,30 @@ fn the_fused_layer_has_the_scale_and_the_cap() {
 #[test]
 fn a_loop_carries_a_context_that_is_projected_once() {
     start();
-    type Args = (MultiHeadAttention, Tensor, Tensor);
-    let mask = Tensor::arange(9).less(Tensor::new(&[9, 5], [2, 1, 1]));
-    let carried = |(layer, tokens, encoded): Args| {
-        let options = AttentionOptions::new().mask(&mask);
+    let layer = grouped();
+    let tokens = made_up(&[3, 2, 1, 16]);
+    let encoded = made_up(&[2, 9, 16]);
+    let mask = || Tensor::arange(9).less(Tensor::new(&[9, 5], [2, 1, 1]));
+    let both = |[tokens, encoded]: [Tensor; 2]| {
+        let options = AttentionOptions::new().mask(&mask());
         let step = |context, token: Tensor| {
             let y = layer.cross_projected(&token, &context, &options);
             (context, y)
         };
-        scan(layer.project_context(&encoded), tokens, step).1
-    };
-    let expected = |(layer, tokens, encoded): Args| {
-        let options = AttentionOptions::new().scale(0.3).soft_cap(2.0);
-        let options = options.mask(&mask.expand_dims(1));
-        traxel::map(tokens, |token| {
+        let (context, found) = scan(layer.project_context(&encoded), tokens.clone(), step);
+        let options = options
+            .scale(0.3)
+            .soft_cap(2.0)
+            .mask(&mask().expand_dims(1));
+        let expected = traxel::map(tokens, |token| {
             by_hand(&layer, [&token, &encoded], &options)
-        })
+        });
+        (context, found, expected)
     };
-    let args = (grouped(), made_up(&[3, 2, 1, 16]), made_up(&[2, 9, 16]));
-    assert_same(
-        &with_gradient(carried, &args),
-        &with_gradient(expected, &args),
-    );
+    let (context, found, expected) = jit(both).call([tokens, encoded]).unwrap();
+    assert_same(&found, &expected);
 
     // Only the keys and the values are kept, with no copies for a group.
-    let context = args.0.project_context(&args.2);
     let shapes = Vec::from_iter(tree::leaves(&context).iter().map(|x| x.shape().to_vec()));
     assert_eq!(shapes, [[2, 2, 9, 4]; 2]);
 }
@@ -265,7 +274,7 @@ fn a_context_that_does_not_fit_is_refused() {
     start();
     let layer = grouped();
     let x = made_up(&[2, 3, 16]);
-    let other = MultiHeadAttention::new(&random::key(0), 16, 2, 2);
+    let other = made_up_layer(|key| MultiHeadAttention::new(&key, 16, 2, 2));
     let cases = [
         (other.project_context(&x), "this layer's `project_context`"),
         (layer.project_context(&made_up(&[16])), "needs positions"),

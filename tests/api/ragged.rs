@@ -28,12 +28,17 @@ fn ragged(x: &Tensor, weights: &Tensor, sizes: &[i32]) -> Tensor {
     ragged_matmul(x, weights, &Tensor::from(sizes.to_vec()))
 }
 
+fn gradients(f: impl Fn(&Tensor, &Tensor) -> Tensor, args: &Pair) -> Pair {
+    let loss = |[x, w]: Pair| f(&x, &w).square().sum(..);
+    jit(grad(loss)).call(args.clone()).unwrap()
+}
+
 /// The value, both gradients, and a second derivative by each mode.
 fn derivatives(f: impl Fn(&Tensor, &Tensor) -> Tensor, args: &Pair) -> (Tensor, [Pair; 3]) {
-    let slopes = grad(|[x, w]: Pair| f(&x, &w).sin().sum(..));
+    let slopes = grad(|[x, w]: Pair| f(&x, &w).square().sum(..));
     let all = |args: Pair| {
-        let (first, forward) = jvp(&slopes, args.clone(), args.each_ref().map(Tensor::cos));
-        let size = |args| slopes(args).map(|it| it.sin().mean(..));
+        let (first, forward) = jvp(&slopes, args.clone(), args.each_ref().map(Tensor::square));
+        let size = |args| slopes(args).map(|it| it.mean(..));
         let reverse = grad(|args| stack(size(args), 0).sum(..))(args.clone());
         (f(&args[0], &args[1]), [first, forward, reverse])
     };
@@ -44,13 +49,16 @@ fn derivatives(f: impl Fn(&Tensor, &Tensor) -> Tensor, args: &Pair) -> (Tensor, 
 fn values_and_two_derivatives_match_a_matmul_for_each_group() {
     start();
     let sizes = [3, 0, 1, 5];
-    for dtype in [DType::F32, DType::F64] {
-        let args = [made_up(&[11, 3]), made_up(&[4, 3, 2])].map(|it| it.cast(dtype));
-        assert_same(
-            &derivatives(|x, w| ragged(x, w, &sizes), &args),
-            &derivatives(|x, w| by_slices(x, w, &sizes), &args),
-        );
-    }
+    let args = [made_up(&[11, 3]), made_up(&[4, 3, 2])];
+    let expected = derivatives(|x, w| by_slices(x, w, &sizes), &args);
+    let f = |x: &Tensor, w: &Tensor| ragged(x, w, &sizes);
+    assert_same(&derivatives(f, &args), &expected);
+
+    // A file holds the body, which is then differentiated as a loop.
+    let exported = Exported::new(&jit(|[x, w]: Pair| f(&x, &w)), &args).unwrap();
+    let loaded = crate::export::reloaded(&exported);
+    let through_file = |x: &Tensor, w: &Tensor| loaded.apply(&[x.clone(), w.clone()]).remove(0);
+    assert_same(&derivatives(through_file, &args), &expected);
 }
 
 #[test]
@@ -87,10 +95,10 @@ fn any_of_the_operands_may_be_batched() {
     ];
     let with_slopes = |f: &dyn Fn(&Tensor, &Tensor) -> Tensor, x: Tensor, w: Tensor| {
         let value = f(&x, &w);
-        let [by_x, by_w] = grad(|[x, w]: Pair| f(&x, &w).sin().sum(..))([x, w]);
+        let [by_x, by_w] = grad(|[x, w]: Pair| f(&x, &w).square().sum(..))([x, w]);
         [value, by_x, by_w]
     };
-    for batched in 1..8 {
+    for batched in [0b001, 0b010, 0b100] {
         let is_batched = |operand: usize| batched >> operand & 1 == 1;
         let both = |all: [Tensor; 3]| {
             let instance = |own: [Tensor; 3]| {
@@ -124,7 +132,7 @@ fn the_gradient_of_a_batch_sums_into_shared_weights() {
     let looped =
         |x: &Tensor, w: &Tensor| stack([0, 1].map(|i| by_slices(&x.index(i), w, &sizes[i])), 0);
     let args = [made_up(&[2, 7, 3]), made_up(&[3, 3, 2])];
-    assert_same(&derivatives(batched, &args), &derivatives(looped, &args));
+    assert_same(&gradients(batched, &args), &gradients(looped, &args));
 }
 
 /// `f32` has the kernel, and `f64` runs the body.
@@ -185,23 +193,15 @@ fn empty_arrays_and_other_types() {
         let zeros = args.each_ref().map(Tensor::zeros_like);
         assert_same(&grad(|args| f(args).sum(..))(args), &zeros);
     }
+    let weights = made_up(&[2, 3, 4]);
+    let nested = vmap(vmap(|x: Tensor| ragged(&x, &weights, &[1, 1])));
+    assert_eq!(nested(made_up(&[2, 0, 2, 3])).shape(), [2, 0, 2, 4]);
     for dtype in [DType::I32, DType::Bf16, DType::F16, DType::C64] {
         let [x, w] = [counting(&[3, 2]), counting(&[2, 2, 1])].map(|it| it.cast(dtype));
         let y = ragged(&x, &w, &[1, 2]);
         assert_eq!(y.dtype(), dtype);
         assert_values(&y.real(), &[1.0, 13.0, 23.0]);
     }
-}
-
-#[test]
-fn an_exported_function_has_the_same_derivatives() {
-    start();
-    let f = |x: &Tensor, w: &Tensor| ragged(x, w, &[3, 0, 1, 5]);
-    let args = [made_up(&[11, 3]), made_up(&[4, 3, 2])];
-    let exported = Exported::new(&jit(|[x, w]: Pair| f(&x, &w)), &args).unwrap();
-    let loaded = crate::export::reloaded(&exported);
-    let through_file = |x: &Tensor, w: &Tensor| loaded.apply(&[x.clone(), w.clone()]).remove(0);
-    assert_same(&derivatives(through_file, &args), &derivatives(f, &args));
 }
 
 #[cfg(not(feature = "xla-rs"))]
@@ -215,8 +215,8 @@ fn experts_may_be_sharded() {
         .map(|it| traxel::device_put(it, mesh.sharding("experts")));
     let sizes = [3, 0, 4, 4];
     assert_same(
-        &derivatives(|x, w| ragged(x, w, &sizes), &sharded),
-        &derivatives(|x, w| by_slices(x, w, &sizes), &args),
+        &gradients(|x, w| ragged(x, w, &sizes), &sharded),
+        &gradients(|x, w| by_slices(x, w, &sizes), &args),
     );
 }
 

@@ -45,6 +45,9 @@ impl Batch {
             return self.inline(b, &call.body, args);
         }
         if let CallKind::Ragged(ragged) = call.kind {
+            if args.iter().any(|x| b.ty(x.var).count() == 0) {
+                return self.inline(b, &call.body, args);
+            }
             return Ok(vec![Value::batched(self.ragged(b, ragged, args)?, 0)]);
         }
         if let (CallKind::Linalg(Routine::Solve(solve)), None) = (&call.kind, args[0].axis) {

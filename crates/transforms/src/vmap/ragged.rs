@@ -8,6 +8,7 @@ use traxel_ir::{
 };
 
 impl Batch {
+    /// The result, with its batch axis first. No operand is empty.
     pub(super) fn ragged(&self, b: &mut Builder, ragged: Ragged, args: &[Value]) -> Result<Var> {
         let ends = args[0].at(b, 0, self.size);
         let x = args[1].at(b, 0, self.size);
@@ -96,9 +97,6 @@ fn argsort(b: &mut Builder, keys: Var) -> Var {
 /// The rows of the matrix `x`, in this order.
 fn take_rows(b: &mut Builder, x: Var, order: Var) -> Var {
     let shape = b.shape(x);
-    if shape.contains(&0) {
-        return x;
-    }
     let op = Op::Gather {
         axes: [0][..].into(),
         sizes: [1, shape[1]][..].into(),

@@ -40,8 +40,10 @@ pub(super) fn on_cpu(b: &mut Builder, op: &Op, args: &[Var]) -> Option<Vec<Var>>
         return widened(b, op, args);
     }
     if let Op::Call(call) = op
-        && let CallKind::Attention { .. } | CallKind::AttentionTangent { .. } | CallKind::Ragged(_) =
-            call.kind
+        && matches!(
+            call.kind,
+            CallKind::Attention { .. } | CallKind::AttentionTangent { .. } | CallKind::Ragged(_)
+        )
     {
         return widened_call(b, call, args);
     }
