@@ -13,33 +13,19 @@ import statistics
 import sys
 from pathlib import Path
 
-import torch
 from language import LONG, MODEL, NEW_TOKENS, SHORT, run
 from sides import HERE, cargo_build
-from transformers import AutoTokenizer, LlamaConfig, LlamaForCausalLM
 
 # Each of traxel's roundings, and llama.cpp's with the same bits.
 BITS = {"int8": "Q8_0", "int4": "Q4_0"}
-# The sizes of Llama 3.2 with a billion weights.
-BILLION = {
-    "vocab_size": 128256,
-    "hidden_size": 2048,
-    "intermediate_size": 8192,
-    "num_hidden_layers": 16,
-    "num_attention_heads": 32,
-    "num_key_value_heads": 8,
-    "tie_word_embeddings": True,
-    "eos_token_id": None,
-}
 # Tokens a second in decoding, the same in reading 512, and the peak in MiB.
 Figures = tuple[float, float, float]
 
 
 def made_up(folder: Path) -> str:
     if not (folder / "tokenizer.json").exists():
-        torch.set_default_dtype(torch.bfloat16)
-        LlamaForCausalLM(LlamaConfig(**BILLION)).save_pretrained(folder)
-        AutoTokenizer.from_pretrained(MODEL).save_pretrained(folder)
+        # In a process of its own, since a child starts with its parent's peak of memory.
+        run([sys.executable, str(HERE / "write_billion.py"), MODEL, str(folder)])
     return str(folder)
 
 

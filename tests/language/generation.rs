@@ -14,7 +14,7 @@ fn twelve() -> GenerateOptions {
     GenerateOptions::new().max_tokens(NEW_TOKENS)
 }
 
-/// The cache has room for 512 at first.
+/// The longest row outgrows a cache of 512 while it is generated.
 #[test]
 fn long_prompts_are_read_in_pieces_and_the_cache_grows() {
     let lengths = [300, 3, 505];

@@ -13,9 +13,20 @@ crate::settings! {
 pub trait Stored: Pod {
     fn widen(self) -> f32;
 
+    /// Sixteen at once, if the processor has an instruction for that.
+    #[inline(always)]
+    fn widen_all<M: Math>(_: M, _: &[Self; LANES]) -> Option<M::Vector> {
+        None
+    }
+
     /// The first sixteen of `values`, with zeros for those that it lacks.
     #[inline(always)]
     fn read<M: Math>(math: M, values: &[Self]) -> M::Vector {
+        if let Some(whole) = values.first_chunk()
+            && let Some(vector) = Self::widen_all(math, whole)
+        {
+            return vector;
+        }
         let mut block = Block::default();
         match values.first_chunk::<LANES>() {
             Some(whole) => {
@@ -62,6 +73,11 @@ impl Stored for Bf16 {
 pub struct F16(u16);
 
 impl Stored for F16 {
+    #[inline(always)]
+    fn widen_all<M: Math>(math: M, values: &[F16; LANES]) -> Option<M::Vector> {
+        math.widen_halves(bytemuck::cast(*values))
+    }
+
     /// Without branches, so that it vectorises, and without a subnormal `f32`, which XLA flushes.
     #[inline(always)]
     fn widen(self) -> f32 {

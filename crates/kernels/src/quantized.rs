@@ -19,7 +19,7 @@ const TASK_WEIGHTS: usize = 1 << 16;
 /// The tiles that a row goes through together, each with sums of its own.
 const TOGETHER: usize = 4;
 /// How many words ahead a tile is asked for.
-const AHEAD: usize = 16;
+const AHEAD: usize = 32;
 /// The most rows in a task, and the least if the threads need more tasks.
 const MOST_ROWS: usize = 768;
 const LEAST_ROWS: usize = 96;
@@ -272,7 +272,8 @@ impl Row<'_> {
         let length = words[0].len();
         let mut sums = [math.zero(); COUNT];
         for (group, &total) in self.totals.iter().enumerate() {
-            let mut own = [math.zero(); COUNT];
+            // With one sum for each tile, every multiplication would wait for the last.
+            let mut own = [[math.zero(); 2]; COUNT];
             for at in group * per_group..(group + 1) * per_group {
                 let x = &self.lowered[at * per_word..][..per_word];
                 // Past a tile's end comes the one that takes its place.
@@ -282,16 +283,17 @@ impl Row<'_> {
                     let word = &words[side][at];
                     for index in 0..per_word {
                         let codes = raised::<M, BITS>(math, word, index);
-                        own[side] = math.add_scaled(own[side], x[index], codes);
+                        let sum = &mut own[side][index % 2];
+                        *sum = math.add_scaled(*sum, x[index], codes);
                     }
                 }
             }
             for side in 0..COUNT {
                 let position = (first + side) * groups + group;
                 let [scales, lowest] = weights.line::<M, T, BITS>(math, position);
-                let term = math.add_scaled(math.zero(), total, lowest);
-                let term = math.add_times(term, own[side], scales);
-                sums[side] = math.add_scaled(sums[side], 1.0, term);
+                let both = math.add_scaled(own[side][0], 1.0, own[side][1]);
+                sums[side] = math.add_scaled(sums[side], total, lowest);
+                sums[side] = math.add_times(sums[side], both, scales);
             }
         }
         for side in 0..COUNT {

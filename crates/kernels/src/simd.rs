@@ -209,6 +209,8 @@ pub trait Math: Copy {
     fn splat(self, value: f32) -> Self::Vector;
     /// The values of two vectors, in turns.
     fn weave(self, first: Self::Vector, second: Self::Vector) -> [Self::Vector; 2];
+    /// Sixteen `f16`s, if the processor can widen them.
+    fn widen_halves(self, halves: [u16; LANES]) -> Option<Self::Vector>;
     /// Of its values.
     fn sum(self, vector: Self::Vector) -> f32;
 
@@ -296,6 +298,11 @@ impl<S: Simd, const COUNT: usize> Math for Registers<S, COUNT> {
     }
 
     #[inline(always)]
+    fn widen_halves(self, halves: [u16; LANES]) -> Option<Self::Vector> {
+        Some(self.load(&widened(&self.0, halves)?))
+    }
+
+    #[inline(always)]
     fn sum(self, vector: Self::Vector) -> f32 {
         let mut sum = vector[0];
         for &part in &vector[1..] {
@@ -371,4 +378,15 @@ fn woven(simd: &dyn Any, first: Block, second: Block) -> [Block; 2] {
         pairs[lane] = [first.0[lane], second.0[lane]];
     }
     cast(pairs)
+}
+
+/// [`Math::widen_halves`]. Subnormal `f16`s are kept, whatever XLA has the processor flush.
+#[inline(always)]
+#[cfg_attr(not(target_arch = "x86_64"), expect(unused_variables))]
+fn widened(simd: &dyn Any, halves: [u16; LANES]) -> Option<Block> {
+    #[cfg(target_arch = "x86_64")]
+    if let Some(&pulp::x86::V4 { avx512f, .. }) = simd.downcast_ref() {
+        return Some(cast(avx512f._mm512_cvtph_ps(cast(halves))));
+    }
+    None
 }

@@ -5,7 +5,7 @@
 
 use super::{Matrix, Tiles};
 use crate::Format;
-use crate::simd::{Block, Math, Work};
+use crate::simd::{Block, LANES, Math, Work};
 
 /// Computes tiles whose elements are pairs.
 pub type PairTiles = fn(Tiles);
@@ -90,6 +90,11 @@ impl<M: Math, F: Copy + Fn(Block, Block, Block) -> Block> Math for Paired<M, F> 
     #[inline(always)]
     fn weave(self, first: M::Vector, second: M::Vector) -> [M::Vector; 2] {
         self.math.weave(first, second)
+    }
+
+    #[inline(always)]
+    fn widen_halves(self, halves: [u16; LANES]) -> Option<M::Vector> {
+        self.math.widen_halves(halves)
     }
 
     #[inline(always)]

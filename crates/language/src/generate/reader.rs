@@ -9,7 +9,7 @@ use crate::Decoder;
 /// How many tokens of a row are read at once. Each length is compiled.
 const PIECES: [usize; 3] = [1, 64, 256];
 /// The caches' capacity doubles from this. Each capacity is compiled too.
-const LEAST_CAPACITY: usize = 512;
+const LEAST_CAPACITY: usize = 256;
 
 #[derive(Tree)]
 #[tree(crate = traxel_tracer)]
@@ -69,14 +69,18 @@ impl Reader {
 
     /// Keeps of the caches what these rows start with, short of each one's last token.
     pub fn start(&mut self, rows: &[Vec<u32>]) {
-        // Every step reads the whole cache, so one that is far too large is not kept.
-        let longest = rows.iter().map(Vec::len).max().unwrap_or(0);
-        if self.held.len() != rows.len() || self.capacity() > 4 * longest.max(LEAST_CAPACITY) {
+        if self.held.len() != rows.len() {
             self.clear(rows.len());
         }
         for (held, row) in self.held.iter_mut().zip(rows) {
             let pairs = held.iter().zip(&row[..row.len() - 1]);
             held.truncate(pairs.take_while(|(old, new)| old == new).count());
+        }
+        // Every step reads the whole cache, so one that is too large is not kept for a few tokens.
+        let longest = rows.iter().map(Vec::len).max().unwrap_or(0);
+        let is_too_large = self.capacity() >= (2 * longest).max(2 * LEAST_CAPACITY);
+        if is_too_large && self.longest_held() < LEAST_CAPACITY / 2 {
+            self.clear(rows.len());
         }
     }
 
