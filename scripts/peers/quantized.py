@@ -58,7 +58,9 @@ def theirs(tools: Path, file: str) -> Figures:
     flags = f"-t {cores} -p 512 -n {NEW_TOKENS} -fa 0,1 -r 1 -o json".split()
     output = run([str(tools / "llama-bench"), "-m", file, *flags])
     forms = json.loads(output.text)
-    writing, reading = (max(it["avg_ts"] for it in forms if it[key]) for key in ("n_gen", "n_prompt"))
+    writing, reading = (
+        max(it["avg_ts"] for it in forms if it[key]) for key in ("n_gen", "n_prompt")
+    )
     return writing, reading, output.peak / 2**20
 
 
@@ -73,7 +75,10 @@ def speeds(traxel: str, model: str, files: dict[str, str], options: argparse.Nam
         for flags in sides.values():
             ours(traxel, *flags)
         rounds = [
-            ({name: ours(traxel, *it) for name, it in sides.items()}, theirs(options.tools, files[kind]))
+            (
+                {name: ours(traxel, *it) for name, it in sides.items()},
+                theirs(options.tools, files[kind]),
+            )
             for _ in range(options.rounds)
         ]
         for name in sides:
@@ -84,7 +89,10 @@ def speeds(traxel: str, model: str, files: dict[str, str], options: argparse.Nam
                 spread = f"({min(ratios):.2f}-{max(ratios):.2f})"
                 cells += [f"{speed:.0f}", f"{statistics.median(ratios):.2f} {spread}"]
             mine, peer = rounds[0]
-            print(f"| {name} | {' | '.join(cells)} | {mine[name][2]:.0f} / {peer[2]:.0f} |", flush=True)
+            print(
+                f"| {name} | {' | '.join(cells)} | {mine[name][2]:.0f} / {peer[2]:.0f} |",
+                flush=True,
+            )
 
 
 def perplexities(program: str, files: dict[str, str], options: argparse.Namespace) -> None:

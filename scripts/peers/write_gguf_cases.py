@@ -59,7 +59,9 @@ def write_blocks() -> None:
             blocks[:, place : place + 2] = random.uniform(-1, 1, (4, 1)).astype("f2").view("u1")
         rows = blocks.reshape(2, -1)
         writer.add_tensor(name, rows, raw_dtype=Kind[name])
-        writer.add_tensor(f"{name} floats", gguf.dequantize(rows, Kind[name]).reshape(2, 2 * weights))
+        writer.add_tensor(
+            f"{name} floats", gguf.dequantize(rows, Kind[name]).reshape(2, 2 * weights)
+        )
     finish(writer)
 
 
@@ -150,7 +152,9 @@ def recorded(family: str) -> dict[str, object]:
     logits = model(torch.tensor([[(n * n + 40) % 97 for n in range(40)]])).logits
     return {
         "logits": [round(it, 5) for it in logits.flatten()[::211].tolist()],
-        "tokens": AutoTokenizer.from_pretrained(FOLDER, **file).encode(TEXT, add_special_tokens=False),
+        "tokens": AutoTokenizer.from_pretrained(FOLDER, **file).encode(
+            TEXT, add_special_tokens=False
+        ),
     }
 
 

@@ -57,6 +57,17 @@ fn a_prompt_is_continued_as_text_or_as_json() {
 }
 
 #[test]
+fn top_k_makes_a_greedy_model_draw() {
+    let folder = llama();
+    let text = |flags: &[&str]| generate(&folder, flags, b"a").1;
+    assert_eq!(
+        text(&["--top-k=90"]),
+        text(&["--top-k=90", "--temperature=1"])
+    );
+    assert_ne!(text(&["--top-k=90"]), text(&[]));
+}
+
+#[test]
 fn the_lines_of_a_chat_are_one_conversation() {
     let flags = ["--chat", "--system=Be", "--json"];
     let results = events(&generate(&llama(), &flags, b"Hi\nSo?\n").1);

@@ -139,11 +139,15 @@ fn a_generation_config_is_followed_or_refused() {
         "temperature": 0.6,
         "top_k": 0,
         "top_p": 0.9,
+        "min_p": 0.05,
         "repetition_penalty": 1.1,
         "max_new_tokens": 30,
         "eos_token_id": [3, 4],
     });
-    let expected = GenerateOptions::new().temperature(0.6).top_p(0.9);
+    let expected = GenerateOptions::new()
+        .temperature(0.6)
+        .top_p(0.9)
+        .min_p(0.05);
     let expected = expected.repetition_penalty(1.1).max_tokens(30);
     assert_eq!(load(sampled).unwrap(), expected.end_tokens([3, 4]));
 

@@ -113,6 +113,9 @@ fn stacked_layers_are_scanned_and_mapped() {
     let each = vmap(|layer: Dense| layer.forward(&x))(stacked.clone());
     assert_near(&each.index(1), &layers[1].forward(&x), 1e-5);
     assert_refused(stacked.forward(&x).wait(), "not one quantised matrix");
+    stacked.merge_lora();
+    let merged = x.matmul(&stacked.weight.index(1));
+    assert_near(&merged, &layers[1].forward(&x), 1e-5);
 }
 
 #[test]

@@ -92,6 +92,12 @@ fn a_chat_template_gets_what_transformers_gives_it() {
     });
     write(&folder, "tokenizer_config.json", settings);
     assert_eq!(render(&turns[..1]).unwrap(), expected);
+    write(
+        &folder,
+        "special_tokens_map.json",
+        json!({ "bos_token": "old" }),
+    );
+    assert_eq!(render(&turns[..1]).unwrap(), format!("old{expected}"));
     let file = folder.path().join("chat_template.jinja");
     fs::write(&file, "the file wins").unwrap();
     assert_eq!(render(&turns).unwrap(), "the file wins");
@@ -112,7 +118,7 @@ fn texts_are_embedded_in_their_order_as_their_files_say() {
     let features = jit(|tokens: Tensor| encoder.features(&tokens.expand_dims(0), None).index(0));
     let tokenizer = Tokenizer::load(&folder).unwrap();
     let alone = |text| Tensor::from(tokenizer.encode(text).unwrap());
-    let expected = [(5, "a text of over"), (13, "ba")];
+    let expected = [(5, " a text of ove"), (13, "ba")];
     let check = |pool: fn(&Tensor) -> Tensor| {
         let vectors = Embedder::load(&folder).unwrap().embed(&texts).unwrap();
         assert_eq!(vectors.shape(), [18, 48]);
@@ -135,8 +141,76 @@ fn texts_are_embedded_in_their_order_as_their_files_say() {
     pooling(json!({ "pooling_mode_cls_token": true, "pooling_mode_mean_tokens": false }));
     check(|x| x.index(0) / x.index(0).square().sum(..).sqrt());
 
+    let embed = |text| Embedder::load(&folder).unwrap().embed(&[text]).unwrap();
+    let start = json!(
+        embed("text of 14 end")
+            .index((0, ..5))
+            .to_vec::<f32>()
+            .unwrap()
+    );
+    write(
+        &folder,
+        "config_sentence_transformers.json",
+        json!({ "truncate_dim": 5 }),
+    );
+    write(
+        &folder,
+        "tokenizer_config.json",
+        json!({ "truncation_side": "left" }),
+    );
+    assert_sample(&embed("a longer text of 14 end"), 1, &start, 1e-4, "cut");
+
     pooling(json!({ "pooling_mode_lasttoken": true }));
     assert_refused(Embedder::load(&folder), "`pooling_mode_lasttoken`");
     write(&folder, "modules.json", json!([module("2_Dense", "Dense")]));
     assert_refused(Embedder::load(&folder), "`models.Dense`");
+}
+
+/// The tokens are those of transformers' `LlamaTokenizer` and `BertTokenizer`.
+#[test]
+fn a_tokenizers_settings_win_over_an_older_file() {
+    let folder = TempDir::new().unwrap();
+    let encode = |normalizer, settings, text| {
+        let vocabulary = json!({ "<s>": 0, "▁": 1, "a": 2, "A": 3 });
+        let start = json!({
+            "id": 0,
+            "content": "<s>",
+            "special": true,
+            "single_word": false,
+            "lstrip": false,
+            "rstrip": false,
+            "normalized": false,
+        });
+        let tokenizer = json!({
+            "added_tokens": [start],
+            "normalizer": normalizer,
+            "model": { "type": "BPE", "vocab": vocabulary, "merges": [] },
+        });
+        write(&folder, "tokenizer.json", tokenizer);
+        write(&folder, "tokenizer_config.json", settings);
+        Tokenizer::load(&folder).unwrap().encode(text).unwrap()
+    };
+    let prepend = json!({ "type": "Prepend", "prepend": "▁" });
+    let old = json!({ "type": "Sequence", "normalizers": [prepend] });
+    let llama = |legacy| json!({ "tokenizer_class": "LlamaTokenizerFast", "legacy": legacy });
+    assert_eq!(encode(old.clone(), llama(false), "a<s>a"), [1, 2, 0, 2]);
+    assert_eq!(encode(old, llama(true), "a<s>a"), [1, 2, 0, 1, 2]);
+    let bert = json!({
+        "type": "BertNormalizer",
+        "clean_text": true,
+        "handle_chinese_chars": true,
+        "lowercase": true,
+    });
+    assert_eq!(encode(bert.clone(), json!({}), "A"), [2]);
+    assert_eq!(encode(bert, json!({ "do_lower_case": false }), "A"), [3]);
+}
+
+#[test]
+fn a_models_max_length_counts_the_prompt() {
+    let folder = decoder_folder("llama", json!({ "max_length": 8 }));
+    add_tokenizer(&folder);
+    let mut model = LanguageModel::load(&folder).unwrap();
+    let text = model.generate(&text_of(&tokens(3))).unwrap();
+    assert_eq!(text, text_of(&generated("llama", 3)[..5]));
+    assert_refused(model.generate("12345678"), "`max_length` is 8");
 }

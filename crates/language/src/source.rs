@@ -13,7 +13,7 @@ use traxel_files::gguf::Weight;
 use traxel_files::weights::{Loader, Unread};
 use traxel_layers::{Dense, Embedding, LayerNorm, Quantization};
 use traxel_tracer::tree::{self, Mask};
-use traxel_tracer::{DType, Platform, Result, Tensor, Tree, backend, eval_shape, stack};
+use traxel_tracer::{DType, Platform, Result, Tensor, Tree, backend, device_put, eval_shape, stack};
 
 use crate::config::Config;
 use crate::files::Files;
@@ -51,6 +51,16 @@ impl LoadOptions {
     pub fn quantize(mut self, quantization: Quantization) -> Self {
         self.quantization = Some(quantization);
         self
+    }
+
+    /// About how many bytes a stored tensor of floats takes, once it is loaded.
+    pub(crate) fn bytes(&self, shape: &[usize], stored: DType) -> usize {
+        let count: usize = shape.iter().product();
+        match self.quantization.filter(|_| shape.len() == 2) {
+            // The scales add half a bit.
+            Some(quantization) => count / 16 * (2 * quantization.bits() + 1),
+            None => count * self.dtype.unwrap_or(stored).size(),
+        }
     }
 
     fn weights_type(&self, config: &Config) -> Result<DType> {
@@ -143,7 +153,7 @@ impl Source {
                     }
                     shapes.insert(name.as_str(), shape);
                 }
-                let mut tensors = gguf::Tensors::new(file, config, shapes)?;
+                let mut tensors = gguf::Tensors::new(file, config, shapes, &self.options)?;
                 self.stretches = tensors.stretches()?;
                 Store::Gguf(tensors)
             }
@@ -165,7 +175,12 @@ impl Source {
                     let is_transposed = self.transposed.contains(name);
                     Weight::Floats(if is_transposed { floats.t() } else { floats })
                 }
-                quantized => quantized,
+                // The next matrix then reuses the host's memory, which the allocator would keep.
+                Weight::Quantized(matrix) => {
+                    let matrix = device_put(&matrix, 0);
+                    tree::wait(&matrix)?;
+                    Weight::Quantized(matrix)
+                }
             },
         })
     }

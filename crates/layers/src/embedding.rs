@@ -83,7 +83,7 @@ impl Embedding {
     #[track_caller]
     pub fn dequantize(&mut self) {
         if let Some(table) = self.quantized.take() {
-            self.weight = table.dequantize().t();
+            self.weight = table.dequantize().swap_axes(-1, -2);
         }
     }
 

@@ -6,7 +6,7 @@ use traxel_tracer::{DType, Keep, Tensor, layer, nn};
 use crate::{refuse, widened};
 
 /// How to draw from logits `[..., tokens]`. As in transformers, the temperature comes first, then
-/// top-k, and then top-p.
+/// top-k, top-p and min-p.
 ///
 /// ```
 /// use traxel::layers::Sampler;
@@ -16,6 +16,11 @@ use crate::{refuse, widened};
 /// let tokens = Sampler::new().temperature(0.8).top_k(2).sample(&random::key(0), &logits);
 /// let counts = tokens.bincount(4).to_vec::<i32>()?;
 /// assert_eq!(counts[1] + counts[2], 100);
+///
+/// // The first token is 0.14 times as likely as the second, and the last 0.05 times.
+/// let tokens = Sampler::new().min_p(0.1).sample(&random::key(0), &logits.broadcast_to([10, 100, 4]));
+/// let counts = tokens.flatten(0).bincount(4).to_vec::<i32>()?;
+/// assert!(counts[0] > 0 && counts[3] == 0);
 /// # Ok::<(), traxel::Error>(())
 /// ```
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -24,6 +29,7 @@ pub struct Sampler {
     temperature: f64,
     top_k: Option<usize>,
     top_p: f64,
+    min_p: f64,
 }
 
 impl Default for Sampler {
@@ -32,6 +38,7 @@ impl Default for Sampler {
             temperature: 1.0,
             top_k: None,
             top_p: 1.0,
+            min_p: 0.0,
         }
     }
 }
@@ -64,6 +71,11 @@ impl Sampler {
         Self { top_p: p, ..self }
     }
 
+    /// Draws only among the tokens that are at least `p` times as likely as the likeliest.
+    pub fn min_p(self, p: f64) -> Self {
+        Self { min_p: p, ..self }
+    }
+
     /// Draws an i32 token for each row of `logits`.
     #[track_caller]
     pub fn sample(&self, key: &Key, logits: &Tensor) -> Tensor {
@@ -72,12 +84,14 @@ impl Sampler {
                 temperature,
                 top_k,
                 top_p,
+                min_p,
             } = *self;
             let is_temperature_valid = temperature >= 0.0 && temperature.is_finite();
             let is_top_p_valid = top_p > 0.0 && top_p <= 1.0;
-            if !is_temperature_valid || !is_top_p_valid || top_k == Some(0) {
-                let help = "use a temperature of at least 0, a top-k of at least 1, and a top-p \
-                            above 0 and at most 1";
+            let is_min_p_valid = (0.0..=1.0).contains(&min_p);
+            if !is_temperature_valid || !is_top_p_valid || !is_min_p_valid || top_k == Some(0) {
+                let help = "use a temperature of at least 0, a top-k of at least 1, a top-p \
+                            above 0 and at most 1, and a min-p from 0 to 1";
                 return refuse(logits, format!("cannot draw with {self:?}"), help);
             }
             if temperature == 0.0 {
@@ -85,8 +99,14 @@ impl Sampler {
             }
             // With the largest at 0, the lowest temperature overflows nothing upwards.
             let tempered = |x: &Tensor| (x - x.max(Keep(-1))) / temperature.max(1e-30);
+            let draw = |mut kept: Tensor| {
+                if min_p > 0.0 {
+                    kept = kept.less(min_p.ln()).select(f64::NEG_INFINITY, &kept);
+                }
+                random::categorical(key, &kept, -1)
+            };
             if top_k.is_none() && top_p == 1.0 {
-                return random::categorical(key, &tempered(&widened(logits)), -1);
+                return draw(tempered(&widened(logits)));
             }
             let all = logits.shape().last().copied().unwrap_or(1);
             let (likeliest, tokens) = widened(logits).top_k(top_k.map_or(all, |k| k.min(all)));
@@ -97,7 +117,7 @@ impl Sampler {
                 let mass_before = probabilities.cumsum(-1) - probabilities;
                 kept = (is_first | mass_before.less(top_p)).select(kept, f64::NEG_INFINITY);
             }
-            let place = random::categorical(key, &kept, -1);
+            let place = draw(kept);
             tokens
                 .take_along_axis(&place.expand_dims(-1), -1)
                 .squeeze(-1)

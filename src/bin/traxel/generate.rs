@@ -73,6 +73,10 @@ impl SamplingFlags {
         if let Some(count) = self.tokens {
             options = options.max_tokens(count);
         }
+        let is_greedy = options == options.clone().temperature(0.0);
+        if is_greedy && (self.top_k.is_some() || self.top_p.is_some()) {
+            options = options.temperature(1.0);
+        }
         if let Some(temperature) = self.temperature {
             options = options.temperature(temperature);
         }
@@ -156,16 +160,16 @@ fn prompt_of(line: Vec<u8>) -> Result<String> {
 }
 
 /// Prints `start`, and then each piece as it comes.
-fn show(start: &str, pieces: Pieces, output: Output) -> Result<()> {
+fn show(start: &str, mut pieces: Pieces, output: Output) -> Result<()> {
     let prompt_tokens = pieces.prompt_tokens();
     let reused_tokens = pieces.reused_tokens();
     let mut text = String::new();
     let mut times = Vec::new();
     let mut before = start;
     let began = Instant::now();
-    for piece in pieces {
+    while let Some(piece) = pieces.next() {
         let piece = piece?;
-        times.push(began.elapsed().as_secs_f64());
+        times.resize(pieces.new_tokens(), began.elapsed().as_secs_f64());
         output.stream(&format!("{before}{piece}"))?;
         before = "";
         text += &piece;

@@ -49,6 +49,12 @@ pub(super) struct Format {
 }
 
 impl Format {
+    /// What a block takes in a `Quantized`.
+    pub fn loaded_bytes(&self) -> usize {
+        let factors = self.weights / self.group * (1 + usize::from(self.has_offsets));
+        self.weights * self.quantization.bits() / 8 + factors * size_of::<f16>()
+    }
+
     /// By GGML's number for it.
     pub fn of(kind: u32) -> Option<Format> {
         let format = |weights, bytes, quantization, group, has_offsets, decode| Format {

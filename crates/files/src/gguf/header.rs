@@ -48,9 +48,8 @@ impl Header {
         }
         let version = parser.u32()?;
         if !matches!(version, 2 | 3) {
-            return Err(malformed(format!(
-                "its version is {version}, and not 2 or 3"
-            )));
+            let problem = format!("its version is {version}, and not 2 or 3");
+            return Err(io::Error::new(io::ErrorKind::Unsupported, problem));
         }
         let tensor_count = parser.count()?;
         let mut metadata = Map::new();

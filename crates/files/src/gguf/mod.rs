@@ -6,7 +6,7 @@ mod header;
 use std::collections::BTreeMap;
 use std::fmt::{self, Display};
 use std::fs::File;
-use std::io::{BufReader, Read, Seek, SeekFrom};
+use std::io::{self, BufReader, Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
 
 use half::f16;
@@ -97,7 +97,13 @@ impl Gguf {
     /// If the header is damaged.
     pub fn open(path: &Path) -> Result<Gguf> {
         let mut file = BufReader::new(File::open(path).map_err(|it| damaged(path, it))?);
-        let header = Header::read(&mut file).map_err(|it| damaged(path, it))?;
+        let header = Header::read(&mut file).map_err(|cause| match cause.kind() {
+            io::ErrorKind::Unsupported => bad_input(
+                format!("`{}` cannot be read: {cause}", path.display()),
+                "convert the model again, with a recent llama.cpp on a little-endian machine",
+            ),
+            _ => damaged(path, cause),
+        })?;
         Ok(Gguf {
             path: path.into(),
             file,
@@ -118,16 +124,20 @@ impl Gguf {
             .collect()
     }
 
-    /// Checks that every tensor can be read, and that there is room for them.
+    /// Checks that every tensor can be read, and that there is room for them. `kept` gives the bytes
+    /// that a tensor of floats will take, from its shape and its dtype.
     ///
     /// # Errors
     /// If one has a type that traxel lacks, or the file is cut short.
-    pub fn check(&self) -> Result<()> {
-        let sizes = self
-            .header
-            .tensors
-            .keys()
-            .map(|name| Ok(self.find(name)?.2 as u64));
+    pub fn check(&self, kept: &dyn Fn(&[usize], DType) -> usize) -> Result<()> {
+        let size = |name: &String| {
+            let (entry, kind, bytes) = self.find(name)?;
+            Ok(match kind {
+                Kind::Floats(dtype) => kept(&entry.shape, dtype),
+                Kind::Blocks(format) => bytes / format.bytes * format.loaded_bytes(),
+            } as u64)
+        };
+        let sizes = self.header.tensors.keys().map(size);
         check_room(&self.path, sizes.sum::<Result<u64>>()?)
     }
 

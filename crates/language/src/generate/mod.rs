@@ -82,13 +82,25 @@ impl Generator {
         }
         let rows = Vec::from_iter(prompts.iter().map(|it| it.as_ref().to_vec()));
         rows.iter().try_for_each(|row| self.check(row))?;
+        let left = self.most_steps(rows.iter().map(Vec::len).max().unwrap_or(0))?;
         self.reader.start(&rows);
         Ok(Steps {
-            left: self.options.max_tokens,
+            left,
             reused: self.reader.held(),
             generator: self,
             rows,
         })
+    }
+
+    fn most_steps(&self, longest: usize) -> Result<usize> {
+        match self.options.limit {
+            options::Limit::New(count) => Ok(count),
+            options::Limit::Length(length) if length > longest => Ok(length - longest),
+            options::Limit::Length(length) => Err(bad_input(
+                format!("a prompt has {longest} tokens, and the model's `max_length` is {length}"),
+                "say how many new tokens you want, with `max_tokens` or `--tokens`",
+            )),
+        }
     }
 
     fn check(&self, prompt: &[u32]) -> Result<()> {
@@ -153,6 +165,10 @@ impl Iterator for Steps<'_> {
                 row.extend(*token);
             }
         }
-        tokens.iter().any(Option::is_some).then_some(Ok(tokens))
+        if tokens.iter().all(Option::is_none) {
+            self.left = 0;
+            return None;
+        }
+        Some(Ok(tokens))
     }
 }

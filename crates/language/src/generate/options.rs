@@ -9,13 +9,24 @@ use traxel_tracer::Result;
 
 use crate::files::Files;
 
+/// transformers' default for `max_length`, which old files spell out.
+const UNSET_LENGTH: usize = 20;
+
+/// The most tokens in a row.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Limit {
+    New(usize),
+    /// With those of the longest prompt.
+    Length(usize),
+}
+
 /// How a [`Generator`](crate::Generator) chooses tokens, and when it stops.
 #[derive(Clone, Debug, PartialEq)]
 #[must_use]
 pub struct GenerateOptions {
     pub(super) sampler: Sampler,
     pub(super) repetition_penalty: f64,
-    pub(super) max_tokens: usize,
+    pub(super) limit: Limit,
     pub(super) end_tokens: Vec<u32>,
     pub(super) seed: u64,
 }
@@ -25,7 +36,7 @@ impl Default for GenerateOptions {
         Self {
             sampler: Sampler::new().temperature(0.0),
             repetition_penalty: 1.0,
-            max_tokens: 256,
+            limit: Limit::New(256),
             end_tokens: Vec::new(),
             seed: 0,
         }
@@ -58,23 +69,28 @@ impl GenerateOptions {
         let honoured = json!({
             "bad_words_ids": [],
             "begin_suppress_tokens": [],
+            "constraints": null,
             "dola_layers": null,
+            "encoder_no_repeat_ngram_size": 0,
             "encoder_repetition_penalty": 1,
             "epsilon_cutoff": 0,
             "eta_cutoff": 0,
             "exponential_decay_length_penalty": null,
+            "force_words_ids": [],
             "forced_bos_token_id": null,
             "forced_eos_token_id": null,
             "guidance_scale": 1,
+            "max_time": null,
             "min_length": 0,
             "min_new_tokens": 0,
-            "min_p": 0,
             "no_repeat_ngram_size": 0,
             "num_beams": 1,
+            "num_return_sequences": 1,
             "penalty_alpha": 0,
             "sequence_bias": null,
             "stop_strings": [],
             "suppress_tokens": [],
+            "token_healing": false,
             "top_h": null,
             "typical_p": 1,
             "watermarking_config": null,
@@ -83,6 +99,7 @@ impl GenerateOptions {
         config.refuse_others(honoured, help)?;
 
         let mut options = Self::new().top_p(config.get("top_p")?.unwrap_or(1.0));
+        options = options.min_p(config.get("min_p")?.unwrap_or(0.0));
         if config.flag("do_sample")? {
             options = options.temperature(config.get("temperature")?.unwrap_or(1.0));
         }
@@ -92,8 +109,11 @@ impl GenerateOptions {
         if let Some(penalty) = config.optional_positive("repetition_penalty")? {
             options.repetition_penalty = penalty;
         }
+        if let Some(length) = config.get("max_length")?.filter(|&it| it != UNSET_LENGTH) {
+            options.limit = Limit::Length(length);
+        }
         if let Some(count) = config.get("max_new_tokens")? {
-            options.max_tokens = count;
+            options = options.max_tokens(count);
         }
         options.end_tokens = match config.get("eos_token_id")? {
             Some(Tokens::One(token)) => vec![token],
@@ -121,6 +141,12 @@ impl GenerateOptions {
         self
     }
 
+    /// Draws only among the tokens that are at least `p` times as likely as the likeliest.
+    pub fn min_p(mut self, p: f64) -> Self {
+        self.sampler = self.sampler.min_p(p);
+        self
+    }
+
     /// Makes the tokens that a row has already less likely: a positive logit is divided by this,
     /// and a negative one multiplied.
     pub fn repetition_penalty(mut self, penalty: f64) -> Self {
@@ -130,7 +156,7 @@ impl GenerateOptions {
 
     /// The most new tokens in a row.
     pub fn max_tokens(mut self, count: usize) -> Self {
-        self.max_tokens = count;
+        self.limit = Limit::New(count);
         self
     }
 

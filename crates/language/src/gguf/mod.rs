@@ -64,19 +64,10 @@ fn config(file: &Gguf) -> Result<Value> {
         key("attention.value_length"): head_size,
         key("expert_count"): 0,
         key("rope.dimension_count"): head_size,
+        key("rope.scaling.attn_factor"): 1,
     });
     own.refuse_others(honoured, "load this model from transformers' files")?;
 
-    let mut scaling = Value::Null;
-    if own.get::<String>(&key("rope.scaling.type"))?.is_some()
-        && own.choice(
-            &key("rope.scaling.type"),
-            &[("none", false), ("linear", true)],
-        )?
-    {
-        let factor = own.positive(&key("rope.scaling.factor"))?;
-        scaling = json!({ "rope_type": "linear", "factor": factor });
-    }
     let shapes = file.shapes();
     let Some(&&[vocabulary, _]) = shapes.get("token_embd.weight") else {
         let title = "the GGUF file has no table `token_embd.weight`";
@@ -98,7 +89,7 @@ fn config(file: &Gguf) -> Result<Value> {
         "max_position_embeddings": own.size(&key("context_length"))?,
         "rms_norm_eps": own.positive(&key("attention.layer_norm_rms_epsilon"))?,
         "rope_theta": own.optional_positive(&key("rope.freq_base"))?,
-        "rope_scaling": scaling,
+        "rope_scaling": rope_scaling(&own, family)?,
         "tie_word_embeddings": !shapes.contains_key(HEAD),
         "qkv_bias": shapes.contains_key("blk.0.attn_q.bias"),
         "attention_bias": shapes.contains_key("blk.0.attn_output.bias"),
@@ -106,7 +97,22 @@ fn config(file: &Gguf) -> Result<Value> {
     }))
 }
 
+/// As in llama.cpp, it is linear unless the file says otherwise, and a factor of 0 is none.
+fn rope_scaling(own: &Config, family: &str) -> Result<Value> {
+    let keys = ["scaling.type", "scaling.factor", "scale_linear"];
+    let [kind, factor, old_factor] = keys.map(|name| format!("{family}.rope.{name}"));
+    let kinds = [("none", false), ("linear", true)];
+    let is_linear = own.get::<String>(&kind)?.is_none() || own.choice(&kind, &kinds)?;
+    let factor = own.get::<f64>(&factor)?.or(own.get(&old_factor)?);
+    let factor = factor.filter(|&it| is_linear && it != 0.0);
+    Ok(json!(
+        factor.map(|it| json!({ "rope_type": "linear", "factor": it }))
+    ))
+}
+
 fn generation_config(file: &Gguf) -> Result<Value> {
+    // This is read first, so a file that cannot load is refused here for its real cause.
+    architecture(file)?;
     let own = metadata(
         file,
         &[
@@ -133,4 +139,22 @@ fn generation_config(file: &Gguf) -> Result<Value> {
         "min_p": sampling("min_p")?,
         "repetition_penalty": sampling("penalty_repeat")?,
     }))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_rotary_factor_is_linear_by_default_and_under_its_old_key() {
+        let factor = |values: Value| {
+            let own = Config::parse("a file", &values.to_string()).unwrap();
+            rope_scaling(&own, "llama").unwrap()["factor"].as_f64()
+        };
+        assert_eq!(factor(json!({ "llama.rope.scale_linear": 4 })), Some(4.0));
+        assert_eq!(factor(json!({ "llama.rope.scaling.factor": 2 })), Some(2.0));
+        assert_eq!(factor(json!({ "llama.rope.scaling.factor": 0 })), None);
+        let off = json!({ "llama.rope.scaling.type": "none", "llama.rope.scale_linear": 4 });
+        assert_eq!(factor(off), None);
+    }
 }

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use traxel_files::gguf::{Gguf, Weight};
 use traxel_tracer::{DType, Error, Result};
 
-use crate::bad_input;
 use crate::config::Config;
+use crate::{LoadOptions, bad_input};
 
 pub(crate) const HEAD: &str = "output.weight";
 /// What each of the rotary frequencies is divided by.
@@ -48,7 +48,12 @@ pub(crate) struct Tensors {
 
 impl Tensors {
     /// Checks that the file has the tensors of these `shapes`, and no others.
-    pub fn new(file: Gguf, config: &Config, shapes: BTreeMap<&str, Vec<usize>>) -> Result<Tensors> {
+    pub fn new(
+        file: Gguf,
+        config: &Config,
+        shapes: BTreeMap<&str, Vec<usize>>,
+        options: &LoadOptions,
+    ) -> Result<Tensors> {
         let mut stored = file.shapes();
         stored.remove(STRETCHES);
         let mut wrong = Vec::new();
@@ -67,7 +72,7 @@ impl Tensors {
             let error = bad_input(title, "load this model from transformers' files");
             return Err(wrong.into_iter().take(LISTED).fold(error, Error::note));
         }
-        file.check()?;
+        file.check(&|shape, dtype| options.bytes(shape, dtype))?;
         let is_llama = config.required::<String>("model_type")? == "llama";
         let interleaved = is_llama.then_some(config.count("head_dim")?);
         if interleaved.is_some_and(|size| !size.is_multiple_of(2)) {

@@ -16,6 +16,44 @@ use crate::files::Files;
 const BATCHES: [usize; 3] = [1, 4, 16];
 const LEAST_LENGTH: usize = 16;
 
+/// What sentence-transformers' files say, apart from the pooling.
+#[derive(Default)]
+struct Settings {
+    max_tokens: Option<usize>,
+    keeps_end: bool,
+    is_lowercased: bool,
+    width: Option<usize>,
+}
+
+impl Settings {
+    fn read(files: &Files) -> Result<Self> {
+        let mut settings = Self::default();
+        if let Some(config) = files.optional_config("config_sentence_transformers.json")? {
+            let help = "remove it from a copy of the file, and put the prompt before each text";
+            config.refuse_others(json!({ "default_prompt_name": null }), help)?;
+            settings.width = config.optional_size("truncate_dim")?;
+        }
+        if let Some(config) = files.optional_config("tokenizer_config.json")? {
+            // With no limit, transformers writes 1e30.
+            let limit = config.optional_positive("model_max_length")?;
+            settings.max_tokens = limit.map(|it| it as usize);
+            let side = config.get::<String>("truncation_side")?;
+            settings.keeps_end = side.is_some_and(|it| it == "left");
+        }
+        let families = ["bert", "roberta", "distilbert", "camembert", "xlm-roberta"];
+        let read = |it| files.optional_config(&format!("sentence_{it}_config.json"));
+        if let Some(config) = families.into_iter().find_map(|it| read(it).transpose()) {
+            let config = config?;
+            let honoured = json!({ "processing_kwargs": {}, "tokenizer_args": {} });
+            config.refuse_others(honoured, "remove it from a copy of the file")?;
+            let limit = config.optional_size("max_seq_length")?;
+            settings.max_tokens = limit.or(settings.max_tokens);
+            settings.is_lowercased = config.flag("do_lower_case")?;
+        }
+        Ok(settings)
+    }
+}
+
 /// Gives each text a vector, as sentence-transformers does.
 ///
 /// ```no_run
@@ -54,38 +92,25 @@ impl Embedder {
     pub fn load(source: impl AsRef<Path>) -> Result<Self> {
         let files = Files::open(&source)?;
         let pooling = Pooling::read(&files)?;
-        if let Some(config) = files.optional_config("config_sentence_transformers.json")? {
-            let help = "remove it from a copy of the file, and put the prompt before each text";
-            config.refuse_others(json!({ "default_prompt_name": null }), help)?;
-        }
-        let mut limit = None;
-        let mut is_lowercased = false;
-        if let Some(config) = files.optional_config("sentence_bert_config.json")? {
-            limit = config.optional_size("max_seq_length")?;
-            is_lowercased = config.flag("do_lower_case")?;
-        }
-        if limit.is_none()
-            && let Some(config) = files.optional_config("tokenizer_config.json")?
-        {
-            // With no limit, transformers writes 1e30.
-            limit = config
-                .optional_positive("model_max_length")?
-                .map(|it| it as usize);
-        }
+        let settings = Settings::read(&files)?;
         let mut tokenizer = Tokenizer::load(&source)?;
         let encoder = Encoder::load(&source)?;
-        let max_tokens = encoder.context().min(limit.unwrap_or(usize::MAX));
-        tokenizer.truncate(max_tokens)?;
+        let max_tokens = encoder
+            .context()
+            .min(settings.max_tokens.unwrap_or(usize::MAX));
+        tokenizer.truncate(max_tokens, settings.keeps_end)?;
 
         let width = encoder.embed_tokens.weight.dim(1);
+        let width = width.min(settings.width.unwrap_or(width));
         let vectors = jit(move |(tokens, lengths): (Tensor, Tensor)| {
             let is_text = Tensor::arange(tokens.dim(1)).less(lengths.expand_dims(-1));
             let features = encoder.features(&tokens, Some(&is_text));
-            pooling.apply(&features.cast(DType::F32), &is_text)
+            let vectors = pooling.apply(&features.cast(DType::F32), &is_text);
+            vectors.index((.., ..width))
         });
         Ok(Self {
             tokenizer,
-            is_lowercased,
+            is_lowercased: settings.is_lowercased,
             max_tokens,
             width,
             vectors: vectors.name("embed").boxed(),
@@ -104,7 +129,7 @@ impl Embedder {
             true => self.tokenizer.encode(&text.to_lowercase()),
             false => self.tokenizer.encode(text),
         };
-        let rows = texts.iter().map(|text| encode(text.as_ref().trim()));
+        let rows = texts.iter().map(|text| encode(text.as_ref()));
         let rows = rows.collect::<Result<Vec<_>>>()?;
         // Texts of like lengths share a batch, so that little of it is padding.
         let mut order = Vec::from_iter(0..rows.len());

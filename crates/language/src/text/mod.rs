@@ -1,6 +1,7 @@
 //! Text in and out of the models, by their own tokenizers and chat templates.
 
 mod chat;
+mod detokenizer;
 mod embedder;
 mod json;
 mod model;

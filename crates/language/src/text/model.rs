@@ -5,7 +5,7 @@ use std::path::Path;
 
 use traxel_tracer::Result;
 
-use super::tokenizer::Detokenizer;
+use super::detokenizer::Detokenizer;
 use super::{Message, Tokenizer};
 use crate::{Decoder, GenerateOptions, Generator, LoadOptions, Steps};
 
@@ -118,7 +118,11 @@ impl LanguageModel {
         let prompts = prompts.into_iter().map(Into::into).map(prepare);
         let (rows, detokenizers): (Vec<_>, Vec<_>) = prompts.collect::<Result<_>>()?;
         let rows = self.generator.generate(&rows)?;
-        let text = |(row, detokenizer): (Vec<u32>, _)| row.into_iter().map(detokenizer).collect();
+        let text = |(row, mut detokenizer): (Vec<u32>, Detokenizer)| {
+            let pieces = row.into_iter().map(|token| detokenizer.push(token));
+            let text = pieces.collect::<Result<String>>()?;
+            Ok(text + &detokenizer.finish()?.unwrap_or_default())
+        };
         rows.into_iter().zip(detokenizers).map(text).collect()
     }
 
@@ -129,6 +133,7 @@ impl LanguageModel {
             prompt_tokens: row.len(),
             steps: self.generator.stream(&[row])?,
             detokenizer,
+            new_tokens: 0,
             copy: None,
         })
     }
@@ -139,23 +144,24 @@ fn prepared<'a>(tokenizer: &'a Tokenizer, prompt: Prompt) -> Result<(Vec<u32>, D
     match prompt {
         Prompt::Text(text) => {
             let tokens = tokenizer.encode(text)?;
-            let detokenizer = tokenizer.detokenizer(&tokens)?;
-            Ok((tokens, detokenizer))
+            Ok((tokens.clone(), Detokenizer::after(tokenizer, tokens)))
         }
         Prompt::Messages(messages) => {
             let tokens = tokenizer.encode_chat(messages)?;
-            Ok((tokens, tokenizer.detokenizer(&[])?))
+            Ok((tokens, Detokenizer::after(tokenizer, Vec::new())))
         }
     }
 }
 
 /// A text as it is generated, with one piece for each token. A piece is empty if its token is a
-/// special one, or ends within a character. Drop it to stop early.
+/// special one, or ends within a character. If the whole text does, one more piece has the rest.
+/// Drop it to stop early.
 #[must_use = "nothing is generated until it is iterated"]
 pub struct Pieces<'a> {
     steps: Steps<'a>,
     detokenizer: Detokenizer<'a>,
     prompt_tokens: usize,
+    new_tokens: usize,
     /// A text that each piece is added to.
     pub(super) copy: Option<&'a mut String>,
 }
@@ -176,14 +182,25 @@ impl Pieces<'_> {
     pub fn reused_tokens(&self) -> usize {
         self.steps.reused_tokens()
     }
+
+    /// How many tokens have been generated so far.
+    pub fn new_tokens(&self) -> usize {
+        self.new_tokens
+    }
 }
 
 impl Iterator for Pieces<'_> {
     type Item = Result<String>;
 
     fn next(&mut self) -> Option<Self::Item> {
-        let token = self.steps.next()?.map(|tokens| tokens[0]).transpose()?;
-        let piece = token.and_then(&mut self.detokenizer);
+        let step = self.steps.next();
+        let piece = match step.and_then(|it| it.map(|tokens| tokens[0]).transpose()) {
+            Some(token) => token.and_then(|token| {
+                self.new_tokens += 1;
+                self.detokenizer.push(token)
+            }),
+            None => self.detokenizer.finish().transpose()?,
+        };
         if let (Ok(piece), Some(copy)) = (&piece, &mut self.copy) {
             copy.push_str(piece);
         }

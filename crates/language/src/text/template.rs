@@ -61,8 +61,14 @@ impl Template {
             bad_input("the model has no chat template", help)
         })?;
 
+        // Older folders name the special tokens in a file of their own.
+        let is_whole = |it: &Config| it.entries().any(|(key, _)| key == "added_tokens_decoder");
+        let older = match settings.as_ref().is_some_and(is_whole) {
+            true => None,
+            false => files.optional_config("special_tokens_map.json")?,
+        };
         let mut tokens = BTreeMap::new();
-        for (name, value) in settings.iter().flat_map(Config::entries) {
+        for (name, value) in settings.iter().chain(&older).flat_map(Config::entries) {
             if name.ends_with("_token")
                 && let Ok(Token::Plain(content) | Token::Added { content }) =
                     Token::deserialize(value)

@@ -3,12 +3,15 @@
 use std::fmt;
 use std::path::Path;
 
-use tokenizers::TruncationParams;
+use tokenizers::normalizers::NormalizerWrapper;
+use tokenizers::pre_tokenizers::metaspace::{Metaspace, PrependScheme};
+use tokenizers::{TruncationDirection, TruncationParams};
 use traxel_tracer::{Error, Result};
 
 use super::Message;
 use super::template::Template;
 use crate::bad_input;
+use crate::config::Config;
 use crate::files::Files;
 
 /// A model's `tokenizer.json`, and its chat template. It neither pads nor truncates.
@@ -35,12 +38,37 @@ impl fmt::Debug for Tokenizer {
     }
 }
 
-/// Gives the text that each token adds, which is empty until a character is whole.
-pub(super) type Detokenizer<'a> = Box<dyn FnMut(u32) -> Result<String> + 'a>;
-
 fn failure(cause: tokenizers::Error) -> Error {
     let title = format!("the tokenizer failed: {cause}");
     bad_input(title, "copy or download tokenizer.json again")
+}
+
+/// In transformers, these settings win over an older `tokenizer.json`.
+fn follow(inner: &mut tokenizers::Tokenizer, settings: &Config) -> Result<()> {
+    let class: String = settings.get("tokenizer_class")?.unwrap_or_default();
+    let prepends = |step: &NormalizerWrapper| matches!(step, NormalizerWrapper::Prepend(_));
+    let normalizer = match inner.get_normalizer().cloned() {
+        Some(NormalizerWrapper::BertNormalizer(mut bert)) => {
+            bert.lowercase = settings.get("do_lower_case")?.unwrap_or(bert.lowercase);
+            bert.strip_accents = settings.get("strip_accents")?.or(bert.strip_accents);
+            let chinese = settings.get("tokenize_chinese_chars")?;
+            bert.handle_chinese_chars = chinese.unwrap_or(bert.handle_chinese_chars);
+            Some(bert)
+        }
+        Some(NormalizerWrapper::Sequence(steps))
+            if class.starts_with("LlamaTokenizer") && steps.as_ref().iter().any(prepends) =>
+        {
+            let scheme = match (settings.get("add_prefix_space")?, settings.flag("legacy")?) {
+                (Some(false), _) => PrependScheme::Never,
+                (_, true) => PrependScheme::Always,
+                (_, false) => PrependScheme::First,
+            };
+            inner.with_pre_tokenizer(Some(Metaspace::new('▁', scheme, false)));
+            None
+        }
+        _ => return Ok(()),
+    };
+    inner.with_normalizer(normalizer).map(drop).map_err(failure)
 }
 
 impl Tokenizer {
@@ -55,6 +83,9 @@ impl Tokenizer {
             let title = format!("tokenizer.json cannot be read: {cause}");
             bad_input(title, "copy or download it again")
         })?;
+        if let Some(settings) = files.optional_config("tokenizer_config.json")? {
+            follow(&mut inner, &settings)?;
+        }
         inner.with_padding(None);
         inner.with_truncation(None).map_err(failure)?;
         Ok(Self {
@@ -100,27 +131,21 @@ impl Tokenizer {
     }
 
     /// From now on, a text is cut to so many tokens, its special ones included.
-    pub(super) fn truncate(&mut self, max_length: usize) -> Result<()> {
+    pub(super) fn truncate(&mut self, max_length: usize, keeps_end: bool) -> Result<()> {
         if max_length <= self.encode("")?.len() {
             let title = format!("rows of {max_length} tokens have no room for a text");
             return Err(bad_input(title, "raise the model's `max_seq_length`"));
         }
         let settings = TruncationParams {
             max_length,
+            direction: match keeps_end {
+                true => TruncationDirection::Left,
+                false => TruncationDirection::Right,
+            },
             ..Default::default()
         };
         let truncated = self.inner.with_truncation(Some(settings));
         truncated.map(drop).map_err(failure)
-    }
-
-    /// For the tokens that follow these. A token's text can depend on the one before it.
-    pub(super) fn detokenizer(&self, before: &[u32]) -> Result<Detokenizer<'_>> {
-        let mut stream = self.inner.decode_stream(true);
-        let mut step = move |token| Ok(stream.step(token).map_err(failure)?.unwrap_or_default());
-        for &token in before {
-            step(token)?;
-        }
-        Ok(Box::new(step))
     }
 
     fn ids(&self, text: &str, has_special_tokens: bool) -> Result<Vec<u32>> {

@@ -155,9 +155,12 @@ impl Quantized {
         self.quantization
     }
 
-    /// The weights that it stands for, as `[inputs, outputs]`.
+    /// The weights that it stands for, with its [`shape`](Self::shape).
     #[track_caller]
     pub fn dequantize(&self) -> Tensor {
+        if self.codes.rank() > 3 {
+            return crate::vmap(|one: Self| one.dequantize())(self.clone());
+        }
         op("dequantize", &[&self.codes, &self.scales], || {
             self.check()?;
             Ok(fuse(self.clone(), |matrix| {
