@@ -8,12 +8,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use serde_json::json;
-use traxel_data::check_room;
 use traxel_files::gguf::Weight;
 use traxel_files::weights::{Loader, Unread};
 use traxel_layers::{Dense, Embedding, LayerNorm, Quantization};
 use traxel_tracer::tree::{self, Mask};
-use traxel_tracer::{DType, Platform, Result, Tensor, Tree, backend, device_put, eval_shape, stack};
+use traxel_tracer::{
+    DType, Platform, Result, Tensor, Tree, backend, device_put, eval_shape, stack,
+};
 
 use crate::config::Config;
 use crate::files::Files;
@@ -139,9 +140,7 @@ impl Source {
             Files::Repository(_) => {
                 let names = names.transpose(Mask::by(move |name, _| transposed.contains(name)));
                 let unread = names.open(wanted, path)?;
-                let bytes = |it: &Tensor| (it.size() * it.dtype().size()) as u64;
-                let sizes = tree::leaves(planned).into_iter().map(bytes);
-                check_room(path, sizes.fold(0, u64::saturating_add))?;
+                Unread::check_room(planned, path)?;
                 Store::Safetensors(unread)
             }
             Files::Gguf(file) => {

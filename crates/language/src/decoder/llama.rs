@@ -26,7 +26,7 @@ pub(super) fn decoder(
         width,
     };
     let blocks = 0..config.count("num_hidden_layers")?;
-    let layers = blocks.map(|it| parts.block(it)).collect::<Result<_>>()?;
+    let layers = blocks.map(|it| parts.layer(it)).collect::<Result<_>>()?;
     let norm = Norm::Rms(parts.norm("norm", width)?);
     let logit_cap = config.optional_positive("final_logit_softcapping")?;
     Ok(Decoder {
@@ -50,7 +50,7 @@ struct Parts<'a> {
 }
 
 impl Parts<'_> {
-    fn block(&mut self, number: usize) -> Result<Block> {
+    fn layer(&mut self, number: usize) -> Result<Block> {
         let name = format!("layers.{number}");
         let has_four_norms = self.family.is_later_gemma();
         let mut norm = |own: &str| {

@@ -8,8 +8,7 @@ use tokenizers::pre_tokenizers::metaspace::{Metaspace, PrependScheme};
 use tokenizers::{TruncationDirection, TruncationParams};
 use traxel_tracer::{Error, Result};
 
-use super::Message;
-use super::template::Template;
+use super::{Message, template::Template};
 use crate::bad_input;
 use crate::config::Config;
 use crate::files::Files;

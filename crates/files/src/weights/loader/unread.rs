@@ -2,8 +2,9 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::path::Path;
 
-use traxel_tracer::{DType, Result, Tensor};
+use traxel_tracer::{DType, Result, Tensor, Tree, tree};
 
 use super::plan::Part;
 use super::read::Reader;
@@ -32,6 +33,17 @@ impl Unread {
     /// The paths of the leaves.
     pub fn paths(&self) -> Vec<String> {
         self.leaves.keys().cloned().collect()
+    }
+
+    /// Checks that the host has room for a tree like `kept`, which is what will be made of the
+    /// leaves in `source`.
+    ///
+    /// # Errors
+    /// If it has not.
+    pub fn check_room(kept: &impl Tree, source: &Path) -> Result<()> {
+        let bytes = |it: &Tensor| (it.dtype().size() as u64).saturating_mul(it.size() as u64);
+        let sizes = tree::leaves(kept).into_iter().map(bytes);
+        traxel_data::check_room(source, sizes.fold(0, u64::saturating_add))
     }
 
     /// Reads the leaf at this path.
