@@ -77,6 +77,17 @@ fn a_layer_of_any_size_computes_what_its_dequantised_weights_do() {
     }
 }
 
+/// In `f64` no kernel serves. These 257 tiles are two parts and a rest.
+#[test]
+fn a_large_matrix_is_multiplied_a_part_at_a_time() {
+    let small = dense(2048, 4110, Int4);
+    let loss = |(layer, x): (Dense, Tensor)| layer.forward(&x).square().sum(..);
+    let slopes = jit(|(layer, x): (Dense, Tensor)| grad(|x| loss((layer.clone(), x)))(x));
+    let x = normal(2, &[6, 2048]).cast(DType::F64);
+    let exact = slopes.call((in_floats(&small), x.clone())).unwrap();
+    assert_near(&slopes.call((small, x)).unwrap(), &exact, 1e-12);
+}
+
 #[test]
 fn the_kernel_serves_under_every_transform_and_stores_no_floats() {
     let small = dense(128, 128, Int4);

@@ -5,7 +5,7 @@ use traxel_ir::CallKind;
 use super::{Quantized, TILE};
 use crate::ops::{op, refuse};
 use crate::transforms::{call, fuse};
-use crate::{DType, Tensor, concatenate, promote_types, tree};
+use crate::{DType, Tensor, concatenate, map, promote_types, tree};
 
 /// For so few rows the product is a sum of terms, into which XLA fuses the dequantising.
 const FEW_ROWS: usize = 4;
@@ -64,11 +64,25 @@ impl Quantized {
             return sums.reshape([rows, tiles * TILE]).cast(x.dtype());
         }
         let parts = (tiles * TILE * inputs / PART_WEIGHTS).clamp(1, MOST_PARTS);
-        let step = tiles.div_ceil(parts);
-        let part = |first: usize| {
-            let own = tree::map(self, |leaf| leaf.slice(0, first..tiles.min(first + step)));
-            x.tensordot(&own.tiles().cast(x.dtype()), 1, 1).flatten(1)
+        let whole = |matrix: &Self| {
+            x.tensordot(&matrix.tiles().cast(x.dtype()), 1, 1)
+                .flatten(1)
         };
-        concatenate((0..tiles).step_by(step).map(part), 1)
+        let step = tiles / parts;
+        if parts == 1 || step == 0 {
+            return whole(self);
+        }
+        // Outside a loop, XLA would give each part memory of its own.
+        let looped = map(Tensor::arange(parts) * step, |first| {
+            whole(&tree::map(self, |it| {
+                it.dynamic_slice_in_dim(&first, step, 0)
+            }))
+        });
+        let looped = looped.swap_axes(0, 1).flatten(1);
+        if parts * step == tiles {
+            return looped;
+        }
+        let rest = tree::map(self, |it| it.slice(0, parts * step..));
+        concatenate([looped, whole(&rest)], 1)
     }
 }
