@@ -45,8 +45,8 @@ enum Token {
 }
 
 impl Template {
-    pub fn read(files: &Files) -> Result<Self> {
-        let settings = files.optional_config("tokenizer_config.json")?;
+    /// `settings` is the model's `tokenizer_config.json`.
+    pub fn read(files: &Files, settings: Option<Config>) -> Result<Self> {
         let listed = match settings.as_ref().map(|it| it.get("chat_template")) {
             Some(templates) => templates?.and_then(default_of),
             None => None,

@@ -82,14 +82,15 @@ impl Tokenizer {
             let title = format!("tokenizer.json cannot be read: {cause}");
             bad_input(title, "copy or download it again")
         })?;
-        if let Some(settings) = files.optional_config("tokenizer_config.json")? {
-            follow(&mut inner, &settings)?;
+        let settings = files.optional_config("tokenizer_config.json")?;
+        if let Some(settings) = &settings {
+            follow(&mut inner, settings)?;
         }
         inner.with_padding(None);
         inner.with_truncation(None).map_err(failure)?;
         Ok(Self {
             inner,
-            template: Template::read(&files),
+            template: Template::read(&files, settings),
         })
     }
 
