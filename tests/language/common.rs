@@ -64,20 +64,22 @@ pub fn text_of(tokens: &[u32]) -> String {
     String::from_iter(characters.map(|&token| char::from(b' ' + token as u8)))
 }
 
+/// A special token, as `tokenizer.json` lists it.
+pub fn special(id: u32, content: &str) -> Value {
+    json!({
+        "id": id,
+        "content": content,
+        "special": true,
+        "single_word": false,
+        "lstrip": false,
+        "rstrip": false,
+        "normalized": false,
+    })
+}
+
 /// Gives a model a tokenizer of single characters, and a chat template.
 pub fn add_tokenizer(folder: &TempDir) {
     let characters = (0..START).map(|token| (text_of(&[token]), json!(token)));
-    let special = |id: u32, content: &str| {
-        json!({
-            "id": id,
-            "content": content,
-            "special": true,
-            "single_word": false,
-            "lstrip": false,
-            "rstrip": false,
-            "normalized": false,
-        })
-    };
     let tokenizer = json!({
         "version": "1.0",
         "added_tokens": [special(START, "<s>"), special(END, "</s>")],

@@ -172,17 +172,8 @@ fn a_tokenizers_settings_win_over_an_older_file() {
     let folder = TempDir::new().unwrap();
     let encode = |normalizer, settings, text| {
         let vocabulary = json!({ "<s>": 0, "▁": 1, "a": 2, "A": 3 });
-        let start = json!({
-            "id": 0,
-            "content": "<s>",
-            "special": true,
-            "single_word": false,
-            "lstrip": false,
-            "rstrip": false,
-            "normalized": false,
-        });
         let tokenizer = json!({
-            "added_tokens": [start],
+            "added_tokens": [special(0, "<s>")],
             "normalizer": normalizer,
             "model": { "type": "BPE", "vocab": vocabulary, "merges": [] },
         });
