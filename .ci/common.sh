@@ -3,17 +3,24 @@ set -uo pipefail
 cd "$(dirname "$0")/.."
 
 export CARGO_INCREMENTAL=0 INSTA_UPDATE=no
+# With line tables, the programs of all the passes can fill a disk.
+export CARGO_PROFILE_DEV_DEBUG=false CARGO_PROFILE_TEST_DEBUG=false
 unset TRAXEL_DRIVER
 target=${CARGO_TARGET_DIR:-target}
 venv=$target/ci-venv
+log=$(mktemp)
 summary=()
+causes=()
 status=0
 
 step() {
     local name=$1 start=$SECONDS outcome=ok
     shift
     printf '\n=== %s\n' "$name"
-    "$@" || { outcome=FAILED; status=1; }
+    if ! "$@" 2>&1 | tee "$log"; then
+        outcome=FAILED status=1
+        causes+=("--- the end of $name" "$(tail -n 25 "$log")" "$(df -h .)")
+    fi
     summary+=("$(printf '%-6s %4d s  %s' "$outcome" $((SECONDS - start)) "$name")")
 }
 
@@ -57,6 +64,7 @@ install_python_tools() {
 
 finish() {
     printf '\n=== summary\n'
-    printf '%s\n' "${summary[@]}"
+    printf '%s\n' "${summary[@]}" "${causes[@]}"
+    rm -f "$log"
     exit "$status"
 }
