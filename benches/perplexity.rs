@@ -5,7 +5,7 @@
 
 use traxel::language::{Decoder, LoadOptions, Tokenizer};
 use traxel::layers::{Quantization, cross_entropy};
-use traxel::{Tensor, jit};
+use traxel::{Precision, Tensor, jit, with_precision};
 
 const CHUNK: usize = 512;
 
@@ -25,10 +25,12 @@ fn main() -> anyhow::Result<()> {
     };
     let tokens = Tokenizer::load(model)?.encode(&std::fs::read_to_string(text)?)?;
     let decoder = Decoder::load_with(model, &loading)?;
-    let loss = jit(|row: Tensor| {
+    let loss = |row: Tensor| {
         let features = decoder.features(&row).slice(1, CHUNK / 2..CHUNK - 1);
         cross_entropy(&decoder.head(&features), &row.slice(1, CHUNK / 2 + 1..))
-    });
+    };
+    // Generation has this precision.
+    let loss = jit(|row| with_precision(Precision::Tf32, || loss(row)));
     let mut losses = Vec::new();
     for chunk in tokens.chunks_exact(CHUNK).take(most.parse()?) {
         losses.push(loss.call(Tensor::new(chunk, [1, CHUNK]))?.item::<f64>()?);

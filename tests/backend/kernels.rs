@@ -53,7 +53,7 @@ fn instructions(name: &str) -> Vec<Instructions> {
             .collect();
     }
     let mut all = Vec::from(Isa::all());
-    if matches!(name, "traxel_product" | "traxel_ragged_product") {
+    if name.ends_with("_product") {
         all.push(traxel_runtime::best_isa());
     }
     all.into_iter().map(Instructions::Kernel).collect()

@@ -2,9 +2,9 @@
 
 use crate::cases::Case;
 use crate::kernels::check;
-use traxel::layers::Quantization::{Int4, Int8};
+use traxel::layers::Quantization::{self, Int4, Int8};
 use traxel::layers::{AttentionOptions, Quantized, attention, attention_with};
-use traxel::{Tensor, grad, jit, nn, random};
+use traxel::{Keep, Precision, Tensor, grad, jit, nn, random, with_precision};
 use traxel_ir::testing::Rng;
 use traxel_ir::{CallKind, DType, Instruction, Op, Type};
 use traxel_lowering::{Kernels, Libraries, Options, Target};
@@ -69,6 +69,47 @@ fn attention_with_a_scale_a_soft_cap_a_bias_and_dropout() {
     uses("traxel_attention", &shapes, 1e-4, gradient(with_all));
 }
 
+/// There are three segments of keys, and the last is not whole.
+#[test]
+fn attention_for_a_few_queries() {
+    for queries in [1, 7] {
+        let scores = [queries, 603];
+        let shapes: [&[usize]; 4] = [&[2, queries, 20], &[2, 603, 20], &[2, 603, 37], &scores];
+        let before = |end| Tensor::arange(603).less(end);
+        let ones = || Tensor::ones(scores, DType::Bool);
+        let masks: [Formula; 6] = [
+            &|_| before(603),
+            &|_| before(70),
+            &|a| a[3].greater(0) & !before(290),
+            &|_| ones().tril(300).triu(250),
+            // The first query sees no key.
+            &|_| ones().tril(-1),
+            &|a| before(400).select(&a[3], f64::NEG_INFINITY),
+        ];
+        for mask in masks {
+            let f = |a: &[Tensor]| attention(&a[0], &a[1], &a[2], Some(&mask(a)));
+            uses("traxel_attention", &shapes, 1e-5, |a| vec![f(&a)]);
+            uses("traxel_attention", &shapes, 1e-4, gradient(f));
+        }
+        uses("traxel_attention", &shapes, 1e-5, |a| {
+            let options = AttentionOptions::new().scale(0.9).soft_cap(2.0).bias(&a[3]);
+            vec![attention_with(&a[0], &a[1], &a[2], &options)]
+        });
+    }
+}
+
+#[test]
+fn a_small_norm_is_one_loop_only_beside_a_kernel() {
+    let normed = |x: &Tensor| x * (x.square().mean(Keep(-1)) + 1e-5).rsqrt();
+    let shapes: [&[usize]; 2] = [&[1, 576], &[576, 576]];
+    uses("traxel_fused", &shapes, 1e-5, |a| {
+        vec![normed(&a[0]).matmul(&a[1])]
+    });
+    let alone = jit(|x: Tensor| normed(&x));
+    let hlo = alone.hlo(&Tensor::placeholder([1, 576], DType::F32));
+    assert!(!hlo.unwrap().contains("traxel_fused"));
+}
+
 #[test]
 fn cudnn_is_told_the_scale_and_gets_no_option_that_it_lacks() {
     let configs = |options: fn(AttentionOptions, &Tensor) -> AttentionOptions| {
@@ -131,28 +172,51 @@ fn the_largest_of_a_row_that_threads_share() {
 }
 
 /// Codes, scales and offsets of every kind, with whole and partial sets of tiles and of depths.
-#[test]
-fn products_by_quantised_matrices_and_their_gradients() {
-    let cases = [
-        (Int4, 32, DType::Bf16, false, [1, 64, 144]),
-        (Int4, 16, DType::F16, true, [3, 96, 80]),
-        (Int8, 32, DType::F32, true, [2, 64, 16]),
-        (Int8, 16, DType::F16, false, [7, 544, 48]),
-        (Int4, 32, DType::Bf16, true, [5, 64, 272]),
-    ];
-    for (quantization, group, dtype, has_offsets, [rows, inputs, outputs]) in cases {
+const QUANTISED: [(Quantization, usize, DType, bool, [usize; 3]); 7] = [
+    (Int4, 32, DType::Bf16, false, [1, 64, 144]),
+    (Int4, 16, DType::F16, true, [3, 96, 80]),
+    (Int8, 32, DType::F32, true, [2, 64, 16]),
+    (Int8, 16, DType::F16, false, [7, 544, 48]),
+    (Int4, 32, DType::Bf16, true, [5, 64, 272]),
+    (Int8, 32, DType::Bf16, false, [1, 576, 208]),
+    (Int4, 16, DType::F16, true, [41, 544, 80]),
+];
+
+/// `f` gets each matrix, an input for it, and a cotangent.
+fn for_each_quantised(tolerance: f64, f: impl Fn(Quantized, &Tensor, &Tensor) -> Arrays) {
+    for (quantization, group, dtype, has_offsets, [rows, inputs, outputs]) in QUANTISED {
         let words = [outputs / 16, inputs * quantization.bits() / 32, 16];
         let groups = [outputs / 16, inputs / group, 16];
         let shapes: [&[usize]; 5] = [&[rows, inputs], &[rows, outputs], &words, &groups, &groups];
-        uses("traxel_quantized_product", &shapes, 1e-5, |a| {
+        uses("traxel_quantized_product", &shapes, tolerance, |a| {
             let codes = a[2].bitcast(DType::U32) * 0x9e37_79b9u32;
             let offsets = has_offsets.then(|| a[4].cast(dtype));
             let shape = [inputs, outputs];
             let matrix =
                 Quantized::from_parts(codes, a[3].cast(dtype), offsets, quantization, shape);
-            let matrix = matrix.unwrap();
-            let along = grad(|x: Tensor| (matrix.matmul(&x) * &a[1]).sum(..));
-            vec![matrix.matmul(&a[0]), along(a[0].clone())]
+            f(matrix.unwrap(), &a[0], &a[1])
         });
     }
+}
+
+#[test]
+fn products_by_quantised_matrices_and_their_gradients() {
+    for_each_quantised(1e-5, |matrix, x, cotangent| {
+        let along = grad(|x: Tensor| (matrix.matmul(&x) * cotangent).sum(..));
+        vec![matrix.matmul(x), along(x.clone())]
+    });
+}
+
+#[test]
+fn products_by_quantised_matrices_in_whole_numbers() {
+    let rounded =
+        |matrix: Quantized, x: &Tensor| vec![with_precision(Precision::Tf32, || matrix.matmul(x))];
+    // An element is off by at most 2^-16 of its group's largest.
+    for_each_quantised(5e-5, |matrix, x, _| rounded(matrix, x));
+    // Whole numbers of which each group has the largest lose nothing.
+    for_each_quantised(1e-6, |matrix, x, _| {
+        let is_first = (Tensor::arange(x.dim(1)) % 16).equal(0);
+        let whole = (x * 9000).round().clip(-32767, 32767);
+        rounded(matrix, &is_first.select(-32767, whole))
+    });
 }

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 use traxel::language::{Decoder, GenerateOptions, LanguageModel, Message, Tokenizer};
-use traxel::{Tensor, jit};
+use traxel::{Tensor, jit, tree};
 use traxel_files::gguf::{Gguf, Weight};
 
 use crate::common::*;
@@ -48,6 +48,9 @@ fn a_model_has_the_logits_and_the_tokens_that_transformers_gives_it() {
     for (name, case) in recorded["models"].as_object().unwrap() {
         let decoder = Decoder::load(path(name)).unwrap();
         assert!(decoder.layers[0].self_attn.query.quantized.is_some());
+        // So it can run beside a batch that is on any mesh.
+        let leaves = tree::leaves(&decoder);
+        assert!(leaves.iter().all(|it| it.sharding().is_none()));
         let logits = jit(|tokens| decoder.logits(&tokens));
         let logits = logits.call(Tensor::new(&tokens(40), [1, 40])).unwrap();
         // The offsets of Q4_1 and Q5_1 are rounded to f16.

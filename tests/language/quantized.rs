@@ -1,10 +1,11 @@
 //! Layers and models in 8 and 4 bits.
 
 use serde_json::json;
-use traxel::language::{Decoder, Encoder, LoadOptions};
+use traxel::language::{Decoder, Encoder, GenerateOptions, Generator, LoadOptions};
 use traxel::layers::Quantization::{self, Int4, Int8};
 use traxel::layers::{Dense, Embedding, Quantized};
-use traxel::{DType, Keep, Tensor, eval_shape, grad, jit, random, scan, tree, vmap, weights};
+use traxel::{DType, Keep, Precision, Tensor, eval_shape, grad, jit, random, scan, tree, vmap};
+use traxel::{weights, with_precision};
 
 use crate::common::*;
 
@@ -74,6 +75,62 @@ fn a_layer_of_any_size_computes_what_its_dequantised_weights_do() {
             assert_near(&slopes, &exact, 1e-4);
             assert_near(&layer.bias.unwrap(), &floats.bias.unwrap(), 1e-4);
         }
+    }
+}
+
+#[test]
+fn a_lower_precision_rounds_each_group_of_the_input_by_itself() {
+    let small = dense(576, 208, Int4).without_bias();
+    let rounded = jit(|x: Tensor| with_precision(Precision::Tf32, || small.forward(&x)));
+    let exact = |x: &Tensor| in_floats(&small).forward(&x.cast(DType::F64));
+    let x = normal(2, &[29, 576]);
+    for factor in [1.0, 1e-25, 1e25] {
+        let y = rounded.call(&x * factor).unwrap();
+        assert_near(&y, &exact(&(&x * factor)), 3e-5);
+    }
+    // A row gives the same bits alone, and other ones in `f32`.
+    let all = rounded.call(x.clone()).unwrap();
+    assert_near(&rounded.call(x.index(5)).unwrap(), &all.index(5), 0.0);
+    assert!(size(&(&all - small.forward(&x))) > 3e-6 * size(&all));
+
+    // An outlier that has no weight costs the other groups nothing.
+    let is_first = Tensor::arange(576).less(32);
+    let weight = is_first.expand_dims(1).select(0, normal(0, &[576, 208]));
+    let matrix = Quantized::new(&weight, Int8);
+    let y = with_precision(Precision::Tf32, || matrix.matmul(&is_first.select(1e9, &x)));
+    assert_near(&y, &x.matmul(&matrix.dequantize()), 3e-5);
+
+    assert_eq!(size(&rounded.call(x.zeros_like()).unwrap()), 0.0);
+    for bad in [f64::NAN, f64::INFINITY] {
+        let y = rounded.call(x.at((3, 100)).set(bad)).unwrap();
+        let rows = y.is_nan().sum(1).to_vec::<i32>().unwrap();
+        assert_eq!((rows[3], rows.iter().sum()), (208, 208));
+    }
+}
+
+/// It has over 2^24 weights, and its last slice is narrower.
+#[test]
+fn a_large_table_is_rounded_as_its_rows_are() {
+    let table = normal(0, &[33_001, 512]).cast(DType::Bf16);
+    let whole = Quantized::of_transposed(&table, Int8);
+    for first in [0, 16_496, 32_969] {
+        let part = Quantized::of_transposed(&table.slice(0, first..first + 32), Int8);
+        let rows = whole.columns(&(Tensor::arange(32) + first));
+        assert_near(&rows, &part.dequantize().t(), 0.0);
+    }
+}
+
+#[test]
+fn a_quantised_model_generates_its_likeliest_tokens_at_either_precision() {
+    let loading = LoadOptions::new().quantize(Int4);
+    let decoder = Decoder::load_with(decoder_folder("llama", json!({})), &loading).unwrap();
+    let options = GenerateOptions::new().max_tokens(8);
+    for options in [options.clone(), options.precision(Precision::F32)] {
+        let mut generator = Generator::new(decoder.clone(), options);
+        let new = generator.generate(&[tokens(40)]).unwrap().remove(0);
+        let row = Tensor::new(&[&tokens(40), &new[..7]].concat(), [1, 47]);
+        let likeliest = jit(|row| decoder.logits(&row).argmax(-1)).call(row);
+        assert_eq!(likeliest.unwrap().to_vec::<u32>().unwrap()[39..], new);
     }
 }
 

@@ -31,7 +31,7 @@ mod sums;
 mod transpose;
 mod unset;
 
-pub use attention::Attention;
+pub use attention::{Attention, FEW_QUERIES};
 pub use batch::Batch;
 pub use conv::{Axis, Convolution, Role};
 pub use formats::Format;
@@ -43,6 +43,8 @@ pub use matrix::avx512_pair_tiles;
 pub use pool::PoolGradient;
 pub use product::{Factor, Product};
 pub use quantized::QuantizedProduct;
+#[cfg(target_arch = "x86_64")]
+pub use quantized::avx512_integer_tiles;
 pub use ragged::RaggedProduct;
 pub use running::{Combine, Running};
 pub use scatter::AddRows;

@@ -9,6 +9,7 @@ use bytemuck::{Pod, Zeroable, cast};
 use pulp::{Arch, Simd, WithSimd};
 
 use crate::matrix::{PairTiles, scalar_pair_tiles};
+use crate::quantized::IntegerTiles;
 
 pub const LANES: usize = 16;
 
@@ -96,6 +97,8 @@ pub struct Isa {
     is_wide: bool,
     /// How it multiplies pairs of `bf16`, if it can.
     pub(crate) pairs: Option<PairTiles>,
+    /// How it multiplies quantised weights, if it has one instruction for [`Math::add_pairs`].
+    pub(crate) integers: Option<IntegerTiles>,
 }
 
 impl Isa {
@@ -111,6 +114,7 @@ impl Isa {
             arch,
             is_wide: matches!(arch.dispatch(Lanes), 1 | LANES),
             pairs: None,
+            integers: None,
         }
     }
 
@@ -119,6 +123,14 @@ impl Isa {
     pub fn with_pairs(self, pairs: PairTiles) -> Isa {
         Isa {
             pairs: Some(pairs),
+            ..self
+        }
+    }
+
+    /// The same, with a way to multiply whole numbers, which the runtime brings too.
+    pub fn with_integers(self, integers: IntegerTiles) -> Isa {
+        Isa {
+            integers: Some(integers),
             ..self
         }
     }
@@ -204,6 +216,28 @@ pub trait Math: Copy {
     #[inline(always)]
     fn add_scaled(self, sum: Self::Vector, scale: f32, vector: Self::Vector) -> Self::Vector {
         self.add_times(sum, self.splat(scale), vector)
+    }
+
+    /// `x * y`.
+    #[inline(always)]
+    fn times(self, x: Self::Vector, y: Self::Vector) -> Self::Vector {
+        let [mut x, y] = [self.store(x), self.store(y)];
+        for lane in 0..LANES {
+            x.0[lane] *= y.0[lane];
+        }
+        self.load(&x)
+    }
+
+    /// For lanes that hold an `i32` in `sums`, and two `i16`s in the others: `sums` plus the
+    /// products of both.
+    #[inline(always)]
+    fn add_pairs(self, sums: Self::Vector, x: Self::Vector, y: Self::Vector) -> Self::Vector {
+        self.load(&added_pairs(
+            &(),
+            self.store(sums),
+            self.store(x),
+            self.store(y),
+        ))
     }
 
     fn splat(self, value: f32) -> Self::Vector;
@@ -298,6 +332,16 @@ impl<S: Simd, const COUNT: usize> Math for Registers<S, COUNT> {
     }
 
     #[inline(always)]
+    fn add_pairs(self, sums: Self::Vector, x: Self::Vector, y: Self::Vector) -> Self::Vector {
+        self.load(&added_pairs(
+            &self.0,
+            self.store(sums),
+            self.store(x),
+            self.store(y),
+        ))
+    }
+
+    #[inline(always)]
     fn widen_halves(self, halves: [u16; LANES]) -> Option<Self::Vector> {
         Some(self.load(&widened(&self.0, halves)?))
     }
@@ -378,6 +422,34 @@ fn woven(simd: &dyn Any, first: Block, second: Block) -> [Block; 2] {
         pairs[lane] = [first.0[lane], second.0[lane]];
     }
     cast(pairs)
+}
+
+/// [`Math::add_pairs`].
+#[inline(always)]
+#[cfg_attr(not(target_arch = "x86_64"), expect(unused_variables))]
+fn added_pairs(simd: &dyn Any, sums: Block, x: Block, y: Block) -> Block {
+    #[cfg(target_arch = "x86_64")]
+    if let Some(simd) = simd.downcast_ref::<pulp::x86::V4>() {
+        let products = simd.avx512bw._mm512_madd_epi16(cast(x), cast(y));
+        return cast(simd.avx512f._mm512_add_epi32(cast(sums), products));
+    }
+    #[cfg(target_arch = "x86_64")]
+    if let Some(&pulp::x86::V3 { avx2, .. }) = simd.downcast_ref() {
+        let [mut sums, x, y]: [[_; 2]; 3] = [cast(sums), cast(x), cast(y)];
+        for half in 0..2 {
+            let products = avx2._mm256_madd_epi16(x[half], y[half]);
+            sums[half] = avx2._mm256_add_epi32(sums[half], products);
+        }
+        return cast(sums);
+    }
+    let mut sums: [i32; LANES] = cast(sums);
+    let [x, y]: [[[i16; 2]; LANES]; 2] = [cast(x), cast(y)];
+    for lane in 0..LANES {
+        for half in 0..2 {
+            sums[lane] += i32::from(x[lane][half]) * i32::from(y[lane][half]);
+        }
+    }
+    cast(sums)
 }
 
 /// [`Math::widen_halves`]. Subnormal `f16`s are kept, whatever XLA has the processor flush.

@@ -12,9 +12,7 @@ use traxel_files::gguf::Weight;
 use traxel_files::weights::{Loader, Unread};
 use traxel_layers::{Dense, Embedding, LayerNorm, Quantization};
 use traxel_tracer::tree::{self, Mask};
-use traxel_tracer::{
-    DType, Platform, Result, Tensor, Tree, backend, device_put, eval_shape, stack,
-};
+use traxel_tracer::{DType, Platform, Result, Tensor, Tree, backend, eval_shape, stack};
 
 use crate::config::Config;
 use crate::files::Files;
@@ -161,11 +159,11 @@ impl Source {
     }
 
     fn weight(&mut self, name: &str, shape: &[usize]) -> Result<Weight> {
-        Ok(match &mut self.store {
+        let weight = match &mut self.store {
             Store::Wanted(wanted) => {
                 let placeholder = Tensor::placeholder(shape, self.dtype);
                 wanted.insert(name.into(), placeholder.clone());
-                Weight::Floats(placeholder)
+                return Ok(Weight::Floats(placeholder));
             }
             Store::Safetensors(unread) => Weight::Floats(unread.read(name)?),
             Store::Gguf(tensors) => match tensors.read(name)? {
@@ -174,14 +172,18 @@ impl Source {
                     let is_transposed = self.transposed.contains(name);
                     Weight::Floats(if is_transposed { floats.t() } else { floats })
                 }
-                // The next matrix then reuses the host's memory, which the allocator would keep.
-                Weight::Quantized(matrix) => {
-                    let matrix = device_put(&matrix, 0);
-                    tree::wait(&matrix)?;
-                    Weight::Quantized(matrix)
-                }
+                quantized => quantized,
             },
-        })
+        };
+        // The next tensor then reuses the host's memory. A GPU may need the model to be sharded.
+        if backend()?.platform() == Platform::Cpu {
+            let leaves = match &weight {
+                Weight::Floats(floats) => vec![floats],
+                Weight::Quantized(matrix) => tree::leaves(matrix),
+            };
+            leaves.into_iter().try_for_each(Tensor::upload)?;
+        }
+        Ok(weight)
     }
 
     pub fn tensor(&mut self, name: &str, shape: &[usize]) -> Result<Tensor> {

@@ -46,9 +46,17 @@ pub fn best_isa() -> Isa {
         use std::arch::is_x86_feature_detected as has;
         let has_base = has!("avx2") && has!("fma") && has!("bmi1") && has!("bmi2") && has!("lzcnt");
         let has_wide = has!("avx512f") && has!("avx512bw") && has!("avx512cd");
-        if has_base && has_wide && has!("avx512dq") && has!("avx512vl") && has!("avx512bf16") {
-            // SAFETY: these are the features that it is compiled with.
-            return Isa::best().with_pairs(|it| unsafe { traxel_kernels::avx512_pair_tiles(it) });
+        if has_base && has_wide && has!("avx512dq") && has!("avx512vl") {
+            let mut isa = Isa::best();
+            if has!("avx512bf16") {
+                // SAFETY: these are the features that it is compiled with.
+                isa = isa.with_pairs(|it| unsafe { traxel_kernels::avx512_pair_tiles(it) });
+            }
+            if has!("avx512vnni") {
+                // SAFETY: these are the features that it is compiled with.
+                isa = isa.with_integers(|it| unsafe { traxel_kernels::avx512_integer_tiles(it) });
+            }
+            return isa;
         }
     }
     Isa::best()

@@ -193,6 +193,16 @@ impl Tensor {
         }
     }
 
+    /// Moves it from the host's memory now, and not at its first use. Unlike `device_put`, this
+    /// leaves it free to go to any mesh.
+    #[doc(hidden)]
+    pub fn upload(&self) -> Result<()> {
+        match self.value() {
+            Value::Array(array) if self.sharding().is_none() => array.upload(self.ty()),
+            _ => Ok(()),
+        }
+    }
+
     /// Its elements in row-major order, cast to `T` if they have another type.
     #[track_caller]
     pub fn to_vec<T: Element>(&self) -> Result<Vec<T>> {

@@ -70,7 +70,11 @@ pub enum CallKind {
     },
     /// `(codes, scales, offsets, x)`: the rows of `x` times a quantised matrix, or times its
     /// transpose. The tracer's `Quantized` describes the arrays. The offsets may be left out.
-    Quantized { has_offsets: bool, transposed: bool },
+    Quantized {
+        has_offsets: bool,
+        transposed: bool,
+        precision: Precision,
+    },
     /// A routine on the matrices in the last two axes, of 32 bits or more.
     Linalg(Routine),
 }
@@ -238,11 +242,13 @@ impl CallKind {
             CallKind::Quantized {
                 has_offsets,
                 transposed,
+                precision,
             } => Some((
                 2 + usize::from(has_offsets),
                 CallKind::Quantized {
                     has_offsets,
                     transposed: !transposed,
+                    precision,
                 },
             )),
             CallKind::Linalg(Routine::Solve(solve)) => {

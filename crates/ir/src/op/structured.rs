@@ -114,7 +114,7 @@ impl ScatterOp {
 }
 
 /// How far an accelerator may round the `f32` operands of a product or a convolution, for speed.
-/// The sum is in `f32` with each, and a CPU never rounds them.
+/// The sum is in `f32` with each. A CPU rounds only what a quantised matrix multiplies, to 16 bits.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]

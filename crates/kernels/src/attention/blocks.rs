@@ -140,12 +140,18 @@ impl Head<'_> {
         (0..self.sizes.keys).filter(is_kept)
     }
 
-    /// The blocks of keys in the band of one of these queries.
-    pub fn blocks(&self, queries: &Range<usize>) -> impl Iterator<Item = Range<usize>> {
+    /// The keys in the band of one of these queries.
+    pub fn band(&self, queries: &Range<usize>) -> Range<usize> {
         let [low, high] = self.sizes.band;
         let [first, end] = [queries.start as isize + low, queries.end as isize + high]
             .map(|at| at.clamp(0, self.sizes.keys as isize) as usize);
-        parts(end.saturating_sub(first), KEYS).map(move |it| first + it.start..first + it.end)
+        first..end
+    }
+
+    /// The same in blocks.
+    pub fn blocks(&self, queries: &Range<usize>) -> impl Iterator<Item = Range<usize>> {
+        let band = self.band(queries);
+        parts(band.len(), KEYS).map(move |it| band.start + it.start..band.start + it.end)
     }
 
     /// Fills `worker.scores` from `worker.queries`, unless all are masked. A masked one is minus

@@ -63,7 +63,7 @@ impl Head<'_> {
         }
     }
 
-    fn mean_value(&self, query: usize) -> Vec<f32> {
+    pub fn mean_value(&self, query: usize) -> Vec<f32> {
         let mut sums = vec![0.0; self.sizes.value_size];
         for key in self.kept_keys(query) {
             let value = &self.values[key * sums.len()..];

@@ -6,9 +6,12 @@
 
 mod backward;
 mod blocks;
+mod few;
 mod forward;
 mod masks;
 mod softmax;
+
+pub use few::FEW_QUERIES;
 
 use crate::sums::add_up;
 use crate::{Batch, Kernel, Machine, floats, floats_mut};
@@ -86,6 +89,9 @@ impl Kernel for Attention {
         };
         let start = || Worker::new(self, machine.isa);
         match results {
+            [result, logs] if queries < FEW_QUERIES && kept.is_none() => {
+                self.for_few(machine, head, floats_mut(result), floats_mut(logs));
+            }
             [result, logs] => {
                 let heads = floats_mut(result)
                     .chunks_mut(queries * value_size)

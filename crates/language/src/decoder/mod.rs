@@ -70,6 +70,11 @@ impl Decoder {
         self.embed_tokens.weight.dim(0)
     }
 
+    pub(crate) fn is_quantized(&self) -> bool {
+        let mut attentions = self.layers.iter().map(|block| &block.self_attn);
+        attentions.any(|it| it.output.quantized.is_some())
+    }
+
     /// The logits `[batch, positions, vocabulary]` of the token after each of `[batch, positions]`.
     #[track_caller]
     pub fn logits(&self, tokens: &Tensor) -> Tensor {

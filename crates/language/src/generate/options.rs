@@ -5,7 +5,7 @@ use std::path::Path;
 use serde::Deserialize;
 use serde_json::json;
 use traxel_layers::Sampler;
-use traxel_tracer::Result;
+use traxel_tracer::{Precision, Result};
 
 use crate::files::Files;
 
@@ -29,6 +29,7 @@ pub struct GenerateOptions {
     pub(super) limit: Limit,
     pub(super) end_tokens: Vec<u32>,
     pub(super) seed: u64,
+    pub(super) precision: Option<Precision>,
 }
 
 impl Default for GenerateOptions {
@@ -39,6 +40,7 @@ impl Default for GenerateOptions {
             limit: Limit::New(256),
             end_tokens: Vec::new(),
             seed: 0,
+            precision: None,
         }
     }
 }
@@ -169,6 +171,13 @@ impl GenerateOptions {
     /// The seed of the draws; 0 by default.
     pub fn seed(mut self, seed: u64) -> Self {
         self.seed = seed;
+        self
+    }
+
+    /// The precision of the matmuls. A quantised model otherwise has `Tf32`, with which a CPU
+    /// rounds the activations to 16 bits, and any other model has that of the process.
+    pub fn precision(mut self, precision: Precision) -> Self {
+        self.precision = Some(precision);
         self
     }
 }

@@ -1,7 +1,7 @@
 //! The compiled step, which reads some tokens of each row into the caches and draws the next.
 
 use traxel_layers::{Buckets, KeyValues};
-use traxel_tracer::{DType, Jit, Result, Tensor, Tree, jit, random};
+use traxel_tracer::{DType, Jit, Precision, Result, Tensor, Tree, jit, random, with_precision};
 
 use super::GenerateOptions;
 use crate::Decoder;
@@ -26,12 +26,19 @@ struct Piece {
     number: Tensor,
 }
 
+/// Each block's keys and values. The host knows how much of them is filled.
+type Caches = Vec<[Tensor; 2]>;
+
+fn contents(cache: &KeyValues) -> [Tensor; 2] {
+    cache.contents().map(Tensor::clone)
+}
+
 pub(super) struct Reader {
     pub decoder: Decoder,
-    step: Jit<(Vec<KeyValues>, Piece), (Vec<KeyValues>, Tensor)>,
+    step: Jit<(Caches, Piece), (Caches, Tensor)>,
     has_penalty: bool,
     calls: u32,
-    caches: Vec<KeyValues>,
+    caches: Caches,
     /// The tokens that each row of the caches holds.
     held: Vec<Vec<u32>>,
 }
@@ -42,11 +49,14 @@ impl Reader {
             sampler,
             repetition_penalty,
             seed,
+            precision,
             ..
         } = options;
+        let precision = precision.or(decoder.is_quantized().then_some(Precision::Tf32));
         let model = decoder.clone();
-        let step = jit(move |(mut caches, piece): (Vec<KeyValues>, Piece)| {
-            caches.iter_mut().for_each(|it| it.truncate(&piece.starts));
+        let step = move |(caches, piece): (Caches, Piece)| {
+            let resumed = |it| KeyValues::from_contents(it, &piece.starts);
+            let mut caches = Vec::from_iter(caches.into_iter().map(resumed));
             let features = model.extend(&piece.tokens, &mut caches);
             let rows = Tensor::arange(piece.tokens.dim(0));
             let last = features.index((&rows, (piece.counts - 1).maximum(0)));
@@ -55,7 +65,12 @@ impl Reader {
                 logits = penalized(&logits, &seen, repetition_penalty);
             }
             let key = random::fold_in(&random::key(seed), piece.number);
+            let caches = Vec::from_iter(caches.iter().map(contents));
             (caches, sampler.sample(&key, &logits))
+        };
+        let step = jit(move |args| match precision {
+            Some(precision) => with_precision(precision, || step(args)),
+            None => step(args),
         });
         Reader {
             decoder,
@@ -117,7 +132,7 @@ impl Reader {
     }
 
     fn capacity(&self) -> usize {
-        self.caches.first().map_or(0, KeyValues::capacity)
+        self.caches.first().map_or(0, |[keys, _]| keys.dim(2))
     }
 
     fn longest_held(&self) -> usize {
@@ -168,9 +183,14 @@ impl Reader {
         }
         let capacity = Buckets::doubling(LEAST_CAPACITY, self.decoder.context()).fit(positions)?;
         if self.caches.is_empty() {
-            self.caches = self.decoder.caches(self.held.len(), capacity);
-        } else {
-            self.caches.iter_mut().for_each(|it| it.grow(capacity));
+            let empty = self.decoder.caches(self.held.len(), capacity);
+            self.caches = empty.iter().map(contents).collect();
+            return Ok(());
+        }
+        for stored in &mut self.caches {
+            let mut cache = KeyValues::from_contents(stored.clone(), &Tensor::scalar(0));
+            cache.grow(capacity);
+            *stored = contents(&cache);
         }
         Ok(())
     }

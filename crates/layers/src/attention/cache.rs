@@ -94,7 +94,21 @@ impl KeyValues {
         });
     }
 
-    /// A cache with no positions yet, in two arrays `[batch, heads, capacity, size]`.
+    /// A cache of these keys and values, each `[batch, heads, capacity, size]`, of which each row
+    /// has `filled` its first positions. Layers whose caches are given one tensor for that compute
+    /// their masks and angles only once.
+    #[track_caller]
+    pub fn from_contents([keys, values]: [Tensor; 2], filled: &Tensor) -> Self {
+        let [_, _, capacity, _] = keys.dims();
+        let mut cache = Self {
+            keys,
+            values,
+            filled: Tensor::scalar(capacity as i32),
+        };
+        cache.truncate(filled);
+        cache
+    }
+
     pub(super) fn empty(keys: Tensor, values: Tensor) -> Self {
         Self {
             keys,
@@ -103,7 +117,8 @@ impl KeyValues {
         }
     }
 
-    pub(super) fn contents(&self) -> [&Tensor; 2] {
+    /// The keys and the values, with the positions that are not filled.
+    pub fn contents(&self) -> [&Tensor; 2] {
         [&self.keys, &self.values]
     }
 
@@ -153,8 +168,8 @@ impl KeyValues {
         }
         let places = Tensor::arange(count) + self.filled.expand_dims(-1);
         for (stored, new) in [(&mut self.keys, keys), (&mut self.values, values)] {
-            *stored = if self.filled.rank() == 0 {
-                stored.dynamic_update_slice_in_dim(new, &self.filled, 2)
+            *stored = if self.filled.rank() == 0 || batch == 1 {
+                stored.dynamic_update_slice_in_dim(new, &self.filled.squeeze(..), 2)
             } else {
                 let rows = Tensor::iota([batch, 1], 0, DType::I32);
                 // Clipping is cheaper than dropping, and the check has seen to the range.

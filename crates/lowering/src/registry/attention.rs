@@ -5,11 +5,10 @@ use super::Site;
 use super::masks::{FARTHEST, band_of, within};
 use super::view::View;
 use traxel_ir::{Builder, CallKind, DType, Dims, Type, Var};
-use traxel_kernels::Attention;
+use traxel_kernels::{Attention, FEW_QUERIES};
 
 /// With fewer scores in a head, its blocks would be mostly empty, and storing them costs little.
 const LEAST_SCORES: usize = 256;
-const LEAST_QUERIES: usize = 8;
 
 pub(super) fn attention(site: &mut Site) -> Option<Vec<Var>> {
     let (&CallKind::Attention { drops, scoring }
@@ -27,7 +26,7 @@ pub(super) fn attention(site: &mut Site) -> Option<Vec<Var>> {
         return None;
     };
     let [queries, keys, key_size, value_size] = [*queries, *keys, *key_size, *value_size];
-    if !is_worth_a_kernel(queries, keys) {
+    if !is_worth_a_kernel(queries, keys) && !is_decoding(site, queries, keys) {
         return None;
     }
     let shape = site.b.shape(site.args[3]);
@@ -81,7 +80,24 @@ pub(super) fn group(b: &Builder, args: &[Var]) -> usize {
 }
 
 pub(super) fn is_worth_a_kernel(queries: usize, keys: usize) -> bool {
-    queries >= LEAST_QUERIES
-        && queries * keys >= LEAST_SCORES
-        && queries.max(keys) <= FARTHEST as usize
+    queries >= FEW_QUERIES && has_suitable_size(queries, keys)
+}
+
+fn has_suitable_size(queries: usize, keys: usize) -> bool {
+    queries * keys >= LEAST_SCORES && queries.max(keys) <= FARTHEST as usize
+}
+
+/// Whether it suits the kernel's form for a few queries. Copying the keys or the values for that
+/// would cost more than matmuls that read them where they lie.
+fn is_decoding(site: &Site, queries: usize, keys: usize) -> bool {
+    let is_stored = |&x: &Var| {
+        let ty = site.b.ty(x);
+        let view = View::around(site.b, x);
+        let is_in_order = view.merged(&Vec::from_iter(0..ty.rank())) == Some((ty.count(), 1));
+        let stored = site.b.ty(view.stored);
+        is_in_order && (stored.dtype, stored.count()) == (ty.dtype, ty.count())
+    };
+    matches!(site.kind(), Some(CallKind::Attention { drops: false, .. }))
+        && has_suitable_size(queries, keys)
+        && site.args[1..3].iter().all(is_stored)
 }

@@ -2,7 +2,7 @@
 
 use super::Site;
 use super::view::View;
-use traxel_ir::{Builder, CallKind, Checkpoint, DType, Op, Var};
+use traxel_ir::{Builder, CallKind, Checkpoint, DType, Op, Precision, Var};
 use traxel_kernels::QuantizedProduct;
 
 /// The axes of one matrix's codes: its tiles, its words and its lanes.
@@ -10,7 +10,12 @@ const RANK: usize = 3;
 
 /// One of any size, if the whole batch shares the matrix.
 pub(super) fn product(site: &mut Site) -> Option<Vec<Var>> {
-    let &CallKind::Quantized { transposed, .. } = site.kind()? else {
+    let &CallKind::Quantized {
+        transposed,
+        precision,
+        ..
+    } = site.kind()?
+    else {
         return None;
     };
     let b = &*site.b;
@@ -43,6 +48,7 @@ pub(super) fn product(site: &mut Site) -> Option<Vec<Var>> {
         group: inputs / groups,
         format: super::products::format(dtype),
         transposed: transposed.into(),
+        rounds: (precision != Precision::F32).into(),
     };
     site.call(kernel, &[&[x], &stored[..]].concat())
 }

@@ -7,6 +7,8 @@ use crate::transforms::{call, fuse};
 use crate::{AttentionOptions, DType, Keep, ProductOptions, Result, Tensor, promote_types, random};
 use traxel_ir::{CallKind, Dims, Scoring};
 
+const FEW_QUERIES: usize = 8;
+
 fn scores(queries: &Tensor, keys: &Tensor, mask: Option<&Tensor>, scoring: Scoring) -> Tensor {
     // In 16 bits, a large score would overflow or lose the digits that its share depends on.
     let dtype = promote_types(promote_types(DType::F32, queries.dtype()), keys.dtype());
@@ -172,9 +174,14 @@ pub(crate) fn attend(
     kept: Option<&Tensor>,
     scoring: Scoring,
 ) -> Tensor {
-    // For a few queries, as in decoding, the scores are smaller than the keys.
-    let Some(shape) = usual_shape([queries, keys, values], mask).filter(|_| queries.dim(-2) >= 8)
-    else {
+    let is_call = |shape: &Vec<usize>| {
+        let (batch, scores) = shape.split_at(shape.len() - 2);
+        // For a few queries, as in decoding, the scores are smaller than the keys. So those must
+        // not be widened or repeated.
+        let is_ready = |x: &Tensor| x.dtype() == DType::F32 && x.shape()[..x.rank() - 2] == *batch;
+        scores[0] >= FEW_QUERIES || kept.is_none() && is_ready(keys) && is_ready(values)
+    };
+    let Some(shape) = usual_shape([queries, keys, values], mask).filter(is_call) else {
         return mixed(&scores(queries, keys, mask, scoring), values, kept);
     };
     let whole = |([queries, keys, values], mask, kept): ([Tensor; 3], Tensor, Option<Tensor>)| {

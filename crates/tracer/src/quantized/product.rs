@@ -5,7 +5,7 @@ use traxel_ir::CallKind;
 use super::{Quantized, TILE};
 use crate::ops::{op, refuse};
 use crate::transforms::{call, fuse};
-use crate::{DType, Tensor, concatenate, map, promote_types, tree};
+use crate::{DType, Tensor, concatenate, map, promote_types, trace, tree};
 
 /// For so few rows the product is a sum of terms, into which XLA fuses the dequantising.
 const FEW_ROWS: usize = 4;
@@ -18,6 +18,9 @@ const MOST_PARTS: usize = 8;
 
 impl Quantized {
     /// `x · self`, from `[..., inputs]` to `[..., outputs]`, in the type of `x`.
+    ///
+    /// With a [precision](crate::with_precision) below `F32`, a CPU rounds `x` to 16 bits with a
+    /// scale for each group, and multiplies whole numbers, which is faster.
     #[track_caller]
     pub fn matmul(&self, x: &Tensor) -> Tensor {
         op("quantized_matmul", &[x, &self.codes, &self.scales], || {
@@ -41,6 +44,7 @@ impl Quantized {
                 let kind = CallKind::Quantized {
                     has_offsets: matrix.offsets.is_some(),
                     transposed: false,
+                    precision: trace::precision(),
                 };
                 let operands = (tree::map(&matrix, Tensor::stop_gradient), rows);
                 let y = call("quantized_matmul", kind, operands, |(it, x)| it.product(&x));

@@ -2,10 +2,13 @@
 
 use super::{GROUP, Quantization, Quantized, TILE};
 use crate::transforms::fuse;
-use crate::{DType, Error, ErrorKind, Keep, Tensor, map};
+use crate::{DType, Error, ErrorKind, Keep, Tensor, concatenate, map};
 
 /// About so many weights are rounded at once, so that their copies in f32 stay small.
 const PART_WEIGHTS: usize = 1 << 18;
+/// A larger matrix is rounded in slices of about so many, each by a call of its own. For a loop
+/// over an array in `bf16`, XLA copies it whole to f32.
+const SLICE_WEIGHTS: usize = 1 << 24;
 
 impl Quantization {
     /// The scales that are tried, each as the steps from 0 to a group's largest weight. One that
@@ -40,9 +43,7 @@ impl Quantized {
                 };
             }
         };
-        let (codes, scales) = fuse(weight.clone(), |weight| {
-            in_parts(&weight.stop_gradient(), inputs_axis, quantization)
-        });
+        let (codes, scales) = in_slices(weight, inputs_axis, quantization);
         Quantized {
             codes,
             scales,
@@ -52,6 +53,29 @@ impl Quantized {
             dtype: weight.dtype(),
         }
     }
+}
+
+/// The codes and the scales, from a call for each slice of the outputs.
+fn in_slices(weight: &Tensor, inputs_axis: usize, quantization: Quantization) -> (Tensor, Tensor) {
+    let outputs_axis = 1 - inputs_axis as isize;
+    let outputs = weight.dim(outputs_axis);
+    let slices = weight.size().div_ceil(SLICE_WEIGHTS).max(1);
+    let width = outputs.div_ceil(slices).max(1).next_multiple_of(TILE);
+    let slice = |start: usize| {
+        fuse(
+            (weight.clone(), Tensor::scalar(start as i32)),
+            |(weight, first)| {
+                let part =
+                    weight.dynamic_slice_in_dim(&first, width.min(outputs - start), outputs_axis);
+                in_parts(&part.stop_gradient(), inputs_axis, quantization)
+            },
+        )
+    };
+    if slices == 1 {
+        return slice(0);
+    }
+    let (codes, scales): (Vec<_>, Vec<_>) = (0..outputs).step_by(width).map(slice).unzip();
+    (concatenate(codes, 0), concatenate(scales, 0))
 }
 
 /// The codes and the scales, from a loop over some tiles at a time.

@@ -50,6 +50,11 @@ impl Deref for BufferRef<'_> {
 }
 
 impl Array {
+    /// Moves it to the first device, as its first use there would.
+    pub fn upload(&self, ty: &Type) -> Result<()> {
+        self.buffers(ty, &[Place::whole(0)], Route::ThroughHost, drop)
+    }
+
     pub fn on_host(literal: Literal) -> Array {
         let copies = Copies {
             host: Some(literal),

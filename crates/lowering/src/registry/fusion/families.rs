@@ -4,6 +4,7 @@
 //! bit, and then no longer equal its row's largest.
 
 use super::nodes::{Extent, Input, Nodes, fuses_operands, needed};
+use super::{LEAST_ELEMENTS, calls_kernel};
 use std::collections::{HashMap, HashSet};
 use traxel_ir::{Builder, Op, Program, Var};
 
@@ -37,6 +38,23 @@ pub(super) fn find(program: &Program, nodes: &Nodes) -> Vec<usize> {
     (0..links.len())
         .map(|index| head(&mut links, index))
         .collect()
+}
+
+/// Removes each family of small matrices, unless it reduces rows beside a kernel.
+pub(super) fn prune_small(program: &Program, nodes: &mut Nodes, families: &[usize]) {
+    let mut spared = HashSet::new();
+    if calls_kernel(program) {
+        let columns = nodes
+            .each(program)
+            .filter(|it| it.1.gives == Extent::Column);
+        spared.extend(columns.map(|(y, _)| families[y.index()]));
+    }
+    let small = nodes.each(program).filter(|(y, node)| {
+        node.shape[0] * node.shape[1] < LEAST_ELEMENTS && !spared.contains(&families[y.index()])
+    });
+    for y in Vec::from_iter(small.map(|(y, _)| y)) {
+        nodes.remove(y);
+    }
 }
 
 /// How a value is used from outside its own loop.

@@ -27,18 +27,30 @@ use traxel_ir::{
 
 /// With fewer elements, XLA is done before a call could start.
 const LEAST_ELEMENTS: usize = 1 << 12;
+/// XLA takes several loops for a row's reduction, so a family with one needs only so many. That is
+/// only beside other kernels, since a body with none may become one function.
+const LEAST_REDUCED: usize = 1 << 8;
 /// With shorter rows, most of each vector would be idle.
 const LEAST_WIDTH: usize = 8;
 /// Shorter rows than this are joined, where that can be done.
 const GOOD_WIDTH: usize = 32;
 
+fn calls_kernel(program: &Program) -> bool {
+    let is_kernel = |op: &Op| matches!(op, Op::Call(it) if matches!(it.kind, CallKind::Kernel(_)));
+    program.instructions().iter().any(|it| is_kernel(&it.op))
+}
+
 fn has_large_op(program: &Program) -> bool {
+    let least = match calls_kernel(program) {
+        true => LEAST_REDUCED,
+        false => LEAST_ELEMENTS,
+    };
     program.instructions().iter().any(|it| {
         let suits = matches!(
             it.op.class(),
             Class::Elementwise | Class::Movement | Class::Reduction
         );
-        let is_large = |&x: &Var| program.ty(x).count() >= LEAST_ELEMENTS;
+        let is_large = |&x: &Var| program.ty(x).count() >= least;
         suits && it.args.iter().any(is_large)
             || it.op.programs().into_iter().any(|body| has_large_op(body))
     })

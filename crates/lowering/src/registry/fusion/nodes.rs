@@ -1,6 +1,6 @@
 //! The instructions that a fused loop can do, and where each gets its operands.
 
-use super::{GOOD_WIDTH, LEAST_ELEMENTS, LEAST_WIDTH, codes};
+use super::{GOOD_WIDTH, LEAST_REDUCED, LEAST_WIDTH, codes};
 use crate::registry::view::View;
 use traxel_fused::{Code, Combine, Layout};
 use traxel_ir::{Builder, Class, CompareOp, DType, Instruction, Op, Program, Range, ReduceOp, Var};
@@ -82,7 +82,7 @@ pub(super) fn layout_of(b: &Builder, x: Var, extent: Extent) -> Layout {
 fn any_matrix(b: &Builder, x: Var) -> Option<[usize; 2]> {
     let ty = b.ty(x);
     let width: usize = ty.shape[row_start(&ty.shape)..].iter().product();
-    (ty.count() >= LEAST_ELEMENTS).then(|| [ty.count() / width, width])
+    (ty.count() >= LEAST_REDUCED).then(|| [ty.count() / width, width])
 }
 
 /// The same, if a row is its last axis alone.

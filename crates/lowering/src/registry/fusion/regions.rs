@@ -35,6 +35,7 @@ impl Regions {
         let count = program.var_count();
         let mut nodes = Nodes::of(program, b);
         let families = families::find(program, &nodes);
+        families::prune_small(program, &mut nodes, &families);
         families::prune(program, b, &mut nodes, &families);
         let mut regions = Regions {
             nodes,

@@ -1,78 +1,22 @@
-//! Products by a matrix in 8 or 4 bits, which is read as it is stored.
-//!
-//! The matrix is in tiles of 16 outputs, so a word of codes is a vector, and a tile is one run of
-//! memory. `traxel_tracer::Quantized` describes the arrays.
+//! The products in `f32`, which turn the codes into floats.
 
 use std::ops::Range;
 
+use super::{AHEAD, QuantizedProduct, Weights, Word};
+use crate::Machine;
 use crate::formats::{Stored, with_stored};
 use crate::matrix::{Matrix, Multiplier, packed_shape, parts};
 use crate::rectangles::tasks;
 use crate::scratch::Scratch;
 use crate::simd::{Block, LANES, Math, Work, fetch};
-use crate::{Format, Kernel, Machine, floats, floats_mut};
 
-/// With more rows than this, dequantising a part for them all pays.
-const FEW_ROWS: usize = 3;
 /// The weights that make a task for a few rows.
 const TASK_WEIGHTS: usize = 1 << 16;
 /// The tiles that a row goes through together, each with sums of its own.
 const TOGETHER: usize = 4;
-/// How many words ahead a tile is asked for.
-const AHEAD: usize = 32;
 /// The most rows in a task, and the least if the threads need more tasks.
 const MOST_ROWS: usize = 768;
 const LEAST_ROWS: usize = 96;
-
-/// Sixteen outputs' codes, for some consecutive inputs.
-type Word = [u32; LANES];
-
-crate::settings! {
-    /// `(x, codes, scales, offsets) -> x · weights`, or `x · weightsᵀ` if it is `transposed`. The
-    /// offsets may be left out.
-    pub struct QuantizedProduct {
-        pub inputs: usize,
-        pub outputs: usize,
-        /// 4 or 8.
-        pub bits: usize,
-        /// The inputs that share a scale: 16 or 32.
-        pub group: usize,
-        /// That of the scales and the offsets.
-        pub format: Format,
-        pub transposed: usize,
-    }
-}
-
-#[derive(Clone, Copy)]
-struct Weights<'a> {
-    settings: &'a QuantizedProduct,
-    codes: &'a [Word],
-    scales: &'a [u8],
-    offsets: Option<&'a [u8]>,
-}
-
-impl Kernel for QuantizedProduct {
-    const NAME: &str = "traxel_quantized_product";
-
-    fn run(&self, machine: Machine, args: &[&[u8]], results: &mut [&mut [u8]]) {
-        assert!(matches!((self.bits, self.group), (4 | 8, 16 | 32)));
-        let weights = Weights {
-            settings: self,
-            codes: bytemuck::cast_slice(args[1]),
-            scales: args[2],
-            offsets: args.get(3).copied(),
-        };
-        let x = floats(args[0]);
-        let result = floats_mut(results[0]);
-        if self.transposed == 1 {
-            weights.transposed_product(machine, x, result);
-        } else if x.len() <= FEW_ROWS * self.inputs {
-            weights.thin_product(machine, x, result);
-        } else {
-            weights.product(machine, x, result);
-        }
-    }
-}
 
 /// The code at `index` of each word, times `2^(bits * index)` within its half of the word. Leaving
 /// it there saves a shift.
@@ -93,14 +37,7 @@ fn lowering(bits: usize, index: usize) -> f32 {
     1.0 / (1 << (index * bits % 16)) as f32
 }
 
-impl<'a> Weights<'a> {
-    /// The words of a tile.
-    #[inline(always)]
-    fn words(self, tile: usize) -> &'a [Word] {
-        let count = self.settings.inputs * self.settings.bits / 32;
-        &self.codes[tile * count..][..count]
-    }
-
+impl Weights<'_> {
     /// A group's scales, and the weights that its code 0 stands for.
     #[inline(always)]
     fn line<M: Math, T: Stored, const BITS: usize>(self, math: M, group: usize) -> [M::Vector; 2] {
@@ -115,7 +52,7 @@ impl<'a> Weights<'a> {
         [scales, math.add_scaled(offsets, -zero, scales)]
     }
 
-    fn thin_product(self, machine: Machine, x: &[f32], result: &mut [f32]) {
+    pub fn thin_product(self, machine: Machine, x: &[f32], result: &mut [f32]) {
         let &QuantizedProduct {
             inputs,
             outputs,
@@ -163,7 +100,7 @@ impl<'a> Weights<'a> {
         [rows.div_ceil(down).next_multiple_of(6), width]
     }
 
-    fn product(self, machine: Machine, x: &[f32], result: &mut [f32]) {
+    pub fn product(self, machine: Machine, x: &[f32], result: &mut [f32]) {
         let &QuantizedProduct {
             inputs, outputs, ..
         } = self.settings;
@@ -191,7 +128,7 @@ impl<'a> Weights<'a> {
         });
     }
 
-    fn transposed_product(self, machine: Machine, x: &[f32], result: &mut [f32]) {
+    pub fn transposed_product(self, machine: Machine, x: &[f32], result: &mut [f32]) {
         /// The outputs that are dequantised at once.
         const DEPTH: usize = 256;
         let &QuantizedProduct {
