@@ -193,9 +193,15 @@ impl Tensor {
         }
     }
 
-    /// Moves it from the host's memory now, and not at its first use. Unlike `device_put`, this
-    /// leaves it free to go to any mesh.
-    #[doc(hidden)]
+    /// Moves it to the first device now, and not at its first use, and frees the host's copy.
+    /// Unlike `device_put`, this leaves it free to go to any mesh.
+    ///
+    /// ```
+    /// let x = traxel::Tensor::from(vec![1f32, 2.0]);
+    /// x.upload()?;
+    /// assert!(x.sharding().is_none());
+    /// # Ok::<(), traxel::Error>(())
+    /// ```
     pub fn upload(&self) -> Result<()> {
         match self.value() {
             Value::Array(array) if self.sharding().is_none() => array.upload(self.ty()),
