@@ -2,7 +2,7 @@
 
 use crate::cases::Case;
 use crate::kernels::check;
-use traxel::layers::Quantization::{self, Int4, Int8};
+use traxel::layers::Quantization::{self, Int4, Int5, Int6, Int8};
 use traxel::layers::{AttentionOptions, Quantized, attention, attention_with};
 use traxel::{Keep, Precision, Tensor, grad, jit, nn, random, with_precision};
 use traxel_ir::testing::Rng;
@@ -172,7 +172,7 @@ fn the_largest_of_a_row_that_threads_share() {
 }
 
 /// Codes, scales and offsets of every kind, with whole and partial sets of tiles and of depths.
-const QUANTISED: [(Quantization, usize, DType, bool, [usize; 3]); 7] = [
+const QUANTISED: [(Quantization, usize, DType, bool, [usize; 3]); 11] = [
     (Int4, 32, DType::Bf16, false, [1, 64, 144]),
     (Int4, 16, DType::F16, true, [3, 96, 80]),
     (Int8, 32, DType::F32, true, [2, 64, 16]),
@@ -180,6 +180,10 @@ const QUANTISED: [(Quantization, usize, DType, bool, [usize; 3]); 7] = [
     (Int4, 32, DType::Bf16, true, [5, 64, 272]),
     (Int8, 32, DType::Bf16, false, [1, 576, 208]),
     (Int4, 16, DType::F16, true, [41, 544, 80]),
+    (Int5, 32, DType::F16, true, [19, 96, 48]),
+    (Int5, 32, DType::Bf16, false, [1, 64, 32]),
+    (Int6, 16, DType::F16, false, [3, 96, 48]),
+    (Int6, 32, DType::Bf16, false, [17, 64, 80]),
 ];
 
 /// `f` gets each matrix, an input for it, and a cotangent.

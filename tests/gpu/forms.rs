@@ -192,7 +192,7 @@ fn a_gpu_knows_the_turns_of_a_counted_loop() {
 #[test]
 #[ignore = "downloads XLA's compiler for CUDA"]
 fn a_quantised_matrix_is_never_whole_in_floats_on_a_gpu() {
-    for quantization in [Quantization::Int8, Quantization::Int4] {
+    for quantization in [Quantization::Int8, Quantization::Int6, Quantization::Int4] {
         let weight = Tensor::placeholder([4096, 16384], DType::Bf16);
         let matrix = eval_shape(|it| Quantized::new(&it, quantization), weight).unwrap();
         let bytes = |it: &Tensor| (it.size() * it.dtype().size()) as u64;

@@ -96,3 +96,26 @@ fn bad_prompts_and_options_are_refused() {
         assert_refused(generator("llama", options).generate(&[[1]]), part);
     }
 }
+
+/// How many tokens a call draws depends on the clock.
+#[test]
+fn tokens_do_not_depend_on_how_many_a_call_draws() {
+    let options = |count| {
+        let sampled = GenerateOptions::new().temperature(1.0).seed(3);
+        sampled.repetition_penalty(1.3).max_tokens(count)
+    };
+    // The longer row crosses the cache's first capacity.
+    let prompts = [3, 230].map(tokens);
+    let mut fast = generator("llama", options(60));
+    let together = fast.generate(&prompts).unwrap();
+
+    let mut single = generator("llama", options(1));
+    let mut rows = prompts.clone();
+    for _ in 0..60 {
+        let new = single.generate(&rows).unwrap();
+        rows.iter_mut()
+            .zip(new)
+            .for_each(|(row, it)| row.extend(it));
+    }
+    assert_eq!(together, [&rows[0][3..], &rows[1][230..]]);
+}

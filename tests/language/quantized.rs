@@ -2,7 +2,7 @@
 
 use serde_json::json;
 use traxel::language::{Decoder, Encoder, GenerateOptions, Generator, LoadOptions};
-use traxel::layers::Quantization::{self, Int4, Int8};
+use traxel::layers::Quantization::{self, Int4, Int5, Int6, Int8};
 use traxel::layers::{Dense, Embedding, Quantized};
 use traxel::{DType, Keep, Precision, Tensor, eval_shape, grad, jit, random, scan, tree, vmap};
 use traxel::{weights, with_precision};
@@ -43,9 +43,15 @@ fn rounding_loses_no_more_than_plain_rounding_at_any_size_of_weight() {
     let weight = normal(0, &[256, 48]);
     let groups = weight.reshape([8, 32, 48]);
     let largest = groups.take_along_axis(&groups.abs().argmax(1).expand_dims(1), 1);
-    for (quantization, steps, most) in [(Int4, 8, 0.97), (Int8, 127, 1.0)] {
+    let cases = [
+        (Int4, 8, 0.97),
+        (Int5, 16, 0.97),
+        (Int6, 32, 0.97),
+        (Int8, 127, 1.0),
+    ];
+    for (quantization, steps, most) in cases {
         let scales = -&largest / steps;
-        let top = steps - i32::from(quantization == Int4);
+        let top = steps - i32::from(quantization != Int8);
         let plain = (&groups / &scales).round().minimum(top) * scales;
         let plain_error = size(&(plain - &groups));
         for factor in [1.0, 1e-25, 1e25] {
@@ -63,7 +69,14 @@ fn rounding_loses_no_more_than_plain_rounding_at_any_size_of_weight() {
 
 #[test]
 fn a_layer_of_any_size_computes_what_its_dequantised_weights_do() {
-    for (inputs, outputs, quantization) in [(70, 37, Int4), (576, 208, Int8), (1, 1, Int8)] {
+    let cases = [
+        (70, 37, Int4),
+        (576, 208, Int8),
+        (1, 1, Int8),
+        (70, 37, Int5),
+        (33, 17, Int6),
+    ];
+    for (inputs, outputs, quantization) in cases {
         let small = dense(inputs, outputs, quantization);
         let loss = |(layer, x): (Dense, Tensor)| layer.forward(&x).sin().sum(..);
         let both = jit(|(layer, x): (Dense, Tensor)| (layer.forward(&x), grad(loss)((layer, x))));

@@ -45,8 +45,8 @@ impl LoadOptions {
         self
     }
 
-    /// Quantises the blocks' matrices as they are read. The tokens' embedding and the head get 8
-    /// bits, since they lose far more in 4. What a GGUF file has quantised stays as it is.
+    /// Quantises the blocks' matrices as they are read. The tokens' embedding and the head get at
+    /// least 6 bits, since they lose far more in fewer. What a GGUF file has quantised stays as it is.
     pub fn quantize(mut self, quantization: Quantization) -> Self {
         self.quantization = Some(quantization);
         self
@@ -247,11 +247,15 @@ impl Source {
 
     /// A table with a row for each token. It is the largest tensor, so it should be read first.
     pub fn vocabulary(&mut self, name: &str, shape: [usize; 2]) -> Result<Embedding> {
+        let quantization = match self.options.quantization {
+            Some(Quantization::Int8) => Quantization::Int8,
+            _ => Quantization::Int6,
+        };
         match self.weight(&format!("{name}.weight"), &shape)? {
             Weight::Quantized(table) => Ok(Embedding::from_quantized(table)),
             Weight::Floats(table) if !self.quantizes() => Ok(Embedding::from_weights(table)),
             Weight::Floats(table) => self.computed(Embedding::from_weights(table), |mut it| {
-                it.quantize(Quantization::Int8);
+                it.quantize(quantization);
                 it
             }),
         }

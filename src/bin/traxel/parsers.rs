@@ -108,8 +108,12 @@ pub const DTYPES: &[(&str, DType)] = &[
     ("f16", DType::F16),
     ("bf16", DType::Bf16),
 ];
-pub const QUANTIZATIONS: &[(&str, Quantization)] =
-    &[("int8", Quantization::Int8), ("int4", Quantization::Int4)];
+pub const QUANTIZATIONS: &[(&str, Quantization)] = &[
+    ("int8", Quantization::Int8),
+    ("int6", Quantization::Int6),
+    ("int5", Quantization::Int5),
+    ("int4", Quantization::Int4),
+];
 pub const LAYOUTS: &[(&str, Layout)] = &[("nchw", Layout::Nchw), ("nhwc", Layout::Nhwc)];
 pub const MODES: &[(&str, Mode)] = &[
     ("scan", Mode::Scan),

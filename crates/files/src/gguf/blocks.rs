@@ -2,13 +2,13 @@
 //! each group of 16 or 32.
 
 use half::f16;
-use traxel_tracer::Quantization::{self, Int4, Int8};
+use traxel_tracer::Quantization::{self, Int4, Int5, Int6, Int8};
 
 /// The most weights in a block, and the most groups.
 const MOST_WEIGHTS: usize = 256;
 const MOST_GROUPS: usize = 16;
 
-/// A weight is `scale * (code - zero) + offset`, where `zero` is 8 in 4 bits and 128 in 8.
+/// A weight is `scale * (code - zero) + offset`, where `zero` is `2^(bits - 1)`.
 pub(super) struct Decoded {
     pub codes: [u8; MOST_WEIGHTS],
     pub scales: [f32; MOST_GROUPS],
@@ -41,7 +41,7 @@ pub(super) struct Format {
     /// The weights and the bytes of a block.
     pub weights: usize,
     pub bytes: usize,
-    /// What holds its codes. Those of 5 and 6 bits take 8, and those of 2 and 3 take 4.
+    /// What holds its codes. Those of 2 and 3 bits take 4.
     pub quantization: Quantization,
     pub group: usize,
     pub has_offsets: bool,
@@ -68,14 +68,14 @@ impl Format {
         Some(match kind {
             2 => format(32, 18, Int4, 32, false, q4_0),
             3 => format(32, 20, Int4, 32, true, q4_1),
-            6 => format(32, 22, Int8, 32, false, q5_0),
-            7 => format(32, 24, Int8, 32, true, q5_1),
+            6 => format(32, 22, Int5, 32, false, q5_0),
+            7 => format(32, 24, Int5, 32, true, q5_1),
             8 => format(32, 34, Int8, 32, false, q8_0),
             10 => format(256, 84, Int4, 16, true, q2_k),
             11 => format(256, 110, Int4, 16, false, q3_k),
             12 => format(256, 144, Int4, 32, true, q4_k),
-            13 => format(256, 176, Int8, 32, true, q5_k),
-            14 => format(256, 210, Int8, 16, false, q6_k),
+            13 => format(256, 176, Int5, 32, true, q5_k),
+            14 => format(256, 210, Int6, 16, false, q6_k),
             _ => return None,
         })
     }
@@ -107,7 +107,7 @@ fn q4_1(block: &[u8], out: &mut Decoded) {
 /// From 4 bytes of fifth bits, and then the lower four.
 fn five_bits(bytes: &[u8], out: &mut Decoded) {
     let step = |it| field(bytes, 1, 1, it) << 4 | field(&bytes[4..], 4, 16, it);
-    out.set_codes(32, |it| step(it) + (128 - 16));
+    out.set_codes(32, step);
 }
 
 fn q5_0(block: &[u8], out: &mut Decoded) {
@@ -164,7 +164,7 @@ fn q4_k(block: &[u8], out: &mut Decoded) {
 fn q5_k(block: &[u8], out: &mut Decoded) {
     six_bit_groups(block, 16, out);
     let step = |it| field(&block[16..], 1, 32, it) << 4 | field(&block[48..], 4, 32, it);
-    out.set_codes(256, |it| step(it) + (128 - 16));
+    out.set_codes(256, step);
 }
 
 fn q6_k(block: &[u8], out: &mut Decoded) {
@@ -172,5 +172,5 @@ fn q6_k(block: &[u8], out: &mut Decoded) {
         *scale = half(block, 208) * f32::from(factor as i8);
     }
     let step = |it| field(&block[128..], 2, 32, it) << 4 | field(block, 4, 64, it);
-    out.set_codes(256, |it| step(it) + (128 - 32));
+    out.set_codes(256, step);
 }

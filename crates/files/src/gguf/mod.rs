@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 use half::f16;
 use serde_json::{Map, Value};
 use traxel_data::check_room;
-use traxel_tracer::{DType, Error, Quantization, Quantized, Result, Tensor};
+use traxel_tracer::{DType, Error, Quantized, Result, Tensor};
 
 use crate::bad_input;
 use crate::weights::all_finite;
@@ -229,8 +229,10 @@ impl Reading<'_> {
     fn blocks(&mut self, shape: [usize; 2], format: Format) -> Result<Quantized> {
         let [inputs, outputs] = shape;
         let tiles = outputs.div_ceil(TILE);
-        let per_word = 32 / format.quantization.bits();
-        let [words, groups] = [inputs / per_word, inputs / format.group];
+        let bits = format.quantization.bits();
+        let per_group = format.group * bits / 32;
+        let groups = inputs / format.group;
+        let words = groups * per_group;
         let sides = 1 + usize::from(format.has_offsets);
         // The scales, and then any offsets.
         let mut factors = vec![vec![[0u8; 2]; tiles * groups * TILE]; sides];
@@ -244,14 +246,18 @@ impl Reading<'_> {
                 let at = |length, index| (output / TILE * length + index) * TILE + output % TILE;
                 for (number, block) in bytes.chunks(format.bytes).enumerate() {
                     (format.decode)(block, &mut decoded);
-                    let first = number * format.weights;
-                    let codes = decoded.codes[..format.weights].chunks(per_word);
-                    for (index, codes) in (first / per_word..).zip(codes) {
-                        out[at(words, index)] = word(codes, format.quantization);
+                    let first = number * format.weights / format.group;
+                    let codes = decoded.codes[..format.weights].chunks(format.group);
+                    for (group, codes) in (first..).zip(codes) {
+                        for (index, word) in
+                            (group * per_group..).zip(&packed(codes, bits)[..per_group])
+                        {
+                            out[at(words, index)] = word.to_le_bytes();
+                        }
                     }
                     for (all, own) in factors.iter_mut().zip([decoded.scales, decoded.offsets]) {
                         let own = &own[..format.weights / format.group];
-                        for (index, &factor) in (first / format.group..).zip(own) {
+                        for (index, &factor) in (first..).zip(own) {
                             all[at(groups, index)] = f16::from_f32(factor).to_le_bytes();
                         }
                     }
@@ -269,10 +275,25 @@ impl Reading<'_> {
     }
 }
 
-/// The bytes of a word with these codes, from its lowest bits up.
-fn word(codes: &[u8], quantization: Quantization) -> [u8; 4] {
-    match quantization.bits() {
-        4 => std::array::from_fn(|byte| codes[2 * byte] | codes[2 * byte + 1] << 4),
-        _ => std::array::from_fn(|byte| codes[byte]),
+/// A group's words, as `Quantized::from_parts` describes them.
+fn packed(codes: &[u8], bits: usize) -> [u32; 8] {
+    let mut words = [0; 8];
+    if bits == 8 {
+        for (word, &four) in words.iter_mut().zip(codes.as_chunks().0) {
+            *word = u32::from_le_bytes(four);
+        }
+        return words;
     }
+    let eights = codes.as_chunks::<8>().0;
+    let high = bits - 4;
+    for (index, eight) in eights.iter().enumerate() {
+        let mut rest = 0;
+        for (place, code) in eight.map(u32::from).into_iter().enumerate() {
+            words[index] |= (code & 15) << (4 * place);
+            rest |= code >> 4 << (place / 4 * 16 + place % 4 * high);
+        }
+        let before = 4 * index * high;
+        words[eights.len() + before / 16] |= rest << (before % 16);
+    }
+    words
 }

@@ -5,14 +5,14 @@
 
 use bytemuck::cast;
 
+use super::codes::{Run, floated, run_length, with_bits};
 use super::rounded::{Band, Group, round};
-use super::{AHEAD, QuantizedProduct, Weights, Word};
+use super::{AHEAD, QuantizedProduct, Weights};
 use crate::Machine;
-use crate::formats::{Stored, with_stored};
 use crate::rectangles::tasks;
 use crate::simd::{Block, LANES, Math, Work, fetch};
 
-/// The rows of the highest band, with many registers and with few. A lower one has `LOW` or 1.
+/// The rows of the highest band, with many registers and with few. A lower one has `LOW`, 2 or 1.
 const HIGH: usize = 12;
 const LOW: usize = 4;
 /// The least products in a task.
@@ -29,6 +29,8 @@ pub type IntegerTiles = fn(Rectangle);
 pub struct Rectangle<'a, 'r> {
     weights: Weights<'a>,
     first: usize,
+    /// How many rows of a band make up one of the result.
+    digits: usize,
     /// From the first band's on.
     groups: &'a [Group],
     result: &'a mut [&'r mut [f32]],
@@ -42,7 +44,8 @@ fn bands(rows: usize, is_wide: bool) -> impl Iterator<Item = Band> {
             0 => return None,
             HIGH.. if is_wide => HIGH,
             LOW.. => LOW,
-            _ => 1,
+            2.. => 2,
+            1 => 1,
         };
         start += height;
         Some(start - height..start)
@@ -50,7 +53,8 @@ fn bands(rows: usize, is_wide: bool) -> impl Iterator<Item = Band> {
 }
 
 impl Weights<'_> {
-    pub fn integer_product(self, machine: Machine, x: &[f32], result: &mut [f32]) {
+    /// With each element of `x` in one or two `digits`.
+    pub fn integer_product(self, machine: Machine, x: &[f32], digits: usize, result: &mut [f32]) {
         let &QuantizedProduct {
             inputs,
             outputs,
@@ -58,13 +62,14 @@ impl Weights<'_> {
             ..
         } = self.settings;
         let rows = x.len() / inputs;
-        let bands = Vec::from_iter(bands(rows, machine.isa.is_wide()));
-        let groups = round(machine, self.settings, x, &bands);
+        let bands = Vec::from_iter(bands(digits * rows, machine.isa.is_wide()));
+        let groups = round(machine, self.settings, x, digits, &bands);
         let compute = |[row, column]: [usize; 2], result: &mut [&mut [f32]]| {
             let rectangle = Rectangle {
                 weights: self,
                 first: column / LANES,
-                groups: &groups[row * inputs / group..],
+                digits,
+                groups: &groups[digits * row * inputs / group..],
                 result,
             };
             match machine.isa.integers {
@@ -137,20 +142,19 @@ impl<M: Math, F: Copy + Fn(M::Vector, M::Vector, M::Vector) -> M::Vector> AddPai
 impl Rectangle<'_, '_> {
     #[inline(always)]
     fn compute<M: Math>(self, math: M, add: impl AddPairs<M>) {
-        match self.weights.settings.bits {
-            4 => self.in_bands::<M, 4>(math, add),
-            _ => self.in_bands::<M, 8>(math, add),
-        }
+        with_bits!(self.weights.settings.bits, BITS => self.in_bands::<M, BITS>(math, add))
     }
 
     #[inline(always)]
     fn in_bands<M: Math, const BITS: usize>(mut self, math: M, add: impl AddPairs<M>) {
-        for band in bands(self.result.len(), M::WIDE) {
-            match (band.len(), M::WIDE) {
-                (HIGH, true) => self.band::<M, BITS, HIGH, 2>(math, add, band.start),
-                (LOW, true) => self.band::<M, BITS, LOW, 4>(math, add, band.start),
-                (LOW, false) => self.band::<M, BITS, LOW, 1>(math, add, band.start),
+        for band in bands(self.digits * self.result.len(), M::WIDE) {
+            // The conditions are constant, so that only the bands that suit the registers are compiled.
+            match band.len() {
+                HIGH if const { M::WIDE } => self.band::<M, BITS, HIGH, 2>(math, add, band.start),
+                LOW if const { M::WIDE } => self.band::<M, BITS, LOW, 2>(math, add, band.start),
+                LOW => self.band::<M, BITS, LOW, 1>(math, add, band.start),
                 // Memory is fastest when it is read in one run.
+                2 => self.band::<M, BITS, 2, 1>(math, add, band.start),
                 _ => self.band::<M, BITS, 1, 1>(math, add, band.start),
             }
         }
@@ -175,10 +179,13 @@ impl Rectangle<'_, '_> {
                 tiles[side] = self.first + (start + side).min(all - 1);
             }
             let sums = (self.weights).sums::<M, BITS, ROWS, TILES>(math, add, groups, tiles);
-            for (row, sums) in self.result[top..].iter_mut().zip(&sums) {
-                let blocks = row[start * LANES..].as_chunks_mut::<LANES>().0;
-                for (block, sum) in blocks.iter_mut().zip(sums) {
-                    *block = sum.0;
+            let rows = self.result[top / self.digits..].iter_mut();
+            for (row, digits) in rows.zip(sums.chunks(self.digits)) {
+                let blocks = row[start * LANES..].chunks_exact_mut(LANES);
+                for (side, block) in blocks.take(TILES).enumerate() {
+                    for (digit, sums) in digits.iter().enumerate() {
+                        math.put(math.load(&sums[side]), block, digit > 0);
+                    }
                 }
             }
         }
@@ -195,57 +202,63 @@ impl Weights<'_> {
         groups: &[[Group; ROWS]],
         tiles: [usize; TILES],
     ) -> [[Block; TILES]; ROWS] {
-        let per_word = 16 / BITS;
-        let per_group = (self.settings.group / 2).min(LANES) / per_word;
-        let mut words = [&[][..]; TILES];
+        let size = self.settings.group.min(2 * LANES);
+        let runs = size / run_length(BITS);
+        let count = size * BITS / 32;
+        let mut all = [&[][..]; TILES];
         for side in 0..TILES {
-            words[side] = self.words(tiles[side]);
+            all[side] = self.words(tiles[side]);
         }
-        let length = words[0].len();
+        let length = all[0].len();
         let mut sums = [[Block::default(); TILES]; ROWS];
-        for (index, rows) in groups.iter().enumerate() {
+        for (group, rows) in groups.iter().enumerate() {
+            let first = group * count;
+            // Past a tile's end comes the one that takes its place.
+            let ahead = AHEAD + usize::from(first + AHEAD >= length) * (TILES - 1) * length;
+            let mut words = all;
+            for words in &mut words {
+                *words = &words[first..][..count];
+                for at in 0..count {
+                    fetch(words, at + ahead);
+                }
+            }
             let mut whole = [[math.zero(); TILES]; ROWS];
             for row in 0..ROWS {
                 whole[row] = [math.splat(cast(rows[row].start)); TILES];
             }
-            for word in 0..per_group {
-                let at = index * per_group + word;
-                // Past a tile's end comes the one that takes its place.
-                let ahead = at + AHEAD + usize::from(at + AHEAD >= length) * (TILES - 1) * length;
-                for side in 0..TILES {
-                    fetch(words[side], ahead);
+            for index in 0..runs {
+                let mut own = [Run::<BITS>::new(words[0], runs, index); TILES];
+                for side in 1..TILES {
+                    own[side] = Run::new(words[side], runs, index);
                 }
-                for pair in 0..per_word {
+                for pair in 0..Run::<BITS>::PAIRS {
                     let mut codes = [math.zero(); TILES];
                     for side in 0..TILES {
-                        codes[side] = paired::<M, BITS>(math, &words[side][at], pair);
+                        codes[side] = math.load(&cast(own[side].pair(pair)));
                     }
                     for row in 0..ROWS {
-                        let x = math.splat(cast(rows[row].pairs[word * per_word + pair]));
+                        let x = rows[row].pairs[index * Run::<BITS>::PAIRS + pair];
+                        let x = math.splat(cast(x));
                         for side in 0..TILES {
                             whole[row][side] = add(whole[row][side], codes[side], x);
                         }
                     }
                 }
             }
-            let mut positions = tiles;
-            for position in &mut positions {
-                *position = *position * groups.len() + index;
-            }
-            let scales = self.of_groups(math, self.scales, positions);
-            for row in 0..ROWS {
-                for side in 0..TILES {
-                    let steps = math.times(floated(math, whole[row][side]), scales[side]);
-                    let sum = math.load(&sums[row][side]);
-                    sums[row][side] = math.store(math.add_scaled(sum, rows[row].step, steps));
-                }
-            }
-            if let Some(offsets) = self.offsets {
-                let offsets = self.of_groups(math, offsets, positions);
+            for side in 0..TILES {
+                let position = tiles[side] * groups.len() + group;
+                let scales = self.of_group(math, self.scales, position);
                 for row in 0..ROWS {
-                    for side in 0..TILES {
+                    let steps = floated(math, cast(math.store(whole[row][side])));
+                    let sum = math.load(&sums[row][side]);
+                    let sum = math.add_scaled(sum, rows[row].step, math.times(steps, scales));
+                    sums[row][side] = math.store(sum);
+                }
+                if let Some(offsets) = self.offsets {
+                    let offsets = self.of_group(math, offsets, position);
+                    for row in 0..ROWS {
                         let sum = math.load(&sums[row][side]);
-                        let sum = math.add_scaled(sum, rows[row].total, offsets[side]);
+                        let sum = math.add_scaled(sum, rows[row].total, offsets);
                         sums[row][side] = math.store(sum);
                     }
                 }
@@ -253,44 +266,4 @@ impl Weights<'_> {
         }
         sums
     }
-
-    /// Those of the scales, or of the offsets, that these groups have.
-    #[inline(always)]
-    fn of_groups<M: Math, const TILES: usize>(
-        self,
-        math: M,
-        all: &[u8],
-        groups: [usize; TILES],
-    ) -> [M::Vector; TILES] {
-        let mut vectors = [math.zero(); TILES];
-        with_stored!(self.settings, T => {
-            let all: &[[T; LANES]] = bytemuck::cast_slice(all);
-            for side in 0..TILES {
-                fetch(all, groups[side] + AHEAD / 2);
-                vectors[side] = T::read(math, &all[groups[side]]);
-            }
-        });
-        vectors
-    }
-}
-
-/// The codes at `index` in both halves of each word.
-#[inline(always)]
-fn paired<M: Math, const BITS: usize>(math: M, word: &Word, index: usize) -> M::Vector {
-    let mask = ((1 << BITS) - 1) * 0x1_0001;
-    let mut pairs = *word;
-    for lane in 0..LANES {
-        pairs[lane] = word[lane] >> (index * BITS) & mask;
-    }
-    math.load(&cast(pairs))
-}
-
-/// The floats for lanes that hold whole numbers.
-#[inline(always)]
-fn floated<M: Math>(math: M, whole: M::Vector) -> M::Vector {
-    let mut block = math.store(whole);
-    for lane in 0..LANES {
-        block.0[lane] = block.0[lane].to_bits() as i32 as f32;
-    }
-    math.load(&block)
 }

@@ -1,8 +1,9 @@
-//! Products by a matrix in 8 or 4 bits, which is read as it is stored.
+//! Products by a matrix in 4 to 8 bits, which is read as it is stored.
 //!
 //! The matrix is in tiles of 16 outputs, so a word of codes is a vector, and a tile is one run of
 //! memory. `traxel_tracer::Quantized` describes the arrays.
 
+mod codes;
 mod floats;
 mod integers;
 mod rounded;
@@ -11,10 +12,11 @@ pub use integers::IntegerTiles;
 #[cfg(target_arch = "x86_64")]
 pub use integers::avx512_integer_tiles;
 
-use crate::simd::LANES;
+use crate::formats::{Stored, with_stored};
+use crate::simd::{LANES, Math, fetch};
 use crate::{Format, Kernel, Machine, floats, floats_mut};
 
-/// With more rows than this, dequantising a part for them all pays.
+/// With more rows than this that may not be rounded, dequantising a part for them all pays.
 const FEW_ROWS: usize = 3;
 /// How many words ahead a tile is asked for.
 const AHEAD: usize = 32;
@@ -28,7 +30,7 @@ crate::settings! {
     pub struct QuantizedProduct {
         pub inputs: usize,
         pub outputs: usize,
-        /// 4 or 8.
+        /// 4, 5, 6 or 8.
         pub bits: usize,
         /// The inputs that share a scale: 16 or 32.
         pub group: usize,
@@ -52,7 +54,10 @@ impl Kernel for QuantizedProduct {
     const NAME: &str = "traxel_quantized_product";
 
     fn run(&self, machine: Machine, args: &[&[u8]], results: &mut [&mut [u8]]) {
-        assert!(matches!((self.bits, self.group), (4 | 8, 16 | 32)));
+        assert!(matches!(
+            (self.bits, self.group),
+            (4 | 6 | 8, 16 | 32) | (5, 32)
+        ));
         let weights = Weights {
             settings: self,
             codes: bytemuck::cast_slice(args[1]),
@@ -64,9 +69,9 @@ impl Kernel for QuantizedProduct {
         if self.transposed == 1 {
             weights.transposed_product(machine, x, result);
         } else if self.rounds == 1 {
-            weights.integer_product(machine, x, result);
+            weights.integer_product(machine, x, 1, result);
         } else if x.len() <= FEW_ROWS * self.inputs {
-            weights.thin_product(machine, x, result);
+            weights.integer_product(machine, x, 2, result);
         } else {
             weights.product(machine, x, result);
         }
@@ -79,5 +84,15 @@ impl<'a> Weights<'a> {
     fn words(self, tile: usize) -> &'a [Word] {
         let count = self.settings.inputs * self.settings.bits / 32;
         &self.codes[tile * count..][..count]
+    }
+
+    /// Those of the scales, or of the offsets, that a group has. The groups of all tiles count.
+    #[inline(always)]
+    fn of_group<M: Math>(self, math: M, all: &[u8], group: usize) -> M::Vector {
+        with_stored!(self.settings, T => {
+            let all: &[[T; LANES]] = bytemuck::cast_slice(all);
+            fetch(all, group + AHEAD / 2);
+            T::read(math, &all[group])
+        })
     }
 }

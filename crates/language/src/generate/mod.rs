@@ -2,6 +2,7 @@
 
 mod options;
 mod reader;
+mod step;
 
 pub use options::GenerateOptions;
 
@@ -73,7 +74,7 @@ impl Generator {
         Ok(rows)
     }
 
-    /// As [`generate`](Self::generate), a step at a time. Nothing is computed ahead.
+    /// As [`generate`](Self::generate), a step at a time. It computes at most about 50 ms ahead.
     pub fn stream(&mut self, prompts: &[impl AsRef<[u32]>]) -> Result<Steps<'_>> {
         let penalty = self.options.repetition_penalty;
         if !(penalty > 0.0 && penalty.is_finite()) {
@@ -151,7 +152,7 @@ impl Iterator for Steps<'_> {
     fn next(&mut self) -> Option<Self::Item> {
         self.left = self.left.checked_sub(1)?;
         let Generator { options, reader } = &mut *self.generator;
-        let mut tokens = match reader.read(&self.rows) {
+        let mut tokens = match reader.read(&self.rows, self.left + 1) {
             Ok(tokens) => tokens,
             Err(error) => {
                 self.left = 0;

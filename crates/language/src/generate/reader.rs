@@ -1,89 +1,62 @@
-//! The compiled step, which reads some tokens of each row into the caches and draws the next.
+//! Gives the compiled step what the caches lack of each row, and keeps track of what they hold.
+
+use std::collections::VecDeque;
+use std::time::{Duration, Instant};
 
 use traxel_layers::{Buckets, KeyValues};
-use traxel_tracer::{DType, Jit, Precision, Result, Tensor, Tree, jit, random, with_precision};
+use traxel_tracer::{Result, Tensor};
 
 use super::GenerateOptions;
+use super::step::{self, Caches, MOST_DRAWS, Piece, Step, contents};
 use crate::Decoder;
 
 /// How many tokens of a row are read at once. Each length is compiled.
 const PIECES: [usize; 3] = [1, 64, 256];
 /// The caches' capacity doubles from this. Each capacity is compiled too.
 const LEAST_CAPACITY: usize = 256;
+/// A call draws as many tokens as take about so long. For a small model, a call's own cost is a good
+/// part of a token's.
+const CALL_TIME: Duration = Duration::from_millis(50);
 
-#[derive(Tree)]
-#[tree(crate = traxel_tracer)]
-struct Piece {
-    /// `[batch, positions]`, with padding at the end.
-    tokens: Tensor,
-    /// For each row, how many positions of the caches come before its tokens.
-    starts: Tensor,
-    /// For each row, how many of its tokens are not padding.
-    counts: Tensor,
-    /// All the tokens of each row, some of them repeated, if repeating one has a penalty.
-    seen: Option<Tensor>,
-    /// It differs in each call, so that the draws do.
-    number: Tensor,
-}
-
-/// Each block's keys and values. The host knows how much of them is filled.
-type Caches = Vec<[Tensor; 2]>;
-
-fn contents(cache: &KeyValues) -> [Tensor; 2] {
-    cache.contents().map(Tensor::clone)
+/// A token for each row, and the pieces that it follows.
+struct Draw {
+    pieces: Vec<Vec<u32>>,
+    tokens: Vec<u32>,
 }
 
 pub(super) struct Reader {
     pub decoder: Decoder,
-    step: Jit<(Caches, Piece), (Caches, Tensor)>,
+    step: Step,
     has_penalty: bool,
-    calls: u32,
+    /// How many draws have been used.
+    number: u32,
     caches: Caches,
     /// The tokens that each row of the caches holds.
     held: Vec<Vec<u32>>,
+    /// The draws that have been made and not used yet. The caches have their pieces too.
+    ahead: VecDeque<Draw>,
+    /// How many draws fit a call's time.
+    pace: usize,
 }
 
 impl Reader {
     pub fn new(decoder: Decoder, options: &GenerateOptions) -> Reader {
-        let &GenerateOptions {
-            sampler,
-            repetition_penalty,
-            seed,
-            precision,
-            ..
-        } = options;
-        let precision = precision.or(decoder.is_quantized().then_some(Precision::Tf32));
-        let model = decoder.clone();
-        let step = move |(caches, piece): (Caches, Piece)| {
-            let resumed = |it| KeyValues::from_contents(it, &piece.starts);
-            let mut caches = Vec::from_iter(caches.into_iter().map(resumed));
-            let features = model.extend(&piece.tokens, &mut caches);
-            let rows = Tensor::arange(piece.tokens.dim(0));
-            let last = features.index((&rows, (piece.counts - 1).maximum(0)));
-            let mut logits = model.head(&last);
-            if let Some(seen) = piece.seen {
-                logits = penalized(&logits, &seen, repetition_penalty);
-            }
-            let key = random::fold_in(&random::key(seed), piece.number);
-            let caches = Vec::from_iter(caches.iter().map(contents));
-            (caches, sampler.sample(&key, &logits))
-        };
-        let step = jit(move |args| match precision {
-            Some(precision) => with_precision(precision, || step(args)),
-            None => step(args),
-        });
         Reader {
+            step: step::compile(decoder.clone(), options.clone()),
             decoder,
-            step: step.name("generate").boxed(),
-            has_penalty: repetition_penalty != 1.0,
-            calls: 0,
+            has_penalty: options.repetition_penalty != 1.0,
+            number: 0,
             caches: Vec::new(),
             held: Vec::new(),
+            ahead: VecDeque::new(),
+            pace: 1,
         }
     }
 
     /// Keeps of the caches what these rows start with, short of each one's last token.
     pub fn start(&mut self, rows: &[Vec<u32>]) {
+        self.ahead.clear();
+        self.pace = 1;
         if self.held.len() != rows.len() {
             self.clear(rows.len());
         }
@@ -105,17 +78,21 @@ impl Reader {
     }
 
     /// Reads what is new in each row, and gives the token after each that has anything new. Every
-    /// row is shorter than the context.
-    pub fn read(&mut self, rows: &[Vec<u32>]) -> Result<Vec<Option<u32>>> {
+    /// row is shorter than the context. At most so many `draws` are wanted from here on.
+    pub fn read(&mut self, rows: &[Vec<u32>], draws: usize) -> Result<Vec<Option<u32>>> {
         let mut next = vec![None; rows.len()];
         while let Some(length) = self.next_length(rows) {
             let unread = |(row, held): (&Vec<u32>, &Vec<u32>)| {
                 row[held.len()..row.len().min(held.len() + length)].to_vec()
             };
             let pieces = Vec::from_iter(rows.iter().zip(&self.held).map(unread));
-            let drawn = self.read_pieces(rows, &pieces, length);
-            // A call that fails may have taken the caches.
-            let drawn = drawn.inspect_err(|_| self.clear(rows.len()))?;
+            if !self.ahead.front().is_some_and(|it| it.follows(&pieces)) {
+                let ahead = self.read_pieces(rows, &pieces, length, draws);
+                // A call that fails may have taken the caches.
+                self.ahead = ahead.inspect_err(|_| self.clear(rows.len()))?;
+            }
+            let drawn = self.ahead.pop_front().expect("a call draws once").tokens;
+            self.number = self.number.wrapping_add(1);
             for (row, piece) in pieces.into_iter().enumerate() {
                 if !piece.is_empty() {
                     next[row] = Some(drawn[row]);
@@ -128,6 +105,7 @@ impl Reader {
 
     fn clear(&mut self, batch: usize) {
         self.caches.clear();
+        self.ahead.clear();
         self.held = vec![Vec::new(); batch];
     }
 
@@ -154,7 +132,8 @@ impl Reader {
         rows: &[Vec<u32>],
         pieces: &[Vec<u32>],
         length: usize,
-    ) -> Result<Vec<u32>> {
+        draws: usize,
+    ) -> Result<VecDeque<Draw>> {
         let longest = rows.iter().map(Vec::len).max().unwrap_or(0);
         self.make_room(longest.max(self.longest_held() + length))?;
         let (tokens, counts) = Buckets::new([length]).pad(pieces, 0)?;
@@ -166,15 +145,25 @@ impl Reader {
                 .flat_map(|row| row.iter().cycle().take(capacity));
             Tensor::new(&Vec::from_iter(repeated.copied()), [rows.len(), capacity])
         });
-        self.calls = self.calls.wrapping_add(1);
+        let room = capacity.min(self.decoder.context()) - self.longest_held();
+        let is_last_piece = longest <= self.longest_held() + 1;
+        let most = if is_last_piece { self.pace } else { 1 };
         let piece = Piece {
             tokens,
             starts: starts.into(),
             counts,
             seen,
-            number: Tensor::scalar(self.calls),
+            number: Tensor::scalar(self.number.wrapping_add(1)),
+            draws: Tensor::scalar(draws.min(room).min(most) as i32),
         };
-        self.step.update_with(&mut self.caches, piece)?.to_vec()
+        let began = Instant::now();
+        let drawn = self.step.update_with(&mut self.caches, piece)?.to_vec()?;
+        let ahead = Draw::all(pieces, &drawn);
+        if length == 1 {
+            let calls = CALL_TIME.div_duration_f64(began.elapsed());
+            self.pace = ((calls * ahead.len() as f64) as usize).clamp(1, MOST_DRAWS);
+        }
+        Ok(ahead)
     }
 
     fn make_room(&mut self, positions: usize) -> Result<()> {
@@ -196,10 +185,27 @@ impl Reader {
     }
 }
 
-/// `logits` with those of the tokens that each row has `seen` lowered.
-fn penalized(logits: &Tensor, seen: &Tensor, penalty: f64) -> Tensor {
-    let rows = Tensor::iota([seen.dim(0), 1], 0, DType::I32);
-    let own = logits.take_along_axis(seen, -1);
-    let lowered = own.less(0).select(&own * penalty, &own / penalty);
-    logits.at((&rows, seen)).set(lowered)
+impl Draw {
+    /// From what a call gives for these pieces.
+    fn all(pieces: &[Vec<u32>], drawn: &[i32]) -> VecDeque<Draw> {
+        let mut pieces = pieces.to_vec();
+        let made = drawn.chunks(pieces.len()).take_while(|it| it[0] >= 0);
+        let draw = |tokens: &[i32]| {
+            let draw = Draw {
+                pieces: pieces.clone(),
+                tokens: tokens.iter().map(|&it| it as u32).collect(),
+            };
+            for (piece, &token) in pieces.iter_mut().zip(&draw.tokens) {
+                *piece = Vec::from_iter(piece.first().map(|_| token));
+            }
+            draw
+        };
+        made.map(draw).collect()
+    }
+
+    /// Whether it was drawn after these pieces, in every row that has not ended.
+    fn follows(&self, pieces: &[Vec<u32>]) -> bool {
+        let mut pairs = pieces.iter().zip(&self.pieces);
+        pairs.all(|(piece, own)| piece.is_empty() || piece == own)
+    }
 }

@@ -1,7 +1,8 @@
-//! Matrices in 8 and 4 bits, with a scale for each small group of weights.
+//! Matrices in 4 to 8 bits, with a scale for each small group of weights.
 
 mod product;
 mod rounding;
+mod words;
 
 use crate::ops::{op, refuse};
 use crate::transforms::fuse;
@@ -12,7 +13,6 @@ use crate::{DType, Error, ErrorKind, Keep, Result, Tensor, Tree};
 const TILE: usize = 16;
 /// The inputs are padded to a multiple of this, which is also the usual group.
 const GROUP: usize = 32;
-const WORD_BITS: usize = 32;
 
 /// How many bits a [`Quantized`] matrix has for each weight. Its scales add half a bit.
 ///
@@ -26,6 +26,10 @@ const WORD_BITS: usize = 32;
 pub enum Quantization {
     /// 8 bits, which lose next to nothing.
     Int8,
+    /// 6 bits.
+    Int6,
+    /// 5 bits.
+    Int5,
     /// 4 bits.
     Int4,
 }
@@ -35,13 +39,10 @@ impl Quantization {
     pub fn bits(self) -> usize {
         match self {
             Quantization::Int8 => 8,
+            Quantization::Int6 => 6,
+            Quantization::Int5 => 5,
             Quantization::Int4 => 4,
         }
-    }
-
-    /// The codes in a word.
-    fn per_word(self) -> usize {
-        WORD_BITS / self.bits()
     }
 
     /// The code that stands for 0.
@@ -50,7 +51,7 @@ impl Quantization {
     }
 }
 
-/// A matrix `[inputs, outputs]` in 8 or 4 bits. Its leaves are frozen.
+/// A matrix `[inputs, outputs]` in 4 to 8 bits. Its leaves are frozen.
 ///
 /// Each output's weights are in groups of 32 inputs, and a weight is its group's scale times a whole
 /// number. The CPU multiplies by it as it is stored, in a gradient too.
@@ -115,9 +116,13 @@ impl Quantized {
     /// A matrix of this `shape` from its stored arrays. A weight is
     /// `scale * (code - 2^(bits - 1)) + offset`.
     ///
-    /// The outputs are padded to `tiles` of 16, and the inputs to a multiple of 32. `codes` is
-    /// `u32[tiles, words, 16]`, where a word has the codes of consecutive inputs from its lowest
-    /// bits up. `scales` and `offsets` are floats `[tiles, groups, 16]`, for groups of 16 or 32.
+    /// The outputs are padded to `tiles` of 16, and the inputs to a multiple of 32. `scales` and
+    /// `offsets` are floats `[tiles, groups, 16]`, for groups of 32, or except in 5 bits of 16.
+    /// `codes` is `u32[tiles, words, 16]`, where a word has the codes of consecutive inputs from its
+    /// lowest bits up.
+    ///
+    /// In 5 and 6 bits, a group has such words of its codes' lowest 4 bits, and then words of the
+    /// rest. There, fours of inputs go to a word's lower and upper half in turn.
     ///
     /// # Errors
     /// If the arrays have other types.
@@ -207,12 +212,12 @@ impl Quantized {
         let quantization = self.quantization;
         let [tiles, words, lanes] = self.codes.dims();
         let groups = self.scales.dim(1);
-        let inputs = words * quantization.per_word();
-        let bits = quantization.bits() as u32;
-        let shifts = Tensor::iota([quantization.per_word(), 1], 0, DType::U32) * bits;
-        let codes = (self.codes.expand_dims(2) >> shifts) & ((1u32 << bits) - 1);
+        let codes = self
+            .codes
+            .reshape([tiles, groups, words / groups.max(1), lanes]);
+        let codes = quantization.unpacked(&codes);
+        let inputs = groups * codes.dim(2);
         let steps = (codes.cast(DType::I32) - quantization.zero()).cast(DType::F32);
-        let steps = steps.reshape([tiles, groups, inputs / groups.max(1), lanes]);
         let mut weights = steps * self.scales.cast(DType::F32).expand_dims(2);
         if let Some(offsets) = &self.offsets {
             weights += offsets.cast(DType::F32).expand_dims(2);
@@ -230,12 +235,12 @@ impl Quantized {
     fn check(&self) -> Result<()> {
         let [inputs, outputs] = self.padded_shape();
         let tiles = outputs / TILE;
-        let words = inputs / self.quantization.per_word();
+        let words = self.quantization.words(inputs);
         let has_codes =
             self.codes.dtype() == DType::U32 && self.codes.shape() == [tiles, words, TILE];
         let is_grouped = |group| self.scales.shape() == [tiles, inputs / group, TILE];
-        let has_scales =
-            self.scales.dtype().is_float() && (is_grouped(GROUP) || is_grouped(GROUP / 2));
+        let has_halves = self.quantization != Quantization::Int5 && is_grouped(GROUP / 2);
+        let has_scales = self.scales.dtype().is_float() && (is_grouped(GROUP) || has_halves);
         let has_offsets = self
             .offsets
             .as_ref()

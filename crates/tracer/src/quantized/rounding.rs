@@ -16,6 +16,8 @@ impl Quantization {
     fn reaches(self) -> &'static [f64] {
         match self {
             Quantization::Int8 => &[127.0],
+            Quantization::Int6 => &[30.0, 30.5, 31.0, 31.5, 32.0, 32.5],
+            Quantization::Int5 => &[15.0, 15.4, 15.7, 16.0, 16.4, 16.8],
             Quantization::Int4 => &[7.0, 7.4, 7.7, 8.0, 8.3, 8.6, 9.0],
         }
     }
@@ -101,7 +103,7 @@ fn in_parts(weight: &Tensor, inputs_axis: usize, quantization: Quantization) -> 
         rounded(&groups.transpose([0, 2, 3, 1]), quantization)
     });
     (
-        codes.reshape([tiles, padded / quantization.per_word(), TILE]),
+        codes.reshape([tiles, quantization.words(padded), TILE]),
         scales.reshape([tiles, padded / GROUP, TILE]),
     )
 }
@@ -136,9 +138,5 @@ fn rounded(weights: &Tensor, quantization: Quantization) -> (Tensor, Tensor) {
     let scales = (scales * -largest).cast(DType::Bf16);
 
     let codes = (steps_of(weights, &scales.cast(DType::F32)) + zero).cast(DType::U32);
-    let [tiles, groups, _, lanes] = weights.dims();
-    let per_word = quantization.per_word();
-    let codes = codes.reshape([tiles, groups * GROUP / per_word, per_word, lanes]);
-    let shifts = Tensor::iota([per_word, 1], 0, DType::U32) * quantization.bits() as u32;
-    ((codes << shifts).sum(2), scales)
+    (quantization.packed(&codes), scales)
 }
