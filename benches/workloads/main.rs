@@ -14,9 +14,11 @@ mod papers;
 use std::time::Instant;
 
 use traxel::DType::{Bf16, F32, F64, I32, I64};
-use traxel::layers::{attention, cross_entropy};
+use traxel::layers::{Quantization, Quantized, attention, cross_entropy};
 use traxel::nn::{self, ConvOptions, Padding, PoolOptions};
-use traxel::{Config, Keep, Kernels, Tensor, grad, jit, linalg, scan, tree};
+use traxel::{
+    Config, Keep, Kernels, Precision, Tensor, grad, jit, linalg, scan, tree, with_precision,
+};
 
 type Arrays = Vec<Tensor>;
 type Work = (Arrays, Box<dyn Fn(Arrays) -> Arrays>);
@@ -196,6 +198,16 @@ fn work(kind: &str, sizes: &[usize]) -> Work {
             let x = made_up(&[1, heads, length, size]);
             backward(vec![x.clone(), x.flip(2), x.flip(3)], |a| {
                 causal(&a[0], &a[1], &a[2])
+            })
+        }
+        ("cached", &[heads, keys, size]) => {
+            let shapes = [4, keys, keys].map(|rows| made_up(&[heads, rows, size]));
+            forward(shapes.into(), |a| attention(&a[0], &a[1], &a[2], None))
+        }
+        ("quantized", &[rows, inputs, outputs]) => {
+            let matrix = Quantized::new(&weight(&[inputs, outputs]), Quantization::Int4);
+            forward(vec![made_up(&[rows, inputs])], move |a| {
+                with_precision(Precision::Tf32, || matrix.matmul(&a[0]))
             })
         }
         ("transformer" | "transformer_bf16", &[layers, batch, length, w]) => {

@@ -129,4 +129,9 @@ fn a_damaged_or_unknown_file_is_refused() {
     for (text, skip, bytes, part) in cases {
         assert_refused(changed(text, skip, bytes), part);
     }
+    // Its first key is longer than any header may be.
+    fs::write(&copy, [&whole[..24], &[255; 8]].concat()).unwrap();
+    let file = fs::File::options().write(true).open(&copy).unwrap();
+    file.set_len(101 << 20).unwrap();
+    assert_refused(Decoder::load(&copy), "past the limit of 100 MiB");
 }

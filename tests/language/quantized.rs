@@ -101,7 +101,8 @@ fn a_lower_precision_rounds_each_group_of_the_input_by_itself() {
         let y = rounded.call(&x * factor).unwrap();
         assert_near(&y, &exact(&(&x * factor)), 3e-5);
     }
-    // A row gives the same bits alone, and other ones in `f32`.
+    // Any processor rounds so few rows. One gives the same bits alone, and other ones in `f32`.
+    let x = x.slice(0, ..11);
     let all = rounded.call(x.clone()).unwrap();
     assert_near(&rounded.call(x.index(5)).unwrap(), &all.index(5), 0.0);
     assert!(size(&(&all - small.forward(&x))) > 3e-6 * size(&all));

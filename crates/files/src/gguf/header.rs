@@ -43,6 +43,13 @@ impl Header {
             source: source.take(MOST_BYTES),
             values_left: MOST_VALUES,
         };
+        Header::parse(&mut parser).map_err(|cause| match parser.source.limit() {
+            0 => malformed("its header goes on past the limit of 100 MiB"),
+            _ => cause,
+        })
+    }
+
+    fn parse(parser: &mut Parser<impl Read>) -> io::Result<Header> {
         if parser.bytes()? != *MAGIC {
             return Err(malformed("it does not start with `GGUF`"));
         }

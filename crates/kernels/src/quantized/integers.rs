@@ -12,7 +12,8 @@ use crate::Machine;
 use crate::rectangles::tasks;
 use crate::simd::{Block, LANES, Math, Work, fetch};
 
-/// The rows of the highest band, with many registers and with few. A lower one has `LOW`, 2 or 1.
+/// The rows of the highest band, with one instruction for `add_pairs` and without. A lower one has
+/// `LOW`, 2 or 1.
 const HIGH: usize = 12;
 const LOW: usize = 4;
 /// The least products in a task.
@@ -37,12 +38,12 @@ pub struct Rectangle<'a, 'r> {
 }
 
 /// The bands that so many rows are cut into.
-fn bands(rows: usize, is_wide: bool) -> impl Iterator<Item = Band> {
+fn bands(rows: usize, has_high: bool) -> impl Iterator<Item = Band> {
     let mut start = 0;
     std::iter::from_fn(move || {
         let height = match rows - start {
             0 => return None,
-            HIGH.. if is_wide => HIGH,
+            HIGH.. if has_high => HIGH,
             LOW.. => LOW,
             2.. => 2,
             1 => 1,
@@ -62,7 +63,7 @@ impl Weights<'_> {
             ..
         } = self.settings;
         let rows = x.len() / inputs;
-        let bands = Vec::from_iter(bands(digits * rows, machine.isa.is_wide()));
+        let bands = Vec::from_iter(bands(digits * rows, machine.isa.integers.is_some()));
         let groups = round(machine, self.settings, x, digits, &bands);
         let compute = |[row, column]: [usize; 2], result: &mut [&mut [f32]]| {
             let rectangle = Rectangle {
@@ -111,7 +112,7 @@ impl Weights<'_> {
 impl Work for Rectangle<'_, '_> {
     #[inline(always)]
     fn run<M: Math>(self, math: M) {
-        self.compute(
+        self.compute::<M, false>(
             math,
             #[inline(always)]
             |sums, x, y| math.add_pairs(sums, x, y),
@@ -129,7 +130,7 @@ impl Work for Rectangle<'_, '_> {
 pub fn avx512_integer_tiles(rectangle: Rectangle) {
     use std::arch::x86_64::_mm512_dpwssd_epi32;
     let simd = pulp::x86::V4::try_new().expect("it has AVX-512");
-    rectangle.compute(crate::simd::Registers::<_, 1>(simd), |sums, x, y| {
+    rectangle.compute::<_, true>(crate::simd::Registers::<_, 1>(simd), |sums, x, y| {
         cast(_mm512_dpwssd_epi32(cast(sums), cast(x), cast(y)))
     });
 }
@@ -141,17 +142,20 @@ impl<M: Math, F: Copy + Fn(M::Vector, M::Vector, M::Vector) -> M::Vector> AddPai
 
 impl Rectangle<'_, '_> {
     #[inline(always)]
-    fn compute<M: Math>(self, math: M, add: impl AddPairs<M>) {
-        with_bits!(self.weights.settings.bits, BITS => self.in_bands::<M, BITS>(math, add))
+    fn compute<M: Math, const HAS_HIGH: bool>(self, math: M, add: impl AddPairs<M>) {
+        with_bits!(self.weights.settings.bits, BITS => self.in_bands::<M, BITS, HAS_HIGH>(math, add))
     }
 
     #[inline(always)]
-    fn in_bands<M: Math, const BITS: usize>(mut self, math: M, add: impl AddPairs<M>) {
-        for band in bands(self.digits * self.result.len(), M::WIDE) {
-            // The conditions are constant, so that only the bands that suit the registers are compiled.
+    fn in_bands<M: Math, const BITS: usize, const HAS_HIGH: bool>(
+        mut self,
+        math: M,
+        add: impl AddPairs<M>,
+    ) {
+        for band in bands(self.digits * self.result.len(), HAS_HIGH) {
             match band.len() {
-                HIGH if const { M::WIDE } => self.band::<M, BITS, HIGH, 2>(math, add, band.start),
-                LOW if const { M::WIDE } => self.band::<M, BITS, LOW, 2>(math, add, band.start),
+                HIGH if HAS_HIGH => self.band::<M, BITS, HIGH, 2>(math, add, band.start),
+                LOW if HAS_HIGH => self.band::<M, BITS, LOW, 2>(math, add, band.start),
                 LOW => self.band::<M, BITS, LOW, 1>(math, add, band.start),
                 // Memory is fastest when it is read in one run.
                 2 => self.band::<M, BITS, 2, 1>(math, add, band.start),
@@ -210,7 +214,7 @@ impl Weights<'_> {
             all[side] = self.words(tiles[side]);
         }
         let length = all[0].len();
-        let mut sums = [[Block::default(); TILES]; ROWS];
+        let mut sums = self.offset_sums(math, groups, tiles);
         for (group, rows) in groups.iter().enumerate() {
             let first = group * count;
             // Past a tile's end comes the one that takes its place.
@@ -218,9 +222,6 @@ impl Weights<'_> {
             let mut words = all;
             for words in &mut words {
                 *words = &words[first..][..count];
-                for at in 0..count {
-                    fetch(words, at + ahead);
-                }
             }
             let mut whole = [[math.zero(); TILES]; ROWS];
             for row in 0..ROWS {
@@ -230,6 +231,12 @@ impl Weights<'_> {
                 let mut own = [Run::<BITS>::new(words[0], runs, index); TILES];
                 for side in 1..TILES {
                     own[side] = Run::new(words[side], runs, index);
+                }
+                for words in words {
+                    fetch(words, ahead + index);
+                    if BITS % 4 > 0 {
+                        fetch(words, ahead + runs + index * (BITS % 4) / 4);
+                    }
                 }
                 for pair in 0..Run::<BITS>::PAIRS {
                     let mut codes = [math.zero(); TILES];
@@ -245,25 +252,55 @@ impl Weights<'_> {
                     }
                 }
             }
-            for side in 0..TILES {
-                let position = tiles[side] * groups.len() + group;
-                let scales = self.of_group(math, self.scales, position);
-                for row in 0..ROWS {
+            let scales = self.of_tiles(math, self.scales, tiles, [group, groups.len()]);
+            for row in 0..ROWS {
+                for side in 0..TILES {
                     let steps = floated(math, cast(math.store(whole[row][side])));
+                    let term = math.times(steps, scales[side]);
                     let sum = math.load(&sums[row][side]);
-                    let sum = math.add_scaled(sum, rows[row].step, math.times(steps, scales));
-                    sums[row][side] = math.store(sum);
-                }
-                if let Some(offsets) = self.offsets {
-                    let offsets = self.of_group(math, offsets, position);
-                    for row in 0..ROWS {
-                        let sum = math.load(&sums[row][side]);
-                        let sum = math.add_scaled(sum, rows[row].total, offsets);
-                        sums[row][side] = math.store(sum);
-                    }
+                    sums[row][side] = math.store(math.add_scaled(sum, rows[row].step, term));
                 }
             }
         }
         sums
+    }
+
+    /// What the offsets give a band's results in these tiles.
+    #[inline(always)]
+    fn offset_sums<M: Math, const ROWS: usize, const TILES: usize>(
+        self,
+        math: M,
+        groups: &[[Group; ROWS]],
+        tiles: [usize; TILES],
+    ) -> [[Block; TILES]; ROWS] {
+        let mut sums = [[math.zero(); TILES]; ROWS];
+        if let Some(all) = self.offsets {
+            for (group, rows) in groups.iter().enumerate() {
+                let offsets = self.of_tiles(math, all, tiles, [group, groups.len()]);
+                for row in 0..ROWS {
+                    for side in 0..TILES {
+                        let sum = &mut sums[row][side];
+                        *sum = math.add_scaled(*sum, rows[row].total, offsets[side]);
+                    }
+                }
+            }
+        }
+        math.store_all(sums)
+    }
+
+    /// [`of_group`](Self::of_group) for each tile, which has so many `groups`.
+    #[inline(always)]
+    fn of_tiles<M: Math, const TILES: usize>(
+        self,
+        math: M,
+        all: &[u8],
+        tiles: [usize; TILES],
+        [group, groups]: [usize; 2],
+    ) -> [M::Vector; TILES] {
+        let mut vectors = [math.zero(); TILES];
+        for side in 0..TILES {
+            vectors[side] = self.of_group(math, all, tiles[side] * groups + group);
+        }
+        vectors
     }
 }

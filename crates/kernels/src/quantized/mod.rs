@@ -16,8 +16,9 @@ use crate::formats::{Stored, with_stored};
 use crate::simd::{LANES, Math, fetch};
 use crate::{Format, Kernel, Machine, floats, floats_mut};
 
-/// With more rows than this that may not be rounded, dequantising a part for them all pays.
-const FEW_ROWS: usize = 3;
+/// With more rows of digits than this, dequantising a part for them all is as fast, unless the
+/// processor has one instruction for the whole numbers.
+const FEW_ROWS: usize = 12;
 /// How many words ahead a tile is asked for.
 const AHEAD: usize = 32;
 
@@ -66,12 +67,12 @@ impl Kernel for QuantizedProduct {
         };
         let x = floats(args[0]);
         let result = floats_mut(results[0]);
+        let digits = 2 - self.rounds;
+        let is_few = digits * x.len() <= FEW_ROWS * self.inputs;
         if self.transposed == 1 {
             weights.transposed_product(machine, x, result);
-        } else if self.rounds == 1 {
-            weights.integer_product(machine, x, 1, result);
-        } else if x.len() <= FEW_ROWS * self.inputs {
-            weights.integer_product(machine, x, 2, result);
+        } else if is_few || digits == 1 && machine.isa.integers.is_some() {
+            weights.integer_product(machine, x, digits, result);
         } else {
             weights.product(machine, x, result);
         }

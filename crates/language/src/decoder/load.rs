@@ -28,7 +28,10 @@ impl Decoder {
     /// As [`load`](Self::load), with options.
     pub fn load_with(source: impl AsRef<Path>, options: &LoadOptions) -> Result<Self> {
         let path = source.as_ref();
-        let files = Files::open(path)?;
+        Self::read((Files::open(path)?, path), options)
+    }
+
+    pub(crate) fn read((files, path): (Files, &Path), options: &LoadOptions) -> Result<Self> {
         let (family, config) = Family::of(files.config(CONFIG)?)?;
         let mut source = Source::new(&config, options)?;
         let is_tied = config.flag("tie_word_embeddings")?;

@@ -63,7 +63,10 @@ impl GenerateOptions {
     /// # Errors
     /// If the file cannot be read, or asks for what is not honoured, such as a beam search.
     pub fn load(source: impl AsRef<Path>) -> Result<Self> {
-        let files = Files::open(source)?;
+        Self::read(&Files::open(source)?)
+    }
+
+    pub(crate) fn read(files: &Files) -> Result<Self> {
         let config = match files.optional_config("generation_config.json")? {
             Some(config) => config,
             None => files.config("config.json")?,

@@ -146,7 +146,8 @@ impl Reader {
             Tensor::new(&Vec::from_iter(repeated.copied()), [rows.len(), capacity])
         });
         let room = capacity.min(self.decoder.context()) - self.longest_held();
-        let is_last_piece = longest <= self.longest_held() + 1;
+        let mut pairs = rows.iter().zip(&self.held);
+        let is_last_piece = pairs.all(|(row, held)| row.len() <= held.len() + 1);
         let most = if is_last_piece { self.pace } else { 1 };
         let piece = Piece {
             tokens,

@@ -7,6 +7,7 @@ use traxel_tracer::Result;
 
 use super::detokenizer::Detokenizer;
 use super::{Message, Tokenizer};
+use crate::files::Files;
 use crate::{Decoder, GenerateOptions, Generator, LoadOptions, Steps};
 
 /// What a model is asked. A `&str` and a `&[Message]` each convert to one.
@@ -71,9 +72,10 @@ impl LanguageModel {
 
     /// As [`load`](Self::load), with options for the weights.
     pub fn load_with(source: impl AsRef<Path>, loading: &LoadOptions) -> Result<Self> {
-        let options = GenerateOptions::load(&source)?;
-        let tokenizer = Tokenizer::load(&source)?;
-        let decoder = Decoder::load_with(&source, loading)?;
+        let files = Files::open(&source)?;
+        let options = GenerateOptions::read(&files)?;
+        let tokenizer = Tokenizer::read(&files)?;
+        let decoder = Decoder::read((files, source.as_ref()), loading)?;
         Ok(Self::new(decoder, tokenizer, options))
     }
 

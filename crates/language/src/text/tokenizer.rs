@@ -76,7 +76,10 @@ impl Tokenizer {
     /// # Errors
     /// If there is no `tokenizer.json`, or it is damaged.
     pub fn load(source: impl AsRef<Path>) -> Result<Self> {
-        let files = Files::open(source)?;
+        Self::read(&Files::open(source)?)
+    }
+
+    pub(crate) fn read(files: &Files) -> Result<Self> {
         let text = files.text("tokenizer.json")?;
         let mut inner: tokenizers::Tokenizer = text.parse().map_err(|cause| {
             let title = format!("tokenizer.json cannot be read: {cause}");

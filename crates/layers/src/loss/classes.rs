@@ -2,7 +2,7 @@
 
 use traxel_tracer::{DType, Tensor, layer, nn};
 
-use super::same_shape;
+use super::{same_shape, weighted};
 use crate::{earliest, refuse, show_shape, widened};
 
 const DISTRIBUTIONS: &str = "give a probability for each class; `nn::one_hot` makes them of labels";
@@ -54,8 +54,7 @@ pub fn kl_divergence(logits: &Tensor, targets: &Tensor) -> Tensor {
 /// `-weights * log softmax(logits)`. A class that is masked by a logit of minus infinity, and has
 /// no weight, gives 0.
 fn surprise(logits: &Tensor, weights: &Tensor) -> Tensor {
-    let logs = nn::log_softmax(logits, -1);
-    weights * -(weights.equal(0) & logs.is_infinite()).select(0, logs)
+    weighted(weights, &-nn::log_softmax(logits, -1))
 }
 
 /// The mean cross-entropy of logits `[..., classes]` and integer labels `[...]`, computed in at

@@ -260,7 +260,7 @@ impl Loader {
                 "give two whole paths; `tree::named_leaves` lists them",
             ));
         }
-        leaves.retain(|(path, leaf)| self.kept.iter().any(|mask| mask.has(path, leaf)));
+        leaves.retain(|(path, leaf)| plan::any_has(&self.kept, path, leaf));
         let help = "`keep` leaves it as it is: initialise it before loading, or do not keep it";
         check_values(leaves, help)?;
         let mut orders = self.orders.iter().filter_map(|(_, order)| match order {

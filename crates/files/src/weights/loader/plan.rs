@@ -32,7 +32,7 @@ pub(super) struct Planner<'a> {
     roles: BTreeMap<String, Option<Role>>,
 }
 
-fn any_has(masks: &[Mask], path: &str, leaf: &Tensor) -> bool {
+pub(super) fn any_has(masks: &[Mask], path: &str, leaf: &Tensor) -> bool {
     masks.iter().any(|mask| mask.has(path, leaf))
 }
 
