@@ -234,8 +234,8 @@ impl Weights<'_> {
                 }
                 for words in words {
                     fetch(words, ahead + index);
-                    if BITS % 4 > 0 {
-                        fetch(words, ahead + runs + index * (BITS % 4) / 4);
+                    if matches!(BITS, 5 | 6) {
+                        fetch(words, ahead + runs + index * (BITS - 4) / 4);
                     }
                 }
                 for pair in 0..Run::<BITS>::PAIRS {

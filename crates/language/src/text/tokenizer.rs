@@ -93,7 +93,7 @@ impl Tokenizer {
         inner.with_truncation(None).map_err(failure)?;
         Ok(Self {
             inner,
-            template: Template::read(&files, settings),
+            template: Template::read(files, settings),
         })
     }
 

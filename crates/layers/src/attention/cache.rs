@@ -169,7 +169,7 @@ impl KeyValues {
         let places = Tensor::arange(count) + self.filled.expand_dims(-1);
         for (stored, new) in [(&mut self.keys, keys), (&mut self.values, values)] {
             *stored = if self.filled.rank() == 0 || batch == 1 {
-                stored.dynamic_update_slice_in_dim(new, &self.filled.squeeze(..), 2)
+                stored.dynamic_update_slice_in_dim(new, self.filled.squeeze(..), 2)
             } else {
                 let rows = Tensor::iota([batch, 1], 0, DType::I32);
                 // Clipping is cheaper than dropping, and the check has seen to the range.
