@@ -2,8 +2,8 @@
 
 use crate::common::*;
 use traxel::layers::{
-    Attention, AttentionOptions, Dense, MultiHeadAttention, RmsNorm, Rotary, attention_with,
-    dropout,
+    Attention, AttentionOptions, Dense, KeyValues, MultiHeadAttention, RmsNorm, Rotary,
+    attention_with, dropout,
 };
 use traxel::{
     DType, Exported, Tensor, Tree, concatenate, eval_shape, grad, jit, nn, random, scan, tree,
@@ -286,5 +286,52 @@ fn a_context_that_does_not_fit_is_refused() {
     for (context, cause) in cases {
         let result = layer.cross_projected(&x, &context, &AttentionOptions::new());
         assert_says(failure(&result), &[cause, file!()]);
+    }
+}
+
+#[test]
+fn a_map_over_single_queries_does_not_repeat_the_keys() {
+    start();
+    let options = AttentionOptions::new();
+    let slopes = |is_mapped: bool| {
+        let options = options.clone();
+        jit(grad(move |a: Arrays| {
+            let attend = |queries: Tensor| attention_with(&queries, &a[1], &a[2], &options);
+            let y = match is_mapped {
+                true => traxel::vmap(attend)(a[0].expand_dims(1)),
+                false => attend(a[0].clone()),
+            };
+            y.sin().sum(..)
+        }))
+    };
+    let args = vec![made_up(&[24, 10]), made_up(&[300, 10]), made_up(&[300, 11])];
+    let hlo = slopes(true).hlo(&args).unwrap();
+    assert!(!hlo.contains("[24,300,1"), "{hlo}");
+    let [mapped, whole] = [true, false].map(|it| slopes(it).call(args.clone()).unwrap());
+    for (mapped, whole) in mapped.iter().zip(&whole) {
+        assert!((mapped - whole).abs().max(..).item::<f32>().unwrap() < 1e-5);
+    }
+}
+
+#[test]
+fn a_cache_is_made_of_its_contents_and_of_no_others() {
+    start();
+    let layer = made_up_layer(|key| Attention::new(&key, 8, 2));
+    let x = made_up(&[1, 5, 8]);
+    let mut cache = layer.cache(1, 16, DType::F32);
+    let all = layer.extend(&x, &mut cache);
+    let [keys, values] = cache.contents().map(Tensor::clone);
+    let extended = |contents| {
+        let mut resumed = KeyValues::from_contents(contents, &Tensor::scalar(3));
+        layer.extend(&x.slice(1, 3..), &mut resumed)
+    };
+    let error = extended([keys.clone(), values.clone()]) - all.slice(1, 3..);
+    assert!(error.abs().max(..).item::<f32>().unwrap() < 1e-5);
+    for contents in [
+        [keys.index(0), values.index(0)],
+        [keys, values.slice(2, 1..)],
+    ] {
+        let error = extended(contents).wait().unwrap_err();
+        assert_says(error, &["are no cache"]);
     }
 }

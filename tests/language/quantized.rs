@@ -1,9 +1,9 @@
-//! Layers and models in 8 and 4 bits.
+//! Layers and models in 4 to 8 bits.
 
 use serde_json::json;
-use traxel::language::{Decoder, Encoder, GenerateOptions, Generator, LoadOptions};
+use traxel::language::{Decoder, Encoder, GenerateOptions, Generator, LoadOptions, Norm};
 use traxel::layers::Quantization::{self, Int4, Int5, Int6, Int8};
-use traxel::layers::{Dense, Embedding, Quantized};
+use traxel::layers::{Dense, Embedding, Quantized, RmsNorm};
 use traxel::{DType, Keep, Precision, Tensor, eval_shape, grad, jit, random, scan, tree, vmap};
 use traxel::{weights, with_precision};
 
@@ -120,6 +120,9 @@ fn a_lower_precision_rounds_each_group_of_the_input_by_itself() {
         let rows = y.is_nan().sum(1).to_vec::<i32>().unwrap();
         assert_eq!((rows[3], rows.iter().sum()), (208, 208));
     }
+    let infinite = x.index(0).at(100).set(f64::INFINITY);
+    let signs = |y: Tensor| y.equal(f64::INFINITY).to_vec::<bool>().unwrap();
+    assert_eq!(signs(small.forward(&infinite)), signs(exact(&infinite)));
 }
 
 /// It has over 2^24 weights, and its last slice is narrower.
@@ -146,6 +149,27 @@ fn a_quantised_model_generates_its_likeliest_tokens_at_either_precision() {
         let likeliest = jit(|row| decoder.logits(&row).argmax(-1)).call(row);
         assert_eq!(likeliest.unwrap().to_vec::<u32>().unwrap()[39..], new);
     }
+}
+
+/// Only a feature that is far below its neighbour has a weight, so rounding leaves all logits 0.
+#[test]
+fn generation_rounds_a_quantised_models_activations_unless_it_is_told_not_to() {
+    let loading = LoadOptions::new().quantize(Int8);
+    let mut decoder = Decoder::load_with(decoder_folder("llama", json!({})), &loading).unwrap();
+    let [words, width] = decoder.embed_tokens.weight.dims();
+    let scales = Tensor::ones([width], DType::F32).at(0).set(1e7);
+    decoder.norm = Norm::Rms(RmsNorm::from_weights(scales));
+    let table = Tensor::zeros([words, width], DType::F32);
+    let mut head = Embedding::from_weights(table.at((1, 1)).set(1).at((2, 1)).set(-1));
+    head.quantize(Int8);
+    decoder.lm_head = Some(head);
+    let first = |options: GenerateOptions| {
+        let mut generator = Generator::new(decoder.clone(), options.max_tokens(1));
+        generator.generate(&[tokens(3)]).unwrap()[0][0]
+    };
+    assert_eq!(first(GenerateOptions::new()), 0);
+    let exact = first(GenerateOptions::new().precision(Precision::F32));
+    assert!(matches!(exact, 1 | 2));
 }
 
 /// In `f64` no kernel serves. These 257 tiles are two parts and a rest.

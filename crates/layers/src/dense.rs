@@ -95,7 +95,7 @@ impl Dense {
         }
     }
 
-    /// Keeps the weight in 8 or 4 bits, and so freezes it. A LoRA can still be trained on it. A
+    /// Keeps the weight in 4 to 8 bits, and so freezes it. A LoRA can still be trained on it. A
     /// layer that is quantised already stays as it is.
     #[track_caller]
     pub fn quantize(&mut self, quantization: Quantization) {

@@ -70,7 +70,7 @@ impl Embedding {
         }
     }
 
-    /// Keeps the table in 8 or 4 bits, and so freezes it. A layer that is quantised already stays
+    /// Keeps the table in 4 to 8 bits, and so freezes it. A layer that is quantised already stays
     /// as it is.
     #[track_caller]
     pub fn quantize(&mut self, quantization: Quantization) {

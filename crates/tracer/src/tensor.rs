@@ -200,12 +200,13 @@ impl Tensor {
     /// let x = traxel::Tensor::from(vec![1f32, 2.0]);
     /// x.upload()?;
     /// assert!(x.sharding().is_none());
+    /// assert!(x.reshape([3]).upload().is_err());
     /// # Ok::<(), traxel::Error>(())
     /// ```
     pub fn upload(&self) -> Result<()> {
         match self.value() {
             Value::Array(array) if self.sharding().is_none() => array.upload(self.ty()),
-            _ => Ok(()),
+            _ => self.check(),
         }
     }
 

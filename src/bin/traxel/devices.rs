@@ -34,9 +34,9 @@ pub struct DeviceFlags {
     /// How a CPU computes convolutions [default: the fastest]
     #[arg(long, value_name = "HOW")]
     convolutions: Option<Method>,
-    /// How far a GPU or TPU may round f32 in products and convolutions
-    #[arg(long, default_value = "f32", value_parser = one_of(PRECISIONS))]
-    precision: Precision,
+    /// How far f32 may be rounded in products and convolutions [default: f32, or tf32 for quantised weights]
+    #[arg(long, value_parser = one_of(PRECISIONS))]
+    pub precision: Option<Precision>,
     /// Make a GPU give the same bits in every run, which is slower
     #[arg(long, value_name = "BOOL", num_args = 0..=1)]
     #[arg(require_equals = true, default_missing_value = "true")]
@@ -79,7 +79,7 @@ impl DeviceFlags {
         let mut config = Config::new()
             .cpu_devices(self.highest()? + 1)
             .all_gpus(!self.device_ids.is_empty())
-            .precision(self.precision)
+            .precision(self.precision.unwrap_or_default())
             .deterministic(self.is_deterministic());
         if let Some(driver) = self.driver {
             config = config.driver(driver);

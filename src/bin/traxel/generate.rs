@@ -110,7 +110,10 @@ fn load(flags: &GenerateFlags) -> Result<LanguageModel> {
         return Err(bad_flags(title, "name only one"));
     };
     flags.devices.configure()?;
-    let options = flags.sampling.over(GenerateOptions::load(&flags.weights)?);
+    let mut options = flags.sampling.over(GenerateOptions::load(&flags.weights)?);
+    if let Some(precision) = flags.devices.precision {
+        options = options.precision(precision);
+    }
     let tokenizer = Tokenizer::load(&flags.weights)?;
     let mut loading = LoadOptions::new();
     if let Some(dtype) = flags.dtype {

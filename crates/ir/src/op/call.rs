@@ -195,6 +195,10 @@ impl Routine {
 }
 
 impl CallKind {
+    /// With fewer queries than this, as in decoding, attention's scores are smaller than its keys.
+    /// So plain ops are better than a call for which those are widened or repeated.
+    pub const FEW_QUERIES: usize = 8;
+
     /// If the call is linear in its later operands: how many come before those, and its transpose.
     pub fn linear(&self) -> Option<(usize, CallKind)> {
         match *self {

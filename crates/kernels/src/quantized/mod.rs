@@ -69,9 +69,13 @@ impl Kernel for QuantizedProduct {
         let result = floats_mut(results[0]);
         let digits = 2 - self.rounds;
         let is_few = digits * x.len() <= FEW_ROWS * self.inputs;
+        let is_whole = match digits {
+            1 => is_few || machine.isa.integers.is_some(),
+            _ => is_few && x.iter().fold(true, |all, it| all & it.is_finite()),
+        };
         if self.transposed == 1 {
             weights.transposed_product(machine, x, result);
-        } else if is_few || digits == 1 && machine.isa.integers.is_some() {
+        } else if is_whole {
             weights.integer_product(machine, x, digits, result);
         } else {
             weights.product(machine, x, result);

@@ -2,7 +2,7 @@
 
 use traxel_tracer::{DType, OutOfRange, Tensor, Tree, layer};
 
-use crate::refuse;
+use crate::{earliest, refuse};
 
 /// A KV cache: the keys and values of the positions so far. It has a fixed capacity, so that a loop
 /// can carry it.
@@ -99,7 +99,15 @@ impl KeyValues {
     /// their masks and angles only once.
     #[track_caller]
     pub fn from_contents([keys, values]: [Tensor; 2], filled: &Tensor) -> Self {
-        let [_, _, capacity, _] = keys.dims();
+        let capacity = match (&keys.shape()[..], &values.shape()[..]) {
+            ([own @ .., _], [other @ .., _]) if own.len() == 3 && own == other => own[2],
+            (own, other) => {
+                let problem = format!("keys of {own:?} and values of {other:?} are no cache");
+                let help = "give each as `[batch, heads, capacity, size]`";
+                let failed = refuse(earliest(&[&keys, &values]), problem, help);
+                return Self::empty(failed.clone(), failed);
+            }
+        };
         let mut cache = Self {
             keys,
             values,
@@ -124,6 +132,9 @@ impl KeyValues {
 
     /// A failure, if these keys could never be added.
     pub(super) fn misfit(&self, keys: &Tensor) -> Option<Tensor> {
+        if self.keys.failure().is_some() {
+            return Some(self.keys.clone());
+        }
         let [batch, heads, capacity, size] = self.keys.dims();
         let problem = match keys.shape()[..] {
             [rows, key_heads, count, last] if [rows, key_heads, last] == [batch, heads, size] => {

@@ -7,8 +7,6 @@ use crate::transforms::{call, fuse};
 use crate::{AttentionOptions, DType, Keep, ProductOptions, Result, Tensor, promote_types, random};
 use traxel_ir::{CallKind, Dims, Scoring};
 
-const FEW_QUERIES: usize = 8;
-
 fn scores(queries: &Tensor, keys: &Tensor, mask: Option<&Tensor>, scoring: Scoring) -> Tensor {
     // In 16 bits, a large score would overflow or lose the digits that its share depends on.
     let dtype = promote_types(promote_types(DType::F32, queries.dtype()), keys.dtype());
@@ -176,10 +174,8 @@ pub(crate) fn attend(
 ) -> Tensor {
     let is_call = |shape: &Vec<usize>| {
         let (batch, scores) = shape.split_at(shape.len() - 2);
-        // For a few queries, as in decoding, the scores are smaller than the keys. So those must
-        // not be widened or repeated.
         let is_ready = |x: &Tensor| x.dtype() == DType::F32 && x.shape()[..x.rank() - 2] == *batch;
-        scores[0] >= FEW_QUERIES || kept.is_none() && is_ready(keys) && is_ready(values)
+        scores[0] >= CallKind::FEW_QUERIES || kept.is_none() && is_ready(keys) && is_ready(values)
     };
     let Some(shape) = usual_shape([queries, keys, values], mask).filter(is_call) else {
         return mixed(&scores(queries, keys, mask, scoring), values, kept);

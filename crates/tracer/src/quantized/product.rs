@@ -19,8 +19,8 @@ const MOST_PARTS: usize = 8;
 impl Quantized {
     /// `x · self`, from `[..., inputs]` to `[..., outputs]`, in the type of `x`.
     ///
-    /// With a [precision](crate::with_precision) below `F32`, a CPU rounds `x` to 16 bits with a
-    /// scale for each group, and multiplies whole numbers, which is faster.
+    /// With a [precision](crate::with_precision) below `F32`, a CPU may round `x` to 16 bits with a
+    /// scale for each group, and multiply whole numbers, which is faster.
     #[track_caller]
     pub fn matmul(&self, x: &Tensor) -> Tensor {
         op("quantized_matmul", &[x, &self.codes, &self.scales], || {

@@ -35,13 +35,24 @@ fn ensure_shared(rule: &Open, source: &Source) -> Result<()> {
     .at(source))
 }
 
+/// Whether it is attention of a few queries, whose keys or values all instances share.
+fn shares_keys_among_few(b: &Builder, call: &Call, args: &[Value]) -> bool {
+    let (CallKind::Attention { .. } | CallKind::AttentionTangent { .. }) = call.kind else {
+        return false;
+    };
+    let queries = args[0].instance_type(b).shape;
+    let is_shared = args[1..3].iter().any(|x| x.axis.is_none());
+    is_shared && queries[queries.len() - 2] < CallKind::FEW_QUERIES
+}
+
 impl Batch {
     /// A call that takes leading axes as a batch gets one more, and so keeps its kernel.
     pub(super) fn call(&self, b: &mut Builder, call: &Call, args: &[Value]) -> Result<Vec<Value>> {
         if matches!(
             call.kind,
             CallKind::Plain | CallKind::Kernel(_) | CallKind::ShardMap(_)
-        ) {
+        ) || shares_keys_among_few(b, call, args)
+        {
             return self.inline(b, &call.body, args);
         }
         if let CallKind::Ragged(ragged) = call.kind {
