@@ -3,7 +3,7 @@
 //! A family is taken whole or not at all: a value that XLA computed again could differ in its last
 //! bit, and then no longer equal its row's largest.
 
-use super::nodes::{Extent, Input, Nodes, fuses_operands, needed};
+use super::nodes::{Extent, Input, Nodes, fuses_operands};
 use super::{LEAST_ELEMENTS, calls_kernel};
 use std::collections::{HashMap, HashSet};
 use traxel_ir::{Builder, Op, Program, Var};
@@ -72,12 +72,17 @@ enum Use {
 /// Removes each family that reduces nothing, and that would store arrays which XLA would not: any
 /// result, since that could be far larger than all that the program needs, or as many operands as
 /// it has results.
-pub(super) fn prune(program: &Program, b: &Builder, nodes: &mut Nodes, families: &[usize]) {
+pub(super) fn prune(
+    program: &Program,
+    b: &Builder,
+    nodes: &mut Nodes,
+    families: &[usize],
+    is_needed: &[bool],
+) {
     let mut uses = vec![Use::None; program.var_count()];
     for y in program.results() {
         uses[y.index()] = Use::Stored;
     }
-    let is_needed = needed(program, b);
     let mut results = vec![0; uses.len()];
     // For each family: the operands that it would have stored, and the elements that it reads.
     let mut added = HashMap::<_, HashMap<_, usize>>::new();

@@ -89,7 +89,8 @@ fn carries(op: &Op, body: &Program) -> Vec<[usize; 2]> {
 /// `pairs` are the positions of each parameter and result that share their memory.
 fn in_regions(program: &Program, pairs: &[[usize; 2]]) -> Result<Program> {
     let old = Builder::from(program.clone());
-    let regions = Regions::of(program, &old);
+    let is_needed = nodes::needed(program, &old);
+    let regions = Regions::of(program, &old, &is_needed);
     // At each level the other instructions come first, and then each region.
     let mut order = BTreeMap::<_, Vec<_>>::new();
     for (instruction, key) in program.instructions().iter().zip(regions.keys(program)) {
@@ -98,7 +99,7 @@ fn in_regions(program: &Program, pairs: &[[usize; 2]]) -> Result<Program> {
         }
     }
     let mut loops = BTreeMap::new();
-    let mut is_in_memory = nodes::needed(program, &old);
+    let mut is_in_memory = is_needed;
     let mut overwriting = Overwriting::new(program, &old, pairs);
     for (&key, instructions) in &order {
         if key.1.is_none() {

@@ -123,12 +123,12 @@ pub(super) fn needed(program: &Program, b: &Builder) -> Vec<bool> {
 }
 
 impl Nodes {
-    pub fn of(program: &Program, b: &Builder) -> Nodes {
-        let is_needed = needed(program, b);
+    /// `is_needed` is the program's [`needed`].
+    pub fn of(program: &Program, b: &Builder, is_needed: &[bool]) -> Nodes {
         let mut nodes = Nodes((0..program.var_count()).map(|_| None).collect());
         for instruction in program.instructions() {
             if let [y] = instruction.results[..] {
-                nodes.0[y.index()] = nodes.node(b, instruction, &is_needed);
+                nodes.0[y.index()] = nodes.node(b, instruction, is_needed);
             }
         }
         nodes

@@ -31,12 +31,12 @@ impl Regions {
         is_live(instruction, &self.is_stored)
     }
 
-    pub fn of(program: &Program, b: &Builder) -> Regions {
+    pub fn of(program: &Program, b: &Builder, is_needed: &[bool]) -> Regions {
         let count = program.var_count();
-        let mut nodes = Nodes::of(program, b);
+        let mut nodes = Nodes::of(program, b, is_needed);
         let families = families::find(program, &nodes);
         families::prune_small(program, &mut nodes, &families);
-        families::prune(program, b, &mut nodes, &families);
+        families::prune(program, b, &mut nodes, &families, is_needed);
         let mut regions = Regions {
             nodes,
             order: Vec::new(),
