@@ -75,5 +75,6 @@ ENCODERS = {
     "roberta": of("roberta", SIZES, type_vocab_size=1, layer_norm_eps=1e-2),
     "xlm-roberta": of("xlm-roberta", SIZES, hidden_act="relu"),
     "camembert": of("camembert", SIZES),
+    "mpnet": of("mpnet", SIZES),
     "distilbert": of("distilbert", SIZES, dim=48, hidden_dim=80, n_layers=2, n_heads=4),
 }

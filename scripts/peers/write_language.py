@@ -83,7 +83,13 @@ def encoder(config: Config) -> Config:
     types = (torch.arange(20) >= 9).long().expand(2, 20)
     pairs = {"token_type_ids": types} if config["model_type"] == "bert" else {}
     features = model.base_model(rows, attention_mask=mask, **pairs).last_hidden_state
-    return {"config": config, "shapes": shapes, "features": sample(features * mask[..., None], 23)}
+    long = model.base_model(torch.tensor([tokens(150)])).last_hidden_state
+    return {
+        "config": config,
+        "shapes": shapes,
+        "features": sample(features * mask[..., None], 23),
+        "long": sample(long, 97),
+    }
 
 
 def pretrained_decoder(name: str) -> Config:
@@ -126,9 +132,15 @@ def main() -> None:
     encoders = [
         "distilbert/distilbert-base-uncased",
         "FacebookAI/roberta-base",
+        "FacebookAI/xlm-roberta-base",
         "google-bert/bert-base-uncased",
     ]
-    embedders = ["intfloat/e5-small-v2", "sentence-transformers/all-MiniLM-L6-v2"]
+    embedders = [
+        "intfloat/e5-small-v2",
+        "sentence-transformers/all-MiniLM-L6-v2",
+        "sentence-transformers/all-mpnet-base-v2",
+        "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2",
+    ]
     pretrained = {
         "prompts": PROMPTS,
         "turns": TURNS,

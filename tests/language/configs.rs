@@ -102,8 +102,12 @@ fn a_decoders_setting_that_is_not_honoured_is_named() {
 fn an_encoders_setting_that_is_not_honoured_is_named() {
     let cases = [
         (
-            json!({ "model_type": "mpnet" }),
-            "`model_type` is \"mpnet\"",
+            json!({ "model_type": "deberta" }),
+            "`model_type` is \"deberta\"",
+        ),
+        (
+            json!({ "relative_attention_num_buckets": 64 }),
+            "`relative_attention_num_buckets`",
         ),
         (json!({ "is_decoder": true }), "`is_decoder`"),
         (

@@ -53,6 +53,11 @@ fn every_encoder_has_transformers_features_with_padding() {
         });
         let features = features.call(rows).unwrap();
         assert_sample(&features, 23, &case["features"], 1e-4, name);
+
+        // This row has every class of MPNet's offsets.
+        let long = jit(|row| encoder.features(&row, None));
+        let long = long.call(Tensor::new(&tokens(150), [1, 150])).unwrap();
+        assert_sample(&long, 97, &case["long"], 1e-4, name);
     }
 }
 

@@ -129,6 +129,9 @@ fn texts_are_embedded_in_their_order_as_their_files_say() {
         }
     };
     check(|x| x.mean(0));
+    let [usual, older] = ["bert", "roberta"].map(|it| format!("sentence_{it}_config.json"));
+    fs::rename(folder.path().join(usual), folder.path().join(older)).unwrap();
+    check(|x| x.mean(0));
 
     let module = |path, class| json!({ "path": path, "type": format!("models.{class}") });
     let mut modules = vec![module("", "Transformer"), module("1_Pooling", "Pooling")];

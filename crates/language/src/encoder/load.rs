@@ -8,7 +8,7 @@ use traxel_layers::MultiHeadAttention;
 use traxel_tracer::Result;
 use traxel_tracer::tree::Mask;
 
-use super::{Encoder, EncoderBlock};
+use super::{Encoder, EncoderBlock, OFFSET_BUCKETS};
 use crate::config::Config;
 use crate::files::Files;
 use crate::source::{LoadOptions, Source, compute_type};
@@ -18,6 +18,7 @@ use crate::{Activation, Mlp};
 enum Family {
     Bert,
     DistilBert,
+    MpNet,
     Roberta,
 }
 
@@ -25,6 +26,7 @@ const MODEL_TYPES: &[(&str, Family)] = &[
     ("bert", Family::Bert),
     ("camembert", Family::Roberta),
     ("distilbert", Family::DistilBert),
+    ("mpnet", Family::MpNet),
     ("roberta", Family::Roberta),
     ("xlm-roberta", Family::Roberta),
 ];
@@ -67,6 +69,12 @@ const DISTILBERT: Names = Names {
     norms: ["sa_layer_norm", "output_layer_norm"],
 };
 
+const MPNET: Names = Names {
+    attention: ["attn.q", "attn.k", "attn.v", "attn.o"],
+    norms: ["attention.LayerNorm", "output.LayerNorm"],
+    ..BERT
+};
+
 impl Encoder {
     /// Loads a model from a folder, or with the feature `hub` by its name on the Hugging Face Hub.
     /// The weights of its pooler and its head are not read.
@@ -91,6 +99,8 @@ impl Encoder {
         });
         let help = "an encoder attends to its whole row, and has a table of positions";
         config.refuse_others(honoured, help)?;
+        let honoured = json!({ "relative_attention_num_buckets": OFFSET_BUCKETS });
+        config.refuse_others(honoured, "MPNet has a fixed number of them")?;
         let config = config.with_defaults(json!({
             "activation": "gelu",
             "hidden_act": "gelu",
@@ -112,7 +122,7 @@ fn renaming() -> Loader {
     let mut loader = Loader::new()
         .rename("LayerNorm.gamma", "LayerNorm.weight")
         .rename("LayerNorm.beta", "LayerNorm.bias");
-    for prefix in ["distilbert.", "roberta.", "bert."] {
+    for prefix in ["distilbert.", "mpnet.", "roberta.", "bert."] {
         loader = loader.rename(prefix, "");
     }
     let own = Mask::from(["embeddings.*", "encoder.*", "transformer.*"]);
@@ -122,7 +132,8 @@ fn renaming() -> Loader {
 fn build(family: Family, config: &Config, source: &mut Source) -> Result<Encoder> {
     let (names, epsilon) = match family {
         Family::DistilBert => (DISTILBERT, 1e-12),
-        _ => (BERT, config.positive("layer_norm_eps")?),
+        Family::MpNet => (MPNET, config.positive("layer_norm_eps")?),
+        Family::Bert | Family::Roberta => (BERT, config.positive("layer_norm_eps")?),
     };
     let width = config.size(names.width)?;
     let hidden = config.size(names.hidden)?;
@@ -160,15 +171,20 @@ fn build(family: Family, config: &Config, source: &mut Source) -> Result<Encoder
         embed_tokens,
         embed_positions: table("position", "max_position_embeddings")?,
         embed_types: match family {
-            Family::DistilBert => None,
-            _ => Some(table("token_type", "type_vocab_size")?),
+            Family::DistilBert | Family::MpNet => None,
+            Family::Bert | Family::Roberta => Some(table("token_type", "type_vocab_size")?),
         },
+        embed_offsets: (family == Family::MpNet)
+            .then(|| source.embedding("encoder.relative_attention_bias", [OFFSET_BUCKETS, heads]))
+            .transpose()?,
         norm: source.layer_norm("embeddings.LayerNorm", width, epsilon)?,
         layers,
         dtype: source.dtype,
         padding: match family {
             Family::Roberta => Some(config.required::<u16>("pad_token_id")?.into()),
-            _ => None,
+            // transformers does not read it from this family's config.
+            Family::MpNet => Some(1),
+            Family::Bert | Family::DistilBert => None,
         },
     })
 }

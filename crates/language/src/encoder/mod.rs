@@ -3,11 +3,17 @@
 mod load;
 
 use traxel_layers::{Embedding, LayerNorm, MultiHeadAttention};
-use traxel_tracer::{DType, Tensor, Tree, layer};
+use traxel_tracer::{AttentionOptions, DType, Tensor, Tree, layer};
 
 use crate::{Mlp, misfit};
 
-/// BERT, RoBERTa, XLM-RoBERTa or DistilBERT, without a head for any task.
+/// The classes of MPNet's offsets. Half are for the keys after a query.
+const OFFSET_BUCKETS: usize = 32;
+/// The distance at which each class but the first starts: one each up to 8, and then `8 · √2^n`.
+const BUCKET_STARTS: [i32; OFFSET_BUCKETS / 2 - 1] =
+    [1, 2, 3, 4, 5, 6, 7, 8, 12, 16, 23, 32, 46, 64, 91];
+
+/// BERT, RoBERTa, XLM-RoBERTa, DistilBERT or MPNet, without a head for any task.
 ///
 /// It is a tree of layers, so every transform and optimiser takes it. It has no dropout.
 ///
@@ -30,6 +36,8 @@ pub struct Encoder {
     pub embed_positions: Embedding,
     /// The embedding that tells the texts of a pair apart.
     pub embed_types: Option<Embedding>,
+    /// MPNet's bias of the scores, for each class of a key's offset from a query and each head.
+    pub embed_offsets: Option<Embedding>,
     /// The norm of the embeddings' sum.
     pub norm: LayerNorm,
     /// The blocks.
@@ -83,14 +91,29 @@ impl Encoder {
             x += self.embed_positions.forward(&positions).cast(self.dtype);
             x = self.norm.forward(&x);
 
-            let keys = mask.map(|it| it.cast(DType::Bool).broadcast_to(tokens.shape()));
-            let mask = keys.map(|it| it.expand_dims(1));
+            let mut options = AttentionOptions::new();
+            if let Some(mask) = mask {
+                let keys = mask.cast(DType::Bool).broadcast_to(tokens.shape());
+                options = options.mask(&keys.expand_dims(1));
+            }
+            if let Some(table) = &self.embed_offsets {
+                let bias = table.forward(&offset_buckets(tokens.dim(1)));
+                options = options.bias(&bias.cast(self.dtype).move_axis(-1, 0).expand_dims(0));
+            }
             for block in &self.layers {
-                x = block.forward(&x, mask.as_ref());
+                x = block.forward(&x, &options);
             }
             x
         })
     }
+}
+
+/// The class of each key's offset from each query, as `[queries, keys]`.
+fn offset_buckets(length: usize) -> Tensor {
+    let offsets = Tensor::arange(length) - Tensor::arange(length).expand_dims(1);
+    let starts = Tensor::from(BUCKET_STARTS.to_vec());
+    let by_distance = offsets.abs().expand_dims(-1).greater_equal(starts).sum(-1);
+    by_distance + offsets.greater(0).cast(DType::I32) * (OFFSET_BUCKETS / 2)
 }
 
 /// Self-attention and then an MLP, each of which is added to its input and normalised.
@@ -109,11 +132,11 @@ pub struct EncoderBlock {
 }
 
 impl EncoderBlock {
-    /// Maps `[batch, positions, features]` to the same shape. `mask` is as for
-    /// [`MultiHeadAttention::forward`].
+    /// Maps `[batch, positions, features]` to the same shape. `options` are as for
+    /// [`MultiHeadAttention::forward_with`].
     #[track_caller]
-    pub fn forward(&self, x: &Tensor, mask: Option<&Tensor>) -> Tensor {
-        let attended = self.self_attn.forward(x, mask);
+    pub fn forward(&self, x: &Tensor, options: &AttentionOptions) -> Tensor {
+        let attended = self.self_attn.forward_with(x, options);
         let x = self.attention_norm.forward(&(x + attended));
         self.mlp_norm.forward(&(self.mlp.forward(&x) + x))
     }
