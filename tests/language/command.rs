@@ -5,6 +5,7 @@ use std::process::Command;
 
 use serde_json::{Value, json};
 use tempfile::TempDir;
+use traxel::{DType, Tensor, weights};
 
 use crate::common::*;
 
@@ -74,6 +75,48 @@ fn the_lines_of_a_chat_are_one_conversation() {
     let first = "s:Be|u:Hi|a:".len();
     assert_eq!(results[0]["prompt_tokens"], first);
     assert!(results[1]["reused_tokens"].as_u64().unwrap() >= first as u64);
+}
+
+/// Only a feature that is far below its neighbour has a weight, so rounding leaves all logits 0.
+#[test]
+fn the_flag_for_precision_stops_the_rounding_of_activations() {
+    let folder = llama();
+    let mut all = tensors(&TINY["decoders"]["llama"]);
+    let scales = Tensor::ones([48], DType::F32).at(0).set(1e7);
+    let head = Tensor::zeros([VOCABULARY, 48], DType::F32);
+    let head = head.at((1, 1)).set(1).at((2, 1)).set(-1);
+    all.insert("model.norm.weight".into(), scales);
+    all.insert("lm_head.weight".into(), head);
+    weights::save(&all, folder.path().join("model.safetensors")).unwrap();
+    let first = |flags: &[&str]| {
+        let flags = [&["--quantize=int8"], flags].concat();
+        let stdout = generate(&folder, &flags, b"abc").1;
+        stdout["abc".len()..][..1].to_owned()
+    };
+    assert_eq!(first(&[]), text_of(&[0]));
+    assert!(text_of(&[1, 2]).contains(&first(&["--precision=f32"])));
+}
+
+#[test]
+fn a_model_that_would_not_fit_is_refused_by_its_header() {
+    let folder = llama();
+    let mut config = TINY["decoders"]["llama"]["config"].clone();
+    config["vocab_size"] = json!(50_000);
+    write(&folder, "config.json", config);
+    let mut all = tensors(&TINY["decoders"]["llama"]);
+    for name in ["model.embed_tokens.weight", "lm_head.weight"] {
+        all.insert(name.into(), Tensor::zeros([50_000, 48], DType::F32));
+    }
+    weights::save(&all, folder.path().join("model.safetensors")).unwrap();
+    let output = Command::new(env!("CARGO_BIN_EXE_traxel"))
+        .args(["generate", "a", "--weights"])
+        .arg(folder.path())
+        .env("TRAXEL_MEMORY_LIMIT", "17000000")
+        .output()
+        .unwrap();
+    let stderr = String::from_utf8(output.stderr).unwrap();
+    assert_eq!(output.status.code(), Some(1), "{stderr}");
+    assert!(stderr.contains("is too large: reading it"), "{stderr}");
 }
 
 #[test]

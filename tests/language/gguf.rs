@@ -76,6 +76,13 @@ fn a_file_brings_its_chat_template_and_its_end_token() {
 }
 
 #[test]
+fn a_file_whose_tensors_would_not_fit_in_memory_is_refused() {
+    let file = Gguf::open(&path("llama")).unwrap();
+    file.check(&|_, _| 1 << 10).unwrap();
+    assert_refused(file.check(&|_, _| 1 << 50), "is too large");
+}
+
+#[test]
 fn a_damaged_or_unknown_file_is_refused() {
     let whole = fs::read(path("llama")).unwrap();
     let folder = TempDir::new().unwrap();

@@ -5,9 +5,7 @@ use std::path::PathBuf;
 use std::time::Instant;
 
 use anyhow::Result;
-use traxel::language::{
-    Chat, Decoder, GenerateOptions, LanguageModel, LoadOptions, Message, Pieces, Tokenizer,
-};
+use traxel::language::{Chat, GenerateOptions, LanguageModel, LoadOptions, Message, Pieces};
 use traxel::layers::Quantization;
 use traxel::{DType, device_put};
 
@@ -110,11 +108,6 @@ fn load(flags: &GenerateFlags) -> Result<LanguageModel> {
         return Err(bad_flags(title, "name only one"));
     };
     flags.devices.configure()?;
-    let mut options = flags.sampling.over(GenerateOptions::load(&flags.weights)?);
-    if let Some(precision) = flags.devices.precision {
-        options = options.precision(precision);
-    }
-    let tokenizer = Tokenizer::load(&flags.weights)?;
     let mut loading = LoadOptions::new();
     if let Some(dtype) = flags.dtype {
         loading = loading.dtype(dtype);
@@ -122,7 +115,12 @@ fn load(flags: &GenerateFlags) -> Result<LanguageModel> {
     if let Some(quantization) = flags.quantize {
         loading = loading.quantize(quantization);
     }
-    let mut decoder = Decoder::load_with(&flags.weights, &loading)?;
+    let model = LanguageModel::load_with(&flags.weights, &loading)?;
+    let mut model = model.options(|it| flags.sampling.over(it));
+    if let Some(precision) = flags.devices.precision {
+        model = model.options(|it| it.precision(precision));
+    }
+    let mut decoder = model.decoder().clone();
     if let Some(file) = &flags.adapters {
         decoder = decoder.with_lora_from(file)?;
     }
@@ -130,7 +128,7 @@ fn load(flags: &GenerateFlags) -> Result<LanguageModel> {
     if device > 0 {
         decoder = device_put(&decoder, device);
     }
-    Ok(LanguageModel::new(decoder, tokenizer, options))
+    Ok(model.with_decoder(decoder))
 }
 
 fn each_prompt(flags: &GenerateFlags, mut answer: impl FnMut(&str) -> Result<()>) -> Result<()> {

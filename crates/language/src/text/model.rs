@@ -93,6 +93,11 @@ impl LanguageModel {
         Self::new(self.decoder().clone(), self.tokenizer, options)
     }
 
+    /// Replaces its network, as by one that has adapters. The cache is dropped.
+    pub fn with_decoder(self, decoder: Decoder) -> Self {
+        Self::new(decoder, self.tokenizer, self.generator.options().clone())
+    }
+
     /// Its network.
     pub fn decoder(&self) -> &Decoder {
         self.generator.decoder()
