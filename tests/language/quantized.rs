@@ -1,5 +1,7 @@
 //! Layers and models in 4 to 8 bits.
 
+use std::ops::Range;
+
 use serde_json::json;
 use traxel::language::{Decoder, Encoder, GenerateOptions, Generator, LoadOptions, Norm};
 use traxel::layers::Quantization::{self, Int4, Int5, Int6, Int8};
@@ -135,6 +137,34 @@ fn a_large_table_is_rounded_as_its_rows_are() {
         let rows = whole.columns(&(Tensor::arange(32) + first));
         assert_near(&rows, &part.dequantize().t(), 0.0);
     }
+}
+
+/// Its table has over 2^24 weights.
+#[test]
+fn a_large_table_is_read_in_slices_and_rounded_as_if_whole() {
+    let table = normal(0, &[350_001, 48]).cast(DType::Bf16);
+    let changes = json!({ "vocab_size": 350_001, "tie_word_embeddings": true });
+    let folder = decoder_folder("llama", changes);
+    let mut all = tensors(&TINY["decoders"]["llama"]);
+    all.remove("lm_head.weight");
+    all.insert("model.embed_tokens.weight".into(), table.clone());
+    weights::save(&all, folder.path().join("model.safetensors")).unwrap();
+    let loading = LoadOptions::new().dtype(DType::Bf16).quantize(Int8);
+    let loaded = Decoder::load_with(&folder, &loading).unwrap().embed_tokens;
+    let tokens = Tensor::from(vec![0, 175_007, 175_008, 350_000]);
+    let expected = Quantized::of_transposed(&table.take(&tokens, 0), Int8).dequantize();
+    assert_eq!(loaded.weight.dtype(), DType::Bf16);
+    assert_near(&loaded.forward(&tokens), &expected.t(), 0.0);
+
+    let mut most = 0;
+    let read = |rows: Range<usize>| {
+        most = most.max(rows.len());
+        Ok(table.slice(0, rows))
+    };
+    Quantized::of_rows([350_001, 48], Int8, read).unwrap();
+    assert_eq!(most, 175_008);
+    let too_few = Quantized::of_rows([40, 48], Int8, |_| Ok(table.slice(0, ..39)));
+    assert_refused(too_few, "is not the [40, 48] that was asked for");
 }
 
 #[test]

@@ -142,6 +142,25 @@ fn what_does_not_fit_is_named() {
     );
 }
 
+#[test]
+fn rows_are_read_only_from_a_leaf_that_has_them_as_stored() {
+    four_devices();
+    let model = made_up_like(net);
+    let folder = saved_by_torch(&model);
+    let loader = whole().cast("*", DType::F64);
+    let mut unread = loader.open(&model, folder.path("")).unwrap();
+    let bias = model.layers[0].bias.as_ref().unwrap();
+    for rows in [0..499, 17..20, 499..499] {
+        let read = unread.read_rows("layers.0.bias", rows.clone()).unwrap();
+        assert_eq!(read.dtype(), DType::F64);
+        assert_eq!(values(&read), values(bias)[rows]);
+    }
+    let mut refused = |path, rows| unread.read_rows(path, rows).unwrap_err();
+    assert_mentions(refused("layers.0.bias", 1..500), &["no rows 1..500"]);
+    assert_mentions(refused("layers.1.weight", 0..2), &["`read` it whole"]);
+    assert_mentions(refused("layers.2.bias", 0..2), &["no leaf"]);
+}
+
 /// By how many bytes `f` raises the resident memory at its peak.
 fn growth<R>(f: impl FnOnce() -> R) -> (f64, R) {
     let bytes = |name: &str| {

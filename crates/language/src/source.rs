@@ -10,7 +10,7 @@ use std::path::Path;
 use serde_json::json;
 use traxel_files::gguf::Weight;
 use traxel_files::weights::{Loader, Unread};
-use traxel_layers::{Dense, Embedding, LayerNorm, Quantization};
+use traxel_layers::{Dense, Embedding, LayerNorm, Quantization, Quantized};
 use traxel_tracer::tree::{self, Mask};
 use traxel_tracer::{DType, Platform, Result, Tensor, Tree, backend, eval_shape, stack};
 
@@ -251,7 +251,12 @@ impl Source {
             Some(Quantization::Int8) => Quantization::Int8,
             _ => Quantization::Int6,
         };
-        match self.weight(&format!("{name}.weight"), &shape)? {
+        let name = format!("{name}.weight");
+        if let (true, Store::Safetensors(unread)) = (self.quantizes(), &mut self.store) {
+            let read = |rows| unread.read_rows(&name, rows);
+            return Quantized::of_rows(shape, quantization, read).map(Embedding::from_quantized);
+        }
+        match self.weight(&name, &shape)? {
             Weight::Quantized(table) => Ok(Embedding::from_quantized(table)),
             Weight::Floats(table) if !self.quantizes() => Ok(Embedding::from_weights(table)),
             Weight::Floats(table) => self.computed(Embedding::from_weights(table), |mut it| {

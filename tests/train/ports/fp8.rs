@@ -70,6 +70,9 @@ fn a_large_weight_keeps_each_scale_with_its_block() {
     let like = dense(&[rows, columns]);
     let stored = Loader::new().load(&like, folder.path("w")).unwrap();
     assert_eq!(values(&stored), wanted);
+    let mut unread = Loader::new().open(&like, folder.path("w")).unwrap();
+    let some = unread.read_rows("weight", 100..290).unwrap();
+    assert_eq!(values(&some), wanted[100 * columns..290 * columns]);
     let halved = Loader::pytorch().cast("*", DType::Bf16);
     let turned = halved.load(&dense(&[columns, rows]), folder.path("w"));
     assert_eq!(values(&turned.unwrap().weight.t()), wanted);

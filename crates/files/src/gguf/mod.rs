@@ -19,8 +19,7 @@ use crate::weights::all_finite;
 use blocks::{Decoded, Format};
 use header::{Entry, Header};
 
-/// The outputs in a tile of a `Quantized`.
-const TILE: usize = 16;
+const TILE: usize = Quantized::TILE;
 
 /// A tensor of a GGUF file.
 #[derive(Clone, Debug)]

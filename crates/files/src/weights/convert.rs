@@ -27,7 +27,7 @@ pub(super) struct Form<'a> {
 impl<R: Read + Seek> Stored<R> {
     /// A tensor of finite numbers. If it has floats, it is cast to `dtype`.
     pub(super) fn read_as(&mut self, name: &str, dtype: DType) -> Result<Tensor> {
-        let info = self.seek_to(name)?;
+        let info = self.seek_to(name, 0)?;
         let decoded = self.decoded_type(name)?;
         let is_cast = dtype.is_float() && decoded.is_float();
         let form = Form {
@@ -42,18 +42,11 @@ impl<R: Read + Seek> Stored<R> {
 
     /// Fills `out` with a tensor of finite numbers.
     pub(super) fn read_into(&mut self, name: &str, form: &Form, out: &mut [u8]) -> Result<()> {
-        let shape = self.seek_to(name)?.shape;
+        if out.is_empty() || form.axes.is_sorted() {
+            return self.read_from(name, form, 0, out);
+        }
+        let shape = self.seek_to(name, 0)?.shape;
         let size = form.dtype.size();
-        if out.is_empty() {
-            return Ok(());
-        }
-        if form.axes.is_sorted() {
-            for (index, part) in out.chunks_mut(BLOCK * size).enumerate() {
-                let block = self.next_block(name, form, index * BLOCK, part.len() / size)?;
-                part.copy_from_slice(&block);
-            }
-            return Ok(());
-        }
         let mut strides = vec![0; shape.len()];
         let mut stride = 1;
         for &axis in form.axes.iter().rev() {
@@ -75,6 +68,23 @@ impl<R: Read + Seek> Stored<R> {
                 let start = row * strides[0] * size;
                 scatter(&block, size, &sizes, strides, &mut part[start..]);
             }
+        }
+        Ok(())
+    }
+
+    /// Fills `out` with a tensor's elements from `first` on, in the order that the file has them.
+    pub(super) fn read_from(
+        &mut self,
+        name: &str,
+        form: &Form,
+        first: usize,
+        out: &mut [u8],
+    ) -> Result<()> {
+        self.seek_to(name, first)?;
+        let size = form.dtype.size();
+        for (start, part) in (first..).step_by(BLOCK).zip(out.chunks_mut(BLOCK * size)) {
+            let block = self.next_block(name, form, start, part.len() / size)?;
+            part.copy_from_slice(&block);
         }
         Ok(())
     }

@@ -186,7 +186,7 @@ impl<R: Read + Seek> Stored<R> {
 
     /// A tensor as it is stored.
     pub(super) fn read(&mut self, name: &str) -> Result<Tensor> {
-        let shape = self.seek_to(name)?.shape;
+        let shape = self.seek_to(name, 0)?.shape;
         let dtype = self.element_type(name)?;
         allocate(&self.too_large(name), &shape, dtype, |out| {
             self.read_next(out, dtype)
@@ -213,13 +213,14 @@ impl<R: Read + Seek> Stored<R> {
         Err(self.error(problem).help(help))
     }
 
-    /// Goes to a tensor's first element.
-    pub(super) fn seek_to(&mut self, name: &str) -> Result<TensorInfo> {
+    /// Goes to an element of a tensor.
+    pub(super) fn seek_to(&mut self, name: &str, element: usize) -> Result<TensorInfo> {
         if let Some(path) = self.unchecked.take() {
             check_room(&path, self.header.data_len() as u64)?;
         }
         let info = self.info(name)?.clone();
-        let start = self.data_start + info.data_offsets.0 as u64;
+        let offset = info.data_offsets.0 + element * info.dtype.bitsize() / 8;
+        let start = self.data_start + offset as u64;
         let sought = self.source.seek(SeekFrom::Start(start));
         sought.map_err(|cause| unreadable(&self.subject, cause))?;
         Ok(info)

@@ -100,6 +100,9 @@ impl Tree for Quantized {
 }
 
 impl Quantized {
+    /// How many outputs a tile of [its stored arrays](Self::from_parts) has.
+    pub const TILE: usize = TILE;
+
     /// Rounds a matrix of floats `[inputs, outputs]`. Each group gets the scale with the least
     /// squared error among several.
     #[track_caller]

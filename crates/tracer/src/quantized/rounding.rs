@@ -1,12 +1,14 @@
 //! Chooses the scales and the codes of a matrix.
 
+use std::ops::Range;
+
 use super::{GROUP, Quantization, Quantized, TILE};
 use crate::transforms::fuse;
-use crate::{DType, Error, ErrorKind, Keep, Tensor, concatenate, map};
+use crate::{DType, Error, ErrorKind, Keep, Result, Tensor, concatenate, map, tree};
 
 /// About so many weights are rounded at once, so that their copies in f32 stay small.
 const PART_WEIGHTS: usize = 1 << 18;
-/// A larger matrix is rounded in slices of about so many, each by a call of its own. For a loop
+/// A larger matrix is rounded in slices of up to so many, each by a call of its own. For a loop
 /// over an array in `bf16`, XLA copies it whole to f32.
 const SLICE_WEIGHTS: usize = 1 << 24;
 
@@ -24,6 +26,51 @@ impl Quantization {
 }
 
 impl Quantized {
+    /// As [`of_transposed`](Self::of_transposed), for a table of this shape that is never whole in
+    /// floats. `read` gives a range of its rows.
+    ///
+    /// ```
+    /// use traxel::layers::{Quantization, Quantized};
+    /// use traxel::{DType, Tensor};
+    ///
+    /// let read = |rows: std::ops::Range<usize>| Ok(Tensor::ones([rows.len(), 64], DType::Bf16));
+    /// let table = Quantized::of_rows([1000, 64], Quantization::Int8, read)?;
+    /// assert_eq!(table.shape(), [64, 1000]);
+    /// # Ok::<(), traxel::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// If `read` fails, or gives anything but floats of the shape that it was asked for.
+    #[track_caller]
+    pub fn of_rows(
+        [outputs, inputs]: [usize; 2],
+        quantization: Quantization,
+        mut read: impl FnMut(Range<usize>) -> Result<Tensor>,
+    ) -> Result<Self> {
+        let mut parts = Vec::new();
+        for rows in slices(inputs, outputs) {
+            let shape = [rows.len(), inputs];
+            let floats = read(rows)?;
+            floats.check()?;
+            if floats.shape() != shape {
+                let title = format!("{} is not the {shape:?} that was asked for", floats.ty());
+                return Err(Error::new(ErrorKind::Type, title).help("give the rows of the range"));
+            }
+            let part = Self::of_transposed(&floats, quantization);
+            // The floats can then be freed before the next ones are read.
+            tree::wait(&part)?;
+            parts.push(part);
+        }
+        let matrix = Quantized {
+            codes: concatenate(parts.iter().map(|it| &it.codes), 0),
+            scales: concatenate(parts.iter().map(|it| &it.scales), 0),
+            offsets: None,
+            shape: [inputs, outputs],
+            ..parts[0]
+        };
+        tree::wait(&matrix).map(|()| matrix)
+    }
+
     #[track_caller]
     pub(super) fn rounded(weight: &Tensor, inputs_axis: usize, quantization: Quantization) -> Self {
         let shape = match weight.shape()[..] {
@@ -57,26 +104,30 @@ impl Quantized {
     }
 }
 
+/// The outputs of each slice of a matrix. There is at least one, and each starts a tile.
+fn slices(inputs: usize, outputs: usize) -> Vec<Range<usize>> {
+    let most = (SLICE_WEIGHTS / inputs.max(1)).max(TILE) / TILE * TILE;
+    let count = outputs.div_ceil(most).max(1);
+    let width = outputs.div_ceil(count).max(1).next_multiple_of(TILE);
+    let starts = (0..outputs.max(1)).step_by(width);
+    starts.map(|it| it..outputs.min(it + width)).collect()
+}
+
 /// The codes and the scales, from a call for each slice of the outputs.
 fn in_slices(weight: &Tensor, inputs_axis: usize, quantization: Quantization) -> (Tensor, Tensor) {
     let outputs_axis = 1 - inputs_axis as isize;
-    let outputs = weight.dim(outputs_axis);
-    let slices = weight.size().div_ceil(SLICE_WEIGHTS).max(1);
-    let width = outputs.div_ceil(slices).max(1).next_multiple_of(TILE);
-    let slice = |start: usize| {
-        fuse(
-            (weight.clone(), Tensor::scalar(start as i32)),
-            |(weight, first)| {
-                let part =
-                    weight.dynamic_slice_in_dim(&first, width.min(outputs - start), outputs_axis);
-                in_parts(&part.stop_gradient(), inputs_axis, quantization)
-            },
-        )
+    let slice = |outputs: Range<usize>| {
+        let first = Tensor::scalar(outputs.start as i32);
+        fuse((weight.clone(), first), |(weight, first)| {
+            let part = weight.dynamic_slice_in_dim(&first, outputs.len(), outputs_axis);
+            in_parts(&part.stop_gradient(), inputs_axis, quantization)
+        })
     };
-    if slices == 1 {
-        return slice(0);
+    let slices = slices(weight.shape()[inputs_axis], weight.dim(outputs_axis));
+    if let [only] = &slices[..] {
+        return slice(only.clone());
     }
-    let (codes, scales): (Vec<_>, Vec<_>) = (0..outputs).step_by(width).map(slice).unzip();
+    let (codes, scales): (Vec<_>, Vec<_>) = slices.into_iter().map(slice).unzip();
     (concatenate(codes, 0), concatenate(scales, 0))
 }
 

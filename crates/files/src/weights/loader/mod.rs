@@ -10,7 +10,7 @@ pub use unread::Unread;
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use traxel_data::{check_room, printable};
+use traxel_data::printable;
 use traxel_tracer::tree::{self, Mask, Role};
 use traxel_tracer::{DType, Result, Tensor, Tree};
 
@@ -201,7 +201,7 @@ impl Loader {
     /// placeholder, or a layer's square weight may be in PyTorch's layout and no rule covers it.
     pub fn load<T: Tree>(&self, like: &T, source: impl AsRef<Path>) -> Result<T> {
         let mut unread = self.open(like, &source)?;
-        check_room(source.as_ref(), unread.bytes_on_host())?;
+        unread.check_room_for_all(source.as_ref())?;
         let mut loaded = Named::new();
         for path in unread.paths() {
             let leaf = unread.read(&path)?;

@@ -38,6 +38,26 @@ impl Reader {
         })
     }
 
+    /// An array of this shape and type, from a tensor's elements from `first` on.
+    pub fn run(
+        &mut self,
+        entry: &Entry,
+        first: usize,
+        shape: &[usize],
+        dtype: DType,
+    ) -> Result<Tensor> {
+        let scales = self.scales(entry)?;
+        let form = Form {
+            dtype,
+            axes: &[],
+            scales: scales.as_ref(),
+        };
+        let file = self.files[entry.file].with_room();
+        allocate(&file.too_large(&entry.name), shape, dtype, |out| {
+            file.read_from(&entry.name, &form, first, out)
+        })
+    }
+
     fn scales(&mut self, weight: &Entry) -> Result<Option<Scales>> {
         let Some(scale) = &weight.scale else {
             return Ok(None);
